@@ -1,0 +1,230 @@
+//! Real or manual time, shared by a server and the clients in its process.
+//!
+//! A clock is monotonic. It starts at the Unix time of its creation, so wall time is normally the
+//! same number, but a step of the system clock only changes an offset and never moves a deadline.
+//! A server can freeze its clock and move it by hand; sleepers then wake when it passes them.
+
+use std::collections::BTreeMap;
+use std::ops::{Add, Sub};
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// How often the wall clock is consulted, and the least disagreement that counts as a step.
+const WALL_STEP_US: u64 = 20_000;
+
+/// The value of `frozen_at_us` while the clock runs.
+const RUNNING: u64 = 0;
+
+/// A point on a [`Clock`], in microseconds. Arithmetic saturates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Moment(pub u64);
+
+impl Moment {
+    pub const NEVER: Moment = Moment(u64::MAX);
+}
+
+impl Add<Duration> for Moment {
+    type Output = Moment;
+
+    fn add(self, span: Duration) -> Moment {
+        Moment(self.0.saturating_add(span.as_micros().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+impl Sub for Moment {
+    type Output = Duration;
+
+    fn sub(self, earlier: Moment) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// One reading of a clock.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Now {
+    pub moment: Moment,
+    /// What the clock would show had it never been frozen or moved.
+    pub real: Moment,
+    /// Unix time less `moment`.
+    pub wall_offset_ms: i64,
+    pub frozen: bool,
+}
+
+impl Now {
+    pub fn ms(self) -> u64 {
+        self.moment.0 / 1000
+    }
+
+    pub fn real_ms(self) -> u64 {
+        self.real.0 / 1000
+    }
+
+    pub fn unix_ms(self) -> i64 {
+        self.ms() as i64 + self.wall_offset_ms
+    }
+
+    /// The latest deadline that has passed. Deadlines are whole milliseconds, so on a running clock
+    /// the current one may have been set up to a millisecond short and must be allowed to finish.
+    pub fn due_ms(self) -> u64 {
+        self.ms() - u64::from(!self.frozen)
+    }
+}
+
+/// A cheap handle to one source of time.
+#[derive(Clone, Debug)]
+pub(crate) struct Clock(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    origin: Instant,
+    origin_unix_us: u64,
+    /// How far the clock is ahead of real time while it runs.
+    skew_us: AtomicI64,
+    frozen_at_us: AtomicU64,
+    wall_offset_ms: AtomicI64,
+    wall_checked_us: AtomicU64,
+    /// How many sleepers wait for each moment. Also serialises changes to the clock.
+    sleepers: Mutex<BTreeMap<Moment, usize>>,
+    changed: Notify,
+}
+
+fn unix_us() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
+}
+
+impl Clock {
+    /// A clock that follows real time until told otherwise.
+    pub fn new() -> Clock {
+        Clock(Arc::new(Inner {
+            origin: Instant::now(),
+            origin_unix_us: unix_us().max(1000),
+            skew_us: AtomicI64::new(0),
+            frozen_at_us: AtomicU64::new(RUNNING),
+            wall_offset_ms: AtomicI64::new(0),
+            wall_checked_us: AtomicU64::new(0),
+            sleepers: Mutex::default(),
+            changed: Notify::new(),
+        }))
+    }
+
+    pub fn now(&self) -> Moment {
+        self.read().moment
+    }
+
+    pub fn read(&self) -> Now {
+        let elapsed = self.0.origin.elapsed();
+        let real = self.0.origin_unix_us + elapsed.as_secs() * 1_000_000 + u64::from(elapsed.subsec_micros());
+        let frozen_at = self.0.frozen_at_us.load(SeqCst);
+        let frozen = frozen_at != RUNNING;
+        let moment = if frozen { frozen_at } else { real.saturating_add_signed(self.0.skew_us.load(SeqCst)) };
+        Now { moment: Moment(moment), real: Moment(real), wall_offset_ms: self.wall_offset_ms(real), frozen }
+    }
+
+    fn wall_offset_ms(&self, real_us: u64) -> i64 {
+        if real_us > self.0.wall_checked_us.load(SeqCst) + WALL_STEP_US {
+            self.follow_wall_clock(real_us);
+        }
+        self.0.wall_offset_ms.load(SeqCst)
+    }
+
+    #[cold]
+    fn follow_wall_clock(&self, real_us: u64) {
+        let offset_ms = (unix_us() as i64 - real_us as i64) / 1000;
+        let read_by_us = self.0.origin_unix_us + self.0.origin.elapsed().as_micros() as u64;
+        // A thread that was descheduled between the two readings has seen no step.
+        if read_by_us - real_us < 1000 {
+            self.0.wall_checked_us.store(real_us, SeqCst);
+            if offset_ms.abs_diff(self.0.wall_offset_ms.load(SeqCst)) > WALL_STEP_US / 1000 {
+                self.0.wall_offset_ms.store(offset_ms, SeqCst);
+            }
+        }
+    }
+
+    /// Completes once the clock has reached `deadline`. Cancel safe.
+    pub async fn sleep_until(&self, deadline: Moment) {
+        let _sleeper = Sleeper::register(self, deadline);
+        self.reached(deadline).await;
+    }
+
+    /// As [`sleep_until`](Self::sleep_until), but moving the clock by hand does not stop here.
+    pub async fn reached(&self, deadline: Moment) {
+        loop {
+            let mut changed = pin!(self.0.changed.notified());
+            changed.as_mut().enable();
+            let now = self.read();
+            if now.moment >= deadline {
+                return;
+            } else if now.frozen || deadline == Moment::NEVER {
+                changed.await;
+            } else {
+                let _elapsed = tokio::time::timeout(deadline - now.moment, changed).await;
+            }
+        }
+    }
+}
+
+#[cfg(feature = "server")]
+impl Clock {
+    /// Stops the clock, on a whole millisecond so that deadlines fall due exactly.
+    pub fn freeze(&self) {
+        self.change(|now| self.0.frozen_at_us.store(now.moment.0.next_multiple_of(1000), SeqCst));
+    }
+
+    /// Lets the clock run on from where it stands.
+    pub fn resume(&self) {
+        self.change(|now| {
+            self.0.skew_us.store(now.moment.0 as i64 - now.real.0 as i64, SeqCst);
+            self.0.frozen_at_us.store(RUNNING, SeqCst);
+        });
+    }
+
+    /// Moves the clock to `moment`, unless it is already past that.
+    pub fn jump_to(&self, moment: Moment) {
+        self.change(|now| {
+            if now.frozen {
+                self.0.frozen_at_us.fetch_max(moment.0, SeqCst);
+            } else {
+                self.0.skew_us.fetch_max(moment.0 as i64 - now.real.0 as i64, SeqCst);
+            }
+        });
+    }
+
+    /// The next moment, still ahead, for which something sleeps.
+    pub fn next_sleeper(&self) -> Option<Moment> {
+        let after = Moment(self.now().0 + 1);
+        self.0.sleepers.lock().range(after..).next().map(|(&moment, _)| moment)
+    }
+
+    fn change(&self, change: impl FnOnce(Now)) {
+        let serialised = self.0.sleepers.lock();
+        change(self.read());
+        drop(serialised);
+        self.0.changed.notify_waiters();
+    }
+}
+
+/// Keeps a deadline in the clock's table for as long as something sleeps until it.
+struct Sleeper<'a>(&'a Clock, Moment);
+
+impl<'a> Sleeper<'a> {
+    fn register(clock: &'a Clock, deadline: Moment) -> Self {
+        *clock.0.sleepers.lock().entry(deadline).or_default() += 1;
+        Sleeper(clock, deadline)
+    }
+}
+
+impl Drop for Sleeper<'_> {
+    fn drop(&mut self) {
+        let mut sleepers = self.0.0.sleepers.lock();
+        match sleepers.get_mut(&self.1) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(sleepers.remove(&self.1)),
+        }
+    }
+}

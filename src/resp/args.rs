@@ -1,0 +1,47 @@
+//! A request's arguments, borrowed from wherever they arrived.
+
+use std::ops::{Deref, RangeInclusive};
+
+use super::{Error, Outcome, number};
+
+/// The command's name and then its arguments. Indexing within the command's arity cannot fail.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Args<'a>(pub &'a [&'a [u8]]);
+
+impl<'a> Deref for Args<'a> {
+    type Target = [&'a [u8]];
+
+    fn deref(&self) -> &Self::Target {
+        self.0
+    }
+}
+
+impl<'a> Args<'a> {
+    pub fn integer(self, index: usize) -> Outcome<i64> {
+        number::parse_integer(self[index]).ok_or(Error::NOT_INTEGER)
+    }
+
+    /// An integer within `range`, or `error` for anything else.
+    pub fn integer_in(self, index: usize, range: RangeInclusive<i64>, error: Error) -> Outcome<i64> {
+        number::parse_integer(self[index]).filter(|value| range.contains(value)).ok_or(error)
+    }
+
+    pub fn double(self, index: usize) -> Outcome<f64> {
+        number::parse_double(self[index]).ok_or(Error::NOT_FLOAT)
+    }
+
+    /// Whether the argument is present and is `word`, in any letter case.
+    pub fn is(self, index: usize, word: &str) -> bool {
+        self.get(index).is_some_and(|argument| argument.eq_ignore_ascii_case(word.as_bytes()))
+    }
+
+    /// The arguments from `index` on.
+    pub fn rest(self, index: usize) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone {
+        self.0[index..].iter().copied()
+    }
+
+    /// The arguments from `index` on, two at a time.
+    pub fn pairs(self, index: usize) -> impl ExactSizeIterator<Item = (&'a [u8], &'a [u8])> + Clone {
+        self.0[index..].chunks_exact(2).map(|pair| (pair[0], pair[1]))
+    }
+}

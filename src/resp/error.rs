@@ -1,0 +1,50 @@
+//! Error replies.
+
+use std::borrow::Cow;
+
+/// What a command comes to. An error replaces whatever it had begun to reply.
+pub(crate) type Outcome<T = ()> = Result<T, Error>;
+
+/// The text of an error reply, code first. It may quote a client's bytes, so it need not be UTF-8.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Error(Cow<'static, [u8]>);
+
+impl Error {
+    pub const SYNTAX: Error = Error::new("ERR syntax error");
+    pub const WRONG_TYPE: Error =
+        Error::new("WRONGTYPE Operation against a key holding the wrong kind of value");
+    pub const NOT_INTEGER: Error = Error::new("ERR value is not an integer or out of range");
+    pub const NOT_FLOAT: Error = Error::new("ERR value is not a valid float");
+    pub const NOT_POSITIVE: Error = Error::new("ERR value is out of range, must be positive");
+    pub const NO_SUCH_KEY: Error = Error::new("ERR no such key");
+
+    pub const fn new(text: &'static str) -> Error {
+        Error(Cow::Borrowed(text.as_bytes()))
+    }
+
+    /// An error that quotes a client's argument, as far as C's `%s` would: up to a zero byte.
+    pub fn quoting(before: &str, argument: &[u8], after: &str) -> Error {
+        let quoted = argument.split(|&byte| byte == 0).next().unwrap_or_default();
+        [before.as_bytes(), quoted, after.as_bytes()].concat().into()
+    }
+
+    pub fn arity(command: &str) -> Error {
+        format!("ERR wrong number of arguments for '{command}' command").into()
+    }
+
+    pub fn text(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl From<Vec<u8>> for Error {
+    fn from(text: Vec<u8>) -> Error {
+        Error(Cow::Owned(text))
+    }
+}
+
+impl From<String> for Error {
+    fn from(text: String) -> Error {
+        text.into_bytes().into()
+    }
+}

@@ -1,0 +1,130 @@
+//! Replies as bytes for the wire.
+
+use super::{Error, Outcome, Protocol, Reply, number};
+
+/// The most that a connection may have waiting to be sent: room for the largest string.
+const MAX_BYTES: usize = 1 << 30;
+
+/// A connection's unsent output.
+#[derive(Debug, Default)]
+pub(crate) struct Writer {
+    pub bytes: Vec<u8>,
+    pub protocol: Protocol,
+}
+
+impl Writer {
+    #[inline]
+    fn raw(&mut self, bytes: &[u8]) -> Outcome {
+        self.bytes.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    #[inline]
+    fn header(&mut self, kind: u8, value: i64) -> Outcome {
+        if let Ok(digit @ 0..=9) = u8::try_from(value) {
+            return self.raw(&[kind, b'0' + digit, b'\r', b'\n']);
+        }
+        self.bytes.push(kind);
+        self.raw(itoa::Buffer::new().format(value).as_bytes())?;
+        self.raw(b"\r\n")
+    }
+
+    /// Line breaks become spaces, or a client's text could forge a reply.
+    fn line(&mut self, kind: u8, text: &[u8]) -> Outcome {
+        self.bytes.push(kind);
+        self.bytes.extend(text.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }));
+        self.raw(b"\r\n")
+    }
+
+    fn make_room(&self, len: usize) -> Outcome {
+        if self.bytes.len() + len > MAX_BYTES {
+            return Err(Error::new("ERR reply is larger than the limit of 1 GiB"));
+        }
+        Ok(())
+    }
+
+    fn resp3(&self) -> bool {
+        self.protocol == Protocol::Resp3
+    }
+}
+
+impl Reply for Writer {
+    fn protocol(&self) -> Protocol {
+        self.protocol
+    }
+
+    fn ok(&mut self) -> Outcome {
+        self.raw(b"+OK\r\n")
+    }
+
+    fn status(&mut self, text: &[u8]) -> Outcome {
+        self.make_room(text.len())?;
+        self.line(b'+', text)
+    }
+
+    fn error(&mut self, text: &[u8]) -> Outcome {
+        self.make_room(text.len())?;
+        self.line(b'-', text)
+    }
+
+    fn integer(&mut self, value: i64) -> Outcome {
+        self.header(b':', value)
+    }
+
+    fn bulk(&mut self, value: &[u8]) -> Outcome {
+        self.make_room(value.len())?;
+        self.header(b'$', value.len() as i64)?;
+        self.bytes.reserve(value.len() + 2);
+        self.raw(value)?;
+        self.raw(b"\r\n")
+    }
+
+    fn double(&mut self, value: f64) -> Outcome {
+        let text = number::format_double(value);
+        if self.resp3() { self.line(b',', &text) } else { self.bulk(&text) }
+    }
+
+    fn boolean(&mut self, value: bool) -> Outcome {
+        if self.resp3() { self.raw(if value { b"#t\r\n" } else { b"#f\r\n" }) } else { self.flag(value) }
+    }
+
+    fn big_number(&mut self, digits: &[u8]) -> Outcome {
+        self.make_room(digits.len())?;
+        if self.resp3() { self.line(b'(', digits) } else { self.bulk(digits) }
+    }
+
+    fn verbatim(&mut self, format: [u8; 3], text: &[u8]) -> Outcome {
+        if !self.resp3() {
+            return self.bulk(text);
+        }
+        self.make_room(text.len())?;
+        self.header(b'=', text.len() as i64 + 4)?;
+        [&format, &b":"[..], text, b"\r\n"].into_iter().try_for_each(|part| self.raw(part))
+    }
+
+    fn null(&mut self) -> Outcome {
+        if self.resp3() { self.raw(b"_\r\n") } else { self.raw(b"$-1\r\n") }
+    }
+
+    fn null_array(&mut self) -> Outcome {
+        if self.resp3() { self.raw(b"_\r\n") } else { self.raw(b"*-1\r\n") }
+    }
+
+    fn array(&mut self, len: usize) -> Outcome {
+        // No element is shorter than three bytes, so a hopeless reply is refused before it is built.
+        self.make_room(len.min(MAX_BYTES) * 3)?;
+        self.header(b'*', len as i64)
+    }
+
+    fn set(&mut self, len: usize) -> Outcome {
+        if self.resp3() { self.header(b'~', len as i64) } else { self.array(len) }
+    }
+
+    fn map(&mut self, pairs: usize) -> Outcome {
+        if self.resp3() { self.header(b'%', pairs as i64) } else { self.array(pairs * 2) }
+    }
+
+    fn push(&mut self, len: usize) -> Outcome {
+        if self.resp3() { self.header(b'>', len as i64) } else { self.array(len) }
+    }
+}
