@@ -1,0 +1,7 @@
+//! The Rust tests that need real Redis, Valkey, Java or Python.
+//!
+//! `cargo test` leaves this binary out. `conformance/run live` installs what it needs and starts it, and
+//! `conformance/run live -- FILTER` runs a part. A test fails, and never skips, when a tool is missing.
+
+#[allow(dead_code, reason = "shared with the benchmarks, which use other parts")]
+mod real;
