@@ -1,5 +1,7 @@
 //! Numbers as Redis reads and prints them.
 
+use rustc_apfloat::ieee::Double;
+use rustc_apfloat::{Float, Round, Status, StatusAnd};
 use smallvec::SmallVec;
 
 /// A printed number.
@@ -24,11 +26,47 @@ pub(crate) fn parse_integer(text: &[u8]) -> Option<i64> {
 
 /// Refuses NaN, and finite numbers that would overflow to infinity or underflow to zero.
 pub(crate) fn parse_double(text: &[u8]) -> Option<f64> {
-    let value: f64 = str::from_utf8(text).ok()?.parse().ok()?;
-    let mut mantissa = text.iter().take_while(|byte| !matches!(byte, b'e' | b'E'));
-    let out_of_range =
-        (value.is_infinite() || value == 0.0) && mantissa.any(|byte| matches!(byte, b'1'..=b'9'));
-    (!value.is_nan() && !out_of_range).then_some(value)
+    match str::from_utf8(text).ok()?.parse::<f64>() {
+        Ok(value) if value.is_normal() || text == b"0" => Some(value),
+        _ => parse_in_range(text).map(to_native),
+    }
+}
+
+/// Reads the end of a score range, where Redis also allows leading spaces, no digits at all and overflow.
+pub(crate) fn parse_score_bound(text: &[u8]) -> Option<f64> {
+    let text = text.split(|&byte| byte == 0).next().unwrap_or_default();
+    if text.is_empty() {
+        return Some(0.0);
+    }
+    let start = text.iter().position(|byte| !matches!(byte, b' ' | b'\t'..=b'\r'))?;
+    parse_double(&text[start..]).or_else(|| parse_c_float(&text[start..]).map(|read| to_native(read.value)))
+}
+
+fn to_native(value: Double) -> f64 {
+    f64::from_bits(value.to_bits() as u64)
+}
+
+/// [`parse_double`] at any precision.
+pub(super) fn parse_in_range<F: Float>(text: &[u8]) -> Option<F> {
+    let StatusAnd { status, value } = parse_c_float::<F>(text)?;
+    let out_of_range = status != Status::OK && (value.is_infinite() || value.is_zero());
+    (!out_of_range).then_some(value)
+}
+
+/// Reads what C's `strtod` does, hexadecimal included, except for NaN and leading spaces.
+fn parse_c_float<F: Float>(text: &[u8]) -> Option<StatusAnd<F>> {
+    let mut text = str::from_utf8(text).ok()?.to_ascii_lowercase();
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(&text);
+    if matches!(unsigned, "inf" | "infinity") {
+        return Some(Status::OK.and(if text.starts_with('-') { -F::INFINITY } else { F::INFINITY }));
+    }
+    // The library differs from C in that a binary exponent is required and a decimal one may be empty.
+    if unsigned.starts_with("0x") {
+        text += if text.contains('p') { "" } else { "p0" };
+    } else if text.ends_with(['e', '+', '-']) {
+        return None;
+    }
+    F::from_str_r(&text, Round::NearestTiesToEven).ok().filter(|read| !read.value.is_nan())
 }
 
 pub(crate) fn format_integer(value: i64) -> Digits {
