@@ -1,0 +1,86 @@
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Objects;
+import java.util.UUID;
+import java.util.concurrent.Callable;
+import java.util.concurrent.Future;
+import java.util.concurrent.FutureTask;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.locks.Lock;
+
+/**
+ * What every Java suite shares.
+ *
+ * <p>The tests run side by side on a busy machine, so they bound time from below only, or very loosely: a
+ * lease is either {@link #LONG_MS}, which no test outlives, or {@link #SHORT_MS}, which a test waits out.
+ */
+abstract class Support {
+    /** Independent servers, started by conformance/run. */
+    static final List<String> URLS =
+            List.of(Objects.requireNonNull(System.getenv("REDIS_URLS"), "REDIS_URLS is not set").split(","));
+
+    static final long SHORT_MS = 500;
+    static final long PATIENCE_MS = 45_000;
+    static final long LONG_MS = 600_000;
+
+    /** A key that no other test uses. JUnit makes a new instance for each test. */
+    final String name = UUID.randomUUID().toString();
+
+    /** Runs the work on a new thread, which is also a new owner for locks that go by thread. */
+    static <T> Future<T> inBackground(Callable<T> work) {
+        var task = new FutureTask<>(work);
+        var thread = new Thread(task);
+        thread.setDaemon(true);
+        thread.start();
+        return task;
+    }
+
+    static <T> T resultOf(Future<T> future) throws Exception {
+        return future.get(PATIENCE_MS, TimeUnit.MILLISECONDS);
+    }
+
+    static void eventually(String what, Callable<Boolean> condition) throws Exception {
+        long start = System.nanoTime();
+        while (!condition.call()) {
+            assertTrue(millisSince(start) < PATIENCE_MS, "gave up waiting until " + what);
+            Thread.sleep(20);
+        }
+    }
+
+    static long millisSince(long nanoTime) {
+        return Duration.ofNanos(System.nanoTime() - nanoTime).toMillis();
+    }
+
+    /** Allows for clocks that count whole milliseconds, rounded at several steps. */
+    static void assertTookAtLeast(long millis, long since) {
+        long took = millisSince(since);
+        assertTrue(took >= millis - 20, "took " + took + " ms, expected at least " + millis);
+    }
+
+    /** Has one thread for each lock take it repeatedly, and returns the most that were ever inside at once. */
+    static int mostHoldersAtOnce(List<? extends Lock> locks) throws Exception {
+        var inside = new AtomicInteger();
+        var most = new AtomicInteger();
+        var workers = new ArrayList<Future<Void>>();
+        for (Lock lock : locks) {
+            workers.add(inBackground(() -> {
+                for (int round = 0; round < 10; round++) {
+                    lock.lock();
+                    most.accumulateAndGet(inside.incrementAndGet(), Math::max);
+                    Thread.sleep(2);
+                    inside.decrementAndGet();
+                    lock.unlock();
+                }
+                return null;
+            }));
+        }
+        for (var worker : workers) {
+            worker.get(2 * PATIENCE_MS, TimeUnit.MILLISECONDS);
+        }
+        return most.get();
+    }
+}

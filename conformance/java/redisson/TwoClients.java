@@ -1,0 +1,34 @@
+import org.redisson.Redisson;
+import org.redisson.api.RedissonClient;
+import org.redisson.config.Config;
+import org.redisson.config.Protocol;
+
+/**
+ * The base of the Redisson tests: two clients, which stand for two processes.
+ *
+ * <p>The suite is compiled against the newest release and run against each, so it keeps to calls that all of
+ * them have, deprecated or not.
+ */
+abstract class TwoClients extends Support {
+    static final RedissonClient ALICE = connect(URLS.get(0), LONG_MS);
+    static final RedissonClient BOB = connect(URLS.get(0), LONG_MS);
+
+    /** A watchdog of {@link #LONG_MS} means that only a message can wake a waiter in time. */
+    static RedissonClient connect(String url, long watchdogMs) {
+        var config = new Config();
+        config.setLockWatchdogTimeout(watchdogMs);
+        config.useSingleServer().setAddress(url).setTimeout((int) PATIENCE_MS);
+        if (Boolean.getBoolean("resp3")) {
+            config.setProtocol(Protocol.RESP3);
+        }
+        return Redisson.create(config);
+    }
+
+    static void awaitSubscriber(String channel) throws Exception {
+        eventually("a client listens on " + channel, () -> ALICE.getTopic(channel).countSubscribers() > 0);
+    }
+
+    String tagged(String prefix) {
+        return prefix + ":{" + name + "}";
+    }
+}

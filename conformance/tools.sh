@@ -1,0 +1,144 @@
+# shellcheck shell=bash
+# Installs what conformance/run and .ci/run need. Both source this file.
+#
+# Each need_* function installs one tool set under the cache directory, unless it is already there, and sets
+# the variables that name it. A set's directory is named after a digest of its inputs, so changing a pin or a
+# Java source gives a fresh one. The machine supplies Rust, a JDK (17 or later), Maven, Python, Node and Go,
+# and micromamba unless the programs that it installs are named in the environment.
+
+conformance=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+cache=${LEASEHOLD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/leasehold}
+
+redisson_releases=(3.17.7 3.52.0 4.8.0)
+
+# The JVMs are short-lived and mostly idle, so compiling and collecting cheaply beats doing either well.
+export JAVA_FLAGS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmx512m"
+export PYTHONDONTWRITEBYTECODE=1
+
+die() {
+    echo "conformance: $*" >&2
+    exit 2
+}
+
+require() {
+    local program
+    for program; do
+        command -v "$program" >/dev/null || die "$program is not on PATH: install it and try again"
+    done
+}
+
+digest() {
+    cat "$@" | sha256sum | cut -c1-12
+}
+
+# pinned FILE PATTERN: the first version number on the matching line or the next.
+pinned() {
+    grep -m1 -A1 -E "$2" "$conformance/$1" | grep -oE '[0-9]+\.[0-9]+\.[0-9]+' | sed -n 1p
+}
+
+# once DIRECTORY COMMAND...: fills the directory, which is passed as the last argument, if no run has done so.
+once() {
+    local directory=$1
+    shift
+    mkdir -p "$cache"
+    (
+        flock 9
+        [[ -e $directory/.complete ]] && exit
+        echo "installing $directory"
+        rm -rf "$directory"
+        "$@" "$directory"
+        touch "$directory/.complete"
+    ) 9>"$directory.lock" >&2
+}
+
+# from_conda VARIABLE PACKAGE VERSION: exports the path of the package's program, unless the caller has.
+from_conda() {
+    local prefix=$cache/$2-$3
+    if [[ -z ${!1:-} ]]; then
+        [[ -e $prefix/.complete ]] || command -v micromamba >/dev/null ||
+            die "set $1 to the path of $2 $3, or install micromamba to have it fetched"
+        once "$prefix" micromamba create --quiet --yes --override-channels --channel conda-forge "$2=$3" --prefix
+        export "$1=$prefix/bin/$2"
+    fi
+}
+
+need_servers() {
+    from_conda REDIS_SERVER redis-server 8.8.0
+    from_conda VALKEY_SERVER valkey-server 9.1.0
+    export REDIS_CLI=${REDIS_CLI:-${REDIS_SERVER%redis-server}redis-cli}
+}
+
+need_shellcheck() {
+    from_conda SHELLCHECK shellcheck 0.11.0
+}
+
+install_python() {
+    python3 -m venv "$1"
+    local pip=("$1/bin/pip" --quiet --disable-pip-version-check)
+    "${pip[@]}" install --requirement "$conformance/python/requirements.txt"
+    # Only the source package has redis-py's own tests.
+    "${pip[@]}" download --no-deps --no-binary redis --dest "$1" "redis==$(pinned python/requirements.txt ^redis=)"
+    mkdir "$1/redis-py"
+    tar --extract --file "$1"/redis-*.tar.gz --directory "$1/redis-py" --strip-components 1
+    # Without its copy of the library, the tests import the installed one.
+    rm -r "$1/redis-py/redis"
+}
+
+need_python() {
+    require python3
+    venv=$cache/python-$(digest "$conformance/python/requirements.txt")
+    once "$venv" install_python
+    export PYTHON=$venv/bin/python
+}
+
+install_node() {
+    mkdir "$1"
+    cp "$conformance"/node/package{,-lock}.json "$1"
+    npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund --loglevel error
+}
+
+need_node() {
+    require node npm
+    local packages
+    packages=$cache/node-$(digest "$conformance/node/package-lock.json")
+    once "$packages" install_node
+    ln -sfn "$packages/node_modules" "$conformance/node/node_modules"
+}
+
+resolve_jars() {
+    mkdir "$3"
+    MAVEN_OPTS="$JAVA_FLAGS ${MAVEN_OPTS:-}" mvn --quiet --batch-mode --file "$conformance/java/pom.xml" \
+        "-P$1" "-Dredisson.version=$2" dependency:build-classpath "-Dmdep.outputFile=$3/classpath"
+}
+
+# need_jars PROFILE [REDISSON_RELEASE]: sets `jars` to the class path of that profile of the POM.
+need_jars() {
+    require java javac mvn
+    local directory
+    directory=$cache/jars-$1${2:+-$2}-$(digest "$conformance/java/pom.xml")
+    # The jars themselves are in Maven's repository, which may have been cleared since.
+    if [[ -e $directory/.complete && ! -e $(cut -d: -f1 "$directory/classpath") ]]; then
+        rm "$directory/.complete"
+    fi
+    once "$directory" resolve_jars "$1" "${2:-}"
+    jars=$(<"$directory/classpath")
+}
+
+compile_java() {
+    # Deprecated calls are the ones that old releases have too. The other two are about the libraries' jars.
+    javac -J-XX:TieredStopAtLevel=1 -proc:none -Werror -Xlint:all,-deprecation,-classfile,-path \
+        -cp "$jars" -d "$2" "$conformance"/java/{common,"$1"}/*.java
+    cp "$conformance"/java/common/*.properties "$2"
+}
+
+# need_classes DIRECTORY: compiles that part of java/ against `jars`, and sets `classes` to the result.
+need_classes() {
+    classes=$cache/classes-$1-$(digest "$conformance"/java/{pom.xml,common/*,"$1"/*} - <<<"$jars")
+    once "$classes" compile_java "$1"
+}
+
+need_peer() {
+    need_jars redisson "${redisson_releases[-1]}"
+    need_classes peer
+    export REDISSON_PEER_CLASSPATH=$classes:$jars
+}
