@@ -5,3 +5,5 @@
 
 #[allow(dead_code, reason = "shared with the benchmarks, which use other parts")]
 mod real;
+#[allow(dead_code, reason = "not every topology has a test yet")]
+mod redisson;

@@ -1,0 +1,161 @@
+//! Real Redisson, commanded from Rust.
+//!
+//! One JVM, started on first use, serves the whole test binary and exits with it. A [`Redisson`] is a client
+//! in that JVM and stands for one Java process; a [`JavaThread`] is one of its threads, and so one owner.
+//! Every call blocks. Times are milliseconds, and a missing `LEASE` means that the watchdog renews.
+//!
+//! | Command | Reply |
+//! |---|---|
+//! | `KIND NAME acquire WAIT [LEASE]` | `true` or `false` |
+//! | `fenced NAME token WAIT [LEASE]` | the token, or `null` |
+//! | `KIND NAME release` | `ok` |
+//! | `KIND NAME force`, `locked`, `held`, `ttl` | as `forceUnlock`, `isLocked`, `isHeldByCurrentThread`, `remainTimeToLive` |
+//! | `semaphore NAME set N`, `acquire WAIT`, `release`, `available` | as `RSemaphore` |
+//! | `permits NAME set N`, `acquire WAIT [LEASE]`, `release ID`, `available` | as `RPermitExpirableSemaphore` |
+//! | `latch NAME set N`, `await WAIT`, `count-down`, `count` | as `RCountDownLatch` |
+//!
+//! `KIND` is `lock`, `spin`, `fair`, `fenced`, `read`, `write`, `multi` (with names joined by commas) or
+//! `redlock` (over all the client's URLs). An exception replies `error ExceptionName: message`.
+
+use std::collections::HashMap;
+use std::env;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+/// Longer than any wait that a test expects to end.
+const REPLY_LIMIT: Duration = Duration::from_secs(90);
+
+/// Redisson's own default.
+const WATCHDOG: Duration = Duration::from_secs(30);
+
+static JVM: LazyLock<Mutex<Child>> = LazyLock::new(start_jvm);
+static THREADS: LazyLock<Mutex<HashMap<u64, Sender<String>>>> = LazyLock::new(Mutex::default);
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
+fn start_jvm() -> Mutex<Child> {
+    let setting = |name| env::var(name).unwrap_or_else(|_| panic!("{name} is not set: use conformance/run"));
+    let mut jvm = Command::new("java")
+        .args(setting("JAVA_FLAGS").split(' '))
+        .args(["-cp", &setting("REDISSON_PEER_CLASSPATH"), "Peer"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .expect("cannot run java");
+    let replies = BufReader::new(jvm.stdout.take().unwrap());
+    thread::spawn(|| {
+        for line in replies.lines().map(Result::unwrap) {
+            let (thread, reply) = line.split_once(' ').unwrap();
+            // A test may end without waiting for its last reply.
+            let _ = THREADS.lock()[&thread.parse().unwrap()].send(reply.into());
+        }
+        THREADS.lock().clear();
+    });
+    Mutex::new(jvm)
+}
+
+/// A Redisson client. Dropping it is a crash: renewal stops, and nothing is unlocked.
+pub struct Redisson {
+    id: u64,
+}
+
+impl Redisson {
+    /// A client of one server, with the default watchdog.
+    pub fn connect(url: &str) -> Self {
+        Self::with_watchdog(&[url], WATCHDOG)
+    }
+
+    /// A client of independent servers. Only `redlock` uses more than the first.
+    pub fn with_watchdog(urls: &[impl AsRef<str>], watchdog: Duration) -> Self {
+        let urls: Vec<_> = urls.iter().map(AsRef::as_ref).collect();
+        Self::start("single", &urls.join(" "), watchdog)
+    }
+
+    /// A client of the cluster that has this node.
+    pub fn cluster(url: &str) -> Self {
+        Self::start("cluster", url, WATCHDOG)
+    }
+
+    fn start(topology: &str, urls: &str, watchdog: Duration) -> Self {
+        let client = Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed) };
+        client.thread().expect(&format!("connect {topology} {} {urls}", watchdog.as_millis()), "ok");
+        client
+    }
+
+    /// A new thread of this client.
+    pub fn thread(&self) -> JavaThread<'_> {
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let (sender, replies) = mpsc::channel();
+        THREADS.lock().insert(id, sender);
+        JavaThread { client: self, id, replies }
+    }
+}
+
+impl Drop for Redisson {
+    fn drop(&mut self) {
+        // A second panic, should the JVM be what failed, would abort every test.
+        if !thread::panicking() {
+            self.thread().expect("shutdown", "ok");
+        }
+    }
+}
+
+/// A Java thread, which runs its commands one after another.
+pub struct JavaThread<'a> {
+    client: &'a Redisson,
+    id: u64,
+    replies: Receiver<String>,
+}
+
+impl JavaThread<'_> {
+    /// Runs a command and returns its reply.
+    #[track_caller]
+    pub fn call(&self, command: &str) -> String {
+        self.begin(command);
+        self.finish()
+    }
+
+    /// Runs a command and asserts its reply.
+    #[track_caller]
+    pub fn expect(&self, command: &str, reply: &str) {
+        assert_eq!(self.call(command), reply, "Redisson's reply to `{command}`");
+    }
+
+    /// Starts a command that may wait. [`Self::finish`] gives its reply.
+    pub fn begin(&self, command: &str) {
+        let line = format!("{} {} {command}\n", self.id, self.client.id);
+        JVM.lock().stdin.as_ref().unwrap().write_all(line.as_bytes()).expect("the JVM has exited");
+    }
+
+    /// Waits for the reply to the oldest unanswered command.
+    #[track_caller]
+    pub fn finish(&self) -> String {
+        self.replies.recv_timeout(REPLY_LIMIT).expect("Redisson did not answer")
+    }
+
+    /// The reply to the oldest unanswered command, if it has come.
+    pub fn poll(&self) -> Option<String> {
+        self.replies.try_recv().ok()
+    }
+}
+
+#[test]
+fn two_java_threads_are_two_owners() {
+    let server = crate::real::RealServer::redis();
+    let java = Redisson::connect(&server.url());
+    let (holder, waiter) = (java.thread(), java.thread());
+    holder.expect("fenced job token 0", "1");
+    waiter.expect("lock job acquire 0", "false");
+    assert!(waiter.call("lock job release").starts_with("error IllegalMonitorStateException"));
+
+    waiter.begin("fenced job token 60000 600000");
+    assert_eq!(waiter.poll(), None);
+    holder.expect("fenced job release", "ok");
+    assert_eq!(waiter.finish(), "2");
+}
