@@ -1,0 +1,145 @@
+//! `cjson.encode`. Unfinished tables wait on Lua's stack, an object with its latest key above it.
+
+use super::{ARRAY_MARK, Setting};
+use crate::engine::lua::helpers::Buffer;
+use crate::engine::lua::vm::{Lua, Raised, Returned, Step, Value, c_numbers};
+
+struct Open {
+    /// `None` for an object.
+    len: Option<usize>,
+    written: usize,
+}
+
+struct Encoder<'a> {
+    lua: Lua<'a>,
+    out: Buffer<'a>,
+    open: Vec<Open>,
+    max_depth: usize,
+    precision: i32,
+}
+
+pub(super) fn encode(lua: Lua) -> Returned {
+    lua.require(lua.top() == 1, 1, "expected 1 argument")?;
+    let (max_depth, precision) = (Setting::EncodeDepth.get(lua) as usize, Setting::Precision.get(lua));
+    let mut encoder = Encoder { lua, out: Buffer::new(lua), open: Vec::new(), max_depth, precision };
+    encoder.value()?;
+    while encoder.advance()? {
+        encoder.value()?;
+    }
+    encoder.out.finish()
+}
+
+impl Encoder<'_> {
+    fn refuse(&self, value: Value, reason: &str) -> Raised {
+        self.lua.fail(format!("Cannot serialise {}: {reason}", value.type_name()))
+    }
+
+    /// Writes the top value and pops it, or opens it if it is a table.
+    fn value(&mut self) -> Step {
+        match self.lua.value(-1) {
+            Value::Table => return self.open_table(),
+            Value::String(text) => self.string(text),
+            Value::Number(number) => self.number(number),
+            Value::Boolean(value) => self.out.add(if value { b"true" } else { b"false" }),
+            Value::Nil | Value::Null => self.out.add(b"null"),
+            value => Err(self.refuse(value, "type not supported")),
+        }?;
+        self.lua.pop(1);
+        Ok(())
+    }
+
+    fn open_table(&mut self) -> Step {
+        let depth = self.open.len() + 1;
+        if depth > self.max_depth || !self.lua.make_room(4) {
+            return Err(self.lua.fail(format!("Cannot serialise, excessive nesting ({depth})")));
+        }
+        let len = self.array_len()?;
+        self.open.push(Open { len, written: 0 });
+        if len.is_none() {
+            self.lua.push_nil();
+        }
+        self.out.add(if len.is_some() { b"[" } else { b"{" })
+    }
+
+    fn array_len(&self) -> Step<Option<usize>> {
+        let lua = self.lua;
+        if lua.push_metatable(-1) {
+            lua.field(-1, ARRAY_MARK);
+            let is_marked = lua.is_true(-1);
+            lua.pop(2);
+            if is_marked {
+                return Ok(Some(lua.length(-1) as usize));
+            }
+        }
+        let keys = lua.survey_keys(-1).map_err(|limit| lua.abort(limit))?;
+        let Some(len @ 1..) = keys.highest_position else { return Ok(None) };
+        let (ratio, safe) = (Setting::SparseRatio.get(lua) as usize, Setting::SparseSafe.get(lua) as usize);
+        if ratio == 0 || len <= keys.count.saturating_mul(ratio) || len <= safe {
+            Ok(Some(len))
+        } else if Setting::ConvertSparse.get(lua) == 1 {
+            Ok(None)
+        } else {
+            Err(self.refuse(Value::Table, "excessively sparse array"))
+        }
+    }
+
+    /// Closes the tables that are finished, and pushes the next value if there is one.
+    fn advance(&mut self) -> Step<bool> {
+        let lua = self.lua;
+        while let Some(table) = self.open.last_mut() {
+            let is_array = table.len.is_some();
+            if table.len.map_or_else(|| lua.next(-2), |len| table.written < len) {
+                table.written += 1;
+                let position = table.written;
+                self.out.add(if position > 1 { b"," } else { b"" })?;
+                if is_array {
+                    lua.get_at(-1, position as i32)
+                } else {
+                    self.key()?
+                }
+                return Ok(true);
+            }
+            self.open.pop();
+            lua.pop(1);
+            self.out.add(if is_array { b"]" } else { b"}" })?;
+        }
+        Ok(false)
+    }
+
+    fn key(&mut self) -> Step {
+        match self.lua.value(-2) {
+            Value::String(text) => self.string(text)?,
+            Value::Number(number) => {
+                self.out.add(b"\"")?;
+                self.number(number)?;
+                self.out.add(b"\"")?;
+            }
+            key => return Err(self.refuse(key, "table key must be a number or string")),
+        }
+        self.out.add(b":")
+    }
+
+    fn number(&mut self, number: f64) -> Step {
+        match if number.is_finite() { 1 } else { Setting::EncodeInvalid.get(self.lua) } {
+            0 => Err(self.refuse(Value::Number(number), "must not be NaN or Inf")),
+            1 if number.is_nan() => self.out.add(b"nan"),
+            1 => self.out.add(&c_numbers::print(number, self.precision)),
+            _ => self.out.add(b"null"),
+        }
+    }
+
+    fn string(&mut self, mut text: &[u8]) -> Step {
+        self.out.add(b"\"")?;
+        while let Some(at) = text.iter().position(|byte| matches!(byte, ..b' ' | b'"' | b'/' | b'\\' | 0x7f))
+        {
+            self.out.add(&text[..at])?;
+            match super::ESCAPES.iter().find(|(_, byte)| *byte == text[at]) {
+                Some(&(letter, _)) => self.out.add(&[b'\\', letter])?,
+                None => self.out.add(format!("\\u{:04x}", text[at]).as_bytes())?,
+            }
+            text = &text[at + 1..];
+        }
+        self.out.add(text)?;
+        self.out.add(b"\"")
+    }
+}

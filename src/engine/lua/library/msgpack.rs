@@ -1,0 +1,222 @@
+//! The `cmsgpack` library: MessagePack without its binary and extension types, as on Redis.
+
+use rmp::Marker;
+use rmp::encode::{self, ByteBuf};
+
+use crate::engine::lua::helpers::Buffer;
+use crate::engine::lua::vm::{Lua, Return, Returned, Step, Value, native};
+
+/// Deeper tables are packed as nil, which also ends a cycle.
+const MAX_PACKED_DEPTH: usize = 16;
+
+pub(super) fn install(lua: Lua) {
+    lua.define(&[
+        ("pack", native(pack)),
+        ("unpack", native(|lua| unpack(lua, 0, 0))),
+        ("unpack_one", native(|lua| unpack(lua, 1, lua.optional(2, Lua::int_argument)?.unwrap_or(0)))),
+        (
+            "unpack_limit",
+            native(|lua| unpack(lua, lua.int_argument(2)?, lua.optional(3, Lua::int_argument)?.unwrap_or(0))),
+        ),
+    ]);
+    lua.define_text("_NAME", "cmsgpack");
+    lua.define_text("_VERSION", "lua-cmsgpack 0.4.0");
+    lua.define_text("_DESCRIPTION", "MessagePack for Lua");
+}
+
+fn pack(lua: Lua) -> Returned {
+    lua.require(lua.top() > 0, 0, "MessagePack pack needs input.")?;
+    lua.require(lua.make_room(4 * MAX_PACKED_DEPTH as i32), 0, "Too many arguments for MessagePack pack.")?;
+    let mut packer = Packer { lua, out: Buffer::new(lua), header: ByteBuf::new() };
+    for index in 1..=lua.top() {
+        lua.push_copy(index);
+        packer.value(0)?;
+    }
+    packer.out.finish()
+}
+
+struct Packer<'a> {
+    lua: Lua<'a>,
+    out: Buffer<'a>,
+    header: ByteBuf,
+}
+
+impl Packer<'_> {
+    /// Writing to memory cannot fail, whatever result `write` gives.
+    fn add<T>(&mut self, write: impl FnOnce(&mut ByteBuf) -> T) -> Step {
+        self.header.as_mut_vec().clear();
+        write(&mut self.header);
+        self.out.add(self.header.as_slice())
+    }
+
+    /// Packs the top value and pops it.
+    fn value(&mut self, depth: usize) -> Step {
+        match self.lua.value(-1) {
+            Value::Boolean(value) => self.add(|out| encode::write_bool(out, value)),
+            Value::Number(number) if number < i64::MAX as f64 && number as i64 as f64 == number => {
+                self.add(|out| encode::write_sint(out, number as i64))
+            }
+            Value::Number(number) if f64::from(number as f32) == number => {
+                self.add(|out| encode::write_f32(out, number as f32))
+            }
+            Value::Number(number) => self.add(|out| encode::write_f64(out, number)),
+            Value::String(text) => self
+                .add(|out| encode::write_str_len(out, text.len() as u32))
+                .and_then(|()| self.out.add(text)),
+            Value::Table if depth < MAX_PACKED_DEPTH => self.table(depth + 1),
+            _ => self.add(encode::write_nil),
+        }?;
+        self.lua.pop(1);
+        Ok(())
+    }
+
+    fn table(&mut self, depth: usize) -> Step {
+        let lua = self.lua;
+        let keys = lua.survey_keys(-1).map_err(|limit| lua.abort(limit))?;
+        if keys.highest_position == Some(keys.count) {
+            self.add(|out| encode::write_array_len(out, keys.count as u32))?;
+            return (1..=keys.count as i32).try_for_each(|position| {
+                lua.get_at(-1, position);
+                self.value(depth)
+            });
+        }
+        self.add(|out| encode::write_map_len(out, keys.count as u32))?;
+        lua.push_nil();
+        while lua.next(-2) {
+            lua.push_copy(-2);
+            self.value(depth)?;
+            self.value(depth)?;
+        }
+        Ok(())
+    }
+}
+
+/// Unpacks `limit` values from `offset` and puts the next offset before them, or with neither all values.
+fn unpack(lua: Lua, limit: i32, offset: i32) -> Returned {
+    let data = lua.bytes_argument(1)?;
+    if limit < 0 || offset < 0 {
+        // Redis gives the length where it says the limit.
+        let len = data.len();
+        return Err(
+            lua.fail(format!("Invalid request to unpack with offset of {offset} and limit of {len}."))
+        );
+    }
+    let Some(rest) = data.get(offset as usize..) else {
+        return Err(lua.fail(format!("Start offset {offset} greater than input length {}.", data.len())));
+    };
+    let is_whole = limit == 0 && offset == 0;
+    let mut unpacker = Unpacker { lua, rest };
+    lua.set_top(1);
+    while !unpacker.rest.is_empty() && (is_whole || lua.top() <= limit) {
+        unpacker.value()?;
+    }
+    if !is_whole {
+        lua.push_number(if unpacker.rest.is_empty() {
+            -1.0
+        } else {
+            (data.len() - unpacker.rest.len()) as f64
+        });
+        lua.insert(2);
+    }
+    Ok(Return::Values(lua.top() - 1))
+}
+
+/// An unfinished table on the stack. A map's keys and values count one each.
+struct Open {
+    is_map: bool,
+    len: u64,
+    filled: u64,
+}
+
+struct Unpacker<'a> {
+    lua: Lua<'a>,
+    rest: &'a [u8],
+}
+
+impl<'a> Unpacker<'a> {
+    fn take(&mut self, len: u64) -> Step<&'a [u8]> {
+        self.rest.split_off(..len as usize).ok_or_else(|| self.lua.fail("Missing bytes in input."))
+    }
+
+    fn unsigned(&mut self, bytes: u64) -> Step<u64> {
+        Ok(self.take(bytes)?.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
+    }
+
+    /// Pushes one whole value.
+    fn value(&mut self) -> Step {
+        let (lua, mut open) = (self.lua, Vec::new());
+        loop {
+            lua.spend(1)?;
+            if !lua.make_room(2) {
+                let problem = "too many return values at once; use unpack_one or unpack_limit instead.";
+                return Err(lua.fail(format!("stack overflow ({problem})")));
+            }
+            if let Some((is_map, len @ 1..)) = self.item()? {
+                open.push(Open { is_map, len: len << u8::from(is_map), filled: 0 });
+                continue;
+            }
+            loop {
+                let Some(table) = open.last_mut() else { return Ok(()) };
+                table.filled += 1;
+                if !table.is_map {
+                    lua.set_at(-2, table.filled as i32);
+                } else if table.filled % 2 == 0 {
+                    lua.value(-2)
+                        .key_problem()
+                        .map_or(Ok(()), |problem| Err(lua.raise(problem.as_bytes())))?;
+                    lua.set(-3);
+                }
+                if table.filled < table.len {
+                    break;
+                }
+                open.pop();
+            }
+        }
+    }
+
+    /// Pushes a value, or an empty table: then tells whether that is a map, and its length.
+    fn item(&mut self) -> Step<Option<(bool, u64)>> {
+        let lua = self.lua;
+        let marker = Marker::from_u8(self.unsigned(1)? as u8);
+        let operand = match marker {
+            Marker::FixPos(value)
+            | Marker::FixStr(value)
+            | Marker::FixArray(value)
+            | Marker::FixMap(value) => value.into(),
+            Marker::U8 | Marker::I8 | Marker::Str8 => self.unsigned(1)?,
+            Marker::U16 | Marker::I16 | Marker::Str16 | Marker::Array16 | Marker::Map16 => {
+                self.unsigned(2)?
+            }
+            Marker::U32 | Marker::I32 | Marker::F32 | Marker::Str32 | Marker::Array32 | Marker::Map32 => {
+                self.unsigned(4)?
+            }
+            Marker::U64 | Marker::I64 | Marker::F64 => self.unsigned(8)?,
+            _ => 0,
+        };
+        match marker {
+            Marker::Null => lua.push_nil(),
+            Marker::True | Marker::False => lua.push_boolean(marker == Marker::True),
+            Marker::FixPos(_) | Marker::U8 | Marker::U16 | Marker::U32 => lua.push_number(operand as f64),
+            Marker::FixNeg(value) => lua.push_number(value.into()),
+            Marker::I8 => lua.push_number((operand as i8).into()),
+            Marker::I16 => lua.push_number((operand as i16).into()),
+            Marker::I32 => lua.push_number((operand as i32).into()),
+            Marker::I64 | Marker::U64 => lua.push_number(operand as i64 as f64),
+            Marker::F32 => lua.push_number(f32::from_bits(operand as u32).into()),
+            Marker::F64 => lua.push_number(f64::from_bits(operand)),
+            Marker::FixStr(_) | Marker::Str8 | Marker::Str16 | Marker::Str32 => {
+                lua.return_bytes(self.take(operand)?)?;
+            }
+            Marker::FixArray(_) | Marker::Array16 | Marker::Array32 => {
+                lua.push_table(0, 0);
+                return Ok(Some((false, operand)));
+            }
+            Marker::FixMap(_) | Marker::Map16 | Marker::Map32 => {
+                lua.push_table(0, 0);
+                return Ok(Some((true, operand)));
+            }
+            _ => return Err(lua.fail("Bad data format in input.")),
+        }
+        Ok(None)
+    }
+}

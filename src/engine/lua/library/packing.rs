@@ -1,0 +1,216 @@
+//! The `struct` library: values to and from bytes, as a format string lays them out.
+
+use crate::engine::lua::helpers::{Buffer, truncate, until_zero};
+use crate::engine::lua::vm::{Lua, Return, Returned, Step, native};
+
+const MAX_INTEGER_BYTES: usize = 32;
+
+pub(super) fn install(lua: Lua) {
+    lua.define(&[("pack", native(pack)), ("size", native(size)), ("unpack", native(unpack))]);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Signed,
+    Unsigned,
+    Float,
+    Padding,
+    /// A string of the field's size or, if that is 0, of any.
+    Chars,
+    /// A string that ends in a zero.
+    Terminated,
+}
+
+struct Field {
+    kind: Kind,
+    size: usize,
+    /// The zeros before it that align it.
+    padding: usize,
+    big_endian: bool,
+}
+
+impl Field {
+    /// Turns little-endian bytes into the field's order, or back.
+    fn order(&self, bytes: &mut [u8]) {
+        if self.big_endian {
+            bytes.reverse();
+        }
+    }
+}
+
+struct Format<'a> {
+    lua: Lua<'a>,
+    rest: &'a [u8],
+    alignment: usize,
+    big_endian: bool,
+}
+
+impl<'a> Format<'a> {
+    fn new(lua: Lua<'a>) -> Step<Self> {
+        let rest = until_zero(lua.bytes_argument(1)?);
+        lua.spend(rest.len())?;
+        Ok(Format { lua, rest, alignment: 1, big_endian: cfg!(target_endian = "big") })
+    }
+
+    /// The next field, which follows `offset` bytes.
+    fn field(&mut self, offset: usize) -> Step<Option<Field>> {
+        while let Some(&option) = self.rest.split_off_first() {
+            let integer = if option.is_ascii_lowercase() { Kind::Signed } else { Kind::Unsigned };
+            let (kind, size) = match option {
+                b'b' | b'B' => (integer, 1),
+                b'h' | b'H' => (integer, 2),
+                b'l' | b'L' | b'T' => (integer, 8),
+                b'i' | b'I' => (integer, self.integer_size()?),
+                b'f' => (Kind::Float, 4),
+                b'd' => (Kind::Float, 8),
+                b'x' => (Kind::Padding, 1),
+                b'c' => (Kind::Chars, self.number(1)?),
+                b's' => (Kind::Terminated, 0),
+                _ => {
+                    self.set(option)?;
+                    continue;
+                }
+            };
+            let mask = if kind == Kind::Chars { 0 } else { size.min(self.alignment).saturating_sub(1) };
+            let padding = (mask + 1 - (offset & mask)) & mask;
+            return Ok(Some(Field { kind, size, padding, big_endian: self.big_endian }));
+        }
+        Ok(None)
+    }
+
+    fn set(&mut self, option: u8) -> Step {
+        match option {
+            b' ' => {}
+            b'<' | b'>' => self.big_endian = option == b'>',
+            b'!' => self.alignment = self.number(8)?,
+            _ => {
+                return Err(self.lua.bad_argument(1, &format!("invalid format option '{}'", option as char)));
+            }
+        }
+        match self.alignment {
+            alignment if alignment.is_power_of_two() => Ok(()),
+            alignment => Err(self.lua.fail(format!("alignment {alignment} is not a power of 2"))),
+        }
+    }
+
+    fn integer_size(&mut self) -> Step<usize> {
+        match self.number(4)? {
+            size @ ..=MAX_INTEGER_BYTES => Ok(size),
+            size => Err(self
+                .lua
+                .fail(format!("integral size {size} is larger than limit of {MAX_INTEGER_BYTES}"))),
+        }
+    }
+
+    fn number(&mut self, default: usize) -> Step<usize> {
+        let digits;
+        (digits, self.rest) =
+            self.rest.split_at(self.rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        let value = digits
+            .iter()
+            .try_fold(0_i32, |sum, digit| sum.checked_mul(10)?.checked_add((digit - b'0').into()));
+        let value = value.ok_or_else(|| self.lua.fail("integral size overflow"))?;
+        Ok(if digits.is_empty() { default } else { value as usize })
+    }
+}
+
+fn pack(lua: Lua) -> Returned {
+    let (mut format, mut out) = (Format::new(lua)?, Buffer::new(lua));
+    // As on Redis, the first value that is missing reads as nil.
+    lua.push_nil();
+    let mut index = 1;
+    while let Some(field) = format.field(out.bytes().len())? {
+        out.repeat(&[0], field.padding)?;
+        index += i32::from(field.kind != Kind::Padding);
+        match field.kind {
+            Kind::Padding => out.add(&[0])?,
+            Kind::Terminated => out.add(lua.bytes_argument(index)?).and_then(|()| out.add(&[0]))?,
+            Kind::Chars => {
+                let text = lua.bytes_argument(index)?;
+                lua.require(text.len() >= field.size, index + 1, "string too short")?;
+                out.add(if field.size == 0 { text } else { &text[..field.size] })?;
+            }
+            kind => {
+                let bits = match lua.number_argument(index)? {
+                    number if kind == Kind::Float && field.size == 4 => (number as f32).to_bits().into(),
+                    number if kind == Kind::Float => number.to_bits(),
+                    number if number >= u64::MAX as f64 => 0,
+                    number if number >= 0.0 => number as u64,
+                    number => truncate(number) as u64,
+                };
+                let mut bytes = [0; MAX_INTEGER_BYTES];
+                bytes[..8].copy_from_slice(&bits.to_le_bytes());
+                field.order(&mut bytes[..field.size]);
+                out.add(&bytes[..field.size])?;
+            }
+        }
+    }
+    out.finish()
+}
+
+fn read_number(field: &Field, data: &[u8]) -> f64 {
+    let mut bytes = [0; MAX_INTEGER_BYTES];
+    bytes[..field.size].copy_from_slice(data);
+    field.order(&mut bytes[..field.size]);
+    let bits = u64::from_le_bytes(std::array::from_fn(|at| bytes[at]));
+    let unused = 64 - 8 * field.size.clamp(1, 8);
+    match field.kind {
+        Kind::Float if field.size == 4 => f32::from_bits(bits as u32).into(),
+        Kind::Float => f64::from_bits(bits),
+        Kind::Signed => ((bits << unused) as i64 >> unused) as f64,
+        _ => bits as f64,
+    }
+}
+
+fn unpack(lua: Lua) -> Returned {
+    let (mut format, data) = (Format::new(lua)?, lua.bytes_argument(2)?);
+    let start = lua.optional(3, Lua::integer_argument)?.unwrap_or(1);
+    lua.require(start != 0, 3, "offset must be 1 or greater")?;
+    let mut offset = (start as usize).wrapping_sub(1);
+    let slice = |offset: usize, size: usize| {
+        data.get(offset..)
+            .and_then(|rest| rest.get(..size))
+            .ok_or_else(|| lua.bad_argument(2, "data string too short"))
+    };
+    lua.set_top(2);
+    while let Some(field) = format.field(offset)? {
+        offset = offset.saturating_add(field.padding);
+        let mut bytes = slice(offset, field.size)?;
+        if !lua.make_room(2) {
+            return Err(lua.fail("stack overflow (too many results)"));
+        }
+        match field.kind {
+            Kind::Padding => {}
+            Kind::Terminated => {
+                let text = until_zero(&data[offset..]);
+                bytes = data
+                    .get(offset..=offset + text.len())
+                    .ok_or_else(|| lua.fail("unfinished string in data"))?;
+                lua.return_bytes(text)?;
+            }
+            Kind::Chars => {
+                if field.size == 0 {
+                    let size = lua.to_number(-1).filter(|_| lua.top() > 2);
+                    let size = size.ok_or_else(|| lua.fail("format 'c0' needs a previous size"))?;
+                    lua.pop(1);
+                    bytes = slice(offset, truncate(size) as usize)?;
+                }
+                lua.return_bytes(bytes)?;
+            }
+            _ => lua.push_number(read_number(&field, bytes)),
+        }
+        offset += bytes.len();
+    }
+    lua.push_number(offset as i64 as f64 + 1.0);
+    Ok(Return::Values(lua.top() - 2))
+}
+
+fn size(lua: Lua) -> Returned {
+    let (mut format, mut total) = (Format::new(lua)?, 0);
+    while let Some(field) = format.field(total)? {
+        lua.require(field.kind != Kind::Terminated, 1, "option 's' has no fixed size")?;
+        lua.require(field.kind != Kind::Chars || field.size > 0, 1, "option 'c0' has no fixed size")?;
+        total = total.saturating_add(field.padding + field.size);
+    }
+    lua.return_number(total as f64)
+}

@@ -1,0 +1,197 @@
+//! The `redis` table.
+
+use smallvec::SmallVec;
+
+use crate::engine::lua::cache::digest;
+use crate::engine::lua::helpers::truncate;
+use crate::engine::lua::sink::{Sink, push_command_error, push_error};
+use crate::engine::lua::vm::{Lua, Raised, Return, Returned, Value, native};
+use crate::resp::{Args, Error, Outcome, Protocol, number};
+
+const VERSION: [u8; 3] = [8, 8, 0];
+/// A command's share of the work between two checks of the limits, before its reply is counted.
+const COMMAND_WORK: usize = 256;
+
+pub(super) fn install(lua: Lua) {
+    lua.define(&[
+        ("call", native(|lua| call(lua, true))),
+        ("pcall", native(|lua| call(lua, false))),
+        ("acl_check_cmd", native(acl_check_cmd)),
+        ("breakpoint", native(|lua| lua.return_boolean(false))),
+        ("debug", native(|_| Ok(Return::Values(0)))),
+        ("error_reply", native(error_reply)),
+        ("log", native(log)),
+        ("replicate_commands", native(|lua| lua.return_boolean(true))),
+        ("set_repl", native(set_repl)),
+        ("setresp", native(setresp)),
+        ("sha1hex", native(sha1hex)),
+        ("status_reply", native(status_reply)),
+    ]);
+    let [major, minor, patch] = VERSION;
+    lua.define_text("REDIS_VERSION", &format!("{major}.{minor}.{patch}"));
+    for (name, value) in [
+        ("REDIS_VERSION_NUM", u32::from_be_bytes([0, major, minor, patch])),
+        ("LOG_DEBUG", 0),
+        ("LOG_VERBOSE", 1),
+        ("LOG_NOTICE", 2),
+        ("LOG_WARNING", 3),
+        ("REPL_NONE", 0),
+        ("REPL_AOF", 1),
+        ("REPL_REPLICA", 2),
+        ("REPL_SLAVE", 2),
+        ("REPL_ALL", 3),
+    ] {
+        lua.push_number(value.into());
+        lua.set_field(-2, name);
+    }
+}
+
+#[cold]
+fn refuse(lua: Lua, text: &str) -> Raised {
+    push_error(lua, text.as_bytes());
+    Raised
+}
+
+/// Hands `work` the arguments as a command: strings as they lie on the stack, and numbers printed.
+#[inline]
+fn with_command<T>(lua: Lua, work: impl FnOnce(Args) -> T) -> Outcome<T> {
+    let mut numbers = SmallVec::<[(usize, number::Digits); 4]>::new();
+    let mut args = SmallVec::<[&[u8]; 12]>::new();
+    let mut bytes = 0_usize;
+    for index in 1..=lua.top() {
+        match lua.value(index) {
+            Value::String(text) => {
+                bytes = bytes.saturating_add(text.len());
+                args.push(text);
+            }
+            Value::Number(value) => {
+                numbers.push((args.len(), format_argument(value)));
+                args.push(b"");
+            }
+            _ => return Err(Error::new("ERR Lua redis lib command arguments must be strings or integers")),
+        }
+    }
+    if args.is_empty() {
+        return Err(Error::new("ERR Please specify at least one argument for this redis lib call"));
+    }
+    for (at, digits) in &numbers {
+        args[*at] = digits;
+    }
+    // One string passed thousands of times would have a single command copy far more than the script holds.
+    lua.work_on_bytes(bytes)?;
+    Ok(work(Args(&args)))
+}
+
+#[inline]
+fn format_argument(value: f64) -> number::Digits {
+    match value as i64 {
+        integer if integer as f64 == value && integer.unsigned_abs() < 1 << 53 => {
+            number::format_integer(integer)
+        }
+        _ if value.is_nan() && value.is_sign_negative() => b"-nan"[..].into(),
+        _ => number::format_double(value),
+    }
+}
+
+/// A command's error is raised if `raises`, and otherwise returned.
+#[inline]
+fn call(lua: Lua, raises: bool) -> Returned {
+    let mut sink = Sink::new(lua);
+    let outcome = with_command(lua, |args| lua.with_host(|host| host.call(args, &mut sink)));
+    lua.spend(COMMAND_WORK)?;
+    match outcome {
+        Ok(Ok(())) if !sink.failed => return Ok(Return::Values(1)),
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => push_command_error(lua, error.text()),
+        Err(error) => push_error(lua, error.text()),
+    }
+    if raises { Err(Raised) } else { Ok(Return::Values(1)) }
+}
+
+/// There is one user, who may run every command.
+fn acl_check_cmd(lua: Lua) -> Returned {
+    match with_command(lua, |args| lua.with_host(|host| host.has_command(args))) {
+        Ok(true) => lua.return_boolean(true),
+        Ok(false) => Err(refuse(lua, "ERR Invalid command passed to redis.acl_check_cmd()")),
+        Err(error) => {
+            push_error(lua, error.text());
+            Err(Raised)
+        }
+    }
+}
+
+const NOT_ONE_STRING: &[u8] = b"ERR wrong number or type of arguments";
+
+fn error_reply(lua: Lua) -> Returned {
+    match (lua.top(), lua.value(1)) {
+        (1, Value::String(text)) => {
+            lua.reserve(text.len())?;
+            push_error(lua, text.strip_prefix(b"-").unwrap_or(text));
+        }
+        _ => push_error(lua, NOT_ONE_STRING),
+    }
+    Ok(Return::Values(1))
+}
+
+fn status_reply(lua: Lua) -> Returned {
+    match (lua.top(), lua.value(1)) {
+        (1, Value::String(_)) => lua.wrap_in("ok"),
+        _ => push_error(lua, NOT_ONE_STRING),
+    }
+    Ok(Return::Values(1))
+}
+
+fn sha1hex(lua: Lua) -> Returned {
+    if lua.top() != 1 {
+        return Err(refuse(lua, "ERR wrong number of arguments"));
+    }
+    let bytes = lua.to_bytes(1).unwrap_or_default();
+    lua.spend(bytes.len())?;
+    lua.return_bytes(&digest(bytes))
+}
+
+fn only_integer(lua: Lua, usage: &str) -> Result<i64, Raised> {
+    if lua.top() == 1 { Ok(truncate(lua.to_number(1).unwrap_or_default())) } else { Err(refuse(lua, usage)) }
+}
+
+fn setresp(lua: Lua) -> Returned {
+    lua.shared.protocol.set(match only_integer(lua, "ERR redis.setresp() requires one argument.")? {
+        2 => Protocol::Resp2,
+        3 => Protocol::Resp3,
+        _ => return Err(refuse(lua, "ERR RESP version must be 2 or 3.")),
+    });
+    Ok(Return::Values(0))
+}
+
+/// Only checks its argument: there are no replicas, and the journal keeps every write.
+fn set_repl(lua: Lua) -> Returned {
+    match only_integer(lua, "ERR redis.set_repl() requires one argument.")? {
+        0..=3 => Ok(Return::Values(0)),
+        _ => Err(refuse(
+            lua,
+            "ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.",
+        )),
+    }
+}
+
+fn log(lua: Lua) -> Returned {
+    /// As much of a message as Redis puts in a line of its own.
+    const MAX_BYTES: usize = 1024;
+    if lua.top() < 2 {
+        return Err(refuse(lua, "ERR redis.log() requires two arguments or more."));
+    }
+    let level =
+        lua.to_number(1).ok_or_else(|| refuse(lua, "ERR First argument must be a number (log level)."))?;
+    let words = (2..=lua.top()).filter_map(|index| lua.to_bytes(index));
+    let line: Vec<u8> =
+        words.flat_map(|word| b" ".iter().chain(word)).skip(1).take(MAX_BYTES).copied().collect();
+    let line = String::from_utf8_lossy(&line);
+    match truncate(level) {
+        0 => tracing::trace!(script = ?line),
+        1 => tracing::debug!(script = ?line),
+        2 => tracing::info!(script = ?line),
+        3 => tracing::warn!(script = ?line),
+        _ => return Err(refuse(lua, "ERR Invalid log level.")),
+    }
+    Ok(Return::Values(0))
+}

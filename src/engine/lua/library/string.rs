@@ -1,0 +1,176 @@
+//! The string functions that Lua's own library runs without bound: those on patterns, and `rep`.
+
+use std::ops::Range;
+
+use super::pattern::{Capture, Pattern};
+use crate::engine::lua::helpers::{Buffer, until_zero};
+use crate::engine::lua::vm::{Lua, Return, Returned, Step, Value, native, upvalue};
+
+pub(super) fn install(lua: Lua) {
+    lua.push_nil();
+    lua.set_field(-2, "dump");
+    lua.define(&[
+        ("find", native(|lua| search(lua, true))),
+        ("gfind", native(gmatch)),
+        ("gmatch", native(gmatch)),
+        ("gsub", native(gsub)),
+        ("match", native(|lua| search(lua, false))),
+        ("rep", native(rep)),
+    ]);
+}
+
+fn rep(lua: Lua) -> Returned {
+    let mut out = Buffer::new(lua);
+    out.repeat(lua.bytes_argument(1)?, lua.int_argument(2)?.max(0) as usize)?;
+    out.finish()
+}
+
+struct Match<'a> {
+    subject: &'a [u8],
+    range: Range<usize>,
+    captures: &'a [Capture],
+}
+
+impl Match<'_> {
+    /// With no captures, the whole match stands in for the first.
+    fn push_capture(&self, lua: Lua, number: usize) -> Returned {
+        match self.captures.get(number) {
+            Some(Capture::Text(range)) => lua.return_bytes(&self.subject[range.clone()]),
+            Some(Capture::Position(at)) => lua.return_number(*at as f64 + 1.0),
+            Some(Capture::Unfinished(_)) => Err(lua.fail("unfinished capture")),
+            None if number == 0 => lua.return_bytes(&self.subject[self.range.clone()]),
+            None => Err(lua.fail("invalid capture index")),
+        }
+    }
+
+    fn push_captures(&self, lua: Lua, at_least: usize) -> Step<i32> {
+        let count = self.captures.len().max(at_least);
+        if !lua.make_room(count as i32) {
+            return Err(lua.fail("stack overflow (too many captures)"));
+        }
+        (0..count).try_for_each(|number| self.push_capture(lua, number).map(drop))?;
+        Ok(count as i32)
+    }
+}
+
+fn split_anchor(pattern: &[u8]) -> (bool, &[u8]) {
+    pattern.strip_prefix(b"^").map_or((false, pattern), |rest| (true, rest))
+}
+
+/// `find` if it is to give `positions`, and otherwise `match`.
+fn search(lua: Lua, positions: bool) -> Returned {
+    let (subject, text) = (lua.bytes_argument(1)?, lua.bytes_argument(2)?);
+    let from = match lua.optional(3, Lua::integer_argument)?.unwrap_or(1) {
+        from @ ..0 => from + subject.len() as i64,
+        from => from - 1,
+    };
+    let from = from.clamp(0, subject.len() as i64) as usize;
+    let is_plain = || lua.is_true(4) || !until_zero(text).iter().any(|byte| b"^$*+?.([%-".contains(byte));
+    let mut pattern;
+    let (range, captures) = if positions && is_plain() {
+        let start = memchr::memmem::find(&subject[from..], text);
+        lua.spend((start.unwrap_or(subject.len() - from) + text.len()) / 8)?;
+        (start.map(|start| from + start..from + start + text.len()), &[][..])
+    } else {
+        let (anchored, text) = split_anchor(text);
+        pattern = Pattern::new(lua, text)?;
+        (pattern.find(subject, from, anchored)?, &pattern.captures[..])
+    };
+    let Some(range) = range else {
+        lua.push_nil();
+        return Ok(Return::Values(1));
+    };
+    if positions {
+        lua.push_number(range.start as f64 + 1.0);
+        lua.push_number(range.end as f64);
+    }
+    let count = Match { subject, range, captures }.push_captures(lua, usize::from(!positions))?;
+    Ok(Return::Values(count + if positions { 2 } else { 0 }))
+}
+
+fn gmatch(lua: Lua) -> Returned {
+    lua.bytes_argument(1)?;
+    lua.bytes_argument(2)?;
+    lua.set_top(2);
+    lua.push_number(0.0);
+    lua.push_native(native(next_match), 3);
+    Ok(Return::Values(1))
+}
+
+/// Has the subject, the pattern and the place to go on from as its upvalues.
+fn next_match(lua: Lua) -> Returned {
+    let subject = lua.bytes_argument(upvalue(1))?;
+    let mut pattern = Pattern::new(lua, lua.bytes_argument(upvalue(2))?)?;
+    let Some(range) = pattern.find(subject, lua.integer_argument(upvalue(3))? as usize, false)? else {
+        return Ok(Return::Values(0));
+    };
+    lua.push_number(range.end.max(range.start + 1) as f64);
+    lua.replace(upvalue(3));
+    Match { subject, range, captures: &pattern.captures }.push_captures(lua, 1).map(Return::Values)
+}
+
+fn gsub(lua: Lua) -> Returned {
+    let (subject, (anchored, text)) = (lua.bytes_argument(1)?, split_anchor(lua.bytes_argument(2)?));
+    let most =
+        lua.optional(4, Lua::int_argument)?.unwrap_or(i32::MAX).min(if anchored { 1 } else { i32::MAX });
+    let template = lua.to_bytes(3);
+    let is_valid = template.is_some() || matches!(lua.value(3), Value::Function | Value::Table);
+    lua.require(is_valid, 3, "string/function/table expected")?;
+    lua.set_top(3);
+    let (mut pattern, mut out) = (Pattern::new(lua, text)?, Buffer::new(lua));
+    let (mut count, mut copied, mut from) = (0, 0, 0);
+    while count < most
+        && let Some(range) = pattern.find(subject, from, anchored)?
+    {
+        out.add(&subject[copied..range.start])?;
+        (count, copied, from) = (count + 1, range.end, range.end.max(range.start + 1));
+        let found = Match { subject, range, captures: &pattern.captures };
+        match template {
+            Some(template) => expand(lua, template, &found, &mut out)?,
+            None => look_up(lua, &found, &mut out)?,
+        }
+    }
+    out.add(&subject[copied..])?;
+    out.finish()?;
+    lua.push_number(count.into());
+    Ok(Return::Values(2))
+}
+
+fn expand(lua: Lua, mut template: &[u8], found: &Match, out: &mut Buffer) -> Step {
+    while let Some(escape) = memchr::memchr(b'%', template) {
+        out.add(&template[..escape])?;
+        // Lua reads the string's terminator after a final `%`.
+        match template.get(escape + 1).copied().unwrap_or(0) {
+            b'0' => out.add(&found.subject[found.range.clone()])?,
+            digit @ b'1'..=b'9' => {
+                found.push_capture(lua, usize::from(digit - b'1'))?;
+                out.add(lua.bytes_argument(-1)?)?;
+                lua.pop(1);
+            }
+            byte => out.add(&[byte])?,
+        }
+        template = template.get(escape + 2..).unwrap_or_default();
+    }
+    out.add(template)
+}
+
+/// Adds what the function or table that is the third argument gives for a match.
+fn look_up(lua: Lua, found: &Match, out: &mut Buffer) -> Step {
+    let arguments = if lua.value(3) == Value::Function {
+        lua.push_copy(3);
+        found.push_captures(lua, 1)?
+    } else {
+        lua.push_native(native(|_| Ok(Return::Lookup)), 0);
+        lua.push_copy(3);
+        found.push_capture(lua, 0)?;
+        2
+    };
+    lua.call(arguments, Some(1))?;
+    match lua.to_bytes(-1) {
+        Some(replacement) => out.add(replacement)?,
+        None if !lua.is_true(-1) => out.add(&found.subject[found.range.clone()])?,
+        None => return Err(lua.fail(format!("invalid replacement value (a {})", lua.value(-1).type_name()))),
+    }
+    lua.pop(1);
+    Ok(())
+}
