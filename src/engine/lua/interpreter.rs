@@ -180,7 +180,9 @@ fn supply(lua: Lua, environment: Index, inputs: Inputs) -> Result<(), Exceeded> 
 
 /// The error handler, which runs while the failed function is still on the call stack.
 fn note_failure(lua: Lua) -> Returned {
-    let frame = lua.frame(1).filter(|frame| !frame.is_native).or_else(|| lua.frame(2));
+    /// A library function, its guard on a callback, and that callback.
+    const NATIVE_FRAMES: i32 = 3;
+    let frame = (1..=NATIVE_FRAMES + 1).map_while(|level| lua.frame(level)).find(|frame| !frame.is_native);
     let place = frame.map(|frame| [frame.source, format!(":{}", frame.line).into()].concat());
     lua.shared.failed_at.replace(place);
     lua.set_top(1);

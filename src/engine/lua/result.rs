@@ -18,9 +18,9 @@ pub(super) fn reply_with(lua: Lua, reply: &mut dyn Reply) -> Outcome {
     Conversion { lua, reply, bytes: 0 }.value(0)
 }
 
-/// Redis drops line breaks around an error's text.
+/// Redis drops line breaks that end an error's text.
 pub(super) fn trim_line_breaks(mut text: &[u8]) -> &[u8] {
-    while let [b'\r' | b'\n', rest @ ..] | [rest @ .., b'\r' | b'\n'] = text {
+    while let [rest @ .., b'\r' | b'\n'] = text {
         text = rest;
     }
     text

@@ -61,7 +61,11 @@ pub(super) fn push_environments(lua: Lua) {
         lua.insert(-2);
         lua.set(behind);
     }
-    lua.define(&[("next", native(look_inside)), ("rawget", native(look_inside))]);
+    lua.define(&[
+        ("getmetatable", native(getmetatable)),
+        ("next", native(look_inside)),
+        ("rawget", native(look_inside)),
+    ]);
     lua.field(direct, "next");
     lua.field(behind, "next");
     lua.push_native(native(pairs), 2);
@@ -141,6 +145,17 @@ fn unwrap_proxy(lua: Lua, index: Index) -> bool {
 pub(super) fn writable_argument(lua: Lua) -> Step {
     lua.table_argument(1)?;
     if unwrap_proxy(lua, 1) { Err(lua.raise(READ_ONLY.as_bytes())) } else { Ok(()) }
+}
+
+/// A library has no metatable to show.
+fn getmetatable(lua: Lua) -> Returned {
+    if lua.value(1) == Value::Table
+        && lua.push_metatable(1)
+        && lua.field(-1, "__metatable") == Value::Boolean(false)
+    {
+        unwrap_proxy(lua, 1);
+    }
+    Ok(Return::Original)
 }
 
 fn look_inside(lua: Lua) -> Returned {

@@ -43,7 +43,8 @@ pub(super) fn push_error(lua: Lua, text: &[u8]) {
         Some(space) => (&text[..space], &text[space + 1..]),
         None => (&b"ERR"[..], text),
     };
-    lua.push_bytes(&[code, b" ", trim_line_breaks(message)].concat());
+    let leading = message.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+    lua.push_bytes(&[code, b" ", trim_line_breaks(&message[leading..])].concat());
     lua.wrap_in("err");
 }
 

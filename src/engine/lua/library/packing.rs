@@ -41,6 +41,8 @@ impl Field {
 struct Format<'a> {
     lua: Lua<'a>,
     rest: &'a [u8],
+    /// `size` passes over letters and digits that mean nothing.
+    is_lenient: bool,
     alignment: usize,
     big_endian: bool,
 }
@@ -49,7 +51,7 @@ impl<'a> Format<'a> {
     fn new(lua: Lua<'a>) -> Step<Self> {
         let rest = until_zero(lua.bytes_argument(1)?);
         lua.spend(rest.len())?;
-        Ok(Format { lua, rest, alignment: 1, big_endian: cfg!(target_endian = "big") })
+        Ok(Format { lua, rest, is_lenient: false, alignment: 1, big_endian: cfg!(target_endian = "big") })
     }
 
     /// The next field, which follows `offset` bytes.
@@ -81,6 +83,7 @@ impl<'a> Format<'a> {
     fn set(&mut self, option: u8) -> Step {
         match option {
             b' ' => {}
+            _ if self.is_lenient && option.is_ascii_alphanumeric() => {}
             b'<' | b'>' => self.big_endian = option == b'>',
             b'!' => self.alignment = self.number(8)?,
             _ => {
@@ -172,6 +175,9 @@ fn unpack(lua: Lua) -> Returned {
             .and_then(|rest| rest.get(..size))
             .ok_or_else(|| lua.bad_argument(2, "data string too short"))
     };
+    if !format.rest.is_empty() {
+        slice(offset, 0)?;
+    }
     lua.set_top(2);
     while let Some(field) = format.field(offset)? {
         offset = offset.saturating_add(field.padding);
@@ -206,7 +212,7 @@ fn unpack(lua: Lua) -> Returned {
 }
 
 fn size(lua: Lua) -> Returned {
-    let (mut format, mut total) = (Format::new(lua)?, 0);
+    let (mut format, mut total) = (Format { is_lenient: true, ..Format::new(lua)? }, 0);
     while let Some(field) = format.field(total)? {
         lua.require(field.kind != Kind::Terminated, 1, "option 's' has no fixed size")?;
         lua.require(field.kind != Kind::Chars || field.size > 0, 1, "option 'c0' has no fixed size")?;

@@ -127,8 +127,8 @@ impl<'a> Set<'a> {
 }
 
 impl<'a> Pattern<'a> {
-    /// A leading `^` is the caller's to handle.
-    pub fn new(lua: Lua<'a>, text: &'a [u8]) -> Step<Self> {
+    /// A leading `^` is the caller's to handle. Boxed, since `gsub` can nest 200 deep on a small stack.
+    pub fn new(lua: Lua<'a>, text: &'a [u8]) -> Step<Box<Self>> {
         let mut text = until_zero(text);
         if text.len() > limits::PATTERN_BYTES {
             return Err(
@@ -143,7 +143,7 @@ impl<'a> Pattern<'a> {
             pattern.items.push(item);
             text = rest;
         }
-        Ok(pattern)
+        Ok(Box::new(pattern))
     }
 
     fn parse(&mut self, text: &'a [u8]) -> Result<(Item<'a>, &'a [u8]), &'static str> {

@@ -1,5 +1,10 @@
 //! Scripts against a host that only echoes.
 
+mod cache;
+mod calls;
+mod isolation;
+mod limits;
+
 use super::{Host, Scripts};
 use crate::resp::{Args, Error, Outcome, Protocol, Reply, Writer};
 
@@ -62,22 +67,4 @@ impl Fixture {
     fn eval(&mut self, body: &str) -> String {
         self.eval_with(body, &[], &[])
     }
-}
-
-#[test]
-fn a_script_passes_its_inputs_to_a_command_and_returns_the_reply() {
-    let script = "return redis.call('echo', KEYS[1], ARGV[1], 7, 0.5)";
-    assert_eq!(Fixture::default().eval_with(script, &[b"k"], &[b"v"]), "*4 $1 k $1 v $1 7 $3 0.5");
-}
-
-#[test]
-fn a_failed_command_names_the_script_and_the_line() {
-    let script = "local x = 1\nreturn redis.call('halfway')";
-    let digest = String::from_utf8(super::cache::digest(script.as_bytes()).into()).unwrap();
-    assert_eq!(
-        Fixture::default().eval(script),
-        format!(
-            "-WRONGTYPE Operation against a key holding the wrong kind of value script: {digest}, on @user_script:2."
-        )
-    );
 }

@@ -1,0 +1,61 @@
+//! Commands called from scripts.
+
+use super::Fixture;
+use crate::resp::Protocol;
+
+#[test]
+fn a_script_passes_its_inputs_to_a_command_and_returns_the_reply() {
+    let script = "return redis.call('echo', KEYS[1], ARGV[1], 7, 0.5)";
+    assert_eq!(Fixture::default().eval_with(script, &[b"k"], &[b"v"]), "*4 $1 k $1 v $1 7 $3 0.5");
+}
+
+#[test]
+fn a_failed_command_names_the_script_and_the_line() {
+    let script = "local x = 1\nreturn redis.call('halfway')";
+    let digest = String::from_utf8(crate::engine::lua::cache::digest(script.as_bytes()).into()).unwrap();
+    assert_eq!(
+        Fixture::default().eval(script),
+        format!(
+            "-WRONGTYPE Operation against a key holding the wrong kind of value script: {digest}, on @user_script:2."
+        )
+    );
+}
+
+#[test]
+fn a_caught_error_replaces_what_the_command_had_begun_to_reply() {
+    let mut lua = Fixture::default();
+    assert_eq!(lua.eval("return select('#', redis.pcall('halfway'))"), ":1");
+    assert_eq!(lua.eval("return redis.pcall('halfway').err:sub(1, 9)"), "$9 WRONGTYPE");
+    assert_eq!(lua.eval("return select(2, pcall(redis.call, 'halfway')):sub(1, 9)"), "$9 WRONGTYPE");
+}
+
+#[test]
+fn replies_take_the_protocol_that_the_script_chose() {
+    let mut lua = Fixture { protocol: Protocol::Resp3, ..Fixture::default() };
+    assert_eq!(lua.eval("redis.setresp(3) return redis.call('nested').map.set"), "~1 ,1.5");
+    assert_eq!(lua.eval("redis.setresp(3) return type(redis.call('null'))"), "$3 nil");
+    assert_eq!(lua.eval("return redis.call('nested')"), "*4 $3 set *1 $3 1.5 $5 empty *0");
+    assert_eq!(lua.eval("return {type(redis.call('null')), redis.call('ok')}"), "*2 $7 boolean +OK");
+}
+
+#[test]
+fn a_coroutine_can_call_commands() {
+    assert_eq!(
+        Fixture::default().eval("return coroutine.wrap(function() return redis.call('ok') end)()"),
+        "+OK"
+    );
+}
+
+#[test]
+fn a_command_can_have_thousands_of_arguments() {
+    let script = "local t = {} for i = 1, 7900 do t[i] = i end return redis.call('echo', unpack(t))[7900]";
+    assert_eq!(Fixture::default().eval(script), "$4 7900");
+}
+
+#[test]
+fn line_breaks_in_an_error_cannot_forge_a_reply() {
+    assert_eq!(
+        Fixture::default().eval(r"return {{err = 'a\r\n+OK'}, {ok = 'b\r\n:1'}}"),
+        "*2 -a  +OK +b  :1"
+    );
+}

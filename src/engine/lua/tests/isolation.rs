@@ -1,0 +1,80 @@
+//! No script changes what a later one sees.
+
+use super::Fixture;
+
+#[test]
+fn nothing_that_scripts_share_can_be_changed() {
+    let mut lua = Fixture::default();
+    for attempt in [
+        "x = 1",
+        "redis = 1",
+        "redis.call = 1",
+        "_G['redis'] = 1",
+        "local function deep() return function(t) t.call = 1 end end deep()(redis)",
+        "loadstring('local t = ... t.call = 1')(redis)",
+        "coroutine.wrap(function() loadstring('redis = 1')() end)()",
+        "rawset(redis, 'call', 1)",
+        "rawget(_G, 'redis').call = 1",
+        "select(2, pairs(redis)).call = 1",
+        "for _, value in pairs(_G) do if value == redis then value.call = 1 end end",
+        "setmetatable(string, {})",
+        "table.insert(math, 1)",
+        "getmetatable('').__index.len = 1",
+        "getmetatable(_G).__index = {}",
+    ] {
+        assert!(lua.eval(attempt).contains("Attempt to modify a readonly table"), "{attempt}");
+    }
+    assert_eq!(lua.eval("return redis.call('ok')"), "+OK");
+}
+
+#[test]
+fn the_ways_out_of_the_sandbox_are_absent() {
+    let mut lua = Fixture::default();
+    for name in
+        "debug dofile getfenv io load loadfile module newproxy package print require setfenv".split(' ')
+    {
+        for script in [format!("return {name}"), format!("return loadstring('return {name}')()")] {
+            assert!(lua.eval(&script).contains("nonexistent global variable"), "{script}");
+        }
+    }
+    assert_eq!(lua.eval("return {type(string.dump), type(os.execute)}"), "*2 $3 nil $3 nil");
+}
+
+#[test]
+fn bytecode_is_read_as_source() {
+    let mut lua = Fixture::default();
+    assert!(lua.eval("\x1bLuaQ").contains("unexpected symbol"));
+    assert!(lua.eval(r"return select(2, loadstring('\27LuaQ'))").contains("unexpected symbol"));
+}
+
+#[test]
+fn keys_and_argv_hold_only_this_runs_values() {
+    let mut lua = Fixture::default();
+    let spoilers =
+        ["KEYS.x = 1", "table.insert(ARGV, 'x')", "setmetatable(ARGV, {__index = type})", "error()"];
+    let reader =
+        "local n = 0 for i in pairs(KEYS) do n = n + 1 assert(i == n) end return {n, #ARGV, ARGV[#ARGV + 1]}";
+    for (len, spoiler) in [3, 0, 32, 33, 1, 100, 2, 31].into_iter().zip(spoilers.iter().cycle()) {
+        let values = vec![&b"v"[..]; len];
+        lua.eval_with(spoiler, &values, &[b"a", b"b"]);
+        assert_eq!(lua.eval_with(reader, &values, &values), format!("*2 :{len} :{len}"));
+    }
+}
+
+#[test]
+fn settings_end_with_the_script() {
+    let mut lua = Fixture::default();
+    let changes =
+        "redis.setresp(3) collectgarbage('stop') cjson.encode_number_precision(2) return cjson.encode(1/8)";
+    assert_eq!(lua.eval(changes), "$4 0.12");
+    assert_eq!(lua.eval("return {cjson.encode(1/8), type(redis.call('null'))}"), "*2 $5 0.125 $7 boolean");
+    lua.eval("for i = 1, 200 do local garbage = ('x'):rep(2^16) .. i end");
+    assert!(lua.scripts.bytes() < 1 << 20);
+}
+
+#[test]
+fn a_failure_does_not_leave_its_line_to_the_next() {
+    let mut lua = Fixture::default();
+    assert!(lua.eval("\n\nerror('a')").ends_with("@user_script:3."));
+    assert!(lua.eval("error('a')").ends_with("@user_script:1."));
+}

@@ -1,0 +1,184 @@
+//! No script hangs, overflows the stack or takes all memory, and none is ended without cause.
+
+use std::time::Duration;
+
+use super::Fixture;
+use crate::engine::lua::limits;
+use crate::resp::{Args, Outcome, Reply, Writer};
+
+const OUT_OF_TIME: &str = "-ERR Script exceeded the limit of 5 s of CPU time";
+const OUT_OF_MEMORY: &str = "-ERR Script exceeded the limit of 256 MiB of memory";
+
+/// A table of 30 elements whose length is 2²⁹.
+const SPARSE: &str = "local t = '' for i = 0, 29 do t = t .. '[2^' .. i .. '] = 1,' end t = loadstring('return {' .. t .. '}')()";
+
+/// Scripts get 10 ms.
+fn hurried() -> Fixture {
+    let mut lua = Fixture::default();
+    lua.eval("");
+    let interpreter = lua.scripts.interpreter.as_ref().unwrap();
+    interpreter.lua().shared.meter.handicap.set(limits::CPU_TIME - Duration::from_millis(10));
+    lua
+}
+
+/// Each script ends with `error`, runs no command after that, and leaves the VM usable.
+fn assert_all_end_with(lua: &mut Fixture, error: &str, scripts: &[&str]) {
+    for script in scripts {
+        for script in [script.to_string(), format!("pcall(function() {script} end) redis.pcall('late')")] {
+            let reply = lua.eval(&script);
+            assert!(reply.starts_with(error), "{script} gave {reply:.200}");
+            assert!(!lua.host.0.iter().any(|command| command == "late"), "{script}");
+        }
+    }
+    assert_eq!(lua.eval("return redis.call('ok')"), "+OK");
+}
+
+#[test]
+fn nothing_can_swallow_the_time_limit() {
+    let scripts = [
+        "while true do end",
+        "while true do redis.call('ok') end",
+        "while true do pcall(function() while true do end end) end",
+        "local function spin() while true do end end while true do xpcall(spin, spin) end",
+        "while true do coroutine.resume(coroutine.create(function() while true do end end)) end",
+        "local function f(n) for i = 1, n > 0 and 2 or 0 do coroutine.wrap(f)(n - 1) end end f(60)",
+        "local function f() pcall(f) pcall(f) end f()",
+        "local function f() xpcall(error, f) xpcall(error, f) end f()",
+    ];
+    assert_all_end_with(&mut hurried(), OUT_OF_TIME, &scripts);
+}
+
+#[test]
+fn the_time_limit_holds_inside_library_functions() {
+    let scripts = [
+        "string.find(('a'):rep(60), ('a*'):rep(60) .. 'b')",
+        "string.match(('a'):rep(2^20), '.-b')",
+        "string.gsub(('('):rep(2^20), '%b()', '')",
+        "string.gmatch(('a'):rep(2^20), '(.*)%1b')()",
+        "table.insert({}, -2^31, 1)",
+        &format!("{SPARSE} table.remove(t, 1)"),
+        &format!("{SPARSE} table.foreachi(t, redis.debug)"),
+        &format!("{SPARSE} table.sort(t, redis.debug)"),
+        "local s, t = ('a'):rep(2^20), {} for i = 1, 10000 do t[i] = s end table.sort(t)",
+        "local t = {} for i = 1, 100 do t = {t, t} end cjson.encode(t)",
+        "local t = {} for i = 1, 100 do t[i] = t end cmsgpack.pack(t)",
+        "loadstring('return a' .. (' or a'):rep(60000))",
+    ];
+    assert_all_end_with(&mut hurried(), OUT_OF_TIME, &scripts);
+}
+
+#[test]
+fn a_script_that_compiles_too_slowly_is_refused() {
+    let reply = hurried().eval(&format!("return a{}", " or a".repeat(60_000)));
+    assert!(reply.starts_with("-ERR Error compiling script") && reply.ends_with("of CPU time"), "{reply}");
+}
+
+#[test]
+fn time_off_the_processor_is_not_counted() {
+    struct Paused;
+    impl super::Host for Paused {
+        fn call(&mut self, _: Args, reply: &mut dyn Reply) -> Outcome {
+            std::thread::sleep(Duration::from_millis(20));
+            reply.ok()
+        }
+        fn has_command(&self, _: Args) -> bool {
+            true
+        }
+    }
+    let Fixture { mut scripts, .. } = hurried();
+    let script =
+        scripts.find_or_compile(b"for i = 1, 5 do redis.call('ok') for j = 1, 500 do end end").unwrap();
+    assert_eq!(scripts.run(script, (&[], &[]), &mut Paused, &mut Writer::default()), Ok(()));
+}
+
+#[test]
+fn nothing_can_swallow_the_memory_limit() {
+    let scripts = [
+        "string.rep('x', 2^31 - 1)",
+        "local s = ('x'):rep(2^22) loadstring('local s = ... return s' .. ('..s'):rep(100))(s)",
+        "local s, t = ('x'):rep(2^22), {} for i = 1, 1000 do t[i] = s .. i end",
+        "local s = ('x'):rep(2^24) local function f() ('ab'):gsub('.', function(c) return c == 'a' and s or f() end) end f()",
+        "local s, t = ('x'):rep(2^20), {} for i = 1, 1000 do t[i] = s end redis.call('late', unpack(t))",
+        "local function f(...) return 1 + f(...) end coroutine.wrap(function() f(unpack({}, 1, 7000)) end)()",
+        "redis.call('many', 2^40, 1)",
+    ];
+    assert_all_end_with(&mut Fixture::default(), OUT_OF_MEMORY, &scripts);
+}
+
+#[test]
+fn a_command_finishes_even_if_its_reply_is_too_much_for_the_script() {
+    let mut lua = Fixture::default();
+    assert!(lua.eval("redis.call('many', 300, 2^20)").starts_with(OUT_OF_MEMORY));
+    assert_eq!(lua.host.0, ["many", "finished"]);
+    assert!(lua.scripts.bytes() < 1 << 20, "the memory is given back at once");
+}
+
+#[test]
+fn garbage_does_not_count_towards_the_memory_limit() {
+    let script = "local s = ('x'):rep(2^22) for i = 1, 100 do local garbage = s .. i end return 1";
+    assert_eq!(Fixture::default().eval(script), ":1");
+}
+
+#[test]
+fn an_endless_result_is_cut_short() {
+    let mut lua = hurried();
+    let deep = lua.eval("local t = {} t[1] = t return t");
+    assert_eq!(deep, format!("{}-ERR reached lua stack limit", "*1 ".repeat(limits::RESULT_DEPTH)));
+    assert_eq!(lua.eval("local t = {} t[1], t[2] = t, t return t"), OUT_OF_TIME);
+    let wide = "local s, t = ('x'):rep(2^22), {} for i = 1, 1000 do t[i] = s end return t";
+    assert_eq!(Fixture::default().eval(wide), OUT_OF_MEMORY);
+}
+
+#[test]
+fn the_deepest_scripts_fit_in_half_of_a_default_thread_stack() {
+    let deepest = || {
+        let mut lua = Fixture::default();
+        let work = "string.find(('a'):rep(5000), ('a?'):rep(5000)) redis.call('nested')
+            cjson.encode(cjson.decode(('['):rep(1000) .. (']'):rep(1000)))
+            cmsgpack.pack(cmsgpack.unpack(('\\145'):rep(5000) .. '\\1'))";
+        for descent in [
+            "string.gsub('a', 'a', f)",
+            "string.gsub('a', 'a', setmetatable({}, {__index = f}))",
+            "table.sort({1, 2}, f)",
+            "assert(pcall(f))",
+            "xpcall(f, error) error('stack overflow')",
+            "coroutine.wrap(f)()",
+            "tostring(setmetatable({}, {__tostring = f}))",
+        ] {
+            let script = format!(
+                "local n = 0 local function f() n = n + 1 if n % 98 < 2 then {work} end {descent} end f()"
+            );
+            assert!(lua.eval(&script).contains("stack overflow"), "{descent}");
+        }
+        assert!(lua.eval(&format!("return {}", "{".repeat(1000))).contains("too many syntax levels"));
+        assert_eq!(lua.eval(&format!("{} {}", "local function f() ".repeat(190), "end ".repeat(190))), "$-1");
+        assert!(lua.eval("local t = {} t.map = {[t] = 1} return t").contains("stack limit"));
+        assert!(lua.eval("cmsgpack.unpack(('\\145'):rep(10000))").contains("stack overflow"));
+        assert!(
+            lua.eval("cjson.decode_max_depth(1e9) cjson.decode(('['):rep(10000))")
+                .contains("too many nested")
+        );
+        assert!(
+            lua.eval("cjson.encode_max_depth(1e9) local t = {} t.t = t cjson.encode(t)").contains("nesting")
+        );
+    };
+    std::thread::Builder::new().stack_size(1 << 20).spawn(deepest).unwrap().join().unwrap();
+}
+
+#[test]
+fn a_pattern_past_the_size_limit_is_refused_and_plain_text_is_not() {
+    let mut lua = Fixture::default();
+    assert!(
+        lua.eval("string.match('a', ('a'):rep(2^14 + 1))")
+            .contains("pattern is longer than the limit of 16 KiB")
+    );
+    assert_eq!(lua.eval("local s = ('a'):rep(2^15) return (s:find(s))"), ":1");
+}
+
+#[test]
+fn the_lowest_integer_is_a_key_like_any_other() {
+    assert_eq!(
+        Fixture::default().eval("local t = {1} t[-2^31] = 2 return {t[-2^31], unpack(t, -2^31, -2^31)}"),
+        "*2 :2 :2"
+    );
+}
