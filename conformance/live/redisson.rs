@@ -133,6 +133,18 @@ impl JavaThread<'_> {
         JVM.lock().stdin.as_ref().unwrap().write_all(line.as_bytes()).expect("the JVM has exited");
     }
 
+    /// As [`Self::begin`], and returns once the thread sleeps in its wait. Not for `token`, which waits on
+    /// no thread.
+    #[track_caller]
+    pub fn begin_waiting(&self, command: &str) {
+        self.begin(command);
+        let observer = self.client.thread();
+        while observer.call(&format!("asleep {}", self.id)) != "true" {
+            assert_eq!(self.poll(), None, "`{command}` did not wait");
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+
     /// Waits for the reply to the oldest unanswered command.
     #[track_caller]
     pub fn finish(&self) -> String {
@@ -154,8 +166,7 @@ fn two_java_threads_are_two_owners() {
     waiter.expect("lock job acquire 0", "false");
     assert!(waiter.call("lock job release").starts_with("error IllegalMonitorStateException"));
 
-    waiter.begin("fenced job token 60000 600000");
-    assert_eq!(waiter.poll(), None);
+    waiter.begin_waiting("fenced job acquire 60000");
     holder.expect("fenced job release", "ok");
-    assert_eq!(waiter.finish(), "2");
+    assert_eq!(waiter.finish(), "true");
 }

@@ -1,4 +1,5 @@
 import static org.junit.jupiter.api.Assertions.assertTrue;
+import static org.junit.jupiter.api.Assertions.fail;
 
 import java.time.Duration;
 import java.util.ArrayList;
@@ -33,10 +34,26 @@ abstract class Support {
     /** Runs the work on a new thread, which is also a new owner for locks that go by thread. */
     static <T> Future<T> inBackground(Callable<T> work) {
         var task = new FutureTask<>(work);
+        start(task);
+        return task;
+    }
+
+    /** As {@link #inBackground}, for a Redisson call that must wait. Returns once it sleeps. */
+    static <T> Future<T> waiting(Callable<T> work) throws Exception {
+        var task = new FutureTask<>(work);
+        Thread thread = start(task);
+        eventually("the waiter sleeps", () -> task.isDone() || Sleep.isAsleep(thread));
+        if (task.isDone()) {
+            fail("the call gave " + task.get() + " without waiting");
+        }
+        return task;
+    }
+
+    private static Thread start(Runnable task) {
         var thread = new Thread(task);
         thread.setDaemon(true);
         thread.start();
-        return task;
+        return thread;
     }
 
     static <T> T resultOf(Future<T> future) throws Exception {
@@ -69,7 +86,8 @@ abstract class Support {
         for (Lock lock : locks) {
             workers.add(inBackground(() -> {
                 for (int round = 0; round < 10; round++) {
-                    lock.lock();
+                    // Redisson can sleep through a release that comes just as it lies down, on any server.
+                    eventually("the lock is taken", () -> lock.tryLock(4 * SHORT_MS, TimeUnit.MILLISECONDS));
                     most.accumulateAndGet(inside.incrementAndGet(), Math::max);
                     Thread.sleep(2);
                     inside.decrementAndGet();

@@ -1,4 +1,5 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.concurrent.Executors.newSingleThreadExecutor;
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
 import java.io.BufferedReader;
@@ -12,7 +13,6 @@ import java.util.Map;
 import java.util.Scanner;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutorService;
-import java.util.concurrent.Executors;
 import org.redisson.Redisson;
 import org.redisson.RedissonRedLock;
 import org.redisson.api.RFencedLock;
@@ -45,7 +45,7 @@ final class Peer {
             var words = new Scanner(line);
             String thread = words.next();
             Peer peer = peers.computeIfAbsent(words.next(), client -> new Peer());
-            threads.computeIfAbsent(thread, name -> Executors.newSingleThreadExecutor())
+            threads.computeIfAbsent(thread, name -> newSingleThreadExecutor(work -> new Thread(work, name)))
                     .execute(() -> replies.println(thread + " " + peer.answer(words).replaceAll("\\R", " ")));
         });
         System.exit(0);
@@ -63,6 +63,7 @@ final class Peer {
         return switch (command) {
             case "connect" -> done(() -> connect(words.next(), words.nextLong(), words.tokens().toList()));
             case "shutdown" -> done(() -> nodes.forEach(node -> node.shutdown(0, 1_000, MILLISECONDS)));
+            case "asleep" -> isAsleep(words.next());
             case "semaphore" -> semaphore(words.next(), words.next(), words);
             case "permits" -> permits(words.next(), words.next(), words);
             case "latch" -> latch(words.next(), words.next(), words);
@@ -143,6 +144,11 @@ final class Peer {
             case "count" -> latch.getCount();
             default -> throw unknown(action);
         };
+    }
+
+    private static boolean isAsleep(String name) {
+        return Thread.getAllStackTraces().keySet().stream()
+                .anyMatch(thread -> thread.getName().equals(name) && Sleep.isAsleep(thread));
     }
 
     private RedissonClient client() {

@@ -51,8 +51,7 @@ class CompositeLockTest extends TwoClients {
     @Test
     void aMultiLockWaitsForItsBusyMember() throws Exception {
         BOB.getLock(name + 2).lock();
-        var waiter = inBackground(() -> multiLock(ALICE).tryLock(LONG_MS, LONG_MS, MILLISECONDS));
-        awaitSubscriber("redisson_lock__channel:{" + name + "2}");
+        var waiter = waiting(() -> multiLock(ALICE).tryLock(LONG_MS, LONG_MS, MILLISECONDS));
 
         BOB.getLock(name + 2).unlock();
         assertTrue(resultOf(waiter));

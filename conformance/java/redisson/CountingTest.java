@@ -34,8 +34,7 @@ class CountingTest extends TwoClients {
         var mine = ALICE.getSemaphore(name);
         mine.trySetPermits(1);
         mine.acquire();
-        var waiter = inBackground(() -> BOB.getSemaphore(name).tryAcquire(LONG_MS, MILLISECONDS));
-        awaitSubscriber(tagged("redisson_sc"));
+        var waiter = waiting(() -> BOB.getSemaphore(name).tryAcquire(LONG_MS, MILLISECONDS));
 
         mine.release();
         assertTrue(resultOf(waiter));
@@ -49,8 +48,7 @@ class CountingTest extends TwoClients {
         mine.trySetPermits(1);
         String permit = mine.acquire(LONG_MS, MILLISECONDS);
         assertNull(theirs.tryAcquire());
-        var waiter = inBackground(() -> theirs.tryAcquire(LONG_MS, LONG_MS, MILLISECONDS));
-        awaitSubscriber(tagged("redisson_sc"));
+        var waiter = waiting(() -> theirs.tryAcquire(LONG_MS, LONG_MS, MILLISECONDS));
 
         assertTrue(mine.tryRelease(permit));
         assertNotNull(resultOf(waiter));
@@ -86,8 +84,7 @@ class CountingTest extends TwoClients {
         var latch = ALICE.getCountDownLatch(name);
         assertTrue(latch.trySetCount(2));
         assertFalse(BOB.getCountDownLatch(name).trySetCount(5));
-        var waiter = inBackground(() -> BOB.getCountDownLatch(name).await(LONG_MS, MILLISECONDS));
-        awaitSubscriber("redisson_countdownlatch__channel__{" + name + "}");
+        var waiter = waiting(() -> BOB.getCountDownLatch(name).await(LONG_MS, MILLISECONDS));
 
         latch.countDown();
         assertFalse(latch.await(SHORT_MS, MILLISECONDS));

@@ -16,11 +16,6 @@ abstract class ExclusiveLockContract extends TwoClients {
 
     abstract RLock lock(RedissonClient client);
 
-    /** Returns once some client waits for the lock. */
-    void awaitWaiter() throws Exception {
-        awaitSubscriber(tagged("redisson_lock__channel"));
-    }
-
     @Test
     void aHeldLockKeepsOthersOutUntilItIsReleased() {
         RLock mine = lock(ALICE);
@@ -63,9 +58,7 @@ abstract class ExclusiveLockContract extends TwoClients {
     void aReleaseWakesTheWaiter() throws Exception {
         RLock held = lock(ALICE);
         held.lock(LONG_MS, MILLISECONDS);
-        var waiter = inBackground(() -> lock(BOB).tryLock(LONG_MS, LONG_MS, MILLISECONDS));
-        awaitWaiter();
-        assertFalse(waiter.isDone());
+        var waiter = waiting(() -> lock(BOB).tryLock(LONG_MS, LONG_MS, MILLISECONDS));
 
         held.unlock();
         assertTrue(resultOf(waiter));
@@ -113,8 +106,7 @@ abstract class ExclusiveLockContract extends TwoClients {
     void aForcedUnlockWakesTheWaiter() throws Exception {
         assertFalse(lock(ALICE).forceUnlock());
         lock(ALICE).lock(LONG_MS, MILLISECONDS);
-        var waiter = inBackground(() -> lock(BOB).tryLock(LONG_MS, LONG_MS, MILLISECONDS));
-        awaitWaiter();
+        var waiter = waiting(() -> lock(BOB).tryLock(LONG_MS, LONG_MS, MILLISECONDS));
 
         assertTrue(lock(BOB).forceUnlock());
         assertTrue(resultOf(waiter));

@@ -18,12 +18,6 @@ class FairLockTest extends ExclusiveLockContract {
         return client.getFairLock(name);
     }
 
-    @Override
-    void awaitWaiter() throws Exception {
-        eventually("a client is queued", () -> !queue.isEmpty());
-        awaitSubscriber(tagged("redisson_lock__channel") + ":" + queue.get(0));
-    }
-
     @Test
     void waitersAreServedInOrderOfArrival() throws Exception {
         RLock held = lock(ALICE);
@@ -32,13 +26,13 @@ class FairLockTest extends ExclusiveLockContract {
         var waiters = new ArrayList<Future<Void>>();
         for (int place : List.of(1, 2, 3, 4)) {
             RLock lock = lock(place % 2 == 0 ? ALICE : BOB);
-            waiters.add(inBackground(() -> {
+            waiters.add(waiting(() -> {
                 lock.lock();
                 served.add(place);
                 lock.unlock();
                 return null;
             }));
-            eventually("waiter " + place + " is queued", () -> queue.size() == place);
+            assertEquals(place, queue.size());
         }
 
         held.unlock();

@@ -18,17 +18,11 @@ class ReadWriteLockTest extends ExclusiveLockContract {
         return client.getReadWriteLock(name).readLock();
     }
 
-    @Override
-    void awaitWaiter() throws Exception {
-        awaitSubscriber(tagged("redisson_rwlock"));
-    }
-
     @Test
     void readersShareAndTheLastOneWakesTheWriter() throws Exception {
         assertTrue(reader(ALICE).tryLock());
         assertTrue(reader(BOB).tryLock());
-        var writer = inBackground(() -> lock(BOB).tryLock(LONG_MS, MILLISECONDS));
-        awaitWaiter();
+        var writer = waiting(() -> lock(BOB).tryLock(LONG_MS, MILLISECONDS));
 
         reader(ALICE).unlock();
         assertFalse(lock(ALICE).tryLock());
@@ -40,9 +34,7 @@ class ReadWriteLockTest extends ExclusiveLockContract {
     @Test
     void aWritersReleaseWakesTheReaders() throws Exception {
         lock(ALICE).lock();
-        var first = inBackground(() -> reader(BOB).tryLock(LONG_MS, MILLISECONDS));
-        awaitWaiter();
-        assertFalse(first.isDone());
+        var first = waiting(() -> reader(BOB).tryLock(LONG_MS, MILLISECONDS));
 
         lock(ALICE).unlock();
         assertTrue(resultOf(first));

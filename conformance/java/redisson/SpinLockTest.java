@@ -6,10 +6,4 @@ class SpinLockTest extends ExclusiveLockContract {
     RLock lock(RedissonClient client) {
         return client.getSpinLock(name);
     }
-
-    /** A spinning waiter leaves no trace on the server, so it is given time for a few attempts. */
-    @Override
-    void awaitWaiter() throws Exception {
-        Thread.sleep(SHORT_MS);
-    }
 }

@@ -24,10 +24,6 @@ abstract class TwoClients extends Support {
         return Redisson.create(config);
     }
 
-    static void awaitSubscriber(String channel) throws Exception {
-        eventually("a client listens on " + channel, () -> ALICE.getTopic(channel).countSubscribers() > 0);
-    }
-
     String tagged(String prefix) {
         return prefix + ":{" + name + "}";
     }
