@@ -14,6 +14,9 @@ use super::shebang::{self, Flags};
 use super::{Host, limits};
 use crate::resp::{Error, Outcome, Reply};
 
+/// A script that is built anew for each call is not worth compiling twice.
+const RUNS_BEFORE_OPTIMIZING: u64 = 2;
+
 /// SHA-1 in lower-case hexadecimal.
 type Digest = [u8; 40];
 
@@ -35,6 +38,7 @@ struct Entry {
     flags: Option<Flags>,
     function: Function,
     last_use: u64,
+    runs: u64,
 }
 
 impl Entry {
@@ -119,6 +123,10 @@ impl Scripts {
         self.uses += 1;
         entry.last_use = self.uses;
         let interpreter = self.interpreter.as_mut().expect("the interpreter compiled this script");
+        entry.runs += 1;
+        if entry.runs == RUNS_BEFORE_OPTIMIZING {
+            interpreter.optimize(&entry.function, shebang::split(&entry.body)?.1);
+        }
         interpreter.run(&entry.function, &entry.digest, [keys, arguments], host, reply)
     }
 
@@ -134,8 +142,14 @@ impl Scripts {
         let (flags, source) = shebang::split(body)?;
         let function = self.interpreter.get_or_insert_with(Interpreter::new).compile(source)?;
         let (body, digest) = (Arc::<[u8]>::from(body), digest(body));
-        let slot =
-            self.entries.insert(Entry { body: body.clone(), digest, flags, function, last_use: self.uses });
+        let slot = self.entries.insert(Entry {
+            body: body.clone(),
+            digest,
+            flags,
+            function,
+            last_use: self.uses,
+            runs: 0,
+        });
         self.by_digest.insert(digest, slot);
         self.by_body.insert(body, slot);
         Ok(slot)

@@ -4,10 +4,11 @@
 //! script that changes no table (see `bytecode`) runs in the direct environment, and gets the `KEYS` and
 //! `ARGV` tables of the run before, refilled. Any other gets the guarded environment and new tables.
 
+use super::bytecode::Usage;
 use super::helpers::until_zero;
 use super::limits::Exceeded;
 use super::vm::{Index, Lua, REGISTRY, Return, Returned, Value, Vm, native};
-use super::{Host, bytecode, result, sandbox};
+use super::{Host, result, sandbox};
 use crate::resp::{Error, Outcome, Protocol, Reply};
 
 // The guarded environment itself is at 3, and is also the one that new functions get.
@@ -17,6 +18,8 @@ const HANDLER: Index = 4;
 const REUSED: [Index; 2] = [5, 6];
 const RESIDENT: Index = 6;
 
+const NAME: &[u8] = b"@user_script";
+const HOISTED: [&str; 3] = ["redis", "KEYS", "ARGV"];
 const INPUT_NAMES: [&str; 2] = ["KEYS", "ARGV"];
 /// The length of the reused tables' array parts. Within it, `pairs` goes in the order of a new table.
 const REUSED_LEN: usize = 32;
@@ -28,13 +31,41 @@ type Inputs<'a> = [&'a [&'a [u8]]; 2];
 pub(super) struct Function {
     position: i32,
     only_reads: bool,
+    /// The globals that could be locals with no script the wiser.
+    hoistable: Vec<&'static str>,
     pub bytes: usize,
+}
+
+impl Function {
+    /// Takes the function on top of the stack.
+    fn adopt(lua: Lua) -> Function {
+        let bytecode = lua.bytecode();
+        let usage = Usage::of(&bytecode);
+        let can_write = usage.sets_field
+            || usage.sets_global
+            || sandbox::GUARDED_ONLY.iter().any(|name| usage.reads(name));
+        let hoistable = HOISTED.into_iter().filter(|name| !usage.sets_global && usage.only_indexes(name));
+        // In memory, constants and prototypes take up to about three times their dumped size.
+        let bytes = 3 * bytecode.len();
+        set_environment(lua, !can_write);
+        Function { position: lua.register(), only_reads: !can_write, hoistable: hoistable.collect(), bytes }
+    }
+}
+
+/// For the function on top of the stack, which has the guarded environment to begin with.
+fn set_environment(lua: Lua, only_reads: bool) {
+    if only_reads {
+        lua.push_copy(DIRECT);
+        lua.set_environment(-2);
+    }
 }
 
 pub(super) struct Interpreter {
     vm: Vm,
     /// How many elements each reused table has.
     filled: [usize; 2],
+    /// Where the registry has the table that stands for `+OK`, which is reused as `KEYS` and `ARGV` are.
+    ok: i32,
 }
 
 impl Interpreter {
@@ -53,8 +84,11 @@ impl Interpreter {
             lua.push_copy(-1);
             lua.set_field(DIRECT, name);
         }
+        lua.push_bytes(b"OK");
+        lua.wrap_in("ok");
+        let ok = lua.register();
         debug_assert_eq!(lua.top(), RESIDENT);
-        Interpreter { vm, filled: [0; 2] }
+        Interpreter { vm, filled: [0; 2], ok }
     }
 
     pub fn lua(&self) -> Lua<'_> {
@@ -64,17 +98,8 @@ impl Interpreter {
     pub fn compile(&mut self, source: &[u8]) -> Outcome<Function> {
         let lua = self.lua();
         lua.start_meter();
-        let compiled = match lua.compile(source, b"@user_script") {
-            Ok(()) => {
-                let bytecode = lua.bytecode();
-                let only_reads = bytecode::only_reads(&bytecode, sandbox::GUARDED_ONLY);
-                if only_reads {
-                    lua.push_copy(DIRECT);
-                    lua.set_environment(-2);
-                }
-                // In memory, constants and prototypes take up to about three times their dumped size.
-                Ok(Function { position: lua.register(), only_reads, bytes: 3 * bytecode.len() })
-            }
+        let compiled = match lua.compile(source, NAME) {
+            Ok(()) => Ok(Function::adopt(lua)),
             Err(_) => {
                 let message = lua.to_bytes(-1).unwrap_or_default();
                 Err(Error::quoting("ERR Error compiling script (new function): ", message, ""))
@@ -82,6 +107,21 @@ impl Interpreter {
         };
         self.tidy();
         compiled
+    }
+
+    /// Compiles a script again with locals for the globals that it uses most, which saves a look-up at
+    /// each use. They go on its first line, so line numbers stay. If they are too many, nothing changes.
+    #[cold]
+    pub fn optimize(&mut self, function: &Function, source: &[u8]) {
+        let (lua, names) = (self.lua(), function.hoistable.join(","));
+        lua.start_meter();
+        if !names.is_empty()
+            && lua.compile(&[format!("local {names}={names};").as_bytes(), source].concat(), NAME).is_ok()
+        {
+            set_environment(lua, function.only_reads);
+            lua.set_at(REGISTRY, function.position);
+        }
+        self.tidy();
     }
 
     pub fn forget(&mut self, function: Function) {
@@ -101,6 +141,7 @@ impl Interpreter {
         lua.start_meter();
         lua.shared.runs.set(lua.shared.runs.get() + 1);
         lua.shared.protocol.set(Protocol::Resp2);
+        lua.shared.spare_ok.set(function.only_reads.then_some(self.ok));
         let reuses = function.only_reads && inputs.iter().all(|input| input.len() <= REUSED_LEN);
         let environment = if function.only_reads { DIRECT } else { BEHIND_GUARDED };
         let prepared =

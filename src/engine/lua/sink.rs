@@ -4,10 +4,8 @@
 //! past a limit meanwhile, the rest of the reply is thrown away and not refused, so that the command
 //! finishes its work.
 
-use smallvec::SmallVec;
-
 use super::result::trim_line_breaks;
-use super::vm::Lua;
+use super::vm::{Lua, REGISTRY};
 use crate::resp::{Error, Outcome, Protocol, Reply, number};
 
 /// What a connection would refuse too. It ends a reply that is as long as the script cares to ask.
@@ -30,7 +28,7 @@ struct Aggregate {
 
 pub(super) struct Sink<'a> {
     lua: Lua<'a>,
-    open: SmallVec<[Aggregate; 4]>,
+    open: Vec<Aggregate>,
     discarded_bytes: usize,
     /// Whether the whole reply is an error.
     pub failed: bool,
@@ -58,7 +56,7 @@ pub(super) fn push_command_error(lua: Lua, text: &[u8]) {
 impl<'a> Sink<'a> {
     #[inline]
     pub fn new(lua: Lua<'a>) -> Self {
-        Sink { lua, open: SmallVec::new(), discarded_bytes: 0, failed: false }
+        Sink { lua, open: Vec::new(), discarded_bytes: 0, failed: false }
     }
 
     fn resp3(&self) -> bool {
@@ -146,6 +144,13 @@ fn label(lua: Lua, shape: Shape) {
 impl Reply for Sink<'_> {
     fn protocol(&self) -> Protocol {
         self.lua.shared.protocol.get()
+    }
+
+    fn ok(&mut self) -> Outcome {
+        match self.lua.shared.spare_ok.take() {
+            Some(position) => self.add(0, |lua| lua.get_at(REGISTRY, position)),
+            None => self.status(b"OK"),
+        }
     }
 
     fn status(&mut self, text: &[u8]) -> Outcome {

@@ -1,11 +1,9 @@
 //! The `redis` table.
 
-use smallvec::SmallVec;
-
 use crate::engine::lua::cache::digest;
 use crate::engine::lua::helpers::truncate;
 use crate::engine::lua::sink::{Sink, push_command_error, push_error};
-use crate::engine::lua::vm::{Lua, Raised, Return, Returned, Value, native};
+use crate::engine::lua::vm::{Index, Lua, Raised, Return, Returned, Value, native};
 use crate::resp::{Args, Error, Outcome, Protocol, number};
 
 const VERSION: [u8; 3] = [8, 8, 0];
@@ -55,42 +53,46 @@ fn refuse(lua: Lua, text: &str) -> Raised {
 /// Hands `work` the arguments as a command: strings as they lie on the stack, and numbers printed.
 #[inline]
 fn with_command<T>(lua: Lua, work: impl FnOnce(Args) -> T) -> Outcome<T> {
-    let mut numbers = SmallVec::<[(usize, number::Digits); 4]>::new();
-    let mut args = SmallVec::<[&[u8]; 12]>::new();
-    let mut bytes = 0_usize;
-    for index in 1..=lua.top() {
-        match lua.value(index) {
-            Value::String(text) => {
-                bytes = bytes.saturating_add(text.len());
-                args.push(text);
-            }
-            Value::Number(value) => {
-                numbers.push((args.len(), format_argument(value)));
-                args.push(b"");
-            }
-            _ => return Err(Error::new("ERR Lua redis lib command arguments must be strings or integers")),
+    const FEW: usize = 8;
+    let (mut few, mut many);
+    let args = match lua.top() as usize {
+        0 => return Err(Error::new("ERR Please specify at least one argument for this redis lib call")),
+        count @ ..=FEW => {
+            few = [&[][..]; FEW];
+            &mut few[..count]
         }
-    }
-    if args.is_empty() {
-        return Err(Error::new("ERR Please specify at least one argument for this redis lib call"));
-    }
-    for (at, digits) in &numbers {
-        args[*at] = digits;
+        count => {
+            many = vec![&[][..]; count];
+            &mut many[..]
+        }
+    };
+    let mut bytes = 0_usize;
+    for (arg, index) in args.iter_mut().zip(1..) {
+        *arg = match lua.value(index) {
+            Value::String(text) => text,
+            Value::Number(number) => print_argument(lua, index, number),
+            _ => return Err(Error::new("ERR Lua redis lib command arguments must be strings or integers")),
+        };
+        bytes = bytes.saturating_add(arg.len());
     }
     // One string passed thousands of times would have a single command copy far more than the script holds.
     lua.work_on_bytes(bytes)?;
-    Ok(work(Args(&args)))
+    Ok(work(Args(args)))
 }
 
+/// The commonest numbers need no printing. Any other becomes a string in its place on the stack, with
+/// all its digits, which Lua's own conversion would not keep.
 #[inline]
-fn format_argument(value: f64) -> number::Digits {
-    match value as i64 {
-        integer if integer as f64 == value && integer.unsigned_abs() < 1 << 53 => {
-            number::format_integer(integer)
-        }
-        _ if value.is_nan() && value.is_sign_negative() => b"-nan"[..].into(),
-        _ => number::format_double(value),
-    }
+fn print_argument(lua: Lua<'_>, index: Index, number: f64) -> &[u8] {
+    let integer = number as i64;
+    lua.push_bytes(&match (integer as f64 == number).then_some(integer) {
+        Some(-1) => return b"-1",
+        Some(digit @ 0..=9) => return &b"0123456789"[digit as usize..][..1],
+        _ if number.is_nan() && number.is_sign_negative() => return b"-nan",
+        _ => number::format_double(number),
+    });
+    lua.replace(index);
+    lua.to_bytes(index).unwrap_or_default()
 }
 
 /// A command's error is raised if `raises`, and otherwise returned.

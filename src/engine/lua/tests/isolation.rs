@@ -78,3 +78,32 @@ fn a_failure_does_not_leave_its_line_to_the_next() {
     assert!(lua.eval("\n\nerror('a')").ends_with("@user_script:3."));
     assert!(lua.eval("error('a')").ends_with("@user_script:1."));
 }
+
+#[test]
+fn a_script_answers_the_same_once_it_is_optimized() {
+    let crowded = format!("local {} return KEYS[1]", ["a"; 200].join(","));
+    for script in [
+        "return {KEYS[1], #ARGV, redis.call('echo', ARGV[1])}",
+        "local function first() return KEYS[1] end\nreturn first() .. KEYS[2]",
+        "return KEYS[1] .. KEYS",
+        "redis.call('ok') redis()",
+        "redis.call('ok') redis = 1",
+        "KEYS[2] = ARGV[1] return loadstring('return KEYS')()",
+        "return {redis.call('ok') == redis.call('ok'), select('#', ...)}",
+        "(redis.call)('absent')",
+        "#!lua\nreturn redis.absent(KEYS[1])",
+        &crowded,
+    ] {
+        let mut lua = Fixture::default();
+        let replies = [(); 4].map(|()| lua.eval_with(script, &[b"k"], &[b"v"]));
+        assert!(replies.iter().all(|reply| *reply == replies[0]), "{replies:?}");
+    }
+}
+
+#[test]
+fn each_status_reply_is_a_table_of_its_own() {
+    let mut lua = Fixture::default();
+    assert_eq!(lua.eval("return redis.call('ok') ~= redis.call('ok')"), ":1");
+    lua.eval("redis.call('ok').ok = 'changed'");
+    assert_eq!(lua.eval("return redis.call('ok')"), "+OK");
+}

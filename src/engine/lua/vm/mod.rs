@@ -34,6 +34,8 @@ pub(super) struct Shared {
     host: Cell<Option<NonNull<dyn Host>>>,
     /// The protocol in which the running script sees replies.
     pub protocol: Cell<Protocol>,
+    /// Where the registry has a table for `+OK` that the running script cannot tell from a new one.
+    pub spare_ok: Cell<Option<i32>>,
     /// Tells one run from the next.
     pub runs: Cell<u64>,
     /// The state of `math.random`.
