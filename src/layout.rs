@@ -18,6 +18,51 @@ pub(crate) fn token_key(name: &[u8]) -> Name {
     tagged("redisson_lock_token:", name, "")
 }
 
+/// The list of a fair lock's waiters.
+pub(crate) fn fair_queue(name: &[u8]) -> Name {
+    tagged("redisson_lock_queue:", name, "")
+}
+
+/// When each of a fair lock's waiters counts as dead.
+pub(crate) fn fair_deadlines(name: &[u8]) -> Name {
+    tagged("redisson_lock_timeout:", name, "")
+}
+
+pub(crate) fn read_write_channel(name: &[u8]) -> Name {
+    tagged("redisson_rwlock:", name, "")
+}
+
+/// How the key that carries each reader's lease begins.
+pub(crate) fn read_hold_prefix(name: &[u8]) -> Name {
+    tagged("", name, "")
+}
+
+pub(crate) fn semaphore_channel(name: &[u8]) -> Name {
+    tagged("redisson_sc:", name, "")
+}
+
+/// A leased semaphore's permits that are out, by the end of their lease.
+pub(crate) fn permit_leases(name: &[u8]) -> Name {
+    tagged("", name, ":timeout")
+}
+
+/// Alone among these names, it has braces even if the latch's name has too.
+pub(crate) fn latch_channel(name: &[u8]) -> Name {
+    [b"redisson_countdownlatch__channel__{", name, b"}"].concat().into()
+}
+
+/// Which of our owners holds a deadline lock. Redisson has no such key.
+pub(crate) fn deadline_owner(name: &[u8]) -> Name {
+    tagged("leasehold_owner:", name, "")
+}
+
+/// The result of one operation on a count. Redisson has no such key.
+pub(crate) fn request_record(name: &[u8], request: &[u8]) -> Name {
+    let mut key = tagged("leasehold_request:", name, ":");
+    key.extend_from_slice(request);
+    key
+}
+
 /// Wraps `name` in a hash tag, unless it has one, so that derived keys share its cluster slot.
 fn tagged(prefix: &str, name: &[u8], suffix: &str) -> Name {
     let (open, close): (&[u8], &[u8]) = if name.contains(&b'{') { (b"", b"") } else { (b"{", b"}") };

@@ -1,5 +1,7 @@
 //! A small Redis-protocol server with native locks, and the lock client that goes with it.
 
+#[cfg(feature = "client")]
+mod client;
 mod clock;
 #[cfg(feature = "server")]
 mod engine;
@@ -10,3 +12,9 @@ mod resp;
 
 /// A reply to an in-process command.
 pub use redis_protocol::resp3::types::BytesFrame as Frame;
+
+#[cfg(feature = "client")]
+pub use self::client::{
+    Client, ClientOptions, Error, Fenced, Guard, Latch, Lease, LeasedSemaphore, Lock, LockInfo, Loss, Outage,
+    Permits, Plain, Redlock, Semaphore, Wait, Writer,
+};

@@ -1,0 +1,27 @@
+-- Redisson's RSemaphore: the count is the number of free permits.
+
+if op == 'acquire' then
+  local record = redis.call('get', KEYS[2])
+  if record == 'returned' or (not record and count() < tonumber(ARGV[4])) then
+    return { -1 }
+  end
+  if not record then
+    redis.call('decrby', key, ARGV[4])
+  end
+  redis.call('set', KEYS[2], 'taken', 'px', ARGV[3])
+  return 0
+elseif op == 'release' then
+  -- A holder may outlast its record. A cancelled request has only the record to go by.
+  local record = redis.call('get', KEYS[2])
+  if record == 'taken' or (not record and ARGV[7] == 'granted') then
+    credit(ARGV[6])
+  end
+  redis.call('set', KEYS[2], 'returned', 'px', ARGV[5])
+  return 1
+elseif op == 'init' then
+  return init()
+elseif op == 'add' then
+  return once(credit)
+elseif op == 'count' then
+  return count()
+end

@@ -1,0 +1,66 @@
+//! The two durations of a lock, as two types so that neither can be taken for the other.
+
+use std::time::Duration;
+
+use super::Error;
+
+/// How long to wait for a lock that someone else holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wait(pub(super) Duration);
+
+impl Wait {
+    /// Ask once, and fail if the lock is busy.
+    pub const NONE: Wait = Wait(Duration::ZERO);
+
+    /// Wait for as long as it takes. An outage still ends the wait, with its own error.
+    pub const FOREVER: Wait = Wait(Duration::MAX);
+
+    /// Wait at most this long.
+    pub const fn up_to(limit: Duration) -> Wait {
+        Wait(limit)
+    }
+}
+
+/// How long a lock outlives a holder that has stopped: from 10 ms to 365 days.
+///
+/// The default is a renewed lease of 30 seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lease {
+    pub(super) term: Duration,
+    pub(super) renewed: bool,
+}
+
+impl Lease {
+    /// Renewed every third of `term` for as long as the guard lives.
+    pub const fn renewed(term: Duration) -> Lease {
+        Lease { term, renewed: true }
+    }
+
+    /// Ends after `term`, whether or not the work is done, unless the guard extends it.
+    pub const fn fixed(term: Duration) -> Lease {
+        Lease { term, renewed: false }
+    }
+}
+
+impl Default for Lease {
+    fn default() -> Lease {
+        Lease::renewed(Duration::from_secs(30))
+    }
+}
+
+pub(super) const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+pub(super) fn check_term(term: Duration) -> Result<(), Error> {
+    if (Duration::from_millis(10)..=YEAR).contains(&term) { Ok(()) } else { Err(Error::InvalidLease(term)) }
+}
+
+/// The part of a term that is left after allowing for the server's clock running fast.
+pub(super) fn less_drift(term: Duration) -> Duration {
+    let micros = term.as_micros() as u64;
+    Duration::from_micros(micros.saturating_sub(micros / 100 + 2000))
+}
+
+/// Rounds up, so that the server never counts less than the client.
+pub(super) fn millis(span: Duration) -> u64 {
+    span.as_secs().saturating_mul(1000).saturating_add(span.subsec_nanos().div_ceil(1_000_000).into())
+}

@@ -1,0 +1,83 @@
+//! The few reply shapes that the client reads, whichever way they arrived.
+
+use redis::Value;
+
+use crate::Frame;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::client) enum Reply {
+    Nil,
+    Ok,
+    Integer(i64),
+    Bytes(Vec<u8>),
+    /// An array, or a map as its keys and values in turn.
+    List(Vec<Reply>),
+    Error(String),
+}
+
+impl Reply {
+    pub fn integer(&self) -> Option<i64> {
+        match self {
+            Reply::Integer(number) => Some(*number),
+            _ => None,
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Reply::Bytes(bytes) => bytes,
+            _ => &[],
+        }
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(self.bytes()).into_owned()
+    }
+
+    pub fn items(&self) -> &[Reply] {
+        match self {
+            Reply::List(items) => items,
+            _ => &[],
+        }
+    }
+
+    /// The text under `name` in a map.
+    pub fn field(&self, name: &str) -> String {
+        let pair = self.items().chunks_exact(2).find(|pair| pair[0].bytes() == name.as_bytes());
+        pair.map(|pair| pair[1].text()).unwrap_or_default()
+    }
+
+    pub fn list(items: impl IntoIterator<Item = impl Into<Reply>>) -> Reply {
+        Reply::List(items.into_iter().map(Into::into).collect())
+    }
+}
+
+impl From<Frame> for Reply {
+    fn from(frame: Frame) -> Reply {
+        match frame {
+            Frame::Number { data, .. } => Reply::Integer(data),
+            Frame::SimpleString { data, .. } if data == "OK" => Reply::Ok,
+            Frame::SimpleString { data, .. } | Frame::BlobString { data, .. } => Reply::Bytes(data.into()),
+            Frame::Array { data, .. } => Reply::list(data),
+            Frame::SimpleError { data, .. } => Reply::Error(data.to_string()),
+            _ => Reply::Nil,
+        }
+    }
+}
+
+impl From<Value> for Reply {
+    fn from(value: Value) -> Reply {
+        match value {
+            Value::Int(number) => Reply::Integer(number),
+            Value::Okay => Reply::Ok,
+            Value::BulkString(bytes) => Reply::Bytes(bytes),
+            Value::SimpleString(text) | Value::VerbatimString { text, .. } => Reply::Bytes(text.into()),
+            Value::Array(items) => Reply::list(items),
+            Value::Map(pairs) => Reply::list(pairs.into_iter().flat_map(<[Value; 2]>::from)),
+            Value::ServerError(error) => {
+                Reply::Error(format!("{} {}", error.code(), error.details().unwrap_or_default()))
+            }
+            _ => Reply::Nil,
+        }
+    }
+}
