@@ -3,6 +3,7 @@
 //! `cargo test` leaves this binary out. `conformance/run live` installs what it needs and starts it, and
 //! `conformance/run live -- FILTER` runs a part. A test fails, and never skips, when a tool is missing.
 
+mod client;
 #[allow(dead_code, reason = "shared with the benchmarks, which use other parts")]
 mod real;
 #[allow(dead_code, reason = "not every topology has a test yet")]
