@@ -149,15 +149,15 @@ impl Clock {
     /// Completes once the clock has reached `deadline`. Cancel safe.
     pub async fn sleep_until(&self, deadline: Moment) {
         let _sleeper = Sleeper::register(self, deadline);
-        self.reached(deadline).await;
+        self.reached(|_| deadline).await;
     }
 
-    /// As [`sleep_until`](Self::sleep_until), but moving the clock by hand does not stop here.
-    pub async fn reached(&self, deadline: Moment) {
+    async fn reached(&self, deadline: impl Fn(Now) -> Moment) {
         loop {
             let mut changed = pin!(self.0.changed.notified());
             changed.as_mut().enable();
             let now = self.read();
+            let deadline = deadline(now);
             if now.moment >= deadline {
                 return;
             } else if now.frozen || deadline == Moment::NEVER {
@@ -171,6 +171,12 @@ impl Clock {
 
 #[cfg(feature = "server")]
 impl Clock {
+    /// Completes once [`Now::due_ms`] has reached `deadline_ms`. Cancel safe.
+    pub async fn due(&self, deadline_ms: u64) {
+        self.reached(|now| Moment(deadline_ms.saturating_add(now.ms() - now.due_ms()).saturating_mul(1000)))
+            .await;
+    }
+
     /// Stops the clock, on a whole millisecond so that deadlines fall due exactly.
     pub fn freeze(&self) {
         self.change(|now| self.0.frozen_at_us.store(now.moment.0.next_multiple_of(1000), SeqCst));

@@ -8,6 +8,10 @@ pub(crate) type Name = SmallVec<[u8; 96]>;
 /// What a release publishes to wake one waiter in each subscribed client.
 pub(crate) const WAKE_ONE: &[u8] = b"0";
 
+/// The field of a read-write lock's hash that says `read` or `write`.
+#[cfg(feature = "server")]
+pub(crate) const MODE_FIELD: &[u8] = b"mode";
+
 /// The channel on which an exclusive lock's release is published.
 pub(crate) fn lock_channel(name: &[u8]) -> Name {
     tagged("redisson_lock__channel:", name, "")

@@ -9,6 +9,8 @@ mod layout;
 mod link;
 #[cfg(feature = "server")]
 mod resp;
+#[cfg(feature = "server")]
+mod server;
 
 /// A reply to an in-process command.
 pub use redis_protocol::resp3::types::BytesFrame as Frame;
@@ -18,3 +20,5 @@ pub use self::client::{
     Client, ClientOptions, Error, Fenced, Guard, Latch, Lease, LeasedSemaphore, Lock, LockInfo, Loss, Outage,
     Permits, Plain, Redlock, Semaphore, Wait, Writer,
 };
+#[cfg(feature = "server")]
+pub use self::server::{Connection, PendingReply, Server, ServerBuilder, StartError};

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, RangeInclusive};
 
-use super::{Error, Outcome, number};
+use super::{Error, Outcome, Request, number};
 
 /// The command's name and then its arguments. Indexing within the command's arity cannot fail.
 #[derive(Clone, Copy, Debug)]
@@ -43,5 +43,21 @@ impl<'a> Args<'a> {
     /// The arguments from `index` on, two at a time.
     pub fn pairs(self, index: usize) -> impl ExactSizeIterator<Item = (&'a [u8], &'a [u8])> + Clone {
         self.0[index..].chunks_exact(2).map(|pair| (pair[0], pair[1]))
+    }
+}
+
+/// A request that is kept to run later.
+#[derive(Clone, Debug)]
+pub(crate) struct OwnedArgs(Box<[Box<[u8]>]>);
+
+impl From<Args<'_>> for OwnedArgs {
+    fn from(args: Args) -> OwnedArgs {
+        OwnedArgs(args.rest(0).map(Box::from).collect())
+    }
+}
+
+impl OwnedArgs {
+    pub fn borrow(&self) -> Request<'_> {
+        self.0.iter().map(|argument| &**argument).collect()
     }
 }

@@ -2,13 +2,16 @@
 
 mod args;
 mod error;
+mod inline;
 mod long_double;
 pub(crate) mod number;
+mod reader;
 mod reply;
 mod writer;
 
-pub(crate) use args::Args;
+pub(crate) use args::{Args, OwnedArgs};
 pub(crate) use error::{Error, Outcome};
 pub(crate) use long_double::LongDouble;
+pub(crate) use reader::{MAX_BUFFERED_BYTES, MAX_BULK_BYTES, Reader, Request};
 pub(crate) use reply::{Protocol, Reply};
 pub(crate) use writer::Writer;

@@ -9,12 +9,21 @@ pub(crate) enum Protocol {
     Resp3,
 }
 
+impl Protocol {
+    pub fn version(self) -> i64 {
+        if self == Protocol::Resp2 { 2 } else { 3 }
+    }
+}
+
 /// Takes one reply, depth first: an aggregate's header and then that many elements.
 ///
 /// A command names each value's RESP3 type, and the sink downgrades it where its reader speaks RESP2.
 /// A method fails only when the sink has no room, which ends the command.
 pub(crate) trait Reply {
     fn protocol(&self) -> Protocol;
+
+    /// Follows `HELLO` or `RESET`, whose own reply is already in the new protocol.
+    fn switch_protocol(&mut self, _protocol: Protocol) {}
 
     fn status(&mut self, text: &[u8]) -> Outcome;
     /// An error as an element or as a script's result. A command that fails returns its error instead.
@@ -32,6 +41,14 @@ pub(crate) trait Reply {
     fn set(&mut self, len: usize) -> Outcome;
     fn map(&mut self, pairs: usize) -> Outcome;
     fn push(&mut self, len: usize) -> Outcome;
+
+    /// Marks the present end of the reply, for [`rewind`](Self::rewind).
+    fn position(&self) -> usize {
+        0
+    }
+
+    /// Takes back what followed `position`. Only a sink that `EXEC` can write to needs it.
+    fn rewind(&mut self, _position: usize) {}
 
     fn ok(&mut self) -> Outcome {
         self.status(b"OK")

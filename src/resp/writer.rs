@@ -53,6 +53,18 @@ impl Reply for Writer {
         self.protocol
     }
 
+    fn switch_protocol(&mut self, protocol: Protocol) {
+        self.protocol = protocol;
+    }
+
+    fn position(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn rewind(&mut self, position: usize) {
+        self.bytes.truncate(position);
+    }
+
     fn ok(&mut self) -> Outcome {
         self.raw(b"+OK\r\n")
     }

@@ -1,0 +1,173 @@
+//! Sessions that wait.
+//!
+//! A blocked session runs nothing until it is answered. One that waits for a list or a sorted set is
+//! queued on each of its keys, and its request simply runs again when one of them has something to pop.
+
+use std::collections::VecDeque;
+
+use hashlink::LinkedHashSet;
+
+use super::commands::Command;
+use super::per_key::{DbKey, PerKey};
+use super::store::{Mark, Value};
+use super::timers::Timer;
+use super::wheel::TimerId;
+use super::{Engine, SessionId};
+use crate::resp::{Args, Error, Outcome, OwnedArgs, Reply};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Collection {
+    List,
+    SortedSet,
+}
+
+pub(super) enum Wait {
+    Pop {
+        keys: Vec<DbKey>,
+        collection: Collection,
+        command: &'static Command,
+        request: OwnedArgs,
+    },
+    /// The waiter, which has its own timer.
+    Lock(usize),
+    /// Only the timeout ends it, with this reply.
+    Timeout(fn(&Engine, &mut dyn Reply) -> Outcome),
+}
+
+pub(super) struct Blocked {
+    wait: Wait,
+    timer: Option<TimerId>,
+}
+
+#[derive(Default)]
+pub(super) struct Blocking {
+    /// For each key, who waits for each [`Collection`], longest first.
+    queues: PerKey<[LinkedHashSet<SessionId>; 2]>,
+    /// Awaited keys that have changed.
+    ready: VecDeque<DbKey>,
+}
+
+impl Blocking {
+    #[inline]
+    pub fn note(&mut self, Mark { db, key, .. }: Mark) {
+        let is_last = |last: &DbKey| last.db == db && *last.key == *key;
+        if self.queues.get_mut(db, key).is_some() && !self.ready.back().is_some_and(is_last) {
+            self.ready.push_back(DbKey::new(db, key));
+        }
+    }
+
+    pub fn awaited_keys(&self) -> usize {
+        self.queues.len()
+    }
+}
+
+impl Engine {
+    /// Blocks the running command's session, which must not be nested. The command replies nothing.
+    pub(super) fn block(&mut self, wait: Wait, deadline_ms: Option<u64>) {
+        let session_slot = self.current.session.slot;
+        let timer = deadline_ms
+            .map(|deadline_ms| self.store.timers.insert(deadline_ms, Timer::Blocked { session_slot }));
+        self.session().blocked = Some(Blocked { wait, timer });
+    }
+
+    /// Blocks until one of `keys` holds a `collection`, and then runs `args` again. Where nothing may
+    /// block, it times out at once.
+    pub(super) fn block_to_pop(
+        &mut self,
+        args: Args,
+        keys: &[&[u8]],
+        collection: Collection,
+        deadline_ms: Option<u64>,
+        reply: &mut dyn Reply,
+    ) -> Outcome {
+        if self.current.nested {
+            return reply.null_array();
+        }
+        let (db, id) = (self.current.db, self.current.session);
+        for key in keys {
+            self.blocking.queues.get_or_default(db, key)[collection as usize].insert(id);
+        }
+        let keys = keys.iter().map(|key| DbKey::new(db, key)).collect();
+        let command = self.commands.get(args).expect("the command is running");
+        self.block(Wait::Pop { keys, collection, command, request: args.into() }, deadline_ms);
+        Ok(())
+    }
+
+    /// Lets the session run again, and returns what it was waiting for.
+    pub(super) fn end_block(&mut self, id: SessionId) -> Option<Wait> {
+        let session = &mut self.sessions[id];
+        let Blocked { wait, timer } = session.blocked.take()?;
+        session.wake();
+        if let Some(timer) = timer {
+            self.store.timers.cancel(timer);
+        }
+        if let Wait::Pop { keys, collection, .. } = &wait {
+            for DbKey { db, key } in keys {
+                self.blocking.queues.remove_if(*db, key, |queues| {
+                    queues[*collection as usize].remove(&id);
+                    queues.iter().all(LinkedHashSet::is_empty)
+                });
+            }
+        }
+        Some(wait)
+    }
+
+    pub(super) fn block_timer_fired(&mut self, id: SessionId) {
+        if let Some(blocked) = &mut self.sessions[id].blocked {
+            blocked.timer = None;
+        }
+        self.interrupt(id, None);
+    }
+
+    /// Ends a session's wait with an error, or else as its timeout would. Returns whether it had one.
+    pub(super) fn interrupt(&mut self, id: SessionId, error: Option<Error>) -> bool {
+        match (self.end_block(id), error) {
+            (None, _) => return false,
+            (Some(Wait::Lock(waiter)), error) => self.refuse_waiter(waiter, error),
+            (Some(_), Some(error)) => self.answer(id, |_, _| Err(error)),
+            (Some(Wait::Pop { .. }), None) => self.answer(id, |_, reply| reply.null_array()),
+            (Some(Wait::Timeout(write)), None) => self.answer(id, |engine, reply| write(engine, reply)),
+        }
+        true
+    }
+
+    /// Ends a session's block with a reply, perhaps from inside another session's command.
+    pub(super) fn answer(
+        &mut self,
+        id: SessionId,
+        write: impl FnOnce(&mut Engine, &mut dyn Reply) -> Outcome,
+    ) {
+        self.end_block(id);
+        let interrupted = std::mem::take(&mut self.current);
+        self.respond(id, false, write);
+        self.current = interrupted;
+    }
+
+    /// Serves the waiters of one key that changed. Returns false if there was no such key.
+    #[inline]
+    pub(super) fn serve_next_ready_key(&mut self) -> bool {
+        let Some(DbKey { db, key }) = self.blocking.ready.pop_front() else { return false };
+        while let Some(id) = self.first_servable(db, &key) {
+            if let Some(Wait::Pop { command, request, .. }) = self.end_block(id) {
+                self.answer(id, |engine, reply| (command.handler)(engine, Args(&request.borrow()), reply));
+                self.hand_over_marks();
+            }
+        }
+        true
+    }
+
+    fn first_servable(&mut self, db: usize, key: &[u8]) -> Option<SessionId> {
+        let collection = match self.store.db(db).peek(key)?.value {
+            Value::List(_) => Collection::List,
+            Value::SortedSet(_) => Collection::SortedSet,
+            _ => return None,
+        };
+        loop {
+            let id = *self.blocking.queues.get_mut(db, key)?[collection as usize].front()?;
+            if !self.sessions[id].is_closing() {
+                return Some(id);
+            }
+            self.end_block(id);
+        }
+    }
+}

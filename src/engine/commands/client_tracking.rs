@@ -1,0 +1,142 @@
+//! The `CLIENT` subcommands for client-side caching.
+
+use crate::engine::store::Blob;
+use crate::engine::tracking::TrackingOptions;
+use crate::engine::{Engine, Session};
+use crate::resp::{Args, Error, Outcome, Reply};
+
+/// `CLIENT TRACKING ON | OFF [REDIRECT id] [PREFIX prefix]... [BCAST] [OPTIN] [OPTOUT] [NOLOOP]`
+pub(super) fn tracking(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let mut options = parse_options(engine, args)?;
+    if args.is(2, "off") {
+        engine.stop_tracking(engine.current.session);
+        return reply.ok();
+    } else if !args.is(2, "on") {
+        return Err(Error::SYNTAX);
+    }
+    let old = engine.session().tracking.as_ref();
+    check_compatible(&options, old)?;
+    if options.broadcast && options.prefixes.is_empty() {
+        options.prefixes.push(Blob::default());
+    }
+    options.prefixes.extend(old.into_iter().flat_map(|old| old.prefixes.clone()));
+    options.prefixes.sort_by(|a, b| a.cmp(b));
+    options.prefixes.dedup();
+    engine.start_tracking(options);
+    reply.ok()
+}
+
+fn parse_options(engine: &mut Engine, args: Args) -> Outcome<TrackingOptions> {
+    let (mut options, mut at) = (TrackingOptions::default(), 3);
+    while at < args.len() {
+        match args.get(at + 1) {
+            Some(_) if args.is(at, "redirect") => {
+                at += 1;
+                if options.redirect.is_some() {
+                    return Err(Error::new("ERR A client can only redirect to a single other client"));
+                }
+                let target = engine.sessions.with_serial(args.integer(at)?);
+                let target =
+                    target.ok_or(Error::new("ERR The client ID you want redirect to does not exist"))?;
+                options.redirect = Some(target.id.serial);
+            }
+            Some(&prefix) if args.is(at, "prefix") => {
+                at += 1;
+                options.prefixes.push(prefix.into());
+            }
+            _ if args.is(at, "bcast") => options.broadcast = true,
+            _ if args.is(at, "optin") => options.opt_in = true,
+            _ if args.is(at, "optout") => options.opt_out = true,
+            _ if args.is(at, "noloop") => options.no_loop = true,
+            _ => return Err(Error::SYNTAX),
+        }
+        at += 1;
+    }
+    Ok(options)
+}
+
+fn check_compatible(new: &TrackingOptions, old: Option<&TrackingOptions>) -> Outcome {
+    const WHILE_ON: &str =
+        "before disabling tracking for this client, and then re-enabling it with a different mode.";
+    if !new.broadcast && !new.prefixes.is_empty() {
+        return Err(Error::new("ERR PREFIX option requires BCAST mode to be enabled"));
+    } else if old.is_some_and(|old| old.broadcast != new.broadcast) {
+        return Err(format!("ERR You can't switch BCAST mode on/off {WHILE_ON}").into());
+    } else if new.broadcast && (new.opt_in || new.opt_out) {
+        return Err(Error::new("ERR OPTIN and OPTOUT are not compatible with BCAST"));
+    } else if new.opt_in && new.opt_out {
+        return Err(Error::new("ERR You can't use both OPTIN and OPTOUT"));
+    } else if old.is_some_and(|old| (old.opt_in && new.opt_out) || (old.opt_out && new.opt_in)) {
+        return Err(format!("ERR You can't switch OPTIN/OPTOUT mode {WHILE_ON}").into());
+    }
+    for (index, prefix) in new.prefixes.iter().enumerate() {
+        let existing = old.iter().flat_map(|old| &old.prefixes).map(|other| (other, "an existing"));
+        let mut others =
+            existing.chain(new.prefixes[index + 1..].iter().map(|other| (other, "another provided")));
+        if let Some((other, which)) =
+            others.find(|(other, _)| other.starts_with(prefix) || prefix.starts_with(other))
+        {
+            let (prefix, other) = (String::from_utf8_lossy(prefix), String::from_utf8_lossy(other));
+            let rule = "Prefixes for a single client must not overlap.";
+            return Err(
+                format!("ERR Prefix '{prefix}' overlaps with {which} prefix '{other}'. {rule}").into()
+            );
+        }
+    }
+    Ok(())
+}
+
+/// `CLIENT CACHING YES | NO`
+pub(super) fn caching(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let options = engine.session().tracking.as_mut().ok_or(Error::new(
+        "ERR CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled",
+    ))?;
+    let (word, mode, in_mode) = match () {
+        () if args.is(2, "yes") => ("YES", "OPTIN", options.opt_in),
+        () if args.is(2, "no") => ("NO", "OPTOUT", options.opt_out),
+        () => return Err(Error::SYNTAX),
+    };
+    if !in_mode {
+        return Err(format!(
+            "ERR CLIENT CACHING {word} is only valid when tracking is enabled in {mode} mode."
+        )
+        .into());
+    }
+    options.chosen = true;
+    reply.ok()
+}
+
+/// -1 without tracking, and 0 without redirection.
+pub(super) fn redirect_of(session: &Session) -> i64 {
+    session.tracking.as_ref().map_or(-1, |options| options.redirect.unwrap_or(0))
+}
+
+/// `CLIENT GETREDIR`
+pub(super) fn getredir(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.integer(redirect_of(engine.session()))
+}
+
+/// `CLIENT TRACKINGINFO`
+pub(super) fn trackinginfo(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    let (session, off) = (&*engine.session(), TrackingOptions::default());
+    let options = session.tracking.as_ref().unwrap_or(&off);
+    let flags = [
+        (if session.tracking.is_some() { "on" } else { "off" }, true),
+        ("bcast", options.broadcast),
+        ("optin", options.opt_in),
+        ("caching-yes", options.opt_in && options.chosen),
+        ("optout", options.opt_out),
+        ("caching-no", options.opt_out && options.chosen),
+        ("noloop", options.no_loop),
+        ("broken_redirect", options.redirect_broken),
+    ];
+    let flags: Vec<_> = flags.into_iter().filter_map(|(name, set)| set.then_some(name)).collect();
+    reply.map(3)?;
+    reply.text("flags")?;
+    reply.set(flags.len())?;
+    flags.into_iter().try_for_each(|name| reply.text(name))?;
+    reply.text("redirect")?;
+    reply.integer(redirect_of(session))?;
+    reply.text("prefixes")?;
+    reply.bulks(options.prefixes.iter())
+}

@@ -1,0 +1,144 @@
+//! `CONFIG`: the parameters that mean something here, under Redis's names.
+
+use super::flag::{ADMIN, NO_SCRIPT};
+use super::{Command, Keys, help, row};
+use crate::engine::notify::Classes;
+use crate::engine::store::DATABASES;
+use crate::engine::{Engine, glob};
+use crate::resp::{Args, Error, MAX_BUFFERED_BYTES, MAX_BULK_BYTES, Outcome, Reply};
+
+pub(super) const SUBCOMMANDS: &[Command] = &[
+    row("config|get", -3, ADMIN | NO_SCRIPT, Keys::None, get),
+    row("config|help", 2, 0, Keys::None, help),
+    row("config|resetstat", 2, ADMIN | NO_SCRIPT, Keys::None, resetstat),
+    row("config|set", -4, ADMIN | NO_SCRIPT, Keys::None, set),
+];
+
+/// Applies a new value, or says what is wrong with it.
+type Setter = fn(&mut Engine, &str) -> Result<(), &'static str>;
+
+struct Parameter {
+    name: &'static str,
+    get: fn(&Engine) -> String,
+    /// Without one, only the present value can be set.
+    set: Option<Setter>,
+}
+
+const fn fixed(name: &'static str, get: fn(&Engine) -> String) -> Parameter {
+    Parameter { name, get, set: None }
+}
+
+const PARAMETERS: &[Parameter] = &[
+    fixed("appendonly", |engine| if engine.is_durable() { "yes" } else { "no" }.into()),
+    fixed("client-query-buffer-limit", |_| MAX_BUFFERED_BYTES.to_string()),
+    fixed("databases", |_| DATABASES.to_string()),
+    Parameter {
+        name: "maxclients",
+        get: |engine| engine.config.max_clients.to_string(),
+        set: Some(set_max_clients),
+    },
+    Parameter {
+        name: "maxmemory",
+        get: |engine| engine.config.max_memory_bytes.to_string(),
+        set: Some(set_max_memory),
+    },
+    fixed("maxmemory-policy", |_| "noeviction".into()),
+    Parameter {
+        name: "notify-keyspace-events",
+        get: |engine| engine.notifications.letters(),
+        set: Some(set_events),
+    },
+    fixed("port", |engine| engine.config.port.to_string()),
+    fixed("proto-max-bulk-len", |_| MAX_BULK_BYTES.to_string()),
+    fixed("replica-read-only", |_| "yes".into()),
+    fixed("save", |_| String::new()),
+    fixed("timeout", |_| "0".into()),
+];
+
+fn set_max_clients(engine: &mut Engine, value: &str) -> Result<(), &'static str> {
+    let count: i64 = value.parse().map_err(|_| "argument couldn't be parsed into an integer")?;
+    if !(1..=u32::MAX.into()).contains(&count) {
+        return Err("argument must be between 1 and 4294967295 inclusive");
+    }
+    engine.config.max_clients = count as usize;
+    Ok(())
+}
+
+fn set_max_memory(engine: &mut Engine, value: &str) -> Result<(), &'static str> {
+    const UNITS: [(&str, usize); 8] = [
+        ("", 1),
+        ("b", 1),
+        ("k", 1000),
+        ("kb", 1 << 10),
+        ("m", 1_000_000),
+        ("mb", 1 << 20),
+        ("g", 1_000_000_000),
+        ("gb", 1 << 30),
+    ];
+    let (digits, unit) = value.split_at(value.bytes().take_while(u8::is_ascii_digit).count());
+    let scale = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit)).map(|(_, scale)| scale);
+    let bytes = scale.and_then(|scale| scale.checked_mul(digits.parse().ok()?));
+    engine.config.max_memory_bytes = bytes.ok_or("argument must be a memory value")?;
+    Ok(())
+}
+
+fn set_events(engine: &mut Engine, value: &str) -> Result<(), &'static str> {
+    let classes = Classes::parse(value.as_bytes())
+        .ok_or("Invalid event class character. Use 'Ag$lshzxeKEtmdnocaSTIV'.")?;
+    engine.set_notifications(classes);
+    Ok(())
+}
+
+/// `CONFIG GET pattern...`
+fn get(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let wanted = |name: &str| {
+        args.rest(2).any(|pattern| glob::matches(&pattern.to_ascii_lowercase(), name.as_bytes()))
+    };
+    let found: Vec<_> = PARAMETERS.iter().filter(|parameter| wanted(parameter.name)).collect();
+    reply.map(found.len())?;
+    found.iter().try_for_each(|parameter| {
+        reply.text(parameter.name).and_then(|()| reply.text(&(parameter.get)(engine)))
+    })
+}
+
+/// `CONFIG SET name value...`, which changes all or none.
+fn set(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if !args.len().is_multiple_of(2) {
+        return Err(Error::SYNTAX);
+    }
+    let failed = |name, why: &str| {
+        Error::quoting("ERR CONFIG SET failed (possibly related to argument '", name, &format!("') - {why}"))
+    };
+    let mut changes: Vec<(&Parameter, _, String)> = Vec::new();
+    for (name, value) in args.pairs(2) {
+        let parameter =
+            PARAMETERS.iter().find(|parameter| parameter.name.as_bytes().eq_ignore_ascii_case(name));
+        let unknown =
+            || Error::quoting("ERR Unknown option or number of arguments for CONFIG SET - '", name, "'");
+        let parameter = parameter.ok_or_else(unknown)?;
+        if changes.iter().any(|(earlier, ..)| earlier.name == parameter.name) {
+            return Err(failed(name, "duplicate parameter"));
+        }
+        changes.push((parameter, String::from_utf8_lossy(value), (parameter.get)(engine)));
+    }
+    for (parameter, value, old) in &changes {
+        let applied = match parameter.set {
+            Some(set) => set(engine, value),
+            None if value.eq_ignore_ascii_case(old) => Ok(()),
+            None => Err("can't set immutable config"),
+        };
+        if let Err(why) = applied {
+            for (parameter, _, old) in &changes {
+                parameter.set.map(|set| set(engine, old));
+            }
+            return Err(failed(parameter.name.as_bytes(), why));
+        }
+    }
+    reply.ok()
+}
+
+/// `CONFIG RESETSTAT`
+fn resetstat(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    (engine.counters, engine.store.counters, engine.locks.counters) = Default::default();
+    reply.ok()
+}

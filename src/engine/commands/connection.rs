@@ -1,0 +1,136 @@
+//! Greeting, authenticating and leaving.
+
+use sha1::{Digest, Sha1};
+use subtle::ConstantTimeEq;
+
+use super::flag::{FAST, NO_AUTH, NO_SCRIPT, NOT_QUEUED, SUBSCRIBER};
+use super::{Command, Keys, client, keys, row};
+use crate::engine::session::Replies;
+use crate::engine::{Engine, REDIS_VERSION};
+use crate::resp::{Args, Error, Outcome, Protocol, Reply};
+
+const ANY_TIME: u32 = NO_SCRIPT | FAST | NO_AUTH | NOT_QUEUED | SUBSCRIBER;
+
+pub(super) const COMMANDS: &[Command] = &[
+    row("auth", -2, NO_SCRIPT | FAST | NO_AUTH, Keys::None, auth),
+    row("echo", 2, FAST, Keys::None, |_, args, reply| reply.bulk(args[1])),
+    row("hello", -1, NO_SCRIPT | FAST | NO_AUTH, Keys::None, hello),
+    row("ping", -1, FAST | SUBSCRIBER, Keys::None, ping),
+    row("quit", -1, ANY_TIME, Keys::None, quit),
+    row("reset", 1, ANY_TIME, Keys::None, reset),
+    row("select", 2, FAST, Keys::None, select),
+];
+
+/// `PING [message]`
+fn ping(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let subscribed = engine.current.script.is_none() && engine.session().is_subscribed();
+    match args[1..] {
+        [_, _, ..] => Err(Error::arity("ping")),
+        _ if subscribed && reply.protocol() == Protocol::Resp2 => {
+            reply.bulks([b"pong", args.get(1).copied().unwrap_or_default()].into_iter())
+        }
+        [message] => reply.bulk(message),
+        [] => reply.status(b"PONG"),
+    }
+}
+
+/// `SELECT db`
+fn select(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    engine.current.db = keys::database_index(args, 1)?;
+    reply.ok()
+}
+
+/// `QUIT`
+fn quit(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    engine.hang_up(engine.current.session);
+    reply.ok()
+}
+
+/// `RESET`
+fn reset(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    engine.release_session(engine.current.session);
+    engine.current.db = 0;
+    let trusted = engine.config.password.is_none() || engine.session().peer.is_in_process();
+    let session = engine.session();
+    (session.name, session.replies, session.authenticated) = (Default::default(), Replies::On, trusted);
+    if !session.peer.is_in_process() {
+        switch_protocol(engine, Protocol::Resp2, reply);
+    }
+    reply.status(b"RESET")
+}
+
+fn switch_protocol(engine: &mut Engine, protocol: Protocol, reply: &mut dyn Reply) {
+    engine.session().out.protocol = protocol;
+    reply.switch_protocol(protocol);
+}
+
+/// `AUTH [user] password`
+fn auth(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    match args[1..] {
+        [_] if engine.config.password.is_none() => Err(Error::new(
+            "ERR AUTH <password> called without any password configured for the default user. \
+             Are you sure your configuration is correct?",
+        )),
+        [password] => authenticate(engine, b"default", password),
+        [user, password] => authenticate(engine, user, password),
+        _ => Err(Error::SYNTAX),
+    }?;
+    reply.ok()
+}
+
+fn authenticate(engine: &mut Engine, user: &[u8], password: &[u8]) -> Outcome {
+    // Digests are all of one length, so the comparison reveals not even that of the password.
+    let matches = |expected: &Vec<u8>| bool::from(Sha1::digest(expected).ct_eq(&Sha1::digest(password)));
+    if user != b"default" || !engine.config.password.as_ref().is_none_or(matches) {
+        return Err(Error::new("WRONGPASS invalid username-password pair or user is disabled."));
+    }
+    engine.session().authenticated = true;
+    Ok(())
+}
+
+/// `HELLO [protocol [AUTH user password] [SETNAME name]]`
+fn hello(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let not_integer = Error::new("ERR Protocol version is not an integer or out of range");
+    let protocol = match args.get(1).map(|_| args.integer(1).map_err(|_| not_integer)).transpose()? {
+        None => reply.protocol(),
+        // In-process replies are decoded as RESP3.
+        Some(2) if !engine.session().peer.is_in_process() => Protocol::Resp2,
+        Some(3) => Protocol::Resp3,
+        Some(_) => return Err(Error::new("NOPROTO unsupported protocol version")),
+    };
+    let (mut credentials, mut name, mut at) = (None, None, 2);
+    while at < args.len() {
+        match args[at + 1..] {
+            [user, password, ..] if args.is(at, "auth") => {
+                (credentials, at) = (Some((user, password)), at + 3)
+            }
+            [new_name, ..] if args.is(at, "setname") => {
+                (name, at) = (Some(client::valid_name(new_name)?), at + 2)
+            }
+            _ => return Err(Error::quoting("ERR Syntax error in HELLO option '", args[at], "'")),
+        }
+    }
+    if let Some((user, password)) = credentials {
+        authenticate(engine, user, password)?;
+    }
+    if !engine.session().authenticated {
+        return Err(Error::new(
+            "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH \
+             <user> <pass> option can be used to authenticate the client and select the RESP protocol version at \
+             the same time",
+        ));
+    }
+    if let Some(name) = name {
+        engine.session().name = name;
+    }
+    switch_protocol(engine, protocol, reply);
+    reply.map(7)?;
+    ["server", "redis", "version", REDIS_VERSION, "proto"]
+        .into_iter()
+        .try_for_each(|word| reply.text(word))?;
+    reply.integer(protocol.version())?;
+    reply.text("id")?;
+    reply.integer(engine.current.session.serial)?;
+    ["mode", "standalone", "role", "master", "modules"].into_iter().try_for_each(|word| reply.text(word))?;
+    reply.array(0)
+}

@@ -1,0 +1,159 @@
+//! Hashes.
+
+use super::flag::{DENY_OOM, FAST, READ, WRITE};
+use super::scan::{self, Scan, Target};
+use super::{Command, Keys, row, sample};
+use crate::engine::Engine;
+use crate::engine::store::{Event, Hash};
+use crate::resp::{Args, Error, LongDouble, Outcome, Reply, number};
+
+pub(super) const COMMANDS: &[Command] = &[
+    row("hdel", -3, WRITE | FAST, Keys::ONE, hdel),
+    row("hexists", 3, READ | FAST, Keys::ONE, |engine, args, reply| {
+        reply.flag(field(engine, args)?.is_some())
+    }),
+    row("hget", 3, READ | FAST, Keys::ONE, |engine, args, reply| reply.optional(field(engine, args)?)),
+    row("hgetall", 2, READ, Keys::ONE, hgetall),
+    row("hincrby", 4, WRITE | DENY_OOM | FAST, Keys::ONE, hincrby),
+    row("hincrbyfloat", 4, WRITE | DENY_OOM | FAST, Keys::ONE, hincrbyfloat),
+    row("hkeys", 2, READ, Keys::ONE, |engine, args, reply| column(engine, args, |(field, _)| field, reply)),
+    row("hlen", 2, READ | FAST, Keys::ONE, hlen),
+    row("hmget", -3, READ | FAST, Keys::ONE, hmget),
+    row("hmset", -4, WRITE | DENY_OOM | FAST, Keys::ONE, |engine, args, reply| {
+        hset(engine, args).and_then(|_| reply.ok())
+    }),
+    row("hrandfield", -2, READ, Keys::ONE, hrandfield),
+    row("hscan", -3, READ, Keys::ONE, hscan),
+    row("hset", -4, WRITE | DENY_OOM | FAST, Keys::ONE, |engine, args, reply| {
+        reply.count(hset(engine, args)?)
+    }),
+    row("hsetnx", 4, WRITE | DENY_OOM | FAST, Keys::ONE, hsetnx),
+    row("hstrlen", 3, READ | FAST, Keys::ONE, hstrlen),
+    row("hvals", 2, READ, Keys::ONE, |engine, args, reply| column(engine, args, |(_, value)| value, reply)),
+];
+
+/// The value named by `key field`.
+#[inline]
+fn field<'a>(engine: &'a mut Engine, args: Args) -> Outcome<Option<&'a [u8]>> {
+    Ok(engine.db().read::<Hash>(args[1])?.and_then(|hash| hash.get(args[2])))
+}
+
+/// `HSET key field value...`. Returns how many fields are new.
+fn hset(engine: &mut Engine, args: Args) -> Outcome<usize> {
+    if !args.len().is_multiple_of(2) {
+        return Err(Error::arity(if args.is(0, "hset") { "hset" } else { "hmset" }));
+    }
+    let mut hash = engine.db().edit_or_create::<Hash>(args[1], Event::HSet)?;
+    Ok(args.pairs(2).filter(|(field, value)| hash.set(field, value)).count())
+}
+
+/// `HSETNX key field value`
+fn hsetnx(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let mut hash = engine.db().edit_or_create::<Hash>(args[1], Event::HSet)?;
+    reply.flag(hash.get(args[2]).is_none() && hash.set(args[2], args[3]))
+}
+
+/// `HDEL key field...`
+fn hdel(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let hash = engine.db().edit::<Hash>(args[1], Event::HDel)?;
+    reply.count(hash.map_or(0, |mut hash| args.rest(2).filter(|field| hash.remove(field)).count()))
+}
+
+/// `HINCRBY key field increment`
+fn hincrby(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let (key, field, increment) = (args[1], args[2], args.integer(3)?);
+    let mut hash = engine.db().edit_or_create::<Hash>(key, Event::HIncrBy)?;
+    let old = hash
+        .get(field)
+        .map_or(Some(0), number::parse_integer)
+        .ok_or(Error::new("ERR hash value is not an integer"))?;
+    let total = old.checked_add(increment).ok_or(Error::OVERFLOW)?;
+    hash.set(field, itoa::Buffer::new().format(total).as_bytes());
+    reply.integer(total)
+}
+
+/// `HINCRBYFLOAT key field increment`
+fn hincrbyfloat(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let (key, field, increment) = (args[1], args[2], LongDouble::parse(args[3]).ok_or(Error::NOT_FLOAT)?);
+    if !increment.is_finite() {
+        return Err(Error::new("ERR value is NaN or Infinity"));
+    }
+    let mut hash = engine.db().edit_or_create::<Hash>(key, Event::HIncrByFloat)?;
+    let old = hash.get(field).map_or(Some(LongDouble::ZERO), LongDouble::parse);
+    let total = old
+        .ok_or(Error::new("ERR hash value is not a float"))?
+        .checked_add(increment)
+        .ok_or(Error::NOT_FINITE)?;
+    let total = total.format();
+    hash.set(field, &total);
+    reply.bulk(&total)
+}
+
+/// `HLEN key`
+fn hlen(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.count(engine.db().read::<Hash>(args[1])?.map_or(0, Hash::len))
+}
+
+/// `HSTRLEN key field`
+fn hstrlen(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.count(field(engine, args)?.map_or(0, <[u8]>::len))
+}
+
+/// `HMGET key field...`
+fn hmget(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let hash = engine.db().read::<Hash>(args[1])?;
+    reply.array(args.len() - 2)?;
+    args.rest(2).try_for_each(|field| reply.optional(hash.and_then(|hash| hash.get(field))))
+}
+
+/// `HGETALL key`
+fn hgetall(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let Some(hash) = engine.db().read::<Hash>(args[1])? else { return reply.map(0) };
+    reply.map(hash.len())?;
+    hash.iter().try_for_each(|(field, value)| reply.bulk(field).and_then(|()| reply.bulk(value)))
+}
+
+/// `HKEYS key`, `HVALS key`
+fn column(
+    engine: &mut Engine,
+    args: Args,
+    pick: impl for<'a> Fn((&'a [u8], &'a [u8])) -> &'a [u8],
+    reply: &mut dyn Reply,
+) -> Outcome {
+    let Some(hash) = engine.db().read::<Hash>(args[1])? else { return reply.array(0) };
+    reply.array(hash.len())?;
+    hash.iter().try_for_each(|pair| reply.bulk(pick(pair)))
+}
+
+/// `HRANDFIELD key [count [WITHVALUES]]`
+fn hrandfield(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if args.len() == 2 {
+        return reply.optional(
+            engine.db().read::<Hash>(args[1])?.map(|hash| hash.nth(fastrand::usize(..hash.len())).0),
+        );
+    }
+    let (count, with_values) = sample::count_and_option(args, "withvalues")?;
+    let Some(hash) = engine.db().read::<Hash>(args[1])? else { return reply.array(0) };
+    let mut picks = sample::rows(hash.len(), count).map(|row| hash.nth(row));
+    if !with_values {
+        return reply.bulks(picks.map(|(field, _)| field));
+    }
+    reply.pairs(picks.len())?;
+    picks.try_for_each(|(field, value)| {
+        reply.pair()?;
+        reply.bulk(field)?;
+        reply.bulk(value)
+    })
+}
+
+/// `HSCAN key cursor [MATCH pattern] [COUNT count] [NOVALUES]`
+fn hscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let scan = Scan::starting_at(args[2])?;
+    let Some(hash) = engine.db().read::<Hash>(args[1])? else { return scan::reply_nothing(reply) };
+    let scan = scan.with_options(args, 3, Target::Hash)?;
+    let page = scan.collection_page(hash.len());
+    let found = hash.rows(page.clone()).filter(|(field, _)| scan.matches(field));
+    let width = if scan.no_values { 1 } else { 2 };
+    let items: Vec<_> = found.flat_map(|(field, value)| [field, value].into_iter().take(width)).collect();
+    scan::reply_page(reply, page.start, &items)
+}

@@ -1,0 +1,123 @@
+//! `INFO`: the fields that clients and exporters read, where they mean something here.
+
+use std::fmt::{Display, Write};
+
+use crate::engine::pubsub::Topic;
+use crate::engine::store::DATABASES;
+use crate::engine::{Engine, REDIS_VERSION};
+use crate::resp::{Args, Outcome, Reply};
+
+struct Report(String);
+
+impl Report {
+    fn field(&mut self, name: impl Display, value: impl Display) {
+        write!(self.0, "{name}:{value}\r\n").expect("a String takes any text");
+    }
+}
+
+type Section = fn(&Engine, &mut Report);
+
+const SECTIONS: &[(&str, Section)] = &[
+    ("Server", server),
+    ("Clients", clients),
+    ("Memory", memory),
+    ("Persistence", persistence),
+    ("Stats", stats),
+    ("Replication", replication),
+    ("Locks", locks),
+    ("Cluster", |_, report| report.field("cluster_enabled", 0)),
+    ("Keyspace", keyspace),
+];
+
+/// `INFO [section...]`
+pub(super) fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let named = |name: &str| (1..args.len()).any(|at| args.is(at, name));
+    let all = args.len() == 1 || ["default", "all", "everything"].into_iter().any(named);
+    let sections = SECTIONS.iter().filter(|(name, _)| all || named(name)).map(|(name, section)| {
+        let mut report = Report(format!("# {name}\r\n"));
+        section(engine, &mut report);
+        report.0
+    });
+    reply.verbatim(*b"txt", sections.collect::<Vec<_>>().join("\r\n").as_bytes())
+}
+
+fn server(engine: &Engine, report: &mut Report) {
+    let (uptime, (seconds, micros)) = ((engine.now.real - engine.started.real).as_secs(), engine.unix_time());
+    report.field("redis_version", REDIS_VERSION);
+    report.field("leasehold_version", env!("CARGO_PKG_VERSION"));
+    report.field("redis_mode", "standalone");
+    // Redisson takes `struct`'s `L` for 4 bytes if this mentions Windows. Here it is always 8.
+    report.field("os", format_args!("{} {}", std::env::consts::FAMILY, std::env::consts::ARCH));
+    report.field("arch_bits", usize::BITS);
+    report.field("process_id", std::process::id());
+    report.field("run_id", &engine.run_id);
+    report.field("tcp_port", engine.config.port);
+    report.field("server_time_usec", seconds * 1_000_000 + micros);
+    report.field("uptime_in_seconds", uptime);
+    report.field("uptime_in_days", uptime / 86_400);
+}
+
+fn clients(engine: &Engine, report: &mut Report) {
+    report.field("connected_clients", engine.sessions.iter().count());
+    report.field("maxclients", engine.config.max_clients);
+    report.field("blocked_clients", engine.sessions.iter().filter(|session| session.is_blocked()).count());
+    report.field("tracking_clients", engine.tracking.clients());
+    report.field("pubsub_clients", engine.sessions.iter().filter(|session| session.is_subscribed()).count());
+    report.field("total_blocking_keys", engine.blocking.awaited_keys());
+}
+
+fn memory(engine: &Engine, report: &mut Report) {
+    report.field("used_memory", engine.store.bytes());
+    report
+        .field("used_memory_human", format_args!("{:.2}M", engine.store.bytes() as f64 / f64::from(1 << 20)));
+    report.field("maxmemory", engine.config.max_memory_bytes);
+    report.field("maxmemory_policy", "noeviction");
+}
+
+fn persistence(engine: &Engine, report: &mut Report) {
+    report.field("loading", 0);
+    report.field("aof_enabled", u8::from(engine.is_durable()));
+}
+
+fn stats(engine: &Engine, report: &mut Report) {
+    report.field("total_connections_received", engine.counters.connections);
+    report.field("total_commands_processed", engine.counters.commands);
+    report.field("rejected_connections", engine.counters.rejected_connections);
+    report.field("expired_keys", engine.store.counters.expired);
+    report.field("evicted_keys", 0);
+    report.field("keyspace_hits", engine.store.counters.hits);
+    report.field("keyspace_misses", engine.store.counters.misses);
+    report.field("pubsub_channels", engine.pubsub.names(Topic::Channel).len());
+    report.field("pubsub_patterns", engine.pubsub.names(Topic::Pattern).len());
+    report.field("pubsubshard_channels", engine.pubsub.names(Topic::Shard).len());
+    report.field("total_error_replies", engine.counters.errors);
+}
+
+fn replication(_: &Engine, report: &mut Report) {
+    report.field("role", "master");
+    report.field("connected_slaves", 0);
+    report.field("master_repl_offset", 0);
+}
+
+fn locks(engine: &Engine, report: &mut Report) {
+    let counters = &engine.locks.counters;
+    report.field("locks_waiting", engine.locks.waiting());
+    report.field("locks_granted", counters.granted);
+    report.field("locks_released", counters.released);
+    report.field("locks_refused", counters.refused);
+    report.field("locks_granted_after_wait", counters.waited);
+    report.field("locks_wait_total_ms", counters.waited_ms);
+    report.field("locks_wait_longest_ms", counters.longest_wait_ms);
+}
+
+fn keyspace(engine: &Engine, report: &mut Report) {
+    for db in 0..DATABASES {
+        let database = engine.store.database(db);
+        if let keys @ 1.. = database.entries.len() {
+            report.field(
+                format_args!("db{db}"),
+                format_args!("keys={keys},expires={},avg_ttl=0", database.with_ttl),
+            );
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! `COMMAND`: the table, described.
+
+use super::{Command, Keys, flag, help, row};
+use crate::engine::{Engine, glob};
+use crate::resp::{Args, Error, Outcome, Reply};
+
+pub(super) const COMMANDS: &[Command] =
+    &[Command { subcommands: SUBCOMMANDS, ..row("command", -1, 0, Keys::None, info) }];
+
+const SUBCOMMANDS: &[Command] = &[
+    row("command|count", 2, 0, Keys::None, |engine, _, reply| reply.count(engine.commands.iter().count())),
+    row("command|getkeys", -3, 0, Keys::None, getkeys),
+    row("command|help", 2, 0, Keys::None, help),
+    row("command|info", -2, 0, Keys::None, info),
+    row("command|list", -2, 0, Keys::None, list),
+];
+
+const FLAG_NAMES: &[(u32, &str)] = &[
+    (flag::WRITE, "write"),
+    (flag::READ, "readonly"),
+    (flag::DENY_OOM, "denyoom"),
+    (flag::ADMIN, "admin"),
+    (flag::PUBSUB, "pubsub"),
+    (flag::NO_SCRIPT, "noscript"),
+    (flag::BLOCKING, "blocking"),
+    (flag::FAST, "fast"),
+    (flag::NO_AUTH, "no_auth"),
+    (flag::NO_MULTI, "no_multi"),
+];
+
+/// Commands and subcommands, each with its family's ACL category.
+fn every_command(engine: &Engine) -> impl Iterator<Item = (&'static str, &'static Command)> {
+    engine.commands.iter().flat_map(|(family, command)| {
+        [command].into_iter().chain(command.subcommands).map(move |row| (family, row))
+    })
+}
+
+fn categories(family: &'static str, command: &Command) -> Vec<&'static str> {
+    let categories = [
+        (family, !family.is_empty()),
+        ("read", command.has(flag::READ) && !command.has(flag::SCRIPT)),
+        ("write", command.has(flag::WRITE)),
+        ("admin", command.has(flag::ADMIN)),
+        (if command.has(flag::FAST) { "fast" } else { "slow" }, true),
+        ("blocking", command.has(flag::BLOCKING)),
+        ("dangerous", command.has(flag::ADMIN)),
+    ];
+    categories.into_iter().filter_map(|(name, applies)| applies.then_some(name)).collect()
+}
+
+/// `COMMAND`, `COMMAND INFO [name...]`
+fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if args.len() <= 2 {
+        reply.array(engine.commands.iter().count())?;
+        return engine.commands.iter().try_for_each(|(family, command)| describe(family, command, reply));
+    }
+    reply.array(args.len() - 2)?;
+    (2..args.len()).try_for_each(|at| {
+        match every_command(engine).find(|(_, command)| args.is(at, command.name)) {
+            Some((family, command)) => describe(family, command, reply),
+            None => reply.null(),
+        }
+    })
+}
+
+fn describe(family: &'static str, command: &Command, reply: &mut dyn Reply) -> Outcome {
+    reply.array(10)?;
+    reply.text(command.name)?;
+    reply.integer(command.arity.into())?;
+    let flags = FLAG_NAMES.iter().filter(|(flag, _)| command.has(*flag)).map(|(_, name)| *name);
+    let flags: Vec<_> =
+        flags.chain(matches!(command.keys, Keys::Counted(_)).then_some("movablekeys")).collect();
+    reply.set(flags.len())?;
+    flags.into_iter().try_for_each(|name| reply.status(name.as_bytes()))?;
+    let positions = match command.keys {
+        Keys::Range { first, last, step } => [first.into(), last.into(), step.into()],
+        Keys::None | Keys::Counted(_) => [0; 3],
+    };
+    positions.into_iter().try_for_each(|position| reply.integer(position))?;
+    let categories = categories(family, command);
+    reply.set(categories.len())?;
+    categories.into_iter().try_for_each(|name| reply.status(format!("@{name}").as_bytes()))?;
+    // No tips and no key specifications.
+    reply.set(0)?;
+    reply.set(0)?;
+    reply.array(command.subcommands.len())?;
+    command.subcommands.iter().try_for_each(|subcommand| describe(family, subcommand, reply))
+}
+
+/// `COMMAND LIST [FILTERBY MODULE name | ACLCAT category | PATTERN pattern]`
+fn list(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let filtered = args.len() == 5
+        && args.is(2, "filterby")
+        && ["module", "aclcat", "pattern"].iter().any(|by| args.is(3, by));
+    if args.len() > 2 && !filtered {
+        return Err(Error::SYNTAX);
+    }
+    let wanted = |&(family, command): &(&'static str, &Command)| {
+        !filtered
+            || (args.is(3, "aclcat") && categories(family, command).iter().any(|name| args.is(4, name)))
+            || (args.is(3, "pattern")
+                && glob::matches(&args[4].to_ascii_lowercase(), command.name.as_bytes()))
+    };
+    reply.bulks(
+        every_command(engine).filter(wanted).map(|(_, command)| command.name).collect::<Vec<_>>().into_iter(),
+    )
+}
+
+/// `COMMAND GETKEYS command [argument...]`
+fn getkeys(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let request = Args(&args[2..]);
+    let command = engine.commands.get(request).ok_or(Error::new("ERR Invalid command specified"))?;
+    if matches!(command.keys, Keys::None) || command.has(flag::PUBSUB) {
+        return Err(Error::new("ERR The command has no key arguments"));
+    } else if !command.accepts(request.len()) {
+        return Err(Error::new("ERR Invalid number of arguments specified for command"));
+    }
+    let keys: Vec<_> = command.keys(request).collect();
+    if keys.is_empty() && !command.has(flag::SCRIPT) {
+        return Err(Error::new("ERR Invalid arguments specified for command"));
+    }
+    reply.bulks(keys.into_iter())
+}

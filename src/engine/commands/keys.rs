@@ -1,0 +1,152 @@
+//! Commands on keys of any type.
+
+use super::flag::{DENY_OOM, FAST, READ, WRITE};
+use super::scan::{self, Scan, Target};
+use super::{Command, Keys, row};
+use crate::engine::store::{Blob, DATABASES, Entry, Event};
+use crate::engine::{Engine, glob};
+use crate::resp::{Args, Error, Outcome, Reply};
+
+pub(super) const COMMANDS: &[Command] = &[
+    row("copy", -3, WRITE | DENY_OOM, Keys::TWO, copy),
+    row("dbsize", 1, READ | FAST, Keys::None, dbsize),
+    row("del", -2, WRITE, Keys::ALL, del),
+    row("exists", -2, READ | FAST, Keys::ALL, exists),
+    row("flushall", -1, WRITE, Keys::None, |engine, args, reply| flush(engine, args, 0..DATABASES, reply)),
+    row("flushdb", -1, WRITE, Keys::None, |engine, args, reply| {
+        flush(engine, args, [engine.current.db], reply)
+    }),
+    row("keys", 2, READ, Keys::None, keys),
+    row("randomkey", 1, READ, Keys::None, randomkey),
+    row("rename", 3, WRITE, Keys::TWO, |engine, args, reply| {
+        rename(engine, args, true).and_then(|_| reply.ok())
+    }),
+    row("renamenx", 3, WRITE | FAST, Keys::TWO, |engine, args, reply| {
+        reply.flag(rename(engine, args, false)?)
+    }),
+    row("scan", -2, READ, Keys::None, scan),
+    row("touch", -2, READ | FAST, Keys::ALL, exists),
+    row("type", 2, READ | FAST, Keys::ONE, type_of),
+    row("unlink", -2, WRITE | FAST, Keys::ALL, del),
+];
+
+pub(super) fn database_index(args: Args, index: usize) -> Outcome<usize> {
+    let out_of_range =
+        || format!("ERR value is out of range, value must between {} and {}", i32::MIN, i32::MAX);
+    let db = i32::try_from(args.integer(index)?).map_err(|_| out_of_range())?;
+    usize::try_from(db).ok().filter(|&db| db < DATABASES).ok_or(Error::new("ERR DB index is out of range"))
+}
+
+/// `DEL key...`
+fn del(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.count(args.rest(1).filter(|key| engine.db().remove(key, Event::Del).is_some()).count())
+}
+
+/// `EXISTS key...`
+fn exists(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.count(args.rest(1).filter(|key| engine.db().get(key).is_some()).count())
+}
+
+/// `TYPE key`
+fn type_of(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.status(engine.db().get(args[1]).map_or("none", |entry| entry.value.type_name()).as_bytes())
+}
+
+/// `DBSIZE`
+fn dbsize(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.count(engine.key_count())
+}
+
+/// `FLUSHDB [ASYNC | SYNC]`, `FLUSHALL [ASYNC | SYNC]`
+fn flush(
+    engine: &mut Engine,
+    args: Args,
+    dbs: impl IntoIterator<Item = usize>,
+    reply: &mut dyn Reply,
+) -> Outcome {
+    if args.len() > 2 || (args.len() == 2 && !args.is(1, "async") && !args.is(1, "sync")) {
+        return Err(Error::SYNTAX);
+    }
+    dbs.into_iter().for_each(|db| engine.flush(db));
+    engine.invalidate_everything();
+    reply.ok()
+}
+
+impl Engine {
+    /// The keys in these rows of the selected database that have not expired.
+    pub(super) fn live_keys(&self, rows: std::ops::Range<usize>) -> impl Iterator<Item = (&Blob, &Entry)> {
+        let entries = &self.store.database(self.current.db).entries;
+        rows.map(|row| entries.row(row)).filter(|(_, entry)| !self.store.is_due(entry))
+    }
+
+    pub(super) fn key_count(&self) -> usize {
+        self.store.database(self.current.db).entries.len()
+    }
+}
+
+/// `KEYS pattern`
+fn keys(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let keys = engine.live_keys(0..engine.key_count()).map(|(key, _)| key);
+    reply.bulks(keys.filter(|key| glob::matches(args[1], key)).collect::<Vec<_>>().into_iter())
+}
+
+/// `SCAN cursor [MATCH pattern] [COUNT count] [TYPE type]`
+fn scan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let scan = Scan::starting_at(args[1])?.with_options(args, 2, Target::Keys)?;
+    let has_type = |entry: &Entry| {
+        scan.type_name.is_none_or(|name| name.eq_ignore_ascii_case(entry.value.type_name().as_bytes()))
+    };
+    let page = scan.page(engine.key_count());
+    let found = engine.live_keys(page.clone()).filter(|(key, entry)| has_type(entry) && scan.matches(key));
+    scan::reply_page(reply, page.start, &found.map(|(key, _)| key).collect::<Vec<_>>())
+}
+
+/// `RANDOMKEY`
+fn randomkey(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    let len = engine.key_count();
+    let first = fastrand::usize(..len.max(1));
+    reply.optional(
+        engine.live_keys(first..len).chain(engine.live_keys(0..first)).next().map(|(key, _)| &**key),
+    )
+}
+
+/// `RENAME key new`, `RENAMENX key new`
+fn rename(engine: &mut Engine, args: Args, replace: bool) -> Outcome<bool> {
+    let (from, to) = (args[1], args[2]);
+    let deadline_ms = engine.db().deadline_ms(from).ok_or(Error::NO_SUCH_KEY)?;
+    if from == to || (!replace && engine.db().peek(to).is_some()) {
+        return Ok(false);
+    }
+    let entry = engine.db().remove(from, Event::RenameFrom).ok_or(Error::NO_SUCH_KEY)?;
+    engine.db().put(to, entry, deadline_ms, Event::RenameTo);
+    Ok(true)
+}
+
+/// `COPY source destination [DB db] [REPLACE]`
+fn copy(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let (from, to) = (args[1], args[2]);
+    let (mut db, mut replace, mut at) = (engine.current.db, false, 3);
+    while at < args.len() {
+        if args.is(at, "replace") {
+            replace = true;
+        } else if args.is(at, "db") && at + 1 < args.len() {
+            at += 1;
+            db = database_index(args, at)?;
+        } else {
+            return Err(Error::SYNTAX);
+        }
+        at += 1;
+    }
+    if db == engine.current.db && from == to {
+        return Err(Error::new("ERR source and destination objects are the same"));
+    }
+    let Some(value) = engine.db().get(from).map(|entry| entry.value.clone()) else {
+        return reply.flag(false);
+    };
+    if !replace && engine.store.db(db).peek(to).is_some() {
+        return reply.flag(false);
+    }
+    let deadline_ms = engine.db().deadline_ms(from).flatten();
+    engine.store.db(db).put(to, Entry::new(value), deadline_ms, Event::CopyTo);
+    reply.flag(true)
+}

@@ -1,0 +1,138 @@
+//! Taking items off lists, at once or as soon as there are any.
+
+use super::flag::{BLOCKING, DENY_OOM, FAST, WRITE};
+use super::lists::push_event;
+use super::{Command, Keys, parse, row};
+use crate::engine::Engine;
+use crate::engine::blocking::Collection;
+use crate::engine::store::{Edit, End, Event, List};
+use crate::resp::{Args, Error, Outcome, Reply};
+
+const ENDS: [&str; 2] = ["left", "right"];
+
+pub(super) const COMMANDS: &[Command] = &[
+    row("blmove", 6, WRITE | DENY_OOM | BLOCKING, Keys::TWO, |engine, args, reply| {
+        blmove(engine, args, ends(args)?, reply)
+    }),
+    row("blmpop", -5, WRITE | BLOCKING, Keys::Counted(2), blmpop),
+    row("blpop", -3, WRITE | BLOCKING, Keys::ALL_BUT_LAST, |engine, args, reply| {
+        bpop(engine, args, End::Left, reply)
+    }),
+    row("brpop", -3, WRITE | BLOCKING, Keys::ALL_BUT_LAST, |engine, args, reply| {
+        bpop(engine, args, End::Right, reply)
+    }),
+    row("brpoplpush", 4, WRITE | DENY_OOM | BLOCKING, Keys::TWO, |engine, args, reply| {
+        blmove(engine, args, ROTATE, reply)
+    }),
+    row("lmove", 5, WRITE | DENY_OOM, Keys::TWO, |engine, args, reply| {
+        lmove(engine, args, ends(args)?, reply)
+    }),
+    row("lmpop", -4, WRITE, Keys::Counted(1), lmpop),
+    row("lpop", -2, WRITE | FAST, Keys::ONE, |engine, args, reply| pop(engine, args, End::Left, reply)),
+    row("rpop", -2, WRITE | FAST, Keys::ONE, |engine, args, reply| pop(engine, args, End::Right, reply)),
+    row("rpoplpush", 3, WRITE | DENY_OOM, Keys::TWO, |engine, args, reply| {
+        lmove(engine, args, ROTATE, reply)
+    }),
+];
+
+const ROTATE: (End, End) = (End::Right, End::Left);
+
+fn ends(args: Args) -> Outcome<(End, End)> {
+    Ok((parse::end(args, 3, ENDS)?, parse::end(args, 4, ENDS)?))
+}
+
+fn open<'a>(engine: &'a mut Engine, key: &'a [u8], end: End) -> Outcome<Option<Edit<'a, List>>> {
+    engine.db().edit(key, if end == End::Left { Event::LPop } else { Event::RPop })
+}
+
+/// Pops one item, or with a count an array of them. The reply comes first, in case it has no room.
+fn pop_into(mut list: Edit<List>, end: End, count: Option<usize>, reply: &mut dyn Reply) -> Outcome {
+    let taken = count.unwrap_or(1).min(list.len());
+    match (count, end) {
+        (None, _) => reply.optional(list.end(end).map(|item| &**item))?,
+        (Some(_), End::Left) => reply.bulks(list.iter().take(taken))?,
+        (Some(_), End::Right) => reply.bulks(list.iter().rev().take(taken))?,
+    }
+    if taken > 0 {
+        list.pop(end, taken);
+    }
+    Ok(())
+}
+
+/// Pops from the first of `keys` that exists, and names it. Returns false if none does.
+fn pop_first(
+    engine: &mut Engine,
+    keys: &[&[u8]],
+    end: End,
+    count: Option<usize>,
+    reply: &mut dyn Reply,
+) -> Outcome<bool> {
+    for key in keys {
+        if let Some(list) = open(engine, key, end)? {
+            reply.array(2)?;
+            reply.bulk(key)?;
+            return pop_into(list, end, count, reply).map(|()| true);
+        }
+    }
+    Ok(false)
+}
+
+/// `LPOP key [count]`, `RPOP key [count]`
+fn pop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Outcome {
+    if args.len() > 3 {
+        return Err(Error::arity(if end == End::Left { "lpop" } else { "rpop" }));
+    }
+    let count = parse::optional_count(args, parse::count)?;
+    match open(engine, args[1], end)? {
+        Some(list) => pop_into(list, end, count, reply),
+        None if count.is_some() => reply.null_array(),
+        None => reply.null(),
+    }
+}
+
+/// `BLPOP key... timeout`, `BRPOP key... timeout`
+fn bpop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Outcome {
+    let (keys, deadline_ms) = (&args[1..args.len() - 1], engine.timeout_in_seconds(args, args.len() - 1)?);
+    if pop_first(engine, keys, end, None, reply)? {
+        return Ok(());
+    }
+    engine.block_to_pop(args, keys, Collection::List, deadline_ms, reply)
+}
+
+/// `LMPOP numkeys key... LEFT | RIGHT [COUNT count]`
+fn lmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let (keys, end, count) = parse::multi_pop(args, 1, ENDS)?;
+    if pop_first(engine, keys, end, Some(count), reply)? { Ok(()) } else { reply.null_array() }
+}
+
+/// `BLMPOP timeout numkeys key... LEFT | RIGHT [COUNT count]`
+fn blmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let ((keys, end, count), deadline_ms) =
+        (parse::multi_pop(args, 2, ENDS)?, engine.timeout_in_seconds(args, 1)?);
+    if pop_first(engine, keys, end, Some(count), reply)? {
+        return Ok(());
+    }
+    engine.block_to_pop(args, keys, Collection::List, deadline_ms, reply)
+}
+
+/// `LMOVE source destination from to`, `RPOPLPUSH source destination`
+fn lmove(engine: &mut Engine, args: Args, (from, to): (End, End), reply: &mut dyn Reply) -> Outcome {
+    let Some(item) = engine.db().inspect::<List>(args[1])?.and_then(|list| list.end(from)).cloned() else {
+        return reply.null();
+    };
+    // Pushing first keeps the key, and its TTL, when a list of one item is rotated.
+    engine.db().edit_or_create::<List>(args[2], push_event(to))?.push(to, &item);
+    if let Some(mut source) = open(engine, args[1], from)? {
+        source.pop(from, 1);
+    }
+    reply.bulk(&item)
+}
+
+/// `BLMOVE source destination from to timeout`, `BRPOPLPUSH source destination timeout`
+fn blmove(engine: &mut Engine, args: Args, ends: (End, End), reply: &mut dyn Reply) -> Outcome {
+    let deadline_ms = engine.timeout_in_seconds(args, args.len() - 1)?;
+    if engine.current.nested || engine.db().peek(args[1]).is_some() {
+        return lmove(engine, args, ends, reply);
+    }
+    engine.block_to_pop(args, &args[1..2], Collection::List, deadline_ms, reply)
+}

@@ -1,0 +1,135 @@
+//! Lists, apart from popping.
+
+use super::flag::{DENY_OOM, FAST, READ, WRITE};
+use super::{Command, Keys, parse, row};
+use crate::engine::Engine;
+use crate::engine::store::{End, Event, List};
+use crate::resp::{Args, Error, Outcome, Reply};
+
+const PUSH: u32 = WRITE | DENY_OOM | FAST;
+
+pub(super) const COMMANDS: &[Command] = &[
+    row("lindex", 3, READ, Keys::ONE, lindex),
+    row("linsert", 5, WRITE | DENY_OOM, Keys::ONE, linsert),
+    row("llen", 2, READ | FAST, Keys::ONE, llen),
+    row("lpos", -3, READ, Keys::ONE, lpos),
+    row("lpush", -3, PUSH, Keys::ONE, |engine, args, reply| push(engine, args, End::Left, true, reply)),
+    row("lpushx", -3, PUSH, Keys::ONE, |engine, args, reply| push(engine, args, End::Left, false, reply)),
+    row("lrange", 4, READ, Keys::ONE, lrange),
+    row("lrem", 4, WRITE, Keys::ONE, lrem),
+    row("lset", 4, WRITE | DENY_OOM, Keys::ONE, lset),
+    row("ltrim", 4, WRITE, Keys::ONE, ltrim),
+    row("rpush", -3, PUSH, Keys::ONE, |engine, args, reply| push(engine, args, End::Right, true, reply)),
+    row("rpushx", -3, PUSH, Keys::ONE, |engine, args, reply| push(engine, args, End::Right, false, reply)),
+];
+
+pub(super) fn push_event(end: End) -> Event {
+    if end == End::Left { Event::LPush } else { Event::RPush }
+}
+
+/// `LPUSH key item...`, `RPUSH`, and their `X` forms, which create no list.
+fn push(engine: &mut Engine, args: Args, end: End, create: bool, reply: &mut dyn Reply) -> Outcome {
+    let mut list = engine.db().edit_or_create::<List>(args[1], push_event(end))?;
+    if create || !list.is_new() {
+        args.rest(2).for_each(|item| list.push(end, item));
+    }
+    reply.count(list.len())
+}
+
+/// `LLEN key`
+fn llen(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.count(engine.db().read::<List>(args[1])?.map_or(0, |list| list.len()))
+}
+
+fn position(index: i64, list: &List) -> Option<usize> {
+    usize::try_from(if index < 0 { index + list.len() as i64 } else { index })
+        .ok()
+        .filter(|&index| index < list.len())
+}
+
+/// `LINDEX key index`
+fn lindex(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let Some(list) = engine.db().read::<List>(args[1])? else { return reply.null() };
+    reply.optional(position(args.integer(2)?, list).map(|index| &*list[index]))
+}
+
+/// `LSET key index item`
+fn lset(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let mut list = engine.db().edit::<List>(args[1], Event::LSet)?.ok_or(Error::NO_SUCH_KEY)?;
+    list.set(position(args.integer(2)?, &list).ok_or(Error::new("ERR index out of range"))?, args[3]);
+    reply.ok()
+}
+
+/// `LINSERT key BEFORE | AFTER pivot item`
+fn linsert(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let side = parse::end(args, 2, ["before", "after"])?;
+    let Some(mut list) = engine.db().edit::<List>(args[1], Event::LInsert)? else { return reply.integer(0) };
+    let Some(pivot) = list.iter().position(|item| **item == *args[3]) else { return reply.integer(-1) };
+    list.insert(pivot + usize::from(side == End::Right), args[4]);
+    reply.count(list.len())
+}
+
+/// `LRANGE key start stop`
+fn lrange(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let (start, stop) = (args.integer(2)?, args.integer(3)?);
+    let Some(list) = engine.db().read::<List>(args[1])? else { return reply.array(0) };
+    reply.bulks(list.range(parse::positions(start, stop, list.len())))
+}
+
+/// `LTRIM key start stop`
+fn ltrim(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let (start, stop) = (args.integer(2)?, args.integer(3)?);
+    if let Some(mut list) = engine.db().edit::<List>(args[1], Event::LTrim)? {
+        list.keep(parse::positions(start, stop, list.len()));
+    }
+    reply.ok()
+}
+
+/// `LREM key count item`
+fn lrem(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let count = parse::negatable(args, 2)?;
+    let from = if count < 0 { End::Right } else { End::Left };
+    let most = if count == 0 { usize::MAX } else { count.unsigned_abs() as usize };
+    reply.count(
+        engine
+            .db()
+            .edit::<List>(args[1], Event::LRem)?
+            .map_or(0, |mut list| list.remove(args[3], from, most)),
+    )
+}
+
+/// `LPOS key item [RANK rank] [COUNT count] [MAXLEN len]`
+fn lpos(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let (mut rank, mut count, mut most_compared) = (1, None, usize::MAX);
+    let limit = |at, error| match args.integer_in(at, 0..=i64::MAX, Error::new(error))? {
+        0 => Outcome::Ok(usize::MAX),
+        limit => Ok(limit as usize),
+    };
+    for at in (3..args.len()).step_by(2) {
+        match () {
+            () if at + 1 == args.len() => return Err(Error::SYNTAX),
+            () if args.is(at, "rank") => rank = parse::negatable(args, at + 1)?,
+            () if args.is(at, "count") => count = Some(limit(at + 1, "ERR COUNT can't be negative")?),
+            () if args.is(at, "maxlen") => most_compared = limit(at + 1, "ERR MAXLEN can't be negative")?,
+            () => return Err(Error::SYNTAX),
+        }
+        if rank == 0 {
+            return Err(Error::new(
+                "ERR RANK can't be zero: use 1 to start from the first match, 2 from the second ... \
+                 or use negative to start from the end of the list",
+            ));
+        }
+    }
+    let found: Vec<_> = engine.db().read::<List>(args[1])?.map_or(Vec::new(), |list| {
+        let indices = (0..list.len().min(most_compared))
+            .map(|step| if rank < 0 { list.len() - 1 - step } else { step });
+        let matching = indices.filter(|&index| *list[index] == *args[2]);
+        matching.skip(rank.unsigned_abs() as usize - 1).take(count.unwrap_or(1)).collect()
+    });
+    match count {
+        Some(_) => reply.array(found.len())?,
+        None if found.is_empty() => reply.null()?,
+        None => {}
+    }
+    found.into_iter().try_for_each(|index| reply.count(index))
+}

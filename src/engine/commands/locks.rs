@@ -1,0 +1,140 @@
+//! The `LOCK.*` commands.
+
+use super::flag::{BLOCKING, DENY_OOM, FAST, READ, WRITE};
+use super::scan::{self, Scan, Target};
+use super::{Command, Keys, row};
+use crate::engine::Engine;
+use crate::engine::locks::Terms;
+use crate::engine::store::{Entry, Hash, Value};
+use crate::layout;
+use crate::resp::{Args, Error, Outcome, Protocol, Reply, number};
+
+pub(super) const COMMANDS: &[Command] = &[
+    row("lock.acquire", -5, WRITE | DENY_OOM | BLOCKING | FAST, Keys::ONE, acquire),
+    row("lock.info", 2, READ | FAST, Keys::ONE, info),
+    row("lock.list", -2, READ, Keys::None, list),
+    row("lock.release", 3, WRITE | FAST, Keys::ONE, |engine, args, reply| {
+        reply.flag(engine.release(args[1], args[2])?)
+    }),
+    row("lock.renew", -4, WRITE | FAST, Keys::Range { first: 2, last: -1, step: 2 }, renew),
+];
+
+const MAX_LEASE_MS: i64 = 366 * 24 * 60 * 60 * 1000;
+
+const USAGE: Error = Error::new(
+    "ERR syntax error, expected LOCK.ACQUIRE key owner LEASE ms [WAIT ms|FOREVER] [FENCED] [NOTIFY]",
+);
+
+#[inline]
+fn lease_ms(args: Args, index: usize) -> Outcome<u64> {
+    let error = Error::new("ERR a lease is a whole number of milliseconds, from 1 to 31622400000 (a year)");
+    Ok(args.integer_in(index, 1..=MAX_LEASE_MS, error)? as u64)
+}
+
+fn wait_ms(args: Args, index: usize) -> Outcome<u64> {
+    if args.is(index, "forever") {
+        return Ok(u64::MAX);
+    }
+    let error = Error::new("ERR a wait is a whole number of milliseconds, 0 or more, or FOREVER");
+    Ok(args.integer_in(index, 0..=i64::MAX, error)? as u64)
+}
+
+/// `LOCK.ACQUIRE key owner LEASE ms [WAIT ms | FOREVER] [FENCED] [NOTIFY]`
+fn acquire(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let (key, owner) = (args[1], args[2]);
+    let (mut lease, mut wait, mut fenced, mut notify, mut at) = (None, None, false, false, 3);
+    while at < args.len() {
+        let has_value = at + 1 < args.len();
+        match () {
+            () if has_value && lease.is_none() && args.is(at, "lease") => {
+                at += 1;
+                lease = Some(lease_ms(args, at)?);
+            }
+            () if has_value && wait.is_none() && args.is(at, "wait") => {
+                at += 1;
+                wait = Some(wait_ms(args, at)?);
+            }
+            () if args.is(at, "fenced") => fenced = true,
+            () if args.is(at, "notify") => notify = true,
+            () => return Err(USAGE),
+        }
+        at += 1;
+    }
+    let terms = Terms { lease_ms: lease.ok_or(USAGE)?, wait_ms: wait.unwrap_or(0), fenced, notify };
+    if key.is_empty() || owner.is_empty() {
+        return Err(Error::new("ERR a lock's key and owner cannot be empty"));
+    } else if notify && engine.session().out.protocol == Protocol::Resp2 {
+        return Err(Error::new("ERR NOTIFY needs RESP3: send HELLO 3 first"));
+    }
+    engine.acquire(key, owner, terms, reply)
+}
+
+/// `LOCK.RENEW ms key owner...`
+fn renew(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if !args.len().is_multiple_of(2) {
+        return Err(Error::arity("lock.renew"));
+    }
+    let lease_ms = lease_ms(args, 1)?;
+    reply.array(args.pairs(2).len())?;
+    args.pairs(2).try_for_each(|(key, owner)| reply.flag(engine.renew(key, owner, lease_ms)))
+}
+
+/// What kind of lock a key looks like, and who holds it. A string lock's holder is its value.
+pub(crate) fn as_lock(entry: &Entry) -> Option<(&'static str, Vec<&[u8]>)> {
+    match &entry.value {
+        Value::String(holder) if entry.claimed => Some(("string", vec![holder])),
+        Value::Hash(hash) if entry.has_ttl() => hash_lock(hash),
+        _ => None,
+    }
+}
+
+fn hash_lock(hash: &Hash) -> Option<(&'static str, Vec<&[u8]>)> {
+    let kind = match hash.get(layout::MODE_FIELD) {
+        None => "exclusive",
+        Some(b"read") => "read",
+        Some(b"write") => "write",
+        Some(_) => return None,
+    };
+    let holds = hash.iter().filter(|(field, _)| *field != layout::MODE_FIELD);
+    let holders = holds.map(|(owner, count)| (number::parse_integer(count)? > 0).then_some(owner));
+    Some((kind, holders.collect::<Option<_>>()?))
+}
+
+/// `LOCK.INFO key`
+fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let (db, key) = (engine.current.db, args[1]);
+    let Some(deadline_ms) = engine.db().deadline_ms(key) else { return reply.null() };
+    let ttl = deadline_ms.map_or(-1, |deadline_ms| engine.ms_until(deadline_ms));
+    let (waiters, token) =
+        (engine.locks.waiting_for(db, key), engine.last_token(db, key).unwrap_or_default());
+    let subscribers = engine.subscribers(key);
+    // Asked by name, it also describes a lock that has lost its TTL or was not taken with NX.
+    let (kind, holders) = match engine.db().get(key).map(|entry| &entry.value) {
+        Some(Value::String(holder)) => ("string", vec![&**holder]),
+        Some(Value::Hash(hash)) => hash_lock(hash).ok_or(Error::WRONG_TYPE)?,
+        _ => return Err(Error::WRONG_TYPE),
+    };
+    reply.map(6)?;
+    reply.text("kind")?;
+    reply.text(kind)?;
+    reply.text("holders")?;
+    reply.bulks(holders.into_iter())?;
+    for (name, value) in [("ttl", ttl), ("waiters", waiters as i64), ("subscribers", subscribers as i64)] {
+        reply.text(name)?;
+        reply.integer(value)?;
+    }
+    reply.text("token")?;
+    match token {
+        Some(token) => reply.integer(token),
+        None => reply.null(),
+    }
+}
+
+/// `LOCK.LIST cursor [MATCH pattern] [COUNT count]`
+fn list(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let scan = Scan::starting_at(args[1])?.with_options(args, 2, Target::Other)?;
+    let page = scan.page(engine.key_count());
+    let locks =
+        engine.live_keys(page.clone()).filter(|(key, entry)| scan.matches(key) && as_lock(entry).is_some());
+    scan::reply_page(reply, page.start, &locks.map(|(key, _)| key).collect::<Vec<_>>())
+}

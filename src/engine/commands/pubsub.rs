@@ -1,0 +1,112 @@
+//! Subscribing and publishing.
+
+use super::flag::{FAST, MAY_WRITE, NO_SCRIPT, PUBSUB, SUBSCRIBER};
+use super::{Command, Keys, container, help, row};
+use crate::engine::pubsub::Topic::{self, Channel, Pattern, Shard};
+use crate::engine::store::Blob;
+use crate::engine::{Engine, glob};
+use crate::resp::{Args, Error, Outcome, Reply};
+
+const SUBSCRIPTION: u32 = PUBSUB | NO_SCRIPT | SUBSCRIBER;
+const PUBLICATION: u32 = PUBSUB | FAST | MAY_WRITE;
+
+pub(super) const COMMANDS: &[Command] = &[
+    row("psubscribe", -2, SUBSCRIPTION, Keys::None, |engine, args, reply| {
+        subscribe(engine, args, Pattern, reply)
+    }),
+    row("publish", 3, PUBLICATION, Keys::None, |engine, args, reply| {
+        reply.count(engine.publish(Channel, args[1], args[2]))
+    }),
+    container("pubsub", PUBSUB_COMMANDS),
+    row("punsubscribe", -1, SUBSCRIPTION, Keys::None, |engine, args, reply| {
+        unsubscribe(engine, args, Pattern, reply)
+    }),
+    row("spublish", 3, PUBLICATION, Keys::ONE, |engine, args, reply| {
+        reply.count(engine.publish(Shard, args[1], args[2]))
+    }),
+    row("ssubscribe", -2, SUBSCRIPTION, Keys::ALL, |engine, args, reply| {
+        subscribe(engine, args, Shard, reply)
+    }),
+    row("subscribe", -2, SUBSCRIPTION, Keys::None, |engine, args, reply| {
+        subscribe(engine, args, Channel, reply)
+    }),
+    row("sunsubscribe", -1, SUBSCRIPTION, Keys::ALL, |engine, args, reply| {
+        unsubscribe(engine, args, Shard, reply)
+    }),
+    row("unsubscribe", -1, SUBSCRIPTION, Keys::None, |engine, args, reply| {
+        unsubscribe(engine, args, Channel, reply)
+    }),
+];
+
+const PUBSUB_COMMANDS: &[Command] = &[
+    row("pubsub|channels", -2, PUBSUB, Keys::None, |engine, args, reply| {
+        channels(engine, args, Channel, reply)
+    }),
+    row("pubsub|help", 2, 0, Keys::None, help),
+    row("pubsub|numpat", 2, PUBSUB, Keys::None, |engine, _, reply| {
+        reply.count(engine.pubsub.names(Pattern).len())
+    }),
+    row("pubsub|numsub", -2, PUBSUB, Keys::None, |engine, args, reply| numsub(engine, args, Channel, reply)),
+    row("pubsub|shardchannels", -2, PUBSUB, Keys::None, |engine, args, reply| {
+        channels(engine, args, Shard, reply)
+    }),
+    row("pubsub|shardnumsub", -2, PUBSUB, Keys::None, |engine, args, reply| {
+        numsub(engine, args, Shard, reply)
+    }),
+];
+
+/// `SUBSCRIBE channel...`, `PSUBSCRIBE pattern...`, `SSUBSCRIBE channel...`
+fn subscribe(engine: &mut Engine, args: Args, topic: Topic, reply: &mut dyn Reply) -> Outcome {
+    if topic == Shard && engine.current.nested {
+        return Err(Error::new("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client"));
+    }
+    args.rest(1).try_for_each(|name| {
+        engine.subscribe(topic, name);
+        confirm(engine, args, topic, Some(name), reply)
+    })
+}
+
+/// `UNSUBSCRIBE [channel...]`, `PUNSUBSCRIBE [pattern...]`, `SUNSUBSCRIBE [channel...]`
+fn unsubscribe(engine: &mut Engine, args: Args, topic: Topic, reply: &mut dyn Reply) -> Outcome {
+    let names: Vec<Blob> = match args.len() {
+        1 => engine.session().subscriptions[topic as usize].iter().cloned().collect(),
+        _ => args.rest(1).map(Blob::from).collect(),
+    };
+    if names.is_empty() {
+        return confirm(engine, args, topic, None, reply);
+    }
+    names.iter().try_for_each(|name| {
+        engine.unsubscribe(engine.current.session, topic, name);
+        confirm(engine, args, topic, Some(name), reply)
+    })
+}
+
+fn confirm(
+    engine: &mut Engine,
+    args: Args,
+    topic: Topic,
+    name: Option<&[u8]>,
+    reply: &mut dyn Reply,
+) -> Outcome {
+    let [channels, patterns, shard_channels] = &engine.session().subscriptions;
+    reply.push(3)?;
+    reply.bulk(&args[0].to_ascii_lowercase())?;
+    reply.optional(name)?;
+    reply.count(if topic == Shard { shard_channels.len() } else { channels.len() + patterns.len() })
+}
+
+/// `PUBSUB CHANNELS [pattern]`, `PUBSUB SHARDCHANNELS [pattern]`
+fn channels(engine: &mut Engine, args: Args, topic: Topic, reply: &mut dyn Reply) -> Outcome {
+    if args.len() > 3 {
+        return Err(super::misused_subcommand(args));
+    }
+    let wanted = |name: &&Blob| args.get(2).is_none_or(|pattern| glob::matches(pattern, name));
+    reply.bulks(engine.pubsub.names(topic).filter(wanted).collect::<Vec<_>>().into_iter())
+}
+
+/// `PUBSUB NUMSUB [channel...]`, `PUBSUB SHARDNUMSUB [channel...]`
+fn numsub(engine: &mut Engine, args: Args, topic: Topic, reply: &mut dyn Reply) -> Outcome {
+    reply.array((args.len() - 2) * 2)?;
+    args.rest(2)
+        .try_for_each(|name| reply.bulk(name).and_then(|()| reply.count(engine.pubsub.count(topic, name))))
+}

@@ -1,0 +1,82 @@
+//! What the `SCAN` commands share. A cursor is the number of rows still to visit, from the last down.
+
+use std::ops::Range;
+
+use crate::engine::glob;
+use crate::resp::{Args, Error, Outcome, Reply};
+
+/// A collection up to this size comes in one page, as Redis's compact encodings do.
+pub(super) const SMALL_LEN: usize = 128;
+
+/// What is being scanned, which decides the options.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Target {
+    Keys,
+    Hash,
+    Other,
+}
+
+pub(super) struct Scan<'a> {
+    cursor: u64,
+    count: usize,
+    pattern: Option<&'a [u8]>,
+    pub type_name: Option<&'a [u8]>,
+    pub no_values: bool,
+}
+
+impl<'a> Scan<'a> {
+    pub fn starting_at(cursor: &[u8]) -> Outcome<Scan<'a>> {
+        let cursor = str::from_utf8(cursor).ok().and_then(|digits| digits.parse().ok());
+        let cursor = cursor.ok_or(Error::new("ERR invalid cursor"))?;
+        Ok(Scan { cursor, count: 10, pattern: None, type_name: None, no_values: false })
+    }
+
+    pub fn with_options(mut self, args: Args<'a>, mut at: usize, target: Target) -> Outcome<Scan<'a>> {
+        while at < args.len() {
+            match args.get(at + 1) {
+                Some(_) if args.is(at, "count") => match args.integer(at + 1)? {
+                    count @ 1.. => self.count = count as usize,
+                    _ => return Err(Error::SYNTAX),
+                },
+                Some(pattern) if args.is(at, "match") => self.pattern = Some(pattern),
+                Some(name) if args.is(at, "type") && target == Target::Keys => self.type_name = Some(name),
+                _ if args.is(at, "novalues") && target == Target::Hash => {
+                    self.no_values = true;
+                    at += 1;
+                    continue;
+                }
+                _ if args.is(at, "novalues") => {
+                    return Err(Error::new("ERR NOVALUES option can only be used in HSCAN"));
+                }
+                _ => return Err(Error::SYNTAX),
+            }
+            at += 2;
+        }
+        Ok(self)
+    }
+
+    /// The rows of this page. Its start is the next cursor.
+    pub fn page(&self, len: usize) -> Range<usize> {
+        let end = if self.cursor == 0 { len } else { self.cursor.min(len as u64) as usize };
+        end.saturating_sub(self.count)..end
+    }
+
+    /// As [`page`](Self::page), for a hash, set or sorted set.
+    pub fn collection_page(&self, len: usize) -> Range<usize> {
+        if len <= SMALL_LEN { 0..len } else { self.page(len) }
+    }
+
+    pub fn matches(&self, name: &[u8]) -> bool {
+        self.pattern.is_none_or(|pattern| glob::matches(pattern, name))
+    }
+}
+
+pub(super) fn reply_page(reply: &mut dyn Reply, cursor: usize, items: &[impl AsRef<[u8]>]) -> Outcome {
+    reply.array(2)?;
+    reply.text(itoa::Buffer::new().format(cursor))?;
+    reply.bulks(items.iter())
+}
+
+pub(super) fn reply_nothing(reply: &mut dyn Reply) -> Outcome {
+    reply_page(reply, 0, &[b""; 0])
+}

@@ -1,0 +1,131 @@
+//! Commands about the server as a whole.
+
+use super::flag::{ADMIN, BLOCKING, FAST, NO_MULTI, NO_SCRIPT, READ};
+use super::{Command, Keys, config, container, help, info, row};
+use crate::engine::Engine;
+use crate::engine::blocking::Wait;
+use crate::resp::{Args, Error, Outcome, Reply};
+
+pub(super) const COMMANDS: &[Command] = &[
+    row("cluster", -2, 0, Keys::None, |_, _, _| {
+        Err(Error::new("ERR This instance has cluster support disabled"))
+    }),
+    container("config", config::SUBCOMMANDS),
+    row("info", -1, 0, Keys::None, info::info),
+    container("memory", MEMORY),
+    container("module", MODULE),
+    row("monitor", 1, ADMIN | NO_SCRIPT, Keys::None, monitor),
+    row("role", 1, NO_SCRIPT | FAST, Keys::None, role),
+    row("shutdown", -1, ADMIN | NO_SCRIPT | NO_MULTI, Keys::None, shutdown),
+    row("time", 1, FAST, Keys::None, time),
+    row("wait", 3, BLOCKING, Keys::None, wait),
+    row("waitaof", 4, BLOCKING, Keys::None, waitaof),
+];
+
+const MEMORY: &[Command] = &[
+    row("memory|help", 2, 0, Keys::None, help),
+    row("memory|usage", -3, READ, Keys::Range { first: 2, last: 2, step: 1 }, memory_usage),
+];
+
+const MODULE: &[Command] = &[
+    row("module|help", 2, 0, Keys::None, help),
+    row("module|list", 2, ADMIN | NO_SCRIPT, Keys::None, |_, _, reply| reply.array(0)),
+];
+
+/// `TIME`
+fn time(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.bulks(<[i64; 2]>::from(engine.unix_time()).into_iter().map(crate::resp::number::format_integer))
+}
+
+/// `ROLE`
+fn role(_: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.array(3)?;
+    reply.text("master")?;
+    reply.integer(0)?;
+    reply.array(0)
+}
+
+/// `MEMORY USAGE key [SAMPLES count]`
+fn memory_usage(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    for at in (3..args.len()).step_by(2) {
+        if !args.is(at, "samples") || at + 1 == args.len() || args.integer(at + 1)? < 0 {
+            return Err(Error::SYNTAX);
+        }
+    }
+    match engine.db().peek(args[2]) {
+        Some(entry) => reply.count(entry.bytes(&args[2].into())),
+        None => reply.null(),
+    }
+}
+
+/// `MONITOR`
+fn monitor(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    if engine.current.nested {
+        return Err(Error::new("ERR MONITOR isn't allowed for DENY BLOCKING client"));
+    } else if std::mem::replace(&mut engine.session().monitor, true) {
+        return Ok(());
+    }
+    engine.monitors.push(engine.current.session);
+    reply.ok()
+}
+
+/// `SHUTDOWN [NOSAVE | SAVE] [NOW] [FORCE] [ABORT]`. Success has no reply.
+fn shutdown(engine: &mut Engine, args: Args, _: &mut dyn Reply) -> Outcome {
+    let mut given = [false; 5];
+    for at in 1..args.len() {
+        given[["nosave", "save", "now", "force", "abort"]
+            .iter()
+            .position(|name| args.is(at, name))
+            .ok_or(Error::SYNTAX)?] = true;
+    }
+    match given {
+        [false, false, false, false, true] => Err(Error::new("ERR No shutdown in progress.")),
+        [.., true] | [true, true, ..] => Err(Error::SYNTAX),
+        _ => {
+            engine.shutdown_requested = true;
+            engine.hang_up(engine.current.session);
+            Ok(())
+        }
+    }
+}
+
+/// There are no replicas, so a wait for any lasts until its timeout.
+fn wait_for_replicas(
+    engine: &mut Engine,
+    replicas: i64,
+    deadline_ms: Option<u64>,
+    answer: fn(&Engine, &mut dyn Reply) -> Outcome,
+    reply: &mut dyn Reply,
+) -> Outcome {
+    if replicas <= 0 || engine.current.nested {
+        return answer(engine, reply);
+    }
+    engine.block(Wait::Timeout(answer), deadline_ms);
+    Ok(())
+}
+
+/// `WAIT replicas timeout`
+fn wait(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let (replicas, deadline_ms) = (args.integer(1)?, engine.timeout_in_ms(args, 2)?);
+    wait_for_replicas(engine, replicas, deadline_ms, |_, reply| reply.integer(0), reply)
+}
+
+/// `WAITAOF local replicas timeout`
+fn waitaof(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let local = args.integer(1)?;
+    if !(0..=1).contains(&local) {
+        return Err(Error::new("ERR value is out of range, value must between 0 and 1"));
+    }
+    let (replicas, deadline_ms) = (super::parse::count(args, 2)? as i64, engine.timeout_in_ms(args, 3)?);
+    if local == 1 && !engine.is_durable() {
+        return Err(Error::new(
+            "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.",
+        ));
+    }
+    let answer = |engine: &Engine, reply: &mut dyn Reply| {
+        reply.array(2)?;
+        reply.flag(engine.is_durable())?;
+        reply.integer(0)
+    };
+    wait_for_replicas(engine, replicas, deadline_ms, answer, reply)
+}

@@ -1,0 +1,171 @@
+//! Sorted sets, one member at a time.
+
+use super::flag::{DENY_OOM, FAST, READ, WRITE};
+use super::scan::{self, Scan, Target};
+use super::{Command, Keys, row, sample};
+use crate::engine::Engine;
+use crate::engine::store::{End, Event, SortedSet};
+use crate::resp::{Args, Error, Outcome, Reply, number};
+
+pub(super) const COMMANDS: &[Command] = &[
+    row("zadd", -4, WRITE | DENY_OOM | FAST, Keys::ONE, |engine, args, reply| {
+        zadd(engine, args, false, reply)
+    }),
+    row("zcard", 2, READ | FAST, Keys::ONE, zcard),
+    row("zincrby", 4, WRITE | DENY_OOM | FAST, Keys::ONE, |engine, args, reply| {
+        zadd(engine, args, true, reply)
+    }),
+    row("zmscore", -3, READ | FAST, Keys::ONE, zmscore),
+    row("zrandmember", -2, READ, Keys::ONE, zrandmember),
+    row("zrank", -3, READ | FAST, Keys::ONE, |engine, args, reply| zrank(engine, args, End::Left, reply)),
+    row("zrem", -3, WRITE | FAST, Keys::ONE, zrem),
+    row("zrevrank", -3, READ | FAST, Keys::ONE, |engine, args, reply| zrank(engine, args, End::Right, reply)),
+    row("zscan", -3, READ, Keys::ONE, zscan),
+    row("zscore", 3, READ | FAST, Keys::ONE, zscore),
+];
+
+/// Members, or pairs of member and score.
+pub(super) fn reply_members<'a>(
+    reply: &mut dyn Reply,
+    len: usize,
+    mut members: impl Iterator<Item = (&'a [u8], f64)>,
+    with_scores: bool,
+) -> Outcome {
+    if !with_scores {
+        reply.array(len)?;
+        return members.try_for_each(|(member, _)| reply.bulk(member));
+    }
+    reply.pairs(len)?;
+    members.try_for_each(|(member, score)| {
+        reply.pair()?;
+        reply.bulk(member)?;
+        reply.double(score)
+    })
+}
+
+fn reply_score(reply: &mut dyn Reply, score: Option<f64>) -> Outcome {
+    match score {
+        Some(score) => reply.double(score),
+        None => reply.null(),
+    }
+}
+
+/// `ZADD key [NX | XX] [GT | LT] [CH] [INCR] score member...`, `ZINCRBY key increment member`
+fn zadd(engine: &mut Engine, args: Args, incr: bool, reply: &mut dyn Reply) -> Outcome {
+    let (mut given, mut at) = ([false, false, false, false, false, incr], 2);
+    while let Some(option) = ["nx", "xx", "gt", "lt", "ch", "incr"].iter().position(|name| args.is(at, name))
+    {
+        given[option] = true;
+        at += 1;
+    }
+    let ([nx, xx, gt, lt, count_changed, incr], pairs) = (given, args.pairs(at));
+    if pairs.len() == 0 || !(args.len() - at).is_multiple_of(2) {
+        return Err(Error::SYNTAX);
+    } else if nx && xx {
+        return Err(Error::new("ERR XX and NX options at the same time are not compatible"));
+    } else if u8::from(nx) + u8::from(gt) + u8::from(lt) > 1 {
+        return Err(Error::new("ERR GT, LT, and/or NX options at the same time are not compatible"));
+    } else if incr && pairs.len() > 1 {
+        return Err(Error::new("ERR INCR option supports a single increment-element pair"));
+    }
+    let scores: smallvec::SmallVec<[f64; 4]> =
+        (at..args.len()).step_by(2).map(|at| args.double(at)).collect::<Outcome<_>>()?;
+    let mut set =
+        engine.db().edit_or_create::<SortedSet>(args[1], if incr { Event::ZIncr } else { Event::ZAdd })?;
+    let (mut counted, mut last_score) = (0, None);
+    for ((_, member), mut score) in pairs.zip(scores) {
+        let old = set.score(member);
+        if if old.is_some() { nx } else { xx } {
+            continue;
+        }
+        if incr && let Some(old) = old {
+            score += old;
+            if score.is_nan() {
+                return Err(Error::new("ERR resulting score is not a number (NaN)"));
+            }
+        }
+        if old.is_some_and(|old| (gt && score <= old) || (lt && score >= old)) {
+            continue;
+        }
+        last_score = Some(score);
+        if old != Some(score) {
+            set.set(member, score);
+            counted += usize::from(old.is_none() || count_changed);
+        }
+    }
+    if incr { reply_score(reply, last_score) } else { reply.count(counted) }
+}
+
+/// `ZREM key member...`
+fn zrem(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let set = engine.db().edit::<SortedSet>(args[1], Event::ZRem)?;
+    reply.count(set.map_or(0, |mut set| args.rest(2).filter(|member| set.remove(member)).count()))
+}
+
+/// `ZCARD key`
+fn zcard(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.count(engine.db().read::<SortedSet>(args[1])?.map_or(0, SortedSet::len))
+}
+
+/// `ZSCORE key member`
+fn zscore(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply_score(reply, engine.db().read::<SortedSet>(args[1])?.and_then(|set| set.score(args[2])))
+}
+
+/// `ZMSCORE key member...`
+fn zmscore(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let set = engine.db().read::<SortedSet>(args[1])?;
+    reply.array(args.len() - 2)?;
+    args.rest(2).try_for_each(|member| reply_score(reply, set.and_then(|set| set.score(member))))
+}
+
+/// `ZRANK key member [WITHSCORE]`, `ZREVRANK key member [WITHSCORE]`
+fn zrank(engine: &mut Engine, args: Args, from: End, reply: &mut dyn Reply) -> Outcome {
+    let with_score = match args.len() {
+        3 => false,
+        4 if args.is(3, "withscore") => true,
+        4 => return Err(Error::SYNTAX),
+        _ => return Err(Error::arity(if from == End::Left { "zrank" } else { "zrevrank" })),
+    };
+    let set = engine.db().read::<SortedSet>(args[1])?;
+    let Some((set, rank)) = set.and_then(|set| Some((set, set.rank(args[2])?))) else {
+        return if with_score { reply.null_array() } else { reply.null() };
+    };
+    let rank = if from == End::Left { rank } else { set.len() - 1 - rank };
+    if !with_score {
+        return reply.count(rank);
+    }
+    reply.array(2)?;
+    reply.count(rank)?;
+    reply_score(reply, set.score(args[2]))
+}
+
+/// `ZRANDMEMBER key [count [WITHSCORES]]`
+fn zrandmember(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if args.len() == 2 {
+        return reply.optional(
+            engine.db().read::<SortedSet>(args[1])?.map(|set| set.nth(fastrand::usize(..set.len())).0),
+        );
+    }
+    let (count, with_scores) = sample::count_and_option(args, "withscores")?;
+    let Some(set) = engine.db().read::<SortedSet>(args[1])? else { return reply.array(0) };
+    let picks = sample::rows(set.len(), count).map(|row| set.nth(row));
+    reply_members(reply, picks.len(), picks, with_scores)
+}
+
+/// `ZSCAN key cursor [MATCH pattern] [COUNT count]`
+fn zscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let scan = Scan::starting_at(args[2])?;
+    let Some(set) = engine.db().read::<SortedSet>(args[1])? else { return scan::reply_nothing(reply) };
+    let scan = scan.with_options(args, 3, Target::Other)?;
+    let page = scan.collection_page(set.len());
+    let members: Vec<_> = if page.len() == set.len() {
+        set.range(page.clone()).collect()
+    } else {
+        page.clone().map(|row| set.nth(row)).collect()
+    };
+    let found = members.into_iter().filter(|(member, _)| scan.matches(member));
+    let items: Vec<_> =
+        found.flat_map(|(member, score)| [member.into(), number::format_double(score)]).collect();
+    scan::reply_page(reply, page.start, &items)
+}

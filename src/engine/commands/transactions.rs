@@ -1,0 +1,71 @@
+//! `MULTI` and `WATCH`.
+
+use super::flag::{FAST, NO_SCRIPT, NOT_QUEUED};
+use super::{Command, Keys, row};
+use crate::engine::Engine;
+use crate::engine::transaction::Transaction;
+use crate::resp::{Args, Error, Outcome, Reply};
+
+pub(super) const COMMANDS: &[Command] = &[
+    row("discard", 1, NO_SCRIPT | FAST | NOT_QUEUED, Keys::None, discard),
+    row("exec", 1, NO_SCRIPT | NOT_QUEUED, Keys::None, exec),
+    row("multi", 1, NO_SCRIPT | FAST | NOT_QUEUED, Keys::None, multi),
+    row("unwatch", 1, NO_SCRIPT | FAST, Keys::None, unwatch),
+    row("watch", -2, NO_SCRIPT | FAST | NOT_QUEUED, Keys::ALL, watch),
+];
+
+/// `MULTI`
+fn multi(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    if engine.session().transaction.is_some() {
+        return Err(Error::new("ERR MULTI calls can not be nested"));
+    }
+    engine.session().transaction = Some(Transaction::default());
+    reply.ok()
+}
+
+/// `EXEC`
+fn exec(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    let transaction = engine.session().transaction.take().ok_or(Error::new("ERR EXEC without MULTI"))?;
+    let watch_broken = engine.unwatch(engine.current.session);
+    if transaction.doomed {
+        return Err(Error::new("EXECABORT Transaction discarded because of previous errors."));
+    } else if watch_broken {
+        return reply.null_array();
+    }
+    engine.current.nested = true;
+    // Every command runs, even once the reply has no room: half a transaction is worse than no answer.
+    let mut written = reply.array(transaction.queued.len());
+    for (command, args) in &transaction.queued {
+        let start = reply.position();
+        if let Err(error) = engine.call(command, Args(&args.borrow()), reply) {
+            reply.rewind(start);
+            written = written.and(reply.error(error.text()));
+        }
+    }
+    engine.current.nested = false;
+    written
+}
+
+/// `DISCARD`
+fn discard(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    if engine.session().transaction.is_none() {
+        return Err(Error::new("ERR DISCARD without MULTI"));
+    }
+    engine.discard_transaction(engine.current.session);
+    reply.ok()
+}
+
+/// `WATCH key...`
+fn watch(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if engine.session().transaction.is_some() {
+        return Err(Error::new("ERR WATCH inside MULTI is not allowed"));
+    }
+    args.rest(1).for_each(|key| engine.watch(key));
+    reply.ok()
+}
+
+/// `UNWATCH`
+fn unwatch(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    engine.unwatch(engine.current.session);
+    reply.ok()
+}

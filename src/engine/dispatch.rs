@@ -1,0 +1,228 @@
+//! From a request to its handler: the checks that Redis makes, in its order, and then the call.
+
+use super::commands::{Command, flag};
+use super::session::Replies;
+use super::timers::RealTimer;
+use super::{Engine, SessionId};
+use crate::resp::{Args, Error, Outcome, Protocol, Reply, Writer};
+
+pub(super) const OUT_OF_MEMORY: Error = Error::new("OOM command not allowed when used memory > 'maxmemory'.");
+
+/// What became of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// It ran, and took next to no time.
+    Quick,
+    /// It ran, and the time is worth reading again.
+    Slow,
+    /// It has not run. Offer it again when the session is woken.
+    Held,
+}
+
+/// The command that is running.
+#[derive(Default)]
+pub(super) struct Current {
+    pub session: SessionId,
+    pub db: usize,
+    /// Inside `EXEC` or a script, where nothing may block.
+    pub nested: bool,
+    pub script: Option<Script>,
+}
+
+pub(super) struct Script {
+    read_only: bool,
+    has_written: bool,
+}
+
+/// `CLIENT PAUSE`
+#[derive(Default)]
+pub(super) struct Pause {
+    until_real_ms: Option<u64>,
+    reads_too: bool,
+    held: Vec<SessionId>,
+}
+
+impl Engine {
+    /// Runs one request, which is not empty, for a session that is ready.
+    pub fn execute(&mut self, id: SessionId, args: Args) -> Step {
+        let found = self.commands.find(args);
+        if self.pause.until_real_ms.is_some()
+            && found.as_ref().is_ok_and(|command| self.is_paused_for(id, command))
+        {
+            self.pause.held.push(id);
+            return Step::Held;
+        }
+        if found.is_err() && (args.is(0, "post") || args.is(0, "host:")) {
+            tracing::warn!("closing a connection that sent an HTTP request, perhaps from a web page");
+            self.hang_up(id);
+            return Step::Quick;
+        }
+        let command = found.as_ref().ok().copied();
+        let session = &mut self.sessions[id];
+        (session.last_command, session.active_ms) = (command, self.now.ms());
+        session.replies = match session.replies {
+            Replies::SkipNext => Replies::SkipThis,
+            Replies::SkipThis => Replies::On,
+            other => other,
+        };
+        self.respond(id, command.is_some_and(Command::replies_with_pushes), |engine, reply| {
+            match found.and_then(|command| engine.admit(command, args)) {
+                Ok(command) if engine.session().transaction.is_some() && !command.has(flag::NOT_QUEUED) => {
+                    engine.enqueue(command, args, reply)
+                }
+                Ok(command) => engine.call(command, args, reply),
+                Err(error) => Err(engine.reject_in_transaction(args, error)),
+            }
+        });
+        self.end_caching_choice(id, command);
+        self.settle();
+        if command.is_some_and(|command| command.has(flag::FAST)) { Step::Quick } else { Step::Slow }
+    }
+
+    /// Runs `work` on behalf of a session, with the session's output as its reply sink.
+    #[inline]
+    pub(super) fn respond(
+        &mut self,
+        id: SessionId,
+        always_heard: bool,
+        work: impl FnOnce(&mut Engine, &mut dyn Reply) -> Outcome,
+    ) {
+        let session = &mut self.sessions[id];
+        self.current = Current { session: id, db: session.db, nested: false, script: None };
+        // Pushes to this very session collect in its now empty buffer, and so follow the reply.
+        let mut out =
+            Writer { bytes: std::mem::take(&mut session.out.bytes), protocol: session.out.protocol };
+        let start = out.bytes.len();
+        if let Err(error) = work(self, &mut out) {
+            self.counters.errors += 1;
+            out.bytes.truncate(start);
+            let _full = out.error(error.text());
+        }
+        let session = &mut self.sessions[id];
+        if matches!(session.replies, Replies::Off | Replies::SkipThis) && !always_heard {
+            out.bytes.truncate(start);
+        }
+        if !session.out.bytes.is_empty() {
+            out.bytes.append(&mut session.out.bytes);
+        }
+        session.out.bytes = out.bytes;
+        session.db = self.current.db;
+    }
+
+    fn admit(&mut self, command: &'static Command, args: Args) -> Outcome<&'static Command> {
+        let session = &self.sessions[self.current.session];
+        if !command.accepts(args.len()) {
+            Err(Error::arity(command.name))
+        } else if !session.authenticated && !command.has(flag::NO_AUTH) {
+            Err(Error::new("NOAUTH Authentication required."))
+        } else if session.transaction.is_some() && command.has(flag::NO_MULTI) {
+            Err(Error::new("ERR Command not allowed inside a transaction"))
+        } else if session.out.protocol == Protocol::Resp2
+            && session.is_subscribed()
+            && !command.has(flag::SUBSCRIBER)
+        {
+            let allowed =
+                "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context";
+            Err(format!("ERR Can't execute '{}': {allowed}", command.name).into())
+        } else if session.monitor && command.has(flag::READ | flag::WRITE | flag::MAY_WRITE) {
+            Err(Error::new("ERR Replica can't interact with the keyspace"))
+        } else {
+            self.check_memory(command, args).map(|()| command)
+        }
+    }
+
+    /// A full server refuses only to create keys, so that holders can still renew and release.
+    #[inline]
+    fn check_memory(&mut self, command: &Command, args: Args) -> Outcome {
+        let refused = command.has(flag::DENY_OOM)
+            && self.is_full()
+            && command.keys(args).any(|key| self.db().peek(key).is_none());
+        if refused { Err(OUT_OF_MEMORY) } else { Ok(()) }
+    }
+
+    /// Calls a command that has passed its checks.
+    #[inline]
+    pub(super) fn call(&mut self, command: &'static Command, args: Args, reply: &mut dyn Reply) -> Outcome {
+        self.counters.commands += 1;
+        let monitored = !self.monitors.is_empty();
+        // A script is shown before the commands that it calls, and anything else once it has run.
+        if monitored && command.has(flag::SCRIPT) {
+            self.show_monitors(command, args);
+        }
+        let outcome = (command.handler)(self, args, reply);
+        self.hand_over_marks();
+        if monitored && !command.has(flag::SCRIPT) {
+            self.show_monitors(command, args);
+        }
+        if self.tracking.is_in_use() {
+            self.remember_read_keys(command, args);
+        }
+        outcome
+    }
+
+    /// Runs a script's body. The script may select another database without moving its caller.
+    pub(super) fn run_script<T>(&mut self, read_only: bool, body: impl FnOnce(&mut Engine) -> T) -> T {
+        let caller = (self.current.db, std::mem::replace(&mut self.current.nested, true));
+        self.current.script = Some(Script { read_only, has_written: false });
+        let result = body(self);
+        (self.current.db, self.current.nested) = caller;
+        self.current.script = None;
+        result
+    }
+
+    /// `redis.call`, inside [`run_script`](Self::run_script).
+    pub(super) fn call_from_script(&mut self, args: Args, reply: &mut dyn Reply) -> Outcome {
+        let command =
+            self.commands.get(args).ok_or(Error::new("ERR Unknown Redis command called from script"))?;
+        if !command.accepts(args.len()) {
+            return Err(Error::new("ERR Wrong number of args calling Redis command from script"));
+        } else if command.has(flag::NO_SCRIPT) {
+            return Err(Error::new("ERR This Redis command is not allowed from script"));
+        }
+        if command.has(flag::WRITE | flag::MAY_WRITE) {
+            match self.current.script {
+                Some(Script { read_only: true, .. }) => {
+                    return Err(Error::new("ERR Write commands are not allowed from read-only scripts."));
+                }
+                // Refusing a later write would leave the script half done.
+                Some(Script { has_written: false, .. }) => self.check_memory(command, args)?,
+                _ => {}
+            }
+            self.current.script = Some(Script { read_only: false, has_written: true });
+        }
+        self.call(command, args, reply)
+    }
+
+    fn is_paused_for(&self, id: SessionId, command: &Command) -> bool {
+        let writes = |command: &Command| command.has(flag::WRITE | flag::MAY_WRITE);
+        let transaction = self.sessions[id].transaction.as_ref().filter(|_| command.name == "exec");
+        self.pause.reads_too
+            || writes(command)
+            || transaction.is_some_and(|queued| queued.commands().any(writes))
+    }
+
+    /// A second pause can only lengthen or widen the first. It runs on real time, since it would
+    /// hold back the command that moves a frozen clock.
+    pub(super) fn pause(&mut self, duration_ms: u64, reads_too: bool) {
+        let until_ms = self.now.real_ms() + duration_ms + 1;
+        self.pause.reads_too |= reads_too;
+        if self.pause.until_real_ms < Some(until_ms) {
+            self.pause.until_real_ms = Some(until_ms);
+            self.real_timers.insert(until_ms, RealTimer::Pause);
+        }
+    }
+
+    pub(super) fn end_pause_if_over(&mut self) {
+        if self.pause.until_real_ms <= Some(self.now.real_ms()) {
+            self.end_pause();
+        }
+    }
+
+    pub(super) fn end_pause(&mut self) {
+        for id in std::mem::take(&mut self.pause).held {
+            if let Some(session) = self.sessions.get_mut(id) {
+                session.wake();
+            }
+        }
+    }
+}

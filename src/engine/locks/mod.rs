@@ -1,0 +1,259 @@
+//! Native locks.
+//!
+//! The keyspace is the truth: a lock is Redisson's hash of one owner, with a TTL. This module adds
+//! only what a key cannot hold: who waits, who asked to be told of a loss, and whose turn it is. It
+//! keeps that for a key only while there is something to keep, so an uncontended lock is just its key.
+//! Whenever such a key changes, by whatever command, the lock is *reviewed* before anything else runs.
+
+mod queue;
+mod review;
+
+use std::collections::VecDeque;
+
+use hashlink::LinkedHashMap;
+use slab::Slab;
+
+use self::queue::Waiter;
+use super::per_key::{DbKey, PerKey};
+use super::pubsub::Topic;
+use super::store::{Blob, Entry, Event, Hash, Mark, Value};
+use super::{Engine, SessionId};
+use crate::layout;
+use crate::resp::{Error, Outcome, Reply, number};
+
+/// How an acquire wants the lock.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Terms {
+    pub lease_ms: u64,
+    /// `u64::MAX` is for ever.
+    pub wait_ms: u64,
+    pub fenced: bool,
+    pub notify: bool,
+}
+
+#[derive(Default)]
+struct Lock {
+    /// Waiters by owner, longest first.
+    queue: LinkedHashMap<Blob, usize>,
+    /// The holder, if it asked to hear of a loss.
+    listener: Option<(Blob, SessionId)>,
+    /// Set while native acquires are held back for Redisson's waiters.
+    turn: Option<u64>,
+    /// The last vacancy was Redisson's, so the next is not.
+    had_turn: bool,
+    /// `LOCK.RELEASE` made the present vacancy, and has published it.
+    released: bool,
+    awaits_review: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Counters {
+    pub granted: u64,
+    pub released: u64,
+    pub refused: u64,
+    pub waited: u64,
+    pub waited_ms: u64,
+    pub longest_wait_ms: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Locks {
+    by_key: PerKey<Lock>,
+    waiters: Slab<Waiter>,
+    to_review: VecDeque<DbKey>,
+    /// Turns in the order that they end, each with the number that its lock knows it by.
+    turns: VecDeque<(DbKey, u64)>,
+    turns_given: u64,
+    pub counters: Counters,
+}
+
+impl Locks {
+    #[inline]
+    pub fn note(&mut self, Mark { db, key, event }: Mark) {
+        if event != Event::Expire
+            && let Some(lock) = self.by_key.get_mut(db, key)
+            && !std::mem::replace(&mut lock.awaits_review, true)
+        {
+            self.to_review.push_back(DbKey::new(db, key));
+        }
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiters.len()
+    }
+
+    pub fn waiting_for(&mut self, db: usize, key: &[u8]) -> usize {
+        self.by_key.get_mut(db, key).map_or(0, |lock| lock.queue.len())
+    }
+}
+
+/// Whether `owner` holds `hash` alone. A reader in someone's read-write lock does not.
+#[inline]
+fn is_held_by(hash: &Hash, owner: &[u8]) -> bool {
+    let mut fields = hash.iter();
+    fields.next().is_some_and(|(field, _)| field == owner) && fields.next().is_none()
+}
+
+impl Engine {
+    /// `LOCK.ACQUIRE`
+    #[inline]
+    pub(super) fn acquire(
+        &mut self,
+        key: &[u8],
+        owner: &[u8],
+        terms: Terms,
+        reply: &mut dyn Reply,
+    ) -> Outcome {
+        let db = self.current.db;
+        let held_by_owner = self.db().inspect::<Hash>(key)?.map(|hash| is_held_by(hash, owner));
+        let token = match held_by_owner {
+            Some(true) => self.grant_again(key, owner, terms)?,
+            None if !self.locks.is_promised(db, key) => self.grant(db, key, owner, terms)?,
+            _ => return self.wait_for_lock(key, owner, terms, held_by_owner.is_none(), reply),
+        };
+        if terms.notify {
+            self.listen_for_loss(db, key, owner, self.current.session);
+        }
+        reply_granted(token, reply)
+    }
+
+    /// `LOCK.RELEASE`
+    #[inline]
+    pub(super) fn release(&mut self, key: &[u8], owner: &[u8]) -> Outcome<bool> {
+        let db = self.current.db;
+        self.withdraw(key, owner);
+        if !self.db().inspect::<Hash>(key)?.is_some_and(|hash| is_held_by(hash, owner)) {
+            return Ok(false);
+        }
+        self.db().remove(key, Event::Del);
+        self.locks.counters.released += 1;
+        let redisson_waits = self.subscribers(key) > 0;
+        self.announce_vacancy(key);
+        let by_key = &mut self.locks.by_key;
+        if let Some(lock) =
+            if redisson_waits { Some(by_key.get_or_default(db, key)) } else { by_key.get_mut(db, key) }
+        {
+            lock.listener.take_if(|(listener, _)| **listener == *owner);
+            lock.released = true;
+        }
+        Ok(true)
+    }
+
+    /// `LOCK.RENEW`, for one lock. A key of another type is no longer the owner's, like any other.
+    pub(super) fn renew(&mut self, key: &[u8], owner: &[u8], lease_ms: u64) -> bool {
+        let held = self.holds(self.current.db, key, owner);
+        let deadline_ms = self.now.ms() + lease_ms;
+        if held && self.db().deadline_ms(key).flatten().is_some_and(|old_ms| old_ms < deadline_ms) {
+            self.db().expire_at(key, Some(deadline_ms));
+        }
+        held
+    }
+
+    /// The last fencing token issued for a lock.
+    pub(super) fn last_token(&mut self, db: usize, key: &[u8]) -> Outcome<Option<i64>> {
+        let not_a_counter = |_| Error::new("ERR the lock's token key holds something other than a counter");
+        let counter = self.store.db(db).inspect::<Blob>(&layout::token_key(key)).map_err(not_a_counter)?;
+        counter
+            .map(|digits| number::parse_integer(digits).ok_or(Error::NOT_INTEGER).map_err(not_a_counter))
+            .transpose()
+    }
+
+    fn holds(&mut self, db: usize, key: &[u8], owner: &[u8]) -> bool {
+        matches!(self.store.db(db).inspect::<Hash>(key), Ok(Some(hash)) if is_held_by(hash, owner))
+    }
+
+    /// Gives a free lock to `owner`. The token comes first, so that a failure changes nothing.
+    #[inline]
+    fn grant(&mut self, db: usize, key: &[u8], owner: &[u8], terms: Terms) -> Outcome<Option<i64>> {
+        let token = terms.fenced.then(|| self.next_token(db, key)).transpose()?;
+        let mut hash = Hash::default();
+        hash.insert(owner, b"1");
+        let mut entry = Entry::new(Value::Hash(hash));
+        entry.unfenced = !terms.fenced;
+        self.store.db(db).put(key, entry, Some(self.now.ms() + terms.lease_ms), Event::HSet);
+        self.store.db(db).mark(key, Event::Expire);
+        self.locks.counters.granted += 1;
+        Ok(token)
+    }
+
+    /// Answers a holder that asks again. Nobody else can have advanced the token meanwhile.
+    fn grant_again(&mut self, key: &[u8], owner: &[u8], terms: Terms) -> Outcome<Option<i64>> {
+        let db = self.current.db;
+        let token = match terms.fenced.then(|| self.last_token(db, key)).transpose()? {
+            // The last token is an earlier holder's if this one was granted none.
+            Some(last) => match (self.db().fence(key), last) {
+                (false, Some(own)) => Some(own),
+                _ => Some(self.next_token(db, key)?),
+            },
+            None => None,
+        };
+        self.renew(key, owner, terms.lease_ms);
+        Ok(token)
+    }
+
+    fn next_token(&mut self, db: usize, key: &[u8]) -> Outcome<i64> {
+        let token = self.last_token(db, key)?.unwrap_or(0).checked_add(1);
+        let token = token.ok_or(Error::new("ERR the lock's fencing token would overflow"))?;
+        let counter = layout::token_key(key);
+        self.store
+            .db(db)
+            .edit_or_create::<Blob>(&counter, Event::IncrBy)?
+            .assign(&number::format_integer(token));
+        Ok(token)
+    }
+
+    fn listen_for_loss(&mut self, db: usize, key: &[u8], owner: &[u8], session: SessionId) {
+        // The grant's own marks need no review, so they go before the lock has anything to review.
+        self.hand_over_marks();
+        let earlier = self.locks.by_key.get_or_default(db, key).listener.replace((owner.into(), session));
+        if let Some((earlier, session)) = earlier.filter(|(earlier, _)| **earlier != *owner) {
+            self.push_lock_event(session, "lost", key, &earlier, None);
+        }
+    }
+
+    fn push_lock_event(
+        &mut self,
+        session: SessionId,
+        event: &str,
+        key: &[u8],
+        owner: &[u8],
+        token: Option<i64>,
+    ) {
+        let Some(session) = self.sessions.get_mut(session) else { return };
+        session.send(|out| {
+            out.push(5)?;
+            [b"lock", event.as_bytes(), key, owner].into_iter().try_for_each(|part| out.bulk(part))?;
+            match token {
+                Some(token) => out.integer(token),
+                None => out.null(),
+            }
+        });
+    }
+
+    /// How many clients listen on the lock's channel, as Redisson's waiters do.
+    #[inline]
+    pub(super) fn subscribers(&self, key: &[u8]) -> usize {
+        if self.pubsub.is_idle() {
+            return 0;
+        }
+        let channel = layout::lock_channel(key);
+        self.pubsub.count(Topic::Channel, &channel) + self.pubsub.count(Topic::Shard, &channel)
+    }
+
+    /// Redisson subscribes to the shard channel where it believes that it is on a cluster.
+    #[inline]
+    fn announce_vacancy(&mut self, key: &[u8]) {
+        if !self.pubsub.is_idle() {
+            let channel = layout::lock_channel(key);
+            self.publish(Topic::Channel, &channel, layout::WAKE_ONE);
+            self.publish(Topic::Shard, &channel, layout::WAKE_ONE);
+        }
+    }
+}
+
+fn reply_granted(token: Option<i64>, reply: &mut dyn Reply) -> Outcome {
+    match token {
+        Some(token) => reply.integer(token),
+        None => reply.ok(),
+    }
+}

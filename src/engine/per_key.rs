@@ -1,0 +1,69 @@
+//! Side tables about keys, such as who watches or waits for them.
+
+use std::hash::{Hash, Hasher};
+
+use hashbrown::{Equivalent, HashMap};
+
+use super::store::Blob;
+
+/// A key, and the database that it is in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct DbKey {
+    pub db: usize,
+    pub key: Blob,
+}
+
+impl DbKey {
+    pub fn new(db: usize, key: &[u8]) -> DbKey {
+        DbKey { db, key: key.into() }
+    }
+}
+
+#[derive(Hash)]
+struct Borrowed<'a>(usize, &'a [u8]);
+
+impl Hash for DbKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Borrowed(self.db, &self.key).hash(state);
+    }
+}
+
+impl Equivalent<DbKey> for Borrowed<'_> {
+    fn equivalent(&self, owned: &DbKey) -> bool {
+        self.0 == owned.db && *self.1 == *owned.key
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct PerKey<V>(HashMap<DbKey, V>);
+
+impl<V: Default> PerKey<V> {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Costs nothing while the table is empty.
+    #[inline]
+    pub fn get_mut(&mut self, db: usize, key: &[u8]) -> Option<&mut V> {
+        if self.0.is_empty() { None } else { self.0.get_mut(&Borrowed(db, key)) }
+    }
+
+    pub fn get_or_default(&mut self, db: usize, key: &[u8]) -> &mut V {
+        self.0.entry(DbKey::new(db, key)).or_default()
+    }
+
+    pub fn remove(&mut self, db: usize, key: &[u8]) -> Option<V> {
+        self.0.remove(&Borrowed(db, key))
+    }
+
+    /// Changes the key's value, if it has one, and removes it if `change` returns true.
+    pub fn remove_if(&mut self, db: usize, key: &[u8], change: impl FnOnce(&mut V) -> bool) {
+        if self.get_mut(db, key).is_some_and(change) {
+            self.remove(db, key);
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&DbKey, &V)> {
+        self.0.iter()
+    }
+}

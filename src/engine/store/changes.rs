@@ -1,0 +1,157 @@
+//! The two trails that every change to a key leaves.
+//!
+//! A *mark* says which key changed and by what event. The engine hands marks to whoever watches keys.
+//! An *effect* says exactly what changed, so that a journal can do it again.
+
+use std::ops::Range;
+
+use super::{End, Entry};
+
+macro_rules! events {
+    ($($class:literal: $($event:ident $name:literal),+;)+) => {
+        /// What happened to a key, as keyspace notifications name it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Event { $($($event),+),+ }
+
+        impl Event {
+            pub fn name(self) -> &'static str {
+                match self { $($(Event::$event => $name),+),+ }
+            }
+
+            /// The letter that selects it in `notify-keyspace-events`.
+            pub fn class(self) -> u8 {
+                match self { $($(Event::$event)|+ => $class),+ }
+            }
+        }
+    };
+}
+
+events! {
+    b'g': Del "del", Expire "expire", Persist "persist", RenameFrom "rename_from", RenameTo "rename_to",
+        CopyTo "copy_to";
+    b'$': Set "set", SetRange "setrange", Append "append", IncrBy "incrby", IncrByFloat "incrbyfloat";
+    b'h': HSet "hset", HDel "hdel", HIncrBy "hincrby", HIncrByFloat "hincrbyfloat";
+    b'l': LPush "lpush", RPush "rpush", LPop "lpop", RPop "rpop", LInsert "linsert", LSet "lset", LRem "lrem",
+        LTrim "ltrim";
+    b's': SAdd "sadd", SRem "srem", SPop "spop";
+    b'z': ZAdd "zadd", ZIncr "zincr", ZRem "zrem", ZPopMin "zpopmin", ZPopMax "zpopmax",
+        ZRemRangeByScore "zremrangebyscore", ZRemRangeByRank "zremrangebyrank", ZRangeStore "zrangestore";
+    b'x': Expired "expired";
+    b'm': KeyMiss "keymiss";
+    b'n': New "new";
+    b'o': Overwritten "overwritten";
+    b'c': TypeChanged "type_changed";
+}
+
+impl Event {
+    /// Whether it only remarks on a read, or on a change that has an event of its own.
+    #[inline]
+    pub fn is_remark(self) -> bool {
+        matches!(self, Event::KeyMiss | Event::New | Event::Overwritten | Event::TypeChanged)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mark<'a> {
+    pub db: usize,
+    pub key: &'a [u8],
+    pub event: Event,
+}
+
+/// The marks made since they were last handed over, in order.
+#[derive(Debug, Default)]
+pub(crate) struct Marks {
+    keys: Vec<u8>,
+    /// Database, event, and where the key ends in `keys`.
+    marks: Vec<(u8, Event, usize)>,
+}
+
+impl Marks {
+    #[inline]
+    pub(super) fn push(&mut self, Mark { db, key, event }: Mark) {
+        self.keys.extend_from_slice(key);
+        self.marks.push((db as u8, event, self.keys.len()));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.marks.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Mark<'_>> {
+        let mut start = 0;
+        self.marks.iter().map(move |&(db, event, end)| Mark {
+            db: db.into(),
+            key: &self.keys[std::mem::replace(&mut start, end)..end],
+            event,
+        })
+    }
+
+    pub fn clear(&mut self) {
+        self.keys.clear();
+        self.marks.clear();
+    }
+}
+
+/// One change to a key. A collection comes into being with its first element and goes with its last.
+#[derive(Clone, Debug)]
+#[expect(dead_code, reason = "the journal reads them")]
+pub(crate) enum Effect<'a> {
+    /// The key now holds this, whatever it held before.
+    Put {
+        entry: &'a Entry,
+        deadline_ms: Option<u64>,
+    },
+    Remove,
+    Expire {
+        deadline_ms: Option<u64>,
+    },
+    Assign {
+        string: &'a [u8],
+    },
+    Splice {
+        offset: usize,
+        patch: &'a [u8],
+    },
+    HashSet {
+        field: &'a [u8],
+        value: &'a [u8],
+    },
+    HashRemove {
+        field: &'a [u8],
+    },
+    SetAdd {
+        member: &'a [u8],
+    },
+    SetRemove {
+        member: &'a [u8],
+    },
+    ListInsert {
+        index: usize,
+        item: &'a [u8],
+    },
+    ListSet {
+        index: usize,
+        item: &'a [u8],
+    },
+    ListKeep {
+        range: Range<usize>,
+    },
+    ListRemove {
+        item: &'a [u8],
+        from: End,
+        most: usize,
+    },
+    Score {
+        member: &'a [u8],
+        score: f64,
+    },
+    Unscore {
+        member: &'a [u8],
+    },
+    /// Empties the database. The key is blank.
+    Flush,
+}
+
+pub(crate) trait Recorder: Send {
+    fn record(&mut self, db: usize, key: &[u8], effect: Effect);
+}

@@ -1,0 +1,249 @@
+//! Hashes, and sets as hashes without values.
+//!
+//! A small hash, such as a lock, is one allocation of length-prefixed fields and values in the order
+//! they were added. A larger one becomes a [`Table`].
+
+use std::ops::{Deref, Range};
+
+use super::{Blob, Edit, Effect, Table};
+
+const MAX_PACKED_BYTES: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Hash {
+    Packed(Box<[u8]>),
+    Large(Box<Large>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Large {
+    table: Table<Blob>,
+    heap_bytes: usize,
+}
+
+impl Default for Hash {
+    fn default() -> Hash {
+        Hash::Packed(Box::default())
+    }
+}
+
+impl Hash {
+    pub fn len(&self) -> usize {
+        match self {
+            Hash::Packed(_) => self.iter().count(),
+            Hash::Large(large) => large.table.len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Hash::Packed(packed) => packed.is_empty(),
+            Hash::Large(large) => large.table.len() == 0,
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, field: &[u8]) -> Option<&[u8]> {
+        match self {
+            Hash::Packed(packed) => find_packed(packed, field).map(|value| &packed[value]),
+            Hash::Large(large) => large.table.find(field).map(|row| &**large.table.row(row).1),
+        }
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.iter_from(0)
+    }
+
+    #[inline]
+    fn iter_from(&self, row: usize) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let (mut at, to_skip) = if let Hash::Packed(_) = self { (0, row) } else { (row, 0) };
+        std::iter::from_fn(move || match self {
+            Hash::Packed(packed) => {
+                let (field, value) = packed_pair(packed, at)?;
+                at = value.end;
+                Some((&packed[field], &packed[value]))
+            }
+            Hash::Large(large) => (at < large.table.len()).then(|| {
+                at += 1;
+                self.nth(at - 1)
+            }),
+        })
+        .skip(to_skip)
+    }
+
+    /// The fields and values with these numbers.
+    pub fn rows(&self, rows: Range<usize>) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.iter_from(rows.start).take(rows.len())
+    }
+
+    /// The field and value numbered `row`, which must be below the length.
+    pub fn nth(&self, row: usize) -> (&[u8], &[u8]) {
+        match self {
+            Hash::Packed(_) => self.iter().nth(row).expect("the row is below the length"),
+            Hash::Large(large) => {
+                let (field, value) = large.table.row(row);
+                (field, value)
+            }
+        }
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        match self {
+            Hash::Packed(packed) => packed.len(),
+            Hash::Large(large) => large.heap_bytes + large.table.len() * Table::<Blob>::ROW_BYTES,
+        }
+    }
+
+    /// Returns whether the field is new.
+    #[inline]
+    pub fn insert(&mut self, field: &[u8], value: &[u8]) -> bool {
+        let packed = match self {
+            Hash::Packed(packed) => packed,
+            Hash::Large(large) => return large.insert(field, value),
+        };
+        let found = find_packed(packed, field);
+        let lengths = (u8::try_from(field.len()), u8::try_from(value.len()));
+        let fits = packed.len() + field.len() + value.len() < MAX_PACKED_BYTES;
+        match (found.clone(), lengths) {
+            (Some(old), _) if old.len() == value.len() => packed[old].copy_from_slice(value),
+            (Some(old), (_, Ok(len))) if fits => {
+                *packed = [&packed[..old.start - 1], &[len], value, &packed[old.end..]].concat().into();
+            }
+            (None, (Ok(field_len), Ok(value_len))) if fits => {
+                let mut longer = Vec::with_capacity(packed.len() + field.len() + value.len() + 2);
+                longer.extend_from_slice(packed);
+                longer.push(field_len);
+                longer.extend_from_slice(field);
+                longer.push(value_len);
+                longer.extend_from_slice(value);
+                *packed = longer.into();
+            }
+            _ => {
+                let mut large = Box::<Large>::default();
+                for (field, value) in self.iter().chain([(field, value)]) {
+                    large.insert(field, value);
+                }
+                *self = Hash::Large(large);
+            }
+        }
+        found.is_none()
+    }
+
+    fn delete(&mut self, field: &[u8]) -> Option<()> {
+        match self {
+            Hash::Packed(packed) => {
+                let value = find_packed(packed, field)?;
+                *packed = [&packed[..value.start - field.len() - 2], &packed[value.end..]].concat().into();
+            }
+            Hash::Large(large) => {
+                let (field, value) = large.table.swap_remove(large.table.find(field)?);
+                large.heap_bytes -= field.heap_bytes() + value.heap_bytes();
+            }
+        }
+        Some(())
+    }
+}
+
+impl Large {
+    fn insert(&mut self, field: &[u8], value: &[u8]) -> bool {
+        let value = Blob::from(value);
+        self.heap_bytes += value.heap_bytes();
+        let found = self.table.find(field);
+        if let Some(row) = found {
+            self.heap_bytes -= std::mem::replace(self.table.value_mut(row), value).heap_bytes();
+        } else {
+            let row = self.table.push(field, value);
+            self.heap_bytes += self.table.row(row).0.heap_bytes();
+        }
+        found.is_none()
+    }
+}
+
+/// Where the field and the value are, of the pair that starts at `at`.
+#[inline]
+fn packed_pair(packed: &[u8], at: usize) -> Option<(Range<usize>, Range<usize>)> {
+    let field = at + 1..at + 1 + usize::from(*packed.get(at)?);
+    let value = field.end + 1..field.end + 1 + usize::from(packed[field.end]);
+    Some((field, value))
+}
+
+#[inline]
+fn find_packed(packed: &[u8], wanted: &[u8]) -> Option<Range<usize>> {
+    let mut at = 0;
+    loop {
+        let (field, value) = packed_pair(packed, at)?;
+        if packed[field] == *wanted {
+            return Some(value);
+        }
+        at = value.end;
+    }
+}
+
+impl Edit<'_, Hash> {
+    /// Returns whether the field is new.
+    #[inline]
+    pub fn set(&mut self, field: &[u8], value: &[u8]) -> bool {
+        self.change(Effect::HashSet { field, value }).insert(field, value)
+    }
+
+    pub fn remove(&mut self, field: &[u8]) -> bool {
+        self.get(field).is_some() && self.change(Effect::HashRemove { field }).delete(field).is_some()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Set(pub Hash);
+
+impl Deref for Set {
+    type Target = Hash;
+
+    fn deref(&self) -> &Hash {
+        &self.0
+    }
+}
+
+impl Set {
+    pub fn contains(&self, member: &[u8]) -> bool {
+        self.get(member).is_some()
+    }
+}
+
+impl Edit<'_, Set> {
+    pub fn add(&mut self, member: &[u8]) -> bool {
+        !self.contains(member) && self.change(Effect::SetAdd { member }).0.insert(member, b"")
+    }
+
+    pub fn remove(&mut self, member: &[u8]) -> bool {
+        self.contains(member) && self.change(Effect::SetRemove { member }).0.delete(member).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn a_hash_agrees_with_a_map_in_both_forms() {
+        for seed in 0..60 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut hash, mut oracle) = (Hash::default(), BTreeMap::new());
+            for _ in 0..300 {
+                let field = vec![random.u8(..3); random.usize(..=seed as usize)];
+                let value = vec![random.u8(..); random.usize(..=seed as usize * 5)];
+                if random.bool() {
+                    assert_eq!(hash.insert(&field, &value), oracle.insert(field, value).is_none());
+                } else {
+                    assert_eq!(hash.delete(&field).is_some(), oracle.remove(&field).is_some());
+                }
+            }
+            assert_eq!(hash.len(), oracle.len());
+            assert_eq!(
+                hash.iter().map(|(f, v)| (f.to_vec(), v.to_vec())).collect::<BTreeMap<_, _>>(),
+                oracle
+            );
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Lists.
+
+use std::collections::VecDeque;
+use std::ops::{Deref, Range};
+
+use super::{Blob, Edit, Effect};
+
+/// An end of a list, or of a sorted set, whose lowest score is on the left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum End {
+    Left,
+    Right,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct List {
+    items: VecDeque<Blob>,
+    heap_bytes: usize,
+}
+
+impl Deref for List {
+    type Target = VecDeque<Blob>;
+
+    fn deref(&self) -> &VecDeque<Blob> {
+        &self.items
+    }
+}
+
+impl List {
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.heap_bytes + self.items.capacity() * size_of::<Blob>()
+    }
+
+    pub fn end(&self, end: End) -> Option<&Blob> {
+        match end {
+            End::Left => self.front(),
+            End::Right => self.back(),
+        }
+    }
+
+    fn release_spare_room(&mut self) {
+        if self.items.len() < self.items.capacity() / 8 {
+            self.items.shrink_to(self.items.len() * 2);
+        }
+    }
+}
+
+impl Edit<'_, List> {
+    pub fn push(&mut self, end: End, item: &[u8]) {
+        self.insert(if end == End::Left { 0 } else { self.len() }, item);
+    }
+
+    pub fn insert(&mut self, index: usize, item: &[u8]) {
+        let list = self.change(Effect::ListInsert { index, item });
+        let item = Blob::from(item);
+        list.heap_bytes += item.heap_bytes();
+        match index {
+            0 => list.items.push_front(item),
+            _ if index == list.len() => list.items.push_back(item),
+            _ => list.items.insert(index, item),
+        }
+    }
+
+    pub fn set(&mut self, index: usize, item: &[u8]) {
+        let list = self.change(Effect::ListSet { index, item });
+        let old = std::mem::replace(&mut list.items[index], item.into());
+        list.heap_bytes = list.heap_bytes + list.items[index].heap_bytes() - old.heap_bytes();
+    }
+
+    /// Drops `count` items, which the list must have, from one end.
+    pub fn pop(&mut self, end: End, count: usize) {
+        let len = self.len();
+        self.keep(if end == End::Left { count..len } else { 0..len - count });
+    }
+
+    pub fn keep(&mut self, range: Range<usize>) {
+        let list = self.change(Effect::ListKeep { range: range.clone() });
+        for dropped in [range.end..list.len(), 0..range.start] {
+            list.heap_bytes -= list.items.drain(dropped).map(|item| item.heap_bytes()).sum::<usize>();
+        }
+        list.release_spare_room();
+    }
+
+    /// Removes up to `most` copies of `item`, nearest to `from` first, and returns how many went.
+    pub fn remove(&mut self, item: &[u8], from: End, most: usize) -> usize {
+        let found =
+            self.iter().enumerate().filter(|(_, candidate)| ***candidate == *item).map(|(index, _)| index);
+        let mut doomed: Vec<_> = match from {
+            End::Left => found.take(most).collect(),
+            End::Right => found.rev().take(most).collect(),
+        };
+        doomed.sort_unstable();
+        let (Some(&first), Some(&last)) = (doomed.first(), doomed.last()) else { return 0 };
+        let list = self.change(Effect::ListRemove { item, from, most: doomed.len() });
+        // Gathering the copies into one run touches only the stretch between the first and the last.
+        let mut kept = first;
+        for index in first..=last {
+            if *list.items[index] != *item {
+                list.items.swap(kept, index);
+                kept += 1;
+            }
+        }
+        list.heap_bytes -= list.items.drain(kept..=last).map(|item| item.heap_bytes()).sum::<usize>();
+        list.release_spare_room();
+        doomed.len()
+    }
+}

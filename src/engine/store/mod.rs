@@ -1,0 +1,347 @@
+//! The keyspace: sixteen databases of values, and their expiry.
+//!
+//! Commands reach it through a [`Db`]. A key past its deadline is removed by its timer or by the first
+//! look at it, whichever comes first, so nobody ever sees one. Every change leaves a mark and an effect.
+
+mod blob;
+mod changes;
+mod edit;
+mod hash;
+mod list;
+mod sorted_set;
+mod table;
+mod value;
+
+pub(crate) use blob::Blob;
+pub(crate) use changes::{Effect, Event, Mark, Marks, Recorder};
+pub(crate) use edit::Edit;
+pub(crate) use hash::{Hash, Set};
+pub(crate) use list::{End, List};
+pub(crate) use sorted_set::SortedSet;
+pub(crate) use table::Table;
+pub(crate) use value::{Kind, Value};
+
+use super::timers::Timer;
+use super::wheel::{TimerId, Wheel};
+use crate::resp::{Error, Outcome};
+
+pub(crate) const DATABASES: usize = 16;
+
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub value: Value,
+    /// Whether it was created on condition that it was absent, as a string lock is.
+    pub claimed: bool,
+    /// Whether it is a native lock whose holder was given no fencing token.
+    pub unfenced: bool,
+    timer: Option<TimerId>,
+}
+
+impl Entry {
+    pub fn new(value: Value) -> Entry {
+        Entry { value, claimed: false, unfenced: false, timer: None }
+    }
+
+    pub fn has_ttl(&self) -> bool {
+        self.timer.is_some()
+    }
+
+    /// An estimate of the memory that it takes under `key`.
+    #[inline]
+    pub fn bytes(&self, key: &Blob) -> usize {
+        Table::<Entry>::ROW_BYTES + Wheel::<Timer>::TIMER_BYTES + key.heap_bytes() + self.value.heap_bytes()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Database {
+    pub entries: Table<Entry>,
+    pub with_ttl: usize,
+    bytes: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub hits: u64,
+    pub misses: u64,
+    pub expired: u64,
+}
+
+pub(crate) struct Store {
+    databases: [Database; DATABASES],
+    /// Key expiry, and the engine's wait deadlines.
+    pub timers: Wheel<Timer>,
+    /// The latest deadline that has passed.
+    pub due_ms: u64,
+    pub marks: Marks,
+    /// Whether anyone wants marks for the events that are only remarks.
+    pub mark_remarks: bool,
+    pub recorder: Option<Box<dyn Recorder>>,
+    pub counters: Counters,
+}
+
+impl Store {
+    pub fn new(due_ms: u64) -> Store {
+        Store {
+            databases: Default::default(),
+            timers: Wheel::new(due_ms),
+            due_ms,
+            marks: Marks::default(),
+            mark_remarks: false,
+            recorder: None,
+            counters: Counters::default(),
+        }
+    }
+
+    #[inline]
+    pub fn db(&mut self, index: usize) -> Db<'_> {
+        Db { store: self, index }
+    }
+
+    /// Everything in a database, keys that are due to expire included.
+    pub fn database(&self, index: usize) -> &Database {
+        &self.databases[index]
+    }
+
+    #[inline]
+    pub fn deadline_ms(&self, entry: &Entry) -> Option<u64> {
+        entry.timer.map(|timer| self.timers.deadline_ms(timer))
+    }
+
+    #[inline]
+    pub fn is_due(&self, entry: &Entry) -> bool {
+        self.timers.wake_ms() <= self.due_ms
+            && self.deadline_ms(entry).is_some_and(|deadline| deadline <= self.due_ms)
+    }
+
+    /// An estimate of the memory that all keys take.
+    pub fn bytes(&self) -> usize {
+        self.databases.iter().map(|database| database.bytes).sum()
+    }
+}
+
+/// One database, for one operation.
+pub(crate) struct Db<'a> {
+    store: &'a mut Store,
+    index: usize,
+}
+
+impl<'a> Db<'a> {
+    /// Looks a key up for a command that only reads, which counts as a hit or a miss.
+    #[inline]
+    pub fn get(mut self, key: &[u8]) -> Option<&'a Entry> {
+        let Some(row) = self.find(key) else {
+            self.store.counters.misses += 1;
+            self.mark(key, Event::KeyMiss);
+            return None;
+        };
+        self.store.counters.hits += 1;
+        Some(self.store.databases[self.index].entries.row(row).1)
+    }
+
+    /// Looks a key up on the way to a write.
+    #[inline]
+    pub fn peek(mut self, key: &[u8]) -> Option<&'a Entry> {
+        let row = self.find(key)?;
+        Some(self.store.databases[self.index].entries.row(row).1)
+    }
+
+    /// As [`get`](Self::get), for a command that needs one type.
+    #[inline]
+    pub fn read<T: Kind>(self, key: &[u8]) -> Outcome<Option<&'a T>> {
+        typed(self.get(key))
+    }
+
+    /// As [`peek`](Self::peek), for a command that needs one type.
+    #[inline]
+    pub fn inspect<T: Kind>(self, key: &[u8]) -> Outcome<Option<&'a T>> {
+        typed(self.peek(key))
+    }
+
+    /// `None` if the key is absent, and `Some(None)` if it has no TTL.
+    #[inline]
+    pub fn deadline_ms(mut self, key: &[u8]) -> Option<Option<u64>> {
+        self.find(key).map(|row| self.store.deadline_ms(self.entry(row)))
+    }
+
+    #[inline]
+    pub fn edit<T: Kind>(mut self, key: &'a [u8], event: Event) -> Outcome<Option<Edit<'a, T>>> {
+        let Some(row) = self.find(key) else { return Ok(None) };
+        typed::<T>(Some(self.entry(row)))?;
+        Ok(Some(Edit::new(self, key, row, event, false)))
+    }
+
+    #[inline]
+    pub fn edit_or_create<T: Kind>(mut self, key: &'a [u8], event: Event) -> Outcome<Edit<'a, T>> {
+        let found = self.find(key);
+        typed::<T>(found.map(|row| self.entry(row)))?;
+        let row = found.unwrap_or_else(|| self.attach(key, Entry::new(T::empty())));
+        Ok(Edit::new(self, key, row, event, found.is_none()))
+    }
+
+    /// Makes the key hold `entry` until `deadline_ms`, whatever it held before.
+    #[inline]
+    pub fn put(mut self, key: &[u8], entry: Entry, deadline_ms: Option<u64>, event: Event) {
+        let found = self.find(key);
+        self.record(key, Effect::Put { entry: &entry, deadline_ms });
+        let row = match found {
+            Some(row) => self.replace(key, row, entry),
+            None => {
+                self.mark(key, Event::New);
+                self.attach(key, entry)
+            }
+        };
+        self.schedule(row, deadline_ms);
+        self.mark(key, event);
+    }
+
+    /// Removes the key, and returns what it held.
+    #[inline]
+    pub fn remove(mut self, key: &[u8], event: Event) -> Option<Entry> {
+        let row = self.find(key)?;
+        self.record(key, Effect::Remove);
+        self.mark(key, event);
+        Some(self.detach(row).1)
+    }
+
+    /// Sets or clears the key's deadline. Returns whether the key exists.
+    #[inline]
+    pub fn expire_at(mut self, key: &[u8], deadline_ms: Option<u64>) -> bool {
+        let Some(row) = self.find(key) else { return false };
+        self.record(key, Effect::Expire { deadline_ms });
+        self.schedule(row, deadline_ms);
+        self.mark(key, if deadline_ms.is_some() { Event::Expire } else { Event::Persist });
+        true
+    }
+
+    /// Clears [`Entry::unfenced`], and returns what it was.
+    pub fn fence(mut self, key: &[u8]) -> bool {
+        self.find(key).is_some_and(|row| std::mem::take(&mut self.entry_mut(row).unfenced))
+    }
+
+    /// Empties the database without marking each key.
+    pub fn flush(mut self) {
+        self.record(b"", Effect::Flush);
+        let database = std::mem::take(&mut self.store.databases[self.index]);
+        for timer in database.entries.iter().filter_map(|(_, entry)| entry.timer) {
+            self.store.timers.cancel(timer);
+        }
+    }
+
+    /// Removes the key whose timer has just fired.
+    pub fn timer_fired(mut self, row: usize) {
+        self.entry_mut(row).timer = None;
+        self.database().with_ttl -= 1;
+        self.expire(row);
+    }
+
+    /// Notes an event that goes with a change already made.
+    #[inline]
+    pub fn mark(&mut self, key: &[u8], event: Event) {
+        if !event.is_remark() || self.store.mark_remarks {
+            self.store.marks.push(Mark { db: self.index, key, event });
+        }
+    }
+
+    #[inline]
+    fn record(&mut self, key: &[u8], effect: Effect) {
+        if let Some(recorder) = &mut self.store.recorder {
+            recorder.record(self.index, key, effect);
+        }
+    }
+
+    #[inline]
+    fn find(&mut self, key: &[u8]) -> Option<usize> {
+        let row = self.database().entries.find(key)?;
+        if self.store.is_due(self.entry(row)) {
+            self.expire(row);
+            return None;
+        }
+        Some(row)
+    }
+
+    #[cold]
+    fn expire(&mut self, row: usize) {
+        let (key, _) = self.detach(row);
+        self.store.counters.expired += 1;
+        self.record(&key, Effect::Remove);
+        self.mark(&key, Event::Expired);
+    }
+
+    #[inline]
+    fn attach(&mut self, key: &[u8], entry: Entry) -> usize {
+        let database = self.database();
+        let row = database.entries.push(key, entry);
+        let (key, entry) = database.entries.row(row);
+        database.bytes += entry.bytes(key);
+        row
+    }
+
+    fn replace(&mut self, key: &[u8], row: usize, entry: Entry) -> usize {
+        let (bytes, type_name) = (entry.value.heap_bytes(), entry.value.type_name());
+        let old = std::mem::replace(self.entry_mut(row), entry);
+        self.entry_mut(row).timer = old.timer;
+        self.account(old.value.heap_bytes(), bytes);
+        self.mark(key, Event::Overwritten);
+        if old.value.type_name() != type_name {
+            self.mark(key, Event::TypeChanged);
+        }
+        row
+    }
+
+    #[inline]
+    fn detach(&mut self, row: usize) -> (Blob, Entry) {
+        self.schedule(row, None);
+        let database = &mut self.store.databases[self.index];
+        let (key, entry) = database.entries.swap_remove(row);
+        database.bytes -= entry.bytes(&key);
+        if row < database.entries.len()
+            && let Some(moved) = database.entries.row(row).1.timer
+        {
+            self.store.timers.set_payload(moved, Timer::Key { db: self.index as u8, row: row as u32 });
+        }
+        (key, entry)
+    }
+
+    #[inline]
+    fn schedule(&mut self, row: usize, deadline_ms: Option<u64>) {
+        let Store { databases, timers, .. } = &mut *self.store;
+        let database = &mut databases[self.index];
+        let entry = database.entries.value_mut(row);
+        if let Some(old) = entry.timer.take() {
+            timers.cancel(old);
+            database.with_ttl -= 1;
+        }
+        if let Some(deadline_ms) = deadline_ms {
+            entry.timer =
+                Some(timers.insert(deadline_ms, Timer::Key { db: self.index as u8, row: row as u32 }));
+            database.with_ttl += 1;
+        }
+    }
+
+    #[inline]
+    fn account(&mut self, bytes_before: usize, bytes_now: usize) {
+        let database = self.database();
+        database.bytes = database.bytes + bytes_now - bytes_before;
+    }
+
+    #[inline]
+    fn database(&mut self) -> &mut Database {
+        &mut self.store.databases[self.index]
+    }
+
+    #[inline]
+    fn entry(&self, row: usize) -> &Entry {
+        self.store.databases[self.index].entries.row(row).1
+    }
+
+    #[inline]
+    fn entry_mut(&mut self, row: usize) -> &mut Entry {
+        self.database().entries.value_mut(row)
+    }
+}
+
+#[inline]
+fn typed<T: Kind>(entry: Option<&Entry>) -> Outcome<Option<&T>> {
+    entry.map(|entry| T::of(&entry.value).ok_or(Error::WRONG_TYPE)).transpose()
+}

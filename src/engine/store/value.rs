@@ -1,0 +1,76 @@
+//! What a key can hold.
+
+use super::{Blob, Hash, List, Set, SortedSet};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Value {
+    String(Blob),
+    Hash(Hash),
+    Set(Set),
+    List(Box<List>),
+    SortedSet(Box<SortedSet>),
+}
+
+impl Value {
+    pub fn type_name(&self) -> &'static str {
+        match self {
+            Value::String(_) => "string",
+            Value::Hash(_) => "hash",
+            Value::Set(_) => "set",
+            Value::List(_) => "list",
+            Value::SortedSet(_) => "zset",
+        }
+    }
+
+    /// An estimate, in O(1), that changes only when the value does.
+    #[inline]
+    pub(super) fn heap_bytes(&self) -> usize {
+        match self {
+            Value::String(string) => string.heap_bytes(),
+            Value::Hash(hash) | Value::Set(Set(hash)) => hash.heap_bytes(),
+            Value::List(list) => size_of::<List>() + list.heap_bytes(),
+            Value::SortedSet(set) => size_of::<SortedSet>() + set.heap_bytes(),
+        }
+    }
+
+    /// A collection's key goes with its last element. An empty string stays.
+    #[inline]
+    pub(super) fn is_exhausted(&self) -> bool {
+        match self {
+            Value::String(_) => false,
+            Value::Hash(hash) | Value::Set(Set(hash)) => hash.is_empty(),
+            Value::List(list) => list.is_empty(),
+            Value::SortedSet(set) => set.len() == 0,
+        }
+    }
+}
+
+/// One of the types of [`Value`].
+pub(crate) trait Kind: 'static {
+    fn empty() -> Value;
+    fn of(value: &Value) -> Option<&Self>;
+    fn of_mut(value: &mut Value) -> Option<&mut Self>;
+}
+
+macro_rules! kinds {
+    ($($variant:ident: $kind:ty),*) => {$(
+        impl Kind for $kind {
+            #[inline]
+            fn empty() -> Value {
+                Value::$variant(Default::default())
+            }
+
+            #[inline]
+            fn of(value: &Value) -> Option<&Self> {
+                if let Value::$variant(inner) = value { Some(inner) } else { None }
+            }
+
+            #[inline]
+            fn of_mut(value: &mut Value) -> Option<&mut Self> {
+                if let Value::$variant(inner) = value { Some(inner) } else { None }
+            }
+        }
+    )*};
+}
+
+kinds!(String: Blob, Hash: Hash, Set: Set, List: List, SortedSet: SortedSet);

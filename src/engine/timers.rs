@@ -1,0 +1,100 @@
+//! Handing the engine the time, and doing what has fallen due.
+
+use super::Engine;
+use crate::clock::Now;
+
+/// How many timers one tick fires, so that a million keys expiring together stall nobody.
+const MAX_TIMERS_PER_TICK: usize = 500;
+
+/// A deadline on the server's clock.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Timer {
+    Key { db: u8, row: u32 },
+    Blocked { session_slot: u32 },
+    LockWait { waiter: u32 },
+}
+
+/// A deadline in real time, which passes under a frozen clock too.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum RealTimer {
+    Pause,
+    /// The end of the oldest of the turns given to Redisson.
+    Turn,
+}
+
+/// The first millisecond in which each kind of timer needs attention.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Alarm {
+    pub clock_ms: u64,
+    pub real_ms: u64,
+}
+
+impl Alarm {
+    pub const NEVER: Alarm = Alarm { clock_ms: u64::MAX, real_ms: u64::MAX };
+}
+
+impl Engine {
+    /// Sets the time for the commands that follow, and fires timers that are due.
+    #[inline]
+    pub fn tick(&mut self, now: Now) {
+        self.now = now;
+        self.store.due_ms = self.store.due_ms.max(now.due_ms());
+        let mut budget = MAX_TIMERS_PER_TICK;
+        while let Some(timer) = self.store.timers.pop_due(self.store.due_ms) {
+            self.fire(timer);
+            budget -= 1;
+            if budget == 0 {
+                self.expire_awaited_locks();
+                break;
+            }
+        }
+        while let Some(timer) = self.real_timers.pop_due(now.real_ms()) {
+            match timer {
+                RealTimer::Pause => self.end_pause_if_over(),
+                RealTimer::Turn => self.end_oldest_turn(),
+            }
+            self.settle();
+        }
+    }
+
+    #[inline]
+    pub fn now(&self) -> Now {
+        self.now
+    }
+
+    /// When to tick next. It may already have passed, if the last tick left work over.
+    #[inline]
+    pub fn alarm(&self) -> Alarm {
+        Alarm { clock_ms: self.store.timers.wake_ms(), real_ms: self.real_timers.wake_ms() }
+    }
+
+    fn fire(&mut self, timer: Timer) {
+        match timer {
+            Timer::Key { db, row } => self.store.db(db.into()).timer_fired(row as usize),
+            Timer::Blocked { session_slot } => self.block_timer_fired(self.sessions.in_slot(session_slot)),
+            Timer::LockWait { waiter } => self.lock_wait_timer_fired(waiter as usize),
+        }
+        self.settle();
+    }
+
+    /// The deadline that a Unix time stands for, unless that time has come.
+    #[inline]
+    pub(super) fn deadline_at(&self, unix_ms: i64) -> Option<u64> {
+        (unix_ms > self.now.unix_ms()).then(|| self.now.ms() + unix_ms.abs_diff(self.now.unix_ms()))
+    }
+
+    pub(super) fn unix_ms_of(&self, deadline_ms: u64) -> i64 {
+        deadline_ms.saturating_add_signed(self.now.wall_offset_ms).try_into().unwrap_or(i64::MAX)
+    }
+
+    /// Seconds and microseconds.
+    pub(super) fn unix_time(&self) -> (i64, i64) {
+        let unix_us = self.now.moment.0 as i64 + self.now.wall_offset_ms * 1000;
+        (unix_us / 1_000_000, unix_us % 1_000_000)
+    }
+
+    #[inline]
+    pub(super) fn ms_until(&self, deadline_ms: u64) -> i64 {
+        deadline_ms.saturating_sub(self.now.ms()).try_into().unwrap_or(i64::MAX)
+    }
+}

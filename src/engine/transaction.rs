@@ -1,0 +1,108 @@
+//! Queued commands and watched keys.
+
+use hashbrown::HashSet;
+
+use super::commands::Command;
+use super::per_key::{DbKey, PerKey};
+use super::session::Sessions;
+use super::store::{Mark, Store};
+use super::{Engine, SessionId};
+use crate::resp::{Args, Error, MAX_BUFFERED_BYTES, Outcome, OwnedArgs, Reply};
+
+const MAX_QUEUED_COMMANDS: usize = 1_000_000;
+
+#[derive(Default)]
+pub(super) struct Transaction {
+    pub queued: Vec<(&'static Command, OwnedArgs)>,
+    bytes: usize,
+    /// A command was refused, so none will run.
+    pub doomed: bool,
+}
+
+impl Transaction {
+    pub fn commands(&self) -> impl Iterator<Item = &'static Command> {
+        self.queued.iter().map(|(command, _)| *command)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Watchers(PerKey<HashSet<SessionId>>);
+
+impl Watchers {
+    #[inline]
+    pub fn touch(&mut self, Mark { db, key, .. }: Mark, sessions: &mut Sessions) {
+        // A watch breaks once, so later changes to the key need not find these sessions again.
+        if self.0.get_mut(db, key).is_some() {
+            self.0.remove(db, key).into_iter().flatten().for_each(|id| sessions[id].watch_broken = true);
+        }
+    }
+
+    /// Breaks the watches on keys that a flush is about to remove.
+    pub fn flushing(&self, db: usize, store: &Store, sessions: &mut Sessions) {
+        let doomed = |key: &DbKey| key.db == db && store.database(db).entries.find(&key.key).is_some();
+        for &id in self.0.iter().filter(|(key, _)| doomed(key)).flat_map(|(_, ids)| ids) {
+            sessions[id].watch_broken = true;
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn enqueue(
+        &mut self,
+        command: &'static Command,
+        args: Args,
+        reply: &mut dyn Reply,
+    ) -> Outcome {
+        let transaction = self.session().transaction.get_or_insert_default();
+        if !transaction.doomed {
+            transaction.bytes +=
+                args.iter().map(|argument| argument.len() + size_of::<usize>()).sum::<usize>();
+            if transaction.queued.len() == MAX_QUEUED_COMMANDS || transaction.bytes > MAX_BUFFERED_BYTES {
+                let error =
+                    Error::new("ERR transaction is larger than the limit of 1,000,000 commands or 1 GiB");
+                return Err(self.reject_in_transaction(args, error));
+            }
+            transaction.queued.push((command, args.into()));
+        }
+        reply.status(b"QUEUED")
+    }
+
+    /// Dooms any open transaction, since one of its commands was refused with `error`.
+    #[cold]
+    pub(super) fn reject_in_transaction(&mut self, args: Args, error: Error) -> Error {
+        if args.is(0, "exec") {
+            self.discard_transaction(self.current.session);
+            let reason = error.text().strip_prefix(b"ERR ").unwrap_or(error.text());
+            return Error::quoting("EXECABORT Transaction discarded because of: ", reason, "");
+        }
+        if let Some(transaction) = &mut self.session().transaction {
+            *transaction = Transaction { doomed: true, ..Transaction::default() };
+        }
+        error
+    }
+
+    pub(super) fn discard_transaction(&mut self, id: SessionId) {
+        self.sessions[id].transaction = None;
+        self.unwatch(id);
+    }
+
+    pub(super) fn watch(&mut self, key: &[u8]) {
+        // An expiry that was already due is not a change since the watch began.
+        self.db().peek(key);
+        self.hand_over_marks();
+        let (db, id) = (self.current.db, self.current.session);
+        if !self.session().watch_broken && self.watchers.0.get_or_default(db, key).insert(id) {
+            self.session().watched.push(DbKey::new(db, key));
+        }
+    }
+
+    /// Stops watching, and returns whether any watched key changed or expired.
+    pub(super) fn unwatch(&mut self, id: SessionId) -> bool {
+        for DbKey { db, key } in std::mem::take(&mut self.sessions[id].watched) {
+            self.store.db(db).peek(&key);
+            self.hand_over_marks();
+            self.watchers.0.remove_if(db, &key, |ids| ids.remove(&id) && ids.is_empty());
+        }
+        std::mem::take(&mut self.sessions[id].watch_broken)
+    }
+}

@@ -1,0 +1,61 @@
+//! Requests as people type them: words, with C-like quoting.
+
+/// Splits a line into words. `None` if a quote is left open or runs into the next word.
+pub(super) fn split(mut line: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let mut words = Vec::new();
+    loop {
+        while let [b' ' | b'\t'..=b'\r', rest @ ..] = line {
+            line = rest;
+        }
+        if matches!(line, [] | [0, ..]) {
+            return Some(words);
+        }
+        let mut word = Vec::new();
+        line = read_word(line, &mut word)?;
+        words.push(word);
+    }
+}
+
+fn read_word<'a>(mut line: &'a [u8], word: &mut Vec<u8>) -> Option<&'a [u8]> {
+    loop {
+        match *line {
+            [] | [0 | b' ' | b'\t' | b'\r', ..] => return Some(line),
+            [quote @ (b'"' | b'\''), ref rest @ ..] => return read_quoted(rest, quote, word),
+            [byte, ref rest @ ..] => {
+                word.push(byte);
+                line = rest;
+            }
+        }
+    }
+}
+
+fn read_quoted<'a>(mut line: &'a [u8], quote: u8, word: &mut Vec<u8>) -> Option<&'a [u8]> {
+    let hex = |digit: u8| char::from(digit).to_digit(16).unwrap_or_default() as u8;
+    loop {
+        let (byte, len) = match (quote, line) {
+            (_, [] | [0, ..]) => return None,
+            (b'"', &[b'\\', b'x', high, low, ..]) if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() => {
+                (hex(high) << 4 | hex(low), 4)
+            }
+            (b'"', &[b'\\', escaped, ..]) => (unescape(escaped), 2),
+            (b'\'', [b'\\', b'\'', ..]) => (b'\'', 2),
+            (_, [byte, rest @ ..]) if *byte == quote => {
+                return matches!(rest, [] | [0 | b' ' | b'\t'..=b'\r', ..]).then_some(rest);
+            }
+            (_, &[byte, ..]) => (byte, 1),
+        };
+        word.push(byte);
+        line = &line[len..];
+    }
+}
+
+fn unescape(letter: u8) -> u8 {
+    match letter {
+        b'n' => b'\n',
+        b'r' => b'\r',
+        b't' => b'\t',
+        b'b' => 8,
+        b'a' => 7,
+        other => other,
+    }
+}

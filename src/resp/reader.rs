@@ -1,0 +1,227 @@
+//! Requests from the wire.
+//!
+//! A request is a flat list of bulk strings, or one line of words. The reader remembers how far it
+//! got, so each byte is examined once however the request is split, and it allocates only for bytes
+//! that have arrived. Arguments are lent straight from its buffer.
+
+use bytes::{Buf, BytesMut};
+use smallvec::SmallVec;
+
+use super::{Error, Outcome, inline, number};
+
+pub(crate) const MAX_BULK_BYTES: usize = 512 << 20;
+/// The most input that a connection may have waiting, counting a request that is still arriving.
+pub(crate) const MAX_BUFFERED_BYTES: usize = 1 << 30;
+const MAX_LINE_BYTES: usize = 64 << 10;
+const MAX_UNAUTHENTICATED_ARGUMENTS: i64 = 10;
+const MAX_UNAUTHENTICATED_BULK_BYTES: i64 = 16 << 10;
+
+/// The arguments of one request.
+pub(crate) type Request<'a> = SmallVec<[&'a [u8]; 16]>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Reader {
+    /// Unread input. The current request starts at its first byte.
+    pub buffer: BytesMut,
+    /// How much of the buffer belongs to the arguments read so far.
+    scanned: usize,
+    /// Start and end of each of those arguments.
+    spans: Vec<(u32, u32)>,
+    /// How many arguments are still to come, once the request's header has been read.
+    missing: Option<usize>,
+}
+
+fn protocol_error(what: &str) -> Error {
+    format!("ERR Protocol error: {what}").into()
+}
+
+impl Reader {
+    /// The next request, if all of it has arrived. It stays the next until [`consume`](Self::consume).
+    pub fn peek(&mut self, authenticated: bool) -> Outcome<Option<Request<'_>>> {
+        while self.scan(authenticated)?.is_some() {
+            if !self.spans.is_empty() {
+                let buffer = &self.buffer[..];
+                return Ok(Some(
+                    self.spans.iter().map(|&(from, to)| &buffer[from as usize..to as usize]).collect(),
+                ));
+            }
+            self.consume();
+        }
+        Ok(None)
+    }
+
+    pub fn consume(&mut self) {
+        self.buffer.advance(self.scanned);
+        // One huge request must not pin its memory for the life of the connection.
+        if self.scanned > 4 * MAX_LINE_BYTES {
+            self.spans = Vec::new();
+            if self.buffer.len() < self.scanned {
+                self.buffer = BytesMut::from(&self.buffer[..]);
+            }
+        }
+        self.spans.clear();
+        (self.scanned, self.missing) = (0, None);
+    }
+
+    /// Reads on. `Some` once the request is whole.
+    fn scan(&mut self, authenticated: bool) -> Outcome<Option<()>> {
+        let mut missing = match (self.missing, self.buffer.first()) {
+            (Some(missing), _) => missing,
+            (None, None) => return Ok(None),
+            (None, Some(b'*')) => match self.argument_count(authenticated)? {
+                Some(count) => count,
+                None => return Ok(None),
+            },
+            (None, Some(_)) => return self.scan_inline(),
+        };
+        while missing > 0 && self.scan_bulk(authenticated)?.is_some() {
+            missing -= 1;
+        }
+        self.missing = Some(missing);
+        Ok((missing == 0).then_some(()))
+    }
+
+    fn argument_count(&mut self, authenticated: bool) -> Outcome<Option<usize>> {
+        let Some((count, line_len)) = header(&self.buffer, "too big mbulk count string")? else {
+            return Ok(None);
+        };
+        let count = count.filter(|&count| count <= i32::MAX.into());
+        let count = count.ok_or_else(|| protocol_error("invalid multibulk length"))?;
+        if !authenticated && count > MAX_UNAUTHENTICATED_ARGUMENTS {
+            return Err(protocol_error("unauthenticated multibulk length"));
+        }
+        self.scanned = line_len;
+        Ok(Some(count.max(0) as usize))
+    }
+
+    #[inline]
+    fn scan_bulk(&mut self, authenticated: bool) -> Outcome<Option<()>> {
+        let rest = &self.buffer[self.scanned..];
+        let Some((len, line_len)) = header(rest, "too big bulk count string")? else { return Ok(None) };
+        if rest[0] != b'$' {
+            return Err(Error::quoting("ERR Protocol error: expected '$', got '", &rest[..1], "'"));
+        }
+        let len = len.filter(|len| (0..=MAX_BULK_BYTES as i64).contains(len));
+        let len = len.ok_or_else(|| protocol_error("invalid bulk length"))?;
+        if !authenticated && len > MAX_UNAUTHENTICATED_BULK_BYTES {
+            return Err(protocol_error("unauthenticated bulk length"));
+        }
+        let (from, to) = (self.scanned + line_len, self.scanned + line_len + len as usize);
+        if to + 2 > self.buffer.len() {
+            return Ok(None);
+        }
+        self.spans.push((from as u32, to as u32));
+        self.scanned = to + 2;
+        Ok(Some(()))
+    }
+
+    fn scan_inline(&mut self) -> Outcome<Option<()>> {
+        let window = &self.buffer[..self.buffer.len().min(MAX_LINE_BYTES + 1)];
+        let Some(found) = window[self.scanned..].iter().position(|&byte| byte == b'\n') else {
+            self.scanned = window.len();
+            return if window.len() > MAX_LINE_BYTES {
+                Err(protocol_error("too big inline request"))
+            } else {
+                Ok(None)
+            };
+        };
+        let line_len = self.scanned + found;
+        let line = &self.buffer[..line_len];
+        let words = inline::split(line.strip_suffix(b"\r").unwrap_or(line));
+        // Unquoted words are never longer than their line, so they can take its place.
+        let mut to = 0;
+        for word in words.ok_or_else(|| protocol_error("unbalanced quotes in request"))? {
+            self.buffer[to..to + word.len()].copy_from_slice(&word);
+            self.spans.push((to as u32, (to + word.len()) as u32));
+            to += word.len();
+        }
+        (self.scanned, self.missing) = (line_len + 1, Some(0));
+        Ok(Some(()))
+    }
+}
+
+/// The number after a line's type character, and the line's length, once the whole line is there.
+#[inline]
+fn header(input: &[u8], too_long: &str) -> Outcome<Option<(Option<i64>, usize)>> {
+    let value = |digit: u8| i64::from(digit - b'0');
+    match *input {
+        [b'$' | b'*', ones @ b'0'..=b'9', b'\r', _, ..] => Ok(Some((Some(value(ones)), 4))),
+        [b'$' | b'*', tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', _, ..] => {
+            Ok(Some((Some(value(tens) * 10 + value(ones)), 5)))
+        }
+        _ => match input.iter().take(MAX_LINE_BYTES + 1).position(|&byte| byte == b'\r') {
+            Some(end) if end + 2 <= input.len() => {
+                Ok(Some((input.get(1..end).and_then(number::parse_integer), end + 2)))
+            }
+            None if input.len() > MAX_LINE_BYTES => Err(protocol_error(too_long)),
+            _ => Ok(None),
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read_all(pieces: impl IntoIterator<Item: AsRef<[u8]>>) -> Outcome<Vec<Vec<Vec<u8>>>> {
+        let (mut reader, mut requests) = (Reader::default(), Vec::new());
+        for piece in pieces {
+            reader.buffer.extend_from_slice(piece.as_ref());
+            loop {
+                let Some(request) = reader.peek(true)? else { break };
+                requests.push(request.into_iter().map(<[u8]>::to_vec).collect());
+                reader.consume();
+            }
+        }
+        Ok(requests)
+    }
+
+    #[test]
+    fn requests_read_the_same_wherever_they_are_split() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut wire, mut sent) = (Vec::new(), Vec::new());
+            for _ in 0..random.usize(1..6) {
+                let word = |random: &mut fastrand::Rng| -> Vec<u8> {
+                    (0..random.usize(0..120)).map(|_| b"\r\n$*\"' \\0a\x00\xff"[random.usize(..12)]).collect()
+                };
+                let args: Vec<_> = (0..random.usize(1..20)).map(|_| word(&mut random)).collect();
+                if random.bool() {
+                    wire.extend(format!("*{}\r\n", args.len()).bytes());
+                    for arg in &args {
+                        wire.extend([format!("${}\r\n", arg.len()).as_bytes(), arg, b"\r\n"].concat());
+                    }
+                } else {
+                    for arg in &args {
+                        let escaped: String = arg.iter().map(|byte| format!("\\x{byte:02x}")).collect();
+                        wire.extend(format!("\"{escaped}\" ").bytes());
+                    }
+                    wire.extend(b"\r\n");
+                }
+                wire.extend([&b""[..], b"\r\n", b"*0\r\n", b"*-1\r\n"][random.usize(..4)]);
+                sent.push(args);
+            }
+            for size in [1, 2, random.usize(3..200), wire.len()] {
+                assert_eq!(read_all(wire.chunks(size)).unwrap(), sent, "seed {seed}, pieces of {size}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_claimed_length_allocates_nothing() {
+        let mut reader = Reader::default();
+        reader.buffer.extend_from_slice(b"*2147483647\r\n$536870912\r\n");
+        assert_eq!(reader.peek(true), Ok(None));
+        assert!(reader.buffer.capacity() + reader.spans.capacity() < 100);
+    }
+
+    #[test]
+    fn an_endless_line_is_refused() {
+        let digits = "1".repeat(MAX_LINE_BYTES + 1);
+        for (start, error) in
+            [("", "inline request"), ("*", "mbulk count string"), ("*1\r\n$", "bulk count string")]
+        {
+            assert_eq!(read_all([start, &digits]), Err(protocol_error(&format!("too big {error}"))));
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! One socket: read, run a batch of requests under the engine's lock, write.
+//!
+//! Reading goes on while a reply is being written or a command is blocked. That is how a client that
+//! leaves is noticed, and why one that sends a long pipeline before it reads cannot deadlock.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio_util::io::poll_read_buf;
+
+use super::core::Core;
+use crate::engine::{Engine, Peer, SessionId, Step};
+use crate::resp::{Args, MAX_BUFFERED_BYTES, Reader, Reply, Writer};
+
+/// A batch ends at either limit, and other connections get their turn.
+const MAX_BATCH_REQUESTS: usize = 512;
+const MAX_BATCH_TIME: Duration = Duration::from_micros(500);
+/// Past this much unsent output, requests wait until the client has read some.
+const MAX_UNSENT_BYTES: usize = 16 << 20;
+const READ_BYTES: std::ops::RangeInclusive<usize> = 1 << 10..=64 << 10;
+
+pub(super) async fn serve(mut stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer, core: Arc<Core>) {
+    match core.with_engine(|engine| engine.open(peer)) {
+        Ok(id) => {
+            let mut connection = Connection::new(stream, id, core);
+            if let Err(error) = poll_fn(|cx| connection.poll(cx)).await {
+                tracing::debug!("a connection ended: {error}");
+            }
+        }
+        Err(refusal) => {
+            let mut out = Writer::default();
+            let _full = out.error(refusal.text());
+            let _gone = stream.write_all(&out.bytes).await;
+        }
+    }
+}
+
+struct Connection<S> {
+    stream: S,
+    id: SessionId,
+    core: Arc<Core>,
+    reader: Reader,
+    /// How much room the next read gets. It follows the traffic, so idle connections stay small.
+    read_bytes: usize,
+    input_ended: bool,
+    outgoing: Vec<u8>,
+    sent: usize,
+}
+
+/// Where a batch left the session.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    /// For input, for room to write, or for the engine.
+    Waiting,
+    MoreToRun,
+    MoreToSend,
+    Closing,
+    Aborted,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
+    fn new(stream: S, id: SessionId, core: Arc<Core>) -> Self {
+        let (reader, read_bytes) = (Reader::default(), *READ_BYTES.start());
+        Connection { stream, id, core, reader, read_bytes, input_ended: false, outgoing: Vec::new(), sent: 0 }
+    }
+
+    fn poll(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        let more_to_read = self.read(cx)?;
+        let progress = self.run_batch(cx.waker());
+        if progress == Progress::Aborted {
+            return Poll::Ready(Ok(()));
+        }
+        let flushed = self.write(cx)?.is_ready();
+        match progress {
+            Progress::Closing if flushed => return Pin::new(&mut self.stream).poll_shutdown(cx),
+            Progress::MoreToRun => yield_to_others(cx),
+            Progress::MoreToSend if flushed => yield_to_others(cx),
+            _ if more_to_read => yield_to_others(cx),
+            _ => {}
+        }
+        Poll::Pending
+    }
+
+    /// Reads what has arrived, up to a bound. Returns true if it stopped at the bound.
+    fn read(&mut self, cx: &mut Context) -> io::Result<bool> {
+        let buffer = &mut self.reader.buffer;
+        let bound = buffer.len() + READ_BYTES.end();
+        while !self.input_ended {
+            if buffer.len() > MAX_BUFFERED_BYTES {
+                tracing::warn!(
+                    "closing a client that has sent more than 1 GiB of requests that cannot run yet"
+                );
+                return Err(io::ErrorKind::OutOfMemory.into());
+            } else if buffer.len() >= bound {
+                return Ok(true);
+            }
+            buffer.reserve(self.read_bytes);
+            let Poll::Ready(count) = poll_read_buf(Pin::new(&mut self.stream), cx, buffer)? else { break };
+            self.input_ended = count == 0;
+            self.read_bytes = (count * 2).clamp(*READ_BYTES.start(), *READ_BYTES.end());
+        }
+        Ok(false)
+    }
+
+    fn run_batch(&mut self, waker: &Waker) -> Progress {
+        let Connection { id, core, reader, outgoing, .. } = self;
+        core.with_engine(|engine| {
+            let more_to_run = run_requests(engine, *id, reader, core);
+            if self.input_ended && !more_to_run && engine.session_of(*id).out.bytes.len() <= MAX_UNSENT_BYTES
+            {
+                engine.hang_up(*id);
+            }
+            if engine.shutdown_requested() {
+                core.stop();
+            }
+            engine.wake_on_news(*id, waker);
+            let session = engine.session_of(*id);
+            let held_back = session.out.bytes.len() > MAX_UNSENT_BYTES;
+            if outgoing.is_empty() {
+                std::mem::swap(outgoing, &mut session.out.bytes);
+            }
+            match () {
+                () if session.is_aborted() => Progress::Aborted,
+                () if more_to_run => Progress::MoreToRun,
+                () if held_back || !session.out.bytes.is_empty() => Progress::MoreToSend,
+                () if session.is_closing() => Progress::Closing,
+                () => Progress::Waiting,
+            }
+        })
+    }
+
+    fn write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        while self.sent < self.outgoing.len() {
+            match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.outgoing[self.sent..]))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                count => self.sent += count,
+            }
+        }
+        self.sent = 0;
+        self.outgoing.clear();
+        self.outgoing.shrink_to(*READ_BYTES.end());
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+}
+
+impl<S> Drop for Connection<S> {
+    fn drop(&mut self) {
+        self.core.with_engine(|engine| engine.close(self.id));
+    }
+}
+
+/// Returns true if it stopped only because the batch is full.
+fn run_requests(engine: &mut Engine, id: SessionId, reader: &mut Reader, core: &Core) -> bool {
+    let (give_way_at, mut last) = (engine.now().real + MAX_BATCH_TIME, Step::Quick);
+    for _ in 0..MAX_BATCH_REQUESTS {
+        let session = engine.session_of(id);
+        if !session.is_ready() || session.out.bytes.len() > MAX_UNSENT_BYTES {
+            return false;
+        }
+        let request = match reader.peek(session.authenticated) {
+            Ok(Some(request)) => request,
+            Ok(None) => return false,
+            Err(error) => {
+                let _full = session.out.error(error.text());
+                engine.hang_up(id);
+                return false;
+            }
+        };
+        if last == Step::Slow {
+            engine.tick(core.clock.read());
+            if engine.now().real > give_way_at {
+                return true;
+            }
+        }
+        last = engine.execute(id, Args(&request));
+        if last == Step::Held {
+            return false;
+        }
+        drop(request);
+        reader.consume();
+    }
+    true
+}
+
+/// Has the task polled again once the runtime has looked for new events. Waking it directly would put
+/// it ahead of connections whose input the runtime has not seen yet.
+fn yield_to_others(cx: &mut Context) {
+    let _pending = std::pin::pin!(tokio::task::yield_now()).poll(cx);
+}

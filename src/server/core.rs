@@ -1,0 +1,78 @@
+//! What a server's tasks and handles share.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, watch};
+
+use crate::clock::Clock;
+use crate::engine::{Alarm, Config, Engine};
+
+pub(super) struct Core {
+    state: Mutex<State>,
+    pub clock: Clock,
+    pub runtime: Handle,
+    /// Tells the timekeeper that a timer now comes before the one that it sleeps for.
+    pub earlier_alarm: Notify,
+    /// Rung whenever the server's thread runs out of work.
+    pub idle: Arc<Notify>,
+    /// Held while the clock is moved by hand.
+    pub advancing: tokio::sync::Mutex<()>,
+    stopping: watch::Sender<bool>,
+}
+
+struct State {
+    engine: Engine,
+    /// What the timekeeper sleeps for.
+    armed: Alarm,
+}
+
+impl Core {
+    pub fn new(config: Config, clock: Clock, runtime: Handle, idle: Arc<Notify>) -> Core {
+        Core {
+            state: Mutex::new(State { engine: Engine::new(config, clock.read()), armed: Alarm::NEVER }),
+            clock,
+            runtime,
+            earlier_alarm: Notify::new(),
+            idle,
+            advancing: tokio::sync::Mutex::new(()),
+            stopping: watch::Sender::new(false),
+        }
+    }
+
+    /// Lends out the engine, brought up to the present. The time is read under the lock, so the
+    /// engine never sees it go back.
+    #[inline]
+    pub fn with_engine<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> T {
+        let State { engine, armed } = &mut *self.state.lock();
+        engine.tick(self.clock.read());
+        let result = work(engine);
+        let alarm = engine.alarm();
+        if alarm.clock_ms < armed.clock_ms || alarm.real_ms < armed.real_ms {
+            *armed = alarm;
+            self.earlier_alarm.notify_one();
+        }
+        result
+    }
+
+    /// Fires the timers that are due, and returns what the timekeeper is to sleep for.
+    pub fn arm(&self) -> Alarm {
+        let State { engine, armed } = &mut *self.state.lock();
+        engine.tick(self.clock.read());
+        *armed = engine.alarm();
+        *armed
+    }
+
+    pub fn stop(&self) {
+        self.stopping.send_replace(true);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        *self.stopping.borrow()
+    }
+
+    pub async fn stopping(&self) {
+        drop(self.stopping.subscribe().wait_for(|&stopping| stopping).await);
+    }
+}

@@ -1,0 +1,77 @@
+//! Raw commands from the same process.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use super::block_on;
+use super::core::Core;
+use crate::Frame;
+use crate::link::{Call, Host, Link, Listener};
+
+/// A RESP3 connection to a [`Server`](super::Server) in this process. Dropping it closes it.
+///
+/// Errors arrive as error frames, as they would over a socket. So does the connection's end.
+pub struct Connection {
+    link: std::io::Result<Arc<dyn Link>>,
+    pushes: mpsc::Receiver<Vec<Frame>>,
+}
+
+struct Inbox(mpsc::Sender<Vec<Frame>>);
+
+impl Listener for Inbox {
+    fn push(&self, message: Vec<Frame>) {
+        let _connection_dropped = self.0.send(message);
+    }
+
+    fn closed(&self) {}
+}
+
+fn error(text: impl std::fmt::Display) -> Frame {
+    Frame::SimpleError { data: format!("ERR {text}").into(), attributes: None }
+}
+
+impl Connection {
+    pub(super) fn open(core: &Arc<Core>) -> Connection {
+        let (sender, pushes) = mpsc::channel();
+        Connection { link: core.connect(Arc::new(Inbox(sender))), pushes }
+    }
+
+    /// Runs a command and waits for its reply. One that answers only with pushes gives a null.
+    pub fn call(&self, command: impl IntoIterator<Item: AsRef<[u8]>>) -> Frame {
+        self.send(command).wait()
+    }
+
+    /// Runs a command without waiting, which suits one that blocks.
+    pub fn send(&self, command: impl IntoIterator<Item: AsRef<[u8]>>) -> PendingReply {
+        let words: Vec<_> = command.into_iter().collect();
+        let args: Vec<_> = words.iter().map(AsRef::as_ref).collect();
+        PendingReply(match &self.link {
+            Ok(_) if args.is_empty() => Call::Ready(error("a command needs a name")),
+            Ok(link) => link.call(&args),
+            Err(refusal) => Call::Ready(error(refusal)),
+        })
+    }
+
+    /// The next push, such as a pub/sub message, waiting at most `timeout` of real time.
+    pub fn next_push(&self, timeout: Duration) -> Option<Vec<Frame>> {
+        self.pushes.recv_timeout(timeout).ok()
+    }
+}
+
+/// The reply to a command that has been sent.
+pub struct PendingReply(Call);
+
+impl PendingReply {
+    /// Blocks the thread until the reply comes.
+    pub fn wait(self) -> Frame {
+        block_on(self.received())
+    }
+
+    /// Completes when the reply comes. Dropping the future does not withdraw the command.
+    pub async fn received(self) -> Frame {
+        match self.0 {
+            Call::Ready(frame) => frame,
+            Call::Pending(receiver) => receiver.await.unwrap_or_else(|_| error("the connection is closed")),
+        }
+    }
+}

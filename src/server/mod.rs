@@ -1,0 +1,111 @@
+//! The server: an [`Engine`](crate::engine::Engine) behind a lock, and a thread that drives it.
+//!
+//! The thread runs one task per connection, one that accepts, and one that keeps time. Callers in the
+//! same process skip all that, and run their commands on their own thread under the same lock.
+
+mod builder;
+mod connection;
+mod core;
+mod in_process;
+mod link;
+mod listener;
+mod time;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+pub use builder::{ServerBuilder, StartError};
+pub use in_process::{Connection, PendingReply};
+
+use self::core::Core;
+use crate::Frame;
+
+/// A running server, with a thread of its own. Dropping it frees the port and the thread.
+///
+/// No method needs an async runtime, and all may be called inside one.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let server = leasehold::Server::builder().manual_clock().start()?;
+/// server.call(["SET", "door", "ann", "NX", "PX", "30000"]);
+/// server.advance(Duration::from_secs(30));
+/// assert_eq!(server.call(["GET", "door"]), leasehold::Frame::Null);
+/// # Ok::<(), leasehold::StartError>(())
+/// ```
+pub struct Server {
+    core: Arc<Core>,
+    addr: SocketAddr,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Server {
+    /// Describes a server: by default in memory, on a free loopback port, and on real time.
+    pub fn builder() -> ServerBuilder {
+        ServerBuilder::default()
+    }
+
+    /// The address that it listens on.
+    pub fn addr(&self) -> SocketAddr {
+        self.addr
+    }
+
+    /// Its URL, such as `redis://127.0.0.1:6379`. It never includes the password.
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.addr)
+    }
+
+    /// Opens a connection that needs no socket.
+    pub fn connection(&self) -> Connection {
+        Connection::open(&self.core)
+    }
+
+    /// Runs one command on a connection of its own, and waits for the reply.
+    pub fn call(&self, command: impl IntoIterator<Item: AsRef<[u8]>>) -> Frame {
+        self.connection().call(command)
+    }
+
+    /// Stops the clock behind TTLs, `TIME`, blocking timeouts, lock waits and in-process clients.
+    pub fn freeze(&self) {
+        self.core.clock.freeze();
+    }
+
+    /// Lets the clock run on from where it stands.
+    pub fn resume(&self) {
+        self.core.clock.resume();
+    }
+
+    /// Moves the clock on, frozen or running. Returns once all that fell due has happened, in order.
+    pub fn advance(&self, span: Duration) {
+        let core = Arc::clone(&self.core);
+        let _stopped = block_on(self.core.runtime.spawn(async move { core.advance(span).await }));
+    }
+
+    /// Completes once a client has stopped the server with `SHUTDOWN`. Cancel safe.
+    pub async fn stopped(&self) {
+        self.core.stopping().await;
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.core.stop();
+        if let Some(thread) = self.thread.take() {
+            let _panicked = thread.join();
+        }
+    }
+}
+
+impl std::fmt::Debug for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Server").field("addr", &self.addr).finish_non_exhaustive()
+    }
+}
+
+/// Waits for the server's thread from any other. Inside a task, tokio's budget must not apply: it
+/// would wait for a yield that cannot come.
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    pollster::block_on(tokio::task::unconstrained(future))
+}

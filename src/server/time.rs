@@ -1,0 +1,53 @@
+//! Keeping time for the engine: by sleeping until its next timer, or by hand.
+
+use std::time::Duration;
+
+use super::core::Core;
+use crate::clock::Moment;
+
+/// How long one step of a moved clock waits for a server that traffic never lets rest.
+const MAX_SETTLING: Duration = Duration::from_millis(100);
+
+impl Core {
+    /// Runs for as long as the server does. With no timer set, it never wakes.
+    pub async fn keep_time(&self) {
+        loop {
+            let alarm = self.arm();
+            let real_wait = Moment(alarm.real_ms.saturating_mul(1000)) - self.clock.read().real;
+            tokio::select! {
+                () = self.clock.due(alarm.clock_ms) => {}
+                () = tokio::time::sleep(real_wait), if alarm.real_ms != u64::MAX => {}
+                () = self.earlier_alarm.notified() => {}
+            }
+            // A backlog of timers is worked off in pieces, with the connections served in between.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Moves the clock on by `span`, stopping at each deadline of the engine or of an in-process
+    /// client until all that it set off has been done. Must run on the server's thread.
+    pub async fn advance(&self, span: Duration) {
+        let _one_at_a_time = self.advancing.lock().await;
+        self.rest().await;
+        let was_frozen = self.clock.read().frozen;
+        self.clock.freeze();
+        let target = self.clock.now() + span;
+        loop {
+            let engine_next = Moment(self.arm().clock_ms.saturating_mul(1000));
+            let next = self.clock.next_sleeper().unwrap_or(Moment::NEVER).min(engine_next);
+            if self.clock.now() >= target && next > target {
+                break;
+            }
+            self.clock.jump_to(next.min(target));
+            self.arm();
+            self.rest().await;
+        }
+        if !was_frozen {
+            self.clock.resume();
+        }
+    }
+
+    async fn rest(&self) {
+        let _still_busy = tokio::time::timeout(MAX_SETTLING, self.idle.notified()).await;
+    }
+}
