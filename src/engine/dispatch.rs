@@ -31,7 +31,8 @@ pub(super) struct Current {
 
 pub(super) struct Script {
     read_only: bool,
-    has_written: bool,
+    /// Whether it may write to a full server: it has declared so, or has written already.
+    may_fill: bool,
 }
 
 /// `CLIENT PAUSE`
@@ -161,9 +162,14 @@ impl Engine {
     }
 
     /// Runs a script's body. The script may select another database without moving its caller.
-    pub(super) fn run_script<T>(&mut self, read_only: bool, body: impl FnOnce(&mut Engine) -> T) -> T {
+    pub(super) fn run_script<T>(
+        &mut self,
+        read_only: bool,
+        allows_oom: bool,
+        body: impl FnOnce(&mut Engine) -> T,
+    ) -> T {
         let caller = (self.current.db, std::mem::replace(&mut self.current.nested, true));
-        self.current.script = Some(Script { read_only, has_written: false });
+        self.current.script = Some(Script { read_only, may_fill: allows_oom });
         let result = body(self);
         (self.current.db, self.current.nested) = caller;
         self.current.script = None;
@@ -185,10 +191,10 @@ impl Engine {
                     return Err(Error::new("ERR Write commands are not allowed from read-only scripts."));
                 }
                 // Refusing a later write would leave the script half done.
-                Some(Script { has_written: false, .. }) => self.check_memory(command, args)?,
+                Some(Script { may_fill: false, .. }) => self.check_memory(command, args)?,
                 _ => {}
             }
-            self.current.script = Some(Script { read_only: false, has_written: true });
+            self.current.script = Some(Script { read_only: false, may_fill: true });
         }
         self.call(command, args, reply)
     }

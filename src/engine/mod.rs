@@ -10,7 +10,6 @@ pub(crate) mod commands;
 mod dispatch;
 pub(crate) mod glob;
 mod locks;
-#[allow(dead_code, unused_imports)]
 mod lua;
 mod monitor;
 mod notify;
@@ -82,6 +81,8 @@ pub(crate) struct Engine {
     notifications: notify::Classes,
     tracking: tracking::Tracking,
     monitors: Vec<SessionId>,
+    /// `None` before the first script, and while one runs.
+    scripts: Option<Box<lua::Scripts>>,
     shutdown_requested: bool,
 }
 
@@ -106,6 +107,7 @@ impl Engine {
             notifications: notify::Classes::default(),
             tracking: tracking::Tracking::default(),
             monitors: Vec::new(),
+            scripts: None,
             shutdown_requested: false,
         }
     }

@@ -1,7 +1,7 @@
 //! Requests as people type them: words, with C-like quoting.
 
 /// Splits a line into words. `None` if a quote is left open or runs into the next word.
-pub(super) fn split(mut line: &[u8]) -> Option<Vec<Vec<u8>>> {
+pub(crate) fn split(mut line: &[u8]) -> Option<Vec<Vec<u8>>> {
     let mut words = Vec::new();
     loop {
         while let [b' ' | b'\t'..=b'\r', rest @ ..] = line {

@@ -2,7 +2,7 @@
 
 mod args;
 mod error;
-mod inline;
+pub(crate) mod inline;
 mod long_double;
 pub(crate) mod number;
 mod reader;

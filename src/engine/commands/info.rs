@@ -70,6 +70,8 @@ fn memory(engine: &Engine, report: &mut Report) {
     report.field("used_memory", engine.store.bytes());
     report
         .field("used_memory_human", format_args!("{:.2}M", engine.store.bytes() as f64 / f64::from(1 << 20)));
+    report.field("used_memory_lua", engine.scripts.as_ref().map_or(0, |scripts| scripts.bytes()));
+    report.field("number_of_cached_scripts", engine.scripts.as_ref().map_or(0, |scripts| scripts.len()));
     report.field("maxmemory", engine.config.max_memory_bytes);
     report.field("maxmemory_policy", "noeviction");
 }

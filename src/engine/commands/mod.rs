@@ -19,6 +19,7 @@ mod parse;
 mod pubsub;
 mod sample;
 mod scan;
+mod scripting;
 mod server;
 mod sets;
 mod sorted_set_pops;
@@ -50,6 +51,7 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("sortedset", sorted_set_pops::COMMANDS),
     ("pubsub", pubsub::COMMANDS),
     ("transaction", transactions::COMMANDS),
+    ("scripting", scripting::COMMANDS),
     ("lock", locks::COMMANDS),
 ];
 

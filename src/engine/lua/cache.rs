@@ -70,11 +70,6 @@ impl Scripts {
         bodies + self.interpreter.as_ref().map_or(0, |interpreter| interpreter.lua().shared.heap.used())
     }
 
-    /// Whether a script has exactly this digest, in lower case.
-    pub fn contains(&self, digest: &[u8]) -> bool {
-        self.by_digest.contains_key(digest)
-    }
-
     /// The script with this digest, in either case.
     #[inline]
     pub fn find(&self, digest: &[u8]) -> Option<Script> {

@@ -1,12 +1,12 @@
 //! The `redis` table.
 
+use crate::engine::REDIS_VERSION;
 use crate::engine::lua::cache::digest;
 use crate::engine::lua::helpers::truncate;
 use crate::engine::lua::sink::{Sink, push_command_error, push_error};
 use crate::engine::lua::vm::{Index, Lua, Raised, Return, Returned, Value, native};
 use crate::resp::{Args, Error, Outcome, Protocol, number};
 
-const VERSION: [u8; 3] = [8, 8, 0];
 /// A command's share of the work between two checks of the limits, before its reply is counted.
 const COMMAND_WORK: usize = 256;
 
@@ -25,10 +25,10 @@ pub(super) fn install(lua: Lua) {
         ("sha1hex", native(sha1hex)),
         ("status_reply", native(status_reply)),
     ]);
-    let [major, minor, patch] = VERSION;
-    lua.define_text("REDIS_VERSION", &format!("{major}.{minor}.{patch}"));
+    let version = REDIS_VERSION.split('.').fold(0, |sum, part| sum << 8 | part.parse::<u32>().unwrap_or(0));
+    lua.define_text("REDIS_VERSION", REDIS_VERSION);
     for (name, value) in [
-        ("REDIS_VERSION_NUM", u32::from_be_bytes([0, major, minor, patch])),
+        ("REDIS_VERSION_NUM", version),
         ("LOG_DEBUG", 0),
         ("LOG_VERBOSE", 1),
         ("LOG_NOTICE", 2),

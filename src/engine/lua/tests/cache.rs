@@ -15,7 +15,7 @@ fn large(number: usize) -> String {
 
 impl Fixture {
     fn has(&self, body: &str) -> bool {
-        self.scripts.contains(&digest(body.as_bytes()))
+        self.scripts.find(&digest(body.as_bytes())).is_some()
     }
 }
 

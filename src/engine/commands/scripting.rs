@@ -1,0 +1,104 @@
+//! `EVAL` and `SCRIPT`.
+
+use super::flag::{MAY_WRITE, NO_SCRIPT, READ, SCRIPT};
+use super::{Command, Keys, container, help, row};
+use crate::engine::Engine;
+use crate::engine::lua::{Host, Script, Scripts};
+use crate::resp::{Args, Error, Outcome, Reply};
+
+const RUNS: u32 = NO_SCRIPT | SCRIPT;
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    row("eval",       -3, RUNS | MAY_WRITE, Keys::Counted(2), |engine, args, reply| eval(engine, args, reply, false)),
+    row("eval_ro",    -3, RUNS | READ,      Keys::Counted(2), |engine, args, reply| eval(engine, args, reply, true)),
+    row("evalsha",    -3, RUNS | MAY_WRITE, Keys::Counted(2), |engine, args, reply| evalsha(engine, args, reply, false)),
+    row("evalsha_ro", -3, RUNS | READ,      Keys::Counted(2), |engine, args, reply| evalsha(engine, args, reply, true)),
+    container("script", &[
+        row("script|exists", -3, NO_SCRIPT, Keys::None, exists),
+        row("script|flush",  -2, NO_SCRIPT, Keys::None, flush),
+        row("script|help",    2, 0,         Keys::None, help),
+        row("script|kill",    2, NO_SCRIPT, Keys::None, kill),
+        row("script|load",    3, NO_SCRIPT, Keys::None, load),
+    ]),
+];
+
+const NOT_CACHED: Error = Error::new("NOSCRIPT No matching script. Please use EVAL.");
+
+impl Host for Engine {
+    #[inline]
+    fn call(&mut self, args: Args, reply: &mut dyn Reply) -> Outcome {
+        self.call_from_script(args, reply)
+    }
+
+    fn has_command(&self, args: Args) -> bool {
+        self.commands.get(args).is_some()
+    }
+}
+
+/// `EVAL script numkeys [key ...] [arg ...]`
+fn eval(engine: &mut Engine, args: Args, reply: &mut dyn Reply, read_only: bool) -> Outcome {
+    run(engine, args, reply, read_only, |scripts| scripts.find_or_compile(args[1]))
+}
+
+/// `EVALSHA sha1 numkeys [key ...] [arg ...]`
+fn evalsha(engine: &mut Engine, args: Args, reply: &mut dyn Reply, read_only: bool) -> Outcome {
+    if args[1].len() != 40 {
+        return Err(NOT_CACHED);
+    }
+    run(engine, args, reply, read_only, |scripts| scripts.find(args[1]).ok_or(NOT_CACHED))
+}
+
+#[inline]
+fn run(
+    engine: &mut Engine,
+    args: Args,
+    reply: &mut dyn Reply,
+    read_only: bool,
+    find: impl FnOnce(&mut Scripts) -> Outcome<Script>,
+) -> Outcome {
+    let keys =
+        usize::try_from(args.integer(2)?).map_err(|_| Error::new("ERR Number of keys can't be negative"))?;
+    let inputs = args[3..]
+        .split_at_checked(keys)
+        .ok_or(Error::new("ERR Number of keys can't be greater than number of args"))?;
+    let script = find(engine.scripts.get_or_insert_default())?;
+    if read_only && script.flags.is_some_and(|flags| !flags.no_writes) {
+        return Err(Error::new("ERR Can not execute a script with write flag using *_ro command."));
+    }
+    let flags = script.flags.unwrap_or_default();
+    // The script's commands borrow the whole engine, and none of them concerns scripts.
+    let mut scripts = engine.scripts.take().unwrap_or_default();
+    let outcome = engine.run_script(read_only || flags.no_writes, flags.allow_oom, |engine| {
+        scripts.run(script, inputs, engine, reply)
+    });
+    engine.scripts = Some(scripts);
+    outcome
+}
+
+/// `SCRIPT EXISTS sha1 [sha1 ...]`
+fn exists(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let scripts = engine.scripts.as_deref();
+    reply.array(args.len() - 2)?;
+    args.rest(2)
+        .try_for_each(|digest| reply.flag(scripts.is_some_and(|scripts| scripts.find(digest).is_some())))
+}
+
+/// `SCRIPT FLUSH [ASYNC | SYNC]`
+fn flush(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if args.len() > 3 || (args.len() == 3 && !args.is(2, "async") && !args.is(2, "sync")) {
+        return Err(Error::new("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
+    }
+    engine.scripts = None;
+    reply.ok()
+}
+
+/// `SCRIPT KILL`. No command runs beside a script, which ends by itself at its time limit.
+fn kill(_: &mut Engine, _: Args, _: &mut dyn Reply) -> Outcome {
+    Err(Error::new("NOTBUSY No scripts in execution right now."))
+}
+
+/// `SCRIPT LOAD script`
+fn load(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.bulk(&engine.scripts.get_or_insert_default().load(args[2])?)
+}
