@@ -1,1 +1,3 @@
 //! Every integration test, in one binary because linking is the slow part.
+
+mod scripts;

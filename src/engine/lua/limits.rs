@@ -11,7 +11,7 @@ pub(super) const MEMORY_BYTES: usize = 256 << 20;
 pub(super) const CPU_TIME: Duration = Duration::from_secs(5);
 pub(super) const PATTERN_BYTES: usize = 16 << 10;
 /// Readers of a reply recurse, and in-process they do so on the user's stack.
-pub(super) const RESULT_DEPTH: usize = 256;
+pub(super) const RESULT_DEPTH: usize = 64;
 /// How many of the scripts that came with `EVAL` are kept, as in Redis.
 pub(super) const EVAL_SCRIPTS: usize = 500;
 /// For the scripts that came with `EVAL`, and again for those from `SCRIPT LOAD`.
