@@ -1,5 +1,10 @@
 //! The key, field and channel names of each lock kind, as Redisson spells them.
 
+#![cfg_attr(
+    not(all(feature = "client", feature = "server")),
+    allow(dead_code, reason = "each half uses a part")
+)]
+
 use smallvec::SmallVec;
 
 /// A derived name. Ordinary ones need no allocation.
@@ -9,7 +14,6 @@ pub(crate) type Name = SmallVec<[u8; 96]>;
 pub(crate) const WAKE_ONE: &[u8] = b"0";
 
 /// The field of a read-write lock's hash that says `read` or `write`.
-#[cfg(feature = "server")]
 pub(crate) const MODE_FIELD: &[u8] = b"mode";
 
 /// The channel on which an exclusive lock's release is published.

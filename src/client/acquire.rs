@@ -41,13 +41,23 @@ pub(super) async fn one(spec: &Arc<Spec>, wait: Wait, renewing: bool) -> Result<
         seat = Some(Box::pin(Seat::take(spec, &stake.claim, until)).await);
         asked = env.clock.now();
     }
-    let mut stale_grants = 0;
+    let (mut stale_grants, mut outage_since) = (0, None);
     loop {
         let repeated = stake.owed;
         stake.owed = spec.kind.tenure != Tenure::Nothing;
         let verdict = match core.acquire(&stake.claim, until - asked).await {
             Ok(Verdict::Queued(line)) => Box::pin(queue(&mut stake, &line, asked, until, repeated)).await?,
-            Ok(verdict) => Some(verdict),
+            Ok(verdict) => {
+                outage_since = None;
+                Some(verdict)
+            }
+            // A Redlock round resends nothing, so further rounds take the place of resends.
+            Err(Error::Unavailable { .. })
+                if core.sole().is_none()
+                    && asked < until.min(*outage_since.get_or_insert(asked) + env.options.timeout) =>
+            {
+                Some(Verdict::Refused { free_in: None })
+            }
             Err(error) => return Err(Box::pin(abandon(stake, error)).await),
         };
         match verdict {

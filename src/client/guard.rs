@@ -103,6 +103,15 @@ impl<K> Guard<K> {
     /// under it may have overlapped with another holder.
     ///
     /// Cancel safe: the release carries on in the background.
+    ///
+    /// It consumes the guard, so nothing can be released twice or without having been acquired:
+    ///
+    /// ```compile_fail,E0382
+    /// # async fn example(guard: leasehold::Guard) {
+    /// guard.release().await;
+    /// guard.release().await;
+    /// # }
+    /// ```
     pub async fn release(mut self) -> Result<(), Error> {
         if self.stakes.len() == 1 {
             return self.stakes.remove(0).release().await;

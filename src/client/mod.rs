@@ -45,7 +45,7 @@ use crate::clock::Clock;
 /// A client of one leasehold, Redis or Valkey deployment. Clones share its connections.
 ///
 /// It uses native locks where the server has them and scripts elsewhere, and reconnects by itself.
-/// It keeps at most two connections to a server, however many locks and waiters it has.
+/// Its connections, one for commands and one for subscriptions, serve any number of locks and waiters.
 ///
 /// ```no_run
 /// # use std::time::Duration;
@@ -82,12 +82,13 @@ impl Client {
     #[cfg(feature = "server")]
     pub(crate) fn in_process(
         host: Arc<dyn crate::link::Host>,
+        name: String,
         options: ClientOptions,
         ordinal: u64,
     ) -> Client {
         let identity = options.seed.map(|seed| [fastrand::Rng::with_seed(seed).u64(..), ordinal]);
         let env = Env::new(host.clock(), host.runtime(), options, identity);
-        let backend = Backend::new(&env, Source::Host(host), false);
+        let backend = Backend::new(&env, Source::Host(host, name), false);
         Client { core: Core::new(env, vec![backend]), _flush: None }
     }
 

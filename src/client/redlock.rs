@@ -66,9 +66,16 @@ fn majority(core: &Core) -> usize {
 
 /// Checks that a majority is up, that no server is listed twice and that none refuses this client.
 pub(super) async fn connect(core: &Core) -> Result<(), Error> {
+    // A hung minority delays the start but little, and a slow majority still gets its time.
+    match connect_within(core, core.env.options.peer_timeout()).await {
+        Err(Error::Unavailable { .. }) => connect_within(core, core.env.options.reply_timeout()).await,
+        outcome => outcome,
+    }
+}
+
+async fn connect_within(core: &Core, limit: Duration) -> Result<(), Error> {
     let outcomes = join_all(core.backends.iter().map(async |backend| {
-        // Short of the full timeout, so that a hung minority delays the start but little.
-        let outcome = core.env.within(core.env.options.peer_timeout(), backend.connect()).await;
+        let outcome = core.env.within(limit, backend.connect()).await;
         (backend.address(), outcome.unwrap_or_else(|| Err(silent(&backend.address()))))
     }))
     .await;

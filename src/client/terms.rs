@@ -5,6 +5,14 @@ use std::time::Duration;
 use super::Error;
 
 /// How long to wait for a lock that someone else holds.
+///
+/// A lease cannot be given where a wait is meant, nor a bare duration for either:
+///
+/// ```compile_fail,E0308
+/// # async fn example(lock: leasehold::Lock) {
+/// lock.acquire(leasehold::Lease::fixed(std::time::Duration::from_secs(5))).await;
+/// # }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wait(pub(super) Duration);
 

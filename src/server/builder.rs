@@ -93,7 +93,13 @@ impl ServerBuilder {
         });
         let thread = thread.map_err(StartError::Thread)?;
         let core = core.recv().map_err(io::Error::other).and_then(|core| core).map_err(StartError::Thread)?;
-        Ok(Server { core, addr, thread: Some(thread) })
+        Ok(Server {
+            core,
+            addr,
+            thread: Some(thread),
+            #[cfg(feature = "client")]
+            clients: Default::default(),
+        })
     }
 }
 

@@ -4,6 +4,8 @@
 //! same process skip all that, and run their commands on their own thread under the same lock.
 
 mod builder;
+#[cfg(feature = "client")]
+mod client;
 mod connection;
 mod core;
 mod in_process;
@@ -39,6 +41,8 @@ pub struct Server {
     core: Arc<Core>,
     addr: SocketAddr,
     thread: Option<JoinHandle<()>>,
+    #[cfg(feature = "client")]
+    clients: client::Ordinals,
 }
 
 impl Server {

@@ -103,7 +103,11 @@ impl Connection {
             Sent::Ready(received) => received,
             Sent::Pending(reply) => {
                 let limit = env.options.reply_timeout();
-                let reply = Box::pin(env.within(limit, reply)).await;
+                let reply = match self.pipe {
+                    Pipe::Local(_) => Box::pin(env.within(limit, reply)).await,
+                    // Nobody moves a remote client's clock, and a plain timer is cheaper.
+                    Pipe::Remote(_) => tokio::time::timeout(limit, reply).await.ok(),
+                };
                 reply.unwrap_or_else(|| Err(format!("no reply within {limit:?}")))
             }
         };

@@ -24,11 +24,10 @@ const COOL_OFF: Duration = Duration::from_millis(20);
 /// More requests than a process can have under way, so that sending never has to wait.
 const WRITE_QUEUE: usize = 1 << 26;
 
-const IN_PROCESS: &str = "the server in this process";
-
 pub(in crate::client) enum Source {
+    /// A server in this process, and what to call it.
     #[cfg_attr(not(feature = "server"), expect(dead_code))]
-    Host(Arc<dyn Host>),
+    Host(Arc<dyn Host>, String),
     Address(ConnectionInfo),
     Sentinels(Sentinels),
 }
@@ -59,7 +58,7 @@ impl Node {
 
     pub fn address(&self) -> String {
         match &self.source {
-            Source::Host(_) => IN_PROCESS.into(),
+            Source::Host(_, name) => name.clone(),
             Source::Address(info) => info.addr().to_string(),
             Source::Sentinels(sentinels) => sentinels.to_string(),
         }
@@ -79,7 +78,9 @@ impl Node {
         match (self.current(purpose), &*failure, &self.source) {
             (Some(connection), ..) => return Ok(connection),
             (_, Some((at, error)), _) if asked < *at + COOL_OFF => return Err(error.clone()),
-            (.., Source::Host(host)) => return Ok(self.install(purpose, open_local(&self.env, &**host)?)),
+            (.., Source::Host(host, name)) => {
+                return Ok(self.install(purpose, open_local(&self.env, &**host, name)?));
+            }
             _ => {}
         }
         // A task of its own, or callers that give up early could keep it from ever finishing.
@@ -109,7 +110,7 @@ impl Node {
         let info = match &self.source {
             Source::Address(info) => info.clone(),
             Source::Sentinels(sentinels) => sentinels.primary(&self.env).await?,
-            Source::Host(_) => unreachable!("opened without a task"),
+            Source::Host(..) => unreachable!("opened without a task"),
         };
         let mut connection = dial(&self.env, &info).await?;
         let must_be_primary = matches!(self.source, Source::Sentinels(_));
@@ -119,9 +120,9 @@ impl Node {
     }
 }
 
-fn open_local(env: &Arc<Env>, host: &dyn Host) -> Result<Arc<Connection>, Error> {
-    let line = Line::new(env, IN_PROCESS.into());
-    let link = host.connect(line.clone()).map_err(|error| Error::unavailable(IN_PROCESS, error))?;
+fn open_local(env: &Arc<Env>, host: &dyn Host, server: &str) -> Result<Arc<Connection>, Error> {
+    let line = Line::new(env, server.into());
+    let link = host.connect(line.clone()).map_err(|error| Error::unavailable(server, error))?;
     let profile = Profile { native: !env.options.scripts_only, pushes: true, ..Profile::default() };
     let connection = Connection::new(Pipe::Local(link), line, profile).share();
     if let Some(name) = &env.options.name {

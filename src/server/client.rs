@@ -1,0 +1,37 @@
+//! Lock clients that reach this server without a socket.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Server;
+use crate::{Client, ClientOptions};
+
+/// Numbers a server's clients, so that two with one seed still have different owners.
+pub(super) type Ordinals = AtomicU64;
+
+impl Server {
+    /// A lock client in this process. Its leases and waits follow the server's clock, and the server's
+    /// thread renews them, so it serves async and blocking code alike.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use leasehold::{Server, Wait};
+    ///
+    /// let server = Server::builder().manual_clock().start()?;
+    /// let guard = server.client().lock("door").acquire_blocking(Wait::NONE)?;
+    /// server.advance(Duration::from_secs(3600));
+    /// guard.release_blocking()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn client(&self) -> Client {
+        self.client_with(ClientOptions::new())
+    }
+
+    /// As [`client`](Server::client), with these settings. It needs no password.
+    pub fn client_with(&self, options: ClientOptions) -> Client {
+        let (host, name) = (Arc::new(Arc::clone(&self.core)), format!("{} in this process", self.addr));
+        Client::in_process(host, name, options, self.clients.fetch_add(1, Relaxed))
+    }
+}
