@@ -1,7 +1,9 @@
 //! The client's behavioural suite on real Redis and Valkey.
 
-#[path = "../../tests/suite/client/behaviour/mod.rs"]
+#[path = "../../../tests/suite/client/behaviour/mod.rs"]
 mod behaviour;
+
+mod setups;
 
 use crate::real::RealServer;
 
