@@ -1,3 +1,4 @@
 //! Every integration test, in one binary because linking is the slow part.
 
+mod client;
 mod scripts;

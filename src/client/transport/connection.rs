@@ -29,8 +29,14 @@ pub(in crate::client) struct Connection {
     pub(super) replicas: Replicas,
     /// One bit for each script whose body has been sent.
     loaded: AtomicU64,
-    /// How many subscriptions each channel has.
-    channels: Mutex<HashMap<Name, usize>>,
+    channels: Mutex<HashMap<Name, Channel>>,
+}
+
+#[derive(Default)]
+struct Channel {
+    subscriptions: usize,
+    /// From then on, word that the channel was left cannot be the answer to an earlier request.
+    acknowledged: bool,
 }
 
 pub(super) enum Pipe {
@@ -126,14 +132,15 @@ impl Connection {
         let verb: &[u8] = if self.profile.sharded { b"SSUBSCRIBE" } else { b"SUBSCRIBE" };
         let sent = {
             let mut channels = self.channels.lock();
-            *channels.entry(channel.into()).or_default() += 1;
+            channels.entry(channel.into()).or_default().subscriptions += 1;
             self.send(&[verb, channel])
         };
         let subscription = Subscription { connection: self.clone(), channel: channel.into() };
-        match self.receive(sent).await? {
-            Reply::Error(message) => Err(Error::refused(&self.line.server, channel, message)),
-            _ => Ok(subscription),
+        if let Reply::Error(message) = self.receive(sent).await? {
+            return Err(Error::refused(&self.line.server, channel, message));
         }
+        self.channels.lock().entry(channel.into()).or_default().acknowledged = true;
+        Ok(subscription)
     }
 }
 
@@ -171,7 +178,7 @@ impl Drop for Subscription {
         let connection = &self.connection;
         let mut channels = connection.channels.lock();
         match channels.get_mut(&self.channel) {
-            Some(count) if *count > 1 => *count -= 1,
+            Some(channel) if channel.subscriptions > 1 => channel.subscriptions -= 1,
             _ => {
                 channels.remove(&self.channel);
                 connection.line.ignore(if connection.profile.sharded {
@@ -225,6 +232,15 @@ impl Line {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// A cluster node drops a channel's subscribers when its slot moves. They all start afresh.
+    pub(super) fn left(&self, channel: &[u8]) {
+        let Some(connection) = self.connection.get().and_then(Weak::upgrade) else { return };
+        let unasked = connection.channels.lock().get(channel).is_some_and(|channel| channel.acknowledged);
+        if unasked {
+            self.close();
         }
     }
 

@@ -181,6 +181,7 @@ fn forward(line: &Line, push: PushInfo) -> Result<(), ()> {
     match push.kind {
         PushKind::Disconnection => line.close(),
         PushKind::Message | PushKind::SMessage => line.deliver(b"message", message.items()),
+        PushKind::SUnsubscribe => line.left(message.items().first().map_or(&[], Reply::bytes)),
         PushKind::Other(kind) => line.deliver(kind.as_bytes(), message.items()),
         _ => {}
     }
