@@ -1,0 +1,68 @@
+//! Options that several subcommands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use leasehold::ClientOptions;
+
+pub const DEFAULT_URL: &str = "redis://127.0.0.1:6379";
+
+const PASSWORD_VARIABLE: &str = "LEASEHOLD_PASSWORD";
+
+/// Reads `500ms`, `5s` or `1m 30s`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    match text.parse::<f64>() {
+        Ok(0.0) => Ok(Duration::ZERO),
+        Ok(number) if number.is_finite() && number > 0.0 => {
+            Err(format!("it needs a unit, as in {text}ms, {text}s or {text}m"))
+        }
+        // `M` would mean months, which nobody who types `5M` means.
+        _ => humantime::parse_duration(&text.to_lowercase())
+            .map_err(|error| format!("{error}; a duration reads like 500ms, 5s or 2m")),
+    }
+}
+
+/// A password is never an argument, since other users of the machine can read those.
+#[derive(clap::Args)]
+pub struct Password {
+    /// A file whose one line is the password. Without it, LEASEHOLD_PASSWORD is used, if set
+    #[arg(long, value_name = "FILE", env = "LEASEHOLD_PASSWORD_FILE")]
+    password_file: Option<PathBuf>,
+}
+
+impl Password {
+    pub fn read(&self) -> Result<Option<String>, String> {
+        let (source, text) = match (&self.password_file, std::env::var(PASSWORD_VARIABLE)) {
+            (Some(path), _) => (format!("the password file {path:?}"), read_text(path)),
+            (None, Err(std::env::VarError::NotPresent)) => return Ok(None),
+            // The error would quote the value.
+            (None, value) => (PASSWORD_VARIABLE.into(), value.map_err(|_| "it is not UTF-8".into())),
+        };
+        text.and_then(|text| one_line(&text)).map(Some).map_err(|why| format!("cannot use {source}: {why}"))
+    }
+
+    pub fn client_options(&self) -> Result<ClientOptions, String> {
+        Ok(self.read()?.into_iter().fold(ClientOptions::new(), ClientOptions::password))
+    }
+}
+
+/// The text of a file, less the byte order mark that some editors add.
+pub fn read_text(path: &std::path::Path) -> Result<String, String> {
+    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+/// Space around a password could be meant or could be a slip, so it is not guessed at.
+fn one_line(text: &str) -> Result<String, String> {
+    let mut lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+    match (lines.next(), lines.next()) {
+        (None, _) => Err("it is empty".into()),
+        (_, Some(_)) => Err("it has several lines; leave only the password".into()),
+        (Some(line), _) if line != line.trim() => Err("it starts or ends with a space; remove that".into()),
+        (Some(line), _) if line.contains(|c: char| c.is_control()) => {
+            Err("it has a control character; save it as plain UTF-8 text".into())
+        }
+        (Some(line), _) => Ok(line.into()),
+    }
+}

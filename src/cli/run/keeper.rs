@@ -1,0 +1,204 @@
+//! The process between the lock's holder and the command.
+//!
+//! It starts the command in the holder's process group and then leaves that group and the terminal, so
+//! what stops or kills the job does not reach it. From then on it needs nothing from the holder to be
+//! safe: a closed socket, a stopped holder and a deadline that draws near each tell it what to do.
+//! It prints nothing while the command runs, because a full pipe or a held terminal would block it.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::time::Duration;
+
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::{Pid, Signal, getppid, kill_process, setsid};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::processes::Processes;
+use super::wire::{Message, Wire, now};
+use crate::cli::child::{self, Signals};
+use crate::cli::{Exit, options};
+
+/// Not "leasehold", so that killing or stopping by that name leaves the keeper to clean up.
+const NAME: &std::ffi::CStr = c"lease-keeper";
+
+/// How often it looks whether the holder has been stopped. No system tells a child that.
+const GLANCE: Duration = Duration::from_millis(100);
+
+/// How long what the command leaves behind has to finish, before SIGTERM and before SIGKILL.
+const LEFTOVER_GRACE: Countdown =
+    Countdown { terminate: Duration::from_millis(500), kill: Duration::from_secs(5) };
+
+/// Starts a keeper for `command`. It runs nothing until it has been sent a deadline.
+pub fn start(command: &[OsString], lease: Duration, token: Option<u64>) -> io::Result<(Child, Wire)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    fcntl_setfd(&theirs, FdFlags::empty())?;
+    // The path that we were started by may have been upgraded or removed during the wait.
+    let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let keeper = Command::new(program)
+        .arg0(&*NAME.to_string_lossy())
+        .args(["keep", &theirs.as_raw_fd().to_string(), &format!("{}ms", lease.as_millis()), "--"])
+        .args(command)
+        .envs(token.map(|token| ("LEASEHOLD_TOKEN", token.to_string())))
+        .spawn()?;
+    Ok((keeper, Wire::new(ours)?))
+}
+
+/// Used by `run`
+#[derive(clap::Args)]
+pub struct Keep {
+    #[arg(value_parser = clap::value_parser!(RawFd).range(3..))]
+    socket: RawFd,
+    #[arg(value_parser = options::duration)]
+    lease: Duration,
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+/// When to send SIGTERM, and when SIGKILL.
+#[derive(Clone, Copy)]
+struct Countdown {
+    terminate: Duration,
+    kill: Duration,
+}
+
+impl Countdown {
+    /// Renewals leave at least two thirds of the lease, so a quarter is left only after several fail.
+    fn to(deadline: Duration, lease: Duration) -> Countdown {
+        Countdown {
+            terminate: deadline.saturating_sub((lease / 4).min(Duration::from_secs(30))),
+            kill: deadline.saturating_sub((lease / 16).min(Duration::from_secs(1))),
+        }
+    }
+}
+
+impl Keep {
+    pub async fn run(self) -> Exit {
+        #[allow(unsafe_code)]
+        // SAFETY: `start` left this descriptor open for us, and nothing else here knows its number.
+        let socket = unsafe { UnixStream::from_raw_fd(self.socket) };
+        fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
+        #[cfg(target_os = "linux")]
+        rustix::thread::set_name(NAME)?;
+        // A service manager signals every process. The holder passes its copy on, and we must stay.
+        let _survived = Signals::catch()?;
+        let mut wire = Wire::new(socket)?;
+        if let Some(Message::HeldUntil(deadline)) = wire.receive().await {
+            let report = self.keep(deadline, &mut wire).await?;
+            wire.send(report).await;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn keep(&self, deadline: Duration, wire: &mut Wire) -> io::Result<Message> {
+        let (processes, mut child_ended) = (Processes::adopt()?, signal(SignalKind::child())?);
+        let lease = Countdown::to(deadline, self.lease);
+        if now() >= lease.terminate {
+            return Ok(Message::Overdue);
+        }
+        let command = match child::command(&self.command).spawn() {
+            Ok(command) => Pid::from_child(&command),
+            Err(error) => return Ok(Message::Exited(child::cannot_start(&self.command, &error))),
+        };
+        setsid()?;
+        let mut job = Job { processes, command, lease, exit: None, phase: Phase::Running, overdue: false };
+        while job.reap() {
+            let (was_terminating, pause) = (job.phase == Phase::Terminating, job.enforce());
+            if job.phase == Phase::Terminating && !was_terminating && !job.overdue {
+                wire.send(Message::Leftovers).await;
+            }
+            tokio::select! {
+                biased;
+                message = wire.receive() => match message {
+                    Some(Message::HeldUntil(deadline)) => job.follow(Countdown::to(deadline, self.lease)),
+                    Some(Message::Signal(signal)) => job.forward(signal),
+                    _ => job.processes.kill_all().await,
+                },
+                _ = child_ended.recv() => {}
+                () = tokio::time::sleep(pause) => {}
+            }
+        }
+        Ok(job.exit.filter(|_| !job.overdue).map_or(Message::Overdue, |(status, _)| Message::Exited(status)))
+    }
+}
+
+/// The command and its descendants.
+struct Job {
+    processes: Processes,
+    command: Pid,
+    lease: Countdown,
+    /// How and when the command itself ended.
+    exit: Option<(ExitStatus, Duration)>,
+    phase: Phase,
+    overdue: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    Stopped,
+    Terminating,
+}
+
+impl Job {
+    /// Returns whether anything is left.
+    fn reap(&mut self) -> bool {
+        self.processes.reap(|pid, status| {
+            if pid == self.command {
+                self.exit.get_or_insert((status, now()));
+            }
+        })
+    }
+
+    /// A renewal that comes after SIGTERM does not call off SIGKILL.
+    fn follow(&mut self, lease: Countdown) {
+        if !self.overdue || lease.kill < self.lease.kill {
+            self.lease = lease;
+        }
+    }
+
+    fn forward(&mut self, signal: Signal) {
+        match self.exit {
+            None => drop(kill_process(self.command, signal)),
+            Some(_) => self.processes.signal_all(signal),
+        }
+    }
+
+    /// Does what is due, and returns how soon to look again.
+    fn enforce(&mut self) -> Duration {
+        let (now, mut due) = (now(), self.lease);
+        self.overdue |= now >= due.terminate;
+        if let Some((_, ended)) = self.exit {
+            due.terminate = due.terminate.min(ended + LEFTOVER_GRACE.terminate);
+            due.kill = due.kill.min(ended + LEFTOVER_GRACE.kill);
+        }
+        if now >= due.kill {
+            self.processes.signal_all(Signal::KILL);
+            return GLANCE;
+        } else if now >= due.terminate {
+            self.terminate();
+            return GLANCE.min(due.kill - now);
+        }
+        match (self.phase, getppid().is_some_and(|holder| self.processes.is_stopped(holder))) {
+            (Phase::Running, true) => self.enter(Phase::Stopped, &[Signal::STOP]),
+            (Phase::Stopped, false) => self.enter(Phase::Running, &[Signal::CONT]),
+            _ => {}
+        }
+        GLANCE.min(due.terminate - now)
+    }
+
+    /// A stopped command is woken, to clean up while the lock still holds.
+    fn terminate(&mut self) {
+        if self.phase != Phase::Terminating {
+            self.enter(Phase::Terminating, &[Signal::TERM, Signal::CONT]);
+        }
+    }
+
+    fn enter(&mut self, phase: Phase, signals: &[Signal]) {
+        self.phase = phase;
+        signals.iter().for_each(|&signal| self.processes.signal_all(signal));
+    }
+}

@@ -1,0 +1,187 @@
+//! `leasehold run`
+//!
+//! This process takes the lock and renews it. It cannot act once it has been killed or stopped, so the
+//! command runs under a second process, the [`keeper`], which is told each new deadline and ends the
+//! command and all its descendants when the news stops. The lock is released after the keeper has gone.
+
+pub mod keeper;
+mod processes;
+mod wire;
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use leasehold::{Client, Error, Guard, Lease, Lock, Loss, Redlock, Wait};
+use rustix::process::Signal;
+
+use self::processes::Processes;
+use self::wire::{Message, Wire};
+use super::child::Signals;
+use super::options::{self, DEFAULT_URL, Password};
+use super::{Exit, complain, status};
+
+/// Run a command while holding a lock
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  leasehold run --wait 0 nightly-report -- ./report.sh
+  leasehold run --url redis://locks.internal --fenced schema -- ./migrate
+
+The command and everything that it starts are ended before the lock can pass to anyone else.
+
+Exit status: the command's, or 75 if the lock was busy, 69 if the servers could not be reached,
+70 if the lock was lost, 77 if access was denied, 65 if the name holds something else.")]
+pub struct Run {
+    /// A leasehold, Redis or Valkey server. Several independent ones mean Redlock
+    #[arg(long = "url", value_name = "URL", default_value = DEFAULT_URL)]
+    #[arg(env = "LEASEHOLD_URL", hide_env_values = true, value_delimiter = ' ')]
+    urls: Vec<String>,
+    #[command(flatten)]
+    password: Password,
+    /// Give up if the lock is busy for this long; 0 fails at once [default: for ever]
+    #[arg(long, value_name = "DURATION", env = "LEASEHOLD_WAIT", value_parser = options::duration)]
+    wait: Option<Duration>,
+    /// How long the lock outlives a crash. It is renewed for as long as the command runs
+    #[arg(long, value_name = "DURATION", env = "LEASEHOLD_LEASE", value_parser = options::duration)]
+    #[arg(default_value = "30s")]
+    lease: Duration,
+    /// Give the command a fencing token in LEASEHOLD_TOKEN
+    #[arg(long)]
+    fenced: bool,
+    /// The lock's name
+    name: String,
+    /// The command and its arguments
+    #[arg(last = true, required = true, value_hint = clap::ValueHint::CommandName)]
+    command: Vec<OsString>,
+}
+
+/// How the command ended.
+enum End {
+    Exited(ExitStatus),
+    /// The keeper cut it short, for want of a renewal.
+    Overdue,
+    /// The keeper was killed, and so we killed the command.
+    Unkept,
+}
+
+enum Servers {
+    One(Client),
+    Several(Redlock),
+}
+
+impl Run {
+    pub async fn run(self) -> Exit {
+        let options = self.password.client_options()?;
+        let servers = match self.urls.iter().filter(|url| !url.is_empty()).collect::<Vec<_>>()[..] {
+            [url] => Servers::One(options.connect(url).await?),
+            ref urls => Servers::Several(options.connect_redlock(urls).await?),
+        };
+        let mut signals = Signals::catch()?;
+        let (guard, token) = tokio::select! {
+            biased;
+            signal = signals.next() => {
+                servers.flush().await;
+                return Ok(signals.ended(ExitStatus::from_raw(signal.as_raw())).exit());
+            }
+            acquired = self.acquire(&servers) => match acquired {
+                Ok(acquired) => acquired,
+                Err(error) => {
+                    servers.flush().await;
+                    return Err(error.into());
+                }
+            },
+        };
+        let end = self.supervise(&guard, token, &mut signals).await;
+        let released = release(guard).await;
+        match (end?, released) {
+            (End::Overdue, Ok(()) | Err(Error::Lost { cause: Loss::Expired, .. })) => {
+                complain(format_args!(
+                    "the lock {:?} was lost: it was not renewed in time, so the command was ended",
+                    self.name
+                ));
+                Ok(status::LOST.into())
+            }
+            (_, Err(lost)) => Err(lost.into()),
+            (End::Exited(status), Ok(())) => Ok(signals.ended(status).exit()),
+            (End::Unkept, Ok(())) => {
+                complain("the process that watched over the command was killed, so the command was too");
+                Ok(signals.ended(ExitStatus::from_raw(Signal::KILL.as_raw())).exit())
+            }
+        }
+    }
+
+    async fn acquire(&self, servers: &Servers) -> Result<(Guard, Option<u64>), Error> {
+        let lock = servers.lock(&self.name).lease(Lease::renewed(self.lease));
+        let wait = self.wait.map_or(Wait::FOREVER, Wait::up_to);
+        if !self.fenced {
+            return Ok((lock.acquire(wait).await?, None));
+        }
+        let guard = lock.fenced().acquire(wait).await?;
+        let token = guard.token();
+        Ok((guard.into(), Some(token)))
+    }
+
+    /// Runs the command under a keeper, and returns once nothing that it started is left.
+    async fn supervise(&self, guard: &Guard, token: Option<u64>, signals: &mut Signals) -> io::Result<End> {
+        let mut processes = Processes::adopt()?;
+        let (mut keeper, mut wire) = keeper::start(&self.command, self.lease, token)?;
+        let (mut end, mut lost, mut renewed) = (End::Unkept, false, Box::pin(guard.renewed()));
+        send_deadline(&mut wire, guard).await;
+        loop {
+            tokio::select! {
+                renewal = &mut renewed, if !lost => {
+                    lost = renewal.is_err();
+                    renewed = Box::pin(guard.renewed());
+                    send_deadline(&mut wire, guard).await;
+                }
+                signal = signals.next_to_forward() => wire.send(Message::Signal(signal)).await,
+                message = wire.receive() => match message {
+                    Some(Message::Exited(status)) => end = End::Exited(status),
+                    Some(Message::Leftovers) => complain("ending what the command left running"),
+                    Some(Message::Overdue) => end = End::Overdue,
+                    _ => break,
+                },
+            }
+        }
+        keeper.wait()?;
+        if matches!(end, End::Unkept) {
+            processes.kill_all().await;
+        }
+        Ok(end)
+    }
+}
+
+/// The clock is read first, so a pause between the two readings can only bring the deadline forward.
+async fn send_deadline(wire: &mut Wire, guard: &Guard) {
+    let now = wire::now();
+    wire.send(Message::HeldUntil(now + guard.time_left())).await;
+}
+
+/// Fails only if the lock was lost. Work that was done under it is not spoilt by a later outage.
+async fn release(guard: Guard) -> Result<(), Error> {
+    match guard.release().await {
+        Err(lost @ Error::Lost { .. }) => return Err(lost),
+        Err(error) => complain(format_args!("the lock stays held until its lease ends: {error}")),
+        Ok(()) => {}
+    }
+    Ok(())
+}
+
+impl Servers {
+    fn lock(&self, name: &str) -> Lock {
+        match self {
+            Servers::One(client) => client.lock(name),
+            Servers::Several(redlock) => redlock.lock(name),
+        }
+    }
+
+    async fn flush(&self) {
+        match self {
+            Servers::One(client) => client.flush().await,
+            Servers::Several(redlock) => redlock.flush().await,
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Everything that descends from this process, whatever group or session it has moved to.
+//!
+//! On Linux an orphan comes to us rather than to init, so none can slip away, and once we have no
+//! children we have no descendants. Elsewhere a process whose parent has exited is out of reach.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait};
+use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+
+/// A process that forks while it is being signalled is found by the next sweep.
+const MAX_SWEEPS: usize = 8;
+
+pub struct Processes(System);
+
+impl Processes {
+    pub fn adopt() -> io::Result<Processes> {
+        #[cfg(target_os = "linux")]
+        rustix::process::set_child_subreaper(Some(getpid()))?;
+        Ok(Processes(System::new()))
+    }
+
+    /// Collects the children that have ended, and returns whether any others are left.
+    pub fn reap(&self, mut ended: impl FnMut(Pid, ExitStatus)) -> bool {
+        loop {
+            match wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) => ended(pid, ExitStatus::from_raw(status.as_raw())),
+                Ok(None) => return true,
+                Err(_) => return false,
+            }
+        }
+    }
+
+    /// Sends each descendant the signal once, parents first.
+    pub fn signal_all(&mut self, signal: Signal) {
+        // What a process starts in answer to any other signal may be its way of cleaning up.
+        let sweeps = if matches!(signal, Signal::STOP | Signal::KILL) { MAX_SWEEPS } else { 1 };
+        let mut signalled = HashSet::new();
+        for _ in 0..sweeps {
+            let known = signalled.len();
+            for pid in self.descendants().into_iter().filter(|&pid| signalled.insert(pid)) {
+                let _gone = kill_process(pid, signal);
+            }
+            if signalled.len() == known {
+                break;
+            }
+        }
+    }
+
+    pub async fn kill_all(&mut self) {
+        while self.reap(|_, _| {}) {
+            self.signal_all(Signal::KILL);
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    pub fn is_stopped(&mut self, pid: Pid) -> bool {
+        let pid = sysinfo::Pid::from_u32(pid.as_raw_pid() as u32);
+        self.refresh(ProcessesToUpdate::Some(&[pid]));
+        self.0.process(pid).is_some_and(|process| process.status() == ProcessStatus::Stop)
+    }
+
+    fn descendants(&mut self) -> Vec<Pid> {
+        self.refresh(ProcessesToUpdate::All);
+        let mut children = HashMap::<_, Vec<_>>::new();
+        for (pid, process) in self.0.processes() {
+            children.entry(process.parent()).or_default().push(*pid);
+        }
+        let (mut family, mut visited) = (vec![sysinfo::Pid::from_u32(getpid().as_raw_pid() as u32)], 0);
+        while let Some(&parent) = family.get(visited) {
+            family.extend(children.remove(&Some(parent)).unwrap_or_default());
+            visited += 1;
+        }
+        family[1..].iter().filter_map(|pid| Pid::from_raw(pid.as_u32() as i32)).collect()
+    }
+
+    fn refresh(&mut self, which: ProcessesToUpdate) {
+        self.0.refresh_processes_specifics(which, true, ProcessRefreshKind::nothing().without_tasks());
+    }
+}

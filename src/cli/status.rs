@@ -1,0 +1,27 @@
+//! Exit statuses, numbered as in `sysexits.h` so that a script can tell the failures apart.
+
+use std::process::ExitCode;
+
+use leasehold::Error;
+
+/// What clap exits with for the mistakes that it finds.
+const USAGE: u8 = 2;
+const WRONG_TYPE: u8 = 65;
+const UNAVAILABLE: u8 = 69;
+pub const LOST: u8 = 70;
+const BUSY: u8 = 75;
+const DENIED: u8 = 77;
+
+pub fn of(error: &(dyn std::error::Error + 'static)) -> ExitCode {
+    match error.downcast_ref() {
+        None => ExitCode::FAILURE,
+        Some(Error::Busy { .. }) => BUSY.into(),
+        Some(Error::Lost { .. }) => LOST.into(),
+        Some(Error::Denied { .. }) => DENIED.into(),
+        Some(Error::WrongType { .. }) => WRONG_TYPE.into(),
+        Some(Error::Unavailable { .. } | Error::Unconfirmed { .. } | Error::Server { .. }) => {
+            UNAVAILABLE.into()
+        }
+        Some(_) => USAGE.into(),
+    }
+}
