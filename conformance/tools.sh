@@ -142,3 +142,15 @@ need_peer() {
     need_classes peer
     export REDISSON_PEER_CLASSPATH=$classes:$jars
 }
+
+need_bench() {
+    need_servers
+    need_python
+    need_jars redisson "${redisson_releases[-1]}"
+    need_classes bench
+    require go
+    export REDISSON_BENCH_CLASSPATH=$classes:$jars MINIREDIS=$cache/miniredis
+    go -C "$conformance/go" build -o "$MINIREDIS" ./miniredis
+    # Ten thousand connections take a descriptor at each end.
+    ulimit -n 16384
+}

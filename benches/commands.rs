@@ -1,0 +1,141 @@
+//! Every command family, small and large, directly and through Lua.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::report::{Report, Unit, Workload, contender};
+use crate::servers::{self, Server};
+use crate::wire::{self, Exchange, Laps, Wire, block_on};
+
+const CONNECTIONS: usize = 4;
+const LARGE: usize = 100_000;
+const TIME: Duration = Duration::from_millis(150);
+
+/// Commands, separated by `;`, that leave the data as they found it. `#` is a random one of the members.
+const FAMILIES: &[(&str, &str)] = &[
+    ("Strings", "SET s:# value-#; GET s:#; SETRANGE s:# 2 x; STRLEN s:#; MGET s:# s:0; SET s:# value-#"),
+    (
+        "Keys and TTLs",
+        "PEXPIRE s:# 600000; EXISTS s:#; TYPE s:#; PERSIST s:#; TTL s:#; RENAME s:# moved; RENAME moved s:#",
+    ),
+    ("Hashes", "HSET h extra 1; HGET h m#; HINCRBY h extra 5; HEXISTS h m#; HLEN h; HDEL h extra"),
+    ("Lists", "RPUSH l x; LINDEX l #; LSET l # m#; LRANGE l 0 9; LLEN l; RPOP l"),
+    ("Sets", "SADD t extra; SISMEMBER t m#; SCARD t; SREM t extra"),
+    (
+        "Sorted sets",
+        "ZADD z #.5 extra; ZSCORE z m#; ZRANK z m#; ZRANGEBYSCORE z # +inf LIMIT 0 5; ZCOUNT z 0 #; ZREM z extra",
+    ),
+];
+
+/// The same, for what is timed at one size and only directly.
+const OTHERS: &[(&str, usize, &str)] = &[
+    ("Counters", 1, "SET n 0; INCR n; INCRBY n 7; DECR n; INCRBYFLOAT n 0.5; DEL n"),
+    ("Transactions", 1, "WATCH s:0; MULTI; SET s:0 value-0; GET s:0; EXEC"),
+    ("Publishing and connection commands", 1, "PUBLISH news text; PING; ECHO text"),
+    ("HGETALL of 100,000", LARGE, "HGETALL h"),
+    ("LRANGE of 100,000", LARGE, "LRANGE l 0 -1"),
+    ("SMEMBERS of 100,000", LARGE, "SMEMBERS t"),
+    ("ZRANGE WITHSCORES of 100,000", LARGE, "ZRANGE z 0 -1 WITHSCORES"),
+    ("KEYS among 100,000", LARGE, "KEYS s:*77*"),
+    ("LREM and LINSERT among 100,000", LARGE, "LINSERT l BEFORE m# extra; LREM l 1 extra"),
+    ("COPY and DEL of 100,000", LARGE, "COPY h copy; DEL copy; COPY z copy; DEL copy"),
+    ("Lua: arithmetic", 1, "EVAL local~n=0~for~i=1,2000~do~n=n+i%7~end~return~n 0"),
+    (
+        "Lua: strings",
+        1,
+        "EVAL return~{('id:42:x'):match('(%a+):(%d+)'),(('a-b-c'):gsub('-','+')),('%05d'):format(7)} 0",
+    ),
+    ("Lua: cjson", 1, "EVAL return~cjson.decode(cjson.encode({id=7,tags={'a','b'},at=1.5})).id 0"),
+    (
+        "Lua: cmsgpack and struct",
+        1,
+        "EVAL return~{cmsgpack.unpack(cmsgpack.pack({7,'a'})),struct.pack('dLc0',1,1,'a')} 0",
+    ),
+    ("Lua: a reply of 100,000", LARGE, "EVAL return~redis.call('lrange','l',0,-1) 0"),
+];
+
+const CALL: &str = "return redis.call(unpack(ARGV))";
+
+pub fn run(report: &mut Report) {
+    for &(family, commands) in FAMILIES {
+        for (size, label) in [(1, "1"), (LARGE, "100,000")] {
+            compare(report, format!("{family}, size {label}"), size, commands, &[]);
+        }
+        compare(report, format!("{family}, size 100, through Lua"), 100, commands, &["EVAL", CALL, "0"]);
+    }
+    for &(name, size, commands) in OTHERS {
+        compare(report, name.into(), size, commands, &[]);
+    }
+}
+
+fn compare(report: &mut Report, name: String, size: usize, commands: &str, prefix: &[&str]) {
+    // Work on a whole large collection is not worth pipelining.
+    let repeats = if size == LARGE && commands.matches(';').count() <= 3 && !commands.starts_with("SADD") {
+        1
+    } else {
+        8
+    };
+    let per_lap = repeats * commands.split(';').count();
+    report.compare(Workload::new(name, Unit::PerSecond).rounds(3), servers::all, |servers| {
+        let seed = fastrand::u64(..);
+        let laps = servers
+            .each_ref()
+            .map(|server| block_on(rehearse(server, size, commands, prefix, repeats, seed)));
+        let reply_bytes = |laps: &Vec<Laps>| laps[0].iter().map(|lap| lap[0].reply.len()).sum::<usize>();
+        assert_eq!(
+            reply_bytes(&laps[0]),
+            reply_bytes(&laps[1]),
+            "leasehold and Redis disagree on {commands}"
+        );
+        servers
+            .iter()
+            .zip(laps)
+            .map(|(server, laps)| contender(server.name, move || wire::drive(server, &laps, per_lap, TIME)))
+            .collect()
+    });
+}
+
+/// Fills a database for each connection, and records the replies that its laps must go on getting.
+async fn rehearse(
+    server: &Server,
+    size: usize,
+    commands: &str,
+    prefix: &[&str],
+    repeats: usize,
+    seed: u64,
+) -> Vec<Laps> {
+    let (mut random, mut connections) = (fastrand::Rng::with_seed(seed), Vec::new());
+    for db in 0..if repeats == 1 { 1 } else { CONNECTIONS } {
+        let (mut wire, db) = (Wire::connect(server).await, db.to_string());
+        wire.call(&["SELECT", &db]).await;
+        wire.fill(size, add_member).await;
+        let mut laps = Vec::new();
+        for _ in 0..if repeats == 1 { 4 } else { 200 } {
+            let mut lap = Exchange::default();
+            lap.add(&["SELECT", &db], "");
+            let texts: Vec<_> =
+                (0..repeats).map(|_| commands.replace('#', &random.usize(..size).to_string())).collect();
+            let commands: Vec<_> = texts.iter().flat_map(|text| text.split("; ")).collect();
+            for command in &commands {
+                let words: Vec<_> = command.split(' ').map(|word| word.replace('~', " ")).collect();
+                lap.add(&[prefix, &words.iter().map(String::as_str).collect::<Vec<_>>()].concat(), "");
+            }
+            wire.send(&lap.request).await;
+            for _ in 0..=commands.len() {
+                lap.reply.extend(wire.receive().await.1);
+            }
+            laps.push(vec![lap]);
+        }
+        connections.push(Arc::new(laps));
+    }
+    connections
+}
+
+fn add_member(exchange: &mut Exchange, number: usize) {
+    let member = format!("m{number}");
+    exchange.add(&["SET", &format!("s:{number}"), &format!("value-{number}")], "+OK\r\n");
+    exchange.add(&["HSET", "h", &member, "value"], ":1\r\n");
+    exchange.add(&["RPUSH", "l", &member], &format!(":{}\r\n", number + 1));
+    exchange.add(&["SADD", "t", &member], ":1\r\n");
+    exchange.add(&["ZADD", "z", &number.to_string(), &member], ":1\r\n");
+}

@@ -1,0 +1,162 @@
+//! Uncontended cycles of one lock and one unlock, over raw connections.
+
+use std::sync::Arc;
+
+use sha1::{Digest, Sha1};
+
+use crate::report::{Contender, Report, Unit, Workload, contender};
+use crate::servers::{self, Product, Server};
+use crate::wire::{self, Exchange, Laps, ROUND, Wire};
+
+const CONNECTIONS: usize = 50;
+/// How many locks a connection goes through before it repeats itself.
+const LOCKS: usize = 256;
+
+const LOCK: &str = include_str!("scripts/lock.lua");
+const UNLOCK: &str = include_str!("scripts/unlock.lua");
+const DELETE_OWN: &str = include_str!("scripts/delete_own.lua");
+
+/// A way to lock.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    RedissonBySha,
+    RedissonByBody,
+    SetNx,
+    Native,
+}
+
+/// One acquisition, with names as long as Redisson's.
+pub struct Claim {
+    pub key: String,
+    owner: String,
+    latch: String,
+}
+
+impl Claim {
+    pub fn new(key: String) -> Claim {
+        let (client, thread, call) = (fastrand::u128(..), fastrand::u8(1..100), fastrand::u128(..));
+        Claim {
+            owner: format!("{client:036x}:{thread}"),
+            latch: format!("redisson_unlock_latch:{{{key}}}:{call:032x}"),
+            key,
+        }
+    }
+
+    pub fn channel(&self) -> String {
+        format!("redisson_lock__channel:{{{}}}", self.key)
+    }
+}
+
+fn sha(script: &str) -> String {
+    format!("{:x}", Sha1::digest(script))
+}
+
+pub async fn load_scripts(server: &Server) -> Wire {
+    let mut wire = Wire::connect(server).await;
+    for script in [LOCK, UNLOCK, DELETE_OWN] {
+        wire.call(&["SCRIPT", "LOAD", script]).await;
+    }
+    wire
+}
+
+impl Style {
+    /// The best that a server has to offer.
+    pub fn best_for(server: &Server) -> Style {
+        if server.is_leasehold() { Style::Native } else { Style::RedissonBySha }
+    }
+
+    fn eval(self, exchange: &mut Exchange, script: &str, rest: &[&str], reply: &str) {
+        let sha = sha(script);
+        let head = if self == Style::RedissonByBody { ["EVAL", script] } else { ["EVALSHA", &sha] };
+        exchange.add(&[&head, rest].concat(), reply);
+    }
+
+    pub fn lock(self, exchange: &mut Exchange, Claim { key, owner, .. }: &Claim, lease_ms: &str) {
+        match self {
+            Style::Native => exchange.add(&["LOCK.ACQUIRE", key, owner, "LEASE", lease_ms], "+OK\r\n"),
+            Style::SetNx => exchange.add(&["SET", key, owner, "NX", "PX", lease_ms], "+OK\r\n"),
+            _ => self.eval(exchange, LOCK, &["1", key, lease_ms, owner], "$-1\r\n"),
+        }
+    }
+
+    pub fn lock_forever(exchange: &mut Exchange, Claim { key, owner, .. }: &Claim) {
+        exchange.add(&["LOCK.ACQUIRE", key, owner, "LEASE", "30000", "WAIT", "FOREVER"], "+OK\r\n");
+    }
+
+    pub fn unlock(self, exchange: &mut Exchange, claim: &Claim) {
+        let Claim { key, owner, latch } = claim;
+        match self {
+            Style::Native => exchange.add(&["LOCK.RELEASE", key, owner], ":1\r\n"),
+            Style::SetNx => self.eval(exchange, DELETE_OWN, &["1", key, owner], ":1\r\n"),
+            _ => {
+                let rest = ["3", key, &claim.channel(), latch, "0", "30000", owner, "PUBLISH", "18000"];
+                self.eval(exchange, UNLOCK, &rest, ":1\r\n");
+                // Redisson does not wait for this, so it costs no round trip.
+                exchange.add(&["DEL", latch], ":1\r\n");
+            }
+        }
+    }
+
+    /// For each connection, laps of `depth` locks and then their unlocks.
+    pub fn laps(self, connections: usize, depth: usize) -> Vec<Laps> {
+        let lap = || {
+            let [mut locks, mut unlocks] = Default::default();
+            for _ in 0..depth {
+                let claim = Claim::new(format!("order:{}", fastrand::u64(..10u64.pow(14))));
+                self.lock(&mut locks, &claim, "30000");
+                self.unlock(&mut unlocks, &claim);
+            }
+            vec![locks, unlocks]
+        };
+        (0..connections).map(|_| Arc::new((0..LOCKS / depth).map(|_| lap()).collect())).collect()
+    }
+}
+
+/// leasehold locks in `ours`. The others do too, if they can.
+fn contenders(servers: &[Server], ours: Style, depth: usize) -> Vec<Contender<'_>> {
+    let for_server = |server| {
+        wire::block_on(load_scripts(server));
+        let laps =
+            if ours == Style::Native { Style::best_for(server) } else { ours }.laps(CONNECTIONS, depth);
+        contender(server.name, move || wire::drive(server, &laps, depth, ROUND))
+    };
+    servers.iter().map(for_server).collect()
+}
+
+pub fn run(report: &mut Report) {
+    for (name, style, depth, goal) in [
+        ("Redisson-shaped scripts, EVALSHA, 16 pipelined", Style::RedissonBySha, 16, 2.5),
+        ("Redisson-shaped scripts, EVAL, 16 pipelined", Style::RedissonByBody, 16, 2.5),
+        ("Redisson-shaped scripts, EVALSHA, not pipelined", Style::RedissonBySha, 1, 1.5),
+        ("Redisson-shaped scripts, EVAL, not pipelined", Style::RedissonByBody, 1, 1.5),
+        ("SET NX PX and a delete script, 16 pipelined", Style::SetNx, 16, 2.0),
+        ("Native, 16 pipelined", Style::Native, 16, 10.0),
+        ("Native, not pipelined", Style::Native, 1, 2.0),
+    ] {
+        report.compare(Workload::new(name, Unit::PerSecond).goal(goal), servers::all, |servers| {
+            contenders(servers, style, depth)
+        });
+    }
+    report.compare(
+        Workload::new("Native, not pipelined, beside an echo server", Unit::PerSecond).goal(None),
+        || [Product::Leasehold.start(None), Server::echo()],
+        |[ours, echo]| {
+            let echoed =
+                |exchange: &Exchange| Exchange { reply: exchange.request.clone(), ..exchange.clone() };
+            let echo_laps =
+                |laps: Laps| Arc::new(laps.iter().map(|lap| lap.iter().map(echoed).collect()).collect());
+            let laps: Vec<_> = Style::Native.laps(CONNECTIONS, 1).into_iter().map(echo_laps).collect();
+            let mut all = contenders(std::slice::from_ref(ours), Style::Native, 1);
+            all.push(contender(echo.name, move || wire::drive(echo, &laps, 1, ROUND)));
+            all
+        },
+    );
+    report.compare(
+        Workload::new("Durable native, beside appendfsync always", Unit::PerSecond).goal(2.0),
+        || {
+            let dirs = Product::ALL.map(|_| servers::data_dir());
+            (Product::ALL.map(|product| product.start(Some(dirs[product as usize].path()))), dirs)
+        },
+        |(servers, _)| contenders(servers, Style::Native, 1),
+    );
+}

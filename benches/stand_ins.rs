@@ -1,0 +1,53 @@
+//! The sandbox beside other stand-ins for Redis, each as a process that a test in any language can use.
+
+use std::process::Command;
+use std::time::Instant;
+
+use crate::cycles::{Claim, Style};
+use crate::report::{Report, Unit, Workload, contender};
+use crate::servers::{LEASEHOLD, Server, tool};
+use crate::wire::{self, Exchange, ROUND, Wire, block_on};
+
+type Launcher = fn() -> Command;
+
+const STAND_INS: [(&str, Launcher); 3] = [
+    ("leasehold", || command(LEASEHOLD, &["sandbox"])),
+    ("miniredis", || command(&tool("MINIREDIS"), &[])),
+    ("fakeredis", || command(&tool("PYTHON"), &["conformance/python/fakeredis_server.py"])),
+];
+
+fn command(program: &str, args: &[&str]) -> Command {
+    let mut command = Command::new(program);
+    command.args(args);
+    command
+}
+
+pub fn run(report: &mut Report) {
+    let start_and_lock = |name, command: Launcher| {
+        let (start, mut lock) = (Instant::now(), Exchange::default());
+        let server = Server::spawn(name, &mut command());
+        Style::RedissonByBody.lock(&mut lock, &Claim::new("first".into()), "30000");
+        block_on(async { Wire::connect(&server).await.exchange(&lock).await });
+        start.elapsed()
+    };
+    report.compare(
+        Workload::new("Sandbox process: start and first lock", Unit::Milliseconds).rounds(9),
+        || (),
+        |()| STAND_INS.map(|(name, command)| contender(name, move || start_and_lock(name, command))).into(),
+    );
+    report.compare(
+        Workload::new("Sandbox process: Redisson-shaped scripts, 8 connections", Unit::PerSecond).rounds(3),
+        || {
+            (
+                STAND_INS.map(|(name, command)| Server::spawn(name, &mut command())),
+                Style::RedissonByBody.laps(8, 1),
+            )
+        },
+        |(servers, laps)| {
+            servers
+                .iter()
+                .map(|server| contender(server.name, || wire::drive(server, laps, 1, ROUND)))
+                .collect()
+        },
+    );
+}
