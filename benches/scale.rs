@@ -22,7 +22,11 @@ async fn hold_a_million(server: &Server, lease_ms: impl Fn(usize) -> usize) -> W
 }
 
 /// Measures each product with whatever servers `measure` starts.
-fn each_product<S: Into<Sample> + 'static>(report: &mut Report, workload: Workload, measure: fn(Product) -> S) {
+fn each_product<S: Into<Sample> + 'static>(
+    report: &mut Report,
+    workload: Workload,
+    measure: fn(Product) -> S,
+) {
     report.compare(
         workload,
         || (),

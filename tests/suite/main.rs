@@ -2,3 +2,4 @@
 
 mod client;
 mod scripts;
+mod server;

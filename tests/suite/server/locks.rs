@@ -1,0 +1,260 @@
+//! The `LOCK.*` commands.
+
+use super::{Talk, answer, frozen, ms};
+
+const WAIT: &str = "LEASE 1000 WAIT FOREVER";
+
+#[test]
+fn a_native_lock_is_redissons_hash_token_and_channel() {
+    let server = frozen();
+    let (ann, listener) = (Talk::to(&server), Talk::to(&server));
+    listener.ask("SUBSCRIBE redisson_lock__channel:{door}");
+    ann.expect("SET redisson_lock_token:{door} 41", "OK")
+        .expect("LOCK.ACQUIRE door ann LEASE 1000 FENCED", "42")
+        .expect("HGETALL door", "{ann 1}")
+        .expect("PTTL door", "1000")
+        .expect("LOCK.INFO door", "{kind exclusive holders [ann] ttl 1000 waiters 0 subscribers 1 token 42}")
+        .expect("LOCK.ACQUIRE door bob LEASE 1000", "null")
+        .expect("LOCK.RELEASE door bob", "0")
+        .expect("lock.release door ann", "1")
+        .expect("LOCK.RELEASE door ann", "0")
+        .expect("LOCK.INFO door", "null")
+        .expect("LOCK.ACQUIRE a{tag} ann lease 1000 fenced", "1")
+        .expect("GET redisson_lock_token:a{tag}", "1");
+    assert_eq!(listener.pushes()[1..], ["message redisson_lock__channel:{door} 0"]);
+}
+
+#[test]
+fn a_holder_that_asks_again_gets_the_same_answer_and_never_a_shorter_lease() {
+    let server = frozen();
+    let ann = Talk::to(&server);
+    for (lease, ttl) in [(1000, "1000"), (5000, "5000"), (10, "5000")] {
+        ann.expect(&format!("LOCK.ACQUIRE door ann LEASE {lease} FENCED"), "1").expect("PTTL door", ttl);
+    }
+    ann.expect("HGETALL door", "{ann 1}").expect("LOCK.RELEASE door ann", "1").expect("EXISTS door", "0");
+}
+
+#[test]
+fn a_holder_that_asks_for_a_token_late_does_not_get_its_predecessors() {
+    let server = frozen();
+    Talk::to(&server)
+        .expect("LOCK.ACQUIRE door ann LEASE 1000 FENCED", "1")
+        .expect("LOCK.RELEASE door ann", "1")
+        .expect("LOCK.ACQUIRE door bob LEASE 1000", "OK")
+        .expect("LOCK.ACQUIRE door bob LEASE 1000 FENCED", "2")
+        .expect("LOCK.ACQUIRE door bob LEASE 1000 FENCED", "2");
+}
+
+#[test]
+fn renewal_neither_recreates_nor_shortens() {
+    let server = frozen();
+    Talk::to(&server)
+        .expect("LOCK.ACQUIRE short ann LEASE 100", "OK")
+        .expect("LOCK.ACQUIRE long ann LEASE 9000", "OK")
+        .expect("SET string ann", "OK")
+        .expect("LOCK.RENEW 500 short ann long ann long bob gone ann string ann", "[1 1 0 0 0]")
+        .expect("PTTL short", "500")
+        .expect("PTTL long", "9000")
+        .expect("EXISTS gone", "0");
+}
+
+#[test]
+fn however_the_key_goes_the_first_waiter_has_it_before_the_next_command() {
+    let java_unlock = "EVAL return(redis.call('del',KEYS[1])) 1 door";
+    for way in [
+        "LOCK.RELEASE door ann",
+        "DEL door",
+        "HDEL door ann",
+        "PEXPIRE door 0",
+        "RENAME door gate",
+        java_unlock,
+    ] {
+        let server = frozen();
+        let [ann, bob, cat] = [(); 3].map(|()| Talk::to(&server));
+        ann.expect("LOCK.ACQUIRE door ann LEASE 1000 FENCED", "1");
+        let first = bob.begin(&format!("LOCK.ACQUIRE door bob {WAIT} FENCED"));
+        let _second = cat.begin(&format!("LOCK.ACQUIRE door cat {WAIT}"));
+        ann.ask(way);
+        ann.expect("SET door ann NX", "null").expect("HKEYS door", "[bob]");
+        assert_eq!(answer(first), "2", "{way}");
+    }
+}
+
+#[test]
+fn an_expired_lease_goes_to_the_first_waiter_whose_own_starts_then() {
+    let server = frozen();
+    let [ann, bob, cat] = [(); 3].map(|()| Talk::to(&server));
+    ann.expect("LOCK.ACQUIRE door ann LEASE 1000", "OK");
+    let waits = [(&bob, "bob"), (&cat, "cat")]
+        .map(|(talk, name)| talk.begin(&format!("LOCK.ACQUIRE door {name} {WAIT}")));
+    server.advance(ms(999));
+    ann.expect("HKEYS door", "[ann]");
+    server.advance(ms(1301));
+    ann.expect("HKEYS door", "[cat]").expect("PTTL door", "700");
+    assert_eq!(waits.map(answer), ["OK", "OK"]);
+}
+
+#[test]
+fn a_backlog_of_other_expiries_lets_nobody_jump_the_queue() {
+    let server = frozen();
+    let [ann, bob] = [(); 2].map(|()| Talk::to(&server));
+    ann.expect("EVAL for\ti=1,20000\tdo\tredis.call('set',i,1,'px',1000)end 0", "null");
+    ann.expect("LOCK.ACQUIRE door ann LEASE 1000", "OK");
+    let wait = bob.begin(&format!("LOCK.ACQUIRE door bob {WAIT}"));
+    std::thread::scope(|scope| {
+        let advance = scope.spawn(|| server.advance(ms(1000)));
+        while !advance.is_finished() {
+            ann.expect("SET door ann NX", "null");
+        }
+    });
+    assert_eq!(answer(wait), "OK");
+}
+
+#[test]
+fn a_wait_ends_by_timeout_withdrawal_unblocking_or_flush_and_leaves_nothing() {
+    let flushed = "ERR the wait for the lock ended because of a flush";
+    for (way, outcome) in
+        [("", "null"), ("LOCK.RELEASE door bob", "null"), ("CLIENT UNBLOCK 2", "null"), ("FLUSHDB", flushed)]
+    {
+        let server = frozen();
+        let [ann, bob] = [(); 2].map(|()| Talk::to(&server));
+        ann.expect("LOCK.ACQUIRE door ann LEASE 9000", "OK");
+        let wait = bob.begin("LOCK.ACQUIRE door bob LEASE 1000 WAIT 500");
+        let behind_it = bob.begin("ECHO next");
+        server.advance(ms(499));
+        assert!(ann.ask("LOCK.INFO door").contains("waiters 1"));
+        if way.is_empty() {
+            server.advance(ms(1))
+        } else {
+            drop(ann.ask(way))
+        }
+        assert_eq!([wait, behind_it].map(answer), [outcome, "next"], "{way}");
+        ann.ask("DEL door");
+        ann.expect("EXISTS door", "0");
+    }
+}
+
+#[test]
+fn a_closed_connection_leaves_the_queue_but_keeps_what_it_holds() {
+    let server = frozen();
+    let [ann, bob, cat] = [(); 3].map(|()| Talk::to(&server));
+    ann.expect("LOCK.ACQUIRE door ann LEASE 1000", "OK");
+    let _abandoned = bob.begin(&format!("LOCK.ACQUIRE door bob {WAIT}"));
+    drop((ann, bob));
+    cat.expect(
+        "LOCK.INFO door",
+        "{kind exclusive holders [ann] ttl 1000 waiters 0 subscribers 0 token null}",
+    );
+}
+
+#[test]
+fn a_waiter_that_asks_again_keeps_its_place_on_the_new_connection() {
+    let server = frozen();
+    let [ann, old, cat, new] = [(); 4].map(|()| Talk::to(&server));
+    ann.expect("LOCK.ACQUIRE door ann LEASE 1000", "OK");
+    let superseded = old.begin(&format!("LOCK.ACQUIRE door bob {WAIT}"));
+    let _behind = cat.begin(&format!("LOCK.ACQUIRE door cat {WAIT}"));
+    let moved = new.begin(&format!("LOCK.ACQUIRE door bob {WAIT}"));
+    assert_eq!(answer(superseded), "null");
+    drop(old);
+    ann.expect("LOCK.RELEASE door ann", "1");
+    assert_eq!(answer(moved), "OK");
+}
+
+#[test]
+fn a_transaction_neither_waits_nor_jumps_the_queue() {
+    let server = frozen();
+    let [ann, bob] = [(); 2].map(|()| Talk::to(&server));
+    ann.expect("LOCK.ACQUIRE door ann LEASE 1000", "OK");
+    let wait = bob.begin(&format!("LOCK.ACQUIRE door bob {WAIT}"));
+    ann.expect("MULTI", "OK").expect("LOCK.RELEASE door ann", "QUEUED");
+    ann.expect(&format!("LOCK.ACQUIRE door again {WAIT}"), "QUEUED").expect("EXEC", "[1 null]");
+    assert_eq!(answer(wait), "OK");
+}
+
+#[test]
+fn notify_pushes_grants_refusals_and_losses_but_not_ones_own_release() {
+    let server = frozen();
+    let talk = Talk::to(&server);
+    talk.expect("LOCK.ACQUIRE door ann LEASE 1000 NOTIFY", "OK")
+        .expect("LOCK.ACQUIRE door bob LEASE 1000 WAIT 100 NOTIFY", "QUEUED")
+        .expect(&format!("LOCK.ACQUIRE door cat {WAIT} FENCED NOTIFY"), "QUEUED")
+        .expect(&format!("LOCK.ACQUIRE door dan {WAIT} NOTIFY"), "QUEUED")
+        .expect(&format!("LOCK.ACQUIRE door eve {WAIT} NOTIFY"), "QUEUED");
+    server.advance(ms(1000));
+    talk.expect("LOCK.RELEASE door cat", "1").expect("FLUSHALL", "OK");
+    let expected =
+        ["refused door bob null", "lost door ann null", "granted door cat 1", "granted door dan null"];
+    let flushed = ["lost door dan null", "refused door eve null"];
+    assert_eq!(
+        talk.pushes(),
+        expected.iter().chain(&flushed).map(|push| format!("lock {push}")).collect::<Vec<_>>()
+    );
+}
+
+#[test]
+fn ten_thousand_waiters_are_served_in_order_around_those_that_withdraw() {
+    let server = frozen();
+    let talk = Talk::to(&server);
+    talk.expect("LOCK.ACQUIRE door 0 LEASE 1000", "OK");
+    for owner in 1..=10_000 {
+        talk.expect(&format!("LOCK.ACQUIRE door {owner} {WAIT} NOTIFY"), "QUEUED");
+    }
+    for owner in (1..10_000).rev().step_by(2) {
+        talk.expect(&format!("LOCK.RELEASE door {owner}"), "0");
+    }
+    for owner in (0..=10_000).step_by(2) {
+        talk.expect(&format!("LOCK.RELEASE door {owner}"), "1");
+    }
+    talk.expect("DBSIZE", "0");
+}
+
+#[test]
+fn a_reader_of_a_read_write_lock_is_not_an_exclusive_holder() {
+    let server = frozen();
+    Talk::to(&server)
+        .expect("HSET door mode read ann 1", "2")
+        .expect("LOCK.ACQUIRE door ann LEASE 1000", "null")
+        .expect("LOCK.RELEASE door ann", "0")
+        .expect("LOCK.INFO door", "{kind read holders [ann] ttl -1 waiters 0 subscribers 0 token null}");
+}
+
+#[test]
+fn the_list_has_locks_and_no_other_keys() {
+    let server = frozen();
+    let talk = Talk::to(&server);
+    for command in
+        ["LOCK.ACQUIRE native ann LEASE 9", "SET token ann NX PX 9", "SETNX deadline 9", "SET cache x PX 9"]
+    {
+        talk.ask(command);
+    }
+    for command in ["HSET counts ann 1", "HSET profile name ann", "PEXPIRE profile 9"] {
+        talk.ask(command);
+    }
+    talk.expect("LOCK.LIST 0", "[0 [native token deadline]]")
+        .expect("LOCK.LIST 0 MATCH t* COUNT 99", "[0 [token]]");
+}
+
+#[test]
+fn bad_input_names_its_cause_and_changes_nothing() {
+    let server = frozen();
+    let talk = Talk::to(&server);
+    talk.expect("SET string x", "OK").expect("SET redisson_lock_token:{door} x", "OK");
+    for (command, cause) in [
+        ("LOCK.ACQUIRE door ann LEASE 0", "a lease is"),
+        ("LOCK.ACQUIRE door ann LEASE 31622400001", "a lease is"),
+        ("LOCK.ACQUIRE door ann LEASE 1.5", "a lease is"),
+        ("LOCK.ACQUIRE door ann LEASE 9 WAIT -1", "a wait is"),
+        ("LOCK.ACQUIRE door ann WAIT 9", "expected LOCK.ACQUIRE key owner LEASE"),
+        ("LOCK.ACQUIRE door ann LEASE 9 LEASE 9", "syntax error"),
+        ("LOCK.ACQUIRE  ann LEASE 9", "cannot be empty"),
+        ("LOCK.ACQUIRE string ann LEASE 9", "WRONGTYPE"),
+        ("LOCK.ACQUIRE door ann LEASE 9 FENCED", "token key"),
+        ("LOCK.RENEW 0 door ann", "a lease is"),
+        ("LOCK.RENEW 9 door ann gate", "wrong number of arguments"),
+    ] {
+        let error = talk.ask(command);
+        assert!(error.contains(cause), "{command}: {error}");
+    }
+    talk.expect("DBSIZE", "2");
+}
