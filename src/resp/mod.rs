@@ -2,6 +2,7 @@
 
 mod args;
 mod error;
+mod frames;
 pub(crate) mod inline;
 mod long_double;
 pub(crate) mod number;
@@ -11,6 +12,7 @@ mod writer;
 
 pub(crate) use args::{Args, OwnedArgs};
 pub(crate) use error::{Error, Outcome};
+pub(crate) use frames::take_frame;
 pub(crate) use long_double::LongDouble;
 pub(crate) use reader::{MAX_BUFFERED_BYTES, MAX_BULK_BYTES, Reader, Request};
 pub(crate) use reply::{Protocol, Reply};

@@ -10,9 +10,7 @@ use std::io;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
-use redis_protocol::resp3::decode::complete::decode_bytes;
 use tokio::sync::oneshot;
 
 use super::core::Core;
@@ -20,7 +18,9 @@ use crate::Frame;
 use crate::clock::Clock;
 use crate::engine::{Engine, Peer, SessionId, Step};
 use crate::link::{Call, Host, Link, Listener};
-use crate::resp::{Args, OwnedArgs, Protocol, number};
+use crate::resp::{Args, OwnedArgs, Protocol, take_frame};
+
+const KEPT_OUTPUT_BYTES: usize = 64 << 10;
 
 impl Host for Arc<Core> {
     fn connect(&self, listener: Arc<dyn Listener>) -> io::Result<Arc<dyn Link>> {
@@ -171,32 +171,19 @@ impl Line {
     /// Empties `output`: pushes go to the listener, and the reply, if there is one, is returned.
     #[inline]
     fn deliver(&self, output: &mut Vec<u8>) -> Option<Frame> {
-        let reply = match &output[..] {
-            [] => None,
-            // What locking answers needs no allocation.
-            b"+OK\r\n" => Some(Frame::SimpleString { data: Bytes::from_static(b"OK"), attributes: None }),
-            [b':', digits @ .., b'\r', b'\n'] if digits.iter().all(u8::is_ascii_digit) => {
-                number::parse_integer(digits).map(|data| Frame::Number { data, attributes: None })
-            }
-            _ => self.decode(std::mem::take(output).into()),
-        };
-        output.clear();
-        reply
-    }
-
-    fn decode(&self, mut output: Bytes) -> Option<Frame> {
-        let mut reply = None;
-        while !output.is_empty() {
-            let Ok(Some((frame, len))) = decode_bytes(&output) else {
-                let data = "ERR the reply has no in-process form; an error's text must be UTF-8".into();
-                return Some(Frame::SimpleError { data, attributes: None });
-            };
-            output.advance(len);
-            match frame {
-                Frame::Push { data, .. } => self.listener.push(data),
-                frame => reply = Some(frame),
+        let (mut rest, mut reply) = (&output[..], None);
+        while !rest.is_empty() {
+            match take_frame(&mut rest) {
+                Some(Frame::Push { data, .. }) => self.listener.push(data),
+                Some(frame) => reply = Some(frame),
+                None => {
+                    let data = "ERR the reply is nested more than 128 deep".into();
+                    (rest, reply) = (&[], Some(Frame::SimpleError { data, attributes: None }));
+                }
             }
         }
+        output.clear();
+        output.shrink_to(KEPT_OUTPUT_BYTES);
         reply
     }
 

@@ -1,0 +1,117 @@
+//! The writer's own RESP3 output as frames, for callers in the same process.
+//!
+//! redis-protocol's decoder cannot serve here: it reverses maps, refuses errors that are not UTF-8, and
+//! panics or overflows the stack on replies that a script can make.
+
+use bytes::Bytes;
+use redis_protocol::resp3::types::{Resp3Frame, VerbatimStringFormat};
+
+use super::number;
+use crate::Frame;
+
+/// Frames are dropped recursively, on a stack that is not ours.
+const MAX_DEPTH: usize = 128;
+
+/// Takes one whole frame off the front of `input`. `None` if it is nested too deeply.
+#[inline]
+pub(crate) fn take_frame(input: &mut &[u8]) -> Option<Frame> {
+    if let Some(rest) = input.strip_prefix(b"+OK\r\n") {
+        *input = rest;
+        return Some(Frame::SimpleString { data: Bytes::from_static(b"OK"), attributes: None });
+    }
+    take(input, MAX_DEPTH)
+}
+
+fn take(input: &mut &[u8], depth: usize) -> Option<Frame> {
+    let end = input.iter().position(|&byte| byte == b'\r')?;
+    let (kind, line, attributes) = (input[0], &input[1..end], None);
+    *input = &input[end + 2..];
+    let len = || usize::try_from(number::parse_integer(line)?).ok();
+    let mut blob = || {
+        let (blob, rest) = input.split_at(len()?);
+        *input = &rest[2..];
+        Some(Bytes::copy_from_slice(blob))
+    };
+    Some(match kind {
+        b':' => Frame::Number { data: number::parse_integer(line)?, attributes },
+        b'_' => Frame::Null,
+        b'+' => Frame::SimpleString { data: Bytes::copy_from_slice(line), attributes },
+        b'-' => Frame::SimpleError { data: String::from_utf8_lossy(line).into_owned().into(), attributes },
+        b',' => Frame::Double { data: str::from_utf8(line).ok()?.parse().ok()?, attributes },
+        b'#' => Frame::Boolean { data: line == b"t", attributes },
+        b'(' => Frame::BigNumber { data: Bytes::copy_from_slice(line), attributes },
+        b'$' => Frame::BlobString { data: blob()?, attributes },
+        b'=' => {
+            let text = blob()?;
+            let markdown = text.starts_with(b"mkd");
+            let format = if markdown { VerbatimStringFormat::Markdown } else { VerbatimStringFormat::Text };
+            Frame::VerbatimString { data: text.slice(4..), format, attributes }
+        }
+        _ => {
+            let (count, depth) = (len()? * if kind == b'%' { 2 } else { 1 }, depth.checked_sub(1)?);
+            aggregate(kind, (0..count).map(|_| take(input, depth)).collect::<Option<_>>()?)
+        }
+    })
+}
+
+/// A map or set whose keys are themselves aggregates has no frame, and becomes an array as in RESP2.
+fn aggregate(kind: u8, data: Vec<Frame>) -> Frame {
+    let (attributes, hashable) = (None, |step| data.iter().step_by(step).all(|key| key.kind().can_hash()));
+    match kind {
+        b'>' => Frame::Push { data, attributes },
+        b'~' if hashable(1) => Frame::Set { data: data.into_iter().collect(), attributes },
+        b'%' if hashable(2) => {
+            let mut items = data.into_iter();
+            Frame::Map { data: std::iter::from_fn(|| items.next().zip(items.next())).collect(), attributes }
+        }
+        _ => Frame::Array { data, attributes },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use redis_protocol::resp3::decode::complete::decode_bytes;
+
+    use super::*;
+    use crate::resp::{Outcome, Protocol, Reply, Writer};
+
+    fn written(write: impl FnOnce(&mut Writer) -> Outcome) -> Vec<u8> {
+        let mut writer = Writer { protocol: Protocol::Resp3, ..Writer::default() };
+        write(&mut writer).unwrap();
+        writer.bytes
+    }
+
+    #[test]
+    fn every_type_that_is_written_reads_back_as_redis_protocol_reads_it() {
+        let bytes = written(|out| {
+            out.push(12)?;
+            out.ok()?;
+            out.status(b"two\r\nlines")?;
+            out.error(b"ERR no")?;
+            out.integer(i64::MIN)?;
+            out.bulk(b"\r\n\xff")?;
+            out.double(1.5e300)?;
+            out.boolean(true)?;
+            out.big_number(b"123")?;
+            out.verbatim(*b"txt", b"text")?;
+            out.null()?;
+            out.set(1)?;
+            out.integer(7)?;
+            out.map(1)?;
+            out.bulk(b"key")?;
+            out.array(0)
+        });
+        let (expected, len) = decode_bytes(&bytes.clone().into()).unwrap().unwrap();
+        assert_eq!((take_frame(&mut &bytes[..]), len), (Some(expected), bytes.len()));
+    }
+
+    #[test]
+    fn replies_that_only_a_script_can_make_do_no_harm() {
+        let keyed_by_array = written(|out| out.map(1).and(out.array(0)).and(out.null()));
+        assert!(
+            matches!(take_frame(&mut &keyed_by_array[..]), Some(Frame::Array { data, .. }) if data.len() == 2)
+        );
+        let deep = written(|out| (0..100_000).try_for_each(|_| out.array(1)).and(out.null()));
+        assert_eq!(take_frame(&mut &deep[..]), None);
+    }
+}
