@@ -89,6 +89,8 @@ struct Inner {
     frozen_at_us: AtomicU64,
     wall_offset_ms: AtomicI64,
     wall_checked_us: AtomicU64,
+    /// The part of `wall_offset_ms` that takes back freezes and jumps.
+    rejoined_ms: AtomicI64,
     /// How many sleepers wait for each moment. Also serialises changes to the clock.
     sleepers: Mutex<BTreeMap<Moment, usize>>,
     changed: Notify,
@@ -108,6 +110,7 @@ impl Clock {
             frozen_at_us: AtomicU64::new(RUNNING),
             wall_offset_ms: AtomicI64::new(0),
             wall_checked_us: AtomicU64::new(0),
+            rejoined_ms: AtomicI64::new(0),
             sleepers: Mutex::default(),
             changed: Notify::new(),
         }))
@@ -135,7 +138,7 @@ impl Clock {
 
     #[cold]
     fn follow_wall_clock(&self, real_us: u64) {
-        let offset_ms = (unix_us() as i64 - real_us as i64) / 1000;
+        let offset_ms = (unix_us() as i64 - real_us as i64) / 1000 + self.0.rejoined_ms.load(SeqCst);
         let read_by_us = self.0.origin_unix_us + self.0.origin.elapsed().as_micros() as u64;
         // A thread that was descheduled between the two readings has seen no step.
         if read_by_us - real_us < 1000 {
@@ -198,6 +201,14 @@ impl Clock {
             } else {
                 self.0.skew_us.fetch_max(moment.0 as i64 - now.real.0 as i64, SeqCst);
             }
+        });
+    }
+
+    /// Steps wall time back to the machine's. Like any such step, it moves no deadline.
+    pub fn rejoin_wall_time(&self) {
+        self.change(|now| {
+            let behind_ms = now.real_ms() as i64 - now.ms() as i64;
+            self.0.wall_offset_ms.fetch_add(behind_ms - self.0.rejoined_ms.swap(behind_ms, SeqCst), SeqCst);
         });
     }
 

@@ -16,9 +16,42 @@ pub(crate) const WAKE_ONE: &[u8] = b"0";
 /// The field of a read-write lock's hash that says `read` or `write`.
 pub(crate) const MODE_FIELD: &[u8] = b"mode";
 
+const LOCK_CHANNEL: &str = "redisson_lock__channel:";
+const READ_WRITE_CHANNEL: &str = "redisson_rwlock:";
+
 /// The channel on which an exclusive lock's release is published.
 pub(crate) fn lock_channel(name: &[u8]) -> Name {
-    tagged("redisson_lock__channel:", name, "")
+    tagged(LOCK_CHANNEL, name, "")
+}
+
+/// What the name of a lock's channel gives away.
+#[cfg(feature = "server")]
+pub(crate) struct LockChannel<'a> {
+    /// The lock is one of these, since a name in braces may have come with them or without.
+    pub locks: [&'a [u8]; 2],
+    /// A fair lock has a channel for each waiter.
+    #[expect(dead_code)]
+    pub owner: Option<&'a [u8]>,
+}
+
+#[cfg(feature = "server")]
+pub(crate) fn parse_channel(channel: &[u8]) -> Option<LockChannel<'_>> {
+    let rest =
+        [LOCK_CHANNEL, READ_WRITE_CHANNEL].iter().find_map(|it| channel.strip_prefix(it.as_bytes()))?;
+    let owner = rest.rsplitn(3, |&byte| byte == b':').nth(2).map(|tag| (tag, &rest[tag.len() + 1..]));
+    let (tag, owner) = owner.filter(|(_, owner)| client_of_owner(owner).is_some()).unzip();
+    let tag = tag.unwrap_or(rest);
+    let bare = tag.strip_prefix(b"{").and_then(|it| it.strip_suffix(b"}")).filter(|it| !it.contains(&b'{'));
+    Some(LockChannel { locks: [bare.unwrap_or(tag), tag], owner })
+}
+
+/// The client's UUID, if the owner is `uuid:number`, as Redisson's and ours are, or a writer's form of it.
+#[cfg(feature = "server")]
+pub(crate) fn client_of_owner(owner: &[u8]) -> Option<&[u8]> {
+    let (uuid, [b':', number @ ..]) = owner.split_at_checked(36)? else { return None };
+    let number = number.strip_suffix(b":write").unwrap_or(number);
+    let is_uuid = uuid.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-');
+    (is_uuid && number.iter().all(|byte| byte.is_ascii_digit() || *byte == b'-')).then_some(uuid)
 }
 
 /// The counter that issues a lock's fencing tokens.
@@ -37,7 +70,7 @@ pub(crate) fn fair_deadlines(name: &[u8]) -> Name {
 }
 
 pub(crate) fn read_write_channel(name: &[u8]) -> Name {
-    tagged("redisson_rwlock:", name, "")
+    tagged(READ_WRITE_CHANNEL, name, "")
 }
 
 /// How the key that carries each reader's lease begins.

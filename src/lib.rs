@@ -10,6 +10,8 @@ mod link;
 #[cfg(feature = "server")]
 mod resp;
 #[cfg(feature = "server")]
+mod sandbox;
+#[cfg(feature = "server")]
 mod server;
 
 /// A reply to an in-process command.
@@ -21,4 +23,6 @@ pub use self::client::{
     Permits, Plain, Redlock, Semaphore, Wait, Writer,
 };
 #[cfg(feature = "server")]
-pub use self::server::{Connection, PendingReply, Server, ServerBuilder, StartError};
+pub use self::sandbox::Fault;
+#[cfg(feature = "server")]
+pub use self::server::{ActiveFault, Connection, PendingReply, Sandbox, Server, ServerBuilder, StartError};

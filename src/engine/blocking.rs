@@ -32,10 +32,14 @@ pub(super) enum Wait {
     Lock(usize),
     /// Only the timeout ends it, with this reply.
     Timeout(fn(&Engine, &mut dyn Reply) -> Outcome),
+    /// Its next request is held back until the timeout, and is owed no reply.
+    Delay,
+    /// The number of the [`Errand`](super::supervisor::Errand).
+    Errand(u64),
 }
 
 pub(super) struct Blocked {
-    wait: Wait,
+    pub wait: Wait,
     timer: Option<TimerId>,
 }
 
@@ -123,6 +127,8 @@ impl Engine {
     pub(super) fn interrupt(&mut self, id: SessionId, error: Option<Error>) -> bool {
         match (self.end_block(id), error) {
             (None, _) => return false,
+            (Some(Wait::Delay), _) => {}
+            (Some(Wait::Errand(_)), None) => self.answer(id, |_, reply| reply.null()),
             (Some(Wait::Lock(waiter)), error) => self.refuse_waiter(waiter, error),
             (Some(_), Some(error)) => self.answer(id, |_, _| Err(error)),
             (Some(Wait::Pop { .. }), None) => self.answer(id, |_, reply| reply.null_array()),

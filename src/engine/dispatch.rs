@@ -2,6 +2,7 @@
 
 use super::commands::{Command, flag};
 use super::session::Replies;
+use super::supervisor::Signal;
 use super::timers::RealTimer;
 use super::{Engine, SessionId};
 use crate::resp::{Args, Error, Outcome, Protocol, Reply, Writer};
@@ -45,11 +46,14 @@ pub(super) struct Pause {
 
 impl Engine {
     /// Runs one request, which is not empty, for a session that is ready.
+    #[inline]
     pub fn execute(&mut self, id: SessionId, args: Args) -> Step {
+        if self.supervisor.is_some() { self.execute_supervised(id, args) } else { self.dispatch(id, args) }
+    }
+
+    pub(super) fn dispatch(&mut self, id: SessionId, args: Args) -> Step {
         let found = self.commands.find(args);
-        if self.pause.until_real_ms.is_some()
-            && found.as_ref().is_ok_and(|command| self.is_paused_for(id, command))
-        {
+        if found.as_ref().is_ok_and(|command| self.is_paused_for(id, command)) {
             self.pause.held.push(id);
             return Step::Held;
         }
@@ -145,6 +149,7 @@ impl Engine {
     #[inline]
     pub(super) fn call(&mut self, command: &'static Command, args: Args, reply: &mut dyn Reply) -> Outcome {
         self.counters.commands += 1;
+        self.signal(Signal::Calling(command, args));
         let monitored = !self.monitors.is_empty();
         // A script is shown before the commands that it calls, and anything else once it has run.
         if monitored && command.has(flag::SCRIPT) {
@@ -178,8 +183,10 @@ impl Engine {
 
     /// `redis.call`, inside [`run_script`](Self::run_script).
     pub(super) fn call_from_script(&mut self, args: Args, reply: &mut dyn Reply) -> Outcome {
-        let command =
-            self.commands.get(args).ok_or(Error::new("ERR Unknown Redis command called from script"))?;
+        let Some(command) = self.commands.get(args) else {
+            self.signal(Signal::Unknown(args));
+            return Err(Error::new("ERR Unknown Redis command called from script"));
+        };
         if !command.accepts(args.len()) {
             return Err(Error::new("ERR Wrong number of args calling Redis command from script"));
         } else if command.has(flag::NO_SCRIPT) {
@@ -199,7 +206,11 @@ impl Engine {
         self.call(command, args, reply)
     }
 
-    fn is_paused_for(&self, id: SessionId, command: &Command) -> bool {
+    #[inline]
+    pub(super) fn is_paused_for(&self, id: SessionId, command: &Command) -> bool {
+        if self.pause.until_real_ms.is_none() {
+            return false;
+        }
         let writes = |command: &Command| command.has(flag::WRITE | flag::MAY_WRITE);
         let transaction = self.sessions[id].transaction.as_ref().filter(|_| command.name == "exec");
         self.pause.reads_too

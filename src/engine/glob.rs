@@ -23,6 +23,19 @@ pub(crate) fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
     pattern.iter().all(|&byte| byte == b'*')
 }
 
+/// Whether every class is closed and every backslash escapes something. Matching forgives both.
+pub(crate) fn is_complete(pattern: &[u8]) -> bool {
+    let (mut bytes, mut in_class) = (pattern.iter(), false);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' if bytes.next().is_none() => return false,
+            b'[' | b']' => in_class = *byte == b'[',
+            _ => {}
+        }
+    }
+    !in_class
+}
+
 /// The rest of the pattern, if its first item matches `byte`.
 fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
     match pattern {

@@ -19,6 +19,7 @@ mod pubsub;
 mod session;
 mod settle;
 pub(crate) mod store;
+pub(crate) mod supervisor;
 mod timers;
 mod tracking;
 mod transaction;
@@ -27,10 +28,12 @@ mod wheel;
 use std::task::Waker;
 
 pub(crate) use dispatch::Step;
+pub(crate) use per_key::DbKey;
 pub(crate) use session::{Peer, Session, SessionId};
 pub(crate) use timers::Alarm;
 
 use self::store::{Db, Store};
+use self::supervisor::{Signal, Supervisor};
 use crate::clock::Now;
 use crate::resp::{Error, Outcome};
 
@@ -83,7 +86,14 @@ pub(crate) struct Engine {
     monitors: Vec<SessionId>,
     /// `None` before the first script, and while one runs.
     scripts: Option<Box<lua::Scripts>>,
+    supervisor: Option<Box<dyn Supervisor>>,
+    /// Its supervisor has it play dead.
+    down: bool,
     shutdown_requested: bool,
+}
+
+fn new_run_id() -> String {
+    (0..40).map(|_| fastrand::digit(16)).collect()
 }
 
 impl Engine {
@@ -93,7 +103,7 @@ impl Engine {
             commands: commands::Commands::new(),
             now,
             started: now,
-            run_id: (0..40).map(|_| fastrand::digit(16)).collect(),
+            run_id: new_run_id(),
             counters: Counters::default(),
             store: Store::new(now.due_ms()),
             sessions: session::Sessions::default(),
@@ -108,12 +118,16 @@ impl Engine {
             tracking: tracking::Tracking::default(),
             monitors: Vec::new(),
             scripts: None,
+            supervisor: None,
+            down: false,
             shutdown_requested: false,
         }
     }
 
     pub fn open(&mut self, peer: Peer) -> Outcome<SessionId> {
-        if self.sessions.len() >= self.config.max_clients {
+        if self.down {
+            return Err(Error::new("ERR the server has stopped"));
+        } else if self.sessions.len() >= self.config.max_clients {
             self.counters.rejected_connections += 1;
             return Err(Error::new("ERR max number of clients reached"));
         }
@@ -133,6 +147,7 @@ impl Engine {
     pub fn hang_up(&mut self, id: SessionId) {
         self.release_session(id);
         self.sessions[id].close();
+        self.signal(Signal::Closed(id));
     }
 
     /// The session, which its driver has not closed.
@@ -178,6 +193,7 @@ impl Engine {
     fn flush(&mut self, db: usize) {
         self.watchers.flushing(db, &self.store, &mut self.sessions);
         self.store.db(db).flush();
+        self.signal(Signal::Flushed { db });
         self.abandon_locks(db);
     }
 

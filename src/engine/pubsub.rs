@@ -5,6 +5,7 @@ use hashlink::LinkedHashSet;
 
 use super::session::Sessions;
 use super::store::Blob;
+use super::supervisor::{Message, Signal};
 use super::{Engine, SessionId, glob};
 
 /// What can be subscribed to.
@@ -53,6 +54,7 @@ impl Engine {
         if subscribers.get_mut(name).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
             subscribers.remove(name);
         }
+        self.signal(Signal::Unsubscribed { channel: name, session: id });
     }
 
     pub(super) fn unsubscribe_everywhere(&mut self, id: SessionId) {
@@ -65,6 +67,11 @@ impl Engine {
 
     /// Publishes on a channel or a shard channel, and returns how many subscriptions it reached.
     pub(super) fn publish(&mut self, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
+        if self.supervisor.is_some()
+            && self.loses(Message::Published { channel, subscribers: self.pubsub.count(topic, channel) })
+        {
+            return 0;
+        }
         let kind = if topic == Topic::Shard { &b"smessage"[..] } else { b"message" };
         let direct = self.pubsub.subscribers[topic as usize].get(channel);
         let mut reached = direct.map_or(0, |ids| deliver(&mut self.sessions, ids, &[kind, channel, message]));

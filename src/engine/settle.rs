@@ -1,6 +1,7 @@
 //! The one step between a change to a key and everything that follows from it.
 
 use super::Engine;
+use super::supervisor::Signal;
 
 impl Engine {
     /// Tells everyone who follows keys what has just changed. Waiters are only noted, since they must
@@ -16,6 +17,7 @@ impl Engine {
                 self.watchers.touch(mark, &mut self.sessions);
                 self.blocking.note(mark);
                 self.locks.note(mark);
+                self.signal(Signal::Changed(mark));
                 if self.tracking.is_in_use() {
                     self.invalidate(mark);
                 }
@@ -33,10 +35,12 @@ impl Engine {
     pub(super) fn settle(&mut self) {
         loop {
             self.hand_over_marks();
+            self.signal(Signal::Settling);
             if !self.review_next_lock() && !self.serve_next_ready_key() {
                 break;
             }
         }
+        self.signal(Signal::Settled);
         if self.tracking.is_in_use() {
             self.broadcast_invalidations();
         }

@@ -118,7 +118,7 @@ fn run(
         .build()?;
     let core = Arc::new(Core::new(config, clock, runtime.handle().clone(), idle));
     runtime.block_on(async {
-        tokio::spawn(listener::accept(tokio::net::TcpListener::from_std(socket)?, Arc::clone(&core)));
+        listener::start(socket, &core)?;
         let timekeeper = Arc::clone(&core);
         tokio::spawn(async move { timekeeper.keep_time().await });
         started(Arc::clone(&core));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
 
 use crate::clock::Clock;
 use crate::engine::{Alarm, Config, Engine};
@@ -19,6 +20,8 @@ pub(super) struct Core {
     pub idle: Arc<Notify>,
     /// Held while the clock is moved by hand.
     pub advancing: tokio::sync::Mutex<()>,
+    /// The task that owns the TCP port.
+    pub accepting: Mutex<Option<JoinHandle<()>>>,
     stopping: watch::Sender<bool>,
 }
 
@@ -37,6 +40,7 @@ impl Core {
             earlier_alarm: Notify::new(),
             idle,
             advancing: tokio::sync::Mutex::new(()),
+            accepting: Mutex::new(None),
             stopping: watch::Sender::new(false),
         }
     }

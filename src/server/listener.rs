@@ -17,19 +17,32 @@ const BACKLOG: i32 = 4096;
 const KEEPALIVE: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 
-pub(super) fn bind(addr: SocketAddr) -> io::Result<(std::net::TcpListener, SocketAddr)> {
+/// Takes the port without listening, so that connections to it are refused.
+pub(super) fn reserve(addr: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(addr), Type::STREAM, None)?;
     // Lets a restart take its port back at once. On Windows it would let two servers share one.
     socket.set_reuse_address(cfg!(unix))?;
     socket.set_nonblocking(true)?;
     socket.bind(&addr.into())?;
+    Ok(socket)
+}
+
+pub(super) fn bind(addr: SocketAddr) -> io::Result<(std::net::TcpListener, SocketAddr)> {
+    let socket = reserve(addr)?;
     socket.listen(BACKLOG)?;
     let listener = std::net::TcpListener::from(socket);
     let addr = listener.local_addr()?;
     Ok((listener, addr))
 }
 
-pub(super) async fn accept(listener: TcpListener, core: Arc<Core>) {
+/// Accepts connections until the task in [`Core::accepting`] is aborted, which closes the port.
+pub(super) fn start(socket: std::net::TcpListener, core: &Arc<Core>) -> io::Result<()> {
+    let _in_runtime = core.runtime.enter();
+    *core.accepting.lock() = Some(tokio::spawn(accept(TcpListener::from_std(socket)?, Arc::clone(core))));
+    Ok(())
+}
+
+async fn accept(listener: TcpListener, core: Arc<Core>) {
     loop {
         match listener.accept().await {
             Ok((stream, remote)) => {

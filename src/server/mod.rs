@@ -11,6 +11,7 @@ mod core;
 mod in_process;
 mod link;
 mod listener;
+mod sandbox;
 mod time;
 
 use std::net::SocketAddr;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 pub use builder::{ServerBuilder, StartError};
 pub use in_process::{Connection, PendingReply};
+pub use sandbox::{ActiveFault, Sandbox};
 
 use self::core::Core;
 use crate::Frame;

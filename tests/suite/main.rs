@@ -1,5 +1,6 @@
 //! Every integration test, in one binary because linking is the slow part.
 
 mod client;
+mod sandbox;
 mod scripts;
 mod server;

@@ -185,9 +185,19 @@ impl Commands {
         }
     }
 
+    /// As [`add`](Self::add), in place of any commands with the same names.
+    pub fn add_over(&mut self, category: &'static str, rows: &'static [Command]) {
+        self.by_name.retain(|old| rows.iter().all(|new| new.name != old.name));
+        self.add(category, rows);
+    }
+
     /// Every top-level command, with its ACL category.
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, &'static Command)> {
-        self.families.iter().flat_map(|&(category, rows)| rows.iter().map(move |command| (category, command)))
+        let is_current =
+            |row: &Command| self.named(row.name.as_bytes()).is_some_and(|named| std::ptr::eq(named, row));
+        let rows =
+            self.families.iter().flat_map(|&(category, rows)| rows.iter().map(move |row| (category, row)));
+        rows.filter(move |&(_, row)| is_current(row))
     }
 
     #[inline]

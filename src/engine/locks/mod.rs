@@ -17,6 +17,7 @@ use self::queue::Waiter;
 use super::per_key::{DbKey, PerKey};
 use super::pubsub::Topic;
 use super::store::{Blob, Entry, Event, Hash, Mark, Value};
+use super::supervisor::Message;
 use super::{Engine, SessionId};
 use crate::layout;
 use crate::resp::{Error, Outcome, Reply, number};
@@ -219,6 +220,9 @@ impl Engine {
         owner: &[u8],
         token: Option<i64>,
     ) {
+        if self.loses(Message::Notified { key, to: session }) {
+            return;
+        }
         let Some(session) = self.sessions.get_mut(session) else { return };
         session.send(|out| {
             out.push(5)?;

@@ -4,6 +4,7 @@ use super::{Locks, Terms, reply_granted};
 use crate::engine::blocking::Wait;
 use crate::engine::per_key::DbKey;
 use crate::engine::store::Blob;
+use crate::engine::supervisor::Signal;
 use crate::engine::timers::Timer;
 use crate::engine::wheel::TimerId;
 use crate::engine::{Engine, SessionId};
@@ -147,6 +148,7 @@ impl Engine {
             lock.queue.remove(&waiter.owner);
             lock.is_idle()
         });
+        self.signal(Signal::Dequeued { lock: &waiter.lock, owner: &waiter.owner, session: waiter.session });
         waiter
     }
 

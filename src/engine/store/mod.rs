@@ -42,6 +42,11 @@ impl Entry {
         Entry { value, claimed: false, unfenced: false, timer: None }
     }
 
+    /// A copy that is in no database, and so has no TTL.
+    pub fn duplicate(&self) -> Entry {
+        Entry { value: self.value.clone(), timer: None, ..*self }
+    }
+
     pub fn has_ttl(&self) -> bool {
         self.timer.is_some()
     }

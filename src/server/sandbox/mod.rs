@@ -1,0 +1,176 @@
+//! A server with the sandbox switched on, and the typed twin of each `SANDBOX.*` command.
+
+mod chores;
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use socket2::Socket;
+
+use super::core::Core;
+use super::{Server, ServerBuilder, StartError, block_on, listener};
+use crate::engine::Engine;
+use crate::engine::supervisor::Checkpoint;
+use crate::sandbox::{self, Fault, Overseer};
+
+/// A [`Server`] for tests, with faults on demand and a record of who held what. It has all of a
+/// server's methods, and clients in other languages reach the rest through the `SANDBOX.*` commands.
+///
+/// ```
+/// use leasehold::{Frame, Sandbox};
+///
+/// let sandbox = Sandbox::start()?;
+/// sandbox.call(["SET", "door", "ann", "NX", "PX", "30000"]);
+/// sandbox.failover();
+/// assert_eq!(sandbox.call(["GET", "door"]), Frame::Null);
+/// # Ok::<(), leasehold::StartError>(())
+/// ```
+pub struct Sandbox {
+    server: Server,
+    /// While it is stopped, what keeps others from being given its port.
+    reservation: Mutex<Option<Socket>>,
+}
+
+impl ServerBuilder {
+    /// Starts the server as a [`Sandbox`].
+    pub fn start_sandbox(self) -> Result<Sandbox, StartError> {
+        let server = self.start()?;
+        let (core, (sender, chores)) = (&server.core, tokio::sync::mpsc::unbounded_channel());
+        core.with_engine(|engine| sandbox::install(engine, core.clock.clone(), sender));
+        core.runtime.spawn(chores::work(Arc::clone(core), chores));
+        Ok(Sandbox { server, reservation: Mutex::new(None) })
+    }
+}
+
+impl Sandbox {
+    /// Starts a sandbox on a free loopback port, on real time. [`Server::builder`] has the options.
+    pub fn start() -> Result<Sandbox, StartError> {
+        Server::builder().start_sandbox()
+    }
+
+    /// Makes something go wrong until the value returned is dropped.
+    ///
+    /// # Panics
+    ///
+    /// If the fault could never act: its glob is unfinished, say, or its command does not exist.
+    #[track_caller]
+    pub fn inject(&self, fault: Fault) -> ActiveFault {
+        match self.oversee(|overseer, engine| overseer.faults.add(engine, fault)) {
+            Ok(id) => ActiveFault { core: Arc::clone(&self.core), id },
+            Err(problem) => panic!("cannot inject the fault: {problem}"),
+        }
+    }
+
+    /// The faults that can still act.
+    pub fn faults(&self) -> Vec<Fault> {
+        self.oversee(|overseer, _| overseer.faults.list()).into_iter().map(|(fault, _)| fault).collect()
+    }
+
+    /// Ends every fault.
+    pub fn clear_faults(&self) {
+        self.oversee(|overseer, _| overseer.faults.clear());
+    }
+
+    /// Notes the data as it is now: the last that an imagined replica has heard.
+    pub fn checkpoint(&self) {
+        self.core.with_engine(sandbox::checkpoint);
+    }
+
+    /// Promotes that replica: goes back to the checkpoint's data, or to none, forgets scripts and drops
+    /// every connection.
+    pub fn failover(&self) {
+        self.core.with_engine(|engine| sandbox::fail_over(engine, None));
+    }
+
+    /// Ends the lease of a key in database 0 now, as an expiry. Returns whether there was such a key.
+    pub fn expire(&self, key: impl AsRef<[u8]>) -> bool {
+        self.core.with_engine(|engine| engine.expire_now(0, key.as_ref()))
+    }
+
+    /// Forgets data, scripts, faults, the checkpoint, the history and its findings. The clock runs, or
+    /// stands, as it did at the start, and tells the machine's time again. Connections stay open.
+    pub fn reset(&self) {
+        self.core.with_engine(sandbox::reset);
+    }
+
+    /// Goes down: drops every connection, and refuses new ones from this process and from others.
+    /// Leases go on running out.
+    pub fn stop(&self) {
+        let mut reservation = self.reservation.lock();
+        self.core.with_engine(|engine| {
+            engine.set_down(true);
+            engine.reincarnate(None);
+        });
+        let Some(accepting) = self.core.accepting.lock().take() else { return };
+        accepting.abort();
+        let _cancelled = block_on(accepting);
+        // Without it, a restart only runs a small risk of finding the port taken.
+        *reservation = listener::reserve(self.addr).ok();
+    }
+
+    /// Stops, unless it is stopped, and comes back on the same port with its data, as a durable server does.
+    pub fn restart(&self) -> Result<(), StartError> {
+        self.restart_after(|_| {})
+    }
+
+    /// As [`restart`](Sandbox::restart), with no data, as a server that keeps nothing on disk does.
+    pub fn restart_empty(&self) -> Result<(), StartError> {
+        self.restart_after(|engine| engine.roll_back(&Checkpoint::default()))
+    }
+
+    fn restart_after(&self, downtime: impl FnOnce(&mut Engine)) -> Result<(), StartError> {
+        self.stop();
+        self.core.with_engine(downtime);
+        let failed = |cause| StartError::Listen { addr: self.addr, cause };
+        drop(self.reservation.lock().take());
+        let (socket, _) = listener::bind(self.addr).map_err(failed)?;
+        self.core.with_engine(|engine| engine.set_down(false));
+        listener::start(socket, &self.core).map_err(failed)
+    }
+
+    fn oversee<T>(&self, work: impl FnOnce(&mut Overseer, &Engine) -> T) -> T {
+        self.core.with_engine(|engine| sandbox::with(engine, work))
+    }
+}
+
+impl Deref for Sandbox {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.server
+    }
+}
+
+impl fmt::Debug for Sandbox {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Sandbox").field("addr", &self.addr).finish_non_exhaustive()
+    }
+}
+
+/// A [`Fault`] in force. Dropping it ends the fault.
+#[must_use = "dropping it ends the fault; keep it in a variable such as `_fault`"]
+pub struct ActiveFault {
+    core: Arc<Core>,
+    id: u64,
+}
+
+impl ActiveFault {
+    /// How many times it has acted, or 0 once it has been cleared.
+    pub fn hits(&self) -> u64 {
+        self.core.with_engine(|engine| sandbox::with(engine, |overseer, _| overseer.faults.hits(self.id)))
+    }
+}
+
+impl Drop for ActiveFault {
+    fn drop(&mut self) {
+        self.core.with_engine(|engine| sandbox::with(engine, |overseer, _| overseer.faults.remove(self.id)));
+    }
+}
+
+impl fmt::Debug for ActiveFault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("ActiveFault").field("hits", &self.hits()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,73 @@
+use leasehold::{Client, Error, Loss, Wait};
+
+use super::*;
+
+#[test]
+fn a_failover_goes_back_to_the_checkpoint_and_drops_everyone_else() {
+    for connect in ROUTES {
+        let sandbox = frozen();
+        let (mut test, mut other) = (connect(&sandbox), connect(&sandbox));
+        for command in ["SET kept old PX 9000", "SET brief v PX 1000", "SELECT 3", "RPUSH list a", "SELECT 0"]
+        {
+            test.call(command);
+        }
+        let digest = test.call("SCRIPT LOAD 'return 1'");
+        test.expect("SANDBOX.CHECKPOINT", "OK");
+        test.expect("SET kept new", "OK");
+        test.expect("LOCK.ACQUIRE job ann LEASE 30000", "OK");
+        other.send("LOCK.ACQUIRE job bob LEASE 30000 WAIT FOREVER");
+        sandbox.advance(2 * SECOND);
+
+        test.expect("SANDBOX.FAILOVER", "OK");
+        assert_eq!(other.read(), CLOSED);
+        test.expect("KEYS *", "[kept]");
+        test.expect("GET kept", "old");
+        test.expect("PTTL kept", "7000");
+        test.expect(&format!("SCRIPT EXISTS {digest}"), "[0]");
+        test.expect("SELECT 3", "OK");
+        test.expect("LRANGE list 0 -1", "[a]");
+    }
+}
+
+#[test]
+fn a_holder_learns_of_a_failover_at_its_next_renewal() {
+    let sandbox = frozen();
+    let guard = sandbox.client().lock("job").acquire_blocking(Wait::NONE).unwrap();
+    sandbox.failover();
+    sandbox.advance(10 * SECOND);
+    assert_eq!(guard.check(), Err(Error::Lost { name: "job".into(), cause: Loss::Revoked }));
+}
+
+#[test]
+fn a_stopped_sandbox_refuses_everyone_and_comes_back_on_its_port() {
+    let sandbox = frozen();
+    let mut peers = ROUTES.map(|connect| connect(&sandbox));
+    peers[0].expect("SET k v PX 5000", "OK");
+
+    sandbox.stop();
+    sandbox.stop();
+    peers.iter_mut().for_each(|peer| peer.expect("PING", CLOSED));
+    let refusal = TcpStream::connect(sandbox.addr()).unwrap_err();
+    assert_eq!(refusal.kind(), std::io::ErrorKind::ConnectionRefused);
+    assert!(Peer::in_process(&sandbox).call("PING").contains("the server has stopped"));
+    sandbox.advance(SECOND);
+
+    sandbox.restart().unwrap();
+    Peer::socket(&sandbox).expect("PTTL k", "4000");
+    sandbox.restart_empty().unwrap();
+    Peer::socket(&sandbox).expect("GET k", "nil");
+}
+
+#[test]
+fn clients_reconnect_after_a_restart_and_keep_their_locks_if_the_data_stayed() {
+    let sandbox = Sandbox::start().unwrap();
+    for client in [sandbox.client(), Client::connect_blocking(sandbox.url()).unwrap()] {
+        let guard = client.lock("job").acquire_blocking(Wait::NONE).unwrap();
+        sandbox.restart().unwrap();
+        assert_eq!(guard.release_blocking(), Ok(()));
+
+        let guard = client.lock("job").acquire_blocking(Wait::NONE).unwrap();
+        sandbox.restart_empty().unwrap();
+        assert!(matches!(guard.extend_blocking(LONG), Err(Error::Lost { .. })));
+    }
+}
