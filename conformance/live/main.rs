@@ -4,7 +4,11 @@
 //! `conformance/run live -- FILTER` runs a part. A test fails, and never skips, when a tool is missing.
 
 mod client;
+mod cluster;
+mod interop;
 #[allow(dead_code, reason = "shared with the benchmarks, which use other parts")]
 mod real;
-#[allow(dead_code, reason = "not every topology has a test yet")]
 mod redisson;
+mod redlock;
+mod sentinel;
+mod support;

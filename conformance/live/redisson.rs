@@ -78,8 +78,8 @@ impl Redisson {
     }
 
     /// A client of the cluster that has this node.
-    pub fn cluster(url: &str) -> Self {
-        Self::start("cluster", url, WATCHDOG)
+    pub fn cluster(url: &str, watchdog: Duration) -> Self {
+        Self::start("cluster", url, watchdog)
     }
 
     fn start(topology: &str, urls: &str, watchdog: Duration) -> Self {

@@ -37,7 +37,7 @@ def main(source: str, protocol: str) -> int:
             *("-k", "not RedisDown and not TestCluster and not after_ssubscribe"),
             # Many of the tests give a message a fraction of a second, which a busy machine can miss.
             *("--reruns", "4", "--reruns-delay", "1"),
-            *("-q", "-p", "no:cacheprovider"),
+            *("--maxfail", "5", "-q", "-p", "no:cacheprovider"),
         ]
     )
 

@@ -1,0 +1,154 @@
+//! The client through a real Sentinel failover: a primary, its replica and a sentinel.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use leasehold::{Client, Error, Fenced, Guard, Lease, Loss, Wait};
+
+use crate::real::{Flavor, RealServer};
+use crate::support::{BRISK, LONG, PATIENCE, assert_busy, call, eventually, options, take};
+
+struct Service {
+    primary: RealServer,
+    replica: RealServer,
+    sentinel: RealServer,
+}
+
+impl Service {
+    fn start() -> Service {
+        let primary = RealServer::start(Flavor::Redis, "repl-diskless-sync-delay 0");
+        let port = primary.addr().port();
+        let replica = RealServer::start(Flavor::Redis, &format!("replicaof 127.0.0.1 {port}"));
+        eventually("the replica is online", || {
+            call::<String>(&replica.url(), "INFO replication").contains("master_link_status:up")
+                && call::<String>(&primary.url(), "INFO replication").contains("state=online")
+        });
+        let sentinel =
+            RealServer::start(Flavor::Redis, &format!("sentinel monitor locks 127.0.0.1 {port} 1"));
+        eventually("the sentinel knows the replica", || {
+            let replicas: Vec<HashMap<String, String>> = call(&sentinel.url(), "SENTINEL REPLICAS locks");
+            replicas
+                .iter()
+                .any(|replica| replica["flags"] == "slave" && replica["master-link-status"] == "ok")
+        });
+        Service { primary, replica, sentinel }
+    }
+
+    fn client(&self) -> Client {
+        options().connect_blocking(format!("redis+sentinel://{}/locks", self.sentinel.addr())).unwrap()
+    }
+
+    /// Makes the sentinel impatient only now, so that a busy machine causes no failover of its own.
+    fn await_promotion(&self) {
+        let impatient = "SENTINEL SET locks down-after-milliseconds 2000 failover-timeout 5000";
+        call::<()>(&self.sentinel.url(), impatient);
+        eventually("the replica is promoted", || {
+            let (_, port): (String, u16) =
+                call(&self.sentinel.url(), "SENTINEL GET-MASTER-ADDR-BY-NAME locks");
+            port == self.replica.addr().port()
+        });
+    }
+}
+
+fn hold(client: &Client, lease: Lease) -> Guard<Fenced> {
+    client.lock("job").fenced().lease(lease).acquire_blocking(Wait::NONE).unwrap()
+}
+
+/// A rival gets in at the first moment that it can, and by then the holder must know.
+fn assert_told_before_a_rival_gets_in(guard: &Guard<Fenced>, rival: &Client) {
+    let successor = rival.lock("job").fenced().acquire_blocking(Wait::up_to(PATIENCE)).unwrap();
+    assert!(matches!(guard.check(), Err(Error::Lost { .. })), "two holders");
+    assert!(successor.token() > guard.token());
+}
+
+fn assert_kept_through(fail: impl FnOnce(&mut RealServer)) {
+    let mut service = Service::start();
+    let (holder, rival) = (service.client(), service.client());
+    let guard = hold(&holder, Lease::renewed(LONG));
+    fail(&mut service.primary);
+    service.await_promotion();
+
+    eventually("the holder reaches the new primary", || guard.extend_blocking(2 * LONG).is_ok());
+    assert!(call::<u64>(&service.replica.url(), "TTL job") > LONG.as_secs());
+    assert_busy(&rival.lock("job"), Wait::NONE);
+
+    let token = guard.token();
+    guard.release_blocking().unwrap();
+    assert_eq!(take(&rival.lock("job").fenced()).token(), token + 1);
+}
+
+#[test]
+fn a_holder_keeps_its_lock_when_the_primary_crashes() {
+    assert_kept_through(RealServer::kill);
+}
+
+#[test]
+fn a_holder_keeps_its_lock_when_the_primary_hangs() {
+    assert_kept_through(|primary| primary.pause());
+}
+
+#[test]
+fn a_holder_whose_lease_is_shorter_than_the_failover_is_told() {
+    let mut service = Service::start();
+    let (holder, rival) = (service.client(), service.client());
+    let guard = hold(&holder, Lease::renewed(BRISK));
+    service.primary.kill();
+    assert!(matches!(guard.lost_blocking(), Error::Lost { cause: Loss::Expired, .. }));
+
+    service.await_promotion();
+    assert_told_before_a_rival_gets_in(&guard, &rival);
+}
+
+#[test]
+fn a_holder_in_the_midst_of_a_failover_keeps_its_lock_or_is_told() {
+    let mut service = Service::start();
+    let (holder, rival) = (service.client(), service.client());
+    let guard = hold(&holder, Lease::renewed(BRISK));
+    service.primary.kill();
+    service.await_promotion();
+
+    match rival.lock("job").acquire_blocking(Wait::up_to(BRISK + Duration::from_secs(1))) {
+        Ok(_successor) => assert!(matches!(guard.check(), Err(Error::Lost { .. })), "two holders"),
+        // A renewal may have landed just after the holder gave up on it.
+        Err(Error::Busy { .. }) if guard.check().is_err() => {
+            assert_told_before_a_rival_gets_in(&guard, &rival)
+        }
+        Err(Error::Busy { .. }) => guard.release_blocking().unwrap(),
+        Err(error) => panic!("{error}"),
+    }
+}
+
+#[test]
+fn a_holder_is_told_when_the_new_primary_lacks_its_lock() {
+    let mut service = Service::start();
+    let guard = hold(&service.client(), Lease::renewed(LONG));
+    service.primary.kill();
+    call::<()>(&service.replica.url(), "CONFIG SET replica-read-only no");
+    assert_eq!(call::<i64>(&service.replica.url(), "DEL job"), 1);
+    service.await_promotion();
+
+    assert!(matches!(guard.extend_blocking(LONG), Err(Error::Lost { cause: Loss::Revoked, .. })));
+    assert!(guard.check().is_err());
+}
+
+#[test]
+fn a_grant_that_the_replica_did_not_confirm_is_released_and_reported() {
+    let service = Service::start();
+    let lock = service.client().lock("job").lease(Lease::fixed(LONG));
+    service.replica.pause();
+
+    let outcome = lock.acquire_blocking(Wait::NONE);
+    assert!(matches!(outcome, Err(Error::Unconfirmed { confirmed: 0, required: 1, .. })), "{outcome:?}");
+    eventually("the grant is released", || !call::<bool>(&service.primary.url(), "EXISTS job"));
+}
+
+#[test]
+fn a_renewal_that_the_replica_did_not_confirm_moves_no_deadline() {
+    let service = Service::start();
+    let guard = hold(&service.client(), Lease::fixed(LONG));
+    service.replica.pause();
+
+    let outcome = guard.extend_blocking(2 * LONG);
+    assert!(matches!(outcome, Err(Error::Unconfirmed { .. })), "{outcome:?}");
+    assert!(guard.time_left() <= LONG);
+}
