@@ -103,12 +103,16 @@ fn unix_us() -> u64 {
 impl Clock {
     /// A clock that follows real time until told otherwise.
     pub fn new() -> Clock {
+        Clock::showing(unix_us().max(1000), 0)
+    }
+
+    fn showing(origin_unix_us: u64, wall_offset_ms: i64) -> Clock {
         Clock(Arc::new(Inner {
             origin: Instant::now(),
-            origin_unix_us: unix_us().max(1000),
+            origin_unix_us,
             skew_us: AtomicI64::new(0),
             frozen_at_us: AtomicU64::new(RUNNING),
-            wall_offset_ms: AtomicI64::new(0),
+            wall_offset_ms: AtomicI64::new(wall_offset_ms),
             wall_checked_us: AtomicU64::new(0),
             rejoined_ms: AtomicI64::new(0),
             sleepers: Mutex::default(),
@@ -174,6 +178,11 @@ impl Clock {
 
 #[cfg(feature = "server")]
 impl Clock {
+    /// A clock that shows `moment`, which has passed, as if no time had since. Its wall time is right.
+    pub fn starting_at(moment: Moment) -> Clock {
+        Clock::showing(moment.0, (unix_us() as i64 - moment.0 as i64) / 1000)
+    }
+
     /// Completes once [`Now::due_ms`] has reached `deadline_ms`. Cancel safe.
     pub async fn due(&self, deadline_ms: u64) {
         self.reached(|now| Moment(deadline_ms.saturating_add(now.ms() - now.due_ms()).saturating_mul(1000)))

@@ -5,6 +5,8 @@ mod client;
 mod clock;
 #[cfg(feature = "server")]
 mod engine;
+#[cfg(feature = "server")]
+mod journal;
 mod layout;
 mod link;
 #[cfg(feature = "server")]
@@ -22,6 +24,8 @@ pub use self::client::{
     Client, ClientOptions, Error, Fenced, Guard, Latch, Lease, LeasedSemaphore, Lock, LockInfo, Loss, Outage,
     Permits, Plain, Redlock, Semaphore, Wait, Writer,
 };
+#[cfg(feature = "server")]
+pub use self::journal::JournalError;
 #[cfg(feature = "server")]
 pub use self::sandbox::Fault;
 #[cfg(feature = "server")]

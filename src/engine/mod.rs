@@ -161,6 +161,17 @@ impl Engine {
         self.sessions[id].waker.get_or_insert_with(|| waker.clone());
     }
 
+    /// Hands the journal, if there is one, what has changed. No command may be halfway.
+    #[inline]
+    pub fn commit(&mut self) {
+        self.store.commit(self.now);
+    }
+
+    /// For a journal to fill and to restate. Changes go through commands.
+    pub fn store_mut(&mut self) -> &mut Store {
+        &mut self.store
+    }
+
     pub fn shutdown_requested(&self) -> bool {
         self.shutdown_requested
     }

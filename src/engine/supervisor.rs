@@ -155,7 +155,6 @@ impl Engine {
         result.flatten().expect("only those who installed a supervisor ask for it")
     }
 
-    #[expect(dead_code)]
     pub fn store(&self) -> &Store {
         &self.store
     }

@@ -2,14 +2,18 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::Notify;
 
 use super::core::Core;
+use super::durable::{Place, Storage};
 use super::{Server, listener};
 use crate::clock::Clock;
 use crate::engine::Config;
+use crate::engine::store::Store;
+use crate::journal::{Journal, JournalError};
 
 /// Why a server did not start.
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +33,9 @@ pub enum StartError {
     /// The system would not give it a thread or an event queue.
     #[error("cannot start the server's thread: {0}")]
     Thread(io::Error),
+    /// Its data directory cannot be used.
+    #[error(transparent)]
+    Journal(#[from] JournalError),
 }
 
 /// The options of a [`Server`].
@@ -37,11 +44,17 @@ pub struct ServerBuilder {
     ip: IpAddr,
     config: Config,
     manual_clock: bool,
+    pub(crate) storage: Storage,
 }
 
 impl Default for ServerBuilder {
     fn default() -> ServerBuilder {
-        ServerBuilder { ip: Ipv4Addr::LOCALHOST.into(), config: Config::default(), manual_clock: false }
+        ServerBuilder {
+            ip: Ipv4Addr::LOCALHOST.into(),
+            config: Config::default(),
+            manual_clock: false,
+            storage: Storage::default(),
+        }
     }
 }
 
@@ -64,6 +77,32 @@ impl ServerBuilder {
         self
     }
 
+    /// Keeps the data in this directory, which is created if need be, and starts from what it holds.
+    /// Nothing that reveals a change leaves the server before the change is on disk.
+    ///
+    /// ```
+    /// # use leasehold::{Frame, Server};
+    /// # let dir = tempfile::tempdir()?;
+    /// let server = Server::builder().dir(dir.path()).start()?;
+    /// server.call(["LOCK.ACQUIRE", "door", "ann", "LEASE", "30000"]);
+    /// server.stop()?;
+    ///
+    /// let server = Server::builder().dir(dir.path()).start()?;
+    /// assert_eq!(server.call(["LOCK.ACQUIRE", "door", "bob", "LEASE", "30000"]), Frame::Null);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.storage.place = Some(Place::Path(dir.into()));
+        self
+    }
+
+    /// With a [`dir`](Self::dir), answers once a change is written, and syncs every second. That survives
+    /// a killed process. A power cut or a crash of the system can free held locks and repeat tokens.
+    pub fn background_sync(mut self) -> Self {
+        self.storage.options.background_sync = true;
+        self
+    }
+
     /// Starts with the clock frozen, so that time passes only by [`Server::advance`].
     pub fn manual_clock(mut self) -> Self {
         self.manual_clock = true;
@@ -80,14 +119,15 @@ impl ServerBuilder {
             listener::bind(wanted).map_err(|cause| StartError::Listen { addr: wanted, cause })?;
         self.config.port = addr.port();
 
-        let clock = Clock::new();
+        let mut clock = Clock::new();
         if self.manual_clock {
             clock.freeze();
         }
+        let stored = self.storage.open(&mut clock)?;
         let (started, core) = std::sync::mpsc::sync_channel(1);
         let thread = std::thread::Builder::new().name("leasehold".into()).spawn(move || {
             // The runtime lives and dies on this thread: dropping one inside another's task would panic.
-            if let Err(error) = run(socket, self.config, clock, |core| drop(started.send(Ok(core)))) {
+            if let Err(error) = run(socket, self.config, clock, stored, |core| drop(started.send(Ok(core)))) {
                 drop(started.send(Err(error)));
             }
         });
@@ -108,6 +148,7 @@ fn run(
     socket: std::net::TcpListener,
     config: Config,
     clock: Clock,
+    stored: Option<(Journal, Store)>,
     started: impl FnOnce(Arc<Core>),
 ) -> io::Result<()> {
     let idle = Arc::new(Notify::new());
@@ -116,11 +157,12 @@ fn run(
         .enable_all()
         .on_thread_park(move || bell.notify_waiters())
         .build()?;
-    let core = Arc::new(Core::new(config, clock, runtime.handle().clone(), idle));
+    let core = Arc::new(Core::new(config, clock, runtime.handle().clone(), idle).recovered(stored));
     runtime.block_on(async {
         listener::start(socket, &core)?;
         let timekeeper = Arc::clone(&core);
         tokio::spawn(async move { timekeeper.keep_time().await });
+        tokio::spawn(Arc::clone(&core).keep_journal());
         started(Arc::clone(&core));
         core.stopping().await;
         Ok(())

@@ -14,6 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_util::io::poll_read_buf;
 
 use super::core::Core;
+use super::durable::Gate;
 use crate::engine::{Engine, Peer, SessionId, Step};
 use crate::resp::{Args, MAX_BUFFERED_BYTES, Reader, Reply, Writer};
 
@@ -50,6 +51,7 @@ struct Connection<S> {
     input_ended: bool,
     outgoing: Vec<u8>,
     sent: usize,
+    gate: Gate,
 }
 
 /// Where a batch left the session.
@@ -66,12 +68,26 @@ enum Progress {
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     fn new(stream: S, id: SessionId, core: Arc<Core>) -> Self {
         let (reader, read_bytes) = (Reader::default(), *READ_BYTES.start());
-        Connection { stream, id, core, reader, read_bytes, input_ended: false, outgoing: Vec::new(), sent: 0 }
+        Connection {
+            stream,
+            id,
+            core,
+            reader,
+            read_bytes,
+            input_ended: false,
+            outgoing: Vec::new(),
+            sent: 0,
+            gate: Gate::default(),
+        }
     }
 
     fn poll(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         let more_to_read = self.read(cx)?;
+        let was_flushed = self.outgoing.is_empty();
         let progress = self.run_batch(cx.waker());
+        if was_flushed && !self.outgoing.is_empty() {
+            self.gate.close(&self.core);
+        }
         if progress == Progress::Aborted {
             return Poll::Ready(Ok(()));
         }
@@ -135,6 +151,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     fn write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        ready!(self.gate.poll_open(cx))?;
         while self.sent < self.outgoing.len() {
             match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.outgoing[self.sent..]))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),

@@ -8,12 +8,15 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 
 use crate::clock::Clock;
+use crate::engine::store::Store;
 use crate::engine::{Alarm, Config, Engine};
+use crate::journal::Journal;
 
 pub(super) struct Core {
     state: Mutex<State>,
     pub clock: Clock,
     pub runtime: Handle,
+    pub journal: Option<Arc<Journal>>,
     /// Tells the timekeeper that a timer now comes before the one that it sleeps for.
     pub earlier_alarm: Notify,
     /// Rung whenever the server's thread runs out of work.
@@ -37,12 +40,22 @@ impl Core {
             state: Mutex::new(State { engine: Engine::new(config, clock.read()), armed: Alarm::NEVER }),
             clock,
             runtime,
+            journal: None,
             earlier_alarm: Notify::new(),
             idle,
             advancing: tokio::sync::Mutex::new(()),
             accepting: Mutex::new(None),
             stopping: watch::Sender::new(false),
         }
+    }
+
+    /// Starts from what a journal has recovered, and keeps to that journal.
+    pub fn recovered(mut self, stored: Option<(Journal, Store)>) -> Core {
+        if let Some((journal, store)) = stored {
+            *self.state.get_mut().engine.store_mut() = store;
+            self.journal = Some(Arc::new(journal));
+        }
+        self
     }
 
     /// Lends out the engine, brought up to the present. The time is read under the lock, so the
@@ -52,6 +65,7 @@ impl Core {
         let State { engine, armed } = &mut *self.state.lock();
         engine.tick(self.clock.read());
         let result = work(engine);
+        engine.commit();
         let alarm = engine.alarm();
         if alarm.clock_ms < armed.clock_ms || alarm.real_ms < armed.real_ms {
             *armed = alarm;
@@ -64,6 +78,7 @@ impl Core {
     pub fn arm(&self) -> Alarm {
         let State { engine, armed } = &mut *self.state.lock();
         engine.tick(self.clock.read());
+        engine.commit();
         *armed = engine.alarm();
         *armed
     }

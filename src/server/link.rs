@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::core::Core;
+use super::durable_link;
 use crate::Frame;
 use crate::clock::Clock;
 use crate::engine::{Engine, Peer, SessionId, Step};
@@ -24,6 +25,20 @@ const KEPT_OUTPUT_BYTES: usize = 64 << 10;
 
 impl Host for Arc<Core> {
     fn connect(&self, listener: Arc<dyn Listener>) -> io::Result<Arc<dyn Link>> {
+        durable_link::connect(self, listener, |listener| self.open_line(listener))
+    }
+
+    fn clock(&self) -> Clock {
+        self.clock.clone()
+    }
+
+    fn runtime(&self) -> tokio::runtime::Handle {
+        self.runtime.clone()
+    }
+}
+
+impl Core {
+    fn open_line(self: &Arc<Core>, listener: Arc<dyn Listener>) -> io::Result<Arc<dyn Link>> {
         if self.is_stopping() {
             return Err(io::Error::new(io::ErrorKind::ConnectionRefused, "the server has stopped"));
         }
@@ -38,14 +53,6 @@ impl Host for Arc<Core> {
         self.runtime
             .spawn(poll_fn(move |cx| if pump.0.pump(cx.waker()) { Poll::Pending } else { Poll::Ready(()) }));
         Ok(Arc::new(End(line)))
-    }
-
-    fn clock(&self) -> Clock {
-        self.clock.clone()
-    }
-
-    fn runtime(&self) -> tokio::runtime::Handle {
-        self.runtime.clone()
     }
 }
 

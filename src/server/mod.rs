@@ -8,6 +8,8 @@ mod builder;
 mod client;
 mod connection;
 mod core;
+pub(crate) mod durable;
+mod durable_link;
 mod in_process;
 mod link;
 mod listener;
@@ -24,7 +26,7 @@ pub use in_process::{Connection, PendingReply};
 pub use sandbox::{ActiveFault, Sandbox};
 
 use self::core::Core;
-use crate::Frame;
+use crate::{Frame, JournalError};
 
 /// A running server, with a thread of its own. Dropping it frees the port and the thread.
 ///
@@ -89,17 +91,32 @@ impl Server {
         let _stopped = block_on(self.core.runtime.spawn(async move { core.advance(span).await }));
     }
 
-    /// Completes once a client has stopped the server with `SHUTDOWN`. Cancel safe.
+    /// Completes once the server has stopped by itself: on `SHUTDOWN`, or because its data could not be
+    /// written. [`stop`](Server::stop) then tells which. Cancel safe.
     pub async fn stopped(&self) {
         self.core.stopping().await;
+    }
+
+    /// Stops the server as dropping it does: its data is synced, and its port and directory are free again.
+    /// Fails if a write or a sync failed, now or earlier. Nothing that it lost had been acknowledged, unless
+    /// syncs were [in the background](ServerBuilder::background_sync).
+    pub fn stop(mut self) -> Result<(), JournalError> {
+        self.finish()
+    }
+
+    fn finish(&mut self) -> Result<(), JournalError> {
+        self.core.stop();
+        if let Some(thread) = self.thread.take() {
+            let _panicked = thread.join();
+        }
+        self.core.close_journal()
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.core.stop();
-        if let Some(thread) = self.thread.take() {
-            let _panicked = thread.join();
+        if let Err(failure) = self.finish() {
+            tracing::error!("{failure}");
         }
     }
 }

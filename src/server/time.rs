@@ -7,6 +7,7 @@ use crate::clock::Moment;
 
 /// How long one step of a moved clock waits for a server that traffic never lets rest.
 const MAX_SETTLING: Duration = Duration::from_millis(100);
+const MAX_SETTLING_SYNCS: usize = 64;
 
 impl Core {
     /// Runs for as long as the server does. With no timer set, it never wakes.
@@ -47,7 +48,17 @@ impl Core {
         }
     }
 
+    /// A thread that only waits for the disk is not at rest: replies are still to come.
     async fn rest(&self) {
-        let _still_busy = tokio::time::timeout(MAX_SETTLING, self.idle.notified()).await;
+        for _ in 0..MAX_SETTLING_SYNCS {
+            let written = self.journal.as_ref().map(|journal| (journal, journal.position()));
+            if let Some((journal, position)) = written {
+                let _stopping = journal.secured(position).await;
+            }
+            let is_busy = tokio::time::timeout(MAX_SETTLING, self.idle.notified()).await.is_err();
+            if is_busy || written.is_none_or(|(journal, position)| journal.position() == position) {
+                return;
+            }
+        }
     }
 }

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::{End, Entry};
+use crate::clock::Now;
 
 macro_rules! events {
     ($($class:literal: $($event:ident $name:literal),+;)+) => {
@@ -92,9 +93,8 @@ impl Marks {
     }
 }
 
-/// One change to a key. A collection comes into being with its first element and goes with its last.
+/// One change to a key. A collection comes into being with its first element.
 #[derive(Clone, Debug)]
-#[expect(dead_code, reason = "the journal reads them")]
 pub(crate) enum Effect<'a> {
     /// The key now holds this, whatever it held before.
     Put {
@@ -105,6 +105,8 @@ pub(crate) enum Effect<'a> {
     Expire {
         deadline_ms: Option<u64>,
     },
+    /// Clears [`Entry::unfenced`].
+    Fence,
     Assign {
         string: &'a [u8],
     },
@@ -154,4 +156,9 @@ pub(crate) enum Effect<'a> {
 
 pub(crate) trait Recorder: Send {
     fn record(&mut self, db: usize, key: &[u8], effect: Effect);
+
+    fn uncommitted_bytes(&self) -> usize;
+
+    /// The effects since the last commit are those of whole commands, and must stand or fall together.
+    fn commit(&mut self, now: Now);
 }

@@ -67,6 +67,7 @@ impl<T: Kind> Drop for Edit<'_, T> {
         }
         self.db.mark(self.key, self.event);
         if exhausted {
+            self.db.record(self.key, Effect::Remove);
             self.db.detach(self.row);
             self.db.mark(self.key, Event::Del);
         }

@@ -26,6 +26,13 @@ impl Deref for List {
     }
 }
 
+impl<'a> FromIterator<&'a [u8]> for List {
+    fn from_iter<I: IntoIterator<Item = &'a [u8]>>(items: I) -> List {
+        let items: VecDeque<_> = items.into_iter().map(Blob::from).collect();
+        List { heap_bytes: items.iter().map(Blob::heap_bytes).sum(), items }
+    }
+}
+
 impl List {
     pub(super) fn heap_bytes(&self) -> usize {
         self.heap_bytes + self.items.capacity() * size_of::<Blob>()

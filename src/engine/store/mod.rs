@@ -23,6 +23,7 @@ pub(crate) use value::{Kind, Value};
 
 use super::timers::Timer;
 use super::wheel::{TimerId, Wheel};
+use crate::clock::Now;
 use crate::resp::{Error, Outcome};
 
 pub(crate) const DATABASES: usize = 16;
@@ -123,6 +124,24 @@ impl Store {
     pub fn bytes(&self) -> usize {
         self.databases.iter().map(|database| database.bytes).sum()
     }
+
+    /// Tells the recorder, if there is one, that no command is halfway.
+    #[inline]
+    pub fn commit(&mut self, now: Now) {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.commit(now);
+        }
+    }
+
+    /// Records a row's key as it stands, and returns how many bytes the recorder now has to commit.
+    pub fn restate(&mut self, db: usize, row: usize) -> usize {
+        let (key, entry) = self.databases[db].entries.row(row);
+        let effect = Effect::Put { entry, deadline_ms: self.deadline_ms(entry) };
+        self.recorder.as_mut().map_or(0, |recorder| {
+            recorder.record(db, key, effect);
+            recorder.uncommitted_bytes()
+        })
+    }
 }
 
 /// One database, for one operation.
@@ -221,7 +240,12 @@ impl<'a> Db<'a> {
 
     /// Clears [`Entry::unfenced`], and returns what it was.
     pub fn fence(mut self, key: &[u8]) -> bool {
-        self.find(key).is_some_and(|row| std::mem::take(&mut self.entry_mut(row).unfenced))
+        let was_unfenced =
+            self.find(key).is_some_and(|row| std::mem::take(&mut self.entry_mut(row).unfenced));
+        if was_unfenced {
+            self.record(key, Effect::Fence);
+        }
+        was_unfenced
     }
 
     /// Empties the database without marking each key.

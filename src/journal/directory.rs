@@ -1,0 +1,117 @@
+//! The little that the journal asks of a file system, so that tests can stand in one that loses power.
+
+use std::fs::{self, TryLockError};
+use std::io::{self, Read, Seek, Write};
+#[cfg(unix)]
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use super::JournalError;
+
+/// A directory that nobody else is using. Its names, like a file's contents, last only once synced.
+pub(crate) trait Directory: Send + Sync {
+    fn path(&self) -> &Path;
+    fn list(&self) -> io::Result<Vec<String>>;
+    fn open(&self, name: &str) -> io::Result<Box<dyn File>>;
+    /// Empties the file if it exists.
+    fn create(&self, name: &str) -> io::Result<Box<dyn File>>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, name: &str) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+}
+
+pub(crate) trait File: Read + Write + Seek + Send {
+    fn truncate(&mut self, len: u64) -> io::Result<()>;
+    fn sync(&mut self) -> io::Result<()>;
+}
+
+pub(crate) struct SystemDirectory {
+    path: PathBuf,
+    lock: fs::File,
+}
+
+impl SystemDirectory {
+    /// Creates the directory if need be, private to this user, and locks it.
+    pub fn claim(path: &Path) -> Result<SystemDirectory, JournalError> {
+        let path = std::path::absolute(path).map_err(JournalError::io("find", path))?;
+        let mut builder = fs::DirBuilder::new();
+        #[cfg(unix)]
+        builder.mode(0o700);
+        builder.recursive(true).create(&path).map_err(JournalError::io("create", &path))?;
+
+        let lock_path = path.join("lock");
+        if !lock_path.exists() {
+            // The directory may be new, and so may those above it. One that we cannot read is not.
+            for parent in path.ancestors().skip(1) {
+                let _not_ours = sync_directory(parent);
+            }
+        }
+        let lock =
+            private_file().create(true).open(&lock_path).map_err(JournalError::io("write in", &path))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(SystemDirectory { path, lock }),
+            Err(TryLockError::WouldBlock) => Err(JournalError::InUse { dir: path }),
+            Err(TryLockError::Error(cause)) => Err(JournalError::io("lock", lock_path)(cause)),
+        }
+    }
+}
+
+impl Drop for SystemDirectory {
+    /// Closing is not enough: a child process shares the lock between its fork and its exec.
+    fn drop(&mut self) {
+        let _freed_by_closing = self.lock.unlock();
+    }
+}
+
+fn private_file() -> fs::OpenOptions {
+    let mut options = fs::OpenOptions::new();
+    #[cfg(unix)]
+    options.mode(0o600);
+    options.read(true).write(true);
+    options
+}
+
+/// Only Unix can open a directory to sync it.
+fn sync_directory(path: &Path) -> io::Result<()> {
+    if cfg!(unix) { fs::File::open(path)?.sync_all() } else { Ok(()) }
+}
+
+impl Directory for SystemDirectory {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
+    }
+
+    fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
+        Ok(Box::new(private_file().open(self.path.join(name))?))
+    }
+
+    fn create(&self, name: &str) -> io::Result<Box<dyn File>> {
+        Ok(Box::new(private_file().create(true).truncate(true).open(self.path.join(name))?))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path.join(from), self.path.join(to))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path.join(name))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        sync_directory(&self.path)
+    }
+}
+
+impl File for fs::File {
+    fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.set_len(len)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.sync_data()
+    }
+}

@@ -1,0 +1,147 @@
+//! The layout of a file: a header, then records, each with a header of its own. Numbers are little-endian.
+//!
+//! A record's checksums cover its file's random salt and its own offset, so neither a stale block nor a
+//! value that a client stored can pass for a record.
+
+use bytes::{Buf, BufMut};
+
+use super::downtime::Stamp;
+
+const MAGIC: &[u8; 8] = b"LEASEHLD";
+const VERSION: u32 = 1;
+const PREFIX: &str = "journal-";
+/// A file has this name until its header is on disk.
+pub(super) const UNFINISHED: &str = "journal-new";
+
+pub(super) fn file_name(number: u64) -> String {
+    format!("{PREFIX}{number:08}")
+}
+
+pub(super) fn file_number(name: &str) -> Option<u64> {
+    name.strip_prefix(PREFIX)?.parse().ok().filter(|&number| file_name(number) == name)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct FileHeader {
+    pub salt: u32,
+    pub number: u64,
+    /// Where the records of the file before it end, or 0 if there never was one.
+    pub previous_end: u64,
+    /// Set if a new run begins with this file.
+    pub downtime_ms: Option<u64>,
+    pub stamp: Stamp,
+}
+
+pub(super) enum BadHeader {
+    Damaged,
+    Newer(u32),
+}
+
+impl FileHeader {
+    pub const BYTES: usize = 60;
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = MAGIC.to_vec();
+        bytes.put_u32_le(VERSION);
+        bytes.put_u32_le(self.salt);
+        bytes.put_u64_le(self.number);
+        bytes.put_u64_le(self.previous_end);
+        bytes.put_u64_le(self.downtime_ms.unwrap_or(u64::MAX));
+        put_stamp(&mut bytes, self.stamp);
+        bytes.put_u32_le(crc32fast::hash(&bytes));
+        bytes
+    }
+
+    /// Decodes the start of a file.
+    pub fn decode(bytes: &[u8]) -> Result<FileHeader, BadHeader> {
+        let mut fields = bytes.strip_prefix(MAGIC).ok_or(BadHeader::Damaged)?;
+        match fields.try_get_u32_le() {
+            Ok(version) if version > VERSION => return Err(BadHeader::Newer(version)),
+            Ok(VERSION) if bytes.len() >= Self::BYTES => {}
+            _ => return Err(BadHeader::Damaged),
+        }
+        let header = FileHeader {
+            salt: fields.get_u32_le(),
+            number: fields.get_u64_le(),
+            previous_end: fields.get_u64_le(),
+            downtime_ms: Some(fields.get_u64_le()).filter(|&downtime_ms| downtime_ms != u64::MAX),
+            stamp: get_stamp(&mut fields),
+        };
+        let intact = fields.get_u32_le() == crc32fast::hash(&bytes[..Self::BYTES - 4]);
+        if intact { Ok(header) } else { Err(BadHeader::Damaged) }
+    }
+}
+
+/// Where a record lies.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Place {
+    pub salt: u32,
+    pub offset: u64,
+}
+
+impl Place {
+    fn checksum(self, bytes: &[u8]) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(&self.salt.to_le_bytes());
+        hasher.update(&self.offset.to_le_bytes());
+        hasher.update(bytes);
+        hasher.finalize()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RecordHeader {
+    /// How much of the file had been synced when this was written. No crash can have torn that part.
+    pub synced: u64,
+    pub body_bytes: u64,
+    pub stamp: Stamp,
+    /// With this record, the file has restated every key and needs no earlier file.
+    pub completes: bool,
+    body_checksum: u32,
+}
+
+impl RecordHeader {
+    pub const BYTES: usize = 41;
+
+    /// Fills in the room that `record` has left for a header.
+    pub fn write(record: &mut [u8], place: Place, synced: u64, stamp: Stamp, completes: bool) {
+        let (header, body) = record.split_at_mut(Self::BYTES);
+        let (covered, mut checksum) = header.split_at_mut(Self::BYTES - 4);
+        let mut fields = &mut *covered;
+        fields.put_u64_le(synced);
+        fields.put_u64_le(body.len() as u64);
+        put_stamp(&mut fields, stamp);
+        fields.put_u8(completes.into());
+        fields.put_u32_le(place.checksum(body));
+        checksum.put_u32_le(place.checksum(covered));
+    }
+
+    /// Decodes [`Self::BYTES`] bytes, if they were written as a header in this place.
+    #[inline]
+    pub fn decode(bytes: &[u8], place: Place) -> Option<RecordHeader> {
+        let mut fields = bytes;
+        // A search through a torn tail rules nearly every offset out here, without a checksum.
+        let plausible = FileHeader::BYTES as u64..=place.offset;
+        let header = RecordHeader {
+            synced: Some(fields.get_u64_le()).filter(|synced| plausible.contains(synced))?,
+            body_bytes: fields.get_u64_le(),
+            stamp: get_stamp(&mut fields),
+            completes: fields.get_u8() == 1,
+            body_checksum: fields.get_u32_le(),
+        };
+        (fields.get_u32_le() == place.checksum(&bytes[..Self::BYTES - 4])).then_some(header)
+    }
+
+    pub fn covers(&self, body: &[u8], place: Place) -> bool {
+        body.len() as u64 == self.body_bytes && place.checksum(body) == self.body_checksum
+    }
+}
+
+fn put_stamp(out: &mut impl BufMut, stamp: Stamp) {
+    out.put_u64_le(stamp.uptime_ms);
+    out.put_i64_le(stamp.unix_ms);
+}
+
+fn get_stamp(fields: &mut &[u8]) -> Stamp {
+    Stamp { uptime_ms: fields.get_u64_le(), unix_ms: fields.get_i64_le() }
+}

@@ -1,0 +1,139 @@
+//! Keeping the keyspace on disk.
+//!
+//! The store hands each change to a recorder, which [encodes](effects) it. Whenever the engine's lock is
+//! let go, what whole commands have changed joins a [`queue`]. A thread of its own, the [`writer`], appends
+//! all that is queued as one checksummed [record](format), and syncs. The server notes the journal's
+//! position whenever it takes output from the engine, and sends that output once the position is secured.
+//!
+//! [`compaction`] restates the live keys in a new file, between other records, and the older files go.
+//! [`recovery`] replays the files at a start, with leases adjusted for the [`downtime`].
+//! docs/journal.md gives the format.
+
+mod compaction;
+mod directory;
+mod downtime;
+mod effects;
+mod error;
+mod format;
+mod queue;
+mod recovery;
+mod segment;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::io;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+pub(crate) use compaction::{Compaction, Pace};
+pub(crate) use directory::{Directory, SystemDirectory};
+pub(crate) use downtime::GRACE_MS;
+pub use error::JournalError;
+
+use self::queue::{Queue, Scribe};
+use self::writer::Writer;
+use crate::clock::Now;
+use crate::engine::store::Store;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Options {
+    /// Whether a change is secured once it is written, and synced a little later.
+    pub background_sync: bool,
+    /// How much history is never worth compacting.
+    pub slack_bytes: u64,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { background_sync: false, slack_bytes: 8 << 20 }
+    }
+}
+
+/// Counts what has been queued. Output that was made at one position may leave once that is secured.
+pub(crate) type Position = u64;
+
+pub(crate) struct Journal {
+    queue: Arc<Queue>,
+    options: Options,
+    /// The secured position as tasks know it, or `None` once the journal has failed.
+    secured: watch::Sender<Option<Position>>,
+    /// It has the directory's lock, which therefore goes when it ends.
+    writer: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Journal {
+    /// Recovers the store that the directory holds. From then on, the store records its changes here.
+    pub fn open(
+        directory: Box<dyn Directory>,
+        options: Options,
+        now: Now,
+    ) -> Result<(Journal, Store), JournalError> {
+        let history = recovery::survey(&*directory)?;
+        let mut store = history.replay(&*directory, now)?;
+        let queue = Arc::new(Queue::new(now, history.usage()));
+        let writer = Writer::start(directory, Arc::clone(&queue), options, &history, now)?;
+        store.recorder = Some(Box::new(Scribe::new(Arc::clone(&queue))));
+        let (secured, writer) = (watch::Sender::new(Some(0)), Mutex::new(Some(writer)));
+        Ok((Journal { queue, options, secured, writer }, store))
+    }
+
+    /// The position of every change that anyone can have seen so far.
+    #[inline]
+    pub fn position(&self) -> Position {
+        self.queue.position()
+    }
+
+    /// Completes once `position` is secured, or fails if it never will be. Cancel safe.
+    pub fn secured(&self, position: Position) -> impl Future<Output = io::Result<()>> + use<> {
+        let mut secured = self.secured.subscribe();
+        async move {
+            match secured.wait_for(|secured| secured.is_none_or(|secured| secured >= position)).await {
+                Ok(secured) if secured.is_some() => Ok(()),
+                _ => Err(io::Error::other("the journal has stopped")),
+            }
+        }
+    }
+
+    /// Carries news between the writer and the tasks of one runtime, until the journal fails.
+    ///
+    /// As a task among them, it starts the writer only once those that were ready have had their turn,
+    /// and one wake-up from the writer's thread is enough to release them all.
+    pub async fn relay(&self) {
+        loop {
+            let secured = self.queue.exchange_news().await;
+            self.secured.send_if_modified(|known| std::mem::replace(known, secured) != secured);
+            if secured.is_none() {
+                return;
+            }
+        }
+    }
+
+    /// Completes when more has been secured. Cancel safe.
+    pub async fn progress(&self) {
+        let _never_closed = self.secured.subscribe().changed().await;
+    }
+
+    /// Records that the server was still running at `now`.
+    pub fn stamp(&self, now: Now) {
+        self.queue.push(&[], now, |_| {});
+    }
+
+    /// Syncs what is queued and frees the directory. The first call reports a failure, if there was one.
+    pub fn close(&self) -> Result<(), JournalError> {
+        let Some(writer) = self.writer.lock().take() else { return Ok(()) };
+        self.queue.close();
+        let _reported_as_a_failure = writer.join();
+        self.secured.send_replace(None);
+        self.queue.take_failure().map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        let _nobody_to_tell = self.close();
+    }
+}

@@ -1,0 +1,112 @@
+//! Telling a torn tail from damage.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::disk::Disk;
+use super::{Run, START_MS, at};
+use crate::JournalError;
+use crate::journal::format::{FileHeader, RecordHeader, file_name};
+
+type Files = BTreeMap<String, Vec<u8>>;
+
+/// Two runs that stopped cleanly, each of which counted three times.
+fn two_files() -> Files {
+    let disk = Disk::default();
+    for _ in 0..2 {
+        let mut run = Run::start(&disk, START_MS);
+        (0..3).for_each(|_| drop(run.call("incr count")));
+    }
+    disk.files()
+}
+
+fn changed(files: &Files, number: u64, change: impl FnOnce(&mut Vec<u8>)) -> Files {
+    let mut files = files.clone();
+    change(files.get_mut(&file_name(number)).unwrap());
+    files
+}
+
+fn count_in(files: Files) -> String {
+    Run::start(&Disk::holding(files), START_MS).call("incrby count 0")
+}
+
+#[track_caller]
+fn refusal(files: Files) -> JournalError {
+    let disk = Disk::holding(files.clone());
+    let error = Run::try_start(&disk, at(START_MS)).err().expect("it started");
+    assert!(disk.files() == files, "a refused start changed the files");
+    error
+}
+
+#[test]
+fn any_changed_byte_before_the_seal_stops_the_start_and_is_located() {
+    let files = two_files();
+    for (number, seal_bytes) in [(1, 0), (2, RecordHeader::BYTES)] {
+        for at in 0..files[&file_name(number)].len() - seal_bytes {
+            match refusal(changed(&files, number, |bytes| bytes[at] ^= 0x10)) {
+                JournalError::Damaged { file, offset } => {
+                    assert_eq!(file, Path::new("disk").join(file_name(number)));
+                    assert!((offset..offset + 60).contains(&(at as u64)), "{at} is reported at {offset}");
+                }
+                JournalError::NewerFormat { .. } => assert!((8..12).contains(&at)),
+                other => panic!("{other}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_last_file_that_ends_anywhere_keeps_its_whole_records() {
+    let files = two_files();
+    let mut counts: Vec<_> = (FileHeader::BYTES..files[&file_name(2)].len())
+        .map(|len| count_in(changed(&files, 2, |bytes| bytes.truncate(len))))
+        .collect();
+    counts.dedup();
+    assert_eq!(counts, [":3", ":4", ":5", ":6"]);
+}
+
+#[test]
+fn an_earlier_file_that_is_cut_short_or_missing_stops_the_start() {
+    let mut files = two_files();
+    let without_seal = changed(&files, 1, |bytes| bytes.truncate(bytes.len() - RecordHeader::BYTES));
+    assert!(matches!(refusal(without_seal), JournalError::Damaged { .. }));
+    files.remove(&file_name(1));
+    assert!(matches!(refusal(files), JournalError::Missing { file } if file.ends_with(file_name(1))));
+}
+
+#[test]
+fn a_newer_format_is_named() {
+    let error = refusal(changed(&two_files(), 2, |bytes| bytes[8] = 2));
+    assert!(error.to_string().contains("journal-00000002 has format 2"), "{error}");
+}
+
+#[test]
+fn cutting_the_file_at_the_reported_offset_keeps_what_came_before() {
+    let damaged = changed(&two_files(), 2, |bytes| bytes[FileHeader::BYTES + 70] ^= 1);
+    let JournalError::Damaged { offset, .. } = refusal(damaged.clone()) else { panic!("not damage") };
+    assert_eq!(count_in(changed(&damaged, 2, |bytes| bytes.truncate(offset as usize))), ":4");
+}
+
+#[test]
+fn stale_records_in_a_torn_tail_are_neither_replayed_nor_taken_for_damage() {
+    let files = two_files();
+    let stale = [&files[&file_name(1)][FileHeader::BYTES..], &files[&file_name(2)]].concat();
+    let torn = changed(&files, 2, |bytes| {
+        bytes.truncate(FileHeader::BYTES);
+        bytes.extend(stale);
+    });
+    assert_eq!(count_in(torn), ":3");
+}
+
+#[test]
+fn a_server_that_goes_quiet_seals_its_last_record() {
+    let disk = Disk::default();
+    let mut run = Run::start(&disk, START_MS);
+    run.call("incr count");
+    let unsealed = disk.files();
+    while disk.files() == unsealed {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+    let damaged = changed(&disk.files(), 1, |bytes| bytes[FileHeader::BYTES + RecordHeader::BYTES] ^= 1);
+    assert!(matches!(refusal(damaged), JournalError::Damaged { offset: 60, .. }));
+}

@@ -1,0 +1,300 @@
+//! A disk in memory that keeps only what it has promised to.
+//!
+//! At a power cut, each sector of each unsynced write is kept, lost or cut short, in no order, and so is
+//! each unsynced change to the directory. A failed sync is as on Linux: the data is never written, reads
+//! still show it, and a later sync succeeds.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+
+use crate::journal::directory::{Directory, File};
+
+const SECTOR_BYTES: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The process is gone: nothing more is done.
+    Halt,
+    /// No file can grow.
+    Full,
+    /// The next sync of a file fails.
+    FailedSync,
+}
+
+#[derive(Clone, Default)]
+pub struct Disk {
+    state: Arc<Mutex<State>>,
+    /// Syncs wait while a test holds this.
+    pub syncs: Arc<Mutex<()>>,
+}
+
+#[derive(Clone, Default)]
+struct State {
+    inodes: Vec<Inode>,
+    names: Names,
+    synced_names: Names,
+    unsynced_names: Vec<Renaming>,
+    /// A fault, and how many more changes go well before it.
+    fault: Option<(Fault, usize)>,
+}
+
+type Names = BTreeMap<String, usize>;
+
+#[derive(Clone, Default)]
+struct Inode {
+    shown: Vec<u8>,
+    synced: Vec<u8>,
+    unsynced: Vec<Change>,
+    failed_syncs: usize,
+}
+
+#[derive(Clone)]
+enum Change {
+    Write(usize, Vec<u8>),
+    Truncate(usize),
+}
+
+impl Change {
+    fn apply(&self, contents: &mut Vec<u8>) {
+        match self {
+            Change::Truncate(len) => contents.resize(*len, 0),
+            Change::Write(offset, bytes) => {
+                let end = offset + bytes.len();
+                contents.extend_from_slice(&vec![0; end.saturating_sub(contents.len())]);
+                contents[*offset..end].copy_from_slice(bytes);
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Renaming {
+    from: Option<String>,
+    to: Option<(String, usize)>,
+}
+
+impl Renaming {
+    fn apply(&self, names: &mut Names) {
+        names.retain(|name, _| Some(name) != self.from.as_ref());
+        names.extend(self.to.clone());
+    }
+}
+
+impl State {
+    /// Counts a change, and returns the fault that is in force.
+    fn attempt(&mut self) -> io::Result<Option<Fault>> {
+        match &mut self.fault {
+            Some((Fault::Halt, 0)) => Err(io::Error::other("halted")),
+            Some((fault, 0)) => Ok(Some(*fault)),
+            Some((_, changes)) => {
+                *changes -= 1;
+                Ok(None)
+            }
+            None => Ok(None),
+        }
+    }
+
+    fn rename(&mut self, from: Option<&str>, to: Option<(&str, usize)>) -> io::Result<()> {
+        self.attempt()?;
+        let renaming =
+            Renaming { from: from.map(Into::into), to: to.map(|(name, inode)| (name.into(), inode)) };
+        renaming.apply(&mut self.names);
+        self.unsynced_names.push(renaming);
+        Ok(())
+    }
+}
+
+impl Disk {
+    pub fn fail(&self, fault: Fault, after_changes: usize) {
+        self.state.lock().fault = Some((fault, after_changes));
+    }
+
+    pub fn mend(&self) {
+        self.state.lock().fault = None;
+    }
+
+    pub fn holding(files: BTreeMap<String, Vec<u8>>) -> Disk {
+        let mut state = State::default();
+        for (name, contents) in files {
+            state.names.insert(name, state.inodes.len());
+            state.inodes.push(Inode { shown: contents.clone(), synced: contents, ..Inode::default() });
+        }
+        state.synced_names = state.names.clone();
+        Disk { state: Arc::new(Mutex::new(state)), syncs: Arc::default() }
+    }
+
+    /// What a process would read now.
+    pub fn files(&self) -> BTreeMap<String, Vec<u8>> {
+        let state = self.state.lock();
+        state.names.iter().map(|(name, &inode)| (name.clone(), state.inodes[inode].shown.clone())).collect()
+    }
+
+    /// One of the things that a power cut at this moment could leave.
+    pub fn after_power_cut(&self, random: &mut fastrand::Rng) -> Disk {
+        let (state, odds) = (self.state.lock(), [0.0, 0.5, 0.9][random.usize(..3)]);
+        let mut names = state.synced_names.clone();
+        state.unsynced_names.iter().filter(|_| random.bool()).for_each(|renaming| renaming.apply(&mut names));
+        let mut survivors = |inode: &Inode| {
+            let mut contents = inode.synced.clone();
+            for change in &inode.unsynced {
+                match change {
+                    Change::Write(offset, bytes) => {
+                        for (sector, at) in bytes.chunks(SECTOR_BYTES).zip((*offset..).step_by(SECTOR_BYTES))
+                        {
+                            let kept = if random.f64() < odds {
+                                sector.len()
+                            } else {
+                                random.usize(..2 * sector.len())
+                            };
+                            if odds > 0.0 && kept <= sector.len() {
+                                Change::Write(at, sector[..kept].to_vec()).apply(&mut contents);
+                            }
+                        }
+                    }
+                    truncation if random.bool() => truncation.apply(&mut contents),
+                    _ => {}
+                }
+            }
+            contents
+        };
+        Disk::holding(
+            names.into_iter().map(|(name, inode)| (name, survivors(&state.inodes[inode]))).collect(),
+        )
+    }
+}
+
+impl Directory for Disk {
+    fn path(&self) -> &Path {
+        Path::new("disk")
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        Ok(self.state.lock().names.keys().cloned().collect())
+    }
+
+    fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
+        let state = self.state.lock();
+        let inode = *state.names.get(name).ok_or(ErrorKind::NotFound)?;
+        let failures_seen = state.inodes[inode].failed_syncs;
+        Ok(Box::new(Handle { disk: self.clone(), inode, offset: 0, failures_seen }))
+    }
+
+    fn create(&self, name: &str) -> io::Result<Box<dyn File>> {
+        let mut state = self.state.lock();
+        let inode = state.inodes.len();
+        state.inodes.push(Inode::default());
+        state.rename(None, Some((name, inode)))?;
+        drop(state);
+        self.open(name)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let mut state = self.state.lock();
+        let inode = state.names[from];
+        state.rename(Some(from), Some((to, inode)))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.state.lock().rename(Some(name), None)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let mut state = self.state.lock();
+        state.attempt()?;
+        state.synced_names = state.names.clone();
+        state.unsynced_names.clear();
+        Ok(())
+    }
+}
+
+struct Handle {
+    disk: Disk,
+    inode: usize,
+    offset: usize,
+    failures_seen: usize,
+}
+
+impl Handle {
+    fn attempt(&self) -> io::Result<(MappedMutexGuard<'_, Inode>, Option<Fault>)> {
+        let mut state = self.disk.state.lock();
+        let fault = state.attempt()?;
+        Ok((MutexGuard::map(state, |state| &mut state.inodes[self.inode]), fault))
+    }
+}
+
+impl Inode {
+    fn change(&mut self, change: Change) {
+        change.apply(&mut self.shown);
+        self.unsynced.push(change);
+    }
+}
+
+impl Read for Handle {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let state = self.disk.state.lock();
+        let count = state.inodes[self.inode].shown.get(self.offset..).unwrap_or_default().read(buffer)?;
+        self.offset += count;
+        Ok(count)
+    }
+}
+
+impl Write for Handle {
+    fn write(&mut self, mut bytes: &[u8]) -> io::Result<usize> {
+        let (mut inode, fault) = self.attempt()?;
+        if fault == Some(Fault::Full) {
+            let room = inode.shown.len().saturating_sub(self.offset).min(bytes.len());
+            bytes = Some(&bytes[..room]).filter(|fits| !fits.is_empty()).ok_or(ErrorKind::StorageFull)?;
+        }
+        inode.change(Change::Write(self.offset, bytes.to_vec()));
+        drop(inode);
+        self.offset += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Seek for Handle {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let SeekFrom::Start(offset) = to else { return Err(ErrorKind::Unsupported.into()) };
+        self.offset = offset as usize;
+        Ok(offset)
+    }
+}
+
+impl File for Handle {
+    fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.attempt()?.0.change(Change::Truncate(len as usize));
+        Ok(())
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        drop(self.disk.syncs.lock());
+        // Long enough for a reply that did not wait to get out.
+        std::thread::sleep(Duration::from_micros(100));
+        let (mut inode, fault) = self.attempt()?;
+        let changes = std::mem::take(&mut inode.unsynced);
+        if fault == Some(Fault::FailedSync) {
+            inode.failed_syncs += 1;
+        } else {
+            changes.iter().for_each(|change| change.apply(&mut inode.synced));
+        }
+        let failures = inode.failed_syncs;
+        drop(inode);
+        if fault == Some(Fault::FailedSync) {
+            self.disk.mend();
+        }
+        if std::mem::replace(&mut self.failures_seen, failures) == failures {
+            Ok(())
+        } else {
+            Err(io::Error::other("the sync failed"))
+        }
+    }
+}

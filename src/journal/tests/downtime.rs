@@ -1,0 +1,94 @@
+//! What restarts do to leases.
+
+use super::disk::Disk;
+use super::{Run, START_MS, at};
+use crate::clock::Now;
+
+const HOUR_MS: u64 = 3_600_000;
+
+/// What is left of a lease that had run for a second at the stop.
+fn left_after(lease_ms: u64, restart: Now) -> String {
+    let disk = Disk::default();
+    let mut run = Run::start(&disk, START_MS);
+    run.call(&format!("lock.acquire job ann lease {lease_ms}"));
+    run.pass(1000);
+    run.call("set last record");
+    drop(run);
+    Run::try_start(&disk, restart).unwrap().call("pttl job")
+}
+
+fn down_for(ms: u64) -> Now {
+    at(START_MS + 1000 + ms)
+}
+
+#[test]
+fn downtime_counts_against_a_long_lease() {
+    assert_eq!(left_after(100_000, down_for(9000)), ":90000");
+}
+
+#[test]
+fn a_key_keeps_the_lesser_of_thirty_seconds_and_what_it_had_left() {
+    assert_eq!(left_after(100_000, down_for(HOUR_MS)), ":30000");
+    assert_eq!(left_after(5000, down_for(HOUR_MS)), ":4000");
+}
+
+#[test]
+fn a_wall_clock_that_has_gone_back_lengthens_no_lease() {
+    assert_eq!(left_after(100_000, at(START_MS - HOUR_MS)), ":99000");
+}
+
+#[test]
+fn a_manual_clock_knows_no_downtime() {
+    assert_eq!(left_after(100_000, Now { frozen: true, ..down_for(HOUR_MS) }), ":99000");
+}
+
+#[test]
+fn a_step_of_the_wall_clock_while_running_moves_no_deadline() {
+    let disk = Disk::default();
+    let mut run = Run::start(&disk, START_MS);
+    run.call("lock.acquire job ann lease 100000");
+    let now = run.engine.now();
+    run.engine.tick(Now { wall_offset_ms: now.wall_offset_ms + HOUR_MS as i64, ..now });
+    run.call("set last record");
+    drop(run);
+    assert_eq!(Run::start(&disk, START_MS + HOUR_MS + 5000).call("pttl job"), ":95000");
+}
+
+#[test]
+fn keys_that_were_due_at_the_stop_stay_gone_though_their_expiry_was_not_recorded() {
+    let disk = Disk::default();
+    let mut run = Run::start(&disk, START_MS);
+    (0..2000).for_each(|key| drop(run.send(&format!("set {key} value px 500"))));
+    run.pass(1000);
+    assert_ne!(run.call("dbsize"), ":0", "one tick expires only so many");
+    drop(run);
+    let mut run = Run::start(&disk, START_MS);
+    assert!((0..2000).all(|key| run.send(&format!("exists {key}")) == ":0"));
+}
+
+#[test]
+fn replay_expires_nothing_partway() {
+    let disk = Disk::default();
+    let mut run = Run::start(&disk, START_MS);
+    run.call("lock.acquire job ann lease 1000");
+    for _ in 0..5 {
+        run.pass(900);
+        run.call("lock.renew 1000 job ann");
+    }
+    drop(run);
+    assert_eq!(Run::start(&disk, START_MS + HOUR_MS).call("pttl job"), ":1000");
+}
+
+#[test]
+fn a_crash_loop_charges_each_downtime_once_and_never_adds_to_a_lease() {
+    let (disk, mut unix_ms) = (Disk::default(), START_MS);
+    Run::start(&disk, unix_ms).call("lock.acquire job ann lease 60000");
+    for left_ms in [49_000, 37_000, 30_000, 29_000, 28_000] {
+        unix_ms += 11_000;
+        let mut run = Run::start(&disk, unix_ms);
+        assert_eq!(run.call("pttl job"), format!(":{left_ms}"));
+        run.pass(1000);
+        run.journal.stamp(run.engine.now());
+        unix_ms += 1000;
+    }
+}

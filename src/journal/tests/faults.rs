@@ -1,0 +1,141 @@
+//! A whole server, with clients, on a disk that fails.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use super::disk::{Disk, Fault};
+use super::load::Ledger;
+use crate::journal::{Directory, Options};
+use crate::server::durable::{Place, Storage};
+use crate::{Frame, JournalError, Server, StartError};
+
+fn start(disk: &Disk, background_sync: bool) -> Result<Server, StartError> {
+    let mut builder = Server::builder();
+    let options = Options { background_sync, slack_bytes: 8192 };
+    builder.storage = Storage { place: Some(Place::Simulated(Box::new(disk.clone()))), options };
+    builder.start()
+}
+
+/// Runs the load until the fault stops the server, which may be during its start.
+fn run_until(fault: Fault, disk: &Disk, background_sync: bool, ledger: &Ledger, random: &mut fastrand::Rng) {
+    disk.fail(fault, if random.u8(..4) == 0 { random.usize(..14) } else { random.usize(..120) });
+    match start(disk, background_sync) {
+        Ok(server) => {
+            if ledger.audit(&server.url()).is_ok() {
+                ledger.run(&server.url(), 4, 600, || {});
+            }
+            assert!(matches!(server.stop(), Err(JournalError::Io { .. })));
+        }
+        Err(error) => assert!(matches!(error, StartError::Journal(JournalError::Io { .. })), "{error}"),
+    }
+    disk.mend();
+}
+
+fn lose_nothing_to(faults: &[Fault], background_sync: bool) {
+    let seeds = std::env::var("DISK_SEEDS").map_or(3, |seeds| seeds.parse().unwrap());
+    let mut amid_compaction = 0;
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut disk, ledger) = (Disk::default(), Ledger::default());
+        for _ in 0..20 {
+            let newest = |disk: &Disk| {
+                disk.list().unwrap().iter().filter_map(|name| super::super::format::file_number(name)).max()
+            };
+            let this_run = newest(&disk).unwrap_or(0) + 1;
+            run_until(*random.choice(faults).unwrap(), &disk, background_sync, &ledger, &mut random);
+            amid_compaction += usize::from(newest(&disk) > Some(this_run) && disk.list().unwrap().len() > 1);
+            let after_power_cut = disk.after_power_cut(&mut random);
+            if background_sync {
+                start(&after_power_cut, true).expect("what was not synced is a torn tail, not damage");
+            } else if random.bool() {
+                disk = after_power_cut;
+            }
+        }
+        ledger.audit(&start(&disk, background_sync).unwrap().url()).unwrap();
+        assert!(ledger.tokens() > 0);
+    }
+    println!("{} faults, {amid_compaction} of them during a compaction", seeds * 20);
+    assert!(amid_compaction > 0);
+}
+
+#[test]
+fn kills_and_power_cuts_lose_no_acknowledged_lock_and_repeat_no_token() {
+    lose_nothing_to(&[Fault::Halt], false);
+}
+
+#[test]
+fn a_full_disk_or_a_failed_sync_stops_the_server_and_loses_nothing_acknowledged() {
+    lose_nothing_to(&[Fault::Full, Fault::FailedSync], false);
+}
+
+#[test]
+fn syncing_in_the_background_survives_a_kill_and_still_starts_after_a_power_cut() {
+    lose_nothing_to(&[Fault::Halt, Fault::Full, Fault::FailedSync], true);
+}
+
+/// Sends inline commands, and reads until the reply to a last one shows that they have all run.
+fn socket(server: &Server, commands: &str) -> TcpStream {
+    let mut socket = TcpStream::connect(server.addr()).unwrap();
+    write!(socket, "HELLO 3\r\n{commands}ECHO ready\r\n").unwrap();
+    let mut heard = Vec::new();
+    while !heard.ends_with(b"ready\r\n") {
+        heard.push(0);
+        socket.read_exact(heard.last_chunk_mut::<1>().unwrap()).unwrap();
+    }
+    socket
+}
+
+#[test]
+fn no_reply_read_message_or_grant_leaves_before_the_change_is_on_disk() {
+    let (disk, a_while) = (Disk::default(), Duration::from_millis(50));
+    let server = start(&disk, false).unwrap();
+    let wait = |key| ["LOCK.ACQUIRE", key, "bob", "LEASE", "60000", "WAIT", "FOREVER", "NOTIFY"];
+    for key in ["a", "b", "c"] {
+        server.call(["LOCK.ACQUIRE", key, "ann", "LEASE", "60000"]);
+    }
+    let setups = ["", "", "SUBSCRIBE news\r\n", &(wait("a").join(" ") + "\r\n")];
+    let mut sockets = setups.map(|commands| socket(&server, commands));
+    let [writer, reader, subscriber, notified, blocked] = [(); 5].map(|()| server.connection());
+    subscriber.call(["SUBSCRIBE", "news"]);
+    subscriber.next_push(Duration::MAX).unwrap();
+    notified.call(wait("b"));
+    let grant = blocked.send(&wait("c")[..7]);
+
+    let syncs = disk.syncs.lock();
+    let script = "redis.call('del', 'a', 'b', 'c') return redis.call('publish', 'news', 'free')";
+    let replies = [writer.send(["EVAL", script, "0"]), reader.send(["HGETALL", "a"]), grant];
+    let mut replies = replies.map(|reply| Box::pin(reply.received()));
+    sockets[0].write_all(b"INCR count\r\n").unwrap();
+    sockets[1].write_all(b"HGETALL a\r\n").unwrap();
+    for socket in &mut sockets {
+        socket.set_read_timeout(Some(a_while)).unwrap();
+        assert!(matches!(
+            socket.read(&mut [0]).unwrap_err().kind(),
+            ErrorKind::WouldBlock | ErrorKind::TimedOut
+        ));
+    }
+    assert_eq!([subscriber.next_push(a_while), notified.next_push(a_while)], [None, None]);
+    assert!(replies.iter_mut().all(|reply| futures_util::FutureExt::now_or_never(reply).is_none()));
+
+    drop(syncs);
+    for socket in &mut sockets {
+        socket.set_read_timeout(None).unwrap();
+        socket.read_exact(&mut [0]).unwrap();
+    }
+    assert!([subscriber, notified].iter().all(|listener| listener.next_push(Duration::MAX).is_some()));
+    assert!(replies.map(pollster::block_on).iter().all(|reply| !matches!(reply, Frame::SimpleError { .. })));
+}
+
+#[test]
+fn commands_that_wait_together_share_a_sync() {
+    let disk = Disk::default();
+    let server = start(&disk, false).unwrap();
+    let (connection, syncs) = (server.connection(), disk.syncs.lock());
+    let replies: Vec<_> = (0..100).map(|_| connection.send(["INCR", "count"])).collect();
+    // Two writes and two syncs at most: those under way, and those for all the rest.
+    disk.fail(Fault::Halt, 4);
+    drop(syncs);
+    assert!(replies.into_iter().all(|reply| matches!(reply.wait(), Frame::Number { .. })));
+}

@@ -1,0 +1,126 @@
+//! The journal on a simulated disk: under a whole server, and under an engine that a test drives by hand.
+
+mod damage;
+mod disk;
+mod downtime;
+#[cfg(feature = "client")]
+mod faults;
+#[cfg(feature = "client")]
+#[path = "../../../tests/suite/journal/load.rs"]
+mod load;
+mod replay;
+
+use std::fmt::Write;
+
+use self::disk::Disk;
+use super::{Compaction, Journal, JournalError, Options, Pace};
+use crate::clock::{Moment, Now};
+use crate::engine::store::{DATABASES, Value};
+use crate::engine::{Config, Engine, Peer, SessionId};
+use crate::resp::Args;
+
+const START_MS: u64 = 1_800_000_000_000;
+/// So small that a few dozen commands call for a compaction, and that it takes many steps.
+const TINY: Options = Options { background_sync: false, slack_bytes: 2048 };
+
+/// A running clock, whose monotonic time has nothing to do with the wall's.
+fn at(unix_ms: u64) -> Now {
+    let moment = Moment((7000 + unix_ms % 1000) * 1000);
+    Now { moment, real: moment, wall_offset_ms: (unix_ms - moment.0 / 1000) as i64, frozen: false }
+}
+
+/// One run of an engine and its journal.
+struct Run {
+    engine: Engine,
+    session: SessionId,
+    journal: Journal,
+    compaction: Option<Compaction>,
+}
+
+impl Run {
+    fn try_start(disk: &Disk, now: Now) -> Result<Run, JournalError> {
+        let (journal, store) = Journal::open(Box::new(disk.clone()), TINY, now)?;
+        let mut engine = Engine::new(Config::default(), now);
+        *engine.store_mut() = store;
+        let session = engine.open(Peer::in_process()).unwrap();
+        Ok(Run { engine, session, journal, compaction: None })
+    }
+
+    fn start(disk: &Disk, unix_ms: u64) -> Run {
+        Run::try_start(disk, at(unix_ms)).unwrap()
+    }
+
+    /// Runs a command, without waiting for the disk, and returns its reply.
+    fn send(&mut self, command: &str) -> String {
+        let words: Vec<_> = command.split(' ').map(str::as_bytes).collect();
+        self.engine.execute(self.session, Args(&words));
+        self.engine.commit();
+        String::from_utf8_lossy(&std::mem::take(&mut self.engine.session_of(self.session).out.bytes))
+            .trim()
+            .into()
+    }
+
+    /// As `send`, in a record of its own.
+    fn call(&mut self, command: &str) -> String {
+        let reply = self.send(command);
+        self.secure();
+        reply
+    }
+
+    fn secure(&self) {
+        pollster::block_on(async {
+            tokio::select! {
+                () = self.journal.relay() => panic!("the journal failed"),
+                secured = self.journal.secured(self.journal.position()) => secured.unwrap(),
+            }
+        });
+    }
+
+    fn pass(&mut self, ms: u64) {
+        let moment = Moment(self.engine.now().moment.0 + ms * 1000);
+        self.engine.tick(Now { moment, real: moment, ..self.engine.now() });
+        self.engine.commit();
+    }
+
+    /// Begins a compaction if one is due, or takes its next step. Returns true if that was the last.
+    fn compact_a_little(&mut self) -> bool {
+        let (now, store) = (self.engine.now(), self.engine.store_mut());
+        let Some(compaction) = &mut self.compaction else {
+            self.compaction = Compaction::begin_if_due(&self.journal, now, store);
+            return false;
+        };
+        let is_done = compaction.step(&self.journal, now, store) == Pace::Done;
+        if is_done {
+            self.compaction = None;
+            self.secure();
+        }
+        is_done
+    }
+
+    /// Every live key, with all that the engine knows of it, in an order that does not depend on history.
+    fn dump(&mut self) -> Vec<String> {
+        let (now_ms, store) = (self.engine.now().ms(), self.engine.store());
+        let mut lines = Vec::new();
+        for db in 0..DATABASES {
+            for (key, entry) in store.database(db).entries.iter() {
+                let left_ms = store.deadline_ms(entry).map(|deadline_ms| deadline_ms.saturating_sub(now_ms));
+                let mut line = format!("{db} {key:?} {left_ms:?} {} {} ", entry.claimed, entry.unfenced);
+                line += entry.value.type_name();
+                match &entry.value {
+                    Value::String(string) => write!(line, "{string:?}"),
+                    Value::List(list) => write!(line, "{:?}", ***list),
+                    Value::SortedSet(set) => {
+                        write!(line, "{:?}", set.range(0..set.len()).collect::<Vec<_>>())
+                    }
+                    Value::Hash(hash) | Value::Set(crate::engine::store::Set(hash)) => {
+                        write!(line, "{:?}", hash.iter().collect::<std::collections::BTreeMap<_, _>>())
+                    }
+                }
+                .unwrap();
+                lines.extend((left_ms != Some(0)).then_some(line));
+            }
+        }
+        lines.sort();
+        lines
+    }
+}

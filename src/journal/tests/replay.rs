@@ -1,0 +1,143 @@
+//! Replay against the live state, on random commands.
+
+use std::collections::BTreeSet;
+
+use super::disk::Disk;
+use super::{Run, START_MS, at};
+use crate::engine::commands::{Commands, flag};
+use crate::engine::store::Store;
+use crate::journal::effects::{self, Encoder};
+
+/// `%k` is any key, and `%s`, `%h`, `%l`, `%t` and `%z` are keys that tend to have one type. `%v` is a
+/// value, `%n` a small number, `%i` one that may be negative, `%p` a TTL, `%u` a Unix time, `%e` an end.
+const TEMPLATES: &str = "\
+    set %s %v; set %k %v nx px %p; set %s %v keepttl; setnx %s %v; setex %s 1 %v; psetex %s %p %v; \
+    getset %s %v; getdel %s; getex %s px %p; getex %s persist; delex %s ifeq %v; mset %s %v %k %v; \
+    msetnx %s %v %s %v; append %s %v; setrange %s %n %v; incr %s; decr %s; incrby %s %i; decrby %s %i; \
+    incrbyfloat %s 0.5; del %k; unlink %k; rename %k %k; renamenx %k %k; copy %k %k db %n replace; \
+    expire %k %i; pexpire %k %p; expireat %k 1800000002; pexpireat %k %u; persist %k; select %n; \
+    hset %h %v %v; hmset %h %v %v %v %v; hsetnx %h %v %v; hdel %h %v %v; hincrby %h %v %i; \
+    hincrbyfloat %h %v 0.25; lpush %l %v %v; rpush %l %v %v %v; lpushx %l %v; rpushx %l %v; \
+    linsert %l before %v %v; lset %l %i %v; lrem %l %i %v; ltrim %l %n %i; lpop %l %n; rpop %l; \
+    lmove %l %l %e %e; rpoplpush %l %l; lmpop 2 %l %l %e count 2; blpop %l 1; brpop %l 1; \
+    blmove %l %l %e %e 1; brpoplpush %l %l 1; blmpop 1 1 %l %e; sadd %t %v %v; srem %t %v %v; spop %t; \
+    smove %t %t %v; zadd %z %i %v -inf %v; zincrby %z 0.1 %v; zrem %z %v; zpopmin %z; zpopmax %z 2; \
+    zmpop 1 %z min; bzpopmin %z 1; bzpopmax %z 1; bzmpop 1 1 %z max; zrangestore %z %z 0 %i; \
+    zremrangebyrank %z 0 %n; zremrangebyscore %z %i %n; lock.acquire %h %v lease %p; \
+    lock.acquire lock me lease %p; lock.acquire lock me lease %p fenced; lock.release lock me; \
+    lock.renew %p lock me; eval redis.call('del',KEYS[1])redis.call('hset',KEYS[1],1,2)error() 1 %k";
+const RARE_TEMPLATES: [&str; 2] = ["flushdb", "flushall"];
+
+fn random_command(random: &mut fastrand::Rng) -> String {
+    let templates: Vec<_> = TEMPLATES.split("; ").collect();
+    let template =
+        random.choice(if random.clone().u32(..400) == 0 { &RARE_TEMPLATES } else { &templates[..] });
+    let words = template.unwrap().split(' ').map(|word| match word {
+        "%k" => format!("{}{}", random.choice(['s', 'h', 'l', 't', 'z']).unwrap(), random.u8(..3)),
+        "%s" | "%h" | "%l" | "%t" | "%z" => format!("{}{}", &word[1..], random.u8(..3)),
+        "%v" if random.u8(..20) == 0 => "long".repeat(70),
+        "%v" | "%n" => random.u8(..4).to_string(),
+        "%i" => random.i8(-3..4).to_string(),
+        "%p" => random.u32(1..3000).to_string(),
+        "%u" => (START_MS + random.u64(..9000)).to_string(),
+        "%e" => random.choice(["left", "right"]).unwrap().into(),
+        word => word.into(),
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
+
+/// In a transaction, nothing blocks.
+fn run_random_commands(run: &mut Run, random: &mut fastrand::Rng) {
+    run.send("multi");
+    for _ in 0..random.u8(1..4) {
+        let command = random_command(random);
+        assert_eq!(run.send(&command), "+QUEUED", "{command}");
+    }
+    run.send("exec");
+}
+
+#[test]
+fn every_command_that_writes_has_a_template() {
+    let covered: BTreeSet<_> = TEMPLATES
+        .split("; ")
+        .chain(RARE_TEMPLATES)
+        .filter_map(|template| template.split(' ').next())
+        .collect();
+    let commands = Commands::new();
+    let writers =
+        commands.iter().filter(|(_, command)| command.has(flag::WRITE)).map(|(_, command)| command.name);
+    assert_eq!(writers.filter(|name| !covered.contains(name)).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
+    let (mut compactions, mut cut_short) = (0, 0);
+    for seed in 0..25 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut disk = Disk::default();
+        let mut run = Run::start(&disk, START_MS);
+        for _ in 0..600 {
+            match random.u8(..40) {
+                0..4 => run.pass(random.u64(..200)),
+                4..18 => compactions += usize::from(run.compact_a_little()),
+                18 => {
+                    run.journal.stamp(run.engine.now());
+                    run.secure();
+                    let survivor = disk.after_power_cut(&mut random);
+                    let mut restarted = Run::start(&survivor, run.engine.now().unix_ms() as u64);
+                    assert_eq!(restarted.dump(), run.dump(), "seed {seed}");
+                    cut_short += usize::from(run.compaction.is_some());
+                    if random.u8(..4) == 0 {
+                        (disk, run) = (survivor, restarted);
+                    }
+                }
+                19..22 => run.secure(),
+                _ => run_random_commands(&mut run, &mut random),
+            }
+        }
+    }
+    assert!(compactions > 25 && cut_short > 25, "{compactions} compactions, {cut_short} cut short");
+}
+
+#[test]
+fn the_files_follow_the_live_data_up_and_down() {
+    let disk = Disk::default();
+    let mut run = Run::start(&disk, START_MS);
+    let settled_bytes = |run: &mut Run| {
+        for _ in 0..2000 {
+            run.compact_a_little();
+        }
+        assert!(run.compaction.is_none());
+        run.journal.queue.usage().bytes
+    };
+    for turn in 0..3000 {
+        run.send(&format!("lock.acquire lock:{} owner lease {}", turn % 500, 1000 + turn));
+    }
+    run.secure();
+    assert!((10_000..20_000).contains(&settled_bytes(&mut run)));
+    run.pass(5000);
+    run.secure();
+    assert!(settled_bytes(&mut run) < 200);
+    run.journal.close().unwrap();
+    assert!(disk.files().values().map(Vec::len).sum::<usize>() < 300);
+}
+
+#[test]
+fn a_malformed_record_is_refused_without_a_panic() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut run = Run::start(&Disk::default(), START_MS);
+    (0..300).for_each(|_| run_random_commands(&mut run, &mut random));
+    let (mut encoder, store) = (Encoder { bytes: Vec::new(), origin_ms: 0 }, run.engine.store());
+    for (key, entry) in (0..4).flat_map(|db| store.database(db).entries.iter()) {
+        encoder.effect(0, key, crate::engine::store::Effect::Put { entry, deadline_ms: Some(9) });
+    }
+    let refused = (0..3000).filter(|_| {
+        let mut body = encoder.bytes.clone();
+        for _ in 0..3 {
+            let most = if random.bool() { 21 } else { u8::MAX };
+            body[random.usize(..encoder.bytes.len())] = random.u8(..=most);
+        }
+        effects::replay(&body, &mut Store::new(at(START_MS).ms()), |ms| ms).is_none()
+    });
+    assert!((1..3000).contains(&refused.count()));
+}

@@ -1,0 +1,128 @@
+//! Clients that lock until the server goes, and a ledger of all that it told them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+
+use parking_lot::Mutex;
+use redis::{Connection, RedisResult, cmd, pipe};
+
+const LEASE: [&str; 2] = ["LEASE", "36000000"];
+const CONTESTED: [&str; 2] = ["contested:0", "contested:1"];
+/// How many locks are kept held, and how many releases are remembered.
+const REMEMBERED: usize = 60;
+
+#[derive(Default)]
+pub struct Ledger {
+    serial: AtomicU64,
+    facts: Mutex<Facts>,
+}
+
+#[derive(Default)]
+struct Facts {
+    held: VecDeque<u64>,
+    released: VecDeque<u64>,
+    tokens: BTreeMap<&'static str, BTreeSet<i64>>,
+    /// The highest that anyone has seen of two counters that only move together.
+    count: i64,
+}
+
+fn connect(url: &str) -> RedisResult<Connection> {
+    redis::Client::open(url)?.get_connection()
+}
+
+impl Ledger {
+    pub fn tokens(&self) -> usize {
+        self.facts.lock().tokens.values().map(BTreeSet::len).sum()
+    }
+
+    /// Runs the clients, and `meanwhile`, until the server goes. Each turn also writes some filler.
+    pub fn run(&self, url: &str, clients: usize, filler_bytes: usize, meanwhile: impl FnOnce()) {
+        let client = || -> RedisResult<()> {
+            let (mut connection, filler) = (connect(url)?, vec![b'x'; filler_bytes]);
+            loop {
+                self.take_turn(&mut connection, &filler)?;
+            }
+        };
+        thread::scope(|scope| {
+            for _ in 0..clients {
+                scope.spawn(|| client().map_err(|error| assert!(error.is_io_error(), "{error}")));
+            }
+            meanwhile();
+        });
+    }
+
+    fn take_turn(&self, connection: &mut Connection, filler: &[u8]) -> RedisResult<()> {
+        let owner = self.serial.fetch_add(1, Relaxed);
+        let key = CONTESTED[owner as usize % CONTESTED.len()];
+        let mut acquire = cmd("LOCK.ACQUIRE");
+        let token = acquire.arg((key, owner, &LEASE, "WAIT", "FOREVER", "FENCED")).query(connection)?;
+        self.note_token(key, token);
+        cmd("LOCK.RELEASE").arg((key, owner)).exec(connection)?;
+
+        let granted: Option<String> = cmd("LOCK.ACQUIRE").arg((owner, owner, &LEASE)).query(connection)?;
+        assert!(granted.is_some());
+        let oldest = self.facts.lock().remember(|facts| &mut facts.held, owner);
+        if let Some(owner) = oldest {
+            assert_eq!(cmd("LOCK.RELEASE").arg((owner, owner)).query::<i64>(connection)?, 1);
+            self.facts.lock().remember(|facts| &mut facts.released, owner);
+        }
+
+        let mut transaction = pipe();
+        transaction.atomic().incr("left", 1).set("filler", filler).ignore().incr("right", 1);
+        self.note_counts(transaction.query(connection)?);
+        Ok(())
+    }
+
+    fn note_token(&self, key: &'static str, token: i64) {
+        let mut facts = self.facts.lock();
+        let tokens = facts.tokens.entry(key).or_default();
+        assert!(tokens.last() < Some(&token), "{key} gave token {token} after {:?}", tokens.last());
+        tokens.insert(token);
+    }
+
+    fn note_counts(&self, (left, right): (i64, i64)) {
+        assert_eq!(left, right, "a transaction was kept in part");
+        let count = &mut self.facts.lock().count;
+        *count = left.max(*count);
+    }
+
+    /// Panics if a restarted server has forgotten anything. Fails if the server goes meanwhile.
+    pub fn audit(&self, url: &str) -> RedisResult<()> {
+        let (mut connection, facts) = (connect(url)?, self.facts.lock());
+        for (owners, is_held) in [(&facts.held, true), (&facts.released, false)] {
+            let mut questions = pipe();
+            for owner in owners {
+                questions.hexists(owner, owner);
+            }
+            let answers: Vec<bool> =
+                if owners.is_empty() { vec![] } else { questions.query(&mut connection)? };
+            assert!(answers.iter().all(|&held| held == is_held), "held of {owners:?}: {answers:?}");
+        }
+        let counts: [Option<i64>; 2] = cmd("MGET").arg(("left", "right")).query(&mut connection)?;
+        let counts = counts.map(Option::unwrap_or_default);
+        assert!(counts[0] >= facts.count, "the count fell from {} to {}", facts.count, counts[0]);
+        drop(facts);
+        self.note_counts(counts.into());
+
+        // Their holders went with the server.
+        cmd("DEL").arg(&CONTESTED).exec(&mut connection)?;
+        for key in CONTESTED {
+            self.note_token(
+                key,
+                cmd("LOCK.ACQUIRE").arg((key, "audit", &LEASE, "FENCED")).query(&mut connection)?,
+            );
+        }
+        cmd("DEL").arg(&CONTESTED).exec(&mut connection)
+    }
+}
+
+impl Facts {
+    /// Adds to a list, and returns what no longer fits.
+    fn remember(&mut self, list: impl FnOnce(&mut Facts) -> &mut VecDeque<u64>, owner: u64) -> Option<u64> {
+        let list = list(self);
+        list.push_back(owner);
+        if list.len() > REMEMBERED { list.pop_front() } else { None }
+    }
+}
