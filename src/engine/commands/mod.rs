@@ -167,7 +167,8 @@ impl Command {
 /// The commands that one server has, by name.
 pub(crate) struct Commands {
     families: Vec<(&'static str, &'static [Command])>,
-    by_name: HashTable<&'static Command>,
+    /// Each with the [`ends`] of its name.
+    by_name: HashTable<(u64, &'static Command)>,
 }
 
 impl Commands {
@@ -180,14 +181,14 @@ impl Commands {
     pub fn add(&mut self, category: &'static str, rows: &'static [Command]) {
         self.families.push((category, rows));
         for command in rows {
-            self.by_name
-                .insert_unique(hash(command.name.as_bytes()), command, |other| hash(other.name.as_bytes()));
+            let ends = ends(command.name.as_bytes());
+            self.by_name.insert_unique(hash(ends), (ends, command), |&(other, _)| hash(other));
         }
     }
 
     /// As [`add`](Self::add), in place of any commands with the same names.
     pub fn add_over(&mut self, category: &'static str, rows: &'static [Command]) {
-        self.by_name.retain(|old| rows.iter().all(|new| new.name != old.name));
+        self.by_name.retain(|(_, old)| rows.iter().all(|new| new.name != old.name));
         self.add(category, rows);
     }
 
@@ -202,7 +203,14 @@ impl Commands {
 
     #[inline]
     fn named(&self, name: &[u8]) -> Option<&'static Command> {
-        self.by_name.find(hash(name), |command| command.name.as_bytes().eq_ignore_ascii_case(name)).copied()
+        let given = ends(name);
+        let found = self.by_name.find(hash(given), |&(ends, command)| {
+            // In a name, only lower-case letters have both bit 5 and bit 6 set.
+            given | (ends & ends >> 1 & CASE_BITS) == ends
+                && name.len() == command.name.len()
+                && (name.len() <= 8 || command.name.as_bytes().eq_ignore_ascii_case(name))
+        });
+        found.map(|&(_, command)| command)
     }
 
     /// The command or subcommand that a request names.
@@ -246,12 +254,23 @@ impl Commands {
     }
 }
 
-/// A few letters tell the names apart, in any case, far faster than hashing them all would.
+const CASE_BITS: u64 = u64::from_ne_bytes([0x20; 8]);
+
+/// The first and last four bytes of a name. For most that is all of it, to be compared in one step.
 #[inline]
-fn hash(name: &[u8]) -> u64 {
-    let [first, second, .., last] = *name else { return 0 };
-    let letters = u32::from_le_bytes([first, second, name[name.len() / 2 + 1], last]) | 0x2020_2020;
-    (u64::from(letters) << 8 ^ name.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(24)
+fn ends(name: &[u8]) -> u64 {
+    match (name.first_chunk().zip(name.last_chunk()), name) {
+        (Some((&first, &last)), _) => {
+            u64::from(u32::from_le_bytes(first)) << 32 | u64::from(u32::from_le_bytes(last))
+        }
+        (None, &[first, second, third]) => u32::from_le_bytes([first, second, third, 0]).into(),
+        _ => u64::MAX,
+    }
+}
+
+#[inline]
+fn hash(ends: u64) -> u64 {
+    (ends | CASE_BITS).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(24)
 }
 
 /// The `HELP` subcommand of any container.
@@ -271,4 +290,28 @@ pub(crate) fn help(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
 fn misused_subcommand(args: Args) -> Error {
     let help = format!("'. Try {} HELP.", args[0].to_ascii_uppercase().escape_ascii());
     Error::quoting("ERR unknown subcommand or wrong number of arguments for '", args[1], &help)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Commands;
+
+    #[test]
+    fn a_name_matches_in_any_case_and_with_no_other_change() {
+        let commands = Commands::new();
+        for (_, command) in commands.iter() {
+            for (at, byte) in (0..command.name.len()).flat_map(|at| (0..=u8::MAX).map(move |byte| (at, byte)))
+            {
+                let mut name = command.name.as_bytes().to_vec();
+                name[at] = byte;
+                let is_found = commands.named(&name).is_some_and(|found| found.name == command.name);
+                assert_eq!(
+                    is_found,
+                    name.eq_ignore_ascii_case(command.name.as_bytes()),
+                    "{}",
+                    name.escape_ascii()
+                );
+            }
+        }
+    }
 }
