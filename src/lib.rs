@@ -5,6 +5,9 @@ mod client;
 mod clock;
 #[cfg(feature = "server")]
 mod engine;
+#[cfg(all(feature = "server", any(test, fuzzing)))]
+#[path = "../fuzz/checks.rs"]
+pub mod fuzzing;
 #[cfg(feature = "server")]
 mod journal;
 mod layout;

@@ -14,6 +14,9 @@ mod directory;
 mod downtime;
 mod effects;
 mod error;
+#[cfg(any(test, fuzzing))]
+#[path = "../../fuzz/forgery.rs"]
+pub(crate) mod forgery;
 mod format;
 mod queue;
 mod recovery;

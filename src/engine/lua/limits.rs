@@ -1,4 +1,5 @@
-//! What a script may use. Each limit is far above what lock scripts need.
+//! What a script may use. Each limit is far above what lock scripts need. Fuzzing lowers two of
+//! them, so that it meets them often and is not held up.
 
 use std::time::Duration;
 
@@ -7,8 +8,8 @@ use crate::resp::Error;
 /// Also keeps the lexer's 32-bit counters from overflowing.
 pub(super) const SOURCE_BYTES: usize = 1 << 20;
 /// Counted from the script's start, so that what others left behind is not held against it.
-pub(super) const MEMORY_BYTES: usize = 256 << 20;
-pub(super) const CPU_TIME: Duration = Duration::from_secs(5);
+pub(super) const MEMORY_BYTES: usize = if cfg!(fuzzing) { 4 << 20 } else { 256 << 20 };
+pub(super) const CPU_TIME: Duration = Duration::from_millis(if cfg!(fuzzing) { 20 } else { 5000 });
 pub(super) const PATTERN_BYTES: usize = 16 << 10;
 /// Readers of a reply recurse, and in-process they do so on the user's stack.
 pub(super) const RESULT_DEPTH: usize = 64;

@@ -1,0 +1,55 @@
+//! Journal files that say whatever the fuzzer likes, with checksums that pass. This is a module of the
+//! journal, whose format it needs.
+
+use std::collections::BTreeMap;
+
+use bytes::Buf;
+
+use super::downtime::Stamp;
+use super::format::{FileHeader, Place, RecordHeader, file_name};
+use super::recovery;
+use crate::clock::Now;
+use crate::engine::store::Store;
+
+#[allow(dead_code, clippy::duplicate_mod, reason = "the journal's tests use the rest")]
+#[path = "../src/journal/tests/disk.rs"]
+mod disk;
+
+/// Recovers the files that `input` describes. Each step is a letter, a length, and that many bytes.
+pub(crate) fn recover(mut input: &[u8], now: Now) -> Option<Store> {
+    let (mut files, mut stamp) = (Vec::<Vec<u8>>::new(), Stamp::default());
+    while let [letter, len, rest @ ..] = input {
+        let mut bytes;
+        (bytes, input) = rest.split_at(rest.len().min(usize::from(*len)));
+        let (number, end) = (files.len() as u64, files.last().map_or(0, Vec::len));
+        match (letter, files.last_mut()) {
+            (b'r' | b'c', Some(file)) => {
+                let mut record = [&[0; RecordHeader::BYTES], bytes].concat();
+                RecordHeader::write(
+                    &mut record,
+                    Place { salt: 0, offset: end as u64 },
+                    end as u64,
+                    stamp,
+                    *letter == b'c',
+                );
+                file.extend(record);
+            }
+            (b'j', Some(file)) => file.extend(bytes),
+            (b't', Some(file)) => file.truncate(end.saturating_sub(bytes.len())),
+            (b'x', Some(file)) => file.iter_mut().rev().zip(bytes).for_each(|(byte, mask)| *byte ^= mask),
+            (b's', _) => {
+                stamp.uptime_ms = bytes.try_get_u64().unwrap_or_default();
+                stamp.unix_ms = bytes.try_get_i64().unwrap_or_default();
+            }
+            _ => {
+                let downtime_ms = bytes.try_get_u64().ok();
+                files.push(
+                    FileHeader { salt: 0, number: number + 1, previous_end: end as u64, downtime_ms, stamp }
+                        .encode(),
+                );
+            }
+        }
+    }
+    let disk = disk::Disk::holding((1..).map(file_name).zip(files).collect::<BTreeMap<_, _>>());
+    recovery::survey(&disk).and_then(|history| history.replay(&disk, now)).ok()
+}
