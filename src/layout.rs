@@ -104,6 +104,15 @@ pub(crate) fn request_record(name: &[u8], request: &[u8]) -> Name {
     key
 }
 
+/// Whether the key is one that a lock or its release leaves beside the lock's own.
+pub(crate) fn is_auxiliary(key: &[u8]) -> bool {
+    let has = |part: &[u8]| key.windows(part.len()).any(|window| window == part);
+    key.starts_with(b"leasehold_owner:")
+        || key.starts_with(b"leasehold_request:")
+        || has(b"redisson_unlock_latch")
+        || has(b":rwlock_timeout:")
+}
+
 /// Wraps `name` in a hash tag, unless it has one, so that derived keys share its cluster slot.
 fn tagged(prefix: &str, name: &[u8], suffix: &str) -> Name {
     let (open, close): (&[u8], &[u8]) = if name.contains(&b'{') { (b"", b"") } else { (b"{", b"}") };

@@ -24,12 +24,14 @@ pub use redis_protocol::resp3::types::BytesFrame as Frame;
 
 #[cfg(feature = "client")]
 pub use self::client::{
-    Client, ClientOptions, Error, Fenced, Guard, Latch, Lease, LeasedSemaphore, Lock, LockInfo, Loss, Outage,
-    Permits, Plain, Redlock, Semaphore, Wait, Writer,
+    Client, ClientOptions, Error, Fenced, Guard, HeldLock, Latch, Lease, LeasedSemaphore, Lock, LockInfo,
+    LockKind, Loss, Outage, Permits, Plain, Redlock, Semaphore, Wait, Writer,
 };
 #[cfg(feature = "server")]
 pub use self::journal::JournalError;
 #[cfg(feature = "server")]
 pub use self::sandbox::Fault;
 #[cfg(feature = "server")]
-pub use self::server::{ActiveFault, Connection, PendingReply, Sandbox, Server, ServerBuilder, StartError};
+pub use self::server::{
+    ActiveFault, Connection, PendingReply, Sandbox, Server, ServerBuilder, StartError, TlsError,
+};

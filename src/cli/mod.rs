@@ -1,6 +1,7 @@
 //! The `leasehold` command: arguments and printing, over the library's public API.
 
 mod child;
+mod locks;
 mod options;
 mod run;
 mod serve;
@@ -10,11 +11,18 @@ use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A small Redis-protocol server with native locks.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "\
+Examples:
+  leasehold serve
+  leasehold run nightly-report -- ./report.sh
+  leasehold locks"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -24,21 +32,30 @@ struct Cli {
 enum Command {
     Serve(serve::Serve),
     Run(run::Run),
-    #[command(hide = true)]
-    Keep(run::keeper::Keep),
+    Locks(locks::Locks),
+    /// Print a script that completes this command in a shell
+    #[command(after_help = "\
+Examples:
+  leasehold completions bash > ~/.local/share/bash-completion/completions/leasehold
+  leasehold completions fish > ~/.config/fish/completions/leasehold.fish")]
+    Completions {
+        /// The shell to write it for
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 /// A subcommand's exit status, or the one line that says why it failed.
 type Exit = Result<ExitCode, Box<dyn std::error::Error>>;
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    run(cli.command).unwrap_or_else(|error| {
+    let exit = if run::keeper::is_this_process() { run::keeper::main() } else { run(Cli::parse().command) };
+    exit.unwrap_or_else(|error| {
         complain(&error);
         status::of(&*error)
     })
@@ -46,7 +63,9 @@ pub fn main() -> ExitCode {
 
 /// Unlike `eprintln!`, it survives a closed pipe or a terminal that has hung up.
 fn complain(message: impl Display) {
-    let _unheard = writeln!(std::io::stderr(), "leasehold: {message}");
+    // A message may quote a server, whose words must not reach the terminal as controls.
+    let line = message.to_string().replace(char::is_control, " ");
+    let _unheard = writeln!(std::io::stderr(), "leasehold: {line}");
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -54,6 +73,14 @@ async fn run(command: Command) -> Exit {
     match command {
         Command::Serve(serve) => serve.run().await,
         Command::Run(run) => run.run().await,
-        Command::Keep(keep) => keep.run().await,
+        Command::Locks(locks) => locks.run().await,
+        Command::Completions { shell } => completions(shell),
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> Exit {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "leasehold", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -12,7 +12,7 @@ use super::per_key::{DbKey, PerKey};
 use super::store::{Mark, Value};
 use super::timers::Timer;
 use super::wheel::TimerId;
-use super::{Engine, SessionId};
+use super::{Engine, SessionId, quota};
 use crate::resp::{Args, Error, Outcome, OwnedArgs, Reply};
 
 #[derive(Clone, Copy, Debug)]
@@ -87,8 +87,10 @@ impl Engine {
         if self.current.nested {
             return reply.null_array();
         }
+        self.session().check_quota(keys.iter().copied())?;
         let (db, id) = (self.current.db, self.current.session);
         for key in keys {
+            self.session().kept_bytes += quota::cost(key);
             self.blocking.queues.get_or_default(db, key)[collection as usize].insert(id);
         }
         let keys = keys.iter().map(|key| DbKey::new(db, key)).collect();
@@ -107,6 +109,7 @@ impl Engine {
         }
         if let Wait::Pop { keys, collection, .. } = &wait {
             for DbKey { db, key } in keys {
+                self.sessions[id].kept_bytes -= quota::cost(key);
                 self.blocking.queues.remove_if(*db, key, |queues| {
                     queues[*collection as usize].remove(&id);
                     queues.iter().all(LinkedHashSet::is_empty)

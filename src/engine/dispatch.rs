@@ -1,13 +1,12 @@
 //! From a request to its handler: the checks that Redis makes, in its order, and then the call.
 
 use super::commands::{Command, flag};
+use super::memory::Stage;
 use super::session::Replies;
 use super::supervisor::Signal;
 use super::timers::RealTimer;
 use super::{Engine, SessionId};
 use crate::resp::{Args, Error, Outcome, Protocol, Reply, Writer};
-
-pub(super) const OUT_OF_MEMORY: Error = Error::new("OOM command not allowed when used memory > 'maxmemory'.");
 
 /// What became of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,17 +131,8 @@ impl Engine {
         } else if session.monitor && command.has(flag::READ | flag::WRITE | flag::MAY_WRITE) {
             Err(Error::new("ERR Replica can't interact with the keyspace"))
         } else {
-            self.check_memory(command, args).map(|()| command)
+            self.check_memory(command, args, Stage::Alone).map(|()| command)
         }
-    }
-
-    /// A full server refuses only to create keys, so that holders can still renew and release.
-    #[inline]
-    fn check_memory(&mut self, command: &Command, args: Args) -> Outcome {
-        let refused = command.has(flag::DENY_OOM)
-            && self.is_full()
-            && command.keys(args).any(|key| self.db().peek(key).is_none());
-        if refused { Err(OUT_OF_MEMORY) } else { Ok(()) }
     }
 
     /// Calls a command that has passed its checks.
@@ -197,9 +187,10 @@ impl Engine {
                 Some(Script { read_only: true, .. }) => {
                     return Err(Error::new("ERR Write commands are not allowed from read-only scripts."));
                 }
-                // Refusing a later write would leave the script half done.
-                Some(Script { may_fill: false, .. }) => self.check_memory(command, args)?,
-                _ => {}
+                Some(Script { may_fill: false, .. }) => {
+                    self.check_memory(command, args, Stage::FirstOfScript)?
+                }
+                _ => self.check_memory(command, args, Stage::UnderWay)?,
             }
             self.current.script = Some(Script { read_only: false, may_fill: true });
         }

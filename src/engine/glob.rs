@@ -1,26 +1,72 @@
 //! Redis's glob patterns: `*`, `?`, `[a-z]`, `[^a]` and `\`.
 
-/// Whether `pattern` matches all of `text`. Only the latest star is ever retried, so there is no
-/// recursion and no exponential case.
-pub(crate) fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
+use std::cell::Cell;
+
+use crate::resp::{Error, Outcome};
+
+/// A step reads one byte of the pattern. Only a pattern that is retried at length, all along a long
+/// text, needs more than these.
+const FREE_STEPS: usize = 1 << 20;
+const STEPS_PER_TEXT_BYTE: usize = 64;
+
+/// A client's pattern, which may take time only in proportion to the texts that it is tried on.
+pub(crate) struct Matcher<'a> {
+    pattern: &'a [u8],
+    /// `None` once it has taken too many.
+    steps_left: Cell<Option<usize>>,
+}
+
+impl<'a> Matcher<'a> {
+    pub fn new(pattern: &'a [u8]) -> Matcher<'a> {
+        Matcher { pattern, steps_left: Cell::new(Some(FREE_STEPS)) }
+    }
+
+    /// Once out of steps it matches nothing, and [`finish`](Self::finish) fails.
+    pub fn matches(&self, text: &[u8]) -> bool {
+        let Some(left) = self.steps_left.get() else { return false };
+        let mut left = left.saturating_add((text.len() + 1).saturating_mul(STEPS_PER_TEXT_BYTE));
+        let verdict = matches_within(self.pattern, text, &mut left);
+        self.steps_left.set(verdict.map(|_| left));
+        verdict == Some(true)
+    }
+
+    pub fn finish(&self) -> Outcome {
+        self.steps_left
+            .get()
+            .map(drop)
+            .ok_or(Error::new("ERR the pattern is too costly to match; shorten it"))
+    }
+}
+
+/// Whether `pattern` matches all of `text`, where giving up is as good as no.
+pub(crate) fn matches(pattern: &[u8], text: &[u8]) -> bool {
+    Matcher::new(pattern).matches(text)
+}
+
+/// Only the latest star is ever retried, so there is no recursion and no exponential case.
+fn matches_within(mut pattern: &[u8], mut text: &[u8], steps_left: &mut usize) -> Option<bool> {
     let mut retry: Option<(&[u8], &[u8])> = None;
     while let [byte, rest @ ..] = text {
+        let (fits, after) = match_one(pattern, *byte);
+        *steps_left = steps_left.checked_sub((pattern.len() - after.len()).max(1))?;
         if let [b'*', after_star @ ..] = pattern {
             if after_star.is_empty() {
-                return true;
+                return Some(true);
             }
             retry = Some((after_star, rest));
             pattern = after_star;
-        } else if let Some(after) = match_one(pattern, *byte) {
+        } else if fits {
             (pattern, text) = (after, rest);
         } else if let Some((after_star, from)) = retry {
             (pattern, text) = (after_star, from);
             retry = Some((after_star, from.get(1..).unwrap_or_default()));
         } else {
-            return false;
+            return Some(false);
         }
     }
-    pattern.iter().all(|&byte| byte == b'*')
+    let stars = pattern.iter().take_while(|&&byte| byte == b'*').count();
+    *steps_left = steps_left.checked_sub(stars)?;
+    Some(stars == pattern.len())
 }
 
 /// Whether every class is closed and every backslash escapes something. Matching forgives both.
@@ -36,24 +82,24 @@ pub(crate) fn is_complete(pattern: &[u8]) -> bool {
     !in_class
 }
 
-/// The rest of the pattern, if its first item matches `byte`.
-fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
+/// Whether the pattern's first item matches `byte`, and what follows that item.
+fn match_one(pattern: &[u8], byte: u8) -> (bool, &[u8]) {
     match pattern {
-        [] => None,
-        [b'?', rest @ ..] => Some(rest),
+        [] => (false, pattern),
+        [b'?', rest @ ..] => (true, rest),
         [b'[', b'^', class @ ..] => match_class(class, byte, false),
         [b'[', class @ ..] => match_class(class, byte, true),
-        [b'\\', literal, rest @ ..] | [literal, rest @ ..] => (*literal == byte).then_some(rest),
+        [b'\\', literal, rest @ ..] | [literal, rest @ ..] => (*literal == byte, rest),
     }
 }
 
-fn match_class(mut class: &[u8], byte: u8, wanted: bool) -> Option<&[u8]> {
+fn match_class(mut class: &[u8], byte: u8, wanted: bool) -> (bool, &[u8]) {
     let mut found = false;
     loop {
         let (low, high, rest) = match *class {
             [b'\\', literal, ref rest @ ..] => (literal, literal, rest),
-            [] => return (found == wanted).then_some(class),
-            [b']', ref rest @ ..] => return (found == wanted).then_some(rest),
+            [] => return (found == wanted, class),
+            [b']', ref rest @ ..] => return (found == wanted, rest),
             [from, b'-', to, ref rest @ ..] => (from.min(to), from.max(to), rest),
             [literal, ref rest @ ..] => (literal, literal, rest),
         };

@@ -11,11 +11,13 @@ mod dispatch;
 pub(crate) mod glob;
 mod locks;
 mod lua;
+mod memory;
 mod monitor;
 mod notify;
 mod pages;
 mod per_key;
 mod pubsub;
+mod quota;
 mod session;
 mod settle;
 pub(crate) mod store;
@@ -47,13 +49,13 @@ pub(crate) struct Config {
     pub port: u16,
     pub password: Option<Vec<u8>>,
     pub max_clients: usize,
-    /// Past this estimate of the data's size, no key can be created. 0 is no limit.
+    /// Past this estimate of the data's size, nothing can be added to it. 0 is no limit.
     pub max_memory_bytes: usize,
 }
 
 impl Default for Config {
     fn default() -> Config {
-        Config { port: 0, password: None, max_clients: 20_000, max_memory_bytes: 0 }
+        Config { port: 0, password: None, max_clients: 20_000, max_memory_bytes: 1 << 30 }
     }
 }
 
@@ -89,6 +91,8 @@ pub(crate) struct Engine {
     supervisor: Option<Box<dyn Supervisor>>,
     /// Its supervisor has it play dead.
     down: bool,
+    /// Sessions are to end once they have run what has arrived.
+    draining: bool,
     shutdown_requested: bool,
 }
 
@@ -120,6 +124,7 @@ impl Engine {
             scripts: None,
             supervisor: None,
             down: false,
+            draining: false,
             shutdown_requested: false,
         }
     }
@@ -128,12 +133,22 @@ impl Engine {
         if self.down {
             return Err(Error::new("ERR the server has stopped"));
         } else if self.sessions.len() >= self.config.max_clients {
-            self.counters.rejected_connections += 1;
-            return Err(Error::new("ERR max number of clients reached"));
+            return Err(self.turn_away());
         }
         self.counters.connections += 1;
         let authenticated = self.config.password.is_none() || peer.is_in_process();
-        Ok(self.sessions.open(peer, authenticated, self.now.ms()))
+        let id = self.sessions.open(peer, authenticated, self.now.ms());
+        if !authenticated {
+            let deadline_ms = self.now.real_ms() + quota::AUTHENTICATION_MS;
+            self.real_timers.insert(deadline_ms, timers::RealTimer::Authentication(id));
+        }
+        Ok(id)
+    }
+
+    /// Counts a connection for which there is no room, and gives what to tell it.
+    pub fn turn_away(&mut self) -> Error {
+        self.counters.rejected_connections += 1;
+        Error::new("ERR max number of clients reached")
     }
 
     /// Forgets a session whose connection has gone.
@@ -170,6 +185,17 @@ impl Engine {
     /// For a journal to fill and to restate. Changes go through commands.
     pub fn store_mut(&mut self) -> &mut Store {
         &mut self.store
+    }
+
+    /// Has every driver look at [`is_draining`](Self::is_draining).
+    pub fn drain(&mut self) {
+        self.draining = true;
+        self.end_pause();
+        self.sessions.wake_all();
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining
     }
 
     pub fn shutdown_requested(&self) -> bool {
@@ -210,9 +236,5 @@ impl Engine {
 
     fn is_durable(&self) -> bool {
         self.store.recorder.is_some()
-    }
-
-    fn is_full(&self) -> bool {
-        self.config.max_memory_bytes != 0 && self.store.bytes() > self.config.max_memory_bytes
     }
 }

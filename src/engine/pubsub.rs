@@ -3,10 +3,17 @@
 use hashbrown::HashMap;
 use hashlink::LinkedHashSet;
 
+use super::glob::Matcher;
 use super::session::Sessions;
 use super::store::Blob;
 use super::supervisor::{Message, Signal};
-use super::{Engine, SessionId, glob};
+use super::{Engine, SessionId, quota};
+use crate::resp::{Error, Outcome};
+
+/// Every message is tried against every pattern, so all of them together are kept short.
+const MAX_PATTERN_BYTES: usize = 256 << 10;
+/// So that they are also few.
+const MIN_PATTERN_BYTES: usize = 32;
 
 /// What can be subscribed to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +27,11 @@ pub(super) enum Topic {
 pub(super) struct PubSub {
     /// By [`Topic`].
     subscribers: [HashMap<Blob, LinkedHashSet<SessionId>>; 3],
+    pattern_bytes: usize,
+}
+
+fn pattern_bytes(topic: Topic, name: &[u8]) -> usize {
+    if topic == Topic::Pattern { name.len().max(MIN_PATTERN_BYTES) } else { 0 }
 }
 
 impl PubSub {
@@ -38,21 +50,42 @@ impl PubSub {
 }
 
 impl Engine {
+    /// Fails unless the running command's session may subscribe to all of `names`.
+    pub(super) fn check_subscriptions<'a>(
+        &mut self,
+        topic: Topic,
+        names: impl Iterator<Item = &'a [u8]> + Clone,
+    ) -> Outcome {
+        let new = names.clone().filter(|name| topic == Topic::Pattern && self.pubsub.count(topic, name) == 0);
+        if self.pubsub.pattern_bytes + new.map(|name| pattern_bytes(topic, name)).sum::<usize>()
+            > MAX_PATTERN_BYTES
+        {
+            return Err(Error::new("ERR the server's subscribed patterns are at the limit of 256 KiB"));
+        }
+        self.session().check_quota(names)
+    }
+
     pub(super) fn subscribe(&mut self, topic: Topic, name: &[u8]) {
         if !self.session().subscriptions[topic as usize].contains(name) {
             self.session().subscriptions[topic as usize].insert(name.into());
-            self.pubsub.subscribers[topic as usize]
-                .entry(name.into())
-                .or_default()
-                .insert(self.current.session);
+            self.session().kept_bytes += quota::cost(name);
+            let ids = self.pubsub.subscribers[topic as usize].entry(name.into()).or_default();
+            if ids.is_empty() {
+                self.pubsub.pattern_bytes += pattern_bytes(topic, name);
+            }
+            ids.insert(self.current.session);
         }
     }
 
     pub(super) fn unsubscribe(&mut self, id: SessionId, topic: Topic, name: &[u8]) {
         self.sessions[id].subscriptions[topic as usize].remove(name);
         let subscribers = &mut self.pubsub.subscribers[topic as usize];
-        if subscribers.get_mut(name).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
+        let Some(ids) = subscribers.get_mut(name).filter(|ids| ids.contains(&id)) else { return };
+        ids.remove(&id);
+        self.sessions[id].kept_bytes -= quota::cost(name);
+        if ids.is_empty() {
             subscribers.remove(name);
+            self.pubsub.pattern_bytes -= pattern_bytes(topic, name);
         }
         self.signal(Signal::Unsubscribed { channel: name, session: id });
     }
@@ -77,8 +110,13 @@ impl Engine {
         let mut reached = direct.map_or(0, |ids| deliver(&mut self.sessions, ids, &[kind, channel, message]));
         if topic == Topic::Channel {
             for (pattern, ids) in &self.pubsub.subscribers[Topic::Pattern as usize] {
-                if glob::matches(pattern, channel) {
+                let matcher = Matcher::new(pattern);
+                if matcher.matches(channel) {
                     reached += deliver(&mut self.sessions, ids, &[b"pmessage", pattern, channel, message]);
+                } else if matcher.finish().is_err() {
+                    // The publisher may be releasing a lock, so it is the subscribers who pay.
+                    tracing::warn!("closing the subscribers of a pattern that is too costly to match");
+                    ids.iter().for_each(|&id| self.sessions[id].abort());
                 }
             }
         }

@@ -81,6 +81,8 @@ pub(crate) struct Session {
     /// By [`Topic`](super::pubsub::Topic).
     pub(super) subscriptions: [LinkedHashSet<Blob>; 3],
     pub(super) tracking: Option<TrackingOptions>,
+    /// What its subscriptions, watched keys and waits count against its [quota](super::quota).
+    pub(super) kept_bytes: usize,
 }
 
 impl Session {
@@ -175,6 +177,7 @@ impl Sessions {
             watch_broken: false,
             subscriptions: Default::default(),
             tracking: None,
+            kept_bytes: 0,
         });
         id
     }
@@ -199,6 +202,10 @@ impl Sessions {
 
     pub fn with_serial(&mut self, serial: i64) -> Option<&mut Session> {
         self.get_mut(SessionId { serial, slot: *self.by_serial.get(&serial)? })
+    }
+
+    pub fn wake_all(&mut self) {
+        self.slots.iter_mut().for_each(|(_, session)| session.wake());
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Session> {

@@ -1,6 +1,6 @@
 //! Handing the engine the time, and doing what has fallen due.
 
-use super::Engine;
+use super::{Engine, SessionId};
 use crate::clock::Now;
 
 /// How many timers one tick fires, so that a million keys expiring together stall nobody.
@@ -20,6 +20,7 @@ pub(super) enum RealTimer {
     Pause,
     /// The end of the oldest of the turns given to Redisson.
     Turn,
+    Authentication(SessionId),
 }
 
 /// The first millisecond in which each kind of timer needs attention.
@@ -52,6 +53,7 @@ impl Engine {
             match timer {
                 RealTimer::Pause => self.end_pause_if_over(),
                 RealTimer::Turn => self.end_oldest_turn(),
+                RealTimer::Authentication(id) => self.dismiss_unless_authenticated(id),
             }
             self.settle();
         }

@@ -8,8 +8,9 @@ use super::store::{Blob, Event, Mark};
 use super::{Engine, SessionId};
 use crate::resp::{Args, Protocol};
 
-/// Past this, the key that has been tracked longest is invalidated.
+/// Past either, the key that has been tracked longest is invalidated.
 const MAX_TRACKED_KEYS: usize = 1_000_000;
+const MAX_TRACKED_BYTES: usize = 256 << 20;
 
 /// `CLIENT TRACKING ON`
 #[derive(Debug, Default)]
@@ -32,6 +33,8 @@ pub(super) struct Tracking {
     broadcast_clients: LinkedHashSet<SessionId>,
     /// Whatever the database, as in Redis.
     readers: LinkedHashMap<Blob, HashSet<SessionId>>,
+    /// The length of all the keys in `readers`.
+    key_bytes: usize,
     /// For each broadcast client, the keys that the running command has changed.
     unsent: HashMap<SessionId, LinkedHashSet<Blob>>,
 }
@@ -91,15 +94,19 @@ impl Engine {
         }
         for key in command.keys(args) {
             let readers = self.tracking.readers.entry(key.into()).or_insert_with(HashSet::new);
+            if readers.is_empty() {
+                self.tracking.key_bytes += key.len();
+            }
             // Sessions that have gone are weeded out whenever the set would otherwise grow.
             if readers.len() == readers.capacity() {
                 readers.retain(|id| self.tracking.clients.contains(id));
             }
             readers.insert(self.current.session);
         }
-        while self.tracking.readers.len() > MAX_TRACKED_KEYS
+        while (self.tracking.readers.len() > MAX_TRACKED_KEYS || self.tracking.key_bytes > MAX_TRACKED_BYTES)
             && let Some((key, readers)) = self.tracking.readers.pop_front()
         {
+            self.tracking.key_bytes -= key.len();
             readers.into_iter().for_each(|id| self.send_invalidation(id, Some(&[&key])));
         }
     }
@@ -118,7 +125,9 @@ impl Engine {
                 self.tracking.unsent.entry(id).or_default().insert(key.into());
             }
         }
-        for id in self.tracking.readers.remove(key).into_iter().flatten() {
+        let Some(readers) = self.tracking.readers.remove(key) else { return };
+        self.tracking.key_bytes -= key.len();
+        for id in readers {
             let options = self.sessions.get_mut(id).and_then(|session| session.tracking.as_ref());
             if options.is_some_and(|options| !options.broadcast && hears(id, options)) {
                 self.send_invalidation(id, Some(&[key]));
@@ -135,6 +144,7 @@ impl Engine {
     /// After a flush.
     pub(super) fn invalidate_everything(&mut self) {
         self.tracking.readers.clear();
+        self.tracking.key_bytes = 0;
         for id in self.tracking.clients.clone() {
             self.send_invalidation(id, None);
         }

@@ -6,15 +6,17 @@ use super::commands::Command;
 use super::per_key::{DbKey, PerKey};
 use super::session::Sessions;
 use super::store::{Mark, Store};
-use super::{Engine, SessionId};
+use super::{Engine, SessionId, quota};
 use crate::resp::{Args, Error, MAX_BUFFERED_BYTES, Outcome, OwnedArgs, Reply};
 
 const MAX_QUEUED_COMMANDS: usize = 1_000_000;
+/// A queued argument's pointer, and the least that an allocation takes.
+const ARGUMENT_BYTES: usize = 24;
 
 #[derive(Default)]
 pub(super) struct Transaction {
     pub queued: Vec<(&'static Command, OwnedArgs)>,
-    bytes: usize,
+    pub bytes: usize,
     /// A command was refused, so none will run.
     pub doomed: bool,
 }
@@ -55,8 +57,7 @@ impl Engine {
     ) -> Outcome {
         let transaction = self.session().transaction.get_or_insert_default();
         if !transaction.doomed {
-            transaction.bytes +=
-                args.iter().map(|argument| argument.len() + size_of::<usize>()).sum::<usize>();
+            transaction.bytes += args.iter().map(|argument| argument.len() + ARGUMENT_BYTES).sum::<usize>();
             if transaction.queued.len() == MAX_QUEUED_COMMANDS || transaction.bytes > MAX_BUFFERED_BYTES {
                 let error =
                     Error::new("ERR transaction is larger than the limit of 1,000,000 commands or 1 GiB");
@@ -93,12 +94,14 @@ impl Engine {
         let (db, id) = (self.current.db, self.current.session);
         if !self.session().watch_broken && self.watchers.0.get_or_default(db, key).insert(id) {
             self.session().watched.push(DbKey::new(db, key));
+            self.session().kept_bytes += quota::cost(key);
         }
     }
 
     /// Stops watching, and returns whether any watched key changed or expired.
     pub(super) fn unwatch(&mut self, id: SessionId) -> bool {
         for DbKey { db, key } in std::mem::take(&mut self.sessions[id].watched) {
+            self.sessions[id].kept_bytes -= quota::cost(&key);
             self.store.db(db).peek(&key);
             self.hand_over_marks();
             self.watchers.0.remove_if(db, &key, |ids| ids.remove(&id) && ids.is_empty());

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
+use super::access::{self, Door};
 use super::core::Core;
 use super::durable::{Place, Storage};
-use super::{Server, listener};
+use super::{Server, TlsError, listener};
 use crate::clock::Clock;
 use crate::engine::Config;
 use crate::engine::store::Store;
@@ -30,6 +31,20 @@ pub enum StartError {
     /// Other machines could reach it, and it has no password.
     #[error("{0} is reachable from other machines, so a password is required")]
     PasswordRequired(IpAddr),
+    /// Anyone could guess it.
+    #[error("the password is empty")]
+    EmptyPassword,
+    /// The certificate or its key cannot be used.
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    /// The Unix socket's path is in use, or is not ours to use.
+    #[error("cannot listen on {path:?}: {cause}")]
+    UnixSocket {
+        /// The path that was asked for.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
     /// The system would not give it a thread or an event queue.
     #[error("cannot start the server's thread: {0}")]
     Thread(io::Error),
@@ -45,6 +60,10 @@ pub struct ServerBuilder {
     config: Config,
     manual_clock: bool,
     pub(crate) storage: Storage,
+    /// The certificates and the key.
+    tls: Option<[Vec<u8>; 2]>,
+    #[cfg(unix)]
+    unix_socket: Option<PathBuf>,
 }
 
 impl Default for ServerBuilder {
@@ -54,6 +73,9 @@ impl Default for ServerBuilder {
             config: Config::default(),
             manual_clock: false,
             storage: Storage::default(),
+            tls: None,
+            #[cfg(unix)]
+            unix_socket: None,
         }
     }
 }
@@ -103,6 +125,34 @@ impl ServerBuilder {
         self
     }
 
+    /// Speaks only TLS on its port. Both are PEM: the server's certificate followed by its issuers', and
+    /// its private key.
+    pub fn tls(mut self, certificates: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        self.tls = Some([certificates.into(), key.into()]);
+        self
+    }
+
+    /// Listens on a Unix socket as well, without TLS. Its file is removed when the server stops.
+    #[cfg(unix)]
+    pub fn unix_socket(mut self, path: impl Into<PathBuf>) -> Self {
+        self.unix_socket = Some(path.into());
+        self
+    }
+
+    /// Refuses connections beyond this many, instead of 20,000. It takes fewer if the process may not
+    /// open that many files.
+    pub fn max_clients(mut self, count: usize) -> Self {
+        self.config.max_clients = count;
+        self
+    }
+
+    /// Refuses to add data beyond about this size, instead of 1 GiB; 0 is no limit. Nothing is evicted,
+    /// and holders can still renew and release.
+    pub fn max_memory(mut self, bytes: usize) -> Self {
+        self.config.max_memory_bytes = bytes;
+        self
+    }
+
     /// Starts with the clock frozen, so that time passes only by [`Server::advance`].
     pub fn manual_clock(mut self) -> Self {
         self.manual_clock = true;
@@ -111,13 +161,19 @@ impl ServerBuilder {
 
     /// Starts the server. It accepts connections by the time this returns.
     pub fn start(mut self) -> Result<Server, StartError> {
-        if !self.ip.is_loopback() && self.config.password.is_none() {
-            return Err(StartError::PasswordRequired(self.ip));
-        }
+        let door = self.door()?;
         let wanted = SocketAddr::new(self.ip, self.config.port);
         let (socket, addr) =
             listener::bind(wanted).map_err(|cause| StartError::Listen { addr: wanted, cause })?;
         self.config.port = addr.port();
+        #[cfg(unix)]
+        let unix_socket = self
+            .unix_socket
+            .take()
+            .map(|path| {
+                access::SocketFile::bind(&path).map_err(|cause| StartError::UnixSocket { path, cause })
+            })
+            .transpose()?;
 
         let mut clock = Clock::new();
         if self.manual_clock {
@@ -127,19 +183,39 @@ impl ServerBuilder {
         let (started, core) = std::sync::mpsc::sync_channel(1);
         let thread = std::thread::Builder::new().name("leasehold".into()).spawn(move || {
             // The runtime lives and dies on this thread: dropping one inside another's task would panic.
-            if let Err(error) = run(socket, self.config, clock, stored, |core| drop(started.send(Ok(core)))) {
+            if let Err(error) =
+                run(socket, self.config, clock, door, stored, |core| drop(started.send(Ok(core))))
+            {
                 drop(started.send(Err(error)));
             }
         });
         let thread = thread.map_err(StartError::Thread)?;
         let core = core.recv().map_err(io::Error::other).and_then(|core| core).map_err(StartError::Thread)?;
-        Ok(Server {
+        let server = Server {
             core,
             addr,
             thread: Some(thread),
             #[cfg(feature = "client")]
             clients: Default::default(),
-        })
+        };
+        #[cfg(unix)]
+        if let Some(file) = unix_socket {
+            listener::start_unix(file, &server.core).map_err(StartError::Thread)?;
+        }
+        Ok(server)
+    }
+
+    fn door(&mut self) -> Result<Door, StartError> {
+        match self.config.password.as_deref() {
+            None if !self.ip.to_canonical().is_loopback() => {
+                return Err(StartError::PasswordRequired(self.ip));
+            }
+            Some([]) => return Err(StartError::EmptyPassword),
+            _ => {}
+        }
+        self.config.max_clients = self.config.max_clients.min(access::room_for_sockets());
+        let tls = self.tls.take().map(|[certificates, key]| access::tls(&certificates, &key));
+        Ok(Door::new(tls.transpose()?))
     }
 }
 
@@ -148,6 +224,7 @@ fn run(
     socket: std::net::TcpListener,
     config: Config,
     clock: Clock,
+    door: Door,
     stored: Option<(Journal, Store)>,
     started: impl FnOnce(Arc<Core>),
 ) -> io::Result<()> {
@@ -157,7 +234,7 @@ fn run(
         .enable_all()
         .on_thread_park(move || bell.notify_waiters())
         .build()?;
-    let core = Arc::new(Core::new(config, clock, runtime.handle().clone(), idle).recovered(stored));
+    let core = Arc::new(Core::new(config, clock, door, runtime.handle().clone(), idle).recovered(stored));
     runtime.block_on(async {
         listener::start(socket, &core)?;
         let timekeeper = Arc::clone(&core);

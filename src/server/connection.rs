@@ -13,6 +13,8 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_util::io::poll_read_buf;
 
+use super::access::Ticket;
+use super::budget::Share;
 use super::core::Core;
 use super::durable::Gate;
 use crate::engine::{Engine, Peer, SessionId, Step};
@@ -23,9 +25,15 @@ const MAX_BATCH_REQUESTS: usize = 512;
 const MAX_BATCH_TIME: Duration = Duration::from_micros(500);
 /// Past this much unsent output, requests wait until the client has read some.
 const MAX_UNSENT_BYTES: usize = 16 << 20;
+const KEPT_INPUT_BYTES: usize = 1 << 20;
 const READ_BYTES: std::ops::RangeInclusive<usize> = 1 << 10..=64 << 10;
 
-pub(super) async fn serve(mut stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer, core: Arc<Core>) {
+pub(super) async fn serve(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    peer: Peer,
+    core: Arc<Core>,
+    _ticket: Ticket,
+) {
     match core.with_engine(|engine| engine.open(peer)) {
         Ok(id) => {
             let mut connection = Connection::new(stream, id, core);
@@ -36,7 +44,7 @@ pub(super) async fn serve(mut stream: impl AsyncRead + AsyncWrite + Unpin, peer:
         Err(refusal) => {
             let mut out = Writer::default();
             let _full = out.error(refusal.text());
-            let _gone = stream.write_all(&out.bytes).await;
+            let _gone = stream.write_all(&out.bytes).await.and(stream.shutdown().await);
         }
     }
 }
@@ -48,10 +56,15 @@ struct Connection<S> {
     reader: Reader,
     /// How much room the next read gets. It follows the traffic, so idle connections stay small.
     read_bytes: usize,
+    /// The input buffer has grown large, and is to be let go once it is empty.
+    backlogged: bool,
     input_ended: bool,
     outgoing: Vec<u8>,
     sent: usize,
     gate: Gate,
+    /// Whether the session is authenticated, and what it holds, as of the last batch.
+    standing: (bool, usize),
+    share: Share,
 }
 
 /// Where a batch left the session.
@@ -74,9 +87,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             core,
             reader,
             read_bytes,
+            backlogged: false,
             input_ended: false,
             outgoing: Vec::new(),
             sent: 0,
+            standing: (false, 0),
+            share: Share::default(),
             gate: Gate::default(),
         }
     }
@@ -84,7 +100,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     fn poll(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         let more_to_read = self.read(cx)?;
         let was_flushed = self.outgoing.is_empty();
-        let progress = self.run_batch(cx.waker());
+        let progress = self.run_batch(cx.waker(), more_to_read);
         if was_flushed && !self.outgoing.is_empty() {
             self.gate.close(&self.core);
         }
@@ -92,6 +108,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             return Poll::Ready(Ok(()));
         }
         let flushed = self.write(cx)?.is_ready();
+        self.check_budget()?;
         match progress {
             Progress::Closing if flushed => return Pin::new(&mut self.stream).poll_shutdown(cx),
             Progress::MoreToRun => yield_to_others(cx),
@@ -100,6 +117,21 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             _ => {}
         }
         Poll::Pending
+    }
+
+    #[inline]
+    fn check_budget(&mut self) -> io::Result<()> {
+        if self.backlogged && self.reader.buffer.is_empty() {
+            (self.reader.buffer, self.backlogged) = Default::default();
+        }
+        let (authenticated, session_bytes) = self.standing;
+        let held_bytes = self.reader.buffer.len() + self.outgoing.len() + session_bytes;
+        if self.core.door.budget.update(&mut self.share, authenticated, held_bytes) {
+            return Ok(());
+        } else if authenticated {
+            tracing::warn!("closing a client that needs more memory while clients hold 2 GiB between them");
+        }
+        Err(io::ErrorKind::OutOfMemory.into())
     }
 
     /// Reads what has arrived, up to a bound. Returns true if it stopped at the bound.
@@ -113,20 +145,27 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                 );
                 return Err(io::ErrorKind::OutOfMemory.into());
             } else if buffer.len() >= bound {
+                self.backlogged |= buffer.len() > KEPT_INPUT_BYTES;
                 return Ok(true);
             }
             buffer.reserve(self.read_bytes);
-            let Poll::Ready(count) = poll_read_buf(Pin::new(&mut self.stream), cx, buffer)? else { break };
+            let count = match poll_read_buf(Pin::new(&mut self.stream), cx, buffer) {
+                Poll::Pending => break,
+                // Many TLS clients leave without saying so. What they sent before still counts.
+                Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => 0,
+                Poll::Ready(count) => count?,
+            };
             self.input_ended = count == 0;
             self.read_bytes = (count * 2).clamp(*READ_BYTES.start(), *READ_BYTES.end());
         }
         Ok(false)
     }
 
-    fn run_batch(&mut self, waker: &Waker) -> Progress {
+    fn run_batch(&mut self, waker: &Waker, more_to_read: bool) -> Progress {
         let Connection { id, core, reader, outgoing, .. } = self;
         core.with_engine(|engine| {
             let more_to_run = run_requests(engine, *id, reader, core);
+            self.input_ended |= engine.is_draining() && !more_to_read;
             if self.input_ended && !more_to_run && engine.session_of(*id).out.bytes.len() <= MAX_UNSENT_BYTES
             {
                 engine.hang_up(*id);
@@ -140,6 +179,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             if outgoing.is_empty() {
                 std::mem::swap(outgoing, &mut session.out.bytes);
             }
+            self.standing = (session.authenticated, session.held_bytes());
             match () {
                 () if session.is_aborted() => Progress::Aborted,
                 () if more_to_run => Progress::MoreToRun,
@@ -167,6 +207,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 
 impl<S> Drop for Connection<S> {
     fn drop(&mut self) {
+        self.core.door.budget.update(&mut self.share, true, 0);
         self.core.with_engine(|engine| engine.close(self.id));
     }
 }

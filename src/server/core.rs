@@ -7,6 +7,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 
+use super::access::Door;
 use crate::clock::Clock;
 use crate::engine::store::Store;
 use crate::engine::{Alarm, Config, Engine};
@@ -15,6 +16,7 @@ use crate::journal::Journal;
 pub(super) struct Core {
     state: Mutex<State>,
     pub clock: Clock,
+    pub door: Door,
     pub runtime: Handle,
     pub journal: Option<Arc<Journal>>,
     /// Tells the timekeeper that a timer now comes before the one that it sleeps for.
@@ -35,10 +37,11 @@ struct State {
 }
 
 impl Core {
-    pub fn new(config: Config, clock: Clock, runtime: Handle, idle: Arc<Notify>) -> Core {
+    pub fn new(config: Config, clock: Clock, door: Door, runtime: Handle, idle: Arc<Notify>) -> Core {
         Core {
             state: Mutex::new(State { engine: Engine::new(config, clock.read()), armed: Alarm::NEVER }),
             clock,
+            door,
             runtime,
             journal: None,
             earlier_alarm: Notify::new(),

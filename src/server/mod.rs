@@ -3,6 +3,8 @@
 //! The thread runs one task per connection, one that accepts, and one that keeps time. Callers in the
 //! same process skip all that, and run their commands on their own thread under the same lock.
 
+mod access;
+mod budget;
 mod builder;
 #[cfg(feature = "client")]
 mod client;
@@ -21,6 +23,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+pub use access::TlsError;
 pub use builder::{ServerBuilder, StartError};
 pub use in_process::{Connection, PendingReply};
 pub use sandbox::{ActiveFault, Sandbox};
@@ -60,9 +63,9 @@ impl Server {
         self.addr
     }
 
-    /// Its URL, such as `redis://127.0.0.1:6379`. It never includes the password.
+    /// Its URL, such as `redis://127.0.0.1:6379`, or `rediss://` with TLS. It never includes the password.
     pub fn url(&self) -> String {
-        format!("redis://{}", self.addr)
+        format!("redis{}://{}", if self.core.door.tls.is_some() { "s" } else { "" }, self.addr)
     }
 
     /// Opens a connection that needs no socket.
@@ -89,6 +92,21 @@ impl Server {
     pub fn advance(&self, span: Duration) {
         let core = Arc::clone(&self.core);
         let _stopped = block_on(self.core.runtime.spawn(async move { core.advance(span).await }));
+    }
+
+    /// Stops listening, and closes each socket once it has run and answered the requests that have
+    /// arrived. Waiters are disconnected. A client that does not read is waited for no longer than
+    /// `limit`. Returns whether every socket finished.
+    pub fn drain(&self, limit: Duration) -> bool {
+        let core = Arc::clone(&self.core);
+        let draining = self.core.runtime.spawn(async move {
+            core.door.close();
+            // Lets the runtime see what has arrived, before the connections look for it.
+            tokio::task::yield_now().await;
+            core.with_engine(|engine| engine.drain());
+            tokio::time::timeout(limit, core.door.emptied()).await.is_ok()
+        });
+        block_on(draining).unwrap_or(true)
     }
 
     /// Completes once the server has stopped by itself: on `SHUTDOWN`, or because its data could not be

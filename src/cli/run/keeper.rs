@@ -13,6 +13,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode, ExitStatus};
 use std::time::Duration;
 
+use clap::Parser;
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, getppid, kill_process, setsid};
 use tokio::signal::unix::{SignalKind, signal};
@@ -24,6 +25,9 @@ use crate::cli::{Exit, options};
 
 /// Not "leasehold", so that killing or stopping by that name leaves the keeper to clean up.
 const NAME: &std::ffi::CStr = c"lease-keeper";
+
+/// The first argument of a keeper. It is no subcommand, so that help and completions never offer it.
+const FLAG: &str = "--keep";
 
 /// How often it looks whether the holder has been stopped. No system tells a child that.
 const GLANCE: Duration = Duration::from_millis(100);
@@ -40,17 +44,25 @@ pub fn start(command: &[OsString], lease: Duration, token: Option<u64>) -> io::R
     let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     let keeper = Command::new(program)
         .arg0(&*NAME.to_string_lossy())
-        .args(["keep", &theirs.as_raw_fd().to_string(), &format!("{}ms", lease.as_millis()), "--"])
+        .args([FLAG, &theirs.as_raw_fd().to_string(), &format!("{}ms", lease.as_millis()), "--"])
         .args(command)
         .envs(token.map(|token| ("LEASEHOLD_TOKEN", token.to_string())))
         .spawn()?;
     Ok((keeper, Wire::new(ours)?))
 }
 
-/// Used by `run`
-#[derive(clap::Args)]
-pub struct Keep {
-    #[arg(value_parser = clap::value_parser!(RawFd).range(3..))]
+pub fn is_this_process() -> bool {
+    std::env::args_os().nth(1).is_some_and(|first| first == FLAG)
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn main() -> Exit {
+    Keep::parse().run().await
+}
+
+#[derive(Parser)]
+struct Keep {
+    #[arg(long = "keep", value_parser = clap::value_parser!(RawFd).range(3..))]
     socket: RawFd,
     #[arg(value_parser = options::duration)]
     lease: Duration,
@@ -76,7 +88,7 @@ impl Countdown {
 }
 
 impl Keep {
-    pub async fn run(self) -> Exit {
+    async fn run(self) -> Exit {
         #[allow(unsafe_code)]
         // SAFETY: `start` left this descriptor open for us, and nothing else here knows its number.
         let socket = unsafe { UnixStream::from_raw_fd(self.socket) };

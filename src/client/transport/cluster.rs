@@ -43,6 +43,13 @@ impl Cluster {
         self.primaries.read().range(redis_keyslot(key)..).next().map(|(_, node)| node.clone())
     }
 
+    pub fn primaries(&self) -> Vec<Arc<Node>> {
+        let mut nodes: Vec<_> = self.primaries.read().values().cloned().collect();
+        nodes.sort_by_key(Arc::as_ptr);
+        nodes.dedup_by_key(|node| Arc::as_ptr(node));
+        nodes
+    }
+
     /// The node that a `MOVED` or `ASK` error points to.
     pub fn target_of(&self, redirect: &str) -> Option<Arc<Node>> {
         let (host, port) = redirect.split(' ').nth(2)?.rsplit_once(':')?;

@@ -123,7 +123,7 @@ impl Connection {
         })
     }
 
-    pub(super) async fn call(&self, args: &[&[u8]]) -> Result<Reply, Error> {
+    pub async fn call(&self, args: &[&[u8]]) -> Result<Reply, Error> {
         self.receive(self.send(args)).await
     }
 

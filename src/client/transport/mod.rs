@@ -18,6 +18,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
+
 use self::cluster::Cluster;
 pub(super) use self::connection::{Connection, Line, Script, Sent, Subscription, Wire};
 pub(super) use self::node::Source;
@@ -125,6 +127,16 @@ impl Backend {
             None => self.seed.current(Purpose::Commands),
             Some(_) => self.node_of(key).current(Purpose::Commands),
         }
+    }
+
+    /// A connection to each server that has some of the keys.
+    pub async fn primaries(&self) -> Result<Vec<Arc<Connection>>, Error> {
+        let mut nodes = vec![self.seed.clone()];
+        if let Some(cluster) = self.cluster.get() {
+            cluster.refresh(&self.seed).await?;
+            nodes = cluster.primaries();
+        }
+        try_join_all(nodes.iter().map(|node| node.connection(Purpose::Commands))).await
     }
 
     /// `None` if the server cannot push messages.

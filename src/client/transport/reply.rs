@@ -59,6 +59,7 @@ impl From<Frame> for Reply {
             Frame::SimpleString { data, .. } if data == "OK" => Reply::Ok,
             Frame::SimpleString { data, .. } | Frame::BlobString { data, .. } => Reply::Bytes(data.into()),
             Frame::Array { data, .. } => Reply::list(data),
+            Frame::Map { data, .. } => Reply::list(data.into_iter().flat_map(<[Frame; 2]>::from)),
             Frame::SimpleError { data, .. } => Reply::Error(data.to_string()),
             _ => Reply::Nil,
         }

@@ -5,6 +5,9 @@ use crate::engine::tracking::TrackingOptions;
 use crate::engine::{Engine, Session};
 use crate::resp::{Args, Error, Outcome, Reply};
 
+/// Every write is compared with each prefix, and each new prefix with all the others.
+const MAX_PREFIX_BYTES: usize = 16 << 10;
+
 /// `CLIENT TRACKING ON | OFF [REDIRECT id] [PREFIX prefix]... [BCAST] [OPTIN] [OPTOUT] [NOLOOP]`
 pub(super) fn tracking(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let mut options = parse_options(engine, args)?;
@@ -15,6 +18,10 @@ pub(super) fn tracking(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -
         return Err(Error::SYNTAX);
     }
     let old = engine.session().tracking.as_ref();
+    let prefixes = options.prefixes.iter().chain(old.iter().flat_map(|old| &old.prefixes));
+    if prefixes.map(|prefix| prefix.len().max(16)).sum::<usize>() > MAX_PREFIX_BYTES {
+        return Err(Error::new("ERR this connection's tracking prefixes are at the limit of 16 KiB"));
+    }
     check_compatible(&options, old)?;
     if options.broadcast && options.prefixes.is_empty() {
         options.prefixes.push(Blob::default());

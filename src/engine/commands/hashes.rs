@@ -155,5 +155,5 @@ fn hscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let found = hash.rows(page.clone()).filter(|(field, _)| scan.matches(field));
     let width = if scan.no_values { 1 } else { 2 };
     let items: Vec<_> = found.flat_map(|(field, value)| [field, value].into_iter().take(width)).collect();
-    scan::reply_page(reply, page.start, &items)
+    scan.reply(reply, page.start, &items)
 }

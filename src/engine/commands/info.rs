@@ -103,8 +103,10 @@ fn replication(_: &Engine, report: &mut Report) {
 
 fn locks(engine: &Engine, report: &mut Report) {
     let counters = &engine.locks.counters;
+    report.field("locks_held", (0..DATABASES).map(|db| engine.store.database(db).locks).sum::<usize>());
     report.field("locks_waiting", engine.locks.waiting());
-    report.field("locks_granted", counters.granted);
+    report.field("locks_granted", engine.store.counters.locks_taken);
+    report.field("locks_expired_while_held", engine.store.counters.locks_expired);
     report.field("locks_released", counters.released);
     report.field("locks_refused", counters.refused);
     report.field("locks_granted_after_wait", counters.waited);

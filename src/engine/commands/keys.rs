@@ -1,7 +1,7 @@
 //! Commands on keys of any type.
 
 use super::flag::{DENY_OOM, FAST, READ, WRITE};
-use super::scan::{self, Scan, Target};
+use super::scan::{Scan, Target};
 use super::{Command, Keys, row};
 use crate::engine::store::{Blob, DATABASES, Entry, Event};
 use crate::engine::{Engine, glob};
@@ -87,7 +87,9 @@ impl Engine {
 /// `KEYS pattern`
 fn keys(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let keys = engine.live_keys(0..engine.key_count()).map(|(key, _)| key);
-    reply.bulks(keys.filter(|key| glob::matches(args[1], key)).collect::<Vec<_>>().into_iter())
+    let matcher = glob::Matcher::new(args[1]);
+    let found: Vec<_> = keys.filter(|key| matcher.matches(key)).collect();
+    matcher.finish().and_then(|()| reply.bulks(found.into_iter()))
 }
 
 /// `SCAN cursor [MATCH pattern] [COUNT count] [TYPE type]`
@@ -98,7 +100,7 @@ fn scan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     };
     let page = scan.page(engine.key_count());
     let found = engine.live_keys(page.clone()).filter(|(key, entry)| has_type(entry) && scan.matches(key));
-    scan::reply_page(reply, page.start, &found.map(|(key, _)| key).collect::<Vec<_>>())
+    scan.reply(reply, page.start, &found.map(|(key, _)| key).collect::<Vec<_>>())
 }
 
 /// `RANDOMKEY`

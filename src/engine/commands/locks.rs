@@ -1,7 +1,7 @@
 //! The `LOCK.*` commands.
 
 use super::flag::{BLOCKING, DENY_OOM, FAST, READ, WRITE};
-use super::scan::{self, Scan, Target};
+use super::scan::{Scan, Target};
 use super::{Command, Keys, row};
 use crate::engine::Engine;
 use crate::engine::locks::Terms;
@@ -136,5 +136,5 @@ fn list(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let page = scan.page(engine.key_count());
     let locks =
         engine.live_keys(page.clone()).filter(|(key, entry)| scan.matches(key) && as_lock(entry).is_some());
-    scan::reply_page(reply, page.start, &locks.map(|(key, _)| key).collect::<Vec<_>>())
+    scan.reply(reply, page.start, &locks.map(|(key, _)| key).collect::<Vec<_>>())
 }

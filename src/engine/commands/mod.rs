@@ -58,7 +58,7 @@ const FAMILIES: &[(&str, &[Command])] = &[
 pub(crate) mod flag {
     pub const WRITE: u32 = 1 << 0;
     pub const READ: u32 = 1 << 1;
-    /// May create a key, which a full server refuses.
+    /// May add data, which a full server refuses.
     pub const DENY_OOM: u32 = 1 << 2;
     /// Hidden from `MONITOR`.
     pub const ADMIN: u32 = 1 << 3;

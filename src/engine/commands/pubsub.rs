@@ -60,6 +60,7 @@ fn subscribe(engine: &mut Engine, args: Args, topic: Topic, reply: &mut dyn Repl
     if topic == Shard && engine.current.nested {
         return Err(Error::new("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client"));
     }
+    engine.check_subscriptions(topic, args.rest(1))?;
     args.rest(1).try_for_each(|name| {
         engine.subscribe(topic, name);
         confirm(engine, args, topic, Some(name), reply)
@@ -100,8 +101,9 @@ fn channels(engine: &mut Engine, args: Args, topic: Topic, reply: &mut dyn Reply
     if args.len() > 3 {
         return Err(super::misused_subcommand(args));
     }
-    let wanted = |name: &&Blob| args.get(2).is_none_or(|pattern| glob::matches(pattern, name));
-    reply.bulks(engine.pubsub.names(topic).filter(wanted).collect::<Vec<_>>().into_iter())
+    let matcher = glob::Matcher::new(args.get(2).copied().unwrap_or(b"*"));
+    let names: Vec<_> = engine.pubsub.names(topic).filter(|name| matcher.matches(name)).collect();
+    matcher.finish().and_then(|()| reply.bulks(names.into_iter()))
 }
 
 /// `PUBSUB NUMSUB [channel...]`, `PUBSUB SHARDNUMSUB [channel...]`

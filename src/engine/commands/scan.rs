@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::engine::glob;
+use crate::engine::glob::Matcher;
 use crate::resp::{Args, Error, Outcome, Reply};
 
 /// A collection up to this size comes in one page, as Redis's compact encodings do.
@@ -19,7 +19,7 @@ pub(super) enum Target {
 pub(super) struct Scan<'a> {
     cursor: u64,
     count: usize,
-    pattern: Option<&'a [u8]>,
+    pattern: Option<Matcher<'a>>,
     pub type_name: Option<&'a [u8]>,
     pub no_values: bool,
 }
@@ -38,7 +38,7 @@ impl<'a> Scan<'a> {
                     count @ 1.. => self.count = count as usize,
                     _ => return Err(Error::SYNTAX),
                 },
-                Some(pattern) if args.is(at, "match") => self.pattern = Some(pattern),
+                Some(pattern) if args.is(at, "match") => self.pattern = Some(Matcher::new(pattern)),
                 Some(name) if args.is(at, "type") && target == Target::Keys => self.type_name = Some(name),
                 _ if args.is(at, "novalues") && target == Target::Hash => {
                     self.no_values = true;
@@ -67,11 +67,15 @@ impl<'a> Scan<'a> {
     }
 
     pub fn matches(&self, name: &[u8]) -> bool {
-        self.pattern.is_none_or(|pattern| glob::matches(pattern, name))
+        self.pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
+    }
+
+    pub fn reply(&self, reply: &mut dyn Reply, cursor: usize, items: &[impl AsRef<[u8]>]) -> Outcome {
+        self.pattern.iter().try_for_each(Matcher::finish).and_then(|()| reply_page(reply, cursor, items))
     }
 }
 
-pub(super) fn reply_page(reply: &mut dyn Reply, cursor: usize, items: &[impl AsRef<[u8]>]) -> Outcome {
+fn reply_page(reply: &mut dyn Reply, cursor: usize, items: &[impl AsRef<[u8]>]) -> Outcome {
     reply.array(2)?;
     reply.text(itoa::Buffer::new().format(cursor))?;
     reply.bulks(items.iter())

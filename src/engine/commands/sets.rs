@@ -104,5 +104,5 @@ fn sscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let scan = scan.with_options(args, 3, Target::Other)?;
     let page = scan.collection_page(set.len());
     let members = set.rows(page.clone()).map(|(member, _)| member);
-    scan::reply_page(reply, page.start, &members.filter(|member| scan.matches(member)).collect::<Vec<_>>())
+    scan.reply(reply, page.start, &members.filter(|member| scan.matches(member)).collect::<Vec<_>>())
 }

@@ -167,5 +167,5 @@ fn zscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let found = members.into_iter().filter(|(member, _)| scan.matches(member));
     let items: Vec<_> =
         found.flat_map(|(member, score)| [member.into(), number::format_double(score)]).collect();
-    scan::reply_page(reply, page.start, &items)
+    scan.reply(reply, page.start, &items)
 }

@@ -3,6 +3,7 @@
 use super::flag::{FAST, NO_SCRIPT, NOT_QUEUED};
 use super::{Command, Keys, row};
 use crate::engine::Engine;
+use crate::engine::memory::Stage;
 use crate::engine::transaction::Transaction;
 use crate::resp::{Args, Error, Outcome, Reply};
 
@@ -36,8 +37,9 @@ fn exec(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     // Every command runs, even once the reply has no room: half a transaction is worse than no answer.
     let mut written = reply.array(transaction.queued.len());
     for (command, args) in &transaction.queued {
-        let start = reply.position();
-        if let Err(error) = engine.call(command, Args(&args.borrow()), reply) {
+        let (start, words) = (reply.position(), args.borrow());
+        let allowed = engine.check_memory(command, Args(&words), Stage::UnderWay);
+        if let Err(error) = allowed.and_then(|()| engine.call(command, Args(&words), reply)) {
             reply.rewind(start);
             written = written.and(reply.error(error.text()));
         }
@@ -60,6 +62,7 @@ fn watch(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if engine.session().transaction.is_some() {
         return Err(Error::new("ERR WATCH inside MULTI is not allowed"));
     }
+    engine.session().check_quota(args.rest(1))?;
     args.rest(1).for_each(|key| engine.watch(key));
     reply.ok()
 }

@@ -49,7 +49,6 @@ struct Lock {
 
 #[derive(Default)]
 pub(super) struct Counters {
-    pub granted: u64,
     pub released: u64,
     pub refused: u64,
     pub waited: u64,
@@ -173,7 +172,6 @@ impl Engine {
         entry.unfenced = !terms.fenced;
         self.store.db(db).put(key, entry, Some(self.now.ms() + terms.lease_ms), Event::HSet);
         self.store.db(db).mark(key, Event::Expire);
-        self.locks.counters.granted += 1;
         Ok(token)
     }
 

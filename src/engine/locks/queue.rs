@@ -7,7 +7,7 @@ use crate::engine::store::Blob;
 use crate::engine::supervisor::Signal;
 use crate::engine::timers::Timer;
 use crate::engine::wheel::TimerId;
-use crate::engine::{Engine, SessionId};
+use crate::engine::{Engine, SessionId, quota};
 use crate::resp::{Error, Outcome, Reply};
 
 const MAX_WAITERS: usize = 1_000_000;
@@ -52,6 +52,7 @@ impl Engine {
             self.locks.counters.refused += 1;
             return reply.null();
         }
+        self.session().check_quota([key, owner].into_iter())?;
         let mut waiter = Waiter {
             lock: DbKey::new(db, key),
             owner: owner.into(),
@@ -87,6 +88,7 @@ impl Engine {
             self.locks.waiters[id].timer = Some(timer);
         }
         self.session().lock_waits.insert(id);
+        self.session().kept_bytes += quota::cost(key) + quota::cost(owner);
         if terms.notify {
             return reply.status(b"QUEUED");
         }
@@ -155,7 +157,9 @@ impl Engine {
     /// Detaches a waiter from its timer and its session.
     fn unhook(&mut self, id: usize) {
         let waiter = &mut self.locks.waiters[id];
-        self.sessions[waiter.session].lock_waits.remove(&id);
+        let session = &mut self.sessions[waiter.session];
+        session.lock_waits.remove(&id);
+        session.kept_bytes -= quota::cost(&waiter.lock.key) + quota::cost(&waiter.owner);
         if let Some(timer) = waiter.timer.take() {
             self.store.timers.cancel(timer);
         }

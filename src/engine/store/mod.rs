@@ -4,6 +4,7 @@
 //! look at it, whichever comes first, so nobody ever sees one. Every change leaves a mark and an effect.
 
 mod blob;
+mod census;
 mod changes;
 mod edit;
 mod hash;
@@ -35,12 +36,14 @@ pub(crate) struct Entry {
     pub claimed: bool,
     /// Whether it is a native lock whose holder was given no fencing token.
     pub unfenced: bool,
+    /// Whether it is among its database's `locks`.
+    counted: bool,
     timer: Option<TimerId>,
 }
 
 impl Entry {
     pub fn new(value: Value) -> Entry {
-        Entry { value, claimed: false, unfenced: false, timer: None }
+        Entry { value, claimed: false, unfenced: false, counted: false, timer: None }
     }
 
     /// A copy that is in no database, and so has no TTL.
@@ -63,7 +66,8 @@ impl Entry {
 pub(crate) struct Database {
     pub entries: Table<Entry>,
     pub with_ttl: usize,
-    bytes: usize,
+    /// How many keys look like locks.
+    pub locks: usize,
 }
 
 #[derive(Default)]
@@ -71,10 +75,13 @@ pub(crate) struct Counters {
     pub hits: u64,
     pub misses: u64,
     pub expired: u64,
+    pub locks_taken: u64,
+    pub locks_expired: u64,
 }
 
 pub(crate) struct Store {
     databases: [Database; DATABASES],
+    bytes: usize,
     /// Key expiry, and the engine's wait deadlines.
     pub timers: Wheel<Timer>,
     /// The latest deadline that has passed.
@@ -90,6 +97,7 @@ impl Store {
     pub fn new(due_ms: u64) -> Store {
         Store {
             databases: Default::default(),
+            bytes: 0,
             timers: Wheel::new(due_ms),
             due_ms,
             marks: Marks::default(),
@@ -121,8 +129,9 @@ impl Store {
     }
 
     /// An estimate of the memory that all keys take.
+    #[inline]
     pub fn bytes(&self) -> usize {
-        self.databases.iter().map(|database| database.bytes).sum()
+        self.bytes
     }
 
     /// Tells the recorder, if there is one, that no command is halfway.
@@ -252,8 +261,11 @@ impl<'a> Db<'a> {
     pub fn flush(mut self) {
         self.record(b"", Effect::Flush);
         let database = std::mem::take(&mut self.store.databases[self.index]);
-        for timer in database.entries.iter().filter_map(|(_, entry)| entry.timer) {
-            self.store.timers.cancel(timer);
+        for (key, entry) in database.entries.iter() {
+            self.store.bytes -= entry.bytes(key);
+            if let Some(timer) = entry.timer {
+                self.store.timers.cancel(timer);
+            }
         }
     }
 
@@ -291,6 +303,7 @@ impl<'a> Db<'a> {
 
     #[cold]
     fn expire(&mut self, row: usize) {
+        self.store.counters.locks_expired += u64::from(self.entry(row).counted);
         let (key, _) = self.detach(row);
         self.store.counters.expired += 1;
         self.record(&key, Effect::Remove);
@@ -299,17 +312,19 @@ impl<'a> Db<'a> {
 
     #[inline]
     fn attach(&mut self, key: &[u8], entry: Entry) -> usize {
-        let database = self.database();
+        let database = &mut self.store.databases[self.index];
         let row = database.entries.push(key, entry);
         let (key, entry) = database.entries.row(row);
-        database.bytes += entry.bytes(key);
+        self.store.bytes += entry.bytes(key);
         row
     }
 
     fn replace(&mut self, key: &[u8], row: usize, entry: Entry) -> usize {
         let (bytes, type_name) = (entry.value.heap_bytes(), entry.value.type_name());
         let old = std::mem::replace(self.entry_mut(row), entry);
-        self.entry_mut(row).timer = old.timer;
+        let entry = self.entry_mut(row);
+        (entry.timer, entry.counted) = (old.timer, old.counted && entry.claimed);
+        self.database().locks -= usize::from(old.counted && !self.entry(row).counted);
         self.account(old.value.heap_bytes(), bytes);
         self.mark(key, Event::Overwritten);
         if old.value.type_name() != type_name {
@@ -322,8 +337,9 @@ impl<'a> Db<'a> {
     fn detach(&mut self, row: usize) -> (Blob, Entry) {
         self.schedule(row, None);
         let database = &mut self.store.databases[self.index];
-        let (key, entry) = database.entries.swap_remove(row);
-        database.bytes -= entry.bytes(&key);
+        let (key, mut entry) = database.entries.swap_remove(row);
+        self.store.bytes -= entry.bytes(&key);
+        database.locks -= usize::from(std::mem::take(&mut entry.counted));
         if row < database.entries.len()
             && let Some(moved) = database.entries.row(row).1.timer
         {
@@ -334,7 +350,7 @@ impl<'a> Db<'a> {
 
     #[inline]
     fn schedule(&mut self, row: usize, deadline_ms: Option<u64>) {
-        let Store { databases, timers, .. } = &mut *self.store;
+        let Store { databases, timers, counters, .. } = &mut *self.store;
         let database = &mut databases[self.index];
         let entry = database.entries.value_mut(row);
         if let Some(old) = entry.timer.take() {
@@ -346,12 +362,15 @@ impl<'a> Db<'a> {
                 Some(timers.insert(deadline_ms, Timer::Key { db: self.index as u8, row: row as u32 }));
             database.with_ttl += 1;
         }
+        let is_lock = entry.looks_like_lock();
+        let was_lock = std::mem::replace(&mut entry.counted, is_lock);
+        database.locks = database.locks + usize::from(is_lock) - usize::from(was_lock);
+        counters.locks_taken += u64::from(is_lock && !was_lock);
     }
 
     #[inline]
     fn account(&mut self, bytes_before: usize, bytes_now: usize) {
-        let database = self.database();
-        database.bytes = database.bytes + bytes_now - bytes_before;
+        self.store.bytes = self.store.bytes + bytes_now - bytes_before;
     }
 
     #[inline]

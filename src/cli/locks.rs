@@ -1,0 +1,106 @@
+//! `leasehold locks`
+
+use std::fmt::Write as _;
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use leasehold::{Error, HeldLock};
+
+use super::options::{DEFAULT_URL, Password};
+use super::{Exit, complain};
+
+const REFRESH: Duration = Duration::from_secs(1);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+/// List the locks that are held
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  leasehold locks 'invoice:*'
+  leasehold locks --url redis://locks.internal --watch
+  leasehold locks --json | jq '.[] | select(.waiters > 0)'")]
+pub struct Locks {
+    /// A leasehold, Redis or Valkey server
+    #[arg(long, default_value = DEFAULT_URL, env = "LEASEHOLD_URL", hide_env_values = true)]
+    url: String,
+    #[command(flatten)]
+    password: Password,
+    /// Print a JSON array on one line
+    #[arg(long)]
+    json: bool,
+    /// List them again every second, until interrupted
+    #[arg(long)]
+    watch: bool,
+    /// List only the names that match this glob
+    #[arg(default_value = "*")]
+    pattern: String,
+}
+
+impl Locks {
+    pub async fn run(self) -> Exit {
+        if self.url.split_whitespace().count() > 1 {
+            return Err(Error::Misuse("locks lists one server at a time; choose one with --url").into());
+        }
+        let client = self.password.client_options()?.connect(&self.url).await?;
+        loop {
+            match client.locks(&self.pattern).await.map(|locks| self.print(&locks)) {
+                Ok(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(ExitCode::SUCCESS),
+                Ok(printed) => printed?,
+                Err(outage @ Error::Unavailable { .. }) if self.watch => complain(outage),
+                Err(error) => return Err(error.into()),
+            }
+            if !self.watch {
+                return Ok(ExitCode::SUCCESS);
+            }
+            tokio::time::sleep(REFRESH).await;
+        }
+    }
+
+    fn print(&self, locks: &[HeldLock]) -> io::Result<()> {
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        if self.json {
+            writeln!(out, "[{}]", locks.iter().map(json).collect::<Vec<_>>().join(","))?;
+            return out.flush();
+        } else if self.watch {
+            out.write_all(if io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" }.as_bytes())?;
+        }
+        let mut table = tabwriter::TabWriter::new(&mut out);
+        writeln!(table, "NAME\tKIND\tTIME LEFT\tWAITERS\tHOLDER")?;
+        for HeldLock { name, kind, holders, time_left, waiters, .. } in locks {
+            let time_left = time_left.map_or("no lease".into(), rounded);
+            let (name, holders) = (inert(name), inert(&holders.join(", ")));
+            writeln!(table, "{name}\t{}\t{time_left}\t{waiters}\t{holders}", kind.as_str())?;
+        }
+        table.flush()?;
+        out.flush()
+    }
+}
+
+fn rounded(span: Duration) -> String {
+    let span = if span.as_secs() == 0 { span } else { Duration::from_secs(span.as_secs()) };
+    humantime::format_duration(span).to_string()
+}
+
+/// Spells out whatever a terminal would obey or hide.
+fn inert(text: &str) -> String {
+    text.escape_debug().to_string().replace("\\\"", "\"").replace("\\'", "'")
+}
+
+/// All ASCII, since JSON itself lets through characters that a terminal obeys.
+fn json(lock: &HeldLock) -> String {
+    let object = serde_json::json!({
+        "name": lock.name,
+        "kind": lock.kind.as_str(),
+        "holders": lock.holders,
+        "time_left_ms": lock.time_left.map(|left| left.as_millis() as u64),
+        "waiters": lock.waiters,
+    });
+    object.to_string().encode_utf16().fold(String::new(), |mut ascii, unit| {
+        match u8::try_from(unit) {
+            Ok(byte @ b' '..=b'~') => ascii.push(byte.into()),
+            _ => write!(ascii, "\\u{unit:04x}").expect("a String takes any text"),
+        }
+        ascii
+    })
+}

@@ -1,0 +1,72 @@
+//! What one session may have the server remember for it, outside the keyspace.
+
+use super::store::Blob;
+use super::{Engine, Session, SessionId};
+use crate::resp::{Error, Outcome};
+
+/// For subscriptions, watched keys and waits together.
+const MAX_KEPT_BYTES: usize = 256 << 20;
+/// About what the tables spend on each of those, besides two copies of its name.
+const ITEM_BYTES: usize = 192;
+
+/// How long a connection may stay without giving the password.
+pub(super) const AUTHENTICATION_MS: u64 = 30_000;
+
+/// What remembering `name` is counted as.
+#[inline]
+pub(super) fn cost(name: &[u8]) -> usize {
+    ITEM_BYTES + 2 * name.len()
+}
+
+impl Session {
+    /// Fails unless it could be made to keep all of `names`.
+    pub(super) fn check_quota<'a>(&self, names: impl Iterator<Item = &'a [u8]>) -> Outcome {
+        if self.kept_bytes + names.map(cost).sum::<usize>() > MAX_KEPT_BYTES {
+            return Err(Error::new(
+                "ERR this connection's subscriptions, watched keys and waits are at the limit of 256 MiB",
+            ));
+        }
+        Ok(())
+    }
+
+    /// An estimate, in O(1), of all the memory that closing it would free.
+    #[inline]
+    pub fn held_bytes(&self) -> usize {
+        let labels = self.name.heap_bytes() + self.library.iter().map(Blob::heap_bytes).sum::<usize>();
+        let queued = self.transaction.as_ref().map_or(0, |transaction| transaction.bytes);
+        self.out.bytes.len() + self.kept_bytes + queued + labels
+    }
+}
+
+impl Engine {
+    /// Strangers must not be able to sit on all the connections.
+    pub(super) fn dismiss_unless_authenticated(&mut self, id: SessionId) {
+        if let Some(session) = self.sessions.get_mut(id).filter(|session| !session.authenticated) {
+            session.abort();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::super::{Config, Engine, Peer};
+    use crate::clock::Clock;
+    use crate::resp::Args;
+
+    #[test]
+    fn a_connection_has_thirty_seconds_to_give_the_password() {
+        let mut now = Clock::new().read();
+        let mut engine = Engine::new(Config { password: Some("sesame".into()), ..Config::default() }, now);
+        let peer = Peer { remote: "127.0.0.1:1".into(), local: "127.0.0.1:2".into() };
+        let [stranger, member] = [(); 2].map(|()| engine.open(peer.clone()).unwrap());
+        engine.execute(member, Args(&[b"AUTH", b"sesame"]));
+        for (seconds, dismissed) in [(29, false), (2, true)] {
+            now.real = now.real + Duration::from_secs(seconds);
+            engine.tick(now);
+            assert_eq!(engine.session_of(stranger).is_aborted(), dismissed);
+            assert!(engine.session_of(member).is_ready());
+        }
+    }
+}
