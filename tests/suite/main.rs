@@ -1,5 +1,6 @@
 //! Every integration test, in one binary because linking is the slow part.
 
+mod cli;
 mod client;
 mod sandbox;
 mod scripts;

@@ -63,6 +63,8 @@ enum End {
     Exited(ExitStatus),
     /// The keeper cut it short, for want of a renewal.
     Overdue,
+    /// The keeper cut it short, because the server no longer has the lock.
+    Revoked(Error),
     /// The keeper was killed, and so we killed the command.
     Unkept,
 }
@@ -97,14 +99,14 @@ impl Run {
         let end = self.supervise(&guard, token, &mut signals).await;
         let released = release(guard).await;
         match (end?, released) {
-            (End::Overdue, Ok(()) | Err(Error::Lost { cause: Loss::Expired, .. })) => {
+            (End::Overdue, _) => {
                 complain(format_args!(
                     "the lock {:?} was lost: it was not renewed in time, so the command was ended",
                     self.name
                 ));
                 Ok(status::LOST.into())
             }
-            (_, Err(lost)) => Err(lost.into()),
+            (End::Revoked(lost), _) | (_, Err(lost)) => Err(lost.into()),
             (End::Exited(status), Ok(())) => Ok(signals.ended(status).exit()),
             (End::Unkept, Ok(())) => {
                 complain("the process that watched over the command was killed, so the command was too");
@@ -141,7 +143,10 @@ impl Run {
                 message = wire.receive() => match message {
                     Some(Message::Exited(status)) => end = End::Exited(status),
                     Some(Message::Leftovers) => complain("ending what the command left running"),
-                    Some(Message::Overdue) => end = End::Overdue,
+                    Some(Message::Overdue) => end = match guard.check() {
+                        Err(revoked @ Error::Lost { cause: Loss::Revoked, .. }) => End::Revoked(revoked),
+                        _ => End::Overdue,
+                    },
                     _ => break,
                 },
             }

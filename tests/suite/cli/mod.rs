@@ -1,0 +1,14 @@
+//! The `leasehold` binary, run as its users run it.
+
+mod access;
+mod help;
+mod limits;
+mod locks;
+mod memory;
+mod run;
+mod serve;
+#[cfg(target_os = "linux")]
+mod supervision;
+mod support;
+#[cfg(target_os = "linux")]
+mod terminal;

@@ -1,0 +1,97 @@
+//! `leasehold serve`: starting, stopping and reporting.
+
+use std::io::{BufRead, Write};
+
+use rustix::process::Signal;
+
+use super::support::{Served, finish, leasehold, read_until_closed, serve, until};
+
+#[test]
+fn options_come_from_variables_unless_they_are_given() {
+    let variables =
+        [("LEASEHOLD_PORT", "0"), ("LEASEHOLD_MAX_MEMORY", "64mib"), ("LEASEHOLD_MAX_CLIENTS", "7")];
+    let mut command = leasehold(["serve", "--memory", "--max-clients", "9"]);
+    let server = Served::start(command.envs(variables).env("LEASEHOLD_BIND", "Localhost"));
+    assert!(server.url.starts_with("redis://127.0.0.1:") && !server.url.ends_with(":6379"));
+    let mut talk = server.talk();
+    assert_eq!([talk.info("maxmemory"), talk.info("maxclients")], [64 << 20, 9]);
+}
+
+#[test]
+fn a_size_needs_its_unit() {
+    let end = finish(&mut serve(&["--max-memory", "512"]));
+    assert!(end.status.code() == Some(2) && end.errors.contains("such as 512MiB"), "{end:?}");
+}
+
+#[test]
+fn a_port_in_use_gets_a_one_line_cause() {
+    let first = Served::plain();
+    let port = first.url.rsplit_once(':').unwrap().1;
+    let mut second = leasehold(["serve", "--memory", "--max-clients", "10", "--port", port]);
+    assert!(finish(&mut second).failure(1, "in use").contains("another --port"));
+}
+
+#[test]
+fn sigterm_answers_what_has_arrived_sends_waiters_away_and_exits_0() {
+    let server = Served::plain();
+    let (mut talk, mut waiter, _idle) = (server.talk(), server.talk(), server.socket());
+    talk.expect("LOCK.ACQUIRE job ann LEASE 600000", "OK").expect("SETRANGE big 999999 x", "1000000");
+    waiter.send(&["LOCK.ACQUIRE", "job", "bob", "LEASE", "1000", "WAIT", "FOREVER"]);
+    until("it queues", || talk.info("locks_waiting") == 1);
+    // Far more output than may be unsent, so that most of these have not run when the signal comes.
+    talk.0.get_mut().write_all(("GET big\r\nINCR n\r\n".repeat(60)).as_bytes()).unwrap();
+    talk.0.fill_buf().unwrap();
+    server.process.signal(Signal::TERM);
+    assert_eq!(waiter.hear(), "closed");
+    let replies = read_until_closed(talk.0);
+    assert!(replies.len() > 60_000_000 && replies.ends_with("x\r\n:60\r\n"));
+    let end = server.process.finish();
+    assert!(end.status.success() && !end.errors.contains("had not read"), "{end:?}");
+}
+
+#[test]
+fn a_client_that_never_reads_cannot_hold_up_a_stop() {
+    let server = Served::plain();
+    let mut talk = server.talk();
+    talk.expect("SETRANGE big 49999999 x", "50000000").send(&["GET", "big"]);
+    talk.0.fill_buf().unwrap();
+    server.process.signal(Signal::INT);
+    let end = server.process.finish();
+    assert!(end.status.success() && end.errors.contains("had not read"), "{end:?}");
+}
+
+#[test]
+fn info_counts_locks_of_every_kind() {
+    let server = Served::plain();
+    let (mut talk, mut waiter) = (server.talk(), server.talk());
+    let counts = |talk: &mut super::support::Talk| {
+        ["held", "waiting", "granted", "expired_while_held"].map(|name| talk.info(&format!("locks_{name}")))
+    };
+    for command in [
+        "LOCK.ACQUIRE native ann LEASE 600000",
+        "LOCK.RENEW 700000 native ann",
+        "SET string token NX PX 600000",
+        "SET string token XX PX 700000",
+        "HSET shared mode read ann 1 bob 2",
+        "PEXPIRE shared 600000",
+        "SET cached page PX 600000",
+        "HSET session user ann",
+        "PEXPIRE session 600000",
+    ] {
+        assert!(!talk.ask(command).starts_with("ERR"));
+    }
+    waiter.send(&["LOCK.ACQUIRE", "native", "bob", "LEASE", "600000", "WAIT", "FOREVER"]);
+    until("it queues", || talk.info("locks_waiting") == 1);
+    assert_eq!(counts(&mut talk), [3, 1, 3, 0]);
+
+    talk.expect("PEXPIRE cached 1", "1").expect("PEXPIRE native 20", "1");
+    assert_eq!(waiter.hear(), "OK");
+    assert_eq!(counts(&mut talk), [3, 0, 4, 1]);
+    assert_eq!(talk.info("locks_granted_after_wait"), 1);
+    assert!(talk.info("locks_wait_longest_ms") >= 20 && talk.info("locks_wait_total_ms") >= 20);
+
+    talk.expect("SET string plain", "OK").expect("HDEL shared mode ann bob", "3");
+    assert_eq!(counts(&mut talk), [1, 0, 4, 1]);
+    talk.expect("FLUSHALL", "OK");
+    assert_eq!((counts(&mut talk), talk.info("used_memory")), ([0, 0, 4, 1], 0));
+}

@@ -1,0 +1,110 @@
+//! `leasehold run` typed into an interactive shell, on a pseudo-terminal.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::process::Child;
+use std::sync::mpsc::{self, Receiver};
+
+use rustix::process::Pid;
+use rustix::pty::{OpenptFlags, grantpt, ioctl_tiocgptpeer, openpt, unlockpt};
+
+use super::supervision::state;
+use super::support::{BINARY, PATIENCE, Served, program, until};
+
+struct Terminal {
+    keyboard: File,
+    screen: Receiver<u8>,
+    shell: Child,
+}
+
+impl Terminal {
+    /// In the shell, `$L` runs a command under the lock.
+    fn open(server: &Served) -> Terminal {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let keyboard = File::from(openpt(flags).unwrap());
+        grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
+        let device = || ioctl_tiocgptpeer(&keyboard, flags).unwrap();
+        let shell = program("setsid")
+            .args(["--ctty", "env", "--default-signal", "bash", "--norc", "--noediting", "-i"])
+            .envs([("L", &*format!("{BINARY} run job --")), ("LEASEHOLD_URL", &server.url)])
+            .envs([("PS1", "prompt:$?>"), ("HISTFILE", ""), ("PROMPT_COMMAND", "stty -echo")])
+            .stdin(device())
+            .stdout(device())
+            .stderr(device())
+            .spawn()
+            .unwrap();
+        let (display, (sender, screen)) = (keyboard.try_clone().unwrap(), mpsc::channel());
+        let mut bytes = std::io::BufReader::new(display).bytes().map_while(Result::ok);
+        std::thread::spawn(move || bytes.try_for_each(|byte| sender.send(byte)));
+        let terminal = Terminal { keyboard, screen, shell };
+        terminal.see("prompt:0>");
+        terminal
+    }
+
+    fn press(&mut self, keys: &str) -> &mut Terminal {
+        self.keyboard.write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    /// Waits for `text`, and returns what came before it.
+    #[track_caller]
+    fn see(&self, text: &str) -> String {
+        let mut seen = String::new();
+        while !seen.ends_with(text) {
+            let Ok(byte) = self.screen.recv_timeout(PATIENCE) else { panic!("no {text:?} in {seen:?}") };
+            seen.push(byte.into());
+        }
+        seen[..seen.len() - text.len()].into()
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        let _already_gone = self.shell.kill().and_then(|()| self.shell.wait());
+    }
+}
+
+#[test]
+fn the_command_and_the_rest_of_its_pipeline_can_both_read_the_terminal() {
+    let server = Served::plain();
+    let mut terminal = Terminal::open(&server);
+    let first = "sh -c 'echo asking >&2; read x; echo $x; sleep 1'";
+    terminal.press(&format!("$L {first} | sh -c 'read x; echo got $x; read y </dev/tty; echo and $y'\n"));
+    terminal.see("asking");
+    terminal.press("one\n").see("got one");
+    terminal.press("two\n").see("and two");
+    terminal.see("prompt:0>");
+}
+
+#[test]
+fn ctrl_c_reaches_the_command_once() {
+    let server = Served::plain();
+    let mut terminal = Terminal::open(&server);
+    let script = "trap \"echo caught\" INT; echo in; until read x; do :; done; sleep 0.3; echo out";
+    terminal.press(&format!("$L sh -c '{script}'\n")).see("in");
+    terminal.press("\x03").see("caught");
+    assert!(!terminal.press("\n").see("prompt:0>").contains("caught"));
+}
+
+#[test]
+fn ctrl_c_releases_the_lock_and_ends_the_script_that_ran_the_command() {
+    let server = Served::plain();
+    let mut terminal = Terminal::open(&server);
+    terminal.press("bash -c '$L sh -c \"echo in; read x\"; echo carried on'\n").see("in");
+    assert!(!terminal.press("\x03").see("prompt:130>").contains("carried on"));
+    server.talk().expect("EXISTS job", "0");
+}
+
+#[test]
+fn ctrl_z_stops_even_a_command_that_ignores_it_and_fg_brings_it_back() {
+    let server = Served::plain();
+    let mut terminal = Terminal::open(&server);
+    terminal.press("mkfifo ${P:=$(mktemp -u)}; exec 3<>$P; rm $P\n").see("prompt:0>");
+    terminal.press("$L sh -c 'trap \"\" TSTP; echo $$.; read x <&3; read y; echo got $y'\n");
+    let command = Pid::from_raw(terminal.see(".").trim().parse().unwrap()).unwrap();
+    terminal.press("\x1a").see("prompt:148>");
+    until("the command stops", || state(command) == Some('T'));
+    terminal.press("echo >&3; fg\n").see("got $y'");
+    terminal.press("back\n").see("got back");
+    terminal.see("prompt:0>");
+}
