@@ -54,7 +54,9 @@ impl Core {
 
     /// Starts from what a journal has recovered, and keeps to that journal.
     pub fn recovered(mut self, stored: Option<(Journal, Store)>) -> Core {
-        if let Some((journal, store)) = stored {
+        if let Some((journal, mut store)) = stored {
+            // What was replayed did not happen in this run.
+            store.counters = Default::default();
             *self.state.get_mut().engine.store_mut() = store;
             self.journal = Some(Arc::new(journal));
         }

@@ -18,6 +18,23 @@ fn options_come_from_variables_unless_they_are_given() {
 }
 
 #[test]
+fn a_stop_keeps_the_locks_and_the_restart_counts_them() {
+    let dir = tempfile::tempdir().unwrap();
+    let start = || {
+        let mut command = leasehold(["serve", "--port", "0"]);
+        Served::start(command.env("LEASEHOLD_DIR", dir.path()).env("LEASEHOLD_MEMORY", "No"))
+    };
+    let server = start();
+    server.talk().expect("LOCK.ACQUIRE job ann LEASE 600000", "OK").expect("SET string bob NX", "OK");
+    server.process.signal(Signal::TERM);
+    server.process.finish().success();
+    let server = start();
+    assert_eq!(["locks_held", "locks_granted"].map(|field| server.talk().info(field)), [2, 0]);
+    finish(serve(&["--max-clients", "10"]).env("LEASEHOLD_DIR", dir.path()))
+        .failure(1, "cannot go with --dir");
+}
+
+#[test]
 fn a_size_needs_its_unit() {
     let end = finish(&mut serve(&["--max-memory", "512"]));
     assert!(end.status.code() == Some(2) && end.errors.contains("such as 512MiB"), "{end:?}");
