@@ -68,10 +68,6 @@ need_servers() {
     export REDIS_CLI=${REDIS_CLI:-${REDIS_SERVER%redis-server}redis-cli}
 }
 
-need_shellcheck() {
-    from_conda SHELLCHECK shellcheck 0.11.0
-}
-
 install_python() {
     python3 -m venv "$1"
     local pip=("$1/bin/pip" --quiet --disable-pip-version-check)

@@ -37,7 +37,8 @@ def test_probes_for_other_topologies_are_refused(server, probe, refusal):
         server.execute_command(*probe)
 
 
-def test_commands_and_clients_are_described(server):
+def test_modules_commands_and_clients_are_described(server):
+    assert isinstance(server.module_list(), list)
     assert server.execute_command("COMMAND", "INFO", "get")["get"]["arity"] == 2
     server.client_setname("browser")
     assert "browser" in [client["name"] for client in server.client_list()]
