@@ -2,6 +2,7 @@
 
 #[cfg(feature = "client")]
 mod client;
+#[cfg_attr(not(all(feature = "client", feature = "server")), allow(dead_code))]
 mod clock;
 #[cfg(feature = "server")]
 mod engine;
@@ -11,6 +12,7 @@ pub mod fuzzing;
 #[cfg(feature = "server")]
 mod journal;
 mod layout;
+#[cfg_attr(not(all(feature = "client", feature = "server")), allow(dead_code))]
 mod link;
 #[cfg(feature = "server")]
 mod resp;
