@@ -10,5 +10,6 @@ mod interop;
 mod real;
 mod redisson;
 mod redlock;
+mod restart;
 mod sentinel;
 mod support;

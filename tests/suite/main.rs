@@ -2,6 +2,7 @@
 
 mod cli;
 mod client;
+mod journal;
 mod sandbox;
 mod scripts;
 mod server;

@@ -38,23 +38,23 @@ fn show(frame: &Frame) -> String {
 }
 
 /// An in-process connection that takes commands as words.
-struct Talk(Connection);
+pub struct Talk(Connection);
 
 impl Talk {
-    fn to(server: &Server) -> Talk {
+    pub fn to(server: &Server) -> Talk {
         Talk(server.connection())
     }
 
-    fn begin(&self, command: &str) -> PendingReply {
+    pub fn begin(&self, command: &str) -> PendingReply {
         self.0.send(command.split(' '))
     }
 
-    fn ask(&self, command: &str) -> String {
+    pub fn ask(&self, command: &str) -> String {
         answer(self.begin(command))
     }
 
     #[track_caller]
-    fn expect(&self, command: &str, reply: &str) -> &Talk {
+    pub fn expect(&self, command: &str, reply: &str) -> &Talk {
         assert_eq!(self.ask(command), reply, "{command}");
         self
     }
@@ -67,6 +67,6 @@ impl Talk {
     }
 }
 
-fn answer(pending: PendingReply) -> String {
+pub fn answer(pending: PendingReply) -> String {
     show(&pending.wait())
 }

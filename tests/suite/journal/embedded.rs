@@ -1,0 +1,96 @@
+//! An embedded server with a directory.
+
+use std::path::Path;
+use std::time::Duration;
+
+use leasehold::{Client, Error, JournalError, Lease, Server, ServerBuilder, StartError, Wait};
+
+use crate::server::Talk;
+
+fn frozen(dir: &Path) -> ServerBuilder {
+    Server::builder().dir(dir).manual_clock()
+}
+
+#[test]
+fn locks_tokens_and_the_time_left_survive_a_restart_on_the_same_port() {
+    let dir = tempfile::tempdir().unwrap();
+    let server = frozen(dir.path()).start().unwrap();
+    let (port, outlives_it) = (server.addr().port(), Talk::to(&server));
+    outlives_it.expect("LOCK.ACQUIRE job ann LEASE 60000 FENCED", "1");
+    server.advance(Duration::from_secs(45));
+    drop(server);
+
+    let server = frozen(dir.path()).port(port).start().unwrap();
+    let talk = Talk::to(&server);
+    talk.expect("PTTL job", "15000").expect("LOCK.ACQUIRE job ann LEASE 1 FENCED", "1");
+    let rival = talk.begin("LOCK.ACQUIRE job bob LEASE 60000 FENCED WAIT 15001");
+    server.advance(Duration::from_secs(15));
+    assert_eq!(crate::server::answer(rival), "2");
+}
+
+#[test]
+fn a_manual_clock_waits_for_the_renewals_that_it_sets_off_to_reach_the_disk() {
+    let dir = tempfile::tempdir().unwrap();
+    let server = frozen(dir.path()).start().unwrap();
+    let guard = server.client().lock("job").acquire_blocking(Wait::NONE).unwrap();
+    server.advance(Duration::from_secs(600));
+    guard.release_blocking().unwrap();
+}
+
+#[test]
+fn a_second_server_is_kept_out_until_the_first_has_stopped() {
+    let dir = tempfile::tempdir().unwrap();
+    let first = frozen(dir.path()).start().unwrap();
+    let refusal = frozen(dir.path()).start().unwrap_err();
+    assert!(matches!(refusal, StartError::Journal(JournalError::InUse { .. })), "{refusal}");
+    first.stop().unwrap();
+    frozen(dir.path()).start().unwrap();
+}
+
+#[test]
+fn many_restarts_leave_few_files() {
+    let dir = tempfile::tempdir().unwrap();
+    for run in 1..=30 {
+        let server = frozen(dir.path()).background_sync().start().unwrap();
+        Talk::to(&server).expect("INCR runs", &run.to_string());
+        server.advance(Duration::ZERO);
+    }
+    assert!(dir.path().read_dir().unwrap().count() <= 10);
+}
+
+#[test]
+fn a_quiet_server_that_crashes_again_does_not_give_the_same_grace_twice() {
+    let (dir, crashed) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let server = frozen(dir.path()).start().unwrap();
+    Talk::to(&server).expect("LOCK.ACQUIRE job ann LEASE 30000", "OK");
+    drop(server);
+
+    let _quiet = Server::builder().dir(dir.path()).start().unwrap();
+    let left_after_a_crash = || {
+        std::thread::sleep(Duration::from_millis(100));
+        let copy = tempfile::tempdir_in(&crashed).unwrap();
+        super::fixture::copy(dir.path(), copy.path());
+        Talk::to(&frozen(copy.path()).start().unwrap()).ask("PTTL job")
+    };
+    assert!((0..300).any(|_| left_after_a_crash() != "30000"));
+}
+
+#[test]
+fn our_client_keeps_its_lock_across_a_restart_while_a_rival_is_refused() {
+    const LEASE: Duration = Duration::from_secs(6);
+    let dir = tempfile::tempdir().unwrap();
+    let server = Server::builder().dir(dir.path()).start().unwrap();
+    let connect = |server: &Server| Client::connect_blocking(server.url()).unwrap().lock("job").fenced();
+    let guard = connect(&server).lease(Lease::renewed(LEASE)).acquire_blocking(Wait::NONE).unwrap();
+
+    let port = server.addr().port();
+    drop(server);
+    let server = Server::builder().dir(dir.path()).port(port).start().unwrap();
+    let rival = connect(&server);
+    let refusal = rival.acquire_blocking(Wait::up_to(LEASE + Duration::from_secs(1)));
+    assert!(matches!(refusal, Err(Error::Busy { .. })), "{refusal:?}");
+
+    assert_eq!(guard.token(), 1);
+    guard.release_blocking().unwrap();
+    assert_eq!(rival.acquire_blocking(Wait::NONE).unwrap().token(), 2);
+}

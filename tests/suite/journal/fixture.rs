@@ -1,0 +1,46 @@
+//! A directory in format 1, which every later version must open. Never write it again: add another.
+//!
+//! Its first file is a compaction's, with each type restated. Its second is a later run's, with every
+//! kind of effect.
+
+use std::fs;
+use std::path::Path;
+
+use leasehold::Server;
+
+use crate::server::Talk;
+
+pub fn copy(from: &Path, to: &Path) {
+    for entry in from.read_dir().unwrap().map(Result::unwrap) {
+        fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
+    }
+}
+
+#[test]
+fn a_directory_in_format_1_opens() {
+    let dir = tempfile::tempdir().unwrap();
+    copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1"), dir.path());
+    let server = Server::builder().dir(dir.path()).manual_clock().start().unwrap();
+    let talk = Talk::to(&server);
+    for (command, reply) in [
+        ("DBSIZE", "12"),
+        ("HGETALL fenced", "{ann 1}"),
+        ("PTTL fenced", "3597451"),
+        ("LOCK.ACQUIRE fenced ann LEASE 1 FENCED", "3"),
+        ("LOCK.ACQUIRE fenced-later bob LEASE 1 FENCED", "1"),
+        ("LOCK.ACQUIRE plain cy LEASE 1 FENCED", "2"),
+        ("LOCK.LIST 0 MATCH claim* COUNT 99", "[0 [claimed]]"),
+        ("PTTL claimed", "22533"),
+        ("GET string", "hello world"),
+        ("PTTL string", "-1"),
+        ("HGETALL hash", "{b 2 c 3}"),
+        ("SMISMEMBER set a b c", "[0 1 1]"),
+        ("LRANGE list 0 -1", "[x c y]"),
+        ("ZRANGE sorted 0 -1", "[c b]"),
+        ("ZCOUNT sorted 2.5 2.5", "1"),
+        ("SELECT 15", "OK"),
+        ("KEYS *", "[kept]"),
+    ] {
+        talk.expect(command, reply);
+    }
+}

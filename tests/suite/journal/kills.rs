@@ -1,0 +1,68 @@
+//! SIGKILL under load. `KILL_ROUNDS=200` makes a long run of it.
+
+use std::path::Path;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use super::load::Ledger;
+use super::serve::Served;
+
+/// Locks that are held throughout, and whose size makes a compaction take many steps.
+const BALLAST: usize = 3000;
+const COUNT_BALLAST: &str = "local held = 0 \
+    for n = 1, ARGV[1] do held = held + redis.call('hexists', 'ballast:' .. n, ARGV[2]) end return held";
+
+/// The numbers of the journal's files, in order.
+fn files(dir: &Path) -> Vec<u64> {
+    let names = dir.read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+    let mut numbers: Vec<_> =
+        names.filter_map(|name| name.to_str()?.strip_prefix("journal-")?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+fn kill_again_and_again(options: &[&str]) {
+    let rounds = std::env::var("KILL_ROUNDS").map_or(4, |rounds| rounds.parse().unwrap());
+    let (dir, ledger, mut random) =
+        (tempfile::tempdir().unwrap(), Ledger::default(), fastrand::Rng::with_seed(9));
+    let (dir, owner, mut amid_compaction) = (dir.path(), "o".repeat(1000), 0);
+    let connect = |server: &Served| redis::Client::open(&*server.url).unwrap().get_connection().unwrap();
+
+    let (mut server, mut ballast) = (Served::from(dir, options), redis::pipe());
+    for number in 1..=BALLAST {
+        ballast.cmd("LOCK.ACQUIRE").arg((format!("ballast:{number}"), &owner, "LEASE", 36_000_000));
+    }
+    ballast.exec(&mut connect(&server)).unwrap();
+
+    for round in 0..rounds {
+        let (url, newest) = (server.url.clone(), files(dir).pop());
+        ledger.run(&url, 8, 32 << 10, || {
+            let (began, waits_for_compaction) = (Instant::now(), round % 2 == 1);
+            while waits_for_compaction && files(dir).pop() == newest {
+                assert!(began.elapsed() < Duration::from_secs(120), "no compaction began");
+                sleep(Duration::from_millis(1));
+            }
+            sleep(Duration::from_millis(random.u64(..if waits_for_compaction { 20 } else { 300 })));
+            drop(server);
+        });
+        // Only a compaction begins a file in the middle of a run, and it ends by removing the rest.
+        let left = files(dir);
+        amid_compaction += usize::from(left.last() > newest.as_ref() && left.len() > 1);
+
+        server = Served::from(dir, options);
+        ledger.audit(&server.url).unwrap();
+        let held = redis::cmd("EVAL").arg((COUNT_BALLAST, 0, BALLAST, &owner)).query(&mut connect(&server));
+        assert_eq!(held, Ok(BALLAST), "round {round}");
+    }
+    println!("{rounds} kills, {amid_compaction} of them during a compaction, {} tokens", ledger.tokens());
+}
+
+#[test]
+fn a_kill_loses_no_acknowledged_lock_and_repeats_no_token() {
+    kill_again_and_again(&[]);
+}
+
+#[test]
+fn nor_does_it_when_syncs_are_in_the_background() {
+    kill_again_and_again(&["--background-sync"]);
+}
