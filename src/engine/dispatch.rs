@@ -53,7 +53,9 @@ impl Engine {
     pub(super) fn dispatch(&mut self, id: SessionId, args: Args) -> Step {
         let found = self.commands.find(args);
         if found.as_ref().is_ok_and(|command| self.is_paused_for(id, command)) {
-            self.pause.held.push(id);
+            if !std::mem::replace(&mut self.sessions[id].paused, true) {
+                self.pause.held.push(id);
+            }
             return Step::Held;
         }
         if found.is_err() && (args.is(0, "post") || args.is(0, "host:")) {
@@ -229,6 +231,7 @@ impl Engine {
     pub(super) fn end_pause(&mut self) {
         for id in std::mem::take(&mut self.pause).held {
             if let Some(session) = self.sessions.get_mut(id) {
+                session.paused = false;
                 session.wake();
             }
         }

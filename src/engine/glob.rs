@@ -45,6 +45,10 @@ pub(crate) fn matches(pattern: &[u8], text: &[u8]) -> bool {
 
 /// Only the latest star is ever retried, so there is no recursion and no exponential case.
 fn matches_within(mut pattern: &[u8], mut text: &[u8], steps_left: &mut usize) -> Option<bool> {
+    if text.is_empty() {
+        // In Redis, stars match nothing only after some text. A lone one is not treated as a pattern.
+        return Some(matches!(pattern, b"" | b"*"));
+    }
     let mut retry: Option<(&[u8], &[u8])> = None;
     while let [byte, rest @ ..] = text {
         let (fits, after) = match_one(pattern, *byte);

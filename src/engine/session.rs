@@ -73,6 +73,8 @@ pub(crate) struct Session {
     pub(super) last_command: Option<&'static Command>,
     pub(super) replies: Replies,
     pub(super) monitor: bool,
+    /// Its next request is held back by `CLIENT PAUSE`.
+    pub(super) paused: bool,
     pub(super) blocked: Option<Blocked>,
     pub(super) lock_waits: LinkedHashSet<usize>,
     pub(super) transaction: Option<Transaction>,
@@ -170,6 +172,7 @@ impl Sessions {
             last_command: None,
             replies: Replies::On,
             monitor: false,
+            paused: false,
             blocked: None,
             lock_waits: LinkedHashSet::new(),
             transaction: None,

@@ -36,7 +36,7 @@ pub(super) struct Tracking {
     /// The length of all the keys in `readers`.
     key_bytes: usize,
     /// For each broadcast client, the keys that the running command has changed.
-    unsent: HashMap<SessionId, LinkedHashSet<Blob>>,
+    unsent: HashMap<SessionId, HashSet<Blob>>,
 }
 
 impl Tracking {
@@ -137,7 +137,9 @@ impl Engine {
 
     pub(super) fn broadcast_invalidations(&mut self) {
         for (id, keys) in std::mem::take(&mut self.tracking.unsent) {
-            self.send_invalidation(id, Some(&keys.iter().map(|key| &**key).collect::<Vec<_>>()));
+            let mut keys: Vec<_> = keys.iter().map(|key| &**key).collect();
+            keys.sort_unstable();
+            self.send_invalidation(id, Some(&keys));
         }
     }
 

@@ -3,6 +3,8 @@
 //! Redis adds in C's `long double` and prints 17 decimal places, which is why 0.1 plus 0.2 comes to 0.3
 //! there. We compute in software what it computes on x86-64, so the digits are the same on every machine.
 
+use std::ops::RangeInclusive;
+
 use rustc_apfloat::Float;
 use rustc_apfloat::ieee::X87DoubleExtended;
 
@@ -30,6 +32,14 @@ impl LongDouble {
     /// The sum, unless it is NaN or infinite.
     pub fn checked_add(self, other: LongDouble) -> Option<LongDouble> {
         Some(LongDouble((self.0 + other.0).value)).filter(|sum| sum.is_finite())
+    }
+
+    pub fn checked_sub(self, other: LongDouble) -> Option<LongDouble> {
+        self.checked_add(LongDouble(-other.0))
+    }
+
+    pub fn finite_range() -> RangeInclusive<LongDouble> {
+        LongDouble(-X87DoubleExtended::largest())..=LongDouble(X87DoubleExtended::largest())
     }
 
     pub fn is_finite(self) -> bool {

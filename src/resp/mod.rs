@@ -3,6 +3,7 @@
 mod args;
 mod error;
 mod frames;
+mod grisu;
 pub(crate) mod inline;
 mod long_double;
 pub(crate) mod number;

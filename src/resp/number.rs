@@ -73,7 +73,7 @@ pub(crate) fn format_integer(value: i64) -> Digits {
     Digits::from_slice(itoa::Buffer::new().format(value).as_bytes())
 }
 
-/// The shortest digits that read back as `value`, with an exponent only far from 1.
+/// Digits that read back as `value`, with an exponent only far from 1.
 pub(crate) fn format_double(value: f64) -> Digits {
     if value == 0.0 && value.is_sign_negative() {
         return Digits::from_slice(b"-0");
@@ -82,13 +82,22 @@ pub(crate) fn format_double(value: f64) -> Digits {
     } else if !value.is_finite() {
         return Digits::from_slice(value.to_string().to_lowercase().as_bytes());
     }
-    let scientific = format!("{value:e}");
-    let (mantissa, exponent) = scientific.split_once('e').expect("{:e} prints an exponent");
-    let exponent: i32 = exponent.parse().expect("an exponent is an integer");
-    let digits = mantissa.bytes().filter(u8::is_ascii_digit).count() as i32;
-    let trailing_zeros = exponent + 1 - digits;
-    let plain =
-        if trailing_zeros >= 0 { exponent < digits + 7 } else { trailing_zeros > -7 || exponent.abs() < 4 };
-    let text = if plain { value.to_string() } else { format!("{mantissa}e{exponent:+}") };
+    let (digits, power) = super::grisu::decimal(value.abs());
+    let digits = digits.to_string();
+    // How many digits come before the decimal point.
+    let point = digits.len() as i32 + power;
+    let (sign, len, exponent) = (if value < 0.0 { "-" } else { "" }, digits.len() as i32, point - 1);
+    let zeros = |count: i32| "0".repeat(count as usize);
+    let text = if point >= len && exponent < len + 7 {
+        format!("{sign}{digits}{}", zeros(point - len))
+    } else if point >= len || (len - point >= 7 && exponent.abs() >= 4) {
+        let (first, rest) = digits.split_at(1);
+        format!("{sign}{first}{}{rest}e{exponent:+}", if rest.is_empty() { "" } else { "." })
+    } else if point > 0 {
+        let (whole, fraction) = digits.split_at(point as usize);
+        format!("{sign}{whole}.{fraction}")
+    } else {
+        format!("{sign}0.{}{digits}", zeros(-point))
+    };
     Digits::from_slice(text.as_bytes())
 }

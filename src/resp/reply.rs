@@ -1,6 +1,6 @@
 //! The sink that commands reply to.
 
-use super::Outcome;
+use super::{Outcome, number};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Protocol {
@@ -49,6 +49,14 @@ pub(crate) trait Reply {
 
     /// Takes back what followed `position`. Only a sink that `EXEC` can write to needs it.
     fn rewind(&mut self, _position: usize) {}
+
+    /// A double that has more digits than an `f64` keeps.
+    fn decimal(&mut self, digits: &[u8]) -> Outcome {
+        match self.protocol() {
+            Protocol::Resp2 => self.bulk(digits),
+            Protocol::Resp3 => self.double(number::parse_score_bound(digits).unwrap_or(f64::NAN)),
+        }
+    }
 
     fn ok(&mut self) -> Outcome {
         self.status(b"OK")

@@ -92,8 +92,11 @@ impl Reply for Writer {
     }
 
     fn double(&mut self, value: f64) -> Outcome {
-        let text = number::format_double(value);
-        if self.resp3() { self.line(b',', &text) } else { self.bulk(&text) }
+        self.decimal(&number::format_double(value))
+    }
+
+    fn decimal(&mut self, digits: &[u8]) -> Outcome {
+        if self.resp3() { self.line(b',', digits) } else { self.bulk(digits) }
     }
 
     fn boolean(&mut self, value: bool) -> Outcome {

@@ -126,7 +126,7 @@ fn description(session: &Session, now_ms: u64) -> String {
         ('O', session.monitor),
         ('P', session.is_subscribed()),
         ('x', session.transaction.is_some()),
-        ('b', session.is_blocked()),
+        ('b', session.is_blocked() || session.paused),
         ('t', tracking.is_some()),
         ('R', tracking.is_some_and(|options| options.redirect_broken)),
         ('B', tracking.is_some_and(|options| options.broadcast)),

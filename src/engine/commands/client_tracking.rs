@@ -72,7 +72,7 @@ fn check_compatible(new: &TrackingOptions, old: Option<&TrackingOptions>) -> Out
     } else if new.broadcast && (new.opt_in || new.opt_out) {
         return Err(Error::new("ERR OPTIN and OPTOUT are not compatible with BCAST"));
     } else if new.opt_in && new.opt_out {
-        return Err(Error::new("ERR You can't use both OPTIN and OPTOUT"));
+        return Err(Error::new("ERR You can't specify both OPTIN mode and OPTOUT mode"));
     } else if old.is_some_and(|old| (old.opt_in && new.opt_out) || (old.opt_out && new.opt_in)) {
         return Err(format!("ERR You can't switch OPTIN/OPTOUT mode {WHILE_ON}").into());
     }

@@ -97,7 +97,10 @@ fn get(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let found: Vec<_> = PARAMETERS.iter().filter(|parameter| wanted(parameter.name)).collect();
     reply.map(found.len())?;
     found.iter().try_for_each(|parameter| {
-        reply.text(parameter.name).and_then(|()| reply.text(&(parameter.get)(engine)))
+        // A name that was asked for in full comes back as it was spelled.
+        let name = parameter.name.as_bytes();
+        reply.bulk(args.rest(2).find(|asked| asked.eq_ignore_ascii_case(name)).unwrap_or(name))?;
+        reply.text(&(parameter.get)(engine))
     })
 }
 

@@ -14,6 +14,7 @@ pub(super) const COMMANDS: &[Command] = &[
     }),
     row("hget", 3, READ | FAST, Keys::ONE, |engine, args, reply| reply.optional(field(engine, args)?)),
     row("hgetall", 2, READ, Keys::ONE, hgetall),
+    row("hgetdel", -5, WRITE | FAST, Keys::ONE, hgetdel),
     row("hincrby", 4, WRITE | DENY_OOM | FAST, Keys::ONE, hincrby),
     row("hincrbyfloat", 4, WRITE | DENY_OOM | FAST, Keys::ONE, hincrbyfloat),
     row("hkeys", 2, READ, Keys::ONE, |engine, args, reply| column(engine, args, |(field, _)| field, reply)),
@@ -57,6 +58,25 @@ fn hsetnx(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 fn hdel(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let hash = engine.db().edit::<Hash>(args[1], Event::HDel)?;
     reply.count(hash.map_or(0, |mut hash| args.rest(2).filter(|field| hash.remove(field)).count()))
+}
+
+/// `HGETDEL key FIELDS count field...`
+fn hgetdel(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let mut hash = engine.db().edit::<Hash>(args[1], Event::HDel)?;
+    if !args.is(2, "fields") {
+        return Err(Error::new("ERR Mandatory argument FIELDS is missing or not at the right position"));
+    }
+    let count =
+        args.integer_in(3, 1..=i64::MAX, Error::new("ERR Number of fields must be a positive integer"))?;
+    if count as usize != args.len() - 4 {
+        return Err(Error::new("ERR The `numfields` parameter must match the number of arguments"));
+    }
+    reply.array(args.len() - 4)?;
+    args.rest(4).try_for_each(|field| {
+        reply.optional(hash.as_ref().and_then(|hash| hash.get(field)))?;
+        hash.as_mut().map(|hash| hash.remove(field));
+        Ok(())
+    })
 }
 
 /// `HINCRBY key field increment`

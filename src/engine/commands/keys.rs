@@ -119,8 +119,9 @@ fn rename(engine: &mut Engine, args: Args, replace: bool) -> Outcome<bool> {
     if from == to || (!replace && engine.db().peek(to).is_some()) {
         return Ok(false);
     }
+    engine.db().mark(to, Event::New);
     let entry = engine.db().remove(from, Event::RenameFrom).ok_or(Error::NO_SUCH_KEY)?;
-    engine.db().put(to, entry, deadline_ms, Event::RenameTo);
+    engine.db().displace(to, entry, deadline_ms, Event::RenameTo);
     Ok(true)
 }
 
@@ -149,6 +150,7 @@ fn copy(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         return reply.flag(false);
     }
     let deadline_ms = engine.db().deadline_ms(from).flatten();
-    engine.store.db(db).put(to, Entry::new(value), deadline_ms, Event::CopyTo);
+    engine.store.db(db).mark(to, Event::New);
+    engine.store.db(db).displace(to, Entry::new(value), deadline_ms, Event::CopyTo);
     reply.flag(true)
 }

@@ -3,10 +3,12 @@
 //! One row and one function define a command. Requests, `MULTI`, scripts and `COMMAND` all use the row.
 //! A handler may rely on its row's arity, writes to a reply sink, and never asks who called it.
 
+mod bounded_counter;
 mod client;
 mod client_tracking;
 mod config;
 mod connection;
+mod counters;
 mod expiry;
 mod hashes;
 mod info;
@@ -21,6 +23,7 @@ mod sample;
 mod scan;
 mod scripting;
 mod server;
+mod set_options;
 mod sets;
 mod sorted_set_pops;
 mod sorted_set_ranges;
@@ -42,6 +45,7 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("keyspace", keys::COMMANDS),
     ("keyspace", expiry::COMMANDS),
     ("string", strings::COMMANDS),
+    ("string", counters::COMMANDS),
     ("hash", hashes::COMMANDS),
     ("list", lists::COMMANDS),
     ("list", list_pops::COMMANDS),
@@ -90,6 +94,8 @@ pub(crate) enum Keys {
     },
     /// The argument at this index says how many follow it.
     Counted(u8),
+    /// The same, each with a value after it.
+    CountedPairs(u8),
 }
 
 impl Keys {
@@ -148,10 +154,11 @@ impl Command {
                     if last < 0 { args.len().saturating_add_signed(last.into()) } else { last as usize };
                 (first.into()..last + 1, step.into())
             }
-            Keys::Counted(at) => {
+            Keys::Counted(at) | Keys::CountedPairs(at) => {
+                let step = if matches!(self.keys, Keys::Counted(_)) { 1 } else { 2 };
                 let first = usize::from(at) + 1;
                 let count = args.get(first - 1).and_then(|count| number::parse_integer(count)).unwrap_or(0);
-                (first..first + count.max(0) as usize, 1)
+                (first..first.saturating_add(count.max(0) as usize * step), step)
             }
         };
         args.0.get(range).unwrap_or_default().iter().copied().step_by(step)

@@ -89,7 +89,8 @@ fn zadd(engine: &mut Engine, args: Args, incr: bool, reply: &mut dyn Reply) -> O
         }
         last_score = Some(score);
         if old != Some(score) {
-            set.set(member, score);
+            // Adding zero drops the sign of -0, as Redis's compact encoding does.
+            set.set(member, score + 0.0);
             counted += usize::from(old.is_none() || count_changed);
         }
     }

@@ -215,17 +215,21 @@ impl<'a> Db<'a> {
     /// Makes the key hold `entry` until `deadline_ms`, whatever it held before.
     #[inline]
     pub fn put(mut self, key: &[u8], entry: Entry, deadline_ms: Option<u64>, event: Event) {
-        let found = self.find(key);
-        self.record(key, Effect::Put { entry: &entry, deadline_ms });
-        let row = match found {
-            Some(row) => self.replace(key, row, entry),
-            None => {
-                self.mark(key, Event::New);
-                self.attach(key, entry)
-            }
-        };
-        self.schedule(row, deadline_ms);
+        match self.install(key, entry, deadline_ms) {
+            Some(type_changed) => self.mark_overwritten(key, type_changed),
+            None => self.mark(key, Event::New),
+        }
         self.mark(key, event);
+    }
+
+    /// As [`put`](Self::put), with the marks in the order of `RENAME` and `COPY`. Those count the key as
+    /// new either way, and the caller marks that first.
+    pub fn displace(mut self, key: &[u8], entry: Entry, deadline_ms: Option<u64>, event: Event) {
+        let overwritten = self.install(key, entry, deadline_ms);
+        self.mark(key, event);
+        if let Some(type_changed) = overwritten {
+            self.mark_overwritten(key, type_changed);
+        }
     }
 
     /// Removes the key, and returns what it held.
@@ -319,18 +323,34 @@ impl<'a> Db<'a> {
         row
     }
 
-    fn replace(&mut self, key: &[u8], row: usize, entry: Entry) -> usize {
+    /// If the key existed, returns whether its type has changed.
+    #[inline]
+    fn install(&mut self, key: &[u8], entry: Entry, deadline_ms: Option<u64>) -> Option<bool> {
+        let found = self.find(key);
+        self.record(key, Effect::Put { entry: &entry, deadline_ms });
+        let (row, overwritten) = match found {
+            Some(row) => (row, Some(self.replace(row, entry))),
+            None => (self.attach(key, entry), None),
+        };
+        self.schedule(row, deadline_ms);
+        overwritten
+    }
+
+    fn replace(&mut self, row: usize, entry: Entry) -> bool {
         let (bytes, type_name) = (entry.value.heap_bytes(), entry.value.type_name());
         let old = std::mem::replace(self.entry_mut(row), entry);
         let entry = self.entry_mut(row);
         (entry.timer, entry.counted) = (old.timer, old.counted && entry.claimed);
         self.database().locks -= usize::from(old.counted && !self.entry(row).counted);
         self.account(old.value.heap_bytes(), bytes);
+        old.value.type_name() != type_name
+    }
+
+    fn mark_overwritten(&mut self, key: &[u8], type_changed: bool) {
         self.mark(key, Event::Overwritten);
-        if old.value.type_name() != type_name {
+        if type_changed {
             self.mark(key, Event::TypeChanged);
         }
-        row
     }
 
     #[inline]

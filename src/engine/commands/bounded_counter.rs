@@ -1,0 +1,217 @@
+//! `INCREX`: a counter that stays within bounds and sets its own TTL, as a rate limiter's does.
+
+use std::ops::RangeInclusive;
+
+use super::expiry::TimeUnit;
+use super::set_options::Lifetime;
+use crate::engine::Engine;
+use crate::engine::store::{Blob, Event};
+use crate::resp::{Args, Error, LongDouble, Outcome, Reply, number};
+
+/// `INCREX key [BYINT n | BYFLOAT n] [SATURATE] [LBOUND n] [UBOUND n] [EX s | PX ms | EXAT s | PXAT ms | PERSIST] [ENX]`
+pub(super) fn increx(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let options = Options::parse(args)?;
+    match options.increment {
+        Some(Increment::Float(increment)) => count(engine, args, increment, &options, reply),
+        Some(Increment::Integer(increment)) => count(engine, args, increment, &options, reply),
+        None => count(engine, args, 1, &options, reply),
+    }
+}
+
+enum Increment {
+    Integer(i64),
+    Float(LongDouble),
+}
+
+/// Unlike those of `SET`, none may be repeated.
+#[derive(Default)]
+struct Options<'a> {
+    increment: Option<Increment>,
+    lower: Option<&'a [u8]>,
+    upper: Option<&'a [u8]>,
+    saturate: bool,
+    lifetime: Option<Lifetime>,
+    /// `ENX`
+    only_first_ttl: bool,
+}
+
+impl<'a> Options<'a> {
+    fn parse(args: Args<'a>) -> Outcome<Options<'a>> {
+        let (mut options, mut at) = (Options::default(), 2);
+        while at < args.len() {
+            if options.take_flag(args, at) {
+                at += 1;
+            } else {
+                options.take_pair(args, at)?;
+                at += 2;
+            }
+        }
+        Ok(options)
+    }
+
+    fn take_flag(&mut self, args: Args, at: usize) -> bool {
+        if args.is(at, "saturate") && !self.saturate {
+            self.saturate = true;
+        } else if args.is(at, "enx") && !self.only_first_ttl && self.lifetime != Some(Lifetime::Endless) {
+            self.only_first_ttl = true;
+        } else if args.is(at, "persist") && !self.only_first_ttl && self.lifetime.is_none() {
+            self.lifetime = Some(Lifetime::Endless);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn take_pair(&mut self, args: Args<'a>, at: usize) -> Outcome {
+        let value = *args.0.get(at + 1).ok_or(Error::SYNTAX)?;
+        match TimeUnit::named(args[at]) {
+            Some(unit) if self.lifetime.is_none() => self.lifetime = Some(Lifetime::Limited(unit, at + 1)),
+            _ if args.is(at, "lbound") && self.lower.is_none() => self.lower = Some(value),
+            _ if args.is(at, "ubound") && self.upper.is_none() => self.upper = Some(value),
+            _ if args.is(at, "byint") && self.increment.is_none() => {
+                self.increment = Some(Increment::Integer(read("Increment", value)?));
+            }
+            _ if args.is(at, "byfloat") && self.increment.is_none() => {
+                let increment = finite("BYFLOAT increment", read("Increment", value)?)?;
+                self.increment = Some(Increment::Float(increment));
+            }
+            _ => return Err(Error::SYNTAX),
+        }
+        Ok(())
+    }
+}
+
+fn count<N: Number>(
+    engine: &mut Engine,
+    args: Args,
+    increment: N,
+    options: &Options,
+    reply: &mut dyn Reply,
+) -> Outcome {
+    let key = args[1];
+    let lower = options.lower.map_or(Ok(*N::range().start()), |text| read("LBOUND", text))?;
+    let upper = options.upper.map_or(Ok(*N::range().end()), |text| read("UBOUND", text))?;
+    if lower > upper {
+        return Err(Error::new("ERR LBOUND can't be greater than UBOUND"));
+    }
+    let expiry = match options.lifetime {
+        Some(Lifetime::Limited(unit, at)) => Some(unit.positive_unix_ms(engine, args, at)?),
+        _ if options.only_first_ttl => return Err(Error::new("ERR ENX flag requires an expiration")),
+        _ => None,
+    };
+    let old = engine
+        .db()
+        .inspect::<Blob>(key)?
+        .map_or(Ok(N::ZERO), |text| finite("value", read("value", text)?))?;
+    let total = match old.plus(increment) {
+        Some(sum) if lower <= sum && sum <= upper => sum,
+        _ if !options.saturate => return reply_with(reply, old, N::ZERO),
+        Some(sum) if sum < lower => lower,
+        None if increment < N::ZERO => lower,
+        _ => upper,
+    };
+    reply_with(reply, total, total.minus(old).ok_or(N::TOO_FAR)?)?;
+
+    let expiry =
+        expiry.filter(|_| !options.only_first_ttl || engine.db().deadline_ms(key).flatten().is_none());
+    if expiry.is_none_or(|unix_ms| engine.deadline_at(unix_ms).is_some()) {
+        engine.db().edit_or_create::<Blob>(key, N::EVENT)?.assign(&total.digits());
+    }
+    if let Some(unix_ms) = expiry {
+        engine.expire_at_unix_ms(key, unix_ms);
+    } else if options.lifetime == Some(Lifetime::Endless) {
+        engine.persist(key);
+    }
+    Ok(())
+}
+
+fn reply_with<N: Number>(reply: &mut dyn Reply, total: N, applied: N) -> Outcome {
+    reply.array(2)?;
+    total.write(reply)?;
+    applied.write(reply)
+}
+
+fn read<N: Number>(what: &str, text: &[u8]) -> Outcome<N> {
+    N::parse(text).ok_or_else(|| format!("ERR {what} is not {}", N::DESCRIPTION).into())
+}
+
+fn finite<N: Number>(what: &str, value: N) -> Outcome<N> {
+    if N::range().contains(&value) { Ok(value) } else { Err(format!("ERR {what} cannot be Infinity").into()) }
+}
+
+/// The two kinds of counter. Sums and differences are `None` outside the type's range.
+trait Number: Copy + PartialOrd {
+    const ZERO: Self;
+    const EVENT: Event;
+    const DESCRIPTION: &str;
+    const TOO_FAR: Error;
+
+    fn range() -> RangeInclusive<Self>;
+    fn parse(text: &[u8]) -> Option<Self>;
+    fn plus(self, other: Self) -> Option<Self>;
+    fn minus(self, other: Self) -> Option<Self>;
+    fn digits(self) -> Vec<u8>;
+    fn write(self, reply: &mut dyn Reply) -> Outcome;
+}
+
+impl Number for i64 {
+    const ZERO: i64 = 0;
+    const EVENT: Event = Event::IncrBy;
+    const DESCRIPTION: &str = "an integer or out of range";
+    const TOO_FAR: Error = Error::new("ERR applied increment would overflow");
+
+    fn range() -> RangeInclusive<i64> {
+        i64::MIN..=i64::MAX
+    }
+
+    fn parse(text: &[u8]) -> Option<i64> {
+        number::parse_integer(text)
+    }
+
+    fn plus(self, other: i64) -> Option<i64> {
+        self.checked_add(other)
+    }
+
+    fn minus(self, other: i64) -> Option<i64> {
+        self.checked_sub(other)
+    }
+
+    fn digits(self) -> Vec<u8> {
+        number::format_integer(self).into_vec()
+    }
+
+    fn write(self, reply: &mut dyn Reply) -> Outcome {
+        reply.integer(self)
+    }
+}
+
+impl Number for LongDouble {
+    const ZERO: LongDouble = LongDouble::ZERO;
+    const EVENT: Event = Event::IncrByFloat;
+    const DESCRIPTION: &str = "a valid float";
+    const TOO_FAR: Error = Error::new("ERR applied increment would be Infinity");
+
+    fn range() -> RangeInclusive<LongDouble> {
+        LongDouble::finite_range()
+    }
+
+    fn parse(text: &[u8]) -> Option<LongDouble> {
+        LongDouble::parse(text)
+    }
+
+    fn plus(self, other: LongDouble) -> Option<LongDouble> {
+        self.checked_add(other)
+    }
+
+    fn minus(self, other: LongDouble) -> Option<LongDouble> {
+        self.checked_sub(other)
+    }
+
+    fn digits(self) -> Vec<u8> {
+        self.format()
+    }
+
+    fn write(self, reply: &mut dyn Reply) -> Outcome {
+        reply.decimal(&self.format())
+    }
+}

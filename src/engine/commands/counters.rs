@@ -1,0 +1,57 @@
+//! Strings that hold numbers.
+
+use super::flag::{DENY_OOM, FAST, WRITE};
+use super::{Command, Keys, bounded_counter, row};
+use crate::engine::Engine;
+use crate::engine::store::{Blob, Event};
+use crate::resp::{Args, Error, LongDouble, Outcome, Reply, number};
+
+const COUNT: u32 = WRITE | DENY_OOM | FAST;
+
+pub(super) const COMMANDS: &[Command] = &[
+    row("decr", 2, COUNT, Keys::ONE, |engine, args, reply| add(engine, args[1], -1, reply)),
+    row("decrby", 3, COUNT, Keys::ONE, decrby),
+    row("incr", 2, COUNT, Keys::ONE, |engine, args, reply| add(engine, args[1], 1, reply)),
+    row("incrby", 3, COUNT, Keys::ONE, incrby),
+    row("incrbyfloat", 3, COUNT, Keys::ONE, incrbyfloat),
+    row("increx", -2, COUNT, Keys::ONE, bounded_counter::increx),
+];
+
+/// `INCRBY key increment`
+fn incrby(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    add(engine, args[1], args.integer(2)?, reply)
+}
+
+/// `DECRBY key decrement`
+fn decrby(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    add(
+        engine,
+        args[1],
+        args.integer(2)?.checked_neg().ok_or(Error::new("ERR decrement would overflow"))?,
+        reply,
+    )
+}
+
+fn add(engine: &mut Engine, key: &[u8], increment: i64, reply: &mut dyn Reply) -> Outcome {
+    let mut counter = engine.db().edit_or_create::<Blob>(key, Event::IncrBy)?;
+    let old = if counter.is_new() { 0 } else { number::parse_integer(&counter).ok_or(Error::NOT_INTEGER)? };
+    let total = old.checked_add(increment).ok_or(Error::OVERFLOW)?;
+    counter.assign(&number::format_integer(total));
+    reply.integer(total)
+}
+
+/// `INCRBYFLOAT key increment`
+fn incrbyfloat(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let mut counter = engine.db().edit_or_create::<Blob>(args[1], Event::IncrByFloat)?;
+    let old = if counter.is_new() {
+        LongDouble::ZERO
+    } else {
+        LongDouble::parse(&counter).ok_or(Error::NOT_FLOAT)?
+    };
+    let total = old
+        .checked_add(LongDouble::parse(args[2]).ok_or(Error::NOT_FLOAT)?)
+        .ok_or(Error::NOT_FINITE)?
+        .format();
+    counter.assign(&total);
+    reply.bulk(&total)
+}
