@@ -5,11 +5,14 @@
 
 mod client;
 mod cluster;
+mod comparison;
 mod interop;
 #[allow(dead_code, reason = "shared with the benchmarks, which use other parts")]
 mod real;
 mod redisson;
 mod redlock;
 mod restart;
+#[path = "../runner/mod.rs"]
+mod runner;
 mod sentinel;
 mod support;

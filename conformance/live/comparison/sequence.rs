@@ -1,0 +1,198 @@
+//! Random sequences, and the search for the smallest part of one on which two servers differ.
+//!
+//! Besides the client that sends most commands, a sequence has bystanders: clients that block, one that
+//! watches keys, one that tracks them and one that hears keyspace notifications. So a command is compared
+//! in what it does to others as well as in what it answers.
+
+use std::fmt::{self, Display};
+
+use super::grammar::Grammar;
+use crate::runner::{Protocol, Reply, Step, Target};
+
+const COMMANDS_PER_SEQUENCE: usize = 200;
+
+/// How far apart two servers' TTLs may be on a slow machine. Different TTLs are 100 s apart or more.
+const DRIFT_SECONDS: i64 = 30;
+
+const SCRIPTS: [&str; 3] = [
+    "return redis.call(unpack(ARGV))",
+    "return {redis.pcall(unpack(ARGV))}",
+    "redis.setresp(3) return redis.pcall(unpack(ARGV))",
+];
+
+/// Steps that make sense only together. Any selection of episodes can run, so shrinking is free to choose.
+type Episode = Vec<Step>;
+
+pub struct Sequence {
+    protocol: Protocol,
+    episodes: Vec<Episode>,
+    /// How many random commands it was made with.
+    pub commands: usize,
+}
+
+/// The first step of a sequence that two servers answered differently.
+pub struct Difference {
+    protocol: Protocol,
+    /// Up to and including that step.
+    pub steps: Vec<Step>,
+    replies: [Reply; 2],
+}
+
+fn steps(lines: &[&str]) -> Episode {
+    lines.iter().map(|line| Step::parse(line).unwrap().0).collect()
+}
+
+/// The step that `prefix` begins and `command` completes.
+fn prefixed(prefix: &str, command: Step) -> Step {
+    let mut step = Step::parse(prefix).unwrap().0;
+    step.args.extend(command.args);
+    step.relaxation = step.relaxation.or(command.relaxation);
+    step
+}
+
+impl Sequence {
+    pub fn generate(seed: u64) -> Sequence {
+        let mut grammar = Grammar::new(seed);
+        let protocol = if grammar.rng.bool() { Protocol::Resp2 } else { Protocol::Resp3 };
+        let tracking = if grammar.rng.bool() {
+            "tracker: CLIENT TRACKING ON"
+        } else {
+            "tracker: CLIENT TRACKING ON BCAST"
+        };
+        let mut sequence = Sequence { protocol, episodes: Vec::new(), commands: 0 };
+        if grammar.rng.bool() {
+            let listen = ["CONFIG SET notify-keyspace-events EAnmoc", "listener: PSUBSCRIBE __key*"];
+            sequence.episodes.push(steps(&listen));
+        }
+        sequence.episodes.push(steps(&["tracker: HELLO 3 ~fields=proto", tracking]));
+        while sequence.commands < COMMANDS_PER_SEQUENCE {
+            sequence.add_episode(&mut grammar);
+        }
+        for bystander in ["listener", "tracker", "waiter1", "waiter2", "waiter3"] {
+            sequence.episodes.push(steps(&[&format!("{bystander}: @drain")]));
+        }
+        sequence
+    }
+
+    fn add_episode(&mut self, grammar: &mut Grammar) {
+        let command = grammar.command();
+        let name = String::from_utf8_lossy(&command.args[0]).to_uppercase();
+        let drained = |who: &str| Step::parse(&format!("{who}: @drain")).unwrap().0;
+        self.commands += 1;
+        let episode = match grammar.rng.u8(..20) {
+            0 | 1 => {
+                let more = grammar.rng.usize(..3);
+                self.commands += more;
+                let queued = [command].into_iter().chain((0..more).map(|_| grammar.command())).collect();
+                let end = if grammar.rng.u8(..10) == 0 { "DISCARD" } else { "EXEC" };
+                [steps(&["MULTI"]), queued, steps(&[end])].concat()
+            }
+            2..=5 => {
+                let script = grammar.rng.choice(SCRIPTS).unwrap();
+                // A map that passes through a Lua table loses its order.
+                let unordered =
+                    if name == "HGETALL" && script.contains("setresp") { "~any-order" } else { "" };
+                let eval = if grammar.rng.u8(..10) == 0 { "EVAL_RO" } else { "EVAL" };
+                vec![prefixed(&format!("{eval} \"{script}\" 0 {unordered}"), command)]
+            }
+            _ if name.starts_with('B') => {
+                let waiter = format!("waiter{}", grammar.rng.u8(1..=3));
+                vec![drained(&waiter), prefixed(&format!("{waiter}: @block"), command)]
+            }
+            // Redis finishes a flush in the background, so its reply and its invalidation swap places.
+            6 | 7 if !name.starts_with("FLUSH") => {
+                vec![drained("tracker"), prefixed("tracker:", command), drained("tracker")]
+            }
+            8 | 9 => {
+                let mut watch = steps(&["watcher: WATCH"]);
+                watch[0].args.extend([grammar.key(), grammar.key()]);
+                [watch, vec![command], steps(&["watcher: MULTI", "watcher: EXEC"])].concat()
+            }
+            _ => vec![command],
+        };
+        self.episodes.push(episode);
+    }
+
+    /// Runs the sequence on both servers, each emptied first.
+    pub fn compare(&self, servers: &mut [Target; 2]) -> Option<Difference> {
+        let steps = || self.episodes.iter().flatten();
+        let [expected, received] = servers.each_mut().map(|server| {
+            for command in [
+                &["CLIENT", "KILL", "SKIPME", "yes"][..],
+                &["CONFIG", "SET", "notify-keyspace-events", ""],
+                &["FLUSHALL"],
+            ] {
+                assert!(matches!(server.call(command), Reply::Line(b'+' | b':', _)), "{command:?} failed");
+            }
+            server.run(steps(), self.protocol)
+        });
+        expected.into_iter().zip(received).enumerate().find_map(|(index, (expected, received))| {
+            let replies = [expected?, received?];
+            (!agree(&replies[0], &replies[1])).then(|| Difference {
+                protocol: self.protocol,
+                steps: steps().take(index + 1).cloned().collect(),
+                replies,
+            })
+        })
+    }
+
+    /// Drops ever smaller runs of episodes for as long as the servers still differ.
+    pub fn shrink(mut self, mut difference: Difference, servers: &mut [Target; 2]) -> Difference {
+        let mut run = self.episodes.len();
+        loop {
+            run = run.div_ceil(2);
+            let before = self.episodes.len();
+            for start in (0..before).step_by(run).rev() {
+                let dropped: Vec<_> =
+                    self.episodes.drain(start..self.episodes.len().min(start + run)).collect();
+                match self.compare(servers) {
+                    Some(smaller) => difference = smaller,
+                    None => drop(self.episodes.splice(start..start, dropped)),
+                }
+            }
+            if run == 1 && self.episodes.len() == before {
+                return self.thin_out(difference, servers);
+            }
+        }
+    }
+
+    /// Drops single commands from the episodes that are left.
+    fn thin_out(mut self, mut difference: Difference, servers: &mut [Target; 2]) -> Difference {
+        for episode in 0..self.episodes.len() {
+            for index in (0..self.episodes[episode].len()).rev() {
+                let step = self.episodes[episode].remove(index);
+                // Without these, a later step could wait for ever or read another's reply.
+                let needed = step.args.first().is_none_or(|name| {
+                    ["MULTI", "EXEC", "DISCARD"].iter().any(|word| word.as_bytes() == name)
+                });
+                match (!needed).then(|| self.compare(servers)).flatten() {
+                    Some(smaller) => difference = smaller,
+                    None => self.episodes[episode].insert(index, step),
+                }
+            }
+        }
+        difference
+    }
+}
+
+fn agree(expected: &Reply, received: &Reply) -> bool {
+    match (expected, received) {
+        (Reply::Drifting { value, per_second }, Reply::Drifting { value: other, .. }) => {
+            (value - other).abs() <= DRIFT_SECONDS * per_second
+        }
+        (Reply::Aggregate(kind, items), Reply::Aggregate(other_kind, others)) => {
+            (kind, items.len()) == (other_kind, others.len())
+                && items.iter().zip(others).all(|(a, b)| agree(a, b))
+        }
+        _ => expected == received,
+    }
+}
+
+/// Prints steps that can be pasted into a file of cases.
+impl Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "== in {:?}", self.protocol)?;
+        self.steps.iter().try_for_each(|step| writeln!(f, "{step}"))?;
+        writeln!(f, "# expected: {}\n# received: {}", self.replies[0], self.replies[1])
+    }
+}
