@@ -1,5 +1,6 @@
 //! The `leasehold` command: arguments and printing, over the library's public API.
 
+mod check;
 mod child;
 mod locks;
 mod options;
@@ -33,6 +34,7 @@ enum Command {
     Serve(serve::Serve),
     Run(run::Run),
     Locks(locks::Locks),
+    Check(check::Check),
     /// Print a script that completes this command in a shell
     #[command(after_help = "\
 Examples:
@@ -74,6 +76,7 @@ async fn run(command: Command) -> Exit {
         Command::Serve(serve) => serve.run().await,
         Command::Run(run) => run.run().await,
         Command::Locks(locks) => locks.run().await,
+        Command::Check(check) => check.run(),
         Command::Completions { shell } => completions(shell),
     }
 }

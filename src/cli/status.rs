@@ -7,7 +7,7 @@ use leasehold::Error;
 /// What clap exits with for the mistakes that it finds.
 const USAGE: u8 = 2;
 const WRONG_TYPE: u8 = 65;
-const UNAVAILABLE: u8 = 69;
+pub const UNAVAILABLE: u8 = 69;
 pub const LOST: u8 = 70;
 const BUSY: u8 = 75;
 const DENIED: u8 = 77;

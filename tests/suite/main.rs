@@ -1,6 +1,7 @@
 //! Every integration test, in one binary because linking is the slow part.
 
 mod cases;
+mod check;
 mod cli;
 mod client;
 mod journal;

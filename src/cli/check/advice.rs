@@ -1,0 +1,65 @@
+//! Settings that can lose a lock although every command works. They come from `INFO`, which hosted
+//! servers allow where they refuse `CONFIG`.
+
+use redis::InfoDict;
+
+use super::endpoint::Endpoint;
+
+/// A topic's name in JSON, and what to say about it.
+pub type Advice = (&'static str, String);
+
+pub fn gather(endpoint: &Endpoint) -> Vec<Advice> {
+    let info = endpoint.connect().and_then(|mut connection| redis::cmd("INFO").query(&mut connection));
+    advise(&info.unwrap_or_else(|_| InfoDict::new("")))
+}
+
+fn advise(info: &InfoDict) -> Vec<Advice> {
+    let unknown = |what: &str| Some(format!("INFO does not tell {what}: ask whoever runs the server"));
+    let eviction = match info.get::<String>("maxmemory_policy") {
+        None => unknown("the eviction policy"),
+        Some(policy) if policy == "noeviction" || info.get("maxmemory") == Some(0u64) => None,
+        Some(policy) => Some(format!(
+            "the eviction policy is {policy}: a full server can drop a held lock; use noeviction"
+        )),
+    };
+    let persistence = match info.get::<bool>("aof_enabled") {
+        None => unknown("whether writes are saved"),
+        Some(true) => None,
+        Some(false) => Some(
+            "there is no append-only file: a restart frees held locks and can repeat fencing tokens; \
+             set appendonly yes and appendfsync always"
+                .to_owned(),
+        ),
+    };
+    let replicas = match info.get::<u64>("connected_slaves") {
+        None => unknown("whether there are replicas"),
+        Some(0) => None,
+        Some(count) => Some(format!(
+            "replication to {count} replica(s) is asynchronous: after a failover two clients can hold one lock; \
+             if that matters, use Redlock over independent servers"
+        )),
+    };
+    let topics = [("eviction", eviction), ("persistence", persistence), ("replicas", replicas)];
+    topics.into_iter().filter_map(|(topic, text)| Some((topic, text?))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn topics(info: &str) -> Vec<&'static str> {
+        advise(&InfoDict::new(&info.replace(' ', "\r\n"))).into_iter().map(|(topic, _)| topic).collect()
+    }
+
+    #[test]
+    fn only_settings_that_can_lose_a_lock_get_advice() {
+        assert!(
+            topics("maxmemory:100 maxmemory_policy:noeviction aof_enabled:1 connected_slaves:0").is_empty()
+        );
+        assert!(
+            topics("maxmemory:0 maxmemory_policy:allkeys-lru aof_enabled:1 connected_slaves:0").is_empty()
+        );
+        let risky = "maxmemory:100 maxmemory_policy:volatile-lru aof_enabled:0 connected_slaves:2";
+        assert_eq!(topics(risky), ["eviction", "persistence", "replicas"]);
+    }
+}

@@ -1,0 +1,165 @@
+//! `leasehold check`: which kinds of lock work on someone else's endpoint.
+//!
+//! Each probe tries one thing that locks depend on. A kind of lock works if every probe that it needs has
+//! passed. The probes touch only keys of their own, which have TTLs and are removed at the end.
+
+mod advice;
+mod endpoint;
+mod kinds;
+mod probes;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use redis::IntoConnectionInfo;
+use serde_json::{Value, json};
+
+use self::advice::Advice;
+use self::endpoint::Endpoint;
+use self::kinds::{COMMON_NEEDS, KINDS, Kind};
+use self::probes::{Failure, Probe};
+use super::options::Password;
+use super::{Exit, complain, status};
+
+/// Find out which kinds of lock work on a hosted Redis or a proxy
+///
+/// Safe on production: it writes a few keys that begin with "leasehold-check:", gives them TTLs and removes
+/// them afterwards. It flushes nothing and changes no setting.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exits with 1 if some kind of lock would misbehave, or 69 if the server cannot be reached.\n\n\
+                        Example:\n  leasehold check --password-file secret rediss://redis.example.com:6380"
+)]
+pub struct Check {
+    /// The endpoint, as redis://[user:password@]host[:port][/db], or rediss:// for TLS
+    url: String,
+    #[command(flatten)]
+    password: Password,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Check {
+    pub fn run(self) -> Exit {
+        // Only the address is ever printed, since the URL may hold a password.
+        let mut info = self.url.trim().into_connection_info().map_err(|error| {
+            format!("the URL is not valid ({error}); write it as redis://host:port or rediss://host:port")
+        })?;
+        if let (None, Some(password)) = (info.redis_settings().password(), self.password.read()?) {
+            let settings = info.redis_settings().clone().set_password(password);
+            info = info.set_redis_settings(settings);
+        }
+        let address = info.addr().to_string();
+        let report = match Endpoint::open(info) {
+            Ok(endpoint) => Report::of(&endpoint, address),
+            Err(error) => {
+                complain(format!("cannot use {address}: {}", printable(&Failure::from(error).0)));
+                return Ok(status::UNAVAILABLE.into());
+            }
+        };
+        let out = &mut io::stdout().lock();
+        if self.json { writeln!(out, "{:#}", report.to_json()) } else { report.print(out) }?;
+        Ok(if report.all_work() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+enum Verdict {
+    Passed,
+    Failed(String),
+    /// The probe that it builds on did not pass.
+    Skipped,
+}
+
+struct Report {
+    address: String,
+    probes: Vec<(Probe, Verdict)>,
+    advice: Vec<Advice>,
+}
+
+impl Report {
+    fn of(endpoint: &Endpoint, address: String) -> Report {
+        let mut report = Report { address, probes: Vec::new(), advice: advice::gather(endpoint) };
+        for probe in Probe::ALL {
+            let verdict =
+                if probe.builds_on().is_none_or(|base| matches!(report.verdict(base), Verdict::Passed)) {
+                    probe.run(endpoint).map_or_else(|Failure(why)| Verdict::Failed(why), |()| Verdict::Passed)
+                } else {
+                    Verdict::Skipped
+                };
+            report.probes.push((probe, verdict));
+        }
+        report
+    }
+
+    fn verdict(&self, probe: Probe) -> &Verdict {
+        self.probes
+            .iter()
+            .find(|(tried, _)| *tried == probe)
+            .map_or(&Verdict::Skipped, |(_, verdict)| verdict)
+    }
+
+    /// Why a kind of lock would misbehave. A skipped probe adds nothing to the failure behind it.
+    fn problems(&self, kind: &Kind) -> Vec<&'static str> {
+        let needs = COMMON_NEEDS.iter().chain(kind.needs);
+        needs
+            .filter(|(probe, _)| matches!(self.verdict(*probe), Verdict::Failed(_)))
+            .map(|(_, why)| *why)
+            .collect()
+    }
+
+    fn all_work(&self) -> bool {
+        KINDS.iter().all(|kind| self.problems(kind).is_empty())
+    }
+
+    fn print(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(out, "What locks depend on, at {}:", self.address)?;
+        for (probe, verdict) in &self.probes {
+            let (_, title) = probe.describe();
+            match verdict {
+                Verdict::Passed => writeln!(out, "  ok       {title}"),
+                Verdict::Failed(why) => writeln!(out, "  FAILED   {title}: {}", printable(why)),
+                Verdict::Skipped => writeln!(out, "  skipped  {title}"),
+            }?;
+        }
+        writeln!(out, "\nKinds of lock:")?;
+        for kind in KINDS {
+            let problems = self.problems(kind);
+            writeln!(out, "  {:8} {}", if problems.is_empty() { "works" } else { "BROKEN" }, kind.title)?;
+            problems.iter().try_for_each(|problem| writeln!(out, "             {problem}"))?;
+        }
+        if !self.advice.is_empty() {
+            writeln!(out, "\nAdvice:")?;
+        }
+        self.advice.iter().try_for_each(|(_, text)| writeln!(out, "  {}", printable(text)))
+    }
+
+    fn to_json(&self) -> Value {
+        let probes = self.probes.iter().map(|(probe, verdict)| {
+            let (name, title) = probe.describe();
+            let (result, detail) = match verdict {
+                Verdict::Passed => ("ok", None),
+                Verdict::Failed(why) => ("failed", Some(why)),
+                Verdict::Skipped => ("skipped", None),
+            };
+            json!({ "name": name, "title": title, "result": result, "detail": detail })
+        });
+        let locks = KINDS.iter().map(|kind| {
+            let problems = self.problems(kind);
+            json!({ "name": kind.name, "title": kind.title, "works": problems.is_empty(), "problems": problems })
+        });
+        let advice = self.advice.iter().map(|(topic, text)| json!({ "topic": topic, "text": text }));
+        json!({
+            "address": self.address,
+            "ok": self.all_work(),
+            "probes": Value::from_iter(probes),
+            "locks": Value::from_iter(locks),
+            "advice": Value::from_iter(advice),
+        })
+    }
+}
+
+/// A server's words must not be able to drive the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
