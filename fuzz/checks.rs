@@ -1,10 +1,11 @@
 //! What each fuzz target checks. This is a module of the library, which it needs the insides of, and is
 //! built only for fuzzing and for the tests, which replay the inputs in `fuzz/seeds`.
 
-use crate::clock::{Moment, Now};
+use crate::clock::{Clock, Moment, Now};
 use crate::engine::{Config, Engine, Peer, SessionId, Step, glob};
 use crate::journal::forgery;
 use crate::resp::{Args, Outcome, Reader, inline, number, take_frame};
+use crate::sandbox;
 
 /// Requests read the same however the bytes are split. The first byte is the size of a piece.
 pub fn requests(input: &[u8]) {
@@ -84,9 +85,10 @@ pub fn scripts(input: &[u8]) {
 }
 
 /// Lines that each start with a character: `0` to `2` send the inline command that follows on that
-/// connection, `x` reconnects one, and any other moves the clock by its code in milliseconds.
+/// connection, `x` reconnects one, `s` makes the server a sandbox, and any other moves the clock by its code in milliseconds.
 pub fn commands(input: &[u8]) {
     let mut rig = Rig::new();
+    let (chores, _never_done) = tokio::sync::mpsc::unbounded_channel();
     for line in input.split(|&byte| byte == b'\n') {
         match *line {
             [who @ b'0'..=b'2', ref text @ ..] => {
@@ -97,6 +99,7 @@ pub fn commands(input: &[u8]) {
                 }
             }
             [b'x', who, ..] => rig.reconnect(usize::from(who) % CONNECTIONS),
+            [b's', ..] => sandbox::install(&mut rig.engine, Clock::new(), chores.clone()),
             [ms, ..] => rig.advance(ms.into()),
             [] => {}
         }

@@ -94,7 +94,7 @@ impl<'a> Lua<'a> {
             };
         }
         // A table that was emptied takes longer to walk than its keys show.
-        self.work(keys.count + self.shared.heap.used() / 4096).map(|()| keys)
+        self.work(keys.count + self.shared.heap.walking_work()).map(|()| keys)
     }
 
     /// Sets functions in the table on top. Each has what it replaces as its upvalue.

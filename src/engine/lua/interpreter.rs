@@ -142,6 +142,7 @@ impl Interpreter {
         lua.shared.runs.set(lua.shared.runs.get() + 1);
         lua.shared.protocol.set(Protocol::Resp2);
         lua.shared.spare_ok.set(function.only_reads.then_some(self.ok));
+        lua.shared.failed_at.take();
         let reuses = function.only_reads && inputs.iter().all(|input| input.len() <= REUSED_LEN);
         let environment = if function.only_reads { DIRECT } else { BEHIND_GUARDED };
         let prepared =
@@ -225,7 +226,7 @@ fn note_failure(lua: Lua) -> Returned {
     const NATIVE_FRAMES: i32 = 3;
     let frame = (1..=NATIVE_FRAMES + 1).map_while(|level| lua.frame(level)).find(|frame| !frame.is_native);
     let place = frame.map(|frame| [frame.source, format!(":{}", frame.line).into()].concat());
-    lua.shared.failed_at.replace(place);
+    lua.shared.failed_at.set(place);
     lua.set_top(1);
     Ok(Return::Values(1))
 }

@@ -11,6 +11,8 @@ use crate::resp::{Error, Outcome, Protocol, Reply, number};
 /// What a connection would refuse too. It ends a reply that is as long as the script cares to ask.
 const MAX_DISCARDED_BYTES: usize = 1 << 30;
 const ELEMENT_BYTES: usize = 16;
+/// The aggregates that fit in the room that any call has, however many its arguments.
+const FREE_DEPTH: usize = 6;
 const MAX_PREALLOCATED: usize = 1024;
 
 #[derive(Clone, Copy)]
@@ -115,7 +117,8 @@ impl<'a> Sink<'a> {
                 label(lua, shape);
             });
         }
-        self.lua.fit(if self.lua.make_room(8) { bytes } else { usize::MAX });
+        let has_room = self.open.len() < FREE_DEPTH || self.lua.make_room(8);
+        self.lua.fit(if has_room { bytes } else { usize::MAX });
         if self.lua.work(1).is_err() {
             return self.discard(bytes);
         }

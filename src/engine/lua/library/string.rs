@@ -160,6 +160,8 @@ fn look_up(lua: Lua, found: &Match, out: &mut Buffer) -> Step {
         lua.push_copy(3);
         found.push_captures(lua, 1)?
     } else {
+        // The table's `__index` may be one of Lua's own functions, which the hook does not see.
+        lua.spend(lua.shared.heap.walking_work())?;
         lua.push_native(native(|_| Ok(Return::Lookup)), 0);
         lua.push_copy(3);
         found.push_capture(lua, 0)?;

@@ -48,8 +48,8 @@ fn a_coroutine_can_call_commands() {
 
 #[test]
 fn a_command_can_have_thousands_of_arguments() {
-    let script = "local t = {} for i = 1, 7900 do t[i] = i end return redis.call('echo', unpack(t))[7900]";
-    assert_eq!(Fixture::default().eval(script), "$4 7900");
+    let script = "local t = {} for i = 1, 7997 do t[i] = i end return redis.call('echo', unpack(t))[7997]";
+    assert_eq!(Fixture::default().eval(script), "$4 7997");
 }
 
 #[test]

@@ -55,6 +55,7 @@ fn the_time_limit_holds_inside_library_functions() {
         "string.match(('a'):rep(2^20), '.-b')",
         "string.gsub(('('):rep(2^20), '%b()', '')",
         "string.gmatch(('a'):rep(2^20), '(.*)%1b')()",
+        "local t = {} for i = 1, 1e5 do t[i] = i end ('a'):rep(2^20):gsub('.', setmetatable(t, {__index = table.maxn}))",
         "table.insert({}, -2^31, 1)",
         &format!("{SPARSE} table.remove(t, 1)"),
         &format!("{SPARSE} table.foreachi(t, redis.debug)"),
@@ -117,6 +118,16 @@ fn a_command_finishes_even_if_its_reply_is_too_much_for_the_script() {
 fn garbage_does_not_count_towards_the_memory_limit() {
     let script = "local s = ('x'):rep(2^22) for i = 1, 100 do local garbage = s .. i end return 1";
     assert_eq!(Fixture::default().eval(script), ":1");
+}
+
+#[test]
+fn a_large_script_neither_keeps_memory_nor_lets_the_next_one_pile_up_garbage() {
+    let mut lua = Fixture::default();
+    lua.eval("local s, t = ('x'):rep(2^24), {} s = s .. s for i = 1, 2e5 do t[i] = 'a' .. i end");
+    assert!(lua.scripts.bytes() < 1 << 20, "{}", lua.scripts.bytes());
+    let mut lua = Fixture::default();
+    lua.scripts.load(format!("return {{{}}}", "function() end,".repeat(60_000)).as_bytes()).unwrap();
+    assert_eq!(lua.eval("local s = ('x'):rep(2^22) for i = 1, 100 do local garbage = s .. i end"), "$-1");
 }
 
 #[test]

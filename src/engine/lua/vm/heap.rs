@@ -46,6 +46,11 @@ impl Heap {
         self.used.get()
     }
 
+    /// The work to allow for one step that may walk any table.
+    pub fn walking_work(&self) -> usize {
+        self.used() / 4096
+    }
+
     pub(super) fn start(&self) {
         self.limit.set(self.used() + limits::MEMORY_BYTES);
     }
@@ -148,11 +153,18 @@ impl Lua<'_> {
     /// proportion to what it holds.
     pub fn collect(self) {
         let heap = &self.shared.heap;
-        let pause_percent = 200 + 400 * GARBAGE_BYTES / heap.live.get().max(GARBAGE_BYTES / 16);
-        let usual = self.control_collector(ffi::LUA_GCSETPAUSE, pause_percent as c_int);
-        self.collect_within_script();
-        self.control_collector(ffi::LUA_GCSETPAUSE, usual);
-        heap.live.set(heap.used());
+        // The trigger is reckoned from the previous size, and Lua's buffers shrink only by half in a
+        // cycle, so a large change takes more cycles.
+        loop {
+            let pause_percent = 200 + 400 * GARBAGE_BYTES / heap.live.get().max(GARBAGE_BYTES / 16);
+            let usual = self.control_collector(ffi::LUA_GCSETPAUSE, pause_percent as c_int);
+            self.collect_within_script();
+            self.control_collector(ffi::LUA_GCSETPAUSE, usual);
+            let previous = heap.live.replace(heap.used());
+            if heap.used().abs_diff(previous) <= GARBAGE_BYTES + previous / 8 {
+                break;
+            }
+        }
         heap.allowance.set(GARBAGE_BYTES.max(heap.used() / 2) as isize);
     }
 

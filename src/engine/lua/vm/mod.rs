@@ -14,7 +14,7 @@ mod meter;
 mod native;
 mod stack;
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::ptr::NonNull;
 
 use mlua::ffi;
@@ -41,7 +41,7 @@ pub(super) struct Shared {
     /// The state of `math.random`.
     pub random: Cell<u64>,
     /// The source and line at which the running script failed.
-    pub failed_at: RefCell<Option<Vec<u8>>>,
+    pub failed_at: Cell<Option<Vec<u8>>>,
 }
 
 /// Owns a Lua state.
