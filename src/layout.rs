@@ -30,7 +30,6 @@ pub(crate) struct LockChannel<'a> {
     /// The lock is one of these, since a name in braces may have come with them or without.
     pub locks: [&'a [u8]; 2],
     /// A fair lock has a channel for each waiter.
-    #[expect(dead_code)]
     pub owner: Option<&'a [u8]>,
 }
 

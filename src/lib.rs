@@ -32,7 +32,7 @@ pub use self::client::{
 #[cfg(feature = "server")]
 pub use self::journal::JournalError;
 #[cfg(feature = "server")]
-pub use self::sandbox::Fault;
+pub use self::sandbox::{EventKind, Fault, Finding, FindingKind, History, LockEvent};
 #[cfg(feature = "server")]
 pub use self::server::{
     ActiveFault, Connection, PendingReply, Sandbox, Server, ServerBuilder, StartError, TlsError,

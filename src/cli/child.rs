@@ -18,7 +18,6 @@ use tokio::sync::mpsc;
 use super::complain;
 
 /// Runs a command to its end, with these variables added.
-#[allow(dead_code, reason = "the sandbox will use it")]
 pub async fn run(
     words: &[OsString],
     variables: impl IntoIterator<Item = (&str, String)>,
@@ -125,7 +124,6 @@ pub struct Ended {
 }
 
 impl Ended {
-    #[allow(dead_code, reason = "the sandbox will use it")]
     pub fn success(&self) -> bool {
         self.status.success()
     }

@@ -5,6 +5,7 @@ mod child;
 mod locks;
 mod options;
 mod run;
+mod sandbox;
 mod serve;
 mod status;
 
@@ -32,6 +33,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Serve),
+    Sandbox(sandbox::Options),
     Run(run::Run),
     Locks(locks::Locks),
     Check(check::Check),
@@ -74,6 +76,7 @@ fn complain(message: impl Display) {
 async fn run(command: Command) -> Exit {
     match command {
         Command::Serve(serve) => serve.run().await,
+        Command::Sandbox(sandbox) => sandbox.run().await,
         Command::Run(run) => run.run().await,
         Command::Locks(locks) => locks.run().await,
         Command::Check(check) => check.run(),

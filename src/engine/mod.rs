@@ -93,10 +93,11 @@ pub(crate) struct Engine {
     down: bool,
     /// Sessions are to end once they have run what has arrived.
     draining: bool,
+    is_cluster: bool,
     shutdown_requested: bool,
 }
 
-fn new_run_id() -> String {
+pub(crate) fn new_run_id() -> String {
     (0..40).map(|_| fastrand::digit(16)).collect()
 }
 
@@ -125,6 +126,7 @@ impl Engine {
             supervisor: None,
             down: false,
             draining: false,
+            is_cluster: false,
             shutdown_requested: false,
         }
     }
@@ -232,6 +234,10 @@ impl Engine {
         self.store.db(db).flush();
         self.signal(Signal::Flushed { db });
         self.abandon_locks(db);
+    }
+
+    fn mode(&self) -> &'static str {
+        if self.is_cluster { "cluster" } else { "standalone" }
     }
 
     fn is_durable(&self) -> bool {

@@ -42,6 +42,10 @@ impl<V: Default> PerKey<V> {
         self.0.len()
     }
 
+    pub fn get(&self, key: &DbKey) -> Option<&V> {
+        self.0.get(key)
+    }
+
     /// Costs nothing while the table is empty.
     #[inline]
     pub fn get_mut(&mut self, db: usize, key: &[u8]) -> Option<&mut V> {

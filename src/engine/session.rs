@@ -13,7 +13,7 @@ use super::per_key::DbKey;
 use super::store::Blob;
 use super::tracking::TrackingOptions;
 use super::transaction::Transaction;
-use crate::resp::{Outcome, Reply, Writer};
+use crate::resp::{Outcome, OwnedArgs, Reply, Writer};
 
 /// A session that lets this much pile up while it is sent messages is closed.
 const MAX_UNREAD_PUSH_BYTES: usize = 32 << 20;
@@ -98,6 +98,15 @@ impl Session {
 
     pub fn is_blocked(&self) -> bool {
         self.blocked.is_some()
+    }
+
+    pub fn is_watching(&self) -> bool {
+        !self.watched.is_empty()
+    }
+
+    /// The commands of its open transaction.
+    pub fn queued(&self) -> &[(&'static Command, OwnedArgs)] {
+        self.transaction.as_ref().map_or(&[], |transaction| &transaction.queued)
     }
 
     /// Whether it may run its next request.

@@ -49,7 +49,6 @@ pub(crate) enum Message<'a> {
 }
 
 #[derive(Clone, Copy)]
-#[expect(dead_code)]
 pub(crate) enum Signal<'a> {
     /// A command is about to run: the request itself, or one of a transaction or script.
     Calling(&'static Command, Args<'a>),
@@ -64,7 +63,6 @@ pub(crate) enum Signal<'a> {
     Dequeued {
         lock: &'a DbKey,
         owner: &'a [u8],
-        session: SessionId,
     },
     Unsubscribed {
         channel: &'a [u8],
@@ -141,10 +139,16 @@ impl Engine {
 
 /// What a supervisor and its commands may do.
 impl Engine {
-    /// Installs the supervisor, with commands that replace any of the same name.
-    pub fn supervise(&mut self, supervisor: Box<dyn Supervisor>, commands: &[&'static [Command]]) {
+    pub fn supervise(&mut self, supervisor: Box<dyn Supervisor>, commands: &'static [Command]) {
         self.supervisor = Some(supervisor);
-        commands.iter().for_each(|rows| self.commands.add_over("admin", rows));
+        self.commands.add("admin", commands);
+    }
+
+    /// Has `INFO` and `HELLO` say so. The commands replace any of the same names.
+    pub fn pose_as_cluster(&mut self, commands: &'static [Command]) {
+        if !std::mem::replace(&mut self.is_cluster, true) {
+            self.commands.add_over("", commands);
+        }
     }
 
     /// Lends out the supervisor, which must be a `T`.
@@ -161,6 +165,14 @@ impl Engine {
 
     pub fn find_command(&self, name: Args) -> Option<&'static Command> {
         self.commands.get(name)
+    }
+
+    pub fn open_sessions(&self) -> impl Iterator<Item = &Session> {
+        self.sessions.iter()
+    }
+
+    pub fn is_queued(&self, lock: &DbKey, owner: &[u8]) -> bool {
+        self.locks.is_queued(lock, owner)
     }
 
     /// The session, unless it has been closed.

@@ -1,18 +1,19 @@
-//! The `SANDBOX.*` commands. Each checks its own arguments, so that a mistake is shown the right form.
+//! The `SANDBOX.*` commands. Those with a syntax check it themselves, to show a mistake the right form.
 
 use std::time::Duration;
 
 use super::faults::misuse;
 use super::{Chore, Fault, change_clock, with};
 use crate::clock::Clock;
-use crate::engine::Engine;
 use crate::engine::commands::flag::{ADMIN, BLOCKING, NO_MULTI, NO_SCRIPT};
 use crate::engine::commands::{Command, Keys, row};
-use crate::resp::{Args, Error, Outcome, Reply};
+use crate::engine::{DbKey, Engine};
+use crate::resp::{Args, Error, Outcome, Reply, number};
 
 const ALONE: u32 = ADMIN | NO_SCRIPT | NO_MULTI;
 
 pub(super) const COMMANDS: &[Command] = &[
+    row("sandbox.await", -1, ALONE | BLOCKING, Keys::ONE, await_waiters),
     row("sandbox.checkpoint", 1, ALONE, Keys::None, |engine, _, reply| {
         super::checkpoint(engine);
         reply.ok()
@@ -24,6 +25,8 @@ pub(super) const COMMANDS: &[Command] = &[
         reply.ok()
     }),
     row("sandbox.fault", -1, ALONE, Keys::None, fault),
+    row("sandbox.findings", 1, ALONE, Keys::None, findings),
+    row("sandbox.history", -1, ALONE, Keys::None, history),
     row("sandbox.reset", 1, ALONE, Keys::None, |engine, _, reply| {
         super::reset(engine);
         reply.ok()
@@ -68,9 +71,7 @@ fn fault(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
             let faults = overseer.faults.list();
             reply.array(faults.len())?;
             faults.iter().try_for_each(|(fault, hits)| {
-                reply.map(2)?;
-                ["fault", &fault.to_string(), "hits"].into_iter().try_for_each(|text| reply.text(text))?;
-                reply.integer(*hits as i64)
+                entry(reply, &[("fault", Some(&fault.to_string()))], &[("hits", Some(*hits))])
             })
         }
         2 if args.is(1, "clear") => {
@@ -84,4 +85,75 @@ fn fault(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 /// `SANDBOX.EXPIRE key`
 fn expire(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if engine.expire_now(engine.caller().1, args[1]) { reply.ok() } else { Err(Error::NO_SUCH_KEY) }
+}
+
+/// `SANDBOX.AWAIT key WAITERS n TIMEOUT ms`
+fn await_waiters(engine: &mut Engine, args: Args, _: &mut dyn Reply) -> Outcome {
+    let option = |name| {
+        let at = [2, 4].into_iter().find(|&at| args.len() == 6 && args.is(at, name))?;
+        u64::try_from(number::parse_integer(args[at + 1])?).ok()
+    };
+    let form =
+        "ERR syntax error; the form is SANDBOX.AWAIT key WAITERS n TIMEOUT ms, with whole numbers, 0 or more";
+    let (count, timeout_ms) = option("waiters").zip(option("timeout")).ok_or(Error::new(form))?;
+    let lock = DbKey::new(engine.caller().1, args[1]);
+    delegate(engine, Chore::Await { lock, count: count as usize, timeout: Duration::from_millis(timeout_ms) })
+}
+
+/// `SANDBOX.HISTORY [key]`
+fn history(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if args.len() > 2 {
+        return Err(Error::new("ERR syntax error; the form is SANDBOX.HISTORY [key]"));
+    }
+    let history =
+        with(engine, |overseer, engine| overseer.ledger.history(engine.now(), args.get(1).copied()));
+    let notice = history.notice();
+    reply.array(history.events.len() + usize::from(notice.is_some()))?;
+    if let Some(text) = notice {
+        entry(
+            reply,
+            &[("event", Some("dropped")), ("text", Some(&text))],
+            &[("count", Some(history.dropped))],
+        )?;
+    }
+    history.events.iter().try_for_each(|event| {
+        let (kind, text) = (event.kind.name(), event.to_string());
+        let texts = [
+            ("event", kind),
+            ("key", &event.key),
+            ("owner", &event.owner),
+            ("client", &event.client),
+            ("text", &text),
+        ];
+        let numbers =
+            [("time", Some(ms(event.at))), ("db", Some(event.db as u64)), ("lease", event.lease.map(ms))];
+        entry(reply, &texts.map(|(name, text)| (name, Some(text))), &numbers)
+    })
+}
+
+/// `SANDBOX.FINDINGS`
+fn findings(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    let findings = with(engine, |overseer, engine| overseer.ledger.findings(engine.now()));
+    reply.array(findings.len())?;
+    findings.iter().try_for_each(|finding| {
+        let texts = [
+            ("kind", Some(finding.kind.name())),
+            ("key", finding.key.as_deref()),
+            ("text", Some(&finding.text)),
+        ];
+        entry(reply, &texts, &[("time", Some(ms(finding.at))), ("db", Some(finding.db as u64))])
+    })
+}
+
+fn ms(span: Duration) -> u64 {
+    span.as_millis() as u64
+}
+
+/// A map, without the fields that have no value: Redisson cannot read a null in one.
+fn entry(reply: &mut dyn Reply, texts: &[(&str, Option<&str>)], numbers: &[(&str, Option<u64>)]) -> Outcome {
+    let mut texts = texts.iter().filter_map(|&(name, text)| Some([name, text?]));
+    let mut numbers = numbers.iter().filter_map(|&(name, number)| Some((name, number?)));
+    reply.map(texts.clone().count() + numbers.clone().count())?;
+    texts.try_for_each(|pair| pair.iter().try_for_each(|text| reply.text(text)))?;
+    numbers.try_for_each(|(name, number)| reply.text(name).and_then(|()| reply.integer(number as i64)))
 }

@@ -1,28 +1,38 @@
 //! What makes a server a sandbox: faults on demand, a failover, and a record of every lock.
 //!
-//! The [`Overseer`] is the engine's supervisor. It asks `faults` about each request and message.
+//! The [`Overseer`] is the engine's supervisor. It asks `faults` and `cluster` about each request, and
+//! tells `history` all that it sees, which `timeline` can draw.
 //! `commands` and the typed [`Sandbox`](crate::Sandbox) are two ways to call the functions here. Like
 //! the engine, this module never waits: what takes time goes to the server's thread as a [`Chore`].
 
+mod cluster;
 mod commands;
 mod faults;
+mod history;
+pub(crate) mod timeline;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 
 pub use self::faults::Fault;
 use self::faults::Faults;
-use crate::clock::Clock;
+use self::history::Ledger;
+pub(crate) use self::history::SECOND_TRY;
+pub use self::history::{EventKind, Finding, FindingKind, History, LockEvent};
+use crate::clock::{Clock, Now};
 use crate::engine::commands::Command;
 use crate::engine::supervisor::{Checkpoint, Errand, Message, Ruling, Signal, Supervisor};
-use crate::engine::{Engine, Session, SessionId};
+use crate::engine::{DbKey, Engine, Session, SessionId};
 use crate::resp::Args;
 
 /// What a command has the server's thread do before it is answered.
 pub(crate) enum Chore {
     Advance(Duration),
+    Await { lock: DbKey, count: usize, timeout: Duration },
 }
 
 pub(crate) struct Overseer {
@@ -30,7 +40,19 @@ pub(crate) struct Overseer {
     starts_frozen: bool,
     chores: UnboundedSender<(Errand, Chore)>,
     pub faults: Faults,
+    pub ledger: Ledger,
+    /// Rung after every request and timer.
+    pub activity: Arc<Notify>,
     checkpoint: Arc<Checkpoint>,
+    cluster: Option<cluster::Node>,
+}
+
+impl Overseer {
+    pub fn record(&mut self, now: Now) -> timeline::Record {
+        let (history, findings) = (self.ledger.history(now, None), self.ledger.findings(now));
+        let (length, origin) = self.ledger.span();
+        timeline::Record { history, findings, length, origin }
+    }
 }
 
 pub(crate) fn install(engine: &mut Engine, clock: Clock, chores: UnboundedSender<(Errand, Chore)>) {
@@ -39,9 +61,17 @@ pub(crate) fn install(engine: &mut Engine, clock: Clock, chores: UnboundedSender
         clock,
         chores,
         faults: Faults::default(),
+        ledger: Ledger::new(engine.now()),
+        activity: Arc::default(),
         checkpoint: Arc::default(),
+        cluster: None,
     };
-    engine.supervise(Box::new(overseer), &[commands::COMMANDS]);
+    engine.supervise(Box::new(overseer), commands::COMMANDS);
+}
+
+pub(crate) fn pose_as_cluster(engine: &mut Engine, addr: SocketAddr) {
+    with(engine, |overseer, _| overseer.cluster = Some(cluster::Node::new(addr)));
+    engine.pose_as_cluster(cluster::COMMANDS);
 }
 
 /// Lends out the overseer of a sandbox's engine.
@@ -75,6 +105,7 @@ pub(crate) fn reset(engine: &mut Engine) {
         }
         clock.rejoin_wall_time();
     });
+    with(engine, |overseer, engine| overseer.ledger = Ledger::new(engine.now()));
 }
 
 /// Has the engine read the clock again, so that the rest of a pipeline sees the change.
@@ -87,19 +118,36 @@ fn change_clock(engine: &mut Engine, change: impl FnOnce(&Clock)) {
 }
 
 impl Supervisor for Overseer {
-    fn rule(&mut self, _: &Engine, session: &Session, command: Option<&Command>, args: Args) -> Ruling {
+    fn rule(&mut self, engine: &Engine, session: &Session, command: Option<&Command>, args: Args) -> Ruling {
         // A test can always undo what it has done.
         if command.is_some_and(|command| command.name.starts_with("sandbox.")) {
             return Ruling::Run;
         }
-        self.faults.rule(session, command, args)
+        let clustered =
+            command.filter(|it| self.cluster.is_some() && session.authenticated && it.accepts(args.len()));
+        if let Some(error) = clustered.and_then(|command| cluster::refusal(session, command, args)) {
+            return Ruling::Fail(error);
+        }
+        let ruling = self.faults.rule(session, command, args);
+        if matches!(ruling, Ruling::Run | Ruling::RunUnanswered) {
+            self.ledger.begin(engine, session, command, args);
+        }
+        ruling
     }
 
     fn passes(&mut self, engine: &Engine, message: Message) -> bool {
-        !self.faults.drops(engine, message)
+        let passes = !self.faults.drops(engine, message);
+        if let (true, Message::Published { channel, subscribers: 1.. }) = (passes, message) {
+            self.ledger.published(engine.now(), channel);
+        }
+        passes
     }
 
-    fn observe(&mut self, _: &Engine, signal: Signal) {
+    fn observe(&mut self, engine: &Engine, signal: Signal) {
         self.faults.observe(signal);
+        self.ledger.observe(engine, signal);
+        if matches!(signal, Signal::Settled) {
+            self.activity.notify_waiters();
+        }
     }
 }

@@ -131,6 +131,6 @@ fn hello(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     reply.integer(protocol.version())?;
     reply.text("id")?;
     reply.integer(engine.current.session.serial)?;
-    ["mode", "standalone", "role", "master", "modules"].into_iter().try_for_each(|word| reply.text(word))?;
+    ["mode", engine.mode(), "role", "master", "modules"].into_iter().try_for_each(|word| reply.text(word))?;
     reply.array(0)
 }

@@ -25,7 +25,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Stats", stats),
     ("Replication", replication),
     ("Locks", locks),
-    ("Cluster", |_, report| report.field("cluster_enabled", 0)),
+    ("Cluster", |engine, report| report.field("cluster_enabled", u8::from(engine.is_cluster))),
     ("Keyspace", keyspace),
 ];
 
@@ -45,7 +45,7 @@ fn server(engine: &Engine, report: &mut Report) {
     let (uptime, (seconds, micros)) = ((engine.now.real - engine.started.real).as_secs(), engine.unix_time());
     report.field("redis_version", REDIS_VERSION);
     report.field("leasehold_version", env!("CARGO_PKG_VERSION"));
-    report.field("redis_mode", "standalone");
+    report.field("redis_mode", engine.mode());
     // Redisson takes `struct`'s `L` for 4 bytes if this mentions Windows. Here it is always 8.
     report.field("os", format_args!("{} {}", std::env::consts::FAMILY, std::env::consts::ARCH));
     report.field("arch_bits", usize::BITS);

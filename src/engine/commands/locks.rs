@@ -88,7 +88,7 @@ pub(crate) fn as_lock(entry: &Entry) -> Option<(&'static str, Vec<&[u8]>)> {
     }
 }
 
-fn hash_lock(hash: &Hash) -> Option<(&'static str, Vec<&[u8]>)> {
+pub(crate) fn hash_lock(hash: &Hash) -> Option<(&'static str, Vec<&[u8]>)> {
     let kind = match hash.get(layout::MODE_FIELD) {
         None => "exclusive",
         Some(b"read") => "read",

@@ -16,7 +16,7 @@ mod introspection;
 mod keys;
 mod list_pops;
 mod lists;
-mod locks;
+pub(crate) mod locks;
 mod parse;
 mod pubsub;
 mod sample;

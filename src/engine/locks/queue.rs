@@ -28,6 +28,10 @@ impl Locks {
         self.by_key.get_mut(db, key).is_some_and(|lock| !lock.queue.is_empty() || lock.turn.is_some())
     }
 
+    pub fn is_queued(&self, lock: &DbKey, owner: &[u8]) -> bool {
+        self.by_key.get(lock).is_some_and(|lock| lock.queue.contains_key(owner))
+    }
+
     fn find_waiter(&mut self, db: usize, key: &[u8], owner: &[u8]) -> Option<usize> {
         self.by_key.get_mut(db, key)?.queue.get(owner).copied()
     }
@@ -150,7 +154,7 @@ impl Engine {
             lock.queue.remove(&waiter.owner);
             lock.is_idle()
         });
-        self.signal(Signal::Dequeued { lock: &waiter.lock, owner: &waiter.owner, session: waiter.session });
+        self.signal(Signal::Dequeued { lock: &waiter.lock, owner: &waiter.owner });
         waiter
     }
 

@@ -1,6 +1,7 @@
 //! A server with the sandbox switched on, and the typed twin of each `SANDBOX.*` command.
 
 mod chores;
+mod records;
 
 use std::fmt;
 use std::ops::Deref;
@@ -48,6 +49,14 @@ impl Sandbox {
     /// Starts a sandbox on a free loopback port, on real time. [`Server::builder`] has the options.
     pub fn start() -> Result<Sandbox, StartError> {
         Server::builder().start_sandbox()
+    }
+
+    /// Makes it a Redis Cluster of one node, for clients that are set up for a cluster. It then refuses
+    /// commands whose keys lie in different slots, and has only database 0.
+    #[must_use]
+    pub fn into_cluster(self) -> Sandbox {
+        self.core.with_engine(|engine| sandbox::pose_as_cluster(engine, self.addr));
+        self
     }
 
     /// Makes something go wrong until the value returned is dropped.

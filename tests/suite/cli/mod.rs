@@ -6,6 +6,7 @@ mod limits;
 mod locks;
 mod memory;
 mod run;
+mod sandbox;
 mod serve;
 #[cfg(target_os = "linux")]
 mod supervision;

@@ -1,8 +1,13 @@
 //! The sandbox, through its commands and through its typed twin.
 
 mod clock;
+mod cluster;
 mod faults;
+mod findings;
+mod history;
 mod outages;
+mod stories;
+mod waiters;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
@@ -120,6 +125,44 @@ fn flatten(frame: &Frame) -> String {
 
 fn list(items: impl Iterator<Item = String>) -> String {
     format!("[{}]", items.collect::<Vec<_>>().join(" "))
+}
+
+/// An owner as Redisson spells it: one of its threads in one of several processes.
+fn redisson(process: u8, thread: u8) -> String {
+    format!("0000000{process}-aaaa-4bbb-8ccc-dddddddddddd:{thread}")
+}
+
+/// The commands of a client whose locks are laid out as Redisson's. The scripts are not Redisson's.
+mod java {
+    pub const SUBSCRIBE: &str = "SUBSCRIBE redisson_lock__channel:{job}";
+    pub const UNSUBSCRIBE: &str = "UNSUBSCRIBE redisson_lock__channel:{job}";
+
+    /// Replies nil, or else the lock's TTL.
+    pub fn lock(owner: &str) -> String {
+        let script = r#"local key, owner = KEYS[1], ARGV[1]
+            if redis.call("exists", key) > redis.call("hexists", key, owner) then return redis.call("pttl", key) end
+            redis.call("hincrby", key, owner, 1)
+            redis.call("pexpire", key, 30000)"#;
+        format!("EVAL '{}' 1 job {owner}", script.replace('\n', " "))
+    }
+
+    /// Replies how many entries are left, or nil if the owner had none.
+    pub fn unlock(owner: &str) -> String {
+        let script = r#"if not redis.call("hget", KEYS[1], ARGV[1]) then return end
+            local left = redis.call("hincrby", KEYS[1], ARGV[1], -1)
+            if left == 0 then redis.call("del", KEYS[1]) redis.call("publish", ARGV[2], 0) end
+            return left"#;
+        format!("EVAL '{}' 1 job {owner} redisson_lock__channel:{{job}}", script.replace('\n', " "))
+    }
+}
+
+fn found(sandbox: &Sandbox) -> Vec<&'static str> {
+    sandbox.findings().iter().map(|finding| finding.kind.name()).collect()
+}
+
+#[track_caller]
+fn assert_told(sandbox: &Sandbox, sentences: &[&str]) {
+    assert_eq!(sandbox.findings().iter().map(ToString::to_string).collect::<Vec<_>>(), sentences);
 }
 
 #[test]

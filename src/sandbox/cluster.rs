@@ -1,0 +1,148 @@
+//! Posing as a Redis Cluster of one node, which has every slot.
+//!
+//! Nothing is ever redirected. What a cluster client can notice is here: the topology commands, the
+//! refusal of commands whose keys lie in different slots, and the lack of all databases but the first.
+
+use std::net::SocketAddr;
+
+use redis_protocol::redis_keyslot;
+
+use super::with;
+use crate::engine::commands::flag::FAST;
+use crate::engine::commands::{Command, Keys, container, help, row};
+use crate::engine::{Engine, Session};
+use crate::resp::{Args, Error, Outcome, Reply};
+
+const SLOTS: i64 = 16_384;
+
+pub(super) const COMMANDS: &[Command] = &[
+    row("asking", 1, FAST, Keys::None, |_, _, reply| reply.ok()),
+    container("cluster", SUBCOMMANDS),
+    row("readonly", 1, FAST, Keys::None, |_, _, reply| reply.ok()),
+    row("readwrite", 1, FAST, Keys::None, |_, _, reply| reply.ok()),
+];
+
+const SUBCOMMANDS: &[Command] = &[
+    row("cluster|countkeysinslot", 3, 0, Keys::None, |engine, args, reply| {
+        reply.count(keys_in_slot(engine, args)?.count())
+    }),
+    row("cluster|getkeysinslot", 4, 0, Keys::None, getkeysinslot),
+    row("cluster|help", 2, 0, Keys::None, help),
+    row("cluster|info", 2, 0, Keys::None, info),
+    row("cluster|keyslot", 3, 0, Keys::None, |_, args, reply| reply.integer(redis_keyslot(args[2]).into())),
+    row("cluster|myid", 2, 0, Keys::None, |engine, _, reply| reply.text(&Node::of(engine).id)),
+    row("cluster|nodes", 2, 0, Keys::None, nodes),
+    row("cluster|shards", 2, 0, Keys::None, shards),
+    row("cluster|slots", 2, 0, Keys::None, slots),
+];
+
+#[derive(Clone)]
+pub(super) struct Node {
+    id: String,
+    addr: SocketAddr,
+}
+
+impl Node {
+    pub fn new(addr: SocketAddr) -> Node {
+        Node { id: crate::engine::new_run_id(), addr }
+    }
+
+    /// The node, under the address by which the caller has reached it.
+    fn of(engine: &mut Engine) -> Node {
+        with(engine, |overseer, engine| {
+            let node = overseer.cluster.clone().expect("these commands come with a node");
+            let reached = engine.open_session(engine.caller().0).and_then(|it| it.peer.local.parse().ok());
+            Node { addr: reached.unwrap_or(node.addr), ..node }
+        })
+    }
+}
+
+/// What a cluster would refuse this request with.
+pub(super) fn refusal(session: &Session, command: &Command, args: Args) -> Option<Error> {
+    let mut slots: Vec<_> = command.keys(args).map(redis_keyslot).collect();
+    for (command, args) in session.queued().iter().filter(|_| command.name == "exec") {
+        slots.extend(command.keys(Args(&args.borrow())).map(redis_keyslot));
+    }
+    let is_other_database = |at: usize| at < args.len() && args.integer(at).is_ok_and(|db| db != 0);
+    match command.name {
+        _ if slots.iter().any(|&slot| slot != slots[0]) => {
+            Some(Error::new("CROSSSLOT Keys in request don't hash to the same slot"))
+        }
+        "select" if is_other_database(1) => Some(Error::new("ERR SELECT is not allowed in cluster mode")),
+        "move" => Some(Error::new("ERR MOVE is not allowed in cluster mode")),
+        "copy" if (3..args.len()).any(|at| args.is(at, "db") && is_other_database(at + 1)) => {
+            Some(Error::new("ERR Copying to another database is not allowed in cluster mode"))
+        }
+        _ => None,
+    }
+}
+
+fn keys_in_slot<'a>(engine: &'a Engine, args: Args) -> Outcome<impl Iterator<Item = &'a [u8]> + use<'a>> {
+    let (slot, store) = (args.integer_in(2, 0..=SLOTS - 1, Error::new("ERR Invalid slot"))?, engine.store());
+    let live = store.database(0).entries.iter().filter(|(_, entry)| !store.is_due(entry));
+    Ok(live.map(|(key, _)| &**key).filter(move |key| i64::from(redis_keyslot(key)) == slot))
+}
+
+/// `CLUSTER GETKEYSINSLOT slot count`
+fn getkeysinslot(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let count = args.integer_in(3, 0..=i64::MAX, Error::new("ERR Invalid slot or number of keys"))?;
+    reply.bulks(keys_in_slot(engine, args)?.take(count as usize).collect::<Vec<_>>().into_iter())
+}
+
+/// `CLUSTER INFO`
+fn info(_: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    let counts = [
+        ("slots_assigned", SLOTS),
+        ("slots_ok", SLOTS),
+        ("slots_pfail", 0),
+        ("slots_fail", 0),
+        ("known_nodes", 1),
+        ("size", 1),
+        ("current_epoch", 1),
+        ("my_epoch", 1),
+    ];
+    let lines = counts.map(|(name, count)| format!("cluster_{name}:{count}\r\n")).concat();
+    reply.verbatim(*b"txt", format!("cluster_state:ok\r\n{lines}").as_bytes())
+}
+
+/// `CLUSTER NODES`. There is no bus, so its port is 0.
+fn nodes(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    let Node { id, addr } = Node::of(engine);
+    let line =
+        format!("{id} {}:{}@0 myself,master - 0 0 1 connected 0-{}\n", addr.ip(), addr.port(), SLOTS - 1);
+    reply.verbatim(*b"txt", line.as_bytes())
+}
+
+/// `CLUSTER SLOTS`
+fn slots(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    let Node { id, addr } = Node::of(engine);
+    reply.array(1)?;
+    reply.array(3)?;
+    [0, SLOTS - 1].into_iter().try_for_each(|slot| reply.integer(slot))?;
+    reply.array(4)?;
+    reply.text(&addr.ip().to_string())?;
+    reply.integer(addr.port().into())?;
+    reply.text(&id)?;
+    reply.map(0)
+}
+
+/// `CLUSTER SHARDS`
+fn shards(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    let Node { id, addr } = Node::of(engine);
+    let ip = addr.ip().to_string();
+    reply.array(1)?;
+    reply.map(2)?;
+    reply.text("slots")?;
+    reply.array(2)?;
+    [0, SLOTS - 1].into_iter().try_for_each(|slot| reply.integer(slot))?;
+    reply.text("nodes")?;
+    reply.array(1)?;
+    reply.map(7)?;
+    ["id", &id, "port"].into_iter().try_for_each(|word| reply.text(word))?;
+    reply.integer(addr.port().into())?;
+    ["ip", &ip, "endpoint", &ip, "role", "master", "replication-offset"]
+        .into_iter()
+        .try_for_each(|word| reply.text(word))?;
+    reply.integer(0)?;
+    ["health", "online"].into_iter().try_for_each(|word| reply.text(word))
+}

@@ -1,0 +1,106 @@
+use std::net::TcpStream;
+
+use rustix::process::Signal;
+
+use super::support::*;
+
+/// A shell command that sends a request to the first node and waits for the reply.
+fn sending(request: &str) -> String {
+    format!(r#"exec 3<>/dev/tcp/127.0.0.1/${{REDIS_URL##*:}}; printf '{request}\r\n' >&3; read -r _ <&3"#)
+}
+
+fn wrapping(options: &[&str], script: &str) -> std::process::Command {
+    leasehold([&["sandbox"], options, &["--", "bash", "-c", script]].concat())
+}
+
+#[test]
+fn alone_it_prints_a_url_for_each_node_and_reports_when_stopped() {
+    let first = Served::start(&mut leasehold(["sandbox", "--nodes", "2", "--cluster"]));
+    let mut talk = first.talk();
+    let second = Served { url: first.process.line(), process: first.process };
+    talk.expect("SET job ann NX PX 600000", "OK").expect("CLUSTER KEYSLOT foo", "12182");
+    second.talk().expect("GET job", "null").expect("SANDBOX.CLOCK FREEZE", "OK");
+
+    second.process.signal(Signal::TERM);
+    let finished = second.process.finish();
+    assert!(finished.errors.starts_with("leasehold: node 1: still-held: At "), "{finished:?}");
+    assert_eq!(finished.success(), "");
+}
+
+#[test]
+fn a_command_gets_the_urls_and_the_output_and_gives_the_status() {
+    let finished = finish(&mut wrapping(&["--nodes", "3"], "echo $REDIS_URL $REDIS_URLS; exit 7"));
+    assert_eq!((finished.status.code(), &*finished.errors), (Some(7), ""));
+    let (url, urls) = finished.output.trim_end().split_once(' ').unwrap();
+    let urls: Vec<_> = urls.split(',').collect();
+    assert!(url.starts_with("redis://127.0.0.1:") && urls.len() == 3 && urls[0] == url, "{finished:?}");
+}
+
+#[test]
+fn findings_are_printed_and_fail_the_run_only_if_asked_to() {
+    let (leak, strict) = (sending("SET job ann NX PX 600000"), &["--fail-on-findings"]);
+    let finding = r#""job" is still held by "ann" (connection 1)"#;
+    finish(&mut wrapping(&[], &leak)).failure(0, finding);
+    finish(&mut wrapping(strict, &leak)).failure(1, finding);
+    finish(&mut wrapping(strict, &format!("{leak}; exit 7"))).failure(7, finding);
+    finish(&mut wrapping(strict, &sending("PING"))).success();
+}
+
+#[test]
+fn the_timeline_is_written_though_the_command_fails() {
+    let folder = tempfile::tempdir().unwrap();
+    let page = folder.path().join("locks.html");
+    let script = format!("{}; exit 3", sending("SET invoice:42 ann NX PX 600000"));
+    finish(&mut wrapping(&["--timeline", page.to_str().unwrap()], &script)).failure(3, "still-held");
+    assert!(std::fs::read_to_string(page).unwrap().contains(r#""key":"invoice:42""#));
+}
+
+#[test]
+fn mistakes_are_reported_before_the_command_runs() {
+    let (folder, taken) = (tempfile::tempdir().unwrap(), Served::plain());
+    let page = folder.path().join("absent/locks.html");
+    finish(&mut wrapping(&["--timeline", page.to_str().unwrap()], "echo ran"))
+        .failure(1, "cannot write the timeline");
+    let port = taken.url.rsplit(':').next().unwrap();
+    finish(&mut wrapping(&["--port", port], "echo ran")).failure(1, "cannot listen");
+    finish(&mut wrapping(&["--port", "65535", "--nodes", "2"], "echo ran"))
+        .failure(1, "choose a lower --port");
+    finish(&mut leasehold(["sandbox", "--", "no-such-program"])).failure(127, "cannot run");
+}
+
+#[test]
+fn a_signal_goes_to_the_command_and_the_sandbox_serves_until_that_ends() {
+    let script = format!(
+        "trap 'told=1' TERM; echo ready; until [ $told ]; do sleep 0.05; done; {} && exit 9",
+        sending("PING")
+    );
+    let running = Running::start(&mut wrapping(&[], &script));
+    running.line();
+    running.signal(Signal::TERM);
+    assert_eq!(running.finish().status.code(), Some(9));
+}
+
+/// A shell that starts a sandbox and waits for it. Its first line of output is a URL.
+fn under_a_shell(arguments: &str) -> Served {
+    Served::start(program("sh").args(["-c", &format!("'{BINARY}' sandbox {arguments} & wait")]))
+}
+
+#[test]
+fn it_ends_with_the_process_that_started_it_and_so_does_its_command() {
+    for arguments in ["", "-- sh -c 'echo $REDIS_URL; exec sleep 100'"] {
+        let Served { process, url } = under_a_shell(arguments);
+        process.signal(Signal::KILL);
+        assert!(process.finish().errors.contains("the process that started the sandbox has ended"));
+        assert!(TcpStream::connect(url.split_once("://").unwrap().1).is_err());
+    }
+}
+
+#[test]
+fn it_outlives_that_process_if_asked_to() {
+    let served = under_a_shell("--outlive-parent");
+    served.process.signal(Signal::KILL);
+    let mut talk = served.talk();
+    // Several times as long as it would take to notice.
+    talk.expect("SANDBOX.AWAIT job WAITERS 1 TIMEOUT 500", "0").expect("SHUTDOWN", "closed");
+    assert_eq!(served.process.finish().errors, "");
+}
