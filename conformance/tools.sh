@@ -68,6 +68,23 @@ need_servers() {
     export REDIS_CLI=${REDIS_CLI:-${REDIS_SERVER%redis-server}redis-cli}
 }
 
+# Unpacked rather than installed, which needs no root and starts no service.
+install_exporter() (
+    command -v apt-get >/dev/null || die "set REDIS_EXPORTER to the path of prometheus-redis-exporter"
+    mkdir -p "$1"/apt/partial
+    cd "$1" || exit
+    apt=(apt-get -qq -o "Dir::State::Lists=$1/apt" -o "Dir::Cache=$1/apt" -o "APT::Sandbox::User=$(id -un)")
+    "${apt[@]}" update
+    "${apt[@]}" download prometheus-redis-exporter
+    dpkg-deb --extract ./*.deb .
+    rm -r apt ./*.deb
+)
+
+need_exporter() {
+    [[ -n ${REDIS_EXPORTER:-} ]] || once "$cache/redis-exporter" install_exporter
+    export REDIS_EXPORTER=${REDIS_EXPORTER:-$cache/redis-exporter/usr/bin/prometheus-redis-exporter}
+}
+
 install_python() {
     python3 -m venv "$1"
     local pip=("$1/bin/pip" --quiet --disable-pip-version-check)

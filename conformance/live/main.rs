@@ -5,6 +5,7 @@
 
 mod client;
 mod cluster;
+mod command_line;
 mod comparison;
 mod interop;
 #[allow(dead_code, reason = "shared with the benchmarks, which use other parts")]

@@ -52,6 +52,7 @@ const PARAMETERS: &[Parameter] = &[
     fixed("proto-max-bulk-len", |_| MAX_BULK_BYTES.to_string()),
     fixed("replica-read-only", |_| "yes".into()),
     fixed("save", |_| String::new()),
+    fixed("slowlog-log-slower-than", |_| "-1".into()),
     fixed("timeout", |_| "0".into()),
 ];
 

@@ -12,14 +12,29 @@ pub(super) const COMMANDS: &[Command] = &[
     }),
     container("config", config::SUBCOMMANDS),
     row("info", -1, 0, Keys::None, info::info),
+    container("latency", LATENCY),
     container("memory", MEMORY),
     container("module", MODULE),
     row("monitor", 1, ADMIN | NO_SCRIPT, Keys::None, monitor),
     row("role", 1, NO_SCRIPT | FAST, Keys::None, role),
     row("shutdown", -1, ADMIN | NO_SCRIPT | NO_MULTI, Keys::None, shutdown),
+    container("slowlog", SLOWLOG),
     row("time", 1, FAST, Keys::None, time),
     row("wait", 3, BLOCKING, Keys::None, wait),
     row("waitaof", 4, BLOCKING, Keys::None, waitaof),
+];
+
+/// No latencies or slow commands are recorded. Exporters ask anyway, and take a refusal for a fault.
+const LATENCY: &[Command] = &[
+    row("latency|help", 2, 0, Keys::None, help),
+    row("latency|histogram", -2, ADMIN | NO_SCRIPT, Keys::None, |_, _, reply| reply.map(0)),
+    row("latency|latest", 2, ADMIN | NO_SCRIPT, Keys::None, |_, _, reply| reply.array(0)),
+];
+
+const SLOWLOG: &[Command] = &[
+    row("slowlog|get", -2, ADMIN, Keys::None, |_, _, reply| reply.array(0)),
+    row("slowlog|help", 2, 0, Keys::None, help),
+    row("slowlog|len", 2, ADMIN, Keys::None, |_, _, reply| reply.integer(0)),
 ];
 
 const MEMORY: &[Command] = &[
