@@ -41,6 +41,8 @@ impl Locks {
     pub async fn run(self) -> Exit {
         if self.url.split_whitespace().count() > 1 {
             return Err(Error::Misuse("locks lists one server at a time; choose one with --url").into());
+        } else if ["redis://", "rediss://", "unix://"].iter().any(|scheme| self.pattern.starts_with(scheme)) {
+            return Err(Error::Misuse("that is a URL where a pattern belongs; put --url before it").into());
         }
         let client = self.password.client_options()?.connect(&self.url).await?;
         loop {

@@ -69,8 +69,11 @@ impl Serve {
         // Caught from the start, so that a stop during a long recovery is a clean one too.
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        allow_files(self.max_clients);
+        let too_few_files = allow_files(self.max_clients);
         let server = self.builder()?.start().map_err(with_remedy)?;
+        if let Some(files) = too_few_files {
+            tracing::warn!("only {files} files may be open, too few for --max-clients; raise `ulimit -n`");
+        }
         self.announce(&server);
         tokio::select! {
             () = server.stopped() => {}
@@ -137,16 +140,14 @@ fn with_remedy(error: StartError) -> String {
     }
 }
 
-/// Raises the limit on open files, which is often only 1,024, as far as is needed and allowed.
-fn allow_files(clients: u32) {
+/// Raises the limit on open files, which is often only 1,024, as far as allowed. Returns it if it is still too low.
+fn allow_files(clients: u32) -> Option<u64> {
     let (wanted, limit) = (u64::from(clients) + OTHER_FILES, getrlimit(Resource::Nofile));
     if limit.current.is_some_and(|current| current < wanted) {
         let _refused = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
             .or_else(|_| setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }));
     }
-    if let Some(files) = getrlimit(Resource::Nofile).current.filter(|&files| files < wanted) {
-        tracing::warn!("only {files} files may be open, too few for {clients} clients; raise `ulimit -n`");
-    }
+    getrlimit(Resource::Nofile).current.filter(|&files| files < wanted)
 }
 
 /// Refusing writes is better than being killed for want of memory, in a small container too.

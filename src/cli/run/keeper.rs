@@ -188,6 +188,8 @@ impl Job {
             due.kill = due.kill.min(ended + LEFTOVER_GRACE.kill);
         }
         if now >= due.kill {
+            // The command itself need not wait for a search through every process.
+            self.forward(Signal::KILL);
             self.processes.signal_all(Signal::KILL);
             return GLANCE;
         } else if now >= due.terminate {

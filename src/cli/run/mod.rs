@@ -15,7 +15,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use leasehold::{Client, Error, Guard, Lease, Lock, Loss, Redlock, Wait};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 
 use self::processes::Processes;
 use self::wire::{Message, Wire};
@@ -138,6 +138,8 @@ impl Run {
                     lost = renewal.is_err();
                     renewed = Box::pin(guard.renewed());
                     send_deadline(&mut wire, guard).await;
+                    // In case it was stopped with the job just as it left it, or by mistake.
+                    let _gone = kill_process(Pid::from_child(&keeper), Signal::CONT);
                 }
                 signal = signals.next_to_forward() => wire.send(Message::Signal(signal)).await,
                 message = wire.receive() => match message {

@@ -23,7 +23,7 @@ fn identity() -> (String, String) {
 #[test]
 fn an_address_that_others_can_reach_is_refused_without_a_password() {
     for address in ["0.0.0.0", "::", "[::]"] {
-        finish(&mut serve(&["--max-clients", "10", "--bind", address])).failure(1, "--password-file");
+        finish(&mut serve(&["--bind", address])).failure(1, "--password-file");
     }
 }
 
@@ -43,7 +43,7 @@ fn a_password_file_may_be_saved_by_any_editor() {
 #[test]
 fn a_doubtful_password_stops_the_start_and_is_not_shown() {
     let dir = TempDir::new().unwrap();
-    let start = || serve(&["--max-clients", "10"]);
+    let start = || serve(&[]);
     for (bytes, cause) in [
         (&b"\n"[..], "empty"),
         (b"sesame\nsesame\n", "several lines"),
@@ -123,8 +123,8 @@ fn over_tls_a_client_that_trusts_the_certificate_waits_for_a_lock_and_gets_it() 
     let trusting =
         |roots: &str| [("SSL_CERT_FILE", roots.to_owned()), ("LEASEHOLD_PASSWORD", "sesame".into())];
 
-    // A handshake that never ends holds up nobody.
-    let _silent = server.socket();
+    // A handshake that never ends holds up nobody, and is given up.
+    let silent = server.socket();
     let mut holder = Running::start(run(&server.url, &[], "echo in; read x").envs(trusting(&trusted)));
     assert_eq!(holder.line(), "in");
     let waiter = Running::start(run(&server.url, &[], "echo next").envs(trusting(&trusted)));
@@ -138,6 +138,7 @@ fn over_tls_a_client_that_trusts_the_certificate_waits_for_a_lock_and_gets_it() 
     finish(run(&server.url, &[], "echo ran").envs(trusting(&other))).failure(69, "certificate");
     assert_eq!(server.talk().ask("PING"), "closed");
     until("the log gives the cause", || server.process.errors().contains("rediss://"));
+    read_until_closed(silent);
     server.process.signal(Signal::TERM);
     let end = server.process.finish();
     assert!(end.status.success() && !end.errors.contains("had not read"), "{end:?}");
@@ -154,8 +155,7 @@ fn a_bad_certificate_or_key_gets_a_one_line_cause() {
         (&certificate, &identity().1, "not the first certificate's"),
     ] {
         let (certificate, key) = (file(&dir, "cert.pem", certificate), file(&dir, "key.pem", key));
-        finish(&mut serve(&["--max-clients", "10", "--tls-cert", &certificate, "--tls-key", &key]))
-            .failure(1, cause);
+        finish(&mut serve(&["--tls-cert", &certificate, "--tls-key", &key])).failure(1, cause);
     }
 }
 
@@ -163,7 +163,7 @@ fn a_bad_certificate_or_key_gets_a_one_line_cause() {
 fn a_unix_socket_needs_the_password_survives_a_crash_and_goes_with_a_stop() {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("my locks.sock").to_str().unwrap().to_owned();
-    let command = || serve(&["--max-clients", "10", "--unix-socket", &path]);
+    let command = || serve(&["--unix-socket", &path]);
     drop(Served::start(&mut command()));
     assert!(Path::new(&path).exists());
 
@@ -183,6 +183,6 @@ fn a_unix_socket_needs_the_password_survives_a_crash_and_goes_with_a_stop() {
 fn a_file_in_the_sockets_place_is_left_alone() {
     let dir = TempDir::new().unwrap();
     let path = file(&dir, "notes", "precious");
-    finish(&mut serve(&["--max-clients", "10", "--unix-socket", &path])).failure(1, "not a socket");
+    finish(&mut serve(&["--unix-socket", &path])).failure(1, "not a socket");
     assert_eq!(std::fs::read_to_string(path).unwrap(), "precious");
 }

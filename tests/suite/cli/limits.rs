@@ -168,6 +168,17 @@ fn subscribed_patterns_are_limited_until_some_are_dropped() {
 }
 
 #[test]
+fn tracking_too_much_invalidates_the_oldest_key() {
+    let server = Served::plain();
+    let (mut reader, mut listener) = (server.talk(), server.talk());
+    let id = listener.ask("CLIENT ID");
+    listener.ask("SUBSCRIBE __redis__:invalidate");
+    reader.expect(&format!("CLIENT TRACKING ON REDIRECT {id}"), "OK").expect("GET oldest", "null");
+    assert_eq!(reader.call(&["GET", &"x".repeat(256 << 20)]), "null");
+    assert_eq!(listener.hear(), "[message __redis__:invalidate [oldest]]");
+}
+
+#[test]
 fn a_pattern_that_would_stall_the_server_is_given_up() {
     let server = Served::plain();
     let (mut talk, mut subscriber) = (server.talk(), server.talk());

@@ -52,6 +52,13 @@ fn names_and_holders_cannot_command_the_terminal() {
 }
 
 #[test]
+fn a_url_is_not_taken_for_a_pattern() {
+    let server = Served::plain();
+    let mut command = leasehold(["locks", &server.url]);
+    finish(command.env("LEASEHOLD_URL", &server.url)).failure(2, "put --url before it");
+}
+
+#[test]
 fn watching_follows_changes() {
     let server = Served::plain();
     let watch = Running::start(&mut leasehold(["locks", "--url", &server.url, "--watch", "--json"]));

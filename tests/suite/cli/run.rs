@@ -26,6 +26,16 @@ fn arguments_reach_the_command_as_they_are() {
 }
 
 #[test]
+fn the_command_inherits_our_limits_and_no_stray_descriptor() {
+    let (server, script) = (Served::plain(), "ulimit -n; ls /dev/fd");
+    let under = |wrapper: &[&str]| {
+        let lowered = ["-c", "ulimit -S -n 200; exec \"$@\"", "sh"];
+        finish(program("sh").args(lowered).args(wrapper).args(["sh", "-c", script])).success()
+    };
+    assert_eq!(under(&[BINARY, "run", "--url", &server.url, "job", "--"]), under(&[]));
+}
+
+#[test]
 fn a_busy_lock_gives_75_or_is_waited_for() {
     let server = Served::plain();
     let mut talk = server.talk();

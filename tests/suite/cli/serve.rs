@@ -30,8 +30,7 @@ fn a_stop_keeps_the_locks_and_the_restart_counts_them() {
     server.process.finish().success();
     let server = start();
     assert_eq!(["locks_held", "locks_granted"].map(|field| server.talk().info(field)), [2, 0]);
-    finish(serve(&["--max-clients", "10"]).env("LEASEHOLD_DIR", dir.path()))
-        .failure(1, "cannot go with --dir");
+    finish(serve(&[]).env("LEASEHOLD_DIR", dir.path())).failure(1, "cannot go with --dir");
 }
 
 #[test]
@@ -44,7 +43,7 @@ fn a_size_needs_its_unit() {
 fn a_port_in_use_gets_a_one_line_cause() {
     let first = Served::plain();
     let port = first.url.rsplit_once(':').unwrap().1;
-    let mut second = leasehold(["serve", "--memory", "--max-clients", "10", "--port", port]);
+    let mut second = leasehold(["serve", "--memory", "--port", port]);
     assert!(finish(&mut second).failure(1, "in use").contains("another --port"));
 }
 
