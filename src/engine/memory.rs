@@ -65,7 +65,10 @@ impl Engine {
             return !(command.name == "set" && (3..args.len()).any(needs_key));
         };
         let stays = match (command.name, value) {
-            ("lock.acquire" | "setnx" | "incr" | "incrby" | "incrbyfloat" | "decr" | "decrby", _) => true,
+            (
+                "lock.acquire" | "setnx" | "incr" | "incrby" | "incrbyfloat" | "increx" | "decr" | "decrby",
+                _,
+            ) => true,
             ("set" | "getset", Value::String(old)) => fits(args[2], old),
             ("setex" | "psetex", Value::String(old)) => fits(args[3], old),
             ("hset" | "hmset" | "hsetnx" | "hincrby" | "hincrbyfloat", Value::Hash(hash)) => {
