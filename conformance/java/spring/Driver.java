@@ -7,12 +7,13 @@ import org.springframework.data.redis.core.StringRedisTemplate;
 
 /** Spring's connections to the server, over the driver that the system property {@code driver} names. */
 final class Driver {
-    static final RedisConnectionFactory CONNECTIONS = connect(System.getProperty("driver"));
+    static final RedisConnectionFactory CONNECTIONS = connect();
     static final StringRedisTemplate REDIS = new StringRedisTemplate(CONNECTIONS);
 
     private Driver() {}
 
-    private static RedisConnectionFactory connect(String driver) {
+    static RedisConnectionFactory connect() {
+        String driver = System.getProperty("driver");
         var url = URI.create(Support.URLS.get(0));
         var server = new RedisStandaloneConfiguration(url.getHost(), url.getPort());
         var connections = switch (driver) {

@@ -7,10 +7,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import java.time.Duration;
 import java.util.ConcurrentModificationException;
 import java.util.List;
-import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.parallel.Execution;
-import org.junit.jupiter.api.parallel.ExecutionMode;
 import org.junit.jupiter.params.ParameterizedClass;
 import org.junit.jupiter.params.provider.EnumSource;
 import org.springframework.integration.redis.util.RedisLockRegistry;
@@ -18,27 +15,22 @@ import org.springframework.integration.redis.util.RedisLockRegistry.RedisLockTyp
 
 /**
  * Spring Integration's RedisLockRegistry, spinning and with pub/sub. Two registries stand for two processes.
- * The tests take turns because each subscriber occupies one of the eight connections in Jedis's pool.
+ *
+ * <p>Each has connections of its own, because a subscriber keeps one of the eight in Jedis's pool, and on
+ * stopping can give it back with replies unread.
  */
 @ParameterizedClass
 @EnumSource(RedisLockType.class)
-@Execution(ExecutionMode.SAME_THREAD)
 class LockRegistryTest extends Support {
     private static final String LOCK = "job";
 
-    private final RedisLockRegistry mine = new RedisLockRegistry(Driver.CONNECTIONS, name);
-    private final RedisLockRegistry theirs = new RedisLockRegistry(Driver.CONNECTIONS, name);
+    private final RedisLockRegistry mine = new RedisLockRegistry(Driver.connect(), name);
+    private final RedisLockRegistry theirs = new RedisLockRegistry(Driver.connect(), name);
     private final String key = name + ":" + LOCK;
 
     LockRegistryTest(RedisLockType type) {
         mine.setRedisLockType(type);
         theirs.setRedisLockType(type);
-    }
-
-    @AfterEach
-    void unsubscribe() {
-        mine.destroy();
-        theirs.destroy();
     }
 
     @Test
