@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 
+use futures_util::future::join_all;
 use leasehold::{Client, ClientOptions, Error, Lease, Wait};
 
 use super::behaviour::proxy::Proxy;
@@ -49,6 +50,17 @@ async fn a_server_that_refuses_publish_still_hands_over() {
 async fn a_user_without_channels_or_info_still_hands_over() {
     let rules = "user default on nopass ~* resetchannels +@all -@dangerous";
     hand_over(&RealServer::start(Flavor::Redis, rules).url()).await;
+}
+
+#[tokio::test]
+async fn a_batch_that_is_refused_whole_is_sent_again_call_by_call() {
+    let server = RealServer::start(Flavor::Redis, "user default on nopass ~mine:* &* +@all");
+    let client = Client::connect(server.url()).await.unwrap();
+    let names = (0..20).map(|number| format!("{}:{number}", if number == 15 { "theirs" } else { "mine" }));
+    let mut outcomes =
+        join_all(names.map(async |name| client.lock(name).run(Wait::NONE, async |_| ()).await)).await;
+    assert!(matches!(outcomes.remove(15), Err(Error::Denied { .. })));
+    assert_eq!(outcomes, vec![Ok(()); 19]);
 }
 
 #[tokio::test]

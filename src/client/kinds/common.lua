@@ -8,6 +8,7 @@
 -- Every operation is safe to repeat. A repeated grant or renewal writes again, because WAIT confirms
 -- only what its own connection wrote. Time is the server's, so that clients' clocks need not agree.
 
+local KEYS, ARGV = KEYS, ARGV
 local op, owner, key = ARGV[1], ARGV[2], KEYS[1]
 
 local function now()

@@ -42,7 +42,16 @@ pub(super) enum Tenure {
 
 macro_rules! script {
     ($($file:literal),+) => {{
-        static SCRIPT: Script = Script::new(concat!(include_str!("common.lua"), $(include_str!($file)),+));
+        static SCRIPT: Script = Script::new(
+            concat!(include_str!("common.lua"), $(include_str!($file)),+),
+            concat!(
+                include_str!("common.lua"),
+                "local function run()\n",
+                $(include_str!($file),)+
+                "end\n",
+                include_str!("batch.lua"),
+            ),
+        );
         &SCRIPT
     }};
 }

@@ -4,23 +4,20 @@
 //! the reply is awaited. That is what lets a destructor put a release behind its acquire.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use sha1::{Digest, Sha1};
-use smallvec::SmallVec;
 
+use super::batch::Outbox;
 use super::replicas::Replicas;
-use super::{Env, Reply};
-use crate::Frame;
+use super::{Line, Reply};
 use crate::client::Error;
 use crate::layout::Name;
-use crate::link::{Call, Link, Listener};
+use crate::link::{Call, Link};
 
 pub(in crate::client) struct Connection {
     pipe: Pipe,
@@ -28,7 +25,8 @@ pub(in crate::client) struct Connection {
     pub profile: Profile,
     pub(super) replicas: Replicas,
     /// One bit for each script whose body has been sent.
-    loaded: AtomicU64,
+    pub(super) loaded: AtomicU64,
+    pub(super) outbox: Outbox,
     channels: Mutex<HashMap<Name, Channel>>,
 }
 
@@ -51,6 +49,8 @@ pub(in crate::client) struct Profile {
     pub pushes: bool,
     pub cluster: bool,
     pub sharded: bool,
+    /// Whether calls for different locks may share a script run.
+    pub batches: bool,
     /// Tells one server under two addresses from two servers.
     pub identity: String,
 }
@@ -65,8 +65,8 @@ pub(in crate::client) enum Sent {
 
 impl Connection {
     pub(super) fn new(pipe: Pipe, line: Arc<Line>, profile: Profile) -> Connection {
-        let replicas = Replicas::fixed(0);
-        Connection { pipe, line, profile, replicas, loaded: AtomicU64::new(0), channels: Mutex::default() }
+        let (loaded, outbox, channels) = Default::default();
+        Connection { pipe, line, profile, replicas: Replicas::fixed(0), loaded, outbox, channels }
     }
 
     pub(super) fn share(self) -> Arc<Connection> {
@@ -76,6 +76,14 @@ impl Connection {
     }
 
     pub fn send(&self, args: &[&[u8]]) -> Sent {
+        if self.profile.batches {
+            self.flush();
+        }
+        self.write(args)
+    }
+
+    /// Sends ahead of the outbox.
+    pub(super) fn write(&self, args: &[&[u8]]) -> Sent {
         match &self.pipe {
             Pipe::Local(link) => match link.call(args) {
                 Call::Ready(frame) => Sent::Ready(Ok(frame.into())),
@@ -93,7 +101,8 @@ impl Connection {
     }
 
     /// Sends two commands with nothing between them. Of `replies` expected, yields the last.
-    fn send_both(&self, first: &[&[u8]], second: &[&[u8]], replies: usize) -> Sent {
+    pub(super) fn send_both(&self, first: &[&[u8]], second: &[&[u8]], replies: usize) -> Sent {
+        self.flush();
         let Pipe::Remote(socket) = &self.pipe else { unreachable!("only a cluster needs this") };
         let (mut socket, mut both) = (socket.clone(), redis::pipe());
         both.add_command(command(first)).add_command(command(second));
@@ -102,22 +111,20 @@ impl Connection {
         })
     }
 
+    pub(super) async fn await_reply(&self, sent: Sent) -> Received {
+        let (env, limit) = (&self.line.env, self.line.env.options.reply_timeout());
+        let reply = match (sent, &self.pipe) {
+            (Sent::Ready(received), _) => Some(received),
+            (Sent::Pending(reply), Pipe::Local(_)) => Box::pin(env.within(limit, reply)).await,
+            // Nobody moves a remote client's clock, and a plain timer is cheaper.
+            (Sent::Pending(reply), Pipe::Remote(_)) => tokio::time::timeout(limit, reply).await.ok(),
+        };
+        reply.unwrap_or_else(|| Err(format!("no reply within {limit:?}")))
+    }
+
     /// Awaits a reply. A connection that fails or stays silent is given up.
     pub(super) async fn receive(&self, sent: Sent) -> Result<Reply, Error> {
-        let env = &self.line.env;
-        let received = match sent {
-            Sent::Ready(received) => received,
-            Sent::Pending(reply) => {
-                let limit = env.options.reply_timeout();
-                let reply = match self.pipe {
-                    Pipe::Local(_) => Box::pin(env.within(limit, reply)).await,
-                    // Nobody moves a remote client's clock, and a plain timer is cheaper.
-                    Pipe::Remote(_) => tokio::time::timeout(limit, reply).await.ok(),
-                };
-                reply.unwrap_or_else(|| Err(format!("no reply within {limit:?}")))
-            }
-        };
-        received.map_err(|cause| {
+        self.await_reply(sent).await.map_err(|cause| {
             self.line.close();
             Error::unavailable(&self.line.server, cause)
         })
@@ -141,6 +148,10 @@ impl Connection {
         }
         self.channels.lock().entry(channel.into()).or_default().acknowledged = true;
         Ok(subscription)
+    }
+
+    pub(super) fn is_subscribed(&self, channel: &[u8]) -> bool {
+        self.channels.lock().get(channel).is_some_and(|channel| channel.acknowledged)
     }
 }
 
@@ -189,147 +200,5 @@ impl Drop for Subscription {
                 });
             }
         }
-    }
-}
-
-/// The receiving side of a connection: whether it is still good, and where its pushes go.
-pub(in crate::client) struct Line {
-    pub id: u64,
-    /// The address to name in errors.
-    pub server: String,
-    pub(super) env: Arc<Env>,
-    open: AtomicBool,
-    connection: OnceLock<Weak<Connection>>,
-}
-
-impl Line {
-    pub(super) fn new(env: &Arc<Env>, server: String) -> Arc<Line> {
-        static LINES: AtomicU64 = AtomicU64::new(0);
-        let (id, open) = (LINES.fetch_add(1, Relaxed), AtomicBool::new(true));
-        Arc::new(Line { id, server, env: env.clone(), open, connection: OnceLock::new() })
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.open.load(SeqCst)
-    }
-
-    /// Takes the connection out of use. Its socket closes once the requests on it have ended.
-    pub(super) fn close(&self) {
-        if self.open.swap(false, SeqCst) {
-            tracing::debug!(server = self.server, "connection closed");
-            self.env.inbox.wake_all();
-        }
-    }
-
-    pub(super) fn deliver(&self, kind: &[u8], message: &[Reply]) {
-        match (kind, message) {
-            _ if !self.is_open() => {}
-            (b"message" | b"smessage", [channel, ..]) => self.env.inbox.rooms.ring(channel.bytes()),
-            (b"lock", [event, key, owner, token]) => {
-                let wanted = self.env.inbox.deliver(self.id, event.bytes(), owner.bytes(), token.integer());
-                if !wanted && event.bytes() == b"granted" {
-                    self.give_back(key.clone(), owner.clone());
-                }
-            }
-            _ => {}
-        }
-    }
-
-    /// A cluster node drops a channel's subscribers when its slot moves. They all start afresh.
-    pub(super) fn left(&self, channel: &[u8]) {
-        let Some(connection) = self.connection.get().and_then(Weak::upgrade) else { return };
-        let unasked = connection.channels.lock().get(channel).is_some_and(|channel| channel.acknowledged);
-        if unasked {
-            self.close();
-        }
-    }
-
-    /// Releases a grant that nobody waits for, from a task because a listener may not use its link.
-    fn give_back(&self, key: Reply, owner: Reply) {
-        let connection = self.connection.get().cloned().unwrap_or_default();
-        self.env.runtime.spawn(async move {
-            if let Some(connection) = connection.upgrade() {
-                let _ = connection.call(&[b"LOCK.RELEASE", key.bytes(), owner.bytes()]).await;
-            }
-        });
-    }
-
-    /// A command whose reply is dropped too early is never written.
-    pub(super) fn ignore(&self, sent: Sent) {
-        if let Sent::Pending(reply) = sent {
-            self.env.runtime.spawn(reply);
-        }
-    }
-}
-
-impl Listener for Line {
-    fn push(&self, message: Vec<Frame>) {
-        if let [kind, message @ ..] = Reply::list(message).items() {
-            self.deliver(kind.bytes(), message);
-        }
-    }
-
-    fn closed(&self) {
-        self.close();
-    }
-}
-
-pub(in crate::client) struct Script {
-    body: &'static str,
-    /// Its SHA-1 in hex, and its bit in [`Connection::loaded`].
-    identity: OnceLock<(String, u64)>,
-}
-
-impl Script {
-    pub const fn new(body: &'static str) -> Script {
-        Script { body, identity: OnceLock::new() }
-    }
-
-    fn identity(&self) -> &(String, u64) {
-        static SCRIPTS: AtomicU32 = AtomicU32::new(0);
-        self.identity
-            .get_or_init(|| (format!("{:x}", Sha1::digest(self.body)), 1 << SCRIPTS.fetch_add(1, Relaxed)))
-    }
-}
-
-/// A connection as one attempt at a request sees it.
-#[derive(Clone, Copy)]
-pub(in crate::client) struct Wire<'a> {
-    pub connection: &'a Connection,
-    /// The key's slot is moving to this node.
-    pub(super) asking: bool,
-    /// The server has forgotten its scripts.
-    pub(super) reload: bool,
-}
-
-impl Wire<'_> {
-    pub fn send(self, args: &[&[u8]]) -> Sent {
-        if self.asking {
-            self.connection.send_both(&[b"ASKING"], args, 2)
-        } else {
-            self.connection.send(args)
-        }
-    }
-
-    /// A script's first use on a connection carries its body, which saves a round trip and keeps
-    /// later commands from overtaking it.
-    pub fn eval(self, script: &Script, keys: &[Name], args: &[&[u8]]) -> Sent {
-        let (digest, bit) = script.identity();
-        let loaded = !self.reload && self.connection.loaded.load(SeqCst) & bit != 0;
-        let (verb, code) = if loaded { ("EVALSHA", digest.as_str()) } else { ("EVAL", script.body) };
-        let mut count = itoa::Buffer::new();
-        let mut command = SmallVec::<[&[u8]; 16]>::new();
-        command.extend([verb, code, count.format(keys.len())].map(str::as_bytes));
-        command.extend(keys.iter().map(|key| &key[..]));
-        command.extend_from_slice(args);
-        let sent = self.send(&command);
-        if !loaded {
-            self.connection.loaded.fetch_or(*bit, SeqCst);
-        }
-        sent
-    }
-
-    pub fn publish_verb(self) -> &'static [u8] {
-        if self.connection.profile.sharded { b"spublish" } else { b"publish" }
     }
 }

@@ -5,11 +5,14 @@
 //! which is sound because every request is safe to repeat. Dropping a request stops the resending,
 //! so nothing sent later can be overtaken by it on a connection that is still good.
 
+mod batch;
 mod cluster;
 mod connection;
+mod line;
 mod node;
 mod replicas;
 mod reply;
+mod script;
 mod sentinel;
 pub(super) mod url;
 
@@ -21,10 +24,12 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 
 use self::cluster::Cluster;
-pub(super) use self::connection::{Connection, Line, Script, Sent, Subscription, Wire};
+pub(super) use self::connection::{Connection, Sent, Subscription};
+pub(super) use self::line::Line;
 pub(super) use self::node::Source;
 use self::node::{Node, Purpose};
 pub(super) use self::reply::Reply;
+pub(super) use self::script::{Script, Wire};
 use super::Error;
 use super::env::{Backoff, Env};
 
@@ -110,7 +115,9 @@ impl Backend {
 
     /// Whether the keys of one command must share a slot.
     pub fn is_slotted(&self) -> bool {
-        self.cluster.get().is_some() || self.slotted.load(Relaxed)
+        // A proxy that knows no RESP3 may send a whole command to the shard of its first key.
+        let proxied = || self.seed.current(Purpose::Commands).is_some_and(|it| !it.profile.pushes);
+        self.cluster.get().is_some() || self.slotted.load(Relaxed) || proxied()
     }
 
     fn as_cluster(&self) -> Option<&Cluster> {
@@ -220,7 +227,10 @@ impl Backend {
         course.resent = resent;
         let server = &connection.line.server;
         match message.split(' ').next().unwrap_or_default() {
-            "NOSCRIPT" => course.reload = true,
+            "NOSCRIPT" => {
+                connection.loaded.store(0, Relaxed);
+                course.reload = true;
+            }
             code @ ("MOVED" | "ASK") => {
                 let target = self.as_cluster().and_then(|cluster| cluster.target_of(&message));
                 course.redirect = target.map(|node| (node, code == "ASK"));

@@ -10,10 +10,10 @@ use parking_lot::RwLock;
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncConnectionConfig, ConnectionInfo, ErrorKind, ProtocolVersion, PushInfo, PushKind};
 
-use super::connection::{Line, Pipe, Profile};
+use super::connection::{Pipe, Profile};
 use super::replicas::Replicas;
 use super::sentinel::Sentinels;
-use super::{Connection, Env, Reply, is_transient};
+use super::{Connection, Env, Line, Reply, is_transient};
 use crate::client::Error;
 use crate::clock::Moment;
 use crate::link::Host;
@@ -215,6 +215,10 @@ async fn probe(connection: &Connection, must_be_primary: bool) -> Result<(Profil
         cluster,
         // Redisson decides the same way, and wake-ups cross only if both sides agree.
         sharded: cluster && ask(&[b"PUBSUB", b"SHARDNUMSUB"]).await?.is_some(),
+        // Never on what may be a sharding proxy, nor on a sandbox, whose faults aim at single requests.
+        batches: pushes
+            && field("cluster_enabled:") == Some("0")
+            && (locks.is_none() || ask(&[b"SANDBOX.FAULT", b"LIST"]).await?.is_none()),
         identity: field("run_id:").unwrap_or(server).into(),
     };
     let replicas = match env.options.replicas {

@@ -224,6 +224,31 @@ pub async fn connections_and_requests_do_not_grow_with_waiters(site: Site) {
     assert_eq!((proxy.connections(), proxy.count("\nsubscribe")), (2, 20));
 }
 
+pub async fn busy_tasks_share_script_runs_but_not_errors(site: Site) {
+    let (client, proxy) = site.proxied(site.options()).await;
+    site.call::<()>("RPUSH 50 precious").await;
+    let locks: Vec<_> = (0..100).map(|name| client.fair_lock(name.to_string()).fenced()).collect();
+    for round in 1..=3 {
+        let mut guards = join_all(locks.iter().map(|lock| lock.acquire(Wait::NONE))).await;
+        assert_eq!(guards.remove(50).unwrap_err(), Error::WrongType { name: "50".into() });
+        let guards: Vec<_> = guards.into_iter().map(Result::unwrap).collect();
+        assert!(guards.iter().all(|guard| guard.token() == round));
+        if round == 1 {
+            assert!(proxy.count("eval") + proxy.count("evalsha") < 20);
+            site.call::<()>("SCRIPT FLUSH").await;
+        }
+        assert!(join_all(guards.into_iter().map(|guard| guard.release())).await.iter().all(Result::is_ok));
+    }
+
+    // Each request is still behind those made before it.
+    for lock in &locks[..40] {
+        assert!(lock.acquire(Wait::NONE).now_or_never().is_none());
+    }
+    assert!(locks[39].acquire(Wait::NONE).await.is_ok());
+    client.flush().await;
+    assert_eq!(site.call::<Vec<String>>("KEYS [0-9]*").await, ["50"]);
+}
+
 pub async fn many_leases_share_a_renewal(site: Site) {
     let (client, proxy) = site.proxied(site.options()).await;
     let locks: Vec<_> =

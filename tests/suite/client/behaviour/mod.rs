@@ -97,6 +97,7 @@ macro_rules! network_promises {
                 a_half_open_connection_cannot_hang_a_waiter,
                 forgotten_scripts_are_sent_again,
                 connections_and_requests_do_not_grow_with_waiters,
+                busy_tasks_share_script_runs_but_not_errors,
                 many_leases_share_a_renewal,
                 a_spin_lock_uses_no_pub_sub,
                 redlock_works_with_a_minority_down_and_names_a_majority,
