@@ -4,6 +4,7 @@ mod behaviour;
 mod blocking;
 mod connecting;
 mod manual_clock;
+mod sandboxed;
 
 use leasehold::{Client, ClientOptions, Frame, Server};
 

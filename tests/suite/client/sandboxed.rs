@@ -1,0 +1,120 @@
+//! Faults that only the server itself can stage, on a clock that only the test moves.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use leasehold::{ClientOptions, Error, Fault, Lease, Loss, Sandbox, Server, Wait};
+
+use super::behaviour::site::{LONG, assert_lost, eventually};
+use super::number;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn frozen() -> Sandbox {
+    Server::builder().manual_clock().start_sandbox().unwrap()
+}
+
+#[tokio::test]
+async fn lost_replies_in_process_count_nothing_twice() {
+    let sandbox = frozen();
+    let lock = sandbox.client().lock("a").fenced();
+    let faults = ["LOCK.ACQUIRE", "LOCK.RELEASE"]
+        .map(|name| sandbox.inject(Fault::drop_reply().command(name).times(1)));
+    let guard = lock.acquire(Wait::NONE).await.unwrap();
+    assert_eq!(guard.token(), 1);
+    assert_eq!(guard.release().await, Ok(()));
+    assert_eq!(faults.each_ref().map(|fault| fault.hits()), [1, 1]);
+    assert_eq!(number(&sandbox, "EXISTS a"), 0);
+}
+
+#[tokio::test]
+async fn a_resent_release_is_no_success_for_a_guard_that_had_expired() {
+    let sandbox = frozen();
+    let guard = sandbox.client().lock("a").lease(Lease::fixed(SECOND)).acquire(Wait::NONE).await.unwrap();
+    sandbox.advance(SECOND);
+    let fault = sandbox.inject(Fault::drop_reply().command("LOCK.RELEASE").times(1));
+    assert_lost(guard.release().await);
+    assert_eq!(fault.hits(), 1);
+}
+
+#[tokio::test]
+async fn a_grant_that_nobody_wants_is_released() {
+    let sandbox = frozen();
+    let lock = sandbox.client().lock("a");
+    let guard = lock.acquire(Wait::NONE).await.unwrap();
+    let other = sandbox.client();
+    let refusal = sandbox.inject(Fault::error("ERR not now").command("LOCK.RELEASE").times(1));
+    assert!(other.lock("a").acquire(Wait::FOREVER).now_or_never().is_none());
+    other.flush().await;
+    assert_eq!(refusal.hits(), 1);
+
+    // The cancelled waiter is still queued, so it gets the lock, and no time passes for its lease to end.
+    guard.release().await.unwrap();
+    assert!(tokio::time::timeout(LONG / 10, lock.acquire(Wait::FOREVER)).await.unwrap().is_ok());
+}
+
+#[tokio::test]
+async fn a_waiter_that_is_not_told_of_its_grant_asks_again() {
+    let sandbox = frozen();
+    let lock = sandbox.client().lock("a").fenced();
+    let guard = lock.acquire(Wait::NONE).await.unwrap();
+    let mut waiter = pin!(lock.acquire(Wait::FOREVER));
+    assert!(waiter.as_mut().now_or_never().is_none());
+    let _silence = sandbox.inject(Fault::drop_notify());
+    guard.release().await.unwrap();
+    assert!(waiter.as_mut().now_or_never().is_none());
+    sandbox.advance(5 * SECOND);
+    assert_eq!(waiter.now_or_never().unwrap().unwrap().token(), 2);
+}
+
+#[tokio::test]
+async fn a_renewal_that_fails_is_tried_again_until_the_deadline() {
+    let sandbox = frozen();
+    let guard = sandbox.client().lock("a").acquire(Wait::NONE).await.unwrap();
+    let fault = sandbox.inject(Fault::error("ERR not now").command("LOCK.RENEW"));
+    sandbox.advance(28 * SECOND);
+    assert_eq!(fault.hits(), 19);
+    drop(fault);
+    sandbox.advance(SECOND);
+    assert_eq!((guard.check(), number(&sandbox, "PTTL a")), (Ok(()), 30_000));
+
+    let _fault = sandbox.inject(Fault::error("ERR not now").command("LOCK.RENEW"));
+    sandbox.advance(30 * SECOND);
+    assert_eq!(guard.check(), Err(Error::Lost { name: "a".into(), cause: Loss::Expired }));
+}
+
+#[tokio::test]
+async fn a_holder_keeps_its_lock_through_a_restart_and_hears_of_a_failover() {
+    let sandbox = frozen();
+    for options in [ClientOptions::new(), ClientOptions::new().scripts_only()] {
+        let guard = sandbox.client_with(options).lock("a").acquire(Wait::NONE).await.unwrap();
+        sandbox.stop();
+        sandbox.advance(15 * SECOND);
+        sandbox.restart().unwrap();
+        sandbox.advance(60 * SECOND);
+        assert_eq!(guard.check(), Ok(()));
+
+        sandbox.failover();
+        sandbox.advance(10 * SECOND);
+        assert_eq!(guard.check(), Err(Error::Lost { name: "a".into(), cause: Loss::Revoked }));
+    }
+}
+
+#[tokio::test]
+async fn work_that_was_done_under_the_lock_is_not_lost_to_a_failed_release() {
+    let sandbox = frozen();
+    assert_eq!(sandbox.client().lock("a").run(Wait::NONE, async |_| sandbox.stop()).await, Ok(()));
+}
+
+#[tokio::test]
+async fn a_flush_sends_waiters_round_again() {
+    let sandbox = frozen();
+    let lock = sandbox.client().lock("a");
+    let guard = lock.acquire(Wait::NONE).await.unwrap();
+    let mut waiter = pin!(lock.acquire(Wait::FOREVER));
+    assert!(waiter.as_mut().now_or_never().is_none());
+    sandbox.call(["FLUSHALL"]);
+    assert!(waiter.await.is_ok());
+    eventually(async || guard.check().is_err()).await;
+}
