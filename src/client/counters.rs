@@ -22,6 +22,27 @@ impl Spec {
     }
 }
 
+/// The methods that both semaphores have.
+macro_rules! supply_methods {
+    () => {
+        /// Creates the semaphore with this many permits, unless it exists. Returns whether it did.
+        /// Until then it has none.
+        pub async fn init(&self, permits: u32) -> Result<bool, Error> {
+            Ok(self.0.count("init", permits.into()).await? == 1)
+        }
+
+        /// Adds permits, or with a negative number takes some out of use. Returns how many are now free.
+        pub async fn add(&self, permits: i32) -> Result<i64, Error> {
+            self.0.count("add", permits.into()).await
+        }
+
+        /// How many permits are free. Negative while more are held than exist.
+        pub async fn available(&self) -> Result<i64, Error> {
+            self.0.count("count", 0).await
+        }
+    };
+}
+
 /// A semaphore whose permits are leased, so that a crashed holder's come back. Redisson's
 /// `RPermitExpirableSemaphore`.
 ///
@@ -37,21 +58,7 @@ impl Spec {
 pub struct LeasedSemaphore(pub(super) Spec);
 
 impl LeasedSemaphore {
-    /// Creates the semaphore with this many permits, unless it exists. Returns whether it did.
-    /// Until then it has none.
-    pub async fn init(&self, permits: u32) -> Result<bool, Error> {
-        Ok(self.0.count("init", permits.into()).await? == 1)
-    }
-
-    /// Adds permits, or with a negative number takes some out of use. Returns how many are now free.
-    pub async fn add(&self, permits: i32) -> Result<i64, Error> {
-        self.0.count("add", permits.into()).await
-    }
-
-    /// How many permits are free. Negative while more are held than exist.
-    pub async fn available(&self) -> Result<i64, Error> {
-        self.0.count("count", 0).await
-    }
+    supply_methods!();
 
     /// From 1 to 10,000 permits as a lock, to be taken and released together.
     pub fn permits(&self, count: u32) -> Lock {
@@ -66,20 +73,7 @@ impl LeasedSemaphore {
 pub struct Semaphore(pub(super) Spec);
 
 impl Semaphore {
-    /// As [`LeasedSemaphore::init`].
-    pub async fn init(&self, permits: u32) -> Result<bool, Error> {
-        Ok(self.0.count("init", permits.into()).await? == 1)
-    }
-
-    /// As [`LeasedSemaphore::add`].
-    pub async fn add(&self, permits: i32) -> Result<i64, Error> {
-        self.0.count("add", permits.into()).await
-    }
-
-    /// As [`LeasedSemaphore::available`].
-    pub async fn available(&self) -> Result<i64, Error> {
-        self.0.count("count", 0).await
-    }
+    supply_methods!();
 
     /// Takes `count` permits together, or fails with [`Error::Busy`] once `wait` has run out.
     ///

@@ -111,7 +111,7 @@ pub(super) static PERMITS: Kind = Kind {
     more_keys: |name, owner| smallvec![layout::request_record(name, owner), layout::permit_leases(name)],
     channel: Some(layout::semaphore_channel),
     exclusive: false,
-    ..Kind::new("leased semaphore", script!("counter.lua", "permits.lua"))
+    ..Kind::new("leased semaphore", script!("counter.lua", "permits.lua", "supply.lua"))
 };
 
 pub(super) static SEMAPHORE: Kind = Kind {
@@ -119,7 +119,7 @@ pub(super) static SEMAPHORE: Kind = Kind {
     channel: Some(layout::semaphore_channel),
     exclusive: false,
     tenure: Tenure::UntilReleased,
-    ..Kind::new("semaphore", script!("counter.lua", "semaphore.lua"))
+    ..Kind::new("semaphore", script!("counter.lua", "semaphore.lua", "supply.lua"))
 };
 
 pub(super) static LATCH: Kind = Kind {

@@ -63,10 +63,4 @@ elseif op == 'release' or op == 'force' then
 elseif op == 'inspect' then
   local last = redis.call('zrange', leases, -1, -1, 'withscores')[2]
   return last and { last - time, redis.call('zrange', leases, 0, -1) }
-elseif op == 'init' then
-  return init()
-elseif op == 'add' then
-  return once(credit)
-elseif op == 'count' then
-  return count()
 end

@@ -18,10 +18,4 @@ elseif op == 'release' then
   end
   redis.call('set', KEYS[2], 'returned', 'px', ARGV[5])
   return 1
-elseif op == 'init' then
-  return init()
-elseif op == 'add' then
-  return once(credit)
-elseif op == 'count' then
-  return count()
 end
