@@ -48,7 +48,7 @@ impl Entry {
 
     /// A copy that is in no database, and so has no TTL.
     pub fn duplicate(&self) -> Entry {
-        Entry { value: self.value.clone(), timer: None, ..*self }
+        Entry { value: self.value.clone(), counted: false, timer: None, ..*self }
     }
 
     pub fn has_ttl(&self) -> bool {

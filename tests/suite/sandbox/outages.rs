@@ -71,3 +71,16 @@ fn clients_reconnect_after_a_restart_and_keep_their_locks_if_the_data_stayed() {
         assert!(matches!(guard.extend_blocking(LONG), Err(Error::Lost { .. })));
     }
 }
+
+#[test]
+fn locks_that_are_restored_or_copied_are_counted_once() {
+    let sandbox = frozen();
+    let mut peer = Peer::in_process(&sandbox);
+    peer.expect("LOCK.ACQUIRE job ann LEASE 1000", "OK");
+    peer.expect("SANDBOX.CHECKPOINT", "OK");
+    peer.expect("SANDBOX.FAILOVER", "OK");
+    peer.expect("COPY job twin", "1");
+    assert!(peer.call("INFO").contains("locks_held:2\r"));
+    sandbox.advance(SECOND);
+    assert!(peer.call("INFO").contains("locks_held:0\r"));
+}
