@@ -20,6 +20,8 @@ mod resp;
 mod sandbox;
 #[cfg(feature = "server")]
 mod server;
+#[cfg(all(test, feature = "client", feature = "server"))]
+mod simulation;
 
 /// A reply to an in-process command.
 pub use redis_protocol::resp3::types::BytesFrame as Frame;

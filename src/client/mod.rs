@@ -19,6 +19,8 @@ mod options;
 mod redlock;
 mod rooms;
 mod servers;
+#[cfg(all(test, feature = "server"))]
+mod simulated;
 mod survey;
 mod terms;
 mod transport;

@@ -12,7 +12,7 @@ mod replay;
 
 use std::fmt::Write;
 
-use self::disk::Disk;
+pub(crate) use self::disk::Disk;
 use super::{Compaction, Journal, JournalError, Options, Pace};
 use crate::clock::{Moment, Now};
 use crate::engine::store::{DATABASES, Value};

@@ -1,0 +1,124 @@
+//! What happened in a run, as users of the locks and an observer of the wire could have noted it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// Part of a lock: all of an exclusive one, one reader's place, or some permits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Share {
+    pub lock: &'static str,
+    pub part: u32,
+    pub whole: u32,
+}
+
+/// One call to acquire.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attempt {
+    pub process: usize,
+    pub shares: Vec<Share>,
+    pub wait: Duration,
+    /// The least that a grant must promise, from the moment of asking and before drift.
+    pub lease: Duration,
+    pub renewed: bool,
+}
+
+/// What becomes of an attempt.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Asked(Attempt),
+    /// There is a guard, which says that it can be relied on `until`.
+    Granted {
+        until: Duration,
+        token: Option<u64>,
+    },
+    /// The grant is what became of this writer's.
+    Downgraded {
+        from: usize,
+    },
+    Renewed {
+        until: Duration,
+    },
+    /// The guard has announced a loss.
+    Lost,
+    /// The work is over, and the guard says whether it is still good.
+    Done {
+        valid: bool,
+    },
+    /// The server's answer to a release: whether the lock was held to the end.
+    Released {
+        held: bool,
+    },
+    Busy,
+    Failed(String),
+    Cancelled,
+}
+
+/// What a server says to the owner of a native lock, in the order that the checker takes those that
+/// one command or timer brings about together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Word {
+    Queued,
+    Refused,
+    GrantedAtOnce,
+    GrantedAfterWaiting,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact {
+    /// By the attempt's number.
+    Step(usize, Step),
+    Said {
+        word: Word,
+        node: usize,
+        wire: usize,
+        lock: String,
+        owner: String,
+    },
+    /// A server has seen a connection close, or has stopped.
+    Closed {
+        wire: usize,
+    },
+    CountingDown,
+    CountedDown,
+    /// A wait for the latch, which began at `asked`, has ended.
+    Latch {
+        asked: Duration,
+        open: bool,
+    },
+    /// An operator has deleted the lock.
+    Forced(&'static str),
+    Paused {
+        process: usize,
+        until: Duration,
+    },
+    Killed {
+        process: usize,
+    },
+    /// Anything else that was made to go wrong.
+    Mishap(&'static str, usize),
+    /// The work is over and every orphan has had its time, so all locks must be free.
+    Sweeping,
+    /// At the end: a key, or a task or connection that never went.
+    Left(String),
+}
+
+#[derive(Clone, Default)]
+pub struct History(Rc<RefCell<Vec<(Duration, Fact)>>>);
+
+impl History {
+    pub fn note(&self, at: Duration, fact: Fact) {
+        self.0.borrow_mut().push((at, fact));
+    }
+
+    /// Notes an attempt, and returns its number.
+    pub fn begin(&self, at: Duration, attempt: Attempt) -> usize {
+        let number = self.0.borrow().len();
+        self.note(at, Fact::Step(number, Step::Asked(attempt)));
+        number
+    }
+
+    pub fn take(&self) -> Vec<(Duration, Fact)> {
+        self.0.take()
+    }
+}

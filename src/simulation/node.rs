@@ -1,0 +1,195 @@
+//! A server: the engine and its journal, on a clock that runs a little fast or slow.
+//!
+//! Whatever ran before a stop is in the journal, as it is whenever a client could have heard of it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::history::{Fact, History, Word};
+use super::network::{Network, Packet};
+use super::plan::{Plan, Recovery};
+use crate::Frame;
+use crate::clock::{Moment, Now};
+use crate::engine::supervisor::Checkpoint;
+use crate::engine::{Config, Engine, Peer, SessionId};
+use crate::journal::tests::Disk;
+use crate::journal::{Journal, Options};
+use crate::resp::{Args, Protocol, take_frame};
+
+const EPOCH_US: u64 = 1_800_000_000_000_000;
+
+pub struct Node {
+    number: usize,
+    clock_rate: u64,
+    /// `None` while it is down.
+    engine: Option<Engine>,
+    /// Only a node that will need a journal pays for one.
+    disk: Option<Disk>,
+    journal: Option<Journal>,
+    replica: Option<Checkpoint>,
+    /// By wire.
+    sessions: BTreeMap<usize, SessionId>,
+    history: History,
+}
+
+impl Node {
+    pub fn new(number: usize, plan: &Plan, history: &History) -> Node {
+        let mut node = Node {
+            number,
+            clock_rate: plan.clock_rates[number],
+            engine: None,
+            disk: (plan.recovery == Recovery::Journal && plan.stops(number)).then(Disk::default),
+            journal: None,
+            replica: (plan.recovery == Recovery::Replica).then(Checkpoint::default),
+            sessions: BTreeMap::new(),
+            history: history.clone(),
+        };
+        node.start(Duration::ZERO);
+        node
+    }
+
+    fn time(&self, now: Duration) -> Now {
+        let moment = Moment(EPOCH_US + now.as_micros() as u64 * self.clock_rate / 1000);
+        Now { moment, real: moment, wall_offset_ms: 0, frozen: false }
+    }
+
+    pub fn start(&mut self, now: Duration) {
+        if self.engine.is_some() {
+            return;
+        }
+        let now = self.time(now);
+        let engine = self.engine.insert(Engine::new(Config::default(), now));
+        if let Some(disk) = &self.disk {
+            let (journal, store) = Journal::open(Box::new(disk.clone()), Options::default(), now).unwrap();
+            *engine.store_mut() = store;
+            self.journal = Some(journal);
+        } else if let Some(replica) = &self.replica {
+            engine.roll_back(replica);
+        }
+    }
+
+    pub fn stop(&mut self, now: Duration) {
+        self.engine = None;
+        self.journal.take().inspect(|journal| journal.close().unwrap());
+        for wire in std::mem::take(&mut self.sessions).into_keys() {
+            self.history.note(now, Fact::Closed { wire });
+        }
+    }
+
+    pub fn replicate(&mut self) {
+        if let (Some(engine), Some(replica)) = (&self.engine, &mut self.replica) {
+            *replica = engine.checkpoint();
+        }
+    }
+
+    /// When its next timer is due. On a running clock, a deadline's own millisecond has to pass first.
+    pub fn next_timer(&self) -> Option<Duration> {
+        let alarm = self.engine.as_ref()?.alarm();
+        let moment_us = alarm.clock_ms.saturating_add(1).min(alarm.real_ms).checked_mul(1000)?;
+        Some(Duration::from_micros((moment_us.saturating_sub(EPOCH_US) * 1000).div_ceil(self.clock_rate)))
+    }
+
+    pub fn tick(&mut self, network: &mut Network) {
+        let now = self.time(network.now);
+        if let Some(engine) = &mut self.engine {
+            engine.tick(now);
+            self.send_output(network, None);
+        }
+    }
+
+    pub fn receive(&mut self, network: &mut Network, wire: usize, packet: Packet) {
+        self.tick(network);
+        let Some(engine) = &mut self.engine else { return };
+        if let Packet::Request(words) = packet {
+            let id = *self.sessions.entry(wire).or_insert_with(|| open(engine));
+            let args: Vec<_> = words.iter().map(Vec::as_slice).collect();
+            engine.execute(id, Args(&args));
+            assert!(engine.session_of(id).is_ready(), "no client blocks its connection");
+            self.send_output(network, Some((wire, &args)));
+        } else if let Some(id) = self.sessions.remove(&wire) {
+            engine.close(id);
+            self.history.note(network.now, Fact::Closed { wire });
+            self.send_output(network, None);
+        }
+    }
+
+    /// Runs a command as an operator at the machine would.
+    pub fn call(&mut self, network: &mut Network, command: &str) -> Option<Frame> {
+        self.tick(network);
+        let engine = self.engine.as_mut()?;
+        let (id, args) = (open(engine), Vec::from_iter(command.split(' ').map(str::as_bytes)));
+        engine.execute(id, Args(&args));
+        let reply = take_frame(&mut &engine.session_of(id).out.bytes[..]);
+        engine.close(id);
+        self.send_output(network, None);
+        reply
+    }
+
+    /// Sends what every session has been told, after a request or otherwise, and notes what was said.
+    fn send_output(&mut self, network: &mut Network, request: Option<(usize, &[&[u8]])>) {
+        let Some(engine) = &mut self.engine else { return };
+        engine.commit();
+        let mut said = Vec::new();
+        for (&wire, &id) in &self.sessions {
+            let output = std::mem::take(&mut engine.session_of(id).out.bytes);
+            let (mut rest, mut unanswered) = (&output[..], request.filter(|request| request.0 == wire));
+            while !rest.is_empty() {
+                let packet = match take_frame(&mut rest).expect("the engine writes whole frames") {
+                    Frame::Push { data, .. } => {
+                        said.extend(word_of_push(&data).map(|word| (word, wire)));
+                        Packet::Push(data)
+                    }
+                    reply => {
+                        let (_, args) = unanswered.take().expect("a reply has a request");
+                        said.extend(word_of_reply(args, &reply).map(|word| (word, wire)));
+                        Packet::Reply(reply)
+                    }
+                };
+                network.send(wire, packet);
+            }
+            // A link yields a null for a command that is answered only by pushes.
+            if unanswered.is_some() {
+                network.send(wire, Packet::Reply(Frame::Null));
+            }
+        }
+        said.sort();
+        for ((word, lock, owner), wire) in said {
+            self.history.note(network.now, Fact::Said { word, node: self.number, wire, lock, owner });
+        }
+    }
+}
+
+fn open(engine: &mut Engine) -> SessionId {
+    let id = engine.open(Peer::in_process()).unwrap();
+    engine.session_of(id).out.protocol = Protocol::Resp3;
+    id
+}
+
+pub fn text(frame: &Frame) -> String {
+    match frame {
+        Frame::BlobString { data, .. } | Frame::SimpleString { data, .. } => {
+            String::from_utf8_lossy(data).into()
+        }
+        _ => String::new(),
+    }
+}
+
+fn word_of_push(push: &[Frame]) -> Option<(Word, String, String)> {
+    let [_, event, lock, owner, _] = push else { return None };
+    let word = match &*text(event) {
+        "granted" => Word::GrantedAfterWaiting,
+        "refused" => Word::Refused,
+        _ => return None,
+    };
+    Some((word, text(lock), text(owner)))
+}
+
+fn word_of_reply(args: &[&[u8]], reply: &Frame) -> Option<(Word, String, String)> {
+    let [b"LOCK.ACQUIRE", lock, owner, ..] = args else { return None };
+    let word = match reply {
+        Frame::Null => return None,
+        _ if text(reply) == "QUEUED" => Word::Queued,
+        _ => Word::GrantedAtOnce,
+    };
+    Some((word, String::from_utf8_lossy(lock).into(), String::from_utf8_lossy(owner).into()))
+}

@@ -1,0 +1,111 @@
+//! What a seed decides before the run. Each takes few of the locks, so that they are fought over.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::workload::{KINDS, Kind};
+use super::{MILLISECOND, SECOND, one_in, span};
+
+pub const NODES: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Weather {
+    /// No faults, so nothing may fail. An operator may delete a lock.
+    Calm,
+    /// Faults of the network, far enough apart for every request to get through in the end.
+    Lossy,
+    /// Those at any time, and pauses, partitions, crashes and restarts.
+    Stormy,
+}
+
+/// What a server has when it comes back.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Recovery {
+    Journal,
+    Nothing,
+    /// What it had at the last [`Incident::Replicate`].
+    Replica,
+}
+
+/// A process is given as a number, to be taken modulo how many are running.
+#[derive(Clone, Copy, Debug)]
+pub enum Incident {
+    Force,
+    Pause(usize, Duration),
+    Partition(usize, Duration),
+    Kill(usize),
+    ForgetScripts(usize),
+    Replicate(usize),
+    Stop(usize),
+    Start(usize),
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub weather: Weather,
+    pub kinds: Vec<Kind>,
+    pub processes: usize,
+    /// The longest that a packet takes when nothing is wrong.
+    pub latency: Duration,
+    /// One packet in this many meets with a fault.
+    pub packets_per_fault: u32,
+    /// How many microseconds pass on each node in a millisecond.
+    pub clock_rates: [u64; NODES],
+    pub recovery: Recovery,
+    /// Latest first.
+    pub incidents: Vec<(Duration, Incident)>,
+    pub random: Rng,
+}
+
+impl Plan {
+    pub fn new(seed: u64) -> Plan {
+        let mut random = Rng::with_seed(seed);
+        let weather = [Weather::Calm, Weather::Lossy, Weather::Stormy, Weather::Stormy][random.usize(..4)];
+        // The native lock has the most states, so it is in half of the runs.
+        let first = if random.bool() { Kind::Exclusive } else { KINDS[random.usize(..KINDS.len())] };
+        let mut kinds = vec![first];
+        kinds.extend((0..random.usize(..3)).map(|_| KINDS[random.usize(..KINDS.len())]));
+        let mut plan = Plan {
+            weather,
+            kinds,
+            processes: random.usize(2..=4),
+            latency: span(&mut random, MILLISECOND / 10, 2 * MILLISECOND),
+            packets_per_fault: [8, 25, 100][random.usize(..3)],
+            // Clients allow for 1%.
+            clock_rates: [(); NODES].map(|()| [991, 1000, 1009][random.usize(..3)]),
+            recovery: Recovery::Journal,
+            incidents: Vec::new(),
+            random,
+        };
+        (0..plan.random.usize(..8)).for_each(|_| plan.add_incident());
+        plan.incidents.sort_by_key(|(at, _)| *at);
+        plan.incidents.reverse();
+        plan
+    }
+
+    fn add_incident(&mut self) {
+        let random = &mut self.random;
+        let (at, length) =
+            (span(random, SECOND / 4, 16 * SECOND), span(random, 10 * MILLISECOND, 8 * SECOND));
+        let process = usize::from(random.u8(..));
+        let node = if self.kinds.contains(&Kind::Redlock) { random.usize(..NODES) } else { 0 };
+        let incident = match (self.weather, random.u8(..8)) {
+            (Weather::Calm, _) if one_in(random, 3) => Incident::Force,
+            (Weather::Calm | Weather::Lossy, _) | (_, 0) => Incident::ForgetScripts(node),
+            (_, 1..=3) => Incident::Pause(process, length),
+            (_, 4) => Incident::Partition(process, length),
+            (_, 5) => Incident::Kill(process),
+            _ => {
+                self.incidents.push((at - SECOND / 4, Incident::Replicate(node)));
+                self.incidents.push((at + length, Incident::Start(node)));
+                Incident::Stop(node)
+            }
+        };
+        self.incidents.push((at, incident));
+    }
+
+    pub fn stops(&self, node: usize) -> bool {
+        self.incidents.iter().any(|(_, incident)| matches!(incident, Incident::Stop(which) if *which == node))
+    }
+}

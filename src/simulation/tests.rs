@@ -1,0 +1,161 @@
+//! The runs, and proof that the checker can fail.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::time::Duration;
+
+use super::checker::{Breach, Rules, check};
+use super::history::{Attempt, Fact, Share, Step, Word};
+use super::plan::{NODES, Plan, Recovery, Weather};
+use super::workload::{KINDS, LATCH_COUNT};
+use super::{SECOND, world};
+
+const DEFAULT_SEEDS: Range<u64> = 0..100;
+
+const RULES: Rules =
+    Rules { calm: false, latch_count: LATCH_COUNT, lasting_keys: &["redisson_lock_token:", "count:"] };
+
+struct Run {
+    history: Vec<(Duration, Fact)>,
+    breaches: Vec<(Breach, usize)>,
+}
+
+fn run(plan: Plan) -> Run {
+    let rules = Rules { calm: plan.weather == Weather::Calm, ..RULES };
+    let history = world::run(plan);
+    Run { breaches: check(&history, rules), history }
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("SIMULATION_SEEDS") else { return DEFAULT_SEEDS };
+    let number = |text: &str| text.trim().parse::<u64>().expect("SIMULATION_SEEDS is like 17 or 0..10000");
+    let seeds = match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    };
+    assert!(!seeds.is_empty(), "SIMULATION_SEEDS names no seed");
+    seeds
+}
+
+/// Counts what a history has in it, to show that the runs are about something.
+fn tally(history: &[(Duration, Fact)], counts: &mut BTreeMap<&str, u64>) {
+    for (_, fact) in history {
+        let name = match fact {
+            Fact::Step(asked, Step::Granted { .. }) => match &history[*asked].1 {
+                Fact::Step(_, Step::Asked(Attempt { shares, .. })) if shares.len() == 1 => shares[0].lock,
+                _ => "multi-lock",
+            },
+            Fact::Step(_, Step::Downgraded { .. }) => "downgrade",
+            Fact::Step(_, Step::Lost) => "loss",
+            Fact::Step(_, Step::Cancelled) => "cancellation",
+            Fact::Said { word: Word::GrantedAfterWaiting, .. } => "hand-over",
+            Fact::Latch { open: true, .. } => "count:latch",
+            Fact::Forced(_) => "forced release",
+            Fact::Paused { .. } => "pause",
+            Fact::Killed { .. } => "kill",
+            Fact::Mishap(name, _) => name,
+            _ => continue,
+        };
+        *counts.entry(name).or_default() += 1;
+    }
+}
+
+#[test]
+fn every_promise_holds_for_every_seed() {
+    let (seeds, mut counts, mut failures) = (seeds(), BTreeMap::new(), Vec::new());
+    let how_many = seeds.end - seeds.start;
+    for seed in seeds {
+        let Ok(Run { history, breaches }) = catch_unwind(|| run(Plan::new(seed))) else {
+            failures.push(format!("SIMULATION_SEEDS={seed}: a panic"));
+            continue;
+        };
+        if how_many == 1 {
+            println!("{:?}", Plan::new(seed));
+            history.iter().for_each(|(at, fact)| println!("{:11.6} {fact:?}", at.as_secs_f64()));
+        }
+        if let Some(&(breach, place)) = breaches.first() {
+            failures.push(format!("SIMULATION_SEEDS={seed}: {breach:?} at {:?}", history[place]));
+        }
+        tally(&history, &mut counts);
+    }
+    println!("{how_many} seeds: {counts:?}");
+    assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures.join("\n"));
+    if how_many >= DEFAULT_SEEDS.end {
+        let others = "multi-lock,downgrade,loss,cancellation,hand-over,forced release,pause,kill,\
+            partition,stop,stall,disconnect,lost reply,lost push";
+        for name in KINDS.iter().map(|kind| kind.name()).chain(others.split(',')) {
+            assert!(counts.contains_key(name), "no run had a {name}");
+        }
+    }
+}
+
+#[test]
+fn a_seed_replays_the_same_way() {
+    for seed in seeds().step_by(10) {
+        assert!(run(Plan::new(seed)).history == run(Plan::new(seed)).history, "SIMULATION_SEEDS={seed}");
+    }
+}
+
+/// Spoils the plans that have a restart, until the checker has found all of `expected`.
+#[track_caller]
+fn assert_caught(spoil: impl Fn(&mut Plan), expected: &[Breach]) {
+    let mut missed = BTreeSet::from_iter(expected);
+    let mut plans = (0..1000).map(Plan::new).filter(|plan| plan.stops(0));
+    while !missed.is_empty() {
+        let mut plan = plans.next().unwrap_or_else(|| panic!("the checker never found {missed:?}"));
+        // The counts are not set up again after a restart, and their waiters would wait for ever.
+        if plan.kinds.iter().all(|kind| !kind.name().starts_with("count:")) {
+            spoil(&mut plan);
+            run(plan).breaches.iter().for_each(|(breach, _)| _ = missed.remove(breach));
+        }
+    }
+}
+
+const FORGETTING: &[Breach] = &[Breach::TwoHolders, Breach::TokenDidNotRise, Breach::EndedEarly];
+
+#[test]
+fn the_checker_catches_a_restart_without_the_journal() {
+    assert_caught(|plan| plan.recovery = Recovery::Nothing, FORGETTING);
+}
+
+#[test]
+fn the_checker_catches_a_failover_to_a_replica_that_lags() {
+    assert_caught(|plan| plan.recovery = Recovery::Replica, FORGETTING);
+}
+
+#[test]
+fn the_checker_catches_a_server_whose_clock_runs_too_fast() {
+    assert_caught(|plan| plan.clock_rates = [1200; NODES], &[Breach::TwoHolders, Breach::EndedEarly]);
+}
+
+#[test]
+fn the_checker_catches_each_other_breach() {
+    let step = |second: u32, step| (second * SECOND, Fact::Step(0, step));
+    let shares = vec![Share { lock: "a", part: 1, whole: 1 }];
+    let asked =
+        step(0, Step::Asked(Attempt { process: 0, shares, wait: SECOND, lease: SECOND, renewed: true }));
+    let granted = step(0, Step::Granted { until: SECOND, token: None });
+    let fact = |fact| (Duration::ZERO, fact);
+    let said = |word, owner: &str| {
+        fact(Fact::Said { word, node: 0, wire: 0, lock: "a".into(), owner: owner.into() })
+    };
+    let queued = |owner| said(Word::Queued, owner);
+    let cases = [
+        (Breach::SilentLoss, vec![granted.clone(), step(1, Step::Done { valid: true })]),
+        (Breach::SilentLoss, vec![granted.clone(), step(2, Step::Lost)]),
+        (Breach::SilentLoss, vec![granted.clone(), step(1, Step::Renewed { until: 2 * SECOND })]),
+        (Breach::SilentLoss, vec![granted, fact(Fact::Forced("a")), step(0, Step::Released { held: true })]),
+        (Breach::QueueJumped, vec![queued("ann"), queued("bob"), said(Word::GrantedAfterWaiting, "bob")]),
+        (Breach::QueueJumped, vec![queued("ann"), said(Word::GrantedAtOnce, "bob")]),
+        (Breach::WrongWait, vec![step(0, Step::Busy)]),
+        (Breach::WrongWait, vec![fact(Fact::Latch { asked: Duration::ZERO, open: true })]),
+        (Breach::NeedlessFailure, vec![fact(Fact::Sweeping), step(0, Step::Failed(String::new()))]),
+        (Breach::LeftBehind, vec![fact(Fact::Sweeping), step(1, Step::Busy)]),
+        (Breach::LeftBehind, vec![fact(Fact::Left("a".into()))]),
+    ];
+    for (breach, mut history) in cases {
+        history.insert(0, asked.clone());
+        assert_eq!(check(&history, RULES), [(breach, history.len() - 1)], "{history:?}");
+    }
+}

@@ -1,0 +1,188 @@
+//! Runs a plan: goes from one event to the next until the work is done, and then sees what is left.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::history::{Fact, History};
+use super::network::{Network, Shared};
+use super::node::{Node, text};
+use super::plan::{Incident, NODES, Plan, Weather};
+use super::process::Process;
+use super::workload::{Kind, LATCH_COUNT, PERMITS, Worker};
+use crate::Frame;
+
+/// More than any lease, with what a restart can add to it.
+const ORPHANS_END: Duration = Duration::from_secs(70);
+
+/// Whatever is still going on by then always will be.
+const END_OF_TIME: Duration = Duration::from_secs(3600);
+
+struct World {
+    plan: Plan,
+    now: Duration,
+    network: Shared,
+    nodes: Vec<Node>,
+    processes: BTreeMap<usize, Process>,
+    started: usize,
+    history: History,
+}
+
+pub fn run(mut plan: Plan) -> Vec<(Duration, Fact)> {
+    let (history, network) = (History::default(), Network::new(&mut plan));
+    let in_use = if plan.kinds.contains(&Kind::Redlock) { NODES } else { 1 };
+    let nodes = (0..in_use).map(|number| Node::new(number, &plan, &history)).collect();
+    let processes = BTreeMap::new();
+    let mut world = World { plan, now: Duration::ZERO, network, nodes, processes, started: 0, history };
+    let (leased, plain, latch) = (Kind::Permits.name(), Kind::Semaphore.name(), Kind::Latch.name());
+    world.call(0, &format!("MSET {leased} {PERMITS} {plain} {PERMITS} {latch} {LATCH_COUNT}"));
+    (0..world.plan.processes).for_each(|_| world.start_workers());
+    world.run_until(END_OF_TIME, World::is_quiet);
+    if world.is_quiet() {
+        world.sweep();
+    }
+    world.note_what_is_left();
+    world.history.take()
+}
+
+impl World {
+    fn start_process(&mut self, spawn: impl FnOnce(&mut Process, Worker, &mut Plan)) {
+        let (mut process, worker) =
+            Process::new(self.started, &self.network, &self.history, self.plan.random.fork());
+        spawn(&mut process, worker, &mut self.plan);
+        self.processes.insert(self.started, process);
+        self.started += 1;
+    }
+
+    fn start_workers(&mut self) {
+        self.start_process(|process, worker, plan| {
+            for _ in 0..plan.random.usize(1..=3) {
+                process.spawn(worker.clone().work(plan.kinds.clone(), plan.random.fork()));
+            }
+        });
+    }
+
+    /// Whether every task has ended, and every client has closed its connections.
+    fn is_quiet(&self) -> bool {
+        let network = self.network.lock();
+        network.in_use == 0
+            && network.next_arrival().is_none()
+            && self.plan.incidents.is_empty()
+            && !self.processes.values().any(Process::is_working)
+    }
+
+    /// Has one more client take every lock: at once if nothing went wrong, or else once orphans are gone.
+    fn sweep(&mut self) {
+        if self.plan.weather != Weather::Calm {
+            self.run_until(self.now + ORPHANS_END, |_| false);
+        }
+        if self.plan.weather == Weather::Stormy {
+            // Permits without a lease are gone for good if their holder cannot give them back.
+            self.plan.kinds.retain(|&kind| kind != Kind::Semaphore);
+        }
+        self.network.lock().weather = Weather::Calm;
+        self.history.note(self.now, Fact::Sweeping);
+        self.start_process(|process, worker, plan| {
+            process.spawn(worker.sweep(plan.kinds.clone(), plan.random.fork()));
+        });
+        self.run_until(self.now + END_OF_TIME, |_| false);
+    }
+
+    fn note_what_is_left(&mut self) {
+        let mut left = Vec::new();
+        left.extend(self.processes.values().any(Process::is_working).then(|| "a task".into()));
+        left.extend((self.network.lock().in_use > 0).then(|| "a connection".into()));
+        for node in 0..self.nodes.len() {
+            let Some(Frame::Array { data, .. }) = self.call(node, "KEYS *") else {
+                panic!("node {node} is down")
+            };
+            left.extend(data.iter().map(text));
+        }
+        left.sort();
+        left.into_iter().for_each(|name| self.history.note(self.now, Fact::Left(name)));
+    }
+
+    fn run_until(&mut self, end: Duration, is_done: fn(&World) -> bool) {
+        while self.now < end && !is_done(self) {
+            let timers = self.nodes.iter().map(Node::next_timer);
+            let others = [self.network.lock().next_arrival(), self.plan.incidents.last().map(|(at, _)| *at)];
+            let events = timers.chain(self.processes.values().map(Process::next_turn)).chain(others);
+            self.now = events.flatten().min().unwrap_or(end).clamp(self.now, end);
+            self.network.lock().now = self.now;
+            self.step();
+        }
+    }
+
+    fn step(&mut self) {
+        let now = self.now;
+        while let Some((_, incident)) = self.plan.incidents.pop_if(|(at, _)| *at <= now) {
+            self.cause(incident);
+        }
+        let mut network = self.network.lock();
+        for node in self.nodes.iter_mut().filter(|node| node.next_timer().is_some_and(|due| due <= now)) {
+            node.tick(&mut network);
+        }
+        while let Some((wire, packet)) = network.take() {
+            if packet.is_for_server() {
+                self.nodes[network.wires[wire].node].receive(&mut network, wire, packet);
+            } else if let Some(process) = self.processes.get_mut(&network.wires[wire].process) {
+                process.inbox.push_back((wire, packet));
+            }
+        }
+        drop(network);
+        for process in self.processes.values_mut().filter(|it| it.next_turn().is_some_and(|due| due <= now)) {
+            process.run(now, &self.network);
+        }
+        for (fault, wire) in self.network.lock().faults.drain(..) {
+            self.history.note(now, Fact::Mishap(fault, wire));
+        }
+    }
+
+    fn cause(&mut self, incident: Incident) {
+        let now = self.now;
+        let pick = |any: usize| *self.processes.keys().nth(any % self.processes.len()).unwrap();
+        let fact = match incident {
+            Incident::Force => {
+                self.call(0, &format!("DEL {}", Kind::Exclusive.name()));
+                Fact::Forced(Kind::Exclusive.name())
+            }
+            Incident::Pause(any, length) => {
+                let process = pick(any);
+                let until = &mut self.processes.get_mut(&process).unwrap().paused_until;
+                *until = (now + length).max(*until);
+                Fact::Paused { process, until: *until }
+            }
+            Incident::Partition(any, length) => {
+                self.network.lock().partitions.insert(pick(any), now + length);
+                Fact::Mishap("partition", pick(any))
+            }
+            Incident::Kill(any) => {
+                let process = pick(any);
+                // Its destructors do run, but nothing that they send gets out.
+                self.network.lock().partitions.insert(process, Duration::MAX);
+                self.processes.remove(&process);
+                self.start_workers();
+                Fact::Killed { process }
+            }
+            Incident::ForgetScripts(node) => {
+                self.call(node, "SCRIPT FLUSH");
+                Fact::Mishap("scripts forgotten", node)
+            }
+            Incident::Replicate(node) => return self.nodes[node].replicate(),
+            Incident::Stop(node) => {
+                self.network.lock().take_down(node);
+                self.nodes[node].stop(now);
+                Fact::Mishap("stop", node)
+            }
+            Incident::Start(node) => {
+                self.network.lock().is_up[node] = true;
+                self.nodes[node].start(now);
+                Fact::Mishap("start", node)
+            }
+        };
+        self.history.note(now, fact);
+    }
+
+    fn call(&mut self, node: usize, command: &str) -> Option<Frame> {
+        self.nodes[node].call(&mut self.network.lock(), command)
+    }
+}
