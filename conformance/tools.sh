@@ -85,6 +85,15 @@ need_exporter() {
     export REDIS_EXPORTER=${REDIS_EXPORTER:-$cache/redis-exporter/usr/bin/prometheus-redis-exporter}
 }
 
+# A browser is too large to keep a private copy of, so only CI installs one.
+need_chromium() {
+    if [[ -z ${CHROMIUM:-} && -n ${CI:-} ]] && ! command -v chromium >/dev/null; then
+        { apt-get update --quiet && apt-get install --quiet --yes --no-install-recommends chromium fonts-dejavu-core; } >&2
+    fi
+    CHROMIUM=${CHROMIUM:-$(command -v chromium)} || die "install chromium, or set CHROMIUM to the path of it or of Chrome"
+    export CHROMIUM
+}
+
 install_python() {
     python3 -m venv "$1"
     local pip=("$1/bin/pip" --quiet --disable-pip-version-check)

@@ -15,5 +15,7 @@ mod redlock;
 mod restart;
 #[path = "../runner/mod.rs"]
 mod runner;
+mod sandbox;
 mod sentinel;
 mod support;
+mod timeline;

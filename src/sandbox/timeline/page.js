@@ -145,9 +145,9 @@ function drawSpan(span, top, width) {
   }
   box(span.colour, left, y, length > 4 ? length - 1 : length, ROW.hold - 3);
   const ticks = new Set(span.events.filter((it) => TICKS.has(it.kind)).map((it) => Math.round(xOf(it.at, width))));
-  for (const x of ticks) box("#fff", x - 1, y + ROW.hold - 8, 2, 5);
+  for (const x of ticks) box("#fff", x - 1, y + ROW.hold - 7, 2, 4);
   if (span.cut) box(ALARM, xOf(span.to, width) - 4, y - 2, 4, ROW.hold + 1);
-  if (length > 36) write(span.label, Math.max(left, GUTTER) + 6, y + 8, length - 14, "#fff");
+  if (length > 36) write(span.label, Math.max(left, GUTTER) + 6, y + 9, length - 14, "#fff");
 }
 
 function drawLane(lane, top, width) {

@@ -4,6 +4,7 @@ mod clock;
 mod cluster;
 mod faults;
 mod findings;
+mod guide;
 mod history;
 mod outages;
 mod stories;
