@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use leasehold::{Sandbox, Server, StartError};
-use rustix::process::{Signal, getpid, getppid, getsid, kill_process};
+use rustix::process::{Pid, Signal, getpid, getppid, kill_process};
 
 use super::{Exit, child, complain};
 
@@ -120,10 +120,10 @@ async fn wrap(
 
 /// Completes once the process that started this one has ended.
 fn orphaned(never: bool) -> impl Future<Output = ()> {
-    let (parent, session) = (getppid(), getsid(None).ok());
+    let (me, parent) = (getpid(), getppid());
     // It may have ended already. A process is born into its parent's session, unless it leads its own.
-    let adopted = session != Some(getpid())
-        && parent.is_some_and(|parent| getsid(Some(parent)).is_ok_and(|theirs| Some(theirs) != session));
+    let adopted =
+        session_of(me) != me.as_raw_pid() && parent.is_some_and(|it| session_of(it) != session_of(me));
     async move {
         if never {
             return std::future::pending().await;
@@ -133,6 +133,13 @@ fn orphaned(never: bool) -> impl Future<Output = ()> {
         }
         complain("stopping, since the process that started the sandbox has ended (see --outlive-parent)");
     }
+}
+
+/// In a container the answer can be 0, on which rustix's `getsid` panics.
+#[allow(unsafe_code)]
+fn session_of(process: Pid) -> i32 {
+    // SAFETY: the call takes a number and touches no memory.
+    unsafe { libc::getsid(process.as_raw_pid()) }
 }
 
 /// Prints the findings, and returns whether there were any.

@@ -69,9 +69,8 @@ pub(super) fn refusal(session: &Session, command: &Command, args: Args) -> Optio
             Some(Error::new("CROSSSLOT Keys in request don't hash to the same slot"))
         }
         "select" if is_other_database(1) => Some(Error::new("ERR SELECT is not allowed in cluster mode")),
-        "move" => Some(Error::new("ERR MOVE is not allowed in cluster mode")),
         "copy" if (3..args.len()).any(|at| args.is(at, "db") && is_other_database(at + 1)) => {
-            Some(Error::new("ERR Copying to another database is not allowed in cluster mode"))
+            Some(Error::new("ERR DB index is out of range"))
         }
         _ => None,
     }
@@ -85,8 +84,15 @@ fn keys_in_slot<'a>(engine: &'a Engine, args: Args) -> Outcome<impl Iterator<Ite
 
 /// `CLUSTER GETKEYSINSLOT slot count`
 fn getkeysinslot(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let count = args.integer_in(3, 0..=i64::MAX, Error::new("ERR Invalid slot or number of keys"))?;
-    reply.bulks(keys_in_slot(engine, args)?.take(count as usize).collect::<Vec<_>>().into_iter())
+    let invalid = || Error::new("ERR Invalid slot or number of keys");
+    let count = args.integer_in(3, 0..=i64::MAX, invalid())?;
+    reply.bulks(
+        keys_in_slot(engine, args)
+            .map_err(|_| invalid())?
+            .take(count as usize)
+            .collect::<Vec<_>>()
+            .into_iter(),
+    )
 }
 
 /// `CLUSTER INFO`

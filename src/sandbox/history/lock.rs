@@ -128,6 +128,8 @@ impl Lock {
             _ if scene.touch.flushed => (EventKind::Lost, &hold.caller),
             (_, Some(deadline_ms)) => return self.expire(log, scene, owner, hold, deadline_ms),
             (Some(request), _) if request.names(owner) => (EventKind::Released, &request.caller),
+            // A value that was already past may be when the lock was taken, so this blames nobody.
+            _ if replaced && reading::is_past_time(scene.engine, owner) => (EventKind::Expired, &hold.caller),
             // The last live reader takes the hash with it, and so those whose own leases have run out.
             _ if by_a_holder => return self.expire(log, scene, owner, hold, now_ms),
             (Some(request), _) if self.is_foreign(scene, request, hold, replaced) => {

@@ -100,6 +100,11 @@ fn stated_deadline_ms(engine: &Engine, value: &[u8]) -> Option<u64> {
     (1..YEAR_MS).contains(&ahead_ms).then(|| engine.now().ms() + ahead_ms as u64)
 }
 
+/// Whether it reads as epoch milliseconds, from 2001 until now.
+pub(super) fn is_past_time(engine: &Engine, value: &[u8]) -> bool {
+    number::parse_integer(value).is_some_and(|ms| (1_000_000_000_000..=engine.now().unix_ms()).contains(&ms))
+}
+
 fn is_text(value: &[u8]) -> bool {
     str::from_utf8(value).is_ok_and(|text| !text.contains(char::is_control))
 }

@@ -96,6 +96,15 @@ fn it_ends_with_the_process_that_started_it_and_so_does_its_command() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn it_ends_at_once_if_that_process_has_ended_already() {
+    // The new session keeps whatever adopts it from passing for its parent.
+    let script = format!("(while [ -e /proc/$$/cwd ]; do sleep 0.01; done; exec '{BINARY}' sandbox) &");
+    let finished = finish(program("setsid").args(["sh", "-c", &script]));
+    assert!(finished.errors.contains("the process that started the sandbox has ended"), "{finished:?}");
+}
+
+#[test]
 fn it_outlives_that_process_if_asked_to() {
     let served = under_a_shell("--outlive-parent");
     served.process.signal(Signal::KILL);

@@ -38,6 +38,7 @@ fn it_refuses_what_a_cluster_would_and_a_plain_sandbox_does_not() {
         ("MGET a b", CROSS_SLOT),
         ("EVAL 'return 1' 2 a b", CROSS_SLOT),
         ("LOCK.RENEW 1000 a ann b bob", CROSS_SLOT),
+        ("COPY {job}a {job}b DB 2", "-ERR DB index is out of range"),
         ("SELECT 1", "-ERR SELECT is not allowed in cluster mode"),
     ] {
         peer.expect(command, refusal);

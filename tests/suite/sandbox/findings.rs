@@ -100,6 +100,17 @@ fn writing_another_value_over_a_lock_is_foreign_and_renewing_it_is_not() {
 }
 
 #[test]
+fn taking_over_a_deadline_that_was_stale_from_the_start_is_no_finding() {
+    let sandbox = frozen();
+    let mut planter = Peer::named(&sandbox, "test");
+    planter.expect("SET job 1600000000000 NX PX 9000", "OK");
+    let guard = sandbox.client().deadline_lock("job").acquire_blocking(Wait::NONE).unwrap();
+    guard.release_blocking().unwrap();
+    assert_eq!(sandbox.history().events[1].kind.name(), "expired");
+    assert_eq!(sandbox.findings(), []);
+}
+
+#[test]
 fn a_hash_lock_is_released_by_naming_its_owner_so_a_bare_delete_is_foreign() {
     let sandbox = frozen();
     let [mut one, mut other] = pool(&sandbox);
