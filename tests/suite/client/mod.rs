@@ -5,6 +5,7 @@ mod blocking;
 mod connecting;
 mod manual_clock;
 mod sandboxed;
+mod threads;
 
 use leasehold::{Client, ClientOptions, Frame, Server};
 

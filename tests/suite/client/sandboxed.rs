@@ -4,9 +4,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use leasehold::{ClientOptions, Error, Fault, Lease, Loss, Sandbox, Server, Wait};
+use leasehold::{Client, ClientOptions, Error, Fault, Lease, Loss, Sandbox, Server, Wait};
 
-use super::behaviour::site::{LONG, assert_lost, eventually};
+use super::behaviour::site::{LONG, assert_busy, assert_lost, eventually};
 use super::number;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -117,4 +117,41 @@ async fn a_flush_sends_waiters_round_again() {
     sandbox.call(["FLUSHALL"]);
     assert!(waiter.await.is_ok());
     eventually(async || guard.check().is_err()).await;
+}
+
+#[tokio::test]
+async fn correct_use_of_any_kind_gives_the_sandbox_nothing_to_report() {
+    let sandbox = Sandbox::start().unwrap().into_cluster();
+    let client = Client::connect(sandbox.url()).await.unwrap();
+    client.leased_semaphore("h").init(1).await.unwrap();
+    let locks = [
+        client.lock("a"),
+        client.spin_lock("b"),
+        client.fair_lock("c"),
+        client.write_lock("d").into(),
+        client.token_lock("e"),
+        client.deadline_lock("f"),
+        client.leased_semaphore("h").permits(1),
+    ];
+    for lock in locks {
+        let guard = lock.acquire(Wait::NONE).await.unwrap();
+        guard.extend(LONG).await.unwrap();
+        assert!(lock.acquire(Wait::FOREVER).now_or_never().is_none());
+        assert_busy(lock.acquire(Wait::up_to(SECOND / 50)).await);
+        guard.release().await.unwrap();
+    }
+    client
+        .write_lock("g")
+        .acquire(Wait::NONE)
+        .await
+        .unwrap()
+        .downgrade()
+        .await
+        .unwrap()
+        .release()
+        .await
+        .unwrap();
+    client.flush().await;
+    let findings = sandbox.findings();
+    assert!(findings.is_empty(), "{findings:?}");
 }
