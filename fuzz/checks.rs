@@ -34,7 +34,8 @@ pub fn requests(input: &[u8]) {
 
 /// A pattern, then a line break, then a text. Stars, escapes and prefixes keep their meaning.
 pub fn globs(input: &[u8]) {
-    let (pattern, text) = split_line(input);
+    // Longer ones could run out of steps. An empty text has rules of its own, as in Redis.
+    let (pattern, text @ [_, ..]) = split_line(&input[..input.len().min(512)]) else { return };
     let escaped: Vec<u8> = text.iter().flat_map(|&byte| [b'\\', byte]).collect();
     assert!(glob::matches(&escaped, text));
     assert_eq!(
