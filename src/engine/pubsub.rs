@@ -111,7 +111,8 @@ impl Engine {
         if topic == Topic::Channel {
             for (pattern, ids) in &self.pubsub.subscribers[Topic::Pattern as usize] {
                 let matcher = Matcher::new(pattern);
-                if matcher.matches(channel) {
+                // Unlike `KEYS`, Redis does not let a star stand for an empty name here.
+                if matcher.matches(channel) && (!channel.is_empty() || pattern.is_empty()) {
                     reached += deliver(&mut self.sessions, ids, &[b"pmessage", pattern, channel, message]);
                 } else if matcher.finish().is_err() {
                     // The publisher may be releasing a lock, so it is the subscribers who pay.

@@ -1,6 +1,8 @@
 //! Client-side caching: telling clients when keys that they have read change.
 
-use hashbrown::{HashMap, HashSet};
+use std::collections::BTreeMap;
+
+use hashbrown::HashSet;
 use hashlink::{LinkedHashMap, LinkedHashSet};
 
 use super::commands::{Command, flag};
@@ -35,8 +37,8 @@ pub(super) struct Tracking {
     readers: LinkedHashMap<Blob, HashSet<SessionId>>,
     /// The length of all the keys in `readers`.
     key_bytes: usize,
-    /// For each broadcast client, the keys that the running command has changed.
-    unsent: HashMap<SessionId, HashSet<Blob>>,
+    /// For each broadcast client and each of its prefixes, the keys that the running command has changed.
+    unsent: BTreeMap<(SessionId, usize), HashSet<Blob>>,
 }
 
 impl Tracking {
@@ -115,14 +117,12 @@ impl Engine {
         let writer = (event != Event::Expired).then_some(self.current.session);
         let hears = |id, options: &TrackingOptions| !(options.no_loop && writer == Some(id));
         for &id in &self.tracking.broadcast_clients {
-            let covers =
-                |options: &TrackingOptions| options.prefixes.iter().any(|prefix| key.starts_with(prefix));
-            if self.sessions[id]
-                .tracking
-                .as_ref()
-                .is_some_and(|options| hears(id, options) && covers(options))
-            {
-                self.tracking.unsent.entry(id).or_default().insert(key.into());
+            let options = self.sessions[id].tracking.as_ref().filter(|options| hears(id, options));
+            let covering = |options: &TrackingOptions| {
+                options.prefixes.iter().position(|prefix| key.starts_with(prefix))
+            };
+            if let Some(prefix) = options.and_then(covering) {
+                self.tracking.unsent.entry((id, prefix)).or_default().insert(key.into());
             }
         }
         let Some(readers) = self.tracking.readers.remove(key) else { return };
@@ -136,7 +136,7 @@ impl Engine {
     }
 
     pub(super) fn broadcast_invalidations(&mut self) {
-        for (id, keys) in std::mem::take(&mut self.tracking.unsent) {
+        for ((id, _), keys) in std::mem::take(&mut self.tracking.unsent) {
             let mut keys: Vec<_> = keys.iter().map(|key| &**key).collect();
             keys.sort_unstable();
             self.send_invalidation(id, Some(&keys));

@@ -8,6 +8,7 @@ use fastrand::Rng;
 use crate::runner::Step;
 
 pub const TEMPLATES: &str = include_str!("commands.txt");
+const SESSION_TEMPLATES: &str = include_str!("sessions.txt");
 
 const KEYS: &str = "s1|s2|h1|h2|l1|l2|t1|t2|z1|z2|";
 const MEMBERS: &str = "a|b|c|ab|B|1|2|10|-1|01||a b\r\n|\0é";
@@ -33,8 +34,7 @@ impl Grammar {
     pub fn new(seed: u64) -> Grammar {
         let mut rng = Rng::with_seed(seed);
         let large = rng.u8(..8) == 0;
-        let mut templates: Vec<_> =
-            TEMPLATES.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+        let mut templates = templates(TEMPLATES);
         // Each server pages through a large collection in its own way.
         templates.retain(|template| !(large && template.contains("SCAN")));
         // A sequence that leaves most commands out gets deeper into the states that the rest can reach.
@@ -45,6 +45,15 @@ impl Grammar {
 
     pub fn command(&mut self) -> Step {
         let template = *self.rng.choice(&self.templates).unwrap();
+        self.fill(template)
+    }
+
+    pub fn session_command(&mut self) -> Step {
+        let template = self.rng.choice(templates(SESSION_TEMPLATES)).unwrap();
+        self.fill(template)
+    }
+
+    fn fill(&mut self, template: &str) -> Step {
         let (form, relaxation) = template.split_at(template.find('~').unwrap_or(template.len()));
         let mut step = Step::parse(relaxation).unwrap().0;
         self.expand(form.trim_start_matches('!'), &mut step.args);
@@ -102,6 +111,8 @@ impl Grammar {
             "field" if self.large => self.rng.u16(..100).to_string(),
             "member" | "field" => self.pick(if odd { MEMBERS } else { "a|b|c|1" }),
             "value" => self.pick(VALUES),
+            "ch" | "c*" | "s1" | "default" | "return" => word.to_owned(),
+            "name" => self.pick("ann|1.2||a b|é|a\n"),
             "pattern" => self.pick(PATTERNS),
             "database" => self.pick(if odd { "16|-1|x|4294967296" } else { "0|1" }),
             "digest" => self.pick("e6c632b61e964e1f|E6C632B61E964E1F|65cd25028f98f158|zzzzzzzzzzzzzzzz|1"),
@@ -143,6 +154,10 @@ impl Grammar {
     fn pick(&mut self, pool: &str) -> String {
         self.rng.choice(pool.split('|').collect::<Vec<_>>()).unwrap().to_owned()
     }
+}
+
+fn templates(file: &str) -> Vec<&str> {
+    file.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect()
 }
 
 /// The choices of the group that `form` begins with, and what follows it.

@@ -69,16 +69,20 @@ fn redis_and_leasehold_both_answer_the_cases_as_recorded() {
     }
 }
 
-/// Valkey is not what we copy. This shows how far two real servers are from each other.
+/// Valkey is not what we copy. It shows how far apart two real servers are, and that a replay can fail.
 #[test]
-fn valkey_answers_nine_in_ten_steps_as_redis_does() {
-    let (mut steps, mut differences) = (0, 0);
+fn the_cases_tell_valkey_from_redis() {
+    let (mut steps, mut differences) = (0, Vec::new());
     for file in CaseFile::all() {
         steps += file.steps().count();
-        differences += file.differences(&play_on(Flavor::Valkey, &file)).len();
+        differences.extend(file.differences(&play_on(Flavor::Valkey, &file)));
     }
-    println!("Valkey differs from Redis in {differences} of {steps} steps");
-    assert!(differences * 10 < steps);
+    println!(
+        "{}\nValkey differs from Redis in {} of {steps} steps",
+        differences.join("\n"),
+        differences.len()
+    );
+    assert!(!differences.is_empty());
 }
 
 #[test]

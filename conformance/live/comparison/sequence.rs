@@ -54,11 +54,9 @@ impl Sequence {
     pub fn generate(seed: u64) -> Sequence {
         let mut grammar = Grammar::new(seed);
         let protocol = if grammar.rng.bool() { Protocol::Resp2 } else { Protocol::Resp3 };
-        let tracking = if grammar.rng.bool() {
-            "tracker: CLIENT TRACKING ON"
-        } else {
-            "tracker: CLIENT TRACKING ON BCAST"
-        };
+        let broadcast = grammar.rng.bool();
+        let tracking =
+            if !broadcast { "tracker: CLIENT TRACKING ON" } else { "tracker: CLIENT TRACKING ON BCAST" };
         let mut sequence = Sequence { protocol, episodes: Vec::new(), commands: 0 };
         if grammar.rng.bool() {
             let listen = ["CONFIG SET notify-keyspace-events EAnmoc", "listener: PSUBSCRIBE __key*"];
@@ -66,12 +64,30 @@ impl Sequence {
         }
         sequence.episodes.push(steps(&["tracker: HELLO 3 ~fields=proto", tracking]));
         while sequence.commands < COMMANDS_PER_SEQUENCE {
-            sequence.add_episode(&mut grammar);
+            // Redis broadcasts once per batch of requests that it reads, so pipelining would blur the result.
+            if !broadcast && grammar.rng.u8(..25) == 0 {
+                sequence.add_session(&mut grammar);
+            } else {
+                sequence.add_episode(&mut grammar);
+            }
         }
         for bystander in ["listener", "tracker", "waiter1", "waiter2", "waiter3"] {
             sequence.episodes.push(steps(&[&format!("{bystander}: @drain")]));
         }
         sequence
+    }
+
+    /// A client that subscribes, opens transactions and changes modes in any order, and then resets.
+    fn add_session(&mut self, grammar: &mut Grammar) {
+        let mut commands: Vec<_> =
+            (0..12).map(|_| prefixed("session: @send", grammar.session_command())).collect();
+        // Silenced from inside a transaction, Redis leaves the reply to `EXEC` short of its stated length.
+        let left_out = if grammar.rng.u8(..4) == 0 { "MULTI" } else { "REPLY" };
+        commands.retain(|step| !step.args.iter().any(|word| word.eq_ignore_ascii_case(left_out.as_bytes())));
+        self.commands += commands.len();
+        let hello = format!("session: HELLO {} ~fields=proto", grammar.rng.u8(2..=3));
+        self.episodes
+            .push([steps(&[&hello]), commands, steps(&["session: @send RESET", "session: @drain"])].concat());
     }
 
     fn add_episode(&mut self, grammar: &mut Grammar) {
@@ -163,7 +179,7 @@ impl Sequence {
                 let step = self.episodes[episode].remove(index);
                 // Without these, a later step could wait for ever or read another's reply.
                 let needed = step.args.first().is_none_or(|name| {
-                    ["MULTI", "EXEC", "DISCARD"].iter().any(|word| word.as_bytes() == name)
+                    ["MULTI", "EXEC", "DISCARD", "RESET"].iter().any(|word| word.as_bytes() == name)
                 });
                 match (!needed).then(|| self.compare(servers)).flatten() {
                     Some(smaller) => difference = smaller,

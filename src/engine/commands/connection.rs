@@ -52,7 +52,10 @@ fn reset(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     engine.current.db = 0;
     let trusted = engine.config.password.is_none() || engine.session().peer.is_in_process();
     let session = engine.session();
-    (session.name, session.replies, session.authenticated) = (Default::default(), Replies::On, trusted);
+    (session.name, session.authenticated) = (Default::default(), trusted);
+    if session.replies != Replies::SkipThis {
+        session.replies = Replies::On;
+    }
     if !session.peer.is_in_process() {
         switch_protocol(engine, Protocol::Resp2, reply);
     }
