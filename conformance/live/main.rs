@@ -3,6 +3,7 @@
 //! `cargo test` leaves this binary out. `conformance/run live` installs what it needs and starts it, and
 //! `conformance/run live -- FILTER` runs a part. A test fails, and never skips, when a tool is missing.
 
+mod check;
 mod client;
 mod cluster;
 mod command_line;

@@ -67,9 +67,12 @@ pub fn main() -> ExitCode {
 
 /// Unlike `eprintln!`, it survives a closed pipe or a terminal that has hung up.
 fn complain(message: impl Display) {
-    // A message may quote a server, whose words must not reach the terminal as controls.
-    let line = message.to_string().replace(char::is_control, " ");
-    let _unheard = writeln!(std::io::stderr(), "leasehold: {line}");
+    let _unheard = writeln!(std::io::stderr(), "leasehold: {}", printable(message));
+}
+
+/// A message may quote a server, whose words must not reach the terminal as controls.
+fn printable(message: impl Display) -> String {
+    message.to_string().replace(char::is_control, " ")
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use leasehold::Error;
 
 /// What clap exits with for the mistakes that it finds.
-const USAGE: u8 = 2;
+pub const USAGE: u8 = 2;
 const WRONG_TYPE: u8 = 65;
 pub const UNAVAILABLE: u8 = 69;
 pub const LOST: u8 = 70;

@@ -148,6 +148,6 @@ fn a_server_that_never_answers_is_unavailable_and_the_password_stays_secret() {
 #[test]
 fn a_mistyped_url_is_explained() {
     let output = check(&["127.0.0.1"]);
-    assert!(!output.status.success());
+    assert_eq!(output.status.code(), Some(2));
     assert!(String::from_utf8(output.stderr).unwrap().contains("redis://host:port"));
 }

@@ -11,7 +11,7 @@ mod probes;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use redis::IntoConnectionInfo;
+use redis::{ConnectionInfo, IntoConnectionInfo};
 use serde_json::{Value, json};
 
 use self::advice::Advice;
@@ -19,7 +19,7 @@ use self::endpoint::Endpoint;
 use self::kinds::{COMMON_NEEDS, KINDS, Kind};
 use self::probes::{Failure, Probe};
 use super::options::Password;
-use super::{Exit, complain, status};
+use super::{Exit, complain, printable, status};
 
 /// Find out which kinds of lock work on a hosted Redis or a proxy
 ///
@@ -41,20 +41,25 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn run(self) -> Exit {
-        // Only the address is ever printed, since the URL may hold a password.
-        let mut info = self.url.trim().into_connection_info().map_err(|error| {
+    fn connection_info(&self) -> Result<ConnectionInfo, String> {
+        let info = self.url.trim().into_connection_info().map_err(|error| {
             format!("the URL is not valid ({error}); write it as redis://host:port or rediss://host:port")
         })?;
-        if let (None, Some(password)) = (info.redis_settings().password(), self.password.read()?) {
-            let settings = info.redis_settings().clone().set_password(password);
-            info = info.set_redis_settings(settings);
-        }
+        let settings = info.redis_settings().clone();
+        Ok(match (settings.password(), self.password.read()?) {
+            (None, Some(password)) => info.set_redis_settings(settings.set_password(password)),
+            _ => info,
+        })
+    }
+
+    pub fn run(self) -> Exit {
+        let Ok(info) = self.connection_info().map_err(complain) else { return Ok(status::USAGE.into()) };
+        // Only the address is ever printed, since the URL may hold a password.
         let address = info.addr().to_string();
         let report = match Endpoint::open(info) {
             Ok(endpoint) => Report::of(&endpoint, address),
             Err(error) => {
-                complain(format!("cannot use {address}: {}", printable(&Failure::from(error).0)));
+                complain(format!("cannot use {address}: {}", Failure::from(error).0));
                 return Ok(status::UNAVAILABLE.into());
             }
         };
@@ -157,9 +162,4 @@ impl Report {
             "advice": Value::from_iter(advice),
         })
     }
-}
-
-/// A server's words must not be able to drive the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
