@@ -149,6 +149,7 @@ fn code_of(effect: &Effect) -> u64 {
 /// Does again what a record's body says. `carry` turns a deadline on disk into one on this run's clock.
 /// Returns `None` if the body is malformed.
 pub(super) fn replay(body: &[u8], store: &mut Store, carry: impl Fn(u64) -> u64) -> Option<()> {
+    store.grow_ahead();
     let mut decoder = Decoder { rest: body, carry };
     while !decoder.rest.is_empty() {
         let code = decoder.number()?;

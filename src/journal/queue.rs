@@ -26,6 +26,7 @@ const AMPLE_BYTES: usize = 1 << 20;
 const MAX_QUEUED_BYTES: usize = 32 << 20;
 
 /// What is to be written as one record.
+#[derive(Default)]
 pub(super) struct Batch {
     /// Room for the header, then the effects.
     pub record: Vec<u8>,
@@ -34,21 +35,19 @@ pub(super) struct Batch {
     pub starts_file: bool,
     /// The compaction is complete with this.
     pub completes: bool,
+    /// It is secured only by a sync, even where others are by a write.
+    pub needs_sync: bool,
     /// How many pushes made it, which is about how many clients wait for it.
     arrivals: usize,
     position: Position,
 }
 
 impl Batch {
-    pub fn new() -> Batch {
-        let (record, stamp) = (vec![0; RecordHeader::BYTES], Stamp::default());
-        Batch { record, stamp, starts_file: false, completes: false, arrivals: 0, position: 0 }
-    }
-
-    fn clear(&mut self) {
-        self.record.truncate(RecordHeader::BYTES);
+    /// Empties it, and leaves room for a header.
+    fn reset(&mut self) {
+        *self = Batch { record: std::mem::take(&mut self.record), ..Batch::default() };
+        self.record.resize(RecordHeader::BYTES, 0);
         self.record.shrink_to(AMPLE_BYTES);
-        (self.starts_file, self.completes, self.arrivals) = (false, false, 0);
     }
 }
 
@@ -92,7 +91,8 @@ impl State {
 
 impl Queue {
     pub fn new(now: Now, usage: Usage) -> Queue {
-        let batch = Batch::new();
+        let mut batch = Batch::default();
+        batch.reset();
         let state =
             State { batch, expected: 1, secured: 0, queued_bytes: 0, usage, closed: false, failure: None };
         Queue {
@@ -159,7 +159,7 @@ impl Queue {
     /// Swaps the writer's `batch` for the next. It waits for those expected until `linger_until`, and
     /// after that for anyone.
     pub fn take(&self, batch: &mut Batch, linger_until: Instant, rest_at: Option<Instant>) -> Next {
-        batch.clear();
+        batch.reset();
         let mut state = self.state.lock();
         self.work.wait_while_until(&mut state, |state| !state.is_due(), linger_until);
         state.expected = 1;
@@ -210,12 +210,17 @@ impl Queue {
 /// Collects effects under the engine's lock, until the commands that made them are done.
 pub(super) struct Scribe {
     encoder: Encoder,
+    needs_sync: bool,
     queue: Arc<Queue>,
 }
 
 impl Scribe {
     pub fn new(queue: Arc<Queue>) -> Scribe {
-        Scribe { encoder: Encoder { bytes: Vec::new(), origin_ms: queue.origin_ms }, queue }
+        Scribe {
+            encoder: Encoder { bytes: Vec::new(), origin_ms: queue.origin_ms },
+            needs_sync: false,
+            queue,
+        }
     }
 }
 
@@ -228,10 +233,14 @@ impl Recorder for Scribe {
         self.encoder.bytes.len()
     }
 
+    fn require_sync(&mut self) {
+        self.needs_sync = true;
+    }
+
     fn commit(&mut self, now: Now) {
-        let effects = &mut self.encoder.bytes;
-        if !effects.is_empty() {
-            self.queue.push(effects, now, |_| {});
+        let (effects, needs_sync) = (&mut self.encoder.bytes, std::mem::take(&mut self.needs_sync));
+        if !effects.is_empty() || needs_sync {
+            self.queue.push(effects, now, |batch| batch.needs_sync |= needs_sync);
             effects.clear();
             effects.shrink_to(AMPLE_BYTES);
         }

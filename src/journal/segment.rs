@@ -89,16 +89,15 @@ impl Segment {
     /// A sync of what is written so far, for another thread to carry out.
     pub fn deferred_sync(
         &self,
-        directory: &dyn Directory,
-    ) -> Result<impl FnOnce() -> Result<(), JournalError> + use<>, JournalError> {
-        let mut file =
-            directory.open(&file_name(self.number)).map_err(JournalError::io("open", &self.path))?;
-        let (path, synced, end) = (self.path.clone(), Arc::clone(&self.synced), self.end());
-        Ok(move || {
-            file.sync().map_err(JournalError::io("sync", path))?;
+        directory: Arc<dyn Directory>,
+    ) -> impl FnOnce() -> Result<(), JournalError> + use<> {
+        let (name, synced, end) = (file_name(self.number), Arc::clone(&self.synced), self.end());
+        move || {
+            let outcome = directory.open(&name).and_then(|mut file| file.sync());
+            outcome.map_err(JournalError::io("sync", directory.path().join(name)))?;
             synced.fetch_max(end, SeqCst);
             Ok(())
-        })
+        }
     }
 
     pub fn is_sealed(&self) -> bool {

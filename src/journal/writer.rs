@@ -86,7 +86,7 @@ impl Writer {
     }
 
     fn run(&mut self, chores: &mpsc::Sender<Chore>) -> Result<(), JournalError> {
-        let (mut batch, mut linger_until, mut upkeep_at) = (Batch::new(), Instant::now(), None);
+        let (mut batch, mut linger_until, mut upkeep_at) = (Batch::default(), Instant::now(), None);
         loop {
             match self.queue.take(&mut batch, linger_until, upkeep_at) {
                 Next::Write => {
@@ -101,7 +101,7 @@ impl Writer {
                 Next::Rest => {}
                 Next::Close => return Ok(()),
             }
-            self.sync_in_background(chores)?;
+            self.sync_in_background(chores);
             self.segment.seal()?;
             upkeep_at = (!self.segment.is_sealed()).then(|| Instant::now() + UPKEEP);
         }
@@ -112,12 +112,12 @@ impl Writer {
             self.start_file(batch.stamp)?;
         }
         self.segment.append(&mut batch.record, batch.stamp, batch.completes)?;
-        if !self.background_sync {
+        if !self.background_sync || batch.needs_sync {
             self.segment.sync()?;
         }
         if batch.completes {
             // Chores are done in order, so nothing is removed before its replacement is on disk.
-            self.sync_in_background(chores)?;
+            self.sync_in_background(chores);
             self.remove_before(self.segment.number, chores);
             self.earlier = Usage { files: 0, bytes: 0, compacted_bytes: self.segment.end() };
         }
@@ -142,11 +142,11 @@ impl Writer {
         Ok(())
     }
 
-    fn sync_in_background(&self, chores: &mpsc::Sender<Chore>) -> Result<(), JournalError> {
+    fn sync_in_background(&self, chores: &mpsc::Sender<Chore>) {
         if !self.segment.is_synced() {
-            let _failed_already = chores.send(Box::new(self.segment.deferred_sync(&*self.directory)?));
+            let _failed_already =
+                chores.send(Box::new(self.segment.deferred_sync(Arc::clone(&self.directory))));
         }
-        Ok(())
     }
 
     /// The removals need no sync: a file that comes back is passed over, and removed at the next start.

@@ -137,6 +137,9 @@ fn waitaof(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
             "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.",
         ));
     }
+    if let Some(recorder) = &mut engine.store.recorder {
+        recorder.require_sync();
+    }
     let answer = |engine: &Engine, reply: &mut dyn Reply| {
         reply.array(2)?;
         reply.flag(engine.is_durable())?;

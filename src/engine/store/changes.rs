@@ -159,6 +159,9 @@ pub(crate) trait Recorder: Send {
 
     fn uncommitted_bytes(&self) -> usize;
 
+    /// Holds back all output from now on until what has been recorded is synced, not only written.
+    fn require_sync(&mut self);
+
     /// The effects since the last commit are those of whole commands, and must stand or fall together.
     fn commit(&mut self, now: Now);
 }

@@ -134,6 +134,11 @@ impl Store {
         self.bytes
     }
 
+    /// Makes room for more keys, for a caller that is loading many.
+    pub fn grow_ahead(&mut self) {
+        self.databases.iter_mut().for_each(|database| database.entries.grow_ahead());
+    }
+
     /// Tells the recorder, if there is one, that no command is halfway.
     #[inline]
     pub fn commit(&mut self, now: Now) {

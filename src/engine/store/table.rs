@@ -62,12 +62,24 @@ impl<V> Table<V> {
     #[inline]
     pub fn push(&mut self, key: &[u8], value: V) -> usize {
         if self.len() == SPLIT_AT_ROWS && self.index.len() == 1 {
-            self.index = vec![HashTable::new(); SPLIT_PARTS];
-            (0..self.len()).for_each(|row| self.add_to_index(self.locate(&self.rows[row].0), row));
+            self.rebuild_index(0);
         }
         let row = self.rows.push((key.into(), value));
         self.add_to_index(self.locate(key), row);
         row
+    }
+
+    /// Doubles a large index that is nearly full, in one go. Reading the rows in order is several times
+    /// quicker than letting each part grow, and suits a caller whom nobody waits for.
+    pub fn grow_ahead(&mut self) {
+        if self.index.len() > 1 && self.len() / SPLIT_PARTS > self.index[0].capacity() * 3 / 4 {
+            self.rebuild_index(2 * self.len());
+        }
+    }
+
+    fn rebuild_index(&mut self, rows: usize) {
+        self.index = (0..SPLIT_PARTS).map(|_| HashTable::with_capacity(rows / SPLIT_PARTS)).collect();
+        (0..self.len()).for_each(|row| self.add_to_index(self.locate(&self.rows[row].0), row));
     }
 
     /// Removes a row. The last row, if it is another, takes its number.
@@ -112,6 +124,7 @@ mod tests {
         let (mut table, mut random) = (Table::default(), fastrand::Rng::with_seed(1));
         for number in 0..2 * SPLIT_AT_ROWS {
             table.push(number.to_string().as_bytes(), number);
+            table.grow_ahead();
         }
         while table.len() > 0 {
             let row = random.usize(..table.len());

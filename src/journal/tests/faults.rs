@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::disk::{Disk, Fault};
 use super::load::Ledger;
+use crate::journal::format::file_number;
 use crate::journal::{Directory, Options};
 use crate::server::durable::{Place, Storage};
 use crate::{Frame, JournalError, Server, StartError};
@@ -40,9 +41,7 @@ fn lose_nothing_to(faults: &[Fault], background_sync: bool) {
         let mut random = fastrand::Rng::with_seed(seed);
         let (mut disk, ledger) = (Disk::default(), Ledger::default());
         for _ in 0..20 {
-            let newest = |disk: &Disk| {
-                disk.list().unwrap().iter().filter_map(|name| super::super::format::file_number(name)).max()
-            };
+            let newest = |disk: &Disk| disk.list().unwrap().iter().filter_map(|name| file_number(name)).max();
             let this_run = newest(&disk).unwrap_or(0) + 1;
             run_until(*random.choice(faults).unwrap(), &disk, background_sync, &ledger, &mut random);
             amid_compaction += usize::from(newest(&disk) > Some(this_run) && disk.list().unwrap().len() > 1);
@@ -138,4 +137,16 @@ fn commands_that_wait_together_share_a_sync() {
     disk.fail(Fault::Halt, 4);
     drop(syncs);
     assert!(replies.into_iter().all(|reply| matches!(reply.wait(), Frame::Number { .. })));
+}
+
+#[test]
+fn waitaof_waits_for_a_sync_that_would_be_in_the_background() {
+    let disk = Disk::default();
+    let server = start(&disk, true).unwrap();
+    server.call(["SET", "door", "ann"]);
+    server.call(["WAITAOF", "1", "0", "0"]);
+    for seed in 0..10 {
+        let survivor = start(&disk.after_power_cut(&mut fastrand::Rng::with_seed(seed)), true).unwrap();
+        assert_ne!(survivor.call(["GET", "door"]), Frame::Null);
+    }
 }

@@ -25,6 +25,7 @@ const TEMPLATES: &str = "\
     zmpop 1 %z min; bzpopmin %z 1; bzpopmax %z 1; bzmpop 1 1 %z max; zrangestore %z %z 0 %i; \
     zremrangebyrank %z 0 %n; zremrangebyscore %z %i %n; lock.acquire %h %v lease %p; \
     lock.acquire lock me lease %p; lock.acquire lock me lease %p fenced; lock.release lock me; \
+    msetex 2 %s %v %s %v px %p; increx %s byint %i px %p; hgetdel %h fields 2 %v %v; \
     lock.renew %p lock me; eval redis.call('del',KEYS[1])redis.call('hset',KEYS[1],1,2)error() 1 %k";
 const RARE_TEMPLATES: [&str; 2] = ["flushdb", "flushall"];
 
@@ -74,24 +75,26 @@ fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
     let (mut compactions, mut cut_short) = (0, 0);
     for seed in 0..25 {
         let mut random = fastrand::Rng::with_seed(seed);
+        // For SPOP.
+        fastrand::seed(seed);
         let mut disk = Disk::default();
         let mut run = Run::start(&disk, START_MS);
         for _ in 0..600 {
             match random.u8(..40) {
                 0..4 => run.pass(random.u64(..200)),
                 4..18 => compactions += usize::from(run.compact_a_little()),
-                18 => {
+                choice @ 18..23 if choice == 18 || run.compaction.is_some() => {
                     run.journal.stamp(run.engine.now());
                     run.secure();
                     let survivor = disk.after_power_cut(&mut random);
                     let mut restarted = Run::start(&survivor, run.engine.now().unix_ms() as u64);
                     assert_eq!(restarted.dump(), run.dump(), "seed {seed}");
                     cut_short += usize::from(run.compaction.is_some());
-                    if random.u8(..4) == 0 {
+                    if random.u8(..8) == 0 {
                         (disk, run) = (survivor, restarted);
                     }
                 }
-                19..22 => run.secure(),
+                19..25 => run.secure(),
                 _ => run_random_commands(&mut run, &mut random),
             }
         }

@@ -10,6 +10,6 @@ mod sandbox;
 mod serve;
 #[cfg(target_os = "linux")]
 mod supervision;
-mod support;
+pub mod support;
 #[cfg(target_os = "linux")]
 mod terminal;

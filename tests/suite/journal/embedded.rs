@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use leasehold::{Client, Error, JournalError, Lease, Server, ServerBuilder, StartError, Wait};
 
-use crate::server::Talk;
+use crate::cli::support::until;
+use crate::server::{Talk, answer};
 
 fn frozen(dir: &Path) -> ServerBuilder {
     Server::builder().dir(dir).manual_clock()
@@ -25,7 +26,7 @@ fn locks_tokens_and_the_time_left_survive_a_restart_on_the_same_port() {
     talk.expect("PTTL job", "15000").expect("LOCK.ACQUIRE job ann LEASE 1 FENCED", "1");
     let rival = talk.begin("LOCK.ACQUIRE job bob LEASE 60000 FENCED WAIT 15001");
     server.advance(Duration::from_secs(15));
-    assert_eq!(crate::server::answer(rival), "2");
+    assert_eq!(answer(rival), "2");
 }
 
 #[test]
@@ -60,19 +61,18 @@ fn many_restarts_leave_few_files() {
 
 #[test]
 fn a_quiet_server_that_crashes_again_does_not_give_the_same_grace_twice() {
-    let (dir, crashed) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let dir = tempfile::tempdir().unwrap();
     let server = frozen(dir.path()).start().unwrap();
     Talk::to(&server).expect("LOCK.ACQUIRE job ann LEASE 30000", "OK");
     drop(server);
 
     let _quiet = Server::builder().dir(dir.path()).start().unwrap();
     let left_after_a_crash = || {
-        std::thread::sleep(Duration::from_millis(100));
-        let copy = tempfile::tempdir_in(&crashed).unwrap();
+        let copy = tempfile::tempdir().unwrap();
         super::fixture::copy(dir.path(), copy.path());
         Talk::to(&frozen(copy.path()).start().unwrap()).ask("PTTL job")
     };
-    assert!((0..300).any(|_| left_after_a_crash() != "30000"));
+    until("the quiet time counts", || left_after_a_crash() != "30000");
 }
 
 #[test]

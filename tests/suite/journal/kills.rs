@@ -5,7 +5,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use super::load::Ledger;
-use super::serve::Served;
+use super::serve::serve_from;
+use crate::cli::support::Served;
 
 /// Locks that are held throughout, and whose size makes a compaction take many steps.
 const BALLAST: usize = 3000;
@@ -28,7 +29,7 @@ fn kill_again_and_again(options: &[&str]) {
     let (dir, owner, mut amid_compaction) = (dir.path(), "o".repeat(1000), 0);
     let connect = |server: &Served| redis::Client::open(&*server.url).unwrap().get_connection().unwrap();
 
-    let (mut server, mut ballast) = (Served::from(dir, options), redis::pipe());
+    let (mut server, mut ballast) = (Served::start(serve_from(dir).args(options)), redis::pipe());
     for number in 1..=BALLAST {
         ballast.cmd("LOCK.ACQUIRE").arg((format!("ballast:{number}"), &owner, "LEASE", 36_000_000));
     }
@@ -49,7 +50,7 @@ fn kill_again_and_again(options: &[&str]) {
         let left = files(dir);
         amid_compaction += usize::from(left.last() > newest.as_ref() && left.len() > 1);
 
-        server = Served::from(dir, options);
+        server = Served::start(serve_from(dir).args(options));
         ledger.audit(&server.url).unwrap();
         let held = redis::cmd("EVAL").arg((COUNT_BALLAST, 0, BALLAST, &owner)).query(&mut connect(&server));
         assert_eq!(held, Ok(BALLAST), "round {round}");

@@ -2,9 +2,6 @@
 
 mod embedded;
 mod fixture;
-#[cfg(all(unix, feature = "cli"))]
 mod kills;
-#[cfg(all(unix, feature = "cli"))]
 mod load;
-#[cfg(all(unix, feature = "cli"))]
 mod serve;
