@@ -1,5 +1,6 @@
 //! The journal on a simulated disk: under a whole server, and under an engine that a test drives by hand.
 
+mod crashes;
 mod damage;
 mod disk;
 mod downtime;
@@ -68,12 +69,16 @@ impl Run {
     }
 
     fn secure(&self) {
+        assert!(self.try_secure(), "the journal failed");
+    }
+
+    fn try_secure(&self) -> bool {
         pollster::block_on(async {
             tokio::select! {
-                () = self.journal.relay() => panic!("the journal failed"),
-                secured = self.journal.secured(self.journal.position()) => secured.unwrap(),
+                () = self.journal.relay() => false,
+                secured = self.journal.secured(self.journal.position()) => secured.is_ok(),
             }
-        });
+        })
     }
 
     fn pass(&mut self, ms: u64) {
@@ -92,7 +97,7 @@ impl Run {
         let is_done = compaction.step(&self.journal, now, store) == Pace::Done;
         if is_done {
             self.compaction = None;
-            self.secure();
+            self.try_secure();
         }
         is_done
     }

@@ -1,0 +1,67 @@
+//! A crash after each single change to the disk.
+
+use super::disk::{Disk, Fault};
+use super::{Run, START_MS, at};
+
+/// A run with so much history that a compaction is due.
+fn overdue(disk: &Disk) -> Run {
+    let mut run = Run::start(disk, START_MS);
+    (0..200)
+        .for_each(|turn| drop(run.send(&format!("lock.acquire job:{} ann lease {}", turn % 8, 1000 + turn))));
+    run.call(&format!("set filler {}", "x".repeat(2000)));
+    run.call("del filler");
+    run
+}
+
+#[track_caller]
+fn assert_survives_power_cuts(disk: &Disk, expected: &[String], when: &str) {
+    for seed in 0..8 {
+        let survivor = disk.after_power_cut(&mut fastrand::Rng::with_seed(seed));
+        assert_eq!(Run::start(&survivor, START_MS).dump(), expected, "{when}, seed {seed}");
+    }
+}
+
+#[test]
+fn a_crash_at_any_step_of_a_compaction_loses_nothing() {
+    for changes in 0.. {
+        let disk = Disk::default();
+        let mut run = overdue(&disk);
+        let expected = run.dump();
+        disk.fail(Fault::Halt, changes);
+        while !run.compact_a_little() && run.try_secure() {}
+        let finished = run.journal.close().is_ok();
+        assert_survives_power_cuts(&disk, &expected, &format!("after {changes} changes"));
+        if finished {
+            assert_eq!(disk.files().into_keys().collect::<Vec<_>>(), ["journal-00000002"]);
+            return;
+        }
+    }
+}
+
+#[test]
+fn crashes_at_any_steps_of_two_starts_in_a_row_lose_nothing() {
+    const CHANGES_IN_A_START: usize = 9;
+    let disk = Disk::default();
+    let expected = overdue(&disk).dump();
+    let steps = || 0..=CHANGES_IN_A_START;
+    for halts in steps().flat_map(|first| steps().map(move |second| [first, second])) {
+        let disk = Disk::holding(disk.files());
+        for changes in halts {
+            disk.fail(Fault::Halt, changes);
+            assert!(Run::try_start(&disk, at(START_MS)).is_ok() || changes < CHANGES_IN_A_START);
+        }
+        assert_survives_power_cuts(&disk, &expected, &format!("after {halts:?} changes"));
+    }
+}
+
+#[test]
+fn a_list_that_is_emptied_before_a_compaction_reaches_it_stays_gone() {
+    let disk = Disk::default();
+    let mut run = overdue(&disk);
+    run.call("lpush queue older");
+    run.compact_a_little();
+    run.call("lpush queue newer");
+    run.call("lpop queue 2");
+    while !run.compact_a_little() {}
+    assert_survives_power_cuts(&disk, &run.dump(), "after the compaction");
+}
