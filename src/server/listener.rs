@@ -106,7 +106,7 @@ async fn serve_tls(handshake: tokio_rustls::Accept<TcpStream>, peer: Peer, core:
         Some(Ok(Err(error))) if error.kind() == io::ErrorKind::InvalidData => {
             tracing::warn!(
                 client = peer.remote,
-                "TLS handshake failed; this port is for rediss:// ({error})"
+                "TLS handshake failed ({error}); a client must use rediss:// and trust the certificate"
             );
         }
         _ => tracing::debug!(client = peer.remote, "a client left its TLS handshake unfinished"),
