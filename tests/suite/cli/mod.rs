@@ -9,6 +9,8 @@ mod run;
 mod sandbox;
 mod serve;
 #[cfg(target_os = "linux")]
+mod soak;
+#[cfg(target_os = "linux")]
 mod supervision;
 pub mod support;
 #[cfg(target_os = "linux")]
