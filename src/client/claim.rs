@@ -223,7 +223,8 @@ impl Claim {
     }
 
     fn schedule(self: &Arc<Self>, state: &mut State, due: Option<Moment>) {
-        if state.due != due {
+        // Even if the time is the same: the watchdog may have taken the claim off its schedule since.
+        if state.due.or(due).is_some() {
             self.spec.core.watchdog.reschedule(self, state.due, due);
             state.due = due;
         }

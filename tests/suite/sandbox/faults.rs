@@ -201,3 +201,17 @@ fn a_bad_fault_is_told_what_is_wrong_and_shown_the_right_form() {
 fn a_typed_fault_that_could_never_act_fails_its_test() {
     let _fault = frozen().inject(Fault::disconnect().command("LOCK.AQUIRE"));
 }
+
+#[test]
+fn a_failed_renewal_is_tried_again_for_every_lock_that_shared_it() {
+    let sandbox = frozen();
+    let client = sandbox.client();
+    // The second is renewed early with the first, and its retry falls just when it was due anyway.
+    let guards = ["a", "b"].map(|name| {
+        sandbox.advance(SECOND);
+        client.lock(name).acquire_blocking(leasehold::Wait::NONE).unwrap()
+    });
+    let fault = sandbox.inject(Fault::error("ERR not now").command("LOCK.RENEW").times(1));
+    sandbox.advance(LONG);
+    assert_eq!((fault.hits(), guards.map(|guard| guard.check())), (1, [Ok(()), Ok(())]));
+}
