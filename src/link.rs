@@ -13,6 +13,11 @@ pub(crate) trait Host: Send + Sync {
     /// Opens a RESP3 connection. Fails while the server is stopped.
     fn connect(&self, listener: Arc<dyn Listener>) -> io::Result<Arc<dyn Link>>;
 
+    /// Whether replies take time, so that calls may as well gather into batches.
+    fn is_distant(&self) -> bool {
+        false
+    }
+
     fn clock(&self) -> Clock;
 
     /// Where a client's background tasks must run. Moving the clock by hand waits, at each deadline,

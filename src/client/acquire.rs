@@ -41,12 +41,17 @@ pub(super) async fn one(spec: &Arc<Spec>, wait: Wait, renewing: bool) -> Result<
         seat = Some(Box::pin(Seat::take(spec, &stake.claim, until)).await);
         asked = env.clock.now();
     }
-    let (mut stale_grants, mut outage_since) = (0, None);
+    let (mut stale_grants, mut outage_since, mut strays) = (0, None, false);
     loop {
         let repeated = stake.owed;
         stake.owed = spec.kind.tenure != Tenure::Nothing;
+        let mut since = Some(asked);
         let verdict = match core.acquire(&stake.claim, until - asked).await {
-            Ok(Verdict::Queued(line)) => Box::pin(queue(&mut stake, &line, asked, until, repeated)).await?,
+            Ok(Verdict::Queued(line)) => {
+                // What is pushed may be the outcome of an earlier request, and of any age.
+                since.take_if(|_| repeated);
+                Box::pin(queue(&mut stake, &line, asked, until, repeated)).await?
+            }
             Ok(verdict) => {
                 outage_since = None;
                 Some(verdict)
@@ -56,20 +61,23 @@ pub(super) async fn one(spec: &Arc<Spec>, wait: Wait, renewing: bool) -> Result<
                 if core.sole().is_none()
                     && asked < until.min(*outage_since.get_or_insert(asked) + env.options.timeout) =>
             {
-                Some(Verdict::Refused { free_in: None })
+                Some(Verdict::Refused { free_in: None, resent: false })
             }
             Err(error) => return Err(Box::pin(abandon(stake, error)).await),
         };
         match verdict {
             Some(Verdict::Granted { token }) => {
-                let mut since = Some(asked);
-                if spec.kind.tenure == Tenure::Leased && env.clock.now() - asked > spec.trusted_term() / 3 {
-                    since = match Box::pin(confirm(&stake.claim)).await {
-                        Ok(since) => since,
+                let is_fresh = |&since: &Moment| {
+                    spec.kind.tenure != Tenure::Leased || env.clock.now() - since <= spec.trusted_term() / 3
+                };
+                let grant = match since.filter(is_fresh) {
+                    Some(since) => Some((since, token)),
+                    None => match Box::pin(confirm(&stake.claim)).await {
+                        Ok(grant) => grant,
                         Err(error) => return Err(Box::pin(abandon(stake, error)).await),
-                    };
-                }
-                if since.is_some_and(|since| stake.claim.begin(since, token, renewing)) {
+                    },
+                };
+                if grant.is_some_and(|(since, token)| stake.claim.begin(since, token, renewing)) {
                     return Ok(stake);
                 }
                 stale_grants += 1;
@@ -78,12 +86,14 @@ pub(super) async fn one(spec: &Arc<Spec>, wait: Wait, renewing: bool) -> Result<
                 }
                 stake = Stake::new(spec);
             }
-            Some(Verdict::Refused { free_in }) => {
+            Some(Verdict::Refused { free_in, resent }) => {
                 if core.sole().is_none() {
                     // Some nodes may have granted it, or may yet. Their answers change nothing.
                     let _ = Box::pin(std::mem::replace(&mut stake, Stake::new(spec)).release()).await;
                 }
-                stake.owed = spec.kind.queued && asked < until;
+                // A copy of a request that was sent again may yet arrive, and win.
+                strays |= resent && spec.kind.tenure != Tenure::Nothing;
+                stake.owed = strays || (spec.kind.queued && asked < until);
                 if asked >= until {
                     return Err(spec.busy());
                 }
@@ -120,12 +130,20 @@ async fn queue(
 }
 
 /// Renews a grant that was long in coming, since nobody knows when its lease began.
-/// Returns the moment to count from, unless the lease is already over.
-async fn confirm(claim: &Arc<Claim>) -> Result<Option<Moment>, Error> {
+/// Returns the moment to count from and the token, unless the lease is already over.
+async fn confirm(claim: &Arc<Claim>) -> Result<Option<(Moment, u64)>, Error> {
     let (spec, clock) = (&claim.spec, &claim.env().clock);
     let sent = clock.now();
-    let held = spec.core.renew_one(claim, spec.lease.term).await?;
-    Ok((held && clock.now() - sent < less_drift(spec.trusted_term())).then_some(sent))
+    let token = if spec.fenced {
+        // The owner may have won a second time, with a newer token. Asking again renews, and tells which.
+        match spec.core.acquire(claim, Duration::ZERO).await? {
+            Verdict::Granted { token } => Some(token),
+            _ => None,
+        }
+    } else {
+        spec.core.renew_one(claim, spec.lease.term).await?.then_some(0)
+    };
+    Ok(token.filter(|_| clock.now() - sent < less_drift(spec.trusted_term())).map(|token| (sent, token)))
 }
 
 /// Cleans up after a failed request, and passes the error on.

@@ -44,6 +44,7 @@ pub(super) enum Verdict {
     Queued(Arc<Line>),
     Refused {
         free_in: Option<Duration>,
+        resent: bool,
     },
 }
 
@@ -98,8 +99,8 @@ impl Verdict {
             (Reply::Bytes(status), _) if status == b"QUEUED" => {
                 Verdict::Queued(answer.connection.line.clone())
             }
-            (Reply::Nil, _) => Verdict::Refused { free_in: None },
-            (_, &[Reply::Integer(ms)]) => Verdict::Refused { free_in: span(ms) },
+            (Reply::Nil, _) => Verdict::Refused { free_in: None, resent: answer.resent },
+            (_, &[Reply::Integer(ms)]) => Verdict::Refused { free_in: span(ms), resent: answer.resent },
             _ => return Err(answer.unexpected()),
         })
     }

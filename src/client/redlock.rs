@@ -147,7 +147,12 @@ impl<'a> Ballot<'a> {
             let flight = backend.start(request);
             votes.push((flight.is_some(), backend.finish(request, flight)));
         }
-        Ballot::gather(core, term, votes.into_iter(), decided).await
+        let ballot = Ballot::gather(core, term, votes.into_iter(), decided).await;
+        // No ballot waits long enough to tell a slow node from a dead connection.
+        for (_, backend) in ballot.votes.iter().zip(&core.backends).filter(|(vote, _)| vote.is_none()) {
+            backend.suspect(request.key());
+        }
+        ballot
     }
 
     /// A node that was down at the start may turn out to be another node's second address.
@@ -194,7 +199,7 @@ pub(super) async fn acquire(core: &Core, claim: &Claim) -> Result<Verdict, Error
     let ballot = Ballot::on(core, &request, claim.spec.lease.term, decided).await;
     match ballot.outcome(granted) {
         Some(true) => Ok(Verdict::Granted { token: 0 }),
-        _ if ballot.is_quorate() => Ok(Verdict::Refused { free_in: None }),
+        _ if ballot.is_quorate() => Ok(Verdict::Refused { free_in: None, resent: false }),
         _ => Err(ballot.error()),
     }
 }

@@ -17,7 +17,7 @@ pub enum Breach {
     QueueJumped,
     /// A wait was cut short, or a latch was open or shut at the wrong count.
     WrongWait,
-    /// An error, a loss or a late answer, though nothing had gone wrong.
+    /// An error, a loss or a late answer, with no fault grave enough to explain it.
     NeedlessFailure,
     LeftBehind,
 }
@@ -27,6 +27,8 @@ pub enum Breach {
 pub struct Rules {
     /// Whether the run was free of faults.
     pub calm: bool,
+    /// The shortest lease that its renewals must carry through the faults of the run.
+    pub safe_lease: Duration,
     pub latch_count: usize,
     /// How the names begin of the keys that are meant to stay.
     pub lasting_keys: &'static [&'static str],
@@ -121,7 +123,7 @@ impl<'a> Checker<'a> {
             Fact::Killed { process } => {
                 self.guards.retain(|number| self.records[number].attempt.process != *process);
             }
-            Fact::Mishap(..) => {}
+            Fact::Remark(..) => {}
             Fact::Sweeping => self.sweeping = true,
             Fact::Left(name) => {
                 self.require(rules.lasting_keys.iter().any(|key| name.starts_with(key)), Breach::LeftBehind);
@@ -149,7 +151,8 @@ impl<'a> Checker<'a> {
                 let resumed = self.paused_until.get(&record.attempt.process).copied().unwrap_or_default();
                 self.require(!in_time || excused, Breach::EndedEarly);
                 self.require(record.must_fail || self.now <= record.until.max(resumed), Breach::SilentLoss);
-                self.require(!rules.calm || !record.attempt.renewed || excused, Breach::NeedlessFailure);
+                let is_safe = record.attempt.renewed && record.attempt.lease >= rules.safe_lease;
+                self.require(!is_safe || excused, Breach::NeedlessFailure);
                 record.must_fail = true;
                 self.guards.remove(&number);
             }

@@ -95,8 +95,8 @@ pub enum Fact {
     Killed {
         process: usize,
     },
-    /// Anything else that was made to go wrong.
-    Mishap(&'static str, usize),
+    /// Anything else that helps to read a history, with the number of its wire, node or process.
+    Remark(&'static str, usize),
     /// The work is over and every orphan has had its time, so all locks must be free.
     Sweeping,
     /// At the end: a key, or a task or connection that never went.

@@ -14,6 +14,7 @@ mod network;
 mod node;
 mod plan;
 mod process;
+mod races;
 mod tests;
 mod workload;
 mod world;

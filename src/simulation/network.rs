@@ -69,6 +69,7 @@ pub struct Network {
     sent: u64,
     latency: Duration,
     packets_per_fault: u32,
+    loses_pushes: bool,
     random: Rng,
 }
 
@@ -87,6 +88,7 @@ impl Network {
             sent: 0,
             latency: plan.latency,
             packets_per_fault: plan.packets_per_fault,
+            loses_pushes: plan.loses_pushes,
             random: plan.random.fork(),
         }))
     }
@@ -106,6 +108,8 @@ impl Network {
             return;
         } else if self.is_partitioned(process) {
             return self.cut(wire);
+        } else if self.loses_pushes && matches!(packet, Packet::Push(_)) && self.random.bool() {
+            return self.faults.push(("lost push", wire));
         }
         let mut delay = span(&mut self.random, self.latency / 4, self.latency);
         if self.strikes(process, &packet) {
@@ -212,6 +216,10 @@ impl Host for Route {
             cut: false,
         });
         Ok(Arc::new(Socket { network: Arc::clone(&self.network), wire: network.wires.len() - 1 }))
+    }
+
+    fn is_distant(&self) -> bool {
+        true
     }
 
     fn clock(&self) -> Clock {

@@ -103,6 +103,9 @@ impl Node {
         if let Packet::Request(words) = packet {
             let id = *self.sessions.entry(wire).or_insert_with(|| open(engine));
             let args: Vec<_> = words.iter().map(Vec::as_slice).collect();
+            if args[0] == b"EVAL" && args[1].ends_with(include_bytes!("../client/kinds/batch.lua")) {
+                self.history.note(network.now, Fact::Remark("batch script", wire));
+            }
             engine.execute(id, Args(&args));
             assert!(engine.session_of(id).is_ready(), "no client blocks its connection");
             self.send_output(network, Some((wire, &args)));

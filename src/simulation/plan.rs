@@ -50,6 +50,8 @@ pub struct Plan {
     pub latency: Duration,
     /// One packet in this many meets with a fault.
     pub packets_per_fault: u32,
+    /// Whether half of all pushes vanish besides.
+    pub loses_pushes: bool,
     /// How many microseconds pass on each node in a millisecond.
     pub clock_rates: [u64; NODES],
     pub recovery: Recovery,
@@ -72,6 +74,7 @@ impl Plan {
             processes: random.usize(2..=4),
             latency: span(&mut random, MILLISECOND / 10, 2 * MILLISECOND),
             packets_per_fault: [8, 25, 100][random.usize(..3)],
+            loses_pushes: weather == Weather::Stormy && one_in(&mut random, 3),
             // Clients allow for 1%.
             clock_rates: [(); NODES].map(|()| [991, 1000, 1009][random.usize(..3)]),
             recovery: Recovery::Journal,
@@ -93,7 +96,9 @@ impl Plan {
         let incident = match (self.weather, random.u8(..8)) {
             (Weather::Calm, _) if one_in(random, 3) => Incident::Force,
             (Weather::Calm | Weather::Lossy, _) | (_, 0) => Incident::ForgetScripts(node),
-            (_, 1..=3) => Incident::Pause(process, length),
+            (_, 1 | 2) => Incident::Pause(process, length),
+            // Long enough for a queued waiter to wake up to both old news and its time to ask again.
+            (_, 3) => Incident::Pause(process, 5 * SECOND + length),
             (_, 4) => Incident::Partition(process, length),
             (_, 5) => Incident::Kill(process),
             _ => {

@@ -15,7 +15,6 @@ use futures_util::future::LocalBoxFuture;
 use tokio::runtime::Runtime;
 use tokio::sync::Notify;
 
-use super::SECOND;
 use super::history::History;
 use super::network::{self, Packet, Route, Shared};
 use super::plan::NODES;
@@ -48,7 +47,13 @@ impl Wake for Woken {
 
 impl Process {
     /// Starts a process, and returns with it a worker from which to make its tasks.
-    pub fn new(number: usize, network: &Shared, history: &History, mut random: Rng) -> (Process, Worker) {
+    pub fn new(
+        number: usize,
+        network: &Shared,
+        history: &History,
+        options: ClientOptions,
+        mut random: Rng,
+    ) -> (Process, Worker) {
         let idle = Arc::new(Notify::new());
         let bell = Arc::clone(&idle);
         let mut builder = tokio::runtime::Builder::new_current_thread();
@@ -61,8 +66,6 @@ impl Process {
             let (network, clock, runtime) = (Arc::clone(network), clock.clone(), runtime.handle().clone());
             Arc::new(Route { network, process: number, node, clock, runtime })
         }));
-        let options = ClientOptions::new().timeout(SECOND);
-        let options = if random.u8(..3) == 0 { options.scripts_only() } else { options };
         let worker = Worker {
             process: number,
             client: Client::simulated(&hosts[..1], options.clone(), random.u64(..)),

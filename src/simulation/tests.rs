@@ -13,8 +13,12 @@ use super::{SECOND, world};
 
 const DEFAULT_SEEDS: Range<u64> = 0..100;
 
-const RULES: Rules =
-    Rules { calm: false, latch_count: LATCH_COUNT, lasting_keys: &["redisson_lock_token:", "count:"] };
+const RULES: Rules = Rules {
+    calm: false,
+    safe_lease: Duration::MAX,
+    latch_count: LATCH_COUNT,
+    lasting_keys: &["redisson_lock_token:", "count:"],
+};
 
 struct Run {
     history: Vec<(Duration, Fact)>,
@@ -22,7 +26,11 @@ struct Run {
 }
 
 fn run(plan: Plan) -> Run {
-    let rules = Rules { calm: plan.weather == Weather::Calm, ..RULES };
+    let rules = match plan.weather {
+        Weather::Calm => Rules { calm: true, safe_lease: Duration::ZERO, ..RULES },
+        Weather::Lossy => Rules { safe_lease: 3 * SECOND, ..RULES },
+        Weather::Stormy => RULES,
+    };
     let history = world::run(plan);
     Run { breaches: check(&history, rules), history }
 }
@@ -54,7 +62,7 @@ fn tally(history: &[(Duration, Fact)], counts: &mut BTreeMap<&str, u64>) {
             Fact::Forced(_) => "forced release",
             Fact::Paused { .. } => "pause",
             Fact::Killed { .. } => "kill",
-            Fact::Mishap(name, _) => name,
+            Fact::Remark(name, _) => name,
             _ => continue,
         };
         *counts.entry(name).or_default() += 1;
@@ -83,7 +91,7 @@ fn every_promise_holds_for_every_seed() {
     assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures.join("\n"));
     if how_many >= DEFAULT_SEEDS.end {
         let others = "multi-lock,downgrade,loss,cancellation,hand-over,forced release,pause,kill,\
-            partition,stop,stall,disconnect,lost reply,lost push";
+            partition,stop,stall,disconnect,lost reply,lost push,batch script";
         for name in KINDS.iter().map(|kind| kind.name()).chain(others.split(',')) {
             assert!(counts.contains_key(name), "no run had a {name}");
         }

@@ -9,7 +9,8 @@ use super::node::{Node, text};
 use super::plan::{Incident, NODES, Plan, Weather};
 use super::process::Process;
 use super::workload::{Kind, LATCH_COUNT, PERMITS, Worker};
-use crate::Frame;
+use super::{SECOND, one_in};
+use crate::{ClientOptions, Frame};
 
 /// More than any lease, with what a restart can add to it.
 const ORPHANS_END: Duration = Duration::from_secs(70);
@@ -46,8 +47,10 @@ pub fn run(mut plan: Plan) -> Vec<(Duration, Fact)> {
 
 impl World {
     fn start_process(&mut self, spawn: impl FnOnce(&mut Process, Worker, &mut Plan)) {
+        let options = ClientOptions::new().timeout(SECOND);
+        let options = if one_in(&mut self.plan.random, 3) { options.scripts_only() } else { options };
         let (mut process, worker) =
-            Process::new(self.started, &self.network, &self.history, self.plan.random.fork());
+            Process::new(self.started, &self.network, &self.history, options, self.plan.random.fork());
         spawn(&mut process, worker, &mut self.plan);
         self.processes.insert(self.started, process);
         self.started += 1;
@@ -55,7 +58,9 @@ impl World {
 
     fn start_workers(&mut self) {
         self.start_process(|process, worker, plan| {
-            for _ in 0..plan.random.usize(1..=3) {
+            // Only a crowd has its calls batched.
+            let tasks = if one_in(&mut plan.random, 16) { 14 } else { plan.random.usize(1..=3) };
+            for _ in 0..tasks {
                 process.spawn(worker.clone().work(plan.kinds.clone(), plan.random.fork()));
             }
         });
@@ -133,7 +138,7 @@ impl World {
             process.run(now, &self.network);
         }
         for (fault, wire) in self.network.lock().faults.drain(..) {
-            self.history.note(now, Fact::Mishap(fault, wire));
+            self.history.note(now, Fact::Remark(fault, wire));
         }
     }
 
@@ -153,7 +158,7 @@ impl World {
             }
             Incident::Partition(any, length) => {
                 self.network.lock().partitions.insert(pick(any), now + length);
-                Fact::Mishap("partition", pick(any))
+                Fact::Remark("partition", pick(any))
             }
             Incident::Kill(any) => {
                 let process = pick(any);
@@ -165,18 +170,18 @@ impl World {
             }
             Incident::ForgetScripts(node) => {
                 self.call(node, "SCRIPT FLUSH");
-                Fact::Mishap("scripts forgotten", node)
+                Fact::Remark("scripts forgotten", node)
             }
             Incident::Replicate(node) => return self.nodes[node].replicate(),
             Incident::Stop(node) => {
                 self.network.lock().take_down(node);
                 self.nodes[node].stop(now);
-                Fact::Mishap("stop", node)
+                Fact::Remark("stop", node)
             }
             Incident::Start(node) => {
                 self.network.lock().is_up[node] = true;
                 self.nodes[node].start(now);
-                Fact::Mishap("start", node)
+                Fact::Remark("start", node)
             }
         };
         self.history.note(now, fact);

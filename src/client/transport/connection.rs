@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -27,6 +27,8 @@ pub(in crate::client) struct Connection {
     /// One bit for each script whose body has been sent.
     pub(super) loaded: AtomicU64,
     pub(super) outbox: Outbox,
+    /// Whether a `PING` is under way.
+    pub(super) suspected: AtomicBool,
     channels: Mutex<HashMap<Name, Channel>>,
 }
 
@@ -65,8 +67,8 @@ pub(in crate::client) enum Sent {
 
 impl Connection {
     pub(super) fn new(pipe: Pipe, line: Arc<Line>, profile: Profile) -> Connection {
-        let (loaded, outbox, channels) = Default::default();
-        Connection { pipe, line, profile, replicas: Replicas::fixed(0), loaded, outbox, channels }
+        let (loaded, outbox, suspected, channels) = Default::default();
+        Connection { pipe, line, profile, replicas: Replicas::fixed(0), loaded, outbox, suspected, channels }
     }
 
     pub(super) fn share(self) -> Arc<Connection> {

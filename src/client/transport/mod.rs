@@ -152,6 +152,16 @@ impl Backend {
         if connection.profile.pushes { connection.subscribe(channel).await.map(Some) } else { Ok(None) }
     }
 
+    /// Has the connection for `key` replaced, unless it answers in the usual time.
+    pub fn suspect(&self, key: &[u8]) {
+        if let Some(connection) = self.current(key).filter(|it| !it.suspected.swap(true, Relaxed)) {
+            self.env.runtime.spawn(async move {
+                let _closed_if_silent = connection.call(&[b"PING"]).await;
+                connection.suspected.store(false, Relaxed);
+            });
+        }
+    }
+
     /// Sends at once if there is a connection. Needs no runtime, so destructors may call it.
     pub fn start(&self, request: &impl Request) -> Option<Flight> {
         let connection = self.current(request.key())?;

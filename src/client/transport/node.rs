@@ -123,8 +123,8 @@ impl Node {
 fn open_local(env: &Arc<Env>, host: &dyn Host, server: &str) -> Result<Arc<Connection>, Error> {
     let line = Line::new(env, server.into());
     let link = host.connect(line.clone()).map_err(|error| Error::unavailable(server, error))?;
-    let native = !env.options.scripts_only;
-    let profile = Profile { native, pushes: true, identity: server.into(), ..Profile::default() };
+    let (native, batches) = (!env.options.scripts_only, host.is_distant());
+    let profile = Profile { native, pushes: true, batches, identity: server.into(), ..Profile::default() };
     let connection = Connection::new(Pipe::Local(link), line, profile).share();
     if let Some(name) = &env.options.name {
         connection.line.ignore(connection.send(&[b"CLIENT", b"SETNAME", name.as_bytes()]));
