@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
@@ -32,9 +32,10 @@ pub async fn run(
     loop {
         tokio::select! {
             status = child.wait() => return Ok(signals.ended(status?)),
-            signal = signals.next_to_forward() => {
-                let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
-                let _gone = pid.map(|pid| kill_process(pid, signal));
+            caught = signals.next() => {
+                if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
+                    caught.forward(pid, getpgrp());
+                }
             }
         }
     }
@@ -67,11 +68,26 @@ pub fn cannot_start(words: &[OsString], error: &io::Error) -> ExitStatus {
     ExitStatus::from_raw(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 } << 8)
 }
 
+#[derive(Clone, Copy)]
+pub struct Caught {
+    pub signal: Signal,
+    /// Whether it is Ctrl-C or Ctrl-\, which the terminal sends to our whole process group.
+    pub typed: bool,
+}
+
+impl Caught {
+    /// Sees that the command gets it once. Some commands, such as `timeout`, leave our `group`.
+    pub fn forward(self, command: Pid, group: Pid) {
+        if !self.typed || getpgid(Some(command)) != Ok(group) {
+            let _gone = kill_process(command, self.signal);
+        }
+    }
+}
+
 /// The signals that would otherwise end this process.
 pub struct Signals {
-    /// Each with whether it was typed at the terminal.
-    caught: mpsc::UnboundedReceiver<(Signal, bool)>,
-    typed: Option<Signal>,
+    caught: mpsc::UnboundedReceiver<Caught>,
+    last: Option<Caught>,
 }
 
 impl Signals {
@@ -85,35 +101,25 @@ impl Signals {
                 let has_sender = origin.process.is_some_and(|process| process.pid != 0);
                 let typed = matches!(origin.signal, SIGINT | SIGQUIT) && !has_sender;
                 let _closed =
-                    Signal::from_named_raw(origin.signal).map(|signal| sender.send((signal, typed)));
+                    Signal::from_named_raw(origin.signal).map(|signal| sender.send(Caught { signal, typed }));
             }
         })?;
-        Ok(Signals { caught, typed: None })
+        Ok(Signals { caught, last: None })
     }
 
     /// Cancel safe.
-    pub async fn next(&mut self) -> Signal {
-        let Some((signal, typed)) = self.caught.recv().await else { return std::future::pending().await };
-        self.typed = typed.then_some(signal);
-        signal
-    }
-
-    /// Skips Ctrl-C and Ctrl-\, which the terminal has sent to the command too. Cancel safe.
-    pub async fn next_to_forward(&mut self) -> Signal {
-        loop {
-            let signal = self.next().await;
-            if self.typed.is_none() {
-                return signal;
-            }
-        }
+    pub async fn next(&mut self) -> Caught {
+        let Some(caught) = self.caught.recv().await else { return std::future::pending().await };
+        *self.last.insert(caught)
     }
 
     pub fn ended(&mut self, status: ExitStatus) -> Ended {
         // The command's end may have been noticed before the key that caused it.
-        while let Ok((signal, typed)) = self.caught.try_recv() {
-            self.typed = typed.then_some(signal);
+        while let Ok(caught) = self.caught.try_recv() {
+            self.last = Some(caught);
         }
-        Ended { status, interrupted: status.signal() == Some(SIGINT) && self.typed == Some(Signal::INT) }
+        let ctrl_c = self.last.is_some_and(|last| last.typed && last.signal == Signal::INT);
+        Ended { status, interrupted: status.signal() == Some(SIGINT) && ctrl_c }
     }
 }
 

@@ -15,12 +15,12 @@ use std::time::Duration;
 
 use clap::Parser;
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{Pid, Signal, getppid, kill_process, setsid};
+use rustix::process::{Pid, Signal, getpgrp, getppid, setsid};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::processes::Processes;
 use super::wire::{Message, Wire, now};
-use crate::cli::child::{self, Signals};
+use crate::cli::child::{self, Caught, Signals};
 use crate::cli::{Exit, options};
 
 /// Not "leasehold", so that killing or stopping by that name leaves the keeper to clean up.
@@ -115,8 +115,10 @@ impl Keep {
             Ok(command) => Pid::from_child(&command),
             Err(error) => return Ok(Message::Exited(child::cannot_start(&self.command, &error))),
         };
+        let group = getpgrp();
         setsid()?;
-        let mut job = Job { processes, command, lease, exit: None, phase: Phase::Running, overdue: false };
+        let mut job =
+            Job { processes, command, group, lease, exit: None, phase: Phase::Running, overdue: false };
         while job.reap() {
             let (was_terminating, pause) = (job.phase == Phase::Terminating, job.enforce());
             if job.phase == Phase::Terminating && !was_terminating && !job.overdue {
@@ -126,7 +128,7 @@ impl Keep {
                 biased;
                 message = wire.receive() => match message {
                     Some(Message::HeldUntil(deadline)) => job.follow(Countdown::to(deadline, self.lease)),
-                    Some(Message::Signal(signal)) => job.forward(signal),
+                    Some(Message::Signal(caught)) => job.forward(caught),
                     _ => job.processes.kill_all().await,
                 },
                 _ = child_ended.recv() => {}
@@ -141,6 +143,8 @@ impl Keep {
 struct Job {
     processes: Processes,
     command: Pid,
+    /// The holder's process group.
+    group: Pid,
     lease: Countdown,
     /// How and when the command itself ended.
     exit: Option<(ExitStatus, Duration)>,
@@ -172,10 +176,10 @@ impl Job {
         }
     }
 
-    fn forward(&mut self, signal: Signal) {
+    fn forward(&mut self, caught: Caught) {
         match self.exit {
-            None => drop(kill_process(self.command, signal)),
-            Some(_) => self.processes.signal_all(signal),
+            None => caught.forward(self.command, self.group),
+            Some(_) => self.processes.signal_all(caught.signal),
         }
     }
 
@@ -189,7 +193,7 @@ impl Job {
         }
         if now >= due.kill {
             // The command itself need not wait for a search through every process.
-            self.forward(Signal::KILL);
+            self.forward(Caught { signal: Signal::KILL, typed: false });
             self.processes.signal_all(Signal::KILL);
             return GLANCE;
         } else if now >= due.terminate {

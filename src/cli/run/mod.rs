@@ -19,7 +19,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use self::processes::Processes;
 use self::wire::{Message, Wire};
-use super::child::Signals;
+use super::child::{Caught, Signals};
 use super::options::{self, DEFAULT_URL, Password};
 use super::{Exit, complain, status};
 
@@ -84,7 +84,7 @@ impl Run {
         let mut signals = Signals::catch()?;
         let (guard, token) = tokio::select! {
             biased;
-            signal = signals.next() => {
+            Caught { signal, .. } = signals.next() => {
                 servers.flush().await;
                 return Ok(signals.ended(ExitStatus::from_raw(signal.as_raw())).exit());
             }
@@ -141,7 +141,7 @@ impl Run {
                     // In case it was stopped with the job just as it left it, or by mistake.
                     let _gone = kill_process(Pid::from_child(&keeper), Signal::CONT);
                 }
-                signal = signals.next_to_forward() => wire.send(Message::Signal(signal)).await,
+                caught = signals.next() => wire.send(Message::Signal(caught)).await,
                 message = wire.receive() => match message {
                     Some(Message::Exited(status)) => end = End::Exited(status),
                     Some(Message::Leftovers) => complain("ending what the command left running"),

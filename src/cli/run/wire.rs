@@ -10,6 +10,8 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 
+use crate::cli::child::Caught;
+
 /// Linux's monotonic clock stands still while the machine is suspended. The server's leases do not.
 #[cfg(target_os = "linux")]
 const CLOCK: ClockId = ClockId::Boottime;
@@ -26,7 +28,7 @@ pub enum Message {
     /// To the keeper: the lock can be relied on until then.
     HeldUntil(Duration),
     /// To the keeper: pass this on to the command.
-    Signal(Signal),
+    Signal(Caught),
     /// From the keeper: the command has ended, and what it left running is being ended too.
     Leftovers,
     /// From the keeper: the command ended so, and nothing that it started is left.
@@ -47,7 +49,9 @@ impl Wire {
     pub async fn send(&mut self, message: Message) {
         let line = match message {
             Message::HeldUntil(deadline) => format!("until {}\n", deadline.as_micros()),
-            Message::Signal(signal) => format!("signal {}\n", signal.as_raw()),
+            Message::Signal(Caught { signal, typed }) => {
+                format!("{} {}\n", if typed { "typed" } else { "sent" }, signal.as_raw())
+            }
             Message::Exited(status) => format!("exited {}\n", status.into_raw()),
             Message::Leftovers => "leftovers 0\n".into(),
             Message::Overdue => "overdue 0\n".into(),
@@ -59,7 +63,10 @@ impl Wire {
     pub async fn receive(&mut self) -> Option<Message> {
         match self.0.next_line().await.ok()??.split_once(' ')? {
             ("until", micros) => Some(Message::HeldUntil(Duration::from_micros(micros.parse().ok()?))),
-            ("signal", number) => Signal::from_named_raw(number.parse().ok()?).map(Message::Signal),
+            (how @ ("typed" | "sent"), number) => {
+                let signal = Signal::from_named_raw(number.parse().ok()?)?;
+                Some(Message::Signal(Caught { signal, typed: how == "typed" }))
+            }
             ("exited", status) => Some(Message::Exited(ExitStatus::from_raw(status.parse().ok()?))),
             ("leftovers", _) => Some(Message::Leftovers),
             ("overdue", _) => Some(Message::Overdue),

@@ -87,6 +87,14 @@ fn ctrl_c_reaches_the_command_once() {
 }
 
 #[test]
+fn ctrl_c_reaches_a_command_that_has_made_a_group_of_its_own() {
+    let server = Served::plain();
+    let mut terminal = Terminal::open(&server);
+    terminal.press("$L timeout 120 sh -c 'echo in; exec sleep 120'\n").see("in");
+    terminal.press("\x03").see("prompt:130>");
+}
+
+#[test]
 fn ctrl_c_releases_the_lock_and_ends_the_script_that_ran_the_command() {
     let server = Served::plain();
     let mut terminal = Terminal::open(&server);
