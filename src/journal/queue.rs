@@ -1,13 +1,13 @@
 //! Between the engine and the writer: the next record as it grows, and when it is time to write it.
 //!
 //! Clients that wait for each reply come back together. Left alone they would split into two groups, each
-//! waiting out the other's sync. So after a sync the writer lingers until as many have come as it has just
-//! released, though never for longer than that sync took. A lone client is never kept waiting.
+//! waiting out the other's sync. So after a sync the writer lingers until nearly as many have come as it
+//! has just released, though for no longer than they should need. A lone client is never kept waiting.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
@@ -24,6 +24,11 @@ use crate::engine::store::{Effect, Recorder};
 const AMPLE_BYTES: usize = 1 << 20;
 /// Past this, the engine waits for the disk.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
+
+/// About what it takes to answer a client and read its next request.
+const LINGER_PER_ARRIVAL: Duration = Duration::from_micros(10);
+/// However slow the disk, clients that are coming back have done so by now.
+const MAX_LINGER: Duration = Duration::from_millis(2);
 
 /// What is to be written as one record.
 #[derive(Default)]
@@ -43,6 +48,11 @@ pub(super) struct Batch {
 }
 
 impl Batch {
+    /// How long those that it releases are worth waiting for, given how long it took to secure.
+    pub fn linger(&self, took: Duration) -> Duration {
+        (took + LINGER_PER_ARRIVAL.saturating_mul(self.arrivals as u32)).min(MAX_LINGER)
+    }
+
     /// Empties it, and leaves room for a header.
     fn reset(&mut self) {
         *self = Batch { record: std::mem::take(&mut self.record), ..Batch::default() };
@@ -180,7 +190,8 @@ impl Queue {
     pub fn secure(&self, batch: &Batch, usage: Usage) {
         let mut state = self.state.lock();
         (state.secured, state.usage) = (batch.position, usage);
-        state.expected = batch.arrivals + state.batch.arrivals;
+        // The last few are served while the next sync is under way.
+        state.expected = ((batch.arrivals + state.batch.arrivals) * 7).div_ceil(8);
         drop(state);
         self.news.notify_one();
     }

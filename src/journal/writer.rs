@@ -16,8 +16,6 @@ use super::segment::{self, Segment};
 use super::{JournalError, Options};
 use crate::clock::Now;
 
-/// However slow the disk, clients that are coming back have done so by now.
-const MAX_LINGER: Duration = Duration::from_millis(2);
 /// How often a background sync is made, and how soon after its last record a file is sealed.
 const UPKEEP: Duration = Duration::from_secs(1);
 
@@ -93,7 +91,7 @@ impl Writer {
                     let began = Instant::now();
                     self.write(&mut batch, chores)?;
                     let ended = Instant::now();
-                    linger_until = ended + (ended - began).min(MAX_LINGER);
+                    linger_until = ended + batch.linger(ended - began);
                     if *upkeep_at.get_or_insert(ended + UPKEEP) > ended {
                         continue;
                     }
