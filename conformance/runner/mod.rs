@@ -11,5 +11,5 @@ mod target;
 
 pub use case::CaseFile;
 pub use reply::Reply;
-pub use step::Step;
+pub use step::{Action, Step};
 pub use target::{Protocol, Target};

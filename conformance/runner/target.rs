@@ -10,8 +10,7 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use super::relax::Relaxation;
-use super::step::Action;
-use super::{Reply, Step};
+use super::{Action, Reply, Step};
 
 /// How long a server may say nothing before that counts as its answer.
 const PATIENCE: Duration = Duration::from_secs(20);

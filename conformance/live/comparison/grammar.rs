@@ -10,6 +10,15 @@ use crate::runner::Step;
 pub const TEMPLATES: &str = include_str!("commands.txt");
 const SESSION_TEMPLATES: &str = include_str!("sessions.txt");
 
+/// Without these most commands would meet missing keys, or collections too small to tell right from wrong.
+pub const STOCK: [&str; 5] = [
+    "!SET string (integer|value)",
+    "!HSET hash field integer field value (field value)...",
+    "!RPUSH list member member member member (member)...",
+    "!SADD set member member (member)...",
+    "!ZADD zset integer member integer member integer member (float member)...",
+];
+
 const KEYS: &str = "s1|s2|h1|h2|l1|l2|t1|t2|z1|z2|";
 const MEMBERS: &str = "a|b|c|ab|B|1|2|10|-1|01||a b\r\n|\0é";
 const VALUES: &str = "a|b|0|1|-7|10|1.5|1e3|007| 1||9223372036854775807|-9223372036854775808|inf|\0é\r\n";
@@ -53,7 +62,7 @@ impl Grammar {
         self.fill(template)
     }
 
-    fn fill(&mut self, template: &str) -> Step {
+    pub fn fill(&mut self, template: &str) -> Step {
         let (form, relaxation) = template.split_at(template.find('~').unwrap_or(template.len()));
         let mut step = Step::parse(relaxation).unwrap().0;
         self.expand(form.trim_start_matches('!'), &mut step.args);
@@ -122,6 +131,7 @@ impl Grammar {
             "float" if odd && !self.large => self.pick(ODD_FLOATS),
             "float" | "short-float" => self.float(),
             "bound" if odd => self.pick("-inf|+inf|(inf|(|((1"),
+            "bound" if self.rng.bool() => self.pick("|(") + &self.word("integer"),
             "bound" => self.pick("||(") + &self.word("float"),
             "timeout" => self.pick(if odd { "-1|x||inf|1e18|-0|1000.5" } else { "0" }),
             "seconds" | "millis" | "unix-seconds" | "unix-millis" if odd => self.pick(BAD_TIMES),

@@ -6,8 +6,8 @@
 
 use std::fmt::{self, Display};
 
-use super::grammar::Grammar;
-use crate::runner::{Protocol, Reply, Step, Target};
+use super::grammar::{Grammar, STOCK};
+use crate::runner::{Action, Protocol, Reply, Step, Target};
 
 const COMMANDS_PER_SEQUENCE: usize = 200;
 
@@ -19,6 +19,14 @@ const SCRIPTS: [&str; 3] = [
     "return {redis.pcall(unpack(ARGV))}",
     "redis.setresp(3) return redis.pcall(unpack(ARGV))",
 ];
+
+/// Reads back what a command may have written. A set is ordered by its members' digests.
+const INSPECT: &str = "local reads = {string = {'GET'}, hash = {'HGETALL'}, list = {'LRANGE', 0, -1}, \
+    set = {'SMEMBERS'}, zset = {'ZRANGE', 0, -1, 'WITHSCORES'}, none = {'EXISTS'}} local seen = {} \
+    for i, key in ipairs(ARGV) do local read = reads[redis.call('TYPE', key).ok] \
+    local value = redis.call(read[1], key, unpack(read, 2)) \
+    if read == reads.set then table.sort(value, function(a, b) return redis.sha1hex(a) < redis.sha1hex(b) end) end \
+    seen[i] = {value, redis.call('TTL', key)} end return seen";
 
 /// Steps that make sense only together. Any selection of episodes can run, so shrinking is free to choose.
 type Episode = Vec<Step>;
@@ -63,6 +71,7 @@ impl Sequence {
             sequence.episodes.push(steps(&listen));
         }
         sequence.episodes.push(steps(&["tracker: HELLO 3 ~fields=proto", tracking]));
+        sequence.episodes.extend([STOCK; 2].concat().iter().map(|template| vec![grammar.fill(template)]));
         while sequence.commands < COMMANDS_PER_SEQUENCE {
             // Redis broadcasts once per batch of requests that it reads, so pipelining would blur the result.
             if !broadcast && grammar.rng.u8(..25) == 0 {
@@ -92,6 +101,8 @@ impl Sequence {
 
     fn add_episode(&mut self, grammar: &mut Grammar) {
         let command = grammar.command();
+        let mut inspection = Step::parse(&format!("EVAL \"{INSPECT}\" 0 ~drift")).unwrap().0;
+        inspection.args.extend(command.args.iter().skip(1).take(2).cloned());
         let name = String::from_utf8_lossy(&command.args[0]).to_uppercase();
         let drained = |who: &str| Step::parse(&format!("{who}: @drain")).unwrap().0;
         self.commands += 1;
@@ -127,6 +138,13 @@ impl Sequence {
             _ => vec![command],
         };
         self.episodes.push(episode);
+        if grammar.rng.bool() {
+            self.episodes.push(vec![inspection]);
+        }
+        if grammar.rng.u8(..6) == 0 {
+            let template = grammar.rng.choice(STOCK).unwrap();
+            self.episodes.push(vec![grammar.fill(template)]);
+        }
     }
 
     /// Runs the sequence on both servers, each emptied first.
@@ -178,9 +196,12 @@ impl Sequence {
             for index in (0..self.episodes[episode].len()).rev() {
                 let step = self.episodes[episode].remove(index);
                 // Without these, a later step could wait for ever or read another's reply.
-                let needed = step.args.first().is_none_or(|name| {
-                    ["MULTI", "EXEC", "DISCARD", "RESET"].iter().any(|word| word.as_bytes() == name)
-                });
+                let is = |name: &str| step.args[0] == name.as_bytes();
+                let needed = match step.action {
+                    Action::Call => is("MULTI") || is("EXEC") || is("DISCARD"),
+                    Action::Send => is("RESET") && index + 1 == self.episodes[episode].len(),
+                    _ => true,
+                };
                 match (!needed).then(|| self.compare(servers)).flatten() {
                     Some(smaller) => difference = smaller,
                     None => self.episodes[episode].insert(index, step),

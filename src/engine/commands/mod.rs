@@ -158,7 +158,7 @@ impl Command {
                 let step = if matches!(self.keys, Keys::Counted(_)) { 1 } else { 2 };
                 let first = usize::from(at) + 1;
                 let count = args.get(first - 1).and_then(|count| number::parse_integer(count)).unwrap_or(0);
-                (first..first.saturating_add(count.max(0) as usize * step), step)
+                (first..first.saturating_add((count.max(0) as usize * step).saturating_sub(step - 1)), step)
             }
         };
         args.0.get(range).unwrap_or_default().iter().copied().step_by(step)
