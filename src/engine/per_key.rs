@@ -2,6 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
+use hashbrown::hash_map::RawEntryMut;
 use hashbrown::{Equivalent, HashMap};
 
 use super::store::Blob;
@@ -19,8 +20,15 @@ impl DbKey {
     }
 }
 
-#[derive(Hash)]
 struct Borrowed<'a>(usize, &'a [u8]);
+
+/// The database is left out: few keys are in more than one.
+impl Hash for Borrowed<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(self.1);
+    }
+}
 
 impl Hash for DbKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
@@ -61,9 +69,13 @@ impl<V: Default> PerKey<V> {
     }
 
     /// Changes the key's value, if it has one, and removes it if `change` returns true.
+    #[inline]
     pub fn remove_if(&mut self, db: usize, key: &[u8], change: impl FnOnce(&mut V) -> bool) {
-        if self.get_mut(db, key).is_some_and(change) {
-            self.remove(db, key);
+        if !self.0.is_empty()
+            && let RawEntryMut::Occupied(mut entry) = self.0.raw_entry_mut().from_key(&Borrowed(db, key))
+            && change(entry.get_mut())
+        {
+            entry.remove();
         }
     }
 

@@ -11,6 +11,16 @@ impl Engine {
         if self.store.marks.is_empty() {
             return;
         }
+        let followed = self.locks.follows_keys()
+            | self.watchers.follows_keys()
+            | (self.blocking.awaited_keys() > 0)
+            | self.tracking.is_in_use()
+            | self.notifications.is_on()
+            | self.supervisor.is_some();
+        if followed { self.tell_followers() } else { self.store.marks.clear() }
+    }
+
+    fn tell_followers(&mut self) {
         let mut marks = std::mem::take(&mut self.store.marks);
         for mark in marks.iter() {
             if !mark.event.is_remark() {

@@ -32,6 +32,11 @@ pub(super) struct Watchers(PerKey<HashSet<SessionId>>);
 
 impl Watchers {
     #[inline]
+    pub fn follows_keys(&self) -> bool {
+        self.0.len() > 0
+    }
+
+    #[inline]
     pub fn touch(&mut self, Mark { db, key, .. }: Mark, sessions: &mut Sessions) {
         // A watch breaks once, so later changes to the key need not find these sessions again.
         if self.0.get_mut(db, key).is_some() {

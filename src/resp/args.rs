@@ -17,11 +17,13 @@ impl<'a> Deref for Args<'a> {
 }
 
 impl<'a> Args<'a> {
+    #[inline]
     pub fn integer(self, index: usize) -> Outcome<i64> {
         number::parse_integer(self[index]).ok_or(Error::NOT_INTEGER)
     }
 
     /// An integer within `range`, or `error` for anything else.
+    #[inline]
     pub fn integer_in(self, index: usize, range: RangeInclusive<i64>, error: Error) -> Outcome<i64> {
         number::parse_integer(self[index]).filter(|value| range.contains(value)).ok_or(error)
     }
@@ -31,8 +33,17 @@ impl<'a> Args<'a> {
     }
 
     /// Whether the argument is present and is `word`, in any letter case.
+    #[inline]
     pub fn is(self, index: usize, word: &str) -> bool {
-        self.get(index).is_some_and(|argument| argument.eq_ignore_ascii_case(word.as_bytes()))
+        // For a literal word, this folds into a comparison or two with no branch for each letter.
+        let case_bit = |letter: u8| if letter.is_ascii_alphabetic() { 0x20 } else { 0 };
+        let differences = |argument: &[u8]| {
+            argument
+                .iter()
+                .zip(word.bytes())
+                .fold(0, |all, (given, wanted)| all | (given ^ wanted) & !case_bit(wanted))
+        };
+        self.get(index).is_some_and(|argument| argument.len() == word.len() && differences(argument) == 0)
     }
 
     /// The arguments from `index` on.

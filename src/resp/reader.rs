@@ -37,19 +37,22 @@ fn protocol_error(what: &str) -> Error {
 
 impl Reader {
     /// The next request, if all of it has arrived. It stays the next until [`consume`](Self::consume).
+    #[inline]
     pub fn peek(&mut self, authenticated: bool) -> Outcome<Option<Request<'_>>> {
         while self.scan(authenticated)?.is_some() {
             if !self.spans.is_empty() {
-                let buffer = &self.buffer[..];
-                return Ok(Some(
-                    self.spans.iter().map(|&(from, to)| &buffer[from as usize..to as usize]).collect(),
-                ));
+                let (buffer, mut request) = (&self.buffer[..], Request::new());
+                for &(from, to) in &self.spans {
+                    request.push(&buffer[from as usize..to as usize]);
+                }
+                return Ok(Some(request));
             }
             self.consume();
         }
         Ok(None)
     }
 
+    #[inline]
     pub fn consume(&mut self) {
         self.buffer.advance(self.scanned);
         // One huge request must not pin its memory for the life of the connection.
@@ -149,13 +152,18 @@ fn header(input: &[u8], too_long: &str) -> Outcome<Option<(Option<i64>, usize)>>
         [b'$' | b'*', tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', _, ..] => {
             Ok(Some((Some(value(tens) * 10 + value(ones)), 5)))
         }
-        _ => match input.iter().take(MAX_LINE_BYTES + 1).position(|&byte| byte == b'\r') {
-            Some(end) if end + 2 <= input.len() => {
-                Ok(Some((input.get(1..end).and_then(number::parse_integer), end + 2)))
-            }
-            None if input.len() > MAX_LINE_BYTES => Err(protocol_error(too_long)),
-            _ => Ok(None),
-        },
+        _ => long_header(input, too_long),
+    }
+}
+
+#[inline(never)]
+fn long_header(input: &[u8], too_long: &str) -> Outcome<Option<(Option<i64>, usize)>> {
+    match input.iter().take(MAX_LINE_BYTES + 1).position(|&byte| byte == b'\r') {
+        Some(end) if end + 2 <= input.len() => {
+            Ok(Some((input.get(1..end).and_then(number::parse_integer), end + 2)))
+        }
+        None if input.len() > MAX_LINE_BYTES => Err(protocol_error(too_long)),
+        _ => Ok(None),
     }
 }
 

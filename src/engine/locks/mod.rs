@@ -78,6 +78,11 @@ impl Locks {
         }
     }
 
+    #[inline]
+    pub fn follows_keys(&self) -> bool {
+        self.by_key.len() > 0
+    }
+
     pub fn waiting(&self) -> usize {
         self.waiters.len()
     }
@@ -129,13 +134,14 @@ impl Engine {
         self.locks.counters.released += 1;
         let redisson_waits = self.subscribers(key) > 0;
         self.announce_vacancy(key);
-        let by_key = &mut self.locks.by_key;
-        if let Some(lock) =
-            if redisson_waits { Some(by_key.get_or_default(db, key)) } else { by_key.get_mut(db, key) }
-        {
+        if redisson_waits {
+            self.locks.by_key.get_or_default(db, key);
+        }
+        self.locks.by_key.remove_if(db, key, |lock| {
             lock.listener.take_if(|(listener, _)| **listener == *owner);
             lock.released = true;
-        }
+            !redisson_waits && lock.is_idle()
+        });
         Ok(true)
     }
 
