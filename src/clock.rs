@@ -10,7 +10,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI64, AtomicU64};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -82,7 +82,7 @@ pub(crate) struct Clock(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    origin: Instant,
+    origin_uptime_us: u64,
     origin_unix_us: u64,
     /// How far the clock is ahead of real time while it runs.
     skew_us: AtomicI64,
@@ -94,6 +94,25 @@ struct Inner {
     /// How many sleepers wait for each moment. Also serialises changes to the clock.
     sleepers: Mutex<BTreeMap<Moment, usize>>,
     changed: Notify,
+}
+
+/// Counts on while the machine is suspended, as `Instant` does not on Unix. Otherwise a holder would wake
+/// up trusting a lease that ended long ago.
+#[cfg(unix)]
+#[inline]
+fn uptime_us() -> u64 {
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    #[cfg(not(any(target_os = "linux", target_os = "android")))]
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000
+}
+
+#[cfg(not(unix))]
+fn uptime_us() -> u64 {
+    static ORIGIN: std::sync::LazyLock<std::time::Instant> =
+        std::sync::LazyLock::new(std::time::Instant::now);
+    ORIGIN.elapsed().as_micros() as u64
 }
 
 fn unix_us() -> u64 {
@@ -108,7 +127,7 @@ impl Clock {
 
     fn showing(origin_unix_us: u64, wall_offset_ms: i64) -> Clock {
         Clock(Arc::new(Inner {
-            origin: Instant::now(),
+            origin_uptime_us: uptime_us(),
             origin_unix_us,
             skew_us: AtomicI64::new(0),
             frozen_at_us: AtomicU64::new(RUNNING),
@@ -120,19 +139,26 @@ impl Clock {
         }))
     }
 
+    #[inline]
     pub fn now(&self) -> Moment {
         self.read().moment
     }
 
+    #[inline]
     pub fn read(&self) -> Now {
-        let elapsed = self.0.origin.elapsed();
-        let real = self.0.origin_unix_us + elapsed.as_secs() * 1_000_000 + u64::from(elapsed.subsec_micros());
+        let real = self.real_us();
         let frozen_at = self.0.frozen_at_us.load(SeqCst);
         let frozen = frozen_at != RUNNING;
         let moment = if frozen { frozen_at } else { real.saturating_add_signed(self.0.skew_us.load(SeqCst)) };
         Now { moment: Moment(moment), real: Moment(real), wall_offset_ms: self.wall_offset_ms(real), frozen }
     }
 
+    #[inline]
+    fn real_us(&self) -> u64 {
+        self.0.origin_unix_us + (uptime_us() - self.0.origin_uptime_us)
+    }
+
+    #[inline]
     fn wall_offset_ms(&self, real_us: u64) -> i64 {
         if real_us > self.0.wall_checked_us.load(SeqCst) + WALL_STEP_US {
             self.follow_wall_clock(real_us);
@@ -143,7 +169,7 @@ impl Clock {
     #[cold]
     fn follow_wall_clock(&self, real_us: u64) {
         let offset_ms = (unix_us() as i64 - real_us as i64) / 1000 + self.0.rejoined_ms.load(SeqCst);
-        let read_by_us = self.0.origin_unix_us + self.0.origin.elapsed().as_micros() as u64;
+        let read_by_us = self.real_us();
         // A thread that was descheduled between the two readings has seen no step.
         if read_by_us - real_us < 1000 {
             self.0.wall_checked_us.store(real_us, SeqCst);

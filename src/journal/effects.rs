@@ -236,7 +236,7 @@ impl<'a, F: Fn(u64) -> u64> Decoder<'a, F> {
                 for _ in elements {
                     hash.insert(self.string()?, if has_values { self.string()? } else { b"" });
                 }
-                if has_values { Value::Hash(hash) } else { Value::Set(Set(hash)) }
+                if has_values { Value::Hash(hash) } else { Value::Set(Set(Box::new(hash))) }
             }
         })
     }

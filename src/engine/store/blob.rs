@@ -3,101 +3,122 @@
 use std::borrow::Borrow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 
-const INLINE_BYTES: usize = 22;
+/// A key, field, member or string value, in three words.
+pub(crate) type Blob = Compact<22>;
 
-/// A key, field, member or string value.
+/// Up to `N` bytes need no allocation.
 #[derive(Clone)]
-pub(crate) enum Blob {
-    Inline(u8, [u8; INLINE_BYTES]),
+pub(crate) enum Compact<const N: usize> {
+    Inline(u8, [u8; N]),
     Heap(Box<[u8]>),
     /// A string that has been appended to, and so has room to grow.
-    #[expect(clippy::box_collection, reason = "a bare Vec would make every Blob larger")]
+    #[expect(clippy::box_collection, reason = "a bare Vec would make every one larger")]
     Growing(Box<Vec<u8>>),
 }
 
-impl Blob {
+impl<const N: usize> Compact<N> {
+    #[inline]
+    pub fn concat<const PARTS: usize>(parts: [&[u8]; PARTS]) -> Self {
+        if parts.iter().map(|part| part.len()).sum::<usize>() > N {
+            return Self::Heap(parts.concat().into());
+        }
+        let (mut inline, mut len) = ([0; N], 0);
+        for part in parts {
+            inline[len..len + part.len()].copy_from_slice(part);
+            len += part.len();
+        }
+        Self::Inline(len as u8, inline)
+    }
+
+    #[inline]
     pub fn heap_bytes(&self) -> usize {
         match self {
-            Blob::Inline(..) => 0,
-            Blob::Heap(bytes) => bytes.len(),
-            Blob::Growing(bytes) => bytes.capacity(),
+            Self::Inline(..) => 0,
+            Self::Heap(bytes) => bytes.len(),
+            Self::Growing(bytes) => bytes.capacity(),
         }
     }
 
     /// Overwrites from `offset` on, padding with zeros up to there.
     pub fn splice(&mut self, offset: usize, patch: &[u8]) {
         let mut bytes = match std::mem::take(self) {
-            Blob::Growing(bytes) => bytes,
-            Blob::Heap(bytes) => Box::new(bytes.into_vec()),
+            Self::Growing(bytes) => bytes,
+            Self::Heap(bytes) => Box::new(bytes.into_vec()),
             inline => Box::new(inline.to_vec()),
         };
         let end = offset + patch.len();
         bytes.resize(bytes.len().max(end), 0);
         bytes[offset..end].copy_from_slice(patch);
-        *self = Blob::Growing(bytes);
+        *self = Self::Growing(bytes);
     }
 }
 
-impl Default for Blob {
-    fn default() -> Blob {
-        Blob::Inline(0, [0; INLINE_BYTES])
+impl<const N: usize> Default for Compact<N> {
+    fn default() -> Self {
+        Self::Inline(0, [0; N])
     }
 }
 
-impl From<&[u8]> for Blob {
+impl<const N: usize> From<&[u8]> for Compact<N> {
     #[inline]
-    fn from(bytes: &[u8]) -> Blob {
-        if bytes.len() > INLINE_BYTES {
-            return Blob::Heap(bytes.into());
-        }
-        let mut inline = [0; INLINE_BYTES];
-        inline[..bytes.len()].copy_from_slice(bytes);
-        Blob::Inline(bytes.len() as u8, inline)
+    fn from(bytes: &[u8]) -> Self {
+        Self::concat([bytes])
     }
 }
 
-impl Deref for Blob {
+impl<const N: usize> Deref for Compact<N> {
     type Target = [u8];
 
     #[inline]
     fn deref(&self) -> &[u8] {
         match self {
-            Blob::Inline(len, bytes) => &bytes[..usize::from(*len)],
-            Blob::Heap(bytes) => bytes,
-            Blob::Growing(bytes) => bytes,
+            Self::Inline(len, bytes) => &bytes[..usize::from(*len)],
+            Self::Heap(bytes) => bytes,
+            Self::Growing(bytes) => bytes,
         }
     }
 }
 
-impl AsRef<[u8]> for Blob {
+impl<const N: usize> DerefMut for Compact<N> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Inline(len, bytes) => &mut bytes[..usize::from(*len)],
+            Self::Heap(bytes) => bytes,
+            Self::Growing(bytes) => bytes,
+        }
+    }
+}
+
+impl<const N: usize> AsRef<[u8]> for Compact<N> {
     fn as_ref(&self) -> &[u8] {
         self
     }
 }
 
-impl Borrow<[u8]> for Blob {
+impl<const N: usize> Borrow<[u8]> for Compact<N> {
     fn borrow(&self) -> &[u8] {
         self
     }
 }
 
-impl PartialEq for Blob {
-    fn eq(&self, other: &Blob) -> bool {
+impl<const N: usize> PartialEq for Compact<N> {
+    fn eq(&self, other: &Self) -> bool {
         **self == **other
     }
 }
 
-impl Eq for Blob {}
+impl<const N: usize> Eq for Compact<N> {}
 
-impl Hash for Blob {
+impl<const N: usize> Hash for Compact<N> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (**self).hash(state);
     }
 }
 
-impl fmt::Debug for Blob {
+impl<const N: usize> fmt::Debug for Compact<N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "\"{}\"", self.escape_ascii())
     }

@@ -1,17 +1,19 @@
 //! Hashes, and sets as hashes without values.
 //!
-//! A small hash, such as a lock, is one allocation of length-prefixed fields and values in the order
-//! they were added. A larger one becomes a [`Table`].
+//! A small hash is one run of length-prefixed fields and values, in the order they were added. A larger
+//! one becomes a [`Table`].
 
 use std::ops::{Deref, Range};
 
+use super::blob::Compact;
 use super::{Blob, Edit, Effect, Table};
 
 const MAX_PACKED_BYTES: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Hash {
-    Packed(Box<[u8]>),
+    /// A lock with one of Redisson's owners fits in place.
+    Packed(Compact<46>),
     Large(Box<Large>),
 }
 
@@ -23,7 +25,7 @@ pub(crate) struct Large {
 
 impl Default for Hash {
     fn default() -> Hash {
-        Hash::Packed(Box::default())
+        Hash::Packed(Compact::default())
     }
 }
 
@@ -90,7 +92,7 @@ impl Hash {
 
     pub(super) fn heap_bytes(&self) -> usize {
         match self {
-            Hash::Packed(packed) => packed.len(),
+            Hash::Packed(packed) => packed.heap_bytes(),
             Hash::Large(large) => large.heap_bytes + large.table.len() * Table::<Blob>::ROW_BYTES,
         }
     }
@@ -108,16 +110,10 @@ impl Hash {
         match (found.clone(), lengths) {
             (Some(old), _) if old.len() == value.len() => packed[old].copy_from_slice(value),
             (Some(old), (_, Ok(len))) if fits => {
-                *packed = [&packed[..old.start - 1], &[len], value, &packed[old.end..]].concat().into();
+                *packed = Compact::concat([&packed[..old.start - 1], &[len], value, &packed[old.end..]]);
             }
             (None, (Ok(field_len), Ok(value_len))) if fits => {
-                let mut longer = Vec::with_capacity(packed.len() + field.len() + value.len() + 2);
-                longer.extend_from_slice(packed);
-                longer.push(field_len);
-                longer.extend_from_slice(field);
-                longer.push(value_len);
-                longer.extend_from_slice(value);
-                *packed = longer.into();
+                *packed = Compact::concat([packed, &[field_len], field, &[value_len], value]);
             }
             _ => {
                 let mut large = Box::<Large>::default();
@@ -134,7 +130,7 @@ impl Hash {
         match self {
             Hash::Packed(packed) => {
                 let value = find_packed(packed, field)?;
-                *packed = [&packed[..value.start - field.len() - 2], &packed[value.end..]].concat().into();
+                *packed = Compact::concat([&packed[..value.start - field.len() - 2], &packed[value.end..]]);
             }
             Hash::Large(large) => {
                 let (field, value) = large.table.swap_remove(large.table.find(field)?);
@@ -192,8 +188,9 @@ impl Edit<'_, Hash> {
     }
 }
 
+/// Boxed, so that a `Value` is no larger than a hash.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Set(pub Hash);
+pub(crate) struct Set(pub Box<Hash>);
 
 impl Deref for Set {
     type Target = Hash;

@@ -11,6 +11,9 @@ pub(crate) enum Value {
     SortedSet(Box<SortedSet>),
 }
 
+// Each byte here is one more for every key.
+const _: () = assert!(size_of::<Value>() <= 48);
+
 impl Value {
     pub fn type_name(&self) -> &'static str {
         match self {
@@ -27,7 +30,8 @@ impl Value {
     pub(super) fn heap_bytes(&self) -> usize {
         match self {
             Value::String(string) => string.heap_bytes(),
-            Value::Hash(hash) | Value::Set(Set(hash)) => hash.heap_bytes(),
+            Value::Hash(hash) => hash.heap_bytes(),
+            Value::Set(set) => size_of::<Hash>() + set.heap_bytes(),
             Value::List(list) => size_of::<List>() + list.heap_bytes(),
             Value::SortedSet(set) => size_of::<SortedSet>() + set.heap_bytes(),
         }
@@ -38,7 +42,8 @@ impl Value {
     pub(super) fn is_exhausted(&self) -> bool {
         match self {
             Value::String(_) => false,
-            Value::Hash(hash) | Value::Set(Set(hash)) => hash.is_empty(),
+            Value::Hash(hash) => hash.is_empty(),
+            Value::Set(set) => set.is_empty(),
             Value::List(list) => list.is_empty(),
             Value::SortedSet(set) => set.len() == 0,
         }

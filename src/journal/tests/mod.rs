@@ -117,8 +117,11 @@ impl Run {
                     Value::SortedSet(set) => {
                         write!(line, "{:?}", set.range(0..set.len()).collect::<Vec<_>>())
                     }
-                    Value::Hash(hash) | Value::Set(crate::engine::store::Set(hash)) => {
+                    Value::Hash(hash) => {
                         write!(line, "{:?}", hash.iter().collect::<std::collections::BTreeMap<_, _>>())
+                    }
+                    Value::Set(set) => {
+                        write!(line, "{:?}", set.iter().collect::<std::collections::BTreeMap<_, _>>())
                     }
                 }
                 .unwrap();
