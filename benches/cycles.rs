@@ -25,6 +25,20 @@ pub enum Style {
     Native,
 }
 
+/// How much a connection sends before it waits.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    depth: usize,
+    /// Whether the locks are answered before their unlocks are sent.
+    awaits_locks: bool,
+}
+
+impl Pace {
+    pub const ONE: Pace = Pace { depth: 1, awaits_locks: true };
+    const CYCLES: Pace = Pace { depth: 16, awaits_locks: false };
+    const COMMANDS: Pace = Pace { depth: 16, awaits_locks: true };
+}
+
 /// One acquisition, with names as long as Redisson's.
 pub struct Claim {
     pub key: String,
@@ -97,44 +111,55 @@ impl Style {
         }
     }
 
-    /// For each connection, laps of `depth` locks and then their unlocks.
-    pub fn laps(self, connections: usize, depth: usize) -> Vec<Laps> {
+    /// For each connection, laps of some locks and then their unlocks.
+    pub fn laps(self, connections: usize, Pace { depth, awaits_locks }: Pace) -> Vec<Laps> {
         let lap = || {
-            let [mut locks, mut unlocks] = Default::default();
+            let [mut locks, mut unlocks] = <[Exchange; 2]>::default();
             for _ in 0..depth {
                 let claim = Claim::new(format!("order:{}", fastrand::u64(..10u64.pow(14))));
                 self.lock(&mut locks, &claim, "30000");
                 self.unlock(&mut unlocks, &claim);
             }
-            vec![locks, unlocks]
+            if awaits_locks {
+                return vec![locks, unlocks];
+            }
+            locks.request.extend(unlocks.request);
+            locks.reply.extend(unlocks.reply);
+            vec![locks]
         };
         (0..connections).map(|_| Arc::new((0..LOCKS / depth).map(|_| lap()).collect())).collect()
     }
 }
 
 /// leasehold locks in `ours`. The others do too, if they can.
-fn contenders(servers: &[Server], ours: Style, depth: usize) -> Vec<Contender<'_>> {
+fn contenders(servers: &[Server], ours: Style, pace: Pace) -> Vec<Contender<'_>> {
     let for_server = |server| {
         wire::block_on(load_scripts(server));
-        let laps =
-            if ours == Style::Native { Style::best_for(server) } else { ours }.laps(CONNECTIONS, depth);
-        contender(server.name, move || wire::drive(server, &laps, depth, ROUND))
+        let laps = if ours == Style::Native { Style::best_for(server) } else { ours }.laps(CONNECTIONS, pace);
+        contender(server.name, move || wire::drive(server, &laps, pace.depth, ROUND))
     };
     servers.iter().map(for_server).collect()
 }
 
 pub fn run(report: &mut Report) {
-    for (name, style, depth, goal) in [
-        ("Redisson-shaped scripts, EVALSHA, 16 pipelined", Style::RedissonBySha, 16, 2.5),
-        ("Redisson-shaped scripts, EVAL, 16 pipelined", Style::RedissonByBody, 16, 2.5),
-        ("Redisson-shaped scripts, EVALSHA, not pipelined", Style::RedissonBySha, 1, 1.5),
-        ("Redisson-shaped scripts, EVAL, not pipelined", Style::RedissonByBody, 1, 1.5),
-        ("SET NX PX and a delete script, 16 pipelined", Style::SetNx, 16, 2.0),
-        ("Native, 16 pipelined", Style::Native, 16, 10.0),
-        ("Native, not pipelined", Style::Native, 1, 2.0),
+    for (name, style, pace, goal) in [
+        ("Redisson-shaped scripts, EVALSHA, 16 cycles pipelined", Style::RedissonBySha, Pace::CYCLES, 2.5),
+        ("Redisson-shaped scripts, EVAL, 16 cycles pipelined", Style::RedissonByBody, Pace::CYCLES, 2.5),
+        (
+            "Redisson-shaped scripts, EVALSHA, 16 commands pipelined",
+            Style::RedissonBySha,
+            Pace::COMMANDS,
+            2.5,
+        ),
+        ("Redisson-shaped scripts, EVALSHA, not pipelined", Style::RedissonBySha, Pace::ONE, 1.5),
+        ("Redisson-shaped scripts, EVAL, not pipelined", Style::RedissonByBody, Pace::ONE, 1.5),
+        ("SET NX PX and a delete script, 16 cycles pipelined", Style::SetNx, Pace::CYCLES, 2.0),
+        ("Native, 16 cycles pipelined", Style::Native, Pace::CYCLES, 10.0),
+        ("Native, 16 commands pipelined", Style::Native, Pace::COMMANDS, 10.0),
+        ("Native, not pipelined", Style::Native, Pace::ONE, 2.0),
     ] {
         report.compare(Workload::new(name, Unit::PerSecond).goal(goal), servers::all, |servers| {
-            contenders(servers, style, depth)
+            contenders(servers, style, pace)
         });
     }
     report.compare(
@@ -145,8 +170,9 @@ pub fn run(report: &mut Report) {
                 |exchange: &Exchange| Exchange { reply: exchange.request.clone(), ..exchange.clone() };
             let echo_laps =
                 |laps: Laps| Arc::new(laps.iter().map(|lap| lap.iter().map(echoed).collect()).collect());
-            let laps: Vec<_> = Style::Native.laps(CONNECTIONS, 1).into_iter().map(echo_laps).collect();
-            let mut all = contenders(std::slice::from_ref(ours), Style::Native, 1);
+            let laps: Vec<_> =
+                Style::Native.laps(CONNECTIONS, Pace::ONE).into_iter().map(echo_laps).collect();
+            let mut all = contenders(std::slice::from_ref(ours), Style::Native, Pace::ONE);
             all.push(contender(echo.name, move || wire::drive(echo, &laps, 1, ROUND)));
             all
         },
@@ -157,6 +183,6 @@ pub fn run(report: &mut Report) {
             let dirs = Product::ALL.map(|_| servers::data_dir());
             (Product::ALL.map(|product| product.start(Some(dirs[product as usize].path()))), dirs)
         },
-        |(servers, _)| contenders(servers, Style::Native, 1),
+        |(servers, _)| contenders(servers, Style::Native, Pace::ONE),
     );
 }

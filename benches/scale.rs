@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use leasehold::Wait;
 
-use crate::cycles::{self, Claim, Style};
+use crate::cycles::{self, Claim, Pace, Style};
 use crate::report::{Report, Sample, Unit, Workload, contender, p99};
 use crate::servers::{self, Product, Server};
 use crate::wire::{self, Exchange, Frame, ROUND, Wire, block_on};
@@ -158,7 +158,7 @@ pub fn stalls(report: &mut Report) {
             let (server, runtime) = (product.start(None), tokio::runtime::Runtime::new().unwrap());
             let _idle = runtime
                 .block_on(async { (cycles::load_scripts(&server).await, idle_connections(&server).await) });
-            wire::drive(&server, &Style::RedissonBySha.laps(50, 1), 1, ROUND)
+            wire::drive(&server, &Style::RedissonBySha.laps(50, Pace::ONE), 1, ROUND)
         },
     );
 }

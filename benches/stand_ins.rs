@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Instant;
 
-use crate::cycles::{Claim, Style};
+use crate::cycles::{Claim, Pace, Style};
 use crate::report::{Report, Unit, Workload, contender};
 use crate::servers::{LEASEHOLD, Server, tool};
 use crate::wire::{self, Exchange, ROUND, Wire, block_on};
@@ -40,7 +40,7 @@ pub fn run(report: &mut Report) {
         || {
             (
                 STAND_INS.map(|(name, command)| Server::spawn(name, &mut command())),
-                Style::RedissonByBody.laps(8, 1),
+                Style::RedissonByBody.laps(8, Pace::ONE),
             )
         },
         |(servers, laps)| {
