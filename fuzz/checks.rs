@@ -16,11 +16,11 @@ pub fn requests(input: &[u8]) {
         let (mut reader, mut requests) = (Reader::default(), Vec::new());
         let outcome = pieces.try_for_each(|piece| {
             reader.buffer.extend_from_slice(piece);
-            loop {
-                let Some(request) = reader.peek(authenticated)? else { return Ok(()) };
-                requests.push(request.into_iter().map(<[u8]>::to_vec).collect());
+            while reader.has_request(authenticated)? {
+                requests.push(reader.with_request(|args| args.rest(0).map(<[u8]>::to_vec).collect()));
                 reader.consume();
             }
+            Ok(())
         });
         (requests, outcome)
     }

@@ -43,6 +43,12 @@ pub(super) struct Blocked {
     timer: Option<TimerId>,
 }
 
+impl Blocked {
+    pub fn is_delay(&self) -> bool {
+        matches!(self.wait, Wait::Delay)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Blocking {
     /// For each key, who waits for each [`Collection`], longest first.

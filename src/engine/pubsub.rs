@@ -86,6 +86,7 @@ impl Engine {
         if ids.is_empty() {
             subscribers.remove(name);
             self.pubsub.pattern_bytes -= pattern_bytes(topic, name);
+            self.channel_deserted(name);
         }
         self.signal(Signal::Unsubscribed { channel: name, session: id });
     }

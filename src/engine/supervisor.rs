@@ -6,7 +6,7 @@
 
 use std::any::Any;
 
-use super::blocking::Wait;
+use super::blocking::{Blocked, Wait};
 use super::commands::Command;
 use super::store::{DATABASES, Entry, Event, Mark, Store};
 use super::{DbKey, Engine, Session, SessionId, Step};
@@ -241,6 +241,20 @@ impl Engine {
         }
         self.scripts = None;
         self.settle();
+    }
+
+    /// Ends every pause and wait. A delayed request would run if woken, so its connection is closed.
+    pub fn end_waits(&mut self) {
+        self.end_pause();
+        let blocked =
+            self.sessions.iter().filter(|session| session.blocked.is_some()).map(|session| session.id);
+        for id in blocked.collect::<Vec<_>>() {
+            if self.sessions[id].blocked.as_ref().is_some_and(Blocked::is_delay) {
+                self.hang_up(id);
+            } else {
+                self.interrupt(id, Some(Error::new("ERR the wait ended because the sandbox was reset")));
+            }
+        }
     }
 
     /// Becomes another process, as far as clients can tell: no connection but `spared`, and no scripts.

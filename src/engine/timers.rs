@@ -38,7 +38,8 @@ impl Engine {
     /// Sets the time for the commands that follow, and fires timers that are due.
     #[inline]
     pub fn tick(&mut self, now: Now) {
-        self.now = now;
+        // A clock that is frozen from another thread can stop just short of a reading already taken.
+        self.now = Now { moment: now.moment.max(self.now.moment), ..now };
         self.store.due_ms = self.store.due_ms.max(now.due_ms());
         let mut budget = MAX_TIMERS_PER_TICK;
         while let Some(timer) = self.store.timers.pop_due(self.store.due_ms) {

@@ -2,7 +2,9 @@
 
 use std::ops::{Deref, RangeInclusive};
 
-use super::{Error, Outcome, Request, number};
+use smallvec::SmallVec;
+
+use super::{Error, Outcome, number};
 
 /// The command's name and then its arguments. Indexing within the command's arity cannot fail.
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +70,7 @@ impl From<Args<'_>> for OwnedArgs {
 }
 
 impl OwnedArgs {
-    pub fn borrow(&self) -> Request<'_> {
+    pub fn borrow(&self) -> SmallVec<[&[u8]; 16]> {
         self.0.iter().map(|argument| &**argument).collect()
     }
 }

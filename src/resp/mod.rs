@@ -15,6 +15,6 @@ pub(crate) use args::{Args, OwnedArgs};
 pub(crate) use error::{Error, Outcome};
 pub(crate) use frames::take_frame;
 pub(crate) use long_double::LongDouble;
-pub(crate) use reader::{MAX_BUFFERED_BYTES, MAX_BULK_BYTES, Reader, Request};
+pub(crate) use reader::{MAX_BUFFERED_BYTES, MAX_BULK_BYTES, Reader};
 pub(crate) use reply::{Protocol, Reply};
 pub(crate) use writer::Writer;

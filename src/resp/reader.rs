@@ -5,9 +5,8 @@
 //! that have arrived. Arguments are lent straight from its buffer.
 
 use bytes::{Buf, BytesMut};
-use smallvec::SmallVec;
 
-use super::{Error, Outcome, inline, number};
+use super::{Args, Error, Outcome, inline, number};
 
 pub(crate) const MAX_BULK_BYTES: usize = 512 << 20;
 /// The most input that a connection may have waiting, counting a request that is still arriving.
@@ -15,9 +14,6 @@ pub(crate) const MAX_BUFFERED_BYTES: usize = 1 << 30;
 const MAX_LINE_BYTES: usize = 64 << 10;
 const MAX_UNAUTHENTICATED_ARGUMENTS: i64 = 10;
 const MAX_UNAUTHENTICATED_BULK_BYTES: i64 = 16 << 10;
-
-/// The arguments of one request.
-pub(crate) type Request<'a> = SmallVec<[&'a [u8]; 16]>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Reader {
@@ -36,20 +32,30 @@ fn protocol_error(what: &str) -> Error {
 }
 
 impl Reader {
-    /// The next request, if all of it has arrived. It stays the next until [`consume`](Self::consume).
+    /// Whether all of the next request has arrived. It stays the next until [`consume`](Self::consume).
     #[inline]
-    pub fn peek(&mut self, authenticated: bool) -> Outcome<Option<Request<'_>>> {
+    pub fn has_request(&mut self, authenticated: bool) -> Outcome<bool> {
         while self.scan(authenticated)?.is_some() {
             if !self.spans.is_empty() {
-                let (buffer, mut request) = (&self.buffer[..], Request::new());
-                for &(from, to) in &self.spans {
-                    request.push(&buffer[from as usize..to as usize]);
-                }
-                return Ok(Some(request));
+                return Ok(true);
             }
             self.consume();
         }
-        Ok(None)
+        Ok(false)
+    }
+
+    /// Lends out the request that has arrived.
+    #[inline]
+    pub fn with_request<T>(&self, borrower: impl FnOnce(Args) -> T) -> T {
+        let (mut few, mut many) = ([&[][..]; 12], Vec::new());
+        let args = few.get_mut(..self.spans.len()).unwrap_or_else(|| {
+            many.resize(self.spans.len(), &[][..]);
+            &mut many
+        });
+        for (argument, &(from, to)) in args.iter_mut().zip(&self.spans) {
+            *argument = &self.buffer[from as usize..to as usize];
+        }
+        borrower(Args(args))
     }
 
     #[inline]
@@ -175,9 +181,8 @@ mod tests {
         let (mut reader, mut requests) = (Reader::default(), Vec::new());
         for piece in pieces {
             reader.buffer.extend_from_slice(piece.as_ref());
-            loop {
-                let Some(request) = reader.peek(true)? else { break };
-                requests.push(request.into_iter().map(<[u8]>::to_vec).collect());
+            while reader.has_request(true)? {
+                requests.push(reader.with_request(|args| args.rest(0).map(<[u8]>::to_vec).collect()));
                 reader.consume();
             }
         }
@@ -219,7 +224,7 @@ mod tests {
     fn a_claimed_length_allocates_nothing() {
         let mut reader = Reader::default();
         reader.buffer.extend_from_slice(b"*2147483647\r\n$536870912\r\n");
-        assert_eq!(reader.peek(true), Ok(None));
+        assert_eq!(reader.has_request(true), Ok(false));
         assert!(reader.buffer.capacity() + reader.spans.capacity() < 100);
     }
 

@@ -95,6 +95,7 @@ pub(crate) fn reset(engine: &mut Engine) {
         overseer.faults.clear();
         overseer.checkpoint = Arc::default();
     });
+    engine.end_waits();
     engine.roll_back(&Checkpoint::default());
     let starts_frozen = with(engine, |overseer, _| overseer.starts_frozen);
     change_clock(engine, |clock| {

@@ -18,7 +18,7 @@ use super::budget::Share;
 use super::core::Core;
 use super::durable::Gate;
 use crate::engine::{Engine, Peer, SessionId, Step};
-use crate::resp::{Args, MAX_BUFFERED_BYTES, Reader, Reply, Writer};
+use crate::resp::{MAX_BUFFERED_BYTES, Reader, Reply, Writer};
 
 /// A batch ends at either limit, and other connections get their turn.
 const MAX_BATCH_REQUESTS: usize = 512;
@@ -220,26 +220,25 @@ fn run_requests(engine: &mut Engine, id: SessionId, reader: &mut Reader, core: &
         if !session.is_ready() || session.out.bytes.len() > MAX_UNSENT_BYTES {
             return false;
         }
-        let request = match reader.peek(session.authenticated) {
-            Ok(Some(request)) => request,
-            Ok(None) => return false,
+        match reader.has_request(session.authenticated) {
+            Ok(true) => {}
+            Ok(false) => return false,
             Err(error) => {
                 let _full = session.out.error(error.text());
                 engine.hang_up(id);
                 return false;
             }
-        };
+        }
         if last == Step::Slow {
             engine.tick(core.clock.read());
             if engine.now().real > give_way_at {
                 return true;
             }
         }
-        last = engine.execute(id, Args(&request));
+        last = reader.with_request(|args| engine.execute(id, args));
         if last == Step::Held {
             return false;
         }
-        drop(request);
         reader.consume();
     }
     true

@@ -63,6 +63,10 @@ fn reset(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn switch_protocol(engine: &mut Engine, protocol: Protocol, reply: &mut dyn Reply) {
+    if protocol == Protocol::Resp2 {
+        // It could no longer be told of a grant.
+        engine.leave_lock_queues(engine.current.session);
+    }
     engine.session().out.protocol = protocol;
     reply.switch_protocol(protocol);
 }

@@ -120,7 +120,8 @@ fn rename(engine: &mut Engine, args: Args, replace: bool) -> Outcome<bool> {
         return Ok(false);
     }
     engine.db().mark(to, Event::New);
-    let entry = engine.db().remove(from, Event::RenameFrom).ok_or(Error::NO_SUCH_KEY)?;
+    let mut entry = engine.db().remove(from, Event::RenameFrom).ok_or(Error::NO_SUCH_KEY)?;
+    entry.unfenced = true;
     engine.db().displace(to, entry, deadline_ms, Event::RenameTo);
     Ok(true)
 }

@@ -212,10 +212,9 @@ impl Commands {
     fn named(&self, name: &[u8]) -> Option<&'static Command> {
         let given = ends(name);
         let found = self.by_name.find(hash(given), |&(ends, command)| {
-            // In a name, only lower-case letters have both bit 5 and bit 6 set.
-            given | (ends & ends >> 1 & CASE_BITS) == ends
+            spells(given, ends)
                 && name.len() == command.name.len()
-                && (name.len() <= 8 || command.name.as_bytes().eq_ignore_ascii_case(name))
+                && (name.len() <= 8 || has_middle(name, command.name.as_bytes()))
         });
         found.map(|&(_, command)| command)
     }
@@ -272,6 +271,21 @@ fn ends(name: &[u8]) -> u64 {
         }
         (None, &[first, second, third]) => u32::from_le_bytes([first, second, third, 0]).into(),
         _ => u64::MAX,
+    }
+}
+
+/// Whether `given` is `wanted` in any case. In a name, only lower-case letters have both bits 5 and 6 set.
+#[inline]
+fn spells(given: u64, wanted: u64) -> bool {
+    given | (wanted & wanted >> 1 & CASE_BITS) == wanted
+}
+
+/// Compares what [`ends`] leaves out of two longer names of one length.
+#[inline]
+fn has_middle(given: &[u8], wanted: &[u8]) -> bool {
+    match given[4..].first_chunk().zip(wanted[4..].first_chunk()).filter(|_| given.len() <= 16) {
+        Some((&given, &wanted)) => spells(u64::from_le_bytes(given), u64::from_le_bytes(wanted)),
+        None => given.eq_ignore_ascii_case(wanted),
     }
 }
 

@@ -20,7 +20,7 @@ use super::store::{Blob, Entry, Event, Hash, Mark, Value};
 use super::supervisor::Message;
 use super::{Engine, SessionId};
 use crate::layout;
-use crate::resp::{Error, Outcome, Reply, number};
+use crate::resp::{Error, Outcome, Protocol, Reply, number};
 
 /// How an acquire wants the lock.
 #[derive(Clone, Copy, Debug)]
@@ -95,8 +95,7 @@ impl Locks {
 /// Whether `owner` holds `hash` alone. A reader in someone's read-write lock does not.
 #[inline]
 fn is_held_by(hash: &Hash, owner: &[u8]) -> bool {
-    let mut fields = hash.iter();
-    fields.next().is_some_and(|(field, _)| field == owner) && fields.next().is_none()
+    hash.only_field() == Some(owner)
 }
 
 impl Engine {
@@ -127,10 +126,9 @@ impl Engine {
     pub(super) fn release(&mut self, key: &[u8], owner: &[u8]) -> Outcome<bool> {
         let db = self.current.db;
         self.withdraw(key, owner);
-        if !self.db().inspect::<Hash>(key)?.is_some_and(|hash| is_held_by(hash, owner)) {
+        if !self.db().delete_if(key, |hash| is_held_by(hash, owner))? {
             return Ok(false);
         }
-        self.db().remove(key, Event::Del);
         self.locks.counters.released += 1;
         let redisson_waits = self.subscribers(key) > 0;
         self.announce_vacancy(key);
@@ -172,16 +170,14 @@ impl Engine {
     #[inline]
     fn grant(&mut self, db: usize, key: &[u8], owner: &[u8], terms: Terms) -> Outcome<Option<i64>> {
         let token = terms.fenced.then(|| self.next_token(db, key)).transpose()?;
-        let mut hash = Hash::default();
-        hash.insert(owner, b"1");
-        let mut entry = Entry::new(Value::Hash(hash));
+        let mut entry = Entry::new(Value::Hash(Hash::of_one(owner, b"1")));
         entry.unfenced = !terms.fenced;
         self.store.db(db).put(key, entry, Some(self.now.ms() + terms.lease_ms), Event::HSet);
         self.store.db(db).mark(key, Event::Expire);
         Ok(token)
     }
 
-    /// Answers a holder that asks again. Nobody else can have advanced the token meanwhile.
+    /// Answers a holder that asks again. No other holder of this name can have advanced the token.
     fn grant_again(&mut self, key: &[u8], owner: &[u8], terms: Terms) -> Outcome<Option<i64>> {
         let db = self.current.db;
         let token = match terms.fenced.then(|| self.last_token(db, key)).transpose()? {
@@ -227,7 +223,11 @@ impl Engine {
         if self.loses(Message::Notified { key, to: session }) {
             return;
         }
-        let Some(session) = self.sessions.get_mut(session) else { return };
+        // After `RESET` or `HELLO 2`, a push would be taken for a reply.
+        let Some(session) = self.sessions.get_mut(session).filter(|it| it.out.protocol == Protocol::Resp3)
+        else {
+            return;
+        };
         session.send(|out| {
             out.push(5)?;
             [b"lock", event.as_bytes(), key, owner].into_iter().try_for_each(|part| out.bulk(part))?;

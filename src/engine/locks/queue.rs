@@ -32,6 +32,14 @@ impl Locks {
         self.by_key.get(lock).is_some_and(|lock| lock.queue.contains_key(owner))
     }
 
+    /// Whether nobody waits ahead of `owner`.
+    fn is_next(&mut self, db: usize, key: &[u8], owner: &[u8]) -> bool {
+        self.by_key
+            .get_mut(db, key)
+            .and_then(|lock| lock.queue.front())
+            .is_none_or(|(first, _)| **first == *owner)
+    }
+
     fn find_waiter(&mut self, db: usize, key: &[u8], owner: &[u8]) -> Option<usize> {
         self.by_key.get_mut(db, key)?.queue.get(owner).copied()
     }
@@ -50,7 +58,7 @@ impl Engine {
         let (db, session) = (self.current.db, self.current.session);
         // With only a turn in its way, even an acquire that will not wait sits the turn out. Nobody may
         // use the turn, and then "busy" would have been untrue.
-        let waits = terms.wait_ms > 0 || (is_free && self.locks.waiting_for(db, key) == 0);
+        let waits = terms.wait_ms > 0 || (is_free && self.locks.is_next(db, key, owner));
         if !waits || self.current.nested {
             self.withdraw(key, owner);
             self.locks.counters.refused += 1;

@@ -7,7 +7,9 @@
 use super::Lock;
 use crate::engine::Engine;
 use crate::engine::per_key::DbKey;
+use crate::engine::store::DATABASES;
 use crate::engine::timers::RealTimer;
+use crate::layout;
 use crate::resp::Error;
 
 const TURN_MS: u64 = 50;
@@ -91,11 +93,7 @@ impl Engine {
     }
 
     fn fill_vacancy(&mut self, db: usize, key: &[u8]) {
-        while let Some(lock) = self.locks.by_key.get_mut(db, key) {
-            let Some(first) = lock.first_waiter() else {
-                lock.had_turn = false;
-                return;
-            };
+        while let Some(first) = self.locks.by_key.get_mut(db, key).and_then(|lock| lock.first_waiter()) {
             if self.hand_over(first) {
                 return;
             }
@@ -111,7 +109,28 @@ impl Engine {
                 .is_some_and(|lock| lock.turn.take_if(|open| *open == turn).is_some())
         {
             self.fill_vacancy(db, &key);
-            self.locks.by_key.remove_if(db, &key, |lock| lock.is_idle());
+            self.forget_turns(db, &key);
+        }
+    }
+
+    /// The last subscriber has left `channel`.
+    pub(in crate::engine) fn channel_deserted(&mut self, channel: &[u8]) {
+        if self.locks.follows_keys() {
+            for key in layout::parse_channel(channel).into_iter().flat_map(|channel| channel.locks) {
+                (0..DATABASES).for_each(|db| self.forget_turns(db, key));
+            }
+        }
+    }
+
+    /// Whose turn it was stops mattering once nobody on either side waits.
+    fn forget_turns(&mut self, db: usize, key: &[u8]) {
+        if self.locks.by_key.get_mut(db, key).is_some_and(|lock| lock.queue.is_empty())
+            && self.subscribers(key) == 0
+        {
+            self.locks.by_key.remove_if(db, key, |lock| {
+                lock.had_turn = false;
+                lock.is_idle()
+            });
         }
     }
 

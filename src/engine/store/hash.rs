@@ -30,6 +30,24 @@ impl Default for Hash {
 }
 
 impl Hash {
+    #[inline]
+    pub fn of_one(field: &[u8], value: &[u8]) -> Hash {
+        let mut hash = Hash::default();
+        hash.insert(field, value);
+        hash
+    }
+
+    /// Its field, if it has just one.
+    #[inline]
+    pub fn only_field(&self) -> Option<&[u8]> {
+        match self {
+            Hash::Packed(packed) => packed_pair(packed, 0)
+                .filter(|(_, value)| value.end == packed.len())
+                .map(|(field, _)| &packed[field]),
+            Hash::Large(large) => (large.table.len() == 1).then(|| self.nth(0).0),
+        }
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Hash::Packed(_) => self.iter().count(),

@@ -34,7 +34,7 @@ pub(crate) struct Entry {
     pub value: Value,
     /// Whether it was created on condition that it was absent, as a string lock is.
     pub claimed: bool,
-    /// Whether it is a native lock whose holder was given no fencing token.
+    /// False only for a native lock whose holder was given the last fencing token of its name.
     pub unfenced: bool,
     /// Whether it is among its database's `locks`.
     counted: bool,
@@ -43,7 +43,7 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub fn new(value: Value) -> Entry {
-        Entry { value, claimed: false, unfenced: false, counted: false, timer: None }
+        Entry { value, claimed: false, unfenced: true, counted: false, timer: None }
     }
 
     /// A copy that is in no database, and so has no TTL.
@@ -241,9 +241,25 @@ impl<'a> Db<'a> {
     #[inline]
     pub fn remove(mut self, key: &[u8], event: Event) -> Option<Entry> {
         let row = self.find(key)?;
+        Some(self.remove_row(key, row, event))
+    }
+
+    /// Deletes the key if its value is `doomed`, and returns whether it did.
+    #[inline]
+    pub fn delete_if<T: Kind>(mut self, key: &[u8], doomed: impl FnOnce(&T) -> bool) -> Outcome<bool> {
+        let Some(row) = self.find(key) else { return Ok(false) };
+        let deletes = typed(Some(self.entry(row)))?.is_some_and(doomed);
+        if deletes {
+            self.remove_row(key, row, Event::Del);
+        }
+        Ok(deletes)
+    }
+
+    #[inline]
+    fn remove_row(&mut self, key: &[u8], row: usize, event: Event) -> Entry {
         self.record(key, Effect::Remove);
         self.mark(key, event);
-        Some(self.detach(row).1)
+        self.detach(row).1
     }
 
     /// Sets or clears the key's deadline. Returns whether the key exists.
@@ -362,15 +378,14 @@ impl<'a> Db<'a> {
     fn detach(&mut self, row: usize) -> (Blob, Entry) {
         self.schedule(row, None);
         let database = &mut self.store.databases[self.index];
-        let (key, mut entry) = database.entries.swap_remove(row);
-        self.store.bytes -= entry.bytes(&key);
-        database.locks -= usize::from(std::mem::take(&mut entry.counted));
-        if row < database.entries.len()
-            && let Some(moved) = database.entries.row(row).1.timer
-        {
-            self.store.timers.set_payload(moved, Timer::Key { db: self.index as u8, row: row as u32 });
+        database.locks -= usize::from(std::mem::take(&mut database.entries.value_mut(row).counted));
+        let (key, entry) = database.entries.row(row);
+        self.store.bytes -= entry.bytes(key);
+        // The last row is about to take this one's number.
+        if let Some(moving) = database.entries.row(database.entries.len() - 1).1.timer {
+            self.store.timers.set_payload(moving, Timer::Key { db: self.index as u8, row: row as u32 });
         }
-        (key, entry)
+        database.entries.swap_remove(row)
     }
 
     #[inline]

@@ -99,3 +99,16 @@ fn a_reply_that_could_never_be_sent_is_refused_at_once() {
         show(&server.call(["SRANDMEMBER", "set", "-9223372036854775807"])).contains("larger than the limit")
     );
 }
+
+#[test]
+fn resetting_a_sandbox_lets_no_wait_or_delayed_write_into_the_next_test() {
+    let sandbox = Server::builder().manual_clock().start_sandbox().unwrap();
+    let [test, popper, writer] = [(); 3].map(|()| Talk::to(&sandbox));
+    test.expect("SANDBOX.FAULT ADD DELAY 1000 COMMAND SET", "OK");
+    let leftovers = [popper.begin("BLPOP queue 0"), writer.begin("SET late x")];
+    test.expect("CLIENT PAUSE 600000 WRITE", "OK").expect("SANDBOX.RESET", "OK");
+    let ends = ["ERR the wait ended because the sandbox was reset", "ERR the connection is closed"];
+    assert_eq!(leftovers.map(answer), ends);
+    sandbox.advance(ms(1000));
+    test.expect("RPUSH queue x", "1").expect("KEYS *", "[queue]");
+}

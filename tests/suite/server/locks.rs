@@ -258,3 +258,15 @@ fn bad_input_names_its_cause_and_changes_nothing() {
     }
     talk.expect("DBSIZE", "2");
 }
+
+#[test]
+fn a_hold_that_was_made_some_other_way_is_not_given_an_earlier_token() {
+    let server = frozen();
+    Talk::to(&server)
+        .expect("SET redisson_lock_token:{door} 7", "OK")
+        .expect("HSET door ann 1", "1")
+        .expect("LOCK.ACQUIRE door ann LEASE 1000 FENCED", "8")
+        .expect("LOCK.ACQUIRE gate bob LEASE 1000 FENCED", "1")
+        .expect("RENAME gate door", "OK")
+        .expect("LOCK.ACQUIRE door bob LEASE 1000 FENCED", "9");
+}

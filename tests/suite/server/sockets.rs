@@ -57,3 +57,12 @@ fn notify_is_refused_where_pushes_cannot_be_told_from_replies() {
     stream.write_all(b"LOCK.ACQUIRE door ann LEASE 9 NOTIFY\r\nQUIT\r\n").unwrap();
     assert_eq!(read_to_end(stream), b"-ERR NOTIFY needs RESP3: send HELLO 3 first\r\n+OK\r\n");
 }
+
+#[test]
+fn a_connection_that_goes_back_to_resp2_leaves_its_queues_and_gets_no_pushes() {
+    let server = frozen();
+    let mut stream = connect(&server);
+    let waits = "LOCK.ACQUIRE door ann LEASE 9 NOTIFY\nLOCK.ACQUIRE door bob LEASE 9 WAIT 9 NOTIFY";
+    stream.write_all(format!("HELLO 3\n{waits}\nHELLO 2\nDEL door\nEXISTS door\nQUIT\n").as_bytes()).unwrap();
+    assert!(read_to_end(stream).ends_with(b"*0\r\n:1\r\n:0\r\n+OK\r\n"));
+}

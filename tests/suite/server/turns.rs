@@ -52,3 +52,25 @@ fn an_unused_turn_ends_under_a_frozen_clock_and_is_not_reported_as_busy() {
             .expect(&format!("LOCK.RELEASE door {owner}"), "1");
     }
 }
+
+#[test]
+fn an_acquire_that_is_resent_during_a_turn_is_still_granted() {
+    let server = frozen();
+    let [old, new, java] = [(); 3].map(|()| Talk::to(&server));
+    java.ask(SUBSCRIBE);
+    old.expect("LOCK.ACQUIRE door ann LEASE 1000", "OK").expect("LOCK.RELEASE door ann", "1");
+    let _superseded = old.begin("LOCK.ACQUIRE door bob LEASE 1000");
+    new.expect("LOCK.ACQUIRE door bob LEASE 1000", "OK");
+}
+
+#[test]
+fn a_turn_that_nobody_wanted_still_counts() {
+    let server = frozen();
+    let [ann, java] = [(); 2].map(|()| Talk::to(&server));
+    java.ask(SUBSCRIBE);
+    ann.expect("LOCK.ACQUIRE door ann LEASE 1000", "OK").expect("LOCK.RELEASE door ann", "1");
+    // A pause lasts real time, and this one outlasts the turn.
+    ann.expect("CLIENT PAUSE 60", "OK");
+    ann.expect("LOCK.ACQUIRE door bob LEASE 1000", "OK").expect("LOCK.RELEASE door bob", "1");
+    ann.expect("MULTI", "OK").expect("LOCK.ACQUIRE door cat LEASE 1000", "QUEUED").expect("EXEC", "[OK]");
+}
