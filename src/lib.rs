@@ -1,4 +1,38 @@
 //! A small Redis-protocol server with native locks, and the lock client that goes with it.
+//!
+//! A [`Client`] takes locks on leasehold, Redis or Valkey, and shares them with Redisson. A [`Server`]
+//! runs inside your process, for tests or for production, and a [`Sandbox`] is one that also takes
+//! faults and keeps a history of every lock.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use leasehold::{Error, Server, Wait};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let server = Server::builder().manual_clock().start()?;
+//! let client = server.client(); // or Client::connect(url).await?
+//!
+//! // A lock is a name and terms: by default, a lease of 30 s that is renewed while the guard lives.
+//! let lock = client.lock("invoice:42").fenced();
+//! let guard = lock.acquire(Wait::up_to(Duration::from_secs(5))).await?;
+//! assert_eq!(guard.token(), 1);
+//!
+//! // Every acquisition is a new owner, even in the same task.
+//! server.advance(Duration::from_secs(3600));
+//! assert!(matches!(lock.acquire(Wait::NONE).await, Err(Error::Busy { .. })));
+//!
+//! guard.release().await?; // an error if the lock was lost meanwhile
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | Feature | Gives |
+//! |---|---|
+//! | `client` | [`Client`] and [`Redlock`]. It compiles no Lua |
+//! | `server` | [`Server`] and [`Sandbox`] |
+//! | `cli`, the default | Both, and the `leasehold` binary |
 
 #[cfg(feature = "client")]
 mod client;
