@@ -5,8 +5,10 @@ use std::time::Duration;
 use super::core::Core;
 use crate::clock::Moment;
 
-/// How long one step of a moved clock waits for a server that traffic never lets rest.
-const MAX_SETTLING: Duration = Duration::from_millis(100);
+/// One step of a moved clock waits this long, this many times, for a server that traffic never lets rest.
+/// A thread that was merely not scheduled uses up one spell, however long that lasted.
+const SETTLING_SPELL: Duration = Duration::from_millis(5);
+const MAX_SETTLING_SPELLS: usize = 20;
 const MAX_SETTLING_SYNCS: usize = 64;
 
 impl Core {
@@ -55,10 +57,21 @@ impl Core {
             if let Some((journal, position)) = written {
                 let _stopping = journal.secured(position).await;
             }
-            let is_busy = tokio::time::timeout(MAX_SETTLING, self.idle.notified()).await.is_err();
-            if is_busy || written.is_none_or(|(journal, position)| journal.position() == position) {
+            if !self.goes_idle().await
+                || written.is_none_or(|(journal, position)| journal.position() == position)
+            {
                 return;
             }
         }
+    }
+
+    async fn goes_idle(&self) -> bool {
+        let mut idle = std::pin::pin!(self.idle.notified());
+        for _ in 0..MAX_SETTLING_SPELLS {
+            if tokio::time::timeout(SETTLING_SPELL, &mut idle).await.is_ok() {
+                return true;
+            }
+        }
+        false
     }
 }

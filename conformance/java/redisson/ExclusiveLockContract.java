@@ -69,7 +69,8 @@ abstract class ExclusiveLockContract extends TwoClients {
         RLock expiring = lock(ALICE);
         long start = System.nanoTime();
         expiring.lock(SHORT_MS, MILLISECONDS);
-        assertTrue(lock(BOB).tryLock(PATIENCE_MS, LONG_MS, MILLISECONDS));
+        // An old release's fair waiter that wakes in the lease's last millisecond sleeps out its whole wait.
+        eventually("the lock is taken", () -> lock(BOB).tryLock(4 * SHORT_MS, LONG_MS, MILLISECONDS));
         assertTookAtLeast(SHORT_MS, start);
 
         assertThrows(IllegalMonitorStateException.class, expiring::unlock);
