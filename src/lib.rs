@@ -35,6 +35,8 @@
 //! | `cli`, the default | Both, and the `leasehold` binary |
 
 #[cfg(feature = "client")]
+mod address;
+#[cfg(feature = "client")]
 mod client;
 #[cfg_attr(not(all(feature = "client", feature = "server")), allow(dead_code))]
 mod clock;

@@ -1,5 +1,6 @@
 //! The `leasehold` binary.
 
+mod address;
 mod cli;
 
 #[global_allocator]

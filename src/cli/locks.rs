@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use leasehold::{Error, HeldLock};
 
-use super::options::{DEFAULT_URL, Password};
+use super::options::{self, DEFAULT_URL, Password};
 use super::{Exit, complain};
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -39,12 +39,10 @@ pub struct Locks {
 
 impl Locks {
     pub async fn run(self) -> Exit {
-        if self.url.split_whitespace().count() > 1 {
-            return Err(Error::Misuse("locks lists one server at a time; choose one with --url").into());
-        } else if ["redis://", "rediss://", "unix://"].iter().any(|scheme| self.pattern.starts_with(scheme)) {
+        if redis::parse_redis_url(&self.pattern).is_some() && self.pattern.contains("://") {
             return Err(Error::Misuse("that is a URL where a pattern belongs; put --url before it").into());
         }
-        let client = self.password.client_options()?.connect(&self.url).await?;
+        let client = self.password.client_options()?.connect(options::one_url(&self.url)?).await?;
         loop {
             match client.locks(&self.pattern).await.map(|locks| self.print(&locks)) {
                 Ok(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(ExitCode::SUCCESS),

@@ -8,6 +8,7 @@ mod run;
 mod sandbox;
 mod serve;
 mod status;
+mod variables;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -58,7 +59,7 @@ pub fn main() -> ExitCode {
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    let exit = if run::keeper::is_this_process() { run::keeper::main() } else { run(Cli::parse().command) };
+    let exit = if run::keeper::is_this_process() { run::keeper::main() } else { run() };
     exit.unwrap_or_else(|error| {
         complain(&error);
         status::of(&*error)
@@ -76,8 +77,8 @@ fn printable(message: impl Display) -> String {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn run(command: Command) -> Exit {
-    match command {
+async fn run() -> Exit {
+    match variables::parse::<Cli>()?.command {
         Command::Serve(serve) => serve.run().await,
         Command::Sandbox(sandbox) => sandbox.run().await,
         Command::Run(run) => run.run().await,

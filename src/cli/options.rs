@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use leasehold::ClientOptions;
+
+use super::status::Usage;
 
 pub const DEFAULT_URL: &str = "redis://127.0.0.1:6379";
 
@@ -23,26 +26,59 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// Expands `~`, as no shell has in a variable's file or after `--option=`.
+pub fn path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| match path.strip_prefix("~") {
+        Ok(rest) => dirs::home_dir().map(|home| home.join(rest)).ok_or("this user has no home directory"),
+        Err(_) => Ok(path),
+    })
+}
+
+/// Splits a list at spaces, and at the commas that a scheme follows. Others may be part of a URL.
+pub fn urls(list: &str) -> Vec<&str> {
+    let is_scheme = |text: &str| text.chars().all(|c| c.is_ascii_alphabetic() || c == '+');
+    let begins_url = |text: &str| text.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme));
+    let mut urls = Vec::new();
+    for mut word in list.split_whitespace() {
+        while let Some((at, _)) = word.match_indices(',').find(|(at, _)| begins_url(&word[at + 1..])) {
+            urls.push(&word[..at]);
+            word = &word[at + 1..];
+        }
+        urls.push(word.trim_end_matches(','));
+    }
+    urls
+}
+
+pub fn one_url(list: &str) -> Result<&str, Usage> {
+    match urls(list).len() {
+        0 | 1 => Ok(list),
+        count => {
+            Err(Usage(format!("this takes one server at a time, and has the URLs of {count}; give one")))
+        }
+    }
+}
+
 /// A password is never an argument, since other users of the machine can read those.
 #[derive(clap::Args)]
 pub struct Password {
     /// A file whose one line is the password. Without it, LEASEHOLD_PASSWORD is used, if set
-    #[arg(long, value_name = "FILE", env = "LEASEHOLD_PASSWORD_FILE")]
+    #[arg(long, value_name = "FILE", env = "LEASEHOLD_PASSWORD_FILE", value_parser = path())]
     password_file: Option<PathBuf>,
 }
 
 impl Password {
-    pub fn read(&self) -> Result<Option<String>, String> {
+    pub fn read(&self) -> Result<Option<String>, Usage> {
         let (source, text) = match (&self.password_file, std::env::var(PASSWORD_VARIABLE)) {
             (Some(path), _) => (format!("the password file {path:?}"), read_text(path)),
             (None, Err(std::env::VarError::NotPresent)) => return Ok(None),
             // The error would quote the value.
             (None, value) => (PASSWORD_VARIABLE.into(), value.map_err(|_| "it is not UTF-8".into())),
         };
-        text.and_then(|text| one_line(&text)).map(Some).map_err(|why| format!("cannot use {source}: {why}"))
+        let password = text.and_then(|text| one_line(&text));
+        password.map(Some).map_err(|why| Usage(format!("cannot use {source}: {why}")))
     }
 
-    pub fn client_options(&self) -> Result<ClientOptions, String> {
+    pub fn client_options(&self) -> Result<ClientOptions, Usage> {
         Ok(self.read()?.into_iter().fold(ClientOptions::new(), ClientOptions::password))
     }
 }
@@ -64,5 +100,16 @@ fn one_line(text: &str) -> Result<String, String> {
             Err("it has a control character; save it as plain UTF-8 text".into())
         }
         (Some(line), _) => Ok(line.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_list_keeps_the_commas_of_a_password_or_of_sentinels() {
+        let urls = ["redis://:a,b@one", "redis+sentinel://x,y:1/main", "rediss://two"];
+        for separator in [" ", ",", ", ", "\r\n"] {
+            assert_eq!(super::urls(&urls.join(separator)), urls);
+        }
     }
 }

@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use leasehold::{Sandbox, Server, StartError};
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process};
 
-use super::{Exit, child, complain};
+use super::{Exit, child, complain, options};
 
 /// No system tells a process of its parent's end both portably and rightly: Linux's signal also comes
 /// when just the thread that spawned it ends, as a JVM's do.
@@ -36,7 +36,7 @@ pub struct Options {
     #[arg(long)]
     cluster: bool,
     /// At the end, write who held what and when to this HTML page
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = options::path())]
     timeline: Option<PathBuf>,
     /// Exit with 1 if there are findings, though the command succeeded
     #[arg(long)]

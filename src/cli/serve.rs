@@ -14,6 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::Exit;
 use super::options::{self, Password};
+use super::status::Usage;
 
 /// How long a stop waits for clients that are not reading their replies.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
@@ -36,7 +37,7 @@ pub struct Serve {
     #[arg(long, value_name = "N", env = "LEASEHOLD_PORT", value_parser = port, default_value_t = 6379)]
     port: u16,
     /// Where to keep the data [default: leasehold/PORT in the user's state directory]
-    #[arg(long, value_name = "DIR", env = "LEASEHOLD_DIR")]
+    #[arg(long, value_name = "DIR", env = "LEASEHOLD_DIR", value_parser = options::path())]
     dir: Option<PathBuf>,
     /// Answer before a change is synced. Survives a killed process, but not a power cut
     #[arg(long, env = "LEASEHOLD_BACKGROUND_SYNC", value_parser = BoolishValueParser::new())]
@@ -45,15 +46,17 @@ pub struct Serve {
     #[arg(long, env = "LEASEHOLD_MEMORY", value_parser = BoolishValueParser::new())]
     memory: bool,
     /// Listen on this Unix socket too
-    #[arg(long, value_name = "PATH", env = "LEASEHOLD_UNIX_SOCKET")]
+    #[arg(long, value_name = "PATH", env = "LEASEHOLD_UNIX_SOCKET", value_parser = options::path())]
     unix_socket: Option<PathBuf>,
     #[command(flatten)]
     password: Password,
     /// Speak only TLS on the port, with this PEM certificate chain
     #[arg(long, value_name = "FILE", env = "LEASEHOLD_TLS_CERT", requires = "tls_key")]
+    #[arg(value_parser = options::path())]
     tls_cert: Option<PathBuf>,
     /// The certificate's private key, in PEM
     #[arg(long, value_name = "FILE", env = "LEASEHOLD_TLS_KEY", requires = "tls_cert")]
+    #[arg(value_parser = options::path())]
     tls_key: Option<PathBuf>,
     /// Refuse connections beyond this many
     #[arg(long, value_name = "N", env = "LEASEHOLD_MAX_CLIENTS", default_value_t = 20_000)]
@@ -84,7 +87,7 @@ impl Serve {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn builder(&self) -> Result<ServerBuilder, String> {
+    fn builder(&self) -> Result<ServerBuilder, Usage> {
         let mut builder = Server::builder()
             .bind(self.bind)
             .port(self.port)
@@ -92,11 +95,11 @@ impl Serve {
             .max_memory(self.max_memory.unwrap_or_else(default_max_memory).as_u64().try_into().unwrap_or(0));
         // Clap would count a variable that says `false` as a conflict.
         if self.memory && (self.dir.is_some() || self.background_sync) {
-            return Err(
-                "--memory keeps nothing on disk, so it cannot go with --dir or --background-sync".into()
-            );
+            let conflict = "--memory keeps nothing on disk, so it cannot go with --dir or --background-sync";
+            return Err(Usage(format!("{conflict}, whether given as options or as LEASEHOLD_* variables")));
         } else if !self.memory {
-            builder = builder.dir(self.dir.clone().map_or_else(|| default_dir(self.port), Ok)?);
+            let dir = self.dir.clone().map_or_else(|| default_dir(self.port), Ok);
+            builder = builder.dir(dir.map_err(|why| Usage(why.into()))?);
         }
         if self.background_sync {
             builder = builder.background_sync();
@@ -158,8 +161,9 @@ fn default_max_memory() -> ByteSize {
     ByteSize::gib(1).min(ByteSize(if total == 0 { u64::MAX } else { total / 2 }))
 }
 
-fn read_pem(path: &Path) -> Result<String, String> {
-    let text = options::read_text(path).map_err(|why| format!("cannot read {path:?} as PEM: {why}"))?;
+fn read_pem(path: &Path) -> Result<String, Usage> {
+    let text =
+        options::read_text(path).map_err(|why| Usage(format!("cannot read {path:?} as PEM: {why}")))?;
     // Indented as it was in a YAML file, perhaps.
     Ok(text.split(['\r', '\n']).flat_map(|line| [line.trim(), "\n"]).collect())
 }

@@ -5,15 +5,21 @@ use std::process::ExitCode;
 use leasehold::Error;
 
 /// What clap exits with for the mistakes that it finds.
-pub const USAGE: u8 = 2;
+const USAGE: u8 = 2;
 const WRONG_TYPE: u8 = 65;
 pub const UNAVAILABLE: u8 = 69;
 pub const LOST: u8 = 70;
 const BUSY: u8 = 75;
 const DENIED: u8 = 77;
 
+/// A mistake in an option, or in a file that one names.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
 pub fn of(error: &(dyn std::error::Error + 'static)) -> ExitCode {
     match error.downcast_ref() {
+        None if error.is::<Usage>() => USAGE.into(),
         None => ExitCode::FAILURE,
         Some(Error::Busy { .. }) => BUSY.into(),
         Some(Error::Lost { .. }) => LOST.into(),

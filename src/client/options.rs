@@ -37,7 +37,7 @@ impl ClientOptions {
         self
     }
 
-    /// Signs in with this password instead of the URL's.
+    /// Signs in with this password, unless the URL has one of its own.
     pub fn password(mut self, password: impl Into<String>) -> Self {
         self.password = Some(password.into());
         self

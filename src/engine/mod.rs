@@ -51,11 +51,19 @@ pub(crate) struct Config {
     pub max_clients: usize,
     /// Past this estimate of the data's size, nothing can be added to it. 0 is no limit.
     pub max_memory_bytes: usize,
+    /// Only to report: the journal has its own options.
+    pub background_sync: bool,
 }
 
 impl Default for Config {
     fn default() -> Config {
-        Config { port: 0, password: None, max_clients: 20_000, max_memory_bytes: 1 << 30 }
+        Config {
+            port: 0,
+            password: None,
+            max_clients: 20_000,
+            max_memory_bytes: 1 << 30,
+            background_sync: false,
+        }
     }
 }
 

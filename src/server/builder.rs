@@ -121,7 +121,7 @@ impl ServerBuilder {
     /// With a [`dir`](Self::dir), answers once a change is written, and syncs every second. That survives
     /// a killed process. A power cut or a crash of the system can free held locks and repeat tokens.
     pub fn background_sync(mut self) -> Self {
-        self.storage.options.background_sync = true;
+        (self.storage.options.background_sync, self.config.background_sync) = (true, true);
         self
     }
 

@@ -51,6 +51,24 @@ fn a_sound_server_passes_although_it_gets_advice() {
 }
 
 #[test]
+fn a_server_that_syncs_in_the_background_gets_advice_and_a_durable_one_gets_none() {
+    let dir = tempfile::tempdir().unwrap();
+    let durable = || Server::builder().dir(dir.path());
+    assert_eq!(report(&durable().start().unwrap())["advice"], Value::Array(Vec::new()));
+    let advice = report(&durable().background_sync().start().unwrap())["advice"].to_string();
+    assert!(advice.contains("power cut") && advice.contains("--background-sync"), "{advice}");
+}
+
+#[test]
+fn it_raises_no_alarm_of_its_own() {
+    let sandbox = Sandbox::start().unwrap();
+    report(&sandbox);
+    assert_eq!(sandbox.findings(), []);
+    let info = Target::connect(sandbox.addr()).call(&["INFO", "locks"]).text();
+    assert!(info.contains("locks_expired_while_held:0"), "{info}");
+}
+
+#[test]
 fn a_proxy_that_drops_publish_in_scripts_leaves_the_spin_lock() {
     assert_finds(Fault::drop_script_publish(), "publish-in-scripts", "lock read-write semaphore");
 }
@@ -149,5 +167,5 @@ fn a_server_that_never_answers_is_unavailable_and_the_password_stays_secret() {
 fn a_mistyped_url_is_explained() {
     let output = check(&["127.0.0.1"]);
     assert_eq!(output.status.code(), Some(2));
-    assert!(String::from_utf8(output.stderr).unwrap().contains("redis://host:port"));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("it needs redis://"));
 }

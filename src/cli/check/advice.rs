@@ -1,5 +1,7 @@
-//! Settings that can lose a lock although every command works. They come from `INFO`, which hosted
-//! servers allow where they refuse `CONFIG`.
+//! Settings that can lose a lock although every command works. They come from `INFO` where it has
+//! them, since hosted servers refuse `CONFIG`.
+
+use std::collections::HashMap;
 
 use redis::InfoDict;
 
@@ -10,10 +12,14 @@ pub type Advice = (&'static str, String);
 
 pub fn gather(endpoint: &Endpoint) -> Vec<Advice> {
     let info = endpoint.connect().and_then(|mut connection| redis::cmd("INFO").query(&mut connection));
-    advise(&info.unwrap_or_else(|_| InfoDict::new("")))
+    let sync = endpoint.connect().and_then(|mut connection| {
+        redis::cmd("CONFIG").arg("GET").arg("appendfsync").query::<HashMap<String, String>>(&mut connection)
+    });
+    let syncs_later = sync.is_ok_and(|setting| setting.values().any(|policy| policy != "always"));
+    advise(&info.unwrap_or_else(|_| InfoDict::new("")), syncs_later)
 }
 
-fn advise(info: &InfoDict) -> Vec<Advice> {
+fn advise(info: &InfoDict, syncs_later: bool) -> Vec<Advice> {
     let unknown = |what: &str| Some(format!("INFO does not tell {what}: ask whoever runs the server"));
     let eviction = match info.get::<String>("maxmemory_policy") {
         None => unknown("the eviction policy"),
@@ -22,14 +28,16 @@ fn advise(info: &InfoDict) -> Vec<Advice> {
             "the eviction policy is {policy}: a full server can drop a held lock; use noeviction"
         )),
     };
+    let remedy = if info.contains_key(&"leasehold_version") {
+        "use leasehold serve without --memory or --background-sync"
+    } else {
+        "set appendonly yes and appendfsync always"
+    };
+    let risk = |cause| format!("{cause} can free held locks and repeat fencing tokens; {remedy}");
     let persistence = match info.get::<bool>("aof_enabled") {
         None => unknown("whether writes are saved"),
-        Some(true) => None,
-        Some(false) => Some(
-            "there is no append-only file: a restart frees held locks and can repeat fencing tokens; \
-             set appendonly yes and appendfsync always"
-                .to_owned(),
-        ),
+        Some(true) => syncs_later.then(|| risk("writes are answered before they are synced: a power cut")),
+        Some(false) => Some(risk("writes are not saved as they happen: a restart")),
     };
     let replicas = match info.get::<u64>("connected_slaves") {
         None => unknown("whether there are replicas"),
@@ -48,7 +56,10 @@ mod tests {
     use super::*;
 
     fn topics(info: &str) -> Vec<&'static str> {
-        advise(&InfoDict::new(&info.replace(' ', "\r\n"))).into_iter().map(|(topic, _)| topic).collect()
+        advise(&InfoDict::new(&info.replace(' ', "\r\n")), false)
+            .into_iter()
+            .map(|(topic, _)| topic)
+            .collect()
     }
 
     #[test]

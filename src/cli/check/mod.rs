@@ -11,15 +11,16 @@ mod probes;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use redis::{ConnectionInfo, IntoConnectionInfo};
+use leasehold::Error;
 use serde_json::{Value, json};
 
 use self::advice::Advice;
 use self::endpoint::Endpoint;
 use self::kinds::{COMMON_NEEDS, KINDS, Kind};
 use self::probes::{Failure, Probe};
-use super::options::Password;
+use super::options::{self, Password};
 use super::{Exit, complain, printable, status};
+use crate::address;
 
 /// Find out which kinds of lock work on a hosted Redis or a proxy
 ///
@@ -31,7 +32,8 @@ use super::{Exit, complain, printable, status};
                         Example:\n  leasehold check --password-file secret rediss://redis.example.com:6380"
 )]
 pub struct Check {
-    /// The endpoint, as redis://[user:password@]host[:port][/db], or rediss:// for TLS
+    /// The endpoint, as redis://[user:password@]host[:port][/db], rediss://... for TLS, or unix:///path
+    #[arg(env = "LEASEHOLD_URL", hide_env_values = true)]
     url: String,
     #[command(flatten)]
     password: Password,
@@ -41,19 +43,9 @@ pub struct Check {
 }
 
 impl Check {
-    fn connection_info(&self) -> Result<ConnectionInfo, String> {
-        let info = self.url.trim().into_connection_info().map_err(|error| {
-            format!("the URL is not valid ({error}); write it as redis://host:port or rediss://host:port")
-        })?;
-        let settings = info.redis_settings().clone();
-        Ok(match (settings.password(), self.password.read()?) {
-            (None, Some(password)) => info.set_redis_settings(settings.set_password(password)),
-            _ => info,
-        })
-    }
-
     pub fn run(self) -> Exit {
-        let Ok(info) = self.connection_info().map_err(complain) else { return Ok(status::USAGE.into()) };
+        let info = address::parse(options::one_url(&self.url)?, self.password.read()?.as_deref());
+        let info = info.map_err(|reason| Error::InvalidUrl { reason })?;
         // Only the address is ever printed, since the URL may hold a password.
         let address = info.addr().to_string();
         let report = match Endpoint::open(info) {

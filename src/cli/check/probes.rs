@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use redis::{Cmd, Connection, ErrorKind, RedisError, ServerErrorKind, cmd};
 
 use super::endpoint::{Endpoint, PATIENCE};
+use crate::address;
 
 /// The TTL of every key, in case the check is interrupted before it removes them.
 const TTL_MS: u64 = 60_000;
@@ -35,7 +36,7 @@ impl From<RedisError> for Failure {
         Failure(match (error.code(), error.detail()) {
             (Some(code), detail) => format!("the server answered {code} {}", detail.unwrap_or_default()),
             _ if error.is_timeout() => format!("no reply came within {} s", PATIENCE.as_secs()),
-            _ => error.to_string(),
+            _ => address::explain(&error),
         })
     }
 }
@@ -108,20 +109,21 @@ fn eval(script: &str, key: &str) -> Cmd {
     command
 }
 
-fn claim(connection: &mut Connection, key: &str, owner: &str, ttl_ms: u64) -> Result<bool, Failure> {
-    Ok(cmd("SET").arg(key).arg(owner).arg("NX").arg("PX").arg(ttl_ms).query(connection)?)
+fn claim(connection: &mut Connection, key: &str, owner: &str) -> Result<bool, Failure> {
+    Ok(cmd("SET").arg(key).arg(owner).arg("NX").arg("PX").arg(TTL_MS).query(connection)?)
 }
 
 fn exclusion(first: &mut Connection, second: &mut Connection, key: &str) -> Outcome {
-    ensure(claim(first, key, "first", TTL_MS)?, "a free key was refused")?;
-    ensure(!claim(second, key, "second", TTL_MS)?, "two connections both took the key")?;
+    ensure(claim(first, key, "first")?, "a free key was refused")?;
+    ensure(!claim(second, key, "second")?, "two connections both took the key")?;
     let holder: Option<String> = cmd("GET").arg(key).query(second)?;
     ensure(holder.as_deref() == Some("first"), "another connection did not see the write")
 }
 
 fn expiry(connection: &mut Connection, key: &str) -> Outcome {
     let sent = Instant::now();
-    claim(connection, key, "first", SHORT_LEASE.as_millis() as u64)?;
+    // Without NX, so that monitoring does not count it as a lock that ran out.
+    cmd("SET").arg(key).arg(1).arg("PX").arg(SHORT_LEASE.as_millis() as u64).exec(connection)?;
     let answered = Instant::now();
     loop {
         let late = answered.elapsed() > SHORT_LEASE + Duration::from_secs(1);
@@ -138,8 +140,11 @@ fn scripts(connection: &mut Connection, key: &str) -> Outcome {
     let script = "local absent = redis.call('HGET', KEYS[1], 'owner') == false
         redis.call('HINCRBY', KEYS[1], 'owner', 1)
         redis.call('PEXPIRE', KEYS[1], ARGV[1])
-        return absent and redis.call('PTTL', KEYS[1]) > 0";
-    ensure(eval(script, key).query(connection)?, "a script that takes a lock gave the wrong result")
+        return absent and redis.call('PTTL', KEYS[1]) > 0 and redis.call('DEL', KEYS[1]) == 1";
+    ensure(
+        eval(script, key).query(connection)?,
+        "a script that takes and releases a lock gave the wrong result",
+    )
 }
 
 fn script_cache(first: &mut Connection, second: &mut Connection, key: &str) -> Outcome {

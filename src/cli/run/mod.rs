@@ -8,8 +8,9 @@ pub mod keeper;
 mod processes;
 mod wire;
 
+use std::convert::Infallible;
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -21,7 +22,11 @@ use self::processes::Processes;
 use self::wire::{Message, Wire};
 use super::child::{Caught, Signals};
 use super::options::{self, DEFAULT_URL, Password};
-use super::{Exit, complain, status};
+use super::status::{self, Usage};
+use super::{Exit, complain};
+
+/// After this long, someone at a terminal is told that the lock is awaited.
+const SILENT_WAIT: Duration = Duration::from_secs(1);
 
 /// Run a command while holding a lock
 #[derive(clap::Args)]
@@ -37,13 +42,14 @@ Exit status: the command's, or 75 if the lock was busy, 69 if the servers could 
 pub struct Run {
     /// A leasehold, Redis or Valkey server. Several independent ones mean Redlock
     #[arg(long = "url", value_name = "URL", default_value = DEFAULT_URL)]
-    #[arg(env = "LEASEHOLD_URL", hide_env_values = true, value_delimiter = ' ')]
+    #[arg(env = "LEASEHOLD_URL", hide_env_values = true)]
     urls: Vec<String>,
     #[command(flatten)]
     password: Password,
-    /// Give up if the lock is busy for this long; 0 fails at once [default: for ever]
-    #[arg(long, value_name = "DURATION", env = "LEASEHOLD_WAIT", value_parser = options::duration)]
-    wait: Option<Duration>,
+    /// Give up if the lock is busy for this long; 0 fails at once
+    #[arg(long, value_name = "DURATION", env = "LEASEHOLD_WAIT", value_parser = wait)]
+    #[arg(default_value = "forever")]
+    wait: Wait,
     /// How long the lock outlives a crash. It is renewed for as long as the command runs
     #[arg(long, value_name = "DURATION", env = "LEASEHOLD_LEASE", value_parser = options::duration)]
     #[arg(default_value = "30s")]
@@ -56,6 +62,13 @@ pub struct Run {
     /// The command and its arguments
     #[arg(last = true, required = true, value_hint = clap::ValueHint::CommandName)]
     command: Vec<OsString>,
+}
+
+fn wait(text: &str) -> Result<Wait, String> {
+    if text.replace(' ', "").eq_ignore_ascii_case("forever") {
+        return Ok(Wait::FOREVER);
+    }
+    options::duration(text).map(Wait::up_to)
 }
 
 /// How the command ended.
@@ -77,7 +90,8 @@ enum Servers {
 impl Run {
     pub async fn run(self) -> Exit {
         let options = self.password.client_options()?;
-        let servers = match self.urls.iter().filter(|url| !url.is_empty()).collect::<Vec<_>>()[..] {
+        let servers = match self.urls.iter().flat_map(|list| options::urls(list)).collect::<Vec<_>>()[..] {
+            [] => return Err(Usage("--url is empty".into()).into()),
             [url] => Servers::One(options.connect(url).await?),
             ref urls => Servers::Several(options.connect_redlock(urls).await?),
         };
@@ -88,6 +102,7 @@ impl Run {
                 servers.flush().await;
                 return Ok(signals.ended(ExitStatus::from_raw(signal.as_raw())).exit());
             }
+            never = self.say_why_it_waits() => match never {},
             acquired = self.acquire(&servers) => match acquired {
                 Ok(acquired) => acquired,
                 Err(error) => {
@@ -117,13 +132,20 @@ impl Run {
 
     async fn acquire(&self, servers: &Servers) -> Result<(Guard, Option<u64>), Error> {
         let lock = servers.lock(&self.name).lease(Lease::renewed(self.lease));
-        let wait = self.wait.map_or(Wait::FOREVER, Wait::up_to);
         if !self.fenced {
-            return Ok((lock.acquire(wait).await?, None));
+            return Ok((lock.acquire(self.wait).await?, None));
         }
-        let guard = lock.fenced().acquire(wait).await?;
+        let guard = lock.fenced().acquire(self.wait).await?;
         let token = guard.token();
         Ok((guard.into(), Some(token)))
+    }
+
+    async fn say_why_it_waits(&self) -> Infallible {
+        tokio::time::sleep(SILENT_WAIT).await;
+        if io::stderr().is_terminal() {
+            complain(format_args!("waiting for the lock {:?}", self.name));
+        }
+        std::future::pending().await
     }
 
     /// Runs the command under a keeper, and returns once nothing that it started is left.

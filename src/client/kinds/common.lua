@@ -3,8 +3,11 @@
 --   acquire owner lease detail [fenced]  the token or 0 if granted, else {ms until worth a retry}
 --   renew lease owner...                 1 or 0 for each owner; KEYS repeats for each
 --   inspect                              {ms left, holders}, or nil if free
---   release owner publish channel ...    1 if that owner held it; force and the rest look alike
+--   release owner publish channel ...    1 if that owner held it
+--   force '' publish channel             1 if anyone held it
 --
+-- `detail` is a number of permits, or 'waiting' from a queued kind's caller that will ask again. A grant
+-- returns what `fence` gives, and whatever frees the lock calls `wake`.
 -- Every operation is safe to repeat. A repeated grant or renewal writes again, because WAIT confirms
 -- only what its own connection wrote. Time is the server's, so that clients' clocks need not agree.
 

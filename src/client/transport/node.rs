@@ -14,6 +14,7 @@ use super::connection::{Pipe, Profile};
 use super::replicas::Replicas;
 use super::sentinel::Sentinels;
 use super::{Connection, Env, Line, Reply, is_transient};
+use crate::address;
 use crate::client::Error;
 use crate::clock::Moment;
 use crate::link::Host;
@@ -159,7 +160,7 @@ pub(super) async fn dial(env: &Arc<Env>, info: &ConnectionInfo) -> Result<Connec
         opened = open(ProtocolVersion::RESP2).await;
     }
     let socket = opened.map_err(|error| {
-        let mut message = error.to_string();
+        let mut message = address::explain(&error);
         // A server that does not know a command quotes its arguments.
         if let Some(quote) = message.find("with args") {
             message.truncate(quote);

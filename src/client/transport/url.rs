@@ -1,9 +1,10 @@
-//! Reads URLs. The `redis` crate knows all but Sentinel's. No error quotes one: it may hold a password.
+//! Reads URLs, of one server or of a Sentinel service. No error quotes one: it may hold a password.
 
-use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
+use redis::{ConnectionAddr, ConnectionInfo};
 
 use super::Source;
 use super::sentinel::Sentinels;
+use crate::address;
 use crate::client::{ClientOptions, Error};
 
 const SENTINEL_PORT: u16 = 26379;
@@ -24,18 +25,7 @@ fn invalid(reason: impl ToString) -> Error {
 }
 
 fn server(url: &str, password: Option<&str>) -> Result<ConnectionInfo, Error> {
-    let info = url.into_connection_info().map_err(invalid)?;
-    if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
-        // Without a default, rustls panics in a program that links two providers.
-        #[allow(deprecated, reason = "the other provider is far slower to build")]
-        let _already_chosen = rustls::crypto::ring::default_provider().install_default();
-    }
-    Ok(match password {
-        Some(password) => {
-            info.clone().set_redis_settings(info.redis_settings().clone().set_password(password))
-        }
-        None => info,
-    })
+    address::parse(url, password).map_err(invalid)
 }
 
 /// Reads `[user:password@]host[:port],.../service[/database][?sentinel_password=...]`.
@@ -52,7 +42,7 @@ fn sentinels(scheme: &str, rest: &str, options: &ClientOptions) -> Result<Sentin
     let sentinel = |host: &str| {
         let url = redis::parse_redis_url(&format!("{scheme}://{}?{query}", host.trim()));
         let url = url.ok_or_else(|| invalid("a sentinel's address did not parse"))?;
-        let info = server(url.as_str(), None)?;
+        let info = server(&format!("{scheme}://{}", host.trim()), None)?;
         let mut settings = info.redis_settings().clone();
         for (name, value) in url.query_pairs() {
             settings = match &*name {

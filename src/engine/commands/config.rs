@@ -29,6 +29,7 @@ const fn fixed(name: &'static str, get: fn(&Engine) -> String) -> Parameter {
 }
 
 const PARAMETERS: &[Parameter] = &[
+    fixed("appendfsync", |engine| if engine.config.background_sync { "everysec" } else { "always" }.into()),
     fixed("appendonly", |engine| if engine.is_durable() { "yes" } else { "no" }.into()),
     fixed("client-query-buffer-limit", |_| MAX_BUFFERED_BYTES.to_string()),
     fixed("databases", |_| DATABASES.to_string()),

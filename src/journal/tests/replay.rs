@@ -67,7 +67,8 @@ fn every_command_that_writes_has_a_template() {
     let commands = Commands::new();
     let writers =
         commands.iter().filter(|(_, command)| command.has(flag::WRITE)).map(|(_, command)| command.name);
-    assert_eq!(writers.filter(|name| !covered.contains(name)).collect::<Vec<_>>(), [""; 0]);
+    let missing: Vec<_> = writers.filter(|name| !covered.contains(name)).collect();
+    assert!(missing.is_empty(), "add {missing:?} to TEMPLATES in {}", file!());
 }
 
 #[test]

@@ -37,7 +37,7 @@ use crate::resp::Args;
 const MAX_IDLE_LOCKS: usize = 10_000;
 
 /// What clients offer when they connect, and expect to have refused.
-const COURTESIES: [&str; 2] = ["CLIENT MAINT_NOTIFICATIONS", "CLIENT CAPA"];
+const COURTESIES: [&str; 3] = ["CLIENT MAINT_NOTIFICATIONS", "CLIENT CAPA", "COMMAND DOCS"];
 
 pub(crate) struct Ledger {
     log: Log,

@@ -2,7 +2,9 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::process::Command;
 
+use rcgen::{BasicConstraints, IsCa};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
@@ -52,10 +54,61 @@ fn a_doubtful_password_stops_the_start_and_is_not_shown() {
         (b"s\0e\0", "UTF-8"),
     ] {
         let path = file(&dir, "password", bytes);
-        assert!(!finish(start().env("LEASEHOLD_PASSWORD_FILE", path)).failure(1, cause).contains("sesame"));
+        assert!(!finish(start().env("LEASEHOLD_PASSWORD_FILE", path)).failure(2, cause).contains("sesame"));
     }
-    finish(start().env("LEASEHOLD_PASSWORD", "")).failure(1, "LEASEHOLD_PASSWORD: it is empty");
-    finish(start().arg("--password-file").arg(dir.path().join("absent"))).failure(1, "No such file");
+    finish(start().env("LEASEHOLD_PASSWORD", "")).failure(2, "LEASEHOLD_PASSWORD: it is empty");
+    finish(start().arg("--password-file").arg(dir.path().join("absent"))).failure(2, "No such file");
+    finish(&mut run("nowhere", &["--password-file", "absent"], "true")).failure(2, "No such file");
+}
+
+/// `run`, `locks` and `check`, each aimed at `url`.
+fn clients(url: &str) -> [Command; 3] {
+    [run(url, &[], "true"), leasehold(["locks", "--url", url]), leasehold(["check", url])]
+}
+
+#[test]
+fn a_urls_own_password_comes_before_the_variable() {
+    let server = Served::start(serve(&[]).env("LEASEHOLD_PASSWORD", "sesame"));
+    for mut client in clients(&server.url.replace("://", "://:sesame@")) {
+        finish(client.env("LEASEHOLD_PASSWORD", "another server's")).success();
+    }
+}
+
+#[test]
+fn each_mistake_about_tls_gets_its_remedy() {
+    let dir = TempDir::new().unwrap();
+    let start = |name, is_ca| {
+        let mut params = rcgen::CertificateParams::new(["127.0.0.1".into()]).unwrap();
+        params.is_ca = is_ca;
+        let key = rcgen::KeyPair::generate().unwrap();
+        let pem = file(&dir, name, params.self_signed(&key).unwrap().pem() + &key.serialize_pem());
+        (Served::start(&mut serve(&["--tls-cert", &pem, "--tls-key", &pem])), pem)
+    };
+    let (sound, sound_pem) = start("sound.pem", IsCa::NoCa);
+    let (authority, authority_pem) = start("authority.pem", IsCa::Ca(BasicConstraints::Unconstrained));
+    // It answers a handshake at once, where a real server may wait for the end of a line.
+    let plain = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let plain_url = format!("rediss://{}", plain.local_addr().unwrap());
+    let refuser = std::thread::spawn(move || {
+        for mut socket in plain.incoming().take(3).flatten() {
+            socket.write_all(b"-ERR unknown command\r\n").unwrap();
+            read_until_closed(socket);
+        }
+    });
+    for (url, roots, remedy) in [
+        (&sound.url.replace("rediss:", "redis:"), &sound_pem, "use rediss://"),
+        (&plain_url, &sound_pem, "use redis://"),
+        (&sound.url, &authority_pem, "SSL_CERT_FILE"),
+        (&authority.url, &authority_pem, "CA:FALSE"),
+    ] {
+        for mut client in clients(url) {
+            finish(client.env("SSL_CERT_FILE", roots)).failure(69, remedy);
+        }
+    }
+    refuser.join().unwrap();
+    for mut client in clients(&sound.url) {
+        finish(client.env("SSL_CERT_FILE", &sound_pem)).success();
+    }
 }
 
 #[test]
@@ -134,8 +187,6 @@ fn over_tls_a_client_that_trusts_the_certificate_waits_for_a_lock_and_gets_it() 
     holder.say("");
     assert_eq!(waiter.finish().success(), "next\n");
 
-    let other = file(&dir, "other.pem", identity().0);
-    finish(run(&server.url, &[], "echo ran").envs(trusting(&other))).failure(69, "certificate");
     assert_eq!(server.talk().ask("PING"), "closed");
     until("the log gives the cause", || server.process.errors().contains("rediss://"));
     read_until_closed(silent);

@@ -43,7 +43,8 @@ fn a_busy_lock_gives_75_or_is_waited_for() {
     for wait in ["0", "50ms", "50MS"] {
         finish(&mut run(&server.url, &["--wait", wait], "echo ran")).failure(75, "busy");
     }
-    let patient = Running::start(&mut run(&server.url, &[], "echo ran"));
+    let patient =
+        Running::start(run(&server.url, &["--wait", "Forever"], "echo ran").env("LEASEHOLD_WAIT", "0"));
     until("it queues", || talk.info("locks_waiting") == 1);
     talk.expect("LOCK.RELEASE job ann", "1");
     assert_eq!(patient.finish().success(), "ran\n");
@@ -131,7 +132,9 @@ fn several_urls_need_a_majority() {
     assert_eq!(finish(&mut redlock(&[], "echo ran")).success(), "ran\n");
     second.talk().expect("LOCK.ACQUIRE job ann LEASE 600000", "OK");
     let mut by_variable = leasehold(["run", "--wait", "0", "job", "--", "true"]);
-    finish(by_variable.env("LEASEHOLD_URL", urls.join(" "))).failure(75, "busy");
+    for separator in [" ", ",", ", "] {
+        finish(by_variable.env("LEASEHOLD_URL", urls.join(separator))).failure(75, "busy");
+    }
     third.talk().expect("DBSIZE", "0");
     // Hung, they keep their ports, so no other test's server can answer in their place.
     first.process.signal(Signal::STOP);

@@ -30,7 +30,32 @@ fn a_stop_keeps_the_locks_and_the_restart_counts_them() {
     server.process.finish().success();
     let server = start();
     assert_eq!(["locks_held", "locks_granted"].map(|field| server.talk().info(field)), [2, 0]);
-    finish(serve(&[]).env("LEASEHOLD_DIR", dir.path())).failure(1, "cannot go with --dir");
+    finish(serve(&[]).env("LEASEHOLD_DIR", dir.path())).failure(2, "LEASEHOLD_* variables");
+}
+
+#[test]
+fn an_empty_variable_is_named_unless_an_option_overrides_it() {
+    for (command, name) in [
+        ("serve --port 0", "LEASEHOLD_DIR"),
+        ("serve --port 0", "LEASEHOLD_MEMORY"),
+        ("run job -- true", "LEASEHOLD_URL"),
+        ("check", "LEASEHOLD_PASSWORD_FILE"),
+    ] {
+        let mut command = leasehold(command.split(' '));
+        command.env("LEASEHOLD_URL", "nowhere").env(name, "");
+        finish(&mut command).failure(2, &format!("{name} is set but empty"));
+    }
+    Served::start(serve(&[]).env("LEASEHOLD_PORT", "").env("LEASEHOLD_URL", ""))
+        .talk()
+        .expect("PING", "PONG");
+}
+
+#[test]
+fn a_tilde_that_no_shell_has_expanded_means_home() {
+    let (home, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let mut command = leasehold(["serve", "--port", "0", "--dir=~/locks"]);
+    let _server = Served::start(command.env("HOME", home.path()).current_dir(&elsewhere));
+    assert!(home.path().join("locks/lock").exists());
 }
 
 #[test]

@@ -116,3 +116,13 @@ fn ctrl_z_stops_even_a_command_that_ignores_it_and_fg_brings_it_back() {
     terminal.press("back\n").see("got back");
     terminal.see("prompt:0>");
 }
+
+#[test]
+fn a_long_wait_is_announced() {
+    let server = Served::plain();
+    let (mut talk, mut terminal) = (server.talk(), Terminal::open(&server));
+    talk.expect("LOCK.ACQUIRE job ann LEASE 600000", "OK");
+    terminal.press("$L true\n").see("waiting for the lock \"job\"");
+    talk.expect("LOCK.RELEASE job ann", "1");
+    terminal.see("prompt:0>");
+}

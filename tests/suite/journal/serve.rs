@@ -37,7 +37,7 @@ fn with_no_options_it_keeps_locks_and_tokens_in_a_private_directory_for_its_port
 #[test]
 fn a_free_port_needs_a_directory_or_memory() {
     finish(&mut leasehold(["serve", "--port", "0", "--max-clients", "100"]))
-        .failure(1, "--dir DIR, or --memory");
+        .failure(2, "--dir DIR, or --memory");
 }
 
 #[test]

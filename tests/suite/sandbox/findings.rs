@@ -205,6 +205,7 @@ fn an_unsupported_command_is_told_once_and_without_its_arguments() {
         "xadd log * password secret",
         "XADD log * a b",
         "CLIENT MAINT_NOTIFICATIONS on",
+        "COMMAND DOCS",
         "GET",
         "client fly high",
     ] {
