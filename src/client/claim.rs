@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 
 use super::env::{Env, Owner};
 use super::kinds::Tenure;
-use super::lock::Spec;
+use super::spec::Spec;
 use super::terms::less_drift;
 use super::transport::Line;
 use super::{Error, Loss};

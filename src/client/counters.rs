@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::lock::Spec;
+use super::spec::Spec;
 use super::terms::millis;
 use super::{Error, Guard, Lock, Wait, acquire};
 

@@ -11,8 +11,8 @@ use futures_util::stream::FuturesUnordered;
 use smallvec::{SmallVec, smallvec};
 
 use super::claim::{Claim, Stake};
-use super::lock::Spec;
 use super::ops::Call;
+use super::spec::Spec;
 use super::terms::{check_term, millis};
 use super::transport::Reply;
 use super::{Error, Fenced, Loss, Plain, Writer, kinds};

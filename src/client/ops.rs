@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::Error;
 use super::claim::Claim;
 use super::kinds::Tenure;
-use super::lock::Spec;
+use super::spec::Spec;
 use super::terms::{YEAR, millis};
 use super::transport::{Answer, Line, Reply, Request, Sent, Wire};
 use crate::layout::{self, Name};

@@ -13,9 +13,9 @@ use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 
 use super::claim::Claim;
-use super::lock::Spec;
 use super::ops::{Acquire, Call, Release, Renew, Verdict};
 use super::servers::Core;
+use super::spec::Spec;
 use super::transport::{Answer, Reply, Request};
 use super::{Client, ClientOptions, Error, Lock, kinds};
 

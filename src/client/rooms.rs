@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 
 use super::claim::Claim;
 use super::env::{Backoff, Env};
-use super::lock::Spec;
+use super::spec::Spec;
 use super::transport::Subscription;
 use crate::clock::Moment;
 use crate::layout::Name;

@@ -192,6 +192,10 @@ impl Engine {
         self.store.commit(self.now);
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     /// For a journal to fill and to restate. Changes go through commands.
     pub fn store_mut(&mut self) -> &mut Store {
         &mut self.store

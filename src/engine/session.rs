@@ -199,11 +199,11 @@ impl Sessions {
         self.slots.remove(id.slot as usize);
     }
 
+    /// The session, unless it has been closed since.
     pub fn get(&self, id: SessionId) -> Option<&Session> {
         self.slots.get(id.slot as usize).filter(|session| session.id == id && !session.closing)
     }
 
-    /// The session, unless it has been closed since.
     pub fn get_mut(&mut self, id: SessionId) -> Option<&mut Session> {
         self.slots.get_mut(id.slot as usize).filter(|session| session.id == id && !session.closing)
     }

@@ -8,7 +8,7 @@ use std::any::Any;
 
 use super::blocking::{Blocked, Wait};
 use super::commands::Command;
-use super::store::{DATABASES, Entry, Event, Mark, Store};
+use super::store::{DATABASES, Entry, Event, Mark};
 use super::{DbKey, Engine, Session, SessionId, Step};
 use crate::clock::Now;
 use crate::resp::{Args, Error, Outcome, Reply};
@@ -157,10 +157,6 @@ impl Engine {
             (supervisor as &mut dyn Any).downcast_mut().map(|supervisor| work(supervisor, engine))
         });
         result.flatten().expect("only those who installed a supervisor ask for it")
-    }
-
-    pub fn store(&self) -> &Store {
-        &self.store
     }
 
     pub fn find_command(&self, name: Args) -> Option<&'static Command> {

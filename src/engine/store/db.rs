@@ -1,0 +1,284 @@
+//! Reading and changing one database's keys.
+//!
+//! A key past its deadline is removed by its timer or by the first look at it, whichever comes first, so
+//! nobody ever sees one. Every change leaves a mark and an effect.
+
+use super::{Blob, Database, Edit, Effect, Entry, Event, Kind, Mark, Store};
+use crate::engine::timers::Timer;
+use crate::resp::{Error, Outcome};
+
+/// One database, for one operation.
+pub(crate) struct Db<'a> {
+    pub(super) store: &'a mut Store,
+    pub(super) index: usize,
+}
+
+impl<'a> Db<'a> {
+    /// Looks a key up for a command that only reads, which counts as a hit or a miss.
+    #[inline]
+    pub fn get(mut self, key: &[u8]) -> Option<&'a Entry> {
+        let Some(row) = self.find(key) else {
+            self.store.counters.misses += 1;
+            self.mark(key, Event::KeyMiss);
+            return None;
+        };
+        self.store.counters.hits += 1;
+        Some(self.store.databases[self.index].entries.row(row).1)
+    }
+
+    /// Looks a key up on the way to a write.
+    #[inline]
+    pub fn peek(mut self, key: &[u8]) -> Option<&'a Entry> {
+        let row = self.find(key)?;
+        Some(self.store.databases[self.index].entries.row(row).1)
+    }
+
+    /// As [`get`](Self::get), for a command that needs one type.
+    #[inline]
+    pub fn read<T: Kind>(self, key: &[u8]) -> Outcome<Option<&'a T>> {
+        typed(self.get(key))
+    }
+
+    /// As [`peek`](Self::peek), for a command that needs one type.
+    #[inline]
+    pub fn inspect<T: Kind>(self, key: &[u8]) -> Outcome<Option<&'a T>> {
+        typed(self.peek(key))
+    }
+
+    /// `None` if the key is absent, and `Some(None)` if it has no TTL.
+    #[inline]
+    pub fn deadline_ms(mut self, key: &[u8]) -> Option<Option<u64>> {
+        self.find(key).map(|row| self.store.deadline_ms(self.entry(row)))
+    }
+
+    #[inline]
+    pub fn edit<T: Kind>(mut self, key: &'a [u8], event: Event) -> Outcome<Option<Edit<'a, T>>> {
+        let Some(row) = self.find(key) else { return Ok(None) };
+        typed::<T>(Some(self.entry(row)))?;
+        Ok(Some(Edit::new(self, key, row, event, false)))
+    }
+
+    #[inline]
+    pub fn edit_or_create<T: Kind>(mut self, key: &'a [u8], event: Event) -> Outcome<Edit<'a, T>> {
+        let found = self.find(key);
+        typed::<T>(found.map(|row| self.entry(row)))?;
+        let row = found.unwrap_or_else(|| self.attach(key, Entry::new(T::empty())));
+        Ok(Edit::new(self, key, row, event, found.is_none()))
+    }
+
+    /// Makes the key hold `entry` until `deadline_ms`, whatever it held before.
+    #[inline]
+    pub fn put(mut self, key: &[u8], entry: Entry, deadline_ms: Option<u64>, event: Event) {
+        match self.install(key, entry, deadline_ms) {
+            Some(type_changed) => self.mark_overwritten(key, type_changed),
+            None => self.mark(key, Event::New),
+        }
+        self.mark(key, event);
+    }
+
+    /// As [`put`](Self::put), with the marks in the order of `RENAME` and `COPY`. Those count the key as
+    /// new either way, and the caller marks that first.
+    pub fn displace(mut self, key: &[u8], entry: Entry, deadline_ms: Option<u64>, event: Event) {
+        let overwritten = self.install(key, entry, deadline_ms);
+        self.mark(key, event);
+        if let Some(type_changed) = overwritten {
+            self.mark_overwritten(key, type_changed);
+        }
+    }
+
+    /// Removes the key, and returns what it held.
+    #[inline]
+    pub fn remove(mut self, key: &[u8], event: Event) -> Option<Entry> {
+        let row = self.find(key)?;
+        Some(self.remove_row(key, row, event))
+    }
+
+    /// Deletes the key if its value is `doomed`, and returns whether it did.
+    #[inline]
+    pub fn delete_if<T: Kind>(mut self, key: &[u8], doomed: impl FnOnce(&T) -> bool) -> Outcome<bool> {
+        let Some(row) = self.find(key) else { return Ok(false) };
+        let deletes = typed(Some(self.entry(row)))?.is_some_and(doomed);
+        if deletes {
+            self.remove_row(key, row, Event::Del);
+        }
+        Ok(deletes)
+    }
+
+    #[inline]
+    fn remove_row(&mut self, key: &[u8], row: usize, event: Event) -> Entry {
+        self.record(key, Effect::Remove);
+        self.mark(key, event);
+        self.detach(row).1
+    }
+
+    /// Sets or clears the key's deadline. Returns whether the key exists.
+    #[inline]
+    pub fn expire_at(mut self, key: &[u8], deadline_ms: Option<u64>) -> bool {
+        let Some(row) = self.find(key) else { return false };
+        self.record(key, Effect::Expire { deadline_ms });
+        self.schedule(row, deadline_ms);
+        self.mark(key, if deadline_ms.is_some() { Event::Expire } else { Event::Persist });
+        true
+    }
+
+    /// Clears [`Entry::unfenced`], and returns what it was.
+    pub fn fence(mut self, key: &[u8]) -> bool {
+        let was_unfenced =
+            self.find(key).is_some_and(|row| std::mem::take(&mut self.entry_mut(row).unfenced));
+        if was_unfenced {
+            self.record(key, Effect::Fence);
+        }
+        was_unfenced
+    }
+
+    /// Empties the database without marking each key.
+    pub fn flush(mut self) {
+        self.record(b"", Effect::Flush);
+        let database = std::mem::take(&mut self.store.databases[self.index]);
+        for (key, entry) in database.entries.iter() {
+            self.store.bytes -= entry.bytes(key);
+            if let Some(timer) = entry.timer {
+                self.store.timers.cancel(timer);
+            }
+        }
+    }
+
+    /// Removes the key whose timer has just fired.
+    pub fn timer_fired(mut self, row: usize) {
+        self.entry_mut(row).timer = None;
+        self.database().with_ttl -= 1;
+        self.expire(row);
+    }
+
+    /// Notes an event that goes with a change already made.
+    #[inline]
+    pub fn mark(&mut self, key: &[u8], event: Event) {
+        if !event.is_remark() || self.store.mark_remarks {
+            self.store.marks.push(Mark { db: self.index, key, event });
+        }
+    }
+
+    #[inline]
+    pub(super) fn record(&mut self, key: &[u8], effect: Effect) {
+        if let Some(recorder) = &mut self.store.recorder {
+            recorder.record(self.index, key, effect);
+        }
+    }
+
+    #[inline]
+    fn find(&mut self, key: &[u8]) -> Option<usize> {
+        let row = self.database().entries.find(key)?;
+        if self.store.is_due(self.entry(row)) {
+            self.expire(row);
+            return None;
+        }
+        Some(row)
+    }
+
+    #[cold]
+    fn expire(&mut self, row: usize) {
+        self.store.counters.locks_expired += u64::from(self.entry(row).counted);
+        let (key, _) = self.detach(row);
+        self.store.counters.expired += 1;
+        self.record(&key, Effect::Remove);
+        self.mark(&key, Event::Expired);
+    }
+
+    #[inline]
+    fn attach(&mut self, key: &[u8], entry: Entry) -> usize {
+        let database = &mut self.store.databases[self.index];
+        let row = database.entries.push(key, entry);
+        let (key, entry) = database.entries.row(row);
+        self.store.bytes += entry.bytes(key);
+        row
+    }
+
+    /// If the key existed, returns whether its type has changed.
+    #[inline]
+    fn install(&mut self, key: &[u8], entry: Entry, deadline_ms: Option<u64>) -> Option<bool> {
+        let found = self.find(key);
+        self.record(key, Effect::Put { entry: &entry, deadline_ms });
+        let (row, overwritten) = match found {
+            Some(row) => (row, Some(self.replace(row, entry))),
+            None => (self.attach(key, entry), None),
+        };
+        self.schedule(row, deadline_ms);
+        overwritten
+    }
+
+    fn replace(&mut self, row: usize, entry: Entry) -> bool {
+        let (bytes, type_name) = (entry.value.heap_bytes(), entry.value.type_name());
+        let old = std::mem::replace(self.entry_mut(row), entry);
+        let entry = self.entry_mut(row);
+        (entry.timer, entry.counted) = (old.timer, old.counted && entry.claimed);
+        self.database().locks -= usize::from(old.counted && !self.entry(row).counted);
+        self.account(old.value.heap_bytes(), bytes);
+        old.value.type_name() != type_name
+    }
+
+    fn mark_overwritten(&mut self, key: &[u8], type_changed: bool) {
+        self.mark(key, Event::Overwritten);
+        if type_changed {
+            self.mark(key, Event::TypeChanged);
+        }
+    }
+
+    #[inline]
+    pub(super) fn detach(&mut self, row: usize) -> (Blob, Entry) {
+        self.schedule(row, None);
+        let database = &mut self.store.databases[self.index];
+        database.locks -= usize::from(std::mem::take(&mut database.entries.value_mut(row).counted));
+        let (key, entry) = database.entries.row(row);
+        self.store.bytes -= entry.bytes(key);
+        // The last row is about to take this one's number.
+        if let Some(moving) = database.entries.row(database.entries.len() - 1).1.timer {
+            self.store.timers.set_payload(moving, Timer::Key { db: self.index as u8, row: row as u32 });
+        }
+        database.entries.swap_remove(row)
+    }
+
+    #[inline]
+    fn schedule(&mut self, row: usize, deadline_ms: Option<u64>) {
+        let Store { databases, timers, counters, .. } = &mut *self.store;
+        let database = &mut databases[self.index];
+        let entry = database.entries.value_mut(row);
+        if let Some(old) = entry.timer.take() {
+            timers.cancel(old);
+            database.with_ttl -= 1;
+        }
+        if let Some(deadline_ms) = deadline_ms {
+            entry.timer =
+                Some(timers.insert(deadline_ms, Timer::Key { db: self.index as u8, row: row as u32 }));
+            database.with_ttl += 1;
+        }
+        let is_lock = entry.looks_like_lock();
+        let was_lock = std::mem::replace(&mut entry.counted, is_lock);
+        database.locks = database.locks + usize::from(is_lock) - usize::from(was_lock);
+        counters.locks_taken += u64::from(is_lock && !was_lock);
+    }
+
+    #[inline]
+    pub(super) fn account(&mut self, bytes_before: usize, bytes_now: usize) {
+        self.store.bytes = self.store.bytes + bytes_now - bytes_before;
+    }
+
+    #[inline]
+    fn database(&mut self) -> &mut Database {
+        &mut self.store.databases[self.index]
+    }
+
+    #[inline]
+    pub(super) fn entry(&self, row: usize) -> &Entry {
+        self.store.databases[self.index].entries.row(row).1
+    }
+
+    #[inline]
+    pub(super) fn entry_mut(&mut self, row: usize) -> &mut Entry {
+        self.database().entries.value_mut(row)
+    }
+}
+
+#[inline]
+fn typed<T: Kind>(entry: Option<&Entry>) -> Outcome<Option<&T>> {
+    entry.map(|entry| T::of(&entry.value).ok_or(Error::WRONG_TYPE)).transpose()
+}

@@ -1,0 +1,189 @@
+//! The faults in force.
+//!
+//! Faults are tried in the order that they were added. Each counts what it matches, and the first whose
+//! turn it is acts. A delay only postpones the question, so it combines with the faults after it.
+
+use hashbrown::HashMap;
+
+use super::{Action, Fault};
+use crate::engine::commands::{Command, flag};
+use crate::engine::store::Blob;
+use crate::engine::supervisor::{Message, Ruling, Signal};
+use crate::engine::{Engine, Session, SessionId, glob};
+use crate::layout;
+use crate::resp::Args;
+
+const MAX_FAULTS: usize = 1000;
+
+/// What a fault's `COMMAND`, `KEY` and `CLIENT` are compared with.
+#[derive(Default)]
+struct Subject {
+    command: &'static str,
+    keys: Vec<Blob>,
+    client: Blob,
+}
+
+impl Subject {
+    fn add_channel(&mut self, channel: &[u8]) {
+        let locks = layout::parse_channel(channel).into_iter().flat_map(|parsed| parsed.locks);
+        self.keys.extend(locks.chain([channel]).map(Blob::from));
+    }
+}
+
+struct Armed {
+    id: u64,
+    fault: Fault,
+    command: Option<&'static str>,
+    matches: u64,
+}
+
+impl Armed {
+    fn hits(&self) -> u64 {
+        self.matches.saturating_sub(self.fault.skip)
+    }
+
+    fn is_spent(&self) -> bool {
+        Some(self.hits()) == self.fault.times
+    }
+
+    /// Counts the subject if it matches. Returns whether to act on it.
+    fn strikes(&mut self, subject: &Subject) -> bool {
+        let Fault { key, client, .. } = &self.fault;
+        let parent = subject.command.split('|').next();
+        let matches = !self.is_spent()
+            && self.command.is_none_or(|name| name == subject.command || Some(name) == parent)
+            && key.as_ref().is_none_or(|glob| subject.keys.iter().any(|key| glob::matches(glob, key)))
+            && client.as_ref().is_none_or(|name| *name.as_bytes() == *subject.client);
+        self.matches += u64::from(matches);
+        matches && self.hits() > 0
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Faults {
+    /// In order of their ids.
+    armed: Vec<Armed>,
+    last_id: u64,
+    /// For each session whose next request has been held back, the fault that did it.
+    delayed: HashMap<SessionId, u64>,
+    /// The request that is running.
+    request: Subject,
+    /// Whether the next message comes from a `PUBLISH`, as against a release or a keyspace event.
+    publishing: bool,
+}
+
+impl Faults {
+    pub fn add(&mut self, engine: &Engine, fault: Fault) -> Result<u64, String> {
+        let command = fault.check(engine)?;
+        if self.armed.len() == MAX_FAULTS {
+            self.armed.retain(|armed| !armed.is_spent());
+        }
+        if self.armed.len() == MAX_FAULTS {
+            return Err(format!("a sandbox takes {MAX_FAULTS} faults at once, so clear some first"));
+        }
+        self.last_id += 1;
+        self.armed.push(Armed { id: self.last_id, fault, command, matches: 0 });
+        Ok(self.last_id)
+    }
+
+    pub fn remove(&mut self, id: u64) {
+        self.armed.retain(|armed| armed.id != id);
+    }
+
+    pub fn clear(&mut self) {
+        self.armed.clear();
+    }
+
+    pub fn hits(&self, id: u64) -> u64 {
+        self.armed.iter().find(|armed| armed.id == id).map_or(0, Armed::hits)
+    }
+
+    /// The faults that can still act, and how often each has.
+    pub fn list(&self) -> Vec<(Fault, u64)> {
+        let live = self.armed.iter().filter(|armed| !armed.is_spent());
+        live.map(|armed| (armed.fault.clone(), armed.hits())).collect()
+    }
+
+    pub fn rule(&mut self, session: &Session, command: Option<&Command>, args: Args) -> Ruling {
+        let already_tried = self.delayed.remove(&session.id).unwrap_or(0);
+        if self.armed.is_empty() {
+            return Ruling::Run;
+        }
+        let mut request = Subject { client: session.name.clone(), ..Subject::default() };
+        if let Some(command) = command {
+            request.command = command.name;
+            request.keys.extend(command.keys(args).map(Blob::from));
+            let channels =
+                if command.replies_with_pushes() { args.len() } else { command.has(flag::PUBSUB).into() };
+            args.rest(1).take(channels).for_each(|channel| request.add_channel(channel));
+        }
+        for armed in self.armed.iter_mut().filter(|armed| armed.id > already_tried) {
+            let ruling = match &armed.fault.action {
+                Action::Error(text) => Ruling::Fail(text.clone().into()),
+                Action::Delay { ms } => Ruling::Delay(*ms),
+                Action::Disconnect => Ruling::Disconnect,
+                Action::DropReply => Ruling::RunUnanswered,
+                Action::DropPublish | Action::DropScriptPublish | Action::DropNotify => continue,
+            };
+            if !armed.strikes(&request) {
+                continue;
+            }
+            match ruling {
+                Ruling::Delay(0) => continue,
+                Ruling::Delay(_) => drop(self.delayed.insert(session.id, armed.id)),
+                Ruling::RunUnanswered => self.request = request,
+                _ => {}
+            }
+            return ruling;
+        }
+        self.request = request;
+        Ruling::Run
+    }
+
+    pub fn drops(&mut self, engine: &Engine, message: Message) -> bool {
+        let published = std::mem::take(&mut self.publishing);
+        if self.armed.is_empty() {
+            return false;
+        }
+        let mut subject = Subject { command: self.request.command, ..Subject::default() };
+        let actions: &[Action] = match message {
+            // A release announces itself on two kinds of channel. The unheard one must not use up a fault.
+            Message::Published { subscribers: 0, .. } if !published => return false,
+            Message::Published { channel, .. } => {
+                subject.client = self.request.client.clone();
+                subject.add_channel(channel);
+                if published && engine.is_in_script() {
+                    subject.keys.extend_from_slice(&self.request.keys);
+                    &[Action::DropPublish, Action::DropScriptPublish]
+                } else {
+                    &[Action::DropPublish]
+                }
+            }
+            Message::Notified { key, to } => {
+                let Some(session) = engine.open_session(to) else { return false };
+                subject.client = session.name.clone();
+                subject.keys.push(key.into());
+                &[Action::DropNotify]
+            }
+        };
+        self.armed.iter_mut().any(|armed| {
+            // To those who write a fault, a script's message comes from `PUBLISH` as much as from `EVAL`.
+            let named = armed.command.filter(|name| published && is_publish(name));
+            subject.command = named.unwrap_or(self.request.command);
+            actions.contains(&armed.fault.action) && armed.strikes(&subject)
+        })
+    }
+
+    pub fn observe(&mut self, signal: Signal) {
+        match signal {
+            Signal::Calling(command, _) => self.publishing = is_publish(command.name),
+            Signal::Settled => self.request = Subject::default(),
+            Signal::Closed(session) => drop(self.delayed.remove(&session)),
+            _ => {}
+        }
+    }
+}
+
+fn is_publish(command: &str) -> bool {
+    matches!(command, "publish" | "spublish")
+}
