@@ -201,10 +201,26 @@ fn longest_ping_during(server: &Server, work: impl Future<Output = ()>) -> Durat
     })
 }
 
+/// Queues for 100,000 locks in another database, which a backlog of expiries must not have to look at.
+async fn await_other_locks(server: &Server) -> Wire {
+    let mut wire = Wire::connect(server).await;
+    wire.send(b"CLIENT REPLY SKIP\r\nHELLO 3\r\n").await;
+    wire.call(&["SELECT", "1"]).await;
+    let queue = |exchange: &mut Exchange, number: usize| {
+        for (owner, reply) in [("holder", "+OK\r\n"), ("waiter", "+QUEUED\r\n")] {
+            let terms = ["LEASE", "600000", "WAIT", "FOREVER", "NOTIFY"];
+            exchange.add(&[&["LOCK.ACQUIRE", &number.to_string(), owner], &terms[..]].concat(), reply);
+        }
+    };
+    wire.fill(100_000, queue).await;
+    wire
+}
+
 /// The longest wait of another client, and the time until the last key has gone.
 fn expire_together(product: Product) -> (Duration, Duration) {
     const LEAD: Duration = Duration::from_secs(3);
-    let server = product.start(None);
+    let (server, runtime) = (product.start(None), tokio::runtime::Runtime::new().unwrap());
+    let _waiters = server.is_leasehold().then(|| runtime.block_on(await_other_locks(&server)));
     let (due, due_unix) = (Instant::now() + LEAD, std::time::UNIX_EPOCH.elapsed().unwrap() + LEAD);
     let due_unix = due_unix.as_millis().to_string();
     let set = |exchange: &mut Exchange, number: usize| {

@@ -8,7 +8,7 @@
 mod queue;
 mod review;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use hashlink::LinkedHashMap;
 use slab::Slab;
@@ -45,6 +45,8 @@ struct Lock {
     /// `LOCK.RELEASE` made the present vacancy, and has published it.
     released: bool,
     awaits_review: bool,
+    /// Its entry in [`Locks::expiries`].
+    expiry: Option<(u64, usize)>,
 }
 
 #[derive(Default)]
@@ -61,6 +63,8 @@ pub(super) struct Locks {
     by_key: PerKey<Lock>,
     waiters: Slab<Waiter>,
     to_review: VecDeque<DbKey>,
+    /// The deadline and the first waiter of each awaited lock.
+    expiries: BTreeSet<(u64, usize)>,
     /// Turns in the order that they end, each with the number that its lock knows it by.
     turns: VecDeque<(DbKey, u64)>,
     turns_given: u64,
@@ -70,8 +74,8 @@ pub(super) struct Locks {
 impl Locks {
     #[inline]
     pub fn note(&mut self, Mark { db, key, event }: Mark) {
-        if event != Event::Expire
-            && let Some(lock) = self.by_key.get_mut(db, key)
+        if let Some(lock) = self.by_key.get_mut(db, key)
+            && (event != Event::Expire || !lock.queue.is_empty())
             && !std::mem::replace(&mut lock.awaits_review, true)
         {
             self.to_review.push_back(DbKey::new(db, key));

@@ -13,7 +13,7 @@ use crate::resp::{Error, Outcome, Reply};
 const MAX_WAITERS: usize = 1_000_000;
 
 pub(super) struct Waiter {
-    lock: DbKey,
+    pub lock: DbKey,
     owner: Blob,
     session: SessionId,
     pub terms: Terms,
@@ -89,6 +89,7 @@ impl Engine {
             None => {
                 let id = self.locks.waiters.insert(waiter);
                 self.locks.by_key.get_or_default(db, key).queue.insert(owner.into(), id);
+                self.update_lock(db, key, |_| {});
                 id
             }
         };
@@ -158,10 +159,7 @@ impl Engine {
     fn dequeue(&mut self, id: usize) -> Waiter {
         self.unhook(id);
         let waiter = self.locks.waiters.remove(id);
-        self.locks.by_key.remove_if(waiter.lock.db, &waiter.lock.key, |lock| {
-            lock.queue.remove(&waiter.owner);
-            lock.is_idle()
-        });
+        self.update_lock(waiter.lock.db, &waiter.lock.key, |lock| _ = lock.queue.remove(&waiter.owner));
         self.signal(Signal::Dequeued { lock: &waiter.lock, owner: &waiter.owner });
         waiter
     }

@@ -4,7 +4,7 @@
 //! would never find the key free. Every second vacancy is therefore their *turn*: it is published,
 //! and native acquires are held back until someone takes the key or the turn runs out.
 
-use super::Lock;
+use super::{Lock, Locks};
 use crate::engine::Engine;
 use crate::engine::per_key::DbKey;
 use crate::engine::store::DATABASES;
@@ -42,11 +42,23 @@ impl Engine {
         }
         // The marks of a hand-over need no review, so they go while this one is still open.
         self.hand_over_marks();
-        self.locks.by_key.remove_if(db, &key, |lock| {
-            (lock.awaits_review, lock.released) = (false, false);
+        self.update_lock(db, &key, |lock| (lock.awaits_review, lock.released) = (false, false));
+        true
+    }
+
+    /// Changes a lock's record, and then files it under its deadline, or forgets it if it is idle.
+    pub(super) fn update_lock(&mut self, db: usize, key: &[u8], change: impl FnOnce(&mut Lock)) {
+        let (Locks { by_key, expiries, .. }, store) = (&mut self.locks, &self.store);
+        by_key.remove_if(db, key, |lock| {
+            change(lock);
+            let deadline_ms = || store.deadline_ms(store.database(db).entries.get(key)?);
+            let expiry = lock.first_waiter().and_then(|first| Some((deadline_ms()?, first)));
+            if let Some(stale) = std::mem::replace(&mut lock.expiry, expiry) {
+                expiries.remove(&stale);
+            }
+            expiries.extend(expiry);
             lock.is_idle()
         });
-        true
     }
 
     fn report_loss(&mut self, db: usize, key: &[u8]) {
@@ -137,7 +149,8 @@ impl Engine {
     /// Expires awaited locks ahead of a backlog of timers, so that nobody can jump their queues.
     #[cold]
     pub(in crate::engine) fn expire_awaited_locks(&mut self) {
-        for (DbKey { db, key }, _) in self.locks.by_key.iter().filter(|(_, lock)| !lock.queue.is_empty()) {
+        for &(_, waiter) in self.locks.expiries.range(..=(self.store.due_ms, usize::MAX)) {
+            let DbKey { db, key } = &self.locks.waiters[waiter].lock;
             self.store.db(*db).peek(key);
         }
         self.settle();
@@ -156,6 +169,38 @@ impl Engine {
                 );
             }
             self.locks.by_key.remove(db, &key);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::clock::{Moment, Now};
+    use crate::engine::{Config, Engine, Peer};
+    use crate::resp::Args;
+
+    #[test]
+    fn one_tick_hands_over_an_expired_lock_whatever_the_backlog_and_however_its_lease_was_set() {
+        let at = |ms: u64| Now { moment: Moment(ms * 1000), frozen: true, ..Now::default() };
+        let bob = "LOCK.ACQUIRE door bob LEASE 9000 WAIT FOREVER NOTIFY";
+        let cat = "LOCK.ACQUIRE door cat LEASE 500 WAIT FOREVER NOTIFY";
+        for (commands, holder) in [
+            (&["LOCK.ACQUIRE door ann LEASE 500", bob][..], "bob"),
+            (&["LOCK.ACQUIRE door ann LEASE 9000", bob, "PEXPIRE door 500"], "bob"),
+            (&["LOCK.ACQUIRE door ann LEASE 500", bob, "LOCK.RENEW 9000 door ann"], "ann"),
+            (&["LOCK.ACQUIRE door ann LEASE 500", cat, bob, "LOCK.RELEASE door cat"], "bob"),
+            (&["LOCK.ACQUIRE door ann LEASE 9000", cat, bob, "LOCK.RELEASE door ann"], "bob"),
+        ] {
+            let mut engine = Engine::new(Config::default(), at(1));
+            let id = engine.open(Peer::in_process()).unwrap();
+            let backlog: Vec<_> = (0..2000).map(|key| format!("SET {key} x PX 100")).collect();
+            for command in backlog.iter().map(String::as_str).chain(["HELLO 3"]).chain(commands.to_vec()) {
+                engine.execute(id, Args(&command.split(' ').map(str::as_bytes).collect::<Vec<_>>()));
+            }
+            engine.tick(at(501));
+            assert!(engine.store.database(0).entries.len() > 1000, "there was no backlog");
+            assert!(engine.holds(0, b"door", holder.as_bytes()), "{commands:?}");
+            assert_eq!(engine.locks.expiries.len(), engine.locks.waiting());
         }
     }
 }

@@ -66,7 +66,7 @@ impl Hash {
     pub fn get(&self, field: &[u8]) -> Option<&[u8]> {
         match self {
             Hash::Packed(packed) => find_packed(packed, field).map(|value| &packed[value]),
-            Hash::Large(large) => large.table.find(field).map(|row| &**large.table.row(row).1),
+            Hash::Large(large) => large.table.get(field).map(Blob::as_ref),
         }
     }
 

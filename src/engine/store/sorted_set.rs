@@ -24,7 +24,7 @@ impl SortedSet {
     }
 
     pub fn score(&self, member: &[u8]) -> Option<f64> {
-        self.scores.find(member).map(|row| *self.scores.row(row).1)
+        self.scores.get(member).copied()
     }
 
     pub fn rank(&self, member: &[u8]) -> Option<usize> {

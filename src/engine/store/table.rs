@@ -44,6 +44,11 @@ impl<V> Table<V> {
     }
 
     #[inline]
+    pub fn get(&self, key: &[u8]) -> Option<&V> {
+        self.find(key).map(|row| self.row(row).1)
+    }
+
+    #[inline]
     pub fn row(&self, row: usize) -> (&Blob, &V) {
         let (key, value) = &self.rows[row];
         (key, value)

@@ -80,8 +80,7 @@ impl Reading {
 }
 
 pub(super) fn find<'a>(engine: &'a Engine, db: usize, key: &[u8]) -> Option<&'a Entry> {
-    let entries = &engine.store().database(db).entries;
-    Some(entries.row(entries.find(key)?).1)
+    engine.store().database(db).entries.get(key)
 }
 
 /// A string's holder is its value, unless our client has noted which of its owners wrote that.
