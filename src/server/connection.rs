@@ -25,6 +25,7 @@ const MAX_BATCH_REQUESTS: usize = 512;
 const MAX_BATCH_TIME: Duration = Duration::from_micros(500);
 /// Past this much unsent output, requests wait until the client has read some.
 const MAX_UNSENT_BYTES: usize = 16 << 20;
+const MAX_BURST_BYTES: usize = 16 << 10;
 const KEPT_INPUT_BYTES: usize = 1 << 20;
 const READ_BYTES: std::ops::RangeInclusive<usize> = 1 << 10..=64 << 10;
 
@@ -101,22 +102,32 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         let more_to_read = self.read(cx)?;
         let was_flushed = self.outgoing.is_empty();
         let progress = self.run_batch(cx.waker(), more_to_read);
-        if was_flushed && !self.outgoing.is_empty() {
+        let is_fresh = was_flushed && !self.outgoing.is_empty();
+        if is_fresh {
             self.gate.close(&self.core);
         }
         if progress == Progress::Aborted {
             return Poll::Ready(Ok(()));
         }
-        let flushed = self.write(cx)?.is_ready();
+        let joins_burst = is_fresh && progress == Progress::Waiting && self.suits_a_burst();
+        let flushed = !joins_burst && self.write(cx)?.is_ready();
         self.check_budget()?;
         match progress {
             Progress::Closing if flushed => return Pin::new(&mut self.stream).poll_shutdown(cx),
             Progress::MoreToRun => yield_to_others(cx),
             Progress::MoreToSend if flushed => yield_to_others(cx),
             _ if more_to_read => yield_to_others(cx),
+            _ if joins_burst => cx.waker().wake_by_ref(),
             _ => {}
         }
         Poll::Pending
+    }
+
+    /// Short output waits until the other connections that are ready have run. Writes in a burst wake the
+    /// receiving core once, which costs more than a write does. A journal's gate makes bursts by itself.
+    #[inline]
+    fn suits_a_burst(&self) -> bool {
+        self.outgoing.len() <= MAX_BURST_BYTES && self.core.journal.is_none()
     }
 
     #[inline]
