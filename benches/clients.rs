@@ -1,6 +1,7 @@
 //! Lock clients, as people call them: ours by every route, rslock, and real Redisson.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use leasehold::{Client, Lock, Wait};
@@ -27,7 +28,7 @@ const KINDS: &[(&str, Kind)] = &[
 ];
 
 pub fn run(report: &mut Report) {
-    let rate = |name: String| Workload::new(name, Unit::PerSecond).rounds(3);
+    let rate = |name: String| Workload::new(name, Unit::PerSecond);
     report.compare(
         rate("Rust client in-process, beside TCP, one task".into()).goal(50.0),
         || {
@@ -51,12 +52,12 @@ pub fn run(report: &mut Report) {
                 vec![
                     us,
                     contender("rslock", move || rslock(redis, tasks)),
-                    contender("Redisson", move || redisson(redis, tasks)),
+                    Redisson::contender("Redisson", redis, tasks),
                 ]
             },
         );
-        report.compare(rate(format!("Real Redisson, {tasks} at once")).rounds(1), servers::all, |servers| {
-            on_each(servers, move |server| redisson(server, tasks))
+        report.compare(rate(format!("Real Redisson, {tasks} at once")), servers::all, |servers| {
+            servers.iter().map(|server| Redisson::contender(server.name, server, tasks)).collect()
         });
     }
     for &(name, kind) in KINDS {
@@ -148,9 +149,30 @@ fn rslock(server: &Server, tasks: usize) -> Sample {
     }))
 }
 
-fn redisson(server: &Server, threads: usize) -> Sample {
-    let arguments = ["-cp", &tool("REDISSON_BENCH_CLASSPATH"), "Cycles", &server.url(), &threads.to_string()];
-    let output = Command::new("java").args(arguments).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim().parse::<f64>().unwrap().into()
+/// A JVM that stays between rounds, since on one core it takes long to compile its hot paths.
+struct Redisson(Child);
+
+impl Redisson {
+    const WARM_UP: Duration = Duration::from_secs(20);
+    const ROUND: Duration = Duration::from_secs(1);
+
+    fn contender<'a>(name: &'a str, server: &Server, threads: usize) -> Contender<'a> {
+        let mut java = Command::new("java");
+        java.args(["-cp", &tool("REDISSON_BENCH_CLASSPATH"), "Cycles", &server.url(), &threads.to_string()]);
+        let mut redisson = Redisson(java.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
+        redisson.rate(Redisson::WARM_UP);
+        contender(name, move || redisson.rate(Redisson::ROUND))
+    }
+
+    fn rate(&mut self, time: Duration) -> f64 {
+        writeln!(self.0.stdin.as_mut().unwrap(), "{}", time.as_millis()).unwrap();
+        let line = BufReader::new(self.0.stdout.as_mut().unwrap()).lines().next();
+        line.expect("Redisson has failed").unwrap().parse().unwrap()
+    }
+}
+
+impl Drop for Redisson {
+    fn drop(&mut self) {
+        let _ends_with_its_input = self.0.wait();
+    }
 }

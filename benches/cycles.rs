@@ -142,6 +142,8 @@ fn contenders(servers: &[Server], ours: Style, pace: Pace) -> Vec<Contender<'_>>
 }
 
 pub fn run(report: &mut Report) {
+    // Single rounds differ by more than the margin over some of these goals.
+    let rate = |name| Workload::new(name, Unit::PerSecond).rounds(15);
     for (name, style, pace, goal) in [
         ("Redisson-shaped scripts, EVALSHA, 16 cycles pipelined", Style::RedissonBySha, Pace::CYCLES, 2.5),
         ("Redisson-shaped scripts, EVAL, 16 cycles pipelined", Style::RedissonByBody, Pace::CYCLES, 2.5),
@@ -158,12 +160,10 @@ pub fn run(report: &mut Report) {
         ("Native, 16 commands pipelined", Style::Native, Pace::COMMANDS, 10.0),
         ("Native, not pipelined", Style::Native, Pace::ONE, 2.0),
     ] {
-        report.compare(Workload::new(name, Unit::PerSecond).goal(goal), servers::all, |servers| {
-            contenders(servers, style, pace)
-        });
+        report.compare(rate(name).goal(goal), servers::all, |servers| contenders(servers, style, pace));
     }
     report.compare(
-        Workload::new("Native, not pipelined, beside an echo server", Unit::PerSecond).goal(None),
+        rate("Native, not pipelined, beside an echo server").goal(None),
         || [Product::Leasehold.start(None), Server::echo()],
         |[ours, echo]| {
             let echoed =
@@ -178,7 +178,7 @@ pub fn run(report: &mut Report) {
         },
     );
     report.compare(
-        Workload::new("Durable native, beside appendfsync always", Unit::PerSecond).goal(2.0),
+        rate("Durable native, beside appendfsync always").goal(2.0),
         || {
             let dirs = Product::ALL.map(|_| servers::data_dir());
             (Product::ALL.map(|product| product.start(Some(dirs[product as usize].path()))), dirs)

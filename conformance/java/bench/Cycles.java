@@ -1,15 +1,15 @@
+import java.util.Scanner;
 import java.util.concurrent.atomic.LongAdder;
 import org.redisson.Redisson;
 import org.redisson.api.RLock;
+import org.redisson.api.RedissonClient;
 import org.redisson.config.Config;
 
-/** For the benchmarks: prints Redisson's lock-and-unlock cycles a second. Takes a URL and a thread count. */
+/**
+ * For the benchmarks. Takes a URL and a thread count. For each number on its input, it locks and unlocks for that
+ * many milliseconds, and prints the cycles a second.
+ */
 final class Cycles {
-    private static final long WARM_UP_MS = 7_000;
-    private static final long MEASURE_MS = 2_000;
-
-    private static volatile boolean running = true;
-
     private Cycles() {}
 
     public static void main(String[] args) throws InterruptedException {
@@ -20,12 +20,20 @@ final class Cycles {
         var config = new Config();
         config.useSingleServer().setAddress(args[0]);
         var client = Redisson.create(config);
+        for (var input = new Scanner(System.in); input.hasNextLong(); ) {
+            System.out.println(rate(client, Integer.parseInt(args[1]), input.nextLong()));
+        }
+        System.exit(0);
+    }
+
+    private static double rate(RedissonClient client, int threadCount, long millis) throws InterruptedException {
         var cycles = new LongAdder();
-        var threads = new Thread[Integer.parseInt(args[1])];
-        for (int number = 0; number < threads.length; number++) {
+        var threads = new Thread[threadCount];
+        long start = System.nanoTime();
+        for (int number = 0; number < threadCount; number++) {
             RLock lock = client.getLock("job:" + number);
             threads[number] = new Thread(() -> {
-                while (running) {
+                while (System.nanoTime() - start < millis * 1_000_000) {
                     lock.lock();
                     lock.unlock();
                     cycles.increment();
@@ -33,15 +41,9 @@ final class Cycles {
             });
             threads[number].start();
         }
-        Thread.sleep(WARM_UP_MS);
-        long before = cycles.sum();
-        long start = System.nanoTime();
-        Thread.sleep(MEASURE_MS);
-        System.out.println((cycles.sum() - before) * 1e9 / (System.nanoTime() - start));
-        running = false;
         for (Thread thread : threads) {
             thread.join();
         }
-        System.exit(0);
+        return cycles.sum() * 1e9 / (System.nanoTime() - start);
     }
 }
