@@ -218,7 +218,7 @@ async fn await_other_locks(server: &Server) -> Wire {
 
 /// The longest wait of another client, and the time until the last key has gone.
 fn expire_together(product: Product) -> (Duration, Duration) {
-    const LEAD: Duration = Duration::from_secs(3);
+    const LEAD: Duration = Duration::from_secs(8);
     let (server, runtime) = (product.start(None), tokio::runtime::Runtime::new().unwrap());
     let _waiters = server.is_leasehold().then(|| runtime.block_on(await_other_locks(&server)));
     let (due, due_unix) = (Instant::now() + LEAD, std::time::UNIX_EPOCH.elapsed().unwrap() + LEAD);
@@ -227,7 +227,8 @@ fn expire_together(product: Product) -> (Duration, Duration) {
         exchange.add(&["SET", &number.to_string(), "x", "PXAT", &due_unix], "+OK\r\n")
     };
     block_on(async { Wire::connect(&server).await.fill(MILLION, set).await });
-    assert!(Instant::now() < due, "the keys were due before all had been set");
+    let spare = (due - LEAD / 100).checked_duration_since(Instant::now());
+    std::thread::sleep(spare.expect("the keys were due before all had been set"));
     let longest = longest_ping_during(&server, async {
         let mut wire = Wire::connect(&server).await;
         while wire.call(&["DBSIZE"]).await != Frame::Integer(0) {
