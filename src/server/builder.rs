@@ -121,7 +121,7 @@ impl ServerBuilder {
     /// With a [`dir`](Self::dir), answers once a change is written, and syncs every second. That survives
     /// a killed process. A power cut or a crash of the system can free held locks and repeat tokens.
     pub fn background_sync(mut self) -> Self {
-        (self.storage.options.background_sync, self.config.background_sync) = (true, true);
+        self.storage.options.background_sync = true;
         self
     }
 
@@ -166,6 +166,7 @@ impl ServerBuilder {
         let (socket, addr) =
             listener::bind(wanted).map_err(|cause| StartError::Listen { addr: wanted, cause })?;
         self.config.port = addr.port();
+        self.config.background_sync = self.storage.options.background_sync;
         #[cfg(unix)]
         let unix_socket = self
             .unix_socket

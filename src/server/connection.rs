@@ -123,8 +123,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         Poll::Pending
     }
 
-    /// Short output waits until the other connections that are ready have run. Writes in a burst wake the
-    /// receiving core once, which costs more than a write does. A journal's gate makes bursts by itself.
+    /// Short output waits until the other connections that are ready have run. Waking the receiving core is
+    /// costly, and a burst of writes does it once. A journal's gate makes bursts by itself.
     #[inline]
     fn suits_a_burst(&self) -> bool {
         self.outgoing.len() <= MAX_BURST_BYTES && self.core.journal.is_none()

@@ -40,9 +40,10 @@ fn sentinels(scheme: &str, rest: &str, options: &ClientOptions) -> Result<Sentin
         ));
     }
     let sentinel = |host: &str| {
-        let url = redis::parse_redis_url(&format!("{scheme}://{}?{query}", host.trim()));
+        let address = format!("{scheme}://{}", host.trim());
+        let url = redis::parse_redis_url(&format!("{address}?{query}"));
         let url = url.ok_or_else(|| invalid("a sentinel's address did not parse"))?;
-        let info = server(&format!("{scheme}://{}", host.trim()), None)?;
+        let info = server(&address, None)?;
         let mut settings = info.redis_settings().clone();
         for (name, value) in url.query_pairs() {
             settings = match &*name {
