@@ -79,11 +79,16 @@ impl Share {
         (used_bytes <= pool.max_bytes || !has_grown)
             && (is_authenticated || held_bytes <= MAX_UNAUTHENTICATED_BYTES)
     }
+
+    /// Returns all of the connection's bytes to their pool.
+    pub fn release(&mut self) {
+        self.update(self.is_authenticated, 0);
+    }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.update(true, 0);
+        self.release();
     }
 }
 

@@ -1,61 +1,65 @@
-//! From a request to its handler: the checks that Redis makes, in its order, and then the call.
+//! Runs one request: finds its command, makes the checks that Redis makes, in Redis's order, and calls the
+//! handler or queues the command in a transaction. The commands that a script calls also pass through here.
 
 use super::commands::{Command, flag};
 use super::hooks::Signal;
-use super::memory::{Allowance, Stage};
-use super::session::Replies;
+use super::memory::{RequestUsage, WriteContext};
+use super::session::ReplyMode;
 use super::{Engine, Execution, SessionId};
 use crate::log_limit::warn_limited;
 use crate::resp::{Args, Error, Outcome, Protocol, Reply, Writer};
 
-/// The command that is running.
+/// The context of the command that is running.
 #[derive(Default)]
 pub(super) struct Current {
     pub session: SessionId,
+    /// The selected database. A script may change this without changing its session's.
     pub db: usize,
-    /// The command is inside `EXEC` or a script, where nothing may block.
+    /// Whether the command is inside `EXEC` or a script, where nothing may block.
     pub nested: bool,
     pub script: Option<Script>,
-    pub allowance: Allowance,
-    /// The output before this position is sent, even if `CLIENT REPLY` silences the rest of the request.
+    pub usage: RequestUsage,
+    /// The position in the output up to which the reply is sent, even if `CLIENT REPLY` silences the rest.
     sent_until: usize,
 }
 
 /// The script that is running.
 pub(super) struct Script {
     read_only: bool,
-    /// Whether the script may write to a full server, because it has the `allow-oom` flag or has written
-    /// already.
+    /// Whether the script may write when the data is past the memory limit. It may if it has the `allow-oom`
+    /// flag or has already written.
     may_exceed_limit: bool,
 }
 
+/// Whether `CLIENT REPLY` has turned off the reply to the running request.
 #[inline]
-fn is_silent(replies: Replies) -> bool {
-    matches!(replies, Replies::Off | Replies::SkipThis)
+fn is_silent(mode: ReplyMode) -> bool {
+    matches!(mode, ReplyMode::Off | ReplyMode::SkipThis)
 }
 
 impl Engine {
+    /// Runs a session's request and writes the reply, unless `CLIENT PAUSE` postpones the request.
     pub(super) fn dispatch(&mut self, id: SessionId, args: Args) -> Execution {
-        let found = self.commands.find(args);
-        if found.as_ref().is_ok_and(|command| self.is_paused_for(id, command)) {
+        let lookup = self.commands.find(args);
+        if lookup.as_ref().is_ok_and(|command| self.is_paused_for(id, command)) {
             self.pause.hold(&mut self.sessions[id]);
             return Execution::Postponed;
         }
-        if found.is_err() && (args.is(0, "post") || args.is(0, "host:")) {
+        if lookup.is_err() && (args.is(0, "post") || args.is(0, "host:")) {
             warn_limited!("closing a connection that sent an HTTP request, perhaps from a web page");
-            self.hang_up(id);
+            self.end_session(id);
             return Execution::Fast;
         }
-        let command = found.as_ref().ok().copied();
+        let command = lookup.as_ref().ok().copied();
         let session = &mut self.sessions[id];
         (session.last_command, session.active_ms) = (command, self.now.ms());
-        session.replies = match session.replies {
-            Replies::SkipNext => Replies::SkipThis,
-            Replies::SkipThis => Replies::On,
+        session.reply_mode = match session.reply_mode {
+            ReplyMode::SkipNext => ReplyMode::SkipThis,
+            ReplyMode::SkipThis => ReplyMode::On,
             other => other,
         };
         self.respond(id, command.is_some_and(Command::replies_with_pushes), |engine, reply| {
-            match found.and_then(|command| engine.admit(command, args)) {
+            match lookup.and_then(|command| engine.check_request(command, args)) {
                 Ok(command) if engine.session().transaction.is_some() && !command.has(flag::NOT_QUEUED) => {
                     engine.enqueue(command, args, reply)
                 }
@@ -68,10 +72,11 @@ impl Engine {
                 }
             }
         });
+        // The values are the arguments after the command's key, or after a script and its number of keys.
         let first_value = if command.is_some_and(|command| command.has(flag::SCRIPT)) { 3 } else { 2 };
         self.store.end_request(args.get(first_value..).unwrap_or_default());
-        self.sessions[id].end_caching_choice(command);
-        self.settle();
+        self.sessions[id].clear_caching_override(command);
+        self.propagate_changes();
         if command.is_some_and(|command| command.has(flag::FAST)) { Execution::Fast } else { Execution::Slow }
     }
 
@@ -86,21 +91,21 @@ impl Engine {
     ) {
         let session = &mut self.sessions[id];
         self.store.acquisitions.current_slot = Some(id.slot);
-        let allowance = Allowance::starting_at(self.store.bytes());
+        let usage = RequestUsage::starting_at(self.store.bytes());
         self.current =
-            Current { session: id, db: session.db, nested: false, script: None, allowance, sent_until: 0 };
-        // The session's buffer is taken while the command runs. Pushes to the same session collect in the
-        // empty one that is left, and are appended after the reply.
+            Current { session: id, db: session.db, nested: false, script: None, usage, sent_until: 0 };
+        // The session's buffer is moved out while the command runs. Pushes to the same session collect in the
+        // empty buffer that is left, and are appended after the reply.
         let mut out = Writer { bytes: std::mem::take(&mut session.out.bytes), ..session.out };
         let start = out.bytes.len();
         if let Err(error) = work(self, &mut out) {
             self.counters.statistics.count_error(&error);
             self.current.sent_until = start;
             out.bytes.truncate(start);
-            let _full = out.error(error.text());
+            let _ignored_if_buffer_is_full = out.error(error.text());
         }
         let session = &mut self.sessions[id];
-        if is_silent(session.replies) && !ignores_reply_mode {
+        if is_silent(session.reply_mode) && !ignores_reply_mode {
             out.bytes.truncate(start.max(self.current.sent_until));
         }
         if !session.out.bytes.is_empty() {
@@ -118,14 +123,14 @@ impl Engine {
         start: usize,
         ignores_reply_mode: bool,
     ) {
-        if is_silent(self.session().replies) && !ignores_reply_mode {
+        if is_silent(self.session().reply_mode) && !ignores_reply_mode {
             reply.rewind(start);
         }
         self.current.sent_until = reply.position();
     }
 
     /// Makes the checks that come before a request is run or queued.
-    fn admit(&mut self, command: &'static Command, args: Args) -> Outcome<&'static Command> {
+    fn check_request(&mut self, command: &'static Command, args: Args) -> Outcome<&'static Command> {
         let session = &self.sessions[self.current.session];
         if !command.accepts(args.len()) {
             Err(Error::arity(command.name))
@@ -143,7 +148,7 @@ impl Engine {
         } else if session.monitor && command.has(flag::READ | flag::WRITE | flag::MAY_WRITE) {
             Err(Error::new("ERR Replica can't interact with the keyspace"))
         } else {
-            self.check_memory(command, args, Stage::Alone).map(|()| command)
+            self.check_memory(command, args, WriteContext::WholeRequest).map(|()| command)
         }
     }
 
@@ -153,7 +158,8 @@ impl Engine {
         self.counters.commands += 1;
         self.signal(Signal::Calling(command, args));
         let monitored = !self.monitors.is_empty();
-        // A script is shown before the commands that it calls, and anything else once it has run.
+        // `MONITOR` shows a script before the commands that the script calls, and any other command after it
+        // has run.
         if monitored && command.has(flag::SCRIPT) {
             self.show_monitors(command, args);
         }
@@ -185,7 +191,7 @@ impl Engine {
         self.monitors.show(&mut self.sessions, heading, command, args);
     }
 
-    /// Runs a script's body. The script may select another database without moving its caller.
+    /// Runs a script's body. A `SELECT` in the script does not change the caller's database.
     pub(super) fn run_script<T>(
         &mut self,
         read_only: bool,
@@ -201,7 +207,7 @@ impl Engine {
         result
     }
 
-    /// `redis.call`, inside [`run_script`](Self::run_script).
+    /// Checks and runs the command of a `redis.call`, inside [`run_script`](Self::run_script).
     pub(super) fn call_from_script(&mut self, args: Args, reply: &mut dyn Reply) -> Outcome {
         let Some(command) = self.commands.get(args) else {
             self.signal(Signal::Unknown(args));
@@ -218,9 +224,9 @@ impl Engine {
                     return Err(Error::new("ERR Write commands are not allowed from read-only scripts."));
                 }
                 Some(Script { may_exceed_limit: false, .. }) => {
-                    self.check_memory(command, args, Stage::FirstOfScript)?
+                    self.check_memory(command, args, WriteContext::FirstOfScript)?
                 }
-                _ => self.check_memory(command, args, Stage::UnderWay)?,
+                _ => self.check_memory(command, args, WriteContext::MidRequest)?,
             }
             self.current.script = Some(Script { read_only: false, may_exceed_limit: true });
         }

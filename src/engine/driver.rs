@@ -58,7 +58,7 @@ impl Engine {
         self.counters.connections += 1;
         let authenticated = self.config.passwords.is_empty() || peer.is_in_process();
         let id = self.sessions.open(peer, authenticated, self.now.ms());
-        self.identify(id, None);
+        self.update_identity(id, None);
         if !authenticated {
             let deadline_ms = self.now.real_ms() + quota::AUTHENTICATION_MS;
             self.real_timers.insert(deadline_ms, RealTimer::Authentication(id));
@@ -87,7 +87,7 @@ impl Engine {
     /// Answers malformed input with an error, and ends the session.
     pub fn reject_input(&mut self, id: SessionId, error: &Error) {
         let _full = self.sessions[id].out.error(error.text());
-        self.hang_up(id);
+        self.end_session(id);
     }
 
     #[inline]
@@ -130,9 +130,9 @@ impl Engine {
     }
 
     /// Ends a session: it runs and receives nothing more, and its driver closes it once its output is sent.
-    pub fn hang_up(&mut self, id: SessionId) {
+    pub fn end_session(&mut self, id: SessionId) {
         if self.phase != Phase::Halted {
-            self.release_session(id);
+            self.unregister_session(id);
             self.sessions[id].close();
             self.signal(Signal::Closed(id));
         }
@@ -141,10 +141,10 @@ impl Engine {
     /// Forgets a session whose connection has gone.
     pub fn close(&mut self, id: SessionId) {
         if self.phase != Phase::Halted {
-            self.hang_up(id);
+            self.end_session(id);
             self.sessions.remove(id);
             self.store.acquisitions.identify(id.slot, None);
-            self.settle();
+            self.propagate_changes();
         }
     }
 

@@ -3,7 +3,7 @@
 use super::blocking::Wait;
 use super::commands::Command;
 use super::pubsub::Topic;
-use super::{DbKey, Engine, Session, SessionId};
+use super::{DbKey, Engine, Mode, Session, SessionId};
 use crate::clock::Now;
 use crate::resp::{Args, Outcome, Reply};
 
@@ -13,14 +13,20 @@ impl Engine {
     }
 
     /// Has `INFO` and `HELLO` say that this is a cluster. The commands replace any of the same names.
-    pub fn pose_as_cluster(&mut self, commands: &'static [Command]) {
-        if !std::mem::replace(&mut self.is_cluster, true) {
+    pub fn emulate_cluster(&mut self, commands: &'static [Command]) {
+        if std::mem::replace(&mut self.mode, Mode::Cluster) != Mode::Cluster {
             self.commands.add("", commands);
         }
     }
 
+    /// Makes `INFO` and `HELLO` report a sentinel, and adds `commands`, which replace any of the same names.
+    pub fn emulate_sentinel(&mut self, commands: &'static [Command]) {
+        self.mode = Mode::Sentinel;
+        self.commands.add("", commands);
+    }
+
     /// Publishes a message that no client has sent.
-    pub fn announce(&mut self, channel: &str, message: &str) {
+    pub fn publish_from_server(&mut self, channel: &str, message: &str) {
         self.publish(Topic::Channel, channel.as_bytes(), message.as_bytes());
     }
 
@@ -58,7 +64,7 @@ impl Engine {
 
     /// Closes a connection and discards its unsent output.
     pub fn abort(&mut self, id: SessionId) {
-        self.hang_up(id);
+        self.end_session(id);
         self.sessions[id].abort();
     }
 

@@ -169,7 +169,7 @@ impl Engine {
 
     /// Whether the interceptor has this message dropped.
     #[inline]
-    pub(super) fn loses(&mut self, message: Message) -> bool {
+    pub(super) fn interceptor_drops(&mut self, message: Message) -> bool {
         self.hooks.interceptor.is_some()
             && self.ask_interceptor(|interceptor, engine| interceptor.delivers(engine, message))
                 == Some(false)
@@ -234,15 +234,15 @@ impl Engine {
                 work(self);
                 return self.execute_with_hooks(id, args);
             }
-            Verdict::Disconnect => self.hang_up(id),
+            Verdict::Disconnect => self.end_session(id),
             Verdict::RunUnanswered => {
                 let answered = self.sessions[id].out.bytes.len();
                 self.dispatch(id, args);
                 self.sessions[id].out.bytes.truncate(answered);
-                self.hang_up(id);
+                self.end_session(id);
             }
         }
-        self.settle();
+        self.propagate_changes();
         Execution::Slow
     }
 }

@@ -32,18 +32,18 @@ const MAX_FINAL_WRITES: usize = 1000;
 
 /// Where a write stands in the request that it is part of.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum WriteContext {
     /// The write is the whole request.
-    Alone,
+    WholeRequest,
     /// The write is a script's first, so refusing it leaves nothing half done.
     FirstOfScript,
     /// The write is in a transaction, or its script has written already or may write to a full server.
-    UnderWay,
+    MidRequest,
 }
 
 /// What the limits need to know of the running request.
 #[derive(Default)]
-pub(super) struct Allowance {
+pub(super) struct RequestUsage {
     /// The data's size when the request began.
     start_bytes: usize,
     /// The size of the transaction's commands, whose effects may be as large again.
@@ -54,31 +54,31 @@ pub(super) struct Allowance {
     final_writes: usize,
 }
 
-impl Allowance {
+impl RequestUsage {
     #[inline]
-    pub fn starting_at(start_bytes: usize) -> Allowance {
-        Allowance { start_bytes, ..Allowance::default() }
+    pub fn starting_at(start_bytes: usize) -> RequestUsage {
+        RequestUsage { start_bytes, ..RequestUsage::default() }
     }
 }
 
 impl Engine {
     #[inline]
-    pub(super) fn check_memory(&mut self, command: &Command, args: Args, stage: Stage) -> Outcome {
+    pub(super) fn check_memory(&mut self, command: &Command, args: Args, stage: WriteContext) -> Outcome {
         let limit = self.config.max_memory_bytes;
         if self.store.bytes() > limit && limit != 0 && !self.has_room(command, args, stage) {
             return Err(refusal(limit));
-        } else if stage == Stage::UnderWay && self.store.uncommitted_bytes() > MIN_REWRITTEN_BYTES {
+        } else if stage == WriteContext::MidRequest && self.store.uncommitted_bytes() > MIN_REWRITTEN_BYTES {
             return self.check_rewritten(command, args);
         }
         Ok(())
     }
 
     #[cold]
-    fn has_room(&mut self, command: &Command, args: Args, stage: Stage) -> bool {
+    fn has_room(&mut self, command: &Command, args: Args, stage: WriteContext) -> bool {
         let limit = self.config.max_memory_bytes;
         let reserve = MIN_RESERVE_BYTES.max(limit / 8);
         let receipts_end = limit.saturating_mul(2).saturating_add(2 * reserve);
-        if stage == Stage::FirstOfScript && self.store.bytes() > receipts_end {
+        if stage == WriteContext::FirstOfScript && self.store.bytes() > receipts_end {
             return matches!(command.role, Role::SetsTtl | Role::Renew);
         }
 
@@ -87,22 +87,22 @@ impl Engine {
         let present = present.map(|entry| &entry.value);
         if !command.growth.could_add(args, present) {
             if present.is_some() && command.role != Role::SetsTtl && command.growth.takes_away(args) {
-                self.current.allowance.receipts += RECEIPTS_PER_RELEASE;
+                self.current.usage.receipts += RECEIPTS_PER_RELEASE;
             }
             return true;
         }
 
         let creates = command.keys(args).any(|key| self.db().lookup_write(key).is_none());
         let room = match stage {
-            Stage::UnderWay if creates && is_small(command, args) => {
-                let receipts = &mut self.current.allowance.receipts;
+            WriteContext::MidRequest if creates && is_small(command, args) => {
+                let receipts = &mut self.current.usage.receipts;
                 let is_receipt = *receipts > 0 || key.is_some_and(model::is_helper_key);
                 *receipts = receipts.saturating_sub(1);
                 if is_receipt { receipts_end - limit + reserve } else { 2 * reserve }
             }
-            Stage::UnderWay => reserve,
-            Stage::FirstOfScript if !creates => reserve,
-            Stage::FirstOfScript | Stage::Alone => {
+            WriteContext::MidRequest => reserve,
+            WriteContext::FirstOfScript if !creates => reserve,
+            WriteContext::FirstOfScript | WriteContext::WholeRequest => {
                 self.tokens.make_room(&mut self.store);
                 self.report_changes();
                 0
@@ -119,7 +119,7 @@ impl Engine {
             0 => MAX_REWRITTEN_BYTES,
             limit => (limit / 8).clamp(MIN_REWRITTEN_BYTES, MAX_REWRITTEN_BYTES),
         };
-        let allowance = &mut self.current.allowance;
+        let allowance = &mut self.current.usage;
         let grown_bytes = self.store.bytes().saturating_sub(allowance.start_bytes);
         if self.store.uncommitted_bytes() <= max_bytes + grown_bytes + allowance.queued_bytes {
             return Ok(());

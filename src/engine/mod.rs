@@ -1,9 +1,10 @@
 //! The server's state and commands, with no sockets, files, tasks or clock reads.
 //!
-//! A [`driver`] hands the engine the time, runs a session's requests, and takes that session's output.
-//! Handlers change keys through the [`store`], which notes each change. After every command those
-//! go to `WATCH`, notifications and tracking; after every top-level command or timer, waiters on the
-//! changed keys are served. Output for another session goes into its buffer, and its waker is woken.
+//! The code that owns a connection (a [`driver`]) gives the engine the time, runs the session's requests, and
+//! takes the session's output. Command handlers change keys through the [`store`], which logs each change.
+//! After every command, the changes are reported to `WATCH`, keyspace notifications and client-side caching.
+//! After every request or timer, the clients that wait for the changed keys are served. Output for another
+//! session goes into that session's buffer, and its driver is woken.
 
 mod blocking;
 mod budget;
@@ -22,10 +23,10 @@ mod notify;
 mod pages;
 mod pause;
 mod per_key;
+mod propagation;
 mod pubsub;
 mod quota;
 mod session;
-mod settle;
 mod simd;
 mod statistics;
 pub(crate) mod store;
@@ -46,22 +47,23 @@ use self::hooks::Signal;
 use self::store::{Db, Store};
 use crate::clock::Now;
 
-/// The Redis version that clients are told. They choose commands by it, and from 7.4 on they would
-/// choose ones that are not served here, such as per-field TTLs.
+/// The Redis version that the server reports. Clients choose commands by version, and from 7.4 on they would
+/// choose commands that are not served here, such as those for per-field TTLs.
 pub(crate) const REDIS_VERSION: &str = "7.2.4";
 
 /// What a server is started with. `CONFIG SET` changes some of it.
 #[derive(Clone)]
 pub(crate) struct Config {
     pub port: u16,
-    /// Any of these lets a client in. With none, no password is needed.
+    /// A client may authenticate with any of these. If the list is empty, no password is needed.
     pub passwords: Vec<Vec<u8>>,
     pub max_clients: usize,
-    /// Past this estimate of the data's size, nothing can be added to it. 0 is no limit.
+    /// Writes that add data are refused once the data's estimated size is above this. 0 means no limit.
     pub max_memory_bytes: usize,
-    /// What connections may hold between them, outside the keyspace: see [`budget`].
+    /// The memory that all connections together may use outside the keyspace: see [`budget`].
     pub max_client_bytes: usize,
-    /// Whether fencing [`tokens`] are above a floor for the whole server.
+    /// Whether each fencing token is higher than all earlier tokens of the whole server, and not only those
+    /// of its lock: see [`tokens`].
     pub rising_tokens: bool,
     /// Whether the journal syncs in the background. The engine only reports this, since the journal has its
     /// own options.
@@ -82,6 +84,25 @@ impl Default for Config {
     }
 }
 
+/// The kind of server that `INFO` and `HELLO` report. Only a sandbox (a server for tests) is not standalone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Standalone,
+    /// A cluster of one node.
+    Cluster,
+    Sentinel,
+}
+
+impl Mode {
+    fn name(self) -> &'static str {
+        match self {
+            Mode::Standalone => "standalone",
+            Mode::Cluster => "cluster",
+            Mode::Sentinel => "sentinel",
+        }
+    }
+}
+
 #[derive(Default)]
 struct Counters {
     connections: u64,
@@ -90,7 +111,8 @@ struct Counters {
     statistics: statistics::Statistics,
 }
 
-/// Each part keeps its own rules. The engine's own methods only connect them, where one step needs several.
+/// All of a server's state. Each part has its own logic, and the engine's methods are the steps that need
+/// several parts.
 pub(crate) struct Engine {
     config: Config,
     commands: commands::Commands,
@@ -103,25 +125,25 @@ pub(crate) struct Engine {
     sessions: session::Sessions,
     current: dispatch::Current,
     pause: pause::Pause,
+    /// The timers that run on real time, even when a test has frozen the server's clock.
     real_timers: wheel::Wheel<timers::RealTimer>,
     blocking: blocking::Blocking,
     locks: locks::Locks,
     tokens: tokens::Tokens,
     watchers: transaction::Watchers,
     pubsub: pubsub::PubSub,
-    notifications: notify::Classes,
+    notifications: notify::NotificationFlags,
     tracking: tracking::Tracking,
     monitors: monitor::Monitors,
-    /// `None` before the first script, and while one runs.
+    /// The Lua interpreter and script cache. `None` before the first script, and while a script runs.
     scripts: Option<Box<lua::Scripts>>,
     hooks: hooks::Hooks,
     phase: driver::Phase,
-    /// The server is shutting down, so sessions end once they have run the requests that have arrived.
+    /// Whether the server is shutting down. Each session then ends once it has run the requests that have
+    /// arrived.
     is_draining: bool,
-    /// The server reports itself as a cluster of one node. Only a sandbox sets this.
-    is_cluster: bool,
-    /// The server reports itself as a sentinel. Only a sandbox sets this.
-    is_sentinel: bool,
+    mode: Mode,
+    /// Whether a client has sent `SHUTDOWN`.
     is_shutdown_requested: bool,
 }
 
@@ -154,15 +176,14 @@ impl Engine {
             locks: locks::Locks::default(),
             watchers: transaction::Watchers::default(),
             pubsub: pubsub::PubSub::default(),
-            notifications: notify::Classes::default(),
+            notifications: notify::NotificationFlags::default(),
             tracking: tracking::Tracking::default(),
             monitors: monitor::Monitors::default(),
             scripts: None,
             hooks: hooks::Hooks::default(),
             phase: driver::Phase::Running,
             is_draining: false,
-            is_cluster: false,
-            is_sentinel: false,
+            mode: Mode::Standalone,
             is_shutdown_requested: false,
         }
     }
@@ -177,7 +198,7 @@ impl Engine {
     }
 
     /// Takes the session out of every queue and subscription.
-    fn release_session(&mut self, id: SessionId) {
+    fn unregister_session(&mut self, id: SessionId) {
         self.leave_lock_queues(id);
         self.end_block(id);
         self.discard_transaction(id);
@@ -198,47 +219,34 @@ impl Engine {
         &mut self.sessions[self.current.session]
     }
 
-    /// Empties a database, and tells those who cared about its keys.
+    /// Empties a database, and tells the clients that watch or wait for its keys.
     pub fn flush(&mut self, db: usize) {
-        self.watchers.flushing(db, &self.store, &mut self.sessions);
+        self.watchers.break_on_existing_keys(db, &self.store, &mut self.sessions);
         self.store.db(db).flush();
-        self.announce_replaced(db);
+        self.report_keys_replaced(db);
     }
 
     /// Exchanges the keys of two different databases. Sessions stay with their database's number.
     fn swap_databases(&mut self, first: usize, second: usize) {
         // A watch breaks if its key exists before the swap or after it.
         for db in [first, second] {
-            self.watchers.flushing(db, &self.store, &mut self.sessions);
+            self.watchers.break_on_existing_keys(db, &self.store, &mut self.sessions);
         }
         self.store.db(first).swap_with(second);
         for db in [first, second] {
-            self.watchers.flushing(db, &self.store, &mut self.sessions);
-            self.announce_replaced(db);
+            self.watchers.break_on_existing_keys(db, &self.store, &mut self.sessions);
+            self.report_keys_replaced(db);
         }
     }
 
-    /// Tells waiters, holders and observers that all of a database's keys have gone at once.
-    fn announce_replaced(&mut self, db: usize) {
+    /// Tells waiters, lock holders and observers that all of a database's keys have been removed or replaced.
+    fn report_keys_replaced(&mut self, db: usize) {
         self.blocking.mark_all_ready(db);
         self.signal(Signal::Flushed { db });
         self.abandon_locks(db);
     }
 
-    fn mode(&self) -> &'static str {
-        match (self.is_cluster, self.is_sentinel) {
-            (true, _) => "cluster",
-            (_, true) => "sentinel",
-            _ => "standalone",
-        }
-    }
-
-    /// Has `INFO` and `HELLO` say that this is a sentinel. The commands replace any of the same names.
-    pub fn pose_as_sentinel(&mut self, commands: &'static [commands::Command]) {
-        self.is_sentinel = true;
-        self.commands.add("", commands);
-    }
-
+    /// Whether changes are written to a journal.
     fn is_durable(&self) -> bool {
         self.store.recorder.is_some()
     }

@@ -13,16 +13,16 @@ const PRINTED_AS_ALL: usize = ALL.len() + b"noc".len();
 
 /// A set of [`LETTERS`].
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Classes(u32);
+pub(super) struct NotificationFlags(u32);
 
 fn bit(letter: u8) -> Option<u32> {
     LETTERS.iter().position(|&known| known == letter).map(|index| 1 << index)
 }
 
-impl Classes {
-    pub fn parse(letters: &[u8]) -> Option<Classes> {
+impl NotificationFlags {
+    pub fn parse(letters: &[u8]) -> Option<NotificationFlags> {
         let bits = |letter| if letter == b'A' { Some((1 << ALL.len()) - 1) } else { bit(letter) };
-        letters.iter().try_fold(0, |all, &letter| Some(all | bits(letter)?)).map(Classes)
+        letters.iter().try_fold(0, |all, &letter| Some(all | bits(letter)?)).map(NotificationFlags)
     }
 
     pub fn letters(self) -> String {
@@ -42,9 +42,9 @@ impl Classes {
 }
 
 impl Engine {
-    pub(super) fn set_notifications(&mut self, classes: Classes) {
+    pub(super) fn set_notifications(&mut self, classes: NotificationFlags) {
         self.notifications = classes;
-        self.store.keeps_notices = classes.is_on();
+        self.store.are_notifications_on = classes.is_on();
     }
 
     pub(super) fn notify(&mut self, KeyChange { db, key, event }: KeyChange) {

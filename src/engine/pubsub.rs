@@ -68,7 +68,7 @@ impl PubSub {
     pub fn subscribe(&mut self, session: &mut Session, topic: Topic, name: &[u8]) {
         if !session.subscriptions[topic as usize].contains(name) {
             session.subscriptions[topic as usize].insert(name.into());
-            session.kept_bytes += quota::cost(name);
+            session.quota_bytes += quota::cost(name);
             let ids = self.subscribers[topic as usize].entry(name.into()).or_default();
             if ids.is_empty() {
                 self.pattern_bytes += pattern_bytes(topic, name);
@@ -85,7 +85,7 @@ impl PubSub {
             return false;
         };
         ids.remove(&session.id);
-        session.kept_bytes -= quota::cost(name);
+        session.quota_bytes -= quota::cost(name);
         if ids.is_empty() {
             subscribers.remove(name);
             self.pattern_bytes -= pattern_bytes(topic, name);
@@ -156,7 +156,7 @@ impl Engine {
     pub(super) fn publish(&mut self, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
         if self.hooks.are_installed() {
             let subscribers = self.pubsub.count(topic, channel);
-            if self.loses(Message::Published { channel, subscribers }) {
+            if self.interceptor_drops(Message::Published { channel, subscribers }) {
                 return 0;
             } else if subscribers > 0 {
                 self.signal(Signal::Published { channel });

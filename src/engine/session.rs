@@ -1,4 +1,7 @@
-//! What the engine knows about each connection.
+//! Sessions: what the engine knows about each connection.
+//!
+//! The engine does no I/O. It writes replies and pushes into the session's buffer and wakes the *driver*, the
+//! code that owns the connection and sends the output (see [`driver`](super::driver)).
 
 use std::ops::{Index, IndexMut};
 use std::task::Waker;
@@ -20,11 +23,12 @@ use crate::resp::{Outcome, OwnedArgs, Protocol, Reply, Writer};
 /// A session with more unread output than this is closed when it is next sent a message.
 const MAX_UNREAD_PUSH_BYTES: usize = 32 << 20;
 
-/// Names one session for ever: a later one in the same slot has another serial number.
+/// Identifies a session. An id is never used twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct SessionId {
-    /// What `CLIENT ID` answers.
+    /// A number that rises with each new session. `CLIENT ID` answers with it.
     pub serial: i64,
+    /// The session's position in [`Sessions`]. A later session may have the same slot.
     pub slot: u32,
 }
 
@@ -47,9 +51,9 @@ impl Peer {
     }
 }
 
-/// `CLIENT REPLY`
+/// Whether requests are answered, as set by `CLIENT REPLY`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Replies {
+pub(super) enum ReplyMode {
     #[default]
     On,
     Off,
@@ -71,45 +75,53 @@ pub(crate) enum SessionState {
     Aborted,
 }
 
+/// The client library, from `CLIENT SETINFO`.
+#[derive(Default)]
+pub(super) struct Library {
+    pub name: Blob,
+    pub version: Blob,
+}
+
 pub(crate) struct Session {
     pub id: SessionId,
     pub peer: Peer,
-    /// From `CLIENT SETNAME`.
+    /// The name from `CLIENT SETNAME`.
     pub name: Blob,
     pub authenticated: bool,
     /// Replies and pushes that the driver has yet to take.
     pub(super) out: Writer,
-    /// Wakes the driver.
+    /// Wakes the driver when there is output or the session's state changes.
     pub(super) waker: Option<Waker>,
-    /// `Closing` or `Aborted`, once it has ended.
+    /// `Closing` or `Aborted`, once the session has ended.
     ended: Option<SessionState>,
     pub(super) db: usize,
-    /// The name and version of its library, from `CLIENT SETINFO`.
-    pub(super) library: [Blob; 2],
+    pub(super) library: Library,
     pub(super) opened_ms: u64,
-    /// When it last sent a request.
+    /// When the client last sent a request.
     pub(super) active_ms: u64,
     pub(super) last_command: Option<&'static Command>,
-    pub(super) replies: Replies,
-    /// The client has sent `MONITOR`.
+    pub(super) reply_mode: ReplyMode,
+    /// Whether the client has sent `MONITOR`.
     pub(super) monitor: bool,
-    /// Its next request is held back by `CLIENT PAUSE`.
+    /// Whether `CLIENT PAUSE` has postponed the session's next request.
     pub(super) paused: bool,
     pub(super) blocked: Option<Blocked>,
-    /// Its waiters in the queues of native locks.
+    /// The numbers of the session's waiters in the queues of native locks (`LOCK.ACQUIRE`).
     pub(super) lock_waits: LinkedHashSet<usize>,
     pub(super) transaction: Option<Transaction>,
     pub(super) watched: Vec<DbKey>,
-    /// One of `watched` has changed, so its next `EXEC` runs nothing.
+    /// Whether a watched key has changed, so that the next `EXEC` runs nothing.
     pub(super) watch_broken: bool,
-    /// Indexed by [`Topic`](super::pubsub::Topic).
+    /// The subscribed channels, patterns and shard channels, indexed by [`Topic`](super::pubsub::Topic).
     pub(super) subscriptions: [LinkedHashSet<Blob>; 3],
     pub(super) tracking: Option<TrackingOptions>,
-    /// What its subscriptions, watched keys and waits count against its [quota](super::quota).
-    pub(super) kept_bytes: usize,
-    /// What the driver's buffers hold for it.
+    /// The memory that the session's subscriptions, watched keys and waits count against its
+    /// [quota](super::quota).
+    pub(super) quota_bytes: usize,
+    /// The size of the driver's own buffers for this connection.
     pub(super) buffered_bytes: usize,
-    share: Share,
+    /// The session's part of the [memory budget](super::budget) that all connections share.
+    budget_share: Share,
 }
 
 impl Session {
@@ -126,7 +138,7 @@ impl Session {
         self.blocked.is_some()
     }
 
-    /// The database that it has selected.
+    /// The selected database.
     pub fn db(&self) -> usize {
         self.db
     }
@@ -139,7 +151,7 @@ impl Session {
         self.transaction.is_some()
     }
 
-    /// The commands of its open transaction.
+    /// The commands that are queued in the open transaction.
     pub fn queued(&self) -> &[(&'static Command, OwnedArgs)] {
         self.transaction.as_ref().map_or(&[], |transaction| &transaction.queued)
     }
@@ -149,15 +161,16 @@ impl Session {
         self.subscriptions.iter().any(|names| !names.is_empty())
     }
 
+    /// Ends the session. The driver still sends the output that is left.
     pub(super) fn close(&mut self) {
         self.ended.get_or_insert(SessionState::Closing);
         self.wake();
     }
 
-    /// Ends the session and frees its output now, since much more could be sent before its driver next runs.
+    /// Ends the session and frees its unsent output at once, without waiting for the driver to run.
     pub(super) fn abort(&mut self) {
         (self.ended, self.out.bytes) = (Some(SessionState::Aborted), Vec::new());
-        self.share.update(true, 0);
+        self.budget_share.release();
         self.wake();
     }
 
@@ -167,7 +180,8 @@ impl Session {
         }
     }
 
-    /// Sends something that is not the reply to a running command.
+    /// Sends a push, such as a published message. Aborts the session if its client has left too much output
+    /// unread.
     pub(super) fn send(&mut self, write: impl FnOnce(&mut dyn Reply) -> Outcome) {
         if self.is_closing() {
             return;
@@ -183,11 +197,15 @@ impl Session {
     /// Counts the session's memory against the budget, and aborts the session if it holds too much.
     #[inline]
     pub(super) fn check_budget(&mut self) {
-        let labels = self.name.heap_bytes() + self.library.iter().map(Blob::heap_bytes).sum::<usize>();
-        let queued = self.transaction.as_ref().map_or(0, |transaction| transaction.bytes);
-        let held_bytes =
-            buffer_bytes(&self.out.bytes) + self.buffered_bytes + self.kept_bytes + queued + labels;
-        if !self.share.update(self.authenticated, held_bytes) {
+        let name_bytes =
+            self.name.heap_bytes() + self.library.name.heap_bytes() + self.library.version.heap_bytes();
+        let queued_bytes = self.transaction.as_ref().map_or(0, |transaction| transaction.bytes);
+        let held_bytes = buffer_bytes(&self.out.bytes)
+            + self.buffered_bytes
+            + self.quota_bytes
+            + queued_bytes
+            + name_bytes;
+        if !self.budget_share.update(self.authenticated, held_bytes) {
             if self.authenticated {
                 warn_limited!(
                     per_minute: 5,
@@ -200,8 +218,10 @@ impl Session {
     }
 }
 
+/// All sessions. A closing session stays here until its driver removes it.
 pub(super) struct Sessions {
     slots: Slab<Session>,
+    /// The slot of each session, by its serial number.
     by_serial: HashMap<i64, u32>,
     last_serial: i64,
     budget: Budget,
@@ -231,11 +251,11 @@ impl Sessions {
             waker: None,
             ended: None,
             db: 0,
-            library: Default::default(),
+            library: Library::default(),
             opened_ms: now_ms,
             active_ms: now_ms,
             last_command: None,
-            replies: Replies::On,
+            reply_mode: ReplyMode::On,
             monitor: false,
             paused: false,
             blocked: None,
@@ -245,9 +265,9 @@ impl Sessions {
             watch_broken: false,
             subscriptions: Default::default(),
             tracking: None,
-            kept_bytes: 0,
+            quota_bytes: 0,
             buffered_bytes: 0,
-            share: self.budget.share(),
+            budget_share: self.budget.share(),
         });
         id
     }
@@ -266,6 +286,7 @@ impl Sessions {
         self.slots.get_mut(id.slot as usize).filter(|session| session.id == id && !session.is_closing())
     }
 
+    /// The id of the session that is in the slot now.
     pub fn in_slot(&self, slot: u32) -> SessionId {
         self.slots[slot as usize].id
     }
@@ -274,7 +295,7 @@ impl Sessions {
         self.get_mut(SessionId { serial, slot: *self.by_serial.get(&serial)? })
     }
 
-    /// Every session, even one that is closing.
+    /// Every session, including those that are closing.
     pub fn iter_all(&mut self) -> impl Iterator<Item = &mut Session> {
         self.slots.iter_mut().map(|(_, session)| session)
     }

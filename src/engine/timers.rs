@@ -1,43 +1,45 @@
-//! Handing the engine the time, and doing what has fallen due.
+//! Time in the engine: setting it, firing the timers that are due, and converting it.
+//!
+//! The engine reads no clock. Its caller passes the time to [`Engine::tick`], and asks [`Engine::alarm`] when
+//! to tick next. Most deadlines are on the *server's clock*, which is monotonic and which a test can freeze
+//! or move. A few are in *real time*, which always passes.
 
 use super::driver::Phase;
 use super::store::Restart;
 use super::{Engine, SessionId};
 use crate::clock::Now;
 
-/// How many timers one tick fires, so that a million keys expiring together stall nobody.
+/// The most timers that one tick fires, so that a million keys expiring together do not stall the clients.
 const MAX_TIMERS_PER_TICK: usize = 500;
 
-/// A deadline on the server's clock.
+/// What a timer on the server's clock is for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Timer {
-    /// `db` is the database's [origin](super::store::Store::db_from_origin).
-    Key {
-        db: u8,
-        row: u32,
-    },
-    Blocked {
-        session_slot: u32,
-    },
-    LockWait {
-        waiter: u32,
-    },
+    /// A key expires. `db` is the number that the key's database had before any `SWAPDB`, and `position` is
+    /// the key's position in that database's table.
+    Key { db: u8, position: u32 },
+    /// A blocked command, such as `BLPOP`, times out.
+    Blocked { session_slot: u32 },
+    /// The deadline of a waiter in a native lock's queue has come.
+    LockWait { waiter: u32 },
 }
 
-/// A deadline in real time, which passes under a frozen clock too.
+/// What a timer in real time is for.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum RealTimer {
     /// The end of a `CLIENT PAUSE`.
     Pause,
-    /// The end of the oldest turn that Redisson's waiters have at a native lock: see `locks::turns`.
+    /// The end of a *turn*: a short time in which a free native lock is left for Redisson's waiters to take.
+    /// See `locks::turns`.
     Turn,
-    /// A tick of the clock that times the heartbeats of lock waiters.
+    /// A tick of the clock that measures how long lock waiters have sent no heartbeat. See
+    /// `locks::heartbeat`.
     Listening,
     /// The time by which this session must have given the password.
     Authentication(SessionId),
 }
 
-/// The first millisecond in which each kind of timer needs attention.
+/// When the engine next needs a tick, on the server's clock and in real time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Alarm {
     pub clock_ms: u64,
@@ -52,19 +54,19 @@ impl Engine {
     /// Sets the time for the commands that follow, and fires timers that are due.
     #[inline]
     pub fn tick(&mut self, now: Now) {
-        // Time must not go back, and a clock that another thread freezes can stop just before an earlier
-        // reading.
+        // The engine's time must not go back. `now` can be slightly earlier than the last reading if another
+        // thread has just frozen the clock.
         self.now = Now { moment: now.moment.max(self.now.moment), ..now };
         self.store.acquisitions.now_ms = self.now.unix_ms();
         if self.phase != Phase::Running {
             return;
         }
         self.store.due_ms = self.store.due_ms.max(now.due_ms());
-        let mut budget = MAX_TIMERS_PER_TICK;
+        let mut timers_left = MAX_TIMERS_PER_TICK;
         while let Some(timer) = self.store.timers.pop_due(self.store.due_ms) {
             self.fire(timer);
-            budget -= 1;
-            if budget == 0 {
+            timers_left -= 1;
+            if timers_left == 0 {
                 self.expire_awaited_locks();
                 break;
             }
@@ -76,7 +78,7 @@ impl Engine {
                 RealTimer::Listening => self.tick_listening_clock(),
                 RealTimer::Authentication(id) => self.close_unless_authenticated(id),
             }
-            self.settle();
+            self.propagate_changes();
         }
     }
 
@@ -85,7 +87,7 @@ impl Engine {
         self.now
     }
 
-    /// When to tick next. It may already have passed, if the last tick left work over.
+    /// When to tick next. That time may already have passed, if the last tick left timers unfired.
     #[inline]
     pub fn alarm(&self) -> Alarm {
         match self.phase {
@@ -96,22 +98,23 @@ impl Engine {
         }
     }
 
-    /// Begins the downtime of a sandbox, which has closed every session. Nothing expires meanwhile.
+    /// Begins the simulated downtime of a test server's restart. All sessions must be closed first. Nothing
+    /// expires until [`resume`](Self::resume).
     pub fn suspend(&mut self) {
         if self.phase == Phase::Running {
             self.phase = Phase::Suspended { since_ms: self.now.ms() };
         }
     }
 
-    /// Ends a sandbox's downtime, and does to every deadline what a real restart would.
+    /// Ends the simulated downtime, and adjusts every deadline as a real restart would.
     pub fn resume(&mut self) {
         if let Phase::Suspended { since_ms } = self.phase {
             let (started_ms, downtime_ms) = (self.now.ms(), self.now.ms() - since_ms);
-            self.store.carry_over(Restart {
+            self.store.rebase_deadlines(Restart {
                 stopped_ms: since_ms,
                 downtime_ms,
                 started_ms,
-                spares_every_key: false,
+                has_grace_for_all_keys: false,
             });
             self.phase = Phase::Running;
         }
@@ -119,17 +122,17 @@ impl Engine {
 
     fn fire(&mut self, timer: Timer) {
         match timer {
-            Timer::Key { db, row } => {
+            Timer::Key { db, position } => {
                 let db = self.store.db_from_origin(db);
-                self.store.db(db).timer_fired(row as usize);
+                self.store.db(db).timer_fired(position as usize);
             }
             Timer::Blocked { session_slot } => self.block_timer_fired(self.sessions.in_slot(session_slot)),
             Timer::LockWait { waiter } => self.lock_wait_timer_fired(waiter as usize),
         }
-        self.settle();
+        self.propagate_changes();
     }
 
-    /// The deadline that a Unix time stands for, or `None` if that time has passed.
+    /// Converts a Unix time to a deadline on the server's clock. Returns `None` if that time has passed.
     #[inline]
     pub(super) fn deadline_at(&self, unix_ms: i64) -> Option<u64> {
         (unix_ms > self.now.unix_ms()).then(|| self.now.ms() + unix_ms.abs_diff(self.now.unix_ms()))

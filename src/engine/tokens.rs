@@ -103,7 +103,7 @@ impl Tokens {
         for _ in 0..keys {
             let Some((db, row)) = self.next_row(store) else { return };
             let entries = &store.database(db).entries;
-            let (key, entry) = entries.row(row);
+            let (key, entry) = entries.at(row);
             let (Some(locks), Value::String(digits)) = (layout::locks_of_token_key(key), &entry.value) else {
                 continue;
             };

@@ -32,7 +32,7 @@ pub(super) struct TrackingOptions {
     /// The client is not told of its own writes.
     pub no_loop: bool,
     /// `CLIENT CACHING` has reversed the default for the next command.
-    pub chosen: bool,
+    pub has_caching_override: bool,
 }
 
 #[derive(Default)]
@@ -79,7 +79,11 @@ impl Tracking {
     pub fn note_read(&mut self, sessions: &mut Sessions, reader: SessionId, command: &Command, args: Args) {
         let wanted = |options: &TrackingOptions| {
             !options.broadcast
-                && if options.opt_in { options.chosen } else { !(options.opt_out && options.chosen) }
+                && if options.opt_in {
+                    options.has_caching_override
+                } else {
+                    !(options.opt_out && options.has_caching_override)
+                }
         };
         if !command.has(flag::READ)
             || command.has(flag::SCRIPT)
@@ -156,12 +160,12 @@ impl Tracking {
 impl Session {
     /// `CLIENT CACHING` holds for one command, or for one whole transaction.
     #[inline]
-    pub(super) fn end_caching_choice(&mut self, command: Option<&Command>) {
+    pub(super) fn clear_caching_override(&mut self, command: Option<&Command>) {
         if let Some(options) = &mut self.tracking
             && self.transaction.is_none()
             && !command.is_some_and(|command| command.name.starts_with("client|"))
         {
-            options.chosen = false;
+            options.has_caching_override = false;
         }
     }
 }

@@ -44,8 +44,8 @@ pub(super) struct Watchers(PerKey<HashSet<SessionId>>);
 
 impl Watchers {
     #[inline]
-    pub fn follows_keys(&self) -> bool {
-        self.0.len() > 0
+    pub fn is_empty(&self) -> bool {
+        self.0.len() == 0
     }
 
     /// Breaks the watches on a key that has changed.
@@ -58,7 +58,7 @@ impl Watchers {
     }
 
     /// Breaks the watches on keys that a flush is about to remove.
-    pub fn flushing(&self, db: usize, store: &Store, sessions: &mut Sessions) {
+    pub fn break_on_existing_keys(&self, db: usize, store: &Store, sessions: &mut Sessions) {
         let exists = |key: &DbKey| key.db == db && store.database(db).entries.find(&key.key).is_some();
         for &id in self.0.iter().filter(|(key, _)| exists(key)).flat_map(|(_, ids)| ids) {
             sessions[id].watch_broken = true;
@@ -104,14 +104,14 @@ impl Engine {
         let (db, id) = (self.current.db, self.current.session);
         if !self.session().watch_broken && self.watchers.0.get_or_default(db, key).insert(id) {
             self.session().watched.push(DbKey::new(db, key));
-            self.session().kept_bytes += quota::cost(key);
+            self.session().quota_bytes += quota::cost(key);
         }
     }
 
     /// Stops watching, and returns whether any watched key changed or expired.
     pub(super) fn unwatch(&mut self, id: SessionId) -> bool {
         for DbKey { db, key } in std::mem::take(&mut self.sessions[id].watched) {
-            self.sessions[id].kept_bytes -= quota::cost(&key);
+            self.sessions[id].quota_bytes -= quota::cost(&key);
             // A transaction that then creates the key does so only because it was absent.
             if self.store.db(db).lookup_write(&key).is_none() {
                 self.store.classifier.note_absent(&key);

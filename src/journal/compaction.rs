@@ -137,7 +137,7 @@ impl Compaction {
                 continue;
             }
             self.row -= 1;
-            let (key, entry) = entries.row(self.row);
+            let (key, entry) = entries.at(self.row);
             self.encoder.effect(db, key, Effect::Put { entry, deadline_ms: store.deadline_ms(entry) });
             if let Some(acquisition) = store.acquisition(entry) {
                 self.encoder.effect(db, key, Effect::Acquired(acquisition));

@@ -94,7 +94,7 @@ impl Encoder {
             | Effect::HashRemove { field: string }
             | Effect::SetAdd { member: string }
             | Effect::SetRemove { member: string }
-            | Effect::Unscore { member: string } => out.string(string),
+            | Effect::SortedSetRemove { member: string } => out.string(string),
             Effect::Splice { offset: index, patch: item }
             | Effect::ListInsert { index, item }
             | Effect::ListSet { index, item } => out.count(index).string(item),
@@ -103,7 +103,7 @@ impl Encoder {
             Effect::ListRemove { item, from, most } => {
                 out.string(item).number((from == End::Right).into()).count(most)
             }
-            Effect::Score { member, score } => out.string(member).score(score),
+            Effect::SortedSetAdd { member, score } => out.string(member).score(score),
             Effect::TokenFloor { floor } => out.number(floor as u64),
             Effect::Swap { other } => out.count(other),
             Effect::Stream(change) => out.stream_change(change),
@@ -180,8 +180,8 @@ fn code_of(effect: &Effect) -> u64 {
         Effect::ListSet { .. } => code::LIST_SET,
         Effect::ListKeep { .. } => code::LIST_KEEP,
         Effect::ListRemove { .. } => code::LIST_REMOVE,
-        Effect::Score { .. } => code::SCORE,
-        Effect::Unscore { .. } => code::UNSCORE,
+        Effect::SortedSetAdd { .. } => code::SCORE,
+        Effect::SortedSetRemove { .. } => code::UNSCORE,
         Effect::Stream(_) => code::CHANGE_STREAM,
         Effect::Swap { .. } => code::SWAP,
         Effect::Flush => code::FLUSH,
@@ -192,7 +192,7 @@ fn code_of(effect: &Effect) -> u64 {
 /// Applies the effects in a record's body. `to_store_time` turns a deadline on disk into one on the store's clock.
 /// Returns `None` if the body is malformed.
 pub(super) fn replay(body: &[u8], store: &mut Store, to_store_time: impl Fn(u64) -> u64) -> Option<()> {
-    store.grow_ahead();
+    store.grow_index_early();
     let mut decoder = Decoder { rest: body, to_store_time };
     while !decoder.rest.is_empty() {
         let code = decoder.number()?;

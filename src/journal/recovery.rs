@@ -81,12 +81,12 @@ impl JournalFiles {
         let (mut store, mut stopped_ms) = (Store::new(0), REPLAY_ORIGIN_MS);
         for file in &self.files {
             if let Some(downtime_ms) = file.header.downtime_ms {
-                let spares_every_key = file.header.version == 1;
-                store.carry_over(Restart {
+                let has_grace_for_all_keys = file.header.version == 1;
+                store.rebase_deadlines(Restart {
                     stopped_ms,
                     downtime_ms,
                     started_ms: REPLAY_ORIGIN_MS,
-                    spares_every_key,
+                    has_grace_for_all_keys,
                 });
             }
             let mut reader = Reader::open(directory, file.header.number)?;
@@ -102,7 +102,12 @@ impl JournalFiles {
         store.acquisitions.end_replay();
         let now = clock();
         let downtime_ms = self.downtime_ms(now);
-        store.carry_over(Restart { stopped_ms, downtime_ms, started_ms: now.ms(), spares_every_key: false });
+        store.rebase_deadlines(Restart {
+            stopped_ms,
+            downtime_ms,
+            started_ms: now.ms(),
+            has_grace_for_all_keys: false,
+        });
         store.due_ms = now.due_ms();
         // What was replayed did not happen in this run.
         store.counters = Default::default();

@@ -10,11 +10,11 @@ pub(crate) fn keep_up_leases(engine: &mut Engine, until_ms: u64) {
     let leases = engine.with_observer(|tracker: &mut Tracker, engine| tracker.renewed_leases(engine));
     for (DbKey { db, key }, lease_ms) in leases {
         let (store, deadline_ms) = (engine.store_mut(), until_ms.saturating_add(lease_ms));
-        if store.db(db).deadline_ms(&key).flatten().is_some_and(|old_ms| old_ms < deadline_ms) {
+        if store.db(db).deadline_ms(&key).is_some_and(|old_ms| old_ms < deadline_ms) {
             store.db(db).expire_at(&key, Some(deadline_ms));
         }
     }
-    engine.settle();
+    engine.propagate_changes();
 }
 
 /// Wakes the Redisson waiters of a lock whose lease the sandbox has ended. They have set timers for the end of

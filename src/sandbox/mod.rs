@@ -112,9 +112,9 @@ pub(crate) fn always_ignore(engine: &mut Engine, ignore: Ignore) {
     engine.with_observer(|tracker: &mut Tracker, _| tracker.ignore(ignore));
 }
 
-pub(crate) fn pose_as_cluster(engine: &mut Engine, addr: SocketAddr) {
+pub(crate) fn emulate_cluster(engine: &mut Engine, addr: SocketAddr) {
     with(engine, |hooks, _| hooks.cluster = Some(cluster::Node::new(addr)));
-    engine.pose_as_cluster(cluster::COMMANDS);
+    engine.emulate_cluster(cluster::COMMANDS);
 }
 
 /// Lends out the hooks of a sandbox's engine.

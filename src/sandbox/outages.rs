@@ -66,14 +66,14 @@ impl Checkpoint {
             }
         }
         engine.forget_scripts();
-        engine.settle();
+        engine.propagate_changes();
     }
 }
 
 /// Ends a key's lease now. Returns whether there was such a key.
 pub(crate) fn expire(engine: &mut Engine, db: usize, key: &[u8]) -> bool {
     let existed = engine.store_mut().db(db).expire_now(key);
-    engine.settle();
+    engine.propagate_changes();
     let is_clock_moved = super::with(engine, |hooks, engine| hooks.is_clock_moved(engine));
     // Under a moved clock, every expiry wakes the waiters.
     if existed && !is_clock_moved {
@@ -89,7 +89,7 @@ pub(crate) fn simulate_restart(engine: &mut Engine, spared: Option<SessionId>) {
     engine.end_pause();
     engine.forget_scripts();
     engine.renew_run_id();
-    engine.settle();
+    engine.propagate_changes();
 }
 
 /// Ends every pause and wait. A delayed request would run if woken, so its connection is closed.
@@ -98,7 +98,7 @@ pub(super) fn end_waits(engine: &mut Engine) {
     let blocked = engine.open_sessions().filter(|session| session.is_blocked()).map(|session| session.id);
     for id in blocked.collect::<Vec<_>>() {
         if engine.is_delayed(id) {
-            engine.hang_up(id);
+            engine.end_session(id);
         } else {
             engine.interrupt(id, Some(Error::new("ERR the wait ended because the sandbox was reset")));
         }

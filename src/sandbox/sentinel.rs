@@ -69,16 +69,16 @@ pub(crate) fn install(engine: &mut Engine, service: Arc<Service>, addr: SocketAd
     let id = crate::engine::new_run_id();
     service.sentinels.lock().push((id.clone(), addr));
     engine.set_interceptor(Sentinel { id, service });
-    engine.pose_as_sentinel(COMMANDS);
+    engine.emulate_sentinel(COMMANDS);
 }
 
 /// Tells a sentinel's subscribers of the failover that began `epoch`.
 pub(crate) fn announce_failover(engine: &mut Engine, epoch: u64) {
     let service = Sentinel::of(engine).service;
     let (name, address) = (&service.name, format!("{} {}", service.primary.ip(), service.primary.port()));
-    engine.announce("+new-epoch", &epoch.to_string());
-    engine.announce("+failover-end", &format!("master {name} {address}"));
-    engine.announce("+switch-master", &format!("{name} {address} {address}"));
+    engine.publish_from_server("+new-epoch", &epoch.to_string());
+    engine.publish_from_server("+failover-end", &format!("master {name} {address}"));
+    engine.publish_from_server("+switch-master", &format!("{name} {address} {address}"));
 }
 
 impl Sentinel {

@@ -191,7 +191,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             self.input_ended |= engine.is_draining() && !more_to_read;
             let is_held_back = engine.status(*id).output_bytes > MAX_UNSENT_BYTES;
             if self.input_ended && !more_to_run && !is_held_back {
-                engine.hang_up(*id);
+                engine.end_session(*id);
             }
             engine.wake_on_change(*id, waker);
             engine.take_output(*id, outgoing);

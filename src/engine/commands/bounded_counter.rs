@@ -117,8 +117,7 @@ fn apply_increment<N: Number>(
     };
     reply_with(reply, total, total.minus(old).ok_or(N::INCREMENT_OVERFLOWS)?)?;
 
-    let expiry =
-        expiry.filter(|_| !options.only_first_ttl || engine.db().deadline_ms(key).flatten().is_none());
+    let expiry = expiry.filter(|_| !options.only_first_ttl || engine.db().deadline_ms(key).is_none());
     if expiry.is_none_or(|unix_ms| engine.deadline_at(unix_ms).is_some()) {
         engine.db().edit_or_create::<Blob>(key, N::EVENT)?.assign(&total.digits());
     }

@@ -2,7 +2,7 @@
 
 use super::flag::{ADMIN, NO_SCRIPT};
 use super::{Command, Keys, client_tracking, container, help, row};
-use crate::engine::session::Replies;
+use crate::engine::session::ReplyMode;
 use crate::engine::store::Blob;
 use crate::engine::timers::RealTimer;
 use crate::engine::{Engine, Session, SessionId};
@@ -46,7 +46,7 @@ fn printable(text: &[u8]) -> Option<Blob> {
 /// `CLIENT SETNAME name`
 fn setname(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     engine.session().name = valid_name(args[2])?;
-    engine.identify(engine.current.session, None);
+    engine.update_identity(engine.current.session, None);
     reply.ok()
 }
 
@@ -58,28 +58,33 @@ fn getname(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
 /// `CLIENT SETINFO LIB-NAME | LIB-VER | LABEL value`
 fn setinfo(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if args.is(2, "label") {
-        engine.identify(engine.current.session, Some(args[3]));
+        engine.update_identity(engine.current.session, Some(args[3]));
         return reply.ok();
     }
-    let attribute = ["lib-name", "lib-ver"].iter().position(|name| args.is(2, name));
-    let attribute = attribute.ok_or_else(|| Error::quoting("ERR Unrecognized option '", args[2], "'"))?;
-    engine.session().library[attribute] =
-        printable(args[3]).ok_or_else(|| Error::quoting("ERR ", args[2], ILLEGAL_CHARACTERS))?;
-    engine.identify(engine.current.session, None);
+    let library = &mut engine.session().library;
+    let attribute = if args.is(2, "lib-name") {
+        &mut library.name
+    } else if args.is(2, "lib-ver") {
+        &mut library.version
+    } else {
+        return Err(Error::quoting("ERR Unrecognized option '", args[2], "'"));
+    };
+    *attribute = printable(args[3]).ok_or_else(|| Error::quoting("ERR ", args[2], ILLEGAL_CHARACTERS))?;
+    engine.update_identity(engine.current.session, None);
     reply.ok()
 }
 
 /// `CLIENT REPLY ON | OFF | SKIP`
 fn set_replies(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let replies = &mut engine.session().replies;
+    let replies = &mut engine.session().reply_mode;
     match () {
         () if args.is(2, "on") => {
-            *replies = Replies::On;
+            *replies = ReplyMode::On;
             return reply.ok();
         }
-        () if args.is(2, "off") => *replies = Replies::Off,
+        () if args.is(2, "off") => *replies = ReplyMode::Off,
         () if !args.is(2, "skip") => return Err(Error::SYNTAX),
-        () if *replies != Replies::Off => *replies = Replies::SkipNext,
+        () if *replies != ReplyMode::Off => *replies = ReplyMode::SkipNext,
         () => {}
     }
     Ok(())
@@ -142,7 +147,8 @@ fn description(session: &Session, now_ms: u64) -> String {
     ];
     let flags: String = flags.into_iter().filter_map(|(letter, set)| set.then_some(letter)).collect();
     let [channels, patterns, shard_channels] = session.subscriptions.each_ref().map(|names| names.len());
-    let [library, version] = session.library.each_ref().map(|text| String::from_utf8_lossy(text));
+    let [library, version] =
+        [&session.library.name, &session.library.version].map(|text| String::from_utf8_lossy(text));
     format!(
         "id={id} addr={remote} laddr={local} fd={slot} name={name} age={age} idle={idle} flags={flags} db={db} \
          sub={channels} psub={patterns} ssub={shard_channels} multi={queued} watch={watched} qbuf=0 qbuf-free=0 \
@@ -174,7 +180,7 @@ fn kill(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         _ => sessions_matching_filters(engine, args)?,
     };
     for &id in &doomed {
-        engine.hang_up(id);
+        engine.end_session(id);
         if id != me {
             engine.sessions[id].abort();
         }

@@ -110,7 +110,7 @@ pub(super) fn caching(engine: &mut Engine, args: Args, reply: &mut dyn Reply) ->
         )
         .into());
     }
-    options.chosen = true;
+    options.has_caching_override = true;
     reply.ok()
 }
 
@@ -133,9 +133,9 @@ pub(super) fn trackinginfo(engine: &mut Engine, _: Args, reply: &mut dyn Reply) 
         (if session.tracking.is_some() { "on" } else { "off" }, true),
         ("bcast", options.broadcast),
         ("optin", options.opt_in),
-        ("caching-yes", options.opt_in && options.chosen),
+        ("caching-yes", options.opt_in && options.has_caching_override),
         ("optout", options.opt_out),
-        ("caching-no", options.opt_out && options.chosen),
+        ("caching-no", options.opt_out && options.has_caching_override),
         ("noloop", options.no_loop),
         ("broken_redirect", options.redirect_broken),
     ];

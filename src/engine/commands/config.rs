@@ -2,7 +2,7 @@
 
 use super::flag::{ADMIN, NO_SCRIPT};
 use super::{Command, Keys, help, row};
-use crate::engine::notify::Classes;
+use crate::engine::notify::NotificationFlags;
 use crate::engine::store::DATABASES;
 use crate::engine::{Engine, glob};
 use crate::resp::{Args, Error, MAX_BUFFERED_BYTES, MAX_BULK_BYTES, Outcome, Reply, memory_size};
@@ -72,7 +72,7 @@ fn set_max_memory(engine: &mut Engine, value: &str) -> Result<(), &'static str> 
 }
 
 fn set_events(engine: &mut Engine, value: &str) -> Result<(), &'static str> {
-    let classes = Classes::parse(value.as_bytes())
+    let classes = NotificationFlags::parse(value.as_bytes())
         .ok_or("Invalid event class character. Use 'Ag$lshzxeKEtmdnocaSTIV'.")?;
     engine.set_notifications(classes);
     Ok(())

@@ -5,7 +5,7 @@ use subtle::ConstantTimeEq;
 
 use super::flag::{FAST, NO_AUTH, NO_SCRIPT, NOT_QUEUED, SUBSCRIBER};
 use super::{Command, Keys, client, keys, row};
-use crate::engine::session::Replies;
+use crate::engine::session::ReplyMode;
 use crate::engine::{Engine, REDIS_VERSION};
 use crate::log_limit::warn_limited;
 use crate::resp::{Args, Error, Outcome, Protocol, Reply};
@@ -45,24 +45,24 @@ fn select(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `QUIT`
 fn quit(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
-    engine.hang_up(engine.current.session);
+    engine.end_session(engine.current.session);
     reply.ok()
 }
 
 /// `RESET`
 fn reset(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
-    engine.release_session(engine.current.session);
+    engine.unregister_session(engine.current.session);
     engine.current.db = 0;
     let trusted = engine.config.passwords.is_empty() || engine.session().peer.is_in_process();
     let session = engine.session();
     (session.name, session.authenticated) = (Default::default(), trusted);
-    if session.replies != Replies::SkipThis {
-        session.replies = Replies::On;
+    if session.reply_mode != ReplyMode::SkipThis {
+        session.reply_mode = ReplyMode::On;
     }
     if !session.peer.is_in_process() {
         switch_protocol(engine, Protocol::Resp2, reply);
     }
-    engine.identify(engine.current.session, None);
+    engine.update_identity(engine.current.session, None);
     reply.status(b"RESET")
 }
 
@@ -141,7 +141,7 @@ fn hello(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     }
     if let Some(name) = name {
         engine.session().name = name;
-        engine.identify(engine.current.session, None);
+        engine.update_identity(engine.current.session, None);
     }
     switch_protocol(engine, protocol, reply);
     reply.map(7)?;
@@ -151,6 +151,8 @@ fn hello(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     reply.integer(protocol.version())?;
     reply.text("id")?;
     reply.integer(engine.current.session.serial)?;
-    ["mode", engine.mode(), "role", "master", "modules"].into_iter().try_for_each(|word| reply.text(word))?;
+    ["mode", engine.mode.name(), "role", "master", "modules"]
+        .into_iter()
+        .try_for_each(|word| reply.text(word))?;
     reply.array(0)
 }

@@ -85,7 +85,7 @@ impl Engine {
     }
 
     pub(super) fn persist(&mut self, key: &[u8]) -> bool {
-        self.db().deadline_ms(key).flatten().is_some() && self.db().expire_at(key, None)
+        self.db().deadline_ms(key).is_some() && self.db().expire_at(key, None)
     }
 }
 
@@ -95,7 +95,7 @@ fn expire(engine: &mut Engine, args: Args, unit: TimeUnit, reply: &mut dyn Reply
     let (key, [nx, xx, gt, lt]) = (args[1], conditions(args)?);
     let unix_ms = unit.unix_ms(engine, args.integer(2)?).ok_or_else(|| invalid_time(args))?;
     let allowed = args.len() == 3
-        || match engine.db().deadline_ms(key).flatten().map(|deadline_ms| engine.unix_ms_of(deadline_ms)) {
+        || match engine.db().deadline_ms(key).map(|deadline_ms| engine.unix_ms_of(deadline_ms)) {
             None => !xx && !gt,
             Some(old_ms) => !(nx || (gt && unix_ms <= old_ms) || (lt && unix_ms >= old_ms)),
         };
@@ -123,7 +123,7 @@ fn ttl(engine: &mut Engine, args: Args, unit: TimeUnit, reply: &mut dyn Reply) -
     if engine.db().lookup_read(args[1]).is_none() {
         return reply.integer(-2);
     }
-    let Some(deadline_ms) = engine.db().deadline_ms(args[1]).flatten() else { return reply.integer(-1) };
+    let Some(deadline_ms) = engine.db().deadline_ms(args[1]) else { return reply.integer(-1) };
     let ms = if unit.absolute { engine.unix_ms_of(deadline_ms) } else { engine.ms_until(deadline_ms) };
     reply.integer(ms.saturating_add(unit.ms / 2) / unit.ms)
 }

@@ -185,7 +185,7 @@ fn hscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let Some(hash) = engine.db().lookup_read_as::<Hash>(args[1])? else { return scan::reply_nothing(reply) };
     let scan = scan.with_options(args, 3, Target::Hash)?;
     let page = scan.collection_page(hash.len());
-    let found = hash.rows(page.clone()).filter(|(field, _)| scan.matches(field));
+    let found = hash.range(page.clone()).filter(|(field, _)| scan.matches(field));
     let width = if scan.no_values { 1 } else { 2 };
     let items: Vec<_> = found.flat_map(|(field, value)| [field, value].into_iter().take(width)).collect();
     scan.reply(reply, page.start, &items)

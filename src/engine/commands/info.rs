@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 
+use crate::engine::Mode;
 use crate::engine::pubsub::Topic;
 use crate::engine::statistics::Calls;
 use crate::engine::store::DATABASES;
@@ -31,7 +32,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Locks", locks),
     (COMMAND_STATS, command_stats),
     ("Errorstats", error_stats),
-    ("Cluster", |engine, report| report.field("cluster_enabled", u8::from(engine.is_cluster))),
+    ("Cluster", |engine, report| report.field("cluster_enabled", u8::from(engine.mode == Mode::Cluster))),
     ("Keyspace", keyspace),
 ];
 
@@ -54,7 +55,7 @@ fn server(engine: &Engine, report: &mut Report) {
     report.field("leasehold_version", env!("CARGO_PKG_VERSION"));
     // The Rust client reads this to learn that it can use the `LOCK.*` commands, and which of their options.
     report.field("leasehold_capabilities", "locks,heartbeat,renew-notify,label");
-    report.field("redis_mode", engine.mode());
+    report.field("redis_mode", engine.mode.name());
     // Redisson takes `struct`'s `L` for 4 bytes if this mentions Windows. Here it is always 8.
     report.field("os", format_args!("{} {}", std::env::consts::FAMILY, std::env::consts::ARCH));
     report.field("arch_bits", usize::BITS);
@@ -153,7 +154,7 @@ fn keyspace(engine: &Engine, report: &mut Report) {
         if let keys @ 1.. = database.entries.len() {
             report.field(
                 format_args!("db{db}"),
-                format_args!("keys={keys},expires={},avg_ttl=0", database.with_ttl),
+                format_args!("keys={keys},expires={},avg_ttl=0", database.keys_with_ttl),
             );
         }
     }

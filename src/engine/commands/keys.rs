@@ -3,7 +3,7 @@
 use super::flag::{DENY_OOM, FAST, READ, WRITE};
 use super::scan::{Scan, Target};
 use super::{Command, Growth, Keys, Role, row};
-use crate::engine::store::{Blob, DATABASES, Entry, Event};
+use crate::engine::store::{Blob, DATABASES, Entry, Event, KeyExpiry};
 use crate::engine::{Engine, glob};
 use crate::resp::{Args, Error, Outcome, Reply};
 
@@ -104,7 +104,7 @@ impl Engine {
     /// The keys in these rows of the selected database that have not expired.
     pub(super) fn live_keys(&self, rows: std::ops::Range<usize>) -> impl Iterator<Item = (&Blob, &Entry)> {
         let entries = &self.store.database(self.current.db).entries;
-        rows.map(|row| entries.row(row)).filter(|(_, entry)| !self.store.is_due(entry))
+        rows.map(|row| entries.at(row)).filter(|(_, entry)| !self.store.is_due(entry))
     }
 
     pub(super) fn key_count(&self) -> usize {
@@ -143,14 +143,14 @@ fn randomkey(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
 /// `RENAME key new`, `RENAMENX key new`
 fn rename(engine: &mut Engine, args: Args, replace: bool) -> Outcome<bool> {
     let (from, to) = (args[1], args[2]);
-    let deadline_ms = engine.db().deadline_ms(from).ok_or(Error::NO_SUCH_KEY)?;
+    let KeyExpiry { deadline_ms } = engine.db().expiry(from).ok_or(Error::NO_SUCH_KEY)?;
     if from == to || (!replace && engine.db().lookup_write(to).is_some()) {
         return Ok(false);
     }
     engine.db().note_change(to, Event::New);
     let mut entry = engine.db().remove(from, Event::RenameFrom).ok_or(Error::NO_SUCH_KEY)?;
     entry.set_unfenced(true);
-    engine.db().displace(to, entry, deadline_ms, Event::RenameTo);
+    engine.db().put_transferred(to, entry, deadline_ms, Event::RenameTo);
     Ok(true)
 }
 
@@ -160,7 +160,7 @@ fn move_key(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if db == engine.current.db {
         return Err(SAME_KEY);
     }
-    let Some(deadline_ms) = engine.db().deadline_ms(key) else { return reply.flag(false) };
+    let Some(KeyExpiry { deadline_ms }) = engine.db().expiry(key) else { return reply.flag(false) };
     if engine.store.db(db).lookup_write(key).is_some() {
         return reply.flag(false);
     }
@@ -168,7 +168,7 @@ fn move_key(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let mut entry = engine.db().remove(key, Event::MoveFrom).ok_or(Error::NO_SUCH_KEY)?;
     // A lock's fencing tokens are counted in the database that issued them, so the moved lock has none.
     entry.set_unfenced(true);
-    engine.store.db(db).displace(key, entry, deadline_ms, Event::MoveTo);
+    engine.store.db(db).put_transferred(key, entry, deadline_ms, Event::MoveTo);
     reply.flag(true)
 }
 
@@ -197,8 +197,8 @@ fn copy(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if !replace && engine.store.db(db).lookup_write(to).is_some() {
         return reply.flag(false);
     }
-    let deadline_ms = engine.db().deadline_ms(from).flatten();
+    let deadline_ms = engine.db().deadline_ms(from);
     engine.store.db(db).note_change(to, Event::New);
-    engine.store.db(db).displace(to, entry, deadline_ms, Event::CopyTo);
+    engine.store.db(db).put_transferred(to, entry, deadline_ms, Event::CopyTo);
     reply.flag(true)
 }

@@ -1,6 +1,6 @@
 //! `LOCK.INFO`
 
-use crate::engine::store::Identity;
+use crate::engine::store::{Identity, KeyExpiry};
 use crate::engine::{DbKey, Engine};
 use crate::model::Class;
 use crate::resp::{Args, Error, Outcome, Reply};
@@ -11,7 +11,7 @@ const MAX_QUEUE: usize = 100;
 /// `LOCK.INFO key`
 pub(super) fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (db, key) = (engine.current.db, args[1]);
-    let Some(deadline_ms) = engine.db().deadline_ms(key) else { return reply.null() };
+    let Some(KeyExpiry { deadline_ms }) = engine.db().expiry(key) else { return reply.null() };
     let ttl = deadline_ms.map_or(-1, |deadline_ms| engine.ms_until(deadline_ms));
     let (waiters, token) =
         (engine.locks.waiting_for(db, key), engine.last_token(db, key).unwrap_or_default());

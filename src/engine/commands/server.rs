@@ -97,7 +97,7 @@ fn shutdown(engine: &mut Engine, args: Args, _: &mut dyn Reply) -> Outcome {
         [.., true] | [true, true, ..] => Err(Error::SYNTAX),
         _ => {
             engine.is_shutdown_requested = true;
-            engine.hang_up(engine.current.session);
+            engine.end_session(engine.current.session);
             Ok(())
         }
     }

@@ -103,6 +103,6 @@ fn sscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let Some(set) = engine.db().lookup_read_as::<Set>(args[1])? else { return scan::reply_nothing(reply) };
     let scan = scan.with_options(args, 3, Target::Other)?;
     let page = scan.collection_page(set.len());
-    let members = set.rows(page.clone()).map(|(member, _)| member);
+    let members = set.range(page.clone()).map(|(member, _)| member);
     scan.reply(reply, page.start, &members.filter(|member| scan.matches(member)).collect::<Vec<_>>())
 }

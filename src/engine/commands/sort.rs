@@ -196,7 +196,7 @@ fn ordered_elements<'a>(
         Value::Set(set) if must_be_repeatable => {
             return Ok(options.sorted_page(set.members().collect(), Ord::cmp));
         }
-        Value::Set(set) => return Ok(set.rows(options.page(set.len())).map(|(member, _)| member).collect()),
+        Value::Set(set) => return Ok(set.range(options.page(set.len())).map(|(member, _)| member).collect()),
         _ => return Err(Error::WRONG_TYPE),
     };
     let Some(by) = options.by else {

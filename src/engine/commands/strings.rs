@@ -90,7 +90,7 @@ fn store_with_options(
     if let Some(unix_ms) = expiry {
         put_until(engine, key, string(value, class), unix_ms, events);
     } else {
-        let kept = options.lifetime.and_then(|_| engine.db().deadline_ms(key).flatten());
+        let kept = options.lifetime.and_then(|_| engine.db().deadline_ms(key));
         engine.db().put(key, string(value, class), kept, Event::Set);
     }
 }

@@ -3,7 +3,7 @@
 use super::flag::{FAST, NO_SCRIPT, NOT_QUEUED, RUNS_QUEUED};
 use super::{Command, Keys, row};
 use crate::engine::Engine;
-use crate::engine::memory::Stage;
+use crate::engine::memory::WriteContext;
 use crate::engine::transaction::Transaction;
 use crate::resp::{Args, Error, Outcome, Reply};
 
@@ -34,13 +34,13 @@ fn exec(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
         return reply.null_array();
     }
     engine.current.nested = true;
-    engine.current.allowance.queued_bytes = transaction.bytes;
+    engine.current.usage.queued_bytes = transaction.bytes;
     // Every command runs, even once the reply has no room: half a transaction is worse than no answer.
     let (start, mut written) = (reply.position(), reply.array(transaction.queued.len()));
     engine.finish_reply_part(reply, start, false);
     for (command, args) in &transaction.queued {
         let (start, words) = (reply.position(), args.borrow());
-        let allowed = engine.check_memory(command, Args(&words), Stage::UnderWay);
+        let allowed = engine.check_memory(command, Args(&words), WriteContext::MidRequest);
         if let Err(error) = allowed.and_then(|()| engine.call(command, Args(&words), reply)) {
             reply.rewind(start);
             engine.counters.statistics.count_error(&error);

@@ -53,7 +53,7 @@ impl Engine {
     pub(in crate::engine) fn renew(&mut self, key: &[u8], owner: &[u8], lease_ms: u64) -> bool {
         let held = self.holds(self.current.db, key, owner);
         let deadline_ms = self.now.ms() + lease_ms;
-        if held && self.db().deadline_ms(key).flatten().is_some_and(|old_ms| old_ms < deadline_ms) {
+        if held && self.db().deadline_ms(key).is_some_and(|old_ms| old_ms < deadline_ms) {
             self.db().expire_at(key, Some(deadline_ms));
         }
         held

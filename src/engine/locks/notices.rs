@@ -42,7 +42,7 @@ impl Engine {
         owner: &[u8],
         token: Option<i64>,
     ) {
-        if self.loses(Message::Notified { key, to: session }) {
+        if self.interceptor_drops(Message::Notified { key, to: session }) {
             return;
         }
         // After `RESET` or `HELLO 2`, a push would be taken for a reply.

@@ -94,7 +94,7 @@ impl Locks {
         }
         let session = &mut sessions[waiter.session];
         session.lock_waits.insert(id);
-        session.kept_bytes += waiter.cost();
+        session.quota_bytes += waiter.cost();
         Ok((id, replaced))
     }
 
@@ -110,7 +110,7 @@ impl Locks {
         let waiter = &mut self.waiters[id];
         let session = &mut sessions[waiter.session];
         session.lock_waits.remove(&id);
-        session.kept_bytes -= waiter.cost();
+        session.quota_bytes -= waiter.cost();
         if let Some(timer) = waiter.timer.take() {
             store.timers.cancel(timer);
         }

@@ -68,7 +68,7 @@ impl Engine {
         for DbKey { db, key } in self.locks.overdue(self.store.due_ms) {
             self.store.db(*db).lookup_write(key);
         }
-        self.settle();
+        self.propagate_changes();
     }
 
     /// After a flush, fails the database's waiters and tells its holders.

@@ -59,7 +59,7 @@ impl Event {
     /// adds to another event, or is about a stream's bookkeeping, which Redis does not count as a change to
     /// the key.
     #[inline]
-    pub fn is_notice(self) -> bool {
+    pub fn is_notification_only(self) -> bool {
         matches!(
             self,
             Event::KeyMiss
@@ -170,11 +170,11 @@ pub(crate) enum Effect<'a> {
         from: End,
         most: usize,
     },
-    Score {
+    SortedSetAdd {
         member: &'a [u8],
         score: f64,
     },
-    Unscore {
+    SortedSetRemove {
         member: &'a [u8],
     },
     /// Creates the stream if the key is absent.

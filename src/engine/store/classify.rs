@@ -208,7 +208,7 @@ impl Db<'_> {
         if self.store.recorder.is_none() || self.entry(row).class_by_layout(key) == class {
             return;
         }
-        let entry = self.store.databases[self.index].entries.row(row).1;
+        let entry = self.store.databases[self.index].entries.at(row).1;
         let effect = Effect::Put { entry, deadline_ms: self.store.deadline_ms(entry) };
         if let Some(recorder) = &mut self.store.recorder {
             recorder.record(self.index, key, effect);
@@ -239,7 +239,7 @@ impl Store {
     fn note_comparison(&mut self, Read { key: DbKey { db, key }, holder, deadline_ms }: Read) {
         let entries = &self.databases[db].entries;
         let row = entries.find(&key);
-        let treatment = match row.map(|row| entries.row(row).1) {
+        let treatment = match row.map(|row| entries.at(row).1) {
             None => Treatment::Released,
             Some(entry) if entry.class != Class::Candidate || entry.only_holder() != Some(&holder) => return,
             Some(entry) if self.deadline_ms(entry) != deadline_ms => Treatment::Renewed,

@@ -14,19 +14,25 @@ pub(crate) struct Db<'a> {
     pub(super) index: usize,
 }
 
+/// When an existing key expires.
+pub(crate) struct KeyExpiry {
+    /// `None` if the key has no TTL.
+    pub deadline_ms: Option<u64>,
+}
+
 impl<'a> Db<'a> {
     /// Looks a key up for a command that only reads, which counts as a hit or a miss.
     #[inline]
     pub fn lookup_read(mut self, key: &[u8]) -> Option<&'a Entry> {
         let row = self.find_to_read(key)?;
-        Some(self.store.databases[self.index].entries.row(row).1)
+        Some(self.store.databases[self.index].entries.at(row).1)
     }
 
     /// Looks a key up on the way to a write, which counts as neither a hit nor a miss.
     #[inline]
     pub fn lookup_write(mut self, key: &[u8]) -> Option<&'a Entry> {
         let row = self.find(key)?;
-        Some(self.store.databases[self.index].entries.row(row).1)
+        Some(self.store.databases[self.index].entries.at(row).1)
     }
 
     /// As [`lookup_read`](Self::lookup_read), for a command that needs one type.
@@ -62,15 +68,21 @@ impl<'a> Db<'a> {
         if self.entry(row).class == Class::Candidate {
             self.note_read(key, row);
         }
-        typed(Some(self.store.databases[self.index].entries.row(row).1))
+        typed(Some(self.store.databases[self.index].entries.at(row).1))
     }
 
-    /// `None` if the key is absent, and `Some(None)` if it has no TTL.
+    /// When the key expires, or `None` if the key is absent.
     #[inline]
-    pub fn deadline_ms(mut self, key: &[u8]) -> Option<Option<u64>> {
+    pub fn expiry(mut self, key: &[u8]) -> Option<KeyExpiry> {
         let row = self.find(key)?;
         self.store.has_read_lock_ttl |= self.entry(row).class == Class::Lock;
-        Some(self.store.deadline_ms(self.entry(row)))
+        Some(KeyExpiry { deadline_ms: self.store.deadline_ms(self.entry(row)) })
+    }
+
+    /// The key's deadline, or `None` if the key is absent or has no TTL.
+    #[inline]
+    pub fn deadline_ms(self, key: &[u8]) -> Option<u64> {
+        self.expiry(key)?.deadline_ms
     }
 
     #[inline]
@@ -100,7 +112,7 @@ impl<'a> Db<'a> {
 
     /// As [`put`](Self::put), with the events in the order of `RENAME` and `COPY`. Those count the key as
     /// new either way, and the caller notes that first.
-    pub fn displace(mut self, key: &[u8], entry: Entry, deadline_ms: Option<u64>, event: Event) {
+    pub fn put_transferred(mut self, key: &[u8], entry: Entry, deadline_ms: Option<u64>, event: Event) {
         let overwritten = self.install(key, entry, deadline_ms);
         self.note_change(key, event);
         if let Some(type_changed) = overwritten {
@@ -192,7 +204,7 @@ impl<'a> Db<'a> {
     /// Removes the key whose timer has just fired.
     pub fn timer_fired(mut self, row: usize) {
         self.entry_mut(row).timer = None;
-        self.database().with_ttl -= 1;
+        self.database().keys_with_ttl -= 1;
         self.expire(row);
     }
 
@@ -204,7 +216,7 @@ impl<'a> Db<'a> {
     /// Notes an event that goes with a change already made.
     #[inline]
     pub fn note_change(&mut self, key: &[u8], event: Event) {
-        if !event.is_notice() || self.store.keeps_notices {
+        if !event.is_notification_only() || self.store.are_notifications_on {
             self.store.changes.push(KeyChange { db: self.index, key, event });
         }
     }
@@ -241,7 +253,7 @@ impl<'a> Db<'a> {
         self.count_class_change(Class::Data, entry.class);
         let database = &mut self.store.databases[self.index];
         let row = database.entries.push(key, entry);
-        let (key, entry) = database.entries.row(row);
+        let (key, entry) = database.entries.at(row);
         self.store.bytes += entry.bytes(key);
         row
     }
@@ -295,13 +307,13 @@ impl<'a> Db<'a> {
         self.forget_acquisition(row);
         self.count_class_change(self.entry(row).class, Class::Data);
         let database = &mut self.store.databases[self.index];
-        let (key, entry) = database.entries.row(row);
+        let (key, entry) = database.entries.at(row);
         self.store.bytes -= entry.bytes(key);
         // The last row is about to take this one's number.
-        if let Some(moving) = database.entries.row(database.entries.len() - 1).1.timer {
+        if let Some(moving) = database.entries.at(database.entries.len() - 1).1.timer {
             self.store
                 .timers
-                .set_payload(moving, Timer::Key { db: self.store.origins[self.index], row: row as u32 });
+                .set_payload(moving, Timer::Key { db: self.store.origins[self.index], position: row as u32 });
         }
         database.entries.swap_remove(row)
     }
@@ -313,12 +325,13 @@ impl<'a> Db<'a> {
         let entry = database.entries.value_mut(row);
         if let Some(old) = entry.timer.take() {
             timers.cancel(old);
-            database.with_ttl -= 1;
+            database.keys_with_ttl -= 1;
         }
         if let Some(deadline_ms) = deadline_ms {
-            entry.timer =
-                Some(timers.insert(deadline_ms, Timer::Key { db: origins[self.index], row: row as u32 }));
-            database.with_ttl += 1;
+            entry.timer = Some(
+                timers.insert(deadline_ms, Timer::Key { db: origins[self.index], position: row as u32 }),
+            );
+            database.keys_with_ttl += 1;
         }
     }
 
@@ -334,7 +347,7 @@ impl<'a> Db<'a> {
 
     #[inline]
     pub(super) fn entry(&self, row: usize) -> &Entry {
-        self.store.databases[self.index].entries.row(row).1
+        self.store.databases[self.index].entries.at(row).1
     }
 
     #[inline]

@@ -117,7 +117,7 @@ impl Hash {
     }
 
     /// The fields and values in a range of rows. Rows are numbered in the order of [`iter`](Self::iter).
-    pub fn rows(&self, rows: Range<usize>) -> impl Iterator<Item = (&[u8], &[u8])> {
+    pub fn range(&self, rows: Range<usize>) -> impl Iterator<Item = (&[u8], &[u8])> {
         self.iter_from(rows.start).take(rows.len())
     }
 
@@ -126,7 +126,7 @@ impl Hash {
         match self {
             Hash::Packed(_) => self.iter().nth(row).expect("the row is below the length"),
             Hash::Large(large) => {
-                let (field, value) = large.table.row(row);
+                let (field, value) = large.table.at(row);
                 (field, value)
             }
         }
@@ -200,7 +200,7 @@ impl Large {
     /// Adds a field that is new. The caller counts the value's memory.
     fn push(&mut self, field: &[u8], value: Blob) {
         let row = self.table.push(field, value);
-        self.heap_bytes += self.table.row(row).0.heap_bytes();
+        self.heap_bytes += self.table.at(row).0.heap_bytes();
     }
 }
 

@@ -153,7 +153,7 @@ impl Db<'_> {
     /// The database is about to be flushed.
     pub(super) fn note_flush(&mut self) {
         let entries = &self.store.databases[self.index].entries;
-        let locks = (0..entries.len()).filter(|&row| entries.row(row).1.class == Class::Lock);
+        let locks = (0..entries.len()).filter(|&row| entries.at(row).1.class == Class::Lock);
         for row in locks.take(MAX_INCIDENTS_OF_A_KIND / 10).collect::<Vec<_>>() {
             self.record_ending(row, IncidentKind::Removed);
         }
@@ -169,7 +169,7 @@ impl Db<'_> {
 
     /// Each holder of a row, with the incident that the end of its hold would be.
     fn endings(&self, row: usize, kind: IncidentKind) -> Vec<(Blob, Incident)> {
-        let (store, (key, entry)) = (&*self.store, self.store.databases[self.index].entries.row(row));
+        let (store, (key, entry)) = (&*self.store, self.store.databases[self.index].entries.at(row));
         if store.incidents.is_none() || !entry.is_likely_lock(key) {
             return Vec::new();
         }

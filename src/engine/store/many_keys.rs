@@ -35,7 +35,7 @@ impl<'a> ManyKeys<'a> {
             self.hits += 1;
         } else {
             self.misses += 1;
-            self.missed_keys.extend(self.store.keeps_notices.then(|| key.into()));
+            self.missed_keys.extend(self.store.are_notifications_on.then(|| key.into()));
         }
         entry
     }

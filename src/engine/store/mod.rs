@@ -22,7 +22,7 @@ pub(crate) use acquisitions::{Acquisition, Identity, short_text};
 pub(crate) use blob::Blob;
 pub(crate) use changes::{Effect, Event, KeyChange, KeyChanges, Recorder};
 pub(crate) use classify::Classifier;
-pub(crate) use db::Db;
+pub(crate) use db::{Db, KeyExpiry};
 pub(crate) use edit::Edit;
 pub(crate) use hash::Hash;
 pub(crate) use incidents::{Incident, IncidentKind, Incidents, Involvement};
@@ -98,7 +98,7 @@ impl Entry {
 #[derive(Default)]
 pub(crate) struct Database {
     pub entries: Table<Entry>,
-    pub with_ttl: usize,
+    pub keys_with_ttl: usize,
     /// How many keys are of [`Class::Lock`].
     pub locks: usize,
     /// How many keys are of [`Class::Candidate`].
@@ -125,8 +125,8 @@ pub(crate) struct Store {
     /// The latest deadline that has passed.
     pub due_ms: u64,
     pub changes: KeyChanges,
-    /// Whether `changes` includes [notices](Event::is_notice).
-    pub keeps_notices: bool,
+    /// Whether `changes` includes [notices](Event::is_notification_only).
+    pub are_notifications_on: bool,
     pub recorder: Option<Box<dyn Recorder>>,
     pub counters: Counters,
     /// On a server with rising [tokens](super::tokens), every new token is above this.
@@ -148,7 +148,7 @@ impl Store {
             timers: Wheel::new(due_ms),
             due_ms,
             changes: KeyChanges::default(),
-            keeps_notices: false,
+            are_notifications_on: false,
             recorder: None,
             counters: Counters::default(),
             token_floor: 0,
@@ -192,8 +192,8 @@ impl Store {
     }
 
     /// Makes room for more keys, for a caller that is loading many.
-    pub fn grow_ahead(&mut self) {
-        self.databases.iter_mut().for_each(|database| database.entries.grow_ahead());
+    pub fn grow_index_early(&mut self) {
+        self.databases.iter_mut().for_each(|database| database.entries.grow_index_early());
     }
 
     /// Tells the recorder, if there is one, that the effects so far are those of complete commands.

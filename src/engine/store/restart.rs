@@ -22,7 +22,7 @@ pub(crate) struct Restart {
     pub started_ms: u64,
     /// Every key gets [`GRACE_MS`], not only locks. Servers that wrote format 1 did this, so replaying their
     /// records must too.
-    pub spares_every_key: bool,
+    pub has_grace_for_all_keys: bool,
 }
 
 impl Restart {
@@ -31,7 +31,7 @@ impl Restart {
     fn carry(self, deadline_ms: u64, key: &[u8], entry: &Entry) -> u64 {
         let left_ms = deadline_ms.saturating_sub(self.stopped_ms);
         let is_spared =
-            self.spares_every_key || entry.class() == model::Class::Lock || model::carries_lease(key);
+            self.has_grace_for_all_keys || entry.class() == model::Class::Lock || model::carries_lease(key);
         let grace_ms = if is_spared { left_ms.min(GRACE_MS) } else { 0 };
         match left_ms.saturating_sub(self.downtime_ms).max(grace_ms) {
             0 => self.started_ms.saturating_sub(1),
@@ -42,15 +42,15 @@ impl Restart {
 
 impl Store {
     /// Moves every key's deadline to the later run's clock. No client may be waiting on a timer.
-    pub fn carry_over(&mut self, restart: Restart) {
+    pub fn rebase_deadlines(&mut self, restart: Restart) {
         let mut timers = Wheel::new(restart.started_ms.saturating_sub(1));
         for (db, database) in self.origins.into_iter().zip(&mut self.databases) {
             for row in 0..database.entries.len() {
-                let (key, entry) = database.entries.row(row);
+                let (key, entry) = database.entries.at(row);
                 let Some(timer) = entry.timer else { continue };
                 let deadline_ms = restart.carry(self.timers.deadline_ms(timer), key, entry);
                 database.entries.value_mut(row).timer =
-                    Some(timers.insert(deadline_ms, Timer::Key { db, row: row as u32 }));
+                    Some(timers.insert(deadline_ms, Timer::Key { db, position: row as u32 }));
             }
         }
         self.timers = timers;

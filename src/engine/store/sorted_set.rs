@@ -73,7 +73,7 @@ impl SortedSet {
 
     /// The member in table row `row`, an order that suits scans and random picks.
     pub fn nth(&self, row: usize) -> (&[u8], f64) {
-        let (member, score) = self.scores.row(row);
+        let (member, score) = self.scores.at(row);
         (member, *score)
     }
 
@@ -149,11 +149,12 @@ impl SortedSet {
 
 impl Edit<'_, SortedSet> {
     pub fn set(&mut self, member: &[u8], score: f64) {
-        self.change(Effect::Score { member, score }).insert(member, score);
+        self.change(Effect::SortedSetAdd { member, score }).insert(member, score);
     }
 
     pub fn remove(&mut self, member: &[u8]) -> bool {
-        self.score(member).is_some() && self.change(Effect::Unscore { member }).delete(member).is_some()
+        self.score(member).is_some()
+            && self.change(Effect::SortedSetRemove { member }).delete(member).is_some()
     }
 
     pub fn remove_ranks(&mut self, ranks: Range<usize>) {

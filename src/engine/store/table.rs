@@ -54,11 +54,11 @@ impl<V> Table<V> {
 
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<&V> {
-        self.find(key).map(|row| self.row(row).1)
+        self.find(key).map(|row| self.at(row).1)
     }
 
     #[inline]
-    pub fn row(&self, row: usize) -> (&Blob, &V) {
+    pub fn at(&self, row: usize) -> (&Blob, &V) {
         let (key, value) = &self.rows[row];
         (key, value)
     }
@@ -69,7 +69,7 @@ impl<V> Table<V> {
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Blob, &V)> {
-        (0..self.len()).map(|row| self.row(row))
+        (0..self.len()).map(|row| self.at(row))
     }
 
     /// Adds a key that is not in the table, and returns its row.
@@ -85,7 +85,7 @@ impl<V> Table<V> {
 
     /// Doubles a large index that is nearly full, in one go. Reading the rows in order is several times
     /// quicker than letting each part grow, but pauses for longer, so only recovery does it.
-    pub fn grow_ahead(&mut self) {
+    pub fn grow_index_early(&mut self) {
         if self.index.len() > 1 && self.len() / SPLIT_PARTS > self.index[0].capacity() * 3 / 4 {
             self.rebuild_index(2 * self.len());
         }
@@ -139,11 +139,11 @@ mod tests {
         let (mut table, mut random) = (Table::default(), fastrand::Rng::with_seed(1));
         for number in 0..2 * SPLIT_AT_ROWS {
             table.push(number.to_string().as_bytes(), number);
-            table.grow_ahead();
+            table.grow_index_early();
         }
         while table.len() > 0 {
             let row = random.usize(..table.len());
-            assert_eq!(table.find(table.row(row).1.to_string().as_bytes()), Some(row));
+            assert_eq!(table.find(table.at(row).1.to_string().as_bytes()), Some(row));
             let (key, _) = table.swap_remove(row);
             assert_eq!(table.find(&key), None);
         }

@@ -63,7 +63,7 @@ impl ServerBuilder {
 
     /// Starts a sandbox that is [a cluster](Sandbox::into_cluster) before any client can reach it.
     pub fn start_cluster_sandbox(self) -> Result<Sandbox, StartError> {
-        self.start_sandbox_with(sandbox::pose_as_cluster)
+        self.start_sandbox_with(sandbox::emulate_cluster)
     }
 }
 
@@ -77,7 +77,7 @@ impl Sandbox {
     /// commands whose keys lie in different slots, and has only database 0.
     #[must_use]
     pub fn into_cluster(self) -> Sandbox {
-        self.shared.with_engine(|engine| sandbox::pose_as_cluster(engine, self.addr));
+        self.shared.with_engine(|engine| sandbox::emulate_cluster(engine, self.addr));
         self
     }
 

@@ -30,6 +30,6 @@ impl SetUp {
             let deadline_ms = ttl_ms.map(|ttl_ms| now_ms + ttl_ms);
             engine.store_mut().db(*db).put(key, entry.duplicate(), deadline_ms, Event::CopyTo);
         }
-        engine.settle();
+        engine.propagate_changes();
     }
 }

@@ -1,29 +1,34 @@
-//! The one step between a change to a key and everything that follows from it.
+//! Passes changes to keys on to everything that depends on them.
+//!
+//! There are two steps. After every command, even inside a transaction or script,
+//! [`report_changes`](Engine::report_changes) tells `WATCH`, notifications, client-side caching and
+//! observers. After a whole request or a timer, [`propagate_changes`](Engine::propagate_changes) also serves
+//! the clients that wait for the changed keys.
 
 use super::Engine;
 use super::hooks::Signal;
 
 impl Engine {
-    /// Tells everyone who follows keys what has just changed. Waiters are only noted, since they must
-    /// not run in the middle of a transaction or script.
+    /// Reports the changes that the store has logged, and clears the log. Keys that have waiters are only
+    /// marked, because a waiter must not run in the middle of a transaction or script.
     #[inline]
     pub(super) fn report_changes(&mut self) {
         if self.store.changes.is_empty() {
             return;
         }
-        let has_listeners = self.locks.follows_keys()
-            | self.watchers.follows_keys()
+        let is_any_change_needed = self.locks.follows_keys()
+            | !self.watchers.is_empty()
             | (self.blocking.awaited_keys() > 0)
             | self.tracking.is_in_use()
             | self.notifications.is_on()
             | self.hooks.are_installed();
-        if has_listeners { self.tell_listeners() } else { self.store.changes.clear() }
+        if is_any_change_needed { self.report_each_change() } else { self.store.changes.clear() }
     }
 
-    fn tell_listeners(&mut self) {
+    fn report_each_change(&mut self) {
         let mut changes = std::mem::take(&mut self.store.changes);
         for change in changes.iter() {
-            if !change.event.is_notice() {
+            if !change.event.is_notification_only() {
                 self.watchers.touch(change, &mut self.sessions);
                 self.blocking.note(change);
                 self.locks.note(change);
@@ -40,9 +45,10 @@ impl Engine {
         self.store.changes = changes;
     }
 
-    /// Serves whoever was waiting for the keys that changed, before anything else can run.
+    /// Reports changes and serves the waiters on the changed keys, before any other request can run. Serving
+    /// a waiter may change more keys, so this repeats until no waiter is ready.
     #[inline]
-    pub fn settle(&mut self) {
+    pub fn propagate_changes(&mut self) {
         loop {
             self.report_changes();
             self.signal(Signal::Settling);
