@@ -1,4 +1,5 @@
-//! The history on disk: a line for each incident. It is never synced, and a failure to write stops nothing.
+//! Stores a production server's incidents (unusual lock events, such as an expiry or a deadlock) in a file,
+//! as one line of JSON each. The file is never synced, and a failure to write it only logs a warning.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -9,21 +10,23 @@ use super::json;
 use crate::engine::store::Incident;
 use crate::log_limit::warn_limited;
 
-const NAME: &str = "history.jsonl";
+const FILE_NAME: &str = "history.jsonl";
 
-/// After this much has been appended, the file is written anew with only the incidents that are still kept.
+/// After this many bytes have been appended, the file is rewritten with only the incidents that are still in
+/// memory.
 const MAX_APPENDED_BYTES: usize = 4 << 20;
 
 pub(crate) struct HistoryFile {
     path: PathBuf,
-    /// `None` until this run has written the whole file, and after a failure, which may have left half a line.
+    /// The bytes appended since the file was last rewritten. `None` means that a rewrite is due: this process
+    /// has not written the file yet, or a failed write may have left half a line.
     appended_bytes: Option<usize>,
 }
 
 impl HistoryFile {
-    /// Returns the incidents of earlier runs too.
+    /// Opens the history in `directory`, and returns it with the incidents that earlier runs stored.
     pub fn open(directory: &Path) -> (HistoryFile, Vec<Incident>) {
-        let path = directory.join(NAME);
+        let path = directory.join(FILE_NAME);
         let bytes = fs::read(&path).unwrap_or_else(|error| {
             if error.kind() != io::ErrorKind::NotFound {
                 tracing::warn!("cannot read the history in {}: {error}", path.display());
@@ -51,12 +54,14 @@ impl HistoryFile {
         self.appended_bytes = written.ok();
     }
 
+    /// Replaces the file atomically, through a temporary file.
     fn replace(&self, lines: &str) -> io::Result<()> {
-        let draft = self.path.with_extension("new");
-        let _absent = fs::remove_file(&draft);
-        let replaced = append(&draft, lines).and_then(|()| fs::rename(&draft, &self.path));
-        // The draft is removed on failure, because the disk may be full and the journal needs the space.
-        replaced.inspect_err(|_| drop(fs::remove_file(&draft)))
+        let temporary = self.path.with_extension("new");
+        let _absent = fs::remove_file(&temporary);
+        let replaced = append(&temporary, lines).and_then(|()| fs::rename(&temporary, &self.path));
+        // The temporary file is removed on failure, because the disk may be full and the journal needs the
+        // space.
+        replaced.inspect_err(|_| drop(fs::remove_file(&temporary)))
     }
 }
 

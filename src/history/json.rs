@@ -1,4 +1,5 @@
-//! An incident as one line of JSON, which is the same in a reply and in the file.
+//! Converts an incident (an unusual lock event, such as an expiry or a deadlock) to and from one line of
+//! JSON. `LOCK.HISTORY` and the history file use the same format.
 
 use std::sync::Arc;
 
@@ -8,15 +9,15 @@ use super::wording;
 use crate::engine::store::{Identity, Incident, Involvement};
 
 pub(super) fn write(incident: &Incident) -> String {
-    let involved = incident.involved.iter().enumerate().map(|(at, it)| {
-        let is_waiting = incident.is_wait(at);
-        let mut object = fields(&it.identity);
+    let involved = incident.involved.iter().enumerate().map(|(index, involvement)| {
+        let is_waiting = incident.is_wait(index);
+        let mut object = fields(&involvement.identity);
         object["role"] = if is_waiting { "waiter" } else { "holder" }.into();
-        object["db"] = it.db.into();
-        object["name"] = it.key.clone().into();
-        object["since_ms"] = it.since_ms.into();
-        if !it.owner.is_empty() {
-            object["owner"] = it.owner.clone().into();
+        object["db"] = involvement.db.into();
+        object["name"] = involvement.key.clone().into();
+        object["since_ms"] = involvement.since_ms.into();
+        if !involvement.owner.is_empty() {
+            object["owner"] = involvement.owner.clone().into();
         }
         object
     });
@@ -39,13 +40,13 @@ fn fields(identity: &Identity) -> Value {
 /// Returns `None` for a line that [`write`] did not produce, such as one truncated by a crash.
 pub(super) fn read(line: &[u8]) -> Option<Incident> {
     let object: Value = serde_json::from_slice(line).ok()?;
-    let involvement = |it: &Value| {
+    let involvement = |involvement: &Value| {
         Some(Involvement {
-            db: it["db"].as_u64()?.try_into().ok()?,
-            key: it["name"].as_str()?.into(),
-            owner: text(&it["owner"]),
-            identity: identity(it),
-            since_ms: time(&it["since_ms"])?,
+            db: involvement["db"].as_u64()?.try_into().ok()?,
+            key: involvement["name"].as_str()?.into(),
+            owner: text(&involvement["owner"]),
+            identity: identity(involvement),
+            since_ms: time(&involvement["since_ms"])?,
         })
     };
     let involved = object["involved"].as_array().filter(|all| !all.is_empty())?;

@@ -1,8 +1,8 @@
 //! The history of a production server: its incidents as replies, log lines, a file and a timeline.
 //!
-//! The engine records an [`Incident`] only when something unusual happens, and this module turns it into
-//! text. Once a second the server looks for deadlocks, and writes new incidents to the log and the
-//! [`HistoryFile`].
+//! An [`Incident`] is an unusual lock event: an expiry, a removal or overwrite by a non-holder, a long hold
+//! or wait, or a deadlock. The engine records incidents, and this module turns them into text. Once a second
+//! the server looks for deadlocks, and writes new incidents to the log and the [`HistoryFile`].
 
 mod file;
 mod json;
@@ -42,7 +42,7 @@ fn history(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     }
 }
 
-/// The incidents that came after the first `count`, and how many there have been now.
+/// Returns the incidents that came after the first `count`, and the total number of incidents so far.
 pub(crate) fn incidents_after(engine: &Engine, count: u64) -> (Vec<Arc<Incident>>, u64) {
     engine.store().incidents.as_ref().map(|all| (all.after(count), all.count())).unwrap_or_default()
 }
@@ -50,7 +50,8 @@ pub(crate) fn incidents_after(engine: &Engine, count: u64) -> (Vec<Arc<Incident>
 /// Finds the incidents that need a periodic check: deadlocks, and the long waits of clients that gave up.
 #[derive(Default)]
 pub(crate) struct Inspector {
-    /// The deadlocks found by the last check, each as its locks and the start times of its holds and waits.
+    /// The deadlocks found by the last check, so that each is recorded only once. A deadlock is identified by
+    /// the key and the start time of each of its holds and waits.
     deadlocks: HashSet<Vec<(String, i64)>>,
 }
 
@@ -68,7 +69,8 @@ impl Inspector {
     }
 }
 
-/// Logs an incident if it is serious. Each arm has its own rate limit.
+/// Logs an incident if it is serious. The arms are identical but separate, because each use of the macro has
+/// its own rate limit.
 pub(crate) fn log(incident: &Incident) {
     let sentence = || wording::sentence(incident);
     match incident.kind {

@@ -1,4 +1,5 @@
-//! Incidents as the sandbox's events and findings, which its timeline page draws.
+//! Draws a production server's incidents (unusual lock events) on the sandbox's timeline page, by converting
+//! them to the events and findings that the page expects.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,10 +12,10 @@ use crate::engine::store::{Incident, IncidentKind, Involvement};
 use crate::sandbox::timeline::{self, Record};
 use crate::tracker::{EventKind, Finding, FindingKind, History, LockEvent, Severity};
 
-/// Times on the page count from the earliest hold or wait.
+/// Returns the page's HTML. Times on the page count from the earliest hold or wait.
 pub(super) fn page(incidents: &[Arc<Incident>], now_ms: i64) -> String {
     let involved = incidents.iter().flat_map(|incident| &incident.involved);
-    let origin_ms = involved.map(|it| it.since_ms).min().unwrap_or(now_ms);
+    let origin_ms = involved.map(|involved| involved.since_ms).min().unwrap_or(now_ms);
     let mut events = Events { origin_ms, all: HashMap::new() };
     let findings = incidents.iter().filter_map(|incident| events.add_incident(incident)).collect();
     let length = events.since_origin(now_ms);
@@ -24,11 +25,13 @@ pub(super) fn page(incidents: &[Arc<Incident>], now_ms: i64) -> String {
     timeline::page(&[Record { node: 1, reset: 0, history, findings, length, origin: Moment(0) }])
 }
 
+/// What makes two events the same: their kind's name, time, database, and key, owner and client.
+type EventIdentity = (&'static str, i64, usize, [String; 3]);
+
 struct Events {
     origin_ms: i64,
-    /// The events, keyed by their identifying fields, since a hold or a wait may be part of several
-    /// incidents.
-    all: HashMap<(&'static str, i64, usize, [String; 3]), LockEvent>,
+    /// The events without duplicates. One hold or wait may be part of several incidents.
+    all: HashMap<EventIdentity, LockEvent>,
 }
 
 impl Events {
@@ -36,32 +39,39 @@ impl Events {
         Duration::from_millis((ms - self.origin_ms).max(0) as u64)
     }
 
-    fn add(&mut self, kind: EventKind, at_ms: i64, it: &Involvement, sender: Option<String>) -> LockEvent {
+    fn add(
+        &mut self,
+        kind: EventKind,
+        at_ms: i64,
+        involved: &Involvement,
+        sender: Option<String>,
+    ) -> LockEvent {
         let event = LockEvent {
             serial: self.all.len() as u64,
             at: self.since_origin(at_ms),
             kind,
-            db: it.db,
-            key: it.key.clone(),
-            owner: it.owner.clone(),
-            client: wording::client(&it.identity),
-            process: wording::client(&it.identity),
+            db: involved.db,
+            key: involved.key.clone(),
+            owner: involved.owner.clone(),
+            client: wording::client(&involved.identity),
+            process: wording::client(&involved.identity),
             thread: None,
             location: None,
             sender,
             lease: None,
             count: None,
         };
-        let id = (kind.name(), at_ms, it.db, [&event.key, &event.owner, &event.client].map(String::clone));
+        let id =
+            (kind.name(), at_ms, involved.db, [&event.key, &event.owner, &event.client].map(String::clone));
         self.all.entry(id).or_insert(event).clone()
     }
 
-    /// Adds its events, and returns its finding if it is a serious one.
+    /// Adds the incident's events. Returns a finding unless the incident is only a long hold or wait.
     fn add_incident(&mut self, incident: &Incident) -> Option<Finding> {
         let (first, mut events) = (&incident.involved[0], Vec::new());
-        for (at, it) in incident.involved.iter().enumerate() {
+        for (at, involved) in incident.involved.iter().enumerate() {
             let kind = if incident.is_wait(at) { EventKind::Waiting } else { EventKind::Acquired };
-            events.push(self.add(kind, it.since_ms, it, None));
+            events.push(self.add(kind, involved.since_ms, involved, None));
         }
         let removal =
             Some((FindingKind::ForeignRelease, "Unless this was on purpose, release only as the owner."));
@@ -90,8 +100,8 @@ impl Events {
             key: Some(first.key.clone()),
             text: wording::sentence(incident),
             remedy,
-            locks: incident.involved.iter().map(|it| it.key.clone()).collect(),
-            owners: incident.involved.iter().map(|it| it.owner.clone()).collect(),
+            locks: incident.involved.iter().map(|involved| involved.key.clone()).collect(),
+            owners: incident.involved.iter().map(|involved| involved.owner.clone()).collect(),
             id: events[0].serial,
             events,
         })

@@ -1,7 +1,9 @@
-//! An incident as a sentence. Text from clients is quoted, which keeps control characters out of logs.
+//! Describes an incident (an unusual lock event, such as an expiry or a deadlock) in one sentence. Text from
+//! clients is quoted, which keeps control characters out of logs.
 
 use crate::engine::store::{Identity, Incident, IncidentKind, Involvement};
 
+/// Each kind of incident, with its name in JSON.
 pub(super) const KINDS: [(IncidentKind, &str); 6] = [
     (IncidentKind::Expired, "expired"),
     (IncidentKind::Removed, "removed"),
@@ -17,7 +19,8 @@ pub(super) fn name_of(kind: IncidentKind) -> &'static str {
 
 pub(super) fn sentence(incident: &Incident) -> String {
     let first = &incident.involved[0];
-    let (who, lock, time) = (party(first), lock(first), span(incident.at_ms - first.since_ms));
+    let (who, lock, time) =
+        (owner_and_client(first), lock(first), duration_text(incident.at_ms - first.since_ms));
     let sender = incident.sender.as_deref().map(client).unwrap_or_default();
     match incident.kind {
         IncidentKind::Expired => format!("The lease on {lock} ran out after {who} had held it for {time}."),
@@ -30,33 +33,33 @@ pub(super) fn sentence(incident: &Incident) -> String {
         IncidentKind::LongHold => format!("{lock} was held for {time} by {who}."),
         IncidentKind::LongWait => format!("{lock} was awaited for {time} by {who}."),
         IncidentKind::Deadlock => {
-            let sides: Vec<_> = incident.involved.chunks_exact(2).map(side).collect();
+            let participants: Vec<_> = incident.involved.chunks_exact(2).map(describe_participant).collect();
             let opening = if is_proven(incident) { "Deadlock" } else { "Possible deadlock" };
-            format!("{opening}: {}.", sides.join(", while "))
+            format!("{opening}: {}.", participants.join(", while "))
         }
     }
 }
 
-/// Whether each side of a deadlock is known to be one thread. For a string lock, only the connection is
-/// known.
+/// Whether each participant in a deadlock is known to be a single thread. For a string lock, only the
+/// connection is known, and several threads may share it.
 pub(super) fn is_proven(deadlock: &Incident) -> bool {
     deadlock.involved.iter().all(|it| !it.owner.is_empty())
 }
 
-fn side(hold_and_wait: &[Involvement]) -> String {
+fn describe_participant(hold_and_wait: &[Involvement]) -> String {
     let (hold, wait) = (&hold_and_wait[0], &hold_and_wait[1]);
-    format!("{} holds {} and waits for {}", party(hold), lock(hold), lock(wait))
+    format!("{} holds {} and waits for {}", owner_and_client(hold), lock(hold), lock(wait))
 }
 
 fn lock(Involvement { db, key, .. }: &Involvement) -> String {
     if *db == 0 { format!("{key:?}") } else { format!("{key:?} in database {db}") }
 }
 
-fn party(Involvement { owner, identity, .. }: &Involvement) -> String {
+fn owner_and_client(Involvement { owner, identity, .. }: &Involvement) -> String {
     if owner.is_empty() { client(identity) } else { format!("{owner:?} ({})", client(identity)) }
 }
 
-/// Such as `"billing" "web-1:4242:report" at 10.0.0.7:51234`.
+/// Describes a client, as in `"billing" "web-1:4242:report" at 10.0.0.7:51234`.
 pub(super) fn client(Identity { address, name, label, .. }: &Identity) -> String {
     let names = [name, label].into_iter().filter(|it| !it.is_empty()).map(|it| format!("{it:?} "));
     match names.collect::<String>() {
@@ -66,7 +69,7 @@ pub(super) fn client(Identity { address, name, label, .. }: &Identity) -> String
     }
 }
 
-fn span(ms: i64) -> String {
+fn duration_text(ms: i64) -> String {
     match ms.max(0) / 1000 {
         ..60 => format!("{:.3}s", ms.max(0) as f64 / 1000.0),
         seconds @ ..3600 => format!("{}m {}s", seconds / 60, seconds % 60),

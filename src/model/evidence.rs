@@ -1,4 +1,8 @@
-//! How a candidate turns out to be a lock.
+//! The rules by which a *candidate*, which is a key that may be a lock (such as one created by `SET NX`), is
+//! confirmed as a lock.
+//!
+//! A candidate is confirmed when a request treats it as a lock, for example by comparing its value with a
+//! token and then deleting it. Keys with similar names, called its *family*, then count as locks too.
 
 use std::hash::{BuildHasher, Hasher};
 
@@ -7,22 +11,22 @@ use hashbrown::HashSet;
 
 use super::{looks_like_owner, resembles_lock};
 
-/// The limit on families. Without it, names whose ids are not recognised would fill the memory.
+/// The limit on families. Without it, names whose ids are not recognised as ids would fill the memory.
 const MAX_FAMILIES: usize = 10_000;
 
 /// What a request did with a candidate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Treatment {
-    /// It deleted the key.
+    /// The request deleted the key.
     Released,
-    /// It replaced the key's TTL.
+    /// The request replaced the key's TTL.
     Renewed,
-    /// It changed nothing.
+    /// The request changed nothing.
     Checked,
 }
 
-/// Whether this treatment shows a candidate to be a lock. `compared` says that the request read the key
-/// and had `holder` among its arguments.
+/// Whether this treatment shows that a candidate is a lock. `holder` is the key's value, and `compared` is
+/// true if the request read the key and had that value among its arguments.
 pub(crate) fn proves_lock(key: &[u8], holder: &[u8], treatment: Treatment, compared: bool) -> bool {
     // A counter's value is often equal to an argument by chance.
     let is_number = || holder.iter().all(u8::is_ascii_digit);
@@ -53,7 +57,8 @@ impl Families {
     }
 }
 
-/// A hash of the name's words without its ids. A name that is nothing but ids is a family of its own.
+/// Returns the id of a name's family, which is a hash of the name's words without its ids. A name that
+/// consists only of ids is a family of its own.
 pub(crate) fn family(key: &[u8]) -> u64 {
     let (mut hasher, mut has_words) = (FixedState::default().build_hasher(), false);
     let mut follows_id = false;

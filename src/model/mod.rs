@@ -7,7 +7,7 @@
 
 #![cfg_attr(
     not(all(feature = "client", feature = "server")),
-    allow(dead_code, unused_imports, reason = "each half uses a part")
+    allow(dead_code, unused_imports, reason = "the client and the server each use only some of the rules")
 )]
 
 #[cfg(feature = "server")]
@@ -27,7 +27,7 @@ pub(crate) use self::shape::{
     Holders, WRITE_MEMBER, class_of_hash, hash_holders, kind_of_sorted_set, scanned_hash, sorted_set_holders,
 };
 
-/// How sure it is that a key is a lock.
+/// How certain it is that a key is a lock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Class {
     /// Nothing suggests a lock.
@@ -35,8 +35,8 @@ pub(crate) enum Class {
     Data,
     /// The key was created by a set-if-absent, as locks are, but so are cache entries and idempotency keys.
     Candidate,
-    /// `LOCK.ACQUIRE` took it, it has a library's layout, the user has said so, or it was a candidate and
-    /// has been treated as a lock.
+    /// The key is a lock: `LOCK.ACQUIRE` created it, it has a known library's layout, the user has declared
+    /// it a lock, or it was a candidate that a request then treated as a lock.
     Lock,
 }
 
@@ -55,12 +55,12 @@ pub enum LockKind {
     String,
     /// Redisson's `FasterMultiLock`, whose holders each hold some values of one group.
     Group,
-    /// A sorted set of those who hold permits, as redis-semaphore keeps.
+    /// A sorted set whose members hold permits, as the redis-semaphore library stores it.
     Semaphore,
 }
 
 impl LockKind {
-    /// Its name in `LOCK.INFO`.
+    /// The kind's name in `LOCK.INFO`.
     pub fn as_str(self) -> &'static str {
         match self {
             LockKind::Exclusive => "exclusive",
@@ -85,14 +85,14 @@ impl LockKind {
     }
 }
 
-/// Whether a string that was set because it was absent could be a lock. An encoded object with no TTL is
-/// far likelier to be data.
+/// Whether a string that was created by a set-if-absent could be a lock. An encoded object with no TTL is far
+/// more likely to be data.
 pub(crate) fn could_be_lock(key: &[u8], value: &[u8], has_ttl: bool) -> bool {
     has_ttl || owner::as_text(value).is_some() || name::says_lock(key)
 }
 
-/// Whether a key's name or its holder suggests a lock. This is all that there is to go by where the
-/// requests cannot be seen, as in a scan of Redis.
+/// Whether a key's name or its holder suggests a lock. This is the only evidence when requests cannot be
+/// seen, as in a scan of Redis.
 pub(crate) fn resembles_lock(key: &[u8], holder: &[u8]) -> bool {
     looks_like_owner(holder) || ((1..=MAX_OWNER_BYTES).contains(&holder.len()) && name::says_lock(key))
 }

@@ -1,7 +1,8 @@
-//! What a key's name shows.
+//! Classifies a key by its name: whether it is a *helper key*, which a lock library keeps beside a lock for
+//! bookkeeping, and whether the name contains a word such as `lock`.
 
-/// The prefixes of the helper keys that Redisson and our client keep beside a lock. The lock's name follows
-/// the prefix, with a hash tag.
+/// The prefixes of the helper keys of Redisson and of leasehold's own client. The lock's name follows the
+/// prefix, with a hash tag.
 const HELPER_PREFIXES: [&[u8]; 6] = [
     b"redisson_unlock_latch:",
     b"redisson_lock_token:",
@@ -16,10 +17,11 @@ pub(crate) fn is_helper_key(key: &[u8]) -> bool {
     let is_derived = || {
         HELPER_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
             || is_read_lease(key)
-            // The batch size of Redisson's id generator.
+            // This key holds the batch size of Redisson's id generator.
             || key.ends_with(b":allocation")
     };
-    // sidekiq-unique-jobs keeps a key for each queued job. It has no TTL, since a background task removes it.
+    // sidekiq-unique-jobs keeps a key for each queued job. The key has no TTL, since a background task
+    // removes it.
     key.starts_with(b"redisson__") || key.starts_with(b"uniquejobs:") || (key.contains(&b'{') && is_derived())
 }
 
@@ -55,16 +57,18 @@ mod tests {
         for helper in ["redisson_unlock_latch:{a}:0f", "{a}:owner:1:rwlock_timeout:12", "{ids}:allocation"] {
             assert!(is_helper_key(helper.as_bytes()), "{helper}");
         }
-        for users in ["redisson_lock:order:1", "redisson_lock:{order}", "leasehold_job", "seat:allocation"] {
-            assert!(!is_helper_key(users.as_bytes()), "{users}");
+        for user_key in ["redisson_lock:order:1", "redisson_lock:{order}", "leasehold_job", "seat:allocation"]
+        {
+            assert!(!is_helper_key(user_key.as_bytes()), "{user_key}");
         }
     }
 
     #[test]
     fn only_a_whole_word_says_lock() {
-        for (key, says) in [("LOCK:a", true), ("orderLock7", true), ("a.mutex", true), ("block:clock", false)]
+        for (key, expected) in
+            [("LOCK:a", true), ("orderLock7", true), ("a.mutex", true), ("block:clock", false)]
         {
-            assert_eq!(says_lock(key.as_bytes()), says, "{key}");
+            assert_eq!(says_lock(key.as_bytes()), expected, "{key}");
         }
     }
 }

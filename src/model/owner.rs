@@ -1,4 +1,5 @@
-//! What a value shows: whether it could name the owner of a lock.
+//! Recognises the values that identify the *owner* of a lock, such as random tokens and Redisson's
+//! `uuid:thread`, and tells them from ordinary data.
 
 use crate::layout;
 
@@ -12,7 +13,10 @@ const JAVA_STRING_HEADER: &[u8] = b"\xac\xed\x00\x05t";
 /// PHP's `uniqid` gives the shortest tokens in common use.
 const MIN_TOKEN_CHARS: usize = 13;
 
-/// A word in capitals is seldom this long without a separator.
+/// The position of the version digit in a UUID written with hyphens.
+const UUID_VERSION_INDEX: usize = 14;
+
+/// From this length on, a run of mostly capitals and digits counts as a token. Real words are seldom so long.
 const LONG_TOKEN_CHARS: usize = 20;
 
 /// Whether the value is a random token, a host and a process id, or a deadline.
@@ -21,16 +25,18 @@ pub(crate) fn looks_like_owner(value: &[u8]) -> bool {
         || stated_time_ms(value).is_some()
 }
 
-/// The Unix time that the value spells in seconds or milliseconds, if it is a date of this century.
+/// Parses the value as a Unix time in seconds or milliseconds, and returns milliseconds. Only the years 2001
+/// to 2099 are accepted.
 pub(crate) fn stated_time_ms(value: &[u8]) -> Option<i64> {
     let text = as_text(value).filter(|text| text.starts_with(|first: char| first.is_ascii_digit()))?;
     let number: f64 = text.parse().ok()?;
     [number, number * 1000.0].into_iter().find(|ms| (1e12..4.1e12).contains(ms)).map(|ms| ms as i64)
 }
 
-/// Whether Redisson made this owner. Our client's have the same form, with a UUID of version 8.
+/// Whether Redisson made this owner. The owners of leasehold's own client have the same form, but with a UUID
+/// of version 8.
 pub(crate) fn is_redisson_owner(owner: &[u8]) -> bool {
-    layout::client_of_owner(owner).is_some_and(|uuid| uuid[14] != b'8')
+    layout::client_of_owner(owner).is_some_and(|uuid| uuid[UUID_VERSION_INDEX] != b'8')
 }
 
 pub(crate) fn is_shedlock_owner(owner: &[u8]) -> bool {
@@ -42,20 +48,25 @@ pub(crate) fn without_mode(owner: &[u8]) -> &[u8] {
     owner.strip_suffix(b":write").unwrap_or(owner)
 }
 
-/// The thread's number in an owner that is a process's UUID and that number, as Redisson's are.
+/// Returns the thread number of an owner that consists of a process's UUID and that number, as Redisson's
+/// owners do.
 pub(crate) fn thread_id(owner: &[u8]) -> Option<&[u8]> {
     let owner = without_mode(owner);
     let at = owner.iter().rposition(|byte| !byte.is_ascii_digit())?;
     let (uuid, [b':' | b'-', number @ ..]) = owner.split_at(at) else { return None };
     let is_uuid = match uuid.len() {
         32 => uuid.iter().all(u8::is_ascii_hexdigit),
-        36 => uuid[14] != b'8' && uuid.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-'),
+        36 => {
+            uuid[UUID_VERSION_INDEX] != b'8'
+                && uuid.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-')
+        }
         _ => false,
     };
     (is_uuid && !number.is_empty()).then_some(number)
 }
 
-/// The value without the wrapping that a serialiser gives a string, unless it is binary or structured.
+/// Returns the value as text, without the header or the quotes that a serialiser adds. Returns `None` for a
+/// binary, long or structured value, such as JSON.
 pub(super) fn as_text(value: &[u8]) -> Option<&str> {
     let bare = value.strip_prefix(JAVA_STRING_HEADER).and_then(|rest| rest.get(2..)).unwrap_or(value);
     let is_plain = bare.len() <= MAX_OWNER_BYTES
@@ -67,11 +78,14 @@ pub(super) fn as_text(value: &[u8]) -> Option<&str> {
 /// Whether a word of the text is a random token.
 fn is_random(text: &str) -> bool {
     let mut words = text.split([':', ' ', '.', '@']).map(str::as_bytes);
-    words.any(|word| word.len() >= MIN_TOKEN_CHARS && (keeps_changing(word) || has_token_alphabet(word)))
+    words.any(|word| {
+        word.len() >= MIN_TOKEN_CHARS && (mixes_character_classes(word) || has_token_alphabet(word))
+    })
 }
 
-/// Random text keeps changing between digits, capitals and small letters, as words and numbers do not.
-fn keeps_changing(word: &[u8]) -> bool {
+/// Whether the word often switches between digits, capitals and small letters, as random text does and real
+/// words do not.
+fn mixes_character_classes(word: &[u8]) -> bool {
     let is_change = |pair: &&[u8]| match (pair[0], pair[1]) {
         (b'0'..=b'9', next) => next.is_ascii_alphabetic(),
         (b'a'..=b'z', next) => next.is_ascii_digit() || next.is_ascii_uppercase(),
@@ -81,8 +95,8 @@ fn keeps_changing(word: &[u8]) -> bool {
     word.windows(2).filter(is_change).count() >= 3
 }
 
-/// A token may change seldom by chance, as one in thirty of Go's base-32 tokens does. It is still all
-/// hexadecimal, or long and with more capitals and digits than words have.
+/// Whether the word is all hexadecimal, or is long and has more capitals and digits than real words have.
+/// This catches the tokens that switch too seldom by chance, as one in thirty of Go's base-32 tokens does.
 fn has_token_alphabet(word: &[u8]) -> bool {
     let is_long_and_dense = || {
         word.len() >= LONG_TOKEN_CHARS
@@ -93,7 +107,7 @@ fn has_token_alphabet(word: &[u8]) -> bool {
         && (word.iter().all(u8::is_ascii_hexdigit) || is_long_and_dense())
 }
 
-/// `4242@host` as the JVM names itself, ShedLock's `time@host`, or `host:4242`.
+/// Whether the text is the JVM's `4242@host`, ShedLock's `ADDED:time@host`, or `host:4242`.
 fn is_host_and_pid(text: &str) -> bool {
     let is_pid = |part: &str| (3..=7).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_digit());
     match text.split_once('@') {

@@ -1,4 +1,8 @@
-//! The layouts in which libraries keep a lock in a hash or a sorted set.
+//! Recognises the layouts in which libraries store a lock in a hash or a sorted set, and reads the holders
+//! from them.
+//!
+//! Redisson's lock is a hash from each owner to its re-entry count, with a `mode` field if it is a read-write
+//! lock. Symfony's lock and redis-semaphore are sorted sets whose members are the owners.
 
 use super::{Class, LockKind};
 use crate::layout;
@@ -7,56 +11,57 @@ use crate::layout;
 pub(crate) const WRITE_MEMBER: &[u8] = b"__write__";
 
 /// Only this many fields are examined, so that a large hash costs no more to classify than a small one.
-const FIELDS_JUDGED: usize = 4;
+const MAX_FIELDS_EXAMINED: usize = 4;
 
 /// A hash's field and its value.
 type Field<'a> = (&'a [u8], &'a [u8]);
 
-/// Each holder of a lock, with how often it has entered.
+/// Each holder of a lock, with its re-entry count.
 pub(crate) type Holders<'a> = Vec<(&'a [u8], i64)>;
 
 /// Classifies a hash by its layout alone. `mode` is the value of its [`layout::MODE_FIELD`].
 ///
 /// A count of 0 is accepted, since a release script decrements the count before it deletes the key.
 pub(crate) fn class_of_hash<'a>(mode: Option<&[u8]>, fields: impl Iterator<Item = Field<'a>>) -> Class {
-    let (mut owners, mut are_counts, mut are_redissons) = (0, true, true);
-    for (field, value) in fields.take(FIELDS_JUDGED).filter(|(field, _)| *field != layout::MODE_FIELD) {
+    let (mut owners, mut are_counts, mut are_redisson_owners) = (0, true, true);
+    for (field, value) in fields.take(MAX_FIELDS_EXAMINED).filter(|(field, _)| *field != layout::MODE_FIELD) {
         if [&b":lock_count"[..], b":expire_time"].iter().any(|suffix| group_owner(field, suffix).is_some()) {
             return Class::Lock;
         }
         owners += 1;
         are_counts &= count(value).is_some();
-        are_redissons &= layout::client_of_owner(field).is_some();
+        are_redisson_owners &= layout::client_of_owner(field).is_some();
     }
     match mode {
         _ if !are_counts || owners == 0 => Class::Data,
-        None if owners == 1 && are_redissons => Class::Lock,
-        Some(b"read" | b"write") if are_redissons => Class::Lock,
+        None if owners == 1 && are_redisson_owners => Class::Lock,
+        Some(b"read" | b"write") if are_redisson_owners => Class::Lock,
         Some(b"read" | b"write") => Class::Candidate,
         _ => Class::Data,
     }
 }
 
-/// Reads a hash as a lock: its kind and its holders. `None` if it cannot be one.
+/// Reads a hash as a lock, and returns its kind and its holders. Returns `None` if the hash cannot be a lock.
 pub(crate) fn hash_holders<'a>(fields: impl Iterator<Item = Field<'a>>) -> Option<(LockKind, Holders<'a>)> {
-    let (mut kind, mut holders, mut in_group, mut has_others) = (LockKind::Exclusive, vec![], vec![], false);
+    let (mut kind, mut holders, mut group_holders, mut has_other_fields) =
+        (LockKind::Exclusive, vec![], vec![], false);
     for (field, value) in fields {
         match (value, count(value), group_owner(field, b":lock_count")) {
             (b"read" | b"write", ..) if field == layout::MODE_FIELD => kind = LockKind::named(value)?,
-            (_, Some(count @ 1..), Some(owner)) => in_group.push((owner, count)),
+            (_, Some(count @ 1..), Some(owner)) => group_holders.push((owner, count)),
             (_, Some(count @ 1..), None) => holders.push((field, count)),
-            _ => has_others = true,
+            _ => has_other_fields = true,
         }
     }
-    if in_group.is_empty() {
-        return (!has_others && !holders.is_empty()).then_some((kind, holders));
+    if group_holders.is_empty() {
+        return (!has_other_fields && !holders.is_empty()).then_some((kind, holders));
     }
-    // An owner has a count for each value that it holds.
-    Some((LockKind::Group, each_once(in_group)))
+    // In a `FasterMultiLock`, an owner has a separate count for each value that it has locked.
+    Some((LockKind::Group, deduplicate(group_holders)))
 }
 
-/// Keeps each owner's highest count.
-fn each_once(mut holders: Holders) -> Holders {
+/// Removes duplicate owners, and keeps each owner's highest count.
+fn deduplicate(mut holders: Holders) -> Holders {
     holders.sort_by_key(|&(owner, count)| (owner, -count));
     holders.dedup_by_key(|&mut (owner, _)| owner);
     holders
@@ -72,10 +77,10 @@ pub(crate) fn kind_of_sorted_set<'a>(
     let mut members = members.take(2).peekable();
     let first = *members.peek()?;
     // Symfony's owners are 32 random bytes in Base64.
-    let is_symfonys = first.len() == 44 && first.ends_with(b"=") && super::looks_like_owner(first);
+    let is_symfony_owner = first.len() == 44 && first.ends_with(b"=") && super::looks_like_owner(first);
     match () {
         () if members.any(|member| member == WRITE_MEMBER) => Some(LockKind::Exclusive),
-        () if is_symfonys => Some(LockKind::Read),
+        () if is_symfony_owner => Some(LockKind::Read),
         () => {
             (key.starts_with(b"semaphore:") && super::looks_like_owner(first)).then_some(LockKind::Semaphore)
         }
@@ -84,15 +89,16 @@ pub(crate) fn kind_of_sorted_set<'a>(
 
 /// The holders among the members of a sorted set that is a lock.
 pub(crate) fn sorted_set_holders<'a>(members: impl Iterator<Item = &'a [u8]>) -> Holders<'a> {
-    // An owner that has several permits is there once for each, as `owner_0`, `owner_1` and so on.
+    // An owner with several permits has one member for each: `owner_0`, `owner_1` and so on.
     let owner = |member: &'a [u8]| match member.iter().rposition(|byte| !byte.is_ascii_digit()) {
         Some(at) if member[at] == b'_' && at + 1 < member.len() => &member[..at],
         _ => member,
     };
-    each_once(members.filter(|&member| member != WRITE_MEMBER).map(|member| (owner(member), 1)).collect())
+    deduplicate(members.filter(|&member| member != WRITE_MEMBER).map(|member| (owner(member), 1)).collect())
 }
 
-/// Reads a hash that a scan has found: its kind, holders and class, unless it is data.
+/// Classifies a hash that a scan has found. Returns its kind, holders and class, or `None` if it is plain
+/// data.
 pub(crate) fn scanned_hash<'a>(
     key: &[u8],
     fields: impl Iterator<Item = Field<'a>> + Clone,
@@ -111,7 +117,8 @@ fn count(value: &[u8]) -> Option<i64> {
     str::from_utf8(value).ok()?.parse().ok().filter(|&count| count >= 0)
 }
 
-/// The owner in a field of Redisson's `FasterMultiLock`, which is `digest:owner` and then `suffix`.
+/// Returns the owner in a field of Redisson's `FasterMultiLock`. Such a field is `digest:owner` followed by
+/// `suffix`.
 fn group_owner<'a>(field: &'a [u8], suffix: &[u8]) -> Option<&'a [u8]> {
     let owner = field.strip_suffix(suffix)?.splitn(2, |&byte| byte == b':').nth(1)?;
     layout::client_of_owner(owner).map(|_| owner)

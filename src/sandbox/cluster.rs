@@ -1,7 +1,8 @@
-//! Posing as a Redis Cluster of one node, which has every slot.
+//! Makes a sandbox behave as a Redis Cluster of one node that serves every slot.
 //!
-//! Nothing is ever redirected. What a cluster client can notice is here: the topology commands, the
-//! refusal of commands whose keys lie in different slots, and the lack of all databases but the first.
+//! No request is ever redirected. The module provides what a cluster client can observe: the topology
+//! commands, the refusal of commands whose keys lie in different slots, and the absence of every database but
+//! the first.
 
 use std::net::SocketAddr;
 
@@ -47,17 +48,17 @@ impl Node {
         Node { id: crate::engine::new_run_id(), addr }
     }
 
-    /// The node, under the address by which the caller has reached it.
+    /// Returns the node, with the address through which the caller connected.
     fn of(engine: &mut Engine) -> Node {
         with(engine, |hooks, engine| {
             let node = hooks.cluster.clone().expect("these commands come with a node");
-            let reached = engine.open_session(engine.caller().0).and_then(|it| it.peer.local.parse().ok());
-            Node { addr: reached.unwrap_or(node.addr), ..node }
+            let local_addr = engine.open_session(engine.caller().0).and_then(|it| it.peer.local.parse().ok());
+            Node { addr: local_addr.unwrap_or(node.addr), ..node }
         })
     }
 }
 
-/// What a cluster would refuse this request with.
+/// Returns the error that a real cluster would give for this request, if any.
 pub(super) fn refusal(session: &Session, command: &Command, args: Args) -> Option<Error> {
     let mut slots: Vec<_> = command.keys(args).map(redis_keyslot).collect();
     for (command, args) in session.queued().iter().filter(|_| command.has(RUNS_QUEUED)) {
@@ -104,7 +105,7 @@ fn info(_: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     reply.verbatim(*b"txt", format!("cluster_state:ok\r\n{lines}").as_bytes())
 }
 
-/// `CLUSTER NODES`. There is no bus, so its port is 0.
+/// `CLUSTER NODES`. There is no cluster bus, so the bus port after `@` is 0.
 fn nodes(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     let Node { id, addr } = Node::of(engine);
     let line =

@@ -1,5 +1,5 @@
-//! The `SANDBOX.*` commands that stage something. Those with a syntax check it themselves, so that a mistake is
-//! answered with the right form.
+//! The `SANDBOX.*` commands that control the clock, faults, expiry, failovers and resets. Commands with
+//! options check their own arguments, so that an error can show the correct syntax.
 
 use std::time::Duration;
 
@@ -35,7 +35,7 @@ pub(super) const COMMANDS: &[Command] = &[
 ];
 
 /// The last millisecond of the year 9999.
-const END_OF_TIME_MS: i64 = 253_402_300_799_999;
+const MAX_UNIX_TIME_MS: i64 = 253_402_300_799_999;
 
 /// `SANDBOX.CLOCK FREEZE | RESUME | ADVANCE ms [RENEWING]`
 fn clock(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
@@ -45,8 +45,8 @@ fn clock(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         2 if args.is(1, "resume") => change_clock(engine, Clock::resume),
         3 | 4 if args.is(1, "advance") && (args.len() == 3 || args.is(3, "renewing")) => {
             let problem = "the clock moves forward by whole milliseconds, as far as the year 9999";
-            let room_ms = END_OF_TIME_MS - engine.now().ms() as i64;
-            let ms = args.integer_in(2, 0..=room_ms, format!("ERR {problem}; {FORM}").into())?;
+            let max_advance_ms = MAX_UNIX_TIME_MS - engine.now().ms() as i64;
+            let ms = args.integer_in(2, 0..=max_advance_ms, format!("ERR {problem}; {FORM}").into())?;
             let (span, is_renewing) = (Duration::from_millis(ms as u64), args.len() == 4);
             return delegate(engine, |reply| Task::Advance { span, is_renewing, reply });
         }
@@ -55,7 +55,7 @@ fn clock(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     reply.ok()
 }
 
-/// Leaves the work, and the reply, to the server's thread.
+/// Hands a task to the server's thread, which sends the reply when the task is done.
 pub(super) fn delegate(engine: &mut Engine, task: impl FnOnce(DeferredReply) -> Task) -> Outcome {
     let task = task(engine.defer_reply());
     with(engine, |hooks, _| hooks.start(task));

@@ -1,4 +1,5 @@
-//! Events and findings as maps, which are the same in a reply and in the JSON report.
+//! Converts lock events and findings to maps of named fields. The same maps are written as RESP replies and
+//! as the JSON report.
 
 use std::time::Duration;
 
@@ -7,12 +8,12 @@ use serde_json::Value;
 use crate::resp::{Outcome, Reply};
 use crate::tracker::{Finding, LockEvent};
 
-/// A value in a map.
+/// A value that can be written as either RESP or JSON.
 pub(super) enum Field {
     Text(String),
     Number(i64),
     List(Vec<Field>),
-    /// The fields that have no value are left out, since Redisson cannot read a null in a map.
+    /// Fields that have no value are left out, since Redisson cannot read a null in a map.
     Map(Vec<(&'static str, Field)>),
 }
 

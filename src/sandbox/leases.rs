@@ -1,12 +1,15 @@
-//! Standing in for the timers of other processes, which the sandbox's clock does not move.
+//! Does the work of the clients' timers when a test moves the sandbox's clock.
+//!
+//! Clients renew leases and wake from waits on their own real-time timers, which the sandbox's clock does not
+//! affect. After a jump of the clock, the sandbox must therefore renew and wake on their behalf.
 
 use crate::engine::store::Value;
 use crate::engine::{DbKey, Engine};
 use crate::layout;
 use crate::tracker::Tracker;
 
-/// Does what the holders' watchdogs would do between now and `until_ms`.
-pub(crate) fn keep_up_leases(engine: &mut Engine, until_ms: u64) {
+/// Extends each lease that its holder is renewing, as the holder would have done between now and `until_ms`.
+pub(crate) fn extend_renewed_leases(engine: &mut Engine, until_ms: u64) {
     let leases = engine.with_observer(|tracker: &mut Tracker, engine| tracker.renewed_leases(engine));
     for (DbKey { db, key }, lease_ms) in leases {
         let (store, deadline_ms) = (engine.store_mut(), until_ms.saturating_add(lease_ms));
@@ -17,14 +20,14 @@ pub(crate) fn keep_up_leases(engine: &mut Engine, until_ms: u64) {
     engine.propagate_changes();
 }
 
-/// Wakes the Redisson waiters of a lock whose lease the sandbox has ended. They have set timers for the end of
-/// that lease, and would otherwise sleep on in real time.
+/// Wakes the Redisson waiters of a lock whose lease the sandbox has ended early. Those waiters have set
+/// timers for the original end of the lease, and would otherwise sleep until then.
 pub(crate) fn wake_waiters(engine: &mut Engine, DbKey { db, key }: &DbKey) {
     let entries = &engine.store().database(*db).entries;
     if entries.get(key).is_some() {
         return;
     }
-    // A fair lock wakes only the head of its queue, on a channel of that waiter's own.
+    // A fair lock wakes only the first waiter in its queue, on that waiter's own channel.
     let first_in_queue = entries.get(&layout::fair_queue(key)).and_then(|queue| match &queue.value {
         Value::List(queue) => Some([&layout::lock_channel(key)[..], b":", queue.iter().next()?].concat()),
         _ => None,

@@ -1,9 +1,10 @@
-//! What makes a server a sandbox: faults on demand, a failover, and a record of every lock.
+//! Turns a server into a *sandbox*: a server for tests, with faults on demand, simulated failovers and a
+//! record of every lock.
 //!
-//! [`SandboxHooks`] is the engine's interceptor. It asks `faults` and `cluster` about each request. A
-//! [`Tracker`] observes the engine, and `report` and `timeline` present what that has seen.
-//! `commands` and the typed [`Sandbox`](crate::Sandbox) are two ways to call the functions here. Like
-//! the engine, this module never waits: what takes time goes to the server's thread as a [`Task`].
+//! [`SandboxHooks`] intercepts each request before the engine runs it, and may fail, delay or drop it. A
+//! [`Tracker`] observes the engine, and `report` and `timeline` present the tracker's results. Tests reach
+//! the functions here through the `SANDBOX.*` commands or the methods of [`Sandbox`](crate::Sandbox). Like
+//! the engine, this module never waits: work that takes time goes to the server's thread as a [`Task`].
 
 mod cluster;
 mod commands;
@@ -26,7 +27,7 @@ use tokio::sync::{Notify, watch};
 
 pub use self::faults::Fault;
 use self::faults::Faults;
-pub(crate) use self::leases::{keep_up_leases, wake_waiters};
+pub(crate) use self::leases::{extend_renewed_leases, wake_waiters};
 pub(crate) use self::outages::{Checkpoint, Outage, OutageRequest, expire, simulate_restart};
 use crate::clock::Clock;
 use crate::engine::commands::flag;
@@ -35,23 +36,27 @@ use crate::engine::store::{Event, KeyChange};
 use crate::engine::{DbKey, DeferredReply, Engine, SessionId};
 use crate::tracker::{Ignore, Tracker};
 
+/// The clock counts as moved once its lead over real time has changed by more than this.
+const CLOCK_TOLERANCE_US: u64 = 1000;
+
 /// Work for the server's thread.
 pub(crate) enum Task {
     /// `SANDBOX.CLOCK ADVANCE`
     Advance { span: Duration, is_renewing: bool, reply: DeferredReply },
     /// `SANDBOX.AWAIT`
     Await { lock: DbKey, count: usize, timeout: Duration, reply: DeferredReply },
-    /// See [`wake_waiters`].
+    /// Calls [`wake_waiters`] for a lock that has expired.
     WakeWaiters(DbKey),
-    /// See [`explorer::act`]. The delay is in real time.
-    MoveRival { after: Duration },
+    /// Calls [`explorer::update_obstacle`] after a delay in real time.
+    UpdateObstacle { after: Duration },
     /// `SANDBOX.EXPLORE FINISH` and `ABORT`
     ConcludeRun { ending: explorer::Ending, reply: DeferredReply },
 }
 
+/// The state of a sandbox, which the engine holds as its interceptor.
 pub(crate) struct SandboxHooks {
     clock: Clock,
-    /// Whether the clock stood still at the start, and so does again after a reset.
+    /// Whether the clock was frozen at the start. A reset returns the clock to that state.
     starts_frozen: bool,
     /// How far the clock was ahead of real time at the last reset, in microseconds.
     lead_at_reset_us: i64,
@@ -60,18 +65,20 @@ pub(crate) struct SandboxHooks {
     pub faults: Faults,
     /// The sandbox has stopped this server, so new connections are refused.
     pub is_down: bool,
-    /// Notified after every request and timer, while anyone holds a copy.
+    /// Notified after every request and timer, but only while a task holds a clone of the `Arc`.
     pub activity: Arc<Notify>,
+    /// The data that a failover goes back to.
     checkpoint: Arc<Checkpoint>,
-    /// How many failovers there have been, for its sentinels to announce.
+    /// How many failovers there have been. The sandbox's sentinels watch this, and announce each one.
     pub failovers: watch::Sender<u64>,
     cluster: Option<cluster::Node>,
     report: report::Report,
-    explorer: Option<Box<explorer::Session>>,
-    /// What is ignored through every reset.
+    explorer: Option<Box<explorer::ExplorerState>>,
+    /// The ignore rules that are applied again after every reset.
     always_ignored: Vec<Ignore>,
 }
 
+/// Makes an engine a sandbox. The server must carry out what is sent to `tasks` and `outages`.
 pub(crate) fn install(
     engine: &mut Engine,
     clock: Clock,
@@ -102,7 +109,7 @@ pub(crate) fn install(
     engine.add_commands("admin", explorer::COMMANDS);
 }
 
-/// How far the clock is ahead of real time.
+/// How far the clock is ahead of real time, in microseconds.
 fn lead_us(engine: &Engine) -> i64 {
     engine.now().moment.0 as i64 - engine.now().real.0 as i64
 }
@@ -117,7 +124,7 @@ pub(crate) fn emulate_cluster(engine: &mut Engine, addr: SocketAddr) {
     engine.emulate_cluster(cluster::COMMANDS);
 }
 
-/// Lends out the hooks of a sandbox's engine.
+/// Calls `work` with the sandbox state of this engine.
 pub(crate) fn with<T>(engine: &mut Engine, work: impl FnOnce(&mut SandboxHooks, &Engine) -> T) -> T {
     engine.with_interceptor(work)
 }
@@ -126,6 +133,8 @@ pub(crate) fn checkpoint(engine: &mut Engine) {
     with(engine, |hooks, engine| hooks.checkpoint = Arc::new(Checkpoint::of(engine)));
 }
 
+/// Simulates the promotion of a replica that has only the checkpoint's data. Every connection but `spared` is
+/// closed.
 pub(crate) fn fail_over(engine: &mut Engine, spared: Option<SessionId>) {
     simulate_restart(engine, spared);
     let checkpoint = with(engine, |hooks, _| Arc::clone(&hooks.checkpoint));
@@ -133,7 +142,7 @@ pub(crate) fn fail_over(engine: &mut Engine, spared: Option<SessionId>) {
     with(engine, |hooks, _| hooks.failovers.send_modify(|count| *count += 1));
 }
 
-/// Leaves nothing of earlier tests but their connections and their unread findings.
+/// Clears everything that earlier tests left, except their connections and their unread findings.
 pub(crate) fn reset(engine: &mut Engine) {
     explorer::end_test(engine);
     report::end_test(engine);
@@ -163,7 +172,7 @@ pub(crate) fn reset(engine: &mut Engine) {
     });
 }
 
-/// Has the engine read the clock again, so that the rest of a pipeline sees the change.
+/// Changes the clock, and makes the engine read it again so that the rest of a pipeline sees the change.
 fn change_clock(engine: &mut Engine, change: impl FnOnce(&Clock)) {
     let now = with(engine, |hooks, _| {
         change(&hooks.clock);
@@ -175,13 +184,13 @@ fn change_clock(engine: &mut Engine, change: impl FnOnce(&Clock)) {
 impl Interceptor for SandboxHooks {
     fn intercept(&mut self, engine: &Engine, request: Request) -> Verdict {
         let Request { session, command, args } = request;
-        // A test can always undo what it has done.
+        // Commands that control the sandbox are exempt, so that a test can always remove its faults.
         if command.is_some_and(|command| command.has(flag::CONTROL)) {
             return Verdict::Run;
         }
-        let clustered =
+        let cluster_command =
             command.filter(|it| self.cluster.is_some() && session.authenticated && it.accepts(args.len()));
-        match clustered.and_then(|command| cluster::refusal(session, command, args)) {
+        match cluster_command.and_then(|command| cluster::refusal(session, command, args)) {
             Some(error) => Verdict::Fail(error),
             None => match self.explore(engine, request) {
                 None | Some(Verdict::Run) => self.faults.intercept(request),
@@ -202,7 +211,7 @@ impl Interceptor for SandboxHooks {
 impl Observer for SandboxHooks {
     fn observe(&mut self, engine: &Engine, signal: Signal) {
         self.faults.observe(signal);
-        self.follow_exploration(engine, signal);
+        self.observe_for_exploration(engine, signal);
         match signal {
             Signal::Settled if Arc::strong_count(&self.activity) > 1 => self.activity.notify_waiters(),
             Signal::Changed(KeyChange { db, key, event: Event::Expired })
@@ -220,8 +229,9 @@ impl SandboxHooks {
         let _server_stopping = self.tasks.send(task);
     }
 
-    /// Whether leases now end at other times than the clients' own timers expect.
+    /// Whether the clock is frozen or has been moved, so that leases no longer end when the clients' own
+    /// timers expect.
     fn is_clock_moved(&self, engine: &Engine) -> bool {
-        engine.now().frozen || lead_us(engine).abs_diff(self.lead_at_reset_us) > 1000
+        engine.now().frozen || lead_us(engine).abs_diff(self.lead_at_reset_us) > CLOCK_TOLERANCE_US
     }
 }

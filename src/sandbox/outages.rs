@@ -1,4 +1,5 @@
-//! What the sandbox does to its engine to stage an expiry, a restart or a failover.
+//! Simulates outages in a sandbox's engine: an early expiry, a restart, and the loss of data in a failover.
+//! The listening socket is handled by `server::sandbox::port`.
 
 use super::commands::SANDBOX;
 use crate::engine::commands::flag::BLOCKING;
@@ -16,18 +17,19 @@ pub(super) const COMMANDS: &[Command] = &[
     row("sandbox.stop", 1, SANDBOX | BLOCKING, Keys::None, |engine, _, _| request(engine, Outage::Stop)),
 ];
 
-/// How far an outage goes.
+/// The kinds of outage.
 #[derive(Clone, Copy)]
 pub(crate) enum Outage {
     /// The sandbox goes down and stays down.
     Stop,
-    /// It goes down, unless it is down, and comes back with its data.
+    /// The sandbox goes down, unless it is down already, and comes back with its data.
     Restart,
-    /// It comes back with no data.
+    /// The sandbox goes down and comes back with no data.
     RestartEmpty,
 }
 
-/// An outage that a client has asked for. The server stages it, since the port is the server's.
+/// An outage that a client has asked for. The server carries it out, since the server owns the listening
+/// socket.
 pub(crate) struct OutageRequest {
     pub outage: Outage,
     pub sender: SessionId,
@@ -55,7 +57,7 @@ impl Checkpoint {
         Checkpoint(entries.collect())
     }
 
-    /// Replaces all data with the checkpoint's, less what has expired since, and forgets all scripts.
+    /// Replaces all data with the checkpoint's keys that have not expired since, and forgets all scripts.
     pub fn restore(&self, engine: &mut Engine) {
         (0..DATABASES).for_each(|db| engine.flush(db));
         engine.invalidate_everything();
@@ -75,14 +77,15 @@ pub(crate) fn expire(engine: &mut Engine, db: usize, key: &[u8]) -> bool {
     let existed = engine.store_mut().db(db).expire_now(key);
     engine.propagate_changes();
     let is_clock_moved = super::with(engine, |hooks, engine| hooks.is_clock_moved(engine));
-    // Under a moved clock, every expiry wakes the waiters.
+    // If the clock has been moved, the sandbox's observer already wakes the waiters at every expiry.
     if existed && !is_clock_moved {
         super::wake_waiters(engine, &DbKey::new(db, key));
     }
     existed
 }
 
-/// Becomes another process, as far as clients can tell: no connection but `spared`, and no scripts.
+/// Makes the engine look like a new process to its clients: closes every connection but `spared`, forgets all
+/// scripts and changes the run id.
 pub(crate) fn simulate_restart(engine: &mut Engine, spared: Option<SessionId>) {
     let others = engine.open_sessions().map(|session| session.id).filter(|&id| Some(id) != spared);
     others.collect::<Vec<_>>().into_iter().for_each(|id| engine.abort(id));
@@ -92,7 +95,8 @@ pub(crate) fn simulate_restart(engine: &mut Engine, spared: Option<SessionId>) {
     engine.propagate_changes();
 }
 
-/// Ends every pause and wait. A delayed request would run if woken, so its connection is closed.
+/// Ends any `CLIENT PAUSE` and every blocked request. A request that a fault has delayed would run if it were
+/// woken, so its connection is closed instead.
 pub(super) fn end_waits(engine: &mut Engine) {
     engine.end_pause();
     let blocked = engine.open_sessions().filter(|session| session.is_blocked()).map(|session| session.id);

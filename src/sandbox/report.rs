@@ -1,7 +1,8 @@
-//! The findings of a whole run, across resets.
+//! Collects the findings of a whole test run, across the resets between its tests.
 //!
-//! A finding that a test has read before a reset is that test's business. One that nobody has read is kept,
-//! with the history behind it, so that a suite which resets before each test cannot pass by accident.
+//! A finding that a test has read before the next reset is assumed to be handled by that test. An unread
+//! finding is kept, with the history of its locks, so that a suite which resets before each test cannot pass
+//! by accident.
 
 use hashbrown::HashSet;
 use serde_json::{Value, json};
@@ -11,7 +12,7 @@ use super::{fields, with};
 use crate::engine::Engine;
 use crate::tracker::{Finding, FindingKind, History, Severity, Tracker};
 
-/// Any one unread finding fails the run, so those past this many add nothing but size.
+/// A single unread finding fails the run, so findings past this limit are dropped.
 const MAX_UNREAD_FINDINGS: usize = 10_000;
 const MAX_UNREAD_EVENTS: usize = 100_000;
 
@@ -19,13 +20,14 @@ const MAX_UNREAD_EVENTS: usize = 100_000;
 pub(super) struct Report {
     /// How many resets there have been.
     resets: u64,
-    /// The findings that have been read since the last reset.
+    /// The kind and the id of each finding that has been read since the last reset.
     read: HashSet<(FindingKind, u64)>,
-    /// The earlier tests that left findings unread.
+    /// The records of the earlier tests that left findings unread.
     unread: Vec<Record>,
 }
 
-/// The findings since the last reset, which now count as read, and the hints too if `with_hints`.
+/// Returns the findings since the last reset, and marks them as read. Hints are included if `with_hints` is
+/// true.
 pub(crate) fn read_findings(engine: &mut Engine, with_hints: bool) -> Vec<Finding> {
     let mut findings = engine.with_observer(Tracker::findings);
     let proven = findings.iter().filter(|finding| finding.severity == Severity::Finding);
@@ -43,8 +45,9 @@ pub(super) fn findings_with_read(engine: &mut Engine) -> Vec<(Finding, bool)> {
     })
 }
 
-/// The history since the last reset, with these findings, as if it were the only test.
-pub(super) fn present_record(engine: &mut Engine, findings: Vec<Finding>) -> Record {
+/// Returns a record of the history since the last reset with these findings, numbered as if no reset had
+/// happened.
+pub(super) fn current_record(engine: &mut Engine, findings: Vec<Finding>) -> Record {
     let history = engine.with_observer(|tracker: &mut Tracker, engine| tracker.history(engine.now(), None));
     record(engine, 0, history, findings)
 }
@@ -61,9 +64,10 @@ pub(super) fn end_test(engine: &mut Engine) {
         (*resets - 1, unread.iter().map(|it| it.history.events.len()).sum::<usize>() < MAX_UNREAD_EVENTS)
     });
     if !findings.is_empty() {
-        let shown = if has_room_for_events { &findings[..] } else { &[] };
-        let history =
-            engine.with_observer(|tracker: &mut Tracker, engine| tracker.history_behind(engine.now(), shown));
+        let with_events = if has_room_for_events { &findings[..] } else { &[] };
+        let history = engine.with_observer(|tracker: &mut Tracker, engine| {
+            tracker.history_for_findings(engine.now(), with_events)
+        });
         let record = record(engine, reset, history, findings);
         with(engine, |hooks, _| hooks.report.unread.push(record));
     }
@@ -74,7 +78,8 @@ fn record(engine: &mut Engine, reset: u64, history: History, findings: Vec<Findi
     Record { node: 1, reset, history, findings, length, origin }
 }
 
-/// The earlier tests that left findings unread, and then the present one with its hints. `node` counts from 1.
+/// Returns the records of the earlier tests that left findings unread, followed by the current test's record,
+/// which includes hints. `node` is this sandbox's number, counted from 1.
 pub(crate) fn records(engine: &mut Engine, node: usize) -> Vec<Record> {
     let (mut records, reset) = with(engine, |hooks, _| (hooks.report.unread.clone(), hooks.report.resets));
     let (history, findings) = engine.with_observer(|tracker: &mut Tracker, engine| {

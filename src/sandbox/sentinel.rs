@@ -1,7 +1,8 @@
-//! Posing as a Redis Sentinel that watches a sandbox.
+//! Makes an engine behave as a Redis Sentinel that monitors a sandbox.
 //!
-//! Each sentinel is an engine of its own, which refuses all but a sentinel's commands. The sandbox is always
-//! the primary, at one address, and has no replicas. So a failover only raises the epoch and is announced.
+//! Each sentinel is a separate engine, which refuses all but a sentinel's commands. The sandbox is always the
+//! primary, at one address, and has no replicas. So a failover changes no address: the sentinels only raise
+//! the epoch and announce the failover.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,13 +16,13 @@ use crate::engine::commands::{Command, Keys, container, help, row};
 use crate::engine::hooks::{Interceptor, Message, Observer, Request, Signal, Verdict};
 use crate::resp::{Args, Error, Outcome, Reply};
 
-/// The commands that a sentinel has in common with a server, and then its own.
+/// The commands that a sentinel accepts. The last three are defined in this file.
 const ALLOWED: &str =
     "client command hello info ping psubscribe punsubscribe quit reset subscribe unsubscribe
     auth role sentinel";
 
 const COMMANDS: &[Command] = &[
-    // Applications differ in whether they give their sentinels a password, so any is right.
+    // Applications differ in whether they give their sentinels a password, so every password is accepted.
     row("auth", -2, NO_AUTH | FAST, Keys::None, |_, _, reply| reply.ok()),
     row("role", 1, FAST, Keys::None, role),
     container("sentinel", SUBCOMMANDS),
@@ -45,14 +46,15 @@ const SUBCOMMANDS: &[Command] = &[
     row("sentinel|slaves", 3, 0, Keys::None, replicas),
 ];
 
-/// What the sentinels of one sandbox all know.
+/// The state that all the sentinels of one sandbox share.
 pub(crate) struct Service {
     /// The name by which clients ask for the primary.
     pub name: String,
     pub primary: SocketAddr,
     /// How many failovers the sandbox has had.
     pub epoch: watch::Receiver<u64>,
-    /// Makes the sandbox fail over. It runs under a sentinel's lock, which the sandbox never takes.
+    /// Makes the sandbox fail over. This is called while a sentinel's engine is locked, which is safe because
+    /// the sandbox never locks a sentinel's engine.
     pub fail_over: Box<dyn Fn() + Send + Sync>,
     /// Each sentinel's id and address.
     pub sentinels: Mutex<Vec<(String, SocketAddr)>>,
@@ -86,7 +88,7 @@ impl Sentinel {
         engine.with_interceptor(|sentinel: &mut Sentinel, _| sentinel.clone())
     }
 
-    /// The engine's sentinel, if it watches the service called `name`.
+    /// Returns the engine's sentinel, or an error if the service that it monitors is not called `name`.
     fn watching(engine: &mut Engine, name: &[u8]) -> Outcome<Sentinel> {
         let sentinel = Sentinel::of(engine);
         if sentinel.service.name.as_bytes() == name {
@@ -141,7 +143,8 @@ impl Service {
     }
 }
 
-/// Replies with the map that describes a primary or a sentinel: `fields`, and those of a healthy link.
+/// Replies with the map that describes a primary or a sentinel: `fields`, followed by the fields of a healthy
+/// connection.
 fn describe_instance(reply: &mut dyn Reply, addr: SocketAddr, fields: &[(&str, &str)]) -> Outcome {
     let link = [
         ("ip", &*addr.ip().to_string()),
@@ -191,7 +194,7 @@ fn replicas(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     reply.array(0)
 }
 
-/// `SENTINEL SENTINELS name`, which lists the others.
+/// `SENTINEL SENTINELS name`, which lists the other sentinels.
 fn sentinels(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let this = Sentinel::watching(engine, args[2])?;
     let all = this.service.sentinels.lock();

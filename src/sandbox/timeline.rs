@@ -1,7 +1,7 @@
-//! The history as one HTML page.
+//! Renders the lock history and the findings as one self-contained HTML page.
 //!
-//! The page is a fixed template and a block of JSON. Its script draws on a canvas and adds only text
-//! nodes, so nothing that a client chose is ever read as markup.
+//! The page is a fixed template and a block of JSON. Its script draws on a canvas and adds only text nodes,
+//! so no text from a client is ever read as markup.
 
 use std::time::Duration;
 
@@ -10,17 +10,18 @@ use serde_json::{Value, json};
 use crate::clock::Moment;
 use crate::tracker::{Finding, History, LockEvent};
 
-/// All that one sandbox has to show of the time between two resets.
+/// One sandbox's history and findings between two resets.
 #[derive(Clone)]
 pub(crate) struct Record {
-    /// Which of several sandboxes it is, from 1.
+    /// The sandbox's number among several, counted from 1.
     pub node: usize,
-    /// How many resets came before it.
+    /// How many resets came before this record.
     pub reset: u64,
     pub history: History,
     pub findings: Vec<Finding>,
+    /// How much time the record covers, on the sandbox's clock.
     pub length: Duration,
-    /// The real time from which its events are counted.
+    /// The real time from which the events' times are counted.
     pub origin: Moment,
 }
 
@@ -39,7 +40,7 @@ const SCRIPT: &str = concat!(
 pub(crate) fn page(records: &[Record]) -> String {
     let earliest = records.iter().map(|record| record.origin).min().unwrap_or_default();
     let records: Value = records.iter().map(|record| record_json(record, earliest)).collect();
-    // With no `<` in it, the data cannot end the element that holds it.
+    // Escaping `<` keeps the data from closing the `<script>` element that holds it.
     let data = records.to_string().replace('<', "\\u003c");
     let style = include_str!("timeline/page.css");
     format!(include_str!("timeline/page.html"), style = style, script = SCRIPT, data = data)

@@ -1,4 +1,5 @@
-//! The `SANDBOX.*` commands that ask the tracker what it has seen, or tell it what it cannot see.
+//! The `SANDBOX.*` commands that read the lock history and the findings, and those that give the tracker
+//! ignore rules and annotations.
 
 use super::commands::SANDBOX;
 use super::fields::{self, Field};
@@ -6,7 +7,7 @@ use super::{report, timeline};
 use crate::engine::commands::{Command, Keys, row};
 use crate::engine::{DbKey, Engine};
 use crate::resp::{Args, Error, Outcome, Reply};
-use crate::tracker::{Annotation, FindingKind, Ignore, Subject, Tracker};
+use crate::tracker::{Annotation, AnnotationTarget, FindingKind, Ignore, Tracker};
 
 pub(super) const COMMANDS: &[Command] = &[
     row("sandbox.annotate", -1, SANDBOX, Keys::None, annotate),
@@ -29,15 +30,15 @@ fn history(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     }
     let key = args.get(1).copied();
     let history = engine.with_observer(|tracker: &mut Tracker, engine| tracker.history(engine.now(), key));
-    let notice = history.notice().map(|text| {
+    let dropped_entry = history.dropped_warning().map(|text| {
         Field::map([
             ("event", Field::text("dropped")),
             ("text", Field::text(text)),
             ("count", Field::number(history.dropped)),
         ])
     });
-    reply.array(history.events.len() + usize::from(notice.is_some()))?;
-    notice
+    reply.array(history.events.len() + usize::from(dropped_entry.is_some()))?;
+    dropped_entry
         .into_iter()
         .chain(history.events.iter().map(fields::of_event))
         .try_for_each(|entry| entry.write(reply))
@@ -80,15 +81,15 @@ fn annotate(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         (4..args.len()).step_by(2).find(|&at| args.is(at, name)).and_then(|at| args.get(at + 1).copied())
     };
     let (thread, location) = (option("thread"), option("at"));
-    let subject = match thread.iter().chain(&location).count() {
+    let target = match thread.iter().chain(&location).count() {
         given if given == 0 || args.len() != 4 + 2 * given => return Err(invalid()),
-        _ if args.is(2, "owner") => Subject::Owner(args[3]),
-        _ if args.is(2, "thread-id") => Subject::ThreadId(args[3]),
+        _ if args.is(2, "owner") => AnnotationTarget::Owner(args[3]),
+        _ if args.is(2, "thread-id") => AnnotationTarget::ThreadId(args[3]),
         _ => return Err(invalid()),
     };
     let lock = DbKey::new(engine.caller().1, args[1]);
     engine.with_observer(|tracker: &mut Tracker, _| {
-        tracker.annotate(&lock, subject, Annotation::new(thread, location))
+        tracker.annotate(&lock, target, Annotation::new(thread, location))
     });
     reply.ok()
 }

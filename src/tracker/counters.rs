@@ -1,15 +1,16 @@
-//! Semaphores and latches, which are strings that hold a count and have no owners.
+//! Tracks Redisson's semaphores and count-down latches, which are strings that hold a count and have no
+//! owners.
 //!
-//! Such a key looks like any counter. It is known by the channel that its scripts are given when they set
-//! it or add to it, and followed from then on.
+//! Such a key looks like any other counter. It is recognised when a script that writes it also has a
+//! semaphore's or a latch's channel among its arguments, and it is tracked from then on.
 
 use hashbrown::HashMap;
 
+use super::activity::KeyActivity;
+use super::event_log::{LockName, LoggedEvent, name_of};
 use super::findings::Cause;
-use super::history::{Name, Step, name_of};
 use super::request::Request;
-use super::touch::Touch;
-use super::{EventKind, Records};
+use super::{EventKind, SharedState};
 use crate::engine::DbKey;
 use crate::engine::store::{Entry, Value};
 use crate::layout::Mention;
@@ -18,29 +19,31 @@ use crate::resp::number;
 const MAX_COUNTERS: usize = 10_000;
 
 struct Counter {
-    name: Name,
+    name: LockName,
     is_latch: bool,
-    /// The count when it was first seen.
+    /// The count when the key was first seen.
     initial: i64,
     count: i64,
-    last_taken: Option<Step>,
+    /// The latest event in which permits were taken.
+    last_taken: Option<LoggedEvent>,
 }
 
 #[derive(Default)]
 pub(super) struct Counters(HashMap<DbKey, Counter>);
 
 impl Counters {
-    pub fn review(
+    /// Logs the change to a key if the key is a semaphore or a latch. `entry` is the key's new content.
+    pub fn update(
         &mut self,
-        records: &mut Records,
+        shared: &mut SharedState,
         request: Option<&Request>,
-        touch: &Touch,
+        activity: &KeyActivity,
         entry: Option<&Entry>,
     ) {
         let mentions = |channel| request.is_some_and(|request| request.mentions(channel));
         let is_latch = mentions(Mention::LatchChannel);
-        let is_announced = is_latch || mentions(Mention::SemaphoreChannel);
-        if (self.0.is_empty() && !is_announced) || !(touch.changes.written || touch.changes.expired) {
+        let has_channel = is_latch || mentions(Mention::SemaphoreChannel);
+        if (self.0.is_empty() && !has_channel) || !(activity.changes.written || activity.changes.expired) {
             return;
         }
         let count = entry.and_then(|entry| match &entry.value {
@@ -48,28 +51,33 @@ impl Counters {
             _ => None,
         });
         let has_room = self.0.len() < MAX_COUNTERS;
-        let (counter, kind) = match (self.0.get_mut(&touch.key), count) {
+        let (counter, kind) = match (self.0.get_mut(&activity.key), count) {
             (Some(counter), _) if counter.is_latch && is_latch => (counter, EventKind::CountedDown),
             (Some(counter), Some(count)) if count < counter.count => (counter, EventKind::PermitsTaken),
             (Some(counter), Some(count)) if count > counter.count => (counter, EventKind::PermitsReturned),
             (Some(_), Some(_)) => return,
-            (None, Some(count)) if is_announced && has_room => {
-                let counter =
-                    Counter { name: name_of(&touch.key), is_latch, initial: count, count, last_taken: None };
+            (None, Some(count)) if has_channel && has_room => {
+                let counter = Counter {
+                    name: name_of(&activity.key),
+                    is_latch,
+                    initial: count,
+                    count,
+                    last_taken: None,
+                };
                 let kind = if is_latch { EventKind::LatchSet } else { EventKind::PermitsSet };
-                (self.0.entry(touch.key.clone()).or_insert(counter), kind)
+                (self.0.entry(activity.key.clone()).or_insert(counter), kind)
             }
-            _ => return drop(self.0.remove(&touch.key)),
+            _ => return drop(self.0.remove(&activity.key)),
         };
         let client = request.map(|request| request.sender().clone()).unwrap_or_default();
-        let step =
-            records.log.record(&counter.name, kind, records.clients.party(&counter.name.key, b"", client));
+        let event =
+            shared.log.record(&counter.name, kind, shared.clients.actor(&counter.name.key, b"", client));
         counter.count = count.unwrap_or(0);
-        step.count = Some(counter.count);
+        event.count = Some(counter.count);
         if kind == EventKind::PermitsTaken {
-            counter.last_taken = Some(step.clone());
+            counter.last_taken = Some(event.clone());
         } else if count.is_none() {
-            self.0.remove(&touch.key);
+            self.0.remove(&activity.key);
         }
     }
 
@@ -77,10 +85,10 @@ impl Counters {
         self.0.retain(|key, _| key.db != db);
     }
 
-    /// The semaphores that have fewer permits than they began with.
+    /// Returns a cause for each semaphore that has fewer permits than it began with.
     pub fn leaks(&self) -> impl Iterator<Item = Cause> {
-        let short = self.0.values().filter(|counter| !counter.is_latch && counter.count < counter.initial);
-        short.filter_map(|it| {
+        let depleted = self.0.values().filter(|counter| !counter.is_latch && counter.count < counter.initial);
+        depleted.filter_map(|it| {
             Some(Cause::LeakedPermits { taken: it.last_taken.clone()?, initial: it.initial, left: it.count })
         })
     }

@@ -1,17 +1,17 @@
-//! Threads that wait for each other in a circle.
+//! Threads that wait for each other in a cycle.
 //!
 //! A thread waits for a lock once it is in the native queue, or has been refused twice with no acquisition
 //! or release in between. One refusal is not enough, since a thread that then backs off is correct. Only a
-//! new wait can close a circle, so that is when one is looked for.
+//! new wait can close a cycle, so that is when one is looked for.
 
 use hashbrown::{HashMap, HashSet};
 
+use super::actor::Thread;
+use super::event_log::LoggedEvent;
 use super::findings::Cause;
-use super::history::Step;
 use super::holds::Hold;
 use super::lock::Lock;
-use super::party::Thread;
-use super::{Records, Severity};
+use super::{Severity, SharedState};
 use crate::engine::DbKey;
 use crate::model::LockKind;
 
@@ -23,7 +23,7 @@ const MAX_VISITS: usize = 256;
 
 struct Wait {
     lock: DbKey,
-    step: Step,
+    event: LoggedEvent,
     /// The numbers of its first and its latest try, among the tries of all threads.
     tries: (u64, u64),
     is_queued: bool,
@@ -40,17 +40,17 @@ pub(super) struct Waits {
 }
 
 impl Waits {
-    pub fn note_try(&mut self, thread: Thread, lock: &DbKey, step: Step, is_queued: bool) {
+    pub fn note_try(&mut self, thread: Thread, lock: &DbKey, event: LoggedEvent, is_queued: bool) {
         self.tries += 1;
         if self.by_thread.len() > MAX_WAITS {
             self.by_thread.clear();
         }
         match self.by_thread.get_mut(&thread).filter(|wait| wait.lock == *lock && !is_queued) {
-            Some(wait) => (wait.step, wait.tries.1) = (step, self.tries),
+            Some(wait) => (wait.event, wait.tries.1) = (event, self.tries),
             None => {
                 let wait = Wait {
                     lock: lock.clone(),
-                    step,
+                    event,
                     tries: (self.tries, self.tries),
                     is_queued,
                     is_reported: false,
@@ -69,7 +69,7 @@ impl Waits {
     }
 }
 
-/// A thread's hold, and its wait for the next lock of the circle.
+/// A thread's hold, and its wait for the next lock of the cycle.
 type WaitEdge<'a> = (&'a Hold, &'a Wait);
 
 struct Search<'a> {
@@ -82,13 +82,15 @@ struct Search<'a> {
 
 impl<'a> Search<'a> {
     fn wait_of(&self, thread: &Thread) -> Option<&'a Wait> {
-        self.waits
-            .get(thread)
-            .filter(|wait| if wait.is_queued { self.is_asleep(wait) } else { wait.tries.0 < wait.tries.1 })
+        self.waits.get(thread).filter(|wait| {
+            if wait.is_queued { self.is_queued_or_subscribed(wait) } else { wait.tries.0 < wait.tries.1 }
+        })
     }
 
-    fn is_asleep(&self, wait: &Wait) -> bool {
-        self.locks.get(&wait.lock).is_some_and(|lock| lock.waiters.is_asleep(&wait.step.party.owner.name))
+    fn is_queued_or_subscribed(&self, wait: &Wait) -> bool {
+        self.locks
+            .get(&wait.lock)
+            .is_some_and(|lock| lock.waiters.is_queued_or_subscribed(&wait.event.actor.owner.name))
     }
 
     /// The links that lead from this wait back to the thread that the search began with, last first.
@@ -119,29 +121,31 @@ impl<'a> Search<'a> {
     }
 }
 
-pub(super) fn look_for_circle(records: &mut Records, locks: &HashMap<DbKey, Box<Lock>>) {
-    let Some(start) = records.waits.latest.take() else { return };
+pub(super) fn report_cycle(shared: &mut SharedState, locks: &HashMap<DbKey, Box<Lock>>) {
+    let Some(start) = shared.waits.latest.take() else { return };
     let mut search =
-        Search { waits: &records.waits.by_thread, locks, start: &start, visited: HashSet::new(), visits: 0 };
+        Search { waits: &shared.waits.by_thread, locks, start: &start, visited: HashSet::new(), visits: 0 };
     let wait = search.wait_of(&start).filter(|wait| !wait.is_reported);
-    let Some(mut circle) = wait.and_then(|wait| search.path_back(wait)) else { return };
+    let Some(mut cycle) = wait.and_then(|wait| search.path_back(wait)) else { return };
     // A poller may have given up silently, so it counts only if it has retried since the newest wait began.
-    let last_began = circle.iter().map(|(_, wait)| wait.tries.0).max();
-    let all_wait = circle.iter().all(|(_, wait)| Some(wait.tries.1) >= last_began || search.is_asleep(wait));
-    let is_proven = circle.iter().all(|(hold, _)| matches!(hold.thread, Thread::Known(_)));
-    if !all_wait || (circle.len() == 1 && !is_proven) {
+    let last_began = cycle.iter().map(|(_, wait)| wait.tries.0).max();
+    let all_wait = cycle
+        .iter()
+        .all(|(_, wait)| Some(wait.tries.1) >= last_began || search.is_queued_or_subscribed(wait));
+    let is_proven = cycle.iter().all(|(hold, _)| matches!(hold.thread, Thread::Known(_)));
+    if !all_wait || (cycle.len() == 1 && !is_proven) {
         return;
     }
-    circle.reverse();
-    let sides = circle.iter().map(|(hold, wait)| [hold.acquired.clone(), wait.step.clone()]).collect();
-    let threads: Vec<_> = circle.iter().map(|(hold, _)| hold.thread.clone()).collect();
-    records.findings.report(
-        Cause::Deadlock { sides, at_ms: records.log.now.ms() },
+    cycle.reverse();
+    let sides = cycle.iter().map(|(hold, wait)| [hold.acquired.clone(), wait.event.clone()]).collect();
+    let threads: Vec<_> = cycle.iter().map(|(hold, _)| hold.thread.clone()).collect();
+    shared.findings.report(
+        Cause::Deadlock { sides, at_ms: shared.log.now.ms() },
         Severity::of(is_proven),
         true,
     );
     drop(search);
     for thread in threads {
-        records.waits.by_thread.entry(thread).and_modify(|wait| wait.is_reported = true);
+        shared.waits.by_thread.entry(thread).and_modify(|wait| wait.is_reported = true);
     }
 }

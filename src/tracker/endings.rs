@@ -1,17 +1,20 @@
-//! How a hold ended, and who ended it.
+//! Works out how a hold ended (release, expiry, removal or overwrite), and who ended it.
 //!
-//! A request that names the holder is attributed to the holder. For one that names nobody,
-//! [`Lock::attribute`] decides from the connection. If it cannot, `latecomers` may decide from later
-//! requests.
+//! A request that *names* the holder, by having the holder's token among its arguments, is attributed to the
+//! holder. A plain `DEL` names nobody, so [`Lock::attribute`] judges it by its connection. If the connection
+//! does not settle the question, `late_requests` may settle it from later requests.
+//!
+//! Some locks have no TTL, and store their deadline as their value. Such a hold counts as expired when the
+//! key is deleted or replaced after that deadline.
 
+use super::activity::Intent;
+use super::actor::Actor;
+use super::event_log::{LoggedEvent, Sender};
 use super::findings::Cause;
-use super::history::{Sender, Step};
-use super::holds::{Hold, Lease, Upkeep};
-use super::latecomers::Circumstance;
-use super::lock::{Lock, Review};
-use super::party::Party;
+use super::former_holders::EndDetail;
+use super::holds::{Hold, Lease, LeaseMode};
+use super::lock::{KeyContext, Lock};
 use super::request::Request;
-use super::touch::Intent;
 use super::{EventKind, Severity};
 use crate::engine::store::Value;
 use crate::model::{self, Class, LockKind};
@@ -24,84 +27,97 @@ const MIN_STATED_LEASE_MS: u64 = 1000;
 pub(super) enum Attribution {
     /// Nothing suggests anyone but the holder.
     Holder,
-    Other(Party),
-    /// It may have been the holder, or an earlier one that has not noticed its loss.
-    Unsure,
+    /// The sender is known not to be the holder.
+    Other(Actor),
+    /// The sender may be the holder, or a former holder that does not know that it lost the lock.
+    Ambiguous,
 }
 
 impl Lock {
-    pub(super) fn attribute(&self, review: &Review, request: &Request, hold: &Hold) -> Attribution {
-        let (sender, holder) = (request.sender(), &hold.party.client);
-        let latecomer = self.former.latecomer().map(|former| &former.ended.party);
-        if let Some(former) = request.values().find_map(|value| self.former.get(value)) {
-            return Attribution::Other(former.ended.party.on(sender));
+    /// Decides who sent a request that changed the lock without naming the holder of `hold`.
+    pub(super) fn attribute(&self, ctx: &KeyContext, request: &Request, hold: &Hold) -> Attribution {
+        let (sender, holder) = (request.sender(), &hold.actor.client);
+        let unaware_holder = self.former_holders.unaware_holder().map(|former| &former.ended.actor);
+        if let Some(former) = request.values().find_map(|value| self.former_holders.get(value)) {
+            return Attribution::Other(former.ended.actor.with_client(sender));
         } else if request.is_watching {
+            // A request under `WATCH` is assumed to have compared the value with its own token first.
             return Attribution::Holder;
         }
-        match latecomer {
-            Some(late) if late.client.is(sender) && !holder.is(sender) => Attribution::Other(late.on(sender)),
-            _ if sender.is_not(holder) => {
-                Attribution::Other(review.records.clients.party(&self.name.key, b"", sender.clone()))
+        match unaware_holder {
+            Some(unaware) if unaware.client.is_same_process(sender) && !holder.is_same_process(sender) => {
+                Attribution::Other(unaware.with_client(sender))
             }
-            Some(late) if !holder.is(sender) || late.client.is(sender) => Attribution::Unsure,
+            _ if sender.is_other_process(holder) => {
+                Attribution::Other(ctx.shared.clients.actor(&self.name.key, b"", sender.clone()))
+            }
+            Some(unaware) if !holder.is_same_process(sender) || unaware.client.is_same_process(sender) => {
+                Attribution::Ambiguous
+            }
             _ => Attribution::Holder,
         }
     }
 
-    /// `is_by_a_holder` says that the request names one of several holders that have all gone.
-    pub(super) fn end_hold(&mut self, review: &mut Review, hold: Hold, is_by_a_holder: bool) {
-        let (changes, now_ms) = (&review.touch.changes, review.records.log.now.ms());
-        let Some(request) = review.request.filter(|_| !changes.flushed) else {
-            let lost = self.close(review, &hold, EventKind::Lost, None);
-            let flush = review.request.map(|request| Circumstance::Flush(request.sender().clone()));
-            return self.former.remember(hold, lost, flush, review.request.is_none());
+    /// Records the end of a hold whose owner is no longer in the key. `is_by_co_holder` is true if the
+    /// request ended several holds and named one of their owners.
+    pub(super) fn end_hold(&mut self, ctx: &mut KeyContext, hold: Hold, is_by_co_holder: bool) {
+        let (changes, now_ms) = (&ctx.activity.changes, ctx.shared.log.now.ms());
+        let Some(request) = ctx.request.filter(|_| !changes.flushed) else {
+            let lost = self.log_end(ctx, &hold, EventKind::Lost, None);
+            let flush = ctx.request.map(|request| EndDetail::Flush(request.sender().clone()));
+            return self.former_holders.remember(hold, lost, flush, ctx.request.is_none());
         };
-        let owner = &hold.party.owner.name;
-        let overdue_ms = self.overdue_ms(review, &hold).filter(|&deadline_ms| deadline_ms < now_ms);
-        if review.entry.is_none() && review.key_exists() && !changes.set && !changes.deleted {
+        let owner = &hold.actor.owner.name;
+        let passed_deadline_ms =
+            self.deadline_in_value_ms(ctx, &hold).filter(|&deadline_ms| deadline_ms < now_ms);
+        if ctx.entry.is_none() && ctx.key_exists() && !changes.set && !changes.deleted {
             // The string was changed in place, so it is a counter and not a lock.
-            review.records.log.amend(hold.acquired.serial, None);
-            review.records.order.forget(&hold);
-        } else if review.naming(owner).is_some() {
-            review.records.scripts.learn(request, Intent::Release, owner);
+            ctx.shared.log.amend(hold.acquired.serial, None);
+            ctx.shared.order.forget(&hold);
+        } else if ctx.request_naming(owner).is_some() {
+            ctx.shared.scripts.learn(request, Intent::Release, owner);
             if self.kind == LockKind::String {
-                review.records.scripts.released_by_name.insert(&self.name.key);
+                ctx.shared.scripts.released_by_name.insert(&self.name.key);
             }
-            self.release(review, request, &hold);
-            self.former.forget_latecomer();
+            self.release(ctx, request, &hold);
+            self.former_holders.forget_unaware_holder();
         } else if let Some(deadline_ms) =
-            overdue_ms.filter(|&it| review.key_exists() || it > hold.acquired.at_ms)
+            passed_deadline_ms.filter(|&it| ctx.key_exists() || it > hold.acquired.at_ms)
         {
-            // A rival would have looked at the deadline before it deleted the key.
-            let is_own_delete = !review.key_exists()
+            // A competitor reads the deadline before it deletes the key. If nobody has read the key since the
+            // deadline passed, the delete is the holder's own late release.
+            let is_own_delete = !ctx.key_exists()
                 && self.last_read_ms <= deadline_ms
-                && request.sender().is(&hold.party.client)
+                && request.sender().is_same_process(&hold.actor.client)
                 && hold.acquired.lease_ms >= Some(MIN_STATED_LEASE_MS);
-            let stale_delete = (!review.key_exists() && !is_own_delete).then_some(Circumstance::StaleDelete);
-            self.expire(review, hold, deadline_ms, stale_delete);
+            let stale_delete = (!ctx.key_exists() && !is_own_delete).then_some(EndDetail::StaleDelete);
+            self.expire(ctx, hold, deadline_ms, stale_delete);
             if is_own_delete {
-                self.blame_latecomer(review, request, Intent::Release);
+                self.judge_if_from_former_holder(ctx, request, Intent::Release);
             }
-        } else if is_by_a_holder || (self.is_sorted_set && review.touch.calls.first_in_script.is_some()) {
+        } else if is_by_co_holder || (self.is_sorted_set && ctx.activity.calls.first_in_script.is_some()) {
             // The scripts of a lock with several holders remove the holders whose leases have run out.
-            self.expire(review, hold, now_ms, None);
+            self.expire(ctx, hold, now_ms, None);
         } else {
-            self.end_unnamed(review, request, hold);
+            self.end_by_anonymous_request(ctx, request, hold);
         }
     }
 
-    /// The deadline in the holder's value. With a TTL beside it, it matters only if the lock is taken over.
-    fn overdue_ms(&self, review: &Review, hold: &Hold) -> Option<u64> {
-        let now = review.engine.now();
-        let in_value = || model::stated_time_ms(&hold.party.owner.name).filter(|_| review.entry.is_some());
+    /// Returns the deadline that the holder stored as the lock's value, on the engine's clock. If the key
+    /// also had a TTL, the deadline counts only when another owner has replaced the value.
+    fn deadline_in_value_ms(&self, ctx: &KeyContext, hold: &Hold) -> Option<u64> {
+        let now = ctx.engine.now();
+        let in_value = || model::stated_time_ms(&hold.actor.owner.name).filter(|_| ctx.entry.is_some());
         hold.stated_deadline_ms.or_else(|| Some(now.ms().saturating_add_signed(in_value()? - now.unix_ms())))
     }
 
-    fn release(&mut self, review: &mut Review, request: &Request, hold: &Hold) -> Step {
-        self.commit_order(review, hold);
-        let released = self.close(review, hold, EventKind::Released, Some(request));
-        review.records.waits.end(&hold.thread);
-        if let Some(lease) = hold.lease.filter(|_| hold.upkeep == Upkeep::Fixed)
+    /// Records a release by the holder, and reports a hint if the work used over four fifths of a fixed
+    /// lease.
+    fn release(&mut self, ctx: &mut KeyContext, request: &Request, hold: &Hold) -> LoggedEvent {
+        self.commit_lock_order(ctx, hold);
+        let released = self.log_end(ctx, hold, EventKind::Released, Some(request));
+        ctx.shared.waits.end(&hold.thread);
+        if let Some(lease) = hold.lease.filter(|_| hold.lease_mode == LeaseMode::Fixed)
             && released.at_ms.saturating_sub(lease.since_ms) > lease.length_ms / 5 * 4
         {
             let (acquired, used_ms) = (hold.acquired.clone(), released.at_ms - lease.since_ms);
@@ -111,138 +127,153 @@ impl Lock {
                 used_ms,
                 lease_ms: lease.length_ms,
             };
-            self.report(review, cause, Severity::Hint);
+            self.report(ctx, cause, Severity::Hint);
         }
         released
     }
 
-    /// A request that did not name the holder has deleted the key, or written another value over it.
-    fn end_unnamed(&mut self, review: &mut Review, request: &Request, hold: Hold) {
-        let (sender, is_replaced) = (request.sender(), review.key_exists());
-        let refused =
-            self.last_refusal.take().filter(|it| it.client.is(sender) || !hold.party.client.is(sender));
-        let attribution = match self.attribute(review, request, &hold) {
-            Attribution::Holder if !request.is_watching => self.attribute_by_manner(review, request, &hold),
+    /// Ends a hold whose key was deleted or overwritten by a request that did not name the holder.
+    fn end_by_anonymous_request(&mut self, ctx: &mut KeyContext, request: &Request, hold: Hold) {
+        let (sender, is_replaced) = (request.sender(), ctx.key_exists());
+        let refused = self
+            .last_refusal
+            .take()
+            .filter(|it| it.client.is_same_process(sender) || !hold.actor.client.is_same_process(sender));
+        let attribution = match self.attribute(ctx, request, &hold) {
+            Attribution::Holder if !request.is_watching => self.attribute_by_command(ctx, request, &hold),
             attribution => attribution,
         };
-        let calls = &review.touch.calls;
-        let is_sweep = !is_replaced && (calls.delete_among_others || request.is_keyless_script);
+        let calls = &ctx.activity.calls;
+        let is_bulk_delete = !is_replaced && (calls.delete_among_others || request.is_keyless_script);
         let is_zero_lease = !is_replaced && calls.set_ttl && !calls.delete && !calls.delete_among_others;
         let sender = match attribution {
-            Attribution::Holder if is_zero_lease => return self.end_by_zero_lease(review, hold),
+            Attribution::Holder if is_zero_lease => return self.end_by_zero_lease(ctx, hold),
             Attribution::Holder => None,
-            Attribution::Other(party) => Some(Sender::Known(party)),
-            Attribution::Unsure => Some(Sender::Unknown(sender.clone())),
+            Attribution::Other(actor) => Some(Sender::Known(actor)),
+            Attribution::Ambiguous => Some(Sender::Unknown(sender.clone())),
         };
-        let is_proven = matches!(sender, Some(Sender::Known(_)));
+        let is_foreign = matches!(sender, Some(Sender::Known(_)));
         let ended = if sender.is_none() {
-            self.release(review, request, &hold)
+            self.release(ctx, request, &hold)
         } else {
             let kind = if is_replaced { EventKind::Overwritten } else { EventKind::Removed };
-            let ended = Step { sender, ..self.close(review, &hold, kind, None) };
-            review.records.log.amend(ended.serial, Some(ended.clone()));
+            let ended = LoggedEvent { sender, ..self.log_end(ctx, &hold, kind, None) };
+            ctx.shared.log.amend(ended.serial, Some(ended.clone()));
             ended
         };
         let acquired = hold.acquired.clone();
-        if is_proven {
-            self.blame_latecomer(review, request, Intent::Release);
+        if is_foreign {
+            self.judge_if_from_former_holder(ctx, request, Intent::Release);
             self.report(
-                review,
-                Cause::ForeignRelease { acquired, ended: ended.clone(), noticed: None, is_sweep },
+                ctx,
+                Cause::ForeignRelease {
+                    acquired,
+                    ended: ended.clone(),
+                    holder_attempt: None,
+                    is_bulk_delete,
+                },
                 Severity::Finding,
             );
-        } else if !request.is_watching && (!is_replaced || self.is_known) {
-            self.report(review, Cause::UncheckedRelease { acquired, ended: ended.clone() }, Severity::Hint);
+        } else if !request.is_watching && (!is_replaced || self.is_confirmed_lock) {
+            self.report(ctx, Cause::UncheckedRelease { acquired, ended: ended.clone() }, Severity::Hint);
         }
-        if !is_proven && !is_replaced && !request.is_watching {
-            // A refused owner that has looked at the value since would have seen that it is not its own.
-            self.former.note_doubtful_delete(&hold, &ended, refused.clone().filter(|_| !self.was_just_read));
+        if !is_foreign && !is_replaced && !request.is_watching {
+            // A refused owner that has read the key since its refusal knows that it is not the holder, so it
+            // is not a suspect.
+            self.former_holders.note_ambiguous_delete(
+                &hold,
+                &ended,
+                refused.clone().filter(|_| !self.was_just_read),
+            );
         }
-        let circumstance = match refused {
-            Some(_) => Some(Circumstance::AfterRefusal),
-            None => is_sweep.then_some(Circumstance::Sweep),
+        let end_detail = match refused {
+            Some(_) => Some(EndDetail::AfterRefusal),
+            None => is_bulk_delete.then_some(EndDetail::BulkDelete),
         };
-        self.former.remember(hold, ended, circumstance, false);
+        self.former_holders.remember(hold, ended, end_detail, false);
     }
 
     /// Ends a hold whose holder set a TTL that expired at once. That may be a release, or a faulty renewal.
-    fn end_by_zero_lease(&mut self, review: &mut Review, mut hold: Hold) {
-        let (now, lease) = (review.engine.now(), hold.lease);
-        hold.record(review, EventKind::Renewed, Some(Lease::starting(now, 0)));
+    fn end_by_zero_lease(&mut self, ctx: &mut KeyContext, mut hold: Hold) {
+        let (now, lease) = (ctx.engine.now(), hold.lease);
+        hold.record(ctx, EventKind::Renewed, Some(Lease::starting(now, 0)));
         // The old lease is kept, since a later script is recognised as a renewal by having it as an argument.
-        (hold.lease, hold.upkeep) = (lease, Upkeep::Shortened);
-        self.expire(review, hold, now.ms(), Some(Circumstance::ZeroLease));
+        (hold.lease, hold.lease_mode) = (lease, LeaseMode::Shortened);
+        self.expire(ctx, hold, now.ms(), Some(EndDetail::ZeroLease));
     }
 
-    /// Attributes a request by whether it did what a holder of this kind of lock would do.
-    fn attribute_by_manner(&self, review: &Review, request: &Request, hold: &Hold) -> Attribution {
-        let (sender, owner) = (request.sender(), &hold.party.owner.name);
-        let is_elsewhere = !sender.is(&hold.party.client);
+    /// Decides who sent a request by whether a holder of this kind of lock would send such a request.
+    fn attribute_by_command(&self, ctx: &KeyContext, request: &Request, hold: &Hold) -> Attribution {
+        let (sender, owner) = (request.sender(), &hold.actor.owner.name);
+        let is_other_connection = !sender.is_same_process(&hold.actor.client);
         let other =
-            |owner| Attribution::Other(review.records.clients.party(&self.name.key, owner, sender.clone()));
+            |owner| Attribution::Other(ctx.shared.clients.actor(&self.name.key, owner, sender.clone()));
         if self.kind != LockKind::String {
-            // A holder releases such a lock by naming itself, or forces it from a script. A plain command
-            // from elsewhere is foreign, unless it may be a test cleaning up a Redisson lock that nobody
-            // renews.
+            // The holder of a hash or a sorted set releases it with a script. A plain command from another
+            // connection is therefore someone else's, unless it may be a test that cleans up a Redisson lock
+            // which nobody renews.
             let is_in_use = hold.is_renewing() || !model::is_redisson_owner(owner);
-            return if request.script.is_none() && is_elsewhere && is_in_use {
+            return if request.script.is_none() && is_other_connection && is_in_use {
                 other(b"")
             } else {
-                Attribution::Unsure
+                Attribution::Ambiguous
             };
-        } else if !review.key_exists() || review.touch.calls.set_if_present {
+        } else if !ctx.key_exists() || ctx.activity.calls.set_if_present {
             return Attribution::Holder;
         }
-        match review.entry.filter(|entry| entry.class() == Class::Lock).map(|entry| &entry.value) {
+        match ctx.entry.filter(|entry| entry.class() == Class::Lock).map(|entry| &entry.value) {
             // A holder may move its own deadline, but it has no reason to change its token.
-            Some(Value::String(token)) if is_elsewhere && model::stated_time_ms(token).is_none() => {
+            Some(Value::String(token)) if is_other_connection && model::stated_time_ms(token).is_none() => {
                 other(&super::text::abridged(token))
             }
-            _ => Attribution::Unsure,
+            _ => Attribution::Ambiguous,
         }
     }
 
+    /// Records that the lease of `hold` ran out at `at_ms`, and remembers the owner as a former holder.
     pub(super) fn expire(
         &mut self,
-        review: &mut Review,
+        ctx: &mut KeyContext,
         hold: Hold,
         at_ms: u64,
-        circumstance: Option<Circumstance>,
+        end_detail: Option<EndDetail>,
     ) {
         let at_ms = at_ms.max(hold.acquired.at_ms);
-        let expired = Step { at_ms, ..self.close(review, &hold, EventKind::Expired, None) };
-        review.records.log.amend(expired.serial, Some(expired.clone()));
+        let expired = LoggedEvent { at_ms, ..self.log_end(ctx, &hold, EventKind::Expired, None) };
+        ctx.shared.log.amend(expired.serial, Some(expired.clone()));
         let failure = hold.failure.clone().filter(|failure| failure.kind == EventKind::RenewalFailed);
-        if failure.is_some() || hold.upkeep != Upkeep::Shortened {
+        if failure.is_some() || hold.lease_mode != LeaseMode::Shortened {
             let severity = Severity::of(failure.is_some());
             self.report(
-                review,
-                Cause::RanOut { acquired: hold.acquired.clone(), failure, expired: expired.clone() },
+                ctx,
+                Cause::LeaseExpired { acquired: hold.acquired.clone(), failure, expired: expired.clone() },
                 severity,
             );
         }
         // A deadline that had passed when it was written may be the time of acquisition, or a test's set-up.
-        let was_stale = at_ms == hold.acquired.at_ms && !review.touch.changes.expired;
-        let may_come_back = hold.upkeep != Upkeep::Shortened && !was_stale;
-        self.former.remember(hold, expired, circumstance, may_come_back);
+        let was_stale = at_ms == hold.acquired.at_ms && !ctx.activity.changes.expired;
+        let may_be_unaware = hold.lease_mode != LeaseMode::Shortened && !was_stale;
+        self.former_holders.remember(hold, expired, end_detail, may_be_unaware);
     }
 
-    /// Records the last step of a hold, on the connection of `request` if the holder sent one.
-    fn close(
+    /// Logs the last event of a hold. `request` is given if the holder itself ended the hold, so that the
+    /// event shows that request's connection.
+    fn log_end(
         &mut self,
-        review: &mut Review,
+        ctx: &mut KeyContext,
         hold: &Hold,
         kind: EventKind,
         request: Option<&Request>,
-    ) -> Step {
-        review.records.order.forget(hold);
-        if let Some(since) = hold.unleased.clone() {
-            self.report(review, Cause::NoLease { acquired: hold.acquired.clone(), since }, Severity::Finding);
+    ) -> LoggedEvent {
+        ctx.shared.order.forget(hold);
+        if let Some(since) = hold.first_without_lease.clone() {
+            self.report(ctx, Cause::NoLease { acquired: hold.acquired.clone(), since }, Severity::Finding);
         }
-        if review.entry.is_none() && matches!(kind, EventKind::Released | EventKind::Removed) {
-            self.waiters.note_release(&review.records.log, &hold.acquired);
+        if ctx.entry.is_none() && matches!(kind, EventKind::Released | EventKind::Removed) {
+            self.waiters.note_release(&ctx.shared.log, &hold.acquired);
         }
-        let party = request.map_or_else(|| hold.party.clone(), |request| hold.party.on(request.sender()));
-        review.records.log.record(&self.name, kind, party).clone()
+        let actor =
+            request.map_or_else(|| hold.actor.clone(), |request| hold.actor.with_client(request.sender()));
+        ctx.shared.log.record(&self.name, kind, actor).clone()
     }
 }

@@ -1,4 +1,4 @@
-//! The public types of the history.
+//! The public types of a sandbox's lock history: each event, its kind, and the list of events.
 
 use std::fmt;
 use std::time::Duration;
@@ -9,39 +9,39 @@ use super::text::{Seconds, describe};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum EventKind {
-    /// The owner took it.
+    /// The owner took the lock.
     Acquired,
-    /// The holder took it once more.
+    /// The holder took the lock once more.
     Reentered,
-    /// The holder undid one re-entry, and still holds it.
+    /// The holder undid one re-entry, and still holds the lock.
     Exited,
     /// The holder's lease was set again.
     Renewed,
-    /// The owner asked for it and was turned down.
+    /// The owner asked for the lock and was refused.
     Refused,
     /// The owner began to wait: it queued, subscribed, or asked a second time.
     Waiting,
     /// The owner's wait ended without the lock.
     StoppedWaiting,
-    /// The holder gave it up.
+    /// The holder released the lock.
     Released,
     /// The holder's lease ran out.
     Expired,
-    /// It was deleted by someone else, or by someone unknown. The owner is the holder.
+    /// The lock was deleted by someone else, or by someone unknown. The event's owner is the holder.
     Removed,
-    /// It was written over by someone else, or by someone unknown. The owner is the holder.
+    /// The lock was overwritten by someone else, or by someone unknown. The event's owner is the holder.
     Overwritten,
-    /// It vanished in a flush, a failover or a restart without data.
+    /// The lock vanished in a flush, a failover or a restart without data.
     Lost,
     /// A failover brought back a hold that had ended.
     Restored,
-    /// Its TTL was set by someone else, or by someone unknown. The owner is the holder.
+    /// The lock's TTL was set by someone else, or by someone unknown. The event's owner is the holder.
     Extended,
-    /// The owner tried to release it, and did not hold it or got an error.
+    /// The owner tried to release the lock, but was not the holder or got an error.
     ReleaseFailed,
-    /// The owner tried to renew it, and no longer held it or got an error.
+    /// The owner tried to renew the lease, but was no longer the holder or got an error.
     RenewalFailed,
-    /// The owner asked whether it still held it, and did not.
+    /// The owner asked whether it still held the lock, and the answer was no.
     CheckFailed,
     /// A semaphore got its first permits.
     PermitsSet,
@@ -56,12 +56,12 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    /// Its name in `SANDBOX.HISTORY`, such as `re-entered`.
+    /// The kind's name in `SANDBOX.HISTORY`, such as `re-entered`.
     pub fn name(self) -> &'static str {
         self.words().0
     }
 
-    /// Its name, and what goes before and after the key in a sentence about the owner.
+    /// Returns the kind's name, and the words that go before and after the key in a sentence about the owner.
     fn words(self) -> (&'static str, &'static str, &'static str) {
         match self {
             EventKind::Acquired => ("acquired", "acquired", ""),
@@ -96,9 +96,9 @@ impl EventKind {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct LockEvent {
-    /// Its number since the last reset, which orders the events of one millisecond.
+    /// The event's number since the last reset, which orders the events of one millisecond.
     pub serial: u64,
-    /// When, on the sandbox's clock, counted from its start or its last reset.
+    /// The event's time on the sandbox's clock, counted from the sandbox's start or last reset.
     pub at: Duration,
     /// What happened.
     pub kind: EventKind,
@@ -133,13 +133,13 @@ impl fmt::Display for LockEvent {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let LockEvent { at, kind, key, owner, client, thread, location, sender, .. } = self;
         let (at, (_, verb, rest)) = (Seconds(*at), kind.words());
-        let party = describe(
+        let actor = describe(
             owner,
             thread.as_deref(),
             if sender.is_some() { "" } else { client },
             location.as_deref(),
         );
-        write!(f, "At {at}, {party} {verb} {key:?}{rest}")?;
+        write!(f, "At {at}, {actor} {verb} {key:?}{rest}")?;
         match sender.as_deref() {
             Some(LockEvent::UNKNOWN_SENDER) => write!(f, " an unknown sender on {client}")?,
             Some(sender) => write!(f, " {sender}")?,
@@ -167,14 +167,15 @@ impl History {
         self.events.iter().map(|event| event.kind).collect()
     }
 
-    pub(crate) fn notice(&self) -> Option<String> {
+    /// Returns a sentence that says how many events were dropped, if any were.
+    pub(crate) fn dropped_warning(&self) -> Option<String> {
         (self.dropped > 0).then(|| format!("{} earlier events were dropped.", self.dropped))
     }
 }
 
 impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.notice().iter().try_for_each(|notice| writeln!(f, "{notice}"))?;
+        self.dropped_warning().iter().try_for_each(|dropped_warning| writeln!(f, "{dropped_warning}"))?;
         self.events.iter().try_for_each(|event| writeln!(f, "{event}"))
     }
 }

@@ -1,41 +1,45 @@
-//! What the explorer asks a [`Tracker`].
+//! The queries that the explorer makes of a [`Tracker`]. The explorer (`sandbox::explorer`) reruns a test
+//! with one injected fault at a time, and compares the runs.
 
 use super::findings::{Cause, Findings};
-use super::holds::Upkeep;
+use super::holds::LeaseMode;
 use super::{EventKind, Finding, Severity, Tracker};
 use crate::engine::{DbKey, Engine};
 
 impl Tracker {
     /// The serial number that the next event will have.
     pub fn next_serial(&self) -> u64 {
-        self.records.log.next_serial()
+        self.shared.log.next_serial()
     }
 
-    /// The events from this serial number on: each one's kind and lock, and whether it leaves a lease.
-    pub fn steps_from(&self, serial: u64) -> impl Iterator<Item = (EventKind, &DbKey, bool)> {
-        self.records.log.steps_from(serial).map(|step| (step.kind, &*step.lock, step.lease_ms.is_some()))
+    /// Returns the events from this serial number on, each as its kind, its lock, and whether the lock has a
+    /// lease afterwards.
+    pub fn events_from(&self, serial: u64) -> impl Iterator<Item = (EventKind, &DbKey, bool)> {
+        self.shared.log.events_from(serial).map(|event| (event.kind, &*event.lock, event.lease_ms.is_some()))
     }
 
+    /// Whether the user has asked for no findings of any kind about this key.
     pub fn ignores_all_about(&self, key: &[u8]) -> bool {
-        self.records.findings.ignores_all_about(key)
+        self.shared.findings.ignores_all_about(key)
     }
 
-    /// A `still-held` finding for every hold, fixed leases too, unless its holder has cut its lease short in
-    /// place of a release. The caller knows from another run which of them should have ended.
+    /// Returns a `still-held` finding for every current hold, even one whose fixed lease will run out. The
+    /// caller knows from another run which holds should have ended. A hold is left out if its holder
+    /// shortened the lease instead of releasing.
     pub fn held_locks(&mut self, engine: &Engine) -> Vec<Finding> {
-        self.records.log.now = engine.now();
+        self.shared.log.now = engine.now();
         let mut holds: Vec<_> = self.locks.values().flat_map(|lock| lock.holds.values()).collect();
-        holds.retain(|hold| hold.upkeep != Upkeep::Shortened);
+        holds.retain(|hold| hold.lease_mode != LeaseMode::Shortened);
         holds.sort_by_key(|hold| std::cmp::Reverse(hold.acquired.serial));
-        let mut findings: Findings = self.records.findings.with_same_rules();
+        let mut findings: Findings = self.shared.findings.with_same_rules();
         for hold in holds {
-            let (acquired, why) = (hold.acquired.clone(), hold.persistence(engine, &self.records));
+            let (acquired, why) = (hold.acquired.clone(), hold.held_reason(engine, &self.shared));
             findings.report(
                 Cause::StillHeld { acquired, why, at_ms: engine.now().ms() },
                 Severity::Finding,
                 true,
             );
         }
-        findings.list(&self.records.log, &engine.store().classifier.families)
+        findings.list(&self.shared.log, &engine.store().classifier.families)
     }
 }

@@ -1,18 +1,22 @@
-//! What is remembered about one lock, and how it is compared with its key.
+//! The tracker's state for one lock, and the comparison that turns a change to the key into events.
+//!
+//! After each request, [`Lock::update`] reads the owners that are now in the key and compares them with the
+//! recorded *holds* (one for each owner that has the lock). A new owner is an acquisition, a missing owner is
+//! the end of a hold, a changed count is a re-entry or an exit, and a changed TTL alone is a renewal.
 
 use hashlink::LinkedHashMap;
 use smallvec::SmallVec;
 
+use super::activity::KeyActivity;
+use super::actor::Actor;
+use super::event_log::{LockName, LoggedEvent, name_of};
 use super::findings::Cause;
-use super::history::{Name, Step, name_of};
+use super::former_holders::FormerHolders;
 use super::holds::Hold;
-use super::latecomers::FormerHolders;
-use super::party::Party;
 use super::request::Request;
 use super::text::abridged;
-use super::touch::Touch;
 use super::waiters::Waiters;
-use super::{Records, Severity, find};
+use super::{Severity, SharedState, find_entry};
 use crate::engine::store::{Blob, Entry, Value};
 use crate::engine::{DbKey, Engine};
 use crate::layout;
@@ -20,49 +24,52 @@ use crate::model::{Class, LockKind};
 use crate::resp::number;
 
 pub(super) struct Lock {
-    pub name: Name,
+    pub name: LockName,
     pub kind: LockKind,
-    /// Whether its holders are the members of a sorted set, which its scripts remove once they are out of date.
+    /// Whether the holders are the members of a sorted set. The scripts of such a lock remove expired members
+    /// themselves.
     pub is_sorted_set: bool,
-    /// Whether it has been seen as a lock, and not only as a candidate.
-    pub is_known: bool,
-    /// By owner, oldest first.
+    /// Whether the key is known to be a lock. Otherwise it only might be one, like any key created by `SET
+    /// NX`.
+    pub is_confirmed_lock: bool,
+    /// The current holds by owner, oldest first.
     pub holds: LinkedHashMap<Blob, Hold>,
-    pub former: FormerHolders,
+    pub former_holders: FormerHolders,
     pub waiters: Waiters,
-    /// When a request last looked at it and changed nothing.
+    /// When a request last used the key without changing it.
     pub last_read_ms: u64,
-    /// Whether the last thing that happened to it was a plain read, such as `GET` or `EXISTS`.
+    /// Whether the last request on the key was a plain read, such as `GET` or `EXISTS`.
     pub was_just_read: bool,
-    /// A refusal, if that is the last thing that happened to it.
-    pub last_refusal: Option<Party>,
+    /// The owner that was last refused, unless the key has changed since.
+    pub last_refusal: Option<Actor>,
 }
 
-/// The context for examining one key that the last request or timer touched.
-pub(super) struct Review<'a> {
+/// Everything needed to judge what the last request or timer did to one key.
+pub(super) struct KeyContext<'a> {
     pub engine: &'a Engine,
-    pub records: &'a mut Records,
-    /// `None` for a timer, a hand-over, or something that the sandbox did.
+    pub shared: &'a mut SharedState,
+    /// `None` if the cause was a timer, a grant to a queued waiter, or an action of the sandbox.
     pub request: Option<&'a Request>,
-    pub touch: &'a Touch,
-    /// What the key holds now, unless that is nothing or data.
+    pub activity: &'a KeyActivity,
+    /// The key's current content. `None` if the key is absent or is classified as plain data.
     pub entry: Option<&'a Entry>,
 }
 
-impl<'a> Review<'a> {
-    /// The request, if it names this owner.
-    pub fn naming(&self, owner: &[u8]) -> Option<&'a Request> {
-        self.request.filter(|request| self.touch.states(owner) || request.names(owner))
+impl<'a> KeyContext<'a> {
+    /// Returns the request if `owner` is among its arguments.
+    pub fn request_naming(&self, owner: &[u8]) -> Option<&'a Request> {
+        self.request.filter(|request| self.activity.has_explicit_attempt_by(owner) || request.names(owner))
     }
 
-    /// Whether the key exists, if only as data.
+    /// Whether the key exists, even as plain data.
     pub fn key_exists(&self) -> bool {
-        find(self.engine, self.touch.key.db, &self.touch.key.key).is_some()
+        find_entry(self.engine, self.activity.key.db, &self.activity.key.key).is_some()
     }
 }
 
-/// Owners whose holds may have changed, each with how often it has entered now.
-type Counts = SmallVec<[(Blob, i64); 2]>;
+/// The owners whose holds may have changed, each with its current re-entry count. A count of 0 means that the
+/// owner no longer holds the lock.
+type OwnerCounts = SmallVec<[(Blob, i64); 2]>;
 
 impl Lock {
     pub fn new(key: &DbKey) -> Box<Lock> {
@@ -72,18 +79,18 @@ impl Lock {
             name,
             kind: LockKind::Exclusive,
             is_sorted_set: false,
-            is_known: false,
+            is_confirmed_lock: false,
             holds: LinkedHashMap::new(),
-            former: FormerHolders::default(),
+            former_holders: FormerHolders::default(),
             last_read_ms: 0,
             was_just_read: false,
             last_refusal: None,
         })
     }
 
-    /// Whether there is nothing to remember about it.
-    pub fn is_blank(&self) -> bool {
-        self.holds.is_empty() && self.former.is_empty() && self.waiters.is_empty()
+    /// Whether the lock has no holders, former holders or waiters, so that its state can be dropped.
+    pub fn is_empty(&self) -> bool {
+        self.holds.is_empty() && self.former_holders.is_empty() && self.waiters.is_empty()
     }
 
     /// Whether this owner's hold lets others hold the lock too.
@@ -91,119 +98,127 @@ impl Lock {
         self.kind != LockKind::Exclusive && self.kind != LockKind::String && !owner.ends_with(b":write")
     }
 
-    /// Reports a cause. A report about a candidate stays a hint unless the candidate turns out to be a lock.
-    pub fn report(&self, review: &mut Review, cause: Cause, severity: Severity) {
-        let is_lock = self.is_known || review.engine.store().classifier.families.contains(&self.name.key);
-        review.records.findings.report(cause, severity, is_lock);
+    /// Reports a cause. The report is listed as a hint for as long as the key is not known to be a lock.
+    pub fn report(&self, ctx: &mut KeyContext, cause: Cause, severity: Severity) {
+        let is_lock =
+            self.is_confirmed_lock || ctx.engine.store().classifier.families.contains(&self.name.key);
+        ctx.shared.findings.report(cause, severity, is_lock);
     }
 
-    pub fn review(&mut self, review: &mut Review) {
-        let touch = review.touch;
-        self.waiters.forget_silent(&mut review.records.log);
-        if touch.changes.expired {
+    /// Brings the state up to date with the key, logs the events that this implies, and reports any mistakes.
+    pub fn update(&mut self, ctx: &mut KeyContext) {
+        let activity = ctx.activity;
+        self.waiters.forget_idle_pollers(&mut ctx.shared.log);
+        if activity.changes.expired {
             self.was_just_read = false;
             while let Some((_, hold)) = self.holds.pop_front() {
-                self.expire(review, hold, review.records.log.now.ms(), None);
+                self.expire(ctx, hold, ctx.shared.log.now.ms(), None);
             }
         }
         // This also reads a lock that was taken before the tracker saw it, such as one restored from the
         // journal.
-        if touch.changes.written || (self.holds.is_empty() && review.entry.is_some()) {
-            self.follow_change(review);
+        if activity.changes.written || (self.holds.is_empty() && ctx.entry.is_some()) {
+            self.update_holds(ctx);
         }
-        touch.dequeued.iter().for_each(|owner| self.waiters.dequeue(&mut review.records.log, owner));
-        if let Some(request) = review.request {
-            self.note_attempts(review, request);
-            if !touch.changes.written {
-                self.last_read_ms = review.records.log.now.ms();
+        activity.dequeued.iter().for_each(|owner| self.waiters.dequeue(&mut ctx.shared.log, owner));
+        if let Some(request) = ctx.request {
+            self.note_attempts(ctx, request);
+            if !activity.changes.written {
+                self.last_read_ms = ctx.shared.log.now.ms();
             }
         }
-        let is_attempt = touch.calls.delete || touch.calls.set_ttl || !touch.stated.is_empty();
+        let is_attempt =
+            activity.calls.delete || activity.calls.set_ttl || !activity.explicit_attempts.is_empty();
         self.was_just_read =
-            !touch.changes.written && !is_attempt && review.request.is_some_and(|it| it.script.is_none());
+            !activity.changes.written && !is_attempt && ctx.request.is_some_and(|it| it.script.is_none());
     }
 
-    fn follow_change(&mut self, review: &mut Review) {
-        let (kind, counts) = self.read(review);
+    /// Ends, begins and updates holds so that they match the owners in the key.
+    fn update_holds(&mut self, ctx: &mut KeyContext) {
+        let (kind, counts) = self.read_holders(ctx);
         let has_ended = |(owner, count): &&(Blob, i64)| *count == 0 && self.holds.contains_key(owner);
         let ended: SmallVec<[&Blob; 1]> = counts.iter().filter(has_ended).map(|(owner, _)| owner).collect();
-        let is_by_a_holder = ended.len() > 1 && ended.iter().any(|owner| review.naming(owner).is_some());
+        let is_by_co_holder =
+            ended.len() > 1 && ended.iter().any(|owner| ctx.request_naming(owner).is_some());
         for &owner in &ended {
             let hold = self.holds.remove(owner).expect("it was just seen");
-            self.end_hold(review, hold, is_by_a_holder);
+            self.end_hold(ctx, hold, is_by_co_holder);
         }
         self.kind = kind;
         self.is_sorted_set =
-            review.entry.map_or(self.is_sorted_set, |it| matches!(it.value, Value::SortedSet(_)));
-        self.is_known |= review.entry.is_some_and(|entry| entry.class() == Class::Lock);
+            ctx.entry.map_or(self.is_sorted_set, |it| matches!(it.value, Value::SortedSet(_)));
+        self.is_confirmed_lock |= ctx.entry.is_some_and(|entry| entry.class() == Class::Lock);
         let is_unchanged =
             |(owner, count): &(Blob, i64)| self.holds.get(owner).map_or(0, |it| it.count) == *count;
-        // When one reader comes or goes, the hash's TTL moves without anyone having renewed.
-        let only_lease_moved = ended.is_empty() && counts.iter().all(is_unchanged);
+        // When one reader comes or goes, the hash's TTL changes although no other reader has renewed.
+        let only_lease_changed = ended.is_empty() && counts.iter().all(is_unchanged);
         for (owner, count) in counts.iter().filter(|(_, count)| *count > 0) {
             match self.holds.get(owner).map(|hold| hold.count) {
-                None => self.begin_hold(review, owner, *count, !ended.is_empty()),
-                Some(_) if review.touch.changes.restored => {}
-                Some(old) if old != *count => self.recount(review, owner, *count),
-                Some(_) if only_lease_moved => self.renew(review, owner),
+                None => self.begin_hold(ctx, owner, *count, !ended.is_empty()),
+                Some(_) if ctx.activity.changes.restored => {}
+                Some(old) if old != *count => self.update_count(ctx, owner, *count),
+                Some(_) if only_lease_changed => self.renew(ctx, owner),
                 Some(_) => {}
             }
         }
         self.last_refusal = None;
     }
 
-    /// The lock's kind, and the owners whose holds may have changed.
-    fn read(&self, review: &Review) -> (LockKind, Counts) {
-        if let Some(read) = self.read_named_fields(review) {
+    /// Reads the lock's kind, and the owners whose holds may have changed, from the key.
+    fn read_holders(&self, ctx: &KeyContext) -> (LockKind, OwnerCounts) {
+        if let Some(read) = self.read_named_fields(ctx) {
             return read;
         }
-        let (kind, holders) = review
+        let (kind, holders) = ctx
             .entry
-            .and_then(|entry| entry.holders(&review.touch.key.key))
+            .and_then(|entry| entry.holders(&ctx.activity.key.key))
             .unwrap_or((self.kind, Vec::new()));
         let owner = |holder| match kind {
-            LockKind::String => string_owner(review, holder),
+            LockKind::String => string_owner(ctx, holder),
             _ => (*abridged(holder)).into(),
         };
-        let mut counts: Counts = holders.into_iter().map(|(holder, count)| (owner(holder), count)).collect();
+        let mut counts: OwnerCounts =
+            holders.into_iter().map(|(holder, count)| (owner(holder), count)).collect();
         if counts.len() > 1 {
             counts.sort_by(|one, other| one.0.cmp(&other.0));
         }
         let is_gone = |owner: &&Blob| counts.binary_search_by(|(held, _)| held.cmp(owner)).is_err();
-        let gone: Counts = self.holds.keys().filter(is_gone).map(|owner| (owner.clone(), 0)).collect();
+        let gone: OwnerCounts = self.holds.keys().filter(is_gone).map(|owner| (owner.clone(), 0)).collect();
         counts.extend(gone);
         (kind, counts)
     }
 
-    /// Reads just the fields that the request has named, so that one more reader costs the same however many
-    /// there are. `None` if that does not account for the whole hash.
-    fn read_named_fields(&self, review: &Review) -> Option<(LockKind, Counts)> {
-        let (Value::Hash(hash), touch) = (&review.entry?.value, review.touch) else { return None };
+    /// Reads only the hash fields that the request used, so that the cost of adding a reader does not grow
+    /// with the number of readers. Returns `None` if those fields do not explain the hash's new size.
+    fn read_named_fields(&self, ctx: &KeyContext) -> Option<(LockKind, OwnerCounts)> {
+        let (Value::Hash(hash), activity) = (&ctx.entry?.value, ctx.activity) else { return None };
         let kind = LockKind::named(hash.get(layout::MODE_FIELD)?)?;
         let count = |owner: &Blob| hash.get(owner).and_then(number::parse_integer).unwrap_or(0).max(0);
-        let owners = touch.fields.iter().filter(|&field| **field != *layout::MODE_FIELD);
-        let counts: Counts = owners.map(|owner| (owner.clone(), count(owner))).collect();
+        let owners = activity.fields.iter().filter(|&field| **field != *layout::MODE_FIELD);
+        let counts: OwnerCounts = owners.map(|owner| (owner.clone(), count(owner))).collect();
         let before = counts.iter().filter(|(owner, _)| self.holds.contains_key(owner)).count();
         let now = counts.iter().filter(|(_, count)| *count > 0).count();
-        let is_whole = self.holds.len() + now - before + 1 == hash.len();
-        (is_whole && !counts.is_empty() && !touch.changes.deleted && !touch.changes.flushed)
+        // The extra field is the mode.
+        let explains_size = self.holds.len() + now - before + 1 == hash.len();
+        (explains_size && !counts.is_empty() && !activity.changes.deleted && !activity.changes.flushed)
             .then_some((kind, counts))
     }
 
     /// The acquisition of the hold that has lasted longest.
-    pub fn first_hold(&self) -> Option<&Step> {
+    pub fn first_hold(&self) -> Option<&LoggedEvent> {
         self.holds.front().map(|(_, hold)| &hold.acquired)
     }
 }
 
-/// A string's owner is its value, unless our client has noted which of its owners wrote that deadline.
-fn string_owner(review: &Review, value: &[u8]) -> Blob {
-    let DbKey { db, key } = &review.touch.key;
+/// Returns the owner of a string lock, which is normally its value. When the value is a deadline, leasehold's
+/// own client stores the real owner in a helper key, as `deadline owner`.
+fn string_owner(ctx: &KeyContext, value: &[u8]) -> Blob {
+    let DbKey { db, key } = &ctx.activity.key;
     let is_deadline = value.iter().all(u8::is_ascii_digit);
-    let note = is_deadline.then(|| find(review.engine, *db, &layout::deadline_owner(key))).flatten();
-    let noted = note.and_then(|note| match &note.value {
-        Value::String(note) => note.strip_prefix(value)?.strip_prefix(b" "),
+    let helper = is_deadline.then(|| find_entry(ctx.engine, *db, &layout::deadline_owner(key))).flatten();
+    let real_owner = helper.and_then(|helper| match &helper.value {
+        Value::String(helper) => helper.strip_prefix(value)?.strip_prefix(b" "),
         _ => None,
     });
-    (*abridged(noted.unwrap_or(value))).into()
+    (*abridged(real_owner.unwrap_or(value))).into()
 }

@@ -1,67 +1,79 @@
-//! Locks that are taken in one order here and in another there, which deadlocks once the two overlap.
+//! Detects locks that are nested in conflicting orders, which deadlocks if the two code paths ever overlap.
 //!
-//! Each time that a thread takes a lock while it holds another is an edge from the outer lock to the inner.
-//! A circle of edges is reported unless two adjacent edges both take their common lock as readers, or a third
-//! lock keeps two of its edges from happening at once.
+//! When a thread takes a lock while it holds another, the graph gets an edge from the outer lock to the inner
+//! lock. A cycle of edges, such as A → B and B → A, is reported unless it cannot block: either two adjacent
+//! edges both take their common lock as readers, or a third lock keeps two of the edges from happening at
+//! once.
 //!
 //! A random token does not identify a thread, so its connection is treated as the thread. Such edges are kept
-//! in a separate graph, and their circles are hints.
+//! in a separate graph, whose cycles are only hints.
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use super::Severity;
+use super::actor::Thread;
+use super::event_log::{LockName, LoggedEvent};
 use super::findings::Cause;
-use super::history::{Name, Step};
 use super::holds::Hold;
-use super::lock::{Lock, Review};
-use super::party::Thread;
+use super::lock::{KeyContext, Lock};
 use crate::model::{self, LockKind};
 
-/// Of a thread that holds more locks than this, the first and the latest are followed.
+/// If a thread holds more locks than this, only its earliest and its latest holds are tracked.
 const MAX_HELD: usize = 16;
 const MAX_EDGES: usize = 50_000;
-/// How many edges wait for the release of one hold whose thread is a guess. Many such holds are never released.
+/// The limit on pending edges for a hold whose thread is only guessed. Many such holds are never released.
 const MAX_GUESSED_PENDING: usize = 64;
-/// How many edges are kept between two locks. They differ in their modes or in the other locks held.
-const MAX_VARIANTS: usize = 4;
-/// The longest circle that is looked for, and how many edges one search looks at.
-const MAX_CIRCLE: usize = 5;
+/// How many edges are kept between two locks. Such edges differ in their read modes or in the other locks
+/// held.
+const MAX_PARALLEL_EDGES: usize = 4;
+const MAX_CYCLE_LENGTH: usize = 5;
+/// How many edges one search for a cycle examines.
 const MAX_VISITS: usize = 512;
 
-/// A lock, and whether it is held as a reader.
-type Mode = (Name, bool);
+/// A lock that a thread held while it took another.
+#[derive(Clone, PartialEq)]
+struct OtherLock {
+    name: LockName,
+    is_shared: bool,
+}
 
 #[derive(Clone)]
 struct Edge {
     /// The two acquisitions, the outer first.
-    steps: [Step; 2],
-    /// Whether each was a reader's.
-    shared: [bool; 2],
-    /// The other locks that the thread held.
-    guards: Vec<Mode>,
+    events: [LoggedEvent; 2],
+    /// Whether each of the two acquisitions was a reader's.
+    is_shared: [bool; 2],
+    /// The locks that the thread held besides these two.
+    other_locks: Vec<OtherLock>,
 }
 
 impl Edge {
-    /// Whether some lock keeps the two from happening at once.
+    /// Whether both edges were taken under a common lock that keeps them from happening at once.
     fn excludes(&self, other: &Edge) -> bool {
-        let conflicts =
-            |(lock, shared): &Mode| other.guards.iter().any(|it| it.0 == *lock && !(it.1 && *shared));
-        self.guards.iter().any(conflicts)
+        self.other_locks.iter().any(|mine| {
+            other
+                .other_locks
+                .iter()
+                .any(|theirs| theirs.name == mine.name && !(theirs.is_shared && mine.is_shared))
+        })
     }
 
     /// Whether this edge's inner acquisition would have to wait for the next edge's outer hold.
     fn waits_for(&self, next: &Edge) -> bool {
-        !(self.shared[1] && next.shared[0])
+        !(self.is_shared[1] && next.is_shared[0])
     }
 }
 
-struct Held {
-    acquired: Step,
+/// One of a thread's current holds.
+struct ThreadHold {
+    acquired: LoggedEvent,
     is_shared: bool,
-    /// The edges from this hold, which count only once it has been released or is being renewed. A lease that
-    /// is left to run out, as a debouncer's is, guards nothing that the thread does afterwards.
+    /// The edges from this hold that are not in the graph yet. They are added when the hold is released,
+    /// because a lease that is left to run out, such as a debouncer's, does not protect the thread's later
+    /// work.
     pending: Vec<Edge>,
+    /// Whether the lease is being renewed. The edges from such a hold enter the graph at once.
     is_renewing: bool,
 }
 
@@ -76,6 +88,7 @@ impl LockOrder {
         if has_known_thread(hold) { &mut self.of_threads } else { &mut self.of_connections }
     }
 
+    /// Removes a hold that has ended, and discards its pending edges.
     pub fn forget(&mut self, hold: &Hold) {
         self.graph_of(hold).remove(hold);
     }
@@ -87,15 +100,15 @@ fn has_known_thread(hold: &Hold) -> bool {
 
 #[derive(Default)]
 struct Graph {
-    held: HashMap<Thread, SmallVec<[Held; 1]>>,
-    /// By the outer lock and then the inner.
-    edges: HashMap<Name, HashMap<Name, Vec<Edge>>>,
+    held: HashMap<Thread, SmallVec<[ThreadHold; 1]>>,
+    /// The edges, by outer lock and then by inner lock.
+    edges: HashMap<LockName, HashMap<LockName, Vec<Edge>>>,
     /// How many edges there are, kept or pending.
     edge_count: usize,
 }
 
 impl Graph {
-    /// A hold has ended. Returns its pending edges.
+    /// Removes a hold that has ended, and returns its pending edges.
     fn remove(&mut self, hold: &Hold) -> Vec<Edge> {
         let Some(held) = self.held.get_mut(&hold.thread) else { return Vec::new() };
         let at = held.iter().position(|it| it.acquired.serial == hold.acquired.serial);
@@ -107,19 +120,20 @@ impl Graph {
         pending
     }
 
-    /// Adds an edge, and returns a circle that it closes.
+    /// Adds an edge. If the edge closes a cycle, returns the cause to report.
     fn add(&mut self, edge: Edge) -> Option<Cause> {
-        let [outer, inner] = edge.steps.each_ref().map(|step| step.lock.clone());
+        let [outer, inner] = edge.events.each_ref().map(|event| event.lock.clone());
         let known = self.edges.get(&outer).and_then(|edges| edges.get(&inner)).map_or(&[][..], Vec::as_slice);
-        if known.len() == MAX_VARIANTS
-            || known.iter().any(|it| it.shared == edge.shared && it.guards == edge.guards)
+        if known.len() == MAX_PARALLEL_EDGES
+            || known.iter().any(|it| it.is_shared == edge.is_shared && it.other_locks == edge.other_locks)
         {
             return None;
         }
         let mut visits = 0;
-        let circle = (2..=MAX_CIRCLE).find_map(|length| self.complete(vec![&edge], length, &mut visits));
-        let cause = circle
-            .map(|circle| Cause::LockOrder { sides: circle.iter().map(|it| it.steps.clone()).collect() });
+        let cycle =
+            (2..=MAX_CYCLE_LENGTH).find_map(|length| self.complete_cycle(vec![&edge], length, &mut visits));
+        let cause =
+            cycle.map(|cycle| Cause::LockOrder { sides: cycle.iter().map(|it| it.events.clone()).collect() });
         if self.edge_count < MAX_EDGES {
             self.edge_count += 1;
             self.edges.entry(outer).or_default().entry(inner).or_default().push(edge);
@@ -127,36 +141,36 @@ impl Graph {
         cause
     }
 
-    /// Extends a path to a circle of exactly `length` edges.
-    fn complete<'a>(
+    /// Extends `path` to a cycle of exactly `length` edges, if there is one.
+    fn complete_cycle<'a>(
         &'a self,
         path: Vec<&'a Edge>,
         length: usize,
         visits: &mut usize,
     ) -> Option<Vec<&'a Edge>> {
         let (first, last) = (path[0], path[path.len() - 1]);
-        let onward = self.edges.get(&last.steps[1].lock)?;
+        let outgoing = self.edges.get(&last.events[1].lock)?;
         let fits = |edge: &&Edge| last.waits_for(edge) && !path.iter().any(|earlier| earlier.excludes(edge));
         let extended = |edge| [&path[..], &[edge]].concat();
         if path.len() + 1 == length {
-            return onward
-                .get(&first.steps[0].lock)?
+            return outgoing
+                .get(&first.events[0].lock)?
                 .iter()
                 .filter(fits)
                 .find(|it| it.waits_for(first))
                 .map(extended);
         }
-        for edge in onward.values().flatten() {
+        for edge in outgoing.values().flatten() {
             *visits += 1;
             if *visits > MAX_VISITS {
                 break;
             }
-            let is_new = path.iter().all(|earlier| earlier.steps[0].lock != edge.steps[1].lock);
+            let is_new = path.iter().all(|earlier| earlier.events[0].lock != edge.events[1].lock);
             if is_new
                 && fits(&edge)
-                && let Some(circle) = self.complete(extended(edge), length, visits)
+                && let Some(cycle) = self.complete_cycle(extended(edge), length, visits)
             {
-                return Some(circle);
+                return Some(cycle);
             }
         }
         None
@@ -164,27 +178,32 @@ impl Graph {
 }
 
 impl Lock {
-    /// A hold has begun.
-    pub(super) fn note_order(&self, review: &mut Review, hold: &Hold) {
-        let is_known = has_known_thread(hold);
-        let may_be_lock = is_known || self.is_known || model::looks_like_owner(&hold.party.owner.name);
+    /// Creates an edge to a new hold from each lock that its thread already holds.
+    pub(super) fn note_lock_order(&self, ctx: &mut KeyContext, hold: &Hold) {
+        let is_thread_known = has_known_thread(hold);
+        let may_be_lock =
+            is_thread_known || self.is_confirmed_lock || model::looks_like_owner(&hold.actor.owner.name);
         if !may_be_lock || matches!(self.kind, LockKind::Group | LockKind::Semaphore) {
             return;
         }
-        let (order, is_shared) =
-            (review.records.order.graph_of(hold), self.is_shared_by(&hold.party.owner.name));
+        let (order, is_shared) = (ctx.shared.order.graph_of(hold), self.is_shared_by(&hold.actor.owner.name));
         let (held, mut ready) = (order.held.entry(hold.thread.clone()).or_default(), Vec::new());
-        // Neither a native try nor a writer that goes on to read can be made to wait.
-        if !review.touch.calls.try_acquire && held.iter().all(|outer| outer.acquired.lock != self.name) {
-            let modes: Vec<Mode> = held.iter().map(|it| (it.acquired.lock.clone(), it.is_shared)).collect();
+        // Two acquisitions cannot block, and so get no edges: `LOCK.ACQUIRE` with no wait, and a writer that
+        // takes the read side of its own lock.
+        if !ctx.activity.calls.try_acquire && held.iter().all(|outer| outer.acquired.lock != self.name) {
+            let all_held: Vec<_> = held
+                .iter()
+                .map(|it| OtherLock { name: it.acquired.lock.clone(), is_shared: it.is_shared })
+                .collect();
             for outer in held.iter_mut() {
-                let guards = modes.iter().filter(|(lock, _)| *lock != outer.acquired.lock).cloned().collect();
-                let steps = [outer.acquired.clone(), hold.acquired.clone()];
-                let edge = Edge { steps, shared: [outer.is_shared, is_shared], guards };
+                let other_locks =
+                    all_held.iter().filter(|lock| lock.name != outer.acquired.lock).cloned().collect();
+                let events = [outer.acquired.clone(), hold.acquired.clone()];
+                let edge = Edge { events, is_shared: [outer.is_shared, is_shared], other_locks };
                 if outer.is_renewing {
                     ready.push(edge);
                 } else if order.edge_count < MAX_EDGES
-                    && (is_known || outer.pending.len() < MAX_GUESSED_PENDING)
+                    && (is_thread_known || outer.pending.len() < MAX_GUESSED_PENDING)
                 {
                     order.edge_count += 1;
                     outer.pending.push(edge);
@@ -194,25 +213,25 @@ impl Lock {
         if held.len() == MAX_HELD {
             order.edge_count -= held.remove(MAX_HELD / 2).pending.len();
         }
-        held.push(Held {
+        held.push(ThreadHold {
             acquired: hold.acquired.clone(),
             is_shared,
             pending: Vec::new(),
             is_renewing: hold.is_renewing(),
         });
-        self.add_edges(review, hold, ready);
+        self.add_edges(ctx, hold, ready);
     }
 
-    /// The holder has released the lock.
-    pub(super) fn commit_order(&self, review: &mut Review, hold: &Hold) {
-        let pending = review.records.order.graph_of(hold).remove(hold);
-        self.add_edges(review, hold, pending);
+    /// Adds the pending edges of a hold that its owner has released.
+    pub(super) fn commit_lock_order(&self, ctx: &mut KeyContext, hold: &Hold) {
+        let pending = ctx.shared.order.graph_of(hold).remove(hold);
+        self.add_edges(ctx, hold, pending);
     }
 
-    fn add_edges(&self, review: &mut Review, hold: &Hold, edges: Vec<Edge>) {
+    fn add_edges(&self, ctx: &mut KeyContext, hold: &Hold, edges: Vec<Edge>) {
         for edge in edges {
-            if let Some(cause) = review.records.order.graph_of(hold).add(edge) {
-                self.report(review, cause, Severity::of(has_known_thread(hold)));
+            if let Some(cause) = ctx.shared.order.graph_of(hold).add(edge) {
+                self.report(ctx, cause, Severity::of(has_known_thread(hold)));
             }
         }
     }

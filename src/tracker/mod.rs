@@ -1,60 +1,66 @@
-//! Tracks the locks in an engine: who did what to each, and which of those actions are mistakes.
+//! Tracks the locks in a sandbox's engine: who did what to each lock, and which of those actions are
+//! mistakes.
 //!
-//! While a request runs, the [`Tracker`] notes what it does to each key (`request`). Once it is complete,
-//! and before a waiter can be served, each of those keys that the [`model`](crate::model) takes for a lock
-//! or a candidate is compared with what it was (`lock`). So a script counts as one step, whatever its text.
-//! Each difference is a typed step in the `history`, with the `party` that took it.
+//! While a request runs, the [`Tracker`] records the request's arguments (`request`) and what it does to each
+//! key (`activity`). When the request is complete, and before any waiter is served, each of those keys that
+//! may be a lock is compared with its previous state (`lock`). A script is therefore judged by its net
+//! effect, whatever its text. Each difference becomes an event in the `event_log`.
+//!
+//! An *owner* is the value that identifies who holds or wants a lock, such as a hash's field or a string's
+//! value. A *hold* is one owner's possession of a lock. A request *names* an owner if that owner is among its
+//! arguments.
 //!
 //! | Module | Works out |
 //! |---|---|
 //! | `holds` | Acquisitions, re-entries and renewals |
 //! | `endings` | How a hold ended, and who ended it |
 //! | `attempts` | What a request that changed nothing was trying to do |
-//! | `latecomers` | What it proves when a former holder comes back |
+//! | `former_holders`, `late_requests` | Whether an owner kept using a lock that it had lost |
 //! | `waiters`, `fair_queue` | Who waits |
-//! | `deadlock`, `lock_order` | What threads do with several locks |
-//! | `counters` | Semaphores and latches |
+//! | `deadlock`, `lock_order` | Mistakes that involve several locks |
+//! | `counters` | What happens to semaphores and latches |
 //!
-//! They hand what is suspicious to `findings`. The tracker needs no earlier knowledge of a key: it reads
-//! the holders from the store when it first meets one.
+//! These modules report mistakes to `findings`. The tracker needs no earlier knowledge of a key, because it
+//! reads the holders from the store when it first sees the key.
 
+mod activity;
+mod actor;
 mod attempts;
 mod counters;
 mod deadlock;
 mod endings;
 mod event;
+mod event_log;
 mod exploring;
 mod fair_queue;
 mod findings;
-mod history;
+mod former_holders;
 mod holds;
-mod latecomers;
+mod late_requests;
 mod lock;
 mod lock_order;
-mod party;
 mod queries;
 mod quorum;
 mod request;
 mod scripts;
 mod text;
-mod touch;
 mod waiters;
 
 use hashbrown::HashMap;
 
+use self::activity::ActivityByKey;
+use self::actor::Clients;
+pub(crate) use self::actor::{Annotation, AnnotationTarget};
 pub use self::event::{EventKind, History, LockEvent};
+use self::event_log::EventLog;
 use self::findings::Findings;
 pub use self::findings::{Finding, FindingKind, Severity};
 pub(crate) use self::findings::{Ignore, RELEASE_ON_EVERY_PATH};
-use self::history::Log;
-use self::lock::{Lock, Review};
-use self::party::Clients;
-pub(crate) use self::party::{Annotation, Subject};
+use self::lock::{KeyContext, Lock};
 pub(crate) use self::quorum::Quorum;
 use self::request::Request;
-pub(crate) use self::text::shown;
-use self::touch::Touches;
-pub(crate) use self::waiters::SECOND_TRY;
+pub(crate) use self::text::to_text;
+pub(crate) use self::waiters::RETRY_AFTER_SUBSCRIBE;
 use crate::clock::Now;
 use crate::engine::commands::{Command, Role, flag};
 use crate::engine::hooks::{self, Observer, Signal};
@@ -64,101 +70,107 @@ use crate::layout;
 use crate::model::Class;
 use crate::resp::Args;
 
-/// Past this many locks, what is remembered about the free ones is forgotten.
+/// When this many locks are tracked, the state of the locks that nobody holds or waits for is dropped.
 const MAX_FREE_LOCKS: usize = 10_000;
 
-/// Commands that clients try when they connect, and that our own try on a server with no history. Their
-/// senders tolerate an error, so these are not reported.
+/// Commands that clients send only to learn whether the server supports them. The senders tolerate an error,
+/// so these commands are not reported as unsupported.
 const OPTIONAL_COMMANDS: [&str; 5] =
     ["CLIENT MAINT_NOTIFICATIONS", "CLIENT CAPA", "COMMAND DOCS", "LOCK.DEADLOCKS", "LOCK.HISTORY"];
 
 pub(crate) struct Tracker {
-    records: Records,
+    shared: SharedState,
     locks: HashMap<DbKey, Box<Lock>>,
-    /// The number of locks at which the free ones are next forgotten.
-    forget_at: usize,
+    /// The size of `locks` at which free locks are next dropped.
+    prune_threshold: usize,
     counters: counters::Counters,
-    /// The subscribers of each lock's channel, and the lock that each waits for.
+    /// For each lock's channel, the subscribed connections and the lock that each connection waits for.
     channels: HashMap<Blob, HashMap<SessionId, DbKey>>,
+    /// The request that is running, if there is one.
     request: Request,
-    touches: Touches,
+    /// What the running request or timer has done to each key so far.
+    activities: ActivityByKey,
 }
 
 /// The tracker's state that is shared by all locks.
-struct Records {
-    log: Log,
+struct SharedState {
+    log: EventLog,
     findings: Findings,
     clients: Clients,
     scripts: scripts::Scripts,
     waits: deadlock::Waits,
     order: lock_order::LockOrder,
-    excused: attempts::Excused,
+    excused: attempts::ExcusedOwners,
     jams: fair_queue::Jams,
-    /// This node's place among those of a Redlock.
+    /// The answers of all nodes, if this server is one node of a Redlock.
     quorum: Option<Quorum>,
 }
 
 impl Tracker {
     pub fn new(now: Now) -> Tracker {
         let (findings, clients, scripts, waits, order, excused, jams, quorum) = Default::default();
-        let log = Log::new(now);
+        let log = EventLog::new(now);
         Tracker {
-            records: Records { log, findings, clients, scripts, waits, order, excused, jams, quorum },
+            shared: SharedState { log, findings, clients, scripts, waits, order, excused, jams, quorum },
             locks: HashMap::new(),
-            forget_at: MAX_FREE_LOCKS,
+            prune_threshold: MAX_FREE_LOCKS,
             counters: Default::default(),
             channels: HashMap::new(),
             request: Request::default(),
-            touches: Touches::default(),
+            activities: ActivityByKey::default(),
         }
     }
 
-    fn begin(&mut self, engine: &Engine, hooks::Request { session, command, args }: hooks::Request) {
+    /// Starts to record a request, unless the request only controls the sandbox.
+    fn begin_request(&mut self, engine: &Engine, hooks::Request { session, command, args }: hooks::Request) {
         if command.is_some_and(|command| command.has(flag::CONTROL)) {
             return;
         }
-        self.request.begin(self.records.clients.identify(session, args), session);
+        self.request.start(self.shared.clients.identify(session, args), session);
         if command.is_none() {
             self.note_unsupported(engine, args);
         }
     }
 
+    /// Records a command that is about to run, whether a client, a transaction or a script called it.
     fn note_call(&mut self, engine: &Engine, command: &Command, args: Args) {
         if !self.request.is_running() {
             return;
         }
         let (db, in_script) = (engine.caller().1, engine.is_in_script());
         if !in_script {
-            self.request.note_command(command, args, &mut self.records.scripts);
+            self.request.note_command(command, args, &mut self.shared.scripts);
         }
         if command.role == Role::Subscribes {
             args.rest(1).for_each(|channel| self.subscribe(db, channel));
         } else if !command.has(flag::SCRIPT | flag::PUBSUB) {
-            self.touches.note_call(db, command, args, in_script);
+            self.activities.note_call(db, command, args, in_script);
         }
     }
 
     fn note_unsupported(&mut self, engine: &Engine, args: Args) {
         // Arguments may be secrets, so only a subcommand is quoted.
         let words = if engine.find_command(Args(&args[..1])).is_some() { 2 } else { 1 };
-        let name = text::shown(&args[..words].join(&b' ')).to_uppercase();
+        let name = text::to_text(&args[..words].join(&b' ')).to_uppercase();
         if let Some(client) = self.request.client().filter(|_| !OPTIONAL_COMMANDS.contains(&&*name)) {
-            let at_ms = self.records.log.now.ms();
+            let at_ms = self.shared.log.now.ms();
             let cause = findings::Cause::Unsupported { name, client: client.clone(), at_ms };
-            self.records.findings.report(cause, Severity::Finding, true);
+            self.shared.findings.report(cause, Severity::Finding, true);
         }
     }
 
+    /// Records the running request's client as a waiter, if `channel` announces the releases of a lock.
     fn subscribe(&mut self, db: usize, channel: &[u8]) {
         let (Some(client), Some(parsed)) = (self.request.client(), layout::parse_channel(channel)) else {
             return;
         };
+        // A channel's name does not show whether the braces in it are part of the lock's name.
         let [bare, braced] = parsed.locks.map(|name| DbKey::new(db, name));
         let key = if self.locks.contains_key(&braced) { braced } else { bare };
         let subscribers = self.channels.entry(channel.into()).or_default();
         if subscribers.try_insert(client.session, key.clone()).is_ok() {
             let lock = self.locks.entry(key).or_insert_with_key(Lock::new);
-            lock.waiters.subscribe(&mut self.records, channel, parsed.owner, client);
+            lock.waiters.subscribe(&mut self.shared, channel, parsed.owner, client);
         }
     }
 
@@ -169,77 +181,77 @@ impl Tracker {
             self.channels.remove(channel);
         }
         if let Some(lock) = key.and_then(|key| self.locks.get_mut(&key)) {
-            lock.waiters.unsubscribe(&mut self.records, channel, session);
+            lock.waiters.unsubscribe(&mut self.shared, channel, session);
         }
     }
 
     fn note_published(&mut self, channel: &[u8]) {
         for key in self.channels.get(channel).into_iter().flat_map(HashMap::values) {
             if let Some(lock) = self.locks.get_mut(key) {
-                lock.waiters.wake(&mut self.records);
+                lock.waiters.wake(&mut self.shared);
             }
         }
     }
 
-    /// Compares each key that a request or a timer has touched with what it was.
-    fn review(&mut self, engine: &Engine) {
+    /// Compares each key that the finished request or timer used with the key's previous state.
+    fn update_locks(&mut self, engine: &Engine) {
         let request = Some(&self.request).filter(|request| request.is_running());
         if let Some(request) = request {
-            self.records.jams.note_request(&mut self.records.findings, request);
+            self.shared.jams.note_request(&mut self.shared.findings, request);
         }
-        for touch in self.touches.iter() {
-            let entry = find(engine, touch.key.db, &touch.key.key);
-            self.counters.review(&mut self.records, request, touch, entry);
+        for activity in self.activities.iter() {
+            let entry = find_entry(engine, activity.key.db, &activity.key.key);
+            self.counters.update(&mut self.shared, request, activity, entry);
             let entry = entry.filter(|entry| entry.class() != Class::Data);
-            let lock = match self.locks.get_mut(&touch.key) {
+            let lock = match self.locks.get_mut(&activity.key) {
                 Some(lock) => lock,
-                None if entry.is_some() || attempts::concern_lock(request, touch) => {
-                    self.locks.entry(touch.key.clone()).or_insert(Lock::new(&touch.key))
+                None if entry.is_some() || attempts::may_concern_lock(request, activity) => {
+                    self.locks.entry(activity.key.clone()).or_insert(Lock::new(&activity.key))
                 }
                 None => continue,
             };
-            lock.review(&mut Review { engine, records: &mut self.records, request, touch, entry });
-            if lock.is_blank() {
-                self.locks.remove(&touch.key);
+            lock.update(&mut KeyContext { engine, shared: &mut self.shared, request, activity, entry });
+            if lock.is_empty() {
+                self.locks.remove(&activity.key);
             }
-            deadlock::look_for_circle(&mut self.records, &self.locks);
+            deadlock::report_cycle(&mut self.shared, &self.locks);
         }
-        self.touches.clear();
+        self.activities.clear();
         self.request.end();
-        if self.locks.len() > self.forget_at {
-            self.locks.values_mut().for_each(|lock| lock.waiters.forget_silent(&mut self.records.log));
-            self.locks.retain(|_, lock| !lock.holds.is_empty() || lock.waiters.any_is_asleep());
-            self.forget_at = MAX_FREE_LOCKS + 2 * self.locks.len();
+        if self.locks.len() > self.prune_threshold {
+            self.locks.values_mut().for_each(|lock| lock.waiters.forget_idle_pollers(&mut self.shared.log));
+            self.locks.retain(|_, lock| !lock.holds.is_empty() || lock.waiters.has_queued_or_subscribed());
+            self.prune_threshold = MAX_FREE_LOCKS + 2 * self.locks.len();
         }
     }
 }
 
 impl Observer for Tracker {
     fn observe(&mut self, engine: &Engine, signal: Signal) {
-        self.records.log.now = engine.now();
+        self.shared.log.now = engine.now();
         match signal {
-            Signal::Received(request) => self.begin(engine, request),
+            Signal::Received(request) => self.begin_request(engine, request),
             Signal::Disturbed { request, is_run } => self.note_disturbed(request, is_run),
             Signal::Calling(command, args) => self.note_call(engine, command, args),
             Signal::Unknown(args) => self.note_unsupported(engine, args),
             Signal::Changed(change) => {
-                self.touches
+                self.activities
                     .note_change(change, || self.locks.contains_key(&DbKey::new(change.db, change.key)));
             }
             Signal::Published { channel } => self.note_published(channel),
-            Signal::Dequeued { lock, owner } => self.touches.note_dequeued(lock, owner),
+            Signal::Dequeued { lock, owner } => self.activities.note_dequeued(lock, owner),
             Signal::Unsubscribed { channel, session } => self.unsubscribe(channel, session),
             Signal::Flushed { db } => {
-                self.touches.note_flush(self.locks.keys().filter(|key| key.db == db));
+                self.activities.note_flush(self.locks.keys().filter(|key| key.db == db));
                 self.counters.note_flush(db);
             }
-            Signal::Closed(session) => self.records.clients.forget(session),
-            Signal::Settling => self.review(engine),
+            Signal::Closed(session) => self.shared.clients.forget(session),
+            Signal::Settling => self.update_locks(engine),
             Signal::Settled => {}
         }
     }
 }
 
-fn find<'a>(engine: &'a Engine, db: usize, key: &[u8]) -> Option<&'a Entry> {
+fn find_entry<'a>(engine: &'a Engine, db: usize, key: &[u8]) -> Option<&'a Entry> {
     engine.store().database(db).entries.get(key)
 }

@@ -1,4 +1,8 @@
-//! What the nodes of a Redlock have told each owner, which no one node could know.
+//! Shares the answers of a Redlock's nodes between their trackers.
+//!
+//! A Redlock client holds a lock only if a majority of independent servers grant it. One node's tracker
+//! cannot tell from its own traffic whether an owner reached that majority, so every node records its answers
+//! here.
 
 use std::sync::Arc;
 
@@ -10,18 +14,19 @@ use crate::engine::DbKey;
 
 const MAX_OWNERS: usize = 100_000;
 
-/// The nodes that an owner has asked for a lock, and those whose last answer was yes, as bits.
+/// The nodes that one owner has asked for one lock, and the nodes whose last answer was a grant. Each node is
+/// one bit.
 #[derive(Clone, Copy, Default)]
 struct Answers {
     asked: u64,
     granted: u64,
 }
 
-/// One node's handle to what all the nodes share.
+/// One node's handle to the answers of all nodes.
 pub(crate) struct Quorum {
-    /// By a hash of the lock and the owner.
+    /// The answers by a hash of the lock and the owner, oldest first.
     answers: Arc<Mutex<LinkedHashMap<u64, Answers>>>,
-    /// This node's bit.
+    /// This node's bit in [`Answers`].
     node: u64,
     nodes: u32,
 }
@@ -29,7 +34,7 @@ pub(crate) struct Quorum {
 impl Quorum {
     pub const MAX_NODES: usize = u64::BITS as usize;
 
-    /// A handle for each of `nodes` nodes, which are at most [`MAX_NODES`](Self::MAX_NODES).
+    /// Returns a handle for each node. `nodes` must not exceed [`MAX_NODES`](Self::MAX_NODES).
     pub fn of(nodes: usize) -> impl Iterator<Item = Quorum> {
         let answers = Arc::default();
         (0..nodes).map(move |node| Quorum {
@@ -53,8 +58,8 @@ impl Quorum {
         self.answers_to(lock, owner).asked & !self.node != 0
     }
 
-    /// Whether the owner has got the lock: from most of the nodes, or from this one if it has asked no other.
-    pub(super) fn has_won(&self, lock: &DbKey, owner: &[u8]) -> bool {
+    /// Whether the owner got the lock: from a majority of the nodes, or from this node if it asked no other.
+    pub(super) fn has_acquired(&self, lock: &DbKey, owner: &[u8]) -> bool {
         let Answers { asked, granted } = self.answers_to(lock, owner);
         asked == self.node || granted.count_ones() * 2 > self.nodes
     }

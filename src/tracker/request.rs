@@ -1,41 +1,47 @@
-//! What a request shows apart from its changes: who sent it, and whom it names.
+//! What the tracker keeps of the running request: who sent it, which script it runs, and its arguments.
+//!
+//! The arguments matter because an owner's token among them shows on whose behalf the request was sent. The
+//! request is then said to *name* that owner.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::party::Client;
+use super::activity::Intent;
+use super::actor::Client;
 use super::scripts::{ScriptId, Scripts};
 use super::text::abridged;
-use super::touch::Intent;
 use crate::engine::Session;
 use crate::engine::commands::{Command, flag};
 use crate::engine::store::Blob;
 use crate::layout::{self, Mention};
 use crate::resp::{Args, number};
 
-/// No lock library sends more values in one request.
+/// The limit on arguments that are kept. No lock library sends more in one request.
 const MAX_VALUES: usize = 4096;
 
-/// The request that is running. Its buffers are used again for the next.
+/// The request that is running. A transaction counts as one request. The buffers are reused for the next
+/// request.
 #[derive(Default)]
 pub(super) struct Request {
     /// `None` between requests.
     client: Option<Arc<Client>>,
-    /// Whether a `WATCH` makes it conditional.
+    /// Whether the connection has watched a key, which makes its transaction conditional.
     pub is_watching: bool,
-    /// The script that it runs, or the last of its transaction's.
+    /// The script that the request runs. For a transaction, this is the last script.
     pub script: Option<ScriptId>,
-    /// Whether that script is given no keys, and so finds its own.
+    /// Whether the script was given no keys, and so finds keys by itself.
     pub is_keyless_script: bool,
-    /// The keys and channels of Redisson's that it gives a script, which show what the script is for.
+    /// The kinds of Redisson helper keys and channels among the script's arguments, which show what the
+    /// script is for.
     mentions: Vec<Mention>,
-    /// Its arguments that are not keys, or those of its transaction's commands, end to end.
+    /// The arguments that are not keys, concatenated.
     bytes: Vec<u8>,
+    /// The position of each argument in `bytes`.
     values: Vec<Range<usize>>,
     operations: Vec<Operation>,
 }
 
-/// What a script of our own client's is asked to do to one lock.
+/// What a script of leasehold's own client is asked to do to one lock.
 struct Operation {
     key: Blob,
     intent: Intent,
@@ -43,7 +49,7 @@ struct Operation {
 }
 
 impl Request {
-    pub fn begin(&mut self, client: Arc<Client>, session: &Session) {
+    pub fn start(&mut self, client: Arc<Client>, session: &Session) {
         self.end();
         (self.client, self.is_watching) = (Some(client), session.is_watching());
     }
@@ -64,13 +70,15 @@ impl Request {
         self.client.as_ref()
     }
 
+    /// Like [`client`](Self::client), for callers that know that a request is running.
     pub fn sender(&self) -> &Arc<Client> {
         self.client().expect("only a running request is reviewed")
     }
 
-    /// Notes the request's own command, or one of its transaction.
+    /// Records the request's own command, or one command of its transaction.
     pub fn note_command(&mut self, command: &Command, args: Args, scripts: &mut Scripts) {
         let keys = command.keys(args).count();
+        // A script call is `EVAL script numkeys key... value...`, so its keys start at index 3.
         let first_value = if command.has(flag::SCRIPT) {
             self.script = Some(scripts.identify(args[1]));
             self.is_keyless_script = keys == 0;
@@ -79,7 +87,7 @@ impl Request {
                     self.mentions.push(mention);
                 }
             }
-            if keys > 0 && operation(&args[3 + keys..]).is_some() {
+            if keys > 0 && parse_operation(&args[3 + keys..]).is_some() {
                 self.note_operations(&args[3..3 + keys], &args[3 + keys..]);
             }
             3 + keys
@@ -99,6 +107,7 @@ impl Request {
         self.mentions.contains(&mention)
     }
 
+    /// Returns the arguments that are not keys.
     pub fn values(&self) -> impl Iterator<Item = &[u8]> {
         self.values.iter().map(|range| &self.bytes[range.clone()])
     }
@@ -108,34 +117,36 @@ impl Request {
         self.values().any(|value| value == owner)
     }
 
-    /// The Redisson owner among the arguments. A reader also sends its name with `:write`, which sorts later.
+    /// Returns the Redisson owner among the arguments. A reader also sends its name with `:write` appended,
+    /// so the smallest match is the right one.
     pub fn redisson_owner(&self) -> Option<&[u8]> {
         self.values().filter(|value| layout::client_of_owner(value).is_some()).min()
     }
 
-    /// Whether it runs a script of our own client's, which states what it does.
+    /// Whether the request runs a script of leasehold's own client, whose arguments state what it does.
     pub fn has_operations(&self) -> bool {
         !self.operations.is_empty()
     }
 
-    /// What our own client's script does to this lock, and for which owners.
+    /// Returns what the script of leasehold's own client does to this lock, and for which owners.
     pub fn operations_on(&self, key: &[u8]) -> impl Iterator<Item = (Intent, &[u8])> {
         self.operations.iter().filter(move |it| *it.key == *key).map(|it| (it.intent, &*it.owner))
     }
 
-    /// Our client's arguments are `acquire owner ...`, `release owner ...` or `renew lease owner...`. A batch is
-    /// several such calls of one length, and then their number.
+    /// Parses the arguments of a script of leasehold's own client: `acquire owner ...`, `release owner ...`
+    /// or `renew lease owner...`. A batch is several such calls of equal length, followed by the number of
+    /// calls.
     fn note_operations(&mut self, keys: &[&[u8]], values: &[&[u8]]) {
         let count = values.last().and_then(|last| usize::try_from(number::parse_integer(last)?).ok());
         let is_batch = |&count: &usize| {
             (2..=keys.len()).contains(&count)
                 && (values.len() - 1).is_multiple_of(count)
-                && operation(&values[(values.len() - 1) / count..]).is_some()
+                && parse_operation(&values[(values.len() - 1) / count..]).is_some()
         };
         let count = count.filter(is_batch).unwrap_or(1);
         let calls = keys.chunks(keys.len() / count).zip(values.chunks(values.len() / count));
         for (keys, values) in calls {
-            let Some((intent, owners)) = operation(values) else { continue };
+            let Some((intent, owners)) = parse_operation(values) else { continue };
             for (key, &owner) in keys.iter().step_by((keys.len() / owners.len()).max(1)).zip(owners) {
                 if layout::client_of_owner(owner).is_some() && self.operations.len() < MAX_VALUES {
                     self.operations.push(Operation {
@@ -149,8 +160,8 @@ impl Request {
     }
 }
 
-/// The intent and the owners of one call of our client's scripts.
-fn operation<'a>(values: &'a [&'a [u8]]) -> Option<(Intent, &'a [&'a [u8]])> {
+/// Parses one call to a script of leasehold's own client into its intent and its owners.
+fn parse_operation<'a>(values: &'a [&'a [u8]]) -> Option<(Intent, &'a [&'a [u8]])> {
     match values {
         [b"acquire", _, ..] => Some((Intent::Acquire, &values[1..2])),
         [b"release", _, ..] => Some((Intent::Release, &values[1..2])),

@@ -1,4 +1,4 @@
-//! What each script has been seen to do.
+//! Learns what each Lua script is for: acquiring, releasing or renewing a lock.
 //!
 //! A script that finds a lock held by another owner usually just returns, whatever its purpose. So the
 //! purpose of a failed call is inferred from the script's earlier successes. No script is known in advance.
@@ -6,32 +6,35 @@
 use hashbrown::HashMap;
 use sha1::{Digest, Sha1};
 
+use super::activity::Intent;
 use super::request::Request;
 use super::text::hash_of;
-use super::touch::Intent;
 use crate::model::Families;
 
-/// Past this many scripts, which only a program that generates them reaches, learning starts again.
+/// When this many scripts are known, all are forgotten. Only a program that generates scripts reaches the
+/// limit.
 const MAX_SCRIPTS: usize = 10_000;
 
-/// The start of a script's digest, the same for `EVAL` and `EVALSHA`.
+/// The first 64 bits of a script's SHA-1 digest, so that `EVAL` and `EVALSHA` give the same id.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct ScriptId(u64);
 
 #[derive(Clone, Copy)]
 pub(super) struct Purpose {
     pub intent: Intent,
-    /// Which of the script's arguments is the owner.
-    pub owner_at: usize,
+    /// The position of the owner among the arguments that are not keys.
+    pub owner_index: usize,
 }
 
 #[derive(Default)]
 pub(super) struct Scripts {
-    /// By a quick hash of the text, which saves computing the digest at each `EVAL`.
+    /// The ids by a fast hash of the script's text, which saves computing the digest at each `EVAL`.
     ids: HashMap<u64, ScriptId>,
     purposes: HashMap<ScriptId, Purpose>,
+    /// Whether any lock has been released by a request with the holder among its arguments.
     has_seen_release: bool,
-    /// The string locks that have been released by a request that named the holder.
+    /// The string locks that have been released by a request with the holder among its arguments. Names that
+    /// differ only in ids count as one.
     pub released_by_name: Families,
 }
 
@@ -49,15 +52,15 @@ impl Scripts {
         })
     }
 
-    /// Learns a script's purpose from a successful call. A script that both acquires and renews is an
+    /// Learns a script's purpose from a successful call. A script that both acquires and renews counts as an
     /// acquire.
     pub fn learn(&mut self, request: &Request, intent: Intent, owner: &[u8]) {
         self.has_seen_release |= intent == Intent::Release;
         let Some(script) = request.script.filter(|_| !request.has_operations()) else { return };
         let is_new =
             self.purposes.get(&script).is_none_or(|it| intent == Intent::Acquire && it.intent != intent);
-        if is_new && let Some(owner_at) = request.values().position(|value| value == owner) {
-            self.purposes.insert(script, Purpose { intent, owner_at });
+        if is_new && let Some(owner_index) = request.values().position(|value| value == owner) {
+            self.purposes.insert(script, Purpose { intent, owner_index });
         }
     }
 

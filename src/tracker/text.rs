@@ -1,4 +1,5 @@
-//! Clients' names and values as they are kept and shown.
+//! Shortens the keys and owners that clients send, so that they are cheap to keep, and formats them for
+//! sentences.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -16,26 +17,27 @@ pub(super) fn hash_of(value: impl std::hash::Hash) -> u64 {
     FixedState::default().hash_one(value)
 }
 
-/// A name short enough to keep. A long one has a hash in place of its middle, so that it stays distinct.
+/// Returns the name, shortened if it is very long. A hash replaces its middle, so that different names stay
+/// different.
 #[inline]
 pub(super) fn abridged(name: &[u8]) -> Cow<'_, [u8]> {
-    if name.len() <= MAX_OWNER_BYTES { name.into() } else { abridge(name).into() }
+    if name.len() <= MAX_OWNER_BYTES { name.into() } else { replace_middle(name).into() }
 }
 
-fn abridge(name: &[u8]) -> Vec<u8> {
+fn replace_middle(name: &[u8]) -> Vec<u8> {
     // A cut moves back by up to three bytes, to the start of a UTF-8 character.
     let cut = |at: usize| (at - 3..=at).rfind(|&at| name[at] & 0xc0 != 0x80).unwrap_or(at);
     let middle = format!("…{:016x}…", hash_of(name));
     [&name[..cut(END_BYTES)], middle.as_bytes(), &name[cut(name.len() - END_BYTES)..]].concat()
 }
 
-/// A key, owner or client as text. Bytes that are not UTF-8 are escaped.
-pub(crate) fn shown(name: &[u8]) -> String {
+/// Converts a key, an owner or a client's name to text. Bytes that are not UTF-8 are escaped.
+pub(crate) fn to_text(name: &[u8]) -> String {
     let name = abridged(name);
     str::from_utf8(&name).map_or_else(|_| name.escape_ascii().to_string(), String::from)
 }
 
-/// A time in a sentence.
+/// Displays a duration as seconds with three decimals, such as `1.500s`.
 pub(super) struct Seconds(pub Duration);
 
 impl fmt::Display for Seconds {
@@ -44,7 +46,8 @@ impl fmt::Display for Seconds {
     }
 }
 
-/// An owner in a sentence, with all that is known about it. Quoting keeps control characters out of terminals.
+/// Describes an owner with all that is known about it, as in `"ann" (thread 7, web, at Job.java:12)`. Quoting
+/// keeps control characters out of terminals.
 pub(super) fn describe(owner: &str, thread: Option<&str>, client: &str, location: Option<&str>) -> String {
     let thread = thread.map(|thread| format!("thread {}", thread.escape_debug()));
     let location = location.map(|location| format!("at {}", location.escape_debug()));

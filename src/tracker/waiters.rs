@@ -1,8 +1,10 @@
-//! Who waits for one lock.
+//! Works out who waits for one lock. There are three kinds of waiter:
 //!
-//! Only a native waiter states that it waits. A Redisson waiter is refused, subscribes on another connection,
-//! is refused again and sleeps. Its subscription is matched to the latest refusal, and then covers every
-//! thread of that process. A poller is an owner that has been refused twice and is still retrying.
+//! - A *queued* waiter has called `LOCK.ACQUIRE`, and waits in the server's own queue.
+//! - A *sleeper* waits for a message on the lock's channel, as Redisson does. It is refused, subscribes on
+//!   another connection, is refused again and then sends nothing. Its subscription is matched to the latest
+//!   refusal, and then covers every thread of that process.
+//! - A *poller* has been refused at least twice, and is still retrying.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,65 +12,71 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use hashlink::{LinkedHashMap, LinkedHashSet};
 
+use super::actor::{Actor, Client};
+use super::event_log::{EventLog, LockName, LoggedEvent};
 use super::findings::Cause;
-use super::history::{Log, Name, Step};
-use super::party::{Client, Party};
-use super::{EventKind, Records, Severity};
+use super::{EventKind, Severity, SharedState};
 use crate::clock::{Moment, Now};
 use crate::engine::SessionId;
 use crate::engine::store::Blob;
 use crate::layout;
 use crate::model::without_mode;
 
-/// How long a poller may be silent. Redisson's spin lock pauses for 128 ms at most, and redis-py for 100.
-const POLLER_SILENCE_MS: u64 = 1000;
+/// A poller that has not retried for this long has given up. Redisson's spin lock pauses for 128 ms at most,
+/// and redis-py for 100 ms.
+const POLLER_TIMEOUT_MS: u64 = 1000;
 
-/// How long, in real time, a new subscriber is given to try once more before it counts as asleep.
-pub(crate) const SECOND_TRY: Duration = Duration::from_millis(500);
+/// Redisson tries the lock once more after it subscribes. If that try does not come within this real time,
+/// the subscriber counts as waiting anyway.
+pub(crate) const RETRY_AFTER_SUBSCRIBE: Duration = Duration::from_millis(500);
 
-/// Longer than our own client sleeps before it looks again.
-const OVERSLEPT_MS: u64 = 1500;
+/// A sleeper that still waits this long after a release is reported. Leasehold's own client retries sooner
+/// than this.
+const MAX_SLEEP_AFTER_RELEASE_MS: u64 = 1500;
 
 /// The limit on refused owners that are remembered. Under a frozen clock, none of them times out.
 const MAX_POLLERS: usize = 1024;
 
 struct Waiter {
-    /// Its refusal, or the beginning of its wait.
-    step: Step,
+    /// The waiter's refusal, or the event that began its wait.
+    event: LoggedEvent,
     last_try_ms: u64,
-    /// The real time from which it counts as waiting. `None` after a single refusal.
-    counts_from: Option<Moment>,
+    /// The real time from which the owner counts as waiting. `None` if it has been refused only once.
+    waiting_from: Option<Moment>,
 }
 
-/// The waiters that one subscription would wake: a process's, or for a fair lock one thread.
+/// The sleepers that one message would wake: all the threads of a process, or one thread for a fair lock.
 #[derive(Default)]
-struct Group {
+struct SleeperGroup {
     subscriptions: usize,
     sleepers: LinkedHashMap<Blob, Waiter>,
 }
 
 pub(super) struct Waiters {
-    lock: Name,
+    lock: LockName,
     /// `None` until someone is refused or waits, which never happens for most locks.
     contention: Option<Box<Contention>>,
 }
 
-/// Owners are keyed without `:write`, since Redisson asks for a read lock under that name too.
+/// The waiters of a contended lock. Pollers and sleepers are keyed by their owner without its `:write`
+/// suffix, since Redisson also sends that suffix when it asks for a read lock.
 #[derive(Default)]
 struct Contention {
-    /// Those in the native queue, and their connections.
-    queued: HashMap<Blob, Party>,
-    /// Refused owners that have no subscription, by the time of their last try.
+    /// The owners in the `LOCK.ACQUIRE` queue.
+    queued: HashMap<Blob, Actor>,
+    /// The refused owners that have no subscription, ordered by the time of their last try.
     pollers: LinkedHashMap<Blob, Waiter>,
-    groups: HashMap<Blob, Group>,
-    /// The group of each connection's subscription to each channel.
+    /// The groups of sleepers, by process id or, for a fair lock, by owner.
+    groups: HashMap<Blob, SleeperGroup>,
+    /// For each connection and channel, the key in `groups` that the subscription belongs to.
     subscriptions: HashMap<(SessionId, Blob), Blob>,
-    /// Owners that have unsubscribed without the lock, and have not asked for it since.
+    /// The owners that unsubscribed without getting the lock, and have not asked for it since.
     departed: LinkedHashSet<Blob>,
     /// Whether a message has reached the sleepers since the lock was last taken.
     woken: bool,
-    /// The last hold and when it was released, if the lock has been free since and nobody has been told.
-    unheard_release: Option<(Step, u64)>,
+    /// The last hold's acquisition and the time of its release, if the lock is still free and no message has
+    /// announced the release.
+    unannounced_release: Option<(LoggedEvent, u64)>,
 }
 
 fn process_of(owner: &[u8]) -> &[u8] {
@@ -76,7 +84,7 @@ fn process_of(owner: &[u8]) -> &[u8] {
 }
 
 impl Contention {
-    fn group_of(&mut self, thread: &[u8]) -> Option<&mut Group> {
+    fn group_of(&mut self, thread: &[u8]) -> Option<&mut SleeperGroup> {
         let name = if self.groups.contains_key(thread) { thread } else { process_of(thread) };
         self.groups.get_mut(name)
     }
@@ -90,183 +98,197 @@ impl Contention {
         self.groups.values().flat_map(|group| group.sleepers.values())
     }
 
-    fn oversleeping(&self, now: Now) -> Option<Cause> {
-        let (acquired, released_ms) = self.unheard_release.clone()?;
-        let slept_ms =
-            Some(now.ms().saturating_sub(released_ms)).filter(|&slept_ms| slept_ms > OVERSLEPT_MS)?;
-        let waiter = self.sleepers().map(|it| &it.step).min_by_key(|step| step.serial)?.clone();
-        Some(Cause::Overslept { acquired, waiter, released_ms, slept_ms })
+    fn missed_wakeup(&self, now: Now) -> Option<Cause> {
+        let (acquired, released_ms) = self.unannounced_release.clone()?;
+        let slept_ms = Some(now.ms().saturating_sub(released_ms))
+            .filter(|&slept_ms| slept_ms > MAX_SLEEP_AFTER_RELEASE_MS)?;
+        let waiter = self.sleepers().map(|waiter| &waiter.event).min_by_key(|event| event.serial)?.clone();
+        Some(Cause::SleptPastRelease { acquired, waiter, released_ms, slept_ms })
     }
 
-    fn report_oversleeping(&mut self, records: &mut Records) {
-        if let Some(cause) = self.oversleeping(records.log.now) {
-            records.findings.report(cause, Severity::Finding, true);
-            self.unheard_release = None;
+    fn report_missed_wakeup(&mut self, shared: &mut SharedState) {
+        if let Some(cause) = self.missed_wakeup(shared.log.now) {
+            shared.findings.report(cause, Severity::Finding, true);
+            self.unannounced_release = None;
         }
     }
 }
 
 impl Waiters {
-    pub fn new(lock: Name) -> Waiters {
+    pub fn new(lock: LockName) -> Waiters {
         Waiters { lock, contention: None }
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.any_is_asleep()
-            && self.contention.as_ref().is_none_or(|it| it.pollers.is_empty() && it.departed.is_empty())
+        !self.has_queued_or_subscribed()
+            && self
+                .contention
+                .as_ref()
+                .is_none_or(|state| state.pollers.is_empty() && state.departed.is_empty())
     }
 
-    pub fn any_is_asleep(&self) -> bool {
-        self.contention.as_ref().is_some_and(|it| !it.queued.is_empty() || !it.groups.is_empty())
+    /// Whether anyone is queued or subscribed.
+    pub fn has_queued_or_subscribed(&self) -> bool {
+        self.contention.as_ref().is_some_and(|state| !state.queued.is_empty() || !state.groups.is_empty())
     }
 
     /// Whether the owner is queued or subscribed, and so waits without sending anything.
-    pub fn is_asleep(&self, owner: &[u8]) -> bool {
-        let (Some(it), thread) = (&self.contention, without_mode(owner)) else { return false };
+    pub fn is_queued_or_subscribed(&self, owner: &[u8]) -> bool {
+        let (Some(state), thread) = (&self.contention, without_mode(owner)) else { return false };
         let is_in =
-            |group: &[u8]| it.groups.get(group).is_some_and(|group| group.sleepers.contains_key(thread));
-        it.queued.contains_key(owner) || is_in(thread) || is_in(process_of(thread))
+            |group: &[u8]| state.groups.get(group).is_some_and(|group| group.sleepers.contains_key(thread));
+        state.queued.contains_key(owner) || is_in(thread) || is_in(process_of(thread))
     }
 
     pub fn has_departed(&self, owner: &[u8]) -> bool {
-        self.contention.as_ref().is_some_and(|it| it.departed.contains(owner))
+        self.contention.as_ref().is_some_and(|state| state.departed.contains(owner))
     }
 
+    /// How many owners wait for the lock now.
     pub fn count(&self, now: Now) -> usize {
-        let Some(it) = &self.contention else { return 0 };
-        let pollers = it.pollers.values().filter(|poller| poller.last_try_ms + POLLER_SILENCE_MS >= now.ms());
-        let counts = |waiter: &&Waiter| waiter.counts_from.is_some_and(|from| from <= now.real);
-        it.queued.len() + pollers.chain(it.sleepers()).filter(counts).count()
+        let Some(state) = &self.contention else { return 0 };
+        let pollers =
+            state.pollers.values().filter(|poller| poller.last_try_ms + POLLER_TIMEOUT_MS >= now.ms());
+        let is_waiting = |waiter: &&Waiter| waiter.waiting_from.is_some_and(|from| from <= now.real);
+        state.queued.len() + pollers.chain(state.sleepers()).filter(is_waiting).count()
     }
 
-    /// Forgets the pollers that have fallen silent.
-    pub fn forget_silent(&mut self, log: &mut Log) {
+    /// Forgets the pollers that have stopped retrying, and logs the end of their waits.
+    pub fn forget_idle_pollers(&mut self, log: &mut EventLog) {
         let Some(Contention { pollers, .. }) = self.contention.as_deref_mut() else { return };
         while let Some((_, first)) = pollers.front()
-            && (first.last_try_ms + POLLER_SILENCE_MS < log.now.ms() || pollers.len() > MAX_POLLERS)
+            && (first.last_try_ms + POLLER_TIMEOUT_MS < log.now.ms() || pollers.len() > MAX_POLLERS)
         {
-            if first.counts_from.is_some() {
-                log.record(&self.lock, EventKind::StoppedWaiting, first.step.party.clone()).at_ms =
+            if first.waiting_from.is_some() {
+                log.record(&self.lock, EventKind::StoppedWaiting, first.event.actor.clone()).at_ms =
                     first.last_try_ms;
             }
             pollers.pop_front();
         }
     }
 
-    /// An owner is in the native queue. Returns the step if it is new there.
-    pub fn enqueue(&mut self, log: &mut Log, party: Party) -> Option<Step> {
+    /// Records that an owner is in the `LOCK.ACQUIRE` queue. Returns the event, unless the owner was already
+    /// queued.
+    pub fn enqueue(&mut self, log: &mut EventLog, actor: Actor) -> Option<LoggedEvent> {
         let queued = &mut self.contention.get_or_insert_default().queued;
-        let is_new = queued.insert(party.owner.name.clone(), party.clone()).is_none();
-        is_new.then(|| log.record(&self.lock, EventKind::Waiting, party).clone())
+        let is_new = queued.insert(actor.owner.name.clone(), actor.clone()).is_none();
+        is_new.then(|| log.record(&self.lock, EventKind::Waiting, actor).clone())
     }
 
-    /// An owner has left the native queue.
-    pub fn dequeue(&mut self, log: &mut Log, owner: &[u8]) {
-        if let Some(party) = self.contention.as_mut().and_then(|it| it.queued.remove(owner)) {
-            log.record(&self.lock, EventKind::StoppedWaiting, party);
+    /// Records that an owner has left the `LOCK.ACQUIRE` queue without the lock.
+    pub fn dequeue(&mut self, log: &mut EventLog, owner: &[u8]) {
+        if let Some(actor) = self.contention.as_mut().and_then(|state| state.queued.remove(owner)) {
+            log.record(&self.lock, EventKind::StoppedWaiting, actor);
         }
     }
 
-    /// An owner has been turned down. Returns its refusal, or the beginning of its wait.
-    pub fn refuse(&mut self, log: &mut Log, party: Party) -> Step {
-        let (it, thread) =
-            (self.contention.get_or_insert_default(), Blob::from(without_mode(&party.owner.name)));
-        let (step, counts_from) = match it.remove(&thread) {
-            None => (log.record(&self.lock, EventKind::Refused, party).clone(), None),
-            Some(Waiter { counts_from: None, .. }) => {
-                (log.record(&self.lock, EventKind::Waiting, party).clone(), Some(log.now.real))
+    /// Records that an owner was refused. Returns the refusal, or the event that began the wait if the owner
+    /// was refused before.
+    pub fn refuse(&mut self, log: &mut EventLog, actor: Actor) -> LoggedEvent {
+        let (state, thread) =
+            (self.contention.get_or_insert_default(), Blob::from(without_mode(&actor.owner.name)));
+        let (event, waiting_from) = match state.remove(&thread) {
+            None => (log.record(&self.lock, EventKind::Refused, actor).clone(), None),
+            Some(Waiter { waiting_from: None, .. }) => {
+                (log.record(&self.lock, EventKind::Waiting, actor).clone(), Some(log.now.real))
             }
-            Some(waiter) => (Step { party, ..waiter.step }, Some(log.now.real)),
+            Some(waiter) => (LoggedEvent { actor, ..waiter.event }, Some(log.now.real)),
         };
-        let waiter = Waiter { step: step.clone(), last_try_ms: log.now.ms(), counts_from };
-        match it.group_of(&thread).filter(|_| counts_from.is_some()) {
+        let waiter = Waiter { event: event.clone(), last_try_ms: log.now.ms(), waiting_from };
+        match state.group_of(&thread).filter(|_| waiting_from.is_some()) {
             Some(group) => group.sleepers.insert(thread, waiter),
-            None => it.pollers.insert(thread, waiter),
+            None => state.pollers.insert(thread, waiter),
         };
-        step
+        event
     }
 
-    /// An owner has taken the lock. Returns the connection on which it was queued.
-    pub fn admit(&mut self, records: &mut Records, owner: &[u8]) -> Option<Arc<Client>> {
-        self.wake(records);
-        let it = self.contention.as_mut()?;
-        it.woken = false;
-        it.remove(without_mode(owner));
-        it.queued.remove(owner).map(|party| party.client)
+    /// Ends the wait of an owner that has taken the lock. If the owner was queued, returns its connection.
+    pub fn note_acquired(&mut self, shared: &mut SharedState, owner: &[u8]) -> Option<Arc<Client>> {
+        self.wake(shared);
+        let state = self.contention.as_mut()?;
+        state.woken = false;
+        state.remove(without_mode(owner));
+        state.queued.remove(owner).map(|actor| actor.client)
     }
 
-    /// `owner` is given if the channel is for one waiter alone.
+    /// Records a subscription to the lock's channel. `owner` is given if the channel is for one waiter alone,
+    /// as a fair lock's is.
     pub fn subscribe(
         &mut self,
-        records: &mut Records,
+        shared: &mut SharedState,
         channel: &[u8],
         owner: Option<&[u8]>,
         client: &Arc<Client>,
     ) {
-        let (it, log) = (self.contention.get_or_insert_default(), &mut records.log);
-        let latest = || {
-            it.pollers.iter().rfind(|(_, it)| !it.step.party.client.is_not(client)).map(|(it, _)| it.clone())
+        let (state, log) = (self.contention.get_or_insert_default(), &mut shared.log);
+        let latest_refused = || {
+            state
+                .pollers
+                .iter()
+                .rfind(|(_, poller)| !poller.event.actor.client.is_other_process(client))
+                .map(|(owner, _)| owner.clone())
         };
         let unknown = || format!("subscriber {}", client.session.serial).as_bytes().into();
-        let thread = owner.map(Blob::from).or_else(latest).unwrap_or_else(unknown);
-        let waiter = match it.remove(&thread) {
-            Some(waiter) if waiter.counts_from.is_some() => waiter,
+        let thread = owner.map(Blob::from).or_else(latest_refused).unwrap_or_else(unknown);
+        let waiter = match state.remove(&thread) {
+            Some(waiter) if waiter.waiting_from.is_some() => waiter,
             refused => {
-                let counts_from =
-                    Some(if refused.is_some() { log.now.real + SECOND_TRY } else { log.now.real });
+                let waiting_from =
+                    Some(if refused.is_some() { log.now.real + RETRY_AFTER_SUBSCRIBE } else { log.now.real });
                 let anonymous =
-                    || records.clients.party(&self.lock.key, owner.unwrap_or_default(), client.clone());
-                let party = refused.map_or_else(anonymous, |waiter| waiter.step.party);
+                    || shared.clients.actor(&self.lock.key, owner.unwrap_or_default(), client.clone());
+                let actor = refused.map_or_else(anonymous, |waiter| waiter.event.actor);
                 Waiter {
-                    step: log.record(&self.lock, EventKind::Waiting, party).clone(),
+                    event: log.record(&self.lock, EventKind::Waiting, actor).clone(),
                     last_try_ms: 0,
-                    counts_from,
+                    waiting_from,
                 }
             }
         };
         let name = Blob::from(owner.unwrap_or(process_of(&thread)));
-        it.subscriptions.insert((client.session, channel.into()), name.clone());
-        let group = it.groups.entry(name).or_default();
+        state.subscriptions.insert((client.session, channel.into()), name.clone());
+        let group = state.groups.entry(name).or_default();
         group.subscriptions += 1;
         group.sleepers.insert(thread, waiter);
     }
 
-    pub fn unsubscribe(&mut self, records: &mut Records, channel: &[u8], session: SessionId) {
-        let Some(it) = &mut self.contention else { return };
-        let Some(name) = it.subscriptions.remove(&(session, channel.into())) else { return };
-        let Some(group) = it.groups.get_mut(&name) else { return };
+    pub fn unsubscribe(&mut self, shared: &mut SharedState, channel: &[u8], session: SessionId) {
+        let Some(state) = &mut self.contention else { return };
+        let Some(name) = state.subscriptions.remove(&(session, channel.into())) else { return };
+        let Some(group) = state.groups.get_mut(&name) else { return };
         group.subscriptions -= 1;
         if group.subscriptions > 0 {
             return;
         } else if !group.sleepers.is_empty() {
-            it.report_oversleeping(records);
+            state.report_missed_wakeup(shared);
         }
-        for (thread, waiter) in it.groups.remove(&name).unwrap_or_default().sleepers {
-            records.log.record(&self.lock, EventKind::StoppedWaiting, waiter.step.party);
-            it.departed.insert(thread);
-            if it.departed.len() > MAX_POLLERS {
-                it.departed.pop_front();
+        for (thread, waiter) in state.groups.remove(&name).unwrap_or_default().sleepers {
+            shared.log.record(&self.lock, EventKind::StoppedWaiting, waiter.event.actor);
+            state.departed.insert(thread);
+            if state.departed.len() > MAX_POLLERS {
+                state.departed.pop_front();
             }
         }
     }
 
-    /// The hold that began with `acquired` has ended, and left the lock free.
-    pub fn note_release(&mut self, log: &Log, acquired: &Step) {
-        if let Some(it) = &mut self.contention {
-            let is_unheard = !it.woken && it.sleepers().next().is_some();
-            it.unheard_release = is_unheard.then(|| (acquired.clone(), log.now.ms()));
+    /// Records that the hold which began with `acquired` has ended and left the lock free.
+    pub fn note_release(&mut self, log: &EventLog, acquired: &LoggedEvent) {
+        if let Some(state) = &mut self.contention {
+            let is_unannounced = !state.woken && state.sleepers().next().is_some();
+            state.unannounced_release = is_unannounced.then(|| (acquired.clone(), log.now.ms()));
         }
     }
 
-    pub fn wake(&mut self, records: &mut Records) {
-        if let Some(it) = &mut self.contention {
-            it.report_oversleeping(records);
-            (it.woken, it.unheard_release) = (true, None);
+    /// Records that a message on the lock's channel has woken the sleepers.
+    pub fn wake(&mut self, shared: &mut SharedState) {
+        if let Some(state) = &mut self.contention {
+            state.report_missed_wakeup(shared);
+            (state.woken, state.unannounced_release) = (true, None);
         }
     }
 
-    /// A sleeper that should have been woken by now.
-    pub fn oversleeping(&self, now: Now) -> Option<Cause> {
-        self.contention.as_ref()?.oversleeping(now)
+    /// Returns the cause to report if a sleeper has not been told of a release for too long.
+    pub fn missed_wakeup(&self, now: Now) -> Option<Cause> {
+        self.contention.as_ref()?.missed_wakeup(now)
     }
 }

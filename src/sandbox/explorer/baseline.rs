@@ -1,59 +1,69 @@
-//! What the program normally does, as learnt from the first run. Each trial is compared with this.
+//! Summarises what the program under test does when nothing goes wrong.
+//!
+//! The explorer records a first run with no fault, and then reruns the program once for each *trial*, with
+//! one fault. Each trial is compared with the [`Baseline`], which is derived from the first run. Locks are
+//! compared by *family* (names that differ only in ids), since ids change from run to run. A *clean-up* is a
+//! request that deletes leftovers between tests, and must not be mistaken for a release.
 
 use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
 
 use super::call::{Call, Operation};
-use super::names::{Name, Names};
-use super::recording::{Entry, Recording};
-use super::rival::Notice;
-use super::step::{Holds, KeyState, Step, ends_hold};
+use super::names::{KeyName, RecordedNames};
+use super::recording::{RecordedRequest, Recording};
+use super::rival::WakeUp;
+use super::step::{HeldLocks, KeyState, Step, ends_hold};
 use crate::engine::DbKey;
 use crate::engine::commands::Role;
 use crate::tracker::{EventKind, Finding, FindingKind};
 
 #[derive(Default)]
 pub(super) struct Baseline {
-    pub names: Names,
+    pub names: RecordedNames,
     /// How long the first run took.
     pub length: Duration,
     /// Every key that was held as a lock.
-    pub locks: HashSet<Name>,
-    /// A key that was only set because it was absent, for the message about a program that takes no lock.
-    pub candidate: Option<Name>,
-    /// How often locks of each family were acquired or re-entered.
-    pub entries: HashMap<u64, usize>,
-    /// For each family, a lock that was released, and how its waiters were told.
-    pub releases: HashMap<u64, (DbKey, Vec<Notice>)>,
+    pub locks: HashSet<KeyName>,
+    /// A key that was created by a set-if-absent but never treated as a lock. It is suggested to the user if
+    /// the program took no lock.
+    pub candidate: Option<KeyName>,
+    /// For each family, how often its locks were acquired or re-entered.
+    pub acquisition_counts: HashMap<u64, usize>,
+    /// For each family, one lock that was released, and the commands with which that release woke the
+    /// waiters.
+    pub releases: HashMap<u64, (DbKey, Vec<WakeUp>)>,
     /// The kind and the family of each finding of the first run.
     findings: HashSet<(FindingKind, Option<u64>)>,
-    /// One lock of each family whose every hold was released. The others are meant to run out.
-    released: HashMap<u64, Name>,
+    /// One lock from each family whose holds were all released. The locks of other families are meant to
+    /// expire.
+    released: HashMap<u64, KeyName>,
+    /// Every operation that the first run sent.
     operations: HashSet<Operation>,
-    /// The requests that clear up between tests, by their operation and the family of the lock that they
-    /// name, if they name one. Each has one lock of that family.
-    cleanups: HashMap<(Operation, Option<u64>), Option<Name>>,
+    /// The clean-up requests, by their operation and the family of the lock that they delete. The value is
+    /// one lock of that family. The family and the lock are `None` for a request such as `FLUSHDB`.
+    cleanups: HashMap<(Operation, Option<u64>), Option<KeyName>>,
 }
 
 impl Baseline {
     pub fn of(recording: &Recording, length: Duration, findings: &[Finding]) -> Baseline {
         let mut baseline = Baseline { length, ..Baseline::default() };
-        baseline.findings = findings.iter().map(identity).collect();
-        for entry in &recording.entries {
-            baseline.note_names(recording, entry);
+        baseline.findings = findings.iter().map(mistake_id).collect();
+        for recorded in &recording.requests {
+            baseline.note_request(recording, recorded);
         }
         baseline.find_released(recording);
         baseline.find_cleanups(recording);
         baseline
     }
 
-    fn note_names(&mut self, recording: &Recording, entry: &Entry) {
-        if let Some(call) = &entry.call {
+    /// Collects the names, the operation and the lock events of one recorded request.
+    fn note_request(&mut self, recording: &Recording, recorded: &RecordedRequest) {
+        if let Some(call) = &recorded.call {
             self.operations.insert(call.operation);
             call.names().for_each(|name| self.names.insert(name));
         }
-        for event in &entry.events {
+        for event in &recorded.events {
             let family = event.name.family;
             self.names.insert(&event.name);
             match event.kind {
@@ -62,21 +72,25 @@ impl Baseline {
                 }
                 EventKind::Acquired | EventKind::Reentered => {
                     self.locks.insert(event.name.clone());
-                    *self.entries.entry(family).or_default() += 1;
+                    *self.acquisition_counts.entry(family).or_default() += 1;
                 }
                 EventKind::Released => {
-                    self.releases.entry(family).or_insert_with(|| (event.key.clone(), entry.notices.clone()));
+                    self.releases
+                        .entry(family)
+                        .or_insert_with(|| (event.key.clone(), recorded.wake_ups.clone()));
                 }
                 _ => {}
             }
         }
     }
 
+    /// Finds the families whose locks the program always releases.
     fn find_released(&mut self, recording: &Recording) {
-        let (mut holds, mut abandoned) = (Holds::default(), HashSet::new());
-        for entry in &recording.entries {
-            let is_release = entry.call.as_ref().is_some_and(|call| !self.may_clean_up(&holds, entry, call));
-            for event in entry.events.iter().filter(|event| self.locks.contains(&event.name)) {
+        let (mut holds, mut abandoned) = (HeldLocks::default(), HashSet::new());
+        for recorded in &recording.requests {
+            let is_release =
+                recorded.call.as_ref().is_some_and(|call| !self.may_clean_up(&holds, recorded, call));
+            for event in recorded.events.iter().filter(|event| self.locks.contains(&event.name)) {
                 holds.note(event.kind, &event.name, || false);
                 if is_release && matches!(event.kind, EventKind::Released | EventKind::Removed) {
                     self.released.entry(event.name.family).or_insert_with(|| event.name.clone());
@@ -85,69 +99,78 @@ impl Baseline {
                 }
             }
         }
-        let left = self.locks.iter().filter(|lock| holds.state(lock) != KeyState::Free);
-        abandoned.extend(left.filter(|_| !recording.is_full()).map(|lock| lock.family));
+        let still_held = self.locks.iter().filter(|lock| holds.state(lock) != KeyState::Free);
+        abandoned.extend(still_held.filter(|_| !recording.is_full()).map(|lock| lock.family));
         self.released.retain(|family, _| !abandoned.contains(family));
     }
 
-    /// Whether a request covers all keys, deletes a lock that is free, or deletes a lock along with data.
-    pub fn may_clean_up(&self, holds: &Holds, entry: &Entry, call: &Call) -> bool {
-        let is_held = |name: &Name| holds.state(name) != KeyState::Free;
+    /// Whether a request looks like a clean-up: it covers all keys, deletes a lock that is free, or deletes a
+    /// lock together with data.
+    pub fn may_clean_up(&self, holds: &HeldLocks, recorded: &RecordedRequest, call: &Call) -> bool {
+        let is_held = |name: &KeyName| holds.state(name) != KeyState::Free;
         let mut locks = call.names().filter(|&name| self.locks.contains(name)).peekable();
-        let is_aimless = match call.command.role {
-            _ if !entry.deletes || locks.peek().is_none() || entry.has(EventKind::Acquired) => false,
+        let deletes_more_than_held = match call.command.role {
+            _ if !recorded.deletes || locks.peek().is_none() || recorded.has(EventKind::Acquired) => false,
             Role::Deletes => !call.names().all(is_held),
             _ => !locks.any(is_held),
         };
-        is_aimless || call.covers_all_keys()
+        deletes_more_than_held || call.covers_all_keys()
     }
 
-    /// Finds the clean-up requests. A request is not one if the program also sends it during normal work.
+    /// Finds the clean-up requests. A request does not count if the program also sends it during normal work.
     fn find_cleanups(&mut self, recording: &Recording) {
-        let (mut holds, mut in_work) = (Holds::default(), HashSet::new());
-        for entry in &recording.entries {
-            if let Some(call) = &entry.call {
-                let is_cleanup = holds.to_release().is_empty() && self.may_clean_up(&holds, entry, call);
+        let (mut holds, mut used_in_normal_work) = (HeldLocks::default(), HashSet::new());
+        for recorded in &recording.requests {
+            if let Some(call) = &recorded.call {
+                let is_cleanup = holds.to_release().is_empty() && self.may_clean_up(&holds, recorded, call);
                 let locks = call.names().filter(|&name| self.locks.contains(name)).map(Some);
                 for lock in locks.chain(call.covers_all_keys().then_some(None)) {
                     let id = (call.operation, lock.map(|lock| lock.family));
                     if is_cleanup {
                         self.cleanups.entry(id).or_insert_with(|| lock.cloned());
                     } else {
-                        in_work.insert(id);
+                        used_in_normal_work.insert(id);
                     }
                 }
             }
-            entry.events.iter().for_each(|it| holds.note(it.kind, &it.name, || self.releases_all(&it.name)));
+            recorded
+                .events
+                .iter()
+                .for_each(|it| holds.note(it.kind, &it.name, || self.releases_all(&it.name)));
         }
-        self.cleanups.retain(|id, _| !in_work.contains(id));
+        self.cleanups.retain(|id, _| !used_in_normal_work.contains(id));
     }
 
     pub fn is_cleanup(&self, call: &Call) -> bool {
-        let is_named = |lock: &Name| call.names().any(|name| self.names.matches(lock, name));
-        let mut alike = self.cleanups.iter().filter(|((operation, _), _)| *operation == call.operation);
-        alike.any(|(_, lock)| lock.as_ref().is_none_or(is_named))
+        let is_named = |lock: &KeyName| call.names().any(|name| self.names.matches(lock, name));
+        let mut same_operation =
+            self.cleanups.iter().filter(|((operation, _), _)| *operation == call.operation);
+        same_operation.any(|(_, lock)| lock.as_ref().is_none_or(is_named))
     }
 
-    /// Whether the program released every lock of this one's family.
-    pub fn releases_all(&self, lock: &Name) -> bool {
+    /// Whether the program released every lock in the family of `lock`.
+    pub fn releases_all(&self, lock: &KeyName) -> bool {
         self.released.contains_key(&lock.family)
     }
 
-    /// As [`releases_all`](Self::releases_all), for a name that may have a random part. That can be assumed
-    /// only until a trial's fault, since the code that handles the fault may use new keys.
-    pub fn releases_all_like(&self, lock: &Name) -> bool {
+    /// As [`releases_all`](Self::releases_all), but a name that the first run never used also matches if it
+    /// differs from a released lock in one part. That guess is safe only before a trial's fault, since the
+    /// code that handles the fault may use new keys.
+    pub fn releases_all_like(&self, lock: &KeyName) -> bool {
         self.releases_all(lock)
             || (!self.names.is_known(lock) && self.released.values().any(|it| self.names.matches(it, lock)))
     }
 
-    pub fn has(&self, finding: &Finding) -> bool {
-        self.findings.contains(&identity(finding))
+    /// Whether the first run had a finding about the same mistake.
+    pub fn has_finding(&self, finding: &Finding) -> bool {
+        self.findings.contains(&mistake_id(finding))
     }
 
-    /// Whether a step of a later run is this step of the first.
+    /// Whether the `live` step of a trial is the same place in the program as the `recorded` step of the
+    /// first run.
     pub fn matches(&self, recorded: &Step, live: &Step) -> bool {
-        // A script that the first run never sent is assumed to be the same one, with a new token in its text.
+        // A script that the first run never sent is assumed to be the recorded script with a new token in its
+        // text.
         let is_same_operation = match (recorded.operation, live.operation) {
             (Operation::Script { .. }, new @ Operation::Script { .. }) if !self.operations.contains(&new) => {
                 true
@@ -161,11 +184,11 @@ impl Baseline {
     }
 }
 
-/// A key that is equal for two findings about the same mistake.
-pub(super) fn identity(finding: &Finding) -> (FindingKind, Option<u64>) {
+/// Returns a value that is equal for two findings about the same mistake: their kind and their lock's family.
+pub(super) fn mistake_id(finding: &Finding) -> (FindingKind, Option<u64>) {
     (finding.kind, lock_of(finding).map(|lock| lock.family))
 }
 
-pub(super) fn lock_of(finding: &Finding) -> Option<Name> {
-    Some(Name::new(finding.db, finding.key.as_ref()?))
+pub(super) fn lock_of(finding: &Finding) -> Option<KeyName> {
+    Some(KeyName::new(finding.db, finding.key.as_ref()?))
 }

@@ -1,4 +1,5 @@
-//! What the explorer can tell about a request before it runs.
+//! Describes a request, before it runs, in a form that can be compared between runs of a program: its
+//! [`Operation`] and its keys, without the values, which may be random.
 
 use std::hash::BuildHasher;
 
@@ -6,21 +7,22 @@ use foldhash::fast::FixedState;
 use sha1::{Digest, Sha1};
 use smallvec::SmallVec;
 
-use super::names::Name;
+use super::names::KeyName;
 use crate::engine::commands::{Command, Role, flag};
 use crate::engine::hooks::Request;
 use crate::engine::{DbKey, Engine};
 use crate::model;
 use crate::resp::Args;
 
-/// No lock library names more keys in one request.
+/// The limit on keys kept for one request. No lock library sends more.
 const MAX_KEYS: usize = 64;
 
-/// Our own client has one script for each kind of lock, whose first argument is one of these.
+/// Leasehold's own client has one script for each kind of lock, and selects the action with one of these
+/// words as the first argument.
 const CLIENT_VERBS: [&str; 5] = ["acquire", "release", "renew", "inspect", "force"];
 
 /// The keys that Redisson and StackExchange.Redis read when they connect.
-const PROBES: [&[&str]; 2] = [&["test1", "test2"], &["__Booksleeve_TieBreak"]];
+const CONNECTION_PROBE_KEYS: [&[&str]; 2] = [&["test1", "test2"], &["__Booksleeve_TieBreak"]];
 
 /// What a request does, without its keys and values.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,6 +31,7 @@ pub(super) enum Operation {
     /// A script, identified by a hash of its SHA-1 digest so that `EVAL` and `EVALSHA` match.
     Script {
         digest: u64,
+        /// The action, if the script is one of leasehold's own client.
         verb: Option<&'static str>,
     },
     /// A transaction, identified by a hash of the names of its commands.
@@ -50,27 +53,28 @@ impl Operation {
 pub(super) struct Call {
     pub command: &'static Command,
     pub operation: Operation,
-    /// Its keys, or the channel that it publishes to.
-    pub keys: SmallVec<[(DbKey, Name); 1]>,
+    /// The request's keys, or the channel that it publishes to.
+    pub keys: SmallVec<[(DbKey, KeyName); 1]>,
 }
 
 impl Call {
-    /// `None` for a request that will only be queued in a transaction, or be refused.
+    /// Returns `None` for a request that will be refused, that controls the sandbox, or that will only be
+    /// queued in a transaction.
     pub fn of(engine: &Engine, Request { session, command, args }: Request) -> Option<Call> {
         let command = command.filter(|command| command.accepts(args.len()) && session.authenticated)?;
         if command.has(flag::CONTROL) || (session.is_in_transaction() && !command.has(flag::NOT_QUEUED)) {
             return None;
         }
-        let mut keys = SmallVec::<[(DbKey, Name); 1]>::new();
+        let mut keys = SmallVec::<[(DbKey, KeyName); 1]>::new();
         let mut add = |key: &[u8]| {
             let key = DbKey::new(session.db(), key);
             if keys.len() < MAX_KEYS && keys.iter().all(|(known, _)| *known != key) {
-                keys.push((key.clone(), Name::of(&key)));
+                keys.push((key.clone(), KeyName::of(&key)));
             }
         };
         command.keys(args).chain((command.role == Role::Publishes).then(|| args[1])).for_each(&mut add);
         let operation = if command.has(flag::SCRIPT) {
-            script(engine, command, args)?
+            script_operation(engine, command, args)?
         } else if command.has(flag::RUNS_QUEUED) {
             for (queued, args) in session.queued() {
                 queued.keys(Args(&args.borrow())).for_each(&mut add);
@@ -83,24 +87,28 @@ impl Call {
         Some(Call { command, operation, keys })
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &Name> {
+    pub fn names(&self) -> impl Iterator<Item = &KeyName> {
         self.keys.iter().map(|(_, name)| name)
     }
 
-    /// Whether it empties or lists a whole database.
+    /// Whether the request empties or lists a whole database.
     pub fn covers_all_keys(&self) -> bool {
         matches!(self.command.name, "flushall" | "flushdb" | "keys" | "scan")
     }
 
-    /// Whether a library sends it for reasons of its own, and not as part of the program's work.
+    /// Whether a client library sends the request for its own purposes, and not as part of the program's
+    /// work.
     pub fn is_library_traffic(&self) -> bool {
         self.keys.iter().any(|(key, _)| model::is_helper_key(&key.key))
-            || PROBES.iter().any(|probe| self.names().map(|name| &*name.text).eq(probe.iter().copied()))
+            || CONNECTION_PROBE_KEYS
+                .iter()
+                .any(|probe| self.names().map(|name| &*name.text).eq(probe.iter().copied()))
     }
 }
 
-/// `None` if the reply will be `NOSCRIPT`, after which the client loads the script and asks again.
-fn script(engine: &Engine, command: &Command, args: Args) -> Option<Operation> {
+/// Returns a script call's operation. Returns `None` if the reply will be `NOSCRIPT`, after which the client
+/// loads the script and calls it again.
+fn script_operation(engine: &Engine, command: &Command, args: Args) -> Option<Operation> {
     let digest = match command.name.starts_with("evalsha") {
         true => engine.has_script(args[1]).then(|| args[1].to_ascii_lowercase())?,
         false => format!("{:x}", Sha1::digest(args[1])).into_bytes(),

@@ -1,4 +1,8 @@
-//! `SANDBOX.EXPLORE`, with which a test framework drives an exploration.
+//! The `SANDBOX.EXPLORE` command, with which a test framework drives an exploration.
+//!
+//! The framework sends `RECORD`, runs its test, and sends `FINISH`. `TRIALS` then lists the *trials*, which
+//! are reruns of the test with one fault each. For each trial, the framework sends `BEGIN id`, runs the test,
+//! and sends `FINISH` (or `ABORT` if it had to kill the test).
 
 use std::time::Duration;
 
@@ -24,6 +28,7 @@ fn explore(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     match args.len() {
         _ if args.is(1, "record") => super::start(engine, options(args)?),
         2 if args.is(1, "finish") || args.is(1, "abort") => {
+            // This fails at once if no exploration is in progress.
             with_runs(engine, |_, _| Ok(()))?;
             let ending = if args.is(1, "finish") { Ending::Finished } else { Ending::Aborted };
             return delegate(engine, |reply| Task::ConcludeRun { ending, reply });
@@ -60,7 +65,7 @@ fn with_runs<T>(
     engine: &mut Engine,
     work: impl FnOnce(&mut Runs, &mut Engine) -> Result<T, ExploreError>,
 ) -> Outcome<T> {
-    let result = super::with(engine, |session, engine| work(&mut session.runs, engine));
+    let result = super::with(engine, |state, engine| work(&mut state.runs, engine));
     result.ok_or(NOT_EXPLORING)?.map_err(|error| format!("ERR {error}").into())
 }
 
@@ -68,7 +73,7 @@ fn trial_fields(trial: &Trial) -> [(&'static str, Option<Field>); 2] {
     [("id", Field::text(&trial.id)), ("text", Field::text(&trial.text))]
 }
 
-/// The reply to `FINISH` and `ABORT`. There is no result if the exploration has ended meanwhile.
+/// Writes the reply to `FINISH` or `ABORT`. `result` is `None` if the exploration was ended in the meantime.
 pub(crate) fn write_result(result: Option<TrialResult>, reply: &mut dyn Reply) -> Outcome {
     let TrialResult { trial, outcome, findings, .. } = result.ok_or(NOT_EXPLORING)?;
     let with_story = |TrialFinding { story, finding }| {

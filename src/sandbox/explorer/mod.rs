@@ -1,15 +1,21 @@
-//! Finds lock bugs in a program that never contends, by running it again with a rival or a fault at each step.
+//! The explorer, which finds lock bugs in a program that never contends for its locks.
+//!
+//! The program runs once undisturbed, and its requests are recorded. It is then run again for each *trial*. A
+//! trial injects one fault at one *step*, which is a place where the program uses a lock. The fault is an
+//! error, a lost reply, or a *rival*: a simulated client that takes the lock.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `call`, `names`, `step` | Recognise a request, a key and a place in the program from run to run |
-//! | `recording` | Notes the first run's requests, with the tracker's events |
-//! | `baseline`, `plan` | Read from that what the program usually does, and which trials to make |
-//! | `running`, `rival`, `owners` | Stage one trial |
-//! | `verdict` | Keeps those of the tracker's findings that the trial has not forced |
-//! | `results`, `commands` | Present all this |
+//! | `call`, `names`, `step` | Recognise a request, a key and a step from one run to the next |
+//! | `recording` | Records the first run's requests, with the tracker's events |
+//! | `baseline`, `plan` | Derive from the recording what the program normally does, and which trials to run |
+//! | `runs` | Keeps the current run and the results |
+//! | `running`, `rival`, `owners` | Carry out one trial |
+//! | `verdict` | Separates the program's mistakes from the findings that the fault itself causes |
+//! | `results`, `commands` | The public result types, and `SANDBOX.EXPLORE` |
 //!
-//! Whoever drives the exploration runs the program and resets the sandbox. A [`Session`] outlives resets.
+//! The caller runs the program and resets the sandbox between runs. An [`ExplorerState`] survives those
+//! resets.
 
 mod baseline;
 mod call;
@@ -32,7 +38,7 @@ use hashbrown::HashSet;
 use self::call::Call;
 pub(super) use self::commands::COMMANDS;
 pub(crate) use self::commands::write_result;
-use self::names::Name;
+use self::names::KeyName;
 pub use self::results::{
     Exploration, ExploreError, FindingGroup, Trial, TrialFinding, TrialOutcome, TrialResult,
 };
@@ -43,7 +49,7 @@ use crate::engine::hooks::{Request, Signal, Verdict};
 use crate::engine::{DbKey, Engine, SessionId};
 use crate::tracker::{EventKind, Tracker};
 
-/// How far an exploration goes.
+/// The limits of an exploration.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ExploreOptions {
@@ -56,20 +62,22 @@ impl ExploreOptions {
     /// The default of [`max_trials`](Self::max_trials).
     pub const MAX_TRIALS: usize = 100;
 
-    /// The default of [`wait`](Self::wait). It outlasts the common wait of ten seconds.
+    /// The default of [`wait`](Self::wait). It is longer than the ten seconds that programs commonly wait for
+    /// a lock.
     pub const WAIT: Duration = Duration::from_secs(12);
 
-    /// Makes at most this many trials. The report lists those that are left out.
+    /// Runs at most this many trials. The report lists those that are left out.
     pub fn max_trials(self, max_trials: usize) -> ExploreOptions {
         ExploreOptions { max_trials, ..self }
     }
 
-    /// How long a rival stays, in real time and up to a day. A program that waits for longer gets the lock.
+    /// How long a rival keeps the lock, in real time and up to a day. A program that waits for longer gets
+    /// the lock.
     pub fn wait(self, wait: Duration) -> ExploreOptions {
         ExploreOptions { wait: wait.min(Duration::from_secs(24 * 60 * 60)), ..self }
     }
 
-    /// Makes only the trial with this id.
+    /// Runs only the trial with this id.
     pub fn replay(self, id: impl Into<String>) -> ExploreOptions {
         ExploreOptions { replay: Some(id.into()), ..self }
     }
@@ -81,22 +89,22 @@ impl Default for ExploreOptions {
     }
 }
 
-/// One of the tracker's events.
-struct Event {
+/// A lock event, as the explorer reads it from the tracker.
+struct ObservedEvent {
     kind: EventKind,
     key: DbKey,
-    name: Name,
+    name: KeyName,
     has_lease: bool,
 }
 
 /// The state of the exploration in progress.
-pub(crate) struct Session {
+pub(crate) struct ExplorerState {
     pub runs: Runs,
     /// The request that is running, and its connection.
     call: Option<(Call, SessionId)>,
-    /// The serial number of the first event that has not been read.
+    /// The serial number of the first tracker event that the explorer has not read.
     next_serial: u64,
-    /// The open connections that have named a key in this run.
+    /// The open connections that have used a key during the exploration.
     connections: HashSet<SessionId>,
 }
 
@@ -104,99 +112,103 @@ fn tracker(engine: &Engine) -> &Tracker {
     engine.observer()
 }
 
-/// Starts to record a first run. An earlier exploration ends.
+/// Starts to record a first run, and ends any earlier exploration.
 pub(crate) fn start(engine: &mut Engine, options: ExploreOptions) {
     end(engine);
     let (runs, next_serial) = (Runs::new(engine, options), tracker(engine).next_serial());
-    let session = Session { runs, call: None, next_serial, connections: HashSet::new() };
-    super::with(engine, |hooks, _| hooks.explorer = Some(Box::new(session)));
+    let state = ExplorerState { runs, call: None, next_serial, connections: HashSet::new() };
+    super::with(engine, |hooks, _| hooks.explorer = Some(Box::new(state)));
 }
 
 pub(crate) fn end(engine: &mut Engine) {
-    with(engine, |session, engine| session.runs.conclude(engine, Ending::Aborted));
+    with(engine, |state, engine| state.runs.conclude(engine, Ending::Aborted));
     super::with(engine, |hooks, _| hooks.explorer = None);
 }
 
 /// Calls `work` with the exploration, if there is one. During the call, the exploration and all faults are
 /// suspended, so that they do not affect the rival's requests.
-pub(crate) fn with<T>(engine: &mut Engine, work: impl FnOnce(&mut Session, &mut Engine) -> T) -> Option<T> {
-    let (mut session, faults) =
+pub(crate) fn with<T>(
+    engine: &mut Engine,
+    work: impl FnOnce(&mut ExplorerState, &mut Engine) -> T,
+) -> Option<T> {
+    let (mut state, faults) =
         super::with(engine, |hooks, _| Some((hooks.explorer.take()?, std::mem::take(&mut hooks.faults))))?;
-    let result = work(&mut session, engine);
-    session.next_serial = tracker(engine).next_serial();
-    super::with(engine, |hooks, _| (hooks.explorer, hooks.faults) = (Some(session), faults));
+    let result = work(&mut state, engine);
+    state.next_serial = tracker(engine).next_serial();
+    super::with(engine, |hooks, _| (hooks.explorer, hooks.faults) = (Some(state), faults));
     Some(result)
 }
 
-/// Adds or removes the trial's obstacle, such as the rival, if that is due.
-pub(crate) fn act(engine: &mut Engine) {
-    with(engine, |session, engine| {
-        if let Run::Trial(trial) = &mut session.runs.current
+/// Lets the rival take the lock, or frees the lock for the program, if it is time to.
+pub(crate) fn update_obstacle(engine: &mut Engine) {
+    with(engine, |state, engine| {
+        if let Run::Trial(trial) = &mut state.runs.current
             && trial.is_due(engine.now().real)
         {
-            trial.act(engine);
+            trial.update_obstacle(engine);
         }
     });
 }
 
-/// The program has finished a test, and is about to remove what that has left behind.
+/// Called when the program has finished a test and is about to clean up after it.
 pub(super) fn end_test(engine: &mut Engine) {
-    with(engine, |session, engine| session.runs.end_test(engine));
+    with(engine, |state, engine| state.runs.end_test(engine));
 }
 
-impl Session {
-    /// Whether a lock is held that would be a finding, while a release could still be on its way.
+impl ExplorerState {
+    /// Whether the program has left a lock held, but still has a connection on which a release could arrive.
     pub fn awaits_release(&mut self, engine: &mut Engine) -> bool {
         !self.connections.is_empty() && self.runs.has_left_lock_held(engine)
     }
 }
 
 impl SandboxHooks {
-    /// The exploration's verdict on a request. `None` lets the injected faults decide.
+    /// Decides what the exploration does with a request. `None` leaves the decision to the injected faults.
     pub(super) fn explore(&mut self, engine: &Engine, request: Request) -> Option<Verdict> {
-        let session = self.explorer.as_mut()?;
-        session.next_serial = tracker(engine).next_serial();
+        let state = self.explorer.as_mut()?;
+        state.next_serial = tracker(engine).next_serial();
         let call = Call::of(engine, request)?;
-        let (mut verdict, wait) = (None, session.runs.options.wait);
-        if let Run::Trial(trial) = &mut session.runs.current {
+        let (mut verdict, wait) = (None, state.runs.options.wait);
+        if let Run::Trial(trial) = &mut state.runs.current {
             if trial.fault.is_some() && trial.baseline.is_cleanup(&call) {
                 return Some(Verdict::First(end_test));
             }
-            verdict = trial.reach(engine, &call, wait);
+            verdict = trial.inject_if_at_step(engine, &call, wait);
             if verdict.is_some() {
-                let _server_stopping = self.tasks.send(Task::MoveRival { after: wait });
+                let _server_stopping = self.tasks.send(Task::UpdateObstacle { after: wait });
             }
             if trial.is_due(engine.now().real) {
-                return Some(Verdict::First(act));
+                return Some(Verdict::First(update_obstacle));
             }
         }
         if !call.keys.is_empty() {
-            session.connections.insert(request.session.id);
+            state.connections.insert(request.session.id);
         }
-        session.call = Some((call, request.session.id));
+        state.call = Some((call, request.session.id));
         verdict
     }
 
-    pub(super) fn follow_exploration(&mut self, engine: &Engine, signal: Signal) {
-        let Some(session) = &mut self.explorer else { return };
-        match (signal, &mut session.runs.current) {
+    /// Passes what the engine does to the current run.
+    pub(super) fn observe_for_exploration(&mut self, engine: &Engine, signal: Signal) {
+        let Some(state) = &mut self.explorer else { return };
+        match (signal, &mut state.runs.current) {
             (Signal::Calling(command, args), Run::First(recording)) => recording.note_command(command, args),
-            (Signal::Closed(connection), _) => drop(session.connections.remove(&connection)),
+            (Signal::Closed(connection), _) => drop(state.connections.remove(&connection)),
             (Signal::Settled, run) => {
-                let (call, connection) = session.call.take().unzip();
-                let events = read_events(engine, &mut session.next_serial);
+                let (call, connection) = state.call.take().unzip();
+                let events = read_events(engine, &mut state.next_serial);
                 match run {
-                    Run::First(recording) => recording.note_end(engine, call, events),
+                    Run::First(recording) => recording.note_finished(engine, call, events),
                     Run::Trial(trial) => {
                         let connection = connection.and_then(|id| engine.open_session(id));
-                        trial.note_end(
+                        trial.note_finished(
                             engine,
                             call.as_ref(),
                             connection.is_some_and(|it| it.is_blocked()),
                             &events,
                         );
                         if trial.is_due(engine.now().real) {
-                            self.start(Task::MoveRival { after: Duration::ZERO });
+                            self.start(Task::UpdateObstacle { after: Duration::ZERO });
                         }
                     }
                     Run::Over => {}
@@ -207,9 +219,14 @@ impl SandboxHooks {
     }
 }
 
-fn read_events(engine: &Engine, next_serial: &mut u64) -> Vec<Event> {
-    let steps = tracker(engine).steps_from(std::mem::replace(next_serial, tracker(engine).next_serial()));
-    steps
-        .map(|(kind, key, has_lease)| Event { kind, key: key.clone(), name: Name::of(key), has_lease })
+fn read_events(engine: &Engine, next_serial: &mut u64) -> Vec<ObservedEvent> {
+    let events = tracker(engine).events_from(std::mem::replace(next_serial, tracker(engine).next_serial()));
+    events
+        .map(|(kind, key, has_lease)| ObservedEvent {
+            kind,
+            key: key.clone(),
+            name: KeyName::of(key),
+            has_lease,
+        })
         .collect()
 }

@@ -1,4 +1,8 @@
-//! Recognising a key from one run to the next, though the ids in its name differ.
+//! Recognises a key from one run of a program to the next, although the ids in its name differ.
+//!
+//! A *family* is the names that differ only in parts that look like ids, such as `order:1` and `order:27`. A
+//! random id of letters alone, as in `order:qwhz`, does not look like an id. So a name also has *wider
+//! families*, each of which treats one more part of the name as an id.
 
 use std::sync::Arc;
 
@@ -7,31 +11,31 @@ use hashbrown::HashMap;
 use crate::engine::DbKey;
 use crate::{model, tracker};
 
-/// Names that differ in one part count as one once there are more of them than this, whatever that part is.
+/// If more than this many families differ in only one part, that part is assumed to be an id.
 const MAX_SIBLINGS: usize = 50;
 
-/// Only this many parts of a name are tried as its id.
+/// Only this many parts of a name are tried as a possible id.
 const MAX_PARTS: usize = 8;
 
-/// A key, spelled as findings spell it.
+/// A key in the text form that findings use, with its family.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Name {
+pub(super) struct KeyName {
     pub db: usize,
     pub text: Arc<str>,
-    /// The same for names that differ only in ids.
+    /// The id of the key's family.
     pub family: u64,
 }
 
-impl Name {
-    pub fn new(db: usize, text: &str) -> Name {
-        Name { db, text: text.into(), family: family(text) }
+impl KeyName {
+    pub fn new(db: usize, text: &str) -> KeyName {
+        KeyName { db, text: text.into(), family: family(text) }
     }
 
-    pub fn of(key: &DbKey) -> Name {
-        Name::new(key.db, &tracker::shown(&key.key))
+    pub fn of(key: &DbKey) -> KeyName {
+        KeyName::new(key.db, &tracker::to_text(&key.key))
     }
 
-    /// The families that it would be of if one of its parts were an id. A random id may be all letters.
+    /// Returns, for each part of the name, the family that the name would have if that part were an id.
     fn wider_families(&self) -> Vec<u64> {
         let has_colon = self.text.contains(':');
         let is_separator = |it: char| if has_colon { it == ':' } else { it.is_ascii_punctuation() };
@@ -40,8 +44,8 @@ impl Name {
         (0..parts.len().min(MAX_PARTS)).map(with_id_at).collect()
     }
 
-    /// The word that stands for it in a trial's id: the first that is neither an id nor `lock`. The last
-    /// of several parts is passed over, since it may be an id that is all letters.
+    /// Returns the word that stands for this key in a trial's id: the first part that is neither an id nor
+    /// `lock`. The last of several parts is skipped, since it may be an id of letters alone.
     pub fn word(&self) -> String {
         let parts: Vec<_> = self.text.split(|it: char| !it.is_ascii_alphanumeric()).collect();
         let is_word = |part: &&&str| {
@@ -60,14 +64,15 @@ fn family(text: &str) -> u64 {
 
 /// The families of all the keys of the first run.
 #[derive(Default)]
-pub(super) struct Names {
+pub(super) struct RecordedNames {
+    /// The wider families of each family.
     wider_families: HashMap<u64, Vec<u64>>,
     /// How many families each wider family covers.
     siblings: HashMap<u64, usize>,
 }
 
-impl Names {
-    pub fn insert(&mut self, name: &Name) {
+impl RecordedNames {
+    pub fn insert(&mut self, name: &KeyName) {
         if !self.is_known(name) {
             let wider = name.wider_families();
             wider.iter().for_each(|family| *self.siblings.entry(*family).or_default() += 1);
@@ -75,19 +80,19 @@ impl Names {
         }
     }
 
-    pub fn is_known(&self, name: &Name) -> bool {
+    pub fn is_known(&self, name: &KeyName) -> bool {
         self.wider_families.contains_key(&name.family)
     }
 
-    /// An id that is equal for recorded names which can share one set of trials.
-    pub fn group(&self, name: &Name) -> u64 {
+    /// Returns an id that is equal for recorded names which can share one set of trials.
+    pub fn group(&self, name: &KeyName) -> u64 {
         let mut wider = self.wider_families.get(&name.family).into_iter().flatten();
         *wider.find(|&family| self.siblings[family] > MAX_SIBLINGS).unwrap_or(&name.family)
     }
 
-    /// Whether a key of a later run stands for one of the first. Until its fault, a trial does what the first
-    /// run did, so a name that is new must have a random part.
-    pub fn matches(&self, recorded: &Name, live: &Name) -> bool {
+    /// Whether the `live` key of a trial corresponds to the `recorded` key of the first run. Before its
+    /// fault, a trial does what the first run did, so a name that is new must have a random part.
+    pub fn matches(&self, recorded: &KeyName, live: &KeyName) -> bool {
         let differs_in_one_part = || {
             let wider = recorded.wider_families();
             live.wider_families().iter().any(|family| wider.contains(family))

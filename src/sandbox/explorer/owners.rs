@@ -1,10 +1,11 @@
-//! Derives the rival's owner value from the program's. The format is kept, since a program may parse it.
+//! Derives the lock value of the *rival*, the simulated client that competes with the program under test,
+//! from the program's own value. The format is kept, since the program may parse the value.
 
 use std::ops::Range;
 
 use crate::model;
 
-/// The places of the runs of letters and digits in a value.
+/// Returns the positions of the runs of letters and digits in a value.
 fn words(value: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let mut end = 0;
     let runs = value.chunk_by(|one, next| one.is_ascii_alphanumeric() == next.is_ascii_alphanumeric());
@@ -14,8 +15,9 @@ fn words(value: &[u8]) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// The owner, with the last character of its longest word changed. Times and the names of JSON's fields stay.
-pub(super) fn another(owner: &[u8]) -> Vec<u8> {
+/// Returns a different owner of the same form, by changing the last character of the longest word. Timestamps
+/// and the names of JSON fields are never changed.
+pub(super) fn different_owner(owner: &[u8]) -> Vec<u8> {
     let can_change = |word: &Range<usize>| {
         !owner[word.end..].starts_with(b"\":") && model::stated_time_ms(&owner[word.clone()]).is_none()
     };
@@ -23,7 +25,7 @@ pub(super) fn another(owner: &[u8]) -> Vec<u8> {
     match words(owner).filter(can_change).max_by_key(Range::len) {
         Some(word) => {
             let last = &mut other[word.end - 1];
-            // A digit stays a digit, and a hexadecimal one stays hexadecimal.
+            // A digit stays a digit, and a hexadecimal digit stays hexadecimal.
             *last = if b"9fFzZ".contains(last) { *last - 1 } else { *last + 1 };
         }
         None if words(owner).next().is_none() => other.push(b'1'),
@@ -32,8 +34,9 @@ pub(super) fn another(owner: &[u8]) -> Vec<u8> {
     other
 }
 
-/// The value, with each Unix time in it moved on, so that a deadline from the first run has not passed.
-pub(super) fn later(value: &[u8], by_ms: i64) -> Vec<u8> {
+/// Adds `by_ms` to each Unix time in the value, so that a deadline copied from the first run is in the future
+/// again.
+pub(super) fn shift_times(value: &[u8], by_ms: i64) -> Vec<u8> {
     let mut moved = value.to_vec();
     for word in words(value) {
         let Some(time_ms) = model::stated_time_ms(&value[word.clone()]) else { continue };
@@ -58,13 +61,13 @@ mod tests {
             ("1", "2"),
             ("", "1"),
         ] {
-            assert_eq!(another(owner.as_bytes()), other.as_bytes(), "{owner}");
+            assert_eq!(different_owner(owner.as_bytes()), other.as_bytes(), "{owner}");
         }
     }
 
     #[test]
     fn times_move_in_their_own_unit() {
-        assert_eq!(later(b"ann:1800000000000:42", 5000), b"ann:1800000005000:42");
-        assert_eq!(later(b"1800000000.25", 5000), b"1800000005.25");
+        assert_eq!(shift_times(b"ann:1800000000000:42", 5000), b"ann:1800000005000:42");
+        assert_eq!(shift_times(b"1800000000.25", 5000), b"1800000005.25");
     }
 }

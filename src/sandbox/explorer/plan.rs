@@ -1,4 +1,8 @@
-//! From the first run to a list of trials: one for each fault at each step that it can apply to.
+//! Plans the trials of an exploration from the recording of the program's first run.
+//!
+//! A *trial* is a rerun of the program with one fault at one [`Step`], which is a place where the program
+//! sends a request. The planner reads the recorded requests in order, and adds a trial for each [`TrialKind`]
+//! that applies to each step. Steps that differ only in the ids in their keys share their trials.
 
 use std::sync::Arc;
 
@@ -6,24 +10,24 @@ use hashbrown::{HashMap, HashSet};
 
 use super::baseline::Baseline;
 use super::call::{Call, Operation};
-use super::names::Name;
-use super::recording::{Entry, Recording};
+use super::names::KeyName;
+use super::recording::{RecordedRequest, Recording};
 use super::results::Trial;
 use super::rival::Layout;
-use super::step::{Holds, KeyState, Step};
+use super::step::{HeldLocks, KeyState, Step};
 use crate::engine::commands::flag;
 use crate::tracker::EventKind;
 
-/// What a trial does at its step.
+/// The fault that a trial injects. The *rival* is a simulated client that competes for the lock.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum TrialKind {
-    /// A rival holds the lock, and stays.
+    /// The rival takes the lock first, and keeps it until the time limit.
     Busy,
-    /// A rival holds the lock, and leaves once somebody waits.
+    /// The rival takes the lock first, and releases it once the program waits.
     BrieflyBusy,
-    /// The lease ends, and a rival takes the lock.
+    /// The program's lease expires, and the rival takes the lock.
     Overtaken,
-    /// The request gets an error.
+    /// A request that the program sends while it holds a lock gets an error.
     Failing,
     /// The request runs, and its reply is lost.
     Unanswered,
@@ -35,58 +39,60 @@ pub(super) struct PlannedTrial {
     pub step: Step,
     /// The name of the step's request in the trial's description.
     pub label: String,
-    /// How the trial's [`lock`](Self::lock) is laid out.
+    /// How the trial's [`lock`](Self::lock) is stored, which the rival copies.
     pub layout: Arc<Layout>,
-    /// How many earlier trials do the same to the same lock.
+    /// How many earlier trials have the same kind and the same group of locks.
     repeats: usize,
 }
 
 impl PlannedTrial {
-    pub fn lock(&self) -> &Name {
+    pub fn lock(&self) -> &KeyName {
         lock_of(self.kind, &self.step)
     }
 }
 
-/// The lock that a trial is about.
-fn lock_of(kind: TrialKind, step: &Step) -> &Name {
+/// Returns the lock that a trial tests. For a `Failing` trial, that is the lock held around the failing
+/// request.
+fn lock_of(kind: TrialKind, step: &Step) -> &KeyName {
     step.outer.as_ref().filter(|_| kind == TrialKind::Failing).unwrap_or(&step.key)
 }
 
 /// What a request does to one lock.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Effect {
+enum LockEffect {
     Acquire,
     Reenter,
     Release,
     Renew,
     /// The request is refused. The first run has refusals only if the program contends with itself.
     Refusal,
+    /// The request causes no lock event, for example because it only reads the lock.
     Check,
 }
 
-impl Effect {
-    fn of(entry: &Entry, lock: &Name) -> Effect {
-        let mut kinds = entry.events.iter().filter(|event| event.name == *lock).map(|event| event.kind);
+impl LockEffect {
+    fn of(recorded: &RecordedRequest, lock: &KeyName) -> LockEffect {
+        let mut kinds = recorded.events.iter().filter(|event| event.name == *lock).map(|event| event.kind);
         let effect = kinds.find_map(|kind| match kind {
-            EventKind::Acquired => Some(Effect::Acquire),
-            EventKind::Reentered => Some(Effect::Reenter),
-            EventKind::Released | EventKind::Exited | EventKind::Removed => Some(Effect::Release),
-            EventKind::Renewed | EventKind::Extended => Some(Effect::Renew),
-            EventKind::Refused | EventKind::Waiting => Some(Effect::Refusal),
+            EventKind::Acquired => Some(LockEffect::Acquire),
+            EventKind::Reentered => Some(LockEffect::Reenter),
+            EventKind::Released | EventKind::Exited | EventKind::Removed => Some(LockEffect::Release),
+            EventKind::Renewed | EventKind::Extended => Some(LockEffect::Renew),
+            EventKind::Refused | EventKind::Waiting => Some(LockEffect::Refusal),
             _ => None,
         });
-        effect.unwrap_or(Effect::Check)
+        effect.unwrap_or(LockEffect::Check)
     }
 
     /// The name of a request with this effect in a trial's description. A plain command keeps its own name.
     fn label(self, operation: Operation) -> String {
         let word = match self {
             _ if matches!(operation, Operation::Command(_)) => return operation.label(),
-            Effect::Acquire | Effect::Refusal => "acquire",
-            Effect::Reenter => "re-entry",
-            Effect::Release => "release",
-            Effect::Renew => "renewal",
-            Effect::Check => "check",
+            LockEffect::Acquire | LockEffect::Refusal => "acquire",
+            LockEffect::Reenter => "re-entry",
+            LockEffect::Release => "release",
+            LockEffect::Renew => "renewal",
+            LockEffect::Check => "check",
         };
         format!("{word} {}", operation.label())
     }
@@ -94,22 +100,24 @@ impl Effect {
 
 /// What is remembered about one lock while the first run is read.
 #[derive(Default)]
-struct Lock {
+struct LockState {
     layout: Option<Arc<Layout>>,
     has_lease: bool,
-    /// The label of the last request on it.
+    /// The label of the last request on the lock.
     last_request: String,
-    /// The first read of the lock since it was last held or deleted.
-    look: Option<(Step, String)>,
+    /// The step and the label of the first read since the lock was last held or deleted. A program that
+    /// checks a lock before taking it gets a trial at that check.
+    first_read: Option<(Step, String)>,
 }
 
-/// A step, with the groups of its key and its outer lock in place of their names.
+/// What makes two steps share their trials: the operation, the key's state, the number of outer locks, and
+/// the name groups of the key and of the outer lock.
 type StepClass = (Operation, KeyState, usize, [Option<u64>; 2]);
 
 struct Planner<'a> {
     baseline: &'a Baseline,
-    holds: Holds,
-    locks: HashMap<Name, Lock>,
+    holds: HeldLocks,
+    locks: HashMap<KeyName, LockState>,
     trials: Vec<PlannedTrial>,
     planned: HashSet<(TrialKind, StepClass)>,
     /// How many trials of each kind each group of locks has.
@@ -118,33 +126,35 @@ struct Planner<'a> {
     ids: HashMap<String, usize>,
 }
 
-/// Every trial, in the order to try them: each lock gets each kind of trial before any gets a second.
+/// Returns every trial, in the order to run them: each lock gets one trial of each kind before any lock gets
+/// a second.
 pub(super) fn plan(recording: &Recording, baseline: &Baseline) -> Vec<Arc<PlannedTrial>> {
     let (holds, locks, trials, planned, repeats, ids) = Default::default();
     let mut planner = Planner { baseline, holds, locks, trials, planned, repeats, ids };
-    recording.entries.iter().for_each(|entry| planner.read(entry));
+    recording.requests.iter().for_each(|recorded| planner.plan_request(recorded));
     planner.trials.sort_by_key(|trial| trial.repeats);
     planner.trials.into_iter().map(Arc::new).collect()
 }
 
 impl Planner<'_> {
-    fn read(&mut self, entry: &Entry) {
+    /// Plans the trials for one recorded request, and then applies its events.
+    fn plan_request(&mut self, recorded: &RecordedRequest) {
         let baseline = self.baseline;
-        for event in entry.events.iter().filter(|event| event.kind == EventKind::Acquired) {
-            let layout = entry.layouts.iter().find(|(family, _)| *family == event.name.family);
+        for event in recorded.events.iter().filter(|event| event.kind == EventKind::Acquired) {
+            let layout = recorded.layouts.iter().find(|(family, _)| *family == event.name.family);
             self.locks.entry(event.name.clone()).or_default().layout = layout.map(|(_, it)| Arc::clone(it));
         }
-        if let Some(call) = &entry.call {
+        if let Some(call) = &recorded.call {
             let mut locks = call.names().filter(|&name| baseline.locks.contains(name)).peekable();
-            if baseline.may_clean_up(&self.holds, entry, call) {
-                locks.for_each(|name| self.locks.entry(name.clone()).or_default().look = None);
+            if baseline.may_clean_up(&self.holds, recorded, call) {
+                locks.for_each(|name| self.locks.entry(name.clone()).or_default().first_read = None);
             } else if locks.peek().is_some() {
-                locks.for_each(|name| self.read_lock_request(entry, call, name));
+                locks.for_each(|name| self.plan_lock_request(recorded, call, name));
             } else if let Some(name) = call.names().next().filter(|_| !call.is_library_traffic()) {
                 self.add_failing(self.holds.step(call.operation, name), &call.operation.label());
             }
         }
-        for event in &entry.events {
+        for event in &recorded.events {
             self.holds.note(event.kind, &event.name, || baseline.releases_all(&event.name));
             if matches!(event.kind, EventKind::Acquired | EventKind::Renewed) {
                 self.locks.entry(event.name.clone()).or_default().has_lease = event.has_lease;
@@ -152,39 +162,45 @@ impl Planner<'_> {
         }
     }
 
-    fn read_lock_request(&mut self, entry: &Entry, call: &Call, name: &Name) {
-        let (step, effect) = (self.holds.step(call.operation, name), Effect::of(entry, name));
+    fn plan_lock_request(&mut self, recorded: &RecordedRequest, call: &Call, name: &KeyName) {
+        let (step, effect) = (self.holds.step(call.operation, name), LockEffect::of(recorded, name));
         let (label, key) = (effect.label(call.operation), &name.text);
         let lock = self.locks.entry(name.clone()).or_default();
         let previous = std::mem::replace(&mut lock.last_request, label.clone());
         match (step.state, effect) {
-            (KeyState::Free, Effect::Check) if !call.command.has(flag::WRITE) => {
-                lock.look.get_or_insert((step, label));
+            (KeyState::Free, LockEffect::Check) if !call.command.has(flag::WRITE) => {
+                lock.first_read.get_or_insert((step, label));
                 return;
             }
-            (KeyState::Free, Effect::Acquire) => {
-                if let Some((look, label)) = lock.look.take() {
-                    self.add(TrialKind::Busy, &look, &label, format!("a rival held {key:?} at your {label}"));
+            (KeyState::Free, LockEffect::Acquire) => {
+                if let Some((first_read, label)) = lock.first_read.take() {
+                    self.add(
+                        TrialKind::Busy,
+                        &first_read,
+                        &label,
+                        format!("a rival held {key:?} at your {label}"),
+                    );
                 }
                 let held = format!("a rival held {key:?}");
                 self.add(TrialKind::Busy, &step, "", format!("{held} when you asked for it"));
                 self.add(TrialKind::BrieflyBusy, &step, "", format!("{held} until you waited for it"));
                 self.add_failing(step.clone(), &label);
             }
-            (KeyState::Free, _) | (_, Effect::Refusal) => return,
+            (KeyState::Free, _) | (_, LockEffect::Refusal) => return,
             // A lock with no lease cannot expire, and ShedLock requires leases to outlast the work.
-            _ if !lock.has_lease || lock.layout.as_ref().is_some_and(|it| it.is_shedlocks()) => {}
+            _ if !lock.has_lease || lock.layout.as_ref().is_some_and(|it| it.is_shedlock_lock()) => {}
             _ => {
                 let text = format!("the lease on {key:?} ended after your {previous}; a rival took it");
                 self.add(TrialKind::Overtaken, &step, &label, text);
             }
         }
-        if effect != Effect::Check {
+        if effect != LockEffect::Check {
             let text = format!("your {label} on {key:?} ran, and its reply was lost");
             self.add(TrialKind::Unanswered, &step, &label, text);
         }
     }
 
+    /// Adds a `Failing` trial if the program holds a lock at this step.
     fn add_failing(&mut self, step: Step, label: &str) {
         if let Some(outer) = &step.outer {
             let text = format!("your {label} on {:?} failed while you held {:?}", step.key.text, outer.text);
@@ -192,7 +208,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Adds a trial, unless one like it is planned already.
+    /// Adds a trial, unless an equivalent one is planned already. `label` names the request, and is empty for
+    /// a plain acquisition.
     fn add(&mut self, kind: TrialKind, step: &Step, label: &str, text: String) {
         let names = &self.baseline.names;
         let lock = lock_of(kind, step);
@@ -208,8 +225,9 @@ impl Planner<'_> {
         self.trials.push(PlannedTrial { trial, kind, step: step.clone(), label, layout, repeats });
     }
 
-    /// An id such as `overtaken-door-del`, which another exploration of the same program gives too.
-    fn new_id(&mut self, kind: TrialKind, lock: &Name, label: &str) -> String {
+    /// Returns an id such as `overtaken-door-del`. Another exploration of the same program gives the same
+    /// ids.
+    fn new_id(&mut self, kind: TrialKind, lock: &KeyName, label: &str) -> String {
         let kind = match kind {
             TrialKind::Busy => "busy",
             TrialKind::BrieflyBusy => "briefly-busy",

@@ -1,12 +1,15 @@
-//! The first run: each request, and what it did to locks.
+//! Records the first, undisturbed run of the program under test: each request, and what it did to locks. The
+//! explorer plans its trials from this recording.
+//!
+//! Locks are grouped by *family*, which is the key names that differ only in ids.
 
 use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::Event;
+use super::ObservedEvent;
 use super::call::{Call, Operation};
-use super::rival::{Layout, Notice};
+use super::rival::{Layout, WakeUp};
 use crate::engine::Engine;
 use crate::engine::commands::{Command, Role};
 use crate::model::Class;
@@ -14,22 +17,23 @@ use crate::resp::Args;
 use crate::tracker::EventKind;
 
 /// The limit on recorded requests. Later ones get no trials, and the report says so.
-pub(super) const MAX_ENTRIES: usize = 200_000;
+pub(super) const MAX_REQUESTS: usize = 200_000;
 
-/// A request or a timer, and what came of it.
+/// A request or a timer, and the lock events that it caused.
 #[derive(Default)]
-pub(super) struct Entry {
+pub(super) struct RecordedRequest {
+    /// `None` for a timer.
     pub call: Option<Call>,
-    pub events: Vec<Event>,
+    pub events: Vec<ObservedEvent>,
     /// Whether the request tried to delete a key, directly or from a script.
     pub deletes: bool,
-    /// If it released a lock, how it told the waiters.
-    pub notices: Vec<Notice>,
-    /// How each lock that it took was laid out, by family.
+    /// If the request released a lock, the commands with which it woke the waiters.
+    pub wake_ups: Vec<WakeUp>,
+    /// For each lock that the request took, its family and how it was stored.
     pub layouts: Vec<(u64, Arc<Layout>)>,
 }
 
-impl Entry {
+impl RecordedRequest {
     pub fn has(&self, kind: EventKind) -> bool {
         self.events.iter().any(|event| event.kind == kind)
     }
@@ -37,34 +41,36 @@ impl Entry {
 
 #[derive(Default)]
 pub(super) struct Recording {
-    pub entries: Vec<Entry>,
-    /// The families that the model has taken for locks, and not only for candidates.
+    pub requests: Vec<RecordedRequest>,
+    /// The families that are known to be locks. A key created by `SET NX` may also be a cache entry.
     pub lock_families: HashSet<u64>,
-    /// One layout serves all the locks that one operation takes in one family.
+    /// The layouts by family and operation. All the locks that one operation takes in one family share a
+    /// layout.
     layouts: HashMap<(u64, Option<Operation>), Arc<Layout>>,
     /// The request that is running.
-    current: Entry,
+    current: RecordedRequest,
 }
 
 impl Recording {
     pub fn is_full(&self) -> bool {
-        self.entries.len() == MAX_ENTRIES
+        self.requests.len() == MAX_REQUESTS
     }
 
-    /// The running request, or its script or transaction, calls a command.
+    /// Records a command that the running request calls, directly or from a script or a transaction.
     pub fn note_command(&mut self, command: &Command, args: Args) {
         self.current.deletes |= command.role == Role::Deletes;
-        Notice::add(&mut self.current.notices, command, args);
+        WakeUp::add(&mut self.current.wake_ups, command, args);
     }
 
-    pub fn note_end(&mut self, engine: &Engine, call: Option<Call>, events: Vec<Event>) {
-        let mut entry = Entry { call, events, ..std::mem::take(&mut self.current) };
-        let names_keys = entry.call.as_ref().is_some_and(|it| !it.keys.is_empty() || it.covers_all_keys());
-        if self.is_full() || (!names_keys && entry.events.is_empty()) {
+    /// Completes the record of a request or a timer that has finished, and keeps it if it involved any key.
+    pub fn note_finished(&mut self, engine: &Engine, call: Option<Call>, events: Vec<ObservedEvent>) {
+        let mut recorded = RecordedRequest { call, events, ..std::mem::take(&mut self.current) };
+        let names_keys = recorded.call.as_ref().is_some_and(|it| !it.keys.is_empty() || it.covers_all_keys());
+        if self.is_full() || (!names_keys && recorded.events.is_empty()) {
             return;
         }
-        let (store, operation) = (engine.store(), entry.call.as_ref().map(|call| call.operation));
-        for Event { kind, key, name, .. } in &entry.events {
+        let (store, operation) = (engine.store(), recorded.call.as_ref().map(|call| call.operation));
+        for ObservedEvent { kind, key, name, .. } in &recorded.events {
             let stored = store.database(key.db).entries.get(&key.key);
             if stored.is_some_and(|it| it.class() == Class::Lock)
                 || store.classifier.families.contains(&key.key)
@@ -78,14 +84,14 @@ impl Recording {
             if let Some(layout) = known.or_else(|| Layout::of(&key.key, stored?, engine.now()).map(Arc::new))
             {
                 self.layouts.insert((name.family, operation), Arc::clone(&layout));
-                entry.layouts.push((name.family, layout));
+                recorded.layouts.push((name.family, layout));
             }
         }
-        if !entry.has(EventKind::Released) {
-            entry.notices = Vec::new();
+        if !recorded.has(EventKind::Released) {
+            recorded.wake_ups = Vec::new();
         }
-        // Our client's script for a forced release deletes nothing if the lock is free.
-        entry.deletes |= matches!(operation, Some(Operation::Script { verb: Some("force"), .. }));
-        self.entries.push(entry);
+        // The script with which leasehold's own client forces a release calls no delete if the lock is free.
+        recorded.deletes |= matches!(operation, Some(Operation::Script { verb: Some("force"), .. }));
+        self.requests.push(recorded);
     }
 }

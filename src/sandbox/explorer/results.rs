@@ -1,17 +1,20 @@
 //! The public types of an exploration's results.
+//!
+//! An exploration runs a program once undisturbed, and then once for each [`Trial`]. In some trials a
+//! *rival*, which is a simulated client, competes for the program's lock.
 
 use std::fmt;
 
 use hashlink::LinkedHashMap;
 
-use super::baseline::identity;
+use super::baseline::mistake_id;
 use crate::tracker::Finding;
 
-/// One run of the program, with one fault at one step.
+/// One run of the program, with one fault injected at one request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Trial {
-    /// Its name, such as `overtaken-door-del`, which stays the same while the program does.
+    /// The trial's name, such as `overtaken-door-del`, which stays the same as long as the program does.
     pub id: String,
     /// What the trial does, worded as the first half of a finding's `story`.
     pub text: String,
@@ -26,22 +29,22 @@ impl Trial {
     }
 }
 
-/// How a trial came out. Whether the program itself failed plays no part.
+/// The outcome of a trial. It does not depend on whether the program itself failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TrialOutcome {
     /// The program met the fault, and made no mistake with its locks.
     Passed,
-    /// It has findings.
+    /// The trial has findings.
     Failed,
-    /// Its step never came, so it shows nothing.
+    /// The program never sent the request that the fault was meant for, so the trial shows nothing.
     NotReached,
-    /// The program had to be ended, and had made no mistake with its locks until then.
+    /// The program had to be stopped, and had made no mistake with its locks until then.
     TimedOut,
 }
 
 impl TrialOutcome {
-    /// Its name in `SANDBOX.EXPLORE`, such as `not-reached`.
+    /// The outcome's name in `SANDBOX.EXPLORE`, such as `not-reached`.
     pub fn name(self) -> &'static str {
         match self {
             TrialOutcome::Passed => "passed",
@@ -62,21 +65,23 @@ pub struct TrialFinding {
     pub finding: Finding,
 }
 
-/// What one run has shown.
+/// The result of one run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TrialResult {
-    /// Which run it was.
+    /// The trial that was run.
     pub trial: Trial,
-    /// How it came out.
+    /// The trial's outcome.
     pub outcome: TrialOutcome,
-    /// The program's mistakes. A trial leaves out what it forced, and what the first run had too.
+    /// The program's mistakes. A trial's result omits the findings that its fault made unavoidable, and those
+    /// that the first run had too.
     pub findings: Vec<TrialFinding>,
-    /// Whether the program waited for longer than the rival stayed, and so was never turned away.
+    /// Whether the program waited until the rival released the lock, so that its handling of a failed
+    /// acquisition was not tested.
     pub outwaited_rival: bool,
 }
 
-/// One mistake, and the trials that brought it out. It displays as a paragraph.
+/// One mistake, and the trials that revealed it. It displays as a paragraph.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FindingGroup<'a> {
@@ -102,9 +107,9 @@ impl fmt::Display for FindingGroup<'_> {
 pub struct Exploration {
     /// The first run's result, and then each trial's.
     pub results: Vec<TrialResult>,
-    /// The trials that the budget had no room for.
+    /// The trials that were not run because of the limit on their number.
     pub left_out: Vec<Trial>,
-    /// The number of requests after which the first run was no longer recorded, if it sent that many.
+    /// If the first run was too long to record in full, the number of requests that were recorded.
     pub recorded_only: Option<usize>,
 }
 
@@ -114,16 +119,18 @@ impl Exploration {
         self.results.iter().any(|result| !result.findings.is_empty())
     }
 
-    /// The findings, with those of one kind on one family of locks counted as one.
+    /// The findings, grouped by their kind and their lock. Lock names that differ only in ids count as one
+    /// lock.
     pub fn findings(&self) -> Vec<FindingGroup<'_>> {
         let mut groups = LinkedHashMap::<_, FindingGroup>::new();
         for TrialResult { trial, findings, .. } in &self.results {
             for first in findings {
-                match groups.get_mut(&identity(&first.finding)) {
+                match groups.get_mut(&mistake_id(&first.finding)) {
                     Some(group) if group.trials.last() == Some(&trial) => {}
                     Some(group) => group.trials.push(trial),
                     None => drop(
-                        groups.insert(identity(&first.finding), FindingGroup { first, trials: vec![trial] }),
+                        groups
+                            .insert(mistake_id(&first.finding), FindingGroup { first, trials: vec![trial] }),
                     ),
                 }
             }
@@ -131,13 +138,13 @@ impl Exploration {
         groups.into_iter().map(|(_, group)| group).collect()
     }
 
-    /// The last lines of the report: what was not shown and why, and the totals.
+    /// The last lines of the report: the trials that showed nothing and why, and the totals.
     pub fn summary(&self) -> String {
         let trials = || self.results.iter().filter(|result| result.trial.id != Trial::FIRST_RUN);
-        let having = |outcome| trials().filter(move |it| it.outcome == outcome).map(|it| &it.trial);
+        let with_outcome = |outcome| trials().filter(move |it| it.outcome == outcome).map(|it| &it.trial);
         let lists = [
-            ("Not reached, since the program went another way", ids(having(TrialOutcome::NotReached))),
-            ("Timed out, with no finding until then", ids(having(TrialOutcome::TimedOut))),
+            ("Not reached, since the program went another way", ids(with_outcome(TrialOutcome::NotReached))),
+            ("Timed out, with no finding until then", ids(with_outcome(TrialOutcome::TimedOut))),
             (
                 "Never turned away, since the program waited for longer than the rival stays",
                 ids(trials().filter(|it| it.outwaited_rival).map(|it| &it.trial)),
@@ -151,8 +158,8 @@ impl Exploration {
         );
         lines.push(format!(
             "{} in {}.",
-            counted(self.findings().len(), "finding"),
-            counted(trials().count(), "trial")
+            count_with_noun(self.findings().len(), "finding"),
+            count_with_noun(trials().count(), "trial")
         ));
         lines.join("\n")
     }
@@ -172,13 +179,14 @@ impl fmt::Debug for Exploration {
     }
 }
 
-fn counted(count: usize, noun: &str) -> String {
+fn count_with_noun(count: usize, noun: &str) -> String {
     match count {
         1 => format!("1 {noun}"),
         _ => format!("{count} {noun}s"),
     }
 }
 
+/// Lists the trials' ids for a message, and shortens a long list.
 pub(super) fn ids<'a>(mut trials: impl Iterator<Item = &'a Trial>) -> String {
     const MAX_LISTED: usize = 12;
     let listed = trials.by_ref().take(MAX_LISTED).map(|trial| &*trial.id).collect::<Vec<_>>().join(", ");
@@ -198,7 +206,7 @@ pub enum ExploreError {
     /// The first run took no lock.
     #[error("the program took no lock on the sandbox, so there is nothing to explore; {}", advice(.candidate))]
     NoLock {
-        /// A key that it set only because the key was absent, which was not treated as a lock.
+        /// A key that the program created with a set-if-absent, but did not treat as a lock.
         candidate: Option<String>,
     },
     /// No trial has this id.
@@ -206,7 +214,7 @@ pub enum ExploreError {
     UnknownTrial {
         /// The id that was asked for.
         id: String,
-        /// The trials that there are.
+        /// The trials that exist.
         known: Vec<Trial>,
     },
 }

@@ -1,7 +1,8 @@
-//! The rival: a simulated second instance of the program, which competes for one lock.
+//! The rival: a simulated second instance of the program under test, which competes for one lock.
 //!
-//! It copies what the program wrote in the first run, under another owner, and so needs to know no library.
-//! It sends ordinary commands on a connection of its own, which the tracker follows like any other.
+//! The rival copies what the program wrote in its first run, with a different owner, and so needs no
+//! knowledge of any lock library. It sends ordinary commands on its own connection, which the tracker
+//! observes like any other.
 
 use std::time::Duration;
 
@@ -13,19 +14,20 @@ use crate::model::{self, LockKind};
 use crate::resp::Args;
 use crate::{layout, sandbox};
 
-/// The name of its connections.
+/// The client name of the rival's connections.
 pub(super) const CLIENT_NAME: &str = "rival";
 
-/// The limit on notices kept for one release. No library sends more.
-const MAX_NOTICES: usize = 4;
+/// The limit on wake-up commands kept for one release. No library sends more.
+const MAX_WAKE_UPS: usize = 4;
 
-type Words = Vec<Vec<u8>>;
+/// A command and its arguments.
+type CommandWords = Vec<Vec<u8>>;
 
-fn words<const N: usize>(words: [&[u8]; N]) -> Words {
+fn words<const N: usize>(words: [&[u8]; N]) -> CommandWords {
     words.map(Vec::from).into()
 }
 
-/// A lock as the program has just taken it.
+/// How the program stored a lock when it took it.
 pub(super) struct Layout {
     shape: Shape,
     owner: Vec<u8>,
@@ -34,8 +36,9 @@ pub(super) struct Layout {
 
 enum Shape {
     String,
+    /// The hash's fields and values.
     Hash(Vec<[Vec<u8>; 2]>),
-    /// Symfony's: the owner and a mark, with the deadline as their score.
+    /// Symfony's layout: the owner and a member that marks a writer, each with the deadline as its score.
     SortedSet,
 }
 
@@ -59,38 +62,41 @@ impl Layout {
         Some(Layout { shape, owner, taken_at_unix_ms: now.unix_ms() })
     }
 
-    pub fn is_redissons(&self) -> bool {
+    pub fn is_redisson_lock(&self) -> bool {
         model::is_redisson_owner(&self.owner) && !matches!(self.shape, Shape::String)
     }
 
-    pub fn is_shedlocks(&self) -> bool {
+    pub fn is_shedlock_lock(&self) -> bool {
         model::is_shedlock_owner(&self.owner)
     }
 }
 
-/// A command by which a release wakes waiters: a message, or a push to a list that they block on.
+/// A command with which a release wakes waiters: a published message, or a push to a list that they block on.
 #[derive(Clone)]
-pub(super) struct Notice {
-    words: Words,
+pub(super) struct WakeUp {
+    words: CommandWords,
     is_push: bool,
 }
 
-impl Notice {
-    /// Adds the command if it may be one. Redisson's channels are left to [`sandbox::wake_waiters`].
-    pub fn add(notices: &mut Vec<Notice>, command: &Command, args: Args) {
+impl WakeUp {
+    /// Adds the command to `wake_ups` if it may wake waiters. Redisson's channels are skipped, because
+    /// [`sandbox::wake_waiters`] handles them.
+    pub fn add(wake_ups: &mut Vec<WakeUp>, command: &Command, args: Args) {
         let is_push = matches!(command.name, "lpush" | "rpush");
         let is_message = command.role == Role::Publishes && layout::parse_channel(args[1]).is_none();
-        if (is_push || is_message) && notices.len() < MAX_NOTICES {
-            notices.push(Notice { words: args.iter().map(|word| word.to_vec()).collect(), is_push });
+        if (is_push || is_message) && wake_ups.len() < MAX_WAKE_UPS {
+            wake_ups.push(WakeUp { words: args.iter().map(|word| word.to_vec()).collect(), is_push });
         }
     }
 
-    /// The same notice about another lock of the same family.
-    pub fn about(&self, recorded: &[u8], live: &[u8]) -> Notice {
-        let same = recorded.iter().zip(live).take_while(|(one, other)| one == other).count();
-        let id_at = recorded[..same].iter().rposition(u8::is_ascii_punctuation).map_or(0, |at| at + 1);
+    /// Adapts the command, which was recorded for the lock `recorded`, to the lock `live`, whose name has
+    /// another id.
+    pub fn for_lock(&self, recorded: &[u8], live: &[u8]) -> WakeUp {
+        let common_length = recorded.iter().zip(live).take_while(|(one, other)| one == other).count();
+        let id_at =
+            recorded[..common_length].iter().rposition(u8::is_ascii_punctuation).map_or(0, |at| at + 1);
         let words = self.words.iter().map(|word| replace_last(word, &recorded[id_at..], &live[id_at..]));
-        Notice { words: self.words[..1].iter().cloned().chain(words.skip(1)).collect(), ..*self }
+        WakeUp { words: self.words[..1].iter().cloned().chain(words.skip(1)).collect(), ..*self }
     }
 }
 
@@ -105,19 +111,21 @@ fn replace_last(text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
 pub(super) struct Rival {
     key: DbKey,
     owner: Vec<u8>,
-    release: Words,
+    release: CommandWords,
 }
 
 impl Rival {
-    /// `None` if the lock is not free.
+    /// Takes the lock. Returns `None` if the lock is not free.
     pub fn take(engine: &mut Engine, key: &DbKey, layout: &Layout, lease: Duration) -> Option<Rival> {
         if engine.store_mut().db(key.db).lookup_write(&key.key).is_some() {
             return None;
         }
         let (name, lease_ms) = (&*key.key, lease.as_millis() as i64);
         let deadline_ms = engine.now().unix_ms() + lease_ms;
-        let delay = |value: &[u8]| super::owners::later(value, deadline_ms - layout.taken_at_unix_ms);
-        let (owner, deadline) = (delay(&super::owners::another(&layout.owner)), deadline_ms.to_string());
+        let shift_times =
+            |value: &[u8]| super::owners::shift_times(value, deadline_ms - layout.taken_at_unix_ms);
+        let (owner, deadline) =
+            (shift_times(&super::owners::different_owner(&layout.owner)), deadline_ms.to_string());
         let (write, release) = match &layout.shape {
             Shape::String => (words([b"SET", name, &owner, b"NX"]), words([b"DELEX", name, b"IFEQ", &owner])),
             Shape::SortedSet => (
@@ -125,41 +133,43 @@ impl Rival {
                 words([b"ZREM", name, &owner, model::WRITE_MEMBER]),
             ),
             Shape::Hash(fields) => {
-                let own = |word: &Vec<u8>| delay(&replace_last(word, &layout.owner, &owner));
+                let with_rival_owner =
+                    |word: &Vec<u8>| shift_times(&replace_last(word, &layout.owner, &owner));
                 let (mut write, mut release) = (words([b"HSET", name]), words([b"HDEL", name, &owner]));
-                write.extend(fields.iter().flatten().map(own));
-                release.extend(fields.iter().map(|[field, _]| own(field)));
+                write.extend(fields.iter().flatten().map(with_rival_owner));
+                release.extend(fields.iter().map(|[field, _]| with_rival_owner(field)));
                 (write, release)
             }
         };
-        // The model takes a key for a lock only if the request that wrote it has found it absent.
-        let (test, expire) = (words([b"EXISTS", name]), words([b"PEXPIREAT", name, deadline.as_bytes()]));
-        send(engine, key.db, [words([b"MULTI"]), test, write, expire, words([b"EXEC"])]);
+        // The store classifies a key as a lock only if the request that wrote it first found it absent.
+        let (exists, expire) = (words([b"EXISTS", name]), words([b"PEXPIREAT", name, deadline.as_bytes()]));
+        send(engine, key.db, [words([b"MULTI"]), exists, write, expire, words([b"EXEC"])]);
         Some(Rival { key: key.clone(), owner, release })
     }
 
     /// Releases the lock, unless the rival has lost it.
-    pub fn leave(self, engine: &mut Engine, notices: &[Notice]) {
+    pub fn release(self, engine: &mut Engine, wake_ups: &[WakeUp]) {
         let entry = engine.store().database(self.key.db).entries.get(&self.key.key);
         let holders =
             entry.and_then(|it| it.holders(&self.key.key)).map(|(_, holders)| holders).unwrap_or_default();
         if holders.iter().any(|(holder, _)| **holder == *self.owner) {
             send(engine, self.key.db, [self.release]);
-            wake(engine, &self.key, notices);
+            wake(engine, &self.key, wake_ups);
         }
     }
 }
 
 /// Tells the waiters that a lock is free, as a release by the program would.
-pub(super) fn wake(engine: &mut Engine, key: &DbKey, notices: &[Notice]) {
+pub(super) fn wake(engine: &mut Engine, key: &DbKey, wake_ups: &[WakeUp]) {
     sandbox::wake_waiters(engine, key);
     // A list push is sent only if some client is blocked. Otherwise it would stay behind as data.
-    let is_awaited = engine.open_sessions().any(|session| session.is_blocked());
-    let due = notices.iter().filter(|notice| is_awaited || !notice.is_push);
-    send(engine, key.db, due.map(|notice| notice.words.clone()));
+    let is_anyone_blocked = engine.open_sessions().any(|session| session.is_blocked());
+    let to_send = wake_ups.iter().filter(|wake_up| is_anyone_blocked || !wake_up.is_push);
+    send(engine, key.db, to_send.map(|wake_up| wake_up.words.clone()));
 }
 
-fn send(engine: &mut Engine, db: usize, requests: impl IntoIterator<Item = Words>) {
+/// Runs the requests on a new connection, and closes it.
+fn send(engine: &mut Engine, db: usize, requests: impl IntoIterator<Item = CommandWords>) {
     let Ok(session) = engine.open(Peer::in_process()) else { return };
     let name = words([b"CLIENT", b"SETNAME", CLIENT_NAME.as_bytes()]);
     for request in [name, words([b"SELECT", db.to_string().as_bytes()])].into_iter().chain(requests) {

@@ -1,17 +1,22 @@
-//! One running trial: it waits for its step, stages its fault, and then removes the obstacle.
+//! One *trial* in progress: a rerun of the program under test with one fault.
+//!
+//! The trial watches the program's requests until its planned *step* (a place in the program) is reached, and
+//! then injects the fault. Some faults leave an [`Obstacle`] that keeps the program from getting the lock,
+//! such as the *rival*, a simulated client that holds it. The obstacle is removed when the program waits for
+//! the lock or at a time limit, so that the program can finish.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::Event;
+use super::ObservedEvent;
 use super::baseline::Baseline;
 use super::call::{Call, Operation};
-use super::names::Name;
+use super::names::KeyName;
 use super::plan::{PlannedTrial, TrialKind};
-use super::rival::{self, Notice, Rival};
-use super::step::{Holds, KeyState, ends_hold};
+use super::rival::{self, Rival, WakeUp};
+use super::step::{HeldLocks, KeyState, ends_hold};
 use crate::clock::Moment;
 use crate::engine::commands::Role;
 use crate::engine::hooks::Verdict;
@@ -29,36 +34,39 @@ const LEASE_MARGIN: Duration = Duration::from_secs(1);
 pub(super) struct RunningTrial {
     pub planned: Arc<PlannedTrial>,
     pub baseline: Arc<Baseline>,
-    holds: Holds,
-    /// How often locks like the step's have been acquired or re-entered.
-    pub entries: usize,
-    /// `None` until the step comes.
-    pub fault: Option<StagedFault>,
-    /// The real time of the program's last request on a key, renewals apart, or of the end of its last wait.
+    holds: HeldLocks,
+    /// How often the program has acquired or re-entered the step's lock, or a lock that differs from it only
+    /// in ids.
+    pub acquisition_count: usize,
+    /// `None` until the program reaches the step.
+    pub fault: Option<TrialFault>,
+    /// The real time of the program's last activity: its last request on a key other than a renewal, or the
+    /// end of its last wait.
     active_at: Moment,
     /// The serial number of the tracker's next event at `active_at`.
     pub active_serial: u64,
 }
 
-/// A fault that has been staged: the request that it hit, and what the program has done since.
-pub(super) struct StagedFault {
+/// A fault that has been injected: the request that it hit, and what the program has done since.
+pub(super) struct TrialFault {
     key: DbKey,
-    pub lock: Name,
+    pub lock: KeyName,
     /// All the keys of the step's request.
-    pub keys: Vec<Name>,
-    /// The locks that the program held then and was going to release, oldest first.
-    pub held: Vec<Name>,
+    pub keys: Vec<KeyName>,
+    /// The locks that the program held at the fault and was going to release, oldest first.
+    pub held: Vec<KeyName>,
     /// Whether the request was `EVAL`, with the script's text.
     pub has_script_text: bool,
-    /// Whether the program has since undone a re-entry of the lock.
+    /// Whether the program has undone a re-entry of the lock since the fault.
     pub has_exited: bool,
-    /// What the story calls the first request that changed the rival's hold.
-    pub culprit: Option<String>,
+    /// The label of the first request that deleted, overwrote or renewed the rival's lock.
+    pub offending_request: Option<String>,
     obstacle: Obstacle,
     /// How often the program has sent each operation to the lock while the obstacle was there.
     tries: HashMap<Operation, usize>,
-    /// Whether the program has polled, subscribed or blocked since it met the obstacle.
-    is_awaited: bool,
+    /// Whether the program has waited for the lock since it met the obstacle, by polling, subscribing or
+    /// blocking.
+    has_waited: bool,
     /// The real time at which the obstacle is removed at the latest.
     pub ends_at: Moment,
 }
@@ -67,7 +75,7 @@ pub(super) struct StagedFault {
 enum Obstacle {
     None,
     /// The rival is about to take the lock.
-    RivalDue,
+    RivalPending,
     Rival(Rival),
     /// The program's own hold, which it may not know of, since the reply to its acquire was lost.
     UnconfirmedHold,
@@ -75,50 +83,66 @@ enum Obstacle {
 
 impl RunningTrial {
     pub fn new(engine: &Engine, planned: Arc<PlannedTrial>, baseline: Arc<Baseline>) -> RunningTrial {
-        let (holds, active_at) = (Holds::default(), engine.now().real);
-        RunningTrial { planned, baseline, holds, entries: 0, fault: None, active_at, active_serial: 0 }
+        let (holds, active_at) = (HeldLocks::default(), engine.now().real);
+        RunningTrial {
+            planned,
+            baseline,
+            holds,
+            acquisition_count: 0,
+            fault: None,
+            active_at,
+            active_serial: 0,
+        }
     }
 
-    /// Stages the fault if this is the step, and says what becomes of the request. `wait` is how long the
-    /// obstacle stays at most.
-    pub fn reach(&mut self, engine: &Engine, call: &Call, wait: Duration) -> Option<Verdict> {
+    /// If `call` is the planned step, injects the fault and returns what to do with the request. `wait` is
+    /// the longest time that the obstacle stays.
+    pub fn inject_if_at_step(&mut self, engine: &Engine, call: &Call, wait: Duration) -> Option<Verdict> {
         let PlannedTrial { step, kind, .. } = &*self.planned;
         let is_step = |name| self.baseline.matches(step, &self.holds.step(call.operation, name));
         let (key, lock) = call.keys.iter().find(|(_, name)| self.fault.is_none() && is_step(name))?.clone();
         let stored = engine.store().database(key.db).entries.get(&key.key);
         let (obstacle, verdict) = match kind {
-            // The key holds data, which leaves no room for a rival.
+            // The key exists, so the rival could not take it.
             TrialKind::Busy | TrialKind::BrieflyBusy if stored.is_some() => return None,
             TrialKind::Failing => (Obstacle::None, Verdict::Fail(FAILURE)),
             TrialKind::Unanswered if step.state == KeyState::Free => {
                 (Obstacle::UnconfirmedHold, Verdict::RunUnanswered)
             }
             TrialKind::Unanswered => (Obstacle::None, Verdict::RunUnanswered),
-            _ => (Obstacle::RivalDue, Verdict::Run),
+            _ => (Obstacle::RivalPending, Verdict::Run),
         };
-        self.fault = Some(StagedFault {
+        self.fault = Some(TrialFault {
             held: self.holds.to_release().iter().cloned().collect(),
             key,
             lock,
             keys: call.names().cloned().collect(),
             has_script_text: call.command.name == "eval",
             has_exited: false,
-            culprit: None,
+            offending_request: None,
             obstacle,
             tries: HashMap::new(),
-            is_awaited: false,
+            has_waited: false,
             ends_at: engine.now().real + wait,
         });
         Some(verdict)
     }
 
-    /// A request or a timer is over. `is_blocked` says that the request waits for its reply.
-    pub fn note_end(&mut self, engine: &Engine, call: Option<&Call>, is_blocked: bool, events: &[Event]) {
+    /// Updates the trial after a request or a timer has run. `is_blocked` is true if the request still waits
+    /// for its reply.
+    pub fn note_finished(
+        &mut self,
+        engine: &Engine,
+        call: Option<&Call>,
+        is_blocked: bool,
+        events: &[ObservedEvent],
+    ) {
         let (baseline, planned) = (&self.baseline, &self.planned);
-        for Event { kind, name, .. } in events {
+        for ObservedEvent { kind, name, .. } in events {
             self.holds.note(*kind, name, || baseline.releases_all_like(name));
-            let is_entry = matches!(kind, EventKind::Acquired | EventKind::Reentered);
-            self.entries += usize::from(is_entry && baseline.names.matches(&planned.step.key, name));
+            let is_acquisition = matches!(kind, EventKind::Acquired | EventKind::Reentered);
+            self.acquisition_count +=
+                usize::from(is_acquisition && baseline.names.matches(&planned.step.key, name));
         }
         let is_renewal = !events.is_empty() && events.iter().all(|event| event.kind == EventKind::Renewed);
         if call.is_some_and(|it| !it.keys.is_empty() || it.command.replies_with_pushes()) && !is_renewal {
@@ -134,7 +158,7 @@ impl RunningTrial {
                 let is_step = |call: &Call| call.operation == planned.step.operation;
                 let label =
                     call.map(|it| if is_step(it) { planned.label.clone() } else { it.operation.label() });
-                fault.culprit = fault.culprit.take().or(label);
+                fault.offending_request = fault.offending_request.take().or(label);
             }
             let is_known_hold = matches!(event.kind, EventKind::Reentered | EventKind::Renewed);
             if ends_hold(event.kind) || (is_known_hold && matches!(fault.obstacle, Obstacle::UnconfirmedHold))
@@ -150,80 +174,85 @@ impl RunningTrial {
         let is_late = now >= fault.ends_at;
         match fault.obstacle {
             Obstacle::None => false,
-            Obstacle::RivalDue => true,
-            Obstacle::Rival(_) => is_late || (fault.is_awaited && self.planned.kind != TrialKind::Busy),
-            Obstacle::UnconfirmedHold => fault.is_awaited || (is_late && !fault.tries.is_empty()),
+            Obstacle::RivalPending => true,
+            Obstacle::Rival(_) => is_late || (fault.has_waited && self.planned.kind != TrialKind::Busy),
+            Obstacle::UnconfirmedHold => fault.has_waited || (is_late && !fault.tries.is_empty()),
         }
     }
 
-    /// Adds or removes the obstacle, once [`is_due`](Self::is_due) is true.
-    pub fn act(&mut self, engine: &mut Engine) {
+    /// Adds or removes the obstacle. Call this when [`is_due`](Self::is_due) returns true.
+    pub fn update_obstacle(&mut self, engine: &mut Engine) {
         let Some(fault) = &mut self.fault else { return };
         let (key, now) = (&fault.key, engine.now().real);
-        if !matches!(fault.obstacle, Obstacle::RivalDue) {
+        if !matches!(fault.obstacle, Obstacle::RivalPending) {
             if !fault.tries.is_empty() {
                 self.active_at = now;
             }
             if matches!(fault.obstacle, Obstacle::UnconfirmedHold) {
                 sandbox::expire(engine, key.db, &key.key);
-                rival::wake(engine, key, &notices(&self.baseline, &self.planned, key));
+                rival::wake(engine, key, &wake_ups(&self.baseline, &self.planned, key));
                 fault.obstacle = Obstacle::None;
             }
-            return self.dismiss_rival(engine);
+            return self.remove_rival(engine);
         }
-        // The first run has shown that this is a lock, which a run that fails early may not show.
+        // The first run showed that this key is a lock. The store is told so, because a run that fails early
+        // may never show it.
         engine.store_mut().classifier.families.insert(&key.key);
         if self.planned.kind == TrialKind::Overtaken {
             sandbox::expire(engine, key.db, &key.key);
         }
         let rival = Rival::take(engine, key, &self.planned.layout, fault.ends_at - now + LEASE_MARGIN);
-        // One of the program's own waiters may have got there first.
+        // One of the program's own waiters may have taken the lock first.
         fault.obstacle = rival.map_or(Obstacle::None, Obstacle::Rival);
     }
 
-    pub fn dismiss_rival(&mut self, engine: &mut Engine) {
+    /// Removes the obstacle, and makes the rival release the lock if it holds it.
+    pub fn remove_rival(&mut self, engine: &mut Engine) {
         let Some(fault) = &mut self.fault else { return };
         if let Obstacle::Rival(rival) = std::mem::replace(&mut fault.obstacle, Obstacle::None) {
-            rival.leave(engine, &notices(&self.baseline, &self.planned, &fault.key));
+            rival.release(engine, &wake_ups(&self.baseline, &self.planned, &fault.key));
         }
     }
 
     pub fn has_waited(&self) -> bool {
-        self.fault.as_ref().is_some_and(|fault| fault.is_awaited)
+        self.fault.as_ref().is_some_and(|fault| fault.has_waited)
     }
 
     /// Whether the program was still waiting when the rival of a `Busy` trial reached its time limit.
     pub fn has_outwaited_rival(&self) -> bool {
-        let is_late = |fault: &StagedFault| fault.is_awaited && self.active_at > fault.ends_at;
+        let is_late = |fault: &TrialFault| fault.has_waited && self.active_at > fault.ends_at;
         self.planned.kind == TrialKind::Busy && self.fault.as_ref().is_some_and(is_late)
     }
 
-    /// How long the program has done nothing since the fault, with no obstacle to account for it.
+    /// How long the program has been inactive since the fault. Time spent waiting for the obstacle to go does
+    /// not count.
     pub fn idle_time(&self, now: Moment) -> Duration {
-        let is_free_to_go = |it: &StagedFault| matches!(it.obstacle, Obstacle::None) || it.tries.is_empty();
-        if self.fault.as_ref().is_some_and(is_free_to_go) { now - self.active_at } else { Duration::ZERO }
+        let is_unobstructed = |it: &TrialFault| matches!(it.obstacle, Obstacle::None) || it.tries.is_empty();
+        if self.fault.as_ref().is_some_and(is_unobstructed) { now - self.active_at } else { Duration::ZERO }
     }
 }
 
-impl StagedFault {
-    fn note_try(&mut self, call: &Call, is_blocked: bool, events: &[Event]) {
-        let is_the_hold = events.iter().any(|it| it.kind == EventKind::Acquired && it.name == self.lock);
-        if matches!(self.obstacle, Obstacle::None) || is_the_hold {
+impl TrialFault {
+    /// Records a request that the program sent while the obstacle was there, and works out whether the
+    /// program is waiting.
+    fn note_try(&mut self, call: &Call, is_blocked: bool, events: &[ObservedEvent]) {
+        let is_acquisition = events.iter().any(|it| it.kind == EventKind::Acquired && it.name == self.lock);
+        if matches!(self.obstacle, Obstacle::None) || is_acquisition {
             return;
         }
         if call.names().any(|name| *name == self.lock) {
             let count = self.tries.entry(call.operation).or_default();
             *count += 1;
-            self.is_awaited |= *count > 1;
+            self.has_waited |= *count > 1;
         }
-        self.is_awaited |= !self.tries.is_empty() && (is_blocked || call.command.role == Role::Subscribes);
+        self.has_waited |= !self.tries.is_empty() && (is_blocked || call.command.role == Role::Subscribes);
     }
 }
 
-/// How the program tells the waiters of this lock that it is free.
-fn notices(baseline: &Baseline, planned: &PlannedTrial, key: &DbKey) -> Vec<Notice> {
-    let Some((recorded, notices)) = baseline.releases.get(&planned.step.key.family) else {
+/// Returns the commands with which the program wakes the waiters of this lock.
+fn wake_ups(baseline: &Baseline, planned: &PlannedTrial, key: &DbKey) -> Vec<WakeUp> {
+    let Some((recorded, wake_ups)) = baseline.releases.get(&planned.step.key.family) else {
         return Vec::new();
     };
-    notices.iter().map(|notice| notice.about(&recorded.key, &key.key)).collect()
+    wake_ups.iter().map(|wake_up| wake_up.for_lock(&recorded.key, &key.key)).collect()
 }

@@ -1,11 +1,14 @@
-//! The course of an exploration: the first run, and then one trial after another.
+//! Keeps the sequence of runs in an exploration, and their results.
+//!
+//! The first run of the program is undisturbed, and is recorded. When it ends, the *trials* are planned:
+//! reruns of the program with one fault each. The caller then begins and concludes the trials one at a time.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::baseline::Baseline;
 use super::plan::{self, PlannedTrial};
-use super::recording::{MAX_ENTRIES, Recording};
+use super::recording::{MAX_REQUESTS, Recording};
 use super::results::{Exploration, ExploreError, Trial, TrialFinding, TrialOutcome, TrialResult};
 use super::running::RunningTrial;
 use super::{ExploreOptions, verdict};
@@ -16,21 +19,21 @@ use crate::sandbox::timeline::{self, Record};
 use crate::tracker::{Finding, FindingKind, Tracker};
 
 /// A program has stalled once it has done nothing for this long plus twice the length of its first run.
-const MIN_STALL: Duration = Duration::from_secs(10);
+const MIN_STALL_TIME: Duration = Duration::from_secs(10);
 
-/// How a run came to its end.
+/// How a run ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Ending {
     /// The program ended by itself, whether it failed or not.
     Finished,
-    /// The program was ended from outside.
+    /// The caller stopped the program.
     Aborted,
 }
 
 pub(super) enum Run {
     First(Box<Recording>),
     Trial(Box<RunningTrial>),
-    /// The last run has its result, and requests pass untouched.
+    /// No run is in progress, so requests are neither recorded nor disturbed.
     Over,
 }
 
@@ -39,11 +42,13 @@ pub(crate) struct Runs {
     pub(super) current: Run,
     /// The real time at which the first run began.
     started_at: Moment,
-    /// The first run's findings so far, each with whether the program has read it and so expects it.
+    /// The first run's findings so far, each with whether the program has read it. A finding that the program
+    /// has read is one that it expects.
     first_findings: Vec<(Finding, bool)>,
     baseline: Arc<Baseline>,
     plan: Vec<Arc<PlannedTrial>>,
-    is_recording_cut: bool,
+    /// Whether the first run sent more requests than could be recorded.
+    is_recording_truncated: bool,
     results: Vec<TrialResult>,
     /// The history of the last run, with only the findings of its result.
     last_record: Option<Record>,
@@ -58,23 +63,24 @@ impl Runs {
             first_findings: Vec::new(),
             baseline: Arc::default(),
             plan: Vec::new(),
-            is_recording_cut: false,
+            is_recording_truncated: false,
             results: Vec::new(),
             last_record: None,
         }
     }
 
-    /// Ends the present run, unless it is over, and gives its result.
+    /// Ends the current run, if one is in progress, and returns the latest result.
     pub fn conclude(&mut self, engine: &mut Engine, ending: Ending) -> TrialResult {
         match std::mem::replace(&mut self.current, Run::Over) {
             Run::First(recording) => self.conclude_first(engine, &recording),
             Run::Trial(mut trial) => {
                 self.conclude_trial(engine, &trial, ending);
-                trial.dismiss_rival(engine);
+                trial.remove_rival(engine);
             }
             Run::Over => {}
         }
-        // The findings are marked as read, so that those a trial forced do not fail the enclosing test run.
+        // The findings are marked as read, so that the findings caused by a trial's fault do not fail the
+        // enclosing test run.
         report::read_findings(engine, false);
         self.results.last().expect("the first run has a result by now").clone()
     }
@@ -85,50 +91,52 @@ impl Runs {
         self.baseline = Arc::new(Baseline::of(recording, engine.now().real - self.started_at, &all));
         self.plan = plan::plan(recording, &self.baseline);
         self.plan.retain(|planned| !super::tracker(engine).ignores_all_about(planned.lock().text.as_bytes()));
-        self.is_recording_cut = recording.is_full();
+        self.is_recording_truncated = recording.is_full();
         let trial = Trial::first_run();
         let unread = self.first_findings.drain(..).filter(|(_, is_read)| !is_read);
         let findings =
             unread.map(|(finding, _)| TrialFinding { story: trial.text.clone(), finding }).collect();
-        self.add(
+        self.add_result(
             engine,
             TrialResult { trial, outcome: TrialOutcome::Passed, findings, outwaited_rival: false },
         );
     }
 
     fn conclude_trial(&mut self, engine: &mut Engine, trial: &RunningTrial, ending: Ending) {
-        // A program that is ended in the middle of its work, or of a wait, has had no chance to release.
+        // A program that is stopped in the middle of its work, or of a wait, has had no chance to release its
+        // locks.
         let is_waiting = trial.has_waited()
             && engine.open_sessions().any(|session| session.is_blocked() || session.is_subscribed());
-        let is_over = ending == Ending::Finished || (has_stalled(engine, trial) && !is_waiting);
+        let had_chance_to_release = ending == Ending::Finished || (has_stalled(engine, trial) && !is_waiting);
         let outcome = match ending {
             _ if trial.fault.is_none() => TrialOutcome::NotReached,
             Ending::Aborted => TrialOutcome::TimedOut,
             Ending::Finished => TrialOutcome::Passed,
         };
         let (findings, outwaited_rival) =
-            (verdict::findings(engine, trial, is_over), trial.has_outwaited_rival());
-        self.add(
+            (verdict::findings(engine, trial, had_chance_to_release), trial.has_outwaited_rival());
+        self.add_result(
             engine,
             TrialResult { trial: trial.planned.trial.clone(), outcome, findings, outwaited_rival },
         );
     }
 
-    fn add(&mut self, engine: &mut Engine, mut result: TrialResult) {
+    /// Stores a run's result, which replaces any earlier result of the same trial.
+    fn add_result(&mut self, engine: &mut Engine, mut result: TrialResult) {
         if !result.findings.is_empty() {
             result.outcome = TrialOutcome::Failed;
         }
         let findings = result.findings.iter().map(|it| it.finding.clone()).collect();
-        self.last_record = Some(report::present_record(engine, findings));
+        self.last_record = Some(report::current_record(engine, findings));
         self.results.retain(|earlier| earlier.trial != result.trial);
         self.results.push(result);
     }
 
-    /// Collects the findings before a test's clean-up removes the evidence. A trial whose fault was staged
-    /// ends.
+    /// Collects the findings before a test's clean-up removes the evidence. If a trial has already injected
+    /// its fault, the trial ends here.
     pub(super) fn end_test(&mut self, engine: &mut Engine) {
         match &self.current {
-            Run::First(recording) if !recording.entries.is_empty() => {
+            Run::First(recording) if !recording.requests.is_empty() => {
                 self.first_findings.extend(report::findings_with_read(engine));
             }
             Run::Trial(trial) if trial.fault.is_some() => drop(self.conclude(engine, Ending::Finished)),
@@ -136,7 +144,7 @@ impl Runs {
         }
     }
 
-    /// The trials to make. There are none until the first run is over.
+    /// Returns the trials to run. There are none until the first run is over.
     pub fn trials(&self) -> Result<Vec<Trial>, ExploreError> {
         match &self.options.replay {
             Some(id) if id == Trial::FIRST_RUN => Ok(Vec::new()),
@@ -157,7 +165,7 @@ impl Runs {
         found.ok_or_else(|| ExploreError::UnknownTrial { id: id.into(), known: self.planned().collect() })
     }
 
-    /// Makes this trial the next run. A run that is not over counts as aborted.
+    /// Makes this trial the next run. A run that is still in progress counts as aborted.
     pub fn begin(&mut self, engine: &mut Engine, id: &str) -> Result<Trial, ExploreError> {
         if !matches!(self.current, Run::Over) {
             self.conclude(engine, Ending::Aborted);
@@ -168,14 +176,14 @@ impl Runs {
         Ok(trial)
     }
 
-    /// Whether the program has met its fault, and has then done nothing for long.
+    /// Whether the program has been inactive for a long time since the trial's fault.
     pub fn has_stalled(&self, engine: &Engine) -> bool {
         matches!(&self.current, Run::Trial(trial) if has_stalled(engine, trial))
     }
 
-    /// How long a trial may take, however busy the program stays.
+    /// How long a trial may take, even if the program stays active.
     pub fn time_limit(&self) -> Duration {
-        5 * self.baseline.length + self.options.wait + 3 * MIN_STALL
+        5 * self.baseline.length + self.options.wait + 3 * MIN_STALL_TIME
     }
 
     pub(super) fn has_left_lock_held(&self, engine: &mut Engine) -> bool {
@@ -195,16 +203,16 @@ impl Runs {
         Exploration {
             results: self.results.clone(),
             left_out: self.planned().skip(budget).filter(|trial| !has_run(trial)).collect(),
-            recorded_only: self.is_recording_cut.then_some(MAX_ENTRIES),
+            recorded_only: self.is_recording_truncated.then_some(MAX_REQUESTS),
         }
     }
 
-    /// The page for the last run that is over.
+    /// Returns the timeline page of the last run that has ended.
     pub fn timeline(&self) -> String {
         timeline::page(self.last_record.as_slice())
     }
 }
 
 fn has_stalled(engine: &Engine, trial: &RunningTrial) -> bool {
-    trial.idle_time(engine.now().real) > MIN_STALL + 2 * trial.baseline.length
+    trial.idle_time(engine.now().real) > MIN_STALL_TIME + 2 * trial.baseline.length
 }

@@ -1,4 +1,5 @@
-//! A step is a place in a program. It is identified by a request's operation, its key and the locks held.
+//! Identifies a *step*: a place in the program under test that can be recognised again in a later run. A step
+//! consists of a request's operation, its key, and the locks that the program holds at the time.
 //!
 //! Steps are not identified by counting requests, since polls, renewals and start-up traffic vary between
 //! runs.
@@ -7,20 +8,22 @@ use hashbrown::HashMap;
 use hashlink::LinkedHashSet;
 
 use super::call::Operation;
-use super::names::Name;
+use super::names::KeyName;
 use crate::tracker::EventKind;
 
-/// Steps under more locks than this are alike, so that a loop which takes many costs only a few trials.
+/// Outer locks are counted only up to this number, so that a loop which takes many locks produces only a few
+/// distinct steps.
 const MAX_OUTER_LOCKS: usize = 2;
 
 #[derive(Clone)]
 pub(super) struct Step {
     pub operation: Operation,
-    pub key: Name,
+    pub key: KeyName,
     pub state: KeyState,
-    /// Of the other locks that the program holds and is going to release, the one that it took last.
-    pub outer: Option<Name>,
-    /// How many such locks there are, up to [`MAX_OUTER_LOCKS`].
+    /// The latest of the *outer* locks, which are the other locks that the program holds and is going to
+    /// release.
+    pub outer: Option<KeyName>,
+    /// The number of outer locks, up to [`MAX_OUTER_LOCKS`].
     pub outer_count: usize,
 }
 
@@ -32,11 +35,11 @@ pub(super) enum KeyState {
     Reentered,
 }
 
-/// What the program holds, as the tracker's events tell it.
+/// The locks that the program holds, according to the tracker's events.
 #[derive(Default)]
-pub(super) struct Holds {
-    counts: HashMap<Name, Counts>,
-    to_release: LinkedHashSet<Name>,
+pub(super) struct HeldLocks {
+    counts: HashMap<KeyName, Counts>,
+    to_release: LinkedHashSet<KeyName>,
 }
 
 #[derive(Default)]
@@ -50,9 +53,10 @@ pub(super) fn ends_hold(kind: EventKind) -> bool {
     matches!(kind, Released | Removed | Overwritten | Expired | Lost)
 }
 
-impl Holds {
-    /// `will_release` says whether the program releases locks like this one.
-    pub fn note(&mut self, kind: EventKind, lock: &Name, will_release: impl FnOnce() -> bool) {
+impl HeldLocks {
+    /// Applies one event. `will_release` returns whether the program normally releases this lock, and does
+    /// not just let it expire.
+    pub fn note(&mut self, kind: EventKind, lock: &KeyName, will_release: impl FnOnce() -> bool) {
         if matches!(kind, EventKind::Acquired | EventKind::Restored) {
             self.counts.entry(lock.clone()).or_default().holders += 1;
             if will_release() {
@@ -73,11 +77,11 @@ impl Holds {
     }
 
     /// The held locks that the program is going to release, oldest first.
-    pub fn to_release(&self) -> &LinkedHashSet<Name> {
+    pub fn to_release(&self) -> &LinkedHashSet<KeyName> {
         &self.to_release
     }
 
-    pub fn state(&self, key: &Name) -> KeyState {
+    pub fn state(&self, key: &KeyName) -> KeyState {
         match self.counts.get(key) {
             None => KeyState::Free,
             Some(Counts { reentries: 0, .. }) => KeyState::Held,
@@ -85,8 +89,8 @@ impl Holds {
         }
     }
 
-    /// The step that a request would take now.
-    pub fn step(&self, operation: Operation, key: &Name) -> Step {
+    /// Returns the step of a request that is sent now.
+    pub fn step(&self, operation: Operation, key: &KeyName) -> Step {
         let outer = || self.to_release.iter().rev().filter(|&lock| lock != key);
         Step {
             operation,

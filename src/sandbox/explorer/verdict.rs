@@ -1,115 +1,129 @@
-//! Which of a trial's findings are the program's doing.
+//! Decides which findings of a *trial*, a rerun of a program with one injected fault, are the program's own
+//! mistakes.
 //!
-//! The tracker does not know about trials, so it also reports what they force: the lease that ran out, the
-//! unlock that then failed, the lock that a lost reply left behind. Only what a correct program would have
-//! avoided is kept here.
+//! The tracker does not know about trials, so it also reports what the fault makes unavoidable: the lease
+//! that ran out, the unlock that then failed, the lock that a lost reply left behind. Only what a correct
+//! program would have avoided is kept. The *rival* is the simulated client that competes for the lock in some
+//! trials.
 
 use super::baseline::lock_of;
-use super::names::Name;
+use super::names::KeyName;
 use super::plan::TrialKind;
 use super::results::TrialFinding;
 use super::rival;
-use super::running::{RunningTrial, StagedFault};
+use super::running::{RunningTrial, TrialFault};
 use crate::engine::Engine;
 use crate::tracker::{EventKind, Finding, FindingKind, RELEASE_ON_EVERY_PATH, Severity, Tracker};
 
-/// `is_over` says that the program has had its chance to release its locks.
-pub(super) fn findings(engine: &mut Engine, trial: &RunningTrial, is_over: bool) -> Vec<TrialFinding> {
+/// Returns the trial's findings. Locks that are still held are reported only if the program
+/// `had_chance_to_release` them.
+pub(super) fn findings(
+    engine: &mut Engine,
+    trial: &RunningTrial,
+    had_chance_to_release: bool,
+) -> Vec<TrialFinding> {
     let Some(fault) = &trial.fault else { return Vec::new() };
     let (mut all, held) = engine.with_observer(|tracker: &mut Tracker, engine| {
         (tracker.findings(engine), tracker.held_locks(engine))
     });
     all.retain(|finding| finding.kind != FindingKind::StillHeld);
     all.extend(held);
-    let judge = Judge { trial, fault };
-    let kept = all.into_iter().map(|finding| judge.ran_out_unreleased(finding)).filter(|finding| {
+    let filter = FindingFilter { trial, fault };
+    let kept = all.into_iter().map(|finding| filter.expiry_as_still_held(finding)).filter(|finding| {
         finding.severity == Severity::Finding
-            && !trial.baseline.has(finding)
-            && (is_over || finding.kind != FindingKind::StillHeld)
+            && !trial.baseline.has_finding(finding)
+            && (had_chance_to_release || finding.kind != FindingKind::StillHeld)
     });
-    let tell = |finding: Finding| {
-        let story = format!("{}; {}", trial.planned.trial.text, judge.mistake(&finding)?);
+    let with_story = |finding: Finding| {
+        let story = format!("{}; {}", trial.planned.trial.text, filter.describe_mistake(&finding)?);
         Some(TrialFinding { story, finding })
     };
-    kept.filter_map(tell).collect()
+    kept.filter_map(with_story).collect()
 }
 
-struct Judge<'a> {
+struct FindingFilter<'a> {
     trial: &'a RunningTrial,
-    fault: &'a StagedFault,
+    fault: &'a TrialFault,
 }
 
-impl Judge<'_> {
-    /// Describes the program's mistake, or returns `None` if the trial may have forced the finding.
-    fn mistake(&self, finding: &Finding) -> Option<String> {
+impl FindingFilter<'_> {
+    /// Describes the program's mistake, or returns `None` if the fault may have made the finding unavoidable.
+    fn describe_mistake(&self, finding: &Finding) -> Option<String> {
         let lock = lock_of(finding)?;
-        let is_rivals = finding.events.first().is_some_and(|event| event.client == rival::CLIENT_NAME);
-        let culprit = self.fault.culprit.as_deref().unwrap_or("request");
+        let is_rivals_hold = finding.events.first().is_some_and(|event| event.client == rival::CLIENT_NAME);
+        let offending_request = self.fault.offending_request.as_deref().unwrap_or("request");
         let key = &lock.text;
         match finding.kind {
-            FindingKind::ForeignRelease if is_rivals => {
+            FindingKind::ForeignRelease if is_rivals_hold => {
                 let is_overwritten = finding.events.iter().any(|event| event.kind == EventKind::Overwritten);
                 let verb = if is_overwritten { "overwrote" } else { "removed" };
-                Some(format!("your {culprit} {verb} the rival's lock"))
+                Some(format!("your {offending_request} {verb} the rival's lock"))
             }
-            FindingKind::ForeignRenewal if is_rivals && !self.is_multi_lock_renewal() => {
-                Some(format!("your {culprit} changed the rival's lease"))
+            FindingKind::ForeignRenewal if is_rivals_hold && !self.is_multi_lock_renewal() => {
+                Some(format!("your {offending_request} changed the rival's lease"))
             }
-            FindingKind::ReleaseWithoutHold if !self.is_disturbed(&lock) => {
+            FindingKind::ReleaseWithoutHold if !self.is_ownership_unknown(&lock) => {
                 Some(format!("you unlocked {key:?} without holding it"))
             }
             FindingKind::NoTtl => Some(format!("you held {key:?} with no lease")),
-            FindingKind::StillHeld if is_rivals || !self.is_usually_released(&lock) => None,
+            FindingKind::StillHeld if is_rivals_hold || !self.is_usually_released(&lock) => None,
             // The program may have no connection left to release its other locks on.
             FindingKind::StillHeld if self.trial.planned.kind == TrialKind::Unanswered => self
                 .is_counted_twice(&lock)
                 .then(|| format!("you sent it again, it counted twice, and {key:?} stayed held")),
-            FindingKind::StillHeld if !self.is_disturbed(&lock) && !self.may_be_multi_lock_member(&lock) => {
+            FindingKind::StillHeld
+                if !self.is_ownership_unknown(&lock) && !self.may_be_multi_lock_member(&lock) =>
+            {
                 Some(format!("you never released {key:?}"))
             }
             _ => None,
         }
     }
 
-    fn is_usually_released(&self, lock: &Name) -> bool {
+    fn is_usually_released(&self, lock: &KeyName) -> bool {
         let (baseline, fault) = (&self.trial.baseline, self.fault);
         baseline.releases_all(lock)
             || fault.held.contains(lock)
             || (*lock == fault.lock && baseline.releases_all(&self.trial.planned.step.key))
     }
 
-    /// Whether the trial has left the program unable to know if it holds this lock.
-    fn is_disturbed(&self, lock: &Name) -> bool {
+    /// Whether the fault has left the program unable to know if it holds this lock.
+    fn is_ownership_unknown(&self, lock: &KeyName) -> bool {
         matches!(self.trial.planned.kind, TrialKind::Overtaken | TrialKind::Unanswered)
             && self.fault.keys.contains(lock)
     }
 
-    /// Redisson's `MultiLock` releases its members in the order that it took them, and stops at one that it
-    /// has lost.
-    fn may_be_multi_lock_member(&self, lock: &Name) -> bool {
+    /// Whether `lock` may have been left held by Redisson's `MultiLock`, which releases its members in the
+    /// order that it took them and stops at the first that it has lost.
+    fn may_be_multi_lock_member(&self, lock: &KeyName) -> bool {
         let mut earlier = self.fault.held.iter().take_while(|&held| *held != self.fault.lock);
         self.trial.planned.kind == TrialKind::Overtaken && !earlier.any(|held| held == lock)
     }
 
-    /// Redisson's `MultiLock` sets the leases of its members with a script that checks no owner.
+    /// Whether the step is Redisson's `MultiLock` setting the leases of its members, which it does with a
+    /// script that checks no owner.
     fn is_multi_lock_renewal(&self) -> bool {
         let planned = &self.trial.planned;
-        planned.layout.is_redissons() && planned.step.outer.is_some() && planned.label == "renewal script"
+        planned.layout.is_redisson_lock() && planned.step.outer.is_some() && planned.label == "renewal script"
     }
 
-    /// Whether the program has entered the lock more often than in the first run, and then thought that it
-    /// had left. A Redisson that is old enough to send `EVAL` resends an acquire by itself, which its user
-    /// cannot prevent.
-    fn is_counted_twice(&self, lock: &Name) -> bool {
-        let RunningTrial { planned, baseline, entries, .. } = self.trial;
-        let is_old_redisson = planned.layout.is_redissons() && self.fault.has_script_text;
-        let has_extra_entry = baseline.entries.get(&planned.step.key.family).is_some_and(|it| entries > it);
+    /// Whether a resent acquire was counted as a re-entry: the program entered the lock more often than in
+    /// the first run, and its release only undid one entry. Old versions of Redisson, recognised by their use
+    /// of `EVAL`, are excluded because they resend an acquire by themselves and their users cannot prevent
+    /// it.
+    fn is_counted_twice(&self, lock: &KeyName) -> bool {
+        let RunningTrial { planned, baseline, acquisition_count, .. } = self.trial;
+        let is_old_redisson = planned.layout.is_redisson_lock() && self.fault.has_script_text;
+        let has_extra_entry = baseline
+            .acquisition_counts
+            .get(&planned.step.key.family)
+            .is_some_and(|it| acquisition_count > it);
         *lock == self.fault.lock && self.fault.has_exited && has_extra_entry && !is_old_redisson
     }
 
     /// Turns a hint about a lease that ran out after the program's last request into a `still-held` finding.
-    /// The program left that lock held, and the run merely outlasted the lease.
-    fn ran_out_unreleased(&self, finding: Finding) -> Finding {
+    /// The program left that lock held, and the run merely lasted longer than the lease.
+    fn expiry_as_still_held(&self, finding: Finding) -> Finding {
         let is_last = finding.events.last().is_some_and(|event| {
             event.kind == EventKind::Expired && event.serial >= self.trial.active_serial
         });

@@ -1,8 +1,8 @@
-//! The faults in force.
+//! The faults that a test has injected, and the matching of requests and messages against them.
 //!
-//! Faults are tried in the order that they were added. Each counts what it matches, and the first match that
-//! is past its `SKIP` and within its `TIMES` acts. After a delay, the request is tried against the later
-//! faults.
+//! Faults are tried in the order that they were added. Each fault counts its matches, and acts on a match
+//! that is past its `SKIP` and within its `TIMES`. Only the first fault that acts is applied, except that a
+//! delayed request is tried against the later faults when its delay ends.
 
 use hashbrown::HashMap;
 
@@ -15,15 +15,17 @@ use crate::layout;
 
 const MAX_FAULTS: usize = 1000;
 
-/// What a fault's `COMMAND`, `KEY` and `CLIENT` are compared with.
+/// The parts of a request or a message that a fault's `COMMAND`, `KEY` and `CLIENT` filters are compared
+/// with.
 #[derive(Default)]
-struct Subject {
+struct MatchTarget {
     command: &'static str,
     keys: Vec<Blob>,
     client: Blob,
 }
 
-impl Subject {
+impl MatchTarget {
+    /// Adds a channel as a key, together with the name of the lock that the channel belongs to.
     fn add_channel(&mut self, channel: &[u8]) {
         let locks = layout::parse_channel(channel).into_iter().flat_map(|parsed| parsed.locks);
         self.keys.extend(locks.chain([channel]).map(Blob::from));
@@ -31,30 +33,31 @@ impl Subject {
 }
 
 /// A fault in force, and how many requests or messages it has matched.
-struct Counted {
+struct InjectedFault {
     id: u64,
     fault: Fault,
     command: Option<&'static Command>,
     matches: u64,
 }
 
-impl Counted {
+impl InjectedFault {
+    /// How many times the fault has acted.
     fn hits(&self) -> u64 {
         self.matches.saturating_sub(self.fault.skip)
     }
 
-    fn is_spent(&self) -> bool {
+    fn is_exhausted(&self) -> bool {
         Some(self.hits()) == self.fault.times
     }
 
-    /// Counts the subject if it matches. Returns whether to act on it.
-    fn acts_on(&mut self, subject: &Subject) -> bool {
+    /// Counts `target` if it passes the fault's filters. Returns whether the fault acts on it.
+    fn acts_on(&mut self, target: &MatchTarget) -> bool {
         let Fault { key, client, .. } = &self.fault;
-        let parent = subject.command.split('|').next();
-        let matches = !self.is_spent()
-            && self.command.is_none_or(|it| it.name == subject.command || Some(it.name) == parent)
-            && key.as_ref().is_none_or(|glob| subject.keys.iter().any(|key| glob::matches(glob, key)))
-            && client.as_ref().is_none_or(|name| *name.as_bytes() == *subject.client);
+        let parent = target.command.split('|').next();
+        let matches = !self.is_exhausted()
+            && self.command.is_none_or(|it| it.name == target.command || Some(it.name) == parent)
+            && key.as_ref().is_none_or(|glob| target.keys.iter().any(|key| glob::matches(glob, key)))
+            && client.as_ref().is_none_or(|name| *name.as_bytes() == *target.client);
         self.matches += u64::from(matches);
         matches && self.hits() > 0
     }
@@ -62,28 +65,29 @@ impl Counted {
 
 #[derive(Default)]
 pub(crate) struct Faults {
-    /// In order of their ids.
-    active: Vec<Counted>,
+    /// The faults, in order of their ids.
+    active: Vec<InjectedFault>,
     last_id: u64,
-    /// For each session whose next request has been held back, the fault that did it.
+    /// For each session whose next request has been delayed, the id of the fault that delayed it.
     delayed: HashMap<SessionId, u64>,
     /// The request that is running.
-    request: Subject,
-    /// Whether the next message comes from a `PUBLISH`, as against a release or a keyspace event.
-    publishing: bool,
+    request: MatchTarget,
+    /// Whether the next message comes from a `PUBLISH` command, and not from a lock's release or a keyspace
+    /// event.
+    is_publishing: bool,
 }
 
 impl Faults {
     pub fn add(&mut self, engine: &Engine, fault: Fault) -> Result<u64, String> {
         let command = fault.check(engine)?;
         if self.active.len() == MAX_FAULTS {
-            self.active.retain(|entry| !entry.is_spent());
+            self.active.retain(|entry| !entry.is_exhausted());
         }
         if self.active.len() == MAX_FAULTS {
             return Err(format!("a sandbox takes {MAX_FAULTS} faults at once, so clear some first"));
         }
         self.last_id += 1;
-        self.active.push(Counted { id: self.last_id, fault, command, matches: 0 });
+        self.active.push(InjectedFault { id: self.last_id, fault, command, matches: 0 });
         Ok(self.last_id)
     }
 
@@ -96,29 +100,31 @@ impl Faults {
     }
 
     pub fn hits(&self, id: u64) -> u64 {
-        self.active.iter().find(|entry| entry.id == id).map_or(0, Counted::hits)
+        self.active.iter().find(|entry| entry.id == id).map_or(0, InjectedFault::hits)
     }
 
-    /// The faults that can still act, and how often each has.
+    /// Returns the faults that can still act, each with how many times it has acted.
     pub fn list(&self) -> Vec<(Fault, u64)> {
-        let live = self.active.iter().filter(|entry| !entry.is_spent());
+        let live = self.active.iter().filter(|entry| !entry.is_exhausted());
         live.map(|entry| (entry.fault.clone(), entry.hits())).collect()
     }
 
+    /// Decides what the faults do to a request that is about to run.
     pub fn intercept(&mut self, Request { session, command, args }: Request) -> Verdict {
-        let already_tried = self.delayed.remove(&session.id).unwrap_or(0);
+        let last_tried_id = self.delayed.remove(&session.id).unwrap_or(0);
         if self.active.is_empty() {
             return Verdict::Run;
         }
-        let mut request = Subject { client: session.name.clone(), ..Subject::default() };
+        let mut request = MatchTarget { client: session.name.clone(), ..MatchTarget::default() };
         if let Some(command) = command {
             request.command = command.name;
             request.keys.extend(command.keys(args).map(Blob::from));
+            // Every argument of a subscription command is a channel. For a publish, only the first is.
             let channels =
                 if command.replies_with_pushes() { args.len() } else { command.has(flag::PUBSUB).into() };
             args.rest(1).take(channels).for_each(|channel| request.add_channel(channel));
         }
-        for entry in self.active.iter_mut().filter(|entry| entry.id > already_tried) {
+        for entry in self.active.iter_mut().filter(|entry| entry.id > last_tried_id) {
             let verdict = match &entry.fault.action {
                 Action::Error(text) => Verdict::Fail(text.clone().into()),
                 Action::Delay { ms } => Verdict::Delay(*ms),
@@ -141,21 +147,22 @@ impl Faults {
         Verdict::Run
     }
 
+    /// Whether a fault drops this published message or push.
     pub fn drops(&mut self, engine: &Engine, message: Message) -> bool {
-        let published = std::mem::take(&mut self.publishing);
+        let is_from_publish = std::mem::take(&mut self.is_publishing);
         if self.active.is_empty() {
             return false;
         }
-        let mut subject = Subject { command: self.request.command, ..Subject::default() };
+        let mut target = MatchTarget { command: self.request.command, ..MatchTarget::default() };
         let actions: &[Action] = match message {
             // A release is published on both a plain and a shard channel. The message with no subscribers
             // must not use up a fault.
-            Message::Published { subscribers: 0, .. } if !published => return false,
+            Message::Published { subscribers: 0, .. } if !is_from_publish => return false,
             Message::Published { channel, .. } => {
-                subject.client = self.request.client.clone();
-                subject.add_channel(channel);
-                if published && engine.is_in_script() {
-                    subject.keys.extend_from_slice(&self.request.keys);
+                target.client = self.request.client.clone();
+                target.add_channel(channel);
+                if is_from_publish && engine.is_in_script() {
+                    target.keys.extend_from_slice(&self.request.keys);
                     &[Action::DropPublish, Action::DropScriptPublish]
                 } else {
                     &[Action::DropPublish]
@@ -163,23 +170,24 @@ impl Faults {
             }
             Message::Notified { key, to } => {
                 let Some(session) = engine.open_session(to) else { return false };
-                subject.client = session.name.clone();
-                subject.keys.push(key.into());
+                target.client = session.name.clone();
+                target.keys.push(key.into());
                 &[Action::DropNotify]
             }
         };
         self.active.iter_mut().any(|entry| {
             // A message that a script publishes matches `COMMAND PUBLISH` as well as `COMMAND EVAL`.
-            let named = entry.command.filter(|command| published && command.role == Role::Publishes);
-            subject.command = named.map_or(self.request.command, |command| command.name);
-            actions.contains(&entry.fault.action) && entry.acts_on(&subject)
+            let publish_command =
+                entry.command.filter(|command| is_from_publish && command.role == Role::Publishes);
+            target.command = publish_command.map_or(self.request.command, |command| command.name);
+            actions.contains(&entry.fault.action) && entry.acts_on(&target)
         })
     }
 
     pub fn observe(&mut self, signal: Signal) {
         match signal {
-            Signal::Calling(command, _) => self.publishing = command.role == Role::Publishes,
-            Signal::Settled => self.request = Subject::default(),
+            Signal::Calling(command, _) => self.is_publishing = command.role == Role::Publishes,
+            Signal::Settled => self.request = MatchTarget::default(),
             Signal::Closed(session) => drop(self.delayed.remove(&session)),
             _ => {}
         }

@@ -1,4 +1,5 @@
-//! A fault: what to do, to which requests or messages, and how often.
+//! Defines a [`Fault`], which a test injects into a sandbox: what goes wrong, for which requests or messages,
+//! and how often. This file also parses and prints the syntax of `SANDBOX.FAULT ADD`.
 
 mod active;
 
@@ -13,9 +14,9 @@ use crate::resp::{Args, Error, Outcome, number};
 const FORM: &str = "SANDBOX.FAULT ADD (ERROR text | DELAY ms | DISCONNECT | DROP-REPLY | DROP-PUBLISH | \
     DROP-SCRIPT-PUBLISH | DROP-NOTIFY) [COMMAND name] [KEY glob] [CLIENT name] [SKIP n] [TIMES n]";
 
-/// Something to go wrong, for [`Sandbox::inject`](crate::Sandbox::inject).
+/// A failure to simulate, for [`Sandbox::inject`](crate::Sandbox::inject).
 ///
-/// It applies to everything that it can, until it is narrowed down:
+/// A fault applies to every request or message until its filters narrow it down:
 ///
 /// ```
 /// let fault = leasehold::Fault::drop_reply().command("LOCK.ACQUIRE").key("invoice:*").times(1);
@@ -57,12 +58,14 @@ impl Fault {
         Fault { action, command: None, key: None, client: None, skip: 0, times: None }
     }
 
-    /// Answers with this error, code first, instead of running the request.
+    /// Answers with this error instead of running the request. The text starts with the error's code, as in
+    /// `LOADING try again`.
     pub fn error(text: impl Into<String>) -> Fault {
         Fault::new(Action::Error(text.into()))
     }
 
-    /// Holds the request back for this long on the sandbox's clock, and its connection's later ones too.
+    /// Delays the request by this long on the sandbox's clock. Later requests on its connection wait behind
+    /// it.
     pub fn delay(span: Duration) -> Fault {
         Fault::new(Action::Delay { ms: span.as_micros().div_ceil(1000).try_into().unwrap_or(u64::MAX) })
     }
@@ -87,55 +90,60 @@ impl Fault {
         Fault::new(Action::DropScriptPublish)
     }
 
-    /// Loses a push that tells a `NOTIFY` client that it was granted or refused a lock, or has lost it.
+    /// Loses a push that tells a client which used `NOTIFY` that a lock was granted, refused or lost.
     pub fn drop_notify() -> Fault {
         Fault::new(Action::DropNotify)
     }
 
-    /// Only requests with this name, such as `EVALSHA`, `CLIENT` or `CLIENT SETNAME`, in any letter case.
+    /// Applies only to requests with this name, such as `EVALSHA`, `CLIENT` or `CLIENT SETNAME`, in any
+    /// letter case.
     pub fn command(self, name: impl Into<String>) -> Fault {
         Fault { command: Some(name.into()), ..self }
     }
 
-    /// Only where a key or channel matches this glob. A lock's name stands for its channel too.
+    /// Applies only where a key or a channel matches this glob. A lock's name also matches the lock's
+    /// channel.
     pub fn key(self, glob: impl Into<Vec<u8>>) -> Fault {
         Fault { key: Some(glob.into()), ..self }
     }
 
-    /// Only connections with this name, from `CLIENT SETNAME` or `ClientOptions::name`.
+    /// Applies only to connections with this name, from `CLIENT SETNAME` or `ClientOptions::name`.
     pub fn client(self, name: impl Into<String>) -> Fault {
         Fault { client: Some(name.into()), ..self }
     }
 
-    /// Lets this many matches pass first.
+    /// Lets this many matches pass before the fault starts to act.
     pub fn skip(self, matches: u64) -> Fault {
         Fault { skip: matches, ..self }
     }
 
-    /// Ends after acting this many times.
+    /// Ends the fault after it has acted this many times.
     pub fn times(self, times: u64) -> Fault {
         Fault { times: Some(times), ..self }
     }
 
-    /// Reads what follows `SANDBOX.FAULT ADD`.
+    /// Parses the arguments that follow `SANDBOX.FAULT ADD`.
     pub(super) fn parse(args: Args) -> Outcome<Fault> {
         let text = |at: usize| args.get(at).map(|word| String::from_utf8_lossy(word).into_owned());
         let value =
-            |at: usize| text(at + 1).ok_or_else(|| misuse(format!("{} needs a value", shown(args[at]))));
+            |at: usize| text(at + 1).ok_or_else(|| misuse(format!("{} needs a value", quoted(args[at]))));
         let count = |at: usize| {
             let count = number::parse_integer(value(at)?.as_bytes()).and_then(|it| u64::try_from(it).ok());
-            count.ok_or_else(|| misuse(format!("{} needs a whole number, 0 or more", shown(args[at]))))
+            count.ok_or_else(|| misuse(format!("{} needs a whole number, 0 or more", quoted(args[at]))))
         };
-        let (action, options) = match PLAIN_ACTIONS.into_iter().find(|(name, _)| args.is(0, name)) {
+        let (action, first_option) = match PLAIN_ACTIONS.into_iter().find(|(name, _)| args.is(0, name)) {
             Some((_, action)) => (action, 1),
             None if args.is(0, "error") => (Action::Error(value(0)?), 2),
             None if args.is(0, "delay") => (Action::Delay { ms: count(0)? }, 2),
             None if args.is_empty() => return Err(misuse("a fault needs an action".into())),
-            None => return Err(misuse(format!("{} is no kind of fault", shown(args[0])))),
+            None => return Err(misuse(format!("{} is no kind of fault", quoted(args[0])))),
         };
-        (options..args.len()).step_by(2).try_fold(Fault::new(action), |fault, at| match () {
-            () if (options..at).step_by(2).any(|earlier| args[earlier].eq_ignore_ascii_case(args[at])) => {
-                Err(misuse(format!("{} is given twice", shown(args[at]))))
+        (first_option..args.len()).step_by(2).try_fold(Fault::new(action), |fault, at| match () {
+            () if (first_option..at)
+                .step_by(2)
+                .any(|earlier| args[earlier].eq_ignore_ascii_case(args[at])) =>
+            {
+                Err(misuse(format!("{} is given twice", quoted(args[at]))))
             }
             () if args.is(at, "command") => Ok(fault.command(value(at)?)),
             () if args.is(at, "key") => value(at).map(|_| fault.key(args[at + 1])),
@@ -144,7 +152,7 @@ impl Fault {
             () if args.is(at, "times") => Ok(fault.times(count(at)?)),
             () => Err(misuse(format!(
                 "{} is no option of a fault (quote a text that has spaces)",
-                shown(args[at])
+                quoted(args[at])
             ))),
         })
     }
@@ -167,12 +175,12 @@ impl Fault {
                 Err("SANDBOX commands are exempt from faults".into())
             }
             Some(command) => Ok(Some(command)),
-            None => Err(format!("{} is no command of this server", shown(name.as_bytes()))),
+            None => Err(format!("{} is no command of this server", quoted(name.as_bytes()))),
         }
     }
 }
 
-/// As `SANDBOX.FAULT ADD` takes it from `redis-cli`.
+/// Prints the arguments of `SANDBOX.FAULT ADD` that create this fault, quoted for `redis-cli`.
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let word = |word: &[u8]| match word.escape_ascii().to_string() {
@@ -195,7 +203,8 @@ impl fmt::Display for Fault {
     }
 }
 
-fn shown(word: &[u8]) -> String {
+/// Quotes an argument for an error message, and shortens it if it is long.
+fn quoted(word: &[u8]) -> String {
     format!("'{}'", word[..word.len().min(64)].escape_ascii())
 }
 

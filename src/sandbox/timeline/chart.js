@@ -1,15 +1,17 @@
-// Draws the lanes that are in view on a canvas, so that the page's size does not grow with the number of events.
+// Draws the timeline: a time axis, and one horizontal lane for each lock, with the lock's holds, waits and
+// findings as items (see lanes.js). Only the lanes in view are drawn, on a canvas, so that the document does
+// not grow with the number of events.
 
 const AXIS_HEIGHT = 26;
 const MARGIN = 16;
 const FONT = "12px system-ui, sans-serif";
 const SMALL_FONT = "11px system-ui, sans-serif";
 
-/** No hold or wait is drawn thinner than this. */
+/** The minimum width of a hold or a wait, in pixels. */
 const MIN_WIDTH = 3;
 
 class Chart {
-  /** Each process's index in the palette, in the order in which they first appear. */
+  /** Each process's index in the palette, in order of first appearance. */
   #processes = new Map();
   #context;
   #theme;
@@ -21,7 +23,7 @@ class Chart {
     }
   }
 
-  /** Draws the `view` that page.js keeps, in an area of this size that is scrolled down by `scrollTop`. */
+  /** Draws `view`, the page's state from page.js, in an area of this size that is scrolled down by `scrollTop`. */
   draw(view, { clientWidth: width, clientHeight: height, scrollTop }) {
     const [context, { viewport }] = [this.#context, view];
     const { canvas } = context;
@@ -81,7 +83,8 @@ class Chart {
       const right = Math.max(Math.min(end, viewport.right + MARGIN), left + MIN_WIDTH);
       const box = { left, top, width: right - left, height: ROW_HEIGHT[item.type] - 3 };
 
-      // Thousands of items can share a pixel. One is enough, unless another has more to say.
+      // Thousands of items can share a pixel. Only the first is drawn, unless a later one is highlighted, is
+      // a lost hold or is a finding.
       const notable = marked.has(item) || item === cursor || HOLD_LOSSES.has(item.last?.kind) || item.finding;
       if (!notable && right < drawnUpTo.get(top) + 1) continue;
       drawnUpTo.set(top, right);
@@ -98,8 +101,9 @@ class Chart {
 
   #drawHold(hold, { left, top, width, height }, viewport) {
     const colour = this.#colourOf(hold);
-    // The gap tells a hold from the next one.
+    // A gap of one pixel separates a hold from the next one.
     this.#box(colour, left, top, width > MIN_WIDTH + 1 ? width - 1 : width, height);
+    // Three stripes before a hold show that it began before the history does.
     if (!hold.startKnown) for (const back of [4, 8, 12]) this.#box(colour, left - back, top, 2, height);
     const changes = hold.events.filter((event) => HOLD_CHANGES.has(event.kind));
     for (const x of new Set(changes.map((event) => Math.round(viewport.xOf(event))))) {
@@ -121,7 +125,7 @@ class Chart {
     if (finding) write(finding.severity === "hint" ? "▽" : "▼", this.#theme[finding.severity]);
     else if (event.kind === "refused") write("×", this.#theme.ink);
     else if (event.kind.endsWith("-failed")) write("!", this.#theme.finding);
-    // What is left of a semaphore or a latch.
+    // Any other event shows the remaining count of a semaphore or a latch.
     else write(String(event.count), this.#theme.ink);
   }
 
@@ -131,7 +135,7 @@ class Chart {
     this.#context.strokeRect(left - margin, top - 1, width + 2 * margin - MIN_WIDTH + 2, height + 2);
   }
 
-  /** Joins each side of a deadlock or a lock order: from the lock that an owner held to the one that it asked for. */
+  /** Draws an arrow for each thread in a deadlock or a lock order, from the lock it held to the lock it asked for. */
   #drawArrows({ viewport, lanes, finding: chosen }) {
     const [context, shown] = [this.#context, new Set(lanes)];
     const middleOf = ({ item }) => item.lane.topOf(item) + ROW_HEIGHT[item.type] / 2 - 1;
@@ -155,7 +159,7 @@ class Chart {
     Object.assign(this.#context, { fillStyle: colour }).fillRect(x, y, width, height);
   }
 
-  /** Writes text, shortened to fit the `room`, and returns its width. */
+  /** Writes text, shortened to fit `room` pixels, and returns its width. `keep` is passed to `shorten`. */
   #write(text, x, y, { room = Infinity, keep, colour = this.#theme.ink, font = FONT, align = "left" }) {
     const context = Object.assign(this.#context, { fillStyle: colour, font, textAlign: align });
     let [shown, { width }] = [text, context.measureText(text)];

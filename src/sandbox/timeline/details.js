@@ -1,9 +1,10 @@
-// Says what is under the pointer or the keyboard's cursor, as lines of text of which the first is a heading.
+// Builds the tooltip for the item (a hold, wait, finding or other event) under the pointer or the keyboard's
+// cursor. A description is an array of lines, of which the first is the heading.
 
 /** How many of several items in one place are described. */
 const MAX_DESCRIBED = 4;
 
-/** `isNear` picks the renewals and re-entries that are worth a line. */
+/** Describes one item. `isNear` selects the renewals and re-entries that get a line of their own. */
 function describe(item, isNear = () => false) {
   if (item.type === "finding") {
     const { kind, severity, node, text, remedy } = item.finding;
@@ -24,7 +25,7 @@ function describe(item, isNear = () => false) {
   return [heading, ...shown.map((event) => event.text)];
 }
 
-/** Several items in one place are counted, so that none of them is taken for the only one. */
+/** Describes items that overlap. The heading gives their number, since the chart shows them as one. */
 function describeSeveral(items, advice) {
   const noun = { hold: "hold", wait: "waiter", mark: "event", finding: "finding" }[items[0].type];
   const lines = items.slice(0, MAX_DESCRIBED).map((item) => item.finding?.text ?? item.first.text);
@@ -32,7 +33,7 @@ function describeSeveral(items, advice) {
   return [`${plural(items.length, noun)} here. ${advice}`, ...lines, ...(rest ? [`And ${rest.toLocaleString("en")} more.`] : [])];
 }
 
-/** The lane at this distance from the top of the chart, and those of its items that are at or next to the point. */
+/** Returns the lane at `y`, counted from the top of the chart, and its items that are at or near the point. */
 function itemsAt({ lanes, viewport }, x, y) {
   const lane = lanes.find(({ top, height }) => y >= top && y < top + height);
   if (!lane || x < viewport.left) return { lane, items: [] };
@@ -50,7 +51,7 @@ function describePoint(view, x, y) {
   return describe(items[0], (event) => Math.abs(view.viewport.xOf(event) - x) <= 2 * MIN_WIDTH);
 }
 
-/** Puts the lines in the box, below a point of the window, or above it if there is no room. */
+/** Puts the lines in the tooltip `box`, and places it below a point of the window, or above if there is no room. */
 function showDetails(box, lines, x, y) {
   const text = lines.join("\n");
   // A screen reader reads the box aloud whenever its text is set.

@@ -1,9 +1,11 @@
-// Lets the reader work the chart with a pointer or with the keyboard.
+// Handles pointer and keyboard input on the timeline's chart. The handlers change `view`, the page's state in
+// page.js. The chart has one lane for each lock, and the keyboard's cursor moves between the items (holds,
+// waits and findings) of those lanes.
 
-/** A pointer that moves further than this with its button down is dragging, not clicking. */
-const CLICK_SLACK = 4;
+/** A pointer that moves more pixels than this with its button down is dragging, not clicking. */
+const DRAG_THRESHOLD = 4;
 
-/** The event's distance from the left of the chart, and from its top, however far that has been scrolled. */
+/** Returns a pointer event's [x, y] in the chart's coordinates, which include the scrolled distance. */
 function pointOf({ clientX, clientY }) {
   const { left, top } = canvas.getBoundingClientRect();
   return [clientX - left, clientY - top + scroller.scrollTop];
@@ -23,7 +25,7 @@ on(canvas, "pointerdown", (event) => {
 on(canvas, "pointermove", (event) => {
   const [[x], { drag }] = [pointOf(event), view];
   Object.assign(view, { pointer: event, cursor: null });
-  if (drag && Math.abs(x - drag.x) > CLICK_SLACK) drag.moved = true;
+  if (drag && Math.abs(x - drag.x) > DRAG_THRESHOLD) drag.moved = true;
   if (drag?.moved) view.viewport.move(drag.position, x);
 });
 on(canvas, "pointerup", (event) => {
@@ -31,7 +33,7 @@ on(canvas, "pointerup", (event) => {
 });
 on(canvas, "lostpointercapture", () => (view.drag = null));
 on(canvas, "pointerleave", (event) => {
-  // A finger leaves as soon as it has tapped, and the details should stay for it.
+  // A touch ends with this event straight after the tap, and its tooltip should stay open.
   if (event.pointerType !== "touch") view.pointer = null;
 });
 on(canvas, "dblclick", (event) => view.viewport.zoom(1 / 4, pointOf(event)[0]));
@@ -52,7 +54,7 @@ function moveCursor(item) {
   scroller.scrollTop = Math.min(Math.max(scroller.scrollTop, lowest), highest);
 }
 
-/** Moves to the lane above or below, and there to the latest item that began no later than the cursor's. */
+/** Moves the cursor to the lane above (-1) or below (1), onto the last item that starts no later than the current one. */
 function moveToLane(direction) {
   const items = view.lanes[view.lanes.indexOf(view.cursor.lane) + direction]?.items ?? [];
   moveCursor(items.findLast((item) => item.first.step <= view.cursor.first.step) ?? items[0]);

@@ -1,6 +1,6 @@
-// Turns one lock's events into a lane of items, and gives each item its height in the lane.
+// Turns one lock's events into a lane, which is a horizontal band of the chart, and lays out the lane's items in rows.
 //
-// An item has a `type`, a `row` among the items of that type, and the `first` and `last` moment that it covers:
+// An item has a `type`, a `row` among the items of that type, and the `first` and `last` event that it covers:
 //
 //   finding  a finding or hint, at one moment
 //   hold     from an acquisition to its end; `last` is null while it is not over
@@ -11,15 +11,15 @@ const HOLD_STARTS = new Set(["acquired", "restored"]);
 const HOLD_CHANGES = new Set(["renewed", "extended", "re-entered", "exited"]);
 const HOLD_LOSSES = new Set(["expired", "removed", "overwritten", "lost"]);
 
-/** The height of a row of each type, in the order in which a lane has them. */
+/** The height in pixels of a row of each type, in order from the top of a lane. */
 const ROW_HEIGHT = { finding: 14, hold: 22, wait: 15, mark: 15 };
 const LANE_PADDING = 8;
 const MIN_LANE_HEIGHT = 48;
 
-/** A collapsed lane has this many rows of a type, and one more for the rest, so that one lock cannot fill the page. */
+/** A collapsed lane shows this many rows of a type and folds the rest into one, so that one lock cannot fill the page. */
 const MAX_ROWS = 8;
 
-/** Gives each item the highest row that no unfinished item has. */
+/** Allocates rows, so that overlapping holds or waits are drawn below each other. The topmost free row is used first. */
 class Rows {
   #taken = [];
   #firstFree = 0;
@@ -44,7 +44,7 @@ class Lane {
   items = [];
   /** Whether every row is shown. */
   expanded = false;
-  /** The index of the first character that tells this lane's name from those of its neighbours. */
+  /** The index of the first character in which this lane's name differs from the names of its neighbours. */
   distinctAt = 0;
   /** The distance from the top of the chart, which changes with the filter. */
   top = 0;
@@ -54,7 +54,7 @@ class Lane {
   #hasMarks = false;
   #searchTerms = new Set();
 
-  /** `place` names the node and database where they need naming, and `end` is the time at which the record ends. */
+  /** `place` names the node and the database, or is empty. `end` is the time at which the history ends. */
   constructor(name, place, end) {
     Object.assign(this, { name, place, end, title: joined(name, place) });
     this.#searchTerms.add(this.title.toLowerCase());
@@ -93,7 +93,7 @@ class Lane {
     return item;
   }
 
-  /** Adds the event to this owner's hold or wait. Any event can begin one, since a history may lack the start. */
+  /** Adds the event to this owner's hold or wait. Any event can begin an item, since the history may lack its start. */
   #append(type, owner, event) {
     if (!this.#unfinished[type].has(owner)) {
       const startKnown = event.kind === "waiting" || HOLD_STARTS.has(event.kind);
@@ -111,17 +111,17 @@ class Lane {
     this.#unfinished[type].delete(owner);
   }
 
-  /** `wanted` is in lower case. */
+  /** Whether the lock's name, or any of its owners, clients or threads, contains `wanted`, which is in lower case. */
   matches(wanted) {
     return [...this.#searchTerms].some((term) => term.includes(wanted));
   }
 
-  /** How many rows there are beyond those that a collapsed lane shows singly. */
+  /** How many rows are folded into one when the lane is collapsed. */
   get extraRows() {
     return Object.values(this.#rows).reduce((sum, rows) => sum + Math.max(0, rows.count - MAX_ROWS), 0);
   }
 
-  /** Whether the item is in the row that stands for all the extra ones. */
+  /** Whether the item is drawn in the single row that stands for all the extra rows. */
   isFolded(item) {
     return !this.expanded && item.row >= MAX_ROWS;
   }

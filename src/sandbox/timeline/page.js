@@ -1,4 +1,6 @@
-// Keeps what the reader has chosen to see, lists the findings, and handles the controls above the chart.
+// The timeline page's state (`view`), its list of findings, and the controls above the chart. The chart has
+// one lane for each lock (lanes.js), and shows one period at a time, which is the time between two resets of
+// the sandbox (periods.js).
 
 const element = (id) => document.getElementById(id);
 const [scroller, canvas] = [element("scroller"), element("chart")];
@@ -11,14 +13,15 @@ const view = {
   viewport: null,
   /** The lanes that pass the filter, from top to bottom. */
   lanes: [],
-  /** The finding that was chosen, or null, and the items behind it. */
+  /** The finding that was chosen, or null. */
   finding: null,
+  /** The holds, waits and markers that the chosen finding is about. */
   marked: new Set(),
   /** The item that the keyboard is on, or null. */
   cursor: null,
   /** The latest pointer event, while the pointer is over the chart. */
   pointer: null,
-  /** While a button is down: the `position` on the scale that it grabbed, its first `x`, and whether it has `moved`. */
+  /** During a drag: the `position` on the scale where it began, its first `x`, and whether the pointer has `moved`. */
   drag: null,
 };
 
@@ -28,7 +31,8 @@ function draw() {
   const { viewport, pointer, cursor, drag } = view;
   chart.draw(view, scroller);
 
-  // The details are worked out at each drawing, since scrolling and zooming move things under a still pointer.
+  // The tooltip is rebuilt at each drawing, since scrolling and zooming move items under a pointer that is
+  // not moving.
   const { left, top } = canvas.getBoundingClientRect();
   if (cursor) {
     const y = cursor.lane.topOf(cursor) + ROW_HEIGHT[cursor.type] / 2 - scroller.scrollTop;
@@ -47,7 +51,7 @@ function drawSoon() {
   pendingFrame = requestAnimationFrame(draw);
 }
 
-/** The chosen finding's lanes come first, so that both sides of a conflict are in view together. */
+/** Filters and positions the lanes. The chosen finding's lanes come first, so that they are in view together. */
 function layOut() {
   const wanted = element("filter").value.trim().toLowerCase();
   const involved = new Set([...view.marked].map((item) => item.lane));
@@ -81,7 +85,7 @@ function showPeriod(period, scale = period.bestScale) {
   layOut();
 }
 
-/** Marks the holds and waits behind a finding and zooms to them, or with null clears the marks. */
+/** Highlights the holds and waits that a finding is about and zooms to them. Null clears the highlight. */
 function chooseFinding(finding) {
   const items = finding ? [finding.marker, ...finding.events.map((event) => event.item)].filter(Boolean) : [];
   view.finding?.button.setAttribute("aria-pressed", false);
@@ -124,7 +128,7 @@ for (const finding of findings.toSorted((a, b) => (a.severity === "hint") - (b.s
 element("period").append(...periods.map((period) => create("option", "", period.title)));
 element("period").hidden = periods.length === 1;
 
-/** Handles an event, and then draws whatever that changed. */
+/** Adds an event listener that redraws the chart after `handle` has run. */
 function on(target, type, handle = () => {}) {
   target.addEventListener(type, (event) => {
     handle(event);

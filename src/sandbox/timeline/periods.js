@@ -1,12 +1,13 @@
-// Sorts the records into periods, and places each period's events and findings on both scales.
+// Groups the page's data into periods, and gives each event and finding its position on the horizontal axis.
 //
-// A record is one node's history between two resets. A period is the records that are drawn together. A moment is
-// an event, or a finding that was made at the time of none of its events. Each moment gets two positions:
+// A record is one sandbox's (or node's) history between two resets. A period is the records that are drawn together,
+// with one lane for each lock. A moment is anything with a position: an event, or a finding whose time is not that
+// of any of its events. The reader can choose between two scales, so each moment gets two positions:
 //
 //   time  its millisecond, plus a fraction that keeps the moments of one millisecond apart and in order
 //   step  its index among all the moments
 
-/** The findings whose events come in pairs: a lock that an owner held, and then one that it asked for. */
+/** The kinds of finding whose events come in pairs: a lock that an owner held, and then a lock that it asked for. */
 const PAIRED_KINDS = new Set(["deadlock", "lock-order"]);
 
 class Period {
@@ -24,7 +25,7 @@ class Period {
     this.#sortLanes();
   }
 
-  /** Nodes start at different times, and `delay` is how much later than the first this one did. */
+  /** Adds one record. `delay` is how much later than the earliest node this record's node started. */
   #read(record, delay, node) {
     const lanes = new Map();
     const laneOf = ({ db, key }) => {
@@ -81,7 +82,7 @@ class Period {
     }
   }
 
-  /** The time scale, unless it would make over a third of the holds too thin to see, as a frozen clock does. */
+  /** Prefers "time", but gives "step" if over a third of the holds would be too thin to see, as under a frozen clock. */
   get bestScale() {
     const holds = this.lanes.flatMap((lane) => lane.items.filter((item) => item.type === "hold" && item.startKnown));
     const thin = (this.moments.at(-1)?.at - this.moments[0]?.at) / 200;
@@ -95,7 +96,7 @@ function pairsOf(events) {
   return events.flatMap((from, index) => (index % 2 === 0 && from && events[index + 1] ? [[from, events[index + 1]]] : []));
 }
 
-/** One period for each number of resets, but the last has every node's latest record, however often it was reset. */
+/** Makes one period for each reset. The last period has every node's latest record, even if their resets differ. */
 function periodsOf(records) {
   const latest = new Map();
   for (const record of records.toSorted((a, b) => a.reset - b.reset)) latest.set(record.node, record);

@@ -1,13 +1,13 @@
-// Turns numbers and names into the page's words.
+// Formats numbers and names for the timeline page.
 
 const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const seconds = (ms) => `${ms / 1000}s`;
 const duration = (ms) => (ms === 0 ? "less than 1ms" : ms < 1000 ? `${ms}ms` : seconds(ms));
 
-/** Joins those of the parts that are not empty or false. */
+/** Joins the parts with a dot, and skips any part that is empty or false. */
 const joined = (...parts) => parts.filter(Boolean).join(" · ");
 
-/** Names an event's owner briefly: by its client and thread where they have names, and with a UUID cut short. */
+/** Returns a short label for an event's owner: its client and thread if they have names, and its shortened UUID. */
 function ownerLabel({ owner, client, thread, sender }) {
   // An event that has a sender came on the sender's connection, not on the owner's.
   const named = !sender && client !== owner && !client.startsWith("connection ");
@@ -23,8 +23,8 @@ function sharedLength(name, other) {
 }
 
 /**
- * Cuts a name to `length` characters. It keeps the start, and also the end, unless that would hide the character at
- * `keep`. Then it keeps the part around that character instead.
+ * Shortens a name to `length` characters. The result has the name's start and its end. If that would hide the
+ * character at index `keep`, the result has the start and the part around that character instead.
  */
 function shorten(name, length, keep = 0) {
   const characters = [...name];

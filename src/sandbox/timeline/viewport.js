@@ -1,4 +1,6 @@
-// The part of a period that is in view, and the mapping between positions on its scale and pixels.
+// The visible range of the timeline, and the mapping between positions and pixels. A moment is an event or a
+// finding. Its position is its time on the "time" scale, or its index on the "step" scale (see periods.js).
+// The visible range starts at the position `from` and covers `length`.
 
 /** The least distance between two labels of the axis, in pixels. */
 const TICK_SPACING = 90;
@@ -8,10 +10,10 @@ class Viewport {
   left = 0;
   right = 1;
 
-  /** `scale` is "time" or "step", and names the position of a moment that is used. */
+  /** `period` holds the moments to show, and `scale` is "time" or "step". */
   constructor(period, scale) {
     const [first, last] = [period.moments[0]?.[scale] ?? 0, period.moments.at(-1)?.[scale] ?? 0];
-    // Two neighbouring moments can be a quarter of the plot apart.
+    // At the greatest zoom, the two closest moments are a quarter of the plot apart.
     const shortest = 4 * (scale === "time" ? period.finestTime : 1);
     const length = Math.max((last - first) * 1.05, shortest);
     Object.assign(this, { period, scale, shortest, whole: { from: first - length / 100, length } });
@@ -22,7 +24,7 @@ class Viewport {
     return this.left + ((position - this.from) / this.length) * (this.right - this.left);
   }
 
-  /** A null moment is the end of something that is not over. */
+  /** Returns a moment's pixel. Null stands for the end of a hold or a wait that is not over, and gives Infinity. */
   xOf(moment) {
     return moment ? this.xOfPosition(moment[this.scale]) : Infinity;
   }
@@ -31,7 +33,7 @@ class Viewport {
     return this.from + ((x - this.left) / (this.right - this.left)) * this.length;
   }
 
-  /** Shows this length of the scale, with the position at that fraction of the plot, as nearly as the limits allow. */
+  /** Shows `length` of the scale, with `position` at `fraction` of the plot's width, as nearly as the limits allow. */
   #show(length, position, fraction) {
     const { whole } = this;
     this.length = Math.min(Math.max(length, this.shortest), whole.length);
@@ -43,7 +45,7 @@ class Viewport {
     this.#show(Infinity, 0, 0);
   }
 
-  /** Moves the position to that pixel, and multiplies the length in view by `factor`. */
+  /** Pans so that `position` is at pixel `x`, and multiplies the visible length by `factor`. */
   move(position, x, factor = 1) {
     this.#show(this.length * factor, position, (x - this.left) / (this.right - this.left));
   }
@@ -70,6 +72,7 @@ class Viewport {
     return this.scale === "time" ? this.#roundTimes() : this.#clockChanges();
   }
 
+  /** The labels of the "time" scale, at multiples of 1, 2 or 5 times a power of ten. */
   #roundTimes() {
     const rough = Math.max(1, (this.length * TICK_SPACING) / (this.right - this.left));
     const power = 10 ** Math.floor(Math.log10(rough));
@@ -82,6 +85,7 @@ class Viewport {
     return ticks.length ? ticks : [{ x: this.left, ms: Math.floor(this.from) }];
   }
 
+  /** The labels of the "step" scale, at the moments where the time changes. */
   #clockChanges() {
     const ticks = [];
     for (const moment of this.period.moments.slice(Math.max(0, Math.ceil(this.from)), this.from + this.length + 1)) {

@@ -1,4 +1,7 @@
-//! Exploring a test on an embedded sandbox.
+//! The Rust API of the explorer, which reruns a test on an embedded sandbox with one fault at a time.
+//!
+//! Each rerun is a *trial*. Its fault is an error, a lost reply, or a *rival*: a simulated client that takes
+//! the test's lock. The logic is in `sandbox::explorer`, and this file adds the parts that wait.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -17,15 +20,15 @@ use crate::sandbox::explorer::{
 use crate::server::block_on;
 use crate::server::shared::Shared;
 
-/// How long a release that a program has left to the background is waited for.
+/// How long to wait after a run for a release that is still in flight.
 const RELEASE_GRACE: Duration = Duration::from_secs(1);
-const RELEASE_CHECK: Duration = Duration::from_millis(5);
+const RELEASE_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-const STALL_CHECK: Duration = Duration::from_millis(250);
+const STALL_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Sandbox {
-    /// Runs a test as it is, and then again with a rival or a fault at each of its lock steps. The sandbox is
-    /// reset around each run. The test may fail or panic in a trial, and is dropped if it hangs there.
+    /// Runs a test undisturbed, and then once for each fault at each place where it uses a lock. The sandbox is
+    /// reset around each run. In those reruns the test may fail or panic, and it is dropped if it hangs.
     ///
     /// ```
     /// use leasehold::{ExploreOptions, Sandbox, Wait};
@@ -72,7 +75,7 @@ impl Sandbox {
         Ok(explorer.report())
     }
 
-    /// As [`explore`](Sandbox::explore), for a test that blocks. Nothing can end it if it hangs.
+    /// As [`explore`](Sandbox::explore), for a test that blocks. A test that hangs cannot be stopped.
     pub fn explore_blocking<T: Termination>(
         &self,
         options: ExploreOptions,
@@ -81,7 +84,7 @@ impl Sandbox {
         block_on(self.explore(options, async || test()))
     }
 
-    /// Starts to record a first run, for a caller that makes the runs itself.
+    /// Starts to record a first run, for a caller that runs the program itself.
     pub fn explorer(&self, options: ExploreOptions) -> Explorer {
         self.shared.with_engine(|engine| explorer::start(engine, options));
         Explorer { shared: Arc::clone(&self.shared) }
@@ -104,7 +107,7 @@ pub struct Explorer {
 const ENDED: &str = "the exploration has been ended from elsewhere";
 
 impl Explorer {
-    /// The trials to make, once the first run is finished.
+    /// The trials to run, once the first run is finished.
     pub fn trials(&self) -> Result<Vec<Trial>, ExploreError> {
         self.with_runs(|runs, _| runs.trials())
     }
@@ -114,8 +117,9 @@ impl Explorer {
         self.with_runs(|runs, engine| runs.begin(engine, id))
     }
 
-    /// Judges a run that has ended by itself, whether it failed or not. If it has left a lock held and a
-    /// connection open, this waits up to a second for a release. The run's findings then count as read.
+    /// Returns the result of a run that has ended by itself, whether it failed or not. If the run has left a
+    /// lock held and a connection open, this waits up to a second for a release. The run's findings then
+    /// count as read.
     pub async fn finish(&self) -> TrialResult {
         self.conclude(Ending::Finished).await
     }
@@ -125,7 +129,8 @@ impl Explorer {
         block_on(self.finish())
     }
 
-    /// Judges a run that the caller has ended. A held lock is a finding only if the program had stalled.
+    /// Returns the result of a run that the caller has stopped. A held lock is a finding only if the program
+    /// had stalled.
     pub async fn abort(&self) -> TrialResult {
         self.conclude(Ending::Aborted).await
     }
@@ -133,10 +138,11 @@ impl Explorer {
     /// Completes once the present trial has stalled, or has taken far longer than the first run. Cancel safe.
     pub async fn timed_out(&self) {
         let shared = &self.shared;
-        let give_up = shared.clock.read().real + self.with_runs(|runs, _| runs.time_limit());
-        while shared.clock.read().real < give_up && !self.with_runs(|runs, engine| runs.has_stalled(engine)) {
+        let deadline = shared.clock.read().real + self.with_runs(|runs, _| runs.time_limit());
+        while shared.clock.read().real < deadline && !self.with_runs(|runs, engine| runs.has_stalled(engine))
+        {
             // The sleep runs on the server's thread, so that the caller needs no runtime.
-            if shared.runtime.spawn(async { tokio::time::sleep(STALL_CHECK).await }).await.is_err() {
+            if shared.runtime.spawn(async { tokio::time::sleep(STALL_POLL_INTERVAL).await }).await.is_err() {
                 return;
             }
         }
@@ -147,7 +153,7 @@ impl Explorer {
         self.with_runs(|runs, _| runs.report())
     }
 
-    /// The last run that was judged, with the findings of its result, as one self-contained HTML page.
+    /// The history and the findings of the last run that has a result, as one self-contained HTML page.
     pub fn timeline(&self) -> String {
         self.with_runs(|runs, _| runs.timeline())
     }
@@ -161,7 +167,7 @@ impl Explorer {
 
     fn with_runs<T>(&self, work: impl FnOnce(&mut Runs, &mut Engine) -> T) -> T {
         let work =
-            |engine: &mut Engine| explorer::with(engine, |session, engine| work(&mut session.runs, engine));
+            |engine: &mut Engine| explorer::with(engine, |state, engine| work(&mut state.runs, engine));
         self.shared.with_engine(work).expect(ENDED)
     }
 }
@@ -178,15 +184,17 @@ impl fmt::Debug for Explorer {
     }
 }
 
-/// Judges a run once the requests that are on their way have arrived. Must run on the server's thread.
+/// Returns a run's result once the requests that are in flight have arrived. This must run on the server's
+/// thread.
 pub(super) async fn conclude(shared: &Shared, ending: Ending) -> Option<TrialResult> {
     shared.wait_until_idle().await;
-    let give_up = shared.clock.read().real + RELEASE_GRACE;
+    let deadline = shared.clock.read().real + RELEASE_GRACE;
     while ending == Ending::Finished
-        && shared.clock.read().real < give_up
-        && shared.with_engine(|engine| explorer::with(engine, |it, engine| it.awaits_release(engine)))?
+        && shared.clock.read().real < deadline
+        && shared
+            .with_engine(|engine| explorer::with(engine, |state, engine| state.awaits_release(engine)))?
     {
-        tokio::time::sleep(RELEASE_CHECK).await;
+        tokio::time::sleep(RELEASE_POLL_INTERVAL).await;
     }
-    shared.with_engine(|engine| explorer::with(engine, |it, engine| it.runs.conclude(engine, ending)))
+    shared.with_engine(|engine| explorer::with(engine, |state, engine| state.runs.conclude(engine, ending)))
 }

@@ -1,4 +1,4 @@
-//! A server with the sandbox switched on, and a Rust method for each `SANDBOX.*` command.
+//! The public [`Sandbox`] type: a server for tests, with a Rust method for each `SANDBOX.*` command.
 
 mod control;
 mod explorer;
@@ -53,7 +53,7 @@ impl ServerBuilder {
                 let (sender, tasks) = tokio::sync::mpsc::unbounded_channel();
                 shared.with_engine(|engine| sandbox::install(engine, shared.clock.clone(), sender, outages));
                 shared.with_engine(|engine| setup(engine, addr));
-                shared.runtime.spawn(tasks::work(Arc::clone(shared), tasks));
+                shared.runtime.spawn(tasks::run_all(Arc::clone(shared), tasks));
             })
             .start()?;
         let port = Arc::new(Port::new(Arc::clone(&server.shared), server.addr));
@@ -73,15 +73,15 @@ impl Sandbox {
         Server::builder().start_sandbox()
     }
 
-    /// Makes it a Redis Cluster of one node, for clients that are set up for a cluster. It then refuses
-    /// commands whose keys lie in different slots, and has only database 0.
+    /// Makes the sandbox a Redis Cluster of one node, for clients that are set up for a cluster. It then
+    /// refuses commands whose keys lie in different slots, and has only database 0.
     #[must_use]
     pub fn into_cluster(self) -> Sandbox {
         self.shared.with_engine(|engine| sandbox::emulate_cluster(engine, self.addr));
         self
     }
 
-    /// Makes something go wrong until the value returned is dropped.
+    /// Injects a fault, which stays in force until the returned value is dropped.
     ///
     /// # Panics
     ///
@@ -112,13 +112,13 @@ impl Sandbox {
             block_on(self.shared.runtime.spawn(async move { tasks::advance_renewing(&shared, span).await }));
     }
 
-    /// Saves the present data as that of an imagined replica, for [`failover`](Sandbox::failover).
+    /// Saves the current data as the data of a simulated replica, for [`failover`](Sandbox::failover).
     pub fn checkpoint(&self) {
         self.shared.with_engine(sandbox::checkpoint);
     }
 
-    /// Promotes the imagined replica: goes back to the checkpoint's data, or to none, forgets scripts and
-    /// drops every connection.
+    /// Promotes the simulated replica. The data goes back to the checkpoint (or is emptied if there is none),
+    /// scripts are forgotten, and every connection is dropped.
     pub fn failover(&self) {
         self.shared.with_engine(|engine| sandbox::fail_over(engine, None));
     }
@@ -128,30 +128,30 @@ impl Sandbox {
         self.shared.with_engine(|engine| sandbox::expire(engine, 0, key.as_ref()))
     }
 
-    /// Forgets data, scripts, faults, the checkpoint, the history and its findings. The clock runs, or
-    /// stands, as it did at the start, and tells the machine's time again. Connections stay open.
+    /// Forgets data, scripts, faults, the checkpoint, the history and its findings. The clock returns to the
+    /// machine's time, and is frozen only if it was at the start. Connections stay open.
     pub fn reset(&self) {
         self.shared.with_engine(sandbox::reset);
     }
 
-    /// Stages an outage that a [`restart`](Sandbox::restart) ends. Unlike [`Server::stop`], it does not end the
-    /// server: [`shut_down`](Sandbox::shut_down) does.
+    /// Simulates an outage, which lasts until [`restart`](Sandbox::restart). Unlike [`Server::stop`], this
+    /// does not end the server: [`shut_down`](Sandbox::shut_down) does.
     ///
-    /// It drops every connection, and refuses new ones from this process and from others.
-    /// The downtime counts against TTLs as it does on a durable server: a lock comes back with at least
-    /// 30 s of its lease, or with all that it had left.
+    /// The sandbox drops every connection, and refuses new ones from this process and from others. The
+    /// downtime counts against TTLs as it does on a durable server: a lock comes back with at least 30 s of
+    /// its lease, or with all that it had left.
     pub fn stop(&self) {
-        let _only_a_restart_fails = block_on(self.port.stage(Outage::Stop, None));
+        let _only_a_restart_fails = block_on(self.port.simulate_outage(Outage::Stop, None));
     }
 
     /// Stops, unless it is stopped, and comes back on the same port with its data, as a durable server does.
     pub fn restart(&self) -> Result<(), StartError> {
-        block_on(self.port.stage(Outage::Restart, None))
+        block_on(self.port.simulate_outage(Outage::Restart, None))
     }
 
     /// As [`restart`](Sandbox::restart), with no data, as a server that keeps nothing on disk does.
     pub fn restart_empty(&self) -> Result<(), StartError> {
-        block_on(self.port.stage(Outage::RestartEmpty, None))
+        block_on(self.port.simulate_outage(Outage::RestartEmpty, None))
     }
 
     /// Ends the sandbox for good, as [`Server::stop`] ends a server.
@@ -186,7 +186,7 @@ pub struct ActiveFault {
 }
 
 impl ActiveFault {
-    /// How many times it has acted, or 0 once it has been cleared.
+    /// How many times the fault has acted, or 0 once it has been cleared.
     pub fn hits(&self) -> u64 {
         self.shared.with_engine(|engine| sandbox::with(engine, |hooks, _| hooks.faults.hits(self.id)))
     }

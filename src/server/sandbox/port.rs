@@ -1,4 +1,4 @@
-//! Taking a sandbox down and bringing it back on the same port.
+//! Takes a sandbox down and brings it back on the same TCP port, to simulate an outage or a restart.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -24,12 +24,12 @@ impl Port {
         Port { shared, addr, reservation: Mutex::new(None) }
     }
 
-    /// Stages the outages that clients ask for, in order.
+    /// Carries out the outages that clients ask for, in order.
     pub async fn serve(self: Arc<Port>, mut requests: UnboundedReceiver<OutageRequest>) {
         while let Some(OutageRequest { outage, sender, reply }) = requests.recv().await {
-            let staged = self.stage(outage, Some(sender)).await;
+            let result = self.simulate_outage(outage, Some(sender)).await;
             self.shared.with_engine(|engine| {
-                engine.send_deferred(reply, |reply| match staged {
+                engine.send_deferred(reply, |reply| match result {
                     Ok(()) => reply.ok(),
                     Err(error) => reply.error(format!("ERR {error}").as_bytes()),
                 });
@@ -37,8 +37,9 @@ impl Port {
         }
     }
 
-    /// Stages an outage. It drops every connection except `spared`, which asked for it and may later end it.
-    pub async fn stage(&self, outage: Outage, spared: Option<SessionId>) -> Result<(), StartError> {
+    /// Carries out an outage. Every connection is dropped except `spared`, which asked for the outage and may
+    /// later end it.
+    pub async fn simulate_outage(&self, outage: Outage, spared: Option<SessionId>) -> Result<(), StartError> {
         let mut reservation = self.reservation.lock().await;
         self.shared.with_engine(|engine| {
             set_down(engine, true);
@@ -65,7 +66,7 @@ impl Port {
         listener::start(socket, &self.shared).map_err(failed)
     }
 
-    /// A connection for the test's own commands, which opens even while the sandbox is down.
+    /// Opens a connection for the test's own commands. This works even while the sandbox is down.
     pub fn control_connection(&self) -> Connection {
         let _no_outage_meanwhile = block_on(self.reservation.lock());
         let was_down = self.shared.with_engine(|engine| set_down(engine, false));

@@ -1,4 +1,4 @@
-//! Asking a sandbox who held what, who waits, and what was a mistake.
+//! The [`Sandbox`] methods that report who held which lock, who waits, and which mistakes were found.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,14 +54,16 @@ impl Sandbox {
         self.shared.with_engine(|engine| report::read_findings(engine, false))
     }
 
-    /// What is only suspicious since the last reset. Correct lock code may have some.
+    /// The suspected mistakes since the last reset, which the traffic does not prove. Correct lock code may
+    /// have some.
     pub fn hints(&self) -> Vec<Finding> {
         let mut hints = self.with_tracker(Tracker::findings);
         hints.retain(|hint| hint.severity == Severity::Hint);
         hints
     }
 
-    /// The [`findings`](Sandbox::findings), after those of earlier tests that nobody read before their resets.
+    /// The [`findings`](Sandbox::findings), preceded by the findings of earlier tests that nobody read before
+    /// a reset.
     pub fn findings_of_run(&self) -> Vec<Finding> {
         let findings = records([self]).into_iter().flat_map(|record| record.findings);
         findings.filter(|finding| finding.severity == Severity::Finding).collect()
@@ -75,15 +77,15 @@ impl Sandbox {
         Ok(())
     }
 
-    /// As [`ignore`](Sandbox::ignore), through every reset.
+    /// As [`ignore`](Sandbox::ignore), but the rule also applies after every reset.
     pub fn always_ignore(&self, glob: impl AsRef<[u8]>, kind: Option<FindingKind>) -> Result<(), String> {
         let ignore = Ignore::new(glob.as_ref(), kind)?;
         self.shared.with_engine(|engine| sandbox::always_ignore(engine, ignore));
         Ok(())
     }
 
-    /// Tells sandboxes that they are the nodes of a Redlock, so that an owner which gets only a minority of
-    /// them is not taken for a holder.
+    /// Tells sandboxes that they are the nodes of a Redlock, so that an owner is not counted as a holder
+    /// unless a majority of them grant the lock.
     ///
     /// # Panics
     ///

@@ -1,4 +1,5 @@
-//! Starting the sentinels of a sandbox.
+//! Starts the simulated Redis Sentinels of a sandbox, each as a small server on its own port. Their commands
+//! are in `sandbox::sentinel`.
 
 use std::fmt;
 use std::io;
@@ -12,7 +13,7 @@ use crate::server::shared::Shared;
 use crate::server::{Server, StartError};
 
 /// The smallest real deployment has three sentinels, and Redisson refuses to start with one.
-const COUNT: u16 = 3;
+const SENTINEL_COUNT: u16 = 3;
 
 /// Three Redis Sentinels that name a [`Sandbox`] as their primary, and announce its failovers. Dropping
 /// this stops them.
@@ -49,11 +50,11 @@ impl Sandbox {
             }),
             sentinels: Default::default(),
         });
-        if first_port.checked_add(COUNT - 1).is_none() {
+        if first_port.checked_add(SENTINEL_COUNT - 1).is_none() {
             let cause = io::Error::new(io::ErrorKind::InvalidInput, "the sentinels' ports would pass 65535");
             return Err(StartError::Listen { addr: (Ipv4Addr::LOCALHOST, first_port).into(), cause });
         }
-        let ports = (0..COUNT).map(|offset| if first_port == 0 { 0 } else { first_port + offset });
+        let ports = (0..SENTINEL_COUNT).map(|offset| if first_port == 0 { 0 } else { first_port + offset });
         let servers = ports.map(|port| start_one(Arc::clone(&service), port)).collect::<Result<_, _>>()?;
         Ok(Sentinels { name: service.name.clone(), servers })
     }
@@ -76,7 +77,7 @@ fn start_one(service: Arc<Service>, port: u16) -> Result<Server, StartError> {
 }
 
 impl Sentinels {
-    /// The addresses that they listen on.
+    /// The addresses that the sentinels listen on.
     pub fn addrs(&self) -> Vec<SocketAddr> {
         self.servers.iter().map(Server::addr).collect()
     }

@@ -1,4 +1,5 @@
-//! The sandbox's work that takes time, which is done on the server's thread.
+//! Carries out the sandbox's [`Task`]s on the server's thread. A task is work that has to wait, which the
+//! synchronous engine cannot do.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +9,9 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use crate::engine::{DbKey, Engine};
 use crate::sandbox::{self, Task};
 use crate::server::shared::Shared;
-use crate::tracker::{SECOND_TRY, Tracker};
+use crate::tracker::{RETRY_AFTER_SUBSCRIBE, Tracker};
 
-pub(super) async fn work(shared: Arc<Shared>, mut tasks: UnboundedReceiver<Task>) {
+pub(super) async fn run_all(shared: Arc<Shared>, mut tasks: UnboundedReceiver<Task>) {
     while let Some(task) = tasks.recv().await {
         tokio::spawn(run(Arc::clone(&shared), task));
     }
@@ -27,13 +28,13 @@ async fn run(shared: Arc<Shared>, task: Task) {
             shared.with_engine(|engine| engine.send_deferred(reply, |reply| reply.ok()));
         }
         Task::Await { lock, count, timeout, reply } => {
-            let came =
+            let is_reached =
                 await_waiters(&shared, &lock, count, timeout, |engine| engine.awaits_deferred(reply)).await;
-            shared.with_engine(|engine| engine.send_deferred(reply, |reply| reply.flag(came)));
+            shared.with_engine(|engine| engine.send_deferred(reply, |reply| reply.flag(is_reached)));
         }
-        Task::MoveRival { after } => {
+        Task::UpdateObstacle { after } => {
             tokio::time::sleep(after).await;
-            shared.with_engine(sandbox::explorer::act);
+            shared.with_engine(sandbox::explorer::update_obstacle);
         }
         Task::ConcludeRun { ending, reply } => {
             let result = super::explorer::conclude(&shared, ending).await;
@@ -45,36 +46,41 @@ async fn run(shared: Arc<Shared>, task: Task) {
     }
 }
 
-/// Advances the clock in jumps, and before each one extends the renewed leases past the target. Extending
-/// them once is not enough, since a client's own renewal between jumps shortens its lease again.
+/// Advances the clock while keeping renewed leases alive. The clock moves in several jumps, and before each
+/// jump those leases are extended past the final time. Extending them once is not enough, since a client's
+/// own renewal between jumps shortens its lease again.
 pub(super) async fn advance_renewing(shared: &Shared, span: Duration) {
     shared
-        .advance_with(span, |end| shared.with_engine(|engine| sandbox::keep_up_leases(engine, end.0 / 1000)))
+        .advance_with(span, |end| {
+            shared.with_engine(|engine| sandbox::extend_renewed_leases(engine, end.0 / 1000))
+        })
         .await;
 }
 
-/// Whether `count` clients came to wait for the lock in time. It gives up once the answer is not `wanted`.
+/// Returns whether `count` clients were waiting for the lock before the timeout. The wait also ends when
+/// `caller_is_waiting` returns false.
 pub(super) async fn await_waiters(
     shared: &Shared,
     lock: &DbKey,
     count: usize,
     timeout: Duration,
-    wanted: impl Fn(&Engine) -> bool,
+    caller_is_waiting: impl Fn(&Engine) -> bool,
 ) -> bool {
-    let give_up = shared.clock.read().real + timeout;
+    let deadline = shared.clock.read().real + timeout;
     let activity = shared.with_engine(|engine| sandbox::with(engine, |hooks, _| Arc::clone(&hooks.activity)));
     loop {
-        let active = activity.notified();
-        let (waiting, now, is_wanted) = shared.with_engine(|engine| {
+        let next_activity = activity.notified();
+        let (waiting, now, is_caller_waiting) = shared.with_engine(|engine| {
             let waiting =
                 engine.with_observer(|tracker: &mut Tracker, engine| tracker.waiting(engine.now(), lock));
-            (waiting, engine.now().real, wanted(engine))
+            (waiting, engine.now().real, caller_is_waiting(engine))
         });
-        if waiting >= count || now >= give_up || !is_wanted {
+        if waiting >= count || now >= deadline || !is_caller_waiting {
             return waiting >= count;
         }
-        // A subscriber starts to count as a waiter after `SECOND_TRY` even if it sends nothing, so the count
-        // is checked that often.
-        let _quiet = tokio::time::timeout((give_up - now).min(SECOND_TRY), active).await;
+        // A subscriber starts to count as a waiter after `RETRY_AFTER_SUBSCRIBE` even if it sends nothing, so
+        // the count is checked that often.
+        let _timed_out =
+            tokio::time::timeout((deadline - now).min(RETRY_AFTER_SUBSCRIBE), next_activity).await;
     }
 }

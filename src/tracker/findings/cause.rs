@@ -1,143 +1,119 @@
-//! What the tracker has seen that is, or may be, a mistake.
+//! The evidence for each mistake that the tracker can report. A [`Cause`] holds the events that show the
+//! mistake, and is turned into text only when findings are listed.
 
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
 use super::FindingKind;
-use crate::tracker::history::Step;
-use crate::tracker::party::{Client, Party};
+use crate::tracker::actor::{Actor, Client};
+use crate::tracker::event_log::LoggedEvent;
 use crate::tracker::text::hash_of;
 
-/// The evidence for one report. In each variant, `acquired` is the step that began the hold.
+/// The evidence for one report. In each variant, `acquired` is the event that began the hold.
 #[derive(Clone)]
 pub(in crate::tracker) enum Cause {
-    /// A lease ran out, perhaps after a renewal had failed.
-    RanOut {
-        acquired: Step,
-        failure: Option<Step>,
-        expired: Step,
-    },
-    /// A lease ran out, and its owner then made an attempt on the lock.
-    CameBackLate {
-        acquired: Step,
-        last_renewal: Option<Box<Step>>,
-        expired: Step,
-        successor: Option<Step>,
-        attempt: Step,
+    /// A lease ran out. `failure` is the renewal that had failed before, if there was one.
+    LeaseExpired { acquired: LoggedEvent, failure: Option<LoggedEvent>, expired: LoggedEvent },
+    /// A lease ran out, and its owner then made an `attempt` to release, renew or check the lock.
+    UsedAfterExpiry {
+        acquired: LoggedEvent,
+        last_renewal: Option<Box<LoggedEvent>>,
+        expired: LoggedEvent,
+        /// The next acquisition by another owner.
+        successor: Option<LoggedEvent>,
+        attempt: LoggedEvent,
+        /// Whether the lease was being renewed, by a watchdog or by the holder.
         was_renewing: bool,
     },
-    StillHeld {
-        acquired: Step,
-        why: Persistence,
-        at_ms: u64,
-    },
-    NoLease {
-        acquired: Step,
-        since: Step,
-    },
-    /// Someone else ended a hold. Where the sender is unknown, the proof is that the holder `noticed`.
+    /// A lock is still held at `at_ms`, when the findings are listed.
+    StillHeld { acquired: LoggedEvent, why: HeldReason, at_ms: u64 },
+    /// A hold had no lease from the event `since` on.
+    NoLease { acquired: LoggedEvent, since: LoggedEvent },
+    /// Someone other than the holder ended a hold.
     ForeignRelease {
-        acquired: Step,
-        ended: Step,
-        noticed: Option<Step>,
-        /// Whether the request deleted locks wholesale.
-        is_sweep: bool,
+        acquired: LoggedEvent,
+        ended: LoggedEvent,
+        /// The holder's later attempt to use the lock, which is the proof if the sender is unknown.
+        holder_attempt: Option<LoggedEvent>,
+        /// Whether the request deleted many keys at once.
+        is_bulk_delete: bool,
     },
-    /// One hold got two deletes that named nobody, while the `other` party had a reason to send one.
-    DeletedTwice {
-        acquired: Step,
-        deleted: Step,
-        second: Step,
-        other: Option<Party>,
-    },
+    /// Two deletes with no check of the owner were sent for one hold, so one was not the holder's. `other` is
+    /// the likely second sender.
+    DeletedTwice { acquired: LoggedEvent, deleted: LoggedEvent, second: LoggedEvent, other: Option<Actor> },
     /// A hold was ended with no check of its owner, probably by the holder.
-    UncheckedRelease {
-        acquired: Step,
-        ended: Step,
-    },
+    UncheckedRelease { acquired: LoggedEvent, ended: LoggedEvent },
+    /// Someone other than the holder set the lock's TTL.
     ForeignRenewal {
-        acquired: Step,
-        renewal: Step,
+        acquired: LoggedEvent,
+        renewal: LoggedEvent,
         /// Whether the renewal was part of an attempt to acquire.
         was_refused: bool,
     },
-    ReleaseWithoutHold {
-        holder: Option<Step>,
-        attempt: Step,
-    },
-    /// Each side is a thread's acquisition and its wait.
-    Deadlock {
-        sides: Vec<[Step; 2]>,
-        at_ms: u64,
-    },
-    /// Each side is a thread's outer acquisition and its inner one.
-    LockOrder {
-        sides: Vec<[Step; 2]>,
-    },
+    /// An owner tried to release a lock that it did not hold. `holder` is the actual holder's acquisition.
+    ReleaseWithoutHold { holder: Option<LoggedEvent>, attempt: LoggedEvent },
+    /// Threads wait for each other in a cycle. Each side is one thread's acquisition and its wait.
+    Deadlock { sides: Vec<[LoggedEvent; 2]>, at_ms: u64 },
+    /// Locks were nested in conflicting orders. Each side is one thread's outer acquisition and its inner
+    /// one.
+    LockOrder { sides: Vec<[LoggedEvent; 2]> },
+    /// A hold was `lost` with the server's data, and a `successor` took the lock while the first owner relied
+    /// on it.
     TwoHolders {
-        acquired: Step,
-        lost: Step,
+        acquired: LoggedEvent,
+        lost: LoggedEvent,
         /// The client whose `FLUSHDB` or `FLUSHALL` lost the hold.
         flushed_by: Option<Arc<Client>>,
-        successor: Step,
-        attempt: Option<Step>,
+        successor: LoggedEvent,
+        /// The first owner's later attempt to release, renew or check the lock.
+        attempt: Option<LoggedEvent>,
     },
-    Jammed {
-        head: Party,
-        refused: Step,
-    },
-    LeakedPermits {
-        taken: Step,
-        initial: i64,
-        left: i64,
-    },
-    NearExpiry {
-        acquired: Step,
-        released: Step,
-        used_ms: u64,
-        lease_ms: u64,
-    },
-    Overslept {
-        acquired: Step,
-        waiter: Step,
-        released_ms: u64,
-        slept_ms: u64,
-    },
-    Unsupported {
-        name: String,
-        client: Arc<Client>,
-        at_ms: u64,
-    },
+    /// A free fair lock was refused, because the waiter at the `head` of its queue has gone.
+    JammedQueue { head: Actor, refused: LoggedEvent },
+    /// A semaphore has `left` of its `initial` permits. `taken` is the last event that took some.
+    LeakedPermits { taken: LoggedEvent, initial: i64, left: i64 },
+    /// A hold was released after most of its fixed lease had passed.
+    NearExpiry { acquired: LoggedEvent, released: LoggedEvent, used_ms: u64, lease_ms: u64 },
+    /// A lock was released with no message, so a subscribed waiter kept sleeping.
+    SleptPastRelease { acquired: LoggedEvent, waiter: LoggedEvent, released_ms: u64, slept_ms: u64 },
+    /// A client sent a command that leasehold does not serve.
+    Unsupported { name: String, client: Arc<Client>, at_ms: u64 },
 }
 
-/// Why a lock that is held at the end would stay held, or would not.
+/// What keeps a lock held at the end of a test.
 #[derive(Clone)]
-pub(in crate::tracker) enum Persistence {
-    ReleaseFailed(Step),
+pub(in crate::tracker) enum HeldReason {
+    /// The holder's release got an error.
+    ReleaseFailed(LoggedEvent),
+    /// The holder entered the lock more often than it left.
     Unbalanced {
         entries: i64,
         exits: i64,
     },
+    /// The lease is the one that a watchdog renews for as long as its process lives.
     Watchdog,
+    /// The holder has been renewing the lease.
     Renewed,
     NoLease,
+    /// Nothing renews the lease, so it will run out.
     FixedLease,
-    /// Its lease is fixed, and its owner was refused it, so may not know that it holds it.
-    RefusedItself,
+    /// The lease is fixed, and the holder's own token was refused, so the holder may not know that it has the
+    /// lock.
+    OwnTokenRefused,
 }
 
-impl Persistence {
-    /// Whether it is sure that the hold was meant to end.
+impl HeldReason {
+    /// Whether this reason proves a mistake. The other reasons also occur in correct programs.
     pub fn is_proven(&self) -> bool {
-        !matches!(self, Persistence::FixedLease | Persistence::NoLease | Persistence::RefusedItself)
+        !matches!(self, HeldReason::FixedLease | HeldReason::NoLease | HeldReason::OwnTokenRefused)
     }
 }
 
 impl Cause {
     pub fn kind(&self) -> FindingKind {
         match self {
-            Cause::RanOut { .. } | Cause::CameBackLate { .. } => FindingKind::ExpiredWhileHeld,
+            Cause::LeaseExpired { .. } | Cause::UsedAfterExpiry { .. } => FindingKind::ExpiredWhileHeld,
             Cause::StillHeld { .. } => FindingKind::StillHeld,
             Cause::NoLease { .. } => FindingKind::NoTtl,
             Cause::ForeignRelease { .. } | Cause::DeletedTwice { .. } | Cause::UncheckedRelease { .. } => {
@@ -148,38 +124,38 @@ impl Cause {
             Cause::Deadlock { .. } => FindingKind::Deadlock,
             Cause::LockOrder { .. } => FindingKind::LockOrder,
             Cause::TwoHolders { .. } => FindingKind::TwoHolders,
-            Cause::Jammed { .. } => FindingKind::JammedQueue,
+            Cause::JammedQueue { .. } => FindingKind::JammedQueue,
             Cause::LeakedPermits { .. } => FindingKind::LeakedPermit,
             Cause::NearExpiry { .. } => FindingKind::NearExpiry,
-            Cause::Overslept { .. } => FindingKind::SleptPastRelease,
+            Cause::SleptPastRelease { .. } => FindingKind::SleptPastRelease,
             Cause::Unsupported { .. } => FindingKind::UnsupportedCommand,
         }
     }
 
-    /// The steps behind this cause, in the order in which its text mentions them.
-    pub fn steps(&self) -> SmallVec<[&Step; 4]> {
-        let steps = match self {
+    /// The events behind this cause, in the order in which its text mentions them.
+    pub fn events(&self) -> SmallVec<[&LoggedEvent; 4]> {
+        let events = match self {
             Cause::Deadlock { sides, .. } | Cause::LockOrder { sides } => {
                 return sides.iter().flatten().collect();
             }
-            Cause::RanOut { acquired, failure, expired } => {
+            Cause::LeaseExpired { acquired, failure, expired } => {
                 [Some(acquired), failure.as_ref(), Some(expired), None]
             }
-            Cause::CameBackLate { acquired, last_renewal, expired, successor, attempt, .. } => {
-                let steps = [
+            Cause::UsedAfterExpiry { acquired, last_renewal, expired, successor, attempt, .. } => {
+                let events = [
                     Some(acquired),
                     last_renewal.as_deref(),
                     Some(expired),
                     successor.as_ref(),
                     Some(attempt),
                 ];
-                return steps.into_iter().flatten().collect();
+                return events.into_iter().flatten().collect();
             }
             Cause::TwoHolders { acquired, lost, successor, attempt, .. } => {
                 [Some(acquired), Some(lost), Some(successor), attempt.as_ref()]
             }
-            Cause::ForeignRelease { acquired, ended, noticed, .. } => {
-                [Some(acquired), Some(ended), noticed.as_ref(), None]
+            Cause::ForeignRelease { acquired, ended, holder_attempt, .. } => {
+                [Some(acquired), Some(ended), holder_attempt.as_ref(), None]
             }
             Cause::DeletedTwice { acquired, deleted, second, .. } => {
                 return smallvec![acquired, deleted, second];
@@ -187,41 +163,41 @@ impl Cause {
             Cause::NoLease { acquired, since } if since.serial == acquired.serial => {
                 return smallvec![acquired];
             }
-            Cause::StillHeld { acquired, why: Persistence::ReleaseFailed(then), .. }
-            | Cause::NoLease { acquired, since: then }
-            | Cause::UncheckedRelease { acquired, ended: then }
-            | Cause::ForeignRenewal { acquired, renewal: then, .. }
-            | Cause::NearExpiry { acquired, released: then, .. }
-            | Cause::Overslept { acquired, waiter: then, .. } => return smallvec![acquired, then],
+            Cause::StillHeld { acquired, why: HeldReason::ReleaseFailed(later), .. }
+            | Cause::NoLease { acquired, since: later }
+            | Cause::UncheckedRelease { acquired, ended: later }
+            | Cause::ForeignRenewal { acquired, renewal: later, .. }
+            | Cause::NearExpiry { acquired, released: later, .. }
+            | Cause::SleptPastRelease { acquired, waiter: later, .. } => return smallvec![acquired, later],
             Cause::ReleaseWithoutHold { holder, attempt } => [holder.as_ref(), Some(attempt), None, None],
-            Cause::StillHeld { acquired: step, .. }
-            | Cause::Jammed { refused: step, .. }
-            | Cause::LeakedPermits { taken: step, .. } => return smallvec![step],
+            Cause::StillHeld { acquired: event, .. }
+            | Cause::JammedQueue { refused: event, .. }
+            | Cause::LeakedPermits { taken: event, .. } => return smallvec![event],
             Cause::Unsupported { .. } => [None; 4],
         };
-        steps.into_iter().flatten().collect()
+        events.into_iter().flatten().collect()
     }
 
-    /// The names of its locks, or of its command.
+    /// The names of the locks involved, or the name of the unsupported command.
     pub fn subjects(&self) -> SmallVec<[&[u8]; 4]> {
         match self {
             Cause::Unsupported { name, .. } => smallvec![name.as_bytes()],
-            _ => self.steps().into_iter().map(|step| &*step.lock.key).collect(),
+            _ => self.events().into_iter().map(|event| &*event.lock.key).collect(),
         }
     }
 
     /// An id that is equal for two reports of one mistake, and stable each time that findings are listed.
     pub fn id(&self) -> u64 {
-        let steps = self.steps();
+        let events = self.events();
         match self {
             Cause::Unsupported { name, .. } => hash_of(name),
-            // A mistake in the code shows again at each use of the lock.
+            // The same faulty code runs at each use of the lock, so one report for each lock is enough.
             Cause::NoLease { acquired, .. } => hash_of(&acquired.lock),
             Cause::Deadlock { sides, .. } | Cause::LockOrder { sides } => {
                 sides.iter().map(|[held, _]| hash_of(&held.lock)).fold(0, u64::wrapping_add)
             }
             Cause::ReleaseWithoutHold { attempt, .. } => attempt.serial,
-            _ => steps[0].serial,
+            _ => events[0].serial,
         }
     }
 }

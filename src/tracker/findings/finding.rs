@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::tracker::LockEvent;
 
+/// Declares [`FindingKind`] from a list of variants, each with its name in replies.
 macro_rules! kinds {
     ($($(#[$doc:meta])+ $kind:ident $name:literal,)+) => {
         /// The kinds of [`Finding`].
@@ -15,7 +16,7 @@ macro_rules! kinds {
         impl FindingKind {
             pub(crate) const ALL: &[FindingKind] = &[$(FindingKind::$kind),+];
 
-            /// Its name in `SANDBOX.FINDINGS`, such as `no-ttl`.
+            /// The kind's name in `SANDBOX.FINDINGS`, such as `no-ttl`.
             pub fn name(self) -> &'static str {
                 match self { $(FindingKind::$kind => $name,)+ }
             }
@@ -24,7 +25,7 @@ macro_rules! kinds {
 }
 
 impl FindingKind {
-    /// The kind of this name, in any letter case. The error lists the names.
+    /// Parses a kind's name, in any letter case. The error lists the valid names.
     pub(crate) fn named(name: &[u8]) -> Result<FindingKind, String> {
         let kinds = || FindingKind::ALL.iter().copied();
         let kind = kinds().find(|kind| name.eq_ignore_ascii_case(kind.name().as_bytes()));
@@ -51,7 +52,7 @@ kinds! {
     ForeignRenewal "foreign-renewal",
     /// An owner tried to release a lock that it did not hold.
     ReleaseWithoutHold "release-without-hold",
-    /// Owners waited for each other in a circle.
+    /// Owners waited for each other in a cycle.
     Deadlock "deadlock",
     /// The same locks were taken in opposite orders.
     LockOrder "lock-order",
@@ -68,14 +69,14 @@ kinds! {
 /// How sure a [`Finding`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Severity {
-    /// The traffic proves it, so it should fail a build.
+    /// The traffic proves the mistake, so it should fail a build.
     Finding,
-    /// It is only suspicious, and correct programs have some.
+    /// The traffic only suggests a mistake. Correct programs get some hints.
     Hint,
 }
 
 impl Severity {
-    /// Its name in `SANDBOX.FINDINGS`: `finding` or `hint`.
+    /// The severity's name in `SANDBOX.FINDINGS`: `finding` or `hint`.
     pub fn name(self) -> &'static str {
         match self {
             Severity::Finding => "finding",
@@ -92,34 +93,35 @@ impl Severity {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct Finding {
-    /// When, as in [`LockEvent::at`].
+    /// When the mistake happened, on the same clock as [`LockEvent::at`].
     pub at: Duration,
     /// What is wrong.
     pub kind: FindingKind,
-    /// Whether it is proven.
+    /// Whether the mistake is proven.
     pub severity: Severity,
-    /// The database of its first lock.
+    /// The database of the first lock involved.
     pub db: usize,
-    /// The name of its first lock, if it is about a lock.
+    /// The name of the first lock involved, if the finding is about a lock.
     pub key: Option<String>,
     /// What happened, with both sides of the conflict and the times.
     pub text: String,
-    /// One sentence on what to do about it.
+    /// One sentence on how to fix the mistake.
     pub remedy: &'static str,
-    /// The names of all its locks.
+    /// The names of all the locks involved.
     pub locks: Vec<String>,
-    /// The owners that had a part in it.
+    /// The owners involved.
     pub owners: Vec<String>,
-    /// The events behind it. For a deadlock or a lock order, there are two for each side.
+    /// The events that show the mistake. A deadlock or a lock order has two for each thread.
     pub events: Vec<LockEvent>,
-    /// An id that distinguishes it from others of its kind, and is stable each time that findings are listed.
+    /// An id that distinguishes this finding from others of its kind, and is the same each time that findings
+    /// are listed.
     pub(crate) id: u64,
 }
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let doubt = if self.severity == Severity::Hint { " (hint)" } else { "" };
-        write!(f, "{}{doubt}: {} {}", self.kind.name(), self.text, self.remedy)
+        let suffix = if self.severity == Severity::Hint { " (hint)" } else { "" };
+        write!(f, "{}{suffix}: {} {}", self.kind.name(), self.text, self.remedy)
     }
 }
 

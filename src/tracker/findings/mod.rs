@@ -1,7 +1,9 @@
-//! A bounded collection of the findings and hints reported so far.
+//! A bounded collection of the findings (proven mistakes) and hints (suspected ones) reported so far.
 //!
-//! The rest of the tracker reports a [`Cause`], which holds the steps behind it. It becomes a [`Finding`],
-//! with its `wording` and its `remedy`, only when someone asks (`summary`).
+//! The rest of the tracker reports a [`Cause`], which holds the events that show a mistake. The cause is
+//! turned into a [`Finding`], with text and a remedy, only when findings are listed.
+//!
+//! Hints are merged by *family*: key names that differ only in ids, such as `order:1` and `order:27`.
 
 mod cause;
 mod finding;
@@ -13,18 +15,19 @@ use std::collections::BTreeMap;
 
 use hashlink::LinkedHashMap;
 
-pub(super) use self::cause::{Cause, Persistence};
+pub(super) use self::cause::{Cause, HeldReason};
 pub use self::finding::{Finding, FindingKind, Severity};
 pub(crate) use self::remedy::RELEASE_ON_EVERY_PATH;
-use super::history::Log;
+use super::event_log::EventLog;
 use super::text::hash_of;
 use crate::engine::glob;
 use crate::model::{self, Families};
 
 /// How many findings of one kind are kept. Hints have a separate limit of the same size.
-const MAX_OF_A_KIND: usize = 1000;
+const MAX_REPORTS_PER_KIND: usize = 1000;
 
-/// Keys about which nothing, or nothing of one kind, is reported.
+/// A rule that suppresses reports about the keys that match `glob`: those of one `kind`, or all if that is
+/// `None`.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Ignore {
     glob: Vec<u8>,
@@ -40,16 +43,18 @@ impl Ignore {
 #[derive(Clone)]
 struct Report {
     cause: Cause,
-    /// The severity if the key is a lock. If the key is only a candidate, the report is a hint.
+    /// The severity that applies if the key is a lock. Until the key is known to be one, the report is listed
+    /// as a hint.
     severity: Severity,
+    /// Whether the key was known to be a lock when the report was made.
     is_lock: bool,
-    /// How many more there have been, for a report that stands for a whole family of names.
+    /// How many further reports about the same family were merged into this one.
     repeats: u64,
 }
 
-/// Reports with the same key are the same, and only the first is kept.
+/// The identity of a report. Of several reports with the same identity, only the first is kept.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Key {
+struct ReportKey {
     kind: FindingKind,
     severity: Severity,
     /// Whether `id` is a family of names. Otherwise it is the [`Cause::id`].
@@ -59,11 +64,12 @@ struct Key {
 
 #[derive(Clone, Default)]
 pub(super) struct Findings {
-    reports: LinkedHashMap<Key, Report>,
+    reports: LinkedHashMap<ReportKey, Report>,
     /// How many reports of each kind and severity there have been, kept or not.
     counts: BTreeMap<(FindingKind, Severity), usize>,
     ignored: Vec<Ignore>,
-    /// The families that have been treated as locks in ways that the store could not see.
+    /// The families that the tracker has found to be locks, from requests that the store could not learn
+    /// from.
     pub families: Families,
 }
 
@@ -88,17 +94,19 @@ impl Findings {
         rules.any(|rule| cause.subjects().iter().any(|name| glob::matches(&rule.glob, name)))
     }
 
-    /// Adds a report. Every finding is kept. Hints are common in correct programs, so only one of each kind
-    /// is kept for a family of names.
+    /// Adds a report. `is_lock` says whether the key is known to be a lock. Hints are common in correct
+    /// programs, so only one hint of each kind is kept for a family.
     pub fn report(&mut self, cause: Cause, severity: Severity, is_lock: bool) {
         if self.is_ignored(&cause) {
             return;
         }
         let (kind, is_finding) = (cause.kind(), severity == Severity::Finding && is_lock);
-        let key = if is_finding { Key::of_finding(&cause) } else { Key::of_family(&cause, severity) };
+        let key =
+            if is_finding { ReportKey::of_finding(&cause) } else { ReportKey::of_family(&cause, severity) };
         if is_finding {
-            self.remove(Key::of_family(&cause, Severity::Hint), &cause);
-            self.remove(Key::of_family(&cause, Severity::Finding), &cause);
+            // The finding replaces any hint about the same mistake.
+            self.remove(ReportKey::of_family(&cause, Severity::Hint), &cause);
+            self.remove(ReportKey::of_family(&cause, Severity::Finding), &cause);
         }
         if let Some(report) = self.reports.get_mut(&key) {
             report.repeats += u64::from(key.is_family && report.cause.id() != cause.id());
@@ -106,46 +114,49 @@ impl Findings {
         }
         let count = self.counts.entry((kind, Severity::of(is_finding))).or_default();
         *count += 1;
-        if *count <= MAX_OF_A_KIND {
+        if *count <= MAX_REPORTS_PER_KIND {
             self.reports.insert(key, Report { cause, severity, is_lock, repeats: 0 });
         }
     }
 
     /// Takes back a report that has turned out to be wrong.
     pub fn withdraw(&mut self, cause: &Cause) {
-        self.remove(Key::of_finding(cause), cause);
-        self.remove(Key::of_family(cause, Severity::Hint), cause);
+        self.remove(ReportKey::of_finding(cause), cause);
+        self.remove(ReportKey::of_family(cause, Severity::Hint), cause);
     }
 
-    fn remove(&mut self, key: Key, cause: &Cause) {
+    /// Removes the report under `key` if that report is about `cause`, and not about another key of the
+    /// family.
+    fn remove(&mut self, key: ReportKey, cause: &Cause) {
         if self.reports.get(&key).is_some_and(|report| report.cause.id() == cause.id()) {
             self.reports.remove(&key);
             self.counts.entry((key.kind, Severity::of(!key.is_family))).and_modify(|count| *count -= 1);
         }
     }
 
-    /// Lists the reports, oldest first. `families` are those that the store now knows to be locks.
-    pub fn list(&self, log: &Log, families: &Families) -> Vec<Finding> {
+    /// Lists the reports, oldest first. `families` are the families that the store now knows to be locks.
+    pub fn list(&self, log: &EventLog, families: &Families) -> Vec<Finding> {
         let kept = self.reports.values().filter(|report| !self.is_ignored(&report.cause));
-        let worded = kept.map(|Report { cause, severity, is_lock, repeats }| {
+        let findings = kept.map(|Report { cause, severity, is_lock, repeats }| {
             let is_of_family = |name: &&[u8]| families.contains(name) || self.families.contains(name);
             let is_lock = *is_lock || cause.subjects().iter().any(is_of_family);
             summary::finding(log, cause, if is_lock { *severity } else { Severity::Hint }, *repeats)
         });
-        let overflowing = self.counts.iter().filter(|&(_, &count)| count > MAX_OF_A_KIND);
-        let dropped = overflowing
-            .map(|(&(kind, severity), count)| summary::dropped(log, kind, severity, count - MAX_OF_A_KIND));
-        worded.chain(dropped).collect()
+        let overflowing = self.counts.iter().filter(|&(_, &count)| count > MAX_REPORTS_PER_KIND);
+        let dropped = overflowing.map(|(&(kind, severity), count)| {
+            summary::dropped(log, kind, severity, count - MAX_REPORTS_PER_KIND)
+        });
+        findings.chain(dropped).collect()
     }
 }
 
-impl Key {
-    fn of_finding(cause: &Cause) -> Key {
-        Key { kind: cause.kind(), severity: Severity::Finding, is_family: false, id: cause.id() }
+impl ReportKey {
+    fn of_finding(cause: &Cause) -> ReportKey {
+        ReportKey { kind: cause.kind(), severity: Severity::Finding, is_family: false, id: cause.id() }
     }
 
-    fn of_family(cause: &Cause, severity: Severity) -> Key {
+    fn of_family(cause: &Cause, severity: Severity) -> ReportKey {
         let id = hash_of(cause.subjects().first().map(|name| model::family(name)));
-        Key { kind: cause.kind(), severity, is_family: true, id }
+        ReportKey { kind: cause.kind(), severity, is_family: true, id }
     }
 }

@@ -1,39 +1,39 @@
-//! What to do about each [`Cause`], in one sentence.
+//! The advice that a finding gives: one sentence for each [`Cause`] on how to fix the mistake.
 
-use super::{Cause, Persistence, Severity};
+use super::{Cause, HeldReason, Severity};
 use crate::model;
 use crate::tracker::EventKind;
-use crate::tracker::history::Step;
+use crate::tracker::event_log::LoggedEvent;
 
 pub(crate) const RELEASE_ON_EVERY_PATH: &str = "Release the lock on every path, as in a finally block.";
 
-/// A renewal that asks for this many times less than the first lease is probably in the wrong unit.
+/// A renewal whose lease is this many times shorter than the first lease is probably in the wrong unit.
 const WRONG_UNIT_RATIO: u64 = 100;
 
 pub(super) fn remedy(cause: &Cause, severity: Severity) -> &'static str {
     match cause {
-        Cause::RanOut { failure: Some(_), .. } => {
+        Cause::LeaseExpired { failure: Some(_), .. } => {
             "Stop the work when a renewal fails, or fence its writes with a token."
         }
-        Cause::CameBackLate { acquired, last_renewal: Some(renewal), .. }
+        Cause::UsedAfterExpiry { acquired, last_renewal: Some(renewal), .. }
             if is_in_wrong_unit(renewal, acquired) =>
         {
             "Give the renewal its lease in the unit that the command expects, and round it up."
         }
-        Cause::CameBackLate { was_renewing: true, .. } => {
+        Cause::UsedAfterExpiry { was_renewing: true, .. } => {
             "Fence the work's writes with a token, or if the test means slow work and not a paused process, advance the clock with RENEWING."
         }
-        Cause::RanOut { acquired, .. }
-        | Cause::CameBackLate { acquired, .. }
-        | Cause::NearExpiry { acquired, .. } => match is_redissons(acquired) {
+        Cause::LeaseExpired { acquired, .. }
+        | Cause::UsedAfterExpiry { acquired, .. }
+        | Cause::NearExpiry { acquired, .. } => match has_redisson_owner(acquired) {
             true => "Take the lock without a lease time, so that the watchdog renews it.",
             false => "Renew the lease while the work runs, or make it longer than the work can take.",
         },
-        Cause::StillHeld { why: Persistence::Unbalanced { .. }, .. } => {
+        Cause::StillHeld { why: HeldReason::Unbalanced { .. }, .. } => {
             "Unlock once for each time that the thread locks."
         }
-        Cause::StillHeld { why: Persistence::ReleaseFailed(_), .. } => "Try a failed release again.",
-        Cause::StillHeld { why: Persistence::RefusedItself, .. } => {
+        Cause::StillHeld { why: HeldReason::ReleaseFailed(_), .. } => "Try a failed release again.",
+        Cause::StillHeld { why: HeldReason::OwnTokenRefused, .. } => {
             "After a refusal, check whether the value is your own token, since a client resends an acquire whose reply is lost."
         }
         Cause::StillHeld { .. } => RELEASE_ON_EVERY_PATH,
@@ -41,14 +41,14 @@ pub(super) fn remedy(cause: &Cause, severity: Severity) -> &'static str {
             "Set the TTL in the command that takes the lock, as SET with NX and PX does."
         }
         Cause::ForeignRelease { acquired, .. } | Cause::UncheckedRelease { acquired, .. }
-            if is_redissons(acquired) =>
+            if has_redisson_owner(acquired) =>
         {
             "Call unlock() from the thread that holds the lock, and never forceUnlock() or a delete."
         }
         Cause::ForeignRelease { ended, .. } if ended.kind == EventKind::Overwritten => {
             "Write the lock only if it is absent, or in a script that first compares its value with your token."
         }
-        Cause::ForeignRelease { is_sweep: true, .. } => {
+        Cause::ForeignRelease { is_bulk_delete: true, .. } => {
             "Do not delete locks in bulk while anyone may hold one, but let the leases of abandoned locks run out."
         }
         Cause::ForeignRelease { acquired, .. } | Cause::DeletedTwice { acquired, .. }
@@ -81,21 +81,23 @@ pub(super) fn remedy(cause: &Cause, severity: Severity) -> &'static str {
         Cause::TwoHolders { .. } => {
             "Fence the work's writes with a token, or keep the lock on a durable server or a Redlock."
         }
-        Cause::Jammed { .. } => "Wait for a fair lock with a short timeout, or lower fairLockWaitTimeout.",
+        Cause::JammedQueue { .. } => {
+            "Wait for a fair lock with a short timeout, or lower fairLockWaitTimeout."
+        }
         Cause::LeakedPermits { .. } => "Return permits in a finally block, or use permits with leases.",
-        Cause::Overslept { .. } => "Let scripts publish, or use a lock whose waiters also poll.",
+        Cause::SleptPastRelease { .. } => "Let scripts publish, or use a lock whose waiters also poll.",
         Cause::Unsupported { .. } => "Run this part of the test against Redis.",
     }
 }
 
-fn is_redissons(step: &Step) -> bool {
-    model::is_redisson_owner(&step.party.owner.name)
+fn has_redisson_owner(event: &LoggedEvent) -> bool {
+    model::is_redisson_owner(&event.actor.owner.name)
 }
 
-fn has_deadline_as_value(step: &Step) -> bool {
-    model::stated_time_ms(&step.party.owner.name).is_some()
+fn has_deadline_as_value(event: &LoggedEvent) -> bool {
+    model::stated_time_ms(&event.actor.owner.name).is_some()
 }
 
-fn is_in_wrong_unit(renewal: &Step, acquired: &Step) -> bool {
+fn is_in_wrong_unit(renewal: &LoggedEvent, acquired: &LoggedEvent) -> bool {
     renewal.lease_ms.zip(acquired.lease_ms).is_some_and(|(new, first)| new <= first / WRONG_UNIT_RATIO)
 }

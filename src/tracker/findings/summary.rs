@@ -1,24 +1,25 @@
-//! Makes a [`Finding`] of a [`Cause`]: its time, locks, owners and events, with its text and its remedy.
+//! Builds the public [`Finding`] for a [`Cause`], with its time, locks, owners, events, text and remedy.
 
 use hashlink::LinkedHashSet;
 
 use super::remedy::remedy;
 use super::wording::Wording;
 use super::{Cause, Finding, FindingKind, Severity};
-use crate::tracker::history::{Log, Sender};
-use crate::tracker::text::shown;
+use crate::tracker::event_log::{EventLog, Sender};
+use crate::tracker::text::to_text;
 
-pub(super) fn finding(log: &Log, cause: &Cause, severity: Severity, repeats: u64) -> Finding {
-    let events: Vec<_> = cause.steps().into_iter().map(|step| log.event(step)).collect();
+/// `repeats` is the number of similar reports that were merged into this one.
+pub(super) fn finding(log: &EventLog, cause: &Cause, severity: Severity, repeats: u64) -> Finding {
+    let events: Vec<_> = cause.events().into_iter().map(|event| log.to_public(event)).collect();
     let locks: LinkedHashSet<_> = events.iter().map(|event| event.key.clone()).collect();
     let mut owners: Vec<_> = events.iter().map(|event| event.owner.clone()).collect();
-    for step in cause.steps() {
-        if let Some(Sender::Known(party)) = &step.sender {
-            owners.push(shown(&party.owner.name));
+    for event in cause.events() {
+        if let Some(Sender::Known(actor)) = &event.sender {
+            owners.push(to_text(&actor.owner.name));
         }
     }
-    if let Cause::Jammed { head: party, .. } | Cause::DeletedTwice { other: Some(party), .. } = cause {
-        owners.push(shown(&party.owner.name));
+    if let Cause::JammedQueue { head: actor, .. } | Cause::DeletedTwice { other: Some(actor), .. } = cause {
+        owners.push(to_text(&actor.owner.name));
     }
     let owners: LinkedHashSet<_> = owners.into_iter().filter(|owner| !owner.is_empty()).collect();
     let more = if repeats > 0 { format!(" There were {repeats} more like it.") } else { String::new() };
@@ -37,8 +38,8 @@ pub(super) fn finding(log: &Log, cause: &Cause, severity: Severity, repeats: u64
     }
 }
 
-/// Stands for the reports of one kind that there was no room for.
-pub(super) fn dropped(log: &Log, kind: FindingKind, severity: Severity, count: usize) -> Finding {
+/// Returns a placeholder for `count` reports of one kind that were dropped at the limit.
+pub(super) fn dropped(log: &EventLog, kind: FindingKind, severity: Severity, count: usize) -> Finding {
     let text = format!("{count} more {}s of this kind were dropped.", severity.name());
     let (remedy, (locks, owners, events)) = ("Deal with the others first.", Default::default());
     Finding {
@@ -56,16 +57,17 @@ pub(super) fn dropped(log: &Log, kind: FindingKind, severity: Severity, count: u
     }
 }
 
+/// The time at which the mistake happened, which may be earlier than the event that revealed it.
 fn time_of(cause: &Cause) -> u64 {
     match cause {
         Cause::StillHeld { at_ms, .. }
         | Cause::Deadlock { at_ms, .. }
-        | Cause::Overslept { released_ms: at_ms, .. }
+        | Cause::SleptPastRelease { released_ms: at_ms, .. }
         | Cause::Unsupported { at_ms, .. } => *at_ms,
-        Cause::CameBackLate { expired: step, .. }
-        | Cause::ForeignRelease { ended: step, .. }
-        | Cause::DeletedTwice { deleted: step, .. }
-        | Cause::TwoHolders { successor: step, .. } => step.at_ms,
-        _ => cause.steps().iter().map(|step| step.at_ms).max().unwrap_or_default(),
+        Cause::UsedAfterExpiry { expired: event, .. }
+        | Cause::ForeignRelease { ended: event, .. }
+        | Cause::DeletedTwice { deleted: event, .. }
+        | Cause::TwoHolders { successor: event, .. } => event.at_ms,
+        _ => cause.events().iter().map(|event| event.at_ms).max().unwrap_or_default(),
     }
 }

@@ -1,7 +1,7 @@
-//! Asking the test's process which thread and line are asking for a lock.
+//! Asks the test's process which thread and source line sent a lock request, so that findings can show them.
 //!
-//! The question is put while the lock's request runs. That thread is then still waiting for its reply, so
-//! its stack shows the line.
+//! The sandbox writes a `locate` message while the request runs, and waits for the matching `located`
+//! message. The sending thread is then still waiting for its reply, so its stack shows the line.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -24,16 +24,18 @@ pub(super) struct Callers(Arc<Mutex<Questions>>);
 struct Questions {
     output: Output,
     answers: Receiver<Value>,
+    /// How many questions have been asked, which is also the id of the latest question.
     asked: u64,
 }
 
 impl Callers {
-    /// Also returns where the `located` messages are to be sent.
+    /// Also returns the channel to which the caller must forward `located` messages.
     pub fn new(output: Output) -> (Callers, Sender<Value>) {
         let (located, answers) = mpsc::channel();
         (Callers(Arc::new(Mutex::new(Questions { output, answers, asked: 0 }))), located)
     }
 
+    /// Makes this sandbox's tracker ask about each owner that has no annotation.
     pub fn locate_for(&self, node: &Sandbox) {
         let callers = self.clone();
         let locate = Box::new(move |owner: &[u8]| callers.0.lock().ask(owner));
@@ -48,7 +50,7 @@ impl Questions {
         self.asked += 1;
         let thread_id = model::thread_id(owner).and_then(crate::resp::number::parse_integer);
         self.output.send(&json!({ "locate": self.asked, "thread_id": thread_id }));
-        // Answers that came too late for earlier questions are passed over.
+        // Answers to earlier questions that timed out are skipped.
         let mut answers = std::iter::from_fn(|| self.answers.recv_timeout(ANSWER_TIMEOUT).ok());
         let answer = answers.find(|answer| answer["located"] == self.asked)?;
         let text = |name: &str| answer[name].as_str().map(str::as_bytes);

@@ -1,8 +1,9 @@
 //! The protocol with which the packages for JUnit, pytest and Node drive sandboxes: lines of JSON on a pair
 //! of streams. docs/packages.md describes it.
 //!
-//! `SANDBOX.*` commands are passed on to the nodes (`relay`). `TEST.*` commands begin and judge a test
-//! (`test`), so that no package has that logic of its own.
+//! Each sandbox is called a *node*, since a Redlock test needs several. `SANDBOX.*` commands are passed on to
+//! the nodes (`relay`). `TEST.*` commands begin a test and decide whether it passed (`test`), so that no
+//! package needs that logic itself.
 
 mod callers;
 mod relay;
@@ -34,8 +35,8 @@ impl Sandbox {
         let output = Output(Arc::new(Mutex::new(replies)));
         let (callers, located) = Callers::new(output.clone());
         let (queue, queued) = mpsc::channel();
-        // A node may hold its engine's lock while it waits for a `located` message, so the thread that reads
-        // those never takes that lock.
+        // A node may hold its engine's mutex while it waits for a `located` message (see `callers`). So
+        // messages are read on a separate thread, which never takes that mutex.
         std::thread::spawn(move || {
             for line in requests.split(b'\n').map_while(Result::ok) {
                 let message: Value = serde_json::from_slice(&line).unwrap_or_default();
@@ -55,8 +56,8 @@ impl Sandbox {
                     output.reply(id, Ok(Value::Null));
                 }
                 command @ [name, ..] if name.starts_with("TEST.") => output.reply(id, tests.run(command)),
-                // This waits on its own thread, because the test may need other requests answered before its
-                // waiters start.
+                // This command waits on its own thread, because the test may need other requests answered
+                // before its waiters start.
                 ["SANDBOX.AWAIT", ..] => {
                     let (nodes, output) = (Arc::clone(&nodes), output.clone());
                     std::thread::spawn(move || output.reply(id, relay::call(&nodes, node, &words)));
@@ -73,6 +74,7 @@ fn words_of(request: &Value) -> Vec<String> {
     request["command"].as_array().and_then(|words| words.iter().map(word).collect()).unwrap_or_default()
 }
 
+/// The stream to the test framework, shared between threads.
 #[derive(Clone)]
 struct Output(Arc<Mutex<dyn Write + Send>>);
 

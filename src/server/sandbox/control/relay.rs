@@ -1,4 +1,5 @@
-//! Running a command on one node or on all, and making one JSON value of their replies.
+//! Runs a test framework's command on one sandbox (a *node*) or on all of them, and merges their replies into
+//! one JSON value.
 
 use serde_json::Value;
 
@@ -9,7 +10,8 @@ use crate::{Frame, Sandbox};
 /// node's number added to each map. If the replies are numbers, the smallest is returned.
 pub(super) fn call(nodes: &[Sandbox], only: Option<u64>, command: &[String]) -> Answer {
     let chosen = (1..).zip(nodes).filter(|(number, _)| only.is_none_or(|only| only == *number));
-    // All are sent before any is waited for, so that the nodes' timeouts run together.
+    // The command is sent to every node before any reply is awaited, so that the nodes' timeouts run at the
+    // same time.
     let sent: Vec<_> = chosen
         .map(|(number, node)| {
             let connection = node.port.control_connection();

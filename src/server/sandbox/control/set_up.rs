@@ -1,10 +1,11 @@
-//! The data that an application or a fixture writes once, and that each test then starts from.
+//! Saves the data that an application or a fixture writes once, so that it can be restored before each test.
 
 use crate::engine::store::{DATABASES, Entry, Event};
 use crate::engine::{DbKey, Engine};
 use crate::model::Class;
 
-/// Keys with the milliseconds that each has left, since tests move the clock. The default has no keys.
+/// The saved keys, each with its remaining TTL in milliseconds. A deadline would not do, since tests move the
+/// clock. The default has no keys.
 #[derive(Default)]
 pub(super) struct SetUp(Vec<(DbKey, Entry, Option<u64>)>);
 

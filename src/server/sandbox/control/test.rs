@@ -1,4 +1,10 @@
-//! The `TEST.*` commands, which begin and judge one test at a time.
+//! The `TEST.*` commands, with which a test framework begins each test and learns whether its use of locks
+//! was correct.
+//!
+//! `TEST.SAVE` saves the current data as a *set-up*. `TEST.BEGIN` resets every sandbox (or *node*) to a
+//! set-up. `TEST.END` compares the findings with those that the test declared through `TEST.EXPECT`. A test
+//! can also be explored: its first run is recorded, and it is then rerun for each *trial*, with one injected
+//! fault.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,9 +16,10 @@ use super::set_up::SetUp;
 use super::verdict::{self, Expectation};
 use crate::{ExploreOptions, Explorer, Finding, FindingKind, Sandbox, Trial, TrialOutcome};
 
-/// How long a release that a test has left to the background is waited for. Only a failing test waits it out.
+/// How long to wait after a test for a release that is still in flight. Only a test that has left a lock held
+/// waits the whole time.
 const RELEASE_GRACE: Duration = Duration::from_millis(500);
-const RELEASE_CHECK: Duration = Duration::from_millis(5);
+const RELEASE_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 const NOT_EXPLORING: &str = "trials follow a test that began as the first-run";
 
@@ -24,10 +31,11 @@ pub(super) struct Tests {
     run: Run,
 }
 
-/// What kind of run the present test is making.
+/// The kind of run that the current test is.
 enum Run {
+    /// The test runs without the explorer.
     Plain,
-    /// The explorer is recording it.
+    /// The explorer is recording the test's first run.
     First(Explorer),
     Trial(Explorer),
 }
@@ -65,7 +73,8 @@ impl Tests {
             (None, _) => Run::Plain,
             (Some(_), _) if self.nodes.len() > 1 => return Err("the explorer needs a single node".into()),
             (Some(Trial::FIRST_RUN), previous) => {
-                // Dropping an explorer ends whichever exploration is under way.
+                // The old explorer must go first, because dropping an explorer ends whichever exploration is
+                // in progress.
                 drop(previous);
                 Run::First(self.nodes[0].explorer(ExploreOptions::default()))
             }
@@ -95,7 +104,8 @@ impl Tests {
             if node.with_hooks(|hooks, _| hooks.is_down) {
                 node.restart().map_err(|error| error.to_string())?;
             }
-            // Findings that nobody has read would outlive the reset, and show in this test's timeline.
+            // Reading the findings marks them as read. Unread findings would survive the reset, and show in
+            // this test's timeline.
             node.findings();
             node.reset();
             node.shared.with_engine(|engine| data.write_to(engine));
@@ -113,6 +123,7 @@ impl Tests {
         Sandbox::timeline_of(self.nodes.iter())
     }
 
+    /// Ends the test called `name`. If it fails, its timeline is written to `folder`.
     fn end(&self, folder: &str, name: &str) -> Value {
         if let Run::Trial(explorer) = &self.run {
             return self.end_trial(explorer, folder, name);
@@ -130,14 +141,15 @@ impl Tests {
         json!({ "failure": failure, "notice": notice })
     }
 
-    /// The explorer judges a trial, since it knows which findings the trial itself has forced.
+    /// Ends a trial. The explorer chooses the findings, since it knows which ones the injected fault made
+    /// unavoidable.
     fn end_trial(&self, explorer: &Explorer, folder: &str, name: &str) -> Value {
         let result = explorer.finish_blocking();
         let Trial { id, .. } = &result.trial;
         let unexpected = result.findings.iter().filter(|it| !self.is_expected(&it.finding));
-        let told = unexpected
+        let described = unexpected
             .map(|it| format!("In the trial {id}, {}.\n{}", it.story, verdict::describe(&it.finding)));
-        let problems: Vec<_> = told.collect();
+        let problems: Vec<_> = described.collect();
         let failure = (!problems.is_empty())
             .then(|| verdict::failure(problems, &explorer.timeline(), folder, &format!("{name} {id}")));
         let skipped = (result.outcome == TrialOutcome::NotReached)
@@ -151,7 +163,7 @@ impl Tests {
 
     /// The findings that were not expected, and the expectations that were not met.
     fn problems(&self) -> Vec<String> {
-        let findings = self.settled_findings();
+        let findings = self.findings_after_grace();
         let unexpected = findings.iter().filter(|(_, finding)| !self.is_expected(finding));
         let described = unexpected.map(|(number, finding)| match self.nodes.len() {
             1 => verdict::describe(finding),
@@ -161,19 +173,20 @@ impl Tests {
         described.chain(self.expectations.iter().filter(is_unmet).map(Expectation::unmet)).collect()
     }
 
-    /// The findings with the numbers of their nodes, once a lock that is still held has had time to be released.
-    fn settled_findings(&self) -> Vec<(usize, Finding)> {
-        let give_up = Instant::now() + RELEASE_GRACE;
+    /// Returns the findings, each with its node's number. If a lock is still held, this first waits briefly
+    /// for its release.
+    fn findings_after_grace(&self) -> Vec<(usize, Finding)> {
+        let deadline = Instant::now() + RELEASE_GRACE;
         loop {
             let of_node =
                 |(number, node): (usize, &Sandbox)| node.findings().into_iter().map(move |it| (number, it));
             let findings: Vec<_> = (1..).zip(self.nodes.iter()).flat_map(of_node).collect();
-            let may_settle =
+            let may_be_released =
                 |finding: &Finding| finding.kind == FindingKind::StillHeld && !self.is_expected(finding);
-            if Instant::now() >= give_up || !findings.iter().any(|(_, finding)| may_settle(finding)) {
+            if Instant::now() >= deadline || !findings.iter().any(|(_, finding)| may_be_released(finding)) {
                 return findings;
             }
-            std::thread::sleep(RELEASE_CHECK);
+            std::thread::sleep(RELEASE_POLL_INTERVAL);
         }
     }
 }

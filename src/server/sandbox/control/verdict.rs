@@ -6,7 +6,7 @@ use sha1::{Digest, Sha1};
 
 use crate::{Finding, FindingKind};
 
-/// A message lists this many findings. The timeline has them all.
+/// A failure message lists at most this many problems. The timeline page has them all.
 const MAX_LISTED: usize = 10;
 
 /// The limit on a test's name in a file name. File systems allow 255 bytes.
@@ -23,6 +23,7 @@ impl Expectation {
         finding.kind == self.kind && self.key.as_ref().is_none_or(|key| finding.locks.contains(key))
     }
 
+    /// Returns the message for an expected finding that did not occur.
     pub fn unmet(&self) -> String {
         let place = self.key.as_ref().map(|key| format!(" on {key:?}")).unwrap_or_default();
         format!("The test expects the finding {}{place}, and there is none.", self.kind.name())
@@ -33,7 +34,8 @@ pub(super) fn describe(finding: &Finding) -> String {
     format!("{}: {}\nFix: {}", finding.kind.name(), finding.text, finding.remedy)
 }
 
-/// The message of a test that fails with these problems. It writes the timeline, and says where.
+/// Writes a failed test's timeline page to a file, and returns the failure message, which lists the problems
+/// and the file's path.
 pub(super) fn failure(mut problems: Vec<String>, timeline: &str, folder: &str, test: &str) -> String {
     if problems.len() > MAX_LISTED {
         let rest = problems.split_off(MAX_LISTED);
@@ -53,7 +55,8 @@ fn write(folder: &Path, path: &Path, page: &str) -> std::io::Result<()> {
     std::fs::write(path, page)
 }
 
-/// A name that every file system takes. The digest keeps apart tests whose names differ only in what is cut.
+/// Returns a file name that every file system accepts. A digest keeps the names distinct when tests differ
+/// only in the characters that are dropped.
 fn file_name(test: &str) -> String {
     let words: Vec<_> =
         test.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|it| !it.is_empty()).collect();

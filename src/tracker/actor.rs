@@ -1,8 +1,10 @@
-//! Who takes a step: an owner, the thread that it stands for, and the connection that it uses.
+//! Identifies who acts on a lock. An [`Actor`] is an *owner* (the token or hash field that stands for a
+//! holder) together with the connection that it used. Tests can add an owner's thread and source line as an
+//! [`Annotation`].
 //!
-//! A pool takes a lock on one connection and releases it on another, and one connection may carry every
-//! thread of an application. So a connection by itself proves neither that two requests have one sender nor
-//! that they have two.
+//! A connection pool may take a lock on one connection and release it on another, and one connection may
+//! carry every thread of an application. So the connection alone does not prove whether two requests have the
+//! same sender.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -10,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use hashbrown::HashMap;
 use hashlink::LinkedHashMap;
 
-use super::text::{self, abridged, hash_of, shown};
+use super::text::{self, abridged, hash_of, to_text};
 use crate::engine::store::Blob;
 use crate::engine::{Engine, Session, SessionId};
 use crate::layout;
@@ -23,14 +25,15 @@ const MAX_ANNOTATIONS: usize = 10_000;
 #[derive(Default)]
 pub(super) struct Client {
     pub session: SessionId,
+    /// The name from `CLIENT SETNAME`, or empty.
     name: Blob,
-    /// The UUID in the Redisson owners that the connection has used.
+    /// The id of the Redisson instance, taken from the `uuid:thread` owners that the connection has sent.
     instance: Option<Blob>,
 }
 
 impl Client {
-    /// Whether both are known to be of one process.
-    pub fn is(&self, other: &Client) -> bool {
+    /// Whether the two connections are known to belong to one process.
+    pub fn is_same_process(&self, other: &Client) -> bool {
         self.session == other.session
             || match (&self.instance, &other.instance) {
                 (Some(mine), Some(theirs)) => mine == theirs,
@@ -38,13 +41,14 @@ impl Client {
             }
     }
 
-    /// Whether they are known to be two clients, and not two connections of one pool.
-    pub fn is_not(&self, other: &Client) -> bool {
+    /// Whether the two connections are known to belong to different clients. This is not the negation of
+    /// [`is_same_process`](Self::is_same_process): both are false when there is no evidence.
+    pub fn is_other_process(&self, other: &Client) -> bool {
         let differ = self.name != other.name || (self.instance.is_some() && other.instance.is_some());
-        differ && self.is_known() && other.is_known() && !self.is(other)
+        differ && self.is_identified() && other.is_identified() && !self.is_same_process(other)
     }
 
-    fn is_known(&self) -> bool {
+    fn is_identified(&self) -> bool {
         self.session != SessionId::default()
     }
 }
@@ -52,9 +56,9 @@ impl Client {
 impl fmt::Display for Client {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.name.is_empty() {
-            _ if !self.is_known() => Ok(()),
+            _ if !self.is_identified() => Ok(()),
             true => write!(f, "connection {}", self.session.serial),
-            false => f.write_str(&shown(&self.name)),
+            false => f.write_str(&to_text(&self.name)),
         }
     }
 }
@@ -68,39 +72,46 @@ pub(crate) struct Annotation {
 
 impl Annotation {
     pub fn new(thread: Option<&[u8]>, location: Option<&[u8]>) -> Annotation {
-        Annotation { thread: thread.map(shown), location: location.map(shown) }
+        Annotation { thread: thread.map(to_text), location: location.map(to_text) }
     }
 }
 
-/// Finds out which thread and line have sent the running request, given the owner that it names.
-pub(super) type Locate = Box<dyn Fn(&[u8]) -> Option<Annotation> + Send>;
+/// A callback that finds the thread and the source line that sent the running request, given the request's
+/// owner.
+pub(super) type CallerLookup = Box<dyn Fn(&[u8]) -> Option<Annotation> + Send>;
 
-/// Whom an [`Annotation`] is about.
+/// The owners that an [`Annotation`] applies to.
 #[derive(Clone, Copy, Hash)]
-pub(crate) enum Subject<'a> {
+pub(crate) enum AnnotationTarget<'a> {
     Owner(&'a [u8]),
-    /// The Redisson owners that end in this number.
+    /// The Redisson owners that end in this thread number.
     ThreadId(&'a [u8]),
 }
 
-impl Subject<'_> {
-    /// The subjects that would mean this owner, the most exact first.
-    fn all_for(owner: &[u8]) -> impl Iterator<Item = Subject<'_>> {
-        let thread_id = model::thread_id(owner).map(Subject::ThreadId);
-        [Some(Subject::Owner(owner)), Some(Subject::Owner(model::without_mode(owner))), thread_id]
-            .into_iter()
-            .flatten()
+impl AnnotationTarget<'_> {
+    /// Returns the targets that match this owner, the most specific first.
+    fn matching(owner: &[u8]) -> impl Iterator<Item = AnnotationTarget<'_>> {
+        let thread_id = model::thread_id(owner).map(AnnotationTarget::ThreadId);
+        [
+            Some(AnnotationTarget::Owner(owner)),
+            Some(AnnotationTarget::Owner(model::without_mode(owner))),
+            thread_id,
+        ]
+        .into_iter()
+        .flatten()
     }
 }
 
 pub(super) struct Owner {
     /// A hash's field or a string's value. Empty for someone known only by a connection.
     pub name: Blob,
+    /// The annotation may arrive after the owner's first events, which then show it too.
     pub annotation: OnceLock<Arc<Annotation>>,
 }
 
+/// An owner, and the connection that it used.
 #[derive(Clone)]
-pub(super) struct Party {
+pub(super) struct Actor {
     pub owner: Arc<Owner>,
     pub client: Arc<Client>,
 }
@@ -108,15 +119,16 @@ pub(super) struct Party {
 /// A thread of the application. While it waits for one lock, it cannot release another.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Thread {
+    /// The thread is identified by its owner or by an annotation.
     Known(Blob),
     /// A random token does not identify a thread, so its connection is used. That is wrong for a pool.
     Guessed(SessionId),
 }
 
-impl Party {
-    /// The same owner, on another connection.
-    pub fn on(&self, client: &Arc<Client>) -> Party {
-        Party { owner: self.owner.clone(), client: client.clone() }
+impl Actor {
+    /// Returns the same owner with another connection.
+    pub fn with_client(&self, client: &Arc<Client>) -> Actor {
+        Actor { owner: self.owner.clone(), client: client.clone() }
     }
 
     pub fn thread(&self, kind: LockKind) -> Thread {
@@ -133,7 +145,7 @@ impl Party {
 
     pub fn thread_name(&self) -> Option<String> {
         let annotated = self.owner.annotation.get().and_then(|it| it.thread.clone());
-        annotated.or_else(|| model::thread_id(&self.owner.name).map(shown))
+        annotated.or_else(|| model::thread_id(&self.owner.name).map(to_text))
     }
 
     pub fn location(&self) -> Option<String> {
@@ -143,13 +155,13 @@ impl Party {
     /// A name that all the connections of one process share, as far as that can be told.
     pub fn process(&self) -> String {
         let instance = layout::client_of_owner(&self.owner.name).or(self.client.instance.as_deref());
-        instance.map_or_else(|| self.client.to_string(), shown)
+        instance.map_or_else(|| self.client.to_string(), to_text)
     }
 }
 
-impl fmt::Display for Party {
+impl fmt::Display for Actor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (owner, client) = (shown(&self.owner.name), self.client.to_string());
+        let (owner, client) = (to_text(&self.owner.name), self.client.to_string());
         f.write_str(&text::describe(
             &owner,
             self.thread_name().as_deref(),
@@ -159,21 +171,22 @@ impl fmt::Display for Party {
     }
 }
 
-/// The open connections, and the annotations.
+/// The open connections, and the annotations that tests have made.
 #[derive(Default)]
 pub(super) struct Clients {
     by_session: HashMap<SessionId, Arc<Client>>,
-    /// By a hash of the key and the subject, oldest first.
+    /// The annotations by a hash of their key and target, oldest first.
     annotations: LinkedHashMap<u64, Arc<Annotation>>,
     /// The callback that is asked about owners with no annotation.
-    pub locate: Option<Locate>,
+    pub locate: Option<CallerLookup>,
 }
 
 impl Clients {
+    /// Returns the client for a session, updated with the session's name and any Redisson instance in `args`.
     pub fn identify(&mut self, session: &Session, args: Args) -> Arc<Client> {
         let client = self.by_session.entry(session.id).or_default();
         let instance = args.rest(1).find_map(layout::client_of_owner).or(client.instance.as_deref());
-        if !client.is_known() || client.name != session.name || client.instance.as_deref() != instance {
+        if !client.is_identified() || client.name != session.name || client.instance.as_deref() != instance {
             let (name, instance) = (session.name.clone(), instance.map(Blob::from));
             *client = Arc::new(Client { session: session.id, name, instance });
         }
@@ -184,27 +197,30 @@ impl Clients {
         self.by_session.remove(&session);
     }
 
-    /// Whether that connection is open, or another of the same process.
+    /// Whether this connection, or another of the same process, is open.
     pub fn is_connected(&self, engine: &Engine, client: &Client) -> bool {
-        engine.open_session(client.session).is_some() || self.by_session.values().any(|open| open.is(client))
+        engine.open_session(client.session).is_some()
+            || self.by_session.values().any(|open| open.is_same_process(client))
     }
 
-    /// Whether the Redisson instance of this owner has a connection.
+    /// Whether the owner's Redisson instance has an open connection. This is true for an owner that is not
+    /// Redisson's.
     pub fn has_instance_of(&self, owner: &[u8]) -> bool {
         let instance = layout::client_of_owner(owner);
         instance.is_none() || self.by_session.values().any(|open| open.instance.as_deref() == instance)
     }
 
-    pub fn party(&self, key: &[u8], owner: &[u8], client: Arc<Client>) -> Party {
-        let locate = self.locate.as_ref().filter(|_| !owner.is_empty() && client.is_known());
+    /// Builds the actor for an owner of the lock `key`, with the owner's annotation if there is one.
+    pub fn actor(&self, key: &[u8], owner: &[u8], client: Arc<Client>) -> Actor {
+        let locate = self.locate.as_ref().filter(|_| !owner.is_empty() && client.is_identified());
         let annotation = self.annotation(key, owner).or_else(|| locate?(owner).map(Arc::new));
         let annotation = annotation.map_or_else(OnceLock::new, OnceLock::from);
-        Party { owner: Arc::new(Owner { name: owner.into(), annotation }), client }
+        Actor { owner: Arc::new(Owner { name: owner.into(), annotation }), client }
     }
 
-    /// The key `*` stands for every key.
-    pub fn annotate(&mut self, key: &[u8], subject: Subject, annotation: Annotation) {
-        self.annotations.insert(hash_of((&*abridged(key), subject)), Arc::new(annotation));
+    /// Stores an annotation. The key `*` stands for every key.
+    pub fn annotate(&mut self, key: &[u8], target: AnnotationTarget, annotation: Annotation) {
+        self.annotations.insert(hash_of((&*abridged(key), target)), Arc::new(annotation));
         if self.annotations.len() > MAX_ANNOTATIONS {
             self.annotations.pop_front();
         }
@@ -214,8 +230,9 @@ impl Clients {
         if self.annotations.is_empty() {
             return None;
         }
-        let find =
-            |key: &[u8]| Subject::all_for(owner).find_map(|it| self.annotations.get(&hash_of((key, it))));
+        let find = |key: &[u8]| {
+            AnnotationTarget::matching(owner).find_map(|it| self.annotations.get(&hash_of((key, it))))
+        };
         find(key).or_else(|| find(b"*")).cloned()
     }
 

@@ -1,0 +1,244 @@
+//! Collects what the running request or timer does to each key: the commands that were called on the key, and
+//! the changes that resulted. When the request is complete, the tracker reads each [`KeyActivity`] to work
+//! out what happened to the lock.
+
+use hashbrown::HashTable;
+use smallvec::SmallVec;
+
+use super::text::{abridged, hash_of};
+use crate::engine::DbKey;
+use crate::engine::commands::{Command, Role, flag};
+use crate::engine::store::{Blob, Event, KeyChange};
+use crate::model;
+use crate::resp::Args;
+
+/// When one request has used this many keys, further keys are recorded only if they are known to be locks.
+const MAX_KEYS: usize = 50_000;
+
+/// The limit on owners kept for one key, since a script that loops may pass any number of them.
+const MAX_OWNERS: usize = 8;
+
+/// After a request that used more keys than this, the buffers are freed and not reused.
+const MAX_REUSED_KEYS: usize = 1000;
+
+/// What an owner is trying to do to a lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Intent {
+    Acquire,
+    Release,
+    Renew,
+    /// The owner asks whether it still holds the lock.
+    Check,
+}
+
+/// What one request or timer has done to one key.
+pub(super) struct KeyActivity {
+    pub key: DbKey,
+    pub changes: Changes,
+    pub calls: Calls,
+    /// The attempts whose commands state both the intent and the owner, as `SET key owner NX` does.
+    pub explicit_attempts: SmallVec<[(Intent, Blob); 1]>,
+    /// The hash fields that commands have read or written.
+    pub fields: SmallVec<[Blob; 2]>,
+    /// The owners that have left the key's `LOCK.ACQUIRE` queue.
+    pub dequeued: Vec<Blob>,
+}
+
+/// How the key has changed.
+#[derive(Default)]
+pub(super) struct Changes {
+    /// The key expired before any other change.
+    pub expired: bool,
+    /// The key changed in any way other than that expiry.
+    pub written: bool,
+    /// The key's database was emptied.
+    pub flushed: bool,
+    /// The key was restored from a checkpoint, in a simulated failover.
+    pub restored: bool,
+    /// The key was given a new string value.
+    pub set: bool,
+    /// The key's TTL was set or cleared.
+    pub ttl_changed: bool,
+    pub deleted: bool,
+}
+
+/// Which commands were called on the key, whether or not they changed it.
+#[derive(Default)]
+pub(super) struct Calls {
+    /// The role of the first command that a script ran on this key.
+    pub first_in_script: Option<Role>,
+    /// A command such as `PTTL` read the key's TTL.
+    pub read_ttl: bool,
+    /// `SET` was called with `XX`, which is how some clients renew.
+    pub set_if_present: bool,
+    /// A command such as `PEXPIRE` was called to set the key's TTL.
+    pub set_ttl: bool,
+    /// A delete was called on this key alone. Releases do that, and clean-ups seldom do.
+    pub delete: bool,
+    /// A delete was called on this key together with others.
+    pub delete_among_others: bool,
+    /// `LOCK.ACQUIRE` was called with no time to wait.
+    pub try_acquire: bool,
+}
+
+impl KeyActivity {
+    pub fn has_explicit_attempt_by(&self, owner: &[u8]) -> bool {
+        self.explicit_attempts.iter().any(|(_, named)| **named == *owner)
+    }
+
+    fn add_explicit_attempt(&mut self, intent: Intent, owner: &[u8]) {
+        let owner = abridged(owner);
+        if self.explicit_attempts.len() < MAX_OWNERS
+            && !self.explicit_attempts.iter().any(|it| it.0 == intent && *it.1 == *owner)
+        {
+            self.explicit_attempts.push((intent, (*owner).into()));
+        }
+    }
+
+    /// Records a command that was called on this key. `after_key` is the argument that follows the key, or is
+    /// empty. For most lock commands, that argument is the owner.
+    fn note_call(&mut self, command: &Command, args: Args, after_key: &[u8], in_script: bool) {
+        let role = command.role;
+        let option = |name| (3..args.len()).find(|&at| args.is(at, name));
+        if in_script {
+            self.calls.first_in_script.get_or_insert(role);
+        }
+        match role {
+            Role::Acquire => {
+                self.calls.try_acquire =
+                    option("wait").is_none_or(|at| args.get(at + 1).is_some_and(|ms| **ms == *b"0"));
+                self.add_explicit_attempt(Intent::Acquire, after_key)
+            }
+            Role::SetIfAbsent => self.add_explicit_attempt(Intent::Acquire, after_key),
+            Role::Release => self.add_explicit_attempt(Intent::Release, after_key),
+            Role::Renew => self.add_explicit_attempt(Intent::Renew, after_key),
+            Role::Set if option("nx").is_some() => self.add_explicit_attempt(Intent::Acquire, after_key),
+            Role::Set => match option("ifeq").and_then(|at| args.get(at + 1)) {
+                Some(owner) => self.add_explicit_attempt(Intent::Renew, owner),
+                None => self.calls.set_if_present |= option("xx").is_some(),
+            },
+            Role::Deletes if args.len() == 4 && args.is(2, "ifeq") => {
+                self.add_explicit_attempt(Intent::Release, args[3])
+            }
+            Role::Deletes if args.len() == 2 => self.calls.delete = true,
+            Role::Deletes => self.calls.delete_among_others |= command.keys(args).nth(1).is_some(),
+            Role::SetsTtl => self.calls.set_ttl = true,
+            Role::ReadsTtl => self.calls.read_ttl = true,
+            // A plain `HDEL key owner` is a release.
+            Role::Field if !in_script && args.len() == 3 && command.has(flag::WRITE) => {
+                self.add_explicit_attempt(Intent::Release, after_key)
+            }
+            Role::Field if self.fields.len() < MAX_OWNERS => {
+                let field = abridged(after_key);
+                if !self.fields.iter().any(|it| **it == *field) {
+                    self.fields.push((*field).into());
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The activity on each key, in the order in which the keys were first used. The buffers are reused for the
+/// next request.
+#[derive(Default)]
+pub(super) struct ActivityByKey {
+    list: Vec<KeyActivity>,
+    /// The positions in `list`, by a hash of the key.
+    index: HashTable<usize>,
+    /// Whether a database has been emptied, as it is before a checkpoint is restored.
+    has_flushed: bool,
+}
+
+impl ActivityByKey {
+    pub fn iter(&self) -> impl Iterator<Item = &KeyActivity> {
+        self.list.iter()
+    }
+
+    pub fn clear(&mut self) {
+        if self.list.len() > MAX_REUSED_KEYS {
+            *self = ActivityByKey::default();
+        }
+        self.list.clear();
+        self.index.clear();
+        self.has_flushed = false;
+    }
+
+    /// Returns the key's activity, which is created if necessary. A library's helper key, or a key past
+    /// [`MAX_KEYS`], gets `None` unless `is_needed` returns true.
+    fn get_or_insert(
+        &mut self,
+        db: usize,
+        key: &[u8],
+        is_needed: impl FnOnce() -> bool,
+    ) -> Option<&mut KeyActivity> {
+        let ActivityByKey { list, index, .. } = self;
+        let (hash, is_match) =
+            (hash_of(key), |&at: &usize| list[at].key.db == db && *list[at].key.key == *key);
+        if let Some(&at) = index.find(hash, is_match) {
+            return list.get_mut(at);
+        } else if (list.len() >= MAX_KEYS || model::is_helper_key(key)) && !is_needed() {
+            return None;
+        }
+        index.insert_unique(hash, list.len(), |&at| hash_of(&*list[at].key.key));
+        let (changes, calls, explicit_attempts, fields, dequeued) = Default::default();
+        list.push(KeyActivity {
+            key: DbKey::new(db, key),
+            changes,
+            calls,
+            explicit_attempts,
+            fields,
+            dequeued,
+        });
+        list.last_mut()
+    }
+
+    pub fn note_call(&mut self, db: usize, command: &Command, args: Args, in_script: bool) {
+        // A command with several owners alternates keys and owners. `LOCK.RENEW` has its lease before them.
+        let first_owner = if command.role == Role::Renew { 3 } else { 2 };
+        for (key, owner_index) in command.keys(args).zip((first_owner..).step_by(2)) {
+            if let Some(activity) = self.get_or_insert(db, key, || command.role == Role::Acquire) {
+                activity.note_call(
+                    command,
+                    args,
+                    args.get(owner_index).copied().unwrap_or_default(),
+                    in_script,
+                );
+            }
+        }
+    }
+
+    /// Records a change to a key. `is_tracked` returns whether the tracker already has state for the key.
+    pub fn note_change(
+        &mut self,
+        KeyChange { db, key, event }: KeyChange,
+        is_tracked: impl FnOnce() -> bool,
+    ) {
+        let has_flushed = self.has_flushed;
+        let Some(KeyActivity { changes, .. }) = self.get_or_insert(db, key, is_tracked) else { return };
+        match event {
+            Event::Expired if !changes.written => return changes.expired = true,
+            Event::CopyTo => changes.restored = has_flushed,
+            Event::Set => changes.set = true,
+            Event::Expire | Event::Persist => changes.ttl_changed = true,
+            Event::Del | Event::RenameFrom => changes.deleted = true,
+            _ => {}
+        }
+        changes.written = true;
+    }
+
+    pub fn note_dequeued(&mut self, lock: &DbKey, owner: &[u8]) {
+        if let Some(activity) = self.get_or_insert(lock.db, &lock.key, || true) {
+            activity.dequeued.push((*abridged(owner)).into());
+        }
+    }
+
+    pub fn note_flush<'a>(&mut self, locks: impl Iterator<Item = &'a DbKey>) {
+        self.has_flushed = true;
+        for lock in locks {
+            if let Some(KeyActivity { changes, .. }) = self.get_or_insert(lock.db, &lock.key, || true) {
+                (changes.flushed, changes.written) = (true, true);
+            }
+        }
+    }
+}

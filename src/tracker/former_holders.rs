@@ -1,0 +1,182 @@
+//! Remembers the owners whose holds on one lock ended without a release that named them, for example by
+//! expiry or by a plain `DEL`. `late_requests` uses this to judge what those owners send afterwards.
+//!
+//! A request *names* an owner if that owner is among its arguments. A plain `DEL` or `EXPIRE` names nobody and
+//! is called *anonymous*. The *unaware holder* is the latest owner that lost the lock and has not been seen to
+//! find out, which makes that owner a possible sender of any anonymous request.
+
+use std::sync::Arc;
+
+use hashlink::LinkedHashMap;
+
+use super::EventKind;
+use super::actor::{Actor, Client};
+use super::event_log::LoggedEvent;
+use super::findings::Cause;
+use super::holds::Hold;
+use crate::engine::store::Blob;
+
+const MAX_FORMER_HOLDERS: usize = 1024;
+
+/// After this many later holds, anonymous requests are no longer attributed to a former holder.
+const MAX_LATER_HOLDS: u8 = 3;
+
+/// A hold that ended other than by a release that named its owner.
+#[derive(Clone)]
+pub(super) struct FormerHold {
+    pub acquired: LoggedEvent,
+    pub last_renewal: Option<Box<LoggedEvent>>,
+    pub ended: LoggedEvent,
+    pub lease_ms: Option<u64>,
+    /// Whether the lease was being renewed, by a watchdog or by the holder.
+    pub was_renewing: bool,
+    /// The time until which the owner may believe that it holds the lock.
+    pub believed_held_until_ms: u64,
+    /// The next acquisition by another owner.
+    pub successor: Option<LoggedEvent>,
+    pub end_detail: Option<EndDetail>,
+}
+
+/// A detail of how a hold ended that its last event does not show.
+#[derive(Clone)]
+pub(super) enum EndDetail {
+    /// Another owner had been refused just before, and so may have ended the hold.
+    AfterRefusal,
+    /// A request deleted the lock together with other keys.
+    BulkDelete,
+    /// This client emptied the database.
+    Flush(Arc<Client>),
+    /// The deadline in the lock's value had passed, and a competitor deleted the key.
+    StaleDelete,
+    /// The holder set a TTL that expired at once.
+    ZeroLease,
+}
+
+/// An anonymous delete that either the holder or one other owner may have sent.
+pub(super) struct AmbiguousDelete {
+    pub acquired: LoggedEvent,
+    pub deleted: LoggedEvent,
+    /// The other possible sender if that is an owner that had been refused. `None` means the unaware holder.
+    pub refused: Option<Actor>,
+}
+
+#[derive(Default)]
+pub(super) struct FormerHolders {
+    /// Each owner's last hold, oldest first.
+    by_owner: LinkedHashMap<Blob, FormerHold>,
+    /// The owner that is the unaware holder.
+    unaware_holder: Option<Blob>,
+    /// A second delete for the same hold would prove that one of the two was not the holder's.
+    pub ambiguous_delete: Option<Box<AmbiguousDelete>>,
+    /// An anonymous renewal that was reported as a hint. It becomes a finding if a former holder proves to be
+    /// still using the lock.
+    pub ambiguous_renewal: Option<Box<Cause>>,
+    /// How many holds have begun since `unaware_holder` or `ambiguous_delete` was set.
+    later_holds: u8,
+}
+
+impl FormerHolders {
+    pub fn is_empty(&self) -> bool {
+        self.by_owner.is_empty()
+    }
+
+    pub fn get(&self, owner: &[u8]) -> Option<&FormerHold> {
+        self.by_owner.get(owner)
+    }
+
+    pub fn owners(&self) -> impl Iterator<Item = &Blob> {
+        self.by_owner.keys()
+    }
+
+    pub fn latest(&self) -> Option<&FormerHold> {
+        self.by_owner.back().map(|(_, former)| former)
+    }
+
+    pub fn unaware_holder(&self) -> Option<&FormerHold> {
+        self.get(self.unaware_holder.as_ref()?)
+    }
+
+    /// Remembers a hold that has ended. If `may_be_unaware` is true, its owner becomes the unaware holder.
+    pub fn remember(
+        &mut self,
+        hold: Hold,
+        ended: LoggedEvent,
+        end_detail: Option<EndDetail>,
+        may_be_unaware: bool,
+    ) {
+        let (owner, was_renewing) = (hold.actor.owner.name.clone(), hold.is_renewing());
+        let lease = hold.lease.filter(|_| !was_renewing);
+        let believed_held_until_ms =
+            lease.map_or(u64::MAX, |lease| lease.since_ms.saturating_add(lease.length_ms));
+        let (acquired, lease_ms) = (hold.acquired, hold.lease.map(|lease| lease.length_ms));
+        if may_be_unaware {
+            (self.unaware_holder, self.later_holds) = (Some(owner.clone()), 0);
+        } else if self.unaware_holder.as_ref() == Some(&owner) {
+            // All holders of this lock use the same value, so this entry would replace the unaware holder's.
+            return;
+        }
+        let former = FormerHold {
+            acquired,
+            last_renewal: hold.last_renewal,
+            ended,
+            lease_ms,
+            was_renewing,
+            believed_held_until_ms,
+            successor: None,
+            end_detail,
+        };
+        self.by_owner.insert(owner, former);
+        if self.by_owner.len() > MAX_FORMER_HOLDERS {
+            self.by_owner.pop_front();
+        }
+    }
+
+    pub fn forget(&mut self, owner: &[u8]) {
+        self.by_owner.remove(owner);
+        self.mark_aware(owner);
+    }
+
+    /// Records that `owner` has found out that it lost the lock.
+    pub fn mark_aware(&mut self, owner: &[u8]) {
+        self.unaware_holder.take_if(|unaware| **unaware == *owner);
+    }
+
+    /// Stops attributing anonymous requests to a former holder.
+    pub fn forget_unaware_holder(&mut self) {
+        (self.unaware_holder, self.ambiguous_delete, self.ambiguous_renewal) = (None, None, None);
+    }
+
+    /// Remembers an anonymous delete if the unaware holder or the `refused` owner may have sent it.
+    pub fn note_ambiguous_delete(&mut self, hold: &Hold, deleted: &LoggedEvent, refused: Option<Actor>) {
+        let may_be_from_unaware_holder = deleted.sender.is_some() && self.unaware_holder().is_some();
+        let ambiguous = |refused| {
+            Box::new(AmbiguousDelete { acquired: hold.acquired.clone(), deleted: deleted.clone(), refused })
+        };
+        if may_be_from_unaware_holder {
+            self.ambiguous_delete.get_or_insert_with(|| ambiguous(None));
+        } else if refused.is_some() {
+            (self.ambiguous_delete, self.later_holds) = (Some(ambiguous(refused)), 0);
+        }
+    }
+
+    pub fn note_ambiguous_renewal(&mut self, cause: Cause) {
+        self.ambiguous_renewal.get_or_insert_with(|| Box::new(cause));
+    }
+
+    /// Records `acquired` as the successor of each former hold that has none yet. Returns the latest of those
+    /// holds that was lost with the server's data, since its owner may still be relying on the lock.
+    pub fn set_successor(&mut self, acquired: &LoggedEvent) -> Option<FormerHold> {
+        self.later_holds = self.later_holds.saturating_add(1);
+        if self.later_holds > MAX_LATER_HOLDS {
+            self.forget_unaware_holder();
+        }
+        let mut lost = None;
+        for former in self.by_owner.values_mut().rev().take_while(|former| former.successor.is_none()) {
+            former.successor = Some(acquired.clone());
+            if lost.is_none() && former.ended.kind == EventKind::Lost {
+                lost = Some(former.clone());
+            }
+        }
+        lost
+    }
+}

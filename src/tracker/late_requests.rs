@@ -1,0 +1,254 @@
+//! Judges *late requests*: releases, renewals and checks from an owner whose hold has already ended.
+//!
+//! A lease that runs out is not a mistake in itself, since debouncers and idempotency keys rely on expiry. It
+//! becomes a mistake when the owner then acts as if it still held the lock. Most late requests *name* their
+//! owner, by having its token among their arguments. A plain `DEL` is *anonymous*, and is detected only because
+//! there are more deletes than holds:
+//!
+//! 1. A takes the lock, and its lease runs out. A is now the *unaware holder*: it has lost the lock and does not
+//!    know.
+//! 2. B takes the lock.
+//! 3. A `DEL` removes the key. The delete is *ambiguous*, because A or B may have sent it.
+//! 4. A second `DEL` finds no key. B sent only one, so A acted after its lease had run out.
+
+use super::activity::Intent;
+use super::actor::Actor;
+use super::event_log::{LoggedEvent, Sender};
+use super::findings::Cause;
+use super::former_holders::{AmbiguousDelete, EndDetail, FormerHold};
+use super::lock::{KeyContext, Lock};
+use super::request::Request;
+use super::{EventKind, Severity};
+use crate::model::{self, LockKind, Treatment};
+
+impl Lock {
+    /// Records a new acquisition as the successor of the former holds, and reports two holders if one of
+    /// those holds was lost with the server's data.
+    pub(super) fn note_successor(&mut self, ctx: &mut KeyContext, acquired: &LoggedEvent) {
+        let owner = &acquired.actor.owner.name;
+        if self.former_holders.is_empty() {
+            return;
+        } else if self.kind != LockKind::String || model::looks_like_owner(owner) {
+            self.former_holders.forget(owner);
+        }
+        if let Some(former) = self.former_holders.set_successor(acquired) {
+            self.report_two_holders(ctx, &former, None);
+        }
+    }
+
+    /// Judges a release, a renewal or a check that names the former holder `owner`.
+    pub(super) fn judge_late_request(
+        &mut self,
+        ctx: &mut KeyContext,
+        request: &Request,
+        owner: &[u8],
+        intent: Intent,
+    ) {
+        let Some(former) = self.former_holders.get(owner).cloned() else { return };
+        let attempt = self.record_failure(ctx, former.ended.actor.with_client(request.sender()), intent);
+        // `SET XX` carries the token but does not compare it with the key's value.
+        let compares_token = !ctx.activity.calls.set_if_present;
+        if model::proves_lock(&self.name.key, owner, Treatment::Renewed, compares_token) {
+            self.confirm_as_lock(ctx);
+        }
+        // When Redisson's watchdog finds a lock gone it does not tell the holder, so that holder may send
+        // more late requests.
+        if intent == Intent::Release
+            || (former.ended.kind == EventKind::Lost && !model::is_redisson_owner(owner))
+        {
+            self.former_holders.forget(owner);
+        }
+        if matches!(former.end_detail, Some(EndDetail::ZeroLease)) && intent != Intent::Release {
+            // The zero TTL may have been a release, so a later check or a renewal in flight proves nothing.
+            return;
+        } else if matches!(former.ended.kind, EventKind::Expired | EventKind::Lost) {
+            self.former_holders.mark_aware(owner);
+            return self.report_late_request(ctx, &former, attempt);
+        }
+        // The hold ended in a delete or an overwrite. A holder that deleted its own lock may still check it,
+        // or have a renewal in flight, so only some requests prove that someone else ended the hold.
+        let assumes_still_held =
+            intent == Intent::Release || (intent == Intent::Renew && self.kind != LockKind::String);
+        let follows_refusal = matches!(former.end_detail, Some(EndDetail::AfterRefusal));
+        if assumes_still_held || follows_refusal || self.former_holders.unaware_holder().is_some() {
+            let is_bulk_delete = matches!(former.end_detail, Some(EndDetail::BulkDelete));
+            let ended = attribute_to_unknown_sender(ctx, former.ended);
+            let cause = Cause::ForeignRelease {
+                acquired: former.acquired,
+                ended,
+                holder_attempt: Some(attempt),
+                is_bulk_delete,
+            };
+            self.report(ctx, cause, Severity::Finding);
+        }
+    }
+
+    /// Called when someone other than the holder has changed the lock. If the sender is a former holder, by
+    /// name or by connection, this judges the request as a late one.
+    pub(super) fn judge_if_from_former_holder(
+        &mut self,
+        ctx: &mut KeyContext,
+        request: &Request,
+        intent: Intent,
+    ) {
+        let named = request.values().find(|value| self.former_holders.get(value).is_some());
+        let by_connection = self
+            .former_holders
+            .unaware_holder()
+            .filter(|it| it.ended.actor.client.is_same_process(request.sender()));
+        if let Some(owner) = named {
+            self.judge_late_request(ctx, request, owner, intent);
+        } else if let Some(former) = by_connection.cloned() {
+            self.report_anonymous_late_request(ctx, request, former, intent);
+        }
+    }
+
+    /// Judges an anonymous delete or renewal that found no key.
+    pub(super) fn judge_request_on_missing_key(
+        &mut self,
+        ctx: &mut KeyContext,
+        request: &Request,
+        intent: Intent,
+    ) {
+        if intent == Intent::Release && self.is_clean_up(ctx, request) {
+            return;
+        }
+        let may_be_sender = |actor: &Actor| !request.sender().is_other_process(&actor.client);
+        let ambiguous = self
+            .former_holders
+            .ambiguous_delete
+            .take_if(|it| intent == Intent::Release && may_be_sender(&it.acquired.actor));
+        let unaware_holder =
+            self.former_holders.unaware_holder().filter(|former| may_be_sender(&former.ended.actor)).cloned();
+        let owner = unaware_holder.as_ref().map_or(&[][..], |former| &former.ended.actor.owner.name);
+        // Caches also delete expired keys, so the request counts only if the value was a token, another owner
+        // took the lock, or the key is already known to be a lock.
+        let is_token = model::looks_like_owner(owner) && model::stated_time_ms(owner).is_none();
+        if is_token {
+            self.confirm_as_lock(ctx);
+        }
+        let unaware_holder = unaware_holder
+            .filter(|it| is_token || it.successor.is_some() || self.is_lock_without_timestamp(it));
+        let Some(ambiguous) = ambiguous else {
+            return unaware_holder
+                .into_iter()
+                .for_each(|it| self.report_anonymous_late_request(ctx, request, it, intent));
+        };
+        // Two competitors that both delete a stale lock explain the extra delete, so the old owner is not
+        // blamed.
+        let unaware_holder =
+            unaware_holder.filter(|it| !matches!(it.end_detail, Some(EndDetail::StaleDelete)));
+        let AmbiguousDelete { acquired, deleted, refused } = *ambiguous;
+        let other = refused.or_else(|| Some(unaware_holder.as_ref()?.ended.actor.clone()));
+        let unknown = ctx.shared.clients.actor(&self.name.key, b"", request.sender().clone());
+        let (deleted, second) =
+            (attribute_to_unknown_sender(ctx, deleted), self.record_failure(ctx, unknown, intent));
+        let cause = Cause::DeletedTwice { acquired, deleted, second: second.clone(), other };
+        self.report(ctx, cause, Severity::Finding);
+        if let Some(former) = unaware_holder {
+            self.former_holders.forget(&former.ended.actor.owner.name);
+            self.report_late_request(ctx, &former, second);
+        }
+    }
+
+    /// Whether a delete that found no key may be a test's clean-up rather than a release. That is so if the
+    /// key had just been read, if this lock's owners release it by name, or if no possible owner has used the
+    /// sender's connection.
+    fn is_clean_up(&self, ctx: &KeyContext, request: &Request) -> bool {
+        let mut suspects =
+            Vec::from_iter(self.former_holders.unaware_holder().map(|it| &it.ended.actor.client));
+        if let Some(AmbiguousDelete { acquired, deleted, refused }) =
+            self.former_holders.ambiguous_delete.as_deref()
+        {
+            suspects.extend([
+                &acquired.actor.client,
+                deleted.sender.as_ref().map_or(&deleted.actor.client, Sender::client),
+            ]);
+            suspects.extend(refused.iter().map(|actor| &actor.client));
+            // The first delete may have ended a hold early, so the second may come from the latest holder.
+            suspects.extend(self.former_holders.latest().map(|last| &last.acquired.actor.client));
+        }
+        self.was_just_read
+            || ctx.shared.scripts.released_by_name.contains(&self.name.key)
+            || !suspects.iter().any(|client| client.is_same_process(request.sender()))
+    }
+
+    /// Whether the key is known to be a lock and the former owner is not a timestamp. Keys that enforce a
+    /// pause between actions often hold a timestamp, and are meant to expire.
+    fn is_lock_without_timestamp(&self, former: &FormerHold) -> bool {
+        self.is_confirmed_lock && model::stated_time_ms(&former.ended.actor.owner.name).is_none()
+    }
+
+    /// Reports an anonymous request that is attributed to the owner of `former`.
+    fn report_anonymous_late_request(
+        &mut self,
+        ctx: &mut KeyContext,
+        request: &Request,
+        former: FormerHold,
+        intent: Intent,
+    ) {
+        let attempt = self.record_failure(ctx, former.ended.actor.with_client(request.sender()), intent);
+        if intent == Intent::Release {
+            self.former_holders.forget(&former.ended.actor.owner.name);
+        }
+        self.report_late_request(ctx, &former, attempt);
+    }
+
+    /// Reports that an owner acted as the holder after its hold had expired or been lost with the server's
+    /// data.
+    fn report_late_request(&mut self, ctx: &mut KeyContext, former: &FormerHold, attempt: LoggedEvent) {
+        if former.ended.kind == EventKind::Lost {
+            return self.report_two_holders(ctx, former, Some(attempt));
+        }
+        let FormerHold { acquired, last_renewal, ended: expired, successor, was_renewing, .. } =
+            former.clone();
+        self.report(
+            ctx,
+            Cause::UsedAfterExpiry { acquired, last_renewal, expired, successor, attempt, was_renewing },
+            Severity::Finding,
+        );
+        if let Some(renewal) = self.former_holders.ambiguous_renewal.take() {
+            self.report(ctx, *renewal, Severity::Finding);
+        }
+    }
+
+    /// Reports two holders if another owner took the lock while the owner of the lost hold still relied on
+    /// it.
+    fn report_two_holders(&self, ctx: &mut KeyContext, former: &FormerHold, attempt: Option<LoggedEvent>) {
+        let FormerHold { acquired, ended: lost, successor: Some(successor), .. } = former.clone() else {
+            return;
+        };
+        let (first, second) = (&acquired.actor.owner.name, &successor.actor.owner.name);
+        let are_readers = self.is_shared_by(first) && self.is_shared_by(second);
+        if successor.kind == EventKind::Acquired
+            && successor.at_ms < former.believed_held_until_ms
+            && !are_readers
+        {
+            // One node of a Redlock proves nothing, since the others may have turned the second owner down.
+            let has_acquired =
+                ctx.shared.quorum.as_ref().is_none_or(|quorum| quorum.has_acquired(&self.name, second));
+            let severity = Severity::of(attempt.is_some() && has_acquired);
+            let flushed_by = match &former.end_detail {
+                Some(EndDetail::Flush(client)) => Some(client.clone()),
+                _ => None,
+            };
+            self.report(ctx, Cause::TwoHolders { acquired, lost, flushed_by, successor, attempt }, severity);
+        }
+    }
+
+    /// Marks the key and similarly named keys as locks. The store cannot do so, because the request that
+    /// proves it came after the key was gone.
+    fn confirm_as_lock(&mut self, ctx: &mut KeyContext) {
+        self.is_confirmed_lock = true;
+        ctx.shared.findings.families.insert(&self.name.key);
+    }
+}
+
+/// Corrects an event that was attributed to the holder into a removal by an unknown sender.
+fn attribute_to_unknown_sender(ctx: &mut KeyContext, mut ended: LoggedEvent) -> LoggedEvent {
+    if ended.sender.is_none() {
+        (ended.kind, ended.sender) = (EventKind::Removed, Some(Sender::Unknown(ended.actor.client.clone())));
+        ctx.shared.log.amend(ended.serial, Some(ended.clone()));
+    }
+    ended
+}
