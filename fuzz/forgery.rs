@@ -1,11 +1,12 @@
-//! Journal files that say whatever the fuzzer likes, with checksums that pass. This is a module of the
-//! journal, whose format it needs.
+//! Builds journal files with valid checksums from a fuzzer's input, so that the fuzzer reaches the code
+//! behind the checksums. It is compiled as a module of the journal, because it needs the journal's private
+//! format.
 
 use std::collections::BTreeMap;
 
 use bytes::Buf;
 
-use super::format::{FileHeader, Place, RecordHeader, Stamp, file_name};
+use super::format::{FileHeader, RecordHeader, RecordLocation, Timestamp, file_name};
 use super::recovery;
 use crate::clock::Now;
 use crate::engine::store::Store;
@@ -14,9 +15,17 @@ use crate::engine::store::Store;
 #[path = "../src/journal/tests/disk.rs"]
 mod disk;
 
-/// Recovers the files that `input` describes. Each step is a letter, a length, and that many bytes.
+/// Builds the files that `input` describes, and recovers a store from them. Each step of `input` is a letter,
+/// a length, and that many bytes. The letters are:
+///
+/// - `r`, `c`: append the bytes as a record; with `c`, as one that completes a compaction.
+/// - `j`: append the bytes as junk.
+/// - `t`: cut that many bytes off the file.
+/// - `x`: XOR the end of the file with the bytes.
+/// - `s`: set the timestamp of later headers.
+/// - Any other: begin a new file.
 pub(crate) fn recover(mut input: &[u8], now: Now) -> Option<Store> {
-    let (mut files, mut stamp) = (Vec::<Vec<u8>>::new(), Stamp::default());
+    let (mut files, mut timestamp) = (Vec::<Vec<u8>>::new(), Timestamp::default());
     while let [letter, len, rest @ ..] = input {
         let mut bytes;
         (bytes, input) = rest.split_at(rest.len().min(usize::from(*len)));
@@ -26,9 +35,9 @@ pub(crate) fn recover(mut input: &[u8], now: Now) -> Option<Store> {
                 let mut record = [&[0; RecordHeader::BYTES], bytes].concat();
                 RecordHeader::write(
                     &mut record,
-                    Place { salt: 0, offset: end as u64 },
+                    RecordLocation { salt: 0, offset: end as u64 },
                     end as u64,
-                    stamp,
+                    timestamp,
                     *letter == b'c',
                 );
                 file.extend(record);
@@ -37,18 +46,18 @@ pub(crate) fn recover(mut input: &[u8], now: Now) -> Option<Store> {
             (b't', Some(file)) => file.truncate(end.saturating_sub(bytes.len())),
             (b'x', Some(file)) => file.iter_mut().rev().zip(bytes).for_each(|(byte, mask)| *byte ^= mask),
             (b's', _) => {
-                stamp.uptime_ms = bytes.try_get_u64().unwrap_or_default();
-                stamp.unix_ms = bytes.try_get_i64().unwrap_or_default();
+                timestamp.uptime_ms = bytes.try_get_u64().unwrap_or_default();
+                timestamp.unix_ms = bytes.try_get_i64().unwrap_or_default();
             }
             _ => {
                 let downtime_ms = bytes.try_get_u64().ok();
                 files.push(
-                    FileHeader { salt: 0, ..FileHeader::new(number + 1, end as u64, downtime_ms, stamp) }
+                    FileHeader { salt: 0, ..FileHeader::new(number + 1, end as u64, downtime_ms, timestamp) }
                         .encode(),
                 );
             }
         }
     }
-    let disk = disk::Disk::holding((1..).map(file_name).zip(files).collect::<BTreeMap<_, _>>());
+    let disk = disk::Disk::with_files((1..).map(file_name).zip(files).collect::<BTreeMap<_, _>>());
     recovery::scan(&disk).and_then(|found| found.replay(&disk, || now)).ok().map(|(store, _)| store)
 }

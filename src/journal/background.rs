@@ -9,30 +9,34 @@ use super::queue::Queue;
 
 type Job = Box<dyn FnOnce() -> Result<(), JournalError> + Send>;
 
-/// Does its jobs in order. The first one that fails makes the journal fail, and the rest are dropped.
-pub(super) struct Background {
+/// Runs jobs in order on its own thread. The first job that fails stops the journal, and the remaining jobs
+/// are dropped.
+pub(super) struct BackgroundJobs {
     jobs: mpsc::Sender<Job>,
     thread: JoinHandle<()>,
 }
 
-impl Background {
-    pub fn start(queue: Arc<Queue>) -> io::Result<Background> {
+impl BackgroundJobs {
+    /// Starts the thread, which reports a failed job to `queue`.
+    pub fn start(queue: Arc<Queue>) -> io::Result<BackgroundJobs> {
         let (jobs, queued) = mpsc::channel::<Job>();
         let thread = thread::Builder::new().name("leasehold-disk".into()).spawn(move || {
             if let Err(failure) = JournalError::catching_panics(|| queued.iter().try_for_each(|job| job())) {
                 queue.fail(failure);
             }
         })?;
-        Ok(Background { jobs, thread })
+        Ok(BackgroundJobs { jobs, thread })
     }
 
-    pub fn run(&self, job: impl FnOnce() -> Result<(), JournalError> + Send + 'static) {
-        let _failed_already = self.jobs.send(Box::new(job));
+    pub fn submit(&self, job: impl FnOnce() -> Result<(), JournalError> + Send + 'static) {
+        // Sending fails only if an earlier job has failed, and that failure has been reported.
+        let _ = self.jobs.send(Box::new(job));
     }
 
-    /// Waits for the jobs that are queued.
+    /// Waits until the submitted jobs have run, and ends the thread.
     pub fn finish(self) {
         drop(self.jobs);
-        let _failure_is_in_the_queue = self.thread.join();
+        // The thread catches its own panics and reports them to the journal's queue.
+        let _ = self.thread.join();
     }
 }

@@ -1,4 +1,8 @@
-//! The durability barrier: the one place where output waits for the disk.
+//! The durability barrier, where a connection's output waits for the disk.
+//!
+//! A client must not learn of a change that a crash could still undo. So each piece of output is tagged with
+//! the journal's current position, and is held until that position is *secured*: synced to disk, or only
+//! written if the server syncs in the background.
 
 use std::collections::VecDeque;
 use std::io;
@@ -12,8 +16,9 @@ use super::{Journal, Position};
 /// On a server with no journal it holds nothing back.
 pub(crate) struct Barrier<T> {
     journal: Option<Arc<Journal>>,
+    /// The waiting output, oldest first, each with the position that must be secured before it is sent.
     held: VecDeque<(Position, T)>,
-    /// Completes when the first of `held` may leave.
+    /// Completes when the oldest output in `held` may be sent.
     first_secured: Option<Pin<Box<dyn Future<Output = io::Result<()>> + Send>>>,
 }
 
@@ -28,14 +33,15 @@ impl<T> Barrier<T> {
         self.journal.is_some()
     }
 
-    /// Takes output that has just come from the engine. The engine must have committed since making it.
+    /// Queues output that the engine has just produced. The engine must already have committed its changes to
+    /// the journal, so that the current position covers them.
     #[inline]
     pub fn hold(&mut self, output: T) {
         self.held.push_back((self.journal.as_ref().map_or(0, |journal| journal.position()), output));
     }
 
-    /// Gives the oldest output once it may leave, or `None` if none is held. Fails if the journal has
-    /// failed, and then the connection must end.
+    /// Returns the oldest output once it may be sent, or `None` if no output is held. An error means that the
+    /// journal has failed, and the caller must close the connection.
     #[inline]
     pub fn poll_release(&mut self, cx: &mut Context) -> Poll<io::Result<Option<T>>> {
         if let (Some(journal), Some(&(position, _))) = (&self.journal, self.held.front()) {

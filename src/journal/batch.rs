@@ -1,12 +1,13 @@
-//! What the writer takes from the queue at one time, and writes as one record.
+//! A batch is the group of commits that the writer thread takes from the queue at one time, and writes as one
+//! record with one sync (group commit). A commit holds the *effects*, or encoded changes, of whole commands.
 
 use std::time::Duration;
 
 use super::Position;
-use super::format::{RecordHeader, Stamp};
+use super::format::{RecordHeader, Timestamp};
 use super::queue::LARGE_RECORD_BYTES;
 
-/// About what it takes to answer a client and read its next request.
+/// Roughly the time needed to answer one client and read its next request.
 const LINGER_PER_COMMIT: Duration = Duration::from_micros(10);
 /// The longest that the writer waits for more commits. Clients that will send another request have done so by
 /// then.
@@ -14,21 +15,23 @@ const MAX_LINGER: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub(super) struct Batch {
-    /// Room for a header, and then the effects of commands.
+    /// The record for the current file: space for a header, followed by the effects.
     pub record: Vec<u8>,
-    /// Whether `record` is to be written. One without effects still says that the server was running.
+    /// Whether `record` must be written. A record with no effects may still be wanted, because its timestamp
+    /// shows that the server was running.
     pub has_record: bool,
-    /// During a compaction, the record for the compacted file: the same effects, mixed with the keys that are
-    /// being copied.
+    /// During a compaction, the record for the new, compacted file. It holds the same effects as `record`,
+    /// interleaved with the keys that the compaction has copied.
     pub compacted_record: Vec<u8>,
     /// The writer must create the compacted file before it writes `compacted_record`.
     pub starts_compaction: bool,
-    /// `compacted_record` restates the last keys.
+    /// `compacted_record` holds the last keys that the compaction had to copy.
     pub completes_compaction: bool,
-    /// The batch is secured only by a sync, even if syncs are otherwise made in the background.
+    /// The batch must be synced before its clients are answered, even on a server that syncs in the
+    /// background.
     pub needs_sync: bool,
     /// The time of the last commit.
-    pub stamp: Stamp,
+    pub timestamp: Timestamp,
     /// How many commits made the batch, which is about how many clients wait for it.
     pub commits: usize,
     /// The position of the last commit.
@@ -58,9 +61,9 @@ impl Batch {
         self.record.len().max(self.compacted_record.len())
     }
 
-    /// How long to wait for the next commits of the clients that this batch answers, given how long it took
-    /// to secure.
-    pub fn linger(&self, took: Duration) -> Duration {
-        (took + LINGER_PER_COMMIT.saturating_mul(self.commits as u32)).min(MAX_LINGER)
+    /// How long the writer should wait, after writing this batch, for its clients to send their next
+    /// commands. `write_time` is how long the batch write_time to write and sync.
+    pub fn linger(&self, write_time: Duration) -> Duration {
+        (write_time + LINGER_PER_COMMIT.saturating_mul(self.commits as u32)).min(MAX_LINGER)
     }
 }

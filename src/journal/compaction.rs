@@ -1,14 +1,14 @@
-//! Keeping the files in proportion to the live data.
+//! Compaction keeps the journal's size in proportion to the live data.
 //!
-//! A compaction *restates* every key, which means writing its whole present value to a new file. It does so a
-//! few keys at a time, among copies of the ordinary records. It takes no snapshot and no second copy of the
-//! data in memory. Once the last key is on disk the new file replaces all the others. Until then they hold
-//! everything, so a crash loses nothing.
+//! A compaction copies the current value of every key to a new file, a few keys in each step. The changes
+//! that clients make meanwhile are written to both the current file and the new file, so no snapshot and no
+//! second copy in memory is needed. Once the last key is on disk, the new file replaces all the others. Until
+//! then the old files hold everything, so a crash loses nothing.
 //!
-//! The compaction walks each table from the last row to the first, which misses no key that was there all
-//! along. A key that is created or removed meanwhile reaches the new file through the copied records.
+//! The keys of a database are stored at numbered positions, and removing a key moves the last key into its
+//! place. Copying from the last position to the first therefore misses no key that existed all along. A key
+//! that is created or removed meanwhile reaches the new file as one of the clients' changes.
 
-use std::ops::RangeInclusive;
 use std::time::Instant;
 
 use super::Journal;
@@ -17,71 +17,78 @@ use crate::clock::Now;
 use crate::engine::store::{DATABASES, Effect, Store};
 use crate::log_limit::warn_limited;
 
-/// More files than this cause a compaction whatever their size, because every start adds one.
+/// Every start adds a file, so having more files than this triggers a compaction however small they are.
 const MAX_FILES: usize = 8;
-/// One step restates the journal's `slack_bytes` divided by a number in this range: 128 KiB to 1 MiB by
-/// default.
-const STEPS_PER_SLACK: RangeInclusive<u64> = 8..=64;
-/// What clients write during a compaction is stored twice. When space is low, the compaction restates
-/// this many bytes for each of theirs, even if that holds them up.
-const LOW_SPACE_SPEED: u64 = 16;
+/// A step copies at least `Options::slack_bytes` divided by this: 128 KiB by default.
+const MIN_STEP_DIVISOR: u64 = 64;
+/// Unless space is low, a step copies at most `Options::slack_bytes` divided by this: 1 MiB by default.
+const MAX_STEP_DIVISOR: u64 = 8;
+/// Clients' writes are stored twice during a compaction. So when space is low, the compaction hurries: it
+/// copies this many bytes for each byte that clients write, even if that delays them.
+const LOW_SPACE_COPY_RATIO: u64 = 16;
 
-/// The files that a restart would have to read, and the disk that they are on.
+/// The number and size of the files that a restart would have to read, and the state of their disk.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct DiskUsage {
     pub files: usize,
     pub bytes: u64,
     /// What `bytes` was at the end of the last compaction.
     pub compacted_bytes: u64,
-    /// The room on the disk, if it is known.
+    /// The free space on the disk, if it is known.
     pub free_bytes: Option<u64>,
-    /// Set once a compaction has run out of space.
+    /// After a compaction has run out of space, the earliest time at which to try another.
     pub no_compaction_before: Option<Instant>,
 }
 
 /// When to take the next step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NextStep {
-    /// Once this step is secured.
+    /// After the writer has finished with this step's keys.
     AfterSync,
-    /// As soon as the clients that are ready have run, because they write faster than this restates.
+    /// As soon as the ready clients have run, because the compaction has fallen behind their writes or space
+    /// is low.
     AtOnce,
-    /// Never: every key has been restated, or the disk has run out of space.
+    /// There is no next step: every key has been copied, or the disk has run out of space.
     Done,
 }
 
+/// The progress of a compaction that is under way.
 pub(crate) struct Compaction {
     encoder: Encoder,
-    /// The database that is being restated, by its [origin](Store::db_from_origin), which `SWAPDB` keeps.
-    db: usize,
-    /// The rows below this have yet to be restated.
-    row: usize,
-    /// The journal's queued bytes, up to which restating has kept pace with what clients wrote.
-    matched_bytes: u64,
-    /// The disk was nearly full when the compaction began, so it runs at [`LOW_SPACE_SPEED`].
+    /// The database that is being copied, identified by its [original number](Store::db_from_origin), so that
+    /// `SWAPDB` cannot make the compaction skip one.
+    db_origin: usize,
+    /// The keys of that database at positions below this are still to be copied. It is `usize::MAX` until the
+    /// first has been.
+    keys_left: usize,
+    /// The compaction aims to copy one byte for each byte that clients write. This is the value of the
+    /// queue's `queued_bytes` up to which it has done so.
+    caught_up_to_bytes: u64,
+    /// The disk was nearly full when the compaction began, so it runs at [`LOW_SPACE_COPY_RATIO`].
     is_space_low: bool,
 }
 
 impl Compaction {
-    /// Begins a compaction if the files have doubled since the last, or the live data has shrunk to less than
-    /// half. When space is low it begins sooner, while a copy still fits. The previous compaction must be
-    /// done and secured.
+    /// Begins a compaction if the files have doubled in size since the last one, or the live data has shrunk
+    /// to less than half of their size. When space is low it begins sooner, while a copy still fits. The
+    /// previous compaction must be finished and on disk.
     pub fn begin_if_due(journal: &Journal, now: Now, store: &mut Store) -> Option<Compaction> {
         let (usage, slack_bytes) = (journal.queue.usage(), journal.options.slack_bytes);
-        // The data takes more room in memory than on disk, so each of these errs on the high side.
+        // `copy_bytes` estimates the size of a compacted file, and `live_bytes` the part of the last one that
+        // is still live. Both err on the high side, because data takes more room in memory than on disk.
         let copy_bytes = usage.bytes.min(store.bytes() as u64);
         let live_bytes = usage.compacted_bytes.min(copy_bytes);
 
         let wanted_bytes = slack_bytes + copy_bytes * 3 / 2;
-        let low_space = usage.free_bytes.filter(|&free_bytes| free_bytes < wanted_bytes);
-        if let Some(free_bytes) = low_space {
+        let low_free_bytes = usage.free_bytes.filter(|&free_bytes| free_bytes < wanted_bytes);
+        if let Some(free_bytes) = low_free_bytes {
             let [free, wanted] = [free_bytes >> 20, wanted_bytes.div_ceil(1 << 20)];
             warn_limited!(
                 "disk space is low: {free} MiB is free, and the journal should have {wanted} MiB. \
                  The server stops if the disk fills"
             );
         }
-        let max_bytes = match low_space {
+        let max_bytes = match low_free_bytes {
             Some(_) => live_bytes + (slack_bytes + live_bytes) / 8,
             None => 2 * live_bytes + slack_bytes,
         };
@@ -93,57 +100,59 @@ impl Compaction {
         journal.queue.start_compaction(now);
         Some(Compaction {
             encoder: journal.queue.encoder(),
-            db: 0,
-            row: usize::MAX,
-            matched_bytes: journal.queue.queued_bytes(),
-            is_space_low: low_space.is_some(),
+            db_origin: 0,
+            keys_left: usize::MAX,
+            caught_up_to_bytes: journal.queue.queued_bytes(),
+            is_space_low: low_free_bytes.is_some(),
         })
     }
 
-    /// Restates some keys, in proportion to what clients have written since the last step.
+    /// Copies some keys, in proportion to what clients have written since the last step.
     pub fn step(&mut self, journal: &Journal, now: Now, store: &mut Store) -> NextStep {
-        // A change that a restated key already shows must come before it in the file.
+        // Pending changes are queued first. If one followed a copy that already includes it, replay would
+        // apply it twice.
         store.commit(now);
         let (queued_bytes, slack_bytes) = (journal.queue.queued_bytes(), journal.options.slack_bytes);
-        let behind_bytes = queued_bytes - self.matched_bytes;
+        let behind_bytes = queued_bytes - self.caught_up_to_bytes;
         let step_bytes = match self.is_space_low {
-            true => behind_bytes * LOW_SPACE_SPEED,
-            false => behind_bytes.min(slack_bytes / STEPS_PER_SLACK.start()),
+            true => behind_bytes * LOW_SPACE_COPY_RATIO,
+            false => behind_bytes.min(slack_bytes / MAX_STEP_DIVISOR),
         };
-        let step_bytes = step_bytes.max(slack_bytes / STEPS_PER_SLACK.end());
-        self.restate(store, step_bytes as usize);
+        let step_bytes = step_bytes.max(slack_bytes / MIN_STEP_DIVISOR);
+        self.copy_keys(store, step_bytes as usize);
 
-        let is_last = self.db == DATABASES;
-        let is_wanted = journal.queue.push_restated(&self.encoder.bytes, now, is_last);
+        let is_last = self.db_origin == DATABASES;
+        let is_accepted = journal.queue.push_copied_keys(&self.encoder.bytes, now, is_last);
         self.encoder.bytes.clear();
-        self.matched_bytes = queued_bytes.min(self.matched_bytes + step_bytes);
-        if is_last || !is_wanted {
+        self.caught_up_to_bytes = queued_bytes.min(self.caught_up_to_bytes + step_bytes);
+        if is_last || !is_accepted {
             NextStep::Done
-        } else if self.is_space_low || self.matched_bytes < queued_bytes {
+        } else if self.is_space_low || self.caught_up_to_bytes < queued_bytes {
             NextStep::AtOnce
         } else {
             NextStep::AfterSync
         }
     }
 
-    /// Encodes keys until it has `bytes` of them, or none is left.
-    fn restate(&mut self, store: &Store, bytes: usize) {
-        while self.db < DATABASES && self.encoder.bytes.len() < bytes {
-            let db = store.db_from_origin(self.db as u8);
+    /// Encodes keys until the encoder holds `bytes` bytes or no key is left. The floor of fencing tokens
+    /// follows the last key.
+    fn copy_keys(&mut self, store: &Store, bytes: usize) {
+        while self.db_origin < DATABASES && self.encoder.bytes.len() < bytes {
+            let db = store.db_from_origin(self.db_origin as u8);
             let entries = &store.database(db).entries;
-            self.row = self.row.min(entries.len());
-            if self.row == 0 {
-                (self.db, self.row) = (self.db + 1, usize::MAX);
+            self.keys_left = self.keys_left.min(entries.len());
+            if self.keys_left == 0 {
+                (self.db_origin, self.keys_left) = (self.db_origin + 1, usize::MAX);
                 continue;
             }
-            self.row -= 1;
-            let (key, entry) = entries.at(self.row);
+            self.keys_left -= 1;
+            let (key, entry) = entries.at(self.keys_left);
             self.encoder.effect(db, key, Effect::Put { entry, deadline_ms: store.deadline_ms(entry) });
             if let Some(acquisition) = store.acquisition(entry) {
                 self.encoder.effect(db, key, Effect::Acquired(acquisition));
             }
         }
-        if self.db == DATABASES {
+        if self.db_origin == DATABASES {
             self.encoder.effect(0, b"", Effect::TokenFloor { floor: store.token_floor });
         }
     }

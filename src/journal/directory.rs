@@ -1,5 +1,5 @@
-//! The file operations that the journal needs, as traits, so that tests can substitute a disk that loses
-//! power.
+//! The file operations that the journal needs, and their implementation on the real file system. They are
+//! traits so that tests can substitute a simulated disk that loses power.
 
 use std::fs::{self, TryLockError};
 use std::io::{self, Read, Seek, Write};
@@ -7,29 +7,32 @@ use std::path::{Path, PathBuf};
 
 use super::{JournalError, platform};
 
-/// A directory that nobody else is using. Changes to its entries, like a file's contents, survive a power cut
-/// only once synced.
+/// A data directory that no other server is using. Creating, renaming or removing a file is sure to survive a
+/// power cut only after the directory has been synced.
 pub(crate) trait Directory: Send + Sync {
     fn path(&self) -> &Path;
     fn list(&self) -> io::Result<Vec<String>>;
     fn open(&self, name: &str) -> io::Result<Box<dyn File>>;
-    /// Empties the file if it exists.
+    /// Creates a file, or empties it if it exists.
     fn create(&self, name: &str) -> io::Result<Box<dyn File>>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
-    /// How much more this user can write to the disk.
+    /// The disk space that is available to this process's user.
     fn free_bytes(&self) -> io::Result<u64>;
 }
 
+/// An open file in a [`Directory`].
 pub(crate) trait File: Read + Write + Seek + Send {
     fn truncate(&mut self, len: u64) -> io::Result<()>;
     fn sync(&mut self) -> io::Result<()>;
 }
 
+/// A directory on the real file system, locked against other servers until it is dropped.
 pub(crate) struct SystemDirectory {
     path: PathBuf,
-    /// The file `lock`, and the directory itself, which stays locked if somebody removes that file.
+    /// The locked handles: the file named `lock`, and the directory itself. Locking the directory too keeps
+    /// other servers out even if somebody removes the file.
     locks: Vec<fs::File>,
 }
 
@@ -46,13 +49,13 @@ impl SystemDirectory {
             // The directory and its parents may be new, so their entries are synced. A parent that we cannot
             // open was not created by us, and needs no sync.
             for parent in path.ancestors().skip(1) {
-                let _not_ours = sync_directory(parent);
+                let _ = sync_directory(parent);
             }
         }
         let file =
             private_file().create(true).open(&lock_path).map_err(JournalError::io("write in", &path))?;
-        let itself = platform::open_directory(&path).map_err(JournalError::io("open", &path))?;
-        let directory = SystemDirectory { path, locks: itself.into_iter().chain([file]).collect() };
+        let directory_handle = platform::open_directory(&path).map_err(JournalError::io("open", &path))?;
+        let directory = SystemDirectory { path, locks: directory_handle.into_iter().chain([file]).collect() };
         match directory.locks.iter().try_for_each(fs::File::try_lock) {
             Ok(()) => Ok(directory),
             Err(TryLockError::WouldBlock) => Err(JournalError::InUse { dir: directory.path.clone() }),
@@ -62,10 +65,12 @@ impl SystemDirectory {
 }
 
 impl Drop for SystemDirectory {
-    /// Closing is not enough: a child process shares the lock between its fork and its exec.
+    /// Unlocks explicitly. Closing the handles would not be enough, because a child process shares them
+    /// between its fork and its exec.
     fn drop(&mut self) {
         for lock in &self.locks {
-            let _freed_by_closing = lock.unlock();
+            // If unlocking fails, closing the handle still releases the lock.
+            let _ = lock.unlock();
         }
     }
 }

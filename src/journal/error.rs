@@ -1,17 +1,18 @@
-//! What can go wrong with a data directory.
+//! The errors of opening and writing a data directory. Their messages are shown to the server's operator.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 
-const WAY_OUT: &str = "Nothing was changed. To start empty, which frees every lock, \
+/// Ends the message of an error that stops a server from starting because data has been lost.
+const RECOVERY_ADVICE: &str = "Nothing was changed. To start empty, which frees every lock, \
     move the directory aside; to keep what can be kept, see docs/journal.md";
 
 /// Why a data directory could not be opened, or why a server stopped to protect its data.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum JournalError {
-    /// Another server has the directory.
+    /// Another server is using the directory.
     #[error("{dir} is in use by another server: stop that one, or choose another directory")]
     InUse {
         /// The data directory.
@@ -24,19 +25,19 @@ pub enum JournalError {
         action: &'static str,
         /// The file or directory.
         path: PathBuf,
-        /// What the system said.
+        /// The operating system's error.
         cause: io::Error,
     },
-    /// Something that had reached the disk is no longer as it was written.
-    #[error("{file} is damaged at offset {offset}. {WAY_OUT}")]
+    /// Data that had been synced to the disk has since been corrupted.
+    #[error("{file} is damaged at offset {offset}. {RECOVERY_ADVICE}")]
     Damaged {
         /// The damaged file.
         file: PathBuf,
         /// Where its first bad record begins, in bytes.
         offset: u64,
     },
-    /// A file that the later ones build on is gone.
-    #[error("{file} is missing, and the later files build on it. {WAY_OUT}")]
+    /// A journal file is missing, and the later files hold only the changes that followed it.
+    #[error("{file} is missing, and the later files build on it. {RECOVERY_ADVICE}")]
     Missing {
         /// The file that should be there.
         file: PathBuf,
@@ -67,11 +68,13 @@ pub enum JournalError {
 }
 
 impl JournalError {
-    /// For `map_err`.
+    /// Returns a function, for use with `map_err`, that wraps an I/O error with the action and path that
+    /// failed.
     pub(super) fn io(action: &'static str, path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
         move |cause| JournalError::Io { action, path: path.into(), cause }
     }
 
+    /// Makes an error from the payload that `catch_unwind` returned.
     pub(crate) fn from_panic(payload: &(dyn std::any::Any + Send)) -> JournalError {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| payload.downcast_ref::<&str>().copied());

@@ -1,15 +1,18 @@
-//! Keeping the keyspace on disk.
+//! The journal keeps the keyspace on disk. docs/journal.md gives the format of its files.
 //!
-//! The store hands each change to the [`recorder`], which [encodes](effects) it. Whenever the engine's lock
-//! is let go, what whole commands have changed is committed to a [`queue`]. A thread of its own, the
-//! [`writer`], appends all that is queued as one checksummed [record](format), and syncs.
+//! The store hands each change, called an *effect*, to the [`recorder`], which [encodes](effects) it.
+//! Whenever the engine's mutex is released, the effects of the commands that have finished are added to a
+//! [`queue`]. That is a *commit*. The [`writer`] thread appends all the queued commits to a file as one
+//! checksummed [record](format), and syncs the file.
 //!
-//! A commit is *secured* once it is synced or, if syncs are made in the background, once it is written.
-//! Each connection's output waits at a [`Barrier`] until the commits before it are secured.
+//! A commit is *secured* once clients may learn of it. Normally that is when it has been synced. With
+//! [`Options::background_sync`], it is when it has been written. Each connection's output waits at a
+//! [`Barrier`] until all earlier commits are secured.
 //!
-//! [`compaction`] restates the live keys in a new file, which then replaces the older ones. [`recovery`]
-//! replays the files at a start. docs/journal.md gives the format.
+//! [`compaction`] copies the live keys to a new file, which then replaces the older files. [`recovery`]
+//! replays the files when a server starts. A *run* is the life of one server, from its start to its stop.
 
+mod appender;
 mod background;
 mod barrier;
 mod batch;
@@ -25,7 +28,7 @@ mod platform;
 mod queue;
 mod recorder;
 mod recovery;
-mod segment;
+
 #[cfg(test)]
 pub(crate) mod tests;
 mod writer;
@@ -62,15 +65,19 @@ impl Default for Options {
     }
 }
 
-/// Counts commits. Output that was made at one position may leave once that is secured.
+/// The number of commits so far in this run. Output that was produced at some position may be sent once that
+/// position is secured.
 pub(crate) type Position = u64;
 
+/// The handle to an open data directory and its writer thread.
 pub(crate) struct Journal {
     queue: Arc<Queue>,
     options: Options,
-    /// The secured position as tasks know it, or `None` once the journal has failed.
+    /// Publishes the latest secured position to async tasks. It holds `None` once the journal has failed or
+    /// closed.
     secured: watch::Sender<Option<Position>>,
-    /// The writer's thread. It owns the directory's lock, which is therefore freed when it ends.
+    /// The writer thread, until the journal is closed. The thread owns the directory's file lock, so that
+    /// lock is released when the thread ends.
     writer: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -81,16 +88,16 @@ impl Journal {
         options: Options,
         clock: impl Fn() -> Now,
     ) -> Result<(Journal, Store), JournalError> {
-        let found = recovery::scan(&*directory)?;
-        let (mut store, now) = found.replay(&*directory, clock)?;
-        let queue = Arc::new(Queue::new(now, found.usage()));
-        let writer = Writer::start(directory, Arc::clone(&queue), options, &found, now)?;
+        let files = recovery::scan(&*directory)?;
+        let (mut store, now) = files.replay(&*directory, clock)?;
+        let queue = Arc::new(Queue::new(now, files.usage()));
+        let writer = Writer::start(directory, Arc::clone(&queue), options, &files, now)?;
         store.recorder = Some(Box::new(JournalRecorder::new(Arc::clone(&queue))));
         let (secured, writer) = (watch::Sender::new(Some(0)), Mutex::new(Some(writer)));
         Ok((Journal { queue, options, secured, writer }, store))
     }
 
-    /// The position of every change that anyone can have seen so far.
+    /// The position of the latest commit, which covers every change that a client can have seen.
     #[inline]
     pub fn position(&self) -> Position {
         self.queue.position()
@@ -107,11 +114,11 @@ impl Journal {
         }
     }
 
-    /// Wakes the writer when a batch is due, and the waiting tasks when it is secured. It must run for
-    /// anything to be secured, and returns only if the journal fails.
+    /// Wakes the writer when a batch is ready to write, and wakes the waiting tasks when a batch is secured.
+    /// Nothing is secured unless this future is being polled. It returns only if the journal fails.
     ///
-    /// Because this is a task among the connections, it wakes the writer only after all those that were ready
-    /// have run, and one wake-up from the writer's thread is enough to release them all.
+    /// It runs as a task on the connections' thread. So the writer is woken only after every ready connection
+    /// has added its commits to the batch, and one cross-thread wake-up releases all the connections.
     pub async fn coordinate(&self) {
         loop {
             let secured = self.queue.next_event().await;
@@ -122,13 +129,15 @@ impl Journal {
         }
     }
 
-    /// Completes when more has been secured. Cancel safe.
+    /// Completes when the secured position next advances. Cancel safe.
     pub async fn progress(&self) {
-        let _never_closed = self.secured.subscribe().changed().await;
+        // This cannot fail, because `self` owns the sender.
+        let _ = self.secured.subscribe().changed().await;
     }
 
-    /// Records that the server was still running at `now`.
-    pub fn stamp(&self, now: Now) {
+    /// Queues an empty record, which tells the next run that this server was still running at `now`. The next
+    /// run measures its downtime from the last record.
+    pub fn record_heartbeat(&self, now: Now) {
         self.queue.push(&[], now, false);
     }
 
@@ -137,11 +146,13 @@ impl Journal {
         self.queue.fail(failure);
     }
 
-    /// Syncs what is queued and frees the directory. The first call reports a failure, if there was one.
+    /// Syncs what is queued and unlocks the directory. If the journal has failed, the first call returns the
+    /// error.
     pub fn close(&self) -> Result<(), JournalError> {
         let Some(writer) = self.writer.lock().take() else { return Ok(()) };
         self.queue.close();
-        let _reported_as_a_failure = writer.join();
+        // The writer catches its own panics and stores them in the queue as failures.
+        let _ = writer.join();
         self.secured.send_replace(None);
         self.queue.take_failure().map_or(Ok(()), Err)
     }
@@ -149,6 +160,7 @@ impl Journal {
 
 impl Drop for Journal {
     fn drop(&mut self) {
-        let _nobody_to_tell = self.close();
+        // A caller that wants the error calls `close` before dropping the journal.
+        let _ = self.close();
     }
 }

@@ -1,9 +1,13 @@
-//! The state that the engine and the writer share: the next batch as it grows, and when to write it.
+//! The queue between the engine and the writer thread. It holds the next [`Batch`] while that grows, and
+//! decides when the batch is written.
+//!
+//! The engine adds *commits*: the effects, or encoded changes, of whole commands. The writer takes the batch,
+//! writes it, and marks it *secured*, which lets the replies to those commands be sent.
 //!
 //! Clients that wait for each reply send their next requests at about the same time. If the writer began at
-//! the first commit, they would split into two groups, each waiting for the other's sync. So after a sync the
-//! writer *lingers*: it waits briefly until nearly as many clients have committed as it has just answered. A
-//! lone client is never kept waiting.
+//! the first commit, the clients would split into two groups, each waiting for the other's sync. So after a
+//! sync the writer *lingers*: it waits briefly until nearly as many clients have committed as it has just
+//! answered. A lone client is never kept waiting.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -15,30 +19,33 @@ use tokio::sync::Notify;
 use super::batch::Batch;
 use super::compaction::DiskUsage;
 use super::effects::Encoder;
-use super::format::{RecordHeader, Stamp};
+use super::format::{RecordHeader, Timestamp};
 use super::{JournalError, Position};
 use crate::clock::Now;
 
-/// A record this large gains nothing from waiting for more.
+/// A record of this size is written without waiting for more commits.
 pub(super) const LARGE_RECORD_BYTES: usize = 1 << 20;
-/// Past this, the engine waits for the disk.
+/// When the batch is larger than this, the engine blocks until the writer takes it.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
 
 /// What the writer is to do next.
 pub(super) enum Next {
+    /// Write the batch that [`Queue::take`] has just handed over.
     Write,
     /// Nothing was committed before the writer's periodic work fell due.
     Idle,
+    /// Stop, because the journal has been closed or has failed.
     Close,
 }
 
 pub(super) struct Queue {
     state: Mutex<State>,
+    /// The number of commits so far. It changes only under the `state` mutex, but is read without it.
     position: AtomicU64,
-    /// When this run began, which is what times on disk count from.
+    /// The monotonic time at which this server started. Times on disk count from it.
     origin_ms: u64,
     wake_writer: Condvar,
-    /// Wakes an engine that has run too far ahead of the disk.
+    /// Wakes the engine when it is blocked on [`MAX_QUEUED_BYTES`].
     wake_engine: Condvar,
     /// Wakes [`Journal::coordinate`](super::Journal::coordinate).
     wake_coordinator: Notify,
@@ -46,13 +53,16 @@ pub(super) struct Queue {
 
 struct State {
     batch: Batch,
-    /// How many commits the writer waits for. `usize::MAX` while it is busy.
+    /// The number of commits that makes the batch ready to write. It is `usize::MAX` while the writer is busy
+    /// with the previous batch.
     expected_commits: usize,
+    /// The position of the last secured commit.
     secured: Position,
-    /// The size of all the effects that commands have ever queued.
+    /// The total size of the effects that commands have queued since the server started.
     queued_bytes: u64,
+    /// The writer's latest measurement, from which compactions are scheduled.
     usage: DiskUsage,
-    /// Whether effects go to the compacted file too.
+    /// Whether a compaction is under way, so that effects must also be written to its new file.
     is_compacting: bool,
     /// Nothing more is queued, because the journal has been closed or has failed.
     is_closed: bool,
@@ -60,14 +70,15 @@ struct State {
 }
 
 impl State {
-    fn is_due(&self) -> bool {
+    /// Whether the writer should stop waiting for more commits.
+    fn is_ready(&self) -> bool {
         self.is_closed
             || self.batch.commits >= self.expected_commits
             || self.batch.bytes() >= LARGE_RECORD_BYTES
     }
 }
 
-/// What the engine calls.
+/// The methods for the engine's side of the queue.
 impl Queue {
     pub fn new(now: Now, usage: DiskUsage) -> Queue {
         Queue {
@@ -89,6 +100,7 @@ impl Queue {
         }
     }
 
+    /// Returns an empty encoder that writes deadlines relative to this server's start.
     pub fn encoder(&self) -> Encoder {
         Encoder { bytes: Vec::new(), origin_ms: self.origin_ms }
     }
@@ -120,25 +132,27 @@ impl Queue {
         });
     }
 
+    /// Tells the writer to create a compaction's new file, and to write all later effects to that file too.
     pub fn start_compaction(&self, now: Now) {
         self.commit(now, |state| (state.is_compacting, state.batch.starts_compaction) = (true, true));
     }
 
-    /// Adds restated keys for the compacted file. Returns false if the writer has cancelled the compaction.
-    pub fn push_restated(&self, effects: &[u8], now: Now, is_last: bool) -> bool {
-        let mut is_wanted = false;
+    /// Adds keys that a compaction has copied, for its new file only. Returns false if the writer has
+    /// cancelled the compaction.
+    pub fn push_copied_keys(&self, effects: &[u8], now: Now, is_last: bool) -> bool {
+        let mut is_accepted = false;
         self.commit(now, |state| {
-            is_wanted = state.is_compacting;
-            if is_wanted {
+            is_accepted = state.is_compacting;
+            if is_accepted {
                 state.batch.compacted_record.extend_from_slice(effects);
                 state.batch.completes_compaction = is_last;
             }
         });
-        is_wanted
+        is_accepted
     }
 
-    /// Moves the position on, and makes `change` unless the queue is closed. In that case the new
-    /// position is never secured, so no output that follows can leave.
+    /// Advances the position, and applies `change` unless the queue is closed. If it is closed, the new
+    /// position is never secured, so no later output is sent to clients.
     #[inline]
     fn commit(&self, now: Now, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
@@ -151,24 +165,24 @@ impl Queue {
         if state.is_closed {
             return;
         }
-        let was_due = state.is_due();
+        let was_ready = state.is_ready();
         change(&mut state);
         let batch = &mut state.batch;
-        (batch.stamp, batch.position) = (Stamp::at(now, self.origin_ms), position);
+        (batch.timestamp, batch.position) = (Timestamp::at(now, self.origin_ms), position);
         batch.commits += 1;
-        if !was_due && state.is_due() {
+        if !was_ready && state.is_ready() {
             self.wake_coordinator.notify_one();
         }
     }
 
-    /// Waits until a batch is due or has been secured, and wakes the writer in the first case. Returns
-    /// the secured position, unless the journal has failed. Cancel safe.
+    /// Waits until a batch is ready to write or has been secured, and wakes the writer in the first case.
+    /// Returns the secured position, or `None` if the journal has failed. Cancel safe.
     pub async fn next_event(&self) -> Option<Position> {
         self.wake_coordinator.notified().await;
         let state = self.state.lock();
-        let (is_due, secured) = (state.is_due(), state.failure.is_none().then_some(state.secured));
+        let (is_ready, secured) = (state.is_ready(), state.failure.is_none().then_some(state.secured));
         drop(state);
-        if is_due {
+        if is_ready {
             self.wake_writer.notify_one();
         }
         secured
@@ -185,28 +199,29 @@ impl Queue {
     }
 }
 
-/// What the writer calls.
+/// The methods for the writer's side of the queue.
 impl Queue {
-    /// Swaps the writer's `batch` for the next. It waits for the expected commits until `linger_until`,
-    /// and then for any commit until `idle_at`.
+    /// Swaps the writer's finished `batch` for the queued one. Waits for the expected number of commits until
+    /// `linger_until`, and then for any commit until `idle_at`.
     pub fn take(&self, batch: &mut Batch, linger_until: Instant, idle_at: Instant) -> Next {
         batch.reset();
         let mut state = self.state.lock();
-        self.wake_writer.wait_while_until(&mut state, |state| !state.is_due(), linger_until);
+        self.wake_writer.wait_while_until(&mut state, |state| !state.is_ready(), linger_until);
         state.expected_commits = 1;
-        self.wake_writer.wait_while_until(&mut state, |state| !state.is_due(), idle_at);
+        self.wake_writer.wait_while_until(&mut state, |state| !state.is_ready(), idle_at);
         if state.failure.is_some() || state.batch.commits == 0 {
             return if state.is_closed { Next::Close } else { Next::Idle };
         }
         state.expected_commits = usize::MAX;
         std::mem::swap(batch, &mut state.batch);
-        // Whatever follows this batch is appended to the compacted file as an ordinary record.
+        // Once a compaction completes, its file becomes the current file, so later effects are written only
+        // once.
         state.is_compacting &= !batch.completes_compaction;
         self.wake_engine.notify_all();
         Next::Write
     }
 
-    /// Releases the output that waits for `batch`.
+    /// Marks `batch` as secured, which releases the output that waits for it.
     pub fn secure(&self, batch: &Batch, usage: DiskUsage) {
         let mut state = self.state.lock();
         (state.secured, state.usage) = (batch.position, usage);

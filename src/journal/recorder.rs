@@ -1,5 +1,6 @@
-//! The journal's side of the store: it encodes effects under the engine's lock, and queues them once the
-//! commands that made them are complete.
+//! Connects the store to the journal. The store reports each change, or *effect*, while the engine's mutex is
+//! held. The recorder encodes the effects into a buffer, and moves the buffer's contents to the writer's
+//! queue only between commands, so that a crash never leaves half of a command on disk.
 
 use std::sync::Arc;
 

@@ -1,10 +1,13 @@
-//! Reading the files at a start. Nothing here changes them.
+//! Rebuilds the store from the journal's files when a server starts. Nothing here changes the files.
 //!
-//! A first pass goes from the newest file back to one that needs no other, checking every record. A
-//! second pass replays them, and does to the deadlines what each restart in between did.
+//! [`scan`] checks every record, going back from the newest file to the first one that needs no earlier file.
+//! [`JournalFiles::replay`] then applies the records in order. The files may span several *runs* (lives of a
+//! server), so at each restart between them, replay adjusts the deadlines for the downtime just as that
+//! restart did.
 //!
-//! A crash can tear or reorder only what had not been synced. So a bad record is a torn tail, unless a
-//! later record, or the next file's header, says that it had been synced. Then it is damage.
+//! A crash can tear or reorder only writes that had not been synced. So a bad record is dropped as an
+//! unfinished write, unless a later record or the next file's header shows that it had been synced. In that
+//! case the file is reported as damaged.
 
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -12,32 +15,49 @@ use std::path::PathBuf;
 
 use super::compaction::DiskUsage;
 use super::directory::{Directory, File};
-use super::format::{BadHeader, FileHeader, Place, RecordHeader, Stamp, file_name, file_number};
+use super::format::{BadHeader, FileHeader, RecordHeader, RecordLocation, Timestamp, file_name, file_number};
 use super::{JournalError, effects};
 use crate::clock::Now;
 use crate::engine::store::{Restart, Store};
 
-const READ_BYTES: usize = 64 << 10;
-/// Each earlier run is replayed on a clock that starts here, while the store takes the time to be 0. So
-/// no key expires partway, even one whose deadline falls before the run: a later record may renew it.
+const READ_BUFFER_BYTES: usize = 64 << 10;
+/// During replay the store's clock stays at 0, and each run's times are shifted to start here. So no key
+/// expires partway through, which matters because a later record may renew the key. The value is 2 because a
+/// key that fell due during downtime gets a deadline 1 ms before the run's start, which must still be after
+/// 0.
 const REPLAY_ORIGIN_MS: u64 = 2;
 
-/// What the first pass found.
+/// The result of [`scan`].
 pub(super) struct JournalFiles {
     /// The files that a start needs, oldest first.
     pub files: Vec<ScannedFile>,
 }
 
+/// A file whose records have been checked.
 pub(super) struct ScannedFile {
     pub header: FileHeader,
     /// The offsets of the last records, which no later record confirms as synced. The range ends where the
     /// last good record does.
-    pub unconfirmed: Range<u64>,
-    pub last_stamp: Stamp,
-    /// The offset at which a compaction had restated every key, if one completed in this file.
-    complete_at: Option<u64>,
+    pub unconfirmed_records: Range<u64>,
+    /// The time of the last good record, or of the header if there is no record.
+    pub last_timestamp: Timestamp,
+    /// The offset just after the record that completed a compaction, if the file has one.
+    compaction_end: Option<u64>,
 }
 
+impl ScannedFile {
+    /// The offset at which the last good record ends.
+    pub fn end(&self) -> u64 {
+        self.unconfirmed_records.end
+    }
+
+    /// Whether the file holds only changes to the data in the file before it.
+    fn needs_previous_file(&self) -> bool {
+        self.compaction_end.is_none() && self.header.previous_end != 0
+    }
+}
+
+/// Finds and checks the files that are needed to rebuild the store.
 pub(super) fn scan(directory: &dyn Directory) -> Result<JournalFiles, JournalError> {
     let names = directory.list().map_err(JournalError::io("list", directory.path()))?;
     let numbers: Vec<_> = names.iter().filter_map(|name| file_number(name)).collect();
@@ -49,7 +69,7 @@ pub(super) fn scan(directory: &dyn Directory) -> Result<JournalFiles, JournalErr
         }
         let known_end = files.last().map(|later| later.header.previous_end);
         let file = Reader::open(directory, number)?.scan(known_end)?;
-        next = number.checked_sub(1).filter(|_| file.complete_at.is_none() && file.header.previous_end != 0);
+        next = number.checked_sub(1).filter(|_| file.needs_previous_file());
         files.push(file);
     }
     files.reverse();
@@ -60,18 +80,19 @@ impl JournalFiles {
     pub fn usage(&self) -> DiskUsage {
         DiskUsage {
             files: self.files.len(),
-            bytes: self.files.iter().map(|file| file.unconfirmed.end).sum(),
-            compacted_bytes: self.files.first().and_then(|file| file.complete_at).unwrap_or(0),
+            bytes: self.files.iter().map(|file| file.end()).sum(),
+            compacted_bytes: self.files.first().and_then(|file| file.compaction_end).unwrap_or(0),
             ..DiskUsage::default()
         }
     }
 
+    /// The time from the last record until `now`.
     pub fn downtime_ms(&self, now: Now) -> u64 {
-        self.files.last().map_or(0, |file| file.last_stamp.downtime_ms(now))
+        self.files.last().map_or(0, |file| file.last_timestamp.downtime_ms(now))
     }
 
-    /// Rebuilds the data. The clock is read only then, so the time that replay takes counts as downtime,
-    /// and that reading is returned as the start of this run.
+    /// Rebuilds the store, and returns it with the time at which this run starts. `clock` is read after the
+    /// records have been applied, so the time that replay takes counts as downtime.
     pub fn replay(
         &self,
         directory: &dyn Directory,
@@ -90,14 +111,13 @@ impl JournalFiles {
                 });
             }
             let mut reader = Reader::open(directory, file.header.number)?;
-            while reader.place.offset < file.unconfirmed.end {
-                let offset = reader.place.offset;
-                (reader
-                    .next_record()?
-                    .and_then(|_| effects::replay(&reader.body, &mut store, on_replay_clock)))
-                .ok_or_else(|| reader.damaged(offset))?;
+            while reader.location.offset < file.end() {
+                let offset = reader.location.offset;
+                reader.next_record()?.ok_or_else(|| reader.damaged(offset))?;
+                effects::replay(&reader.body, &mut store, on_replay_clock)
+                    .ok_or_else(|| reader.damaged(offset))?;
             }
-            stopped_ms = on_replay_clock(file.last_stamp.uptime_ms);
+            stopped_ms = on_replay_clock(file.last_timestamp.uptime_ms);
         }
         store.acquisitions.end_replay();
         let now = clock();
@@ -109,19 +129,20 @@ impl JournalFiles {
             has_grace_for_all_keys: false,
         });
         store.due_ms = now.due_ms();
-        // What was replayed did not happen in this run.
+        // The statistics must count only what happens in this run.
         store.counters = Default::default();
         Ok((store, now))
     }
 }
 
+/// Reads the records of one file in order.
 struct Reader {
     path: PathBuf,
     file: BufReader<Box<dyn File>>,
     header: FileHeader,
-    /// Where the next record lies.
-    place: Place,
-    /// The body of the record just read.
+    /// The location of the next record.
+    location: RecordLocation,
+    /// The bytes last read. After [`Self::next_record`] finds a record, they are its body.
     body: Vec<u8>,
 }
 
@@ -130,71 +151,82 @@ impl Reader {
         let name = file_name(number);
         let path = directory.path().join(&name);
         let file = directory.open(&name).map_err(JournalError::io("open", &path))?;
-        let (mut file, mut body) = (BufReader::with_capacity(READ_BYTES, file), Vec::new());
+        let (mut file, mut body) = (BufReader::with_capacity(READ_BUFFER_BYTES, file), Vec::new());
         read_up_to(&mut file, FileHeader::BYTES as u64, &mut body)
             .map_err(JournalError::io("read", &path))?;
         match FileHeader::decode(&body) {
             Ok(header) if header.number == number => {
-                let place = Place { salt: header.salt, offset: FileHeader::BYTES as u64 };
-                Ok(Reader { path, file, header, place, body })
+                let location = RecordLocation { salt: header.salt, offset: FileHeader::BYTES as u64 };
+                Ok(Reader { path, file, header, location, body })
             }
             Err(BadHeader::Newer(version)) => Err(JournalError::NewerFormat { file: path, version }),
             _ => Err(JournalError::Damaged { file: path, offset: 0 }),
         }
     }
 
-    /// Checks every record, up to `known_end` if a later file says where they end.
+    /// Checks every record. `known_end` is the offset at which the next file's header says that these records
+    /// end, or `None` for the newest file.
     fn scan(mut self, known_end: Option<u64>) -> Result<ScannedFile, JournalError> {
-        let (mut synced, mut last_stamp, mut complete_at) = (self.place.offset, self.header.stamp, None);
-        while known_end != Some(self.place.offset)
+        let (mut synced, mut last_timestamp, mut compaction_end) =
+            (self.location.offset, self.header.timestamp, None);
+        while known_end != Some(self.location.offset)
             && let Some(record) = self.next_record()?
         {
-            (synced, last_stamp) = (record.synced, record.stamp);
-            complete_at = complete_at.or(record.completes.then_some(self.place.offset));
+            (synced, last_timestamp) = (record.synced_bytes, record.timestamp);
+            compaction_end = compaction_end.or(record.completes_compaction.then_some(self.location.offset));
         }
-        let end = self.place.offset;
+        let end = self.location.offset;
         match known_end {
             Some(known_end) if known_end != end => return Err(self.damaged(end)),
             Some(_) => {}
             None => self.check_tail()?,
         }
-        Ok(ScannedFile { header: self.header, unconfirmed: synced..end, last_stamp, complete_at })
+        Ok(ScannedFile {
+            header: self.header,
+            unconfirmed_records: synced..end,
+            last_timestamp,
+            compaction_end,
+        })
     }
 
-    /// Reads the next record into `body`, or stays where it is if there is no whole one.
+    /// Reads the next record's body into `body`, and returns its header. If no intact record follows, returns
+    /// `None` and leaves `location` unchanged.
     fn next_record(&mut self) -> Result<Option<RecordHeader>, JournalError> {
         self.read(RecordHeader::BYTES as u64)?;
         let header = self.body.get(..RecordHeader::BYTES);
-        let Some(header) = header.and_then(|bytes| RecordHeader::decode(bytes, self.place)) else {
+        let Some(header) = header.and_then(|bytes| RecordHeader::decode(bytes, self.location)) else {
             return Ok(None);
         };
         self.read(header.body_bytes)?;
-        if !header.covers(&self.body, self.place) {
+        if !header.matches_body(&self.body, self.location) {
             return Ok(None);
         }
-        self.place.offset += RecordHeader::BYTES as u64 + header.body_bytes;
+        self.location.offset += RecordHeader::BYTES as u64 + header.body_bytes;
         Ok(Some(header))
     }
 
-    /// Looks at every offset past the last good record, since the lengths there cannot be trusted.
+    /// Decides whether the bytes after the last good record are padding, an unfinished write or damage. They
+    /// are damage if a later header among them shows that they had been synced. Every offset is tried as a
+    /// header, because the lengths in a bad record cannot be trusted.
     fn check_tail(&mut self) -> Result<(), JournalError> {
-        let Place { salt, offset: end } = self.place;
+        let RecordLocation { salt, offset: end } = self.location;
         self.file.seek(SeekFrom::Start(end)).map_err(JournalError::io("read", &self.path))?;
         self.read(u64::MAX)?;
         if self.body.iter().all(|&byte| byte == 0) {
             return Ok(());
         }
         let mut later = (self.body.windows(RecordHeader::BYTES).zip(end..))
-            .filter_map(|(bytes, offset)| RecordHeader::decode(bytes, Place { salt, offset }));
-        if later.any(|record| record.synced > end) {
+            .filter_map(|(bytes, offset)| RecordHeader::decode(bytes, RecordLocation { salt, offset }));
+        if later.any(|record| record.synced_bytes > end) {
             return Err(self.damaged(end));
         }
         tracing::warn!("dropping an unfinished write at offset {end} of {}", self.path.display());
         Ok(())
     }
 
-    fn read(&mut self, most_bytes: u64) -> Result<(), JournalError> {
-        read_up_to(&mut self.file, most_bytes, &mut self.body).map_err(JournalError::io("read", &self.path))
+    /// Replaces `body` with the next `max_bytes` bytes, or fewer at the end of the file.
+    fn read(&mut self, max_bytes: u64) -> Result<(), JournalError> {
+        read_up_to(&mut self.file, max_bytes, &mut self.body).map_err(JournalError::io("read", &self.path))
     }
 
     fn damaged(&self, offset: u64) -> JournalError {
@@ -202,7 +234,7 @@ impl Reader {
     }
 }
 
-fn read_up_to(file: &mut impl Read, most_bytes: u64, buffer: &mut Vec<u8>) -> io::Result<()> {
+fn read_up_to(file: &mut impl Read, max_bytes: u64, buffer: &mut Vec<u8>) -> io::Result<()> {
     buffer.clear();
-    file.take(most_bytes).read_to_end(buffer).map(drop)
+    file.take(max_bytes).read_to_end(buffer).map(drop)
 }

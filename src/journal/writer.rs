@@ -1,95 +1,97 @@
-//! The thread that writes and syncs.
+//! The thread that takes batches of changes from the queue, appends them to the current file and syncs it.
 //!
-//! During a compaction it writes to two files. The current file takes every record as usual, and the
-//! compacted file has no number until it is complete. So a compaction that runs out of space, or is cut
-//! short by a crash, can be thrown away whole.
+//! During a compaction the writer has two files. The *current* file takes every record as usual. The
+//! *compacted* file takes the same changes and a copy of every key, and keeps a temporary name until it is
+//! complete. So a compaction that runs out of space, or is cut short by a crash, can simply be discarded.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::background::Background;
+use super::appender::{self, FileAppender};
+use super::background::BackgroundJobs;
 use super::batch::Batch;
 use super::compaction::DiskUsage;
 use super::directory::Directory;
-use super::format::{FileHeader, Stamp, UNFINISHED, file_name, file_number};
+use super::format::{FileHeader, Timestamp, UNFINISHED_FILE_NAME, file_name, file_number};
 use super::queue::{LARGE_RECORD_BYTES, Next, Queue};
 use super::recovery::JournalFiles;
-use super::segment::{self, Segment};
 use super::{JournalError, Options};
 use crate::clock::Now;
 use crate::log_limit::warn_limited;
 
-/// How often the writer syncs in the background, seals its file, and checks its directory.
-const PERIOD: Duration = Duration::from_secs(1);
+/// How often the writer starts a background sync, [seals](FileAppender::seal) its file, and checks that its
+/// files still exist.
+const MAINTENANCE_PERIOD: Duration = Duration::from_secs(1);
 /// The free space is measured again once this much has been written.
 const MEASURE_EVERY_BYTES: u64 = 256 << 10;
-/// A compaction that ran out of space is not tried again for this many times as long as it ran, so that
-/// the attempts take little of the disk's time.
+/// After a compaction runs out of space, the next one is delayed by this multiple of the time that it ran, so
+/// that failing attempts take little of the disk's time.
 const RETRY_PAUSE_FACTOR: u32 = 10;
 
 pub(super) struct Writer {
     directory: Arc<dyn Directory>,
     queue: Arc<Queue>,
-    background: Background,
+    background: BackgroundJobs,
+    /// See [`Options::background_sync`].
     background_sync: bool,
     /// The file that records are appended to.
-    current: Segment,
+    current: FileAppender,
     /// The file that a compaction is filling, and when it was begun.
-    compacted: Option<(Segment, Instant)>,
+    compacted: Option<(FileAppender, Instant)>,
     /// The number of the oldest file that a restart would read.
-    first_needed: u64,
+    first_needed_file: u64,
     /// The disk usage, with `files` and `bytes` counting only the files before the current one.
-    earlier: DiskUsage,
+    earlier_usage: DiskUsage,
     /// Where the current file ended when the free space was last measured.
-    measured_at: u64,
+    free_space_measured_at: u64,
 }
 
 impl Writer {
-    /// Begins this run's file, and starts the threads.
+    /// Creates the file that follows the `recovered` ones, and starts the writer and background threads.
     pub fn start(
         directory: Box<dyn Directory>,
         queue: Arc<Queue>,
         options: Options,
-        found: &JournalFiles,
+        recovered: &JournalFiles,
         now: Now,
     ) -> Result<JoinHandle<()>, JournalError> {
-        let last = found.files.last();
-        last.map(|last| segment::resync_tail(&*directory, last)).transpose()?;
+        let last = recovered.files.last();
+        last.map(|last| appender::resync_tail(&*directory, last)).transpose()?;
         let header = FileHeader::new(
             last.map_or(1, |last| last.header.number + 1),
-            last.map_or(0, |last| last.unconfirmed.end),
-            Some(found.downtime_ms(now)),
-            Stamp::at(now, now.ms()),
+            last.map_or(0, |last| last.end()),
+            Some(recovered.downtime_ms(now)),
+            Timestamp::at(now, now.ms()),
         );
         // This empties the file of any compaction that the last run left unfinished.
-        let mut current = Segment::create(&*directory, header)?;
+        let mut current = FileAppender::create(&*directory, header)?;
         current.publish(&*directory)?;
 
         let path = directory.path().to_owned();
-        let no_thread = || JournalError::io("start a thread to write", &path);
+        let spawn_error = || JournalError::io("start a thread to write", &path);
         let writer = Writer {
             directory: directory.into(),
-            background: Background::start(Arc::clone(&queue)).map_err(no_thread())?,
+            background: BackgroundJobs::start(Arc::clone(&queue)).map_err(spawn_error())?,
             queue,
             background_sync: options.background_sync,
             current,
             compacted: None,
-            first_needed: found.files.first().map_or(header.number, |first| first.header.number),
-            earlier: found.usage(),
-            measured_at: 0,
+            first_needed_file: recovered.files.first().map_or(header.number, |first| first.header.number),
+            earlier_usage: recovered.usage(),
+            free_space_measured_at: 0,
         };
-        thread::Builder::new().name("leasehold-sync".into()).spawn(|| writer.run()).map_err(no_thread())
+        thread::Builder::new().name("leasehold-sync".into()).spawn(|| writer.run()).map_err(spawn_error())
     }
 
     fn run(mut self) {
         if let Err(failure) = JournalError::catching_panics(|| self.write_until_closed()) {
             self.queue.fail(failure);
         }
-        // If the directory was replaced, the unfinished file may be another server's, so it is left alone. A
-        // start empties any unfinished file.
+        // Remove the file of an unfinished compaction, unless the directory was replaced: then the file may
+        // be another server's. A failure is harmless, because the next start empties the file.
         if self.compacted.take().is_some() && self.current.check_exists(&*self.directory).is_ok() {
-            let _emptied_at_the_next_start = self.directory.remove(UNFINISHED);
+            let _ = self.directory.remove(UNFINISHED_FILE_NAME);
         }
         self.background.finish();
         if !self.queue.has_failed() {
@@ -101,15 +103,15 @@ impl Writer {
         self.remove_older_files();
         self.measure_free_space();
         let (mut batch, mut linger_until) = (Batch::new(), Instant::now());
-        let mut period_ends = linger_until + PERIOD;
+        let mut next_maintenance = linger_until + MAINTENANCE_PERIOD;
         loop {
-            match self.queue.take(&mut batch, linger_until, period_ends) {
+            match self.queue.take(&mut batch, linger_until, next_maintenance) {
                 Next::Write => {
                     let began = Instant::now();
                     self.write(&mut batch)?;
                     let ended = Instant::now();
                     linger_until = ended + batch.linger(ended - began);
-                    if ended < period_ends {
+                    if ended < next_maintenance {
                         continue;
                     }
                 }
@@ -120,10 +122,11 @@ impl Writer {
             self.sync_in_background();
             self.current.seal()?;
             self.measure_free_space();
-            period_ends = Instant::now() + PERIOD;
+            next_maintenance = Instant::now() + MAINTENANCE_PERIOD;
         }
     }
 
+    /// Writes a batch to both files, and then lets its clients be answered.
     fn write(&mut self, batch: &mut Batch) -> Result<(), JournalError> {
         let previous_end = self.current.end();
         if batch.has_record {
@@ -137,33 +140,37 @@ impl Writer {
             self.switch_to(compacted)?;
         }
         self.queue.secure(batch, self.usage());
-        if self.current.end().abs_diff(self.measured_at) > MEASURE_EVERY_BYTES {
+        if self.current.end().abs_diff(self.free_space_measured_at) > MEASURE_EVERY_BYTES {
             self.measure_free_space();
         }
         Ok(())
     }
 
+    /// Appends the batch's record to the current file, and syncs it unless that is left to the background.
     fn append(&mut self, batch: &mut Batch) -> Result<(), JournalError> {
-        match self.current.append(&mut batch.record, batch.stamp, false) {
-            // Clients' writes come before the compaction, which may have taken the last of the space.
+        match self.current.append(&mut batch.record, batch.timestamp, false) {
+            // The compaction may have taken the last of the space, and clients' writes have priority over it.
             Err(failure) if failure.is_out_of_space() && self.compacted.is_some() => {
                 self.cancel_compaction(&failure)?;
-                self.current.append(&mut batch.record, batch.stamp, false)?;
+                self.current.append(&mut batch.record, batch.timestamp, false)?;
             }
             outcome => outcome?,
         }
         if !self.background_sync || batch.needs_sync { self.current.sync() } else { Ok(()) }
     }
 
+    /// Writes the batch's part of a compaction, if one is under way. `previous_end` is where the current file
+    /// ended before this batch.
     fn write_compacted(&mut self, batch: &mut Batch, previous_end: u64) -> Result<(), JournalError> {
         if batch.starts_compaction {
             self.check_files_exist()?;
-            let header = FileHeader::new(self.current.number() + 1, previous_end, None, batch.stamp);
-            self.compacted = Some((Segment::create(&*self.directory, header)?, Instant::now()));
+            let header = FileHeader::new(self.current.number() + 1, previous_end, None, batch.timestamp);
+            self.compacted = Some((FileAppender::create(&*self.directory, header)?, Instant::now()));
         }
         let Some((compacted, _)) = &mut self.compacted else { return Ok(()) };
-        compacted.append(&mut batch.compacted_record, batch.stamp, batch.completes_compaction)?;
-        // Syncing as it grows keeps the last sync, which clients wait for, as short as the others.
+        compacted.append(&mut batch.compacted_record, batch.timestamp, batch.completes_compaction)?;
+        // Clients wait for the compacted file's final sync. Syncing the file as it grows keeps that sync
+        // short.
         if batch.completes_compaction || compacted.unsynced_bytes() >= LARGE_RECORD_BYTES as u64 {
             compacted.sync()?;
         }
@@ -174,22 +181,23 @@ impl Writer {
         warn_limited!("gave up a compaction, which needs room for one more copy of the data: {cause}");
         self.queue.cancel_compaction();
         let ran_for = self.compacted.take().map_or(Duration::ZERO, |(_, began)| began.elapsed());
-        self.earlier.no_compaction_before = Some(Instant::now() + PERIOD.max(ran_for * RETRY_PAUSE_FACTOR));
-        match self.directory.remove(UNFINISHED) {
+        self.earlier_usage.no_compaction_before =
+            Some(Instant::now() + MAINTENANCE_PERIOD.max(ran_for * RETRY_PAUSE_FACTOR));
+        match self.directory.remove(UNFINISHED_FILE_NAME) {
             Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => {
-                Err(JournalError::io("remove", self.directory.path().join(UNFINISHED))(cause))
+                Err(JournalError::io("remove", self.directory.path().join(UNFINISHED_FILE_NAME))(cause))
             }
             _ => Ok(()),
         }
     }
 
-    /// Makes a complete compacted file the current one, and the only one.
-    fn switch_to(&mut self, mut compacted: Segment) -> Result<(), JournalError> {
+    /// Makes a complete compacted file the current file, and removes all earlier files.
+    fn switch_to(&mut self, mut compacted: FileAppender) -> Result<(), JournalError> {
         self.check_files_exist()?;
         compacted.publish(&*self.directory)?;
         // The free space stays unknown until the older files have gone and it is measured again.
-        self.earlier = DiskUsage { compacted_bytes: compacted.end(), ..DiskUsage::default() };
-        (self.first_needed, self.measured_at) = (compacted.number(), compacted.end());
+        self.earlier_usage = DiskUsage { compacted_bytes: compacted.end(), ..DiskUsage::default() };
+        (self.first_needed_file, self.free_space_measured_at) = (compacted.number(), compacted.end());
         self.current = compacted;
         self.remove_older_files();
         Ok(())
@@ -197,26 +205,30 @@ impl Writer {
 
     fn usage(&self) -> DiskUsage {
         DiskUsage {
-            files: self.earlier.files + 1,
-            bytes: self.earlier.bytes + self.current.end(),
-            ..self.earlier
+            files: self.earlier_usage.files + 1,
+            bytes: self.earlier_usage.bytes + self.current.end(),
+            ..self.earlier_usage
         }
     }
 
     /// A failure to measure is ignored, since the free space only makes compactions begin sooner.
     fn measure_free_space(&mut self) {
         let compacted_bytes = self.compacted.as_ref().map_or(0, |(compacted, _)| compacted.end());
-        self.earlier.free_bytes = self.directory.free_bytes().ok().map(|free| free + compacted_bytes);
-        self.measured_at = self.current.end();
+        self.earlier_usage.free_bytes = self.directory.free_bytes().ok().map(|free| free + compacted_bytes);
+        self.free_space_measured_at = self.current.end();
         self.queue.set_usage(self.usage());
     }
 
-    /// Writes to a file that has been removed succeed, and a restart would find none of them.
+    /// Fails if a file that a restart needs has been removed. Writes to a removed file still succeed, so the
+    /// loss would otherwise go unnoticed.
     fn check_files_exist(&self) -> Result<(), JournalError> {
         self.current.check_exists(&*self.directory)?;
         // Listing can fail from a temporary shortage of descriptors, which says nothing about the files.
         let Ok(names) = self.directory.list() else { return Ok(()) };
-        match (self.first_needed..self.current.number()).map(file_name).find(|name| !names.contains(name)) {
+        match (self.first_needed_file..self.current.number())
+            .map(file_name)
+            .find(|name| !names.contains(name))
+        {
             Some(name) => Err(JournalError::Removed { file: self.directory.path().join(name) }),
             None => Ok(()),
         }
@@ -224,18 +236,19 @@ impl Writer {
 
     fn sync_in_background(&self) {
         if !self.current.is_synced() {
-            self.background.run(self.current.deferred_sync(Arc::clone(&self.directory)));
+            self.background.submit(self.current.deferred_sync(Arc::clone(&self.directory)));
         }
     }
 
-    /// The removals need no sync: a file that comes back is passed over, and removed at the next start.
+    /// Removes, in the background, the files that a compaction has replaced. The directory is not synced
+    /// afterwards: if a power cut brings a file back, the next start ignores it and removes it again.
     fn remove_older_files(&self) {
-        let (directory, first_needed) = (Arc::clone(&self.directory), self.first_needed);
-        self.background.run(move || {
+        let (directory, first_needed_file) = (Arc::clone(&self.directory), self.first_needed_file);
+        self.background.submit(move || {
             let names = directory.list().map_err(JournalError::io("list", directory.path()))?;
             names
                 .iter()
-                .filter(|name| file_number(name).is_some_and(|number| number < first_needed))
+                .filter(|name| file_number(name).is_some_and(|number| number < first_needed_file))
                 .try_for_each(|name| {
                     directory.remove(name).map_err(JournalError::io("remove", directory.path().join(name)))
                 })

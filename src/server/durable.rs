@@ -83,7 +83,7 @@ impl Shared {
             self.with_engine(|engine| {
                 let has_locks = (0..DATABASES).any(|db| engine.store().database(db).locks > 0);
                 if has_locks && journal.position() == position && !engine.now().frozen {
-                    journal.stamp(engine.now());
+                    journal.record_heartbeat(engine.now());
                 }
             });
         }
@@ -92,7 +92,7 @@ impl Shared {
     /// Notes the time of the stop, syncs, and frees the directory.
     pub fn close_journal(&self) -> Result<(), JournalError> {
         let Some(journal) = &self.journal else { return Ok(()) };
-        self.with_engine(|engine| journal.stamp(engine.now()));
+        self.with_engine(|engine| journal.record_heartbeat(engine.now()));
         journal.close()
     }
 }

@@ -1,13 +1,15 @@
-//! Streams in the journal. A change is its code and then its values. A whole stream is written as the
-//! changes that build it, and then `END`.
+//! Encodes and decodes streams for the journal. A change to a stream is written as its code followed by its
+//! values. A whole stream is written as the sequence of changes that builds it, followed by the code `END`.
 
 use rmp::{decode, encode};
 
-use super::{Decoder, Encoder};
+use super::decoder::{Decoded, Decoder};
+use super::encoder::Encoder;
 use crate::engine::store::{
     Delivery, IdempotencyLimits, Message, Progress, Stream, StreamChange, StreamCounters, StreamId,
 };
 
+/// The code of each variant of [`StreamChange`]. These numbers are part of the file format.
 mod code {
     pub const END: u64 = 0;
     pub const ADD: u64 = 1;
@@ -89,10 +91,11 @@ impl Encoder {
     }
 
     fn signed(&mut self, number: i64) -> &mut Self {
-        let _vectors_grow = encode::write_sint(&mut self.bytes, number);
+        let _cannot_fail = encode::write_sint(&mut self.bytes, number);
         self
     }
 
+    /// Writes `value` with `write`, or nil if it is absent.
     fn optional<T>(&mut self, value: Option<T>, write: fn(&mut Self, T) -> &mut Self) -> &mut Self {
         let Some(value) = value else {
             self.bytes.push(NIL);
@@ -180,7 +183,8 @@ impl<'a, F: Fn(u64) -> u64> Decoder<'a, F> {
         self.signed().filter(|&unix_ms| unix_ms >= 0)
     }
 
-    fn optional<T>(&mut self, read: fn(&mut Self) -> Option<T>) -> Option<Option<T>> {
+    /// Reads a value with `read`, unless the next value is nil.
+    fn optional<T>(&mut self, read: fn(&mut Self) -> Option<T>) -> Decoded<Option<T>> {
         let Some(rest) = self.rest.strip_prefix(&[NIL]) else { return read(self).map(Some) };
         self.rest = rest;
         Some(None)

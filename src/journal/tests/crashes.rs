@@ -1,10 +1,11 @@
-//! A crash after each single change to the disk.
+//! Tests that crash a compaction or a start after each one of its disk operations in turn, and check that no
+//! data is lost.
 
 use super::disk::{Disk, Fault};
-use super::{Run, START_MS, at};
+use super::{Run, START_MS, clock_at};
 
 /// A run with so much history that a compaction is due.
-fn overdue(disk: &Disk) -> Run {
+fn run_due_for_compaction(disk: &Disk) -> Run {
     let mut run = Run::start(disk, START_MS);
     (0..200)
         .for_each(|turn| drop(run.send(&format!("lock.acquire job:{} ann lease {}", turn % 8, 1000 + turn))));
@@ -25,10 +26,10 @@ fn assert_survives_power_cuts(disk: &Disk, expected: &[String], when: &str) {
 fn a_crash_at_any_step_of_a_compaction_loses_nothing() {
     for changes in 0.. {
         let disk = Disk::default();
-        let mut run = overdue(&disk);
+        let mut run = run_due_for_compaction(&disk);
         let expected = run.dump();
         disk.fail(Fault::Halt, changes);
-        while !run.compact_a_little() && run.try_secure() {}
+        while !run.step_compaction() && run.try_wait_until_secured() {}
         let finished = run.journal.close().is_ok();
         assert_survives_power_cuts(&disk, &expected, &format!("after {changes} changes"));
         if finished {
@@ -42,13 +43,13 @@ fn a_crash_at_any_step_of_a_compaction_loses_nothing() {
 fn crashes_at_any_steps_of_two_starts_in_a_row_lose_nothing() {
     const CHANGES_IN_A_START: usize = 9;
     let disk = Disk::default();
-    let expected = overdue(&disk).dump();
+    let expected = run_due_for_compaction(&disk).dump();
     let steps = || 0..=CHANGES_IN_A_START;
     for halts in steps().flat_map(|first| steps().map(move |second| [first, second])) {
-        let disk = Disk::holding(disk.files());
+        let disk = Disk::with_files(disk.files());
         for changes in halts {
             disk.fail(Fault::Halt, changes);
-            assert!(Run::try_start(&disk, at(START_MS)).is_ok() || changes < CHANGES_IN_A_START);
+            assert!(Run::try_start(&disk, clock_at(START_MS)).is_ok() || changes < CHANGES_IN_A_START);
         }
         assert_survives_power_cuts(&disk, &expected, &format!("after {halts:?} changes"));
     }
@@ -57,11 +58,11 @@ fn crashes_at_any_steps_of_two_starts_in_a_row_lose_nothing() {
 #[test]
 fn a_list_that_is_emptied_before_a_compaction_reaches_it_stays_gone() {
     let disk = Disk::default();
-    let mut run = overdue(&disk);
+    let mut run = run_due_for_compaction(&disk);
     run.call("lpush queue older");
-    run.compact_a_little();
+    run.step_compaction();
     run.call("lpush queue newer");
     run.call("lpop queue 2");
-    while !run.compact_a_little() {}
+    while !run.step_compaction() {}
     assert_survives_power_cuts(&disk, &run.dump(), "after the compaction");
 }

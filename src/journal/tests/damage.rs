@@ -1,16 +1,18 @@
-//! Telling a torn tail from damage.
+//! Tests that recovery drops a write that a crash left unfinished (a *torn tail*), but refuses to start if
+//! synced data is damaged. A *seal* is the empty record that confirms that a file's last real record was
+//! synced.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::disk::Disk;
-use super::{Run, START_MS, at};
+use super::{Run, START_MS, clock_at};
 use crate::JournalError;
 use crate::journal::format::{FileHeader, RecordHeader, file_name};
 
 type Files = BTreeMap<String, Vec<u8>>;
 
-/// Two runs that stopped cleanly, each of which counted three times.
+/// The files of two server runs that stopped cleanly, each after three `INCR count` commands.
 fn two_files() -> Files {
     let disk = Disk::default();
     for _ in 0..2 {
@@ -20,20 +22,23 @@ fn two_files() -> Files {
     disk.files()
 }
 
+/// A copy of `files` in which `change` has been applied to the file with this number.
 fn changed(files: &Files, number: u64, change: impl FnOnce(&mut Vec<u8>)) -> Files {
     let mut files = files.clone();
     change(files.get_mut(&file_name(number)).unwrap());
     files
 }
 
+/// Starts a server on `files`, and returns the value of `count`.
 fn count_in(files: Files) -> String {
-    Run::start(&Disk::holding(files), START_MS).call("incrby count 0")
+    Run::start(&Disk::with_files(files), START_MS).call("incrby count 0")
 }
 
+/// The error with which a server refuses to start on `files`.
 #[track_caller]
 fn refusal(files: Files) -> JournalError {
-    let disk = Disk::holding(files.clone());
-    let error = Run::try_start(&disk, at(START_MS)).err().expect("it started");
+    let disk = Disk::with_files(files.clone());
+    let error = Run::try_start(&disk, clock_at(START_MS)).err().expect("it started");
     assert!(disk.files() == files, "a refused start changed the files");
     error
 }

@@ -1,8 +1,8 @@
-//! A disk in memory that keeps only what it has promised to.
+//! A simulated disk, in memory, that can fail, fill up and lose power.
 //!
-//! At a power cut, each sector of each unsynced write is kept, lost or cut short, in no order, and so is
-//! each unsynced change to the directory. A failed sync is as on Linux: the data is never written, reads
-//! still show it, and a later sync succeeds.
+//! At a power cut, each sector of each unsynced write is independently kept, lost or cut short, and each
+//! unsynced change to the directory is kept or lost. A failed sync behaves as on Linux: the data is never
+//! written, reads still return it, and a later sync succeeds.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -18,7 +18,7 @@ const SECTOR_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// The process is gone: nothing more is done.
+    /// The process has been killed, so every operation that would change the disk fails.
     Halt,
     /// No file can grow.
     Full,
@@ -29,34 +29,41 @@ pub enum Fault {
 #[derive(Clone, Default)]
 pub struct Disk {
     state: Arc<Mutex<State>>,
-    /// Syncs wait while a test holds this.
-    pub syncs: Arc<Mutex<()>>,
+    /// A test locks this mutex to make every sync of a file block.
+    pub sync_gate: Arc<Mutex<()>>,
 }
 
 #[derive(Clone, Default)]
 struct State {
     inodes: Vec<Inode>,
+    /// The directory as a running process sees it.
     names: Names,
+    /// The directory as of its last sync.
     synced_names: Names,
-    unsynced_names: Vec<Renaming>,
-    /// A fault, and how many more changes go well before it.
+    unsynced_directory_changes: Vec<DirectoryChange>,
+    /// The scheduled fault, and how many more writes, syncs and other changes succeed before it starts.
     fault: Option<(Fault, usize)>,
     /// The most that the files can hold together, if there is a limit.
     capacity_bytes: Option<usize>,
 }
 
+/// Maps a file's name to its index in `State::inodes`.
 type Names = BTreeMap<String, usize>;
 
 #[derive(Clone, Default)]
 struct Inode {
-    shown: Vec<u8>,
+    /// The contents that reads return.
+    cached: Vec<u8>,
+    /// The contents that are sure to survive a power cut.
     synced: Vec<u8>,
     unsynced: Vec<Change>,
     failed_syncs: usize,
 }
 
+/// A change to a file's contents.
 #[derive(Clone)]
 enum Change {
+    /// Writes bytes at an offset.
     Write(usize, Vec<u8>),
     Truncate(usize),
 }
@@ -74,13 +81,16 @@ impl Change {
     }
 }
 
+/// Creates, renames or removes a file.
 #[derive(Clone)]
-struct Renaming {
+struct DirectoryChange {
+    /// The name that is removed, if any.
     from: Option<String>,
+    /// The name that is added, if any, and its inode.
     to: Option<(String, usize)>,
 }
 
-impl Renaming {
+impl DirectoryChange {
     fn apply(&self, names: &mut Names) {
         names.retain(|name, _| Some(name) != self.from.as_ref());
         names.extend(self.to.clone());
@@ -89,12 +99,13 @@ impl Renaming {
 
 impl State {
     fn free_bytes(&self) -> usize {
-        let used_bytes = self.names.values().map(|&inode| self.inodes[inode].shown.len()).sum();
+        let used_bytes = self.names.values().map(|&inode| self.inodes[inode].cached.len()).sum();
         self.capacity_bytes.unwrap_or(usize::MAX / 2).saturating_sub(used_bytes)
     }
 
-    /// Counts a change, and returns the fault that is in force.
-    fn attempt(&mut self) -> io::Result<Option<Fault>> {
+    /// Counts down to the scheduled fault. Returns the fault once it has started, or an error if it is
+    /// `Halt`.
+    fn begin_operation(&mut self) -> io::Result<Option<Fault>> {
         match &mut self.fault {
             Some((Fault::Halt, 0)) => Err(io::Error::other("halted")),
             Some((fault, 0)) => Ok(Some(*fault)),
@@ -106,17 +117,18 @@ impl State {
         }
     }
 
-    fn rename(&mut self, from: Option<&str>, to: Option<(&str, usize)>) -> io::Result<()> {
-        self.attempt()?;
-        let renaming =
-            Renaming { from: from.map(Into::into), to: to.map(|(name, inode)| (name.into(), inode)) };
-        renaming.apply(&mut self.names);
-        self.unsynced_names.push(renaming);
+    fn change_directory(&mut self, from: Option<&str>, to: Option<(&str, usize)>) -> io::Result<()> {
+        self.begin_operation()?;
+        let change =
+            DirectoryChange { from: from.map(Into::into), to: to.map(|(name, inode)| (name.into(), inode)) };
+        change.apply(&mut self.names);
+        self.unsynced_directory_changes.push(change);
         Ok(())
     }
 }
 
 impl Disk {
+    /// Schedules `fault` to start after `after_changes` more changes to the disk.
     pub fn fail(&self, fault: Fault, after_changes: usize) {
         self.state.lock().fault = Some((fault, after_changes));
     }
@@ -125,44 +137,48 @@ impl Disk {
         self.state.lock().capacity_bytes = Some(bytes);
     }
 
-    pub fn mend(&self) {
+    pub fn clear_fault(&self) {
         self.state.lock().fault = None;
     }
 
-    pub fn holding(files: BTreeMap<String, Vec<u8>>) -> Disk {
+    pub fn with_files(files: BTreeMap<String, Vec<u8>>) -> Disk {
         let mut state = State::default();
         for (name, contents) in files {
             state.names.insert(name, state.inodes.len());
-            state.inodes.push(Inode { shown: contents.clone(), synced: contents, ..Inode::default() });
+            state.inodes.push(Inode { cached: contents.clone(), synced: contents, ..Inode::default() });
         }
         state.synced_names = state.names.clone();
-        Disk { state: Arc::new(Mutex::new(state)), syncs: Arc::default() }
+        Disk { state: Arc::new(Mutex::new(state)), sync_gate: Arc::default() }
     }
 
-    /// What a process would read now.
+    /// The name and contents of each file, as a running process would read them now.
     pub fn files(&self) -> BTreeMap<String, Vec<u8>> {
         let state = self.state.lock();
-        state.names.iter().map(|(name, &inode)| (name.clone(), state.inodes[inode].shown.clone())).collect()
+        state.names.iter().map(|(name, &inode)| (name.clone(), state.inodes[inode].cached.clone())).collect()
     }
 
-    /// One of the things that a power cut at this moment could leave.
+    /// Returns a new disk in a random one of the states that a power cut at this moment could leave.
     pub fn after_power_cut(&self, random: &mut fastrand::Rng) -> Disk {
-        let (state, odds) = (self.state.lock(), [0.0, 0.5, 0.9][random.usize(..3)]);
+        let (state, keep_probability) = (self.state.lock(), [0.0, 0.5, 0.9][random.usize(..3)]);
         let mut names = state.synced_names.clone();
-        state.unsynced_names.iter().filter(|_| random.bool()).for_each(|renaming| renaming.apply(&mut names));
-        let mut survivors = |inode: &Inode| {
+        state
+            .unsynced_directory_changes
+            .iter()
+            .filter(|_| random.bool())
+            .for_each(|change| change.apply(&mut names));
+        let mut surviving_contents = |inode: &Inode| {
             let mut contents = inode.synced.clone();
             for change in &inode.unsynced {
                 match change {
                     Change::Write(offset, bytes) => {
                         for (sector, at) in bytes.chunks(SECTOR_BYTES).zip((*offset..).step_by(SECTOR_BYTES))
                         {
-                            let kept = if random.f64() < odds {
+                            let kept = if random.f64() < keep_probability {
                                 sector.len()
                             } else {
                                 random.usize(..2 * sector.len())
                             };
-                            if odds > 0.0 && kept <= sector.len() {
+                            if keep_probability > 0.0 && kept <= sector.len() {
                                 Change::Write(at, sector[..kept].to_vec()).apply(&mut contents);
                             }
                         }
@@ -173,8 +189,8 @@ impl Disk {
             }
             contents
         };
-        Disk::holding(
-            names.into_iter().map(|(name, inode)| (name, survivors(&state.inodes[inode]))).collect(),
+        Disk::with_files(
+            names.into_iter().map(|(name, inode)| (name, surviving_contents(&state.inodes[inode]))).collect(),
         )
     }
 }
@@ -199,7 +215,7 @@ impl Directory for Disk {
         let mut state = self.state.lock();
         let inode = state.inodes.len();
         state.inodes.push(Inode::default());
-        state.rename(None, Some((name, inode)))?;
+        state.change_directory(None, Some((name, inode)))?;
         drop(state);
         self.open(name)
     }
@@ -207,18 +223,18 @@ impl Directory for Disk {
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         let mut state = self.state.lock();
         let inode = state.names[from];
-        state.rename(Some(from), Some((to, inode)))
+        state.change_directory(Some(from), Some((to, inode)))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        self.state.lock().rename(Some(name), None)
+        self.state.lock().change_directory(Some(name), None)
     }
 
     fn sync(&self) -> io::Result<()> {
         let mut state = self.state.lock();
-        state.attempt()?;
+        state.begin_operation()?;
         state.synced_names = state.names.clone();
-        state.unsynced_names.clear();
+        state.unsynced_directory_changes.clear();
         Ok(())
     }
 
@@ -227,24 +243,27 @@ impl Directory for Disk {
     }
 }
 
+/// An open file.
 struct Handle {
     disk: Disk,
     inode: usize,
     offset: usize,
+    /// The inode's `failed_syncs` when this handle last synced. As on Linux, each handle reports a failure
+    /// once.
     failures_seen: usize,
 }
 
 impl Handle {
-    fn attempt(&self) -> io::Result<(MappedMutexGuard<'_, Inode>, Option<Fault>)> {
+    fn begin_operation(&self) -> io::Result<(MappedMutexGuard<'_, Inode>, Option<Fault>)> {
         let mut state = self.disk.state.lock();
-        let fault = state.attempt()?;
+        let fault = state.begin_operation()?;
         Ok((MutexGuard::map(state, |state| &mut state.inodes[self.inode]), fault))
     }
 }
 
 impl Inode {
     fn change(&mut self, change: Change) {
-        change.apply(&mut self.shown);
+        change.apply(&mut self.cached);
         self.unsynced.push(change);
     }
 }
@@ -252,7 +271,7 @@ impl Inode {
 impl Read for Handle {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let state = self.disk.state.lock();
-        let count = state.inodes[self.inode].shown.get(self.offset..).unwrap_or_default().read(buffer)?;
+        let count = state.inodes[self.inode].cached.get(self.offset..).unwrap_or_default().read(buffer)?;
         self.offset += count;
         Ok(count)
     }
@@ -261,9 +280,9 @@ impl Read for Handle {
 impl Write for Handle {
     fn write(&mut self, mut bytes: &[u8]) -> io::Result<usize> {
         let free_bytes = self.disk.state.lock().free_bytes();
-        let (mut inode, fault) = self.attempt()?;
+        let (mut inode, fault) = self.begin_operation()?;
         let free_bytes = if fault == Some(Fault::Full) { 0 } else { free_bytes };
-        let room = (inode.shown.len() + free_bytes).saturating_sub(self.offset).min(bytes.len());
+        let room = (inode.cached.len() + free_bytes).saturating_sub(self.offset).min(bytes.len());
         bytes = Some(&bytes[..room]).filter(|fits| !fits.is_empty()).ok_or(ErrorKind::StorageFull)?;
         inode.change(Change::Write(self.offset, bytes.to_vec()));
         drop(inode);
@@ -286,15 +305,15 @@ impl Seek for Handle {
 
 impl File for Handle {
     fn truncate(&mut self, len: u64) -> io::Result<()> {
-        self.attempt()?.0.change(Change::Truncate(len as usize));
+        self.begin_operation()?.0.change(Change::Truncate(len as usize));
         Ok(())
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        drop(self.disk.syncs.lock());
-        // Long enough for a reply that did not wait to get out.
+        drop(self.disk.sync_gate.lock());
+        // This delay gives a reply that wrongly did not wait for the sync the time to reach its client.
         std::thread::sleep(Duration::from_micros(100));
-        let (mut inode, fault) = self.attempt()?;
+        let (mut inode, fault) = self.begin_operation()?;
         let changes = std::mem::take(&mut inode.unsynced);
         if fault == Some(Fault::FailedSync) {
             inode.failed_syncs += 1;
@@ -304,7 +323,7 @@ impl File for Handle {
         let failures = inode.failed_syncs;
         drop(inode);
         if fault == Some(Fault::FailedSync) {
-            self.disk.mend();
+            self.disk.clear_fault();
         }
         if std::mem::replace(&mut self.failures_seen, failures) == failures {
             Ok(())

@@ -1,35 +1,36 @@
-//! What restarts do to leases.
+//! Tests of how the time that a server was down is charged to leases and other TTLs.
 
 use super::disk::Disk;
-use super::{Run, START_MS, at};
+use super::{Run, START_MS, clock_at};
 use crate::clock::Now;
 
 const HOUR_MS: u64 = 3_600_000;
 
-/// What is left of a lease that had run for a second at the stop.
-fn left_after(lease_ms: u64, restart: Now) -> String {
+/// Takes a lock, stops the server one second later, restarts it at `restart`, and returns the lock's `PTTL`.
+fn pttl_after_restart(lease_ms: u64, restart: Now) -> String {
     let disk = Disk::default();
     let mut run = Run::start(&disk, START_MS);
     run.call(&format!("lock.acquire job ann lease {lease_ms}"));
-    run.pass(1000);
+    run.advance_clock(1000);
     run.call("set last record");
     drop(run);
     Run::try_start(&disk, restart).unwrap().call("pttl job")
 }
 
+/// The restart time that gives [`pttl_after_restart`] a downtime of `ms`.
 fn down_for(ms: u64) -> Now {
-    at(START_MS + 1000 + ms)
+    clock_at(START_MS + 1000 + ms)
 }
 
 #[test]
 fn downtime_counts_against_a_long_lease() {
-    assert_eq!(left_after(100_000, down_for(9000)), ":90000");
+    assert_eq!(pttl_after_restart(100_000, down_for(9000)), ":90000");
 }
 
 #[test]
 fn a_lock_keeps_the_lesser_of_thirty_seconds_and_what_it_had_left() {
-    assert_eq!(left_after(100_000, down_for(HOUR_MS)), ":30000");
-    assert_eq!(left_after(5000, down_for(HOUR_MS)), ":4000");
+    assert_eq!(pttl_after_restart(100_000, down_for(HOUR_MS)), ":30000");
+    assert_eq!(pttl_after_restart(5000, down_for(HOUR_MS)), ":4000");
 }
 
 #[test]
@@ -63,12 +64,12 @@ fn only_locks_are_spared_and_other_keys_lose_the_downtime_exactly() {
 
 #[test]
 fn a_wall_clock_that_has_gone_back_lengthens_no_lease() {
-    assert_eq!(left_after(100_000, at(START_MS - HOUR_MS)), ":99000");
+    assert_eq!(pttl_after_restart(100_000, clock_at(START_MS - HOUR_MS)), ":99000");
 }
 
 #[test]
 fn a_manual_clock_knows_no_downtime() {
-    assert_eq!(left_after(100_000, Now { frozen: true, ..down_for(HOUR_MS) }), ":99000");
+    assert_eq!(pttl_after_restart(100_000, Now { frozen: true, ..down_for(HOUR_MS) }), ":99000");
 }
 
 #[test]
@@ -88,7 +89,7 @@ fn keys_that_were_due_at_the_stop_stay_gone_though_their_expiry_was_not_recorded
     let disk = Disk::default();
     let mut run = Run::start(&disk, START_MS);
     (0..2000).for_each(|key| drop(run.send(&format!("set {key} value px 500"))));
-    run.pass(1000);
+    run.advance_clock(1000);
     assert_ne!(run.call("dbsize"), ":0", "one tick expires only so many");
     drop(run);
     let mut run = Run::start(&disk, START_MS);
@@ -101,7 +102,7 @@ fn replay_expires_nothing_partway() {
     let mut run = Run::start(&disk, START_MS);
     run.call("lock.acquire job ann lease 1000");
     for _ in 0..5 {
-        run.pass(900);
+        run.advance_clock(900);
         run.call("lock.renew 1000 job ann");
     }
     drop(run);
@@ -116,8 +117,8 @@ fn a_crash_loop_charges_each_downtime_once_and_never_adds_to_a_lease() {
         unix_ms += 11_000;
         let mut run = Run::start(&disk, unix_ms);
         assert_eq!(run.call("pttl job"), format!(":{left_ms}"));
-        run.pass(1000);
-        run.journal.stamp(run.engine.now());
+        run.advance_clock(1000);
+        run.journal.record_heartbeat(run.engine.now());
         unix_ms += 1000;
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::disk::{Disk, Fault};
 use super::load::Workload;
 use crate::journal::Options;
-use crate::journal::format::{FileHeader, UNFINISHED};
+use crate::journal::format::{FileHeader, UNFINISHED_FILE_NAME};
 use crate::server::durable::{Location, Storage};
 use crate::{Frame, JournalError, Server, StartError};
 
@@ -19,7 +19,7 @@ fn start(disk: &Disk, background_sync: bool) -> Result<Server, StartError> {
 }
 
 /// Runs the load until the fault stops the server, which may be during its start.
-fn run_until(
+fn run_until_fault(
     fault: Fault,
     disk: &Disk,
     background_sync: bool,
@@ -36,20 +36,23 @@ fn run_until(
         }
         Err(error) => assert!(matches!(error, StartError::Journal(JournalError::Io { .. })), "{error}"),
     }
-    disk.mend();
+    disk.clear_fault();
 }
 
-fn lose_nothing_to(faults: &[Fault], background_sync: bool) {
+/// Stops a loaded server with one of `faults`, again and again, and checks what each restart recovers. The
+/// environment variable `DISK_SEEDS` sets the number of random seeds.
+fn assert_nothing_is_lost(faults: &[Fault], background_sync: bool) {
     let seeds = std::env::var("DISK_SEEDS").map_or(3, |seeds| seeds.parse().unwrap());
-    let mut amid_compaction = 0;
+    let mut faults_during_compaction = 0;
     for seed in 0..seeds {
         println!("seed {seed}");
         let mut random = fastrand::Rng::with_seed(seed);
         let (mut disk, workload) = (Disk::default(), Workload::default());
         for _ in 0..20 {
-            run_until(*random.choice(faults).unwrap(), &disk, background_sync, &workload, &mut random);
-            amid_compaction +=
-                usize::from(disk.files().get(UNFINISHED).is_some_and(|file| file.len() > FileHeader::BYTES));
+            run_until_fault(*random.choice(faults).unwrap(), &disk, background_sync, &workload, &mut random);
+            faults_during_compaction += usize::from(
+                disk.files().get(UNFINISHED_FILE_NAME).is_some_and(|file| file.len() > FileHeader::BYTES),
+            );
             let after_power_cut = disk.after_power_cut(&mut random);
             if background_sync {
                 start(&after_power_cut, true).expect("what was not synced is a torn tail, not damage");
@@ -60,40 +63,40 @@ fn lose_nothing_to(faults: &[Fault], background_sync: bool) {
         workload.audit(&start(&disk, background_sync).unwrap().url()).unwrap();
         assert!(workload.tokens() > 0);
     }
-    println!("{} faults, {amid_compaction} of them during a compaction", seeds * 20);
-    assert!(amid_compaction > 0 || !faults.contains(&Fault::Halt));
+    println!("{} faults, {faults_during_compaction} of them during a compaction", seeds * 20);
+    assert!(faults_during_compaction > 0 || !faults.contains(&Fault::Halt));
 }
 
 #[test]
 fn kills_and_power_cuts_lose_no_acknowledged_lock_and_repeat_no_token() {
-    lose_nothing_to(&[Fault::Halt], false);
+    assert_nothing_is_lost(&[Fault::Halt], false);
 }
 
 #[test]
 fn a_full_disk_or_a_failed_sync_stops_the_server_and_loses_nothing_acknowledged() {
-    lose_nothing_to(&[Fault::Full, Fault::FailedSync], false);
+    assert_nothing_is_lost(&[Fault::Full, Fault::FailedSync], false);
 }
 
 #[test]
 fn syncing_in_the_background_survives_a_kill_and_still_starts_after_a_power_cut() {
-    lose_nothing_to(&[Fault::Halt, Fault::Full, Fault::FailedSync], true);
+    assert_nothing_is_lost(&[Fault::Halt, Fault::Full, Fault::FailedSync], true);
 }
 
-/// Sends inline commands, and reads until the reply to a last one shows that they have all run.
+/// Connects, sends inline commands, and returns the socket once they have all run.
 fn socket(server: &Server, commands: &str) -> TcpStream {
     let mut socket = TcpStream::connect(server.addr()).unwrap();
     write!(socket, "HELLO 3\r\n{commands}ECHO ready\r\n").unwrap();
-    let mut heard = Vec::new();
-    while !heard.ends_with(b"ready\r\n") {
-        heard.push(0);
-        socket.read_exact(heard.last_chunk_mut::<1>().unwrap()).unwrap();
+    let mut received = Vec::new();
+    while !received.ends_with(b"ready\r\n") {
+        received.push(0);
+        socket.read_exact(received.last_chunk_mut::<1>().unwrap()).unwrap();
     }
     socket
 }
 
 #[test]
 fn no_reply_read_message_or_grant_leaves_before_the_change_is_on_disk() {
-    let (disk, a_while) = (Disk::default(), Duration::from_millis(50));
+    let (disk, quiet_period) = (Disk::default(), Duration::from_millis(50));
     let server = start(&disk, false).unwrap();
     let wait = |key| ["LOCK.ACQUIRE", key, "bob", "LEASE", "60000", "WAIT", "FOREVER", "NOTIFY"];
     for key in ["a", "b", "c"] {
@@ -107,28 +110,28 @@ fn no_reply_read_message_or_grant_leaves_before_the_change_is_on_disk() {
     notified.call(wait("b"));
     let grant = blocked.send(&wait("c")[..7]);
 
-    let syncs = disk.syncs.lock();
+    let blocked_syncs = disk.sync_gate.lock();
     let script = "redis.call('del', 'a', 'b', 'c') return redis.call('publish', 'news', 'free')";
     let replies = [writer.send(["EVAL", script, "0"]), reader.send(["HGETALL", "a"]), grant];
     let mut replies = replies.map(|reply| Box::pin(reply.received()));
     sockets[0].write_all(b"INCR count\r\n").unwrap();
     sockets[1].write_all(b"HGETALL a\r\n").unwrap();
     for socket in &mut sockets {
-        socket.set_read_timeout(Some(a_while)).unwrap();
+        socket.set_read_timeout(Some(quiet_period)).unwrap();
         assert!(matches!(
             socket.read(&mut [0]).unwrap_err().kind(),
             ErrorKind::WouldBlock | ErrorKind::TimedOut
         ));
     }
-    assert_eq!([subscriber.next_push(a_while), notified.next_push(a_while)], [None, None]);
+    assert_eq!([subscriber.next_push(quiet_period), notified.next_push(quiet_period)], [None, None]);
     assert!(replies.iter_mut().all(|reply| futures_util::FutureExt::now_or_never(reply).is_none()));
 
-    drop(syncs);
+    drop(blocked_syncs);
     for socket in &mut sockets {
         socket.set_read_timeout(None).unwrap();
         socket.read_exact(&mut [0]).unwrap();
     }
-    assert!([subscriber, notified].iter().all(|listener| listener.next_push(Duration::MAX).is_some()));
+    assert!([subscriber, notified].iter().all(|connection| connection.next_push(Duration::MAX).is_some()));
     assert!(replies.map(pollster::block_on).iter().all(|reply| !matches!(reply, Frame::SimpleError { .. })));
 }
 
@@ -136,11 +139,11 @@ fn no_reply_read_message_or_grant_leaves_before_the_change_is_on_disk() {
 fn commands_that_wait_together_share_a_sync() {
     let disk = Disk::default();
     let server = start(&disk, false).unwrap();
-    let (connection, syncs) = (server.connection(), disk.syncs.lock());
+    let (connection, blocked_syncs) = (server.connection(), disk.sync_gate.lock());
     let replies: Vec<_> = (0..100).map(|_| connection.send(["INCR", "count"])).collect();
-    // Two writes and two syncs at most: those under way, and those for all the rest.
+    // Two writes and two syncs must be enough: one pair is under way, and one covers the rest.
     disk.fail(Fault::Halt, 4);
-    drop(syncs);
+    drop(blocked_syncs);
     assert!(replies.into_iter().all(|reply| matches!(reply.wait(), Frame::Number { .. })));
 }
 

@@ -1,4 +1,5 @@
-//! The journal on a simulated disk: under a whole server, and under an engine that a test drives by hand.
+//! Tests of the journal on a simulated [`Disk`]. Most use a [`Run`], which drives an engine and its journal
+//! directly, with no server. `faults` uses a whole server.
 
 mod crashes;
 mod damage;
@@ -22,12 +23,13 @@ use crate::engine::store::{DATABASES, Value};
 use crate::engine::{Config, Engine, Peer, SessionId};
 use crate::resp::Args;
 
+/// The Unix time at which most tests start.
 const START_MS: u64 = 1_800_000_000_000;
-/// So small that a few dozen commands call for a compaction, and that it takes many steps.
-const TINY: Options = Options { background_sync: false, slack_bytes: 2048 };
+/// Options with so little slack that a few dozen commands trigger a compaction, which then takes many steps.
+const SMALL_SLACK: Options = Options { background_sync: false, slack_bytes: 2048 };
 
-/// A running clock, whose monotonic time has nothing to do with the wall's.
-fn at(unix_ms: u64) -> Now {
+/// A clock reading at the given Unix time. Its monotonic time is arbitrary, as after a real restart.
+fn clock_at(unix_ms: u64) -> Now {
     let moment = Moment((7000 + unix_ms % 1000) * 1000);
     Now { moment, real: moment, wall_offset_ms: (unix_ms - moment.0 / 1000) as i64, frozen: false }
 }
@@ -43,7 +45,7 @@ pub(crate) fn release<T>(barrier: &mut Barrier<T>, journal: Option<&Journal>) ->
     })
 }
 
-/// One run of an engine and its journal.
+/// An engine and its journal, from one start until they are dropped.
 struct Run {
     engine: Engine,
     session: SessionId,
@@ -53,14 +55,14 @@ struct Run {
 
 impl Run {
     fn try_start(disk: &Disk, now: Now) -> Result<Run, JournalError> {
-        let (journal, store) = Journal::open(Box::new(disk.clone()), TINY, || now)?;
+        let (journal, store) = Journal::open(Box::new(disk.clone()), SMALL_SLACK, || now)?;
         let mut engine = Engine::with_store(Config::default(), store, now);
         let session = engine.open(Peer::in_process()).unwrap();
         Ok(Run { engine, session, journal, compaction: None })
     }
 
     fn start(disk: &Disk, unix_ms: u64) -> Run {
-        Run::try_start(disk, at(unix_ms)).unwrap()
+        Run::try_start(disk, clock_at(unix_ms)).unwrap()
     }
 
     /// Runs a command, without waiting for the disk, and returns its reply.
@@ -73,18 +75,19 @@ impl Run {
         String::from_utf8_lossy(&output).trim().into()
     }
 
-    /// As `send`, in a record of its own.
+    /// Runs a command and waits for the disk, so that the command's changes get a record of their own.
     fn call(&mut self, command: &str) -> String {
         let reply = self.send(command);
-        self.secure();
+        self.wait_until_secured();
         reply
     }
 
-    fn secure(&self) {
-        assert!(self.try_secure(), "the journal failed");
+    fn wait_until_secured(&self) {
+        assert!(self.try_wait_until_secured(), "the journal failed");
     }
 
-    fn try_secure(&self) -> bool {
+    /// Waits until every change so far is on disk. Returns false if the journal fails first.
+    fn try_wait_until_secured(&self) -> bool {
         pollster::block_on(async {
             tokio::select! {
                 () = self.journal.coordinate() => false,
@@ -93,14 +96,14 @@ impl Run {
         })
     }
 
-    fn pass(&mut self, ms: u64) {
+    fn advance_clock(&mut self, ms: u64) {
         let moment = Moment(self.engine.now().moment.0 + ms * 1000);
         self.engine.tick(Now { moment, real: moment, ..self.engine.now() });
         self.engine.commit();
     }
 
-    /// Begins a compaction if one is due, or takes its next step. Returns true if that was the last.
-    fn compact_a_little(&mut self) -> bool {
+    /// Begins a compaction if one is due, or takes its next step. Returns true if the compaction has ended.
+    fn step_compaction(&mut self) -> bool {
         let (now, store) = (self.engine.now(), self.engine.store_mut());
         let Some(compaction) = &mut self.compaction else {
             self.compaction = Compaction::begin_if_due(&self.journal, now, store);
@@ -109,12 +112,13 @@ impl Run {
         let is_done = compaction.step(&self.journal, now, store) == NextStep::Done;
         if is_done {
             self.compaction = None;
-            self.try_secure();
+            self.try_wait_until_secured();
         }
         is_done
     }
 
-    /// Every live key, with all that the engine knows of it, in an order that does not depend on history.
+    /// Describes every live key, with its TTL, class, holder and value, in sorted lines that tests can
+    /// compare.
     fn dump(&mut self) -> Vec<String> {
         let (now_ms, store) = (self.engine.now().ms(), self.engine.store());
         let mut lines = Vec::new();

@@ -1,16 +1,24 @@
-//! Replay against the live state, on random commands.
+//! Tests that run random commands, and check that replaying the journal gives the same data as the live
+//! server has.
 
 use std::collections::BTreeSet;
 
 use super::disk::Disk;
-use super::{Run, START_MS, at};
+use super::{Run, START_MS, clock_at};
 use crate::engine::commands::{Commands, flag};
 use crate::engine::store::Store;
 use crate::journal::effects::{self, Encoder};
 
-/// `%k` is any key, and `%s`, `%h`, `%l`, `%t`, `%x` and `%z` are keys that tend to have one type. `%v` is a
-/// value, `%n` a small number, `%i` one that may be negative, `%p` a TTL, `%u` a Unix time, `%e` an end,
-/// and `%d` an ID that the stream `x` may have.
+/// Commands, separated by semicolons, whose placeholders are filled at random:
+///
+/// - `%s`, `%h`, `%l`, `%t`, `%x`, `%z`: a key that is usually a string, hash, list, set, stream or sorted
+///   set.
+/// - `%k`: any of those keys.
+/// - `%v`: a value.
+/// - `%n`, `%i`: a small number, and a small number that may be negative.
+/// - `%p`, `%u`: a TTL and a Unix time, in milliseconds.
+/// - `%e`: `left` or `right`.
+/// - `%d`: an ID that the stream `x` may have.
 const TEMPLATES: &str = "\
     set %s %v; set %k %v nx px %p; set %s %v keepttl; setnx %s %v; setex %s 1 %v; psetex %s %p %v; \
     getset %s %v; getdel %s; getex %s px %p; getex %s persist; delex %s ifeq %v; mset %s %v %k %v; \
@@ -40,6 +48,7 @@ const TEMPLATES: &str = "\
     xreadgroup group g %n streams %x 0; xackdel x g ids 2 %d %d; xnack x g silent ids 2 %d %d force; \
     xclaim x g %n 0 %d %d idle %p force; xautoclaim %x g %n %p 0; \
     lock.renew %p lock me; eval redis.call('del',KEYS[1])redis.call('hset',KEYS[1],1,2)error() 1 %k";
+/// These commands are chosen rarely, so that data can build up between them.
 const RARE_TEMPLATES: [&str; 2] = ["flushdb", "flushall"];
 
 fn random_command(random: &mut fastrand::Rng) -> String {
@@ -61,7 +70,7 @@ fn random_command(random: &mut fastrand::Rng) -> String {
     words.collect::<Vec<_>>().join(" ")
 }
 
-/// In a transaction, nothing blocks.
+/// Runs a few random commands. They are sent in a transaction, where blocking commands return at once.
 fn run_random_commands(run: &mut Run, random: &mut fastrand::Rng) {
     run.send("multi");
     for _ in 0..random.u8(1..4) {
@@ -90,17 +99,17 @@ fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
     let (mut compactions, mut cut_short) = (0, 0);
     for seed in 0..25 {
         let mut random = fastrand::Rng::with_seed(seed);
-        // For SPOP.
+        // `SPOP` uses the thread's own generator.
         fastrand::seed(seed);
         let mut disk = Disk::default();
         let mut run = Run::start(&disk, START_MS);
         for _ in 0..600 {
             match random.u8(..40) {
-                0..4 => run.pass(random.u64(..200)),
-                4..18 => compactions += usize::from(run.compact_a_little()),
+                0..4 => run.advance_clock(random.u64(..200)),
+                4..18 => compactions += usize::from(run.step_compaction()),
                 choice @ 18..23 if choice == 18 || run.compaction.is_some() => {
-                    run.journal.stamp(run.engine.now());
-                    run.secure();
+                    run.journal.record_heartbeat(run.engine.now());
+                    run.wait_until_secured();
                     let survivor = disk.after_power_cut(&mut random);
                     let mut restarted = Run::start(&survivor, run.engine.now().unix_ms() as u64);
                     assert_eq!(restarted.dump(), run.dump(), "seed {seed}");
@@ -109,7 +118,7 @@ fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
                         (disk, run) = (survivor, restarted);
                     }
                 }
-                19..25 => run.secure(),
+                19..25 => run.wait_until_secured(),
                 _ => run_random_commands(&mut run, &mut random),
             }
         }
@@ -123,7 +132,7 @@ fn the_files_follow_the_live_data_up_and_down() {
     let mut run = Run::start(&disk, START_MS);
     let settled_bytes = |run: &mut Run| {
         for _ in 0..2000 {
-            run.compact_a_little();
+            run.step_compaction();
         }
         assert!(run.compaction.is_none());
         run.journal.queue.usage().bytes
@@ -131,12 +140,12 @@ fn the_files_follow_the_live_data_up_and_down() {
     for turn in 0..3000 {
         run.send(&format!("lock.acquire lock:{} owner lease {}", turn % 500, 1000 + turn));
     }
-    run.secure();
+    run.wait_until_secured();
     // Each of the 500 locks takes about 60 bytes, half of them to say who took it.
     let bytes = settled_bytes(&mut run);
     assert!((25_000..40_000).contains(&bytes), "{bytes}");
-    run.pass(5000);
-    run.secure();
+    run.advance_clock(5000);
+    run.wait_until_secured();
     assert!(settled_bytes(&mut run) < 200);
     run.journal.close().unwrap();
     assert!(disk.files().values().map(Vec::len).sum::<usize>() < 300);
@@ -157,7 +166,7 @@ fn a_malformed_record_is_refused_without_a_panic() {
             let most = if random.bool() { 21 } else { u8::MAX };
             body[random.usize(..encoder.bytes.len())] = random.u8(..=most);
         }
-        effects::replay(&body, &mut Store::new(at(START_MS).ms()), |ms| ms).is_none()
+        effects::replay(&body, &mut Store::new(clock_at(START_MS).ms()), |ms| ms).is_none()
     });
     assert!((1..3000).contains(&refused.count()));
 }

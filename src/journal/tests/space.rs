@@ -1,8 +1,8 @@
-//! A disk that runs out of space.
+//! Tests of the journal, and of compaction in particular, on a disk that runs out of space.
 
 use super::disk::{Disk, Fault};
 use super::{Run, START_MS};
-use crate::journal::format::UNFINISHED;
+use crate::journal::format::UNFINISHED_FILE_NAME;
 
 const KEYS: usize = 100;
 /// Records this large are not followed by padding, so the files hold nothing but them.
@@ -14,7 +14,7 @@ fn overwrite(run: &mut Run, key: usize) {
 }
 
 /// A run whose files hold the data twice over, and which has not compacted yet.
-fn overdue(disk: &Disk) -> Run {
+fn run_due_for_compaction(disk: &Disk) -> Run {
     let mut run = Run::start(disk, START_MS);
     (0..2 * KEYS).for_each(|key| overwrite(&mut run, key));
     run
@@ -25,15 +25,15 @@ fn used_bytes(disk: &Disk) -> usize {
 }
 
 #[test]
-fn a_compaction_that_runs_out_of_space_costs_none_and_stops_nothing() {
+fn a_compaction_that_runs_out_of_space_frees_its_file_and_the_server_continues() {
     let disk = Disk::default();
-    drop(overdue(&disk));
+    drop(run_due_for_compaction(&disk));
     let before = used_bytes(&disk);
     disk.set_capacity(before + DATA_BYTES / 2);
     for _ in 0..3 {
         let mut run = Run::start(&disk, START_MS);
-        while !run.compact_a_little() {
-            run.secure();
+        while !run.step_compaction() {
+            run.wait_until_secured();
         }
         assert_eq!(run.call("dbsize"), format!(":{KEYS}"));
         assert!(used_bytes(&disk) < before + 1000);
@@ -41,7 +41,7 @@ fn a_compaction_that_runs_out_of_space_costs_none_and_stops_nothing() {
 
     disk.set_capacity(before + DATA_BYTES + DATA_BYTES / 100);
     let mut run = Run::start(&disk, START_MS);
-    while !run.compact_a_little() {}
+    while !run.step_compaction() {}
     drop(run);
     assert!(used_bytes(&disk) < DATA_BYTES + DATA_BYTES / 100);
 }
@@ -49,27 +49,27 @@ fn a_compaction_that_runs_out_of_space_costs_none_and_stops_nothing() {
 #[test]
 fn a_clients_write_takes_the_space_of_a_compaction() {
     let disk = Disk::default();
-    let mut run = overdue(&disk);
-    (0..10).for_each(|_| assert!(!run.compact_a_little()));
-    run.secure();
+    let mut run = run_due_for_compaction(&disk);
+    (0..10).for_each(|_| assert!(!run.step_compaction()));
+    run.wait_until_secured();
     disk.set_capacity(used_bytes(&disk));
     overwrite(&mut run, 0);
-    assert!(!disk.files().contains_key(UNFINISHED));
+    assert!(!disk.files().contains_key(UNFINISHED_FILE_NAME));
 }
 
 #[test]
-fn crashes_during_compactions_do_not_add_up() {
+fn crashes_during_compactions_do_not_accumulate_files() {
     let disk = Disk::default();
-    drop(overdue(&disk));
+    drop(run_due_for_compaction(&disk));
     let before = used_bytes(&disk);
     for _ in 0..3 {
         let mut run = Run::start(&disk, START_MS);
         assert!(used_bytes(&disk) < before + 1000);
-        (0..50).for_each(|_| assert!(!run.compact_a_little()));
-        run.secure();
+        (0..50).for_each(|_| assert!(!run.step_compaction()));
+        run.wait_until_secured();
         disk.fail(Fault::Halt, 0);
         drop(run);
-        disk.mend();
+        disk.clear_fault();
         assert!(used_bytes(&disk) > before + DATA_BYTES / 3);
     }
 }
@@ -81,7 +81,7 @@ fn a_small_disk_is_compacted_early_enough_for_writes_to_go_on() {
     let mut run = Run::start(&disk, START_MS);
     for key in 0..4 * KEYS {
         overwrite(&mut run, key);
-        run.compact_a_little();
+        run.step_compaction();
     }
     assert_eq!(run.call("dbsize"), format!(":{KEYS}"));
 }

@@ -1,4 +1,4 @@
-//! What a stream costs in the journal.
+//! Tests that a change to a stream is journalled as that change alone, and not as the whole stream.
 
 use super::disk::Disk;
 use super::{Run, START_MS};

@@ -1,4 +1,9 @@
-//! A file that is being appended to.
+//! Appends records to one journal file, and tracks how much of the file has been synced.
+//!
+//! Each record's header says how much of the file had been synced when the record was written. Recovery uses
+//! that to tell corruption, which it reports, from a write that a crash interrupted, which it drops. The last
+//! record has no later record to confirm that it was synced, so an idle or stopping server appends an empty
+//! record for that purpose, called a *seal*.
 
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
@@ -8,58 +13,60 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::JournalError;
 use super::directory::{Directory, File};
-use super::format::{FileHeader, Place, RecordHeader, Stamp, UNFINISHED, file_name};
+use super::format::{FileHeader, RecordHeader, RecordLocation, Timestamp, UNFINISHED_FILE_NAME, file_name};
 use super::recovery::ScannedFile;
 
-/// Zeros are written this far ahead, so that most syncs change no size and allocate no block.
+/// This many zeros are written after the last record, so that most syncs need not change the file's size or
+/// allocate blocks.
 const PADDING_BYTES: usize = 256 << 10;
 /// A record larger than this gets no padding, because writing every block twice would cost more than it
 /// saves.
 const MAX_PADDED_RECORD_BYTES: usize = PADDING_BYTES / 8;
 
-pub(super) struct Segment {
+pub(super) struct FileAppender {
     header: FileHeader,
     path: PathBuf,
     file: Box<dyn File>,
     /// Where the next record goes.
-    place: Place,
-    /// Where the zeros that were written ahead end, or `u64::MAX` while none are wanted.
-    padded_to: u64,
+    location: RecordLocation,
+    /// The offset at which the padding ends, or `None` while the file is not to be padded.
+    padded_to: Option<u64>,
     /// How much of the file has been synced, by the writer or in the background.
-    synced: Arc<AtomicU64>,
-    /// Where the last record ends, or `None` once it is [sealed](Self::seal).
+    synced_bytes: Arc<AtomicU64>,
+    /// The offset at which the last record ends, or `None` if there is no record or the last one is a seal.
     unsealed_end: Option<u64>,
     /// The time of the last record.
-    stamp: Stamp,
+    timestamp: Timestamp,
 }
 
-impl Segment {
-    /// Begins a file, which recovery ignores until it is [published](Self::publish).
-    pub fn create(directory: &dyn Directory, header: FileHeader) -> Result<Segment, JournalError> {
-        let path = directory.path().join(UNFINISHED);
+impl FileAppender {
+    /// Creates a file under a temporary name. Recovery ignores the file until it is
+    /// [published](Self::publish).
+    pub fn create(directory: &dyn Directory, header: FileHeader) -> Result<FileAppender, JournalError> {
+        let path = directory.path().join(UNFINISHED_FILE_NAME);
         let create = || {
-            let mut file = directory.create(UNFINISHED)?;
+            let mut file = directory.create(UNFINISHED_FILE_NAME)?;
             file.write_all(&header.encode())?;
             file.sync().map(|()| file)
         };
         let (file, offset) = (create().map_err(JournalError::io("create", &path))?, FileHeader::BYTES as u64);
-        Ok(Segment {
+        Ok(FileAppender {
             header,
             path,
             file,
-            place: Place { salt: header.salt, offset },
-            padded_to: u64::MAX,
-            synced: Arc::new(AtomicU64::new(offset)),
+            location: RecordLocation { salt: header.salt, offset },
+            padded_to: None,
+            synced_bytes: Arc::new(AtomicU64::new(offset)),
             unsealed_end: None,
-            stamp: header.stamp,
+            timestamp: header.timestamp,
         })
     }
 
-    /// Gives the file, which must be synced, its numbered name.
+    /// Renames the file to its numbered name. The file must already be synced.
     pub fn publish(&mut self, directory: &dyn Directory) -> Result<(), JournalError> {
         let name = file_name(self.number());
-        (self.path, self.padded_to) = (directory.path().join(&name), self.end());
-        let renamed = directory.rename(UNFINISHED, &name).and_then(|()| directory.sync());
+        (self.path, self.padded_to) = (directory.path().join(&name), Some(self.end()));
+        let renamed = directory.rename(UNFINISHED_FILE_NAME, &name).and_then(|()| directory.sync());
         renamed.map_err(JournalError::io("create", &self.path))
     }
 
@@ -86,43 +93,56 @@ impl Segment {
         self.header.number
     }
 
+    /// The offset at which the records end.
     pub fn end(&self) -> u64 {
-        self.place.offset
+        self.location.offset
     }
 
     pub fn unsynced_bytes(&self) -> u64 {
-        self.end() - self.synced.load(SeqCst)
+        self.end() - self.synced_bytes.load(SeqCst)
     }
 
-    /// Writes a record, which has room for its header. If that fails, it can be tried again.
-    pub fn append(&mut self, record: &mut [u8], stamp: Stamp, completes: bool) -> Result<(), JournalError> {
-        RecordHeader::write(record, self.place, self.synced.load(SeqCst), stamp, completes);
-        write_at(&mut *self.file, self.place.offset, record)
+    /// Appends `record`, which must begin with space for its header. A failed append can be retried.
+    pub fn append(
+        &mut self,
+        record: &mut [u8],
+        timestamp: Timestamp,
+        completes_compaction: bool,
+    ) -> Result<(), JournalError> {
+        RecordHeader::write(
+            record,
+            self.location,
+            self.synced_bytes.load(SeqCst),
+            timestamp,
+            completes_compaction,
+        );
+        write_at(&mut *self.file, self.location.offset, record)
             .map_err(JournalError::io("write", &self.path))?;
         let end = self.end() + record.len() as u64;
-        (self.place.offset, self.unsealed_end, self.stamp) = (end, Some(end), stamp);
-        if end > self.padded_to && record.len() <= MAX_PADDED_RECORD_BYTES {
-            self.padded_to = end + PADDING_BYTES as u64;
+        (self.location.offset, self.unsealed_end, self.timestamp) = (end, Some(end), timestamp);
+        if self.padded_to.is_some_and(|padded_to| end > padded_to) && record.len() <= MAX_PADDED_RECORD_BYTES
+        {
+            self.padded_to = Some(end + PADDING_BYTES as u64);
             // Padding only saves time, so a disk that has no room for it is still used.
-            let _optional = self.file.write_all(&vec![0; PADDING_BYTES]);
+            let _ = self.file.write_all(&vec![0; PADDING_BYTES]);
         }
         Ok(())
     }
 
     pub fn sync(&mut self) -> Result<(), JournalError> {
-        if self.synced.load(SeqCst) < self.end() {
+        if self.synced_bytes.load(SeqCst) < self.end() {
             self.file.sync().map_err(JournalError::io("sync", &self.path))?;
-            self.synced.fetch_max(self.end(), SeqCst);
+            self.synced_bytes.fetch_max(self.end(), SeqCst);
         }
         Ok(())
     }
 
-    /// A sync of what is written so far, for another thread to carry out.
+    /// Returns a job, for another thread, that syncs everything written so far.
     pub fn deferred_sync(
         &self,
         directory: Arc<dyn Directory>,
     ) -> impl FnOnce() -> Result<(), JournalError> + use<> {
-        let (name, synced, end) = (file_name(self.number()), Arc::clone(&self.synced), self.end());
+        let (name, synced, end) = (file_name(self.number()), Arc::clone(&self.synced_bytes), self.end());
         move || {
             let outcome = directory.open(&name).and_then(|mut file| file.sync());
             outcome.map_err(JournalError::io("sync", directory.path().join(name)))?;
@@ -131,16 +151,15 @@ impl Segment {
         }
     }
 
-    /// Whether every record but a seal is synced.
+    /// Whether every record is synced, not counting a final seal.
     pub fn is_synced(&self) -> bool {
-        self.unsealed_end <= Some(self.synced.load(SeqCst))
+        self.unsealed_end <= Some(self.synced_bytes.load(SeqCst))
     }
 
-    /// Appends a *seal*: an empty record which says that the last one was synced. Recovery then reports
-    /// damage to that record, instead of dropping it as an unfinished write.
+    /// Appends a seal, if the last record is synced and has none yet.
     pub fn seal(&mut self) -> Result<(), JournalError> {
         if self.unsealed_end.is_some() && self.is_synced() {
-            self.append(&mut [0; RecordHeader::BYTES], self.stamp, false)?;
+            self.append(&mut [0; RecordHeader::BYTES], self.timestamp, false)?;
             self.unsealed_end = None;
         }
         Ok(())
@@ -151,18 +170,18 @@ impl Segment {
         if !self.is_synced() {
             self.sync()?;
         }
-        self.padded_to = u64::MAX;
+        self.padded_to = None;
         self.seal()?;
-        self.file.truncate(self.place.offset).map_err(JournalError::io("truncate", &self.path))?;
+        self.file.truncate(self.location.offset).map_err(JournalError::io("truncate", &self.path))?;
         self.sync()
     }
 }
 
-/// Makes sure that the last run's file is on disk as far as it was replayed, since clients are about to
-/// see that. Its last records are written again, because after a failed sync the system may show data
-/// that it has given up writing.
+/// Makes sure that the records that recovery replayed from the `last` file are on disk, because clients are
+/// about to see their changes. The final records are rewritten before the sync: after a failed sync, the
+/// operating system may still return data from its cache that it will never write.
 pub(super) fn resync_tail(directory: &dyn Directory, last: &ScannedFile) -> Result<(), JournalError> {
-    let (name, records) = (file_name(last.header.number), &last.unconfirmed);
+    let (name, records) = (file_name(last.header.number), &last.unconfirmed_records);
     let resync = || {
         let (mut file, mut bytes) = (directory.open(&name)?, vec![0; (records.end - records.start) as usize]);
         file.seek(SeekFrom::Start(records.start))?;
