@@ -1,4 +1,5 @@
-//! A request's arguments, borrowed from wherever they arrived.
+//! The arguments of a request, with helpers for parsing them. [`Args`] borrows them from a connection's
+//! buffer or from a script, and [`OwnedArgs`] is a copy.
 
 use std::ops::{Deref, RangeInclusive};
 
@@ -6,7 +7,8 @@ use smallvec::SmallVec;
 
 use super::{Error, Outcome, number};
 
-/// The command's name and then its arguments. Indexing within the command's arity cannot fail.
+/// The command's name, at index 0, and then its arguments. The number of arguments is checked before a
+/// handler runs, so a handler may index any argument that its command requires.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Args<'a>(pub &'a [&'a [u8]]);
 
@@ -24,7 +26,7 @@ impl<'a> Args<'a> {
         number::parse_integer(self[index]).ok_or(Error::NOT_INTEGER)
     }
 
-    /// An integer within `range`, or `error` for anything else.
+    /// Parses an integer, and returns `error` if the argument is not one or is outside `range`.
     #[inline]
     pub fn integer_in(self, index: usize, range: RangeInclusive<i64>, error: Error) -> Outcome<i64> {
         number::parse_integer(self[index]).filter(|value| range.contains(value)).ok_or(error)
@@ -37,7 +39,8 @@ impl<'a> Args<'a> {
     /// Whether the argument is present and is `word`, in any letter case.
     #[inline]
     pub fn is(self, index: usize, word: &str) -> bool {
-        // For a literal word, this folds into a comparison or two with no branch for each letter.
+        // Upper and lower case differ only in bit 0x20, which is ignored for letters. When `word` is a
+        // literal, this compiles to one or two wide comparisons instead of a branch for each letter.
         let case_bit = |letter: u8| if letter.is_ascii_alphabetic() { 0x20 } else { 0 };
         let differences = |argument: &[u8]| {
             argument
@@ -59,7 +62,7 @@ impl<'a> Args<'a> {
     }
 }
 
-/// A request that is kept to run later.
+/// A copy of a request that will run later, as one queued by `MULTI` does.
 #[derive(Clone, Debug)]
 pub(crate) struct OwnedArgs(Box<[Box<[u8]>]>);
 

@@ -1,11 +1,13 @@
-//! Error replies.
+//! The error replies of commands. Their texts match Redis's, because clients depend on them.
 
 use std::borrow::Cow;
 
-/// The result of a command. An error replaces whatever it had begun to reply.
+/// The result of a command. If it is an error, the client gets that error instead of anything that the
+/// command had already written to its reply.
 pub(crate) type Outcome<T = ()> = Result<T, Error>;
 
-/// The text of an error reply, code first. It may quote a client's bytes, so it need not be UTF-8.
+/// The text of an error reply, starting with its code, such as `ERR`. It may quote a client's bytes, so it
+/// need not be UTF-8.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Error(Cow<'static, [u8]>);
 
@@ -24,13 +26,14 @@ impl Error {
         Error(Cow::Borrowed(text.as_bytes()))
     }
 
-    /// An error that quotes a client's argument, as far as C's `%s` would: up to a zero byte.
+    /// An error whose text is `before`, a client's `argument`, and `after`. The argument is cut at its first
+    /// zero byte, because Redis formats it with C's `%s`.
     pub fn quoting(before: &str, argument: &[u8], after: &str) -> Error {
         let quoted = argument.split(|&byte| byte == 0).next().unwrap_or_default();
         [before.as_bytes(), quoted, after.as_bytes()].concat().into()
     }
 
-    /// Continues the text with another quoted argument.
+    /// Appends another argument and `after` to the text, as [`Self::quoting`] does.
     pub fn and_quoting(self, argument: &[u8], after: &str) -> Error {
         [self.text(), Error::quoting("", argument, after).text()].concat().into()
     }

@@ -1,7 +1,8 @@
-//! The writer's own RESP3 output as frames, for callers in the same process.
+//! Decodes the RESP3 output of our own [`Writer`](super::Writer) into [`Frame`]s, for clients in the same
+//! process. The input is trusted to be complete and well formed.
 //!
-//! redis-protocol's decoder cannot serve here: it reverses maps, refuses errors that are not UTF-8, and
-//! panics or overflows the stack on replies that a script can make.
+//! The redis-protocol crate's decoder is not used, because it reverses maps, refuses errors that are not
+//! UTF-8, and panics or overflows the stack on some replies that a script can produce.
 
 use bytes::Bytes;
 use redis_protocol::resp3::types::{Resp3Frame, VerbatimStringFormat};
@@ -9,10 +10,11 @@ use redis_protocol::resp3::types::{Resp3Frame, VerbatimStringFormat};
 use super::number;
 use crate::Frame;
 
-/// Frames are dropped recursively on the caller's stack, so their nesting is limited.
+/// The limit on nesting. Dropping a frame is recursive, so a deeper one could overflow the caller's stack.
 const MAX_DEPTH: usize = 128;
 
-/// The frames in a session's output. One that is nested too deeply becomes an error, and is the last.
+/// Decodes every frame in `output`. A frame that is nested too deeply is replaced by an error, which ends the
+/// iteration.
 #[inline]
 pub(crate) fn frames(mut output: &[u8]) -> impl Iterator<Item = Frame> {
     std::iter::from_fn(move || {
@@ -26,17 +28,18 @@ pub(crate) fn frames(mut output: &[u8]) -> impl Iterator<Item = Frame> {
     })
 }
 
-/// Takes one whole frame off the front of `input`. `None` if it is nested too deeply.
+/// Removes one frame from the front of `input`. Returns `None` if it is nested too deeply.
 #[inline]
 pub(crate) fn take_frame(input: &mut &[u8]) -> Option<Frame> {
     if let Some(rest) = input.strip_prefix(b"+OK\r\n") {
         *input = rest;
         return Some(Frame::SimpleString { data: Bytes::from_static(b"OK"), attributes: None });
     }
-    take(input, MAX_DEPTH)
+    take_nested(input, MAX_DEPTH)
 }
 
-fn take(input: &mut &[u8], depth: usize) -> Option<Frame> {
+/// As [`take_frame`], allowing `depth_left` more levels of nesting.
+fn take_nested(input: &mut &[u8], depth_left: usize) -> Option<Frame> {
     let end = input.iter().position(|&byte| byte == b'\r')?;
     let (kind, line, attributes) = (input[0], &input[1..end], None);
     *input = &input[end + 2..];
@@ -59,16 +62,17 @@ fn take(input: &mut &[u8], depth: usize) -> Option<Frame> {
             let text = blob()?;
             let markdown = text.starts_with(b"mkd");
             let format = if markdown { VerbatimStringFormat::Markdown } else { VerbatimStringFormat::Text };
-            Frame::VerbatimString { data: text.slice(4..), format, attributes }
+            Frame::VerbatimString { data: text.slice("txt:".len()..), format, attributes }
         }
         _ => {
-            let (count, depth) = (len()? * if kind == b'%' { 2 } else { 1 }, depth.checked_sub(1)?);
-            aggregate(kind, (0..count).map(|_| take(input, depth)).collect::<Option<_>>()?)
+            let (count, depth_left) = (len()? * if kind == b'%' { 2 } else { 1 }, depth_left.checked_sub(1)?);
+            aggregate(kind, (0..count).map(|_| take_nested(input, depth_left)).collect::<Option<_>>()?)
         }
     })
 }
 
-/// A map or set whose keys are themselves aggregates has no frame, and becomes an array as in RESP2.
+/// Builds the array, set, map or push whose type byte is `kind`. [`Frame`] cannot hold a map or set whose
+/// keys are themselves collections, so those become arrays, as in RESP2.
 fn aggregate(kind: u8, data: Vec<Frame>) -> Frame {
     let (attributes, hashable) = (None, |step| data.iter().step_by(step).all(|key| key.kind().can_hash()));
     match kind {

@@ -1,52 +1,74 @@
-//! The digits that Redis prints for a double, by Loitsch's Grisu2.
+//! Chooses the decimal digits of a double with Florian Loitsch's Grisu2 algorithm, as Redis does.
 //!
-//! Rust prints the shortest digits that read back as the number. Grisu2 works in 64 bits and narrows its
-//! interval to be safe, so now and then it needs more: 1e23 comes out as 9.999999999999999e22.
+//! Any decimal between the midpoints from a double to its two neighbours parses back as that double. Grisu2
+//! scales the double and both midpoints by a power of ten, and takes the shortest decimal between the scaled
+//! midpoints. It works in 64 bits and narrows the interval to allow for rounding, so it sometimes gives more
+//! digits than Rust's own printing: 1e23 comes out as 9.999999999999999e22.
 
 use std::sync::LazyLock;
 
 use rustc_apfloat::Float;
 use rustc_apfloat::ieee::X87DoubleExtended;
 
+/// The stored bits of a double's significand.
+const FRACTION_BITS: u32 = 52;
+/// A double is its integer significand times 2 to the power of its stored exponent minus this.
+const EXPONENT_BIAS: i32 = 1075;
+
+/// The decimal exponent of the first entry in [`POWERS`].
 const FIRST_POWER: i32 = -348;
 const POWER_STEP: i32 = 8;
 const POWER_COUNT: i32 = 87;
 
-/// Every eighth power of ten, as a 64-bit significand and a binary exponent.
-static POWERS: LazyLock<Vec<(u64, i32)>> = LazyLock::new(|| {
+/// A power of ten, approximated as `significand * 2^exponent`.
+struct Power {
+    significand: u64,
+    exponent: i32,
+}
+
+/// The powers of ten to scale by: every eighth one from [`FIRST_POWER`] on.
+static POWERS: LazyLock<Vec<Power>> = LazyLock::new(|| {
     let power = |index| {
         let value: X87DoubleExtended =
             format!("1e{}", FIRST_POWER + index * POWER_STEP).parse().expect("a number");
-        (value.to_bits() as u64, value.ilogb() - 63)
+        Power { significand: value.to_bits() as u64, exponent: value.ilogb() - 63 }
     };
     (0..POWER_COUNT).map(power).collect()
 });
 
-/// An integer and a power of ten whose product reads back as `value`, which is finite and positive.
+/// Returns `(digits, power)` such that `digits * 10^power` parses back as `value`, which must be finite and
+/// positive.
 pub(super) fn decimal(value: f64) -> (u64, i32) {
-    let (biased, fraction) = ((value.to_bits() >> 52) as i32, value.to_bits() & ((1 << 52) - 1));
-    let significand = if biased == 0 { fraction } else { fraction | 1 << 52 };
-    // The number and the midpoints to its neighbours, in quarters of its last place.
+    let (biased_exponent, fraction) =
+        ((value.to_bits() >> FRACTION_BITS) as i32, value.to_bits() & ((1 << FRACTION_BITS) - 1));
+    let significand = if biased_exponent == 0 { fraction } else { fraction | 1 << FRACTION_BITS };
+    // The lower midpoint, the value and the upper midpoint, times 4 so that all are integers. Just below a
+    // power of two the doubles are twice as dense, so the lower midpoint is nearer there.
     let points = [4 * significand - if fraction == 0 { 1 } else { 2 }, 4 * significand, 4 * significand + 2];
     let spare_bits = points[2].leading_zeros();
-    let exponent = biased.max(1) - 1075 - 2 - spare_bits as i32;
+    let exponent = biased_exponent.max(1) - EXPONENT_BIAS - 2 - spare_bits as i32;
 
-    // Scaling leaves 32 to 60 bits after the point. Two powers may do, and this guess picks Redis's.
+    // Find a power of ten that leaves 32 to 60 bits after the binary point. Two powers may qualify, and
+    // starting from this guess selects the same one as Redis.
     let guess = (f64::from(-exponent - POWER_COUNT) * std::f64::consts::LOG10_2) as i32;
-    let bits_after_point = |index: usize| -(exponent + POWERS[index].1 + 64);
+    let bits_after_point = |index: usize| -(exponent + POWERS[index].exponent + 64);
     let mut index = ((guess - FIRST_POWER) / POWER_STEP) as usize;
     while !(32..=60).contains(&bits_after_point(index)) {
         index = if bits_after_point(index) > 60 { index + 1 } else { index - 1 };
     }
-    let [lower, target, upper] =
-        points.map(|point| (u128::from(point << spare_bits) * u128::from(POWERS[index].0) + (1 << 63)) >> 64);
+    let [lower, target, upper] = points.map(|point| {
+        (u128::from(point << spare_bits) * u128::from(POWERS[index].significand) + (1 << 63)) >> 64
+    });
     let (digits, power) = fewest_digits(lower + 1, target, upper - 1, 1 << bits_after_point(index));
     (digits, power - FIRST_POWER - index as i32 * POWER_STEP)
 }
 
-/// The multiple of the largest power of ten that lies between the bounds, nearest `target`. All three
-/// are fractions over `one`.
+/// Finds the decimal with the fewest digits between `lower` and `upper`, choosing the nearest to `target` if
+/// there are several. All three are fixed-point numbers in which `one` stands for 1. Returns the digits and
+/// their power of ten.
 fn fewest_digits(mut lower: u128, mut target: u128, mut upper: u128, one: u128) -> (u64, i32) {
+    // `unit` is the fixed-point value of the last digit. It shrinks until some multiple of it is within the
+    // bounds. Once it reaches `one`, the bounds are multiplied instead, which loses no precision.
     let (mut unit, mut power) = (one * 1_000_000_000, 9);
     while upper - upper % unit < lower + u128::from(power < 0) {
         if power > 0 {

@@ -1,6 +1,9 @@
-//! Requests as people type them: words, with C-like quoting.
+//! Parses inline requests, which are single lines as people type them into telnet: `SET key "two words"`.
+//!
+//! The rules are Redis's. Double quotes allow C's escapes, such as `\n` and `\x41`. Single quotes allow only
+//! `\'`. A zero byte ends the line.
 
-/// Splits a line into words. `None` if a quote is left open or runs into the next word.
+/// Splits a line into words. Returns `None` if a quote is not closed, or if no space follows a closing quote.
 pub(crate) fn split(mut line: &[u8]) -> Option<Vec<Vec<u8>>> {
     let mut words = Vec::new();
     loop {
@@ -16,6 +19,7 @@ pub(crate) fn split(mut line: &[u8]) -> Option<Vec<Vec<u8>>> {
     }
 }
 
+/// Appends the word at the start of `line` to `word`, and returns the rest of the line.
 fn read_word<'a>(mut line: &'a [u8], word: &mut Vec<u8>) -> Option<&'a [u8]> {
     loop {
         match *line {
@@ -29,6 +33,8 @@ fn read_word<'a>(mut line: &'a [u8], word: &mut Vec<u8>) -> Option<&'a [u8]> {
     }
 }
 
+/// Appends the text up to the closing `quote` to `word`, and returns the rest of the line. `line` starts just
+/// after the opening quote.
 fn read_quoted<'a>(mut line: &'a [u8], quote: u8, word: &mut Vec<u8>) -> Option<&'a [u8]> {
     let hex = |digit: u8| char::from(digit).to_digit(16).unwrap_or_default() as u8;
     loop {
@@ -54,8 +60,8 @@ fn unescape(letter: u8) -> u8 {
         b'n' => b'\n',
         b'r' => b'\r',
         b't' => b'\t',
-        b'b' => 8,
-        b'a' => 7,
+        b'b' => b'\x08', // Backspace
+        b'a' => b'\x07', // Bell
         other => other,
     }
 }

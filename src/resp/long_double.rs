@@ -1,7 +1,8 @@
-//! The 80-bit arithmetic of `INCRBYFLOAT` and `HINCRBYFLOAT`.
+//! The 80-bit floating-point arithmetic of `INCRBYFLOAT` and `HINCRBYFLOAT`.
 //!
 //! Redis adds in C's `long double` and prints 17 decimal places, which is why 0.1 plus 0.2 comes to 0.3
-//! there. We compute in software what it computes on x86-64, so the digits are the same on every machine.
+//! there. This module computes in software what Redis computes on x86-64, so the digits are the same on every
+//! machine.
 
 use std::ops::RangeInclusive;
 
@@ -10,7 +11,7 @@ use rustc_apfloat::ieee::X87DoubleExtended;
 
 use super::number;
 
-/// Redis copies a number into a buffer of this size, with a zero byte, before it reads it.
+/// Redis refuses a number that does not fit, with a terminating zero byte, in a buffer of this size.
 const BUFFER_BYTES: usize = 5 * 1024;
 const DECIMAL_PLACES: usize = 17;
 
@@ -46,9 +47,10 @@ impl LongDouble {
         self.0.is_finite()
     }
 
-    /// A finite number, rounded to 17 decimal places, with no exponent and no trailing zeros.
+    /// Prints a finite number, rounded to 17 decimal places, with no exponent and no trailing zeros.
     pub fn format(self) -> Vec<u8> {
-        // The magnitude is exactly `significand * 2^exponent`.
+        // The low 64 bits are the significand, with 63 bits after its point, and the next 15 are the biased
+        // exponent. With the adjustments below, the magnitude is exactly `significand * 2^exponent`.
         let bits = self.0.to_bits();
         let significand = bits as u64;
         let exponent = i32::from((bits >> 64) as u16 & 0x7fff) - X87DoubleExtended::MAX_EXP - 63;
@@ -62,17 +64,18 @@ impl LongDouble {
     }
 }
 
-/// Prints `significand << shift`, which may run to 4,933 digits.
+/// Prints `significand << shift`, which may have up to 4,933 digits. The number is held in *limbs* of 18
+/// decimal digits each, least significant first.
 fn whole_digits(significand: u64, mut shift: u32) -> String {
-    const LIMB: u128 = 10u128.pow(18);
-    let mut limbs = vec![u128::from(significand) % LIMB, u128::from(significand) / LIMB];
+    const LIMB_BASE: u128 = 10u128.pow(18);
+    let mut limbs = vec![u128::from(significand) % LIMB_BASE, u128::from(significand) / LIMB_BASE];
     while shift > 0 {
-        // 2^59 is less than a limb, so what is carried out of the top fits in one more.
+        // 2^59 is less than `LIMB_BASE`, so the carry out of the top limb fits in one new limb.
         let step = shift.min(59);
         let mut carry = 0;
         for limb in &mut limbs {
             let product = (*limb << step) + carry;
-            (*limb, carry) = (product % LIMB, product / LIMB);
+            (*limb, carry) = (product % LIMB_BASE, product / LIMB_BASE);
         }
         limbs.push(carry);
         shift -= step;
@@ -84,7 +87,7 @@ fn whole_digits(significand: u64, mut shift: u32) -> String {
 /// Prints `significand / 2^shift`, rounding a tie to even as `printf` does.
 fn fractional_digits(significand: u64, shift: u32) -> String {
     const SCALE: u128 = 10u128.pow(DECIMAL_PLACES as u32);
-    // The product is below 2^121, so any longer shift rounds to zero just as this one does.
+    // The scaled value is below 2^121, so every shift of 127 or more rounds it to zero.
     let (scaled, shift) = (u128::from(significand) * SCALE, shift.min(127));
     let (floor, remainder, half) = (scaled >> shift, scaled & ((1 << shift) - 1), 1 << (shift - 1));
     let rounded = floor + u128::from(remainder > half || remainder == half && floor % 2 == 1);

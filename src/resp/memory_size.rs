@@ -1,4 +1,4 @@
-//! Sizes as Redis's settings spell them: `1k` is 1,000 bytes and `1kb` is 1,024.
+//! Parses memory sizes as Redis's settings write them: `1k` is 1,000 bytes and `1kb` is 1,024.
 
 const UNITS: [(&str, usize); 8] = [
     ("", 1),
@@ -11,7 +11,7 @@ const UNITS: [(&str, usize); 8] = [
     ("gb", 1 << 30),
 ];
 
-/// The bytes in a whole number with a unit in any case, or with none.
+/// Parses a whole number with an optional unit, in any letter case, and returns the size in bytes.
 pub(crate) fn parse(text: &str) -> Option<usize> {
     let (digits, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
     let (_, scale) = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?;

@@ -1,4 +1,6 @@
-//! The Redis protocol: requests in, replies out.
+//! RESP, the Redis protocol. A [`Reader`] parses a connection's input into [`Args`]. Commands answer through
+//! the [`Reply`] trait, which a [`Writer`] turns into bytes for the connection. The other modules parse and
+//! print numbers exactly as Redis does.
 
 mod args;
 mod error;

@@ -1,13 +1,17 @@
-//! Numbers as Redis reads and prints them.
+//! Parses and prints integers and doubles exactly as Redis does. Redis's rules come from C, and differ from
+//! those of Rust's `parse` and `Display`.
 
 use rustc_apfloat::ieee::Double;
 use rustc_apfloat::{Float, Round, Status, StatusAnd};
 use smallvec::SmallVec;
 
+/// The number of digits in `i64::MAX`. So many digits cannot overflow a `u64`.
+const MAX_INTEGER_DIGITS: usize = 19;
+
 /// A printed number.
 pub(crate) type Digits = SmallVec<[u8; 32]>;
 
-/// Reads only the canonical form: no plus sign, spaces or leading zeros.
+/// Parses an integer in canonical form only: no plus sign, spaces or leading zeros.
 #[inline]
 pub(crate) fn parse_integer(text: &[u8]) -> Option<i64> {
     let (negative, digits) = match text {
@@ -15,7 +19,7 @@ pub(crate) fn parse_integer(text: &[u8]) -> Option<i64> {
         [b'-', digits @ ..] => (true, digits),
         digits => (false, digits),
     };
-    if !matches!(digits, [b'1'..=b'9', ..]) || digits.len() > 19 {
+    if !matches!(digits, [b'1'..=b'9', ..]) || digits.len() > MAX_INTEGER_DIGITS {
         return None;
     }
     let magnitude = digits
@@ -24,7 +28,7 @@ pub(crate) fn parse_integer(text: &[u8]) -> Option<i64> {
     if negative { 0i64.checked_sub_unsigned(magnitude) } else { magnitude.try_into().ok() }
 }
 
-/// Refuses NaN, and finite numbers that would overflow to infinity or underflow to zero.
+/// Parses a double. Refuses NaN, and finite numbers that would overflow to infinity or underflow to zero.
 pub(crate) fn parse_double(text: &[u8]) -> Option<f64> {
     match str::from_utf8(text).ok()?.parse::<f64>() {
         Ok(value) if value.is_normal() || text == b"0" => Some(value),
@@ -32,7 +36,8 @@ pub(crate) fn parse_double(text: &[u8]) -> Option<f64> {
     }
 }
 
-/// Reads the end of a score range, where Redis also allows leading spaces, no digits at all and overflow.
+/// Parses one end of a sorted set's score range. Unlike [`parse_double`], it allows leading spaces, overflow,
+/// and an empty string, which is 0. The text ends at its first zero byte.
 pub(crate) fn parse_score_bound(text: &[u8]) -> Option<f64> {
     let text = text.split(|&byte| byte == 0).next().unwrap_or_default();
     if text.is_empty() {
@@ -46,21 +51,22 @@ fn to_native(value: Double) -> f64 {
     f64::from_bits(value.to_bits() as u64)
 }
 
-/// [`parse_double`] at any precision.
+/// As [`parse_double`], for a floating-point type of any precision.
 pub(super) fn parse_in_range<F: Float>(text: &[u8]) -> Option<F> {
     let StatusAnd { status, value } = parse_c_float::<F>(text)?;
     let out_of_range = status != Status::OK && (value.is_infinite() || value.is_zero());
     (!out_of_range).then_some(value)
 }
 
-/// Reads what C's `strtod` does, hexadecimal included, except for NaN and leading spaces.
+/// Parses what C's `strtod` accepts, including hexadecimal, but not NaN or leading spaces.
 fn parse_c_float<F: Float>(text: &[u8]) -> Option<StatusAnd<F>> {
     let mut text = str::from_utf8(text).ok()?.to_ascii_lowercase();
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(&text);
     if matches!(unsigned, "inf" | "infinity") {
         return Some(Status::OK.and(if text.starts_with('-') { -F::INFINITY } else { F::INFINITY }));
     }
-    // The library differs from C in that a binary exponent is required and a decimal one may be empty.
+    // Unlike C, rustc_apfloat requires an exponent in a hexadecimal number and accepts an empty exponent in a
+    // decimal one. Both differences are removed here.
     if unsigned.starts_with("0x") {
         text += if text.contains('p') { "" } else { "p0" };
     } else if text.ends_with(['e', '+', '-']) {
@@ -73,7 +79,8 @@ pub(crate) fn format_integer(value: i64) -> Digits {
     Digits::from_slice(itoa::Buffer::new().format(value).as_bytes())
 }
 
-/// Digits that read back as `value`, with an exponent only far from 1.
+/// Prints `value` with enough digits to parse back exactly. The thresholds for using an exponent are Redis's:
+/// 1e20 is printed as `1e+20` and 1e-7 as `1e-7`, but 1e-6 as `0.000001`.
 pub(crate) fn format_double(value: f64) -> Digits {
     if value == 0.0 && value.is_sign_negative() {
         return Digits::from_slice(b"-0");
@@ -84,7 +91,7 @@ pub(crate) fn format_double(value: f64) -> Digits {
     }
     let (digits, power) = super::grisu::decimal(value.abs());
     let digits = digits.to_string();
-    // How many digits come before the decimal point.
+    // `point` is how many digits come before the decimal point. It is negative if zeros follow the point.
     let point = digits.len() as i32 + power;
     let (sign, len, exponent) = (if value < 0.0 { "-" } else { "" }, digits.len() as i32, point - 1);
     let zeros = |count: i32| "0".repeat(count as usize);

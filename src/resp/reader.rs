@@ -1,8 +1,9 @@
-//! Requests from the wire.
+//! Parses requests from a connection's input.
 //!
-//! A request is a flat list of bulk strings, or one line of words. The reader remembers how far it
-//! got, so each byte is examined once however the request is split, and it allocates only for bytes
-//! that have arrived. Arguments are lent straight from its buffer.
+//! A request is either an array of bulk strings, or an *inline* request: one line of words. The reader
+//! remembers how far it has parsed, so a request that arrives in pieces is not parsed again from its start.
+//! It allocates only for bytes that have arrived, whatever lengths the request declares. Arguments are
+//! borrowed from its buffer without copying.
 
 use std::ops::Range;
 
@@ -10,23 +11,29 @@ use bytes::{Buf, BytesMut};
 
 use super::{Args, Error, Outcome, inline, number};
 
+/// The size limit of one argument, and so of a string value.
 pub(crate) const MAX_BULK_BYTES: usize = 512 << 20;
 /// The most input that a connection may have waiting, counting a request that is still arriving.
 pub(crate) const MAX_BUFFERED_BYTES: usize = 1 << 30;
+/// The size limit of an inline request or a header line.
 const MAX_LINE_BYTES: usize = 64 << 10;
 const MAX_UNAUTHENTICATED_ARGUMENTS: i64 = 10;
 const MAX_UNAUTHENTICATED_BULK_BYTES: i64 = 16 << 10;
+/// The memory of a request larger than this is freed once the request has run.
+const LARGE_REQUEST_BYTES: usize = 256 << 10;
+/// A request with up to this on_heap arguments is passed on without allocating.
+const MAX_STACK_ARGUMENTS: usize = 12;
 
 #[derive(Debug, Default)]
 pub(crate) struct Reader {
     /// Unread input. The current request starts at its first byte.
     pub buffer: BytesMut,
-    /// How much of the buffer belongs to the arguments read so far.
-    scanned: usize,
-    /// Start and end of each of those arguments.
+    /// How much of the current request has been parsed.
+    scanned_bytes: usize,
+    /// The start and end, in `buffer`, of each argument parsed so far.
     spans: Vec<(u32, u32)>,
-    /// How many arguments are still to come, once the request's header has been read.
-    missing: Option<usize>,
+    /// How on_heap arguments are still to come, once the request's header has been read.
+    missing_arguments: Option<usize>,
 }
 
 fn protocol_error(what: &str) -> Error {
@@ -34,10 +41,11 @@ fn protocol_error(what: &str) -> Error {
 }
 
 impl Reader {
-    /// Whether all of the next request has arrived. It stays the next until [`consume`](Self::consume).
+    /// Whether a whole request has arrived. If so, it remains the current request until
+    /// [`consume`](Self::consume) is called. Empty requests are skipped.
     #[inline]
     pub fn has_request(&mut self, authenticated: bool) -> Outcome<bool> {
-        while self.scan(authenticated)?.is_some() {
+        while self.scan(authenticated)? {
             if !self.spans.is_empty() {
                 return Ok(true);
             }
@@ -46,46 +54,47 @@ impl Reader {
         Ok(false)
     }
 
-    /// Lends out the request that has arrived.
+    /// Calls `use_request` with the current request, which must be whole.
     #[inline]
-    pub fn with_request<T>(&self, borrower: impl FnOnce(Args) -> T) -> T {
-        let (mut few, mut many) = ([&[][..]; 12], Vec::new());
-        let args = few.get_mut(..self.spans.len()).unwrap_or_else(|| {
-            many.resize(self.spans.len(), &[][..]);
-            &mut many
+    pub fn with_request<T>(&self, use_request: impl FnOnce(Args) -> T) -> T {
+        let (mut on_stack, mut on_heap) = ([&[][..]; MAX_STACK_ARGUMENTS], Vec::new());
+        let args = on_stack.get_mut(..self.spans.len()).unwrap_or_else(|| {
+            on_heap.resize(self.spans.len(), &[][..]);
+            &mut on_heap
         });
         for (argument, &(from, to)) in args.iter_mut().zip(&self.spans) {
             *argument = &self.buffer[from as usize..to as usize];
         }
-        borrower(Args(args))
+        use_request(Args(args))
     }
 
+    /// Discards the current request.
     #[inline]
     pub fn consume(&mut self) {
-        self.buffer.advance(self.scanned);
+        self.buffer.advance(self.scanned_bytes);
         // One huge request must not pin its memory for the life of the connection.
-        if self.scanned > 4 * MAX_LINE_BYTES {
+        if self.scanned_bytes > LARGE_REQUEST_BYTES {
             self.spans = Vec::new();
-            if self.buffer.len() < self.scanned {
+            if self.buffer.len() < self.scanned_bytes {
                 self.buffer = BytesMut::from(&self.buffer[..]);
             }
         }
         self.spans.clear();
-        (self.scanned, self.missing) = (0, None);
+        (self.scanned_bytes, self.missing_arguments) = (0, None);
     }
 
-    /// Parses as much of the request as has arrived. Returns `Some` once it is whole.
-    fn scan(&mut self, authenticated: bool) -> Outcome<Option<()>> {
-        let mut missing = match (self.missing, self.buffer.first()) {
+    /// Parses as much of the current request as has arrived, and returns whether it is whole.
+    fn scan(&mut self, authenticated: bool) -> Outcome<bool> {
+        let mut missing = match (self.missing_arguments, self.buffer.first()) {
             (Some(missing), _) => missing,
-            (None, None) => return Ok(None),
+            (None, None) => return Ok(false),
             (None, Some(b'*')) => match self.argument_count(authenticated)? {
                 Some(count) => count,
-                None => return Ok(None),
+                None => return Ok(false),
             },
             (None, Some(_)) => return self.scan_inline(),
         };
-        let (buffer, mut scanned) = (&self.buffer[..], self.scanned);
+        let (buffer, mut scanned) = (&self.buffer[..], self.scanned_bytes);
         while missing > 0
             && let Some(bulk) = bulk_string(&buffer[scanned..], authenticated)?
         {
@@ -93,12 +102,14 @@ impl Reader {
             scanned += bulk.end + 2;
             missing -= 1;
         }
-        (self.scanned, self.missing) = (scanned, Some(missing));
-        Ok((missing == 0).then_some(()))
+        (self.scanned_bytes, self.missing_arguments) = (scanned, Some(missing));
+        Ok(missing == 0)
     }
 
+    /// Parses the `*count` line that begins a request, or returns `None` if the line is incomplete.
     fn argument_count(&mut self, authenticated: bool) -> Outcome<Option<usize>> {
-        let Some((count, line_len)) = header(&self.buffer, "too big mbulk count string")? else {
+        let Some(Header { number: count, line_len }) = header(&self.buffer, "too big mbulk count string")?
+        else {
             return Ok(None);
         };
         let count = count.filter(|&count| count <= i32::MAX.into());
@@ -106,39 +117,43 @@ impl Reader {
         if !authenticated && count > MAX_UNAUTHENTICATED_ARGUMENTS {
             return Err(protocol_error("unauthenticated multibulk length"));
         }
-        self.scanned = line_len;
+        self.scanned_bytes = line_len;
         Ok(Some(count.max(0) as usize))
     }
 
-    fn scan_inline(&mut self) -> Outcome<Option<()>> {
+    /// As [`Self::scan`], for an inline request.
+    fn scan_inline(&mut self) -> Outcome<bool> {
         let window = &self.buffer[..self.buffer.len().min(MAX_LINE_BYTES + 1)];
-        let Some(found) = window[self.scanned..].iter().position(|&byte| byte == b'\n') else {
-            self.scanned = window.len();
+        let Some(found) = window[self.scanned_bytes..].iter().position(|&byte| byte == b'\n') else {
+            self.scanned_bytes = window.len();
             return if window.len() > MAX_LINE_BYTES {
                 Err(protocol_error("too big inline request"))
             } else {
-                Ok(None)
+                Ok(false)
             };
         };
-        let line_len = self.scanned + found;
+        let line_len = self.scanned_bytes + found;
         let line = &self.buffer[..line_len];
         let words = inline::split(line.strip_suffix(b"\r").unwrap_or(line));
-        // Unquoted words are never longer than their line, so they can take its place.
+        // Removing quotes only shortens the words, so they can overwrite their line in the buffer.
         let mut to = 0;
         for word in words.ok_or_else(|| protocol_error("unbalanced quotes in request"))? {
             self.buffer[to..to + word.len()].copy_from_slice(&word);
             self.spans.push((to as u32, (to + word.len()) as u32));
             to += word.len();
         }
-        (self.scanned, self.missing) = (line_len + 1, Some(0));
-        Ok(Some(()))
+        (self.scanned_bytes, self.missing_arguments) = (line_len + 1, Some(0));
+        Ok(true)
     }
 }
 
-/// Where the bytes of the bulk string that begins `input` lie, once they and their line end are there.
+/// The position of the contents of the bulk string at the start of `input`, or `None` if the string is
+/// incomplete.
 #[inline]
 fn bulk_string(input: &[u8], authenticated: bool) -> Outcome<Option<Range<usize>>> {
-    let Some((len, line_len)) = header(input, "too big bulk count string")? else { return Ok(None) };
+    let Some(Header { number: len, line_len }) = header(input, "too big bulk count string")? else {
+        return Ok(None);
+    };
     if input[0] != b'$' {
         return Err(Error::quoting("ERR Protocol error: expected '$', got '", &input[..1], "'"));
     }
@@ -151,24 +166,35 @@ fn bulk_string(input: &[u8], authenticated: bool) -> Outcome<Option<Range<usize>
     Ok((end + 2 <= input.len()).then_some(line_len..end))
 }
 
-/// The number after a line's type character, and the line's length, once the whole line is there.
+/// A line such as `*3` or `$5`, which begins an array or a bulk string.
+struct Header {
+    /// The number after the type character, or `None` if the text there is not a number.
+    number: Option<i64>,
+    /// The length of the line, including its CRLF.
+    line_len: usize,
+}
+
+/// Parses the header at the start of `input`, or returns `None` if its line is incomplete. `too_long` is the
+/// error for a line that exceeds the limit. Numbers of one or two digits take a fast path.
 #[inline]
-fn header(input: &[u8], too_long: &str) -> Outcome<Option<(Option<i64>, usize)>> {
+fn header(input: &[u8], too_long: &str) -> Outcome<Option<Header>> {
     let value = |digit: u8| i64::from(digit - b'0');
     match *input {
-        [b'$' | b'*', ones @ b'0'..=b'9', b'\r', _, ..] => Ok(Some((Some(value(ones)), 4))),
+        [b'$' | b'*', ones @ b'0'..=b'9', b'\r', _, ..] => {
+            Ok(Some(Header { number: Some(value(ones)), line_len: 4 }))
+        }
         [b'$' | b'*', tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', _, ..] => {
-            Ok(Some((Some(value(tens) * 10 + value(ones)), 5)))
+            Ok(Some(Header { number: Some(value(tens) * 10 + value(ones)), line_len: 5 }))
         }
         _ => long_header(input, too_long),
     }
 }
 
 #[inline(never)]
-fn long_header(input: &[u8], too_long: &str) -> Outcome<Option<(Option<i64>, usize)>> {
+fn long_header(input: &[u8], too_long: &str) -> Outcome<Option<Header>> {
     match input.iter().take(MAX_LINE_BYTES + 1).position(|&byte| byte == b'\r') {
         Some(end) if end + 2 <= input.len() => {
-            Ok(Some((input.get(1..end).and_then(number::parse_integer), end + 2)))
+            Ok(Some(Header { number: input.get(1..end).and_then(number::parse_integer), line_len: end + 2 }))
         }
         None if input.len() > MAX_LINE_BYTES => Err(protocol_error(too_long)),
         _ => Ok(None),
@@ -223,7 +249,7 @@ mod tests {
     }
 
     #[test]
-    fn a_claimed_length_allocates_nothing() {
+    fn a_declared_length_allocates_nothing() {
         let mut reader = Reader::default();
         reader.buffer.extend_from_slice(b"*2147483647\r\n$536870912\r\n");
         assert_eq!(reader.has_request(true), Ok(false));

@@ -1,4 +1,5 @@
-//! The sink that commands reply to.
+//! The [`Reply`] trait, to which commands write their results. One implementation encodes RESP for a
+//! connection, and another builds Lua values for a script, so a command need not know who called it.
 
 use super::{Outcome, number};
 
@@ -15,10 +16,10 @@ impl Protocol {
     }
 }
 
-/// Takes one reply, depth first: an aggregate's header and then that many elements.
+/// Receives one reply, depth first: the header of an array, set, map or push, and then its elements.
 ///
-/// A command names each value's RESP3 type, and the sink downgrades it where its reader speaks RESP2.
-/// A method fails only when the sink has no room, which ends the command.
+/// A command gives each value's RESP3 type, and the implementation converts it if the receiver uses RESP2. A
+/// method fails only when the reply would exceed a size limit, and that error ends the command.
 pub(crate) trait Reply {
     fn protocol(&self) -> Protocol;
 
@@ -26,7 +27,8 @@ pub(crate) trait Reply {
     fn switch_protocol(&mut self, _protocol: Protocol) {}
 
     fn status(&mut self, text: &[u8]) -> Outcome;
-    /// An error as an element or as a script's result. A command that fails returns its error instead.
+    /// Writes an error as an element of an array, or as a script's result. A command that fails returns its
+    /// error instead of calling this.
     fn error(&mut self, text: &[u8]) -> Outcome;
     fn integer(&mut self, value: i64) -> Outcome;
     fn bulk(&mut self, value: &[u8]) -> Outcome;
@@ -42,15 +44,16 @@ pub(crate) trait Reply {
     fn map(&mut self, pairs: usize) -> Outcome;
     fn push(&mut self, len: usize) -> Outcome;
 
-    /// Marks the present end of the reply, for [`rewind`](Self::rewind).
+    /// The current end of the reply, for a later [`rewind`](Self::rewind).
     fn position(&self) -> usize {
         0
     }
 
-    /// Takes back what followed `position`. Only a sink that `EXEC` can write to needs it.
+    /// Discards what was written after `position`. `EXEC` uses this to replace the partial reply of a failed
+    /// command. An implementation that `EXEC` never writes to need not provide it.
     fn rewind(&mut self, _position: usize) {}
 
-    /// A double that has more digits than an `f64` keeps.
+    /// Writes a double that is already printed, and may have more digits than an `f64` keeps.
     fn decimal(&mut self, digits: &[u8]) -> Outcome {
         match self.protocol() {
             Protocol::Resp2 => self.bulk(digits),
@@ -66,7 +69,7 @@ pub(crate) trait Reply {
         self.integer(count as i64)
     }
 
-    /// 1 or 0, in either protocol.
+    /// Writes the integer 1 or 0. Unlike [`Self::boolean`], it is an integer in RESP3 too.
     fn flag(&mut self, value: bool) -> Outcome {
         self.integer(value.into())
     }
@@ -75,6 +78,7 @@ pub(crate) trait Reply {
         self.bulk(text.as_bytes())
     }
 
+    /// Writes a bulk string, or null.
     fn optional(&mut self, value: Option<&[u8]>) -> Outcome {
         match value {
             Some(value) => self.bulk(value),
@@ -84,13 +88,14 @@ pub(crate) trait Reply {
 }
 
 impl dyn Reply + '_ {
-    /// An array of bulk strings.
+    /// Writes an array of bulk strings.
     pub fn bulks(&mut self, mut items: impl ExactSizeIterator<Item: AsRef<[u8]>>) -> Outcome {
         self.array(items.len())?;
         items.try_for_each(|item| self.bulk(item.as_ref()))
     }
 
-    /// The header of `len` pairs, which RESP3 nests and RESP2 flattens. Begin each with [`Self::pair`].
+    /// Begins a list of `len` pairs, which is an array of two-element arrays in RESP3 and one flat array in
+    /// RESP2. Call [`Self::pair`] before each pair.
     pub fn pairs(&mut self, len: usize) -> Outcome {
         match self.protocol() {
             Protocol::Resp2 => self.array(len.saturating_mul(2)),
@@ -98,6 +103,7 @@ impl dyn Reply + '_ {
         }
     }
 
+    /// Begins one of the pairs that [`Self::pairs`] announced.
     pub fn pair(&mut self) -> Outcome {
         match self.protocol() {
             Protocol::Resp2 => Ok(()),

@@ -1,8 +1,8 @@
-//! Replies as bytes for the wire.
+//! Encodes replies as RESP2 or RESP3 bytes, in a buffer of limited size that a connection then sends.
 
 use super::{Error, Outcome, Protocol, Reply, number};
 
-/// The most that a connection may have waiting to be sent: room for the largest string.
+/// The most output that a connection may have waiting to be sent. It leaves room for the largest string.
 const MAX_BYTES: usize = 1 << 30;
 
 /// A connection's unsent output.
@@ -21,7 +21,7 @@ impl Default for Writer {
 }
 
 impl Writer {
-    /// A writer whose replies also stay within `room_bytes`.
+    /// A writer that holds at most `room_bytes`, or [`MAX_BYTES`] if that is less.
     pub fn new(protocol: Protocol, room_bytes: usize) -> Writer {
         Writer { bytes: Vec::new(), protocol, max_bytes: room_bytes.min(MAX_BYTES) }
     }
@@ -33,23 +33,25 @@ impl Writer {
     }
 
     #[inline]
-    fn header(&mut self, kind: u8, value: i64) -> Outcome {
+    fn header(&mut self, type_byte: u8, value: i64) -> Outcome {
         if let Ok(digit @ 0..=9) = u8::try_from(value) {
-            return self.raw(&[kind, b'0' + digit, b'\r', b'\n']);
+            return self.raw(&[type_byte, b'0' + digit, b'\r', b'\n']);
         }
-        self.bytes.push(kind);
+        self.bytes.push(type_byte);
         self.raw(itoa::Buffer::new().format(value).as_bytes())?;
         self.raw(b"\r\n")
     }
 
-    /// Line breaks become spaces, or a client's text could forge a reply.
-    fn line(&mut self, kind: u8, text: &[u8]) -> Outcome {
-        self.bytes.push(kind);
+    /// Writes a value that takes one line. Line breaks in `text` become spaces, because otherwise text that
+    /// came from a client could forge a reply.
+    fn line(&mut self, type_byte: u8, text: &[u8]) -> Outcome {
+        self.bytes.push(type_byte);
         self.bytes.extend(text.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }));
         self.raw(b"\r\n")
     }
 
-    fn make_room(&self, len: usize) -> Outcome {
+    /// Fails if `len` more bytes would exceed the limit.
+    fn check_room(&self, len: usize) -> Outcome {
         if self.bytes.len() + len > self.max_bytes {
             return Err(self.too_large());
         }
@@ -64,7 +66,7 @@ impl Writer {
         }
     }
 
-    fn resp3(&self) -> bool {
+    fn is_resp3(&self) -> bool {
         self.protocol == Protocol::Resp3
     }
 }
@@ -91,12 +93,12 @@ impl Reply for Writer {
     }
 
     fn status(&mut self, text: &[u8]) -> Outcome {
-        self.make_room(text.len())?;
+        self.check_room(text.len())?;
         self.line(b'+', text)
     }
 
     fn error(&mut self, text: &[u8]) -> Outcome {
-        self.make_room(text.len())?;
+        self.check_room(text.len())?;
         self.line(b'-', text)
     }
 
@@ -105,7 +107,7 @@ impl Reply for Writer {
     }
 
     fn bulk(&mut self, value: &[u8]) -> Outcome {
-        self.make_room(value.len())?;
+        self.check_room(value.len())?;
         self.header(b'$', value.len() as i64)?;
         self.bytes.reserve(value.len() + 2);
         self.raw(value)?;
@@ -117,50 +119,51 @@ impl Reply for Writer {
     }
 
     fn decimal(&mut self, digits: &[u8]) -> Outcome {
-        if self.resp3() { self.line(b',', digits) } else { self.bulk(digits) }
+        if self.is_resp3() { self.line(b',', digits) } else { self.bulk(digits) }
     }
 
     fn boolean(&mut self, value: bool) -> Outcome {
-        if self.resp3() { self.raw(if value { b"#t\r\n" } else { b"#f\r\n" }) } else { self.flag(value) }
+        if self.is_resp3() { self.raw(if value { b"#t\r\n" } else { b"#f\r\n" }) } else { self.flag(value) }
     }
 
     fn big_number(&mut self, digits: &[u8]) -> Outcome {
-        self.make_room(digits.len())?;
-        if self.resp3() { self.line(b'(', digits) } else { self.bulk(digits) }
+        self.check_room(digits.len())?;
+        if self.is_resp3() { self.line(b'(', digits) } else { self.bulk(digits) }
     }
 
     fn verbatim(&mut self, format: [u8; 3], text: &[u8]) -> Outcome {
-        if !self.resp3() {
+        if !self.is_resp3() {
             return self.bulk(text);
         }
-        self.make_room(text.len())?;
-        self.header(b'=', text.len() as i64 + 4)?;
+        self.check_room(text.len())?;
+        self.header(b'=', (format.len() + ":".len() + text.len()) as i64)?;
         [&format, &b":"[..], text, b"\r\n"].into_iter().try_for_each(|part| self.raw(part))
     }
 
     fn null(&mut self) -> Outcome {
-        if self.resp3() { self.raw(b"_\r\n") } else { self.raw(b"$-1\r\n") }
+        if self.is_resp3() { self.raw(b"_\r\n") } else { self.raw(b"$-1\r\n") }
     }
 
     fn null_array(&mut self) -> Outcome {
-        if self.resp3() { self.raw(b"_\r\n") } else { self.raw(b"*-1\r\n") }
+        if self.is_resp3() { self.raw(b"_\r\n") } else { self.raw(b"*-1\r\n") }
     }
 
     fn array(&mut self, len: usize) -> Outcome {
-        // No element is shorter than three bytes, so a hopeless reply is refused before it is built.
-        self.make_room(len.min(MAX_BYTES) * 3)?;
+        // Every element takes at least three bytes, so an array that cannot fit is refused before it is
+        // built.
+        self.check_room(len.min(MAX_BYTES) * 3)?;
         self.header(b'*', len as i64)
     }
 
     fn set(&mut self, len: usize) -> Outcome {
-        if self.resp3() { self.header(b'~', len as i64) } else { self.array(len) }
+        if self.is_resp3() { self.header(b'~', len as i64) } else { self.array(len) }
     }
 
     fn map(&mut self, pairs: usize) -> Outcome {
-        if self.resp3() { self.header(b'%', pairs as i64) } else { self.array(pairs * 2) }
+        if self.is_resp3() { self.header(b'%', pairs as i64) } else { self.array(pairs * 2) }
     }
 
     fn push(&mut self, len: usize) -> Outcome {
-        if self.resp3() { self.header(b'>', len as i64) } else { self.array(len) }
+        if self.is_resp3() { self.header(b'>', len as i64) } else { self.array(len) }
     }
 }
