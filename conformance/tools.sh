@@ -197,6 +197,8 @@ need_peer() {
     need_jars redisson "${redisson_releases[-1]}"
     need_classes java/peer
     export REDISSON_PEER_CLASSPATH=$classes:$jars
+    need_jars redisson "${redisson_releases[0]}"
+    export OLDEST_REDISSON_PEER_CLASSPATH=$classes:$jars
 }
 
 # What the tests in conformance/packages need. Their Maven has a repository of its own, since they install into it.

@@ -6,7 +6,8 @@ use std::thread;
 use leasehold::{Client, Error, Lease, Lock, Wait};
 
 use crate::real::{Flavor, RealServer};
-use crate::support::{BRISK, PAST_A_LEASE, PATIENCE, assert_busy, call, eventually, options, take};
+use crate::redisson::Redisson;
+use crate::support::{BRISK, LONG, PAST_A_LEASE, PATIENCE, assert_busy, call, eventually, options, take};
 
 const SLOTS: [(u16, u16); 3] = [(0, 5460), (5461, 10922), (10923, 16383)];
 
@@ -153,15 +154,19 @@ fn a_name_whose_keys_would_lie_in_different_slots_is_refused_and_leaves_nothing(
     assert_eq!(key_counts(&nodes), [0, 0, 0]);
 }
 
+/// Before 3.22, Redisson listens on ordinary channels, which `SPUBLISH` does not reach.
 #[test]
-fn a_release_reaches_the_ordinary_channel_on_which_redisson_listens_before_3_22() {
+fn a_release_wakes_the_oldest_redisson() {
     let nodes = start();
-    let mut connection = redis::Client::open(nodes[1].url()).unwrap().get_connection().unwrap();
-    let mut subscriber = connection.as_pubsub();
-    subscriber.set_read_timeout(Some(PATIENCE)).unwrap();
-    subscriber.subscribe("redisson_lock__channel:{b}").unwrap();
-    take(&clients(&nodes)[0].lock("b")).release_blocking().unwrap();
-    assert_eq!(subscriber.get_message().unwrap().get_payload_bytes(), b"0");
+    let [mine, _] = clients(&nodes);
+    let java = Redisson::oldest_on_cluster(&nodes[0].url());
+    for (kind, lock) in [("lock", mine.lock("lock")), ("read", mine.write_lock("read").into())] {
+        let (guard, waiter) = (take(&lock), java.thread());
+        // A waiter that hears nothing sleeps until the lease or its wait ends, which outlasts the test.
+        waiter.begin_waiting(&format!("{kind} {kind} acquire {}", LONG.as_millis()));
+        guard.release_blocking().unwrap();
+        assert_eq!(waiter.finish(), "true");
+    }
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Real Redisson, commanded from Rust.
 //!
-//! One JVM, started on first use, serves the whole test binary and exits with it. A [`Redisson`] is a client
-//! in that JVM and stands for one Java process; a [`JavaThread`] is one of its threads, and so one owner.
+//! One JVM for each release, started on first use, serves the whole test binary and exits with it. A
+//! [`Redisson`] is a client in such a JVM and stands for one Java process; a [`JavaThread`] is one of its
+//! threads, and so one owner.
 //! Every call blocks. Times are milliseconds, and a missing `LEASE` means that the watchdog renews.
 //!
 //! | Command | Reply |
@@ -35,15 +36,18 @@ const REPLY_LIMIT: Duration = Duration::from_secs(90);
 /// Redisson's own default.
 const WATCHDOG: Duration = Duration::from_secs(30);
 
-static JVM: LazyLock<Mutex<Child>> = LazyLock::new(start_jvm);
+type Jvm = Mutex<Child>;
+
+static NEWEST: LazyLock<Jvm> = LazyLock::new(|| start_jvm("REDISSON_PEER_CLASSPATH"));
+static OLDEST: LazyLock<Jvm> = LazyLock::new(|| start_jvm("OLDEST_REDISSON_PEER_CLASSPATH"));
 static THREADS: LazyLock<Mutex<HashMap<u64, Sender<String>>>> = LazyLock::new(Mutex::default);
 static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
-fn start_jvm() -> Mutex<Child> {
+fn start_jvm(classpath_variable: &str) -> Jvm {
     let setting = |name| env::var(name).unwrap_or_else(|_| panic!("{name} is not set: use conformance/run"));
     let mut jvm = Command::new("java")
         .args(setting("JAVA_FLAGS").split(' '))
-        .args(["-cp", &setting("REDISSON_PEER_CLASSPATH"), "Peer"])
+        .args(["-cp", &setting(classpath_variable), "Peer"])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
@@ -62,6 +66,7 @@ fn start_jvm() -> Mutex<Child> {
 
 /// A Redisson client. Dropping it is a crash: renewal stops, and nothing is unlocked.
 pub struct Redisson {
+    jvm: &'static Jvm,
     id: u64,
 }
 
@@ -74,16 +79,21 @@ impl Redisson {
     /// A client of independent servers. Only `redlock` uses more than the first.
     pub fn with_watchdog(urls: &[impl AsRef<str>], watchdog: Duration) -> Self {
         let urls: Vec<_> = urls.iter().map(AsRef::as_ref).collect();
-        Self::start("single", &urls.join(" "), watchdog)
+        Self::start(&NEWEST, "single", &urls.join(" "), watchdog)
     }
 
     /// A client of the cluster that has this node.
     pub fn cluster(url: &str, watchdog: Duration) -> Self {
-        Self::start("cluster", url, watchdog)
+        Self::start(&NEWEST, "cluster", url, watchdog)
     }
 
-    fn start(topology: &str, urls: &str, watchdog: Duration) -> Self {
-        let client = Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed) };
+    /// As [`Self::cluster`], with the oldest release that is tested and the default watchdog.
+    pub fn oldest_on_cluster(url: &str) -> Self {
+        Self::start(&OLDEST, "cluster", url, WATCHDOG)
+    }
+
+    fn start(jvm: &'static Jvm, topology: &str, urls: &str, watchdog: Duration) -> Self {
+        let client = Self { jvm, id: NEXT_ID.fetch_add(1, Ordering::Relaxed) };
         client.thread().expect(&format!("connect {topology} {} {urls}", watchdog.as_millis()), "ok");
         client
     }
@@ -130,7 +140,7 @@ impl JavaThread<'_> {
     /// Starts a command that may wait. [`Self::finish`] gives its reply.
     pub fn begin(&self, command: &str) {
         let line = format!("{} {} {command}\n", self.id, self.client.id);
-        JVM.lock().stdin.as_ref().unwrap().write_all(line.as_bytes()).expect("the JVM has exited");
+        self.client.jvm.lock().stdin.as_ref().unwrap().write_all(line.as_bytes()).expect("the JVM has exited");
     }
 
     /// As [`Self::begin`], and returns once the thread sleeps in its wait. Not for `token`, which waits on
