@@ -140,7 +140,14 @@ impl JavaThread<'_> {
     /// Starts a command that may wait. [`Self::finish`] gives its reply.
     pub fn begin(&self, command: &str) {
         let line = format!("{} {} {command}\n", self.id, self.client.id);
-        self.client.jvm.lock().stdin.as_ref().unwrap().write_all(line.as_bytes()).expect("the JVM has exited");
+        self.client
+            .jvm
+            .lock()
+            .stdin
+            .as_ref()
+            .unwrap()
+            .write_all(line.as_bytes())
+            .expect("the JVM has exited");
     }
 
     /// As [`Self::begin`], and returns once the thread sleeps in its wait. Not for `token`, which waits on

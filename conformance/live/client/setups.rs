@@ -140,3 +140,38 @@ async fn a_resent_grant_is_confirmed_like_the_first() {
         assert_eq!(lock.is_locked().await, Ok(false), "{lock:?}");
     }
 }
+
+#[tokio::test]
+async fn a_primary_whose_replica_may_have_been_promoted_grants_and_renews_nothing() {
+    let primary = RealServer::start(Flavor::Redis, "repl-diskless-sync-delay 0");
+    let mut replica = crate::sentinel::replica_of(&primary);
+    let client = Client::connect(primary.url()).await.unwrap();
+    let guard = client.lock("held").lease(Lease::fixed(LONG)).acquire(Wait::NONE).await.unwrap();
+
+    call::<()>(&replica.url(), "REPLICAOF NO ONE");
+    eventually(async || call::<String>(&primary.url(), "INFO replication").contains("connected_slaves:0"))
+        .await;
+    for _ in 0..3 {
+        assert!(matches!(guard.extend(2 * LONG).await, Err(Error::Unconfirmed { .. })));
+        assert!(matches!(client.lock("new").acquire(Wait::NONE).await, Err(Error::Unconfirmed { .. })));
+    }
+
+    replica.kill();
+    assert_eq!(guard.extend(2 * LONG).await, Ok(()));
+}
+
+#[tokio::test]
+async fn a_url_that_now_leads_to_the_promoted_replica_needs_no_replica() {
+    let primary = RealServer::start(Flavor::Redis, "repl-diskless-sync-delay 0");
+    let replica = crate::sentinel::replica_of(&primary);
+    let client = Client::connect(primary.url()).await.unwrap();
+    let guard = client.lock("held").lease(Lease::fixed(LONG)).acquire(Wait::NONE).await.unwrap();
+
+    // The replica takes over the primary's address. Its former port stays open, so it does not look stopped.
+    call::<()>(&replica.url(), "REPLICAOF NO ONE");
+    let port = primary.addr().port();
+    drop(primary);
+    call::<()>(&replica.url(), &format!("CONFIG SET port {port}"));
+    let _own_port = std::net::TcpListener::bind(replica.addr()).unwrap();
+    assert_eq!(guard.extend(2 * LONG).await, Ok(()));
+}

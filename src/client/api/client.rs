@@ -11,7 +11,7 @@ use super::markers::Writer;
 use crate::client::base::{ClientOptions, Context, Error};
 use crate::client::holding::{BoundLock, ClientState};
 use crate::client::kinds::{self, KindDefinition, LockSettings};
-use crate::client::transport::{Retries, Source, parse_url};
+use crate::client::transport::{Location, Retries, parse_url};
 use crate::clock::Clock;
 
 /// A client of one leasehold, Redis or Valkey deployment. Clones share its connections.
@@ -62,7 +62,7 @@ impl Client {
     ) -> Client {
         let identity = options.seed.map(|seed| [fastrand::Rng::with_seed(seed).u64(..), ordinal]);
         let context = Context::new(host.clock(), host.runtime(), options, identity);
-        Client::new(ClientState::new(context, vec![Source::Local(host, name)], Retries::Few))
+        Client::new(ClientState::new(context, vec![Location::Local(host, name)], Retries::Few))
     }
 
     pub(super) fn new(state: Arc<ClientState>) -> Client {
@@ -70,12 +70,12 @@ impl Client {
     }
 
     /// Connects to one deployment, or to several as a Redlock.
-    pub(super) async fn open(options: ClientOptions, sources: Vec<Source>) -> Result<Client, Error> {
+    pub(super) async fn open(options: ClientOptions, locations: Vec<Location>) -> Result<Client, Error> {
         options.check()?;
         let no_runtime =
             |_| Error::Misuse("connect needs a Tokio runtime; without one, use connect_blocking");
         let context = Context::new(Clock::new(), Handle::try_current().map_err(no_runtime)?, options, None);
-        let state = ClientState::new(context, sources, Retries::UntilTimeout);
+        let state = ClientState::new(context, locations, Retries::UntilTimeout);
         state.backend.connect().await?;
         Ok(Client::new(state))
     }

@@ -80,11 +80,11 @@ pub(super) struct Scanner<'a> {
 impl Scanner<'_> {
     pub fn is_native(&self) -> bool {
         let capabilities = &self.route.connection.capabilities;
-        capabilities.native && capabilities.names_holders
+        capabilities.native_locks && capabilities.reports_holders
     }
 
     pub fn is_sharded(&self) -> bool {
-        self.route.connection.capabilities.sharded
+        self.route.connection.capabilities.has_shard_channels
     }
 
     /// Runs a command, and leaves any error reply to the caller.

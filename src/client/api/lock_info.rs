@@ -49,7 +49,7 @@ pub(super) async fn with_holders(mut error: Error, members: &[BoundLock]) -> Err
         && let Some(lock) = members.iter().find(|member| member.settings.name == *name)
         && let [deployment] = lock.client.backend.deployments()
         && let Some(route) = deployment.open_route(name.as_bytes())
-        && route.connection.capabilities.names_holders
+        && route.connection.capabilities.reports_holders
     {
         let args = [b"LOCK.INFO", name.as_bytes()];
         let info = deployment.context().within(NAMING_LIMIT, deployment.call(&route, &args)).await;

@@ -6,16 +6,18 @@ use super::client::Client;
 use super::redlock::Redlock;
 use crate::client::base::{ClientOptions, Context};
 use crate::client::holding::ClientState;
-use crate::client::transport::{Retries, Source};
+use crate::client::transport::{Location, Retries};
 use crate::local::LocalServer;
 
 impl Client {
     /// The first host supplies the clock and the runtime. No other client may have the same `seed`.
     pub(crate) fn simulated(hosts: &[Arc<dyn LocalServer>], options: ClientOptions, seed: u64) -> Client {
         let context = Context::new(hosts[0].clock(), hosts[0].runtime(), options, Some([seed, 0]));
-        let sources =
-            hosts.iter().enumerate().map(|(node, host)| Source::Local(host.clone(), format!("node {node}")));
-        Client::new(ClientState::new(context, sources.collect(), Retries::UntilTimeout))
+        let locations = hosts
+            .iter()
+            .enumerate()
+            .map(|(node, host)| Location::Local(host.clone(), format!("node {node}")));
+        Client::new(ClientState::new(context, locations.collect(), Retries::UntilTimeout))
     }
 
     pub(crate) fn into_redlock(self) -> Redlock {

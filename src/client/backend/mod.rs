@@ -11,7 +11,7 @@ use self::redlock::Nodes;
 use self::releases::BackgroundReleases;
 use super::base::{Backoff, Context, Error};
 use super::kinds::{Acquire, Call, Release, Renew, Verdict};
-use super::transport::{Connector, Deployment, Listener, Reply, Retries, Source, Subscription};
+use super::transport::{ConnectionObserver, Connector, Deployment, Location, Reply, Retries, Subscription};
 
 /// The servers of one client.
 pub(super) struct Backend {
@@ -25,18 +25,21 @@ enum Servers {
 }
 
 impl Backend {
-    /// Several sources make a Redlock. `retries` applies if there is only one.
+    /// Several locations make a Redlock. `retries` applies if there is only one.
     pub fn new(
         context: &Arc<Context>,
-        listener: Arc<dyn Listener>,
-        mut sources: Vec<Source>,
+        observer: Arc<dyn ConnectionObserver>,
+        mut locations: Vec<Location>,
         retries: Retries,
     ) -> Backend {
-        let connector = Connector::new(context, listener);
-        let servers = match sources.len() {
-            1 => Servers::One(Deployment::new(&connector, sources.remove(0), retries)),
+        let connector = Connector::new(context, observer);
+        let servers = match locations.len() {
+            1 => Servers::One(Deployment::new(&connector, locations.remove(0), retries)),
             _ => Servers::Redlock(Nodes(
-                sources.into_iter().map(|source| Deployment::new(&connector, source, Retries::Few)).collect(),
+                locations
+                    .into_iter()
+                    .map(|location| Deployment::new(&connector, location, Retries::Few))
+                    .collect(),
             )),
         };
         Backend { servers, releases: BackgroundReleases::default() }

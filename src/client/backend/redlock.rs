@@ -138,7 +138,7 @@ impl Nodes {
         let votes = Votes::gather(self, limit, pending, decided).await;
         // A vote may end too soon to tell a slow node from a dead connection.
         for (_, node) in votes.by_node.iter().zip(&self.0).filter(|(vote, _)| vote.is_none()) {
-            node.test_connection(request.key());
+            node.probe_connection(request.key());
         }
         votes
     }
@@ -185,7 +185,7 @@ impl<'a> Votes<'a> {
     fn unless_counted(&self, answer: Answer) -> Result<Answer, Error> {
         let second = &answer.connection;
         let mut connections = self.answers().map(|answer| &answer.connection);
-        match connections.find(|first| first.capabilities.identity == second.capabilities.identity) {
+        match connections.find(|first| first.capabilities.server_id == second.capabilities.server_id) {
             Some(first) => Err(Error::DuplicateServer {
                 first: first.state.server.clone(),
                 second: second.state.server.clone(),

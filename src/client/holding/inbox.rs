@@ -13,7 +13,7 @@ use super::local_queues::LocalQueues;
 use super::schedule::Schedule;
 use crate::client::backend::Backend;
 use crate::client::kinds::{self, LockSettings, Release};
-use crate::client::transport::{Listener, Reply};
+use crate::client::transport::{ConnectionObserver, Reply};
 
 pub(super) struct Inbox {
     /// The acquisitions about which a native server may push events, by their numbers.
@@ -46,7 +46,7 @@ impl Inbox {
     }
 }
 
-impl Listener for Inbox {
+impl ConnectionObserver for Inbox {
     fn published(&self, channel: &[u8]) {
         self.queues.wake(channel);
     }

@@ -14,7 +14,7 @@ use super::watchdog;
 use crate::client::backend::Backend;
 use crate::client::base::{Context, Error};
 use crate::client::kinds::{Call, LockSettings, Renew};
-use crate::client::transport::{Reply, Retries, Source};
+use crate::client::transport::{Location, Reply, Retries};
 
 pub(in crate::client) struct ClientState {
     pub context: Arc<Context>,
@@ -25,10 +25,10 @@ pub(in crate::client) struct ClientState {
 }
 
 impl ClientState {
-    /// Several sources make a Redlock. Nothing is connected yet.
-    pub fn new(context: Arc<Context>, sources: Vec<Source>, retries: Retries) -> Arc<ClientState> {
+    /// Several locations make a Redlock. Nothing is connected yet.
+    pub fn new(context: Arc<Context>, locations: Vec<Location>, retries: Retries) -> Arc<ClientState> {
         let inbox = Inbox::new(Schedule::new(&context));
-        let backend = Arc::new(Backend::new(&context, inbox.clone(), sources, retries));
+        let backend = Arc::new(Backend::new(&context, inbox.clone(), locations, retries));
         let weak_backend = inbox.backend.get_or_init(|| Arc::downgrade(&backend)).clone();
         let watchdog =
             context.runtime.spawn(watchdog::run(inbox.schedule.clone(), weak_backend)).abort_handle();

@@ -24,7 +24,7 @@ const LONGEST_SILENCE_MS: &[u8] = b"9000";
 type Args<'a> = SmallVec<[&'a [u8]; 12]>;
 
 fn is_native(lock: &LockSettings, writer: RequestWriter) -> bool {
-    lock.kind.native && writer.capabilities().native
+    lock.kind.native && writer.capabilities().native_locks
 }
 
 /// The lock's own key, and then `more`.
@@ -102,7 +102,7 @@ impl Acquire<'_> {
         if !self.wait.is_zero() {
             let wait = if self.wait > YEAR { "FOREVER" } else { digits.format(millis(self.wait)) };
             args.extend_from_slice(&[b"WAIT", wait.as_bytes()]);
-            if writer.capabilities().heartbeats {
+            if writer.capabilities().needs_heartbeats {
                 args.extend_from_slice(&[b"HEARTBEAT", LONGEST_SILENCE_MS]);
             }
         }
@@ -268,7 +268,7 @@ impl Request for Call<'_> {
 
     fn write(&self, writer: RequestWriter) -> Sent {
         let channel = self.lock.channel().unwrap_or_default();
-        let publish: &[u8] = if writer.capabilities().sharded { b"spublish" } else { b"publish" };
+        let publish: &[u8] = if writer.capabilities().has_shard_channels { b"spublish" } else { b"publish" };
         let mut args = Args::from_slice(&[self.op.as_bytes(), self.owner, publish, &channel]);
         args.extend_from_slice(self.args);
         writer.script(self.lock.kind.script, &keys(self.lock, self.lock.kind.more_keys, self.owner), &args)

@@ -25,6 +25,7 @@ const TUNING_WORDS: [&str; 14] = [
     "ssl_cert_reqs",
 ];
 
+/// What the URL of one server says.
 #[derive(Clone)]
 pub(in crate::client) struct Address {
     /// The host and port or the path, and the user, password and database.
@@ -125,6 +126,7 @@ fn is_host_and_port(text: &str) -> bool {
     !text.contains(['/', '@']) && text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
 }
 
+/// Names a common mistake in a URL, which the parser would misread or report obscurely.
 pub(super) fn mistake_in(url: &str) -> Option<&'static str> {
     match url.split_once(":/").map(|(_, rest)| rest) {
         None if url.starts_with('/') => Some("a socket's path needs unix:// before it"),

@@ -1,6 +1,6 @@
 //! Lets the script calls of many tasks share one run of the script.
 //!
-//! Calls of one shape gather in an [`Outbox`] until the tasks that are ready have run. The connection
+//! Calls of one script with the same numbers of keys and arguments gather in an [`Outbox`] until the tasks that are ready have run. The connection
 //! empties the outbox before it sends anything else, so the order on the wire is the order of the calls.
 //!
 //! Measured with 64 tasks that lock and unlock on Redis 8.8, this cuts the CPU time of a cycle by a third
@@ -20,12 +20,13 @@ use super::reply::{Reply, is_transient};
 use super::script::Script;
 use crate::layout::Name;
 
-/// Small enough that the server runs one batch while the client fills the next.
-const MOST_CALLS: usize = 32;
+/// The most calls in a batch. It is small enough that the server runs one batch while the client fills the next.
+const MAX_CALLS: usize = 32;
 
 /// A call with more keys renews many locks, so it is a batch already.
-const MOST_KEYS: usize = 4;
+const MAX_KEYS: usize = 4;
 
+/// The batch that a connection is gathering.
 pub(super) struct Outbox {
     pipe: Arc<Pipe>,
     runtime: Handle,
@@ -34,21 +35,24 @@ pub(super) struct Outbox {
     refused: Arc<AtomicBool>,
 }
 
+/// Calls that will run as one. `keys` and `args` hold those of each call in turn.
 struct Batch {
     script: &'static Script,
     /// How many keys and arguments each call has.
     shape: (usize, usize),
     keys: Vec<Name>,
     args: Vec<Name>,
+    /// Where each call's reply goes.
     callers: Vec<oneshot::Sender<Received>>,
 }
 
 impl Batch {
-    /// A lock may be in a batch only once. Otherwise its watchers could miss a moment at which it was free.
+    /// Whether the call may join. A lock may be in a batch only once, or else clients that observe it could
+    /// miss a moment at which it was free.
     fn admits(&self, script: &Script, keys: &[Name], args: &[&[u8]]) -> bool {
         std::ptr::eq(self.script, script)
             && self.shape == (keys.len(), args.len())
-            && self.callers.len() < MOST_CALLS
+            && self.callers.len() < MAX_CALLS
             && self.keys.iter().step_by(keys.len()).all(|key| *key != keys[0])
     }
 }
@@ -61,7 +65,7 @@ impl Outbox {
 
     /// Adds a call to the batch, or gives `None` if the call is better sent by itself.
     pub fn add(self: &Arc<Self>, script: &'static Script, keys: &[Name], args: &[&[u8]]) -> Option<Sent> {
-        if keys.len() > MOST_KEYS || self.refused.load(Relaxed) {
+        if keys.len() > MAX_KEYS || self.refused.load(Relaxed) {
             return None;
         }
         let mut open = self.batch.lock();
@@ -72,7 +76,7 @@ impl Outbox {
             let outbox = self.clone();
             self.runtime.spawn(tokio::task::yield_now().map(move |()| outbox.flush()));
             let (keys, args) = (keys.len(), args.len());
-            let buffer = |width| Vec::with_capacity(width * MOST_CALLS);
+            let buffer = |width| Vec::with_capacity(width * MAX_CALLS);
             Batch { script, shape: (keys, args), keys: buffer(keys), args: buffer(args), callers: Vec::new() }
         });
         batch.keys.extend(keys.iter().map(|key| Name::from_slice(key)));
@@ -95,12 +99,12 @@ impl Outbox {
         let mut count = itoa::Buffer::new();
         let args = args.iter().map(|arg| &arg[..]).chain([count.format(callers.len()).as_bytes()]);
         let sent = script.batched.call(&self.pipe, false, &keys, args, |command| self.pipe.write(command));
-        self.runtime.spawn(share_out(sent, callers, self.refused.clone()));
+        self.runtime.spawn(distribute_replies(sent, callers, self.refused.clone()));
     }
 }
 
 /// Gives each caller its part of a batch's reply.
-async fn share_out(sent: Sent, callers: Vec<oneshot::Sender<Received>>, refused: Arc<AtomicBool>) {
+async fn distribute_replies(sent: Sent, callers: Vec<oneshot::Sender<Received>>, refused: Arc<AtomicBool>) {
     let received = match sent {
         Sent::Ready(received) => received,
         Sent::Pending(reply) => reply.await,

@@ -7,15 +7,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::select_ok;
-use futures_util::stream::FuturesUnordered;
 use parking_lot::{Mutex, RwLock};
 use redis_protocol::redis_keyslot;
 
 use super::address::Address;
 use super::handshake::Connector;
-use super::node::{Node, Purpose, Source};
+use super::node::{Location, Node, Purpose};
+use super::quorum::majority_agrees;
 use super::reply::Reply;
 use crate::client::base::Error;
 use crate::clock::Moment;
@@ -26,23 +25,27 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(100);
 /// How many nodes, beside the one in the URL, are asked for the map at once.
 const NODES_ASKED: usize = 3;
 
+/// A cluster's slot map and nodes.
 pub(super) struct Cluster {
     connector: Arc<Connector>,
-    /// The node in the URL, and its address, which has the credentials for all nodes.
-    seed: (Arc<Node>, Address),
+    /// The node in the URL.
+    seed: Arc<Node>,
+    /// Its address, whose credentials serve for all nodes.
+    seed_address: Address,
     /// Every known node, by host and port.
     nodes: Mutex<HashMap<(String, u16), Arc<Node>>>,
-    /// Each range's primary, by the range's last slot.
+    /// The slot map: the primary of each range of slots, by the range's last slot.
     primaries: RwLock<BTreeMap<u16, Arc<Node>>>,
-    /// When the map was last read. It is locked during a reading.
+    /// When the map was last read. A task keeps it locked while it reads the map, so that others wait for
+    /// that result.
     refreshed: tokio::sync::Mutex<Moment>,
 }
 
 impl Cluster {
     pub fn new(connector: &Arc<Connector>, seed: &Arc<Node>, address: &Address) -> Arc<Cluster> {
         let (nodes, primaries, refreshed) = Default::default();
-        let seed = (seed.clone(), address.clone());
-        Arc::new(Cluster { connector: connector.clone(), seed, nodes, primaries, refreshed })
+        let (seed, seed_address) = (seed.clone(), address.clone());
+        Arc::new(Cluster { connector: connector.clone(), seed, seed_address, nodes, primaries, refreshed })
     }
 
     pub fn primary_of(&self, key: &[u8]) -> Option<Arc<Node>> {
@@ -62,10 +65,11 @@ impl Cluster {
         Some(self.node(host, port.parse().ok()?))
     }
 
+    /// The node at this address. Redis leaves the host empty to mean the one that the client already uses.
     fn node(&self, host: &str, port: u16) -> Arc<Node> {
-        let (_, seed) = &self.seed;
+        let seed = &self.seed_address;
         let host = if host.is_empty() { seed.host() } else { host };
-        let create = || Node::new(&self.connector, Source::Address(seed.relocate(host, port)));
+        let create = || Node::new(&self.connector, Location::Address(seed.relocate(host, port)));
         self.nodes.lock().entry((host.into(), port)).or_insert_with(create).clone()
     }
 
@@ -84,37 +88,30 @@ impl Cluster {
             return Ok(());
         }
         let mut nodes = fastrand::choose_multiple(self.nodes.lock().values().cloned(), NODES_ASKED);
-        nodes.push(self.seed.0.clone());
+        nodes.push(self.seed.clone());
         let limit = self.connector.context.options.reply_timeout();
-        let answer = select_ok(nodes.iter().map(|node| Box::pin(self.slots_according_to(node, limit)))).await;
+        let answer = select_ok(nodes.iter().map(|node| Box::pin(self.slot_map_from(node, limit)))).await;
         *refreshed = clock.now();
-        self.adopt(answer?.0.items());
+        self.set_slot_map(answer?.0.items());
         Ok(())
     }
 
     /// Whether a majority of the primaries, counting `primary` itself, say that it still is one.
     pub async fn vouches_for(&self, primary: &Arc<Node>) -> bool {
         let (primaries, limit) = (self.primaries(), self.connector.context.options.peer_timeout());
-        let mut maps: FuturesUnordered<_> =
-            primaries.iter().map(|it| self.slots_according_to(it, limit)).collect();
-        let is_served_by_it = |range: &Reply| {
-            range
-                .items()
-                .get(2)
-                .and_then(|entry| self.node_in(entry))
-                .is_some_and(|it| Arc::ptr_eq(&it, primary))
+        let is_served_by_primary = |range: &Reply| {
+            let server = range.items().get(2).and_then(|entry| self.node_in(entry));
+            server.is_some_and(|node| Arc::ptr_eq(&node, primary))
         };
-        let mut agreeing = 0;
-        while let Some(map) = maps.next().await {
-            agreeing += usize::from(map.is_ok_and(|ranges| ranges.items().iter().any(is_served_by_it)));
-            if 2 * agreeing > primaries.len() {
-                return true;
-            }
-        }
-        false
+        let votes = primaries.iter().map(|voter| async {
+            let slot_map = self.slot_map_from(voter, limit).await;
+            slot_map.is_ok_and(|ranges| ranges.items().iter().any(is_served_by_primary))
+        });
+        majority_agrees(votes.collect()).await
     }
 
-    fn adopt(&self, ranges: &[Reply]) {
+    /// Takes the ranges of a `CLUSTER SLOTS` reply: each has its first and last slot, its primary and its replicas.
+    fn set_slot_map(&self, ranges: &[Reply]) {
         let mut primaries = BTreeMap::new();
         // Replicas are remembered too: after a failover they may be the only ones left to ask.
         let mut replicas = Vec::new();
@@ -128,16 +125,18 @@ impl Cluster {
         *self.primaries.write() = primaries;
         let current = self.primaries();
         // Requests may be waiting for a primary that hung and has been replaced.
-        for deposed in former.into_iter().filter(|node| !current.iter().any(|it| Arc::ptr_eq(it, node))) {
-            deposed.disconnect();
+        for demoted in former.into_iter().filter(|node| !current.iter().any(|it| Arc::ptr_eq(it, node))) {
+            demoted.disconnect();
         }
+        // A node that neither the map nor any request refers to has left the cluster.
         self.nodes.lock().retain(|_, node| Arc::strong_count(node) > 1);
     }
 
-    async fn slots_according_to(&self, node: &Arc<Node>, limit: Duration) -> Result<Reply, Error> {
-        let asking = async { node.connection(Purpose::Locks).await?.call(&[b"CLUSTER", b"SLOTS"]).await };
+    /// One node's reply to `CLUSTER SLOTS`.
+    async fn slot_map_from(&self, node: &Arc<Node>, limit: Duration) -> Result<Reply, Error> {
+        let asking = async { node.connect(Purpose::Locks).await?.call(&[b"CLUSTER", b"SLOTS"]).await };
         let Some(reply) = self.connector.context.within(limit, asking).await else {
-            node.current(Purpose::Locks).inspect(|silent| node.replace_if_dead(silent));
+            node.open_connection(Purpose::Locks).inspect(|silent| node.replace_if_dead(silent));
             return Err(Error::no_reply(&node.address()));
         };
         match reply? {

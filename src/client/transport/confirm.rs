@@ -2,48 +2,51 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
+
 use super::deployment::Deployment;
-use super::node::{Purpose, Source};
-use super::replicas::{Confirmation, Counting, ServerStatus};
+use super::node::{Location, Node, Purpose};
+use super::replicas::{Confirmation, ReplicaCounting, ServerStatus};
 use super::reply::{Reply, error_code, is_transient};
 use super::request::Route;
 use crate::client::base::Error;
 use crate::clock::Moment;
 
-/// How long to trust the sentinels' or the cluster's confirmation that a server is the primary.
-const VOUCHED_FOR: Duration = Duration::from_secs(1);
+/// How long to trust the sentinels' or the cluster's word that a server is the primary.
+const VOUCHING_LIFETIME: Duration = Duration::from_secs(1);
 
 impl Deployment {
     /// Whether writes on this route can ever need confirming.
     pub(super) fn may_have_replicas(&self, route: &Route) -> bool {
-        route.connection.capabilities.replica_counting != Counting::Never
+        route.connection.capabilities.replica_counting != ReplicaCounting::Never
             || self.context().options.replicas.is_some_and(|required| required > 0)
     }
 
     /// The policy by which the server was last known to evict keys, unless the user allows that.
-    pub(super) fn evicting_policy(&self, route: &Route) -> Option<String> {
-        let is_known = route.connection.capabilities.replica_counting == Counting::ByInfo;
+    pub(super) fn eviction_policy(&self, route: &Route) -> Option<String> {
+        let is_known = route.connection.capabilities.replica_counting == ReplicaCounting::ByInfo;
         if !is_known || self.context().options.allow_eviction {
             return None;
         }
-        route.node.record.lock().status.evicting_policy.clone()
+        route.node.record.lock().status.eviction_policy.clone()
     }
 
-    pub(super) async fn refuse_if_evicting(&self, route: &Route, give_up: Moment) -> Result<(), Error> {
-        if self.evicting_policy(route).is_some() {
+    /// Fails with [`Error::Evicting`] if the server evicts keys, unless the user allows that.
+    pub(super) async fn refuse_if_evicting(&self, route: &Route, deadline: Moment) -> Result<(), Error> {
+        if self.eviction_policy(route).is_some() {
             // The policy may have been put right since.
-            self.refresh_status(route, give_up).await?;
+            self.refresh_status(route, deadline).await?;
         }
         let server = route.connection.server();
-        self.evicting_policy(route)
+        self.eviction_policy(route)
             .map_or(Ok(()), |policy| Err(Error::Evicting { server: server.into(), policy }))
     }
 
     /// Waits until enough replicas have all that was written on this route.
-    pub(super) async fn confirm(&self, route: &Route, give_up: Moment) -> Result<(), Error> {
+    pub(super) async fn confirm(&self, route: &Route, deadline: Moment) -> Result<(), Error> {
         let (context, record) = (self.context(), &route.node.record);
-        if record.lock().take_refresh(context.clock.now()) {
-            Box::pin(self.refresh_status(route, give_up)).await?;
+        if record.lock().claim_refresh(context.clock.now()) {
+            Box::pin(self.refresh_status(route, deadline)).await?;
         }
         let (awaited, required) = match context.options.replicas {
             Some(required) => (required, required),
@@ -55,8 +58,8 @@ impl Deployment {
         if required == 0 {
             return Ok(());
         }
-        let confirmed = Box::pin(self.wait_for_replicas(route, awaited, give_up)).await?;
-        let counts = match context.options.replicas {
+        let confirmed = Box::pin(self.wait_for_replicas(route, awaited, deadline)).await?;
+        let is_safe = match context.options.replicas {
             Some(required) => confirmed >= required,
             None => {
                 let confirmation = record.lock().judge(confirmed, context.clock.now());
@@ -67,7 +70,7 @@ impl Deployment {
                 }
             }
         };
-        if counts {
+        if is_safe {
             return Ok(());
         }
         // The next request looks for the primary afresh, in case this one has been replaced.
@@ -83,7 +86,7 @@ impl Deployment {
         &self,
         route: &Route,
         awaited: usize,
-        give_up: Moment,
+        deadline: Moment,
     ) -> Result<usize, Error> {
         if awaited == 0 {
             return Ok(0);
@@ -91,7 +94,7 @@ impl Deployment {
         let limit_ms = self.context().options.peer_timeout().as_millis().max(1).to_string();
         let sent = route.connection.send(&[b"WAIT", awaited.to_string().as_bytes(), limit_ms.as_bytes()]);
         let server = route.connection.server();
-        match self.receive(route, sent, give_up).await? {
+        match self.receive(route, sent, deadline).await? {
             Reply::Error(message) if is_transient(&message) => Err(Error::unavailable(server, message)),
             // The primary became a replica before or during the wait.
             Reply::Error(message)
@@ -116,30 +119,47 @@ impl Deployment {
         if asked < node.record.lock().vouched_until {
             return true;
         }
-        let is_primary = match (&node.source, self.cluster.get()) {
-            (Source::Sentinels(sentinels), _) => {
+        let is_primary = match (&node.location, self.cluster.get()) {
+            (Location::Sentinels(sentinels), _) => {
                 sentinels.vouch_for(&self.connector, connection.server()).await
             }
             (_, Some(cluster)) => cluster.vouches_for(node).await,
-            _ => return node.record.lock().has_majority(confirmed),
+            _ => return self.outnumbers_missing_replicas(node, confirmed).await,
         };
         if is_primary {
-            node.record.lock().vouched_until = asked + VOUCHED_FOR;
+            node.record.lock().vouched_until = asked + VOUCHING_LIFETIME;
         }
         is_primary
     }
 
+    /// Decides for a primary that has neither sentinels nor a cluster. An operator or a hosting service may have
+    /// promoted any replica that is missing, unless its port refuses connections.
+    async fn outnumbers_missing_replicas(&self, node: &Node, confirmed: usize) -> bool {
+        if node.record.lock().accept_majority(confirmed) {
+            return true;
+        }
+        let (context, missing) = (self.context(), node.record.lock().missing.clone());
+        let probes = missing.iter().map(|address| async move {
+            let probe = self.connector.sockets.is_port_closed(&address.0, address.1);
+            if context.within(context.options.peer_timeout(), probe).await == Some(true) {
+                node.record.lock().forget_replica(address);
+            }
+        });
+        join_all(probes).await;
+        node.record.lock().accept_majority(confirmed)
+    }
+
     /// Reads the server's status again. If the server refuses to tell, the old status stands.
-    async fn refresh_status(&self, route: &Route, give_up: Moment) -> Result<(), Error> {
+    async fn refresh_status(&self, route: &Route, deadline: Moment) -> Result<(), Error> {
         let status = match route.connection.capabilities.replica_counting {
-            Counting::Never => None,
-            Counting::ByInfo => {
+            ReplicaCounting::Never => None,
+            ReplicaCounting::ByInfo => {
                 // Before Redis 7, INFO takes one section at a time.
                 let [first, second] =
                     [&b"replication"[..], b"memory"].map(|it| route.connection.send(&[b"INFO", it]));
                 match (
-                    self.receive(route, first, give_up).await?,
-                    self.receive(route, second, give_up).await?,
+                    self.receive(route, first, deadline).await?,
+                    self.receive(route, second, deadline).await?,
                 ) {
                     (Reply::Error(_), _) | (_, Reply::Error(_)) => None,
                     (replication, memory) => {
@@ -147,7 +167,7 @@ impl Deployment {
                     }
                 }
             }
-            counting @ Counting::ByWait { .. } => self.count_by_wait(route, counting).await,
+            counting @ ReplicaCounting::ByWait { .. } => self.count_by_wait(route, counting).await,
         };
         if let Some(status) = status {
             route.node.record.lock().update(status, self.context().clock.now());
@@ -157,17 +177,17 @@ impl Deployment {
 
     /// Counts the replicas with `WAIT`. It uses the connection for subscriptions, because that has written
     /// nothing.
-    async fn count_by_wait(&self, route: &Route, counting: Counting) -> Option<ServerStatus> {
+    async fn count_by_wait(&self, route: &Route, counting: ReplicaCounting) -> Option<ServerStatus> {
         let asking = async {
-            let connection = route.node.connection(Purpose::Subscriptions).await.ok()?;
+            let connection = route.node.connect(Purpose::Subscriptions).await.ok()?;
             let count = connection.call(counting.wait_command()).await.ok()?.integer()?;
             // Sentinels may have sent the new connection to a new primary.
             (connection.server() == route.connection.server()).then_some(count as usize)
         };
         let Some(count) = self.context().within(self.context().options.peer_timeout(), asking).await else {
-            route.node.current(Purpose::Subscriptions).inspect(|silent| silent.state.close());
+            route.node.open_connection(Purpose::Subscriptions).inspect(|silent| silent.state.close());
             return None;
         };
-        Some(ServerStatus { replicas: count?, evicting_policy: None })
+        Some(ServerStatus { replicas: count?, ..ServerStatus::default() })
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::batch::Outbox;
 use super::pipe::{Pipe, Received, Sent};
-use super::replicas::Counting;
+use super::replicas::ReplicaCounting;
 use super::reply::Reply;
 use super::script::Script;
 use super::state::ConnectionState;
@@ -15,31 +15,33 @@ use crate::client::base::{Context, Error};
 use crate::layout::Name;
 
 /// With more requests than this under way, script calls gather into batches.
-const MOST_UNBATCHED_REQUESTS: usize = 6;
+const MAX_UNBATCHED_REQUESTS: usize = 6;
 
 /// What the server at the other end can do.
 #[derive(Default)]
 pub(in crate::client) struct Capabilities {
     /// The client takes exclusive locks with the `LOCK.*` commands.
-    pub native: bool,
-    /// The server takes a label, and says who holds a lock.
-    pub names_holders: bool,
+    pub native_locks: bool,
+    /// The server takes a label, and `LOCK.INFO` says which client holds a lock.
+    pub reports_holders: bool,
     /// Waiters must send heartbeats, because the server is in another process and runs on if this one is
     /// stopped.
-    pub heartbeats: bool,
+    pub needs_heartbeats: bool,
     /// The connection speaks RESP3, so the server can push messages on it.
-    pub pushes: bool,
+    pub speaks_resp3: bool,
     /// The server is a node of a Redis Cluster.
-    pub cluster: bool,
+    pub is_cluster_node: bool,
     /// The server is a cluster node that has `SSUBSCRIBE` and `SPUBLISH`.
-    pub sharded: bool,
+    pub has_shard_channels: bool,
     /// Calls for different locks may share a script run.
-    pub batches: bool,
+    pub allows_batches: bool,
     /// The server's run id if it tells it, and otherwise its address.
-    pub identity: String,
-    pub(super) replica_counting: Counting,
+    pub server_id: String,
+    /// How the client learns the number of the server's replicas.
+    pub(super) replica_counting: ReplicaCounting,
 }
 
+/// A pipe, with what is known of its server and of its health.
 pub(in crate::client) struct Connection {
     pub state: Arc<ConnectionState>,
     pub capabilities: Capabilities,
@@ -47,24 +49,27 @@ pub(in crate::client) struct Connection {
     /// How many replies have been read. While this rises, the connection is alive.
     pub(super) replies: AtomicU64,
     /// Set while a task finds out whether the connection is dead.
-    pub(super) under_test: AtomicBool,
+    pub(super) is_being_probed: AtomicBool,
     context: Arc<Context>,
+    /// Where script calls gather into a batch.
     outbox: Arc<Outbox>,
 }
 
 impl Connection {
     pub(super) fn new(context: &Arc<Context>, pipe: Pipe, state: Arc<ConnectionState>) -> Connection {
-        let (pipe, (capabilities, replies, under_test)) = (Arc::new(pipe), Default::default());
+        let (pipe, (capabilities, replies, is_being_probed)) = (Arc::new(pipe), Default::default());
         let outbox = Outbox::new(&pipe, &context.runtime);
-        Connection { state, capabilities, pipe, replies, under_test, context: context.clone(), outbox }
+        Connection { state, capabilities, pipe, replies, is_being_probed, context: context.clone(), outbox }
     }
 
+    /// The server's address, for errors.
     pub(super) fn server(&self) -> &str {
         &self.state.server
     }
 
+    /// Writes a command, behind any calls that have gathered for a batch.
     pub(super) fn send(&self, args: &[&[u8]]) -> Sent {
-        if self.capabilities.batches {
+        if self.capabilities.allows_batches {
             self.outbox.flush();
         }
         self.pipe.write(args)
@@ -82,7 +87,7 @@ impl Connection {
         }
     }
 
-    /// Adds a script call to a batch, if the connection is busy enough for that to pay.
+    /// Adds a script call to a batch, if the connection is busy enough to gain from that.
     pub(super) fn batch(
         self: &Arc<Self>,
         script: &'static Script,
@@ -90,8 +95,8 @@ impl Connection {
         args: &[&[u8]],
     ) -> Option<Sent> {
         // Each request under way holds a reference to its connection.
-        let pays = self.capabilities.batches && Arc::strong_count(self) > MOST_UNBATCHED_REQUESTS;
-        if pays { self.outbox.add(script, keys, args) } else { None }
+        let is_busy = self.capabilities.allows_batches && Arc::strong_count(self) > MAX_UNBATCHED_REQUESTS;
+        if is_busy { self.outbox.add(script, keys, args) } else { None }
     }
 
     /// Awaits `reply`, or gives `None` if that takes longer than `limit`.
@@ -105,7 +110,7 @@ impl Connection {
     }
 
     /// Counts a reply, or closes the connection if it has failed.
-    pub(super) fn accept(&self, received: Received) -> Result<Reply, Error> {
+    pub(super) fn record_reply(&self, received: Received) -> Result<Reply, Error> {
         self.replies.fetch_add(1, Relaxed);
         received.map_err(|cause| {
             self.state.close();
@@ -115,7 +120,7 @@ impl Connection {
 
     /// Awaits a reply for as long as it takes. The caller sets the limit.
     async fn receive(&self, sent: Sent) -> Result<Reply, Error> {
-        self.accept(match sent {
+        self.record_reply(match sent {
             Sent::Ready(received) => received,
             Sent::Pending(reply) => reply.await,
         })
@@ -128,11 +133,11 @@ impl Connection {
 
     /// Completes once the server has acknowledged the subscription.
     pub(super) async fn subscribe(self: Arc<Self>, channel: &[u8]) -> Result<Subscription, Error> {
-        let verb: &[u8] = if self.capabilities.sharded { b"SSUBSCRIBE" } else { b"SUBSCRIBE" };
+        let command: &[u8] = if self.capabilities.has_shard_channels { b"SSUBSCRIBE" } else { b"SUBSCRIBE" };
         let sent = {
             let mut channels = self.state.channels.lock();
             channels.entry(channel.into()).or_default().subscriptions += 1;
-            self.send(&[verb, channel])
+            self.send(&[command, channel])
         };
         let subscription = Subscription { connection: self.clone(), channel: channel.into() };
         let Some(reply) = self.within(self.context.options.reply_timeout(), self.receive(sent)).await else {
@@ -168,7 +173,7 @@ impl Drop for Subscription {
             Some(channel) if channel.subscriptions > 1 => channel.subscriptions -= 1,
             _ => {
                 channels.remove(&self.channel);
-                if connection.capabilities.sharded {
+                if connection.capabilities.has_shard_channels {
                     // The `redis` crate treats the reply to `SUNSUBSCRIBE` as a push, so a `PING` follows to
                     // give it a reply to wait for.
                     connection.discard(connection.pipe.write_pair(

@@ -13,7 +13,7 @@ use futures_util::future::{BoxFuture, try_join_all};
 use super::cluster::Cluster;
 use super::connection::Subscription;
 use super::handshake::Connector;
-use super::node::{Node, Purpose, Source};
+use super::node::{Location, Node, Purpose};
 use super::pipe::{Received, Sent, closed};
 use super::reply::{Reply, error_code, is_transient};
 use super::request::{Answer, Request, RequestWriter, Route, SentRequest};
@@ -26,12 +26,14 @@ const PROMPT_RESENDS: u32 = 3;
 /// How long a request that fails is sent again.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::client) enum Retries {
+    /// Until the client's timeout, with growing pauses.
     UntilTimeout,
     /// Only a few times, with no pause. A server in this process has no network to wait for and may have a
-    /// frozen clock, and a Redlock node has others to stand in for it.
+    /// frozen clock, and a Redlock node is only one of several.
     Few,
 }
 
+/// The servers of one keyspace, and the means to send them requests.
 pub(in crate::client) struct Deployment {
     pub(super) connector: Arc<Connector>,
     /// The server that the URL names.
@@ -40,7 +42,7 @@ pub(in crate::client) struct Deployment {
     pub(super) cluster: OnceLock<Arc<Cluster>>,
     retries: Retries,
     /// Set once the server has refused keys of several slots in one command.
-    has_refused_cross_slot: AtomicBool,
+    has_seen_cross_slot_error: AtomicBool,
 }
 
 /// What the earlier attempts at a request mean for the next.
@@ -48,31 +50,42 @@ pub(in crate::client) struct Deployment {
 struct RetryState {
     /// The first attempt, if it was written before the retry loop began.
     already_sent: Option<SentRequest>,
-    /// Where the cluster has pointed, and whether to say `ASKING` there.
-    redirect: Option<(Arc<Node>, bool)>,
+    /// The node that a `MOVED` or `ASK` error has pointed to.
+    redirect: Option<Arc<Node>>,
+    /// Whether that error was `ASK`, so that `ASKING` must precede the command.
+    asking: bool,
     /// Whether to send the script's text again.
-    reload: bool,
+    resend_script: bool,
     /// Whether an earlier attempt may have run.
     resent: bool,
 }
 
 impl Deployment {
-    pub fn new(connector: &Arc<Connector>, source: Source, retries: Retries) -> Arc<Deployment> {
-        let (seed, (cluster, has_refused_cross_slot)) = (Node::new(connector, source), Default::default());
-        Arc::new(Deployment { connector: connector.clone(), seed, cluster, retries, has_refused_cross_slot })
+    pub fn new(connector: &Arc<Connector>, location: Location, retries: Retries) -> Arc<Deployment> {
+        let (seed, (cluster, has_seen_cross_slot_error)) =
+            (Node::new(connector, location), Default::default());
+        Arc::new(Deployment {
+            connector: connector.clone(),
+            seed,
+            cluster,
+            retries,
+            has_seen_cross_slot_error,
+        })
     }
 
     pub fn context(&self) -> &Context {
         &self.connector.context
     }
 
-    /// Tries once to connect, and returns the server's identity.
+    /// Tries once to connect, and returns the server's id.
     pub async fn connect(&self) -> Result<String, Error> {
-        let connection = self.seed.connection(Purpose::Locks).await?;
-        if let Some(cluster) = connection.capabilities.cluster.then(|| self.as_cluster()).flatten() {
+        let connection = self.seed.connect(Purpose::Locks).await?;
+        if let Some(cluster) =
+            connection.capabilities.is_cluster_node.then(|| self.enter_cluster_mode()).flatten()
+        {
             cluster.refresh().await?;
         }
-        Ok(connection.capabilities.identity.clone())
+        Ok(connection.capabilities.server_id.clone())
     }
 
     pub fn address(&self) -> String {
@@ -81,40 +94,38 @@ impl Deployment {
 
     /// Whether this is a server in this process that has been dropped, and so will never be back.
     pub fn has_shut_down(&self) -> bool {
-        matches!(&self.seed.source, Source::Local(host, _) if host.has_shut_down())
+        matches!(&self.seed.location, Location::Local(local, _) if local.has_shut_down())
     }
 
     /// The server and database in which `key` lies, for telling whether two clients mean the same lock.
     pub async fn keyspace_of(&self, key: &[u8]) -> (String, i64) {
-        let database = match &self.seed.source {
-            Source::Local(_, name) => return (name.clone(), 0),
-            Source::Address(address) => address.database(),
-            Source::Sentinels(sentinels) => sentinels.primary.database(),
+        let database = match &self.seed.location {
+            Location::Local(_, name) => return (name.clone(), 0),
+            Location::Address(address) => address.database(),
+            Location::Sentinels(sentinels) => sentinels.primary.database(),
         };
         let context = self.context();
         let node = self.node_of(key);
-        let connection =
-            context.within(context.options.peer_timeout(), node.connection(Purpose::Locks)).await;
-        (
-            connection
-                .and_then(Result::ok)
-                .map_or_else(|| self.address(), |it| it.capabilities.identity.clone()),
-            database,
-        )
+        let connection = context.within(context.options.peer_timeout(), node.connect(Purpose::Locks)).await;
+        let server_id = connection.and_then(Result::ok).map(|it| it.capabilities.server_id.clone());
+        (server_id.unwrap_or_else(|| self.address()), database)
     }
 
     /// Whether locks with different names may lie on different servers, and so cannot share a command.
     pub fn is_sharded(&self) -> bool {
         // A proxy that knows no RESP3 may send a whole command to the shard of its first key.
-        let is_proxied = || self.seed.newest(Purpose::Locks).is_some_and(|it| !it.capabilities.pushes);
-        self.cluster.get().is_some() || self.has_refused_cross_slot.load(Relaxed) || is_proxied()
+        let is_proxied =
+            || self.seed.latest_connection(Purpose::Locks).is_some_and(|it| !it.capabilities.speaks_resp3);
+        self.cluster.get().is_some() || self.has_seen_cross_slot_error.load(Relaxed) || is_proxied()
     }
 
-    fn as_cluster(&self) -> Option<&Arc<Cluster>> {
-        let Source::Address(address) = &self.seed.source else { return None };
+    /// Treats the server as a cluster's node from now on. Only a server at a plain address can be one.
+    fn enter_cluster_mode(&self) -> Option<&Arc<Cluster>> {
+        let Location::Address(address) = &self.seed.location else { return None };
         Some(self.cluster.get_or_init(|| Cluster::new(&self.connector, &self.seed, address)))
     }
 
+    /// The node that serves `key`, as far as the client knows.
     fn node_of(&self, key: &[u8]) -> Arc<Node> {
         self.cluster.get().and_then(|cluster| cluster.primary_of(key)).unwrap_or_else(|| self.seed.clone())
     }
@@ -122,13 +133,14 @@ impl Deployment {
     /// The route for `key`, if its connection is open.
     pub fn open_route(&self, key: &[u8]) -> Option<Route> {
         let node = self.node_of(key);
-        Some(Route { connection: node.current(Purpose::Locks)?, node })
+        Some(Route { connection: node.open_connection(Purpose::Locks)?, node })
     }
 
-    async fn route_to(&self, node: Arc<Node>, give_up: Moment) -> Result<Route, Error> {
+    /// Connects to `node` if need be.
+    async fn route_to(&self, node: Arc<Node>, deadline: Moment) -> Result<Route, Error> {
         match self
             .context()
-            .before(self.context().end_of_attempt(give_up), node.connection(Purpose::Locks))
+            .before(self.context().end_of_attempt(deadline), node.connect(Purpose::Locks))
             .await
         {
             Some(connection) => Ok(Route { connection: connection?, node }),
@@ -137,7 +149,7 @@ impl Deployment {
     }
 
     /// The time at which a request that begins now times out.
-    fn timeout(&self) -> Moment {
+    fn new_deadline(&self) -> Moment {
         self.context().clock.now() + self.context().options.timeout
     }
 
@@ -148,28 +160,37 @@ impl Deployment {
             cluster.refresh().await?;
             nodes = cluster.primaries();
         }
-        try_join_all(nodes.into_iter().map(|node| self.route_to(node, self.timeout()))).await
+        try_join_all(nodes.into_iter().map(|node| self.route_to(node, self.new_deadline()))).await
     }
 
     /// Runs one command on one server, and does not resend it.
     pub async fn call(&self, route: &Route, args: &[&[u8]]) -> Result<Reply, Error> {
-        self.receive(route, route.connection.send(args), self.timeout()).await
+        self.receive(route, route.connection.send(args), self.new_deadline()).await
     }
 
     /// Subscribes to a channel, or gives `None` if the server cannot push messages.
     pub async fn subscribe(&self, channel: &[u8]) -> Result<Option<Subscription>, Error> {
         let node = self.node_of(channel);
-        if node.newest(Purpose::Locks).is_some_and(|connection| !connection.capabilities.pushes) {
+        if node
+            .latest_connection(Purpose::Locks)
+            .is_some_and(|connection| !connection.capabilities.speaks_resp3)
+        {
             return Ok(None);
         }
-        let connection = node.connection(Purpose::Subscriptions).await?;
-        if connection.capabilities.pushes { connection.subscribe(channel).await.map(Some) } else { Ok(None) }
+        let connection = node.connect(Purpose::Subscriptions).await?;
+        if connection.capabilities.speaks_resp3 {
+            connection.subscribe(channel).await.map(Some)
+        } else {
+            Ok(None)
+        }
     }
 
-    /// Has the connection for `key` replaced if it is dead. This is for a caller that stopped waiting for a
-    /// reply too soon to tell.
-    pub fn test_connection(self: &Arc<Self>, key: &[u8]) {
-        if let Some(route) = self.open_route(key).filter(|route| !route.connection.under_test.load(Relaxed)) {
+    /// Pings the server of `key` in the background, so that a dead connection is found and replaced. This is for
+    /// a caller that stopped waiting for a reply too soon to tell.
+    pub fn probe_connection(self: &Arc<Self>, key: &[u8]) {
+        if let Some(route) =
+            self.open_route(key).filter(|route| !route.connection.is_being_probed.load(Relaxed))
+        {
             let deployment = self.clone();
             self.context().runtime.spawn(async move { drop(deployment.call(&route, &[b"PING"]).await) });
         }
@@ -178,14 +199,18 @@ impl Deployment {
     /// Writes a request at once if a connection is open. It needs no runtime, so destructors may call it.
     pub fn start(&self, request: &impl Request) -> Option<SentRequest> {
         let route = self.open_route(request.key())?;
-        if request.takes_lock() && self.evicting_policy(&route).is_some() {
+        if request.takes_lock() && self.eviction_policy(&route).is_some() {
             return None;
         }
-        let sent =
-            request.write(RequestWriter { connection: &route.connection, asking: false, reload: false });
+        let sent = request.write(RequestWriter {
+            connection: &route.connection,
+            asking: false,
+            resend_script: false,
+        });
         Some(SentRequest { route, sent })
     }
 
+    /// Sends a request, and again if need be.
     pub async fn request(&self, request: &impl Request) -> Result<Answer, Error> {
         self.finish(request, self.start(request)).await
     }
@@ -208,24 +233,25 @@ impl Deployment {
         }
     }
 
+    /// Makes attempts until one has a final outcome, or until [`Retries`] allows no more.
     async fn retry(&self, request: &impl Request, mut state: RetryState) -> Result<Answer, Error> {
-        let (context, give_up) = (self.context(), self.timeout());
+        let (context, deadline) = (self.context(), self.new_deadline());
         let (mut backoff, mut resends) = (Backoff::for_reconnecting(), 0);
         loop {
-            let error = match self.attempt(request, &mut state, give_up).await {
+            let error = match self.attempt(request, &mut state, deadline).await {
                 Err(error @ Error::Unavailable { .. }) => error,
                 outcome => return outcome,
             };
             tracing::debug!(%error, "request failed");
             resends += 1;
             if resends > PROMPT_RESENDS && self.retries == Retries::UntilTimeout {
-                backoff.pause(context, give_up).await;
+                backoff.pause(context, deadline).await;
             }
             if let Some(cluster) = self.cluster.get() {
                 // If no node has a map to give, the old one is the best there is.
                 let _ = Box::pin(cluster.refresh()).await;
             }
-            if context.clock.now() >= give_up || (resends > PROMPT_RESENDS && self.retries == Retries::Few) {
+            if context.clock.now() >= deadline || (resends > PROMPT_RESENDS && self.retries == Retries::Few) {
                 return Err(error);
             }
         }
@@ -236,19 +262,19 @@ impl Deployment {
         &self,
         request: &impl Request,
         state: &mut RetryState,
-        give_up: Moment,
+        deadline: Moment,
     ) -> Result<Answer, Error> {
         let SentRequest { route, sent } = match state.already_sent.take() {
             Some(started) => started,
-            None => Box::pin(self.connect_and_write(request, state, give_up)).await?,
+            None => Box::pin(self.connect_and_write(request, state, deadline)).await?,
         };
         let resent = std::mem::replace(&mut state.resent, true);
-        let reply_by = give_up.max(request.useful_until());
+        let reply_by = deadline.max(request.useful_until());
         match self.receive(&route, sent, reply_by).await? {
             Reply::Error(message) => {
                 // The server refused this copy, so it has changed nothing.
                 state.resent = resent;
-                Err(self.read_error(request, &route, message, state))
+                Err(self.handle_error_reply(request, &route, message, state))
             }
             reply => {
                 if self.may_have_replicas(&route) && request.must_be_replicated(&reply) {
@@ -263,20 +289,25 @@ impl Deployment {
         &self,
         request: &impl Request,
         state: &mut RetryState,
-        give_up: Moment,
+        deadline: Moment,
     ) -> Result<SentRequest, Error> {
-        let (node, asking) = state.redirect.take().unwrap_or_else(|| (self.node_of(request.key()), false));
-        let route = self.route_to(node, give_up).await?;
+        let node = state.redirect.take().unwrap_or_else(|| self.node_of(request.key()));
+        let asking = std::mem::take(&mut state.asking);
+        let route = self.route_to(node, deadline).await?;
         if request.takes_lock() {
-            self.refuse_if_evicting(&route, give_up).await?;
+            self.refuse_if_evicting(&route, deadline).await?;
         }
-        let sent =
-            request.write(RequestWriter { connection: &route.connection, asking, reload: state.reload });
+        let sent = request.write(RequestWriter {
+            connection: &route.connection,
+            asking,
+            resend_script: state.resend_script,
+        });
         Ok(SentRequest { route, sent })
     }
 
-    /// Turns an error reply into a final error, or into an outage with a note for the next attempt.
-    fn read_error(
+    /// Turns an error reply into a final error, or into [`Error::Unavailable`] after it has recorded in `state`
+    /// what the next attempt must do differently.
+    fn handle_error_reply(
         &self,
         request: &impl Request,
         route: &Route,
@@ -287,18 +318,18 @@ impl Deployment {
         match error_code(&message) {
             "NOSCRIPT" => {
                 connection.pipe.loaded_scripts.store(0, Relaxed);
-                state.reload = true;
+                state.resend_script = true;
             }
             code @ ("MOVED" | "ASK") => {
-                let target = self.as_cluster().and_then(|cluster| cluster.target_of(&message));
-                state.redirect = target.map(|node| (node, code == "ASK"));
+                state.redirect = self.enter_cluster_mode().and_then(|cluster| cluster.target_of(&message));
+                state.asking = code == "ASK" && state.redirect.is_some();
             }
             // The server has become a replica. Before Redis 7, a script's error is quoted inside another.
             _ if message.contains("READONLY") => connection.state.close(),
             code if is_transient(code) => {}
             code => {
                 if code == "CROSSSLOT" {
-                    self.has_refused_cross_slot.store(true, Relaxed);
+                    self.has_seen_cross_slot_error.store(true, Relaxed);
                     message += "; on a cluster, a name with { needs a whole hash tag, as in job:{42}";
                 }
                 return Error::refused(connection.server(), request.key(), message);
@@ -307,24 +338,25 @@ impl Deployment {
         Error::unavailable(connection.server(), message)
     }
 
-    /// Awaits a reply until `give_up`, or until the connection is found to be dead.
-    pub(super) async fn receive(&self, route: &Route, sent: Sent, give_up: Moment) -> Result<Reply, Error> {
+    /// Awaits a reply until `deadline`, or until the connection is found to be dead.
+    pub(super) async fn receive(&self, route: &Route, sent: Sent, deadline: Moment) -> Result<Reply, Error> {
         let mut reply = match sent {
-            Sent::Ready(received) => return route.connection.accept(received),
+            Sent::Ready(received) => return route.connection.record_reply(received),
             Sent::Pending(reply) => reply,
         };
         match route.connection.within(self.context().options.reply_timeout(), &mut reply).await {
-            Some(received) => route.connection.accept(received),
-            None => Box::pin(self.receive_late(route, reply, give_up)).await,
+            Some(received) => route.connection.record_reply(received),
+            None => Box::pin(self.receive_late(route, reply, deadline)).await,
         }
     }
 
-    /// Goes on waiting on a silent connection, and meanwhile looks for a better one.
+    /// Goes on waiting on a silent connection, and meanwhile probes it and asks the cluster whether the
+    /// server has been replaced.
     async fn receive_late(
         &self,
         Route { node, connection }: &Route,
         mut reply: BoxFuture<'static, Received>,
-        give_up: Moment,
+        deadline: Moment,
     ) -> Result<Reply, Error> {
         let context = self.context();
         for round in 0.. {
@@ -333,16 +365,16 @@ impl Deployment {
             if let Some(cluster) = self.cluster.get().cloned() {
                 context.runtime.spawn(async move { cluster.refresh().await });
             }
-            if now >= give_up {
+            if now >= deadline {
                 break;
             } else if round == 1 {
                 tracing::warn!(server = connection.server(), "the server does not answer; still waiting");
             }
             tokio::select! {
                 biased;
-                received = &mut reply => return connection.accept(received),
-                () = connection.state.closed() => return connection.accept(Err(closed())),
-                () = context.clock.sleep_until(give_up.min(now + context.options.reply_timeout())) => {}
+                received = &mut reply => return connection.record_reply(received),
+                () = connection.state.closed() => return connection.record_reply(Err(closed())),
+                () = context.clock.sleep_until(deadline.min(now + context.options.reply_timeout())) => {}
             }
         }
         Err(Error::no_reply(connection.server()))

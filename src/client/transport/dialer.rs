@@ -5,9 +5,9 @@ use redis::{AsyncConnectionConfig, RedisConnectionInfo, RedisError};
 
 use super::address::Address;
 use super::handshake::{Connector, sign_in_error};
-use super::node::Source;
+use super::node::Location;
 use super::socket::{Stream, explain};
-use super::state::NoListener;
+use super::state::NoObserver;
 use super::url;
 use crate::client::base::{ClientOptions, Context, Error};
 use crate::clock::Clock;
@@ -24,11 +24,11 @@ impl Dialer {
     pub async fn new(url: &str, options: ClientOptions) -> Result<Dialer, Error> {
         options.check()?;
         let context = Context::new(Clock::new(), tokio::runtime::Handle::current(), options, None);
-        let connector = Connector::new(&context, std::sync::Arc::new(NoListener));
+        let connector = Connector::new(&context, std::sync::Arc::new(NoObserver));
         let address = match url::parse(url)? {
-            Source::Address(address) => address,
-            Source::Sentinels(sentinels) => sentinels.find_primary(&connector).await?.address,
-            Source::Local(..) => unreachable!("no URL names a server in this process"),
+            Location::Address(address) => address,
+            Location::Sentinels(sentinels) => sentinels.find_primary(&connector).await?.address,
+            Location::Local(..) => unreachable!("no URL names a server in this process"),
         };
         Ok(Dialer { connector, address })
     }
@@ -68,7 +68,7 @@ impl Dialer {
         let opening = async {
             let login = sockets.login(&self.address)?.set_protocol(redis::ProtocolVersion::RESP2);
             let stream = sockets.open(&self.address).await?;
-            sign_in(login, stream).await.map_err(|error| sign_in_error(&self.address(), error))
+            sign_in(login, stream).await.map_err(|error| sign_in_error(&self.address, error))
         };
         context
             .within(context.options.timeout, opening)

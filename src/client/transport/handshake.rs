@@ -11,15 +11,15 @@ use redis::{AsyncConnectionConfig, ErrorKind, ProtocolVersion, RedisError};
 use super::address::Address;
 use super::connection::{Capabilities, Connection};
 use super::pipe::Pipe;
-use super::replicas::{Counting, ServerStatus};
+use super::replicas::{ReplicaCounting, ServerStatus};
 use super::reply::{Reply, info_field, is_transient};
 use super::socket::{Sockets, explain};
-use super::state::{ConnectionState, Listener};
+use super::state::{ConnectionObserver, ConnectionState};
 use crate::client::base::{Cause, Context, Error};
 use crate::local::LocalServer;
 
-/// More requests than a process can have under way, so that sending never has to wait.
-const WRITE_QUEUE: usize = 1 << 26;
+/// How many commands a socket's queue holds. No process has that many under way, so writing never waits.
+const WRITE_QUEUE_CAPACITY: usize = 1 << 26;
 
 /// What a leasehold server must list in `INFO` for the client to use its native locks.
 const NATIVE_CAPABILITIES: [&str; 3] = ["locks", "heartbeat", "renew-notify"];
@@ -28,16 +28,17 @@ const NATIVE_CAPABILITIES: [&str; 3] = ["locks", "heartbeat", "renew-notify"];
 pub(in crate::client) struct Connector {
     pub(super) context: Arc<Context>,
     pub(super) sockets: Sockets,
-    listener: Arc<dyn Listener>,
+    observer: Arc<dyn ConnectionObserver>,
 }
 
 /// A new connection, and what its server said about itself.
-pub(super) struct Opened {
+pub(super) struct NewConnection {
     pub connection: Connection,
     pub status: ServerStatus,
+    /// Whether the server says that it is a replica.
     pub is_replica: bool,
-    /// Whether the server left it unknown how many replicas it has.
-    pub is_count_unknown: bool,
+    /// Whether the server refuses both `INFO` and `WAIT`, so that its replicas cannot be counted.
+    pub is_replica_count_unknown: bool,
 }
 
 /// What it means if the server closes the connection in answer to a command.
@@ -50,22 +51,22 @@ pub(super) enum OnClose {
 }
 
 impl Connector {
-    pub fn new(context: &Arc<Context>, listener: Arc<dyn Listener>) -> Arc<Connector> {
-        Arc::new(Connector { context: context.clone(), sockets: Sockets::new(&context.options), listener })
+    pub fn new(context: &Arc<Context>, observer: Arc<dyn ConnectionObserver>) -> Arc<Connector> {
+        Arc::new(Connector { context: context.clone(), sockets: Sockets::new(&context.options), observer })
     }
 
     /// Connects to a server in this process, which needs no handshake.
-    pub(super) fn open_local(&self, host: &dyn LocalServer, server: &str) -> Result<Opened, Error> {
-        let state = ConnectionState::new(server.into(), self.listener.clone());
-        let pipe = host.connect(state.clone()).map_err(|error| Error::unavailable(server, error))?;
+    pub(super) fn open_local(&self, local: &dyn LocalServer, server: &str) -> Result<NewConnection, Error> {
+        let state = ConnectionState::new(server.into(), self.observer.clone());
+        let pipe = local.connect(state.clone()).map_err(|error| Error::unavailable(server, error))?;
         let mut connection = Connection::new(&self.context, Pipe::local(pipe), state);
         connection.capabilities = Capabilities {
-            native: !self.context.options.scripts_only,
-            names_holders: !host.is_distant(),
-            heartbeats: host.is_distant(),
-            pushes: true,
-            batches: host.is_distant(),
-            identity: server.into(),
+            native_locks: !self.context.options.scripts_only,
+            reports_holders: !local.is_distant(),
+            needs_heartbeats: local.is_distant(),
+            speaks_resp3: true,
+            allows_batches: local.is_distant(),
+            server_id: server.into(),
             ..Capabilities::default()
         };
         if let Some(name) = &self.context.options.name {
@@ -74,27 +75,36 @@ impl Connector {
         if let Some(label) = &self.context.options.label {
             connection.send_and_forget(&[b"CLIENT", b"SETINFO", b"LABEL", label.as_bytes()]);
         }
-        Ok(Opened { connection, status: ServerStatus::default(), is_replica: false, is_count_unknown: false })
+        Ok(NewConnection {
+            connection,
+            status: ServerStatus::default(),
+            is_replica: false,
+            is_replica_count_unknown: false,
+        })
     }
 
     /// Connects to a server that will get lock commands or subscriptions.
-    pub(super) async fn open(&self, address: &Address, on_close: OnClose) -> Result<Opened, Error> {
+    pub(super) async fn open(&self, address: &Address, on_close: OnClose) -> Result<NewConnection, Error> {
         let connection = self.sign_in(address, on_close).await?;
-        let on_close = if connection.capabilities.pushes { OnClose::Outage } else { on_close };
+        let on_close = if connection.capabilities.speaks_resp3 { OnClose::Outage } else { on_close };
         let mut handshake = Handshake { connector: self, address, on_close, connection };
         let info = handshake.ask(&[b"INFO"]).await?;
-        let (capabilities, status, is_replica) = match &info {
-            Some(info) => handshake.read_info(&info.text()),
-            None => handshake.do_without_info().await?,
+        let Description { capabilities, status, is_replica } = match &info {
+            Some(info) => handshake.describe_from_info(&info.text()),
+            None => handshake.describe_without_info().await?,
         };
-        if capabilities.names_holders {
+        if capabilities.reports_holders {
             let label = self.context.options.label_or_default();
             handshake.ask(&[b"CLIENT", b"SETINFO", b"LABEL", label.as_bytes()]).await?;
         }
-        let Handshake { mut connection, .. } = handshake.named().await?;
-        let is_count_unknown = info.is_none() && capabilities.replica_counting == Counting::Never;
+        if let Some(name) = &self.context.options.name {
+            handshake.ask(&[b"CLIENT", b"SETNAME", name.as_bytes()]).await?;
+        }
+        let mut connection = handshake.connection;
+        let is_replica_count_unknown =
+            info.is_none() && capabilities.replica_counting == ReplicaCounting::Never;
         connection.capabilities = capabilities;
-        Ok(Opened { connection, status, is_replica, is_count_unknown })
+        Ok(NewConnection { connection, status, is_replica, is_replica_count_unknown })
     }
 
     /// Connects and signs in, over RESP2 if the server or its proxy knows nothing newer.
@@ -103,9 +113,9 @@ impl Connector {
             Ok(connection) => return Ok(connection),
             Err(error) => error,
         };
-        let is_refused =
+        let is_resp3_refused =
             error.kind() == ErrorKind::RESP3NotSupported || matches!(error.code(), Some("NOPROTO" | "ERR"));
-        if is_refused {
+        if is_resp3_refused {
             return self.sign_in_with_resp2(address).await;
         } else if error.is_connection_dropped() && on_close == OnClose::MayBeProxy {
             // A server that was only restarting answers `HELLO` now. A proxy closes the connection again.
@@ -115,12 +125,12 @@ impl Connector {
                 return self.sign_in_with_resp2(address).await;
             }
         }
-        Err(sign_in_error(&address.to_string(), error))
+        Err(sign_in_error(address, error))
     }
 
     async fn sign_in_with_resp2(&self, address: &Address) -> Result<Connection, Error> {
         let signed_in = self.sign_in_with(address, ProtocolVersion::RESP2).await?;
-        signed_in.map_err(|error| sign_in_error(&address.to_string(), error))
+        signed_in.map_err(|error| sign_in_error(address, error))
     }
 
     /// The outer error is a failure to open the socket, and the inner one a failure to sign in on it.
@@ -131,11 +141,12 @@ impl Connector {
     ) -> Result<Result<Connection, RedisError>, Error> {
         let login = self.sockets.login(address)?.set_protocol(protocol);
         let stream = self.sockets.open(address).await?;
-        let state = ConnectionState::new(address.to_string(), self.listener.clone());
-        let pushes = protocol == ProtocolVersion::RESP3;
-        let mut config =
-            AsyncConnectionConfig::new().set_response_timeout(None).set_pipeline_buffer_size(WRITE_QUEUE);
-        if pushes {
+        let state = ConnectionState::new(address.to_string(), self.observer.clone());
+        let speaks_resp3 = protocol == ProtocolVersion::RESP3;
+        let mut config = AsyncConnectionConfig::new()
+            .set_response_timeout(None)
+            .set_pipeline_buffer_size(WRITE_QUEUE_CAPACITY);
+        if speaks_resp3 {
             let state = state.clone();
             config = config.set_push_sender(move |push| {
                 state.receive_push(push);
@@ -150,15 +161,20 @@ impl Connector {
             });
             let mut connection =
                 Connection::new(&self.context, Pipe::remote(socket, driver.abort_handle()), state);
-            connection.capabilities.pushes = pushes;
+            connection.capabilities.speaks_resp3 = speaks_resp3;
             connection
         }))
     }
 }
 
-/// Picks the variant for a failure to sign in.
-pub(super) fn sign_in_error(server: &str, error: RedisError) -> Error {
-    let (server, message) = (server.to_owned(), explain(&error));
+/// Turns a failure to sign in into the client's error.
+pub(super) fn sign_in_error(address: &Address, error: RedisError) -> Error {
+    let (server, message) = (address.to_string(), explain(&error));
+    // The `redis` crate tells a refused `SELECT` from other errors only in its text.
+    if let Some(reason) = error.detail().filter(|_| message.contains("refused to switch database")) {
+        let message = format!("the URL's database {} cannot be selected ({reason})", address.database());
+        return Error::Server { server, message };
+    }
     match error.code() {
         _ if error.kind() == ErrorKind::AuthenticationFailed => Error::Denied { server, message },
         Some("NOAUTH" | "WRONGPASS" | "NOPERM" | "DENIED") => Error::Denied { server, message },
@@ -178,23 +194,29 @@ struct Handshake<'a> {
     connection: Connection,
 }
 
-/// The server's capabilities, its status, and whether it is a replica.
-type Description = (Capabilities, ServerStatus, bool);
+/// What a server says about itself.
+struct Description {
+    capabilities: Capabilities,
+    status: ServerStatus,
+    is_replica: bool,
+}
 
 impl Handshake<'_> {
     /// Runs a command, or gives `None` if the server lacks it or withholds it.
     async fn ask(&mut self, args: &[&[u8]]) -> Result<Option<Reply>, Error> {
         match self.connection.call(args).await {
             Err(_) if self.on_close == OnClose::MayBeProxy => {
+                // If a new connection answers `PING`, the close was a proxy's refusal of the command.
                 self.connection = self.connector.sign_in_with_resp2(self.address).await?;
-                self.read(self.connection.call(&[b"PING"]).await?)?;
+                self.unless_refused(self.connection.call(&[b"PING"]).await?)?;
                 Ok(None)
             }
-            reply => self.read(reply?),
+            reply => self.unless_refused(reply?),
         }
     }
 
-    fn read(&self, reply: Reply) -> Result<Option<Reply>, Error> {
+    /// Gives `None` for an error that only means that the command is not available.
+    fn unless_refused(&self, reply: Reply) -> Result<Option<Reply>, Error> {
         let server = self.connection.server();
         match reply {
             Reply::Error(message) if is_transient(&message) => Err(Error::unavailable(server, message)),
@@ -206,54 +228,53 @@ impl Handshake<'_> {
         }
     }
 
-    async fn named(mut self) -> Result<Self, Error> {
-        if let Some(name) = &self.connector.context.options.name {
-            self.ask(&[b"CLIENT", b"SETNAME", name.as_bytes()]).await?;
-        }
-        Ok(self)
-    }
-
     /// What follows from the server's mode and version, however they were learnt.
-    fn capabilities(&self, cluster: bool, version: &str) -> Capabilities {
+    fn capabilities(&self, is_cluster_node: bool, version: &str) -> Capabilities {
         Capabilities {
-            heartbeats: true,
-            pushes: self.connection.capabilities.pushes,
-            cluster,
-            sharded: cluster && major_and_minor(version) >= (7, 0),
-            identity: self.connection.server().into(),
+            needs_heartbeats: true,
+            speaks_resp3: self.connection.capabilities.speaks_resp3,
+            is_cluster_node,
+            has_shard_channels: is_cluster_node && major_and_minor(version) >= (7, 0),
+            server_id: self.connection.server().into(),
             ..Capabilities::default()
         }
     }
 
-    fn read_info(&self, info: &str) -> Description {
+    fn describe_from_info(&self, info: &str) -> Description {
         let field = |name| info_field(info, name).unwrap_or_default();
         let mut capabilities = self.capabilities(field("cluster_enabled") == "1", field("redis_version"));
         let listed = |wanted: &&str| field("leasehold_capabilities").split(',').any(|name| name == *wanted);
-        capabilities.native = capabilities.pushes
+        capabilities.native_locks = capabilities.speaks_resp3
             && !self.connector.context.options.scripts_only
             && NATIVE_CAPABILITIES.iter().all(listed);
-        capabilities.names_holders = listed(&"label");
+        capabilities.reports_holders = listed(&"label");
         // Anything but a plain server may be a proxy that spreads keys over shards.
-        capabilities.batches = capabilities.pushes && field("cluster_enabled") == "0";
+        capabilities.allows_batches = capabilities.speaks_resp3 && field("cluster_enabled") == "0";
         if let Some(run_id) = info_field(info, "run_id") {
-            capabilities.identity = run_id.into();
+            capabilities.server_id = run_id.into();
         }
         // A leasehold server has no replicas and evicts nothing.
         if field("leasehold_version").is_empty() {
-            capabilities.replica_counting = Counting::ByInfo;
+            capabilities.replica_counting = ReplicaCounting::ByInfo;
         }
-        (capabilities, ServerStatus::from_info(info), field("role") == "slave")
+        Description {
+            capabilities,
+            status: ServerStatus::from_info(info),
+            is_replica: field("role") == "slave",
+        }
     }
 
-    async fn do_without_info(&mut self) -> Result<Description, Error> {
-        let hello = if self.connection.capabilities.pushes { self.ask(&[b"HELLO"]).await? } else { None };
+    /// Learns from `HELLO` and `WAIT` what it can of all that `INFO` would have told.
+    async fn describe_without_info(&mut self) -> Result<Description, Error> {
+        let hello =
+            if self.connection.capabilities.speaks_resp3 { self.ask(&[b"HELLO"]).await? } else { None };
         let hello = hello.unwrap_or(Reply::Nil);
         let version = hello.field("version");
         let mut capabilities = self.capabilities(hello.field("mode") == "cluster", &version);
         let is_replica = hello.field("role") == "replica";
         let mut status = ServerStatus::default();
         if self.connector.context.options.replicas.is_none() && !is_replica {
-            let counting = Counting::ByWait { blocking: major_and_minor(&version) < (7, 2) };
+            let counting = ReplicaCounting::ByWait { blocking: major_and_minor(&version) < (7, 2) };
             match self.ask(counting.wait_command()).await?.and_then(|count| count.integer()) {
                 Some(count) => (capabilities.replica_counting, status.replicas) = (counting, count as usize),
                 None => tracing::warn!(
@@ -263,7 +284,7 @@ impl Handshake<'_> {
                 ),
             }
         }
-        Ok((capabilities, status, is_replica))
+        Ok(Description { capabilities, status, is_replica })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The second layer: it gets a request to the right server and an answer back, and knows nothing about locks.
+//! The transport gets a request to the right server and an answer back, and knows nothing about locks.
 //!
 //! From the bottom up:
 //!
@@ -7,13 +7,16 @@
 //! | `url`, `address` | Read a URL into the address of a server, or those of a service's sentinels |
 //! | `socket` | Opens a TCP, TLS or Unix socket, and finds the password |
 //! | `state`, `pipe`, `batch`, `connection` | One connection: whether it is open, its commands and its pushes |
+//! | `request`, `script`, `reply` | What is sent on a connection, and what comes back |
 //! | `handshake` | Signs in, and learns what the server can do |
 //! | `node` | One server's connections, opened again when they break |
 //! | `sentinel`, `cluster` | Say which server is the primary |
 //! | `deployment` | Sends a [`Request`], follows redirects and resends |
-//! | `replicas`, `confirm` | Check that a grant or renewal would survive a failover |
+//! | `replicas`, `quorum`, `confirm` | Check that a grant or renewal would survive a failover |
+//! | `dialer` | Opens plain connections for `leasehold check` |
 //!
-//! What servers push goes up through a [`Listener`], which a higher layer supplies.
+//! A *command* is written once to one connection. A *request* is an operation that may take several commands,
+//! since it is resent. What servers push goes up through a [`ConnectionObserver`], which a higher layer supplies.
 
 mod address;
 mod batch;
@@ -25,6 +28,7 @@ mod dialer;
 mod handshake;
 mod node;
 mod pipe;
+mod quorum;
 mod replicas;
 mod reply;
 mod request;
@@ -38,10 +42,10 @@ pub(super) use self::connection::Subscription;
 pub(super) use self::deployment::{Deployment, Retries};
 pub use self::dialer::Dialer;
 pub(super) use self::handshake::Connector;
-pub(super) use self::node::Source;
+pub(super) use self::node::Location;
 pub(super) use self::pipe::Sent;
 pub(super) use self::reply::Reply;
 pub(super) use self::request::{Answer, Request, RequestWriter, Route, SentRequest};
 pub(super) use self::script::Script;
-pub(super) use self::state::{ConnectionState, Listener};
+pub(super) use self::state::{ConnectionObserver, ConnectionState};
 pub(super) use self::url::parse as parse_url;

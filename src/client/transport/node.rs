@@ -7,9 +7,9 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 
 use super::address::Address;
-use super::connection::Connection;
-use super::handshake::{Connector, OnClose, Opened};
-use super::replicas::{Counting, PrimaryRecord};
+use super::connection::{Capabilities, Connection};
+use super::handshake::{Connector, NewConnection, OnClose};
+use super::replicas::{PrimaryRecord, ReplicaCounting};
 use super::sentinel::Sentinels;
 use crate::client::base::{Context, Error};
 use crate::clock::Moment;
@@ -19,46 +19,58 @@ use crate::local::LocalServer;
 const FAILURE_SHARED_FOR: Duration = Duration::from_millis(20);
 
 /// Where a node's server is.
-pub(in crate::client) enum Source {
-    /// In this process. The string is what to call it.
+pub(in crate::client) enum Location {
+    /// In this process. The string is its name in errors.
     #[cfg_attr(not(feature = "server"), expect(dead_code))]
     Local(Arc<dyn LocalServer>, String),
+    /// At one host and port, or one Unix socket.
     Address(Address),
     /// Wherever the sentinels say, each time that a connection is opened.
     Sentinels(Sentinels),
 }
 
+/// Which of a node's two connections is meant.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
+    /// The connection carries every command but subscriptions.
     Locks,
     /// Subscriptions have a connection of their own, so that a server or proxy that mishandles them can delay
     /// a waiter but never confuse the reply to a lock command. No data is ever written through it.
     Subscriptions,
 }
 
+/// One server, or whichever is the primary of a Sentinel service.
 pub(super) struct Node {
-    pub source: Source,
+    pub location: Location,
+    /// What is known of its replicas and its eviction policy.
     pub record: Mutex<PrimaryRecord>,
     connector: Arc<Connector>,
-    /// By [`Purpose`].
-    slots: [Slot; 2],
+    /// Indexed by [`Purpose`].
+    connections: [ConnectionCell; 2],
 }
 
+/// Holds the connection for one purpose, and lets only one task at a time open the next.
 #[derive(Default)]
-struct Slot {
+struct ConnectionCell {
     /// The newest connection, which may have closed since.
     connection: RwLock<Option<Arc<Connection>>>,
-    /// Locked while a connection is being opened. It holds the last failure to open one, and its time.
-    opening: Arc<tokio::sync::Mutex<Option<(Moment, Error)>>>,
+    /// Locked while a connection is being opened. It holds the outcome of the last attempt, if that failed.
+    opening: Arc<tokio::sync::Mutex<Option<Failure>>>,
+}
+
+/// A failed attempt to open a connection.
+struct Failure {
+    at: Moment,
+    error: Error,
 }
 
 impl Node {
-    pub fn new(connector: &Arc<Connector>, source: Source) -> Arc<Node> {
+    pub fn new(connector: &Arc<Connector>, location: Location) -> Arc<Node> {
         Arc::new(Node {
-            source,
+            location,
             record: Mutex::default(),
             connector: connector.clone(),
-            slots: Default::default(),
+            connections: Default::default(),
         })
     }
 
@@ -67,35 +79,37 @@ impl Node {
     }
 
     pub fn address(&self) -> String {
-        match &self.source {
-            Source::Local(_, name) => name.clone(),
-            Source::Address(address) => address.to_string(),
-            Source::Sentinels(sentinels) => sentinels.to_string(),
+        match &self.location {
+            Location::Local(_, name) => name.clone(),
+            Location::Address(address) => address.to_string(),
+            Location::Sentinels(sentinels) => sentinels.to_string(),
         }
     }
 
     /// The newest connection, even if it has closed.
-    pub fn newest(&self, purpose: Purpose) -> Option<Arc<Connection>> {
-        self.slots[purpose as usize].connection.read().clone()
+    pub fn latest_connection(&self, purpose: Purpose) -> Option<Arc<Connection>> {
+        self.connections[purpose as usize].connection.read().clone()
     }
 
     /// The connection, if one is open.
-    pub fn current(&self, purpose: Purpose) -> Option<Arc<Connection>> {
-        self.newest(purpose).filter(|connection| connection.state.is_open())
+    pub fn open_connection(&self, purpose: Purpose) -> Option<Arc<Connection>> {
+        self.latest_connection(purpose).filter(|connection| connection.state.is_open())
     }
 
-    /// The connection, which is opened if need be.
-    pub async fn connection(self: &Arc<Self>, purpose: Purpose) -> Result<Arc<Connection>, Error> {
-        if let Some(connection) = self.current(purpose) {
+    /// The open connection, or else a new one.
+    pub async fn connect(self: &Arc<Self>, purpose: Purpose) -> Result<Arc<Connection>, Error> {
+        if let Some(connection) = self.open_connection(purpose) {
             return Ok(connection);
         }
         let asked = self.context().clock.now();
-        let mut failure = self.slots[purpose as usize].opening.clone().lock_owned().await;
-        match (self.current(purpose), &*failure, &self.source) {
+        let mut failure = self.connections[purpose as usize].opening.clone().lock_owned().await;
+        match (self.open_connection(purpose), &*failure, &self.location) {
             (Some(connection), ..) => return Ok(connection),
-            (_, Some((at, error)), _) if asked < *at + FAILURE_SHARED_FOR => return Err(error.clone()),
-            (.., Source::Local(host, name)) => {
-                return Ok(self.install(purpose, self.connector.open_local(&**host, name)?));
+            (_, Some(Failure { at, error }), _) if asked < *at + FAILURE_SHARED_FOR => {
+                return Err(error.clone());
+            }
+            (.., Location::Local(local, name)) => {
+                return Ok(self.install(purpose, self.connector.open_local(&**local, name)?));
             }
             _ => {}
         }
@@ -104,7 +118,10 @@ impl Node {
         let opening = self.context().runtime.spawn(async move {
             // A server that runs other clients' long scripts may take several of them to answer.
             let opened = node.open_within(2 * node.context().options.timeout).await;
-            *failure = opened.as_ref().err().map(|error| (node.context().clock.now(), error.clone()));
+            *failure = opened
+                .as_ref()
+                .err()
+                .map(|error| Failure { at: node.context().clock.now(), error: error.clone() });
             opened.map(|opened| node.install(purpose, opened))
         });
         let stopped =
@@ -112,12 +129,12 @@ impl Node {
         opening.await.map_err(stopped)?
     }
 
-    /// Finds out in the background whether a silent connection is dead, and if so replaces it.
+    /// Probes a silent connection in the background, and replaces it if it is dead.
     ///
     /// Silence alone does not tell: a slow server is silent too, and closing the connection would cost
     /// its waiters their places. The connection is dead if a new one is answered while it stays silent.
     pub fn replace_if_dead(self: &Arc<Self>, silent: &Arc<Connection>) {
-        if silent.under_test.swap(true, Relaxed) {
+        if silent.is_being_probed.swap(true, Relaxed) {
             return;
         }
         let (node, silent) = (self.clone(), silent.clone());
@@ -130,62 +147,84 @@ impl Node {
                     node.install(Purpose::Locks, opened);
                 }
             }
-            silent.under_test.store(false, Relaxed);
+            silent.is_being_probed.store(false, Relaxed);
         });
     }
 
     /// Closes the connection for locks, so that the requests that wait on it go elsewhere.
     pub fn disconnect(&self) {
-        if let Some(connection) = self.current(Purpose::Locks) {
+        if let Some(connection) = self.open_connection(Purpose::Locks) {
             connection.state.close();
         }
     }
 
-    fn install(&self, purpose: Purpose, Opened { connection, status, .. }: Opened) -> Arc<Connection> {
+    /// Puts a new connection into use, in place of the previous one.
+    fn install(
+        &self,
+        purpose: Purpose,
+        NewConnection { connection, status, .. }: NewConnection,
+    ) -> Arc<Connection> {
         let connection = Arc::new(connection);
         if purpose == Purpose::Locks {
             connection.state.carries_locks.store(true, SeqCst);
-            self.record.lock().update(status, self.context().clock.now());
+            let mut record = self.record.lock();
+            if self.is_another_standalone_server(&connection) {
+                *record = PrimaryRecord::default();
+            }
+            record.update(status, self.context().clock.now());
         }
-        let previous = self.slots[purpose as usize].connection.write().replace(connection.clone());
+        let previous = self.connections[purpose as usize].connection.write().replace(connection.clone());
         if let (Purpose::Locks, Some(previous)) = (purpose, previous) {
             previous.state.close();
             // Nothing else would reveal that the other connection is broken too, or on a former primary.
-            self.current(Purpose::Subscriptions).inspect(|subscriptions| subscriptions.state.close());
+            self.open_connection(Purpose::Subscriptions).inspect(|subscriptions| subscriptions.state.close());
         }
         connection
     }
 
+    /// Whether a plain URL now leads to another process than before, as after a hosted service's failover. That
+    /// one need not have its predecessor's replicas.
+    fn is_another_standalone_server(&self, connection: &Connection) -> bool {
+        let Capabilities { server_id, is_cluster_node, .. } = &connection.capabilities;
+        matches!(self.location, Location::Address(_))
+            && !is_cluster_node
+            && self
+                .latest_connection(Purpose::Locks)
+                .is_some_and(|old| old.capabilities.server_id != *server_id)
+    }
+
     /// Opens a connection on which the server has answered at least once.
-    async fn open_within(&self, limit: Duration) -> Result<Opened, Error> {
+    async fn open_within(&self, limit: Duration) -> Result<NewConnection, Error> {
         self.context()
             .within(limit, self.open())
             .await
             .unwrap_or_else(|| Err(Error::no_reply(&self.address())))
     }
 
-    async fn open(&self) -> Result<Opened, Error> {
-        let has_spoken_resp3 = self.newest(Purpose::Locks).is_some_and(|it| it.capabilities.pushes);
-        let opened = match &self.source {
-            Source::Local(host, name) => {
-                let opened = self.connector.open_local(&**host, name)?;
+    async fn open(&self) -> Result<NewConnection, Error> {
+        let has_spoken_resp3 =
+            self.latest_connection(Purpose::Locks).is_some_and(|it| it.capabilities.speaks_resp3);
+        let opened = match &self.location {
+            Location::Local(local, name) => {
+                let opened = self.connector.open_local(&**local, name)?;
                 opened.connection.call(&[b"PING"]).await?;
                 opened
             }
-            Source::Address(address) if has_spoken_resp3 => {
+            Location::Address(address) if has_spoken_resp3 => {
                 self.connector.open(address, OnClose::Outage).await?
             }
-            Source::Address(address) => self.connector.open(address, OnClose::MayBeProxy).await?,
-            Source::Sentinels(sentinels) => {
+            Location::Address(address) => self.connector.open(address, OnClose::MayBeProxy).await?,
+            Location::Sentinels(sentinels) => {
                 let primary = sentinels.find_primary(&self.connector).await?;
                 let mut opened = self.connector.open(&primary.address, OnClose::Outage).await?;
                 if opened.is_replica {
                     let cause = "the sentinels name it as the primary, but it is a replica";
                     return Err(Error::unavailable(opened.connection.server(), cause));
                 }
-                if opened.is_count_unknown && primary.replicas > 0 {
+                if opened.is_replica_count_unknown && primary.replicas > 0 {
                     // The sentinels know of replicas, so a refused `WAIT` must be an error.
-                    opened.connection.capabilities.replica_counting = Counting::ByWait { blocking: false };
+                    opened.connection.capabilities.replica_counting =
+                        ReplicaCounting::ByWait { blocking: false };
                     opened.status.replicas = primary.replicas;
                 }
                 self.record.lock().expected = primary.replicas.max(opened.status.replicas);
@@ -193,7 +232,11 @@ impl Node {
             }
         };
         let connection = &opened.connection;
-        tracing::debug!(server = connection.server(), native = connection.capabilities.native, "connected");
+        tracing::debug!(
+            server = connection.server(),
+            native = connection.capabilities.native_locks,
+            "connected"
+        );
         Ok(opened)
     }
 }

@@ -18,19 +18,23 @@ use crate::local::{Call, LocalConnection};
 /// A reply, or why none will come.
 pub(super) type Received = Result<Reply, Cause>;
 
-/// A command that has been written.
+/// A command that has been written, as its reply.
 pub(in crate::client) enum Sent {
+    /// The outcome is known already, as it usually is from a server in this process.
     Ready(Received),
+    /// The future yields the outcome. It must be polled to its end, or the command may never be written.
     Pending(BoxFuture<'static, Received>),
 }
 
+/// A way to write commands to one server, wherever that is.
 pub(super) struct Pipe {
-    end: End,
+    endpoint: Endpoint,
     /// One bit for each script whose text has been sent on this pipe.
     pub loaded_scripts: AtomicU64,
 }
 
-enum End {
+enum Endpoint {
+    /// A connection to a server in this process.
     Local(Arc<dyn LocalConnection>),
     /// A socket, and the task that reads and writes it.
     Remote(MultiplexedConnection, AbortHandle),
@@ -38,35 +42,36 @@ enum End {
 
 impl Pipe {
     pub fn local(connection: Arc<dyn LocalConnection>) -> Pipe {
-        Pipe { end: End::Local(connection), loaded_scripts: 0.into() }
+        Pipe { endpoint: Endpoint::Local(connection), loaded_scripts: 0.into() }
     }
 
     pub fn remote(socket: MultiplexedConnection, driver: AbortHandle) -> Pipe {
-        Pipe { end: End::Remote(socket, driver), loaded_scripts: 0.into() }
+        Pipe { endpoint: Endpoint::Remote(socket, driver), loaded_scripts: 0.into() }
     }
 
     pub fn is_local(&self) -> bool {
-        matches!(self.end, End::Local(_))
+        matches!(self.endpoint, Endpoint::Local(_))
     }
 
     pub fn write(&self, args: &[&[u8]]) -> Sent {
-        match &self.end {
-            End::Local(connection) => match connection.call(args) {
+        match &self.endpoint {
+            Endpoint::Local(connection) => match connection.call(args) {
                 Call::Ready(frame) => Sent::Ready(Ok(frame.into())),
                 Call::Pending(reply) => {
                     Sent::Pending(reply.map(|frame| frame.map(Reply::from).map_err(|_| closed())).boxed())
                 }
             },
-            End::Remote(socket, _) => {
+            Endpoint::Remote(socket, _) => {
                 let (mut socket, command) = (socket.clone(), command(args));
                 enqueue(async move { socket.send_packed_command(&command).await })
             }
         }
     }
 
-    /// Writes two commands with nothing between them. Of the `replies` that they get, it yields the last.
+    /// Writes two commands with nothing between them. `replies` is how many replies the two get, and the last
+    /// of those is the result.
     pub fn write_pair(&self, first: &[&[u8]], second: &[&[u8]], replies: usize) -> Sent {
-        let End::Remote(socket, _) = &self.end else { unreachable!("only a cluster needs this") };
+        let Endpoint::Remote(socket, _) = &self.endpoint else { unreachable!("only a cluster needs this") };
         let (mut socket, mut both) = (socket.clone(), redis::pipe());
         both.add_command(command(first)).add_command(command(second));
         enqueue(async move {
@@ -78,7 +83,7 @@ impl Pipe {
 impl Drop for Pipe {
     fn drop(&mut self) {
         // Left alone, the task would wait for the replies of a dead server for ever.
-        if let End::Remote(_, driver) = &self.end {
+        if let Endpoint::Remote(_, driver) = &self.endpoint {
             driver.abort();
         }
     }
@@ -97,9 +102,9 @@ fn command(args: &[&[u8]]) -> redis::Cmd {
     command
 }
 
-/// Polls a request once, which hands it to the socket's writer, whose queue has room for all.
-fn enqueue(request: impl Future<Output = redis::RedisResult<redis::Value>> + Send + 'static) -> Sent {
-    let mut reply = request.map(|reply| reply.map(Reply::from).map_err(Cause::new)).boxed();
+/// Polls a command's future once. That puts the command in the socket's queue, which is never full.
+fn enqueue(sending: impl Future<Output = redis::RedisResult<redis::Value>> + Send + 'static) -> Sent {
+    let mut reply = sending.map(|reply| reply.map(Reply::from).map_err(Cause::new)).boxed();
     match tokio::task::unconstrained(&mut reply).now_or_never() {
         Some(received) => Sent::Ready(received),
         None => Sent::Pending(reply),

@@ -2,10 +2,12 @@
 //!
 //! Normally all of them must, since a failover may promote any. When fewer confirm a write, either a
 //! replica has failed or the primary is cut off and about to be replaced. The primary cannot tell which,
-//! so the write then counts only if others vouch for the primary.
+//! so the write then counts only if others *vouch* for the primary: most of its sentinels, or most of its
+//! cluster's primaries. With neither, it counts only if the replicas that may be running elsewhere are a minority.
 
 use std::time::Duration;
 
+use super::quorum::is_majority;
 use super::reply::info_field;
 use crate::clock::Moment;
 
@@ -13,54 +15,70 @@ use crate::clock::Moment;
 const STATUS_LIFETIME: Duration = Duration::from_secs(1);
 
 /// How long a replica that failed to confirm a write is not waited for, if another did confirm it.
-const HUNG_REPLICA_SKIPPED: Duration = Duration::from_secs(10);
+const SKIP_HUNG_REPLICA_FOR: Duration = Duration::from_secs(10);
 
 /// How the replicas of a server can be counted.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Counting {
+pub(super) enum ReplicaCounting {
     /// The replicas cannot be counted, or the server never has any.
     #[default]
     Never,
+    /// `INFO` lists them, and also tells the eviction policy.
     ByInfo,
     /// With `WAIT`, on a connection that has written nothing, so that every online replica counts as having
     /// confirmed. Before Redis 7.2 they must first acknowledge other clients' writes, so `blocking` is set
     /// and the `WAIT` gives them time.
-    ByWait {
-        blocking: bool,
-    },
+    ByWait { blocking: bool },
 }
 
-impl Counting {
+impl ReplicaCounting {
+    /// The `WAIT` whose reply is the number of replicas.
     pub fn wait_command(self) -> &'static [&'static [u8]] {
         match self {
-            Counting::ByWait { blocking: true } => &[b"WAIT", b"1000", b"100"],
+            ReplicaCounting::ByWait { blocking: true } => &[b"WAIT", b"1000", b"100"],
             _ => &[b"WAIT", b"0", b"0"],
         }
     }
 }
+
+pub(super) type HostAndPort = (String, u16);
 
 /// The facts about a server that matter to locks and can change while it runs.
 #[derive(Default)]
 pub(super) struct ServerStatus {
     /// How many replicas are online.
     pub replicas: usize,
+    /// Where those replicas listen, if the server tells.
+    pub replica_addresses: Vec<HostAndPort>,
     /// The `maxmemory-policy`, if it can evict keys.
-    pub evicting_policy: Option<String>,
+    pub eviction_policy: Option<String>,
 }
 
 impl ServerStatus {
     pub fn from_info(info: &str) -> ServerStatus {
-        let replicas = info.lines().filter(|line| line.starts_with("slave") && line.contains("state=online"));
+        let online = info.lines().filter(|line| line.starts_with("slave") && line.contains("state=online"));
         let has_limit = info_field(info, "maxmemory").is_some_and(|bytes| bytes != "0");
         let policy =
             info_field(info, "maxmemory_policy").filter(|policy| has_limit && *policy != "noeviction");
-        ServerStatus { replicas: replicas.count(), evicting_policy: policy.map(String::from) }
+        ServerStatus {
+            replicas: online.clone().count(),
+            replica_addresses: online.filter_map(replica_address).collect(),
+            eviction_policy: policy.map(String::from),
+        }
     }
+}
+
+/// Reads a line such as `slave0:ip=10.0.0.2,port=6379,state=online,offset=14,lag=0`.
+fn replica_address(line: &str) -> Option<HostAndPort> {
+    let (_, fields) = line.split_once(':')?;
+    let field = |prefix| fields.split(',').find_map(|field| field.strip_prefix(prefix));
+    Some((field("ip=")?.into(), field("port=")?.parse().ok()?))
 }
 
 /// What the client knows of one primary. It outlives connections, so reconnecting lowers no requirement.
 #[derive(Default)]
 pub(super) struct PrimaryRecord {
+    /// What the primary last said about itself.
     pub status: ServerStatus,
     /// How many replicas the primary should have: the most that were online, or that its sentinels know.
     pub expected: usize,
@@ -68,10 +86,13 @@ pub(super) struct PrimaryRecord {
     pub awaited: usize,
     /// Until then the sentinels or the cluster need not be asked again whether this is the primary.
     pub vouched_until: Moment,
+    /// The addresses of expected replicas that are no longer online, in the order in which they went.
+    pub missing: Vec<HostAndPort>,
+    /// When the status should be read again.
     refresh_at: Moment,
 }
 
-/// What a write's confirmations are worth.
+/// How far a write has been replicated.
 #[derive(Debug, PartialEq)]
 pub(super) enum Confirmation {
     /// Every replica that should have the write has it.
@@ -83,13 +104,18 @@ pub(super) enum Confirmation {
 }
 
 impl PrimaryRecord {
+    /// Takes a status that has just been read.
     pub fn update(&mut self, status: ServerStatus, now: Moment) {
         (self.awaited, self.expected) = (status.replicas, self.expected.max(status.replicas));
+        self.missing.append(&mut self.status.replica_addresses);
+        self.missing.retain(|address| !status.replica_addresses.contains(address));
+        // A new replica takes the place of the one that has been missing longest.
+        self.missing.drain(..self.missing.len().saturating_sub(self.expected - status.replicas));
         (self.status, self.refresh_at) = (status, now + STATUS_LIFETIME);
     }
 
     /// Whether the caller should read the status again. Only one of several callers is told to.
-    pub fn take_refresh(&mut self, now: Moment) -> bool {
+    pub fn claim_refresh(&mut self, now: Moment) -> bool {
         let is_due = now >= self.refresh_at;
         if is_due {
             self.refresh_at = now + STATUS_LIFETIME;
@@ -106,16 +132,28 @@ impl PrimaryRecord {
             Confirmation::Failed
         } else {
             if confirmed < self.awaited {
-                (self.awaited, self.refresh_at) = (confirmed, now + HUNG_REPLICA_SKIPPED);
+                (self.awaited, self.refresh_at) = (confirmed, now + SKIP_HUNG_REPLICA_FOR);
             }
             Confirmation::Partial
         }
     }
 
-    /// Stands in for sentinels where there are none: the primary vouches for itself if it and the replicas
-    /// that confirmed are a majority. Replicas that it no longer lists are not expected again.
-    pub fn has_majority(&mut self, confirmed: usize) -> bool {
-        let servers = std::mem::replace(&mut self.expected, self.status.replicas) + 1;
-        2 * (confirmed + 1) > servers
+    /// Whether the primary and the replicas that confirmed are a majority of all that are expected. If they
+    /// are, the missing replicas are not expected again.
+    pub fn accept_majority(&mut self, confirmed: usize) -> bool {
+        let has_majority = is_majority(confirmed + 1, self.expected + 1);
+        if has_majority {
+            self.expected = self.status.replicas;
+            self.missing.clear();
+        }
+        has_majority
+    }
+
+    /// Stops expecting a missing replica whose process has ended, and so cannot have been promoted.
+    pub fn forget_replica(&mut self, address: &HostAndPort) {
+        if let Some(index) = self.missing.iter().position(|missing| missing == address) {
+            self.missing.remove(index);
+            self.expected = self.status.replicas.max(self.expected.saturating_sub(1));
+        }
     }
 }

@@ -4,6 +4,7 @@ use redis::Value;
 
 use crate::Frame;
 
+/// A reply. Its accessors give nothing, or an empty value, for a reply of another shape.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::client) enum Reply {
     Nil,

@@ -13,10 +13,10 @@ use crate::layout::Name;
 
 /// An operation on one key. It must be safe to repeat, since the transport resends it.
 pub(in crate::client) trait Request: Sync {
-    /// The key that decides which node gets it.
+    /// The key that decides which node gets the request.
     fn key(&self) -> &[u8];
 
-    /// Writes it, in the form that the server understands.
+    /// Writes the request, in the form that the server understands.
     fn write(&self, writer: RequestWriter) -> Sent;
 
     /// Whether the caller will rely on this reply, so that what was written must survive a failover.
@@ -58,12 +58,14 @@ impl SentRequest {
 /// A reply other than an error.
 pub(in crate::client) struct Answer {
     pub reply: Reply,
+    /// The connection that brought the reply.
     pub connection: Arc<Connection>,
     /// Whether an earlier copy of the request may have run, or may yet.
     pub resent: bool,
 }
 
 impl Answer {
+    /// The error for a reply of a shape that the caller cannot read.
     pub fn unexpected(&self) -> Error {
         Error::unexpected(self.connection.server(), &self.reply)
     }
@@ -75,8 +77,8 @@ pub(in crate::client) struct RequestWriter<'a> {
     pub(super) connection: &'a Arc<Connection>,
     /// The key's slot is moving to this node, which serves it only after `ASKING`.
     pub(super) asking: bool,
-    /// The server has forgotten its scripts.
-    pub(super) reload: bool,
+    /// The server has forgotten its scripts, so a call must carry the script's text.
+    pub(super) resend_script: bool,
 }
 
 impl<'a> RequestWriter<'a> {
@@ -92,14 +94,15 @@ impl<'a> RequestWriter<'a> {
         }
     }
 
+    /// Calls a script, in a batch if the connection is busy.
     pub fn script(self, script: &'static Script, keys: &[Name], args: &[&[u8]]) -> Sent {
-        if !(self.asking || self.reload)
+        if !(self.asking || self.resend_script)
             && let Some(sent) = self.connection.batch(script, keys, args)
         {
             return sent;
         }
-        script
-            .single
-            .call(&self.connection.pipe, self.reload, keys, args.iter().copied(), |call| self.command(call))
+        script.single.call(&self.connection.pipe, self.resend_script, keys, args.iter().copied(), |call| {
+            self.command(call)
+        })
     }
 }

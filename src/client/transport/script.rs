@@ -18,36 +18,47 @@ pub(in crate::client) struct Script {
 
 pub(super) struct ScriptText {
     text: &'static str,
-    /// Its SHA-1 in hex, and its bit in [`Pipe::loaded_scripts`].
-    identity: OnceLock<(String, u64)>,
+    /// Worked out at the first call.
+    id: OnceLock<ScriptId>,
+}
+
+struct ScriptId {
+    /// The text's SHA-1, in hex.
+    digest: String,
+    /// The script's bit in [`Pipe::loaded_scripts`].
+    bit: u64,
 }
 
 impl Script {
     pub const fn new(single: &'static str, batched: &'static str) -> Script {
         Script {
-            single: ScriptText { text: single, identity: OnceLock::new() },
-            batched: ScriptText { text: batched, identity: OnceLock::new() },
+            single: ScriptText { text: single, id: OnceLock::new() },
+            batched: ScriptText { text: batched, id: OnceLock::new() },
         }
     }
 }
 
 impl ScriptText {
-    /// Builds the call and hands it to `send`. With `reload`, it carries the text even if `pipe` has before.
+    /// Builds the call and hands it to `send`. With `resend_script`, the call has the script's text even if
+    /// that was sent on `pipe` before.
     ///
     /// Sending the text with the first call, and not in a `SCRIPT LOAD`, saves a round trip and keeps later
     /// commands from overtaking the call.
     pub(super) fn call<'a>(
         &self,
         pipe: &Pipe,
-        reload: bool,
+        resend_script: bool,
         keys: &[Name],
         args: impl Iterator<Item = &'a [u8]>,
         send: impl FnOnce(&[&[u8]]) -> Sent,
     ) -> Sent {
         static NEXT_BIT: AtomicU32 = AtomicU32::new(0);
-        let identify = || (format!("{:x}", Sha1::digest(self.text)), 1 << NEXT_BIT.fetch_add(1, Relaxed));
-        let (digest, bit) = self.identity.get_or_init(identify);
-        let loaded = !reload && pipe.loaded_scripts.load(SeqCst) & bit != 0;
+        let identify = || ScriptId {
+            digest: format!("{:x}", Sha1::digest(self.text)),
+            bit: 1 << NEXT_BIT.fetch_add(1, Relaxed),
+        };
+        let ScriptId { digest, bit } = self.id.get_or_init(identify);
+        let loaded = !resend_script && pipe.loaded_scripts.load(SeqCst) & bit != 0;
         let (verb, code) = if loaded { ("EVALSHA", digest.as_str()) } else { ("EVAL", self.text) };
         let mut count = itoa::Buffer::new();
         let mut command = SmallVec::<[&[u8]; 16]>::new();

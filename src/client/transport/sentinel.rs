@@ -2,20 +2,21 @@
 
 use std::fmt;
 
-use futures_util::StreamExt;
 use futures_util::future::join_all;
-use futures_util::stream::FuturesUnordered;
 
 use super::address::Address;
 use super::handshake::{Connector, OnClose};
+use super::quorum::majority_agrees;
 use super::reply::Reply;
 use crate::client::base::Error;
 
 /// Sentinels ping the primary once a second, so one that has heard nothing for this long has lost it.
-const LONGEST_SILENCE_MS: u64 = 3000;
+const MAX_PING_SILENCE_MS: u64 = 3000;
 
+/// What a Sentinel URL says.
 pub(in crate::client) struct Sentinels {
     pub(super) sentinels: Vec<Address>,
+    /// The name under which the sentinels monitor the primary.
     pub(super) service: String,
     /// How to sign in to the primary, wherever it is.
     pub(super) primary: Address,
@@ -28,15 +29,17 @@ pub(super) struct Primary {
     pub replicas: usize,
 }
 
-/// One sentinel's view. The order of the fields makes the greatest report the one to believe.
+/// One sentinel's view of the primary. Reports are compared field by field, and the greatest is believed, so
+/// the order of the fields matters.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Report {
-    /// Rises with each failover.
+    /// The configuration epoch, which rises with each failover.
     epoch: u64,
     /// A failover has begun, and no replica has been promoted yet.
     failing_over: bool,
     /// This sentinel hears from the primary, and from enough other sentinels to know of a failover.
     healthy: bool,
+    /// How many replicas it knows, including those that are down.
     replicas: usize,
     host: String,
     port: u16,
@@ -56,23 +59,17 @@ impl Sentinels {
 
     /// Whether a majority of the sentinels in the URL say that `server` is the primary, and is well.
     pub(super) async fn vouch_for(&self, connector: &Connector, server: &str) -> bool {
-        let mut reports: FuturesUnordered<_> =
-            self.sentinels.iter().map(|it| self.ask(connector, it)).collect();
-        let mut agreeing = 0;
-        while let Some(report) = reports.next().await {
-            agreeing +=
-                usize::from(report.is_ok_and(|it| it.healthy && self.address_in(&it).to_string() == server));
-            if 2 * agreeing > self.sentinels.len() {
-                return true;
-            }
-        }
-        false
+        let agrees = |report: Report| report.healthy && self.address_in(&report).to_string() == server;
+        let votes = self.sentinels.iter().map(|it| async { self.ask(connector, it).await.is_ok_and(agrees) });
+        majority_agrees(votes.collect()).await
     }
 
+    /// The address of the primary that a report names.
     fn address_in(&self, report: &Report) -> Address {
         self.primary.relocate(&report.host, report.port)
     }
 
+    /// One sentinel's report, unless it takes too long.
     async fn ask(&self, connector: &Connector, sentinel: &Address) -> Result<Report, Error> {
         let context = &connector.context;
         let report =
@@ -97,7 +94,7 @@ impl Sentinels {
         let number = |name| state.field(name).parse::<u64>().unwrap_or(0);
         let has_flag = |flag| state.field("flags").contains(flag);
         let failing_over = !is_promoted && has_flag("failover_in_progress");
-        let is_heard = !has_flag("_down") && number("last-ok-ping-reply") < LONGEST_SILENCE_MS;
+        let is_heard = !has_flag("_down") && number("last-ok-ping-reply") < MAX_PING_SILENCE_MS;
         let is_isolated = matches!(&quorum, Reply::Error(message) if message.starts_with("NOQUORUM"));
         Ok(Report {
             epoch: number("config-epoch"),

@@ -21,6 +21,7 @@ use super::address::Address;
 use crate::client::base::{Cause, ClientOptions, Error, Password};
 use crate::password_file;
 
+/// A socket of any kind.
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for S {}
@@ -32,11 +33,12 @@ pub(super) struct Sockets {
     tls: LastGood<Arc<ClientConfig>>,
 }
 
-/// What was last read from some files. It stands in while they are unusable, as in the middle of a rotation.
+/// What was last read from some files. It is used while they are unusable, as in the middle of a rotation.
 struct LastGood<T>(Mutex<Option<T>>);
 
 impl<T: Clone> LastGood<T> {
-    fn unless_replaced_by(&self, read: Result<T, Error>) -> Result<T, Error> {
+    /// Takes the result of reading the files again, and returns the value to use.
+    fn update(&self, read: Result<T, Error>) -> Result<T, Error> {
         let mut last = self.0.lock();
         match (read, &*last) {
             (Ok(value), _) => Ok(last.insert(value).clone()),
@@ -60,8 +62,8 @@ impl Sockets {
         let password = match self.options.password.as_ref().filter(|_| address.uses_password_option) {
             _ if login.password().is_some() => return Ok(login),
             Some(Password::Given(password)) => password.clone(),
-            Some(Password::File(path)) => self.password.unless_replaced_by(read_password(path))?,
-            // Without a password the user's name would not be sent, and we would act as `default`.
+            Some(Password::File(path)) => self.password.update(read_password(path))?,
+            // Without a password the user's name would not be sent, and the client would act as `default`.
             None if login.username().is_some_and(|user| user != "default") => String::new(),
             None => return Ok(login),
         };
@@ -93,6 +95,11 @@ impl Sockets {
         })
     }
 
+    /// Whether the host answers that nothing listens on the port. Nothing is sent if something does.
+    pub async fn is_port_closed(&self, host: &str, port: u16) -> bool {
+        self.tcp(host, port).await.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    }
+
     /// Tries all of the host's addresses at once, since some may lead nowhere.
     async fn tcp(&self, host: &str, port: u16) -> io::Result<TcpStream> {
         let addresses = tokio::net::lookup_host((host, port)).await?;
@@ -122,7 +129,7 @@ impl Sockets {
         let certificate = self.options.certificate.clone();
         // Parsing the system's roots takes long enough to delay the runtime's other tasks.
         let read = tokio::task::spawn_blocking(move || read_tls_config(certificate)).await;
-        self.tls.unless_replaced_by(read.unwrap_or(Err(Error::Misuse("the client's runtime has shut down"))))
+        self.tls.update(read.unwrap_or(Err(Error::Misuse("the client's runtime has shut down"))))
     }
 }
 
@@ -159,6 +166,7 @@ fn read_tls_config(certificate: Option<(PathBuf, PathBuf)>) -> Result<Arc<Client
     builder.with_client_auth_cert(chain, key).map(Arc::new).map_err(|error| bad_key(Cause::new(error)))
 }
 
+/// Whether TLS failed only because the server's certificate lacks the expected name.
 fn is_for_another_name(error: &io::Error) -> bool {
     use CertificateError::{NotValidForName, NotValidForNameContext};
     let tls_error = error.get_ref().and_then(|inner| inner.downcast_ref());
@@ -179,6 +187,7 @@ pub(super) fn explain(error: &RedisError) -> String {
     with_remedy(message)
 }
 
+/// Adds advice to the message of a well-known mistake about TLS.
 fn with_remedy(message: String) -> String {
     // The TLS library's errors arrive as text.
     let remedy = if message.contains("corrupt message") {

@@ -14,25 +14,26 @@ use crate::Frame;
 use crate::layout::Name;
 use crate::local::PushHandler;
 
-/// Receives what happens on a client's connections without being asked for.
+/// Is told of the messages that servers push to a client, and of connections that close.
 ///
 /// A server in this process calls these methods while it holds its own lock, so they must neither block
 /// nor send a command.
-pub(in crate::client) trait Listener: Send + Sync {
+pub(in crate::client) trait ConnectionObserver: Send + Sync {
     /// Something was published on a channel to which the client subscribes.
     fn published(&self, channel: &[u8]);
 
-    /// A leasehold server has pushed `lock` and then `message`, on the connection with this id.
+    /// A leasehold server has pushed news of a lock on the connection with this id. `message` is the push
+    /// without its first word, `lock`.
     fn lock_event(&self, connection: u64, message: &[Reply]);
 
-    /// A connection has closed. `carried_locks` is false if it was only for subscriptions or questions.
+    /// A connection has closed. `carried_locks` is false if it was only for subscriptions, or to a sentinel.
     fn closed(&self, carried_locks: bool);
 }
 
-/// The listener of connections that expect no pushes.
-pub(super) struct NoListener;
+/// The observer of connections that expect no pushes.
+pub(super) struct NoObserver;
 
-impl Listener for NoListener {
+impl ConnectionObserver for NoObserver {
     fn published(&self, _: &[u8]) {}
 
     fn lock_event(&self, _: u64, _: &[Reply]) {}
@@ -42,34 +43,37 @@ impl Listener for NoListener {
 
 /// The part of a connection that a waiter can keep without keeping the socket open.
 pub(in crate::client) struct ConnectionState {
-    /// No other connection in this process has the same.
+    /// A number that no other connection in this process has.
     pub id: u64,
     /// The address to name in errors.
     pub server: String,
     /// Set once lock commands are sent on this connection.
     pub(super) carries_locks: AtomicBool,
+    /// The channels to which it subscribes.
     pub(super) channels: Mutex<HashMap<Name, Channel>>,
-    listener: Arc<dyn Listener>,
+    observer: Arc<dyn ConnectionObserver>,
+    /// Cleared once the connection is out of use.
     open: AtomicBool,
+    /// Notified at that moment.
     closing: Notify,
 }
 
 /// A channel to which a connection subscribes.
 #[derive(Default)]
 pub(super) struct Channel {
-    /// How many of the client's queues need it.
+    /// How many [`Subscription`](super::Subscription)s to it exist. The last one to go unsubscribes.
     pub subscriptions: usize,
-    /// Whether the server has confirmed the subscription. Until then, a message that the channel was left
-    /// may be the answer to an earlier request to leave it.
+    /// Whether the server has confirmed the subscription. Until then, a push of `sunsubscribe` may only be
+    /// the reply to an earlier `SUNSUBSCRIBE`.
     pub acknowledged: bool,
 }
 
 impl ConnectionState {
-    pub(super) fn new(server: String, listener: Arc<dyn Listener>) -> Arc<ConnectionState> {
+    pub(super) fn new(server: String, observer: Arc<dyn ConnectionObserver>) -> Arc<ConnectionState> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (id, open) = (NEXT_ID.fetch_add(1, Relaxed), AtomicBool::new(true));
         let (carries_locks, channels, closing) = Default::default();
-        Arc::new(ConnectionState { id, server, carries_locks, channels, listener, open, closing })
+        Arc::new(ConnectionState { id, server, carries_locks, channels, observer, open, closing })
     }
 
     pub fn is_open(&self) -> bool {
@@ -81,7 +85,7 @@ impl ConnectionState {
         if self.open.swap(false, SeqCst) {
             tracing::debug!(server = self.server, "connection closed");
             self.closing.notify_waiters();
-            self.listener.closed(self.carries_locks.load(SeqCst));
+            self.observer.closed(self.carries_locks.load(SeqCst));
         }
     }
 
@@ -105,11 +109,12 @@ impl ConnectionState {
         }
     }
 
+    /// Passes a push on to the observer, unless the connection is out of use.
     fn deliver(&self, kind: &[u8], message: &[Reply]) {
         match (kind, message) {
             _ if !self.is_open() => {}
-            (b"message" | b"smessage", [channel, ..]) => self.listener.published(channel.bytes()),
-            (b"lock", _) => self.listener.lock_event(self.id, message),
+            (b"message" | b"smessage", [channel, ..]) => self.observer.published(channel.bytes()),
+            (b"lock", _) => self.observer.lock_event(self.id, message),
             _ => {}
         }
     }

@@ -1,20 +1,20 @@
 //! Reads the URL of one server or of a Sentinel service. No error quotes one: it may hold a password.
 
 use super::address::{Address, invalid, mistake_in};
-use super::node::Source;
+use super::node::Location;
 use super::sentinel::Sentinels;
 use crate::client::base::Error;
 
 const SENTINEL_PORT: u16 = 26379;
 
-pub(in crate::client) fn parse(url: &str) -> Result<Source, Error> {
+pub(in crate::client) fn parse(url: &str) -> Result<Location, Error> {
     let url = url.trim();
     let sentinel = url.split_once("://").and_then(|(scheme, rest)| {
         Some((scheme.to_ascii_lowercase().strip_suffix("+sentinel")?.to_owned(), rest))
     });
     match sentinel {
-        Some((scheme, rest)) => sentinels(&scheme, rest).map(Source::Sentinels),
-        None => Address::parse(url).map(Source::Address),
+        Some((scheme, rest)) => sentinels(&scheme, rest).map(Location::Sentinels),
+        None => Address::parse(url).map(Location::Address),
     }
 }
 
@@ -40,6 +40,7 @@ fn sentinels(scheme: &str, rest: &str) -> Result<Sentinels, Error> {
     Ok(Sentinels { sentinels, service: service.into(), primary })
 }
 
+/// Reads one sentinel's `host[:port]`, and its credentials from the URL's `query`.
 fn sentinel(scheme: &str, host: &str, query: &str) -> Result<Address, Error> {
     let location = format!("{scheme}://{}", host.trim());
     let url = redis::parse_redis_url(&format!("{location}?{query}")).filter(|url| url.fragment().is_none());
@@ -65,7 +66,7 @@ mod tests {
     #[test]
     fn a_sentinel_url_keeps_the_two_passwords_apart() {
         let url = "Redis+Sentinel://app:p%40ss@a,[::1]:5000/orders/2?sentinel_password=s%26t\n";
-        let Ok(Source::Sentinels(parsed)) = parse(url) else { panic!("not Sentinel") };
+        let Ok(Location::Sentinels(parsed)) = parse(url) else { panic!("not Sentinel") };
         let addresses: Vec<_> = parsed.sentinels.iter().map(Address::to_string).collect();
         assert_eq!(addresses, ["a:26379", "::1:5000"]);
         assert_eq!(parsed.sentinels[1].info.redis_settings().password(), Some("s&t"));

@@ -95,3 +95,11 @@ async fn senseless_settings_are_refused() {
     assert!(matches!(no_time, Err(Error::Misuse(_))));
     assert!(matches!(Redlock::connect([""; 0]).await, Err(Error::Misuse(_))));
 }
+
+#[tokio::test]
+async fn a_database_that_the_server_lacks_is_named() {
+    let server = Server::builder().start().unwrap();
+    let error = ClientOptions::new().connect(server.url() + "?db=99").await.unwrap_err();
+    let cause = "the URL's database 99 cannot be selected (DB index is out of range)";
+    assert_eq!(error.to_string(), format!("{} answered: {cause}", server.addr()));
+}
