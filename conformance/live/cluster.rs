@@ -144,14 +144,14 @@ fn a_name_whose_keys_would_lie_in_different_slots_is_refused_and_leaves_nothing(
     for name in ["job:{}", "a{b"] {
         for lock in [mine.read_lock(name), mine.fair_lock(name), mine.deadline_lock(name)] {
             let error = lock.acquire_blocking(Wait::NONE).unwrap_err();
+            mine.flush_blocking();
+            assert_eq!(key_counts(&nodes), [0, 0, 0], "{lock:?}");
             assert!(
                 matches!(error, Error::Server { .. }) && error.to_string().contains("hash tag"),
                 "{error}"
             );
         }
     }
-    mine.flush_blocking();
-    assert_eq!(key_counts(&nodes), [0, 0, 0]);
 }
 
 /// Before 3.22, Redisson listens on ordinary channels, which `SPUBLISH` does not reach.
@@ -172,9 +172,9 @@ fn a_release_wakes_the_oldest_redisson() {
 #[test]
 fn a_user_without_info_sees_the_locks_of_every_primary() {
     let nodes = start();
-    nodes.iter().for_each(|node| call(&node.url(), "ACL SETUSER app on nopass ~* &* +@all -@dangerous"));
+    nodes.iter().for_each(|node| call(&node.url(), "ACL SETUSER app on >secret ~* &* +@all -@dangerous"));
     let [mine, _] = clients(&nodes);
     let _guards = ["a", "b", "c"].map(|name| take(&mine.lock(name)));
-    let client = options().connect_blocking(format!("redis://app@{}", nodes[0].addr())).unwrap();
+    let client = options().connect_blocking(format!("redis://app:secret@{}", nodes[0].addr())).unwrap();
     assert_eq!(client.locks_blocking("*").unwrap().len(), 3);
 }

@@ -197,8 +197,8 @@ fn one_hung_replica_of_two_ends_no_hold() {
 #[test]
 fn a_user_who_can_neither_count_replicas_nor_wait_for_them_is_refused() {
     let service = Service::start();
-    call::<()>(&service.primary.url(), "ACL SETUSER app on nopass ~* &* +@all -info -wait");
-    let url = format!("redis+sentinel://app@{}/locks", service.sentinel.addr());
+    call::<()>(&service.primary.url(), "ACL SETUSER app on >secret ~* &* +@all -info -wait");
+    let url = format!("redis+sentinel://app:secret@{}/locks", service.sentinel.addr());
     leasehold(&["run", "--url", &url, "job", "--", "true"]).expect(77, "allow WAIT");
     leasehold(&["run", "--url", &url, "--replicas", "0", "job", "--", "true"]).expect(0, "");
 }

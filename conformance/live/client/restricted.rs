@@ -21,8 +21,9 @@ fn replicated(config: &str) -> (RealServer, RealServer) {
     (primary, replica)
 }
 
+/// The URL of a user whose password is `secret`.
 fn url_of(user: &str, server: &RealServer) -> String {
-    format!("redis://{user}@{}", server.addr())
+    format!("redis://{user}:secret@{}", server.addr())
 }
 
 #[test]
@@ -31,15 +32,16 @@ fn a_urls_database_and_user_are_honoured() {
     let _guard = take(&options().connect_blocking(server.url() + "?db=2").unwrap().lock("job"));
     assert!(call::<bool>(&(server.url() + "/2"), "EXISTS job"));
 
-    let alice = options().connect_blocking(url_of("alice", &server)).unwrap();
+    let without_password = |user| options().connect_blocking(format!("redis://{user}@{}", server.addr()));
+    let alice = without_password("alice").unwrap();
     drop(take(&alice.lock("alice:job")));
     assert!(matches!(alice.lock("job").acquire_blocking(Wait::NONE), Err(Error::Denied { .. })));
-    assert!(matches!(options().connect_blocking(url_of("bob", &server)), Err(Error::Denied { .. })));
+    assert!(matches!(without_password("bob"), Err(Error::Denied { .. })));
 }
 
 #[test]
 fn a_user_without_info_still_waits_for_replicas_even_for_one_that_comes_later() {
-    let primary = redis("repl-diskless-sync-delay 0\nuser app on nopass ~* &* +@all -@dangerous");
+    let primary = redis("repl-diskless-sync-delay 0\nuser app on >secret ~* &* +@all -@dangerous");
     let connect = || options().connect_blocking(url_of("app", &primary)).unwrap();
     let early = connect();
     let replica = crate::sentinel::replica_of(&primary);
@@ -53,7 +55,7 @@ fn a_user_without_info_still_waits_for_replicas_even_for_one_that_comes_later() 
 
 #[test]
 fn a_refused_wait_is_named_by_the_client_and_by_check() {
-    let (primary, _replica) = replicated("user app on nopass ~* &* +@all -wait");
+    let (primary, _replica) = replicated("user app on >secret ~* &* +@all -wait");
     let url = url_of("app", &primary);
     let error =
         options().connect_blocking(&url).unwrap().lock("a").acquire_blocking(Wait::FOREVER).unwrap_err();
@@ -142,7 +144,7 @@ fn a_reader_that_knows_redissons_watchdog_never_overlaps_a_writer() {
 #[test]
 fn a_user_with_some_keys_can_list_locks_and_check_under_a_prefix() {
     let server = redis(
-        "user app on nopass ~app:* &app:* +@all\nuser locker on nopass ~app:* &app:* ~redisson_* &redisson_* +@all",
+        "user app on >secret ~app:* &app:* +@all\nuser locker on >secret ~app:* &app:* ~redisson_* &redisson_* +@all",
     );
     let (url, admin) = (url_of("app", &server), options().connect_blocking(server.url()).unwrap());
     let _guards = ["app:job", "other:job"].map(|name| take(&admin.lock(name)));

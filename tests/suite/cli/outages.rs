@@ -1,5 +1,7 @@
 //! `leasehold run` beside a server that restarts or stalls, and beside waiters that have been stopped.
 
+use std::io::BufRead;
+
 use rustix::process::Signal;
 
 use super::access::{file, identity};
@@ -70,4 +72,34 @@ fn a_waiting_run_reads_its_trusted_roots_again() {
     rotate();
     let _server = Served::start(start_again.args(tls));
     assert_eq!(waiter.finish().success(), "ran\n");
+}
+
+#[test]
+fn a_script_that_runs_to_its_time_limit_costs_no_waiting_run_its_place() {
+    let (server, dir) = (Served::plain(), tempfile::tempdir().unwrap());
+    let mut talk = server.talk();
+    talk.expect("LOCK.ACQUIRE job ann LEASE 600000", "OK");
+    let waiters = [1, 2, 3, 4, 5, 6].map(|place| {
+        let waiter =
+            Running::start(run(&server.url, &[], &format!("echo {place} >> order")).current_dir(&dir));
+        until("it queues", || talk.info("locks_waiting") == place);
+        waiter
+    });
+    let mut stalled = server.talk();
+    stalled.send(&["EVAL", "while true do end", "0"]);
+    stalled.0.read_line(&mut String::new()).unwrap();
+    talk.expect("LOCK.RELEASE job ann", "1");
+    for waiter in waiters {
+        waiter.finish().success();
+    }
+    assert_eq!(std::fs::read_to_string(dir.path().join("order")).unwrap(), "1\n2\n3\n4\n5\n6\n");
+}
+
+#[test]
+fn run_locks_and_check_take_the_same_connection_options() {
+    let server = Served::plain();
+    for (command, rest) in [("run", &["job", "--", "true"][..]), ("locks", &[]), ("check", &[])] {
+        let options = [command, "--url", &server.url, "--timeout", "1m", "--replicas", "0"];
+        Running::start(leasehold(options).args(rest)).finish().success();
+    }
 }

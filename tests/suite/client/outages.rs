@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use leasehold::{Client, ClientOptions, Error, Lease, Loss, Sandbox, Server, Wait};
 
 use super::behaviour::proxy::Proxy;
-use super::behaviour::site::{LONG, assert_lost};
+use super::behaviour::site::{LONG, assert_lost, while_pending};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -70,10 +70,10 @@ async fn a_native_queue_keeps_its_order_while_the_server_is_slow() {
     let proxy = Proxy::start(&server.url()).await;
     let slowed = ClientOptions::new().timeout(SECOND).connect(&proxy.url).await.unwrap();
     proxy.hold_replies(true);
-    let first = tokio::spawn(slowed.lock("a").acquire(Wait::FOREVER));
+    let mut first = tokio::spawn(slowed.lock("a").acquire(Wait::FOREVER));
     proxy.seen("lock.acquire", 1).await;
     // Each greeting is a test of the silent connection, which by now has outlasted the client's timeout.
-    proxy.seen("hello", 5).await;
+    while_pending(&mut first, proxy.seen("hello", 5)).await;
     let mut second = pin!(server.client().lock("a").acquire(Wait::FOREVER));
     assert!(second.as_mut().now_or_never().is_none());
     guard.release().await.unwrap();

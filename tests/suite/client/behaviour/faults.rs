@@ -201,12 +201,9 @@ pub async fn every_hold_is_checked_once_the_connection_is_back(site: Site) {
 pub async fn a_slow_server_costs_no_lease(site: Site) {
     let (client, proxy) = site.proxied(site.options().timeout(SHORT)).await;
     let guard = client.lock("a").lease(Lease::renewed(BRISK * 5)).acquire(Wait::NONE).await.unwrap();
-    let mut renewed = pin!(guard.renewed());
-    proxy.hold_replies(true);
-    // Each greeting is a test of the silent connection, which by now has outlasted the client's timeout.
-    while_pending(&mut renewed, proxy.seen("hello", 4)).await;
-    proxy.hold_replies(false);
-    renewed.await.unwrap();
+    // From now on, every reply on any connection takes longer than the client's timeout.
+    proxy.delay_replies(SHORT * 2);
+    guard.renewed().await.unwrap();
     assert_eq!(proxy.count("renew"), 1);
 }
 

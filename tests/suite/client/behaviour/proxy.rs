@@ -1,6 +1,7 @@
 //! A loopback proxy that records a client's requests and fails in the ways that networks do.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -23,6 +24,7 @@ struct State {
     deaf_below: usize,
     refusing: bool,
     holding_replies: bool,
+    reply_delay: Duration,
     /// The next request with this word is delivered, and its connection closed instead of a reply.
     trap: Option<String>,
 }
@@ -78,6 +80,10 @@ impl Proxy {
         self.state.send_modify(|state| state.holding_replies = holding);
     }
 
+    pub fn delay_replies(&self, delay: Duration) {
+        self.state.send_modify(|state| state.reply_delay = delay);
+    }
+
     pub fn lose_reply_to(&self, word: &str) {
         self.state.send_modify(|state| state.trap = Some(format!("{word}\r\n")));
     }
@@ -130,6 +136,10 @@ async fn relay(
                 });
             }
             read = server.read(&mut reply), if !deaf && !holding => {
+                let delay = state.borrow().reply_delay;
+                if !delay.is_zero() {
+                    tokio::time::sleep(delay).await;
+                }
                 client.write_all(&reply[..read.ok().filter(|&len| len > 0 && !trapped)?]).await.ok()?;
             }
         }
