@@ -1,9 +1,10 @@
-//! The memory that connections hold between them: input that cannot run yet, output that is not being
-//! read, and what their sessions keep.
+//! The limit on the memory that all connections together use: input that cannot run yet, output that the
+//! client has not read, and session state such as subscriptions.
 //!
-//! Each connection has an allowance, which is all that locking needs and is never counted. What it holds
-//! beyond that comes from a pool, and one that grows while the pool is empty is closed. Connections that
-//! have not given the password have a pool of their own, so they can take nothing from the others.
+//! Each connection has a small *allowance* that is never counted, and that is enough for taking locks. Memory
+//! beyond the allowance comes from a shared *pool*. A connection that grows while the pool is used up is
+//! closed. Connections that have not given the password have a separate pool, so they cannot take memory from
+//! the others.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -16,8 +17,8 @@ const UNAUTHENTICATED_POOL_BYTES: usize = 16 << 20;
 /// the password.
 const MAX_UNAUTHENTICATED_BYTES: usize = 256 << 10;
 
-/// Buffers double as they grow. Past this size the unused half is not counted, since it has never been
-/// touched, and the largest reply would otherwise fill the pool alone.
+/// The most unused capacity of one buffer that is counted. A buffer doubles as it grows, and its unused part
+/// has never been touched. Counting all of that part would let the largest reply fill the pool alone.
 const MAX_COUNTED_SPARE_BYTES: usize = 32 << 20;
 
 /// How many bytes a buffer counts against the budget.
@@ -41,11 +42,12 @@ impl Budget {
         Budget(Arc::new([pool(UNAUTHENTICATED_POOL_BYTES), pool(max_bytes)]))
     }
 
-    /// The most that one connection could ever hold.
+    /// The most memory that one connection could use, if it had the whole pool.
     pub fn max_held_bytes(&self) -> usize {
         self.pool(true).max_bytes.saturating_add(ALLOWANCE_BYTES)
     }
 
+    /// An empty share, for a new connection.
     pub fn share(&self) -> Share {
         Share { budget: self.clone(), is_authenticated: false, bytes: 0 }
     }
@@ -55,15 +57,17 @@ impl Budget {
     }
 }
 
-/// What one connection has taken from a pool. Dropping it gives that back.
+/// The bytes that one connection has taken from a pool. Dropping the share returns them.
 pub(super) struct Share {
     budget: Budget,
+    /// Which of the two pools `bytes` were taken from.
     is_authenticated: bool,
     bytes: usize,
 }
 
 impl Share {
-    /// Notes what the connection holds now. Returns false if it may not hold that much.
+    /// Sets how much memory the connection uses now. Returns false if the connection must be closed for using
+    /// that much.
     #[inline]
     pub fn update(&mut self, is_authenticated: bool, held_bytes: usize) -> bool {
         let allowance = if is_authenticated { ALLOWANCE_BYTES } else { UNAUTHENTICATED_ALLOWANCE_BYTES };

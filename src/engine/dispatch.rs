@@ -42,7 +42,7 @@ impl Engine {
     pub(super) fn dispatch(&mut self, id: SessionId, args: Args) -> Execution {
         let lookup = self.commands.find(args);
         if lookup.as_ref().is_ok_and(|command| self.is_paused_for(id, command)) {
-            self.pause.hold(&mut self.sessions[id]);
+            self.pause.postpone(&mut self.sessions[id]);
             return Execution::Postponed;
         }
         if lookup.is_err() && (args.is(0, "post") || args.is(0, "host:")) {

@@ -1,22 +1,29 @@
-//! How an engine is driven. Sockets, in-process connections and the simulation all use just this.
+//! The engine's interface for a *driver*: the code that connects it to clients. There are drivers for
+//! sockets, in-process connections and the simulation, and all use only this interface.
 //!
-//! A driver [opens](Engine::open) a session for each connection. Then, over and over, it hands the engine
-//! the time with [`tick`](Engine::tick), [executes](Engine::execute) the requests that have arrived,
-//! [takes the output](Engine::take_output) and [commits](Engine::commit). It sends that output only through
-//! the journal's barrier. In the end it [closes](Engine::close) the session.
+//! A driver [opens](Engine::open) a session for each connection, and then repeats these steps:
+//!
+//! 1. Give the engine the time with [`tick`](Engine::tick).
+//! 2. [Execute](Engine::execute) the requests that have arrived.
+//! 3. [Take the output](Engine::take_output).
+//! 4. [Commit](Engine::commit) the changes to the journal.
+//! 5. Send the output, but only after the journal has stored the changes.
+//!
+//! When the connection ends, the driver [closes](Engine::close) the session.
 
 use std::task::Waker;
 
 use super::hooks::Signal;
-use super::timers::RealTimer;
-use super::{Engine, Peer, SessionId, SessionState, quota};
+
+use super::{Engine, Peer, SessionId, SessionState};
 use crate::log_limit::warn_limited;
 use crate::resp::{Args, Error, Outcome, Reply};
 
-/// Between requests, this many bytes of effects are committed without waiting for the driver.
+/// Once this many bytes of changes wait for the journal, they are committed before the next request, without
+/// waiting for the driver.
 const MAX_UNCOMMITTED_BYTES: usize = 1 << 20;
 
-/// What became of a request.
+/// Whether a request has run, and whether it may have taken long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Execution {
     /// The request ran so quickly that the driver need not read the clock again.
@@ -40,7 +47,7 @@ pub(crate) struct SessionStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
     Running,
-    /// A sandbox is simulating the downtime of a restart, which began at this time. No timer fires.
+    /// A test server is simulating the downtime of a restart, which began at `since_ms`. No timer fires.
     Suspended {
         since_ms: u64,
     },
@@ -49,6 +56,7 @@ pub(super) enum Phase {
 }
 
 impl Engine {
+    /// Opens a session for a new connection. Fails if the server has stopped or has too many clients.
     pub fn open(&mut self, peer: Peer) -> Outcome<SessionId> {
         if self.phase == Phase::Halted || !self.hooks.accept_connections() {
             return Err(Error::new("ERR the server has stopped"));
@@ -60,8 +68,7 @@ impl Engine {
         let id = self.sessions.open(peer, authenticated, self.now.ms());
         self.update_identity(id, None);
         if !authenticated {
-            let deadline_ms = self.now.real_ms() + quota::AUTHENTICATION_MS;
-            self.real_timers.insert(deadline_ms, RealTimer::Authentication(id));
+            self.start_authentication_timer(id);
         }
         Ok(id)
     }
@@ -86,7 +93,7 @@ impl Engine {
 
     /// Answers malformed input with an error, and ends the session.
     pub fn reject_input(&mut self, id: SessionId, error: &Error) {
-        let _full = self.sessions[id].out.error(error.text());
+        let _ignored_if_buffer_is_full = self.sessions[id].out.error(error.text());
         self.end_session(id);
     }
 
@@ -100,8 +107,8 @@ impl Engine {
         }
     }
 
-    /// Moves the session's replies and pushes into `buffer`, if that is empty. The session goes on with
-    /// the buffer's allocation.
+    /// Swaps the session's output with `buffer`, so that the session reuses the buffer's allocation. Takes
+    /// nothing if `buffer` is not empty or the session was aborted.
     #[inline]
     pub fn take_output(&mut self, id: SessionId, buffer: &mut Vec<u8>) {
         let session = &mut self.sessions[id];
@@ -111,13 +118,14 @@ impl Engine {
         session.check_budget();
     }
 
-    /// Says how much the driver's own buffers hold for the session, which counts against its budget.
+    /// Sets the size of the driver's own buffers for the session, which counts against the clients' memory
+    /// budget.
     pub fn set_buffered_bytes(&mut self, id: SessionId, bytes: usize) {
         self.sessions[id].buffered_bytes = bytes;
         self.sessions[id].check_budget();
     }
 
-    /// Has `waker` woken when the session next has output, is unblocked or is to be closed.
+    /// Registers `waker`, to be woken when the session next has output, is unblocked or must be closed.
     #[inline]
     pub fn wake_on_change(&mut self, id: SessionId, waker: &Waker) {
         self.sessions[id].waker.get_or_insert_with(|| waker.clone());
@@ -129,7 +137,8 @@ impl Engine {
         self.store.commit(self.now);
     }
 
-    /// Ends a session: it runs and receives nothing more, and its driver closes it once its output is sent.
+    /// Ends a session. The session runs and receives nothing more, and the driver closes the connection once
+    /// the output is sent.
     pub fn end_session(&mut self, id: SessionId) {
         if self.phase != Phase::Halted {
             self.unregister_session(id);
@@ -148,7 +157,8 @@ impl Engine {
         }
     }
 
-    /// Wakes every driver to see that [`is_draining`](Self::is_draining) is now true.
+    /// Begins a graceful shutdown, and wakes every driver so that it checks
+    /// [`is_draining`](Self::is_draining).
     pub fn drain(&mut self) {
         self.is_draining = true;
         self.end_pause();
@@ -172,7 +182,7 @@ impl Engine {
         self.sessions.iter_all().for_each(|session| session.abort());
     }
 
-    /// Replaces the passwords. Sessions that have given one stay authenticated.
+    /// Replaces the passwords. Sessions that have already authenticated stay authenticated.
     pub fn set_passwords(&mut self, passwords: Vec<Vec<u8>>) {
         self.config.passwords = passwords;
     }

@@ -1,4 +1,5 @@
-//! What hooks and added commands may see of the engine and ask of it.
+//! The engine's methods for extensions: the [hooks](super::hooks) and extra commands that other modules add.
+//! The main user is the sandbox, a server for tests that can inject faults.
 
 use super::blocking::Wait;
 use super::commands::Command;
@@ -8,11 +9,12 @@ use crate::clock::Now;
 use crate::resp::{Args, Outcome, Reply};
 
 impl Engine {
+    /// Adds commands, which `COMMAND` lists under the ACL category `category`.
     pub fn add_commands(&mut self, category: &'static str, commands: &'static [Command]) {
         self.commands.add(category, commands);
     }
 
-    /// Has `INFO` and `HELLO` say that this is a cluster. The commands replace any of the same names.
+    /// Makes `INFO` and `HELLO` report a cluster, and adds `commands`, which replace any of the same names.
     pub fn emulate_cluster(&mut self, commands: &'static [Command]) {
         if std::mem::replace(&mut self.mode, Mode::Cluster) != Mode::Cluster {
             self.commands.add("", commands);
@@ -48,7 +50,7 @@ impl Engine {
         self.locks.is_queued(lock, owner)
     }
 
-    /// The session whose command is running, and the database that the command is in.
+    /// The session whose command is running, and the database that the command has selected.
     pub fn caller(&self) -> (SessionId, usize) {
         (self.current.session, self.current.db)
     }
@@ -68,7 +70,7 @@ impl Engine {
         self.sessions[id].abort();
     }
 
-    /// Whether the interceptor is holding back the session's next request.
+    /// Whether the [interceptor](super::hooks::Interceptor) has delayed the session's next request.
     pub fn is_delayed(&self, id: SessionId) -> bool {
         self.sessions[id].blocked.as_ref().is_some_and(|blocked| blocked.is_delay())
     }
@@ -92,7 +94,7 @@ impl Engine {
         self.scripts = None;
     }
 
-    /// Gives the server another id, by which clients tell that it is another process.
+    /// Changes the `run_id` in `INFO`, so that clients conclude that the server has restarted.
     pub fn renew_run_id(&mut self) {
         self.run_id = super::new_run_id();
     }
@@ -111,6 +113,7 @@ impl Engine {
             .is_some_and(|blocked| matches!(blocked.wait, Wait::DeferredReply(awaited) if awaited == number))
     }
 
+    /// Writes the reply and unblocks the session. Does nothing if the session no longer waits for this reply.
     pub fn send_deferred(&mut self, deferred: DeferredReply, write: impl FnOnce(&mut dyn Reply) -> Outcome) {
         if self.awaits_deferred(deferred) {
             self.answer(deferred.session, |_, reply| write(reply));
@@ -118,7 +121,7 @@ impl Engine {
     }
 }
 
-/// A reply that a command has left to the server's thread, and that its session waits for.
+/// A handle for sending a command's reply later, from outside the command. The session is blocked until then.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DeferredReply {
     session: SessionId,

@@ -1,18 +1,24 @@
 //! Redis's glob patterns: `*`, `?`, `[a-z]`, `[^a]` and `\`.
+//!
+//! A long pattern that is retried all along a long text could stall the server. So a [`Matcher`] has a
+//! limited number of *steps*, each of which reads one byte of the pattern. Ordinary patterns never reach the
+//! limit.
 
 use std::cell::Cell;
 
 use crate::resp::{Error, Outcome};
 
-/// The steps that a matcher starts with. A step reads one byte of the pattern. Only a long pattern that is
-/// retried all along a long text runs out of steps.
-const FREE_STEPS: usize = 1 << 20;
+/// The steps that a matcher starts with.
+const INITIAL_STEPS: usize = 1 << 20;
+/// The steps that a matcher gains for each byte of a text that it is given.
 const STEPS_PER_TEXT_BYTE: usize = 64;
+/// How much of a pattern an error message quotes.
+const MAX_QUOTED_BYTES: usize = 64;
 
-/// Fails, with advice, for a glob that a user has left unfinished.
+/// Fails with a message for the user if the glob has an unclosed `[` or ends in a lone backslash.
 pub(crate) fn check_complete(glob: &[u8]) -> Result<(), String> {
     let (shown, examples) =
-        (glob[..glob.len().min(64)].escape_ascii(), r"'job:*', 'job:[0-9]' or 'job\[1\]'");
+        (glob[..glob.len().min(MAX_QUOTED_BYTES)].escape_ascii(), r"'job:*', 'job:[0-9]' or 'job\[1\]'");
     if is_complete(glob) {
         Ok(())
     } else {
@@ -20,7 +26,7 @@ pub(crate) fn check_complete(glob: &[u8]) -> Result<(), String> {
     }
 }
 
-/// A client's pattern, which may take time only in proportion to the texts that it is tried on.
+/// Matches a client's pattern against texts, in time proportional to their total length.
 pub(crate) struct Matcher<'a> {
     pattern: &'a [u8],
     /// `None` once the matcher has run out of steps.
@@ -29,18 +35,19 @@ pub(crate) struct Matcher<'a> {
 
 impl<'a> Matcher<'a> {
     pub fn new(pattern: &'a [u8]) -> Matcher<'a> {
-        Matcher { pattern, steps_left: Cell::new(Some(FREE_STEPS)) }
+        Matcher { pattern, steps_left: Cell::new(Some(INITIAL_STEPS)) }
     }
 
-    /// A matcher that has run out of steps matches nothing, and [`finish`](Self::finish) then fails.
+    /// Whether the pattern matches all of `text`. Returns false once the matcher has run out of steps.
     pub fn matches(&self, text: &[u8]) -> bool {
         let Some(left) = self.steps_left.get() else { return false };
         let mut left = left.saturating_add((text.len() + 1).saturating_mul(STEPS_PER_TEXT_BYTE));
-        let verdict = matches_within(self.pattern, text, &mut left);
-        self.steps_left.set(verdict.map(|_| left));
-        verdict == Some(true)
+        let is_match = matches_within(self.pattern, text, &mut left);
+        self.steps_left.set(is_match.map(|_| left));
+        is_match == Some(true)
     }
 
+    /// Fails if the matcher ran out of steps, since its answers may then have been wrong.
     pub fn finish(&self) -> Outcome {
         self.steps_left
             .get()
@@ -54,16 +61,19 @@ pub(crate) fn matches(pattern: &[u8], text: &[u8]) -> bool {
     Matcher::new(pattern).matches(text)
 }
 
-/// Only the latest star is ever retried, so there is no recursion and no exponential case.
+/// Whether `pattern` matches all of `text`, or `None` if the steps run out. After a mismatch only the latest
+/// star is retried, so there is no recursion and no exponential case.
 fn matches_within(mut pattern: &[u8], mut text: &[u8], steps_left: &mut usize) -> Option<bool> {
     if text.is_empty() {
         // In Redis, stars do not match an empty text. The exception is a lone `*`, which Redis takes to mean
         // everything without matching at all.
         return Some(matches!(pattern, b"" | b"*"));
     }
+    // Where to resume after a mismatch: the pattern after the latest star, and the text after the bytes that
+    // the star will then match.
     let mut retry: Option<(&[u8], &[u8])> = None;
     while let [byte, rest @ ..] = text {
-        let (fits, after) = match_one(pattern, *byte);
+        let (is_item_match, after) = match_one(pattern, *byte);
         *steps_left = steps_left.checked_sub((pattern.len() - after.len()).max(1))?;
         if let [b'*', after_star @ ..] = pattern {
             if after_star.is_empty() {
@@ -71,7 +81,7 @@ fn matches_within(mut pattern: &[u8], mut text: &[u8], steps_left: &mut usize) -
             }
             retry = Some((after_star, rest));
             pattern = after_star;
-        } else if fits {
+        } else if is_item_match {
             (pattern, text) = (after, rest);
         } else if let Some((after_star, from)) = retry {
             (pattern, text) = (after_star, from);
@@ -85,8 +95,8 @@ fn matches_within(mut pattern: &[u8], mut text: &[u8], steps_left: &mut usize) -
     Some(stars == pattern.len())
 }
 
-/// Whether every class is closed and every backslash escapes something. Matching itself accepts either
-/// mistake.
+/// Whether every `[` is closed and every backslash escapes a byte. Matching accepts both mistakes, as in
+/// Redis.
 fn is_complete(pattern: &[u8]) -> bool {
     let (mut bytes, mut in_class) = (pattern.iter(), false);
     while let Some(byte) = bytes.next() {
@@ -110,13 +120,15 @@ fn match_one(pattern: &[u8], byte: u8) -> (bool, &[u8]) {
     }
 }
 
-fn match_class(mut class: &[u8], byte: u8, wanted: bool) -> (bool, &[u8]) {
+/// Matches `byte` against a class, given from just after its `[` or `[^`. Also returns the pattern after the
+/// class. `matches_members` is false for a negated class.
+fn match_class(mut class: &[u8], byte: u8, matches_members: bool) -> (bool, &[u8]) {
     let mut found = false;
     loop {
         let (low, high, rest) = match *class {
             [b'\\', literal, ref rest @ ..] => (literal, literal, rest),
-            [] => return (found == wanted, class),
-            [b']', ref rest @ ..] => return (found == wanted, rest),
+            [] => return (found == matches_members, class),
+            [b']', ref rest @ ..] => return (found == matches_members, rest),
             [from, b'-', to, ref rest @ ..] => (from.min(to), from.max(to), rest),
             [literal, ref rest @ ..] => (literal, literal, rest),
         };

@@ -1,9 +1,9 @@
-//! The two ways to plug into an engine.
+//! Hooks: the two ways in which other modules plug into an engine.
 //!
-//! An [`Observer`] is told what goes on and can change nothing. An engine may have several. An
-//! [`Interceptor`] decides what becomes of each request, connection and message, and an engine has at most
-//! one. With no hooks installed, each place that would call them costs one branch. The engine does not know
-//! what its hooks are for.
+//! An [`Observer`] is told what happens and can change nothing. An engine may have several, such as the
+//! tracker that records a test's lock history. An [`Interceptor`] can fail, delay or drop each request,
+//! connection and message, which is how a test server injects faults. An engine has at most one. With no
+//! hooks installed, each place that would call a hook costs one branch.
 
 use std::any::Any;
 
@@ -17,17 +17,19 @@ pub(crate) trait Observer: Any + Send {
     fn observe(&mut self, engine: &Engine, signal: Signal);
 }
 
-/// An interceptor also gets each [`Signal`], after the observers. It may consult the observers while it
+/// An interceptor also gets each [`Signal`], after the observers. It may read the observers' state while it
 /// decides.
 pub(crate) trait Interceptor: Observer {
+    /// Decides what happens to a request, before the request runs.
     fn intercept(&mut self, engine: &Engine, request: Request) -> Verdict;
 
+    /// Whether the message is to be delivered. If not, it is silently dropped.
     fn delivers(&mut self, engine: &Engine, message: Message) -> bool;
 
     fn accepts_connections(&self) -> bool;
 }
 
-/// What a client has sent.
+/// A request that a client has sent.
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
     pub session: &'a Session,
@@ -36,36 +38,31 @@ pub(crate) struct Request<'a> {
     pub args: Args<'a>,
 }
 
-/// What is to become of a request.
+/// An interceptor's decision about a request.
 pub(crate) enum Verdict {
     Run,
-    /// Answer with this error instead.
+    /// Answer with this error, and do not run the request.
     Fail(Error),
-    /// Ask again once the clock has moved on by this many milliseconds.
+    /// Postpone the request by this many milliseconds, and then ask the interceptor again.
     Delay(u64),
-    /// Close the connection instead.
+    /// Close the connection, and do not run the request.
     Disconnect,
-    /// Run it, and close the connection without answering.
+    /// Run the request, and close the connection without sending the reply.
     RunUnanswered,
-    /// Call this, which may run requests of other sessions, and then ask again.
+    /// Call this function, which may run requests of other sessions, and then ask the interceptor again.
     First(fn(&mut Engine)),
 }
 
-/// Something that is about to be sent to clients that have not just asked for it.
+/// A push that is about to be sent.
 #[derive(Clone, Copy)]
 pub(crate) enum Message<'a> {
-    Published {
-        channel: &'a [u8],
-        subscribers: usize,
-    },
-    /// News of a lock, for a client that asked with `NOTIFY`.
-    Notified {
-        key: &'a [u8],
-        to: SessionId,
-    },
+    /// A pub/sub message.
+    Published { channel: &'a [u8], subscribers: usize },
+    /// A push about the native lock `key`, for a client that sent `LOCK.ACQUIRE` with `NOTIFY`.
+    Notified { key: &'a [u8], to: SessionId },
 }
 
-/// What an [`Observer`] is told.
+/// An event in the engine, as an [`Observer`] is told of it.
 #[derive(Clone, Copy)]
 pub(crate) enum Signal<'a> {
     /// A request is about to run, or to be queued in a transaction.
@@ -76,20 +73,22 @@ pub(crate) enum Signal<'a> {
         request: Request<'a>,
         is_run: bool,
     },
-    /// A command is about to run: the request itself, or one of a transaction or script.
+    /// A command is about to run, either as a request or inside a transaction or script.
     Calling(&'static Command, Args<'a>),
     /// A script called a command that does not exist.
     Unknown(Args<'a>),
+    /// A key has changed.
     Changed(KeyChange<'a>),
     /// A message is being delivered to a channel's subscribers.
     Published {
         channel: &'a [u8],
     },
-    /// A request, timer or hand-over is complete, and the next waiter, if any, is about to be served.
+    /// A request, a timer or the serving of a waiter is complete. The next ready waiter, if any, is served
+    /// next.
     Settling,
     /// Every waiter that the last request or timer made ready has been served.
     Settled,
-    /// An owner has left a native lock's queue, with the lock or without.
+    /// An owner has left a native lock's queue, whether or not it got the lock.
     Dequeued {
         lock: &'a DbKey,
         owner: &'a [u8],
@@ -98,9 +97,11 @@ pub(crate) enum Signal<'a> {
         channel: &'a [u8],
         session: SessionId,
     },
+    /// All keys of a database were removed or replaced at once, with no `Changed` signal for each.
     Flushed {
         db: usize,
     },
+    /// A session has ended.
     Closed(SessionId),
 }
 
@@ -122,7 +123,7 @@ impl Hooks {
     }
 }
 
-/// Installing hooks, and reaching them again.
+/// Installing hooks, and accessing the installed hooks.
 impl Engine {
     pub fn set_interceptor(&mut self, interceptor: impl Interceptor) {
         self.hooks.interceptor = Some(Box::new(interceptor));
@@ -132,7 +133,7 @@ impl Engine {
         self.hooks.observers.push(Box::new(observer));
     }
 
-    /// Lends out the interceptor, which must be a `T`.
+    /// Calls `work` with the interceptor. Panics if the interceptor is not a `T`.
     pub fn with_interceptor<T: Interceptor, R>(&mut self, work: impl FnOnce(&mut T, &Engine) -> R) -> R {
         let result = self.ask_interceptor(|interceptor, engine| {
             (interceptor as &mut dyn Any).downcast_mut().map(|interceptor| work(interceptor, engine))
@@ -140,14 +141,14 @@ impl Engine {
         result.flatten().expect("only those who installed an interceptor ask for it")
     }
 
-    /// The observer that is a `T`, of which there must be one. An observer cannot ask for another.
+    /// The observer of type `T`. Panics if there is none, or if an observer calls this.
     pub fn observer<T: Observer>(&self) -> &T {
         let mut observers = self.hooks.observers.iter();
         let observer = observers.find_map(|observer| (&**observer as &dyn Any).downcast_ref());
         observer.expect("only those who installed an observer ask for it")
     }
 
-    /// Lends out the observer that is a `T`, of which there must be one.
+    /// Calls `work` with the observer of type `T`. Panics if there is none.
     pub fn with_observer<T: Observer, R>(&mut self, work: impl FnOnce(&mut T, &Engine) -> R) -> R {
         let mut observers = std::mem::take(&mut self.hooks.observers);
         let observer =
@@ -163,11 +164,11 @@ impl Engine {
     #[inline]
     pub(super) fn signal(&mut self, signal: Signal) {
         if self.hooks.are_installed() {
-            self.tell_hooks(|hook, engine| hook.observe(engine, signal));
+            self.for_each_hook(|hook, engine| hook.observe(engine, signal));
         }
     }
 
-    /// Whether the interceptor has this message dropped.
+    /// Whether the interceptor decides to drop this message.
     #[inline]
     pub(super) fn interceptor_drops(&mut self, message: Message) -> bool {
         self.hooks.interceptor.is_some()
@@ -176,11 +177,11 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn tell_hooks(&mut self, tell: impl Fn(&mut dyn Observer, &Engine)) {
+    fn for_each_hook(&mut self, visit: impl Fn(&mut dyn Observer, &Engine)) {
         let mut observers = std::mem::take(&mut self.hooks.observers);
-        observers.iter_mut().for_each(|observer| tell(&mut **observer, self));
+        observers.iter_mut().for_each(|observer| visit(&mut **observer, self));
         self.hooks.observers = observers;
-        self.ask_interceptor(|interceptor, engine| tell(interceptor, engine));
+        self.ask_interceptor(|interceptor, engine| visit(interceptor, engine));
     }
 
     #[inline(never)]
@@ -191,6 +192,7 @@ impl Engine {
         Some(answer)
     }
 
+    /// Runs a request as the interceptor decides, and tells the observers.
     #[inline(never)]
     pub(super) fn execute_with_hooks(&mut self, id: SessionId, args: Args) -> Execution {
         let command = self.commands.get(args);
@@ -203,13 +205,13 @@ impl Engine {
         let verdict = verdict.unwrap_or(Verdict::Run);
         if !matches!(verdict, Verdict::Run | Verdict::First(_)) {
             let is_run = matches!(verdict, Verdict::Delay(_) | Verdict::RunUnanswered);
-            self.tell_hooks(|hook, engine| {
+            self.for_each_hook(|hook, engine| {
                 let request = Request { session: &engine.sessions[id], command, args };
                 hook.observe(engine, Signal::Disturbed { request, is_run });
             });
         }
         if matches!(verdict, Verdict::Run | Verdict::RunUnanswered) {
-            self.tell_hooks(|hook, engine| {
+            self.for_each_hook(|hook, engine| {
                 hook.observe(
                     engine,
                     Signal::Received(Request { session: &engine.sessions[id], command, args }),
@@ -236,9 +238,9 @@ impl Engine {
             }
             Verdict::Disconnect => self.end_session(id),
             Verdict::RunUnanswered => {
-                let answered = self.sessions[id].out.bytes.len();
+                let len_before_reply = self.sessions[id].out.bytes.len();
                 self.dispatch(id, args);
-                self.sessions[id].out.bytes.truncate(answered);
+                self.sessions[id].out.bytes.truncate(len_before_reply);
                 self.end_session(id);
             }
         }

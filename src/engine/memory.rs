@@ -1,12 +1,25 @@
-//! What a full server refuses. No lock or data is ever evicted.
+//! Decides which writes are refused when memory is short. No lock or data is ever evicted.
 //!
-//! Past the limit, a command may change what is there but add nothing, which is all that renewing and
-//! releasing need. A script or transaction that has begun cannot be refused without being left half done,
-//! so it may go on into a *reserve*, and may create small keys in a second one.
+//! Past the memory limit, a command may change existing data but not add to it. That is enough to renew and
+//! release locks. Refusing a write in the middle of a script or transaction would leave the request half
+//! done, so such writes may go further, by an amount called the *reserve*. Unlock scripts may go furthest.
+//! They end by writing a *receipt*: a small key, such as Redisson's unlock latch, that lets the client repeat
+//! the request safely.
 //!
-//! A release is never left half done. Unlock scripts end by writing a *receipt*: a small key, such as
-//! Redisson's unlock latch, that lets a client repeat the request safely. Receipts have a reserve of their
-//! own. When even that is used up, scripts are refused before they change anything.
+//! ```text
+//! A write that adds data, and is                        is allowed while the data is at most
+//! a whole request                                       limit
+//! a script's first write, and creates a key             limit
+//! a script's first write, to existing keys              limit + reserve
+//! in the middle of a request                            limit + reserve
+//! in the middle of a request, and creates a small key   limit + 2 * reserve
+//! a receipt                                             2 * limit + 3 * reserve
+//! ```
+//!
+//! Above `2 * limit + 2 * reserve`, a script is refused at its first write unless that write renews a lock.
+//! An unlock script that has begun therefore always has room for its receipts.
+//!
+//! A second limit bounds how much one script or transaction may overwrite: see [`Engine::check_rewritten`].
 
 use super::Engine;
 use super::commands::{Command, Growth, Role, SMALL_VALUE_BYTES};
@@ -18,9 +31,9 @@ const OUT_OF_MEMORY: Error = Error::new("OOM command not allowed when used memor
 const TOO_MUCH_REWRITTEN: Error =
     Error::new("OOM this script or transaction has rewritten more data than can wait for the journal.");
 
-/// Each reserve is an eighth of the limit, and at least this.
+/// The reserve is an eighth of the memory limit, and at least this.
 const MIN_RESERVE_BYTES: usize = 4 << 20;
-/// How many receipts may follow a write that releases something.
+/// How many new small keys count as receipts after each write that removes or decrements something.
 const RECEIPTS_PER_RELEASE: usize = 2;
 
 /// A script or transaction may rewrite an eighth of the memory limit, clamped to these bounds.
@@ -30,26 +43,26 @@ const MAX_REWRITTEN_BYTES: usize = 128 << 20;
 /// after a large key's `RENAME`.
 const MAX_FINAL_WRITES: usize = 1000;
 
-/// Where a write stands in the request that it is part of.
+/// The place of a write within its request.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum WriteContext {
     /// The write is the whole request.
     WholeRequest,
     /// The write is a script's first, so refusing it leaves nothing half done.
     FirstOfScript,
-    /// The write is in a transaction, or its script has written already or may write to a full server.
+    /// The write is in a transaction, or in a script that has already written or has the `allow-oom` flag.
     MidRequest,
 }
 
-/// What the limits need to know of the running request.
+/// What the running request has used of the limits.
 #[derive(Default)]
 pub(super) struct RequestUsage {
     /// The data's size when the request began.
     start_bytes: usize,
-    /// The size of the transaction's commands, whose effects may be as large again.
+    /// The size of the transaction's queued commands. The transaction may rewrite this much more.
     pub queued_bytes: usize,
     /// How many more receipts the request may write for the releases that it has made.
-    receipts: usize,
+    receipts_left: usize,
     /// How many small writes the request has made since it passed the limit on rewritten data.
     final_writes: usize,
 }
@@ -62,82 +75,88 @@ impl RequestUsage {
 }
 
 impl Engine {
+    /// Fails if the command must be refused for lack of memory.
     #[inline]
     pub(super) fn check_memory(&mut self, command: &Command, args: Args, stage: WriteContext) -> Outcome {
         let limit = self.config.max_memory_bytes;
-        if self.store.bytes() > limit && limit != 0 && !self.has_room(command, args, stage) {
-            return Err(refusal(limit));
+        if self.store.bytes() > limit && limit != 0 && !self.is_allowed_past_limit(command, args, stage) {
+            return Err(out_of_memory(limit));
         } else if stage == WriteContext::MidRequest && self.store.uncommitted_bytes() > MIN_REWRITTEN_BYTES {
             return self.check_rewritten(command, args);
         }
         Ok(())
     }
 
+    /// Whether a command may run although the data is past the memory limit. The module's table gives the
+    /// rules.
     #[cold]
-    fn has_room(&mut self, command: &Command, args: Args, stage: WriteContext) -> bool {
+    fn is_allowed_past_limit(&mut self, command: &Command, args: Args, stage: WriteContext) -> bool {
         let limit = self.config.max_memory_bytes;
         let reserve = MIN_RESERVE_BYTES.max(limit / 8);
-        let receipts_end = limit.saturating_mul(2).saturating_add(2 * reserve);
-        if stage == WriteContext::FirstOfScript && self.store.bytes() > receipts_end {
+        let script_cutoff = limit.saturating_mul(2).saturating_add(2 * reserve);
+        if stage == WriteContext::FirstOfScript && self.store.bytes() > script_cutoff {
             return matches!(command.role, Role::SetsTtl | Role::Renew);
         }
 
         let key = command.keys(args).next();
-        let present = key.and_then(|key| self.store.db(self.current.db).lookup_write(key));
-        let present = present.map(|entry| &entry.value);
-        if !command.growth.could_add(args, present) {
-            if present.is_some() && command.role != Role::SetsTtl && command.growth.takes_away(args) {
-                self.current.usage.receipts += RECEIPTS_PER_RELEASE;
+        let existing = key.and_then(|key| self.store.db(self.current.db).lookup_write(key));
+        let existing = existing.map(|entry| &entry.value);
+        if !command.growth.could_add(args, existing) {
+            if existing.is_some() && command.role != Role::SetsTtl && command.growth.takes_away(args) {
+                self.current.usage.receipts_left += RECEIPTS_PER_RELEASE;
             }
             return true;
         }
 
-        let creates = command.keys(args).any(|key| self.db().lookup_write(key).is_none());
-        let room = match stage {
-            WriteContext::MidRequest if creates && is_small(command, args) => {
-                let receipts = &mut self.current.usage.receipts;
-                let is_receipt = *receipts > 0 || key.is_some_and(model::is_helper_key);
-                *receipts = receipts.saturating_sub(1);
-                if is_receipt { receipts_end - limit + reserve } else { 2 * reserve }
+        let creates_key = command.keys(args).any(|key| self.db().lookup_write(key).is_none());
+        let allowed_excess = match stage {
+            WriteContext::MidRequest if creates_key && is_small(command, args) => {
+                let receipts_left = &mut self.current.usage.receipts_left;
+                let is_receipt = *receipts_left > 0 || key.is_some_and(model::is_helper_key);
+                *receipts_left = receipts_left.saturating_sub(1);
+                if is_receipt { script_cutoff - limit + reserve } else { 2 * reserve }
             }
             WriteContext::MidRequest => reserve,
-            WriteContext::FirstOfScript if !creates => reserve,
+            WriteContext::FirstOfScript if !creates_key => reserve,
             WriteContext::FirstOfScript | WriteContext::WholeRequest => {
+                // The token counters of free locks can be dropped, which may bring the data under the limit.
                 self.tokens.make_room(&mut self.store);
                 self.report_changes();
                 0
             }
         };
-        self.store.bytes() <= limit.saturating_add(room)
+        self.store.bytes() <= limit.saturating_add(allowed_excess)
     }
 
-    /// A request's effects stay in memory until it ends. Those that made the data grow are bounded by the
-    /// limit on data, and this bounds the rest, which a loop that overwrites one key would pile up.
+    /// Fails if the running script or transaction has overwritten too much data.
+    ///
+    /// A request's journal records stay in memory until the request ends. The memory limit bounds the records
+    /// that add data, but a loop that overwrites one key would pile up records without bound.
     #[cold]
     fn check_rewritten(&mut self, command: &Command, args: Args) -> Outcome {
         let max_bytes = match self.config.max_memory_bytes {
             0 => MAX_REWRITTEN_BYTES,
             limit => (limit / 8).clamp(MIN_REWRITTEN_BYTES, MAX_REWRITTEN_BYTES),
         };
-        let allowance = &mut self.current.usage;
-        let grown_bytes = self.store.bytes().saturating_sub(allowance.start_bytes);
-        if self.store.uncommitted_bytes() <= max_bytes + grown_bytes + allowance.queued_bytes {
+        let usage = &mut self.current.usage;
+        let grown_bytes = self.store.bytes().saturating_sub(usage.start_bytes);
+        if self.store.uncommitted_bytes() <= max_bytes + grown_bytes + usage.queued_bytes {
             return Ok(());
         }
-        allowance.final_writes += 1;
-        let is_final_write = is_small(command, args) && allowance.final_writes <= MAX_FINAL_WRITES;
+        usage.final_writes += 1;
+        let is_final_write = is_small(command, args) && usage.final_writes <= MAX_FINAL_WRITES;
         if is_final_write { Ok(()) } else { Err(TOO_MUCH_REWRITTEN) }
     }
 }
 
 #[cold]
-fn refusal(limit: usize) -> Error {
+fn out_of_memory(limit: usize) -> Error {
     warn_limited!("refusing writes: the data has reached its limit of {limit} bytes");
     OUT_OF_MEMORY
 }
 
-/// Whether the command writes only what is in its arguments, and those are about as small as a key and a
-/// holder's name.
+/// Whether the command writes only what is in its arguments, and the arguments are about as small as a lock's
+/// name and owner.
 fn is_small(command: &Command, args: Args) -> bool {
     !matches!(command.growth, Growth::Unbounded | Growth::Renames)
         && args.iter().map(|argument| argument.len()).sum::<usize>() <= 2 * SMALL_VALUE_BYTES

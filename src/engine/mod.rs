@@ -6,6 +6,7 @@
 //! After every request or timer, the clients that wait for the changed keys are served. Output for another
 //! session goes into that session's buffer, and its driver is woken.
 
+mod authentication;
 mod blocking;
 mod budget;
 pub(crate) mod commands;

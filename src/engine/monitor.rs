@@ -1,4 +1,4 @@
-//! What `MONITOR` shows.
+//! `MONITOR`: sends a line about each command to the sessions that have asked for it.
 
 use super::commands::{Command, flag};
 use super::session::Sessions;
@@ -45,11 +45,12 @@ impl Monitors {
     }
 }
 
+/// Appends `bytes` to `line`, escaped as Redis escapes them.
 fn escape(bytes: &[u8], line: &mut String) {
     for &byte in bytes {
         match byte {
-            7 => line.push_str("\\a"),
-            8 => line.push_str("\\b"),
+            b'\x07' => line.push_str("\\a"),
+            b'\x08' => line.push_str("\\b"),
             b'\'' => line.push('\''),
             _ => line.extend(byte.escape_ascii().map(char::from)),
         }

@@ -1,34 +1,41 @@
-//! Keyspace notifications.
+//! Keyspace notifications: pub/sub messages about changes to keys.
+//!
+//! The setting `notify-keyspace-events` is a set of letters. `K` and `E` select the channels, and each other
+//! letter selects a class of events, such as `h` for hashes. `A` is short for the common classes.
 
 use super::Engine;
 use super::pubsub::Topic;
 use super::store::KeyChange;
 
 /// Every letter of `notify-keyspace-events`, in the order that Redis prints them.
-const LETTERS: &[u8] = b"g$lshzxetdanocKEmSTIV";
-/// What `A` stands for.
-const ALL: &[u8] = b"g$lshzxetda";
-/// The letters that are not printed beside `A`.
-const PRINTED_AS_ALL: usize = ALL.len() + b"noc".len();
+const FLAG_LETTERS: &[u8] = b"g$lshzxetdanocKEmSTIV";
+/// The letters that `A` stands for. They are the first of [`FLAG_LETTERS`].
+const LETTERS_OF_A: &[u8] = b"g$lshzxetda";
+/// The letters that Redis leaves out when it prints `A`, although `A` does not include them.
+const LETTERS_HIDDEN_BY_A: &[u8] = b"noc";
 
-/// A set of [`LETTERS`].
+/// The value of `notify-keyspace-events`. Bit `n` is set if the value has letter `n` of [`FLAG_LETTERS`].
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct NotificationFlags(u32);
 
 fn bit(letter: u8) -> Option<u32> {
-    LETTERS.iter().position(|&known| known == letter).map(|index| 1 << index)
+    FLAG_LETTERS.iter().position(|&known| known == letter).map(|index| 1 << index)
 }
 
 impl NotificationFlags {
+    /// Returns `None` if a letter is unknown.
     pub fn parse(letters: &[u8]) -> Option<NotificationFlags> {
-        let bits = |letter| if letter == b'A' { Some((1 << ALL.len()) - 1) } else { bit(letter) };
+        let bits = |letter| if letter == b'A' { Some((1 << LETTERS_OF_A.len()) - 1) } else { bit(letter) };
         letters.iter().try_fold(0, |all, &letter| Some(all | bits(letter)?)).map(NotificationFlags)
     }
 
+    /// The value as `CONFIG GET` prints it.
     pub fn letters(self) -> String {
-        let all = ALL.iter().all(|&letter| self.has(letter));
-        let rest = LETTERS[if all { PRINTED_AS_ALL } else { 0 }..].iter().filter(|&&letter| self.has(letter));
-        all.then_some('A').into_iter().chain(rest.map(|&letter| char::from(letter))).collect()
+        let has_a = LETTERS_OF_A.iter().all(|&letter| self.has(letter));
+        let is_replaced_by_a =
+            |letter: &u8| has_a && (LETTERS_OF_A.contains(letter) || LETTERS_HIDDEN_BY_A.contains(letter));
+        let others = FLAG_LETTERS.iter().filter(|letter| self.has(**letter) && !is_replaced_by_a(letter));
+        has_a.then_some('A').into_iter().chain(others.map(|&letter| char::from(letter))).collect()
     }
 
     #[inline]
@@ -42,11 +49,12 @@ impl NotificationFlags {
 }
 
 impl Engine {
-    pub(super) fn set_notifications(&mut self, classes: NotificationFlags) {
-        self.notifications = classes;
-        self.store.are_notifications_on = classes.is_on();
+    pub(super) fn set_notifications(&mut self, flags: NotificationFlags) {
+        self.notifications = flags;
+        self.store.are_notifications_on = flags.is_on();
     }
 
+    /// Publishes a change on its keyspace and keyevent channels, if the flags select them.
     pub(super) fn notify(&mut self, KeyChange { db, key, event }: KeyChange) {
         if self.pubsub.is_idle() || !self.notifications.has(event.class()) {
             return;

@@ -34,13 +34,14 @@ impl<T> Pages<T> {
         self.len - 1
     }
 
-    /// Removes an item, and puts the last one in its place.
+    /// Removes an item, and moves the last item into its place.
     #[inline]
     pub fn swap_remove(&mut self, index: usize) -> T {
         self.len -= 1;
         let page = self.len / PAGE_LEN;
         let last = self.pages[page].pop().expect("the last page in use is not empty");
-        // One spare page stays, or a length that hovers at a boundary would allocate every time.
+        // One spare page is kept. Otherwise pushing and removing at a page boundary would allocate every
+        // time.
         self.pages.truncate(page + 2);
         if index == self.len { last } else { std::mem::replace(&mut self[index], last) }
     }

@@ -1,4 +1,7 @@
-//! `CLIENT PAUSE`. A pause runs on real time, since it would hold back the command that moves a frozen clock.
+//! `CLIENT PAUSE`, which postpones requests for a time.
+//!
+//! A pause is measured in real time. On a clock that a test has frozen it would never end, because it would
+//! also postpone the command that moves the clock.
 
 use super::commands::{Command, flag};
 use super::session::Sessions;
@@ -8,16 +11,17 @@ use super::{Session, SessionId};
 pub(super) struct Pause {
     /// When the pause ends, if there is one.
     until_real_ms: Option<u64>,
-    /// Whether every command is held back, and not only those that may write.
-    holds_reads: bool,
-    /// The sessions to wake when it ends.
-    held: Vec<SessionId>,
+    /// Whether every command is postponed (`ALL`), and not only those that may write (`WRITE`).
+    includes_reads: bool,
+    /// The sessions to wake when the pause ends.
+    postponed: Vec<SessionId>,
 }
 
 impl Pause {
-    /// Begins a pause, or lengthens or widens the present one. Returns whether its end has moved.
-    pub fn extend(&mut self, until_real_ms: u64, holds_reads: bool) -> bool {
-        self.holds_reads |= holds_reads;
+    /// Begins a pause, or combines a new pause with the present one by keeping the later end and the stricter
+    /// mode. Returns whether the end has moved.
+    pub fn extend(&mut self, until_real_ms: u64, includes_reads: bool) -> bool {
+        self.includes_reads |= includes_reads;
         let is_longer = self.until_real_ms < Some(until_real_ms);
         self.until_real_ms = self.until_real_ms.max(Some(until_real_ms));
         is_longer
@@ -29,13 +33,13 @@ impl Pause {
         let writes = |command: &Command| command.has(flag::WRITE | flag::MAY_WRITE);
         let runs_queued_write =
             || command.has(flag::RUNS_QUEUED) && session.queued().iter().any(|(queued, _)| writes(queued));
-        self.until_real_ms.is_some() && (self.holds_reads || writes(command) || runs_queued_write())
+        self.until_real_ms.is_some() && (self.includes_reads || writes(command) || runs_queued_write())
     }
 
-    /// Has the session woken when the pause ends.
-    pub fn hold(&mut self, session: &mut Session) {
+    /// Notes that the session's request is postponed, so that the session is woken when the pause ends.
+    pub fn postpone(&mut self, session: &mut Session) {
         if !std::mem::replace(&mut session.paused, true) {
-            self.held.push(session.id);
+            self.postponed.push(session.id);
         }
     }
 
@@ -46,7 +50,7 @@ impl Pause {
     }
 
     pub fn end(&mut self, sessions: &mut Sessions) {
-        for id in std::mem::take(self).held {
+        for id in std::mem::take(self).postponed {
             if let Some(session) = sessions.get_mut(id) {
                 session.paused = false;
                 session.wake();

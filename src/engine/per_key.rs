@@ -1,4 +1,5 @@
-//! Side tables about keys, such as who watches or waits for them.
+//! A map from a database and key to a value, for state outside the keyspace, such as who watches or waits for
+//! each key.
 
 use std::hash::{Hash, Hasher};
 
@@ -20,25 +21,29 @@ impl DbKey {
     }
 }
 
-struct Borrowed<'a>(usize, &'a [u8]);
+/// A borrowed [`DbKey`], so that a look-up need not copy the key.
+struct DbKeyRef<'a> {
+    db: usize,
+    key: &'a [u8],
+}
 
-/// The database is left out: few keys are in more than one.
-impl Hash for Borrowed<'_> {
+/// The database is not hashed, since few keys exist in more than one database.
+impl Hash for DbKeyRef<'_> {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write(self.1);
+        state.write(self.key);
     }
 }
 
 impl Hash for DbKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        Borrowed(self.db, &self.key).hash(state);
+        DbKeyRef { db: self.db, key: &self.key }.hash(state);
     }
 }
 
-impl Equivalent<DbKey> for Borrowed<'_> {
+impl Equivalent<DbKey> for DbKeyRef<'_> {
     fn equivalent(&self, owned: &DbKey) -> bool {
-        self.0 == owned.db && *self.1 == *owned.key
+        self.db == owned.db && *self.key == *owned.key
     }
 }
 
@@ -54,10 +59,10 @@ impl<V: Default> PerKey<V> {
         self.0.get(key)
     }
 
-    /// Costs nothing while the table is empty.
+    /// Does not hash the key if the map is empty, as it usually is.
     #[inline]
     pub fn get_mut(&mut self, db: usize, key: &[u8]) -> Option<&mut V> {
-        if self.0.is_empty() { None } else { self.0.get_mut(&Borrowed(db, key)) }
+        if self.0.is_empty() { None } else { self.0.get_mut(&DbKeyRef { db, key }) }
     }
 
     pub fn get_or_default(&mut self, db: usize, key: &[u8]) -> &mut V {
@@ -65,14 +70,14 @@ impl<V: Default> PerKey<V> {
     }
 
     pub fn remove(&mut self, db: usize, key: &[u8]) -> Option<V> {
-        self.0.remove(&Borrowed(db, key))
+        self.0.remove(&DbKeyRef { db, key })
     }
 
-    /// Changes the key's value, if it has one, and removes it if `change` returns true.
+    /// Calls `change` on the key's value, if there is one, and removes the key if `change` returns true.
     #[inline]
     pub fn remove_if(&mut self, db: usize, key: &[u8], change: impl FnOnce(&mut V) -> bool) {
         if !self.0.is_empty()
-            && let RawEntryMut::Occupied(mut entry) = self.0.raw_entry_mut().from_key(&Borrowed(db, key))
+            && let RawEntryMut::Occupied(mut entry) = self.0.raw_entry_mut().from_key(&DbKeyRef { db, key })
             && change(entry.get_mut())
         {
             entry.remove();

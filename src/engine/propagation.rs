@@ -29,8 +29,8 @@ impl Engine {
         let mut changes = std::mem::take(&mut self.store.changes);
         for change in changes.iter() {
             if !change.event.is_notification_only() {
-                self.watchers.touch(change, &mut self.sessions);
-                self.blocking.note(change);
+                self.watchers.break_on_change(change, &mut self.sessions);
+                self.blocking.note_change(change);
                 self.locks.note(change);
                 self.signal(Signal::Changed(change));
                 if self.tracking.is_in_use() {

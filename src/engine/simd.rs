@@ -1,9 +1,9 @@
-//! Running a loop with the processor's wide vector instructions, which a portable build may not assume.
+//! Runs a loop with the processor's wide vector instructions, which a portable build must detect at run time.
 
 #![allow(unsafe_code)]
 
-/// Runs `work`, compiled for AVX2 if the processor has that. Only code that is inlined into `work` gains,
-/// so mark the closure and what it calls `#[inline(always)]`.
+/// Runs `work`, compiled for AVX2 if the processor supports it. Only code that is inlined into `work` gets
+/// faster, so mark the closure and the functions that it calls `#[inline(always)]`.
 #[inline]
 pub(super) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]

@@ -1,4 +1,4 @@
-//! How often each command has run and each kind of error has been sent, for `INFO`.
+//! Counts how often each command has run and each kind of error has been sent, for `INFO`.
 
 use std::collections::BTreeMap;
 
@@ -7,9 +7,11 @@ use hashbrown::HashTable;
 use super::commands::Command;
 use crate::resp::Error;
 
-/// Scripts can make up error codes without end, so later ones are only counted in the total.
+/// The most error codes that are counted separately. Scripts can invent any number of codes, and the rest
+/// count only in the total.
 const MAX_ERROR_CODES: usize = 128;
 
+/// The counts for one command.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Calls {
     /// Calls that reached the handler, the failed ones included.
@@ -21,16 +23,18 @@ pub(super) struct Calls {
 
 #[derive(Default)]
 pub(super) struct Statistics {
-    /// Found by the row's address, which is cheaper than its name on a path that every command takes.
+    /// Keyed by the address of the [`Command`], which is quicker to hash than its name.
     calls: HashTable<(&'static Command, Calls)>,
     pub total_errors: u64,
-    /// By an error's first word.
+    /// The count for each error code, which is an error's first word.
     errors: BTreeMap<Box<[u8]>, u64>,
 }
 
 impl Statistics {
     #[inline]
     pub fn calls_of(&mut self, command: &'static Command) -> &mut Calls {
+        // Multiplying by 2⁶⁴ divided by the golden ratio spreads nearby addresses over the hash's high bits.
+        // The rotation moves some of those to the low bits, which the table also uses.
         let hash = |command: &Command| {
             (std::ptr::from_ref(command).addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(24)
         };

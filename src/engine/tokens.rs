@@ -1,42 +1,46 @@
-//! Fencing tokens.
+//! Fencing tokens: rising numbers that let a resource reject a client whose lock has passed to another.
 //!
-//! A lock's last token is in a counter beside it, where Redisson keeps it. On a server with *rising
-//! tokens*, the next is also above a floor for the whole server. The floor is the highest token that has
-//! been issued, and at the start it is raised to the wall clock in microseconds. So tokens rise even if
-//! the counter or the whole directory is lost, and the counters of free locks can be forgotten.
+//! Each lock's last token is stored in a *counter*: a separate key with the name that Redisson uses. By
+//! default the next token is the counter plus one.
 //!
-//! Each token raises the floor, so a counter's distance below the floor says how long ago it was used.
-//! Forgetting the least recently used counters therefore needs no list: a cursor sweeps the keyspace, a
-//! few keys for each new counter.
+//! With the option *rising tokens*, the next token is also above the *floor*, which is the highest token that
+//! the server has issued for any lock. At start-up the floor is raised to the Unix time in microseconds.
+//! Tokens therefore rise even if a counter or the whole data directory is lost, and the counters of free
+//! locks can be deleted to save memory.
+//!
+//! Each token raises the floor, so a counter far below the floor has not been used for a long time. A *sweep*
+//! finds and deletes such counters. It moves a cursor through the keyspace, by a few keys for each new
+//! counter.
 
 use super::store::{Blob, DATABASES, Event, Store, Value};
 use crate::clock::Now;
 use crate::layout;
 use crate::resp::{Error, Outcome, number};
 
-/// Lua and JavaScript keep integers exact up to here.
+/// The largest integer that Lua and JavaScript represent exactly.
 const MAX_TOKEN: i64 = (1 << 53) - 1;
-/// A counter that somebody has set above this neither raises the floor nor is forgotten, so that it
-/// cannot use up the tokens of every other lock.
+/// A counter that a client has set above this does not raise the floor and is not deleted. Otherwise one such
+/// counter could use up the tokens of every other lock.
 const MAX_FLOOR: i64 = MAX_TOKEN - (1 << 48);
 
-/// A counter whose token is among this many most recent ones is kept, unless the server is full.
-const KEPT_COUNTERS: i64 = 10_000;
-/// A server with less data than this has nothing to gain by forgetting.
-const MIN_SWEPT_BYTES: usize = 1 << 20;
-const KEYS_PER_NEW_COUNTER: usize = 16;
-const KEYS_PER_REFUSAL: usize = 256;
+/// A counter is kept while its token is among this many latest tokens, unless the server is full.
+const RECENT_TOKENS_KEPT: i64 = 10_000;
+/// New counters start no sweep while the data is smaller than this.
+const MIN_BYTES_TO_SWEEP: usize = 1 << 20;
+const KEYS_SWEPT_PER_NEW_COUNTER: usize = 16;
+const KEYS_SWEPT_WHEN_FULL: usize = 256;
 
 const NOT_A_COUNTER: Error = Error::new("ERR the lock's token key holds something other than a counter");
 const EXHAUSTED: Error = Error::new("ERR the lock's fencing token would overflow");
 
 pub(super) struct Tokens {
-    /// Whether tokens are above the server's floor. If not, each lock counts from 1 and its counter is kept
-    /// for ever, as on Redis.
+    /// Whether tokens are above the floor. If not, each lock counts from 1 and its counter is never deleted,
+    /// as on Redis.
     are_rising: bool,
-    /// The sweep has yet to see the rows of `db` below `row`.
-    db: usize,
-    row: usize,
+    /// The database that the sweep is in.
+    sweep_db: usize,
+    /// The sweep has yet to visit the keys below this position in the database's table.
+    sweep_position: usize,
 }
 
 impl Tokens {
@@ -44,7 +48,7 @@ impl Tokens {
         if are_rising {
             store.token_floor = store.token_floor.max(now.unix_us().min(MAX_FLOOR));
         }
-        Tokens { are_rising, db: 0, row: 0 }
+        Tokens { are_rising, sweep_db: 0, sweep_position: 0 }
     }
 
     /// The last token that a lock was given, if its counter is still there.
@@ -60,13 +64,14 @@ impl Tokens {
         self.advance(store, db, &layout::token_key(lock), last, 1)
     }
 
-    /// Whether adding to this key issues a token, as Redisson's `INCR` of a lock's counter does.
+    /// Whether incrementing this key must go through [`advance`](Self::advance). Redisson gets a token by an
+    /// `INCR` of the lock's counter.
     #[inline]
     pub fn is_counter(&self, key: &[u8]) -> bool {
         self.are_rising && layout::locks_of_token_key(key).is_some()
     }
 
-    /// Moves a counter on from `last` or from the floor, whichever is higher, and returns the new token.
+    /// Sets a counter to `step` above `last` or the floor, whichever is higher, and returns that new token.
     pub fn advance(
         &mut self,
         store: &mut Store,
@@ -75,40 +80,43 @@ impl Tokens {
         last: Option<i64>,
         step: i64,
     ) -> Outcome<i64> {
-        let (floor, most) =
+        let (floor, max_token) =
             if self.are_rising { (store.token_floor, MAX_TOKEN) } else { (i64::MIN, i64::MAX) };
-        let token = last.unwrap_or(0).max(floor).checked_add(step).filter(|&token| token <= most);
+        let token = last.unwrap_or(0).max(floor).checked_add(step).filter(|&token| token <= max_token);
         let token = token.ok_or(EXHAUSTED)?;
         store.db(db).edit_or_create::<Blob>(counter, Event::IncrBy)?.assign(&number::format_integer(token));
         if self.are_rising {
             if token <= MAX_FLOOR || token == floor + 1 {
                 store.raise_token_floor(token);
             }
-            if last.is_none() && store.bytes() > MIN_SWEPT_BYTES {
-                self.sweep(store, KEYS_PER_NEW_COUNTER, KEPT_COUNTERS);
+            if last.is_none() && store.bytes() > MIN_BYTES_TO_SWEEP {
+                self.sweep(store, KEYS_SWEPT_PER_NEW_COUNTER, RECENT_TOKENS_KEPT);
             }
         }
         Ok(token)
     }
 
-    /// Forgets some counters of free locks, however recently used, before a full server refuses a write.
+    /// Deletes some counters of free locks, even recent ones. A full server calls this before it refuses a
+    /// write.
     pub fn make_room(&mut self, store: &mut Store) {
         if self.are_rising {
-            self.sweep(store, KEYS_PER_REFUSAL, 0);
+            self.sweep(store, KEYS_SWEPT_WHEN_FULL, 0);
         }
     }
 
-    /// Looks at the next `keys` keys, and forgets the free locks' counters that are not among the last `kept`.
-    fn sweep(&mut self, store: &mut Store, keys: usize, kept: i64) {
+    /// Visits the next `keys` keys, and deletes each counter whose lock is free and whose token is not among
+    /// the latest `recent_tokens_kept`.
+    fn sweep(&mut self, store: &mut Store, keys: usize, recent_tokens_kept: i64) {
         for _ in 0..keys {
-            let Some((db, row)) = self.next_row(store) else { return };
+            let Some((db, position)) = self.advance_cursor(store) else { return };
             let entries = &store.database(db).entries;
-            let (key, entry) = entries.at(row);
+            let (key, entry) = entries.at(position);
             let (Some(locks), Value::String(digits)) = (layout::locks_of_token_key(key), &entry.value) else {
                 continue;
             };
-            // A counter above the floor was set by hand, and is kept until the floor has passed it.
-            let is_old = number::parse_integer(digits).is_some_and(|last| last <= store.token_floor - kept);
+            // A counter above the floor was set by a client, and is kept until the floor has passed it.
+            let is_old = number::parse_integer(digits)
+                .is_some_and(|last| last <= store.token_floor - recent_tokens_kept);
             if is_old && locks.iter().all(|lock| entries.find(lock).is_none()) {
                 let key = key.clone();
                 store.db(db).remove(&key, Event::Evicted);
@@ -116,14 +124,17 @@ impl Tokens {
         }
     }
 
-    /// Walks each table from its last row to its first, which removals do not disturb.
-    fn next_row(&mut self, store: &Store) -> Option<(usize, usize)> {
+    /// Returns the database and position of the next key to sweep. Each table is walked from its end to its
+    /// start, because then a removal cannot move an unvisited key behind the cursor.
+    fn advance_cursor(&mut self, store: &Store) -> Option<(usize, usize)> {
         for _ in 0..=DATABASES {
-            if let Some(row) = self.row.min(store.database(self.db).entries.len()).checked_sub(1) {
-                self.row = row;
-                return Some((self.db, row));
+            if let Some(position) =
+                self.sweep_position.min(store.database(self.sweep_db).entries.len()).checked_sub(1)
+            {
+                self.sweep_position = position;
+                return Some((self.sweep_db, position));
             }
-            (self.db, self.row) = ((self.db + 1) % DATABASES, usize::MAX);
+            (self.sweep_db, self.sweep_position) = ((self.sweep_db + 1) % DATABASES, usize::MAX);
         }
         None
     }

@@ -1,4 +1,8 @@
-//! Client-side caching: telling clients when keys that they have read change.
+//! Client-side caching (`CLIENT TRACKING`): tells clients when keys that they may have cached change.
+//!
+//! By default the server remembers which clients have read each key, and sends each of them one invalidation
+//! at the key's next change. A *broadcast* client (`BCAST`) is instead told of every change to a key with one
+//! of its prefixes.
 
 use std::collections::BTreeMap;
 
@@ -15,35 +19,37 @@ use crate::resp::{Args, Protocol};
 const MAX_TRACKED_KEYS: usize = 1_000_000;
 const MAX_TRACKED_BYTES: usize = 256 << 20;
 
-/// `CLIENT TRACKING ON`
+/// The options of a session's `CLIENT TRACKING ON`.
 #[derive(Debug, Default)]
 pub(super) struct TrackingOptions {
-    /// The id of the client that gets its messages instead.
+    /// The id of another client, which gets the invalidations in place of this client.
     pub redirect: Option<i64>,
-    /// The client that `redirect` names has gone.
+    /// Whether the client that `redirect` names has disconnected.
     pub redirect_broken: bool,
-    /// The client is told of every key under `prefixes`, read or not.
+    /// Whether the client is told of every change to a key under `prefixes`, even if it has not read the key.
     pub broadcast: bool,
     pub prefixes: Vec<Blob>,
-    /// Reads are tracked only after `CLIENT CACHING YES`.
+    /// Whether a read is tracked only after `CLIENT CACHING YES`.
     pub opt_in: bool,
-    /// Reads are tracked except after `CLIENT CACHING NO`.
+    /// Whether `CLIENT CACHING NO` can exempt a read from tracking.
     pub opt_out: bool,
-    /// The client is not told of its own writes.
+    /// Whether the client is spared invalidations for its own writes.
     pub no_loop: bool,
-    /// `CLIENT CACHING` has reversed the default for the next command.
+    /// Whether `CLIENT CACHING` has reversed the default of `opt_in` or `opt_out` for the next command.
     pub has_caching_override: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Tracking {
+    /// The sessions that have tracking on.
     clients: HashSet<SessionId>,
     broadcast_clients: LinkedHashSet<SessionId>,
-    /// Who has read each key, longest tracked first. As in Redis, the database is ignored.
+    /// The sessions that have read each key, with the oldest key first. As in Redis, the database is ignored.
     readers: LinkedHashMap<Blob, HashSet<SessionId>>,
     /// The length of all the keys in `readers`.
     key_bytes: usize,
-    /// For each broadcast client and each of its prefixes, the keys that the running command has changed.
+    /// The keys that the running request has changed, by broadcast client and the index of the matching
+    /// prefix.
     unsent: BTreeMap<(SessionId, usize), HashSet<Blob>>,
 }
 
@@ -77,7 +83,7 @@ impl Tracking {
 
     /// Remembers the keys that a command has read, if its session asks for that.
     pub fn note_read(&mut self, sessions: &mut Sessions, reader: SessionId, command: &Command, args: Args) {
-        let wanted = |options: &TrackingOptions| {
+        let tracks_this_read = |options: &TrackingOptions| {
             !options.broadcast
                 && if options.opt_in {
                     options.has_caching_override
@@ -87,7 +93,7 @@ impl Tracking {
         };
         if !command.has(flag::READ)
             || command.has(flag::SCRIPT)
-            || !sessions[reader].tracking.as_ref().is_some_and(wanted)
+            || !sessions[reader].tracking.as_ref().is_some_and(tracks_this_read)
         {
             return;
         }
@@ -96,7 +102,7 @@ impl Tracking {
             if readers.is_empty() {
                 self.key_bytes += key.len();
             }
-            // Sessions that have gone are weeded out whenever the set would otherwise grow.
+            // Sessions that no longer track are removed whenever the set would otherwise have to grow.
             if readers.len() == readers.capacity() {
                 readers.retain(|id| self.clients.contains(id));
             }
@@ -110,7 +116,8 @@ impl Tracking {
         }
     }
 
-    /// Tells those who cache a key that it has changed. `writer` is the session whose command ran last.
+    /// Tells the clients that may have cached a key that the key has changed. `writer` is the session whose
+    /// command ran last.
     pub fn invalidate(
         &mut self,
         sessions: &mut Sessions,
@@ -118,13 +125,13 @@ impl Tracking {
         writer: SessionId,
     ) {
         let writer = (event != Event::Expired).then_some(writer);
-        let hears = |id, options: &TrackingOptions| !(options.no_loop && writer == Some(id));
+        let wants_invalidation = |id, options: &TrackingOptions| !(options.no_loop && writer == Some(id));
         for &id in &self.broadcast_clients {
-            let options = sessions[id].tracking.as_ref().filter(|options| hears(id, options));
-            let covering = |options: &TrackingOptions| {
+            let options = sessions[id].tracking.as_ref().filter(|options| wants_invalidation(id, options));
+            let matching_prefix = |options: &TrackingOptions| {
                 options.prefixes.iter().position(|prefix| key.starts_with(prefix))
             };
-            if let Some(prefix) = options.and_then(covering) {
+            if let Some(prefix) = options.and_then(matching_prefix) {
                 self.unsent.entry((id, prefix)).or_default().insert(key.into());
             }
         }
@@ -132,7 +139,7 @@ impl Tracking {
         self.key_bytes -= key.len();
         for id in readers {
             let options = sessions.get_mut(id).and_then(|session| session.tracking.as_ref());
-            if options.is_some_and(|options| !options.broadcast && hears(id, options)) {
+            if options.is_some_and(|options| !options.broadcast && wants_invalidation(id, options)) {
                 send_invalidation(sessions, id, Some(&[key]));
             }
         }
@@ -158,7 +165,7 @@ impl Tracking {
 }
 
 impl Session {
-    /// `CLIENT CACHING` holds for one command, or for one whole transaction.
+    /// Ends the effect of `CLIENT CACHING`, which lasts for one command or for one whole transaction.
     #[inline]
     pub(super) fn clear_caching_override(&mut self, command: Option<&Command>) {
         if let Some(options) = &mut self.tracking
@@ -170,7 +177,7 @@ impl Session {
     }
 }
 
-/// Tells a client, or the one that it redirects to, to drop these keys. `None` stands for every key.
+/// Tells a client, or the client that it redirects to, to drop these keys. `None` stands for every key.
 fn send_invalidation(sessions: &mut Sessions, id: SessionId, keys: Option<&[&[u8]]>) {
     let Some(options) = sessions.get_mut(id).and_then(|session| session.tracking.as_ref()) else {
         return;

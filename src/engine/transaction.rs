@@ -1,4 +1,6 @@
-//! Queued commands and watched keys.
+//! The state behind `MULTI` and `WATCH`: each session's queued commands, and who watches each key.
+//!
+//! A watch *breaks* when its key changes, and the session's next `EXEC` then runs nothing.
 
 use hashbrown::HashSet;
 
@@ -10,7 +12,7 @@ use super::{Engine, SessionId, quota};
 use crate::resp::{Args, Error, MAX_BUFFERED_BYTES, Outcome, OwnedArgs, Reply};
 
 const MAX_QUEUED_COMMANDS: usize = 1_000_000;
-/// A queued argument's pointer, and the least that an allocation takes.
+/// An estimate of a queued argument's memory besides its bytes: its pointer, length and smallest allocation.
 const ARGUMENT_BYTES: usize = 24;
 
 #[derive(Default)]
@@ -18,7 +20,7 @@ pub(super) struct Transaction {
     pub queued: Vec<(&'static Command, OwnedArgs)>,
     /// About how much memory `queued` takes.
     pub bytes: usize,
-    /// A command was refused, so none will run.
+    /// Whether a command was refused while queueing, so that `EXEC` will run none.
     pub has_failed: bool,
 }
 
@@ -50,14 +52,15 @@ impl Watchers {
 
     /// Breaks the watches on a key that has changed.
     #[inline]
-    pub fn touch(&mut self, KeyChange { db, key, .. }: KeyChange, sessions: &mut Sessions) {
-        // A watch breaks once, so later changes to the key need not find these sessions again.
+    pub fn break_on_change(&mut self, KeyChange { db, key, .. }: KeyChange, sessions: &mut Sessions) {
+        // The key's entry is removed, since a broken watch cannot break again. `get_mut` comes first because
+        // it skips hashing when nothing is watched.
         if self.0.get_mut(db, key).is_some() {
             self.0.remove(db, key).into_iter().flatten().for_each(|id| sessions[id].watch_broken = true);
         }
     }
 
-    /// Breaks the watches on keys that a flush is about to remove.
+    /// Breaks the watches on all keys that exist in the database, for a flush or a swap.
     pub fn break_on_existing_keys(&self, db: usize, store: &Store, sessions: &mut Sessions) {
         let exists = |key: &DbKey| key.db == db && store.database(db).entries.find(&key.key).is_some();
         for &id in self.0.iter().filter(|(key, _)| exists(key)).flat_map(|(_, ids)| ids) {
@@ -78,7 +81,8 @@ impl Engine {
         reply.status(b"QUEUED")
     }
 
-    /// Makes any open transaction fail, since one of its commands was refused with `error`.
+    /// Handles a request that was refused with `error`, and returns the error to send. Any open transaction
+    /// is marked as failed, or is discarded if the request was its `EXEC`.
     #[cold]
     pub(super) fn reject_in_transaction(&mut self, args: Args, error: Error) -> Error {
         if args.is(0, "exec") {
@@ -98,7 +102,8 @@ impl Engine {
     }
 
     pub(super) fn watch(&mut self, key: &[u8]) {
-        // An expiry that was already due is not a change since the watch began.
+        // A key that is already past its deadline is removed first, so that its expiry does not break the new
+        // watch.
         self.db().lookup_write(key);
         self.report_changes();
         let (db, id) = (self.current.db, self.current.session);
@@ -112,7 +117,8 @@ impl Engine {
     pub(super) fn unwatch(&mut self, id: SessionId) -> bool {
         for DbKey { db, key } in std::mem::take(&mut self.sessions[id].watched) {
             self.sessions[id].quota_bytes -= quota::cost(&key);
-            // A transaction that then creates the key does so only because it was absent.
+            // Watching an absent key and then creating it is a set-if-absent, which is one way to take a
+            // lock. The store is told, so that it can recognise the lock.
             if self.store.db(db).lookup_write(&key).is_none() {
                 self.store.classifier.note_absent(&key);
             }

@@ -1,26 +1,34 @@
-//! A hierarchical timer wheel, driven by the time it is handed.
+//! A hierarchical timer wheel. It reads no clock: the caller passes the time.
 //!
-//! A slot on level `n` spans 64ⁿ ms, and each level has 128 slots: two of the level above. That spare
-//! half lets a slot be sorted into the level below a whole slot's time before it is needed, a little
-//! at a time, so a million timers in one slot delay nothing else. Slots are doubly linked lists, so
-//! setting and cancelling are O(1).
+//! Timers are kept in *buckets* by deadline, on several *levels*. A bucket spans 1 ms on level 0, 64 ms on
+//! level 1, and 64ⁿ ms on level `n`. A timer starts on the lowest level that reaches its deadline, *cascades*
+//! to lower levels as the deadline nears, and fires from level 0.
+//!
+//! Each level has 128 buckets, and so covers two buckets of the level above. A bucket can therefore start to
+//! cascade one whole bucket's time before it is due, a few timers per call. A million timers in one bucket
+//! thus delay nothing else.
+//!
+//! Each bucket is a circular doubly linked list, so inserting and cancelling are O(1). The list's *nodes* are
+//! numbered: first the heads of all buckets, and then the timers.
 
 use std::num::NonZeroU32;
 
 use super::pages::Pages;
 
+/// A bucket is 2⁶ times as long as a bucket of the level below.
 const LEVEL_BITS: usize = 6;
 const LEVELS: usize = 64usize.div_ceil(LEVEL_BITS);
-const SLOTS: u64 = u128::BITS as u64;
-/// Links below this number are the heads of the slots' lists. The others are timers.
-const HEADS: u32 = LEVELS as u32 * SLOTS as u32;
-/// How many timers of each level one call moves to a lower level before they are due.
-const SORT_AHEAD: usize = 256;
+const BUCKETS_PER_LEVEL: u64 = u128::BITS as u64;
+/// Nodes below this number are the heads of the buckets' lists. The other nodes are timers.
+const HEAD_NODES: u32 = LEVELS as u32 * BUCKETS_PER_LEVEL as u32;
+/// How many timers of each level one call cascades before their bucket is due.
+const EARLY_CASCADE_TIMERS: usize = 256;
 
-/// Names a timer until it fires or is cancelled.
+/// Identifies a timer until it fires or is cancelled. The number is the timer's node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TimerId(NonZeroU32);
 
+/// A node's neighbours in its list.
 #[derive(Clone, Copy)]
 struct Links {
     previous: u32,
@@ -35,14 +43,14 @@ struct Timer<T> {
 
 pub(crate) struct Wheel<T> {
     heads: Box<[Links]>,
-    /// For each level, which slots hold timers.
+    /// For each level, a bit for each bucket that has timers.
     occupied: [u128; LEVELS],
     timers: Pages<Timer<T>>,
-    /// The unused timers, chained by their `next`.
+    /// The first unused timer node. The others follow through `next`, and 0 ends the list.
     free: Option<NonZeroU32>,
-    /// How far the wheel has advanced. It is never past the start of an occupied slot.
+    /// The time to which the wheel has advanced. It is never past the start of an occupied bucket.
     elapsed_ms: u64,
-    /// There is nothing to do before this.
+    /// No timer is due, and no bucket needs to cascade, before this time.
     wake_ms: u64,
 }
 
@@ -51,7 +59,7 @@ impl<T: Copy> Wheel<T> {
 
     pub fn new(now_ms: u64) -> Self {
         Wheel {
-            heads: (0..HEADS).map(|head| Links { previous: head, next: head }).collect(),
+            heads: (0..HEAD_NODES).map(|head| Links { previous: head, next: head }).collect(),
             occupied: [0; LEVELS],
             timers: Pages::default(),
             free: None,
@@ -68,28 +76,28 @@ impl<T: Copy> Wheel<T> {
     #[inline]
     pub fn insert(&mut self, deadline_ms: u64, payload: T) -> TimerId {
         let timer = Timer { deadline_ms, links: Links { previous: 0, next: 0 }, payload };
-        let link = match self.free {
-            Some(link) => {
-                self.free = NonZeroU32::new(std::mem::replace(self.timer(link.get()), timer).links.next);
-                link
+        let node = match self.free {
+            Some(node) => {
+                self.free = NonZeroU32::new(std::mem::replace(self.timer(node.get()), timer).links.next);
+                node
             }
-            None => NonZeroU32::new(HEADS + self.timers.push(timer) as u32).expect("HEADS is not zero"),
+            None => NonZeroU32::new(HEAD_NODES + self.timers.push(timer) as u32).expect("HEADS is not zero"),
         };
-        self.add_to_slot(link.get(), deadline_ms);
-        TimerId(link)
+        self.add_to_bucket(node.get(), deadline_ms);
+        TimerId(node)
     }
 
     #[inline]
-    pub fn cancel(&mut self, TimerId(link): TimerId) -> T {
-        self.unlink(link.get());
-        let next_free = self.free.replace(link).map_or(0, NonZeroU32::get);
-        let timer = self.timer(link.get());
+    pub fn cancel(&mut self, TimerId(node): TimerId) -> T {
+        self.unlink(node.get());
+        let next_free = self.free.replace(node).map_or(0, NonZeroU32::get);
+        let timer = self.timer(node.get());
         timer.links.next = next_free;
         timer.payload
     }
 
     pub fn deadline_ms(&self, id: TimerId) -> u64 {
-        self.timers[(id.0.get() - HEADS) as usize].deadline_ms
+        self.timers[(id.0.get() - HEAD_NODES) as usize].deadline_ms
     }
 
     pub fn set_payload(&mut self, id: TimerId, payload: T) {
@@ -108,102 +116,113 @@ impl<T: Copy> Wheel<T> {
 
     fn advance(&mut self, now_ms: u64) -> Option<T> {
         // On a tie the higher level goes first, since it may hold timers for that very millisecond.
-        while let Some((level, slot)) =
-            self.first_slots().rev().min_by_key(|&(level, slot)| start_ms(level, slot))
+        while let Some((level, bucket)) =
+            self.first_buckets().rev().min_by_key(|&(level, bucket)| start_ms(level, bucket))
         {
-            if start_ms(level, slot) > now_ms {
+            if start_ms(level, bucket) > now_ms {
                 break;
             }
-            self.elapsed_ms = start_ms(level, slot);
+            self.elapsed_ms = start_ms(level, bucket);
             if level == 0 {
-                let first = NonZeroU32::new(self.heads[head(level, slot) as usize].next)?;
+                let first = NonZeroU32::new(self.heads[head(level, bucket) as usize].next)?;
                 return Some(self.cancel(TimerId(first)));
             }
-            self.sort_down(level, slot, usize::MAX);
+            self.cascade(level, bucket, usize::MAX);
         }
         self.elapsed_ms = self.elapsed_ms.max(now_ms);
         for level in 1..LEVELS {
-            self.sort_down(level, slot_at(level, self.elapsed_ms) + 1, SORT_AHEAD);
+            self.cascade(level, bucket_at(level, self.elapsed_ms) + 1, EARLY_CASCADE_TIMERS);
         }
         self.wake_ms =
-            self.first_slots().map(|(level, slot)| next_work_ms(level, slot)).min().unwrap_or(u64::MAX);
+            self.first_buckets().map(|(level, bucket)| next_work_ms(level, bucket)).min().unwrap_or(u64::MAX);
         if self.occupied == [0; LEVELS] {
             (self.timers, self.free) = (Pages::default(), None);
         }
         None
     }
 
-    /// The first occupied slot of each level that has one.
-    fn first_slots(&self) -> impl DoubleEndedIterator<Item = (usize, u64)> {
+    /// The level and number of the first occupied bucket on each level that has one.
+    fn first_buckets(&self) -> impl DoubleEndedIterator<Item = (usize, u64)> {
         self.occupied.iter().enumerate().filter(|(_, occupied)| **occupied != 0).map(|(level, occupied)| {
-            let current = slot_at(level, self.elapsed_ms);
-            (level, current + u64::from(occupied.rotate_right((current % SLOTS) as u32).trailing_zeros()))
+            let current = bucket_at(level, self.elapsed_ms);
+            (
+                level,
+                current
+                    + u64::from(occupied.rotate_right((current % BUCKETS_PER_LEVEL) as u32).trailing_zeros()),
+            )
         })
     }
 
-    fn sort_down(&mut self, level: usize, slot: u64, most: usize) {
-        for _ in 0..most {
-            let first = self.heads[head(level, slot) as usize].next;
-            if first < HEADS {
+    /// Moves up to `max_timers` timers from a bucket to lower levels.
+    fn cascade(&mut self, level: usize, bucket: u64, max_timers: usize) {
+        for _ in 0..max_timers {
+            let first = self.heads[head(level, bucket) as usize].next;
+            if first < HEAD_NODES {
                 return;
             }
             self.unlink(first);
             let deadline_ms = self.timer(first).deadline_ms;
-            self.add_to_slot(first, deadline_ms);
+            self.add_to_bucket(first, deadline_ms);
         }
     }
 
-    /// Appends a timer to its slot on the lowest level that reaches its deadline.
+    /// Appends a timer to its bucket on the lowest level that reaches its deadline.
     #[inline]
-    fn add_to_slot(&mut self, link: u32, deadline_ms: u64) {
+    fn add_to_bucket(&mut self, node: u32, deadline_ms: u64) {
         let deadline_ms = deadline_ms.max(self.elapsed_ms);
-        let reaches = |&level: &usize| slot_at(level, deadline_ms) - slot_at(level, self.elapsed_ms) < SLOTS;
+        let reaches = |&level: &usize| {
+            bucket_at(level, deadline_ms) - bucket_at(level, self.elapsed_ms) < BUCKETS_PER_LEVEL
+        };
         let level = (0..LEVELS).find(reaches).expect("the top level spans every u64");
-        let slot = slot_at(level, deadline_ms);
-        let head = head(level, slot);
-        let previous = std::mem::replace(&mut self.links(head).previous, link);
-        self.links(previous).next = link;
-        *self.links(link) = Links { previous, next: head };
-        self.occupied[level] |= 1 << (slot % SLOTS);
-        self.wake_ms = self.wake_ms.min(next_work_ms(level, slot));
+        let bucket = bucket_at(level, deadline_ms);
+        let head = head(level, bucket);
+        let previous = std::mem::replace(&mut self.links(head).previous, node);
+        self.links(previous).next = node;
+        *self.links(node) = Links { previous, next: head };
+        self.occupied[level] |= 1 << (bucket % BUCKETS_PER_LEVEL);
+        self.wake_ms = self.wake_ms.min(next_work_ms(level, bucket));
     }
 
     #[inline]
-    fn unlink(&mut self, link: u32) {
-        let Links { previous, next } = *self.links(link);
+    fn unlink(&mut self, node: u32) {
+        let Links { previous, next } = *self.links(node);
         self.links(previous).next = next;
         self.links(next).previous = previous;
+        // If only the head is left, the bucket is now empty.
         if previous == next {
-            self.occupied[next as usize / SLOTS as usize] &= !(1 << (u64::from(next) % SLOTS));
+            self.occupied[next as usize / BUCKETS_PER_LEVEL as usize] &=
+                !(1 << (u64::from(next) % BUCKETS_PER_LEVEL));
         }
     }
 
     #[inline]
-    fn links(&mut self, link: u32) -> &mut Links {
-        if link < HEADS { &mut self.heads[link as usize] } else { &mut self.timer(link).links }
+    fn links(&mut self, node: u32) -> &mut Links {
+        if node < HEAD_NODES { &mut self.heads[node as usize] } else { &mut self.timer(node).links }
     }
 
     #[inline]
-    fn timer(&mut self, link: u32) -> &mut Timer<T> {
-        &mut self.timers[(link - HEADS) as usize]
+    fn timer(&mut self, node: u32) -> &mut Timer<T> {
+        &mut self.timers[(node - HEAD_NODES) as usize]
     }
 }
 
-fn slot_at(level: usize, time_ms: u64) -> u64 {
+/// The number of the bucket that contains a time, counted from time 0 without wrapping around.
+fn bucket_at(level: usize, time_ms: u64) -> u64 {
     time_ms >> (level * LEVEL_BITS)
 }
 
-fn start_ms(level: usize, slot: u64) -> u64 {
-    slot << (level * LEVEL_BITS)
+fn start_ms(level: usize, bucket: u64) -> u64 {
+    bucket << (level * LEVEL_BITS)
 }
 
-/// When a slot's timers fire or, above level 0, when sorting them down can begin.
-fn next_work_ms(level: usize, slot: u64) -> u64 {
-    start_ms(level, slot - u64::from(level > 0))
+/// When a bucket's timers fire or, above level 0, when they can begin to cascade.
+fn next_work_ms(level: usize, bucket: u64) -> u64 {
+    start_ms(level, bucket - u64::from(level > 0))
 }
 
-fn head(level: usize, slot: u64) -> u32 {
-    (level as u64 * SLOTS + slot % SLOTS) as u32
+/// The node that is the head of a bucket's list.
+fn head(level: usize, bucket: u64) -> u32 {
+    (level as u64 * BUCKETS_PER_LEVEL + bucket % BUCKETS_PER_LEVEL) as u32
 }
 
 #[cfg(test)]
@@ -252,9 +271,9 @@ mod tests {
     }
 
     #[test]
-    fn a_crowded_slot_is_sorted_in_pieces_before_it_is_needed() {
+    fn a_crowded_bucket_cascades_in_pieces_before_it_is_due() {
         let mut wheel = Wheel::new(0);
-        for _ in 0..10 * SORT_AHEAD {
+        for _ in 0..10 * EARLY_CASCADE_TIMERS {
             wheel.insert(100_000, ());
         }
         let mut calls = 0;

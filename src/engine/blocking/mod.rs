@@ -1,8 +1,8 @@
-//! Sessions that wait.
+//! Blocked sessions, and what they wait for.
 //!
-//! A blocked session runs nothing until it is answered. One that waits for a list, a sorted set or a
-//! stream is queued on each of its keys, and its request simply runs again when one of them may have
-//! something for it.
+//! A blocked session runs nothing until it is answered. A session that waits for a list, a sorted set or a
+//! stream is queued on each of its keys. When one of those keys changes, the key is marked *ready*. After the
+//! running request, [`serve`] runs the waiters' requests again.
 
 mod serve;
 
@@ -18,6 +18,7 @@ use super::wheel::{TimerId, Wheel};
 use super::{Engine, Session, SessionId, quota};
 use crate::resp::{Outcome, OwnedArgs, Reply};
 
+/// The type of value that a blocked command waits for.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Collection {
     List,
@@ -37,21 +38,14 @@ pub(super) struct StreamWait {
 /// What a blocked session waits for.
 pub(super) enum Wait {
     /// The session waits until one of `keys` has something to pop. Then `request` runs again.
-    Pop {
-        keys: Vec<DbKey>,
-        collection: Collection,
-        command: &'static Command,
-        request: OwnedArgs,
-    },
-    Stream {
-        keys: Vec<DbKey>,
-        wait: StreamWait,
-    },
-    /// The session waits for a native lock. The number is that of its waiter, which has its own timer.
+    Pop { keys: Vec<DbKey>, collection: Collection, command: &'static Command, request: OwnedArgs },
+    /// The session waits for new entries in one of the streams at `keys`.
+    Stream { keys: Vec<DbKey>, wait: StreamWait },
+    /// The session waits in a native lock's queue. The number identifies its waiter, which has its own timer.
     Lock(usize),
     /// Only the timeout ends the wait, and this function then writes the reply.
     Timeout(fn(&Engine, &mut dyn Reply) -> Outcome),
-    /// The interceptor has delayed the session's next request until the timeout. No reply is due.
+    /// A test server's fault has delayed the session's next request until the timeout. No reply is due.
     Delay,
     /// The session waits for the [`DeferredReply`](super::DeferredReply) with this number.
     DeferredReply(u64),
@@ -69,8 +63,10 @@ impl Wait {
     }
 }
 
+/// The state of a blocked session.
 pub(super) struct Blocked {
     pub wait: Wait,
+    /// `None` if the wait has no timeout, or the timer has just fired.
     timer: Option<TimerId>,
 }
 
@@ -82,23 +78,23 @@ impl Blocked {
 
 #[derive(Default)]
 pub(super) struct Blocking {
-    /// For each key, who waits for each [`Collection`], longest first.
+    /// For each key, a queue of waiting sessions for each [`Collection`], with the earliest waiter first.
     queues: PerKey<[LinkedHashSet<SessionId>; 3]>,
-    /// Awaited keys that have changed.
+    /// The keys that have changed and whose waiters have yet to be served.
     ready: VecDeque<DbKey>,
 }
 
 impl Blocking {
+    /// Marks the changed key as ready, if the change could satisfy a waiter.
     #[inline]
-    pub fn note(&mut self, KeyChange { db, key, event }: KeyChange) {
-        // These events cannot satisfy a waiter, and would make every reader of a stream run again for
-        // nothing.
+    pub fn note_change(&mut self, KeyChange { db, key, event }: KeyChange) {
+        // These events cannot satisfy a waiter, and would make every reader of a stream run again needlessly.
         if !matches!(event, Event::Expire | Event::Persist | Event::XDel | Event::XTrim) {
             self.mark_ready(db, key);
         }
     }
 
-    /// Has the key's waiters served once the running request is over.
+    /// Marks a key so that its waiters, if it has any, are served after the running request.
     #[inline]
     pub fn mark_ready(&mut self, db: usize, key: &[u8]) {
         let is_last = |last: &DbKey| last.db == db && *last.key == *key;
@@ -112,6 +108,7 @@ impl Blocking {
         self.ready.extend(self.queues.iter().map(|(key, _)| key).filter(|key| key.db == db).cloned());
     }
 
+    /// How many keys have waiters.
     pub fn awaited_keys(&self) -> usize {
         self.queues.len()
     }
@@ -149,7 +146,7 @@ impl Blocking {
         Some(wait)
     }
 
-    /// Who waits for a key to hold this collection, longest first.
+    /// The sessions that wait for the key to hold this collection, with the earliest first.
     fn waiters(&mut self, db: usize, key: &[u8], collection: Collection) -> impl Iterator<Item = SessionId> {
         self.queues
             .get_mut(db, key)

@@ -1,4 +1,5 @@
-//! Blocking the running command, and answering it later.
+//! Blocks the running command, and answers it later: when its key has data, its time runs out, or another
+//! client unblocks it.
 
 use super::{Collection, StreamWait, Wait};
 use crate::engine::per_key::DbKey;
@@ -7,7 +8,8 @@ use crate::engine::{Engine, SessionId, commands};
 use crate::resp::{Args, Error, Outcome, Reply};
 
 impl Engine {
-    /// Blocks the running command's session, which must not be nested. The command replies nothing.
+    /// Blocks the running command's session. The command must not be inside `EXEC` or a script, and must
+    /// write no reply.
     pub(in crate::engine) fn block(&mut self, wait: Wait, deadline_ms: Option<u64>) {
         self.blocking.block(
             &mut self.sessions[self.current.session],
@@ -17,8 +19,8 @@ impl Engine {
         );
     }
 
-    /// Blocks until one of `keys` holds a `collection`, and then runs `args` again. Where nothing may
-    /// block, it times out at once.
+    /// Blocks until one of `keys` holds a `collection`, and then runs `args` again. Inside `EXEC` or a
+    /// script, where nothing may block, the command times out at once.
     pub(in crate::engine) fn block_to_pop(
         &mut self,
         args: Args,
@@ -72,7 +74,8 @@ impl Engine {
         }
     }
 
-    /// Ends a session's wait with an error, or else as its timeout would. Returns whether it was waiting.
+    /// Ends a session's wait with `error`, or as a timeout if there is no error. Returns whether the session
+    /// was waiting.
     pub fn interrupt(&mut self, id: SessionId, error: Option<Error>) -> bool {
         match (self.end_block(id), error) {
             (None, _) => return false,
@@ -88,7 +91,7 @@ impl Engine {
         true
     }
 
-    /// Ends a session's block with a reply, perhaps from inside another session's command.
+    /// Unblocks a session and writes its reply. This may be called from inside another session's command.
     pub(in crate::engine) fn answer(
         &mut self,
         id: SessionId,
@@ -100,7 +103,7 @@ impl Engine {
         self.current = interrupted;
     }
 
-    /// Serves the waiters of one key that changed. Returns false if there was no such key.
+    /// Serves the waiters of the next key that has changed. Returns false if no awaited key has changed.
     #[inline]
     pub(in crate::engine) fn serve_next_ready_key(&mut self) -> bool {
         let Some(DbKey { db, key }) = self.blocking.ready.pop_front() else { return false };
@@ -143,7 +146,8 @@ impl Engine {
         }
         self.answer(id, |engine, reply| {
             let args = Args(&wait.request.borrow());
-            // The change that woke the reader has ended the tracking of its keys.
+            // The change that woke the reader also invalidated its keys for client-side caching, so the keys
+            // must be tracked again.
             if let Some(command) = engine.commands.get(args).filter(|_| engine.tracking.is_in_use()) {
                 engine.tracking.note_read(&mut engine.sessions, id, command, args);
             }
@@ -152,6 +156,8 @@ impl Engine {
         self.report_changes();
     }
 
+    /// The earliest waiter that can pop from the key now. Closing sessions are dropped from the queue on the
+    /// way.
     fn first_servable(&mut self, db: usize, key: &[u8]) -> Option<SessionId> {
         let collection = match self.store.db(db).lookup_write(key)?.value {
             Value::List(_) => Collection::List,

@@ -1,8 +1,16 @@
-//! Who took each lock, and when.
+//! Records who took each lock, and when.
 //!
-//! An entry has only three bytes to spare, so it keeps the number of an [`Acquisition`] in a table, and
-//! that keeps the number of a connection's [`Identity`]. Locks that one connection takes at one time share
-//! an acquisition. Both tables count their users, so taking a lock allocates and hashes nothing.
+//! A key's entry has only three bytes to spare, so the record is split over two tables:
+//!
+//! ```text
+//! key's entry  ->  acquisition (the time)  ->  taker (the connection's `Identity`)
+//! ```
+//!
+//! The locks that one connection takes in the same millisecond share an acquisition, and all acquisitions of
+//! a connection share its *taker*. Both tables are reference-counted, so taking a lock allocates and hashes
+//! nothing.
+//!
+//! *Candidates*, the keys that may turn out to be locks, get an acquisition too.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -12,30 +20,34 @@ use slab::Slab;
 
 use crate::model::{Class, MAX_OWNER_BYTES};
 
-/// With more acquisitions than this, a connection's locks share one for [`SHARED_MS`], to save memory.
-const MAX_EXACT: usize = 16_384;
-const SHARED_MS: i64 = 1000;
+/// Up to this many acquisitions, each has its exact time. Beyond that, to save memory, the locks that a
+/// connection takes within [`SHARING_WINDOW_MS`] share one acquisition.
+const MAX_EXACT_ACQUISITIONS: usize = 16_384;
+const SHARING_WINDOW_MS: i64 = 1000;
 
-/// What a connection has said about itself, and where it comes from. What is not known is empty.
+/// A connection's address, and what the client has said about itself. An unknown part is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Identity {
     pub address: String,
+    /// The name from `CLIENT SETNAME`.
     pub name: String,
+    /// The label from `CLIENT SETINFO LABEL`.
     pub label: String,
     /// The client library's name. It only helps to tell processes apart, and is not written to the journal.
     pub library: String,
 }
 
 impl Identity {
-    /// What is known, under the names that replies give it.
+    /// The known parts, each with the field name that replies use for it.
     pub fn fields(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let all = [("address", &*self.address), ("client_name", &self.name), ("label", &self.label)];
         all.into_iter().filter(|(_, text)| !text.is_empty())
     }
 
-    /// Whether the two could be connections of one pool.
+    /// Whether the two identities could belong to connections of the same client process.
     pub fn may_share_process(&self, other: &Identity) -> bool {
-        let [host, other_host] = [self, other].map(|it| it.address.rsplit_once(':').map(|(host, _)| host));
+        let [host, other_host] =
+            [self, other].map(|identity| identity.address.rsplit_once(':').map(|(host, _)| host));
         host == other_host
             && self.name == other.name
             && self.label == other.label
@@ -48,7 +60,7 @@ impl Identity {
     }
 }
 
-/// A client's bytes as text that is short enough to keep.
+/// Converts a client's bytes to text, cut to a length that is safe to store.
 pub(crate) fn short_text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_OWNER_BYTES)]).into()
 }
@@ -63,23 +75,24 @@ impl AcquisitionId {
     }
 }
 
-/// An entry's three spare bytes: an optional [`AcquisitionId`] in the low 23 bits, and a flag in the last.
+/// Three bytes of a key's entry. The low 23 bits are an [`AcquisitionId`], or 0 for none. The top bit says
+/// whether the holder has a fencing token.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct SpareBytes([u8; 3]);
+pub(super) struct LockBits([u8; 3]);
 
-impl SpareBytes {
+impl LockBits {
     const MAX_ID: u32 = (1 << 23) - 1;
 
     #[inline]
-    pub fn new(acquisition: Option<AcquisitionId>, is_fenced: bool) -> SpareBytes {
+    pub fn new(acquisition: Option<AcquisitionId>, is_fenced: bool) -> LockBits {
         let [low, middle, high, _] = acquisition.map_or(0, |id| id.0.get()).to_le_bytes();
-        SpareBytes([low, middle, high | u8::from(is_fenced) << 7])
+        LockBits([low, middle, high | u8::from(is_fenced) << 7])
     }
 
     #[inline]
     pub fn acquisition(self) -> Option<AcquisitionId> {
         let [low, middle, high] = self.0;
-        NonZeroU32::new(u32::from_le_bytes([low, middle, high, 0]) & SpareBytes::MAX_ID).map(AcquisitionId)
+        NonZeroU32::new(u32::from_le_bytes([low, middle, high, 0]) & LockBits::MAX_ID).map(AcquisitionId)
     }
 
     #[inline]
@@ -95,47 +108,51 @@ pub(crate) struct Acquisition<'a> {
     pub since_ms: i64,
 }
 
-struct Row {
+struct StoredAcquisition {
     since_ms: i64,
+    /// An index into [`Acquisitions::takers`].
     taker: u32,
-    /// How many keys refer to it.
+    /// How many keys refer to this acquisition.
     keys: u32,
-    /// How many of those are of [`Class::Lock`].
+    /// How many of those keys are of [`Class::Lock`].
     locks: u32,
 }
 
+/// A connection that has taken locks or may take some.
 struct Taker {
     identity: Arc<Identity>,
-    /// A reference count: one for each row that refers to it, and one while its connection is open.
-    users: u32,
-    /// Its newest row, which its next lock may share.
+    /// One for each acquisition of this taker, and one more while its connection is open.
+    references: u32,
+    /// The taker's newest acquisition, which its next lock may share.
     latest: Option<AcquisitionId>,
 }
 
 #[derive(Default)]
 pub(crate) struct Acquisitions {
-    rows: Slab<Row>,
+    stored: Slab<StoredAcquisition>,
     takers: Slab<Taker>,
-    /// The taker of the session in each slot.
-    sessions: Vec<Option<u32>>,
-    /// The slot of the session that changes are made for. `None` while the journal is replayed.
+    /// Each open session's taker, indexed by the session's slot in the engine.
+    takers_by_slot: Vec<Option<u32>>,
+    /// The slot of the session whose command is running. `None` while the journal is replayed.
     pub current_slot: Option<u32>,
-    /// The Unix time.
+    /// The current Unix time.
     pub now_ms: i64,
-    /// The size of the identities that no connection uses any more, but that locks still refer to.
-    departed_bytes: usize,
+    /// The memory of the identities whose connections have closed, but whose locks are still held.
+    disconnected_bytes: usize,
     /// The takers seen so far in the journal's replay. Each counts as connected until the replay ends.
     replayed_takers: HashMap<Identity, u32>,
-    replayed_rows: HashMap<(u32, i64), AcquisitionId>,
+    /// The acquisitions seen so far in the journal's replay, by taker and time.
+    replayed_acquisitions: HashMap<(u32, i64), AcquisitionId>,
 }
 
 impl Acquisitions {
-    /// Sets the identity of the session in a slot, or clears it. Its earlier locks keep the earlier one.
+    /// Sets or clears the identity of the session in a slot. Locks that the session already holds keep the
+    /// old identity.
     pub fn identify(&mut self, slot: u32, identity: Option<Identity>) {
         let (slot, taker) = (slot as usize, identity.map(|identity| self.add_taker(identity)));
-        self.sessions.resize(self.sessions.len().max(slot + 1), None);
-        if let Some(old) = std::mem::replace(&mut self.sessions[slot], taker) {
-            self.depart(old);
+        self.takers_by_slot.resize(self.takers_by_slot.len().max(slot + 1), None);
+        if let Some(old) = std::mem::replace(&mut self.takers_by_slot[slot], taker) {
+            self.disconnect(old);
         }
     }
 
@@ -143,37 +160,45 @@ impl Acquisitions {
         Some(&self.takers[self.taker_in(slot)? as usize].identity)
     }
 
-    /// The identity of the session that makes the current change.
+    /// The identity of the session whose command is running.
     pub fn sender(&self) -> Option<&Arc<Identity>> {
         self.identity(self.current_slot?)
     }
 
     /// The Unix time at which the oldest lock was taken. Candidates do not count.
     pub fn oldest_lock_ms(&self) -> Option<i64> {
-        self.rows.iter().filter(|(_, row)| row.locks > 0).map(|(_, row)| row.since_ms).min()
+        self.stored
+            .iter()
+            .filter(|(_, acquisition)| acquisition.locks > 0)
+            .map(|(_, acquisition)| acquisition.since_ms)
+            .min()
     }
 
+    /// The memory that counts towards the data's size.
     #[inline]
     pub(super) fn bytes(&self) -> usize {
-        self.departed_bytes
+        self.disconnected_bytes
     }
 
     #[inline]
     pub(super) fn get(&self, id: AcquisitionId) -> Acquisition<'_> {
-        let row = &self.rows[id.index()];
-        Acquisition { taker: &self.takers[row.taker as usize].identity, since_ms: row.since_ms }
+        let acquisition = &self.stored[id.index()];
+        Acquisition {
+            taker: &self.takers[acquisition.taker as usize].identity,
+            since_ms: acquisition.since_ms,
+        }
     }
 
-    /// The acquisition of a key that is being taken now. `None` if there is no current session or no free
-    /// row.
+    /// Returns the acquisition for a key that the current session is taking now. Returns `None` if there is
+    /// no current session, or if all ids are in use.
     #[inline]
     pub(super) fn take(&mut self, class: Class) -> Option<AcquisitionId> {
         let taker = self.taker_in(self.current_slot?)?;
-        let shared_ms = if self.rows.len() > MAX_EXACT { SHARED_MS } else { 1 };
+        let window_ms = if self.stored.len() > MAX_EXACT_ACQUISITIONS { SHARING_WINDOW_MS } else { 1 };
         let is_recent =
-            |id: &AcquisitionId| (0..shared_ms).contains(&(self.now_ms - self.rows[id.index()].since_ms));
+            |id: &AcquisitionId| (0..window_ms).contains(&(self.now_ms - self.stored[id.index()].since_ms));
         let latest = self.takers[taker as usize].latest.filter(is_recent);
-        let id = latest.or_else(|| self.add_row(taker, self.now_ms))?;
+        let id = latest.or_else(|| self.add_acquisition(taker, self.now_ms))?;
         Some(self.add_key(id, class))
     }
 
@@ -189,78 +214,81 @@ impl Acquisitions {
             self.replayed_takers.insert(identity, taker);
             taker
         });
-        // The row may have been freed since, and its number used again.
+        // The remembered acquisition may have been freed since, and its id used again.
         let is_same = |id: &AcquisitionId| {
-            self.rows.get(id.index()).is_some_and(|row| (row.taker, row.since_ms) == (taker, since_ms))
+            self.stored
+                .get(id.index())
+                .is_some_and(|acquisition| (acquisition.taker, acquisition.since_ms) == (taker, since_ms))
         };
-        let known = self.replayed_rows.get(&(taker, since_ms)).copied().filter(is_same);
-        let id = known.or_else(|| self.add_row(taker, since_ms))?;
-        self.replayed_rows.insert((taker, since_ms), id);
+        let known = self.replayed_acquisitions.get(&(taker, since_ms)).copied().filter(is_same);
+        let id = known.or_else(|| self.add_acquisition(taker, since_ms))?;
+        self.replayed_acquisitions.insert((taker, since_ms), id);
         Some(self.add_key(id, class))
     }
 
     pub fn end_replay(&mut self) {
-        self.replayed_rows = HashMap::new();
-        std::mem::take(&mut self.replayed_takers).into_values().for_each(|taker| self.depart(taker));
+        self.replayed_acquisitions = HashMap::new();
+        std::mem::take(&mut self.replayed_takers).into_values().for_each(|taker| self.disconnect(taker));
     }
 
-    /// A key that refers to the acquisition has changed its class.
+    /// Notes that a key with this acquisition has changed its class.
     #[inline]
     pub(super) fn reclassify(&mut self, id: AcquisitionId, old: Class, new: Class) {
-        let row = &mut self.rows[id.index()];
-        row.locks = row.locks + u32::from(new == Class::Lock) - u32::from(old == Class::Lock);
+        let acquisition = &mut self.stored[id.index()];
+        acquisition.locks = acquisition.locks + u32::from(new == Class::Lock) - u32::from(old == Class::Lock);
     }
 
-    /// A key of this class no longer refers to the acquisition.
+    /// Notes that a key of this class no longer has this acquisition. The acquisition is freed with its last
+    /// key.
     #[inline]
     pub(super) fn release(&mut self, id: AcquisitionId, class: Class) {
         self.reclassify(id, class, Class::Data);
-        let row = &mut self.rows[id.index()];
-        row.keys -= 1;
-        if row.keys == 0 {
-            let taker = self.rows.remove(id.index()).taker;
+        let acquisition = &mut self.stored[id.index()];
+        acquisition.keys -= 1;
+        if acquisition.keys == 0 {
+            let taker = self.stored.remove(id.index()).taker;
             self.takers[taker as usize].latest.take_if(|latest| *latest == id);
-            self.drop_user(taker);
+            self.drop_reference(taker);
         }
     }
 
     #[inline]
     fn taker_in(&self, slot: u32) -> Option<u32> {
-        *self.sessions.get(slot as usize)?
+        *self.takers_by_slot.get(slot as usize)?
     }
 
     fn add_taker(&mut self, identity: Identity) -> u32 {
-        self.takers.insert(Taker { identity: Arc::new(identity), users: 1, latest: None }) as u32
+        self.takers.insert(Taker { identity: Arc::new(identity), references: 1, latest: None }) as u32
     }
 
     #[inline]
-    fn add_row(&mut self, taker: u32, since_ms: i64) -> Option<AcquisitionId> {
-        let number = NonZeroU32::new(self.rows.vacant_key() as u32 + 1);
-        let id = AcquisitionId(number.filter(|number| number.get() <= SpareBytes::MAX_ID)?);
-        self.rows.insert(Row { since_ms, taker, keys: 0, locks: 0 });
+    fn add_acquisition(&mut self, taker: u32, since_ms: i64) -> Option<AcquisitionId> {
+        let number = NonZeroU32::new(self.stored.vacant_key() as u32 + 1);
+        let id = AcquisitionId(number.filter(|number| number.get() <= LockBits::MAX_ID)?);
+        self.stored.insert(StoredAcquisition { since_ms, taker, keys: 0, locks: 0 });
         let taker = &mut self.takers[taker as usize];
-        (taker.users, taker.latest) = (taker.users + 1, Some(id));
+        (taker.references, taker.latest) = (taker.references + 1, Some(id));
         Some(id)
     }
 
     #[inline]
     fn add_key(&mut self, id: AcquisitionId, class: Class) -> AcquisitionId {
-        self.rows[id.index()].keys += 1;
+        self.stored[id.index()].keys += 1;
         self.reclassify(id, Class::Data, class);
         id
     }
 
     /// Notes that a taker no longer has a connection.
-    fn depart(&mut self, taker: u32) {
-        self.departed_bytes += self.takers[taker as usize].identity.bytes();
-        self.drop_user(taker);
+    fn disconnect(&mut self, taker: u32) {
+        self.disconnected_bytes += self.takers[taker as usize].identity.bytes();
+        self.drop_reference(taker);
     }
 
     #[inline]
-    fn drop_user(&mut self, taker: u32) {
-        self.takers[taker as usize].users -= 1;
-        if self.takers[taker as usize].users == 0 {
-            self.departed_bytes -= self.takers.remove(taker as usize).identity.bytes();
+    fn drop_reference(&mut self, taker: u32) {
+        self.takers[taker as usize].references -= 1;
+        if self.takers[taker as usize].references == 0 {
+            self.disconnected_bytes -= self.takers.remove(taker as usize).identity.bytes();
         }
     }
 }
@@ -270,7 +298,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn many_locks_share_rows_and_the_last_to_go_frees_their_taker() {
+    fn many_locks_share_acquisitions_and_the_last_to_go_frees_their_taker() {
         let mut table = Acquisitions { current_slot: Some(0), ..Acquisitions::default() };
         table.identify(0, Some(Identity::default()));
         let mut take_at = |now_ms| {
@@ -278,11 +306,15 @@ mod tests {
             table.take(Class::Lock).unwrap()
         };
         let ids: Vec<_> = (0..100_000).map(&mut take_at).collect();
-        assert!(table.rows.len() < MAX_EXACT + 100);
-        assert!(ids.iter().zip(0..).all(|(&id, ms)| (0..SHARED_MS).contains(&(ms - table.get(id).since_ms))));
+        assert!(table.stored.len() < MAX_EXACT_ACQUISITIONS + 100);
+        assert!(
+            ids.iter()
+                .zip(0..)
+                .all(|(&id, ms)| (0..SHARING_WINDOW_MS).contains(&(ms - table.get(id).since_ms)))
+        );
         table.identify(0, None);
         assert!(table.bytes() > 0 && table.oldest_lock_ms() == Some(0));
         ids.into_iter().for_each(|id| table.release(id, Class::Lock));
-        assert_eq!((table.rows.len(), table.takers.len(), table.bytes()), (0, 0, 0));
+        assert_eq!((table.stored.len(), table.takers.len(), table.bytes()), (0, 0, 0));
     }
 }

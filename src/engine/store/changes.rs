@@ -1,7 +1,7 @@
-//! The two records of every change to a key.
+//! The two descriptions of every change to a key.
 //!
-//! A [`KeyChange`] says which key changed and by what event, for whoever watches keys.
-//! An [`Effect`] says exactly what changed, so that a journal can do it again.
+//! A [`KeyChange`] names the key and the event, for `WATCH`, blocked clients and notifications. An [`Effect`]
+//! says exactly what changed, so that the journal can replay the change.
 
 use std::ops::Range;
 
@@ -19,7 +19,7 @@ macro_rules! events {
                 match self { $($(Event::$event => $name),+),+ }
             }
 
-            /// The letter that selects it in `notify-keyspace-events`.
+            /// The letter that selects the event in `notify-keyspace-events`.
             pub fn class(self) -> u8 {
                 match self { $($(Event::$event)|+ => $class),+ }
             }
@@ -50,14 +50,15 @@ events! {
     b'n': New "new";
     b'o': Overwritten "overwritten";
     b'c': TypeChanged "type_changed";
-    // No notification has this class. `Modified` still breaks watches, and nobody hears of `Unannounced`.
+    // No notification is sent for these two. `Modified` still breaks watches and wakes waiters. `Unannounced`
+    // is reported to nobody.
     b'-': Modified "modified", Unannounced "unannounced";
 }
 
 impl Event {
-    /// Whether the event is a *notice*, which only keyspace notifications receive. A notice reports a read,
-    /// adds to another event, or is about a stream's bookkeeping, which Redis does not count as a change to
-    /// the key.
+    /// Whether only keyspace notifications receive the event, and not `WATCH`, waiters or client-side
+    /// caching. These events report a read, accompany another event, or concern a stream's bookkeeping, which
+    /// Redis does not count as a change to the key.
     #[inline]
     pub fn is_notification_only(self) -> bool {
         matches!(
@@ -87,16 +88,24 @@ pub(crate) struct KeyChange<'a> {
 /// The changes made since they were last reported, in order.
 #[derive(Debug, Default)]
 pub(crate) struct KeyChanges {
+    /// The names of the changed keys, end to end, so that a change needs no allocation of its own.
     keys: Vec<u8>,
-    /// Database, event, and where the key ends in `keys`.
-    changes: Vec<(u8, Event, usize)>,
+    changes: Vec<LoggedChange>,
+}
+
+#[derive(Debug)]
+struct LoggedChange {
+    db: u8,
+    event: Event,
+    /// Where the key ends in [`KeyChanges::keys`].
+    key_end: usize,
 }
 
 impl KeyChanges {
     #[inline]
     pub(super) fn push(&mut self, KeyChange { db, key, event }: KeyChange) {
         self.keys.extend_from_slice(key);
-        self.changes.push((db as u8, event, self.keys.len()));
+        self.changes.push(LoggedChange { db: db as u8, event, key_end: self.keys.len() });
     }
 
     pub fn is_empty(&self) -> bool {
@@ -105,9 +114,9 @@ impl KeyChanges {
 
     pub fn iter(&self) -> impl Iterator<Item = KeyChange<'_>> {
         let mut start = 0;
-        self.changes.iter().map(move |&(db, event, end)| KeyChange {
+        self.changes.iter().map(move |&LoggedChange { db, event, key_end }| KeyChange {
             db: db.into(),
-            key: &self.keys[std::mem::replace(&mut start, end)..end],
+            key: &self.keys[std::mem::replace(&mut start, key_end)..key_end],
             event,
         })
     }
@@ -118,25 +127,28 @@ impl KeyChanges {
     }
 }
 
-/// One change to a key. A collection comes into being with its first element.
+/// One change to a key, as the journal records it. Adding an element to an absent key creates the collection.
 #[derive(Clone, Debug)]
 pub(crate) enum Effect<'a> {
-    /// The key now holds this, whatever it held before.
+    /// Replaces the key's value and deadline, or creates the key.
     Put {
         entry: &'a Entry,
         deadline_ms: Option<u64>,
     },
     Remove,
+    /// Sets or clears the key's deadline.
     Expire {
         deadline_ms: Option<u64>,
     },
-    /// Says who took the key, and when.
+    /// Sets who took the lock, and when.
     Acquired(Acquisition<'a>),
-    /// Clears [`Entry::is_unfenced`].
+    /// Marks the lock's holder as having a fencing token.
     Fence,
+    /// Replaces a string's contents, and keeps its deadline.
     Assign {
         string: &'a [u8],
     },
+    /// Overwrites a string from `offset` on, as `SETRANGE` does.
     Splice {
         offset: usize,
         patch: &'a [u8],
@@ -162,14 +174,17 @@ pub(crate) enum Effect<'a> {
         index: usize,
         item: &'a [u8],
     },
+    /// Removes the items outside `range`.
     ListKeep {
         range: Range<usize>,
     },
+    /// Removes up to `most` copies of `item`, starting at the end `from`.
     ListRemove {
         item: &'a [u8],
         from: End,
         most: usize,
     },
+    /// Adds the member, or changes its score.
     SortedSetAdd {
         member: &'a [u8],
         score: f64,
@@ -177,7 +192,7 @@ pub(crate) enum Effect<'a> {
     SortedSetRemove {
         member: &'a [u8],
     },
-    /// Creates the stream if the key is absent.
+    /// Changes a stream, and first creates it if the key is absent.
     Stream(StreamChange<'a>),
     /// Exchanges the keys of two databases. The key is blank.
     Swap {
@@ -185,21 +200,23 @@ pub(crate) enum Effect<'a> {
     },
     /// Empties the database. The key is blank.
     Flush,
-    /// Raises the floor of fencing tokens. The key is blank.
+    /// Raises the number that all new fencing tokens must exceed. The key is blank.
     TokenFloor {
         floor: i64,
     },
 }
 
+/// The store's interface to the journal.
 pub(crate) trait Recorder: Send {
     fn record(&mut self, db: usize, key: &[u8], effect: Effect);
 
+    /// The size of the effects that were recorded since the last commit.
     fn uncommitted_bytes(&self) -> usize;
 
-    /// Holds back all output from now on until what has been recorded is synced, not only written.
+    /// Makes later output wait until the effects so far are synced to the disk, and not only written.
     fn require_sync(&mut self);
 
-    /// The effects since the last commit are those of whole commands, and recovery must replay all of them or
-    /// none.
+    /// Ends a group of effects, which come from whole commands. Recovery replays all of a group or none of
+    /// it.
     fn commit(&mut self, now: Now);
 }

@@ -1,8 +1,15 @@
-//! Keeping each key's [`Class`] up to date, by the rules of [`model`].
+//! Decides which keys are locks, by applying the rules of [`model`] as keys change.
 //!
-//! This is always on, so it costs one byte in the entry and next to nothing for a key that is known to be
-//! a lock. Only a candidate is looked at closely, and once one has turned out to be a lock, the later keys
-//! of its family are locks from the start.
+//! Each key has a [`Class`]. A key with the layout of a known lock library is a *lock* at once. A key that
+//! was created because it was absent, as by `SET NX`, is a *candidate*: it may be a lock or a cache entry.
+//! Any other key is *data*.
+//!
+//! A candidate becomes a lock when a request treats it as one, for example by comparing its value with an
+//! argument and then deleting it. From then on, new candidates of the same *family* are locks from the start.
+//! A family is the names that differ only in ids, such as `order:1` and `order:27`.
+//!
+//! Classification is always on, so it must be cheap. It takes one byte per key, and only candidates are
+//! examined closely. A `position` below is a key's index in its database's table.
 
 use std::hash::BuildHasher;
 
@@ -13,29 +20,33 @@ use crate::engine::{DbKey, glob};
 use crate::layout;
 use crate::model::{self, Class, Families, Holders, LockKind, Treatment};
 
-/// How many candidates of one request are compared with its arguments. A lock script reads only a few.
-const MAX_READS: usize = 64;
+/// How many of the candidates that one request reads are compared with its arguments. A lock script reads
+/// only a few.
+const MAX_CANDIDATE_READS: usize = 64;
 
 /// What the store knows about locks beyond each key's class.
 #[derive(Default)]
 pub(crate) struct Classifier {
     /// Globs of the names that the user has said are locks.
     pub patterns: Vec<Blob>,
+    /// The families in which a candidate has turned out to be a lock.
     pub families: Families,
     /// Hashes of the keys that the running request has found absent.
     absent: HashSet<u64>,
     /// The candidates whose values the running request has read.
-    reads: Vec<Read>,
+    reads: Vec<CandidateRead>,
 }
 
 /// A candidate as it was when a request read it.
-struct Read {
+struct CandidateRead {
     key: DbKey,
     holder: Blob,
     deadline_ms: Option<u64>,
 }
 
 impl Classifier {
+    /// Notes that the running request found the key absent. If the request then creates the key, that is a
+    /// set-if-absent.
     #[inline]
     pub fn note_absent(&mut self, key: &[u8]) {
         self.absent.insert(self.absent.hasher().hash_one(key));
@@ -48,25 +59,26 @@ impl Classifier {
     /// The class of an entry that is being stored or given a TTL, which is the last step of taking any lock.
     #[inline]
     pub(super) fn classify(&self, key: &[u8], entry: &Entry, has_ttl: bool) -> Class {
-        if entry.class == Class::Lock { Class::Lock } else { self.classify_unproven(key, entry, has_ttl) }
+        if entry.class == Class::Lock { Class::Lock } else { self.classify_by_rules(key, entry, has_ttl) }
     }
 
-    fn classify_unproven(&self, key: &[u8], entry: &Entry, has_ttl: bool) -> Class {
+    fn classify_by_rules(&self, key: &[u8], entry: &Entry, has_ttl: bool) -> Class {
         let by_layout = if has_ttl { entry.class_by_layout(key) } else { Class::Data };
         let Some(holder) = entry.only_holder().filter(|_| by_layout == Class::Data) else { return by_layout };
-        // Scripts also test for a counter before they create it, so the value must fit a lock too.
-        let fits_lock = || match entry.value {
+        // Scripts also check that a counter is absent before they create it, so the value must look like a
+        // lock's too.
+        let value_fits_lock = || match entry.value {
             Value::String(_) => has_ttl || model::looks_like_owner(holder),
             _ => has_ttl && model::resembles_lock(key, holder),
         };
         let is_candidate = match entry.class {
-            Class::Data => self.was_absent(key) && fits_lock(),
+            Class::Data => self.was_absent(key) && value_fits_lock(),
             _ => model::could_be_lock(key, holder, has_ttl),
         };
-        let is_named = self.patterns.iter().any(|pattern| glob::matches(pattern, key));
-        if !(is_candidate || is_named) || model::is_helper_key(key) {
+        let matches_user_pattern = self.patterns.iter().any(|pattern| glob::matches(pattern, key));
+        if !(is_candidate || matches_user_pattern) || model::is_helper_key(key) {
             Class::Data
-        } else if is_named || self.families.contains(key) {
+        } else if matches_user_pattern || self.families.contains(key) {
             Class::Lock
         } else {
             Class::Candidate
@@ -79,6 +91,7 @@ fn members(set: &SortedSet) -> impl Iterator<Item = &[u8]> {
 }
 
 impl Entry {
+    /// The class that the value's layout alone implies.
     fn class_by_layout(&self, key: &[u8]) -> Class {
         match &self.value {
             Value::Hash(hash) => model::class_of_hash(hash.get(layout::MODE_FIELD), hash.iter()),
@@ -99,7 +112,8 @@ impl Entry {
         }
     }
 
-    /// A string's value, or the field of a hash that has just one, with a count.
+    /// Who would hold the key if it were a simple lock: a string's value, or the only field of a hash if that
+    /// field's value is a number.
     fn only_holder(&self) -> Option<&[u8]> {
         match &self.value {
             Value::String(value) => Some(value),
@@ -112,7 +126,8 @@ impl Entry {
         self.only_holder().is_some_and(|holder| other.only_holder() == Some(holder))
     }
 
-    /// Whether the entry's expiry counts as a lease that ran out. The expiry of an idempotency key does not.
+    /// Whether the key is a lock, or a candidate whose name or value suggests a lock. Statistics and
+    /// incidents use this to leave out other candidates, such as idempotency keys.
     pub fn is_likely_lock(&self, key: &[u8]) -> bool {
         match self.class {
             Class::Data => false,
@@ -130,14 +145,14 @@ impl Entry {
 }
 
 impl Db<'_> {
-    /// Changes a row's class, and the counts with it.
+    /// Changes a key's class, and updates the counts of locks and candidates.
     #[inline]
-    pub(super) fn set_class(&mut self, row: usize, class: Class) {
+    pub(super) fn set_class(&mut self, position: usize, class: Class) {
         if class == Class::Data {
-            self.forget_acquisition(row);
+            self.forget_acquisition(position);
         }
-        let old = std::mem::replace(&mut self.entry_mut(row).class, class);
-        if let Some(id) = self.entry(row).spare.acquisition() {
+        let old = std::mem::replace(&mut self.entry_mut(position).class, class);
+        if let Some(id) = self.entry(position).lock_bits.acquisition() {
             self.store.acquisitions.reclassify(id, old, class);
         }
         self.count_class_change(old, class);
@@ -154,79 +169,84 @@ impl Db<'_> {
         self.store.counters.locks_taken += u64::from(old == Class::Data && new != Class::Data);
     }
 
-    /// The class of `new`, which a plain write is about to put in the place of a row's entry.
-    pub(super) fn class_of_overwrite(&mut self, key: &[u8], row: usize, new: &Entry) -> Class {
-        let (old, holder) = (self.entry(row), new.only_holder());
+    /// The class for the entry `new`, which a write such as `SET` is about to store over the entry at
+    /// `position`.
+    pub(super) fn class_after_overwrite(&mut self, key: &[u8], position: usize, new: &Entry) -> Class {
+        let (old, holder) = (self.entry(position), new.only_holder());
         let is_same_holder = holder.is_some() && holder == old.only_holder();
-        // `GETSET` from one deadline to another is how a deadline lock is renewed or taken over.
+        // Some locks store their deadline as their value. They are renewed or taken over by a `GETSET` of a
+        // new deadline.
         let is_deadline = |holder: Option<&[u8]>| holder.and_then(model::stated_time_ms).is_some();
         let moves_deadline =
             new.class == Class::Candidate && is_deadline(holder) && is_deadline(old.only_holder());
         if (is_same_holder && old.has_ttl()) || moves_deadline {
-            self.note_treatment(key, row, Treatment::Renewed);
+            self.classify_by_treatment(key, position, Treatment::Renewed);
         }
-        let old = self.entry(row).class;
+        let old = self.entry(position).class;
         // A lock stays a lock when a plain write replaces its value with another owner's token.
         let is_takeover = || old == Class::Lock && holder.is_some_and(model::looks_like_owner);
         let is_string = matches!(new.value, Value::String(_));
         if is_string && (is_same_holder || is_takeover()) { old.max(new.class) } else { new.class }
     }
 
-    /// A request is about to delete a row, or to replace its TTL.
+    /// Called before a request deletes a key or renews it. If the key is a candidate and this treatment shows
+    /// it to be a lock, the key and its family become locks.
     #[inline]
-    pub(super) fn note_treatment(&mut self, key: &[u8], row: usize, treatment: Treatment) {
-        let entry = self.entry(row);
+    pub(super) fn classify_by_treatment(&mut self, key: &[u8], position: usize, treatment: Treatment) {
+        let entry = self.entry(position);
         if entry.class == Class::Candidate
             && entry.only_holder().is_some_and(|holder| model::proves_lock(key, holder, treatment, false))
         {
             self.store.classifier.families.insert(key);
-            self.reclassify(key, row, Class::Lock);
+            self.reclassify(key, position, Class::Lock);
         }
     }
 
-    /// A request has read a candidate's value, perhaps to compare it with an argument.
+    /// Remembers that the running request has read a candidate's value, so that [`Store::end_request`] can
+    /// tell whether the request compared the value with an argument.
     #[cold]
-    pub(super) fn note_read(&mut self, key: &[u8], row: usize) {
-        let entry = self.entry(row);
+    pub(super) fn note_read(&mut self, key: &[u8], position: usize) {
+        let entry = self.entry(position);
         if let Some(holder) = entry.only_holder().filter(|holder| holder.len() <= model::MAX_OWNER_BYTES)
-            && self.store.classifier.reads.len() < MAX_READS
+            && self.store.classifier.reads.len() < MAX_CANDIDATE_READS
         {
             let (key, deadline_ms) = (DbKey::new(self.index, key), self.store.deadline_ms(entry));
-            let read = Read { key, holder: holder.into(), deadline_ms };
+            let read = CandidateRead { key, holder: holder.into(), deadline_ms };
             self.store.classifier.reads.push(read);
         }
     }
 
-    /// Changes a row's class, and journals the change unless a replay would derive the same class from the
+    /// Changes a key's class, and journals the change unless a replay would derive the same class from the
     /// value.
     #[inline]
-    pub(super) fn reclassify(&mut self, key: &[u8], row: usize, class: Class) {
-        if class == self.entry(row).class {
+    pub(super) fn reclassify(&mut self, key: &[u8], position: usize, class: Class) {
+        if class == self.entry(position).class {
             return;
         }
-        self.set_class(row, class);
-        if self.store.recorder.is_none() || self.entry(row).class_by_layout(key) == class {
+        self.set_class(position, class);
+        if self.store.recorder.is_none() || self.entry(position).class_by_layout(key) == class {
             return;
         }
-        let entry = self.store.databases[self.index].entries.at(row).1;
+        let entry = self.store.databases[self.index].entries.at(position).1;
         let effect = Effect::Put { entry, deadline_ms: self.store.deadline_ms(entry) };
         if let Some(recorder) = &mut self.store.recorder {
             recorder.record(self.index, key, effect);
         }
-        self.record_acquisition(key, row);
+        self.journal_acquisition(key, position);
     }
 }
 
 impl Store {
-    /// Ends a request, whose arguments after its key or script are `values`.
+    /// Draws conclusions from a finished request. `values` are its arguments after the key or script. A
+    /// request that has a lock's holder among its `values` is taken to come from that holder.
     #[inline]
     pub fn end_request(&mut self, values: &[&[u8]]) {
         if !self.classifier.absent.is_empty() {
             self.classifier.absent.clear();
-            self.classifier.absent.shrink_to(MAX_READS);
+            self.classifier.absent.shrink_to(MAX_CANDIDATE_READS);
         }
-        if let Some(incidents) = self.incidents.as_mut().filter(|it| !it.suspected.is_empty()) {
-            incidents.judge_suspected(values);
+        if let Some(incidents) = self.incidents.as_mut().filter(|incidents| !incidents.pending.is_empty()) {
+            incidents.resolve_pending(values);
         }
         while let Some(read) = self.classifier.reads.pop() {
             if values.contains(&&*read.holder) {
@@ -235,11 +255,15 @@ impl Store {
         }
     }
 
-    /// A request has read a candidate, and had its holder among its arguments.
-    fn note_comparison(&mut self, Read { key: DbKey { db, key }, holder, deadline_ms }: Read) {
+    /// Handles a candidate that a request read while having its holder as an argument. What the request then
+    /// did to the key decides whether the key is a lock.
+    fn note_comparison(
+        &mut self,
+        CandidateRead { key: DbKey { db, key }, holder, deadline_ms }: CandidateRead,
+    ) {
         let entries = &self.databases[db].entries;
-        let row = entries.find(&key);
-        let treatment = match row.map(|row| entries.at(row).1) {
+        let position = entries.find(&key);
+        let treatment = match position.map(|position| entries.at(position).1) {
             None => Treatment::Released,
             Some(entry) if entry.class != Class::Candidate || entry.only_holder() != Some(&holder) => return,
             Some(entry) if self.deadline_ms(entry) != deadline_ms => Treatment::Renewed,
@@ -247,7 +271,7 @@ impl Store {
         };
         if model::proves_lock(&key, &holder, treatment, true) {
             self.classifier.families.insert(&key);
-            row.into_iter().for_each(|row| self.db(db).reclassify(&key, row, Class::Lock));
+            position.into_iter().for_each(|position| self.db(db).reclassify(&key, position, Class::Lock));
         }
     }
 }

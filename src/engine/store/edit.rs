@@ -1,4 +1,4 @@
-//! Changing a value in place.
+//! Changes a value in place, through a guard that journals each change and does the bookkeeping when dropped.
 
 use std::marker::PhantomData;
 use std::ops::Deref;
@@ -6,42 +6,47 @@ use std::ops::Deref;
 use super::{Blob, Db, Effect, Event, ValueType};
 use crate::model::Class;
 
-/// A key's value, open for changes. It reads as the value; each type adds the ways to change it.
+/// A key's value, open for changes. It dereferences to the value for reading. The module of each value type
+/// adds the methods that change the value.
 ///
-/// Dropping it finishes the job: if anything changed, the event is noted for the key, and a
-/// collection left empty is removed.
+/// On drop, if anything changed, the keyspace event is noted, and a collection that is now empty is removed.
+/// A key that was created for the edit but never changed is removed too.
 pub(crate) struct Edit<'a, T: ValueType> {
     db: Db<'a>,
     key: &'a [u8],
-    row: usize,
+    /// The key's index in its database's table.
+    position: usize,
     event: Event,
+    /// Whether the key was created for this edit.
     created: bool,
-    /// The value's size before its first change.
+    /// The value's size before its first change, or `None` while it is unchanged.
     bytes_before: Option<usize>,
     kind: PhantomData<T>,
 }
 
 impl<'a, T: ValueType> Edit<'a, T> {
     #[inline]
-    pub(super) fn new(db: Db<'a>, key: &'a [u8], row: usize, event: Event, created: bool) -> Self {
-        Edit { db, key, row, event, created, bytes_before: None, kind: PhantomData }
+    pub(super) fn new(db: Db<'a>, key: &'a [u8], position: usize, event: Event, created: bool) -> Self {
+        Edit { db, key, position, event, created, bytes_before: None, kind: PhantomData }
     }
 
-    /// Records `effect`, and lends the value to the caller, who must carry out exactly that.
+    /// Journals `effect` and returns the value. The caller must make exactly the change that `effect`
+    /// describes.
     #[inline]
     pub(super) fn change(&mut self, effect: Effect) -> &mut T {
-        self.db.record(self.key, effect);
-        let value = &mut self.db.entry_mut(self.row).value;
+        self.db.journal(self.key, effect);
+        let value = &mut self.db.entry_mut(self.position).value;
         self.bytes_before.get_or_insert_with(|| value.heap_bytes());
         T::of_mut(value).expect("the type was checked on opening")
     }
 
-    /// Lends the value for a change that is not journalled, and that leaves its size as it is.
+    /// Returns the value for a change that is not journalled. The change must not alter the value's size.
     pub(super) fn unrecorded(&mut self) -> &mut T {
-        T::of_mut(&mut self.db.entry_mut(self.row).value).expect("the type was checked on opening")
+        T::of_mut(&mut self.db.entry_mut(self.position).value).expect("the type was checked on opening")
     }
 
-    /// Replaces the event that will be noted, for a command that finds out as it goes.
+    /// Replaces the event that will be noted, for a command that knows its event only after the edit has
+    /// begun.
     pub fn set_event(&mut self, event: Event) {
         self.event = event;
     }
@@ -57,7 +62,7 @@ impl<T: ValueType> Deref for Edit<'_, T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        T::of(&self.db.entry(self.row).value).expect("the type was checked on opening")
+        T::of(&self.db.entry(self.position).value).expect("the type was checked on opening")
     }
 }
 
@@ -66,26 +71,26 @@ impl<T: ValueType> Drop for Edit<'_, T> {
     fn drop(&mut self) {
         let Some(bytes_before) = self.bytes_before else {
             if self.created {
-                self.db.detach(self.row);
+                self.db.remove_entry(self.position);
             }
             return;
         };
-        let value = &self.db.entry(self.row).value;
-        let (bytes, exhausted) = (value.heap_bytes(), value.is_exhausted());
-        self.db.account(bytes_before, bytes);
-        if self.db.entry(self.row).class != Class::Data {
-            if exhausted {
-                self.db.note_release(self.row);
+        let value = &self.db.entry(self.position).value;
+        let (bytes, is_emptied) = (value.heap_bytes(), value.is_empty_collection());
+        self.db.update_bytes(bytes_before, bytes);
+        if self.db.entry(self.position).class != Class::Data {
+            if is_emptied {
+                self.db.note_release(self.position);
             }
-            self.db.set_class(self.row, self.db.entry(self.row).class_after_edit(self.key));
+            self.db.set_class(self.position, self.db.entry(self.position).class_after_edit(self.key));
         }
         if self.created {
             self.db.note_change(self.key, Event::New);
         }
         self.db.note_change(self.key, self.event);
-        if exhausted {
-            self.db.record(self.key, Effect::Remove);
-            self.db.detach(self.row);
+        if is_emptied {
+            self.db.journal(self.key, Effect::Remove);
+            self.db.remove_entry(self.position);
             self.db.note_change(self.key, Event::Del);
         }
     }

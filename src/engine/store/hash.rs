@@ -1,20 +1,20 @@
 //! Hashes.
 //!
-//! A small hash is one run of length-prefixed fields and values, in the order they were added. A larger
-//! one becomes a [`Table`].
+//! A small hash is *packed*: its fields and values are stored in one byte string, in the order in which they
+//! were added, each after a length byte. For example, `{a: "10"}` is `1 'a' 2 '1' '0'`. A hash becomes a
+//! [`Table`] when it outgrows [`MAX_PACKED_BYTES`], or when a field or value is too long for a length byte.
 
 use std::ops::Range;
 
-use super::blob::Compact;
+use super::blob::SmallBytes;
 use super::{Blob, Edit, Effect, Table};
 
 const MAX_PACKED_BYTES: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Hash {
-    /// Each field and each value is a length byte and then its bytes. The inline size is enough for a lock
-    /// with one of Redisson's owners, which so needs no allocation.
-    Packed(Compact<46>),
+    /// The inline size fits a lock with one Redisson owner, so such a lock needs no allocation.
+    Packed(SmallBytes<46>),
     Large(Box<Large>),
 }
 
@@ -27,11 +27,12 @@ pub(crate) struct Large {
 
 impl Default for Hash {
     fn default() -> Hash {
-        Hash::Packed(Compact::default())
+        Hash::Packed(SmallBytes::default())
     }
 }
 
 impl Hash {
+    /// A hash with a single field.
     #[inline]
     pub fn of_one(field: &[u8], value: &[u8]) -> Hash {
         let mut hash = Hash::default();
@@ -56,7 +57,7 @@ impl Hash {
         Hash::Large(Box::new(large))
     }
 
-    /// Whether finding a field means reading through the ones before it.
+    /// Whether the hash is packed, so that finding a field is a linear search.
     pub fn is_packed(&self) -> bool {
         matches!(self, Hash::Packed(_))
     }
@@ -100,8 +101,10 @@ impl Hash {
     }
 
     #[inline]
-    fn iter_from(&self, row: usize) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let (mut at, to_skip) = if let Hash::Packed(_) = self { (0, row) } else { (row, 0) };
+    fn iter_from(&self, position: usize) -> impl Iterator<Item = (&[u8], &[u8])> {
+        // `at` is a byte offset in a packed hash, which must be read from its start, and a position in a
+        // table.
+        let (mut at, to_skip) = if let Hash::Packed(_) = self { (0, position) } else { (position, 0) };
         std::iter::from_fn(move || match self {
             Hash::Packed(packed) => {
                 let (field, value) = packed_pair(packed, at)?;
@@ -116,17 +119,17 @@ impl Hash {
         .skip(to_skip)
     }
 
-    /// The fields and values in a range of rows. Rows are numbered in the order of [`iter`](Self::iter).
-    pub fn range(&self, rows: Range<usize>) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.iter_from(rows.start).take(rows.len())
+    /// The fields and values at these positions, which count in the order of [`iter`](Self::iter).
+    pub fn range(&self, positions: Range<usize>) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.iter_from(positions.start).take(positions.len())
     }
 
-    /// The field and value numbered `row`, which must be below the length.
-    pub fn nth(&self, row: usize) -> (&[u8], &[u8]) {
+    /// The field and value at `position`, which must be less than the length.
+    pub fn nth(&self, position: usize) -> (&[u8], &[u8]) {
         match self {
-            Hash::Packed(_) => self.iter().nth(row).expect("the row is below the length"),
+            Hash::Packed(_) => self.iter().nth(position).expect("the position is below the length"),
             Hash::Large(large) => {
-                let (field, value) = large.table.at(row);
+                let (field, value) = large.table.at(position);
                 (field, value)
             }
         }
@@ -135,7 +138,7 @@ impl Hash {
     pub(super) fn heap_bytes(&self) -> usize {
         match self {
             Hash::Packed(packed) => packed.heap_bytes(),
-            Hash::Large(large) => large.heap_bytes + large.table.len() * Table::<Blob>::ROW_BYTES,
+            Hash::Large(large) => large.heap_bytes + large.table.len() * Table::<Blob>::ENTRY_BYTES,
         }
     }
 
@@ -152,10 +155,10 @@ impl Hash {
         match (found.clone(), lengths) {
             (Some(old), _) if old.len() == value.len() => packed[old].copy_from_slice(value),
             (Some(old), (_, Ok(len))) if fits => {
-                *packed = Compact::concat([&packed[..old.start - 1], &[len], value, &packed[old.end..]]);
+                *packed = SmallBytes::concat([&packed[..old.start - 1], &[len], value, &packed[old.end..]]);
             }
             (None, (Ok(field_len), Ok(value_len))) if fits => {
-                *packed = Compact::concat([packed, &[field_len], field, &[value_len], value]);
+                *packed = SmallBytes::concat([packed, &[field_len], field, &[value_len], value]);
             }
             _ => {
                 let mut large = Box::<Large>::default();
@@ -173,7 +176,8 @@ impl Hash {
         match self {
             Hash::Packed(packed) => {
                 let value = find_packed(packed, field)?;
-                *packed = Compact::concat([&packed[..value.start - field.len() - 2], &packed[value.end..]]);
+                *packed =
+                    SmallBytes::concat([&packed[..value.start - field.len() - 2], &packed[value.end..]]);
             }
             Hash::Large(large) => {
                 let (field, value) = large.table.swap_remove(large.table.find(field)?);
@@ -189,8 +193,8 @@ impl Large {
         let value = Blob::from(value);
         self.heap_bytes += value.heap_bytes();
         let found = self.table.find(field);
-        if let Some(row) = found {
-            self.heap_bytes -= std::mem::replace(self.table.value_mut(row), value).heap_bytes();
+        if let Some(position) = found {
+            self.heap_bytes -= std::mem::replace(self.table.value_mut(position), value).heap_bytes();
         } else {
             self.push(field, value);
         }
@@ -199,12 +203,12 @@ impl Large {
 
     /// Adds a field that is new. The caller counts the value's memory.
     fn push(&mut self, field: &[u8], value: Blob) {
-        let row = self.table.push(field, value);
-        self.heap_bytes += self.table.at(row).0.heap_bytes();
+        let position = self.table.push(field, value);
+        self.heap_bytes += self.table.at(position).0.heap_bytes();
     }
 }
 
-/// The positions of the field and of the value in the pair that starts at `at`.
+/// The byte ranges of the field and of the value in the pair that starts at offset `at`.
 #[inline]
 fn packed_pair(packed: &[u8], at: usize) -> Option<(Range<usize>, Range<usize>)> {
     let field = at + 1..at + 1 + usize::from(*packed.get(at)?);
@@ -212,7 +216,7 @@ fn packed_pair(packed: &[u8], at: usize) -> Option<(Range<usize>, Range<usize>)>
     Some((field, value))
 }
 
-/// The position of the value of the field `wanted`.
+/// The byte range of the value of the field `wanted`.
 #[inline]
 fn find_packed(packed: &[u8], wanted: &[u8]) -> Option<Range<usize>> {
     let mut at = 0;

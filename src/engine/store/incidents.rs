@@ -1,4 +1,6 @@
-//! The unusual things that have happened to locks, of which a server with a history keeps the latest.
+//! Incidents: unusual events on locks, such as a lease that ran out or a deadlock.
+//!
+//! A server with a history keeps the latest incidents of each kind, for `LOCK.HISTORY`.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -16,31 +18,33 @@ pub(crate) enum IncidentKind {
     Removed,
     /// Someone other than its holder wrote over a lock.
     Overwritten,
-    /// A long hold was released.
+    /// A lock was released after a long hold.
     LongHold,
-    /// A long wait ended, with the lock or without.
+    /// A long wait ended, whether or not the waiter got the lock.
     LongWait,
     Deadlock,
 }
 
-/// One owner's hold of a lock, or its wait for one.
+/// One owner's part in an incident: its hold of a lock, or its wait for a lock.
 #[derive(Clone, Debug)]
 pub(crate) struct Involvement {
     pub db: usize,
     pub key: String,
-    /// Empty for a string lock, whose value would let any reader release it.
+    /// Empty for a string lock. Its owner is its secret value, which would let anyone who sees the history
+    /// release the lock.
     pub owner: String,
     pub identity: Arc<Identity>,
-    /// The Unix time at which it began.
+    /// The Unix time at which the hold or wait began.
     pub since_ms: i64,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Incident {
-    /// The Unix time.
+    /// The Unix time of the incident.
     pub at_ms: i64,
     pub kind: IncidentKind,
-    /// One hold or wait. A deadlock has a hold and then a wait for each of its sides.
+    /// One hold or one wait. For a deadlock, holds and waits alternate: each owner's hold, and then that
+    /// owner's wait.
     pub involved: Vec<Involvement>,
     /// Who removed or overwrote the lock.
     pub sender: Option<Arc<Identity>>,
@@ -53,21 +57,30 @@ impl Incident {
     }
 }
 
+/// The removal of a lock, which is an incident unless it turns out to be the holder's own release.
+pub(super) struct PossibleIncident {
+    pub holder: Blob,
+    pub incident: Incident,
+}
+
+/// The latest incidents of each kind.
 pub(crate) struct Incidents {
+    /// A hold that lasts at least this long is an incident.
     pub long_hold_ms: i64,
+    /// A wait that lasts at least this long is an incident.
     pub long_wait_ms: i64,
-    /// Each with its serial number, oldest first.
+    /// The incidents of each kind with their serial numbers, oldest first.
     kept: BTreeMap<IncidentKind, VecDeque<(u64, Arc<Incident>)>>,
-    /// How many there have been, and so the next serial number.
+    /// How many incidents have ever been recorded, which is also the next serial number.
     count: u64,
-    /// The running request's removals, each with the lock's holder. Each is recorded unless the request names
-    /// that holder.
-    pub(super) suspected: Vec<(Blob, Incident)>,
+    /// The locks that the running request has deleted or overwritten. See
+    /// [`resolve_pending`](Self::resolve_pending).
+    pub(super) pending: Vec<PossibleIncident>,
 }
 
 impl Incidents {
     pub fn new(long_hold_ms: i64, long_wait_ms: i64) -> Incidents {
-        Incidents { long_hold_ms, long_wait_ms, kept: BTreeMap::new(), count: 0, suspected: Vec::new() }
+        Incidents { long_hold_ms, long_wait_ms, kept: BTreeMap::new(), count: 0, pending: Vec::new() }
     }
 
     pub fn record(&mut self, incident: Incident) {
@@ -83,19 +96,20 @@ impl Incidents {
         self.count
     }
 
-    /// Those that are kept, oldest first, leaving out the first `count` that were ever recorded.
+    /// The kept incidents, oldest first, without the first `count` that were ever recorded.
     pub fn after(&self, count: u64) -> Vec<Arc<Incident>> {
-        let newer = self.kept.values().flat_map(|kept| kept.iter().rev().take_while(|it| it.0 >= count));
+        let newer =
+            self.kept.values().flat_map(|kept| kept.iter().rev().take_while(|(serial, _)| *serial >= count));
         let mut newer: Vec<_> = newer.collect();
         newer.sort_by_key(|(serial, incident)| (incident.at_ms, *serial));
         newer.into_iter().map(|(_, incident)| incident.clone()).collect()
     }
 
-    /// Records the suspected removals at the end of a request. One whose holder is among `values` was a
-    /// release.
+    /// Decides on the pending removals at the end of a request, whose arguments are `values`. If a lock's
+    /// holder is among the arguments, the removal was a release, and is recorded only if the hold was long.
     #[cold]
-    pub(super) fn judge_suspected(&mut self, values: &[&[u8]]) {
-        for (holder, incident) in std::mem::take(&mut self.suspected) {
+    pub(super) fn resolve_pending(&mut self, values: &[&[u8]]) {
+        for PossibleIncident { holder, incident } in std::mem::take(&mut self.pending) {
             if !values.contains(&&*holder) {
                 self.record(incident);
             } else if incident.at_ms - incident.involved[0].since_ms >= self.long_hold_ms {

@@ -1,4 +1,4 @@
-//! Lists.
+//! Lists, which are stored as double-ended queues.
 
 use std::collections::VecDeque;
 use std::ops::{Deref, Range};
@@ -47,7 +47,7 @@ impl List {
         }
     }
 
-    fn release_spare_room(&mut self) {
+    fn shrink_if_mostly_empty(&mut self) {
         if self.items.len() < self.items.capacity() / 8 {
             self.items.shrink_to(self.items.len() * 2);
         }
@@ -88,13 +88,12 @@ impl Edit<'_, List> {
         for dropped in [range.end..list.len(), 0..range.start] {
             list.heap_bytes -= list.items.drain(dropped).map(|item| item.heap_bytes()).sum::<usize>();
         }
-        list.release_spare_room();
+        list.shrink_if_mostly_empty();
     }
 
-    /// Removes up to `most` copies of `item`, nearest to `from` first, and returns how many went.
+    /// Removes up to `most` copies of `item`, starting at the end `from`, and returns how many were removed.
     pub fn remove(&mut self, item: &[u8], from: End, most: usize) -> usize {
-        let found =
-            self.iter().enumerate().filter(|(_, candidate)| ***candidate == *item).map(|(index, _)| index);
+        let found = self.iter().enumerate().filter(|(_, other)| ***other == *item).map(|(index, _)| index);
         let mut removed: Vec<_> = match from {
             End::Left => found.take(most).collect(),
             End::Right => found.rev().take(most).collect(),
@@ -112,7 +111,7 @@ impl Edit<'_, List> {
             }
         }
         list.heap_bytes -= list.items.drain(kept..=last).map(|item| item.heap_bytes()).sum::<usize>();
-        list.release_spare_room();
+        list.shrink_if_mostly_empty();
         removed.len()
     }
 }

@@ -9,7 +9,7 @@ pub(crate) struct ManyKeys<'a> {
     db: usize,
     hits: u64,
     misses: u64,
-    /// The keys that were absent, if keyspace notifications want to know.
+    /// The keys that were absent. They are collected only while keyspace notifications are on.
     missed_keys: Vec<Blob>,
 }
 

@@ -1,4 +1,10 @@
-//! The keyspace: sixteen databases of values, and their expiry. Commands reach it through a [`Db`].
+//! The keyspace: sixteen databases of keys and values, and the keys' expiry. Commands use it through a
+//! [`Db`].
+//!
+//! The store also knows which keys are locks. Each key has a [`Class`]: a *lock*, a *candidate* that may turn
+//! out to be a lock, or plain *data* (`classify`). For locks and candidates the store keeps an *acquisition*:
+//! who took the key, and when (`acquisitions`). A server with a history also records *incidents*, such as a
+//! lease that ran out (`incidents`).
 
 mod acquisitions;
 mod blob;
@@ -6,7 +12,9 @@ mod changes;
 mod classify;
 mod db;
 mod edit;
+mod entries;
 mod hash;
+mod hold_incidents;
 mod holds;
 mod incidents;
 mod list;
@@ -38,7 +46,7 @@ pub(crate) use stream::{
 pub(crate) use table::Table;
 pub(crate) use value::{Value, ValueType};
 
-use self::acquisitions::{Acquisitions, SpareBytes};
+use self::acquisitions::{Acquisitions, LockBits};
 use super::timers::Timer;
 use super::wheel::{TimerId, Wheel};
 use crate::clock::Now;
@@ -46,22 +54,24 @@ use crate::model::Class;
 
 pub(crate) const DATABASES: usize = 16;
 
+/// A key's value and metadata.
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub value: Value,
-    /// Its acquisition, and whether it is fenced.
-    spare: SpareBytes,
+    /// Who took the key, and whether the holder has a fencing token.
+    lock_bits: LockBits,
     /// Whether the key is a lock, a candidate or data. Each database counts its locks and candidates.
     class: Class,
+    /// The timer that expires the key, if the key has a TTL.
     timer: Option<TimerId>,
 }
 
-// Each byte here is one more for every key.
+// Every key has an `Entry`, so its size must not grow unnoticed.
 const _: () = assert!(size_of::<Entry>() <= 56);
 
 impl Entry {
     pub fn new(value: Value) -> Entry {
-        Entry { value, spare: SpareBytes::default(), class: Class::Data, timer: None }
+        Entry { value, lock_bits: LockBits::default(), class: Class::Data, timer: None }
     }
 
     /// Sets the class that the creating command expects. The store may still classify the entry differently.
@@ -79,7 +89,7 @@ impl Entry {
         Entry {
             value: self.value.clone(),
             timer: None,
-            spare: SpareBytes::new(None, self.spare.is_fenced()),
+            lock_bits: LockBits::new(None, self.lock_bits.is_fenced()),
             ..*self
         }
     }
@@ -88,10 +98,10 @@ impl Entry {
         self.timer.is_some()
     }
 
-    /// An estimate of the memory that it takes under `key`.
+    /// An estimate of the memory that the entry and its key take.
     #[inline]
     pub fn bytes(&self, key: &Blob) -> usize {
-        Table::<Entry>::ROW_BYTES + Wheel::<Timer>::TIMER_BYTES + key.heap_bytes() + self.value.heap_bytes()
+        Table::<Entry>::ENTRY_BYTES + Wheel::<Timer>::TIMER_BYTES + key.heap_bytes() + self.value.heap_bytes()
     }
 }
 
@@ -105,37 +115,45 @@ pub(crate) struct Database {
     pub candidates: usize,
 }
 
+/// The keyspace's statistics for `INFO`.
 #[derive(Default)]
 pub(crate) struct Counters {
     pub hits: u64,
     pub misses: u64,
     pub expired: u64,
+    /// How many keys have become a lock or a candidate.
     pub locks_taken: u64,
+    /// How many of the expired keys were probably locks.
     pub locks_expired: u64,
 }
 
 pub(crate) struct Store {
     databases: [Database; DATABASES],
-    /// For each database, the number that its keys had before any `SWAPDB`. Timers and compactions go by
-    /// that number, so a swap need not update them.
+    /// For each database, its *origin*: the number that it had before any `SWAPDB`. Timers and the journal's
+    /// compaction refer to a database by origin, so a swap need not update them.
     origins: [u8; DATABASES],
+    /// An estimate of the memory that all entries take.
     bytes: usize,
-    /// Key expiry, and the engine's wait deadlines.
+    /// The timers of keys with a TTL, and those of waiting clients.
     pub timers: Wheel<Timer>,
-    /// The latest deadline that has passed.
+    /// The store's current time: every deadline up to this one has passed.
     pub due_ms: u64,
+    /// The changes that the engine has yet to report to watchers and waiters.
     pub changes: KeyChanges,
-    /// Whether `changes` includes [notices](Event::is_notification_only).
+    /// Whether keyspace notifications are on. If not, the [events that only they
+    /// use](Event::is_notification_only) are left out of `changes`.
     pub are_notifications_on: bool,
+    /// The journal, or `None` on a server that keeps its data only in memory.
     pub recorder: Option<Box<dyn Recorder>>,
     pub counters: Counters,
-    /// On a server with rising [tokens](super::tokens), every new token is above this.
+    /// On a server with rising [fencing tokens](super::tokens), every new token is above this.
     pub token_floor: i64,
     pub classifier: Classifier,
     pub acquisitions: Acquisitions,
     /// `None` on a server that keeps no history.
     pub incidents: Option<Box<Incidents>>,
-    /// Whether a lock's TTL has been read since the last script began.
+    /// Whether a lock's TTL has been read since the last script began. A lock script that is refused reads
+    /// the TTL to tell its client how long to wait.
     pub has_read_lock_ttl: bool,
 }
 
@@ -164,12 +182,12 @@ impl Store {
         Db { store: self, index }
     }
 
-    /// The database that now has the keys that were first in database `origin`.
+    /// The present number of the database that had the number `origin` before any `SWAPDB`.
     pub fn db_from_origin(&self, origin: u8) -> usize {
         self.origins.iter().position(|&other| other == origin).expect("a swap keeps every origin")
     }
 
-    /// Everything in a database, keys that are due to expire included.
+    /// A database's raw contents, which include keys that are past their deadline but not yet removed.
     pub fn database(&self, index: usize) -> &Database {
         &self.databases[index]
     }
@@ -179,6 +197,7 @@ impl Store {
         entry.timer.map(|timer| self.timers.deadline_ms(timer))
     }
 
+    /// Whether the entry's deadline has passed.
     #[inline]
     pub fn is_due(&self, entry: &Entry) -> bool {
         self.timers.wake_ms() <= self.due_ms
@@ -213,6 +232,6 @@ impl Store {
     #[inline]
     pub fn raise_token_floor(&mut self, floor: i64) {
         self.token_floor = self.token_floor.max(floor);
-        self.db(0).record(b"", Effect::TokenFloor { floor });
+        self.db(0).journal(b"", Effect::TokenFloor { floor });
     }
 }

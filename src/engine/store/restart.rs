@@ -1,15 +1,15 @@
-//! What a restart does to deadlines.
+//! Adjusts the keys' deadlines for a restart of the server.
 //!
-//! Downtime counts against every TTL, as on Redis. Only a lock is spared part of it, because its holder
-//! could not renew it while the server was down.
+//! Downtime counts against every TTL, as on Redis. But a lock's holder could not renew while the server was
+//! down, so a lock keeps up to [`GRACE_MS`] of the lease that it had left. For example, after an hour of
+//! downtime a lock that had 20 s left still has 20 s, and a lock that had 5 minutes left has 30 s.
 
 use super::{Entry, Store};
 use crate::engine::timers::Timer;
 use crate::engine::wheel::Wheel;
 use crate::model;
 
-/// However long the server was down, a lock keeps up to this much of its remaining lease. It is the default
-/// lease of Redisson and of our client.
+/// The default lease of Redisson and of this crate's client.
 const GRACE_MS: u64 = 30_000;
 
 /// The gap between one run of a server and the next.
@@ -20,19 +20,20 @@ pub(crate) struct Restart {
     pub downtime_ms: u64,
     /// When the later run starts, on its own clock.
     pub started_ms: u64,
-    /// Every key gets [`GRACE_MS`], not only locks. Servers that wrote format 1 did this, so replaying their
-    /// records must too.
+    /// Whether every key gets [`GRACE_MS`], and not only locks. Servers that wrote version 1 of the journal's
+    /// format did this, so a replay of their files must too.
     pub has_grace_for_all_keys: bool,
 }
 
 impl Restart {
-    /// A deadline of the earlier run, on the later run's clock.
+    /// Converts a deadline on the earlier run's clock to the later run's clock. If no time is left, the
+    /// result is just before the start.
     #[inline]
-    fn carry(self, deadline_ms: u64, key: &[u8], entry: &Entry) -> u64 {
+    fn rebase(self, deadline_ms: u64, key: &[u8], entry: &Entry) -> u64 {
         let left_ms = deadline_ms.saturating_sub(self.stopped_ms);
-        let is_spared =
+        let has_grace =
             self.has_grace_for_all_keys || entry.class() == model::Class::Lock || model::carries_lease(key);
-        let grace_ms = if is_spared { left_ms.min(GRACE_MS) } else { 0 };
+        let grace_ms = if has_grace { left_ms.min(GRACE_MS) } else { 0 };
         match left_ms.saturating_sub(self.downtime_ms).max(grace_ms) {
             0 => self.started_ms.saturating_sub(1),
             left_ms => self.started_ms.saturating_add(left_ms),
@@ -45,12 +46,12 @@ impl Store {
     pub fn rebase_deadlines(&mut self, restart: Restart) {
         let mut timers = Wheel::new(restart.started_ms.saturating_sub(1));
         for (db, database) in self.origins.into_iter().zip(&mut self.databases) {
-            for row in 0..database.entries.len() {
-                let (key, entry) = database.entries.at(row);
+            for position in 0..database.entries.len() {
+                let (key, entry) = database.entries.at(position);
                 let Some(timer) = entry.timer else { continue };
-                let deadline_ms = restart.carry(self.timers.deadline_ms(timer), key, entry);
-                database.entries.value_mut(row).timer =
-                    Some(timers.insert(deadline_ms, Timer::Key { db, position: row as u32 }));
+                let deadline_ms = restart.rebase(self.timers.deadline_ms(timer), key, entry);
+                database.entries.value_mut(position).timer =
+                    Some(timers.insert(deadline_ms, Timer::Key { db, position: position as u32 }));
             }
         }
         self.timers = timers;

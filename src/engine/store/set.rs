@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use super::{Edit, Effect, Hash};
 
-/// The hash is boxed, so that a `Value` is no larger than a hash.
+/// The hash is boxed so that this variant does not make `Value` larger.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Set(pub Box<Hash>);
 

@@ -1,22 +1,24 @@
-//! Sorted sets: a table of scores, and the members in order as a list of short sorted runs.
+//! Sorted sets.
 //!
-//! Finding a member is two binary searches. A rank also adds up the lengths of the runs before it.
+//! A set is stored twice: as a table from member to score, and in sorted order as a list of short vectors
+//! called *chunks*. An insertion shifts the items of only one chunk. Finding a member's place is two binary
+//! searches, and finding its rank also adds up the lengths of the earlier chunks.
 
 use std::ops::Range;
 
 use super::{Blob, Edit, Effect, Table};
 
-const MAX_RUN_LEN: usize = 512;
+const MAX_CHUNK_LEN: usize = 512;
 
 /// A score and its member, in the order in which they sort.
-type Scored = (f64, Blob);
+type ScoredMember = (f64, Blob);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SortedSet {
     scores: Table<f64>,
-    /// The members in order of score, and then of their bytes. No run is empty.
-    runs: Vec<Vec<Scored>>,
-    /// What the members have allocated. Each is stored twice, in `scores` and in `runs`.
+    /// The members in order of score, and then of their bytes. No chunk is empty.
+    chunks: Vec<Vec<ScoredMember>>,
+    /// The memory that the members have allocated. Each is stored twice, in `scores` and in `chunks`.
     heap_bytes: usize,
 }
 
@@ -24,14 +26,14 @@ impl SortedSet {
     /// Builds a set from members that are all different and already in order. A score of -0 becomes 0.
     pub fn from_sorted(members: &[(&[u8], f64)]) -> SortedSet {
         let mut set = SortedSet { scores: Table::with_capacity(members.len()), ..SortedSet::default() };
-        for chunk in members.chunks(MAX_RUN_LEN / 2) {
-            let run: Vec<Scored> =
-                chunk.iter().map(|&(member, score)| (score + 0.0, member.into())).collect();
-            for (score, member) in &run {
+        for batch in members.chunks(MAX_CHUNK_LEN / 2) {
+            let chunk: Vec<ScoredMember> =
+                batch.iter().map(|&(member, score)| (score + 0.0, member.into())).collect();
+            for (score, member) in &chunk {
                 set.scores.push(member, *score);
                 set.heap_bytes += 2 * member.heap_bytes();
             }
-            set.runs.push(run);
+            set.chunks.push(chunk);
         }
         set
     }
@@ -49,81 +51,82 @@ impl SortedSet {
         Some(self.count_while(|score, member| (score, member) < place))
     }
 
-    /// Counts the members for which `below` holds. They must all sort before the others.
-    pub fn count_while(&self, below: impl Fn(f64, &[u8]) -> bool) -> usize {
-        let (run, offset) = self.search(below);
-        self.runs[..run].iter().map(Vec::len).sum::<usize>() + offset
+    /// Counts the members for which `is_before` is true. Those members must all sort before the others.
+    pub fn count_while(&self, is_before: impl Fn(f64, &[u8]) -> bool) -> usize {
+        let (chunk, offset) = self.search(is_before);
+        self.chunks[..chunk].iter().map(Vec::len).sum::<usize>() + offset
     }
 
     /// All members and their scores, lowest first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&[u8], f64)> {
-        self.runs.iter().flatten().map(|(score, member)| (&**member, *score))
+        self.chunks.iter().flatten().map(|(score, member)| (&**member, *score))
     }
 
     /// The members with these ranks, lowest first.
     pub fn range(&self, ranks: Range<usize>) -> impl DoubleEndedIterator<Item = (&[u8], f64)> {
         let ((first, from), (last, to)) = (self.locate(ranks.start), self.locate(ranks.end));
-        (first..self.runs.len().min(last + 1))
-            .flat_map(move |run| {
-                let items = &self.runs[run];
-                &items[if run == first { from } else { 0 }..if run == last { to } else { items.len() }]
+        (first..self.chunks.len().min(last + 1))
+            .flat_map(move |chunk| {
+                let items = &self.chunks[chunk];
+                &items[if chunk == first { from } else { 0 }..if chunk == last { to } else { items.len() }]
             })
             .map(|(score, member)| (&**member, *score))
     }
 
-    /// The member in table row `row`, an order that suits scans and random picks.
-    pub fn nth(&self, row: usize) -> (&[u8], f64) {
-        let (member, score) = self.scores.at(row);
+    /// The member at `position` in the table of scores. This is not the sorted order, but it suits scans and
+    /// random picks.
+    pub fn nth(&self, position: usize) -> (&[u8], f64) {
+        let (member, score) = self.scores.at(position);
         (member, *score)
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        self.heap_bytes + self.len() * (Table::<f64>::ROW_BYTES + size_of::<Scored>())
+        self.heap_bytes + self.len() * (Table::<f64>::ENTRY_BYTES + size_of::<ScoredMember>())
     }
 
-    /// The run and offset of the first item for which `below` fails.
-    fn search(&self, below: impl Fn(f64, &[u8]) -> bool) -> (usize, usize) {
-        let below = |(score, member): &Scored| below(*score, member);
-        let run = self
-            .runs
-            .partition_point(|run| run.last().is_some_and(below))
-            .min(self.runs.len().saturating_sub(1));
-        (run, self.runs.get(run).map_or(0, |items| items.partition_point(below)))
+    /// The chunk and offset of the first member for which `is_before` is false.
+    fn search(&self, is_before: impl Fn(f64, &[u8]) -> bool) -> (usize, usize) {
+        let is_before = |(score, member): &ScoredMember| is_before(*score, member);
+        let chunk = self
+            .chunks
+            .partition_point(|chunk| chunk.last().is_some_and(is_before))
+            .min(self.chunks.len().saturating_sub(1));
+        (chunk, self.chunks.get(chunk).map_or(0, |items| items.partition_point(is_before)))
     }
 
-    /// The run and offset of a rank, counted from the nearer end.
+    /// The chunk and offset of the member with this rank. The search starts at the nearer end of the set.
     fn locate(&self, rank: usize) -> (usize, usize) {
-        let (mut run, mut start) =
-            if rank <= self.len() / 2 { (0, 0) } else { (self.runs.len(), self.len()) };
+        let (mut chunk, mut start) =
+            if rank <= self.len() / 2 { (0, 0) } else { (self.chunks.len(), self.len()) };
         while start > rank {
-            run -= 1;
-            start -= self.runs[run].len();
+            chunk -= 1;
+            start -= self.chunks[chunk].len();
         }
-        while let Some(items) = self.runs.get(run).filter(|items| start + items.len() <= rank) {
-            (run, start) = (run + 1, start + items.len());
+        while let Some(items) = self.chunks.get(chunk).filter(|items| start + items.len() <= rank) {
+            (chunk, start) = (chunk + 1, start + items.len());
         }
-        (run, rank - start)
+        (chunk, rank - start)
     }
 
     pub fn insert(&mut self, member: &[u8], score: f64) {
         match self.scores.find(member) {
-            Some(row) => {
-                let old = std::mem::replace(self.scores.value_mut(row), score);
+            Some(position) => {
+                let old = std::mem::replace(self.scores.value_mut(position), score);
                 self.remove_from_order(member, old);
             }
             None => drop(self.scores.push(member, score)),
         }
-        let (run, offset) = self.search(|other_score, other| (other_score, other) < (score, member));
-        if self.runs.is_empty() {
-            self.runs.push(Vec::new());
+        let (chunk, offset) = self.search(|other_score, other| (other_score, other) < (score, member));
+        if self.chunks.is_empty() {
+            self.chunks.push(Vec::new());
         }
-        let items = &mut self.runs[run];
+        let items = &mut self.chunks[chunk];
         items.insert(offset, (score, member.into()));
         self.heap_bytes += 2 * items[offset].1.heap_bytes();
-        if items.len() == MAX_RUN_LEN {
-            let upper = items.split_off(MAX_RUN_LEN / 2);
+        if items.len() == MAX_CHUNK_LEN {
+            let upper = items.split_off(MAX_CHUNK_LEN / 2);
             items.shrink_to_fit();
-            self.runs.insert(run + 1, upper);
+            self.chunks.insert(chunk + 1, upper);
         }
     }
 
@@ -134,15 +137,15 @@ impl SortedSet {
     }
 
     fn remove_from_order(&mut self, member: &[u8], score: f64) {
-        let (run, offset) = self.search(|other_score, other| (other_score, other) < (score, member));
-        self.heap_bytes -= 2 * self.runs[run].remove(offset).1.heap_bytes();
-        // Merging keeps the runs few and full, and with them the cost of a rank.
-        let len = self.runs[run].len();
+        let (chunk, offset) = self.search(|other_score, other| (other_score, other) < (score, member));
+        self.heap_bytes -= 2 * self.chunks[chunk].remove(offset).1.heap_bytes();
+        // Merging small chunks keeps their number low, and so keeps ranks quick to compute.
+        let len = self.chunks[chunk].len();
         if len == 0 {
-            self.runs.remove(run);
-        } else if self.runs.get(run + 1).is_some_and(|next| len + next.len() < MAX_RUN_LEN / 2) {
-            let next = self.runs.remove(run + 1);
-            self.runs[run].extend(next);
+            self.chunks.remove(chunk);
+        } else if self.chunks.get(chunk + 1).is_some_and(|next| len + next.len() < MAX_CHUNK_LEN / 2) {
+            let next = self.chunks.remove(chunk + 1);
+            self.chunks[chunk].extend(next);
         }
     }
 }
@@ -172,7 +175,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn order_and_ranks_agree_with_sorting_as_runs_split_and_merge() {
+    fn order_and_ranks_agree_with_sorting_as_chunks_split_and_merge() {
         let mut random = fastrand::Rng::with_seed(7);
         let (mut set, mut oracle) = (SortedSet::default(), BTreeMap::new());
         for round in 0..24 {

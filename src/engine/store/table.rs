@@ -1,8 +1,11 @@
-//! A map from byte strings whose rows are numbered.
+//! A hash map with byte strings as keys, whose entries can also be reached by *position*, as in a vector.
 //!
-//! Rows are dense, and a removal moves the last one into the gap. That gives a random row in O(1) and
-//! a stateless scan: walking from the last row to the first misses nothing that stayed, because rows
-//! only ever move down. A large table's index is split, so that growing rehashes one small part at a time.
+//! Positions run from 0 to the length, and a removal moves the last entry into the gap. So picking a random
+//! entry is O(1), and `SCAN` needs only a position as its cursor: a walk from the last position to the first
+//! misses no entry that stays in the table, because entries only ever move to lower positions.
+//!
+//! The *index* maps a key's hash to its position. A large table's index is split into *shards* that grow
+//! separately, so that growth never rehashes the whole table at once.
 
 use std::hash::BuildHasher;
 
@@ -12,120 +15,130 @@ use hashbrown::HashTable;
 use super::Blob;
 use crate::engine::pages::Pages;
 
-const SPLIT_AT_ROWS: usize = 7000;
-const SPLIT_PARTS: usize = 256;
+const MAX_UNSHARDED_LEN: usize = 7000;
+const SHARDS: usize = 256;
+/// A shard with no more capacity than this is never shrunk.
+const MAX_UNSHRUNK_CAPACITY: usize = 1000;
+/// An entry's share of a half-full index: two buckets, each a `u32` and a control byte.
+const INDEX_BYTES_PER_ENTRY: usize = 10;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Table<V> {
-    rows: Pages<(Blob, V)>,
-    /// Row numbers by the hash of their key, in one part or in `SPLIT_PARTS` parts.
+    entries: Pages<(Blob, V)>,
+    /// Positions by the hash of their key, in one shard or in [`SHARDS`] shards.
     index: Vec<HashTable<u32>>,
     hasher: RandomState,
 }
 
 impl<V> Default for Table<V> {
     fn default() -> Self {
-        Table { rows: Pages::default(), index: vec![HashTable::new()], hasher: RandomState::default() }
+        Table { entries: Pages::default(), index: vec![HashTable::new()], hasher: RandomState::default() }
     }
 }
 
 impl<V> Table<V> {
-    /// What a row costs besides its heap allocations, with its share of a half-full index.
-    pub const ROW_BYTES: usize = size_of::<(Blob, V)>() + 10;
+    /// The memory that an entry takes, without what its key and value allocate.
+    pub const ENTRY_BYTES: usize = size_of::<(Blob, V)>() + INDEX_BYTES_PER_ENTRY;
 
-    /// An empty table whose index has room for `rows`.
-    pub fn with_capacity(rows: usize) -> Self {
-        let parts = if rows > SPLIT_AT_ROWS { SPLIT_PARTS } else { 1 };
-        // Keys do not spread quite evenly, so each part of a split index gets a quarter more.
-        let per_part = if parts == 1 { rows } else { rows / parts * 5 / 4 };
-        let index = (0..parts).map(|_| HashTable::with_capacity(per_part)).collect();
-        Table { rows: Pages::default(), index, hasher: RandomState::default() }
+    /// An empty table whose index has room for `capacity` entries.
+    pub fn with_capacity(capacity: usize) -> Self {
+        let shards = if capacity > MAX_UNSHARDED_LEN { SHARDS } else { 1 };
+        // Keys do not spread quite evenly, so each shard gets a quarter more room.
+        let per_shard = if shards == 1 { capacity } else { capacity / shards * 5 / 4 };
+        let index = (0..shards).map(|_| HashTable::with_capacity(per_shard)).collect();
+        Table { entries: Pages::default(), index, hasher: RandomState::default() }
     }
 
     pub fn len(&self) -> usize {
-        self.rows.len()
+        self.entries.len()
     }
 
     #[inline]
     pub fn find(&self, key: &[u8]) -> Option<usize> {
-        let (hash, part) = self.locate(key);
-        self.index[part].find(hash, |&row| *self.rows[row as usize].0 == *key).map(|&row| row as usize)
+        let (hash, shard) = self.locate(key);
+        self.index[shard]
+            .find(hash, |&position| *self.entries[position as usize].0 == *key)
+            .map(|&position| position as usize)
     }
 
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<&V> {
-        self.find(key).map(|row| self.at(row).1)
+        self.find(key).map(|position| self.at(position).1)
     }
 
     #[inline]
-    pub fn at(&self, row: usize) -> (&Blob, &V) {
-        let (key, value) = &self.rows[row];
+    pub fn at(&self, position: usize) -> (&Blob, &V) {
+        let (key, value) = &self.entries[position];
         (key, value)
     }
 
     #[inline]
-    pub fn value_mut(&mut self, row: usize) -> &mut V {
-        &mut self.rows[row].1
+    pub fn value_mut(&mut self, position: usize) -> &mut V {
+        &mut self.entries[position].1
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Blob, &V)> {
-        (0..self.len()).map(|row| self.at(row))
+        (0..self.len()).map(|position| self.at(position))
     }
 
-    /// Adds a key that is not in the table, and returns its row.
+    /// Adds a key that is not in the table, and returns its position.
     #[inline]
     pub fn push(&mut self, key: &[u8], value: V) -> usize {
-        if self.len() == SPLIT_AT_ROWS && self.index.len() == 1 {
+        if self.len() == MAX_UNSHARDED_LEN && self.index.len() == 1 {
             self.rebuild_index(0);
         }
-        let row = self.rows.push((key.into(), value));
-        self.add_to_index(self.locate(key), row);
-        row
+        let position = self.entries.push((key.into(), value));
+        self.add_to_index(self.locate(key), position);
+        position
     }
 
-    /// Doubles a large index that is nearly full, in one go. Reading the rows in order is several times
-    /// quicker than letting each part grow, but pauses for longer, so only recovery does it.
+    /// Doubles all shards at once if they are nearly full. This is several times quicker than letting each
+    /// shard grow, but is one long pause, so only the journal's recovery does it.
     pub fn grow_index_early(&mut self) {
-        if self.index.len() > 1 && self.len() / SPLIT_PARTS > self.index[0].capacity() * 3 / 4 {
+        if self.index.len() > 1 && self.len() / SHARDS > self.index[0].capacity() * 3 / 4 {
             self.rebuild_index(2 * self.len());
         }
     }
 
-    fn rebuild_index(&mut self, rows: usize) {
-        self.index = (0..SPLIT_PARTS).map(|_| HashTable::with_capacity(rows / SPLIT_PARTS)).collect();
-        (0..self.len()).for_each(|row| self.add_to_index(self.locate(&self.rows[row].0), row));
+    fn rebuild_index(&mut self, capacity: usize) {
+        self.index = (0..SHARDS).map(|_| HashTable::with_capacity(capacity / SHARDS)).collect();
+        (0..self.len())
+            .for_each(|position| self.add_to_index(self.locate(&self.entries[position].0), position));
     }
 
-    /// Removes a row. The last row, if it is another, takes its number.
+    /// Removes an entry, and moves the last entry into its position.
     #[inline]
-    pub fn swap_remove(&mut self, row: usize) -> (Blob, V) {
-        let (hash, part) = self.locate(&self.rows[row].0);
-        let index = &mut self.index[part];
-        index.find_entry(hash, |&found| found as usize == row).expect("every row is indexed").remove();
-        if index.capacity() > 1000 && index.len() < index.capacity() / 16 {
-            index.shrink_to(index.len() * 2, |&row| self.hasher.hash_one(&self.rows[row as usize].0));
+    pub fn swap_remove(&mut self, position: usize) -> (Blob, V) {
+        let (hash, shard) = self.locate(&self.entries[position].0);
+        let index = &mut self.index[shard];
+        index.find_entry(hash, |&found| found as usize == position).expect("every entry is indexed").remove();
+        if index.capacity() > MAX_UNSHRUNK_CAPACITY && index.len() < index.capacity() / 16 {
+            index.shrink_to(index.len() * 2, |&position| {
+                self.hasher.hash_one(&self.entries[position as usize].0)
+            });
         }
         let last = self.len() - 1;
-        if row != last {
-            let (hash, part) = self.locate(&self.rows[last].0);
-            *self.index[part]
+        if position != last {
+            let (hash, shard) = self.locate(&self.entries[last].0);
+            *self.index[shard]
                 .find_mut(hash, |&found| found as usize == last)
-                .expect("every row is indexed") = row as u32;
+                .expect("every entry is indexed") = position as u32;
         }
-        self.rows.swap_remove(row)
+        self.entries.swap_remove(position)
     }
 
     #[inline]
-    fn add_to_index(&mut self, (hash, part): (u64, usize), row: usize) {
-        self.index[part]
-            .insert_unique(hash, row as u32, |&row| self.hasher.hash_one(&self.rows[row as usize].0));
+    fn add_to_index(&mut self, (hash, shard): (u64, usize), position: usize) {
+        self.index[shard].insert_unique(hash, position as u32, |&position| {
+            self.hasher.hash_one(&self.entries[position as usize].0)
+        });
     }
 
-    /// The key's hash, and the part of the index that it belongs to.
+    /// The key's hash, and its shard of the index.
     #[inline]
     fn locate(&self, key: &[u8]) -> (u64, usize) {
         let hash = self.hasher.hash_one(key);
-        // hashbrown uses the lowest and highest bits, so the part comes from the middle.
+        // hashbrown uses the hash's lowest and highest bits, so the shard comes from the middle bits.
         (hash, (hash >> 40) as usize & (self.index.len() - 1))
     }
 }
@@ -137,14 +150,14 @@ mod tests {
     #[test]
     fn keys_stay_findable_through_splitting_and_shrinking() {
         let (mut table, mut random) = (Table::default(), fastrand::Rng::with_seed(1));
-        for number in 0..2 * SPLIT_AT_ROWS {
+        for number in 0..2 * MAX_UNSHARDED_LEN {
             table.push(number.to_string().as_bytes(), number);
             table.grow_index_early();
         }
         while table.len() > 0 {
-            let row = random.usize(..table.len());
-            assert_eq!(table.find(table.at(row).1.to_string().as_bytes()), Some(row));
-            let (key, _) = table.swap_remove(row);
+            let position = random.usize(..table.len());
+            assert_eq!(table.find(table.at(position).1.to_string().as_bytes()), Some(position));
+            let (key, _) = table.swap_remove(position);
             assert_eq!(table.find(&key), None);
         }
     }

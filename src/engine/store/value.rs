@@ -1,4 +1,4 @@
-//! What a key can hold.
+//! The types of value that a key can hold.
 
 use super::{Blob, Hash, List, Set, SortedSet, Stream};
 
@@ -12,7 +12,7 @@ pub(crate) enum Value {
     Stream(Box<Stream>),
 }
 
-// Each byte here is one more for every key.
+// Every key has a `Value`, so its size must not grow unnoticed.
 const _: () = assert!(size_of::<Value>() <= 48);
 
 impl Value {
@@ -40,10 +40,10 @@ impl Value {
         }
     }
 
-    /// Whether the key should be removed, as a collection's is with its last element. An empty string or
-    /// stream stays.
+    /// Whether the value is a collection with no elements, whose key must be removed. As in Redis, an empty
+    /// string or stream keeps its key.
     #[inline]
-    pub(super) fn is_exhausted(&self) -> bool {
+    pub(super) fn is_empty_collection(&self) -> bool {
         match self {
             Value::String(_) | Value::Stream(_) => false,
             Value::Hash(hash) => hash.is_empty(),

@@ -1,7 +1,7 @@
-//! A stream's entries, in nodes of up to a hundred.
+//! A stream's entries, stored in *nodes* of up to a hundred.
 //!
-//! Finding an ID is two binary searches, and trimming drops whole nodes. The limits on a node are those of
-//! Redis, because they show in how much an approximate trim removes.
+//! Finding an ID is two binary searches, and trimming drops whole nodes. A node has the same size limits as
+//! in Redis, because clients can see those limits in how much an approximate trim (`~`) removes.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -10,8 +10,8 @@ use super::StreamId;
 
 const MAX_NODE_ENTRIES: usize = 100;
 const MAX_NODE_BYTES: usize = 4096;
-/// A string's length is one byte, or this byte and then four more.
-const LONG_LENGTH: u8 = u8::MAX;
+/// A short string's length is stored as one byte. A longer string's is stored as this byte and then a `u32`.
+const LONG_LENGTH_MARKER: u8 = u8::MAX;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Entries {
@@ -24,8 +24,9 @@ pub(crate) struct Entries {
 #[derive(Clone, Debug, Default)]
 struct Node {
     /// The entries that have not been removed, in order.
-    slots: Vec<Slot>,
-    /// Each entry's fields and values, with a length before each. A removed entry's stay until the node goes.
+    headers: Vec<EntryHeader>,
+    /// Each entry's fields and values, with a length before each. A removed entry's bytes stay until the node
+    /// is dropped.
     bytes: Vec<u8>,
     /// How many entries were added, the removed ones included.
     added: usize,
@@ -34,7 +35,7 @@ struct Node {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Slot {
+struct EntryHeader {
     id: StreamId,
     /// Where the entry starts in the node's `bytes`.
     offset: u32,
@@ -56,7 +57,7 @@ impl<'a> Iterator for Fields<'a> {
     fn next(&mut self) -> Option<&'a [u8]> {
         self.remaining = self.remaining.checked_sub(1)?;
         let len = match *self.bytes.split_off_first()? {
-            LONG_LENGTH => u32::from_le_bytes(self.bytes.split_off(..4)?.try_into().ok()?) as usize,
+            LONG_LENGTH_MARKER => u32::from_le_bytes(self.bytes.split_off(..4)?.try_into().ok()?) as usize,
             short => short.into(),
         };
         self.bytes.split_off(..len)
@@ -78,24 +79,25 @@ pub(crate) enum Threshold {
 
 impl Node {
     fn heap_bytes(&self) -> usize {
-        size_of::<Node>() + self.slots.capacity() * size_of::<Slot>() + self.bytes.capacity()
+        size_of::<Node>() + self.headers.capacity() * size_of::<EntryHeader>() + self.bytes.capacity()
     }
 
     fn last_id(&self) -> StreamId {
-        self.slots[self.slots.len() - 1].id
+        self.headers[self.headers.len() - 1].id
     }
 
-    fn slots_in(&self, ids: &RangeInclusive<StreamId>) -> std::ops::Range<usize> {
-        let start = self.slots.partition_point(|slot| slot.id < *ids.start());
+    /// The indexes in `headers` of the entries with these IDs.
+    fn headers_in(&self, ids: &RangeInclusive<StreamId>) -> std::ops::Range<usize> {
+        let start = self.headers.partition_point(|header| header.id < *ids.start());
         let end = match self.last_id() <= *ids.end() {
-            true => self.slots.len(),
-            false => self.slots.partition_point(|slot| slot.id <= *ids.end()),
+            true => self.headers.len(),
+            false => self.headers.partition_point(|header| header.id <= *ids.end()),
         };
         start..end.max(start)
     }
 
-    fn fields(&self, slot: &Slot) -> Fields<'_> {
-        Fields { bytes: &self.bytes[slot.offset as usize..], remaining: slot.strings as usize }
+    fn fields(&self, header: &EntryHeader) -> Fields<'_> {
+        Fields { bytes: &self.bytes[header.offset as usize..], remaining: header.strings as usize }
     }
 }
 
@@ -113,7 +115,7 @@ impl Entries {
     }
 
     pub fn first_id(&self) -> Option<StreamId> {
-        self.nodes.front().map(|node| node.slots[0].id)
+        self.nodes.front().map(|node| node.headers[0].id)
     }
 
     pub fn last_id(&self) -> Option<StreamId> {
@@ -122,7 +124,7 @@ impl Entries {
 
     pub fn get(&self, id: StreamId) -> Option<Fields<'_>> {
         let node = self.nodes.get(self.first_node_reaching(id))?;
-        Some(node.fields(&node.slots[node.slots.binary_search_by_key(&id, |slot| slot.id).ok()?]))
+        Some(node.fields(&node.headers[node.headers.binary_search_by_key(&id, |header| header.id).ok()?]))
     }
 
     pub fn contains(&self, id: StreamId) -> bool {
@@ -134,7 +136,7 @@ impl Entries {
         ids: RangeInclusive<StreamId>,
     ) -> impl DoubleEndedIterator<Item = (StreamId, Fields<'_>)> + Clone {
         self.nodes.range(self.nodes_overlapping(&ids)).flat_map(move |node| {
-            node.slots[node.slots_in(&ids)].iter().map(|slot| (slot.id, node.fields(slot)))
+            node.headers[node.headers_in(&ids)].iter().map(|header| (header.id, node.fields(header)))
         })
     }
 
@@ -147,6 +149,7 @@ impl Entries {
         self.range(id.next().map_or(StreamId::MAX..=StreamId::ZERO, |next| next..=StreamId::MAX))
     }
 
+    /// The index of the first node whose last ID is `id` or greater.
     fn first_node_reaching(&self, id: StreamId) -> usize {
         self.nodes.partition_point(|node| node.last_id() < id)
     }
@@ -170,12 +173,14 @@ impl Entries {
         }
         let node = self.nodes.back_mut().expect("there is a node with room");
         self.heap_bytes -= node.heap_bytes();
-        node.slots.push(Slot { id, offset: node.bytes.len() as u32, strings: fields.len() as u32 });
-        node.bytes.reserve(size + 4 * (size / usize::from(LONG_LENGTH)).min(fields.len()));
+        node.headers.push(EntryHeader { id, offset: node.bytes.len() as u32, strings: fields.len() as u32 });
+        node.bytes.reserve(size + 4 * (size / usize::from(LONG_LENGTH_MARKER)).min(fields.len()));
         for string in fields {
             match u8::try_from(string.len()) {
-                Ok(short) if short != LONG_LENGTH => node.bytes.push(short),
-                _ => node.bytes.extend([LONG_LENGTH].into_iter().chain((string.len() as u32).to_le_bytes())),
+                Ok(short) if short != LONG_LENGTH_MARKER => node.bytes.push(short),
+                _ => node
+                    .bytes
+                    .extend([LONG_LENGTH_MARKER].into_iter().chain((string.len() as u32).to_le_bytes())),
             }
             node.bytes.extend_from_slice(string);
         }
@@ -184,11 +189,11 @@ impl Entries {
         self.len += 1;
     }
 
-    /// The node that was last gives up its spare room, since it will not grow again.
+    /// Appends an empty node, and frees the spare capacity of the node before it, which will not grow again.
     fn start_node(&mut self) {
         if let Some(full) = self.nodes.back_mut() {
             self.heap_bytes -= full.heap_bytes();
-            full.slots.shrink_to_fit();
+            full.headers.shrink_to_fit();
             full.bytes.shrink_to_fit();
             self.heap_bytes += full.heap_bytes();
         }
@@ -201,8 +206,8 @@ impl Entries {
         let mut emptied = 0..0;
         for index in self.nodes_overlapping(&ids) {
             let node = &mut self.nodes[index];
-            self.len -= node.slots.drain(node.slots_in(&ids)).len();
-            if node.slots.is_empty() {
+            self.len -= node.headers.drain(node.headers_in(&ids)).len();
+            if node.headers.is_empty() {
                 self.heap_bytes -= node.heap_bytes();
                 emptied = if emptied.is_empty() { index } else { emptied.start }..index + 1;
             }
@@ -210,10 +215,11 @@ impl Entries {
         self.nodes.drain(emptied);
     }
 
-    /// The ranges of IDs that a trim removes, and how many entries they have.
+    /// Returns the ranges of IDs that a trim would remove, and the number of entries in those ranges.
     ///
-    /// The trim stops before a node that would take it past `limit` entries and, if it removes
-    /// `whole_nodes_only`, before one that must keep some. It skips the entries that `is_kept`, if given.
+    /// The trim stops before a node that would take it past `limit` entries. With `whole_nodes_only`, it also
+    /// stops before a node that it could only partly remove. Entries for which `is_kept` returns true are
+    /// skipped.
     pub fn plan_trim(
         &self,
         threshold: Threshold,
@@ -221,30 +227,31 @@ impl Entries {
         whole_nodes_only: bool,
         is_kept: Option<&dyn Fn(StreamId) -> bool>,
     ) -> (Vec<RangeInclusive<StreamId>>, usize) {
-        let (mut ranges, mut removed, mut follows_removed) = (Vec::<RangeInclusive<_>>::new(), 0, false);
+        let (mut ranges, mut removed, mut extends_last_range) = (Vec::<RangeInclusive<_>>::new(), 0, false);
         for node in &self.nodes {
-            let is_wholly_beyond = match threshold {
-                Threshold::MaxLen(max_len) => self.len - removed - node.slots.len() >= max_len,
+            let is_whole_node_trimmed = match threshold {
+                Threshold::MaxLen(max_len) => self.len - removed - node.headers.len() >= max_len,
                 Threshold::MinId(min_id) => node.last_added < min_id,
             };
-            if removed + node.slots.len() > limit || (whole_nodes_only && !is_wholly_beyond) {
+            if removed + node.headers.len() > limit || (whole_nodes_only && !is_whole_node_trimmed) {
                 break;
             }
-            let step = if is_wholly_beyond && is_kept.is_none() { node.slots.len() } else { 1 };
-            for slots in node.slots.chunks(step) {
-                let (first, last) = (slots[0].id, slots[slots.len() - 1].id);
+            let step = if is_whole_node_trimmed && is_kept.is_none() { node.headers.len() } else { 1 };
+            for headers in node.headers.chunks(step) {
+                let (first, last) = (headers[0].id, headers[headers.len() - 1].id);
                 match threshold {
                     Threshold::MaxLen(max_len) if self.len - removed <= max_len => break,
                     Threshold::MinId(min_id) if first >= min_id => break,
-                    _ if is_kept.is_some_and(|is_kept| is_kept(first)) => follows_removed = false,
+                    _ if is_kept.is_some_and(|is_kept| is_kept(first)) => extends_last_range = false,
                     _ => {
-                        let start = ranges.pop_if(|_| follows_removed).map_or(first, |range| *range.start());
+                        let start =
+                            ranges.pop_if(|_| extends_last_range).map_or(first, |range| *range.start());
                         ranges.push(start..=last);
-                        (removed, follows_removed) = (removed + slots.len(), true);
+                        (removed, extends_last_range) = (removed + headers.len(), true);
                     }
                 }
             }
-            if !is_wholly_beyond {
+            if !is_whole_node_trimmed {
                 break;
             }
         }

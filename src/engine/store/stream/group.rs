@@ -1,4 +1,5 @@
-//! A consumer group: how far it has read, and the entries that it has been given but has not acknowledged.
+//! A stream's consumer group: how far it has read, and its *pending* entries, which were delivered to a
+//! consumer but not yet acknowledged.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,14 +9,14 @@ use super::StreamId;
 /// An estimate of what a pending entry takes in the three trees that index it.
 const PENDING_BYTES: usize = 180;
 
-/// The name of a group or of a consumer. Each of a consumer's pending entries shares its name.
+/// The name of a group or a consumer. It is reference-counted because each pending entry names its consumer.
 pub(crate) type Name = Arc<[u8]>;
 
 /// How far a group has read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Progress {
     pub last_delivered: StreamId,
-    /// How many entries the stream had been given up to that one, if that is known.
+    /// How many entries had been added to the stream up to `last_delivered`, if that is known.
     pub entries_read: Option<i64>,
 }
 
@@ -24,9 +25,9 @@ pub(crate) struct Progress {
 pub(crate) struct Delivery<'a> {
     /// `None` once `XNACK` has given the entry back.
     pub consumer: Option<&'a [u8]>,
-    /// When it was last delivered, in Unix milliseconds, or 0 if it has no consumer.
+    /// When the entry was last delivered, in Unix milliseconds, or 0 if it has no consumer.
     pub unix_ms: i64,
-    /// How often it has been delivered.
+    /// How often the entry has been delivered.
     pub count: i64,
 }
 
@@ -37,15 +38,21 @@ struct Pending {
     count: i64,
 }
 
-/// The time of a delivery, which is `None` without a consumer, and a serial number to order equal times.
-type AgeKey = (Option<i64>, u64);
+/// Orders pending entries from the oldest delivery to the newest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct AgeKey {
+    /// `None` for an entry with no consumer, which therefore sorts first.
+    delivered_unix_ms: Option<i64>,
+    /// Orders the entries that have the same time.
+    serial: u64,
+}
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Consumer {
-    /// When it last asked for entries. This is not journalled, or every idle poll would write to the disk,
-    /// so it is `None` after a restart.
+    /// When the consumer last asked for entries, or `None` after a restart. This is not journalled, because
+    /// every idle poll would then write to the disk.
     pub seen_unix_ms: Option<i64>,
-    /// When it was last given an entry.
+    /// When the consumer was last given an entry.
     pub active_unix_ms: Option<i64>,
     pub pending: BTreeSet<StreamId>,
 }
@@ -65,7 +72,7 @@ impl Pending {
     fn delivery(&self) -> Delivery<'_> {
         Delivery {
             consumer: self.consumer.as_deref(),
-            unix_ms: self.age_key.0.unwrap_or(0),
+            unix_ms: self.age_key.delivered_unix_ms.unwrap_or(0),
             count: self.count,
         }
     }
@@ -111,7 +118,7 @@ impl Group {
         self.consumers.get_mut(name)
     }
 
-    /// Creates the consumer if it is new.
+    /// Sets when the consumer was last given an entry, and creates the consumer if it is new.
     pub(super) fn set_consumer(&mut self, name: &[u8], active_unix_ms: Option<i64>) {
         match self.consumers.get_mut(name) {
             Some(consumer) => consumer.active_unix_ms = active_unix_ms,
@@ -122,7 +129,7 @@ impl Group {
         }
     }
 
-    /// The consumer's pending entries stop being pending.
+    /// Removes the consumer, and removes its entries from the pending entries.
     pub(super) fn remove_consumer(&mut self, name: &[u8]) {
         if let Some(consumer) = self.consumers.remove(name) {
             self.consumer_bytes -= consumer_bytes(name);
@@ -130,13 +137,17 @@ impl Group {
         }
     }
 
-    /// Does nothing if the delivery names a consumer that the group does not have.
+    /// Adds or updates a pending entry. Does nothing if the delivery names a consumer that the group does not
+    /// have.
     pub(super) fn set_pending(&mut self, id: StreamId, delivery: Delivery) {
         let consumer = delivery.consumer.and_then(|name| Some(self.consumers.get_key_value(name)?.0.clone()));
         if consumer.is_some() != delivery.consumer.is_some() {
             return;
         }
-        let age_key = (delivery.consumer.map(|_| delivery.unix_ms), self.next_serial);
+        let age_key = AgeKey {
+            delivered_unix_ms: delivery.consumer.map(|_| delivery.unix_ms),
+            serial: self.next_serial,
+        };
         self.next_serial += 1;
         if let Some(old) = self.pending.insert(id, Pending { consumer, age_key, count: delivery.count }) {
             self.remove_from_indexes(id, old);

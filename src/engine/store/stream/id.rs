@@ -28,7 +28,7 @@ impl StreamId {
         })
     }
 
-    /// `ms-sequence`
+    /// Formats the ID as `ms-sequence`.
     pub fn format(self) -> Digits {
         let mut text = Digits::from_slice(itoa::Buffer::new().format(self.ms).as_bytes());
         text.push(b'-');

@@ -1,4 +1,7 @@
-//! The messages that producers have added lately, so that `XADD IDMP` can tell one that is sent again.
+//! Remembers the messages that producers have recently added, so that `XADD IDMP` can detect a duplicate.
+//!
+//! A producer gives each message a name (Redis's idempotent ID). A message is remembered with the ID of the
+//! stream entry that it became, and its age is the time in that ID.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,7 +13,7 @@ use crate::engine::store::Blob;
 /// An estimate of what a remembered message takes, besides its names.
 const MESSAGE_BYTES: usize = 200;
 
-/// How long a message is remembered, and how many of one producer's are.
+/// How long a message is remembered, and how many messages are remembered for each producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct IdempotencyLimits {
     pub seconds: u64,
@@ -23,14 +26,15 @@ impl Default for IdempotencyLimits {
     }
 }
 
-/// A message, as its producer names it.
+/// Identifies a message by its producer and the name that the producer gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Message<'a> {
     pub producer: &'a [u8],
     pub name: &'a [u8],
 }
 
-/// An entry's ID, and a serial number, since `XIDMPRECORD` can give one entry several messages.
+/// Orders messages by age: the ID of the message's entry, and then a serial number, since `XIDMPRECORD` can
+/// give one entry several messages.
 type AgeKey = (StreamId, u64);
 
 #[derive(Clone, Debug, Default)]
@@ -45,7 +49,7 @@ pub(crate) struct Idempotency {
 }
 
 impl Idempotency {
-    /// The entry that a message became.
+    /// The ID of the entry that a message became, if the message is remembered.
     pub fn find(&self, message: Message) -> Option<StreamId> {
         Some(self.producers.get(message.producer)?.get(message.name)?.0)
     }
@@ -57,17 +61,18 @@ impl Idempotency {
         all.into_iter().map(|((id, _), (producer, name))| (Message { producer, name }, *id))
     }
 
-    /// The latest time of an entry whose message has expired by `now_unix_ms`.
+    /// The Unix time up to which messages have expired by `now_unix_ms`.
     pub fn expired_through_ms(&self, now_unix_ms: i64) -> u64 {
         now_unix_ms.cast_unsigned().saturating_sub(self.limits.seconds.saturating_mul(1000))
     }
 
-    /// Whether a message of `ms` or earlier is still remembered.
+    /// Whether a message from the Unix time `ms` or earlier is still remembered.
     pub fn has_any_through(&self, ms: u64) -> bool {
         self.oldest_first.first_key_value().is_some_and(|((id, _), _)| id.ms <= ms)
     }
 
-    /// How many producers have messages later than `ms`, and how many such messages there are.
+    /// Counts the messages that are later than `ms`. Returns the number of their producers, and then the
+    /// number of messages.
     pub fn count_after(&self, ms: u64) -> (usize, usize) {
         let expired = self.oldest_first.keys().take_while(|(id, _)| id.ms <= ms).count();
         let producers =
@@ -79,7 +84,7 @@ impl Idempotency {
         self.heap_bytes
     }
 
-    /// Forgets the producer's oldest message if it then has too many.
+    /// Remembers a message, and forgets the producer's oldest message if the producer then has too many.
     pub(super) fn remember(&mut self, message: Message, id: StreamId) {
         let names = self.producers.entry(message.producer.into()).or_default();
         if names.contains_key(message.name) {

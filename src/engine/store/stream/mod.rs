@@ -1,7 +1,10 @@
 //! Streams: entries in order of their IDs, and the consumer groups that read them.
 //!
-//! A stream changes only by a [`StreamChange`]. A command applies those and the journal records them, so
-//! a replay runs the same code.
+//! A stream changes only through a [`StreamChange`]. Commands apply these changes and the journal records
+//! them, so a replay runs the same code.
+//!
+//! A *message* here is what a producer sends with `XADD IDMP`, which the stream remembers to detect
+//! duplicates.
 
 mod entries;
 mod group;
@@ -20,16 +23,17 @@ use self::idempotency::Idempotency;
 pub(crate) use self::idempotency::{IdempotencyLimits, Message};
 use super::{Edit, Effect};
 
-/// What a stream knows of its past, entries that are gone included.
+/// A stream's totals and highest IDs, which also cover entries that have been removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct StreamCounters {
     /// A new entry's ID must be greater than this.
     pub last_id: StreamId,
-    /// The greatest ID that was deleted by name, and not by trimming.
+    /// The greatest ID that was deleted explicitly, as by `XDEL`, and not by trimming.
     pub max_deleted_id: StreamId,
     pub entries_added: u64,
-    /// How many messages were remembered for `XADD IDMP`, and how many it turned away as duplicates.
+    /// How many messages have been remembered for `XADD IDMP`.
     pub messages_added: u64,
+    /// How many messages `XADD IDMP` has skipped as duplicates.
     pub duplicate_messages: u64,
 }
 
@@ -45,7 +49,7 @@ pub(crate) enum StreamChange<'a> {
         ids: RangeInclusive<StreamId>,
     },
     SetCounters(StreamCounters),
-    /// Creates the group if it is new.
+    /// Sets how far the group has read, and creates the group if it is new.
     SetGroup {
         group: &'a [u8],
         progress: Progress,
@@ -53,13 +57,13 @@ pub(crate) enum StreamChange<'a> {
     RemoveGroup {
         group: &'a [u8],
     },
-    /// Creates the consumer if it is new.
+    /// Sets when the consumer was last given an entry, and creates the consumer if it is new.
     SetConsumer {
         group: &'a [u8],
         consumer: &'a [u8],
         active_unix_ms: Option<i64>,
     },
-    /// The consumer's pending entries stop being pending.
+    /// Removes the consumer, and removes its entries from the group's pending entries.
     RemoveConsumer {
         group: &'a [u8],
         consumer: &'a [u8],
@@ -73,7 +77,7 @@ pub(crate) enum StreamChange<'a> {
         group: &'a [u8],
         id: StreamId,
     },
-    /// Also forgets every message.
+    /// Sets the limits on remembered messages, and forgets every message.
     SetIdempotencyLimits(IdempotencyLimits),
     /// Remembers which entry a message became, and counts it.
     RememberMessage {
@@ -92,6 +96,7 @@ pub(crate) struct Stream {
     pub counters: StreamCounters,
     pub groups: BTreeMap<Name, Group>,
     pub idempotency: Idempotency,
+    /// An estimate of the memory that `groups` takes.
     group_bytes: usize,
 }
 
