@@ -16,10 +16,10 @@ use super::lock::{KeyContext, Lock};
 use super::request::Request;
 use super::scripts::Scripts;
 use super::text::hash_of;
-use super::{EventKind, Severity, Tracker};
+use super::{EventKind, Severity};
+use crate::engine::DbKey;
 use crate::engine::commands::Role;
 use crate::engine::store::Blob;
-use crate::engine::{DbKey, hooks};
 use crate::layout::Mention;
 use crate::model::{self, LockKind};
 
@@ -54,7 +54,7 @@ pub(super) fn may_concern_lock(request: Option<&Request>, activity: &KeyActivity
 }
 
 /// Returns what a script is for, if its arguments or its earlier calls show that.
-fn known_intent(request: &Request, key: &[u8], scripts: &Scripts) -> Option<Intent> {
+pub(super) fn known_intent(request: &Request, key: &[u8], scripts: &Scripts) -> Option<Intent> {
     let is_release = request.mentions(Mention::LockChannel) || request.mentions(Mention::UnlockLatch);
     let learnt = || scripts.purpose(request).map(|purpose| purpose.intent);
     request
@@ -66,7 +66,7 @@ fn known_intent(request: &Request, key: &[u8], scripts: &Scripts) -> Option<Inte
 }
 
 /// Guesses that a script is a renewal if an argument equals the holder's lease, and otherwise a release.
-fn guessed_intent(request: &Request, lease_ms: Option<u64>) -> Intent {
+pub(super) fn guessed_intent(request: &Request, lease_ms: Option<u64>) -> Intent {
     let is_given = |lease: u64| request.names(itoa::Buffer::new().format(lease).as_bytes());
     if lease_ms.is_some_and(|ms| is_given(ms) || is_given(ms / 1000)) {
         Intent::Renew
@@ -95,11 +95,8 @@ impl Lock {
             && !ctx.key_exists()
             && (activity.calls.delete || activity.calls.set_ttl)
         {
-            self.judge_request_on_missing_key(
-                ctx,
-                request,
-                if activity.calls.delete { Intent::Release } else { Intent::Renew },
-            );
+            let intent = if activity.calls.delete { Intent::Release } else { Intent::Renew };
+            self.judge_request_on_missing_key(ctx, request, intent);
         }
     }
 
@@ -110,11 +107,11 @@ impl Lock {
         let field = activity.fields.iter().map(|field| &**field).find(|field| request.names(field));
         let former_owner = || request.values().find(|value| self.former_holders.get(value).is_some());
         let Some(first_call) = activity.calls.first_in_script else {
-            let renewing =
-                former_owner().filter(|_| activity.calls.set_if_present).map(|owner| (Intent::Renew, owner));
-            return renewing
-                .or(field.map(|owner| (Intent::Check, owner)))
-                .map(|(intent, it)| (intent, it.into()));
+            // Outside a script, `SET XX` with a former holder's token is a renewal, and reading a field is a check.
+            return match former_owner().filter(|_| activity.calls.set_if_present) {
+                Some(owner) => Some((Intent::Renew, owner.into())),
+                None => Some((Intent::Check, field?.into())),
+            };
         };
         let purpose = scripts.purpose(request);
         let learnt_owner = || request.values().nth(purpose?.owner_index);
@@ -127,8 +124,11 @@ impl Lock {
         let owner = match intent {
             Some(Intent::Acquire) => request.redisson_owner().or(field).or_else(learnt_owner)?,
             _ => {
-                let refused =
-                    self.last_refusal.as_ref().map(|it| &*it.owner.name).filter(|it| request.names(it));
+                let refused = self
+                    .last_refusal
+                    .as_ref()
+                    .map(|actor| &*actor.owner.name)
+                    .filter(|name| request.names(name));
                 field
                     .or_else(former_owner)
                     .or_else(|| request.redisson_owner())
@@ -168,7 +168,7 @@ impl Lock {
             _ if self.former_holders.get(owner).is_some() => {
                 self.judge_late_request(ctx, request, owner, intent)
             }
-            Intent::Release if !activity.dequeued.iter().any(|left| **left == *owner) => {
+            Intent::Release if !activity.dequeued.iter().any(|dequeued| **dequeued == *owner) => {
                 self.note_release_without_hold(ctx, request, owner);
             }
             _ => {}
@@ -185,13 +185,14 @@ impl Lock {
             // A thread that asks again knows that it does not hold the lock.
             self.former_holders.forget(owner);
         }
-        let actor = ctx.shared.clients.actor(&self.name.key, owner, request.sender().clone());
+        let actor = self.actor(ctx, owner, request);
         ctx.shared.quorum.iter().for_each(|quorum| quorum.note_answer(&self.name, owner, false));
         let log = &mut ctx.shared.log;
         let event = match () {
             () if is_queued => self.waiters.enqueue(log, actor.clone()),
             () if request.script.is_none() && self.kind != LockKind::String => {
-                // A native acquire that is not queued does not wait, so its owner is not counted as a poller.
+                // `LOCK.ACQUIRE` waits only by queueing, so an owner that was refused without being queued is
+                // not waiting.
                 log.record(&self.name, EventKind::Refused, actor.clone());
                 None
             }
@@ -232,57 +233,11 @@ impl Lock {
     }
 }
 
-fn failure_kind(intent: Intent) -> EventKind {
+pub(super) fn failure_kind(intent: Intent) -> EventKind {
     match intent {
         Intent::Acquire => EventKind::Refused,
         Intent::Release => EventKind::ReleaseFailed,
         Intent::Renew => EventKind::RenewalFailed,
         Intent::Check => EventKind::CheckFailed,
-    }
-}
-
-impl Tracker {
-    /// Records a request that an injected fault has hit. If the fault kept a holder's release or renewal from
-    /// running (`is_run` is false), the hold is marked with that failure.
-    pub(super) fn note_disturbed(&mut self, disturbed: hooks::Request, is_run: bool) {
-        let hooks::Request { session, command, args } = disturbed;
-        let Some(command) = command.filter(|command| command.accepts(args.len())) else { return };
-        let (shared, mut request) = (&mut self.shared, Request::default());
-        request.start(shared.clients.identify(session, args), session);
-        request.note_command(command, args, &mut shared.scripts);
-        for key in command.keys(args).map(|key| DbKey::new(session.db(), key)) {
-            request.redisson_owner().into_iter().for_each(|owner| shared.excused.insert(&key, owner));
-            let Some(lock) = self.locks.get_mut(&key).filter(|_| !is_run) else { continue };
-            let is_unchecked_command =
-                lock.kind == LockKind::String && matches!(command.role, Role::Deletes | Role::SetsTtl);
-            let named_holder = request.values().find(|value| lock.holds.contains_key(*value));
-            let hold = match named_holder {
-                Some(owner) => lock.holds.get_mut(owner),
-                None => lock.holds.values_mut().next().filter(|it| {
-                    is_unchecked_command && !request.sender().is_other_process(&it.actor.client)
-                }),
-            };
-            let Some(hold) = hold else { continue };
-            let intent = match command.role {
-                Role::Release | Role::Deletes => Intent::Release,
-                Role::Renew | Role::SetsTtl if hold.lease.is_some() => Intent::Renew,
-                _ if request.script.is_none() => continue,
-                _ => known_intent(&request, &key.key, &shared.scripts)
-                    .unwrap_or_else(|| guessed_intent(&request, hold.lease.map(|lease| lease.length_ms))),
-            };
-            if matches!(intent, Intent::Release | Intent::Renew) {
-                let actor = hold.actor.with_client(request.sender());
-                hold.failure = Some(shared.log.record(&lock.name, failure_kind(intent), actor).clone());
-                // The request shows that the key is a lock, but the store cannot learn that from a request
-                // that never ran.
-                let treatment = if intent == Intent::Release {
-                    model::Treatment::Released
-                } else {
-                    model::Treatment::Renewed
-                };
-                lock.is_confirmed_lock |=
-                    model::proves_lock(&key.key, &hold.actor.owner.name, treatment, named_holder.is_some());
-            }
-        }
     }
 }

@@ -7,6 +7,7 @@
 use hashbrown::HashMap;
 
 use super::activity::KeyActivity;
+use super::actor::UNKNOWN_OWNER;
 use super::event_log::{LockName, LoggedEvent, name_of};
 use super::findings::Cause;
 use super::request::Request;
@@ -70,8 +71,11 @@ impl Counters {
             _ => return drop(self.0.remove(&activity.key)),
         };
         let client = request.map(|request| request.sender().clone()).unwrap_or_default();
-        let event =
-            shared.log.record(&counter.name, kind, shared.clients.actor(&counter.name.key, b"", client));
+        let event = shared.log.record(
+            &counter.name,
+            kind,
+            shared.clients.actor(&counter.name.key, UNKNOWN_OWNER, client),
+        );
         counter.count = count.unwrap_or(0);
         event.count = Some(counter.count);
         if kind == EventKind::PermitsTaken {

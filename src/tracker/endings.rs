@@ -1,67 +1,32 @@
-//! Works out how a hold ended (release, expiry, removal or overwrite), and who ended it.
+//! Works out how a *hold* (one owner's possession of a lock) ended: by release, expiry, removal or overwrite.
 //!
 //! A request that *names* the holder, by having the holder's token among its arguments, is attributed to the
-//! holder. A plain `DEL` names nobody, so [`Lock::attribute`] judges it by its connection. If the connection
-//! does not settle the question, `late_requests` may settle it from later requests.
+//! holder. A plain `DEL` names nobody, so `attribution` works out who sent it.
 //!
 //! Some locks have no TTL, and store their deadline as their value. Such a hold counts as expired when the
 //! key is deleted or replaced after that deadline.
 
 use super::activity::Intent;
-use super::actor::Actor;
+use super::attribution::Attribution;
 use super::event_log::{LoggedEvent, Sender};
 use super::findings::Cause;
 use super::former_holders::EndDetail;
-use super::holds::{Hold, Lease, LeaseMode};
+use super::holds::{Hold, Lease, LeaseMode, time_in_value_ms};
 use super::lock::{KeyContext, Lock};
 use super::request::Request;
 use super::{EventKind, Severity};
-use crate::engine::store::Value;
-use crate::model::{self, Class, LockKind};
+use crate::model::LockKind;
 
-/// A time in a lock's value counts as a deadline only if it is this far ahead. A nearer one may be the time
-/// of acquisition, from a clock that runs fast.
+/// A time in a lock's value counts as a deadline only if it is at least this far ahead. A nearer time may be
+/// the time of acquisition, from a clock that runs fast.
 const MIN_STATED_LEASE_MS: u64 = 1000;
 
-/// Who sent a request that changed a held lock without naming its holder.
-pub(super) enum Attribution {
-    /// Nothing suggests anyone but the holder.
-    Holder,
-    /// The sender is known not to be the holder.
-    Other(Actor),
-    /// The sender may be the holder, or a former holder that does not know that it lost the lock.
-    Ambiguous,
-}
-
 impl Lock {
-    /// Decides who sent a request that changed the lock without naming the holder of `hold`.
-    pub(super) fn attribute(&self, ctx: &KeyContext, request: &Request, hold: &Hold) -> Attribution {
-        let (sender, holder) = (request.sender(), &hold.actor.client);
-        let unaware_holder = self.former_holders.unaware_holder().map(|former| &former.ended.actor);
-        if let Some(former) = request.values().find_map(|value| self.former_holders.get(value)) {
-            return Attribution::Other(former.ended.actor.with_client(sender));
-        } else if request.is_watching {
-            // A request under `WATCH` is assumed to have compared the value with its own token first.
-            return Attribution::Holder;
-        }
-        match unaware_holder {
-            Some(unaware) if unaware.client.is_same_process(sender) && !holder.is_same_process(sender) => {
-                Attribution::Other(unaware.with_client(sender))
-            }
-            _ if sender.is_other_process(holder) => {
-                Attribution::Other(ctx.shared.clients.actor(&self.name.key, b"", sender.clone()))
-            }
-            Some(unaware) if !holder.is_same_process(sender) || unaware.client.is_same_process(sender) => {
-                Attribution::Ambiguous
-            }
-            _ => Attribution::Holder,
-        }
-    }
-
     /// Records the end of a hold whose owner is no longer in the key. `is_by_co_holder` is true if the
     /// request ended several holds and named one of their owners.
     pub(super) fn end_hold(&mut self, ctx: &mut KeyContext, hold: Hold, is_by_co_holder: bool) {
         let (changes, now_ms) = (&ctx.activity.changes, ctx.shared.log.now.ms());
+        // With no request, the hold vanished in a simulated failover or restart, which its owner cannot see.
         let Some(request) = ctx.request.filter(|_| !changes.flushed) else {
             let lost = self.log_end(ctx, &hold, EventKind::Lost, None);
             let flush = ctx.request.map(|request| EndDetail::Flush(request.sender().clone()));
@@ -82,19 +47,9 @@ impl Lock {
             self.release(ctx, request, &hold);
             self.former_holders.forget_unaware_holder();
         } else if let Some(deadline_ms) =
-            passed_deadline_ms.filter(|&it| ctx.key_exists() || it > hold.acquired.at_ms)
+            passed_deadline_ms.filter(|&deadline_ms| ctx.key_exists() || deadline_ms > hold.acquired.at_ms)
         {
-            // A competitor reads the deadline before it deletes the key. If nobody has read the key since the
-            // deadline passed, the delete is the holder's own late release.
-            let is_own_delete = !ctx.key_exists()
-                && self.last_read_ms <= deadline_ms
-                && request.sender().is_same_process(&hold.actor.client)
-                && hold.acquired.lease_ms >= Some(MIN_STATED_LEASE_MS);
-            let stale_delete = (!ctx.key_exists() && !is_own_delete).then_some(EndDetail::StaleDelete);
-            self.expire(ctx, hold, deadline_ms, stale_delete);
-            if is_own_delete {
-                self.judge_if_from_former_holder(ctx, request, Intent::Release);
-            }
+            self.end_after_deadline_in_value(ctx, request, hold, deadline_ms);
         } else if is_by_co_holder || (self.is_sorted_set && ctx.activity.calls.first_in_script.is_some()) {
             // The scripts of a lock with several holders remove the holders whose leases have run out.
             self.expire(ctx, hold, now_ms, None);
@@ -103,12 +58,32 @@ impl Lock {
         }
     }
 
+    /// Ends a hold whose key was deleted or replaced after the deadline in its value had passed.
+    fn end_after_deadline_in_value(
+        &mut self,
+        ctx: &mut KeyContext,
+        request: &Request,
+        hold: Hold,
+        deadline_ms: u64,
+    ) {
+        // A competitor reads the deadline before it deletes the key. If nobody has read the key since the
+        // deadline passed, the delete is the holder's own late release.
+        let is_own_delete = !ctx.key_exists()
+            && self.last_read_ms <= deadline_ms
+            && request.sender().is_same_process(&hold.actor.client)
+            && hold.acquired.lease_ms >= Some(MIN_STATED_LEASE_MS);
+        let stale_delete = (!ctx.key_exists() && !is_own_delete).then_some(EndDetail::StaleDelete);
+        self.expire(ctx, hold, deadline_ms, stale_delete);
+        if is_own_delete {
+            self.judge_if_from_former_holder(ctx, request, Intent::Release);
+        }
+    }
+
     /// Returns the deadline that the holder stored as the lock's value, on the engine's clock. If the key
     /// also had a TTL, the deadline counts only when another owner has replaced the value.
     fn deadline_in_value_ms(&self, ctx: &KeyContext, hold: &Hold) -> Option<u64> {
-        let now = ctx.engine.now();
-        let in_value = || model::stated_time_ms(&hold.actor.owner.name).filter(|_| ctx.entry.is_some());
-        hold.stated_deadline_ms.or_else(|| Some(now.ms().saturating_add_signed(in_value()? - now.unix_ms())))
+        let in_value = || time_in_value_ms(&hold.actor.owner.name, ctx.engine.now());
+        hold.stated_deadline_ms.or_else(|| in_value().filter(|_| ctx.entry.is_some()))
     }
 
     /// Records a release by the holder, and reports a hint if the work used over four fifths of a fixed
@@ -135,6 +110,8 @@ impl Lock {
     /// Ends a hold whose key was deleted or overwritten by a request that did not name the holder.
     fn end_by_anonymous_request(&mut self, ctx: &mut KeyContext, request: &Request, hold: Hold) {
         let (sender, is_replaced) = (request.sender(), ctx.key_exists());
+        // An owner that was just refused may have sent the request, unless the connections point to the
+        // holder instead.
         let refused = self
             .last_refusal
             .take()
@@ -197,37 +174,10 @@ impl Lock {
     fn end_by_zero_lease(&mut self, ctx: &mut KeyContext, mut hold: Hold) {
         let (now, lease) = (ctx.engine.now(), hold.lease);
         hold.record(ctx, EventKind::Renewed, Some(Lease::starting(now, 0)));
-        // The old lease is kept, since a later script is recognised as a renewal by having it as an argument.
+        // The old lease is kept, because a later script is recognised as a renewal if that lease is among its
+        // arguments.
         (hold.lease, hold.lease_mode) = (lease, LeaseMode::Shortened);
         self.expire(ctx, hold, now.ms(), Some(EndDetail::ZeroLease));
-    }
-
-    /// Decides who sent a request by whether a holder of this kind of lock would send such a request.
-    fn attribute_by_command(&self, ctx: &KeyContext, request: &Request, hold: &Hold) -> Attribution {
-        let (sender, owner) = (request.sender(), &hold.actor.owner.name);
-        let is_other_connection = !sender.is_same_process(&hold.actor.client);
-        let other =
-            |owner| Attribution::Other(ctx.shared.clients.actor(&self.name.key, owner, sender.clone()));
-        if self.kind != LockKind::String {
-            // The holder of a hash or a sorted set releases it with a script. A plain command from another
-            // connection is therefore someone else's, unless it may be a test that cleans up a Redisson lock
-            // which nobody renews.
-            let is_in_use = hold.is_renewing() || !model::is_redisson_owner(owner);
-            return if request.script.is_none() && is_other_connection && is_in_use {
-                other(b"")
-            } else {
-                Attribution::Ambiguous
-            };
-        } else if !ctx.key_exists() || ctx.activity.calls.set_if_present {
-            return Attribution::Holder;
-        }
-        match ctx.entry.filter(|entry| entry.class() == Class::Lock).map(|entry| &entry.value) {
-            // A holder may move its own deadline, but it has no reason to change its token.
-            Some(Value::String(token)) if is_other_connection && model::stated_time_ms(token).is_none() => {
-                other(&super::text::abridged(token))
-            }
-            _ => Attribution::Ambiguous,
-        }
     }
 
     /// Records that the lease of `hold` ran out at `at_ms`, and remembers the owner as a former holder.

@@ -7,7 +7,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::actor::{Actor, Client};
+use super::actor::Actor;
+use super::clients::Client;
 use super::text::{abridged, to_text};
 use super::{EventKind, History, LockEvent};
 use crate::clock::{Moment, Now};

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use hashlink::LinkedHashMap;
 
 use super::EventKind;
-use super::actor::{Actor, Client};
+use super::actor::Actor;
+use super::clients::Client;
 use super::event_log::LoggedEvent;
 use super::findings::Cause;
 use super::holds::Hold;
@@ -21,7 +22,7 @@ const MAX_FORMER_HOLDERS: usize = 1024;
 /// After this many later holds, anonymous requests are no longer attributed to a former holder.
 const MAX_LATER_HOLDS: u8 = 3;
 
-/// A hold that ended other than by a release that named its owner.
+/// A *hold* (one owner's possession of the lock) that ended without a release that named its owner.
 #[derive(Clone)]
 pub(super) struct FormerHold {
     pub acquired: LoggedEvent,
@@ -44,7 +45,7 @@ pub(super) enum EndDetail {
     AfterRefusal,
     /// A request deleted the lock together with other keys.
     BulkDelete,
-    /// This client emptied the database.
+    /// This client emptied the database with `FLUSHDB` or `FLUSHALL`.
     Flush(Arc<Client>),
     /// The deadline in the lock's value had passed, and a competitor deleted the key.
     StaleDelete,
@@ -66,7 +67,8 @@ pub(super) struct FormerHolders {
     by_owner: LinkedHashMap<Blob, FormerHold>,
     /// The owner that is the unaware holder.
     unaware_holder: Option<Blob>,
-    /// A second delete for the same hold would prove that one of the two was not the holder's.
+    /// The delete is kept because a second delete for the same hold would prove that one of the two was not
+    /// the holder's.
     pub ambiguous_delete: Option<Box<AmbiguousDelete>>,
     /// An anonymous renewal that was reported as a hint. It becomes a finding if a former holder proves to be
     /// still using the lock.

@@ -1,5 +1,5 @@
-//! Tracks a *hold*, which is one owner's possession of a lock: its acquisition, re-entries and renewals.
-//! `endings` handles the end of a hold.
+//! Tracks a *hold*, which is one owner's possession of a lock, through its acquisition and its re-entries.
+//! `renewals` and `endings` handle the rest of its life.
 //!
 //! A *watchdog* is the background task with which Redisson, and leasehold's own client, renew a lease for as
 //! long as the process lives. A request *names* an owner if that owner is among its arguments.
@@ -8,12 +8,10 @@ use std::time::Duration;
 
 use super::activity::Intent;
 use super::actor::{Actor, Thread};
-use super::endings::Attribution;
-use super::event_log::{LoggedEvent, Sender};
-use super::findings::{Cause, HeldReason};
+use super::event_log::LoggedEvent;
+use super::findings::HeldReason;
 use super::lock::{KeyContext, Lock};
-use super::request::Request;
-use super::{EventKind, Severity, SharedState, find_entry};
+use super::{EventKind, SharedState, find_entry};
 use crate::clock::{Moment, Now};
 use crate::engine::Engine;
 use crate::engine::store::{Blob, Value};
@@ -132,7 +130,10 @@ impl Lock {
         let queued_client = self.waiters.note_acquired(ctx.shared, owner);
         let client = request.map(|request| request.sender().clone()).or(queued_client).unwrap_or_default();
         let actor = ctx.shared.clients.actor(&self.name.key, owner, client);
-        let stated_deadline_ms = stated_deadline_ms(ctx).filter(|_| lease.is_none());
+        let stated_deadline_ms = match ctx.entry.map(|entry| &entry.value) {
+            Some(Value::String(value)) if lease.is_none() => time_in_value_ms(value, ctx.engine.now()),
+            _ => None,
+        };
         let kind = if activity.changes.restored { EventKind::Restored } else { EventKind::Acquired };
         let event = ctx.shared.log.record(&self.name, kind, actor.clone());
         let stated_lease_ms = stated_deadline_ms
@@ -146,18 +147,18 @@ impl Lock {
             () => LeaseMode::Fixed,
         };
         let first_without_lease = (lease.is_none() && stated_deadline_ms.is_none()).then(|| acquired.clone());
-        let (thread, exits, failure) = (actor.thread(self.kind), 0, None);
+        let thread = actor.thread(self.kind);
         let hold = Hold {
             acquired,
             actor,
             thread,
             count,
-            exits,
+            exits: 0,
             lease,
             lease_mode,
             stated_deadline_ms,
             first_without_lease,
-            failure,
+            failure: None,
             last_renewal: None,
             was_own_token_refused: false,
         };
@@ -175,84 +176,13 @@ impl Lock {
     pub(super) fn update_count(&mut self, ctx: &mut KeyContext, owner: &Blob, count: i64) {
         let lease = self.lease_of(ctx, owner, count);
         let has_watchdog = self.has_watchdog(owner, lease);
-        let hold = self.holds.get_mut(owner).expect("it is a holder");
+        let hold = self.holds.get_mut(owner).expect("the caller found this owner among the holds");
         let has_entered = count > std::mem::replace(&mut hold.count, count);
         hold.exits += i64::from(!has_entered);
         if has_entered && has_watchdog && !hold.is_renewing() {
             hold.lease_mode = LeaseMode::Watchdog;
         }
         hold.record(ctx, if has_entered { EventKind::Reentered } else { EventKind::Exited }, lease);
-    }
-
-    /// Records a change that left the holders as they were. If it set the TTL, it is a renewal, by the holder
-    /// or by someone else.
-    pub(super) fn renew(&mut self, ctx: &mut KeyContext, owner: &Blob) {
-        let (activity, hold) = (ctx.activity, &self.holds[owner]);
-        let Some(request) = ctx.request.filter(|_| activity.changes.ttl_changed || activity.changes.set)
-        else {
-            return;
-        };
-        let lease = self.lease_of(ctx, owner, hold.count);
-        // A script that runs `EXPIRE` after a failed `SETNX` renews the lock of the current holder.
-        let refused =
-            activity.explicit_attempts.iter().find(|(intent, it)| *intent == Intent::Acquire && it != owner);
-        let is_named = ctx.request_naming(owner).is_some();
-        let attribution = match refused {
-            _ if is_named => Attribution::Holder,
-            _ if self.holds.len() > 1 => return,
-            Some((_, other)) => {
-                Attribution::Other(ctx.shared.clients.actor(&self.name.key, other, request.sender().clone()))
-            }
-            // Setting the first TTL is part of the acquisition, as in `SETNX` followed by `EXPIRE`.
-            None if hold.lease.is_none() => Attribution::Holder,
-            None => self.attribute(ctx, request, hold),
-        };
-        let sender = match attribution {
-            Attribution::Holder => return self.renew_as_holder(ctx, owner, lease, is_named),
-            Attribution::Other(actor) => Sender::Known(actor),
-            Attribution::Ambiguous => Sender::Unknown(request.sender().clone()),
-        };
-        let severity = Severity::of(matches!(sender, Sender::Known(_)));
-        let event = ctx.shared.log.record(&self.name, EventKind::Extended, hold.actor.clone());
-        (event.sender, event.lease_ms) = (Some(sender), lease.map(|lease| lease.length_ms));
-        let was_refused = refused.is_some()
-            || self.last_refusal.as_ref().is_some_and(|it| it.client.is_same_process(request.sender()));
-        let cause =
-            Cause::ForeignRenewal { acquired: hold.acquired.clone(), renewal: event.clone(), was_refused };
-        self.holds[owner].lease = lease;
-        match severity {
-            Severity::Finding => self.judge_if_from_former_holder(ctx, request, Intent::Renew),
-            Severity::Hint => self.former_holders.note_ambiguous_renewal(cause.clone()),
-        }
-        self.report(ctx, cause, severity);
-    }
-
-    /// `is_named` says whether the request named the holder.
-    fn renew_as_holder(&mut self, ctx: &mut KeyContext, owner: &Blob, lease: Option<Lease>, is_named: bool) {
-        let operation = |request: &Request| {
-            request.operations_on(&self.name.key).find(|it| *it.1 == **owner).map(|it| it.0)
-        };
-        let operation = ctx.request.and_then(operation);
-        if operation == Some(Intent::Check) {
-            return;
-        }
-        let is_symfony_lock = self.is_sorted_set && self.kind != LockKind::Semaphore;
-        let hold = self.holds.get_mut(owner).expect("it is a holder");
-        if let Some((old, new)) = hold.lease.zip(lease) {
-            let is_shorter = new.length_ms < old.length_ms && Some(new.length_ms) < hold.acquired.lease_ms;
-            // Symfony sets the lease again as part of each acquisition, and ShedLock as part of each release.
-            if is_shorter
-                || operation == Some(Intent::Release)
-                || model::is_shedlock_owner(owner)
-                || (is_symfony_lock && hold.lease_mode == LeaseMode::Fixed)
-            {
-                hold.lease_mode = LeaseMode::Shortened;
-            } else if is_named {
-                hold.lease_mode = LeaseMode::Renewed;
-            }
-        }
-        ctx.request.into_iter().for_each(|request| ctx.shared.scripts.learn(request, Intent::Renew, owner));
-        hold.record(ctx, EventKind::Renewed, lease);
     }
 
     /// Whether the owner has Redisson's form and the lease has a watchdog's length.
@@ -263,7 +193,7 @@ impl Lock {
 
     /// Returns an owner's current lease. Each reader of a read-write lock has a separate key whose TTL is its
     /// lease.
-    fn lease_of(&self, ctx: &KeyContext, owner: &[u8], count: i64) -> Option<Lease> {
+    pub(super) fn lease_of(&self, ctx: &KeyContext, owner: &[u8], count: i64) -> Option<Lease> {
         let (engine, key, now) = (ctx.engine, &ctx.activity.key, ctx.engine.now());
         let is_reader = matches!(self.kind, LockKind::Read | LockKind::Write) && self.is_shared_by(owner);
         let reader_entry = is_reader
@@ -274,9 +204,8 @@ impl Lock {
     }
 }
 
-/// Returns the time stored in a string's value, on the engine's clock. The time may be in the past, since the
-/// client has its own clock.
-fn stated_deadline_ms(ctx: &KeyContext) -> Option<u64> {
-    let (Value::String(value), now) = (&ctx.entry?.value, ctx.engine.now()) else { return None };
+/// Returns the Unix time that a lock's value holds, on the engine's clock. The time may be in the past, since
+/// the client has its own clock.
+pub(super) fn time_in_value_ms(value: &[u8], now: Now) -> Option<u64> {
     Some(now.ms().saturating_add_signed(model::stated_time_ms(value)? - now.unix_ms()))
 }

@@ -9,10 +9,10 @@
 //!    know.
 //! 2. B takes the lock.
 //! 3. A `DEL` removes the key. The delete is *ambiguous*, because A or B may have sent it.
-//! 4. A second `DEL` finds no key. B sent only one, so A acted after its lease had run out.
+//! 4. A second `DEL` finds no key. Each owner deletes once, so A acted after its lease had run out.
 
 use super::activity::Intent;
-use super::actor::Actor;
+use super::actor::{Actor, UNKNOWN_OWNER};
 use super::event_log::{LoggedEvent, Sender};
 use super::findings::Cause;
 use super::former_holders::{AmbiguousDelete, EndDetail, FormerHold};
@@ -28,7 +28,9 @@ impl Lock {
         let owner = &acquired.actor.owner.name;
         if self.former_holders.is_empty() {
             return;
-        } else if self.kind != LockKind::String || model::looks_like_owner(owner) {
+        }
+        // If all holders use one value, such as `1`, the new holder need not be the former holder of that value.
+        if self.kind != LockKind::String || model::looks_like_owner(owner) {
             self.former_holders.forget(owner);
         }
         if let Some(former) = self.former_holders.set_successor(acquired) {
@@ -65,8 +67,19 @@ impl Lock {
             self.former_holders.mark_aware(owner);
             return self.report_late_request(ctx, &former, attempt);
         }
-        // The hold ended in a delete or an overwrite. A holder that deleted its own lock may still check it,
-        // or have a renewal in flight, so only some requests prove that someone else ended the hold.
+        self.judge_late_request_after_removal(ctx, former, attempt, intent);
+    }
+
+    /// Judges a late `attempt` by an owner whose lock was deleted or overwritten, perhaps by that owner itself.
+    fn judge_late_request_after_removal(
+        &self,
+        ctx: &mut KeyContext,
+        former: FormerHold,
+        attempt: LoggedEvent,
+        intent: Intent,
+    ) {
+        // An owner that deleted its own lock may still check it, or have a renewal in flight. So only some
+        // requests prove that someone else ended the hold.
         let assumes_still_held =
             intent == Intent::Release || (intent == Intent::Renew && self.kind != LockKind::String);
         let follows_refusal = matches!(former.end_detail, Some(EndDetail::AfterRefusal));
@@ -95,7 +108,7 @@ impl Lock {
         let by_connection = self
             .former_holders
             .unaware_holder()
-            .filter(|it| it.ended.actor.client.is_same_process(request.sender()));
+            .filter(|former| former.ended.actor.client.is_same_process(request.sender()));
         if let Some(owner) = named {
             self.judge_late_request(ctx, request, owner, intent);
         } else if let Some(former) = by_connection.cloned() {
@@ -117,7 +130,7 @@ impl Lock {
         let ambiguous = self
             .former_holders
             .ambiguous_delete
-            .take_if(|it| intent == Intent::Release && may_be_sender(&it.acquired.actor));
+            .take_if(|delete| intent == Intent::Release && may_be_sender(&delete.acquired.actor));
         let unaware_holder =
             self.former_holders.unaware_holder().filter(|former| may_be_sender(&former.ended.actor)).cloned();
         let owner = unaware_holder.as_ref().map_or(&[][..], |former| &former.ended.actor.owner.name);
@@ -127,22 +140,33 @@ impl Lock {
         if is_token {
             self.confirm_as_lock(ctx);
         }
-        let unaware_holder = unaware_holder
-            .filter(|it| is_token || it.successor.is_some() || self.is_lock_without_timestamp(it));
-        let Some(ambiguous) = ambiguous else {
-            return unaware_holder
-                .into_iter()
-                .for_each(|it| self.report_anonymous_late_request(ctx, request, it, intent));
-        };
+        let unaware_holder = unaware_holder.filter(|former| {
+            is_token || former.successor.is_some() || self.is_lock_without_timestamp(former)
+        });
+        match (ambiguous, unaware_holder) {
+            (Some(first), unaware_holder) => self.report_second_delete(ctx, request, *first, unaware_holder),
+            (None, Some(former)) => self.report_anonymous_late_request(ctx, request, former, intent),
+            (None, None) => {}
+        }
+    }
+
+    /// Reports that `request` is a second delete for the hold that the ambiguous delete `first` ended.
+    fn report_second_delete(
+        &mut self,
+        ctx: &mut KeyContext,
+        request: &Request,
+        first: AmbiguousDelete,
+        unaware_holder: Option<FormerHold>,
+    ) {
         // Two competitors that both delete a stale lock explain the extra delete, so the old owner is not
         // blamed.
         let unaware_holder =
-            unaware_holder.filter(|it| !matches!(it.end_detail, Some(EndDetail::StaleDelete)));
-        let AmbiguousDelete { acquired, deleted, refused } = *ambiguous;
+            unaware_holder.filter(|former| !matches!(former.end_detail, Some(EndDetail::StaleDelete)));
+        let AmbiguousDelete { acquired, deleted, refused } = first;
         let other = refused.or_else(|| Some(unaware_holder.as_ref()?.ended.actor.clone()));
-        let unknown = ctx.shared.clients.actor(&self.name.key, b"", request.sender().clone());
-        let (deleted, second) =
-            (attribute_to_unknown_sender(ctx, deleted), self.record_failure(ctx, unknown, intent));
+        let unknown = self.actor(ctx, UNKNOWN_OWNER, request);
+        let deleted = attribute_to_unknown_sender(ctx, deleted);
+        let second = self.record_failure(ctx, unknown, Intent::Release);
         let cause = Cause::DeletedTwice { acquired, deleted, second: second.clone(), other };
         self.report(ctx, cause, Severity::Finding);
         if let Some(former) = unaware_holder {
@@ -156,7 +180,7 @@ impl Lock {
     /// sender's connection.
     fn is_clean_up(&self, ctx: &KeyContext, request: &Request) -> bool {
         let mut suspects =
-            Vec::from_iter(self.former_holders.unaware_holder().map(|it| &it.ended.actor.client));
+            Vec::from_iter(self.former_holders.unaware_holder().map(|former| &former.ended.actor.client));
         if let Some(AmbiguousDelete { acquired, deleted, refused }) =
             self.former_holders.ambiguous_delete.as_deref()
         {

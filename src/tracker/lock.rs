@@ -29,8 +29,8 @@ pub(super) struct Lock {
     /// Whether the holders are the members of a sorted set. The scripts of such a lock remove expired members
     /// themselves.
     pub is_sorted_set: bool,
-    /// Whether the key is known to be a lock. Otherwise it only might be one, like any key created by `SET
-    /// NX`.
+    /// Whether the key is known to be a lock. If not, it only might be one, like any key that a set-if-absent
+    /// created.
     pub is_confirmed_lock: bool,
     /// The current holds by owner, oldest first.
     pub holds: LinkedHashMap<Blob, Hold>,
@@ -98,6 +98,11 @@ impl Lock {
         self.kind != LockKind::Exclusive && self.kind != LockKind::String && !owner.ends_with(b":write")
     }
 
+    /// Returns the actor for an owner of this lock, on the connection of `request`.
+    pub fn actor(&self, ctx: &KeyContext, owner: &[u8], request: &Request) -> Actor {
+        ctx.shared.clients.actor(&self.name.key, owner, request.sender().clone())
+    }
+
     /// Reports a cause. The report is listed as a hint for as long as the key is not known to be a lock.
     pub fn report(&self, ctx: &mut KeyContext, cause: Cause, severity: Severity) {
         let is_lock =
@@ -115,8 +120,8 @@ impl Lock {
                 self.expire(ctx, hold, ctx.shared.log.now.ms(), None);
             }
         }
-        // This also reads a lock that was taken before the tracker saw it, such as one restored from the
-        // journal.
+        // The second condition picks up a lock that was taken before the tracker started, such as one
+        // restored from the journal.
         if activity.changes.written || (self.holds.is_empty() && ctx.entry.is_some()) {
             self.update_holds(ctx);
         }
@@ -141,7 +146,7 @@ impl Lock {
         let is_by_co_holder =
             ended.len() > 1 && ended.iter().any(|owner| ctx.request_naming(owner).is_some());
         for &owner in &ended {
-            let hold = self.holds.remove(owner).expect("it was just seen");
+            let hold = self.holds.remove(owner).expect("`ended` lists only current holders");
             self.end_hold(ctx, hold, is_by_co_holder);
         }
         self.kind = kind;
@@ -166,7 +171,7 @@ impl Lock {
 
     /// Reads the lock's kind, and the owners whose holds may have changed, from the key.
     fn read_holders(&self, ctx: &KeyContext) -> (LockKind, OwnerCounts) {
-        if let Some(read) = self.read_named_fields(ctx) {
+        if let Some(read) = self.read_used_fields(ctx) {
             return read;
         }
         let (kind, holders) = ctx
@@ -188,18 +193,19 @@ impl Lock {
         (kind, counts)
     }
 
-    /// Reads only the hash fields that the request used, so that the cost of adding a reader does not grow
-    /// with the number of readers. Returns `None` if those fields do not explain the hash's new size.
-    fn read_named_fields(&self, ctx: &KeyContext) -> Option<(LockKind, OwnerCounts)> {
+    /// For a read-write lock, reads only the hash fields that the request used, so that the cost of adding a
+    /// reader does not grow with the number of readers. Returns `None` if those fields do not explain the
+    /// hash's new size.
+    fn read_used_fields(&self, ctx: &KeyContext) -> Option<(LockKind, OwnerCounts)> {
         let (Value::Hash(hash), activity) = (&ctx.entry?.value, ctx.activity) else { return None };
         let kind = LockKind::named(hash.get(layout::MODE_FIELD)?)?;
         let count = |owner: &Blob| hash.get(owner).and_then(number::parse_integer).unwrap_or(0).max(0);
         let owners = activity.fields.iter().filter(|&field| **field != *layout::MODE_FIELD);
         let counts: OwnerCounts = owners.map(|owner| (owner.clone(), count(owner))).collect();
-        let before = counts.iter().filter(|(owner, _)| self.holds.contains_key(owner)).count();
-        let now = counts.iter().filter(|(_, count)| *count > 0).count();
-        // The extra field is the mode.
-        let explains_size = self.holds.len() + now - before + 1 == hash.len();
+        let held_before = counts.iter().filter(|(owner, _)| self.holds.contains_key(owner)).count();
+        let held_now = counts.iter().filter(|(_, count)| *count > 0).count();
+        // The hash has one field for each holder, and one for its mode.
+        let explains_size = self.holds.len() + held_now - held_before + 1 == hash.len();
         (explains_size && !counts.is_empty() && !activity.changes.deleted && !activity.changes.flushed)
             .then_some((kind, counts))
     }

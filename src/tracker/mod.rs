@@ -12,9 +12,9 @@
 //!
 //! | Module | Works out |
 //! |---|---|
-//! | `holds` | Acquisitions, re-entries and renewals |
-//! | `endings` | How a hold ended, and who ended it |
-//! | `attempts` | What a request that changed nothing was trying to do |
+//! | `holds`, `renewals` | Acquisitions, re-entries and renewals |
+//! | `endings`, `attribution` | How a hold ended, and who ended it |
+//! | `attempts`, `faulted_requests` | What a request that changed nothing was trying to do |
 //! | `former_holders`, `late_requests` | Whether an owner kept using a lock that it had lost |
 //! | `waiters`, `fair_queue` | Who waits |
 //! | `deadlock`, `lock_order` | Mistakes that involve several locks |
@@ -25,7 +25,10 @@
 
 mod activity;
 mod actor;
+mod annotation;
 mod attempts;
+mod attribution;
+mod clients;
 mod counters;
 mod deadlock;
 mod endings;
@@ -33,6 +36,7 @@ mod event;
 mod event_log;
 mod exploring;
 mod fair_queue;
+mod faulted_requests;
 mod findings;
 mod former_holders;
 mod holds;
@@ -41,6 +45,7 @@ mod lock;
 mod lock_order;
 mod queries;
 mod quorum;
+mod renewals;
 mod request;
 mod scripts;
 mod text;
@@ -49,8 +54,8 @@ mod waiters;
 use hashbrown::HashMap;
 
 use self::activity::ActivityByKey;
-use self::actor::Clients;
-pub(crate) use self::actor::{Annotation, AnnotationTarget};
+pub(crate) use self::annotation::{Annotation, AnnotationTarget};
+use self::clients::Clients;
 pub use self::event::{EventKind, History, LockEvent};
 use self::event_log::EventLog;
 use self::findings::Findings;

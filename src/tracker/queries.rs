@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::actor::CallerLookup;
+use super::annotation::CallerLookup;
 use super::findings::{Cause, Findings};
 use super::text::{abridged, to_text};
 use super::{Annotation, AnnotationTarget, Finding, History, Ignore, Quorum, Severity, Tracker};

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::activity::Intent;
-use super::actor::Client;
+use super::clients::Client;
 use super::scripts::{ScriptId, Scripts};
 use super::text::abridged;
 use crate::engine::Session;

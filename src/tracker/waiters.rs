@@ -12,7 +12,8 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use hashlink::{LinkedHashMap, LinkedHashSet};
 
-use super::actor::{Actor, Client};
+use super::actor::Actor;
+use super::clients::Client;
 use super::event_log::{EventLog, LockName, LoggedEvent};
 use super::findings::Cause;
 use super::{EventKind, Severity, SharedState};

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::FindingKind;
-use crate::tracker::actor::{Actor, Client};
+use crate::tracker::actor::Actor;
+use crate::tracker::clients::Client;
 use crate::tracker::event_log::LoggedEvent;
 use crate::tracker::text::hash_of;
 

@@ -1,0 +1,81 @@
+//! Decides who sent a request that changed a held lock without having the holder's token among its arguments,
+//! such as a plain `DEL` or `EXPIRE`.
+//!
+//! The evidence is the request's connection, its other arguments, and the *unaware holder*: an earlier owner
+//! that lost the lock and has not been seen to find out. If the evidence does not settle the question,
+//! `late_requests` may settle it from later requests.
+
+use super::actor::{Actor, UNKNOWN_OWNER};
+use super::holds::Hold;
+use super::lock::{KeyContext, Lock};
+use super::request::Request;
+use super::text::abridged;
+use crate::engine::store::Value;
+use crate::model::{self, Class, LockKind};
+
+pub(super) enum Attribution {
+    /// Nothing suggests anyone but the holder.
+    Holder,
+    /// The sender is known not to be the holder.
+    Other(Actor),
+    /// The sender may be the holder, or a former holder that does not know that it lost the lock.
+    Ambiguous,
+}
+
+impl Lock {
+    /// Attributes a request by its arguments and its connection.
+    pub(super) fn attribute(&self, ctx: &KeyContext, request: &Request, hold: &Hold) -> Attribution {
+        let (sender, holder) = (request.sender(), &hold.actor.client);
+        let unaware_holder = self.former_holders.unaware_holder().map(|former| &former.ended.actor);
+        if let Some(former) = request.values().find_map(|value| self.former_holders.get(value)) {
+            return Attribution::Other(former.ended.actor.with_client(sender));
+        } else if request.is_watching {
+            // A request under `WATCH` is assumed to have compared the value with its own token first.
+            return Attribution::Holder;
+        }
+        match unaware_holder {
+            Some(unaware) if unaware.client.is_same_process(sender) && !holder.is_same_process(sender) => {
+                Attribution::Other(unaware.with_client(sender))
+            }
+            _ if sender.is_other_process(holder) => {
+                Attribution::Other(self.actor(ctx, UNKNOWN_OWNER, request))
+            }
+            Some(unaware) if !holder.is_same_process(sender) || unaware.client.is_same_process(sender) => {
+                Attribution::Ambiguous
+            }
+            _ => Attribution::Holder,
+        }
+    }
+
+    /// Attributes a delete or an overwrite by whether a holder of this kind of lock would send it.
+    pub(super) fn attribute_by_command(
+        &self,
+        ctx: &KeyContext,
+        request: &Request,
+        hold: &Hold,
+    ) -> Attribution {
+        let (sender, owner) = (request.sender(), &hold.actor.owner.name);
+        let is_other_connection = !sender.is_same_process(&hold.actor.client);
+        let other = |owner| Attribution::Other(self.actor(ctx, owner, request));
+        if self.kind != LockKind::String {
+            // The holder of a hash or a sorted set releases it with a script. A plain command from another
+            // connection is therefore someone else's, unless it may be a test that cleans up a Redisson lock
+            // which nobody renews.
+            let is_in_use = hold.is_renewing() || !model::is_redisson_owner(owner);
+            return if request.script.is_none() && is_other_connection && is_in_use {
+                other(UNKNOWN_OWNER)
+            } else {
+                Attribution::Ambiguous
+            };
+        } else if !ctx.key_exists() || ctx.activity.calls.set_if_present {
+            return Attribution::Holder;
+        }
+        match ctx.entry.filter(|entry| entry.class() == Class::Lock).map(|entry| &entry.value) {
+            // A holder may move its own deadline, but it has no reason to change its token.
+            Some(Value::String(token)) if is_other_connection && model::stated_time_ms(token).is_none() => {
+                other(&abridged(token))
+            }
+            _ => Attribution::Ambiguous,
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Records the requests that an injected fault has hit, so that findings can allow for the fault.
+//!
+//! A release or a renewal that a fault kept from running explains why a lock stays held or expires. And an
+//! owner whose reply was lost may release a lock that it never got, which is then no mistake.
+
+use super::Tracker;
+use super::activity::Intent;
+use super::attempts::{failure_kind, guessed_intent, known_intent};
+use super::request::Request;
+use crate::engine::commands::Role;
+use crate::engine::{DbKey, hooks};
+use crate::model::{self, LockKind};
+
+impl Tracker {
+    /// Records a request that an injected fault has hit. If the fault kept a holder's release or renewal from
+    /// running (`is_run` is false), the hold is marked with that failure.
+    pub(super) fn note_disturbed(&mut self, faulted: hooks::Request, is_run: bool) {
+        let hooks::Request { session, command, args } = faulted;
+        let Some(command) = command.filter(|command| command.accepts(args.len())) else { return };
+        let (shared, mut request) = (&mut self.shared, Request::default());
+        request.start(shared.clients.identify(session, args), session);
+        request.note_command(command, args, &mut shared.scripts);
+        for key in command.keys(args).map(|key| DbKey::new(session.db(), key)) {
+            request.redisson_owner().into_iter().for_each(|owner| shared.excused.insert(&key, owner));
+            let Some(lock) = self.locks.get_mut(&key).filter(|_| !is_run) else { continue };
+            // A plain `DEL` or `EXPIRE` carries no token, and is assumed to be the holder's unless it is known
+            // to come from another process.
+            let is_unchecked_command =
+                lock.kind == LockKind::String && matches!(command.role, Role::Deletes | Role::SetsTtl);
+            let named_holder = request.values().find(|value| lock.holds.contains_key(*value));
+            let hold = match named_holder {
+                Some(owner) => lock.holds.get_mut(owner),
+                None => lock.holds.values_mut().next().filter(|hold| {
+                    is_unchecked_command && !request.sender().is_other_process(&hold.actor.client)
+                }),
+            };
+            let Some(hold) = hold else { continue };
+            let intent = match command.role {
+                Role::Release | Role::Deletes => Intent::Release,
+                Role::Renew | Role::SetsTtl if hold.lease.is_some() => Intent::Renew,
+                _ if request.script.is_none() => continue,
+                _ => known_intent(&request, &key.key, &shared.scripts)
+                    .unwrap_or_else(|| guessed_intent(&request, hold.lease.map(|lease| lease.length_ms))),
+            };
+            if matches!(intent, Intent::Release | Intent::Renew) {
+                let actor = hold.actor.with_client(request.sender());
+                hold.failure = Some(shared.log.record(&lock.name, failure_kind(intent), actor).clone());
+                // The request shows that the key is a lock, but the store cannot learn that from a request
+                // that never ran.
+                let treatment = if intent == Intent::Release {
+                    model::Treatment::Released
+                } else {
+                    model::Treatment::Renewed
+                };
+                lock.is_confirmed_lock |=
+                    model::proves_lock(&key.key, &hold.actor.owner.name, treatment, named_holder.is_some());
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Records changes to a held lock's TTL. The holder may renew or shorten its lease. A TTL that anyone else sets
+//! is reported as a mistake.
+//!
+//! A request *names* an owner if that owner is among its arguments.
+
+use super::activity::Intent;
+use super::attribution::Attribution;
+use super::event_log::Sender;
+use super::findings::Cause;
+use super::holds::{Lease, LeaseMode};
+use super::lock::{KeyContext, Lock};
+use super::request::Request;
+use super::{EventKind, Severity};
+use crate::engine::store::Blob;
+use crate::model::{self, LockKind};
+
+impl Lock {
+    /// Records a change that left the holders as they were. If it set the TTL, it is a renewal, by the holder
+    /// or by someone else.
+    pub(super) fn renew(&mut self, ctx: &mut KeyContext, owner: &Blob) {
+        let (activity, hold) = (ctx.activity, &self.holds[owner]);
+        let Some(request) = ctx.request.filter(|_| activity.changes.ttl_changed || activity.changes.set)
+        else {
+            return;
+        };
+        let lease = self.lease_of(ctx, owner, hold.count);
+        // A script that runs `EXPIRE` after a failed `SETNX` renews the lock of the current holder.
+        let refused = activity
+            .explicit_attempts
+            .iter()
+            .find(|(intent, named)| *intent == Intent::Acquire && named != owner);
+        let is_named = ctx.request_naming(owner).is_some();
+        let attribution = match refused {
+            _ if is_named => Attribution::Holder,
+            // The holders of a shared lock all set its TTL, so the request may be any holder's.
+            _ if self.holds.len() > 1 => return,
+            Some((_, other)) => Attribution::Other(self.actor(ctx, other, request)),
+            // Setting the first TTL is part of the acquisition, as in `SETNX` followed by `EXPIRE`.
+            None if hold.lease.is_none() => Attribution::Holder,
+            None => self.attribute(ctx, request, hold),
+        };
+        let sender = match attribution {
+            Attribution::Holder => return self.renew_as_holder(ctx, owner, lease, is_named),
+            Attribution::Other(actor) => Sender::Known(actor),
+            Attribution::Ambiguous => Sender::Unknown(request.sender().clone()),
+        };
+        let severity = Severity::of(matches!(sender, Sender::Known(_)));
+        let event = ctx.shared.log.record(&self.name, EventKind::Extended, hold.actor.clone());
+        (event.sender, event.lease_ms) = (Some(sender), lease.map(|lease| lease.length_ms));
+        let was_refused = refused.is_some()
+            || self.last_refusal.as_ref().is_some_and(|it| it.client.is_same_process(request.sender()));
+        let cause =
+            Cause::ForeignRenewal { acquired: hold.acquired.clone(), renewal: event.clone(), was_refused };
+        self.holds[owner].lease = lease;
+        match severity {
+            Severity::Finding => self.judge_if_from_former_holder(ctx, request, Intent::Renew),
+            Severity::Hint => self.former_holders.note_ambiguous_renewal(cause.clone()),
+        }
+        self.report(ctx, cause, severity);
+    }
+
+    /// Records that the holder has set its own lease. `is_named` is true if the request named the holder.
+    fn renew_as_holder(&mut self, ctx: &mut KeyContext, owner: &Blob, lease: Option<Lease>, is_named: bool) {
+        let operation = |request: &Request| {
+            request
+                .operations_on(&self.name.key)
+                .find(|(_, named)| **named == **owner)
+                .map(|(intent, _)| intent)
+        };
+        let operation = ctx.request.and_then(operation);
+        if operation == Some(Intent::Check) {
+            return;
+        }
+        let is_symfony_lock = self.is_sorted_set && self.kind != LockKind::Semaphore;
+        let hold = self.holds.get_mut(owner).expect("the caller found this owner among the holds");
+        if let Some((old, new)) = hold.lease.zip(lease) {
+            let is_shorter = new.length_ms < old.length_ms && Some(new.length_ms) < hold.acquired.lease_ms;
+            // Symfony sets the lease again as part of each acquisition, and ShedLock as part of each release.
+            // Neither of those shows that the lease is being kept alive.
+            if is_shorter
+                || operation == Some(Intent::Release)
+                || model::is_shedlock_owner(owner)
+                || (is_symfony_lock && hold.lease_mode == LeaseMode::Fixed)
+            {
+                hold.lease_mode = LeaseMode::Shortened;
+            } else if is_named {
+                hold.lease_mode = LeaseMode::Renewed;
+            }
+        }
+        ctx.request.into_iter().for_each(|request| ctx.shared.scripts.learn(request, Intent::Renew, owner));
+        hold.record(ctx, EventKind::Renewed, lease);
+    }
+}
