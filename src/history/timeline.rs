@@ -14,8 +14,8 @@ use crate::tracker::{EventKind, Finding, FindingKind, History, LockEvent, Severi
 
 /// Returns the page's HTML. Times on the page count from the earliest hold or wait.
 pub(super) fn page(incidents: &[Arc<Incident>], now_ms: i64) -> String {
-    let involved = incidents.iter().flat_map(|incident| &incident.involved);
-    let origin_ms = involved.map(|involved| involved.since_ms).min().unwrap_or(now_ms);
+    let involvements = incidents.iter().flat_map(|incident| &incident.involved);
+    let origin_ms = involvements.map(|involvement| involvement.since_ms).min().unwrap_or(now_ms);
     let mut events = Events { origin_ms, all: HashMap::new() };
     let findings = incidents.iter().filter_map(|incident| events.add_incident(incident)).collect();
     let length = events.since_origin(now_ms);
@@ -25,10 +25,19 @@ pub(super) fn page(incidents: &[Arc<Incident>], now_ms: i64) -> String {
     timeline::page(&[Record { node: 1, reset: 0, history, findings, length, origin: Moment(0) }])
 }
 
-/// What makes two events the same: their kind's name, time, database, and key, owner and client.
-type EventIdentity = (&'static str, i64, usize, [String; 3]);
+/// The fields that make two events the same.
+#[derive(PartialEq, Eq, Hash)]
+struct EventIdentity {
+    kind: &'static str,
+    at_ms: i64,
+    db: usize,
+    key: String,
+    owner: String,
+    client: String,
+}
 
 struct Events {
+    /// The Unix time that the page shows as 0.
     origin_ms: i64,
     /// The events without duplicates. One hold or wait may be part of several incidents.
     all: HashMap<EventIdentity, LockEvent>,
@@ -43,35 +52,35 @@ impl Events {
         &mut self,
         kind: EventKind,
         at_ms: i64,
-        involved: &Involvement,
+        involvement: &Involvement,
         sender: Option<String>,
     ) -> LockEvent {
         let event = LockEvent {
             serial: self.all.len() as u64,
             at: self.since_origin(at_ms),
             kind,
-            db: involved.db,
-            key: involved.key.clone(),
-            owner: involved.owner.clone(),
-            client: wording::client(&involved.identity),
-            process: wording::client(&involved.identity),
+            db: involvement.db,
+            key: involvement.key.clone(),
+            owner: involvement.owner.clone(),
+            client: wording::client(&involvement.identity),
+            process: wording::client(&involvement.identity),
             thread: None,
             location: None,
             sender,
             lease: None,
             count: None,
         };
-        let id =
-            (kind.name(), at_ms, involved.db, [&event.key, &event.owner, &event.client].map(String::clone));
+        let LockEvent { db, key, owner, client, .. } = event.clone();
+        let id = EventIdentity { kind: kind.name(), at_ms, db, key, owner, client };
         self.all.entry(id).or_insert(event).clone()
     }
 
     /// Adds the incident's events. Returns a finding unless the incident is only a long hold or wait.
     fn add_incident(&mut self, incident: &Incident) -> Option<Finding> {
         let (first, mut events) = (&incident.involved[0], Vec::new());
-        for (at, involved) in incident.involved.iter().enumerate() {
-            let kind = if incident.is_wait(at) { EventKind::Waiting } else { EventKind::Acquired };
-            events.push(self.add(kind, involved.since_ms, involved, None));
+        for (index, involvement) in incident.involved.iter().enumerate() {
+            let kind = if incident.is_wait(index) { EventKind::Waiting } else { EventKind::Acquired };
+            events.push(self.add(kind, involvement.since_ms, involvement, None));
         }
         let removal =
             Some((FindingKind::ForeignRelease, "Unless this was on purpose, release only as the owner."));
@@ -100,8 +109,8 @@ impl Events {
             key: Some(first.key.clone()),
             text: wording::sentence(incident),
             remedy,
-            locks: incident.involved.iter().map(|involved| involved.key.clone()).collect(),
-            owners: incident.involved.iter().map(|involved| involved.owner.clone()).collect(),
+            locks: incident.involved.iter().map(|involvement| involvement.key.clone()).collect(),
+            owners: incident.involved.iter().map(|involvement| involvement.owner.clone()).collect(),
             id: events[0].serial,
             events,
         })

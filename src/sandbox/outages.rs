@@ -42,17 +42,27 @@ fn request(engine: &mut Engine, outage: Outage) -> Outcome {
     Ok(())
 }
 
-/// A copy of every key, with its deadline on the engine's clock. The default has no keys.
+struct SavedKey {
+    key: DbKey,
+    entry: Entry,
+    /// When the key expires, on the engine's clock.
+    deadline_ms: Option<u64>,
+}
+
+/// A copy of every key, which stands for a replica's data in a simulated failover. The default has no keys.
 #[derive(Default)]
-pub(crate) struct Checkpoint(Vec<(DbKey, Entry, Option<u64>)>);
+pub(crate) struct Checkpoint(Vec<SavedKey>);
 
 impl Checkpoint {
     pub fn of(engine: &Engine) -> Checkpoint {
         let store = engine.store();
         let entries = (0..DATABASES).flat_map(|db| {
             let entries = store.database(db).entries.iter();
-            entries
-                .map(move |(key, entry)| (DbKey::new(db, key), entry.duplicate(), store.deadline_ms(entry)))
+            entries.map(move |(key, entry)| SavedKey {
+                key: DbKey::new(db, key),
+                entry: entry.duplicate(),
+                deadline_ms: store.deadline_ms(entry),
+            })
         });
         Checkpoint(entries.collect())
     }
@@ -62,7 +72,7 @@ impl Checkpoint {
         (0..DATABASES).for_each(|db| engine.flush(db));
         engine.invalidate_everything();
         let store = engine.store_mut();
-        for (DbKey { db, key }, entry, deadline_ms) in &self.0 {
+        for SavedKey { key: DbKey { db, key }, entry, deadline_ms } in &self.0 {
             if deadline_ms.is_none_or(|deadline_ms| deadline_ms > store.due_ms) {
                 store.db(*db).put(key, entry.duplicate(), *deadline_ms, Event::CopyTo);
             }

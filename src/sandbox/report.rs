@@ -36,12 +36,21 @@ pub(crate) fn read_findings(engine: &mut Engine, with_hints: bool) -> Vec<Findin
     findings
 }
 
-/// The findings since the last reset, each with whether it has been read.
-pub(super) fn findings_with_read(engine: &mut Engine) -> Vec<(Finding, bool)> {
+pub(super) struct FindingStatus {
+    pub finding: Finding,
+    /// Whether a test has read the finding.
+    pub is_read: bool,
+}
+
+/// Returns the findings since the last reset, without hints, and does not mark them as read.
+pub(super) fn finding_statuses(engine: &mut Engine) -> Vec<FindingStatus> {
     let findings = engine.with_observer(Tracker::findings).into_iter();
     with(engine, |hooks, _| {
         let is_read = |finding: &Finding| hooks.report.read.contains(&(finding.kind, finding.id));
-        findings.filter(|it| it.severity == Severity::Finding).map(|it| (it.clone(), is_read(&it))).collect()
+        findings
+            .filter(|it| it.severity == Severity::Finding)
+            .map(|finding| FindingStatus { is_read: is_read(&finding), finding })
+            .collect()
     })
 }
 

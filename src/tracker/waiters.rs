@@ -35,7 +35,8 @@ pub(crate) const RETRY_AFTER_SUBSCRIBE: Duration = Duration::from_millis(500);
 /// than this.
 const MAX_SLEEP_AFTER_RELEASE_MS: u64 = 1500;
 
-/// The limit on refused owners that are remembered. Under a frozen clock, none of them times out.
+/// The limit on pollers, and separately on departed owners. A limit is needed because no poller times out
+/// under a frozen clock.
 const MAX_POLLERS: usize = 1024;
 
 struct Waiter {
@@ -44,6 +45,14 @@ struct Waiter {
     last_try_ms: u64,
     /// The real time from which the owner counts as waiting. `None` if it has been refused only once.
     waiting_from: Option<Moment>,
+}
+
+/// A release that left the lock free while sleepers waited, and that no message has announced.
+#[derive(Clone)]
+struct UnannouncedRelease {
+    /// The acquisition that began the released hold.
+    acquired: LoggedEvent,
+    released_ms: u64,
 }
 
 /// The sleepers that one message would wake: all the threads of a process, or one thread for a fair lock.
@@ -59,8 +68,8 @@ pub(super) struct Waiters {
     contention: Option<Box<Contention>>,
 }
 
-/// The waiters of a contended lock. Pollers and sleepers are keyed by their owner without its `:write`
-/// suffix, since Redisson also sends that suffix when it asks for a read lock.
+/// The waiters of a contended lock. Pollers and sleepers are keyed by *thread*, which is their owner without
+/// its `:write` suffix, since Redisson also sends that suffix when it asks for a read lock.
 #[derive(Default)]
 struct Contention {
     /// The owners in the `LOCK.ACQUIRE` queue.
@@ -75,21 +84,21 @@ struct Contention {
     departed: LinkedHashSet<Blob>,
     /// Whether a message has reached the sleepers since the lock was last taken.
     woken: bool,
-    /// The last hold's acquisition and the time of its release, if the lock is still free and no message has
-    /// announced the release.
-    unannounced_release: Option<(LoggedEvent, u64)>,
+    unannounced_release: Option<UnannouncedRelease>,
 }
 
+/// Returns the process id in an owner of the form `uuid:thread`. Any other owner counts as its own process.
 fn process_of(owner: &[u8]) -> &[u8] {
     layout::client_of_owner(owner).unwrap_or(owner)
 }
 
 impl Contention {
     fn group_of(&mut self, thread: &[u8]) -> Option<&mut SleeperGroup> {
-        let name = if self.groups.contains_key(thread) { thread } else { process_of(thread) };
-        self.groups.get_mut(name)
+        let group_key = if self.groups.contains_key(thread) { thread } else { process_of(thread) };
+        self.groups.get_mut(group_key)
     }
 
+    /// Removes a thread from the pollers, the sleepers and the departed owners, and returns its wait.
     fn remove(&mut self, thread: &[u8]) -> Option<Waiter> {
         self.departed.remove(thread);
         self.pollers.remove(thread).or_else(|| self.group_of(thread)?.sleepers.remove(thread))
@@ -100,7 +109,7 @@ impl Contention {
     }
 
     fn missed_wakeup(&self, now: Now) -> Option<Cause> {
-        let (acquired, released_ms) = self.unannounced_release.clone()?;
+        let UnannouncedRelease { acquired, released_ms } = self.unannounced_release.clone()?;
         let slept_ms = Some(now.ms().saturating_sub(released_ms))
             .filter(|&slept_ms| slept_ms > MAX_SLEEP_AFTER_RELEASE_MS)?;
         let waiter = self.sleepers().map(|waiter| &waiter.event).min_by_key(|event| event.serial)?.clone();
@@ -229,6 +238,7 @@ impl Waiters {
                 .rfind(|(_, poller)| !poller.event.actor.client.is_other_process(client))
                 .map(|(owner, _)| owner.clone())
         };
+        // If there is no refusal to match, the subscriber is tracked under a placeholder name.
         let unknown = || format!("subscriber {}", client.session.serial).as_bytes().into();
         let thread = owner.map(Blob::from).or_else(latest_refused).unwrap_or_else(unknown);
         let waiter = match state.remove(&thread) {
@@ -246,24 +256,24 @@ impl Waiters {
                 }
             }
         };
-        let name = Blob::from(owner.unwrap_or(process_of(&thread)));
-        state.subscriptions.insert((client.session, channel.into()), name.clone());
-        let group = state.groups.entry(name).or_default();
+        let group_key = Blob::from(owner.unwrap_or(process_of(&thread)));
+        state.subscriptions.insert((client.session, channel.into()), group_key.clone());
+        let group = state.groups.entry(group_key).or_default();
         group.subscriptions += 1;
         group.sleepers.insert(thread, waiter);
     }
 
     pub fn unsubscribe(&mut self, shared: &mut SharedState, channel: &[u8], session: SessionId) {
         let Some(state) = &mut self.contention else { return };
-        let Some(name) = state.subscriptions.remove(&(session, channel.into())) else { return };
-        let Some(group) = state.groups.get_mut(&name) else { return };
+        let Some(group_key) = state.subscriptions.remove(&(session, channel.into())) else { return };
+        let Some(group) = state.groups.get_mut(&group_key) else { return };
         group.subscriptions -= 1;
         if group.subscriptions > 0 {
             return;
         } else if !group.sleepers.is_empty() {
             state.report_missed_wakeup(shared);
         }
-        for (thread, waiter) in state.groups.remove(&name).unwrap_or_default().sleepers {
+        for (thread, waiter) in state.groups.remove(&group_key).unwrap_or_default().sleepers {
             shared.log.record(&self.lock, EventKind::StoppedWaiting, waiter.event.actor);
             state.departed.insert(thread);
             if state.departed.len() > MAX_POLLERS {
@@ -276,7 +286,8 @@ impl Waiters {
     pub fn note_release(&mut self, log: &EventLog, acquired: &LoggedEvent) {
         if let Some(state) = &mut self.contention {
             let is_unannounced = !state.woken && state.sleepers().next().is_some();
-            state.unannounced_release = is_unannounced.then(|| (acquired.clone(), log.now.ms()));
+            state.unannounced_release = is_unannounced
+                .then(|| UnannouncedRelease { acquired: acquired.clone(), released_ms: log.now.ms() });
         }
     }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use hashbrown::{HashMap, HashSet};
 
 use super::call::{Call, Operation};
-use super::names::{KeyName, RecordedNames};
+use super::names::{FamilyId, KeyName, RecordedNames};
 use super::recording::{RecordedRequest, Recording};
 use super::rival::WakeUp;
 use super::step::{HeldLocks, KeyState, Step, ends_hold};
@@ -29,20 +29,25 @@ pub(super) struct Baseline {
     /// the program took no lock.
     pub candidate: Option<KeyName>,
     /// For each family, how often its locks were acquired or re-entered.
-    pub acquisition_counts: HashMap<u64, usize>,
-    /// For each family, one lock that was released, and the commands with which that release woke the
-    /// waiters.
-    pub releases: HashMap<u64, (DbKey, Vec<WakeUp>)>,
-    /// The kind and the family of each finding of the first run.
-    findings: HashSet<(FindingKind, Option<u64>)>,
+    pub acquisition_counts: HashMap<FamilyId, usize>,
+    /// For each family, the first release of one of its locks.
+    pub releases: HashMap<FamilyId, RecordedRelease>,
+    /// The mistakes that the first run made.
+    findings: HashSet<MistakeId>,
     /// One lock from each family whose holds were all released. The locks of other families are meant to
     /// expire.
-    released: HashMap<u64, KeyName>,
+    released: HashMap<FamilyId, KeyName>,
     /// Every operation that the first run sent.
     operations: HashSet<Operation>,
     /// The clean-up requests, by their operation and the family of the lock that they delete. The value is
     /// one lock of that family. The family and the lock are `None` for a request such as `FLUSHDB`.
-    cleanups: HashMap<(Operation, Option<u64>), Option<KeyName>>,
+    cleanups: HashMap<(Operation, Option<FamilyId>), Option<KeyName>>,
+}
+
+pub(super) struct RecordedRelease {
+    pub key: DbKey,
+    /// The commands with which the release woke the waiters.
+    pub wake_ups: Vec<WakeUp>,
 }
 
 impl Baseline {
@@ -75,9 +80,10 @@ impl Baseline {
                     *self.acquisition_counts.entry(family).or_default() += 1;
                 }
                 EventKind::Released => {
-                    self.releases
-                        .entry(family)
-                        .or_insert_with(|| (event.key.clone(), recorded.wake_ups.clone()));
+                    self.releases.entry(family).or_insert_with(|| RecordedRelease {
+                        key: event.key.clone(),
+                        wake_ups: recorded.wake_ups.clone(),
+                    });
                 }
                 _ => {}
             }
@@ -110,7 +116,9 @@ impl Baseline {
         let is_held = |name: &KeyName| holds.state(name) != KeyState::Free;
         let mut locks = call.names().filter(|&name| self.locks.contains(name)).peekable();
         let deletes_more_than_held = match call.command.role {
-            _ if !recorded.deletes || locks.peek().is_none() || recorded.has(EventKind::Acquired) => false,
+            _ if !recorded.deletes || locks.peek().is_none() || recorded.has_event(EventKind::Acquired) => {
+                false
+            }
             Role::Deletes => !call.names().all(is_held),
             _ => !locks.any(is_held),
         };
@@ -133,10 +141,9 @@ impl Baseline {
                     }
                 }
             }
-            recorded
-                .events
-                .iter()
-                .for_each(|it| holds.note(it.kind, &it.name, || self.releases_all(&it.name)));
+            for event in &recorded.events {
+                holds.note(event.kind, &event.name, || self.releases_all(&event.name));
+            }
         }
         self.cleanups.retain(|id, _| !used_in_normal_work.contains(id));
     }
@@ -184,9 +191,15 @@ impl Baseline {
     }
 }
 
-/// Returns a value that is equal for two findings about the same mistake: their kind and their lock's family.
-pub(super) fn mistake_id(finding: &Finding) -> (FindingKind, Option<u64>) {
-    (finding.kind, lock_of(finding).map(|lock| lock.family))
+/// An id that is equal for two findings about the same mistake.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct MistakeId {
+    kind: FindingKind,
+    family: Option<FamilyId>,
+}
+
+pub(super) fn mistake_id(finding: &Finding) -> MistakeId {
+    MistakeId { kind: finding.kind, family: lock_of(finding).map(|lock| lock.family) }
 }
 
 pub(super) fn lock_of(finding: &Finding) -> Option<KeyName> {

@@ -17,13 +17,16 @@ const MAX_SIBLINGS: usize = 50;
 /// Only this many parts of a name are tried as a possible id.
 const MAX_PARTS: usize = 8;
 
+/// A hash that identifies a family.
+pub(super) type FamilyId = u64;
+
 /// A key in the text form that findings use, with its family.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct KeyName {
     pub db: usize,
     pub text: Arc<str>,
     /// The id of the key's family.
-    pub family: u64,
+    pub family: FamilyId,
 }
 
 impl KeyName {
@@ -36,7 +39,7 @@ impl KeyName {
     }
 
     /// Returns, for each part of the name, the family that the name would have if that part were an id.
-    fn wider_families(&self) -> Vec<u64> {
+    fn wider_families(&self) -> Vec<FamilyId> {
         let has_colon = self.text.contains(':');
         let is_separator = |it: char| if has_colon { it == ':' } else { it.is_ascii_punctuation() };
         let parts: Vec<_> = self.text.split(is_separator).collect();
@@ -58,7 +61,7 @@ impl KeyName {
 }
 
 /// The family of a name. Unlike `model::family`, it puts all names that consist only of ids in one family.
-fn family(text: &str) -> u64 {
+fn family(text: &str) -> FamilyId {
     model::family(&[b"key:", text.as_bytes()].concat())
 }
 
@@ -66,9 +69,9 @@ fn family(text: &str) -> u64 {
 #[derive(Default)]
 pub(super) struct RecordedNames {
     /// The wider families of each family.
-    wider_families: HashMap<u64, Vec<u64>>,
+    wider_families: HashMap<FamilyId, Vec<FamilyId>>,
     /// How many families each wider family covers.
-    siblings: HashMap<u64, usize>,
+    siblings: HashMap<FamilyId, usize>,
 }
 
 impl RecordedNames {
@@ -85,7 +88,7 @@ impl RecordedNames {
     }
 
     /// Returns an id that is equal for recorded names which can share one set of trials.
-    pub fn group(&self, name: &KeyName) -> u64 {
+    pub fn group(&self, name: &KeyName) -> FamilyId {
         let mut wider = self.wider_families.get(&name.family).into_iter().flatten();
         *wider.find(|&family| self.siblings[family] > MAX_SIBLINGS).unwrap_or(&name.family)
     }

@@ -10,7 +10,7 @@ use hashbrown::{HashMap, HashSet};
 
 use super::baseline::Baseline;
 use super::call::{Call, Operation};
-use super::names::KeyName;
+use super::names::{FamilyId, KeyName};
 use super::recording::{RecordedRequest, Recording};
 use super::results::Trial;
 use super::rival::Layout;
@@ -110,9 +110,15 @@ struct LockState {
     first_read: Option<(Step, String)>,
 }
 
-/// What makes two steps share their trials: the operation, the key's state, the number of outer locks, and
-/// the name groups of the key and of the outer lock.
-type StepClass = (Operation, KeyState, usize, [Option<u64>; 2]);
+/// A [`Step`] with each key replaced by its group of similar names. Steps of one class share their trials.
+#[derive(PartialEq, Eq, Hash)]
+struct StepClass {
+    operation: Operation,
+    state: KeyState,
+    outer_count: usize,
+    key_group: FamilyId,
+    outer_group: Option<FamilyId>,
+}
 
 struct Planner<'a> {
     baseline: &'a Baseline,
@@ -121,7 +127,7 @@ struct Planner<'a> {
     trials: Vec<PlannedTrial>,
     planned: HashSet<(TrialKind, StepClass)>,
     /// How many trials of each kind each group of locks has.
-    repeats: HashMap<(TrialKind, u64), usize>,
+    repeats: HashMap<(TrialKind, FamilyId), usize>,
     /// How many trials have each base id, so that duplicates can be numbered.
     ids: HashMap<String, usize>,
 }
@@ -214,8 +220,14 @@ impl Planner<'_> {
         let names = &self.baseline.names;
         let lock = lock_of(kind, step);
         let Some(layout) = self.locks.get(lock).and_then(|lock| lock.layout.clone()) else { return };
-        let groups = [Some(&step.key), step.outer.as_ref()].map(|name| name.map(|it| names.group(it)));
-        if !self.planned.insert((kind, (step.operation, step.state, step.outer_count, groups))) {
+        let class = StepClass {
+            operation: step.operation,
+            state: step.state,
+            outer_count: step.outer_count,
+            key_group: names.group(&step.key),
+            outer_group: step.outer.as_ref().map(|outer| names.group(outer)),
+        };
+        if !self.planned.insert((kind, class)) {
             return;
         }
         let count = self.repeats.entry((kind, names.group(lock))).or_default();

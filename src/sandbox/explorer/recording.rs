@@ -9,6 +9,7 @@ use hashbrown::{HashMap, HashSet};
 
 use super::ObservedEvent;
 use super::call::{Call, Operation};
+use super::names::FamilyId;
 use super::rival::{Layout, WakeUp};
 use crate::engine::Engine;
 use crate::engine::commands::{Command, Role};
@@ -30,11 +31,11 @@ pub(super) struct RecordedRequest {
     /// If the request released a lock, the commands with which it woke the waiters.
     pub wake_ups: Vec<WakeUp>,
     /// For each lock that the request took, its family and how it was stored.
-    pub layouts: Vec<(u64, Arc<Layout>)>,
+    pub layouts: Vec<(FamilyId, Arc<Layout>)>,
 }
 
 impl RecordedRequest {
-    pub fn has(&self, kind: EventKind) -> bool {
+    pub fn has_event(&self, kind: EventKind) -> bool {
         self.events.iter().any(|event| event.kind == kind)
     }
 }
@@ -42,11 +43,11 @@ impl RecordedRequest {
 #[derive(Default)]
 pub(super) struct Recording {
     pub requests: Vec<RecordedRequest>,
-    /// The families that are known to be locks. A key created by `SET NX` may also be a cache entry.
-    pub lock_families: HashSet<u64>,
+    /// The families that are known to be locks. A key created by `SET NX` is not enough, since it may be a cache entry.
+    pub lock_families: HashSet<FamilyId>,
     /// The layouts by family and operation. All the locks that one operation takes in one family share a
     /// layout.
-    layouts: HashMap<(u64, Option<Operation>), Arc<Layout>>,
+    layouts: HashMap<(FamilyId, Option<Operation>), Arc<Layout>>,
     /// The request that is running.
     current: RecordedRequest,
 }
@@ -87,7 +88,7 @@ impl Recording {
                 recorded.layouts.push((name.family, layout));
             }
         }
-        if !recorded.has(EventKind::Released) {
+        if !recorded.has_event(EventKind::Released) {
             recorded.wake_ups = Vec::new();
         }
         // The script with which leasehold's own client forces a release calls no delete if the lock is free.

@@ -251,8 +251,8 @@ impl TrialFault {
 
 /// Returns the commands with which the program wakes the waiters of this lock.
 fn wake_ups(baseline: &Baseline, planned: &PlannedTrial, key: &DbKey) -> Vec<WakeUp> {
-    let Some((recorded, wake_ups)) = baseline.releases.get(&planned.step.key.family) else {
+    let Some(release) = baseline.releases.get(&planned.step.key.family) else {
         return Vec::new();
     };
-    wake_ups.iter().map(|wake_up| wake_up.for_lock(&recorded.key, &key.key)).collect()
+    release.wake_ups.iter().map(|wake_up| wake_up.for_lock(&release.key.key, &key.key)).collect()
 }

@@ -14,9 +14,9 @@ use super::running::RunningTrial;
 use super::{ExploreOptions, verdict};
 use crate::clock::Moment;
 use crate::engine::Engine;
-use crate::sandbox::report;
+use crate::sandbox::report::{self, FindingStatus};
 use crate::sandbox::timeline::{self, Record};
-use crate::tracker::{Finding, FindingKind, Tracker};
+use crate::tracker::{FindingKind, Tracker};
 
 /// A program has stalled once it has done nothing for this long plus twice the length of its first run.
 const MIN_STALL_TIME: Duration = Duration::from_secs(10);
@@ -42,9 +42,8 @@ pub(crate) struct Runs {
     pub(super) current: Run,
     /// The real time at which the first run began.
     started_at: Moment,
-    /// The first run's findings so far, each with whether the program has read it. A finding that the program
-    /// has read is one that it expects.
-    first_findings: Vec<(Finding, bool)>,
+    /// The first run's findings so far. A finding that the program has read is one that it expects.
+    first_findings: Vec<FindingStatus>,
     baseline: Arc<Baseline>,
     plan: Vec<Arc<PlannedTrial>>,
     /// Whether the first run sent more requests than could be recorded.
@@ -86,16 +85,17 @@ impl Runs {
     }
 
     fn conclude_first(&mut self, engine: &mut Engine, recording: &Recording) {
-        self.first_findings.extend(report::findings_with_read(engine));
-        let all: Vec<_> = self.first_findings.iter().map(|(finding, _)| finding.clone()).collect();
+        self.first_findings.extend(report::finding_statuses(engine));
+        let all: Vec<_> = self.first_findings.iter().map(|status| status.finding.clone()).collect();
         self.baseline = Arc::new(Baseline::of(recording, engine.now().real - self.started_at, &all));
         self.plan = plan::plan(recording, &self.baseline);
         self.plan.retain(|planned| !super::tracker(engine).ignores_all_about(planned.lock().text.as_bytes()));
         self.is_recording_truncated = recording.is_full();
         let trial = Trial::first_run();
-        let unread = self.first_findings.drain(..).filter(|(_, is_read)| !is_read);
-        let findings =
-            unread.map(|(finding, _)| TrialFinding { story: trial.text.clone(), finding }).collect();
+        let unread = self.first_findings.drain(..).filter(|status| !status.is_read);
+        let findings = unread
+            .map(|FindingStatus { finding, .. }| TrialFinding { story: trial.text.clone(), finding })
+            .collect();
         self.add_result(
             engine,
             TrialResult { trial, outcome: TrialOutcome::Passed, findings, outwaited_rival: false },
@@ -137,7 +137,7 @@ impl Runs {
     pub(super) fn end_test(&mut self, engine: &mut Engine) {
         match &self.current {
             Run::First(recording) if !recording.requests.is_empty() => {
-                self.first_findings.extend(report::findings_with_read(engine));
+                self.first_findings.extend(report::finding_statuses(engine));
             }
             Run::Trial(trial) if trial.fault.is_some() => drop(self.conclude(engine, Ending::Finished)),
             _ => {}
