@@ -44,7 +44,7 @@ pub(crate) enum Class {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LockKind {
-    /// One holder in a hash or a sorted set: a native lock, Redisson's plain, fair, fenced or spin lock, or
+    /// One holder in a hash or a sorted set: the lock of `LOCK.ACQUIRE`, Redisson's plain, fair, fenced or spin lock, or
     /// Symfony's.
     Exclusive,
     /// A read-write lock that readers hold, Redisson's or Symfony's.

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 
 use redis_protocol::redis_keyslot;
 
-use super::with;
+use super::with_hooks;
 use crate::engine::commands::flag::{FAST, RUNS_QUEUED};
 use crate::engine::commands::{Command, Keys, container, help, row};
 use crate::engine::{Engine, Session};
@@ -50,7 +50,7 @@ impl Node {
 
     /// Returns the node, with the address through which the caller connected.
     fn of(engine: &mut Engine) -> Node {
-        with(engine, |hooks, engine| {
+        with_hooks(engine, |hooks, engine| {
             let node = hooks.cluster.clone().expect("these commands come with a node");
             let local_addr = engine.open_session(engine.caller().0).and_then(|it| it.peer.local.parse().ok());
             Node { addr: local_addr.unwrap_or(node.addr), ..node }

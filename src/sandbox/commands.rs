@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::faults::misuse;
 use super::fields::Field;
-use super::{Fault, Task, change_clock, with};
+use super::{Fault, Task, change_clock, with_hooks};
 use crate::clock::Clock;
 use crate::engine::commands::flag::{ADMIN, BLOCKING, CONTROL, NO_MULTI, NO_SCRIPT};
 use crate::engine::commands::{Command, Keys, row};
@@ -58,13 +58,13 @@ fn clock(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 /// Hands a task to the server's thread, which sends the reply when the task is done.
 pub(super) fn delegate(engine: &mut Engine, task: impl FnOnce(DeferredReply) -> Task) -> Outcome {
     let task = task(engine.defer_reply());
-    with(engine, |hooks, _| hooks.start(task));
+    with_hooks(engine, |hooks, _| hooks.start(task));
     Ok(())
 }
 
 /// `SANDBOX.FAULT ADD action [option ...] | LIST | CLEAR`
 fn fault(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    with(engine, |hooks, engine| match args.len() {
+    with_hooks(engine, |hooks, engine| match args.len() {
         _ if args.is(1, "add") => {
             hooks.faults.add(engine, Fault::parse(Args(&args[2..]))?).map_err(misuse)?;
             reply.ok()

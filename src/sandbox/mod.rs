@@ -34,7 +34,7 @@ use crate::engine::commands::flag;
 use crate::engine::hooks::{Interceptor, Message, Observer, Request, Signal, Verdict};
 use crate::engine::store::{Event, KeyChange};
 use crate::engine::{DbKey, DeferredReply, Engine, SessionId};
-use crate::tracker::{Ignore, Tracker};
+use crate::tracker::{IgnoreRule, Tracker};
 
 /// The clock counts as moved once its lead over real time has changed by more than this.
 const CLOCK_TOLERANCE_US: u64 = 1000;
@@ -75,7 +75,7 @@ pub(crate) struct SandboxHooks {
     report: report::Report,
     explorer: Option<Box<explorer::ExplorerState>>,
     /// The ignore rules that are applied again after every reset.
-    always_ignored: Vec<Ignore>,
+    always_ignored: Vec<IgnoreRule>,
 }
 
 /// Makes an engine a sandbox. The server must carry out what is sent to `tasks` and `outages`.
@@ -114,46 +114,46 @@ fn lead_us(engine: &Engine) -> i64 {
     engine.now().moment.0 as i64 - engine.now().real.0 as i64
 }
 
-pub(crate) fn always_ignore(engine: &mut Engine, ignore: Ignore) {
-    with(engine, |hooks, _| hooks.always_ignored.push(ignore.clone()));
+pub(crate) fn always_ignore(engine: &mut Engine, ignore: IgnoreRule) {
+    with_hooks(engine, |hooks, _| hooks.always_ignored.push(ignore.clone()));
     engine.with_observer(|tracker: &mut Tracker, _| tracker.ignore(ignore));
 }
 
 pub(crate) fn emulate_cluster(engine: &mut Engine, addr: SocketAddr) {
-    with(engine, |hooks, _| hooks.cluster = Some(cluster::Node::new(addr)));
+    with_hooks(engine, |hooks, _| hooks.cluster = Some(cluster::Node::new(addr)));
     engine.emulate_cluster(cluster::COMMANDS);
 }
 
 /// Calls `work` with the sandbox state of this engine.
-pub(crate) fn with<T>(engine: &mut Engine, work: impl FnOnce(&mut SandboxHooks, &Engine) -> T) -> T {
+pub(crate) fn with_hooks<T>(engine: &mut Engine, work: impl FnOnce(&mut SandboxHooks, &Engine) -> T) -> T {
     engine.with_interceptor(work)
 }
 
 pub(crate) fn checkpoint(engine: &mut Engine) {
-    with(engine, |hooks, engine| hooks.checkpoint = Arc::new(Checkpoint::of(engine)));
+    with_hooks(engine, |hooks, engine| hooks.checkpoint = Arc::new(Checkpoint::of(engine)));
 }
 
 /// Simulates the promotion of a replica that has only the checkpoint's data. Every connection but `spared` is
 /// closed.
 pub(crate) fn fail_over(engine: &mut Engine, spared: Option<SessionId>) {
     simulate_restart(engine, spared);
-    let checkpoint = with(engine, |hooks, _| Arc::clone(&hooks.checkpoint));
+    let checkpoint = with_hooks(engine, |hooks, _| Arc::clone(&hooks.checkpoint));
     checkpoint.restore(engine);
-    with(engine, |hooks, _| hooks.failovers.send_modify(|count| *count += 1));
+    with_hooks(engine, |hooks, _| hooks.failovers.send_modify(|count| *count += 1));
 }
 
 /// Clears everything that earlier tests left, except their connections and their unread findings.
 pub(crate) fn reset(engine: &mut Engine) {
     explorer::end_test(engine);
     report::end_test(engine);
-    with(engine, |hooks, _| {
+    with_hooks(engine, |hooks, _| {
         hooks.faults.clear();
         hooks.checkpoint = Arc::default();
     });
     outages::end_waits(engine);
     Checkpoint::default().restore(engine);
     engine.store_mut().classifier.families = Default::default();
-    let starts_frozen = with(engine, |hooks, _| hooks.starts_frozen);
+    let starts_frozen = with_hooks(engine, |hooks, _| hooks.starts_frozen);
     change_clock(engine, |clock| {
         if starts_frozen {
             clock.freeze()
@@ -162,7 +162,7 @@ pub(crate) fn reset(engine: &mut Engine) {
         }
         clock.rejoin_wall_time();
     });
-    let ignored = with(engine, |hooks, engine| {
+    let ignored = with_hooks(engine, |hooks, engine| {
         hooks.lead_at_reset_us = lead_us(engine);
         hooks.always_ignored.clone()
     });
@@ -174,7 +174,7 @@ pub(crate) fn reset(engine: &mut Engine) {
 
 /// Changes the clock, and makes the engine read it again so that the rest of a pipeline sees the change.
 fn change_clock(engine: &mut Engine, change: impl FnOnce(&Clock)) {
-    let now = with(engine, |hooks, _| {
+    let now = with_hooks(engine, |hooks, _| {
         change(&hooks.clock);
         hooks.clock.read()
     });

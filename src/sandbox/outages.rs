@@ -38,7 +38,7 @@ pub(crate) struct OutageRequest {
 
 fn request(engine: &mut Engine, outage: Outage) -> Outcome {
     let request = OutageRequest { outage, sender: engine.caller().0, reply: engine.defer_reply() };
-    let _server_stopping = super::with(engine, |hooks, _| hooks.outages.send(request));
+    let _server_stopping = super::with_hooks(engine, |hooks, _| hooks.outages.send(request));
     Ok(())
 }
 
@@ -86,7 +86,7 @@ impl Checkpoint {
 pub(crate) fn expire(engine: &mut Engine, db: usize, key: &[u8]) -> bool {
     let existed = engine.store_mut().db(db).expire_now(key);
     engine.propagate_changes();
-    let is_clock_moved = super::with(engine, |hooks, engine| hooks.is_clock_moved(engine));
+    let is_clock_moved = super::with_hooks(engine, |hooks, engine| hooks.is_clock_moved(engine));
     // If the clock has been moved, the sandbox's observer already wakes the waiters at every expiry.
     if existed && !is_clock_moved {
         super::wake_waiters(engine, &DbKey::new(db, key));

@@ -8,7 +8,7 @@ use hashbrown::HashSet;
 use serde_json::{Value, json};
 
 use super::timeline::Record;
-use super::{fields, with};
+use super::{fields, with_hooks};
 use crate::engine::Engine;
 use crate::tracker::{Finding, FindingKind, History, Severity, Tracker};
 
@@ -31,7 +31,7 @@ pub(super) struct Report {
 pub(crate) fn read_findings(engine: &mut Engine, with_hints: bool) -> Vec<Finding> {
     let mut findings = engine.with_observer(Tracker::findings);
     let proven = findings.iter().filter(|finding| finding.severity == Severity::Finding);
-    with(engine, |hooks, _| hooks.report.read.extend(proven.map(|finding| (finding.kind, finding.id))));
+    with_hooks(engine, |hooks, _| hooks.report.read.extend(proven.map(|finding| (finding.kind, finding.id))));
     findings.retain(|finding| with_hints || finding.severity == Severity::Finding);
     findings
 }
@@ -45,7 +45,7 @@ pub(super) struct FindingStatus {
 /// Returns the findings since the last reset, without hints, and does not mark them as read.
 pub(super) fn finding_statuses(engine: &mut Engine) -> Vec<FindingStatus> {
     let findings = engine.with_observer(Tracker::findings).into_iter();
-    with(engine, |hooks, _| {
+    with_hooks(engine, |hooks, _| {
         let is_read = |finding: &Finding| hooks.report.read.contains(&(finding.kind, finding.id));
         findings
             .filter(|it| it.severity == Severity::Finding)
@@ -64,7 +64,7 @@ pub(super) fn current_record(engine: &mut Engine, findings: Vec<Finding>) -> Rec
 /// Keeps the unread findings of a test that a reset is about to end.
 pub(super) fn end_test(engine: &mut Engine) {
     let mut findings = engine.with_observer(Tracker::findings);
-    let (reset, has_room_for_events) = with(engine, |hooks, _| {
+    let (reset, has_room_for_events) = with_hooks(engine, |hooks, _| {
         let Report { resets, read, unread } = &mut hooks.report;
         let read = std::mem::take(read);
         findings.retain(|it| it.severity == Severity::Finding && !read.contains(&(it.kind, it.id)));
@@ -78,7 +78,7 @@ pub(super) fn end_test(engine: &mut Engine) {
             tracker.history_for_findings(engine.now(), with_events)
         });
         let record = record(engine, reset, history, findings);
-        with(engine, |hooks, _| hooks.report.unread.push(record));
+        with_hooks(engine, |hooks, _| hooks.report.unread.push(record));
     }
 }
 
@@ -90,7 +90,8 @@ fn record(engine: &mut Engine, reset: u64, history: History, findings: Vec<Findi
 /// Returns the records of the earlier tests that left findings unread, followed by the current test's record,
 /// which includes hints. `node` is this sandbox's number, counted from 1.
 pub(crate) fn records(engine: &mut Engine, node: usize) -> Vec<Record> {
-    let (mut records, reset) = with(engine, |hooks, _| (hooks.report.unread.clone(), hooks.report.resets));
+    let (mut records, reset) =
+        with_hooks(engine, |hooks, _| (hooks.report.unread.clone(), hooks.report.resets));
     let (history, findings) = engine.with_observer(|tracker: &mut Tracker, engine| {
         (tracker.history(engine.now(), None), tracker.findings(engine))
     });

@@ -7,7 +7,7 @@ use super::{report, timeline};
 use crate::engine::commands::{Command, Keys, row};
 use crate::engine::{DbKey, Engine};
 use crate::resp::{Args, Error, Outcome, Reply};
-use crate::tracker::{Annotation, AnnotationTarget, FindingKind, Ignore, Tracker};
+use crate::tracker::{Annotation, AnnotationTarget, FindingKind, IgnoreRule, Tracker};
 
 pub(super) const COMMANDS: &[Command] = &[
     row("sandbox.annotate", -1, SANDBOX, Keys::None, annotate),
@@ -64,7 +64,7 @@ fn ignore(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         }
         _ => return Err(misuse("syntax error", FORM)),
     };
-    let ignore = Ignore::new(args[1], kind).map_err(|problem| misuse(&problem, FORM))?;
+    let ignore = IgnoreRule::new(args[1], kind).map_err(|problem| misuse(&problem, FORM))?;
     engine.with_observer(|tracker: &mut Tracker, _| tracker.ignore(ignore));
     reply.ok()
 }

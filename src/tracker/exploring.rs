@@ -34,11 +34,7 @@ impl Tracker {
         let mut findings: Findings = self.shared.findings.with_same_rules();
         for hold in holds {
             let (acquired, why) = (hold.acquired.clone(), hold.held_reason(engine, &self.shared));
-            findings.report(
-                Cause::StillHeld { acquired, why, at_ms: engine.now().ms() },
-                Severity::Finding,
-                true,
-            );
+            findings.report(Cause::StillHeld { acquired, why, at_ms: engine.now().ms() }, Severity::Finding);
         }
         findings.list(&self.shared.log, &engine.store().classifier.families)
     }

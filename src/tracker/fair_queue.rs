@@ -53,7 +53,7 @@ impl Lock {
         // The waiters of leasehold's own client lose their places within seconds, so their jams are only
         // hints.
         let severity = Severity::of(model::is_redisson_owner(&head));
-        ctx.shared.findings.report(cause.clone(), severity, true);
+        ctx.shared.findings.report(cause.clone(), severity);
         let jams = &mut ctx.shared.jams.0;
         jams.insert(head, cause);
         if jams.len() > MAX_JAMS {

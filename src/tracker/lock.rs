@@ -107,7 +107,7 @@ impl Lock {
     pub fn report(&self, ctx: &mut KeyContext, cause: Cause, severity: Severity) {
         let is_lock =
             self.is_confirmed_lock || ctx.engine.store().classifier.families.contains(&self.name.key);
-        ctx.shared.findings.report(cause, severity, is_lock);
+        ctx.shared.findings.report_about_key(cause, severity, is_lock);
     }
 
     /// Brings the state up to date with the key, logs the events that this implies, and reports any mistakes.

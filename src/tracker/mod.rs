@@ -60,7 +60,7 @@ pub use self::event::{EventKind, History, LockEvent};
 use self::event_log::EventLog;
 use self::findings::Findings;
 pub use self::findings::{Finding, FindingKind, Severity};
-pub(crate) use self::findings::{Ignore, RELEASE_ON_EVERY_PATH};
+pub(crate) use self::findings::{IgnoreRule, RELEASE_ON_EVERY_PATH};
 use self::lock::{KeyContext, Lock};
 pub(crate) use self::quorum::Quorum;
 use self::request::Request;
@@ -160,7 +160,7 @@ impl Tracker {
         if let Some(client) = self.request.client().filter(|_| !OPTIONAL_COMMANDS.contains(&&*name)) {
             let at_ms = self.shared.log.now.ms();
             let cause = findings::Cause::Unsupported { name, client: client.clone(), at_ms };
-            self.shared.findings.report(cause, Severity::Finding, true);
+            self.shared.findings.report(cause, Severity::Finding);
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::annotation::CallerLookup;
 use super::findings::{Cause, Findings};
 use super::text::{abridged, to_text};
-use super::{Annotation, AnnotationTarget, Finding, History, Ignore, Quorum, Severity, Tracker};
+use super::{Annotation, AnnotationTarget, Finding, History, IgnoreRule, Quorum, Severity, Tracker};
 use crate::clock::{Moment, Now};
 use crate::engine::{DbKey, Engine};
 use crate::layout;
@@ -63,7 +63,7 @@ impl Tracker {
         for OpenProblem { cause, severity, is_lock } in open {
             let is_of_family = |key: &[u8]| engine.store().classifier.families.contains(key);
             let is_lock = is_lock || cause.events().iter().any(|event| is_of_family(&event.lock.key));
-            findings.report(cause, severity, is_lock);
+            findings.report_about_key(cause, severity, is_lock);
         }
         findings.list(&self.shared.log, &engine.store().classifier.families)
     }
@@ -93,7 +93,7 @@ impl Tracker {
         open
     }
 
-    pub fn ignore(&mut self, ignore: Ignore) {
+    pub fn ignore(&mut self, ignore: IgnoreRule) {
         self.shared.findings.ignore(ignore);
     }
 

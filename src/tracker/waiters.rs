@@ -118,7 +118,7 @@ impl Contention {
 
     fn report_missed_wakeup(&mut self, shared: &mut SharedState) {
         if let Some(cause) = self.missed_wakeup(shared.log.now) {
-            shared.findings.report(cause, Severity::Finding, true);
+            shared.findings.report(cause, Severity::Finding);
             self.unannounced_release = None;
         }
     }

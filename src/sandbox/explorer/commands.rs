@@ -65,7 +65,7 @@ fn with_runs<T>(
     engine: &mut Engine,
     work: impl FnOnce(&mut Runs, &mut Engine) -> Result<T, ExploreError>,
 ) -> Outcome<T> {
-    let result = super::with(engine, |state, engine| work(&mut state.runs, engine));
+    let result = super::with_state(engine, |state, engine| work(&mut state.runs, engine));
     result.ok_or(NOT_EXPLORING)?.map_err(|error| format!("ERR {error}").into())
 }
 

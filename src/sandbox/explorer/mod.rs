@@ -10,8 +10,8 @@
 //! | `recording` | Records the first run's requests, with the tracker's events |
 //! | `baseline`, `plan` | Derive from the recording what the program normally does, and which trials to run |
 //! | `runs` | Keeps the current run and the results |
-//! | `running`, `rival`, `owners` | Carry out one trial |
-//! | `verdict` | Separates the program's mistakes from the findings that the fault itself causes |
+//! | `running_trial`, `rival`, `owners` | Carry out one trial |
+//! | `mistakes` | Separates the program's mistakes from the findings that the fault itself causes |
 //! | `results`, `commands` | The public result types, and `SANDBOX.EXPLORE` |
 //!
 //! The caller runs the program and resets the sandbox between runs. An [`ExplorerState`] survives those
@@ -20,16 +20,16 @@
 mod baseline;
 mod call;
 mod commands;
+mod mistakes;
 mod names;
 mod owners;
 mod plan;
 mod recording;
 mod results;
 mod rival;
-mod running;
+mod running_trial;
 mod runs;
 mod step;
-mod verdict;
 
 use std::time::Duration;
 
@@ -117,31 +117,32 @@ pub(crate) fn start(engine: &mut Engine, options: ExploreOptions) {
     end(engine);
     let (runs, next_serial) = (Runs::new(engine, options), tracker(engine).next_serial());
     let state = ExplorerState { runs, call: None, next_serial, connections: HashSet::new() };
-    super::with(engine, |hooks, _| hooks.explorer = Some(Box::new(state)));
+    super::with_hooks(engine, |hooks, _| hooks.explorer = Some(Box::new(state)));
 }
 
 pub(crate) fn end(engine: &mut Engine) {
-    with(engine, |state, engine| state.runs.conclude(engine, Ending::Aborted));
-    super::with(engine, |hooks, _| hooks.explorer = None);
+    with_state(engine, |state, engine| state.runs.conclude(engine, Ending::Aborted));
+    super::with_hooks(engine, |hooks, _| hooks.explorer = None);
 }
 
 /// Calls `work` with the exploration, if there is one. During the call, the exploration and all faults are
 /// suspended, so that they do not affect the rival's requests.
-pub(crate) fn with<T>(
+pub(crate) fn with_state<T>(
     engine: &mut Engine,
     work: impl FnOnce(&mut ExplorerState, &mut Engine) -> T,
 ) -> Option<T> {
-    let (mut state, faults) =
-        super::with(engine, |hooks, _| Some((hooks.explorer.take()?, std::mem::take(&mut hooks.faults))))?;
+    let (mut state, faults) = super::with_hooks(engine, |hooks, _| {
+        Some((hooks.explorer.take()?, std::mem::take(&mut hooks.faults)))
+    })?;
     let result = work(&mut state, engine);
     state.next_serial = tracker(engine).next_serial();
-    super::with(engine, |hooks, _| (hooks.explorer, hooks.faults) = (Some(state), faults));
+    super::with_hooks(engine, |hooks, _| (hooks.explorer, hooks.faults) = (Some(state), faults));
     Some(result)
 }
 
 /// Lets the rival take the lock, or frees the lock for the program, if it is time to.
 pub(crate) fn update_obstacle(engine: &mut Engine) {
-    with(engine, |state, engine| {
+    with_state(engine, |state, engine| {
         if let Run::Trial(trial) = &mut state.runs.current
             && trial.is_due(engine.now().real)
         {
@@ -152,7 +153,7 @@ pub(crate) fn update_obstacle(engine: &mut Engine) {
 
 /// Called when the program has finished a test and is about to clean up after it.
 pub(super) fn end_test(engine: &mut Engine) {
-    with(engine, |state, engine| state.runs.end_test(engine));
+    with_state(engine, |state, engine| state.runs.end_test(engine));
 }
 
 impl ExplorerState {

@@ -10,8 +10,8 @@ use super::baseline::Baseline;
 use super::plan::{self, PlannedTrial};
 use super::recording::{MAX_REQUESTS, Recording};
 use super::results::{Exploration, ExploreError, Trial, TrialFinding, TrialOutcome, TrialResult};
-use super::running::RunningTrial;
-use super::{ExploreOptions, verdict};
+use super::running_trial::RunningTrial;
+use super::{ExploreOptions, mistakes};
 use crate::clock::Moment;
 use crate::engine::Engine;
 use crate::sandbox::report::{self, FindingStatus};
@@ -114,7 +114,7 @@ impl Runs {
             Ending::Finished => TrialOutcome::Passed,
         };
         let (findings, outwaited_rival) =
-            (verdict::findings(engine, trial, had_chance_to_release), trial.has_outwaited_rival());
+            (mistakes::findings(engine, trial, had_chance_to_release), trial.has_outwaited_rival());
         self.add_result(
             engine,
             TrialResult { trial: trial.planned.trial.clone(), outcome, findings, outwaited_rival },
@@ -191,7 +191,7 @@ impl Runs {
             Run::First(_) => {
                 return !engine.with_observer(|it: &mut Tracker, engine| it.held_locks(engine)).is_empty();
             }
-            Run::Trial(trial) => verdict::findings(engine, trial, true),
+            Run::Trial(trial) => mistakes::findings(engine, trial, true),
             Run::Over => Vec::new(),
         };
         findings.iter().any(|it| it.finding.kind == FindingKind::StillHeld)

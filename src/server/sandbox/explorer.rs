@@ -99,7 +99,7 @@ impl Sandbox {
 ///
 /// # Panics
 ///
-/// Its methods panic once a client has ended the exploration with `SANDBOX.EXPLORE END`.
+/// The methods panic once a client has ended the exploration with `SANDBOX.EXPLORE END`.
 pub struct Explorer {
     shared: Arc<Shared>,
 }
@@ -135,7 +135,7 @@ impl Explorer {
         self.conclude(Ending::Aborted).await
     }
 
-    /// Completes once the present trial has stalled, or has taken far longer than the first run. Cancel safe.
+    /// Completes once the current trial has stalled, or has taken far longer than the first run. Cancel safe.
     pub async fn timed_out(&self) {
         let shared = &self.shared;
         let deadline = shared.clock.read().real + self.with_runs(|runs, _| runs.time_limit());
@@ -167,7 +167,7 @@ impl Explorer {
 
     fn with_runs<T>(&self, work: impl FnOnce(&mut Runs, &mut Engine) -> T) -> T {
         let work =
-            |engine: &mut Engine| explorer::with(engine, |state, engine| work(&mut state.runs, engine));
+            |engine: &mut Engine| explorer::with_state(engine, |state, engine| work(&mut state.runs, engine));
         self.shared.with_engine(work).expect(ENDED)
     }
 }
@@ -191,10 +191,13 @@ pub(super) async fn conclude(shared: &Shared, ending: Ending) -> Option<TrialRes
     let deadline = shared.clock.read().real + RELEASE_GRACE;
     while ending == Ending::Finished
         && shared.clock.read().real < deadline
-        && shared
-            .with_engine(|engine| explorer::with(engine, |state, engine| state.awaits_release(engine)))?
+        && shared.with_engine(|engine| {
+            explorer::with_state(engine, |state, engine| state.awaits_release(engine))
+        })?
     {
         tokio::time::sleep(RELEASE_POLL_INTERVAL).await;
     }
-    shared.with_engine(|engine| explorer::with(engine, |state, engine| state.runs.conclude(engine, ending)))
+    shared.with_engine(|engine| {
+        explorer::with_state(engine, |state, engine| state.runs.conclude(engine, ending))
+    })
 }

@@ -160,7 +160,7 @@ impl Sandbox {
     }
 
     fn with_hooks<T>(&self, work: impl FnOnce(&mut SandboxHooks, &Engine) -> T) -> T {
-        self.shared.with_engine(|engine| sandbox::with(engine, work))
+        self.shared.with_engine(|engine| sandbox::with_hooks(engine, work))
     }
 }
 
@@ -188,13 +188,14 @@ pub struct ActiveFault {
 impl ActiveFault {
     /// How many times the fault has acted, or 0 once it has been cleared.
     pub fn hits(&self) -> u64 {
-        self.shared.with_engine(|engine| sandbox::with(engine, |hooks, _| hooks.faults.hits(self.id)))
+        self.shared.with_engine(|engine| sandbox::with_hooks(engine, |hooks, _| hooks.faults.hits(self.id)))
     }
 }
 
 impl Drop for ActiveFault {
     fn drop(&mut self) {
-        self.shared.with_engine(|engine| sandbox::with(engine, |hooks, _| hooks.faults.remove(self.id)));
+        self.shared
+            .with_engine(|engine| sandbox::with_hooks(engine, |hooks, _| hooks.faults.remove(self.id)));
     }
 }
 

@@ -78,5 +78,5 @@ impl Port {
 
 /// Returns whether the sandbox was down before.
 fn set_down(engine: &mut Engine, is_down: bool) -> bool {
-    sandbox::with(engine, |hooks, _| std::mem::replace(&mut hooks.is_down, is_down))
+    sandbox::with_hooks(engine, |hooks, _| std::mem::replace(&mut hooks.is_down, is_down))
 }

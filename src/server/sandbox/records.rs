@@ -7,7 +7,7 @@ use super::{Sandbox, tasks};
 use crate::engine::{DbKey, Engine};
 use crate::sandbox::{self, report, timeline};
 use crate::server::block_on;
-use crate::tracker::{Finding, FindingKind, History, Ignore, Quorum, Severity, Tracker};
+use crate::tracker::{Finding, FindingKind, History, IgnoreRule, Quorum, Severity, Tracker};
 
 impl Sandbox {
     fn with_tracker<T>(&self, work: impl FnOnce(&mut Tracker, &Engine) -> T) -> T {
@@ -15,7 +15,7 @@ impl Sandbox {
     }
 
     /// Completes with true once at least `count` clients wait for a lock in database 0, or with false
-    /// after `timeout` of real time. Native waiters, Redisson's and pollers all count. Cancel safe.
+    /// after `timeout` of real time. Queued, subscribed and polling waiters all count. Cancel safe.
     pub async fn await_waiters(&self, key: impl AsRef<[u8]>, count: usize, timeout: Duration) -> bool {
         let (shared, lock) = (Arc::clone(&self.shared), DbKey::new(0, key.as_ref()));
         // The wait runs on the server's thread, so that the caller needs no runtime.
@@ -72,14 +72,14 @@ impl Sandbox {
     /// Reports nothing, or nothing of one kind, about the keys that match a glob, until the next reset.
     /// Fails, with advice, if the glob is unfinished.
     pub fn ignore(&self, glob: impl AsRef<[u8]>, kind: Option<FindingKind>) -> Result<(), String> {
-        let ignore = Ignore::new(glob.as_ref(), kind)?;
+        let ignore = IgnoreRule::new(glob.as_ref(), kind)?;
         self.with_tracker(|tracker, _| tracker.ignore(ignore));
         Ok(())
     }
 
     /// As [`ignore`](Sandbox::ignore), but the rule also applies after every reset.
     pub fn always_ignore(&self, glob: impl AsRef<[u8]>, kind: Option<FindingKind>) -> Result<(), String> {
-        let ignore = Ignore::new(glob.as_ref(), kind)?;
+        let ignore = IgnoreRule::new(glob.as_ref(), kind)?;
         self.shared.with_engine(|engine| sandbox::always_ignore(engine, ignore));
         Ok(())
     }

@@ -67,7 +67,8 @@ pub(super) async fn await_waiters(
     caller_is_waiting: impl Fn(&Engine) -> bool,
 ) -> bool {
     let deadline = shared.clock.read().real + timeout;
-    let activity = shared.with_engine(|engine| sandbox::with(engine, |hooks, _| Arc::clone(&hooks.activity)));
+    let activity =
+        shared.with_engine(|engine| sandbox::with_hooks(engine, |hooks, _| Arc::clone(&hooks.activity)));
     loop {
         let next_activity = activity.notified();
         let (waiting, now, is_caller_waiting) = shared.with_engine(|engine| {

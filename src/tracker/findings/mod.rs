@@ -29,14 +29,14 @@ const MAX_REPORTS_PER_KIND: usize = 1000;
 /// A rule that suppresses reports about the keys that match `glob`: those of one `kind`, or all if that is
 /// `None`.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Ignore {
+pub(crate) struct IgnoreRule {
     glob: Vec<u8>,
     kind: Option<FindingKind>,
 }
 
-impl Ignore {
-    pub fn new(glob: &[u8], kind: Option<FindingKind>) -> Result<Ignore, String> {
-        glob::check_complete(glob).map(|()| Ignore { glob: glob.into(), kind })
+impl IgnoreRule {
+    pub fn new(glob: &[u8], kind: Option<FindingKind>) -> Result<IgnoreRule, String> {
+        glob::check_complete(glob).map(|()| IgnoreRule { glob: glob.into(), kind })
     }
 }
 
@@ -67,14 +67,14 @@ pub(super) struct Findings {
     reports: LinkedHashMap<ReportKey, Report>,
     /// How many reports of each kind and severity there have been, kept or not.
     counts: BTreeMap<(FindingKind, Severity), usize>,
-    ignored: Vec<Ignore>,
+    ignored: Vec<IgnoreRule>,
     /// The families that the tracker has found to be locks, from requests that the store could not learn
     /// from.
     pub families: Families,
 }
 
 impl Findings {
-    pub fn ignore(&mut self, ignore: Ignore) {
+    pub fn ignore(&mut self, ignore: IgnoreRule) {
         if !self.ignored.contains(&ignore) {
             self.ignored.push(ignore);
         }
@@ -94,9 +94,14 @@ impl Findings {
         rules.any(|rule| cause.subjects().iter().any(|name| glob::matches(&rule.glob, name)))
     }
 
+    /// Adds a report that does not depend on whether its key turns out to be a lock.
+    pub fn report(&mut self, cause: Cause, severity: Severity) {
+        self.report_about_key(cause, severity, true);
+    }
+
     /// Adds a report. `is_lock` says whether the key is known to be a lock. Hints are common in correct
     /// programs, so only one hint of each kind is kept for a family.
-    pub fn report(&mut self, cause: Cause, severity: Severity, is_lock: bool) {
+    pub fn report_about_key(&mut self, cause: Cause, severity: Severity, is_lock: bool) {
         if self.is_ignored(&cause) {
             return;
         }

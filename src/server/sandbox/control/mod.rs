@@ -6,10 +6,10 @@
 //! package needs that logic itself.
 
 mod callers;
+mod expectations;
 mod relay;
 mod set_up;
 mod test;
-mod verdict;
 
 use std::io::{BufRead, Write};
 use std::sync::{Arc, mpsc};

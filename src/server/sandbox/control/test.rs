@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::Answer;
+use super::expectations::{self, Expectation};
 use super::set_up::SetUp;
-use super::verdict::{self, Expectation};
 use crate::{ExploreOptions, Explorer, Finding, FindingKind, Sandbox, Trial, TrialOutcome};
 
 /// How long to wait after a test for a release that is still in flight. Only a test that has left a lock held
@@ -135,7 +135,7 @@ impl Tests {
             left_out = explorer.report().left_out.len();
         }
         let failure =
-            (!problems.is_empty()).then(|| verdict::failure(problems, &self.timeline(), folder, name));
+            (!problems.is_empty()).then(|| expectations::failure(problems, &self.timeline(), folder, name));
         let notice =
             (left_out > 0).then(|| format!("the explorer's budget leaves out {left_out} trials of {name}"));
         json!({ "failure": failure, "notice": notice })
@@ -148,10 +148,10 @@ impl Tests {
         let Trial { id, .. } = &result.trial;
         let unexpected = result.findings.iter().filter(|it| !self.is_expected(&it.finding));
         let described = unexpected
-            .map(|it| format!("In the trial {id}, {}.\n{}", it.story, verdict::describe(&it.finding)));
+            .map(|it| format!("In the trial {id}, {}.\n{}", it.story, expectations::describe(&it.finding)));
         let problems: Vec<_> = described.collect();
         let failure = (!problems.is_empty())
-            .then(|| verdict::failure(problems, &explorer.timeline(), folder, &format!("{name} {id}")));
+            .then(|| expectations::failure(problems, &explorer.timeline(), folder, &format!("{name} {id}")));
         let skipped = (result.outcome == TrialOutcome::NotReached)
             .then(|| format!("the trial {id} was not reached, since the test went another way"));
         json!({ "failure": failure, "skipped": skipped })
@@ -166,8 +166,8 @@ impl Tests {
         let findings = self.findings_after_grace();
         let unexpected = findings.iter().filter(|(_, finding)| !self.is_expected(finding));
         let described = unexpected.map(|(number, finding)| match self.nodes.len() {
-            1 => verdict::describe(finding),
-            _ => format!("node {number}: {}", verdict::describe(finding)),
+            1 => expectations::describe(finding),
+            _ => format!("node {number}: {}", expectations::describe(finding)),
         });
         let is_unmet = |expectation: &&Expectation| !findings.iter().any(|(_, it)| expectation.is_met_by(it));
         described.chain(self.expectations.iter().filter(is_unmet).map(Expectation::unmet)).collect()

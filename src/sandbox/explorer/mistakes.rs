@@ -11,7 +11,7 @@ use super::names::KeyName;
 use super::plan::TrialKind;
 use super::results::TrialFinding;
 use super::rival;
-use super::running::{RunningTrial, TrialFault};
+use super::running_trial::{RunningTrial, TrialFault};
 use crate::engine::Engine;
 use crate::tracker::{EventKind, Finding, FindingKind, RELEASE_ON_EVERY_PATH, Severity, Tracker};
 
