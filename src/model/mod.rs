@@ -44,8 +44,8 @@ pub(crate) enum Class {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LockKind {
-    /// One holder in a hash or a sorted set: the lock of `LOCK.ACQUIRE`, Redisson's plain, fair, fenced or spin lock, or
-    /// Symfony's.
+    /// One holder in a hash or a sorted set: the lock of `LOCK.ACQUIRE`, Redisson's plain, fair, fenced or
+    /// spin lock, or Symfony's lock.
     Exclusive,
     /// A read-write lock that readers hold, Redisson's or Symfony's.
     Read,

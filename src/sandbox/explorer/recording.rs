@@ -43,7 +43,7 @@ impl RecordedRequest {
 #[derive(Default)]
 pub(super) struct Recording {
     pub requests: Vec<RecordedRequest>,
-    /// The families that are known to be locks. A key created by `SET NX` is not enough, since it may be a cache entry.
+    /// The families that are known to be locks. `SET NX` alone does not show that, since caches use it too.
     pub lock_families: HashSet<FamilyId>,
     /// The layouts by family and operation. All the locks that one operation takes in one family share a
     /// layout.
