@@ -17,7 +17,9 @@ pub(super) struct Current {
     pub db: usize,
     /// Whether the command is inside `EXEC` or a script, where nothing may block.
     pub nested: bool,
+    /// `None` unless a script has called the command.
     pub script: Option<Script>,
+    /// What the whole request has used of the memory limits.
     pub usage: RequestUsage,
     /// The position in the output up to which the reply is sent, even if `CLIENT REPLY` silences the rest.
     sent_until: usize,

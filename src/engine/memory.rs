@@ -77,11 +77,12 @@ impl RequestUsage {
 impl Engine {
     /// Fails if the command must be refused for lack of memory.
     #[inline]
-    pub(super) fn check_memory(&mut self, command: &Command, args: Args, stage: WriteContext) -> Outcome {
+    pub(super) fn check_memory(&mut self, command: &Command, args: Args, context: WriteContext) -> Outcome {
         let limit = self.config.max_memory_bytes;
-        if self.store.bytes() > limit && limit != 0 && !self.is_allowed_past_limit(command, args, stage) {
+        if self.store.bytes() > limit && limit != 0 && !self.is_allowed_past_limit(command, args, context) {
             return Err(out_of_memory(limit));
-        } else if stage == WriteContext::MidRequest && self.store.uncommitted_bytes() > MIN_REWRITTEN_BYTES {
+        } else if context == WriteContext::MidRequest && self.store.uncommitted_bytes() > MIN_REWRITTEN_BYTES
+        {
             return self.check_rewritten(command, args);
         }
         Ok(())
@@ -90,17 +91,18 @@ impl Engine {
     /// Whether a command may run although the data is past the memory limit. The module's table gives the
     /// rules.
     #[cold]
-    fn is_allowed_past_limit(&mut self, command: &Command, args: Args, stage: WriteContext) -> bool {
+    fn is_allowed_past_limit(&mut self, command: &Command, args: Args, context: WriteContext) -> bool {
         let limit = self.config.max_memory_bytes;
         let reserve = MIN_RESERVE_BYTES.max(limit / 8);
         let script_cutoff = limit.saturating_mul(2).saturating_add(2 * reserve);
-        if stage == WriteContext::FirstOfScript && self.store.bytes() > script_cutoff {
+        if context == WriteContext::FirstOfScript && self.store.bytes() > script_cutoff {
             return matches!(command.role, Role::SetsTtl | Role::Renew);
         }
 
         let key = command.keys(args).next();
         let existing = key.and_then(|key| self.store.db(self.current.db).lookup_write(key));
         let existing = existing.map(|entry| &entry.value);
+        // A write that adds nothing is always allowed. If it takes something away, it may be a release.
         if !command.growth.could_add(args, existing) {
             if existing.is_some() && command.role != Role::SetsTtl && command.growth.takes_away(args) {
                 self.current.usage.receipts_left += RECEIPTS_PER_RELEASE;
@@ -109,7 +111,7 @@ impl Engine {
         }
 
         let creates_key = command.keys(args).any(|key| self.db().lookup_write(key).is_none());
-        let allowed_excess = match stage {
+        let allowed_excess = match context {
             WriteContext::MidRequest if creates_key && is_small(command, args) => {
                 let receipts_left = &mut self.current.usage.receipts_left;
                 let is_receipt = *receipts_left > 0 || key.is_some_and(model::is_helper_key);

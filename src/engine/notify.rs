@@ -18,6 +18,7 @@ const LETTERS_HIDDEN_BY_A: &[u8] = b"noc";
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct NotificationFlags(u32);
 
+/// The letter's bit in [`NotificationFlags`], or `None` if the letter is unknown.
 fn bit(letter: u8) -> Option<u32> {
     FLAG_LETTERS.iter().position(|&known| known == letter).map(|index| 1 << index)
 }
@@ -38,6 +39,7 @@ impl NotificationFlags {
         has_a.then_some('A').into_iter().chain(others.map(|&letter| char::from(letter))).collect()
     }
 
+    /// Whether any letter is set.
     #[inline]
     pub fn is_on(self) -> bool {
         self.0 != 0
@@ -60,6 +62,7 @@ impl Engine {
             return;
         }
         let event = event.name().as_bytes();
+        // A keyspace channel is named after the key and carries the event. A keyevent channel is the reverse.
         for (letter, prefix, subject, message) in
             [(b'K', "keyspace", key, event), (b'E', "keyevent", event, key)]
         {

@@ -31,7 +31,7 @@ pub(crate) struct Classifier {
     pub patterns: Vec<Blob>,
     /// The families in which a candidate has turned out to be a lock.
     pub families: Families,
-    /// Hashes of the keys that the running request has found absent.
+    /// Hashes of the keys that the running request has looked up and found absent.
     absent: HashSet<u64>,
     /// The candidates whose values the running request has read.
     reads: Vec<CandidateRead>,

@@ -6,6 +6,10 @@
 //!
 //! A `position` is a key's index in the database's [`Table`](super::Table). It is valid until the next key is
 //! removed.
+//!
+//! The store also tracks which keys are locks. A key's [`Class`] says whether it is a lock, a *candidate*
+//! that may turn out to be a lock, or data. The calls below into `classify`, `holds` and `hold_incidents`
+//! keep that knowledge up to date.
 
 use super::entries::Stored;
 use super::{Database, Edit, Effect, Entry, Event, IncidentKind, KeyChange, Store, ValueType};

@@ -78,6 +78,8 @@ impl<T: ValueType> Drop for Edit<'_, T> {
         let value = &self.db.entry(self.position).value;
         let (bytes, is_emptied) = (value.heap_bytes(), value.is_empty_collection());
         self.db.update_bytes(bytes_before, bytes);
+        // The key is or may be a lock. Emptying it is a release, and any other change may show that it is
+        // only data.
         if self.db.entry(self.position).class != Class::Data {
             if is_emptied {
                 self.db.note_release(self.position);

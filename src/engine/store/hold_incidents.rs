@@ -87,9 +87,9 @@ impl Db<'_> {
     /// Records an incident of this kind for each holder of the key.
     #[cold]
     pub(super) fn record_incidents(&mut self, position: usize, kind: IncidentKind) {
-        let incidents_for_holders = self.incidents_for_holders(position, kind);
+        let new_incidents = self.incidents_for_holders(position, kind);
         if let Some(incidents) = &mut self.store.incidents {
-            incidents_for_holders.into_iter().for_each(|possible| incidents.record(possible.incident));
+            new_incidents.into_iter().for_each(|possible| incidents.record(possible.incident));
         }
     }
 

@@ -48,12 +48,10 @@ impl Store {
     ) -> Option<Acquisition<'_>> {
         let is_read_write =
             matches!(&entry.value, Value::Hash(hash) if hash.get(layout::MODE_FIELD).is_some());
-        let lease_entry =
-            is_read_write.then(|| self.database(db).entries.get(&layout::read_hold(key, owner, 1)));
-        lease_entry
-            .flatten()
-            .and_then(|lease_entry| self.acquisition(lease_entry))
-            .or_else(|| self.acquisition(entry))
+        // A reader has a lease key for each time that it has entered the lock, numbered from 1.
+        let first_lease = || self.database(db).entries.get(&layout::read_hold(key, owner, 1));
+        let lease = if is_read_write { first_lease() } else { None };
+        lease.and_then(|lease| self.acquisition(lease)).or_else(|| self.acquisition(entry))
     }
 }
 

@@ -53,6 +53,7 @@ impl<V> Table<V> {
         self.entries.len()
     }
 
+    /// The key's position.
     #[inline]
     pub fn find(&self, key: &[u8]) -> Option<usize> {
         let (hash, shard) = self.locate(key);
@@ -66,6 +67,7 @@ impl<V> Table<V> {
         self.find(key).map(|position| self.at(position).1)
     }
 
+    /// The key and value at a position, which must be less than the length.
     #[inline]
     pub fn at(&self, position: usize) -> (&Blob, &V) {
         let (key, value) = &self.entries[position];
