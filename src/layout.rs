@@ -1,23 +1,30 @@
-//! The key, field and channel names of each lock kind, as Redisson spells them.
+//! The names of the keys, fields and channels that belong to each kind of lock, as Redisson spells them.
+//!
+//! Most are derived from the lock's name with a hash tag, so that they share the lock's cluster slot. For
+//! example, the lock `job` has the channel `redisson_lock__channel:{job}`. An *owner* is the id under which a
+//! client holds a lock.
 
 #![cfg_attr(
     not(all(feature = "client", feature = "server")),
-    allow(dead_code, reason = "each half uses a part")
+    allow(dead_code, reason = "the client and the server each use only some of these names")
 )]
 
 use smallvec::SmallVec;
 
-/// A derived name. Ordinary ones need no allocation.
+/// A derived name, which needs no allocation unless it is unusually long.
 pub(crate) type Name = SmallVec<[u8; 96]>;
 
-/// What a release publishes to wake one waiter in each subscribed client.
+/// The message that a release publishes to wake one waiter in each subscribed client.
 pub(crate) const WAKE_ONE: &[u8] = b"0";
 
-/// What a writer's release publishes to wake every waiter.
+/// The message that a writer's release publishes to wake every waiter.
 pub(crate) const WAKE_ALL: &[u8] = b"1";
 
 /// The field of a read-write lock's hash that says `read` or `write`.
 pub(crate) const MODE_FIELD: &[u8] = b"mode";
+
+/// The text between the reader and the number in the name of a [`read_hold`] key.
+pub(crate) const READ_HOLD_INFIX: &[u8] = b":rwlock_timeout:";
 
 const LOCK_CHANNEL: &str = "redisson_lock__channel:";
 const TOKEN_KEY: &str = "redisson_lock_token:";
@@ -28,32 +35,38 @@ const READ_WRITE_CHANNEL: &str = "redisson_rwlock:";
 
 /// The channel on which an exclusive lock's release is published.
 pub(crate) fn lock_channel(name: &[u8]) -> Name {
-    tagged(LOCK_CHANNEL, name, "")
+    with_hash_tag(LOCK_CHANNEL, name, "")
 }
 
 /// What can be read from the name of a lock's channel.
 #[cfg(feature = "server")]
 pub(crate) struct LockChannel<'a> {
-    /// The lock's name is one of these, since the braces may be part of the name or may have been added.
+    /// The two names that the lock may have: the braces of the hash tag may have been added, or may be part
+    /// of the name.
     pub locks: [&'a [u8]; 2],
-    /// A fair lock has a channel for each waiter.
+    /// The waiter that the channel belongs to. Only a fair lock has a channel for each waiter.
     pub owner: Option<&'a [u8]>,
 }
 
+/// Parses the channel of an exclusive, fair or read-write lock. Returns `None` for any other channel.
 #[cfg(feature = "server")]
 pub(crate) fn parse_channel(channel: &[u8]) -> Option<LockChannel<'_>> {
-    let rest =
-        [LOCK_CHANNEL, READ_WRITE_CHANNEL].iter().find_map(|it| channel.strip_prefix(it.as_bytes()))?;
+    let rest = [LOCK_CHANNEL, READ_WRITE_CHANNEL]
+        .iter()
+        .find_map(|prefix| channel.strip_prefix(prefix.as_bytes()))?;
+    // A fair lock's channel ends in `:uuid:number`, the waiter's owner id.
     let owner = rest.rsplitn(3, |&byte| byte == b':').nth(2).map(|tag| (tag, &rest[tag.len() + 1..]));
     let (tag, owner) = owner.filter(|(_, owner)| client_of_owner(owner).is_some()).unzip();
     Some(LockChannel { locks: names_of_tag(tag.unwrap_or(rest)), owner })
 }
 
-/// The client's UUID, if the owner is `uuid:number`, as Redisson's and ours are, or a writer's form of it.
+/// Returns the client's UUID if the owner is `uuid:number` or `uuid:number:write`, as Redisson's and ours
+/// are.
 pub(crate) fn client_of_owner(owner: &[u8]) -> Option<&[u8]> {
     let (uuid, [b':', number @ ..]) = owner.split_at_checked(36)? else { return None };
     let number = number.strip_suffix(b":write").unwrap_or(number);
-    // Every lock's owner is checked, and a loop that never stops early is vectorised.
+    // This runs for every lock's owner. `fold` never stops early, unlike `all`, so the compiler vectorises
+    // it.
     let is_uuid =
         uuid.iter().fold(true, |so_far, byte| so_far & (byte.is_ascii_hexdigit() | (*byte == b'-')));
     (is_uuid && number.iter().all(|byte| byte.is_ascii_digit() || *byte == b'-')).then_some(uuid)
@@ -61,10 +74,10 @@ pub(crate) fn client_of_owner(owner: &[u8]) -> Option<&[u8]> {
 
 /// The counter that issues a lock's fencing tokens.
 pub(crate) fn token_key(name: &[u8]) -> Name {
-    tagged(TOKEN_KEY, name, "")
+    with_hash_tag(TOKEN_KEY, name, "")
 }
 
-/// If `key` is a counter of fencing tokens, the names of the locks that it may serve.
+/// If `key` is a counter of fencing tokens, returns the two names that its lock may have.
 #[cfg(feature = "server")]
 #[inline]
 pub(crate) fn locks_of_token_key(key: &[u8]) -> Option<[&[u8]; 2]> {
@@ -74,43 +87,42 @@ pub(crate) fn locks_of_token_key(key: &[u8]) -> Option<[&[u8]; 2]> {
 /// The two lock names that give this hash tag: its braces may have been added, or may be part of the name.
 #[cfg(feature = "server")]
 fn names_of_tag(tag: &[u8]) -> [&[u8]; 2] {
-    let bare = tag.strip_prefix(b"{").and_then(|it| it.strip_suffix(b"}")).filter(|it| !it.contains(&b'{'));
+    let bare =
+        tag.strip_prefix(b"{").and_then(|rest| rest.strip_suffix(b"}")).filter(|name| !name.contains(&b'{'));
     [bare.unwrap_or(tag), tag]
 }
 
 /// The list of a fair lock's waiters.
 pub(crate) fn fair_queue(name: &[u8]) -> Name {
-    tagged(FAIR_QUEUE, name, "")
+    with_hash_tag(FAIR_QUEUE, name, "")
 }
 
-/// When each of a fair lock's waiters counts as dead.
+/// The sorted set of the times at which a fair lock's waiters time out.
 pub(crate) fn fair_deadlines(name: &[u8]) -> Name {
-    tagged("redisson_lock_timeout:", name, "")
+    with_hash_tag("redisson_lock_timeout:", name, "")
 }
 
 pub(crate) fn read_write_channel(name: &[u8]) -> Name {
-    tagged(READ_WRITE_CHANNEL, name, "")
+    with_hash_tag(READ_WRITE_CHANNEL, name, "")
 }
 
-/// The prefix of the keys that carry the readers' leases.
-pub(crate) fn read_hold_prefix(name: &[u8]) -> Name {
-    tagged("", name, "")
-}
-
-/// The key whose TTL is the lease of a reader's hold. Its holds are numbered from 1.
-#[cfg(feature = "server")]
-pub(crate) fn read_hold(name: &[u8], reader: &[u8], number: i64) -> Vec<u8> {
-    let number = itoa::Buffer::new().format(number).to_owned();
-    [&read_hold_prefix(name), &b":"[..], reader, b":rwlock_timeout:", number.as_bytes()].concat()
+/// The key whose TTL is the lease of one hold of a read lock. A reader that re-enters the lock has several
+/// holds, which are numbered from 1.
+pub(crate) fn read_hold(name: &[u8], reader: &[u8], number: i64) -> Name {
+    let mut key = with_hash_tag("", name, ":");
+    for part in [reader, READ_HOLD_INFIX, itoa::Buffer::new().format(number).as_bytes()] {
+        key.extend_from_slice(part);
+    }
+    key
 }
 
 pub(crate) fn semaphore_channel(name: &[u8]) -> Name {
-    tagged(SEMAPHORE_CHANNEL, name, "")
+    with_hash_tag(SEMAPHORE_CHANNEL, name, "")
 }
 
-/// A leased semaphore's permits that are out, by the end of their lease.
+/// The sorted set of a leased semaphore's held permits, scored by the end of their lease.
 pub(crate) fn permit_leases(name: &[u8]) -> Name {
-    tagged("", name, ":timeout")
+    with_hash_tag("", name, ":timeout")
 }
 
 /// The channel of a latch. Unlike the other derived names, it adds braces even if the latch's name has some.
@@ -118,23 +130,25 @@ pub(crate) fn latch_channel(name: &[u8]) -> Name {
     [LATCH_CHANNEL.as_bytes(), b"{", name, b"}"].concat().into()
 }
 
-/// Which of our owners holds a deadline lock. Redisson has no such key.
+/// The key that records which leasehold owner holds a deadline lock. Redisson has no such key.
 pub(crate) fn deadline_owner(name: &[u8]) -> Name {
-    tagged("leasehold_owner:", name, "")
+    with_hash_tag("leasehold_owner:", name, "")
 }
 
-/// The result of one operation on a count. Redisson has no such key.
+/// The key that records the result of one request to a semaphore or latch, so that a resent copy has no
+/// effect. Redisson has no such key.
 pub(crate) fn request_record(name: &[u8], request: &[u8]) -> Name {
-    let mut key = tagged("leasehold_request:", name, ":");
+    let mut key = with_hash_tag("leasehold_request:", name, ":");
     key.extend_from_slice(request);
     key
 }
 
-/// A derived name that shows, among a script's keys and arguments, what the script is for.
+/// A type of Redisson key or channel whose presence among a script's keys and arguments reveals what the
+/// script does.
 #[cfg(feature = "server")]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mention {
-    /// Only a release is given a lock's channel.
+    /// A lock's channel, which Redisson passes only to scripts that release the lock.
     LockChannel,
     /// The key in which Redisson notes the result of an unlock, in case it is sent again.
     UnlockLatch,
@@ -143,6 +157,7 @@ pub(crate) enum Mention {
     LatchChannel,
 }
 
+/// Classifies one of a script's keys or arguments by its prefix.
 #[cfg(feature = "server")]
 pub(crate) fn mention(word: &[u8]) -> Option<Mention> {
     let prefixes = [
@@ -157,7 +172,7 @@ pub(crate) fn mention(word: &[u8]) -> Option<Mention> {
 }
 
 /// Wraps `name` in a hash tag, unless it has one, so that derived keys share its cluster slot.
-fn tagged(prefix: &str, name: &[u8], suffix: &str) -> Name {
+fn with_hash_tag(prefix: &str, name: &[u8], suffix: &str) -> Name {
     let (open, close): (&[u8], &[u8]) = if name.contains(&b'{') { (b"", b"") } else { (b"{", b"}") };
     let mut derived = Name::new();
     for part in [prefix.as_bytes(), open, name, close, suffix.as_bytes()] {

@@ -1,11 +1,15 @@
-//! The lock client, in layers. Each imports only those below it, which a test checks.
+//! The lock client, which works with leasehold, Redis and Valkey servers.
+//!
+//! A *kind* is a type of lock, such as the fair lock or the semaphore. A *deployment* is one keyspace: a
+//! server, a Sentinel service or a Cluster. The client is built in layers, and a test checks that each layer
+//! imports only the layers below it.
 //!
 //! | Layer | Job |
 //! |---|---|
 //! | `api` | [`Client`], [`Lock`], [`Guard`] and the other public types |
 //! | `holding` | Waiting, renewal, loss and release, written once for all kinds |
-//! | `backend` | One deployment, or a majority of a Redlock's |
-//! | `kinds` | How each kind of lock is laid out, and its requests |
+//! | `backend` | Runs an operation on one deployment, or on a majority of a Redlock's deployments |
+//! | `kinds` | Each kind's keys and script, and the requests that use them |
 //! | `transport` | Connections, Sentinel, Cluster, resending and replicas |
 //! | `base` | Errors, options, durations and the clock |
 
@@ -20,5 +24,5 @@ pub use self::api::{
     Client, Fenced, Guard, HeldLock, Latch, LeasedSemaphore, Lock, LockInfo, LockKind, Permits, Plain,
     Redlock, Semaphore, Writer,
 };
-pub use self::base::{Cause, ClientOptions, Error, Lease, LockParty, Loss, Outage, Wait};
+pub use self::base::{Cause, ClientOptions, Error, HolderOrWaiter, Lease, Loss, Outage, Wait};
 pub use self::transport::Dialer;

@@ -1,7 +1,8 @@
-//! The client for programs without async: each call has a `_blocking` twin that runs the same code.
+//! The client for programs without async. Each async method has a `_blocking` version that runs the same
+//! code.
 //!
-//! One background thread, started on first use and shared by the process, drives these clients'
-//! connections and watchdogs, so leases are renewed while the caller works.
+//! One background thread, started on first use and shared by the process, drives the connections of these
+//! clients and renews their leases while the caller works.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -29,11 +30,13 @@ static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
     handle
 });
 
-/// Keeps a program that ends right after dropping its guards from leaving its locks held.
+/// Waits, when it is dropped, for the releases that are still under way. Otherwise a program that exits right
+/// after dropping its guards would leave its locks held.
 struct FlushOnDrop(Arc<ClientState>);
 
 impl Drop for FlushOnDrop {
     fn drop(&mut self) {
+        // Blocking inside an async runtime would panic.
         if Handle::try_current().is_err() {
             RUNTIME.block_on(self.0.context.within(FLUSH_ON_DROP_TIMEOUT, self.0.backend.flush()));
         }
@@ -41,18 +44,20 @@ impl Drop for FlushOnDrop {
 }
 
 impl Client {
-    fn flushed_on_drop(self) -> Client {
+    fn with_flush_on_drop(self) -> Client {
         Client { _flush_on_drop: Some(Arc::new(FlushOnDrop(self.state.clone()))), ..self }
     }
 }
 
-/// Defines methods that block on their async twins.
-macro_rules! twins {
-    ($type:ident: $(fn $name:ident = $twin:ident($($arg:ident: $kind:ty),*) -> $output:ty;)+) => {$(
-        #[doc = concat!("[`", stringify!($twin), "`](", stringify!($type), "::", stringify!($twin), "), blocking.")]
+/// Defines methods that each block on an async method, written as `fn blocking_name = async_name(...)`.
+macro_rules! blocking_methods {
+    ($type:ident: $(fn $name:ident = $async_name:ident($($arg:ident: $arg_type:ty),*) -> $output:ty;)+) => {$(
+        #[doc = concat!(
+            "[`", stringify!($async_name), "`](", stringify!($type), "::", stringify!($async_name), "), blocking."
+        )]
         /// Panics if called from async code.
-        pub fn $name(&self, $($arg: $kind),*) -> $output {
-            RUNTIME.block_on(self.$twin($($arg),*))
+        pub fn $name(&self, $($arg: $arg_type),*) -> $output {
+            RUNTIME.block_on(self.$async_name($($arg),*))
         }
     )+};
 }
@@ -60,7 +65,7 @@ macro_rules! twins {
 impl ClientOptions {
     /// As [`Client::connect_blocking`], with these settings.
     pub fn connect_blocking(self, url: impl AsRef<str>) -> Result<Client, Error> {
-        RUNTIME.block_on(self.connect(url)).map(Client::flushed_on_drop)
+        RUNTIME.block_on(self.connect(url)).map(Client::with_flush_on_drop)
     }
 
     /// As [`Redlock::connect_blocking`], with these settings.
@@ -68,7 +73,7 @@ impl ClientOptions {
         self,
         urls: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Redlock, Error> {
-        Ok(Redlock(RUNTIME.block_on(self.connect_redlock(urls))?.0.flushed_on_drop()))
+        Ok(Redlock(RUNTIME.block_on(self.connect_redlock(urls))?.0.with_flush_on_drop()))
     }
 }
 
@@ -89,21 +94,21 @@ impl Client {
         ClientOptions::new().connect_blocking(url)
     }
 
-    twins! { Client:
+    blocking_methods! { Client:
         fn flush_blocking = flush() -> ();
         fn locks_blocking = locks(pattern: &str) -> Result<Vec<HeldLock>, Error>;
     }
 }
 
 impl Redlock {
-    /// [`connect`](Redlock::connect), in the manner of [`Client::connect_blocking`].
+    /// [`connect`](Redlock::connect) for programs without async. See [`Client::connect_blocking`].
     pub fn connect_blocking(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Redlock, Error> {
         ClientOptions::new().connect_redlock_blocking(urls)
     }
 }
 
 impl<K> Lock<K> {
-    twins! { Lock:
+    blocking_methods! { Lock:
         fn acquire_blocking = acquire(wait: Wait) -> Result<Guard<K>, Error>;
         fn info_blocking = info() -> Result<Option<LockInfo>, Error>;
         fn is_locked_blocking = is_locked() -> Result<bool, Error>;
@@ -121,7 +126,7 @@ impl<K> Lock<K> {
 }
 
 impl<K> Guard<K> {
-    twins! { Guard:
+    blocking_methods! { Guard:
         fn extend_blocking = extend(term: Duration) -> Result<(), Error>;
         fn lost_blocking = lost() -> Error;
     }
@@ -140,7 +145,7 @@ impl Guard<Writer> {
 }
 
 impl LeasedSemaphore {
-    twins! { LeasedSemaphore:
+    blocking_methods! { LeasedSemaphore:
         fn init_blocking = init(permits: u32) -> Result<bool, Error>;
         fn add_blocking = add(permits: i32) -> Result<i64, Error>;
         fn available_blocking = available() -> Result<i64, Error>;
@@ -148,7 +153,7 @@ impl LeasedSemaphore {
 }
 
 impl Semaphore {
-    twins! { Semaphore:
+    blocking_methods! { Semaphore:
         fn init_blocking = init(permits: u32) -> Result<bool, Error>;
         fn add_blocking = add(permits: i32) -> Result<i64, Error>;
         fn available_blocking = available() -> Result<i64, Error>;
@@ -164,7 +169,7 @@ impl Permits {
 }
 
 impl Latch {
-    twins! { Latch:
+    blocking_methods! { Latch:
         fn init_blocking = init(count: u32) -> Result<bool, Error>;
         fn count_down_blocking = count_down() -> Result<u64, Error>;
         fn count_blocking = count() -> Result<u64, Error>;

@@ -1,22 +1,23 @@
-//! Connecting, and naming locks.
+//! [`Client`], which connects to a server and makes the handles for each kind of lock.
 
 use std::fmt;
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
 
-use super::counters::{Latch, LeasedSemaphore, Semaphore};
+use super::counters::{Counter, Latch, LeasedSemaphore, Semaphore};
 use super::lock::Lock;
 use super::markers::Writer;
 use crate::client::base::{ClientOptions, Context, Error};
-use crate::client::holding::{BoundLock, ClientState};
+use crate::client::holding::{ClientLock, ClientState};
 use crate::client::kinds::{self, KindDefinition, LockSettings};
 use crate::client::transport::{Location, Retries, parse_url};
 use crate::clock::Clock;
 
 /// A client of one leasehold, Redis or Valkey deployment. Clones share its connections.
 ///
-/// It uses native locks where the server has them and scripts elsewhere, and reconnects by itself.
+/// It uses leasehold's `LOCK.*` commands where the server has them and Lua scripts elsewhere, and reconnects
+/// by itself.
 /// Its connections, one for commands and one for subscriptions, serve any number of locks and waiters.
 ///
 /// ```no_run
@@ -32,7 +33,7 @@ use crate::clock::Clock;
 #[derive(Clone)]
 pub struct Client {
     pub(super) state: Arc<ClientState>,
-    /// A blocking client keeps something here that waits for the last releases when it is dropped.
+    /// In a blocking client, a value whose destructor waits for the releases that are still under way.
     pub(super) _flush_on_drop: Option<Arc<dyn Send + Sync>>,
 }
 
@@ -52,7 +53,8 @@ impl Client {
         ClientOptions::new().connect(url).await
     }
 
-    /// A client of a server in this process. `ordinal` sets it apart from others with the same seed.
+    /// A client of a server in this process. `ordinal` gives it a different UUID from other clients with the
+    /// same seed.
     #[cfg(feature = "server")]
     pub(crate) fn in_process(
         host: Arc<dyn crate::local::LocalServer>,
@@ -60,17 +62,17 @@ impl Client {
         options: ClientOptions,
         ordinal: u64,
     ) -> Client {
-        let identity = options.seed.map(|seed| [fastrand::Rng::with_seed(seed).u64(..), ordinal]);
-        let context = Context::new(host.clock(), host.runtime(), options, identity);
-        Client::new(ClientState::new(context, vec![Location::Local(host, name)], Retries::Few))
+        let uuid_bits = options.seed.map(|seed| [fastrand::Rng::with_seed(seed).u64(..), ordinal]);
+        let context = Context::new(host.clock(), host.runtime(), options, uuid_bits);
+        Client::new(ClientState::new(context, vec![Source::Local(host, name)], Retries::Few))
     }
 
     pub(super) fn new(state: Arc<ClientState>) -> Client {
         Client { state, _flush_on_drop: None }
     }
 
-    /// Connects to one deployment, or to several as a Redlock.
-    pub(super) async fn open(options: ClientOptions, locations: Vec<Location>) -> Result<Client, Error> {
+    /// Connects to one source, or to several sources as a Redlock.
+    pub(super) async fn open(options: ClientOptions, sources: Vec<Source>) -> Result<Client, Error> {
         options.check()?;
         let no_runtime =
             |_| Error::Misuse("connect needs a Tokio runtime; without one, use connect_blocking");
@@ -84,8 +86,8 @@ impl Client {
         Lock::new(&self.state, LockSettings::new(kind, name.into()))
     }
 
-    fn counter_of(&self, kind: &'static KindDefinition, name: impl Into<String>) -> BoundLock {
-        BoundLock::new(&self.state, LockSettings::new(kind, name.into()))
+    fn counter_of(&self, kind: &'static KindDefinition, name: impl Into<String>) -> Counter {
+        Counter(ClientLock::new(&self.state, LockSettings::new(kind, name.into())))
     }
 
     /// The exclusive lock, and the one to use unless there is a reason for another. Redisson's `RLock`.
@@ -107,13 +109,16 @@ impl Client {
 
     /// The shared half of a read-write lock. Redisson's `RReadWriteLock.readLock()`.
     pub fn read_lock(&self, name: impl Into<String>) -> Lock {
-        let trusted = self.state.context.options.redisson_watchdog;
-        Lock::new(&self.state, LockSettings { trusted, ..LockSettings::new(&kinds::READ, name.into()) })
+        let max_trusted_term = self.state.context.options.redisson_watchdog;
+        Lock::new(
+            &self.state,
+            LockSettings { max_trusted_term, ..LockSettings::new(&kinds::READ, name.into()) },
+        )
     }
 
     /// The exclusive half of a read-write lock. Redisson's `RReadWriteLock.writeLock()`.
     ///
-    /// As there, a waiting writer does not hold back new readers.
+    /// As in Redisson, a waiting writer does not hold back new readers.
     pub fn write_lock(&self, name: impl Into<String>) -> Lock<Writer> {
         self.lock_of(&kinds::WRITE, name)
     }
@@ -130,10 +135,10 @@ impl Client {
 
     /// A semaphore whose permits are leased and renewed like locks.
     pub fn leased_semaphore(&self, name: impl Into<String>) -> LeasedSemaphore {
-        LeasedSemaphore(self.counter_of(&kinds::PERMITS, name))
+        LeasedSemaphore(self.counter_of(&kinds::LEASED_SEMAPHORE, name))
     }
 
-    /// A semaphore that is only a count.
+    /// A semaphore that is only a count of free permits, with no leases.
     pub fn semaphore(&self, name: impl Into<String>) -> Semaphore {
         Semaphore(self.counter_of(&kinds::SEMAPHORE, name))
     }

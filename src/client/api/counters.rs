@@ -1,54 +1,79 @@
-//! Semaphores and latches: counts that Redisson shares on the same keys.
+//! Semaphores and latches. Each is a number in a Redis string, under the key that Redisson uses, so both
+//! libraries can share it.
 
 use smallvec::smallvec;
 
 use super::guard::Guard;
 use super::lock::Lock;
 use crate::client::base::{Error, Wait, millis};
-use crate::client::holding::{BoundLock, Start, acquire_one};
+use crate::client::holding::{ClientLock, HoldStart, acquire_one};
 use crate::client::kinds::LockSettings;
 
-impl BoundLock {
-    /// Runs an operation on a count. A new owner names the request, so that the server can tell a resend.
-    async fn count(&self, op: &'static str, amount: i64) -> Result<i64, Error> {
-        let (window, amount) =
-            (millis(self.client.context.options.resend_window()).to_string(), amount.to_string());
-        let reply =
-            self.call(op, &self.client.new_owner("").1, &[window.as_bytes(), amount.as_bytes()]).await?;
-        reply
-            .integer()
-            .ok_or_else(|| Error::unexpected(&self.client.backend.deployments()[0].address(), &reply))
+/// The number behind a semaphore or a latch: how many permits are free, or how many count-downs remain.
+#[derive(Clone)]
+pub(super) struct Counter(pub ClientLock);
+
+impl Counter {
+    /// Sets the number unless the key exists, and returns whether it did.
+    async fn create(&self, value: u32) -> Result<bool, Error> {
+        Ok(self.run_script("init", value.into()).await? == 1)
     }
 
-    /// The settings for taking this many of a semaphore's permits.
-    fn taking(&self, permits: u32) -> LockSettings {
-        LockSettings { permits: Some(permits), ..LockSettings::clone(&self.settings) }
+    /// Adds to a semaphore's number, and returns the result.
+    async fn add(&self, amount: i32) -> Result<i64, Error> {
+        self.run_script("add", amount.into()).await
+    }
+
+    async fn get(&self) -> Result<i64, Error> {
+        self.run_script("count", 0).await
+    }
+
+    /// Runs one operation of the counter's Lua script. Each request gets a new id, under which the server
+    /// remembers the result for a while, so that a resent request does not change the number twice.
+    async fn run_script(&self, op: &'static str, amount: i64) -> Result<i64, Error> {
+        let client = &self.0.client;
+        let (_, request_id) = client.new_owner("");
+        let remember_ms = millis(client.context.options.resend_window()).to_string();
+        let reply =
+            self.0.call(op, &request_id, &[remember_ms.as_bytes(), amount.to_string().as_bytes()]).await?;
+        reply.integer().ok_or_else(|| Error::unexpected(&client.backend.deployments()[0].address(), &reply))
+    }
+
+    /// The settings for acquiring this many of a semaphore's permits as one lock.
+    fn settings_for(&self, permits: u32) -> LockSettings {
+        LockSettings { permits: Some(permits), ..LockSettings::clone(&self.0.settings) }
     }
 }
 
-/// The methods that both semaphores have.
-macro_rules! supply_methods {
+impl std::fmt::Debug for Counter {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Defines `init`, `add` and `available`, which are the same for both types of semaphore.
+macro_rules! common_semaphore_methods {
     () => {
-        /// Creates the semaphore with this many permits, unless it exists. Returns whether it did.
-        /// Until then it has none.
+        /// Creates the semaphore with this many permits, unless it exists. Returns whether it was created.
+        /// A semaphore that has not been created has no permits.
         pub async fn init(&self, permits: u32) -> Result<bool, Error> {
-            Ok(self.0.count("init", permits.into()).await? == 1)
+            self.0.create(permits).await
         }
 
-        /// Adds permits, or with a negative number takes some out of use. Returns how many are now free.
+        /// Adds permits, or removes some if the number is negative. Returns how many permits are now free.
         pub async fn add(&self, permits: i32) -> Result<i64, Error> {
-            self.0.count("add", permits.into()).await
+            self.0.add(permits).await
         }
 
-        /// How many permits are free. Negative while more are held than exist.
+        /// How many permits are free. The number is negative if permits were removed while they were held.
         pub async fn available(&self) -> Result<i64, Error> {
-            self.0.count("count", 0).await
+            self.0.get().await
         }
     };
 }
 
-/// A semaphore whose permits are leased, so that a crashed holder's come back. Redisson's
-/// `RPermitExpirableSemaphore`.
+/// A semaphore whose permits are leased, so that the permits of a crashed holder become free again.
+/// Redisson's `RPermitExpirableSemaphore`.
 ///
 /// ```no_run
 /// # use leasehold::{Client, Wait};
@@ -59,34 +84,37 @@ macro_rules! supply_methods {
 /// # }
 /// ```
 #[derive(Clone, Debug)]
-pub struct LeasedSemaphore(pub(super) BoundLock);
+pub struct LeasedSemaphore(pub(super) Counter);
 
 impl LeasedSemaphore {
-    supply_methods!();
+    common_semaphore_methods!();
 
-    /// From 1 to 10,000 permits as a lock, to be taken and released together.
+    /// Returns a lock that takes and releases `count` permits together. `count` may be from 1 to 10,000.
     pub fn permits(&self, count: u32) -> Lock {
-        Lock::new(&self.0.client, self.0.taking(count))
+        let Counter(semaphore) = &self.0;
+        Lock::new(&semaphore.client, self.0.settings_for(count))
     }
 }
 
-/// A count of permits with no owners and no leases. Redisson's `RSemaphore`.
+/// A semaphore that only counts its free permits, and does not record who has the others. Redisson's
+/// `RSemaphore`.
 ///
-/// A crashed holder's permits are gone for good, so prefer [`LeasedSemaphore`] to limit concurrency.
+/// The permits of a crashed holder are never returned, so prefer [`LeasedSemaphore`] to limit concurrency.
 #[derive(Clone, Debug)]
-pub struct Semaphore(pub(super) BoundLock);
+pub struct Semaphore(pub(super) Counter);
 
 impl Semaphore {
-    supply_methods!();
+    common_semaphore_methods!();
 
     /// Takes `count` permits together, or fails with [`Error::Busy`] once `wait` has run out.
     ///
-    /// Cancel safe: dropping the future gives back anything that it won.
+    /// Cancel safe: dropping the future returns any permits that it took.
     pub fn acquire(&self, count: u32, wait: Wait) -> impl Future<Output = Result<Permits, Error>> + use<> {
-        let lock = BoundLock::new(&self.0.client, self.0.taking(count));
+        let Counter(semaphore) = &self.0;
+        let lock = ClientLock::new(&semaphore.client, self.0.settings_for(count));
         async move {
             lock.settings.check()?;
-            Ok(Permits(Guard::new(smallvec![acquire_one(&lock, wait, Start::Now).await?])))
+            Ok(Permits(Guard::new(smallvec![acquire_one(&lock, wait, HoldStart::AtGrant).await?])))
         }
     }
 }
@@ -102,42 +130,42 @@ impl Permits {
         self.0.release().await
     }
 
-    /// Uses the permits up, as the consumer of a signal does.
+    /// Keeps the permits out of the semaphore for good. This suits a semaphore that counts items to consume.
     pub fn forget(mut self) {
-        self.0.holds[0].nothing_to_release();
+        self.0.holds[0].mark_nothing_on_server();
     }
 }
 
-/// A count that tasks wait to see reach zero. Redisson's `RCountDownLatch`.
+/// A countdown latch: tasks wait until its count has been counted down to zero. Redisson's `RCountDownLatch`.
 #[derive(Clone, Debug)]
-pub struct Latch(pub(super) BoundLock);
+pub struct Latch(pub(super) Counter);
 
 impl Latch {
-    /// Closes the latch with this count, unless it is closed already. Returns whether it did.
+    /// Sets the count, unless an earlier count has yet to reach zero. Returns whether the count was set.
     pub async fn init(&self, count: u32) -> Result<bool, Error> {
         if count == 0 {
             return Err(Error::Misuse("a latch's count must be at least one"));
         }
-        Ok(self.0.count("init", count.into()).await? == 1)
+        self.0.create(count).await
     }
 
-    /// Takes one off the count, and returns what is left. An open latch stays at zero.
+    /// Subtracts one from the count, and returns the new count. A count of zero stays at zero.
     pub async fn count_down(&self) -> Result<u64, Error> {
-        Ok(self.0.count("count down", 0).await?.max(0) as u64)
+        Ok(self.0.run_script("count down", 0).await?.max(0) as u64)
     }
 
-    /// What is left of the count.
+    /// The current count.
     pub async fn count(&self) -> Result<u64, Error> {
-        Ok(self.0.count("count", 0).await?.max(0) as u64)
+        Ok(self.0.get().await?.max(0) as u64)
     }
 
-    /// Completes once the count is zero, as it is before [`init`](Latch::init), or fails with
-    /// [`Error::Busy`] once `wait` has run out. Cancel safe.
+    /// Completes once the count is zero, or fails with [`Error::Busy`] once `wait` has run out. A latch that
+    /// has not been given a count with [`init`](Latch::init) is at zero. Cancel safe.
     pub fn wait(&self, wait: Wait) -> impl Future<Output = Result<(), Error>> + use<> {
-        let latch = self.0.clone();
+        let Counter(latch) = self.0.clone();
         async move {
             latch.settings.check()?;
-            acquire_one(&latch, wait, Start::Now).await.map(drop)
+            acquire_one(&latch, wait, HoldStart::AtGrant).await.map(drop)
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Proof of holding a lock, and the only way to release it.
+//! [`Guard`], which stands for a held lock. It reports the loss of the lock, extends its lease and releases
+//! it.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -12,8 +13,8 @@ use smallvec::smallvec;
 
 use super::markers::{Fenced, Plain, Writer};
 use crate::client::base::{Error, Loss, check_term, millis};
-use crate::client::holding::{Acquisition, BoundLock, Holds, ReleaseOnDrop, Start, first_loss};
-use crate::client::kinds::{self, Call, LockSettings};
+use crate::client::holding::{Acquisition, ClientLock, HoldStart, Holds, ReleaseOnDrop, first_loss};
+use crate::client::kinds::{self, LockSettings, ScriptCall};
 use crate::client::transport::Reply;
 
 /// A held lock. It may move between tasks and threads.
@@ -22,6 +23,7 @@ use crate::client::transport::Reply;
 /// too, in the background. A renewed lease is renewed for exactly as long as the guard lives.
 #[must_use = "dropping the guard releases the lock"]
 pub struct Guard<K = Plain> {
+    /// The one lock that is held, or each member of a multi-lock.
     pub(super) holds: Holds,
     marker: PhantomData<K>,
 }
@@ -39,17 +41,17 @@ impl<K> Guard<K> {
         &self.holds[0].acquisition
     }
 
-    /// The lock's name; of a multi-lock, the first in order.
+    /// The lock's name. For a multi-lock, this is the name that sorts first.
     pub fn name(&self) -> &str {
         &self.first().lock.name
     }
 
-    /// What the server calls this holder. No other acquisition has the same.
+    /// The id under which the server knows this holder. Every acquisition has a different id.
     pub fn owner(&self) -> &str {
         str::from_utf8(&self.first().owner).expect("owners are ASCII")
     }
 
-    /// Fails with [`Error::Lost`] if the lock can no longer be relied on. Asks no server.
+    /// Fails with [`Error::Lost`] if the lock can no longer be relied on. This sends no request.
     pub fn check(&self) -> Result<(), Error> {
         self.acquisitions().try_for_each(|it| it.deadline().map(drop))
     }
@@ -57,7 +59,7 @@ impl<K> Guard<K> {
     /// How long the lock can be relied on if no further renewal succeeds; zero once it is lost.
     ///
     /// This local deadline is the time at which the last confirmed request was sent, plus the lease,
-    /// less 1% and 2 ms for clock drift.
+    /// minus 1% and 2 ms for clock drift.
     pub fn time_left(&self) -> Duration {
         let left = self.acquisitions().map(|it| it.deadline().map_or(Duration::ZERO, |(_, left)| left));
         left.min().unwrap_or_default()
@@ -78,14 +80,14 @@ impl<K> Guard<K> {
         async move { moves.select_next_some().await.map(|_| self.time_left()) }
     }
 
-    /// Makes the lease last at least `term` from now. Never shortens it, nor revives a lost lock,
-    /// nor goes beyond [`hold_at_most`](crate::Lock::hold_at_most).
+    /// Makes the lease last at least `term` from now. This never shortens the lease, revives a lost lock or
+    /// goes beyond [`hold_at_most`](crate::Lock::hold_at_most).
     pub async fn extend(&self, term: Duration) -> Result<(), Error> {
         check_term(term)?;
         try_join_all(self.holds.iter().map(|hold| hold.extend(term))).await.map(drop)
     }
 
-    /// Enters the lock again, without asking the server. It is released with the last of its guards.
+    /// Enters the lock again, without a request to the server. The lock is released when its last guard is.
     pub fn reenter(&self) -> Result<Guard<K>, Error> {
         self.check()?;
         Ok(Guard::new(self.holds.iter().map(ReleaseOnDrop::reenter).collect()))
@@ -114,12 +116,14 @@ impl<K> Guard<K> {
             return self.holds.remove(0).release().await;
         }
         let outcomes = Box::pin(join_all(self.holds.into_iter().map(ReleaseOnDrop::release))).await;
+        // A lost lock matters more to the caller than any other error, so it is reported first.
         let errors = outcomes.into_iter().filter_map(Result::err);
         errors.min_by_key(|error| !matches!(error, Error::Lost { .. })).map_or(Ok(()), Err)
     }
 
-    /// Releases, and fails only if the lock was lost. An outage now does not spoil work that is done.
-    pub(super) async fn release_after_work(self) -> Result<(), Error> {
+    /// Gives the lock up after the work under it is finished, and fails only with [`Error::Lost`]. Any other
+    /// error, such as an outage, is only logged: it does not spoil the work, and the lease runs out by itself.
+    pub async fn release_after_work(self) -> Result<(), Error> {
         match self.release().await {
             Err(lost @ Error::Lost { .. }) => return Err(lost),
             Err(error) => tracing::warn!(%error, "release failed; the lease will run out"),
@@ -132,11 +136,11 @@ impl<K> Guard<K> {
 impl Guard<Fenced> {
     /// A number higher than that of every earlier fenced holder of this lock.
     ///
-    /// No lease protects against a process that pauses and then carries on. A resource that refuses
-    /// tokens lower than the highest it has seen does.
+    /// No lease protects against a process that pauses and then carries on. For that, the protected resource
+    /// must refuse any token lower than the highest that it has seen.
     ///
-    /// Each member of a multi-lock has its own sequence: use [`token_of`](Guard::token_of) for those. This
-    /// is the token of the member that [`name`](Guard::name) gives.
+    /// Each member of a multi-lock has its own sequence of tokens, which [`token_of`](Guard::token_of) reads.
+    /// This method returns the token of the member that [`name`](Guard::name) gives.
     pub fn token(&self) -> u64 {
         self.first().token()
     }
@@ -155,7 +159,7 @@ impl Guard<Fenced> {
 impl Guard<Writer> {
     /// Turns the write lock into a read lock, with no moment at which another writer could get in.
     ///
-    /// On failure or cancellation this guard is released. It must be the only one: see
+    /// On failure or cancellation this guard is released. The lock must have no other guards: see
     /// [`hold_count`](Guard::hold_count).
     pub async fn downgrade(mut self) -> Result<Guard, Error> {
         self.check()?;
@@ -163,22 +167,23 @@ impl Guard<Writer> {
             return Err(Error::Misuse("release the write lock's other guards before downgrading it"));
         }
         let ReleaseOnDrop { acquisition: writer, client, .. } = &self.holds[0];
-        let trusted = client.context.options.redisson_watchdog;
-        let lock = BoundLock::new(
+        let max_trusted_term = client.context.options.redisson_watchdog;
+        let lock = ClientLock::new(
             client,
-            LockSettings { kind: &kinds::READ, trusted, ..LockSettings::clone(&writer.lock) },
+            LockSettings { kind: &kinds::READ, max_trusted_term, ..LockSettings::clone(&writer.lock) },
         );
         let mut reader = ReleaseOnDrop::new(&lock);
-        reader.about_to_ask();
-        let (term, owner) = (millis(lock.settings.first_term()).to_string(), &reader.acquisition.owner);
+        reader.mark_maybe_on_server();
+        let (term, owner) = (millis(lock.settings.initial_term()).to_string(), &reader.acquisition.owner);
         let args = &[term.as_bytes(), &writer.owner];
-        let call = Call { lock: &lock.settings, op: "downgrade", owner, args, replicated: true };
+        let call =
+            ScriptCall { lock: &lock.settings, op: "downgrade", owner, args, must_be_replicated: true };
         let sent = client.context.clock.now();
         if client.backend.call(call).await? == Reply::Nil {
-            return Err(lock.settings.lost(Loss::Revoked));
+            return Err(lock.settings.lost_error(Loss::Revoked));
         }
-        self.holds[0].nothing_to_release();
-        reader.acquisition.granted(sent, 0, Start::Now);
+        self.holds[0].mark_nothing_on_server();
+        reader.acquisition.record_grant(sent, 0, HoldStart::AtGrant);
         let guard = Guard::new(smallvec![reader]);
         guard.check().map(|()| guard)
     }

@@ -1,7 +1,8 @@
-//! Finds the locks on a server, whoever took them.
+//! Lists the locks on a server, whichever library took them.
 //!
-//! A leasehold server lists and describes its own. Elsewhere the keys are scanned a page at a time and
-//! judged by their shape, with read-only commands that each take little time.
+//! A leasehold server lists and describes its locks with `LOCK.LIST` and `LOCK.INFO`. On any other server the
+//! keys are scanned a page at a time, and recognised as locks by their name, type and contents. The scan uses
+//! only read-only commands that each take little time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,79 +11,97 @@ use futures_util::future::try_join_all;
 
 use super::client::Client;
 use super::lock_info;
-use crate::client::base::{Error, LockParty, time_to_live};
+use crate::client::base::{Error, HolderOrWaiter, time_to_live};
 use crate::client::transport::{Deployment, Reply, Route};
 use crate::layout;
 pub use crate::model::LockKind;
 use crate::model::{self, Class, Holders};
 
-const PAGE: &[u8] = b"500";
+/// The `COUNT` of each step of a scan.
+const KEYS_PER_PAGE: &[u8] = b"500";
 
-/// A larger hash is taken for other data.
-const MOST_HOLDERS: i64 = 10_000;
+/// A hash with more fields than this is assumed not to be a lock.
+const MAX_HOLDERS: i64 = 10_000;
 
-/// The position of the last of a fair lock's waiters that is listed.
-const LAST_IN_QUEUE: &[u8] = b"99";
+/// Only the first hundred of a fair lock's waiters are listed.
+const LAST_LISTED_WAITER_INDEX: &[u8] = b"99";
+
+/// Whether a key without a TTL may be recognised as a lock, on a server that is not leasehold.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum KeysWithoutTtl {
+    /// A scan skips such keys, because nearly all of them are ordinary data.
+    Skip,
+    Include,
+}
 
 /// A lock that was held a moment ago.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HeldLock {
-    /// Its key. Bytes that are not UTF-8 appear as U+FFFD.
+    /// The lock's key. Bytes that are not UTF-8 appear as U+FFFD.
     pub name: String,
-    /// How it is laid out.
+    /// The kind of lock, as recognised from its layout.
     pub kind: LockKind,
-    /// Its owners. The owner of a string lock is the string's value.
+    /// The id of each holder. For a string lock, this is the string's value.
     pub holders: Vec<String>,
-    /// `None` if it was taken without a lease.
+    /// How long until the lease ends, or `None` if the lock was taken without a lease.
     pub time_left: Option<Duration>,
-    /// How many wait for it. On Redis, those in a fair queue or the processes that listen for its release.
+    /// How many clients wait for the lock. On Redis, this counts the entries of a fair lock's queue and the
+    /// processes that subscribe to the lock's channel.
     pub waiters: usize,
-    /// Whether it may be other data, such as a cache entry or an idempotency key. On Redis, which does not
-    /// remember how a key was written, that goes for every string.
+    /// Whether the key may not be a lock at all, but other data such as a cache entry or an idempotency key.
+    /// On Redis this is true for every string, because Redis does not remember how a key was written.
     pub candidate: bool,
-    /// How long it is since it was free. Only a leasehold server knows.
+    /// How long ago the lock was last free. Only a leasehold server reports this.
     pub held_for: Option<Duration>,
-    /// What is known of each of its holders.
-    pub holds: Vec<LockParty>,
-    /// The first hundred or so of its waiters, as far as they are known.
-    pub queue: Vec<LockParty>,
-    /// The Unix time at which it was taken, which tells it from a later hold by the same owner.
+    /// The details of each holder.
+    pub holds: Vec<HolderOrWaiter>,
+    /// The details of the first hundred or so waiters, as far as the server knows them.
+    pub queue: Vec<HolderOrWaiter>,
+    /// The Unix time at which the lock was taken, which distinguishes this hold from a later one by the same
+    /// holder.
     pub(super) since_ms: Option<i64>,
 }
 
 impl Client {
     /// The held locks whose names match a glob such as `invoice:*`, in order of name.
     ///
-    /// It is no snapshot: a lock that is taken or released meanwhile may or may not be listed.
+    /// The list is not a snapshot: a lock that is taken or released meanwhile may or may not be listed.
     pub async fn locks(&self, pattern: &str) -> Result<Vec<HeldLock>, Error> {
-        // A scan may give a key twice.
+        // The map removes duplicates, since a scan may return a key twice.
         let mut found = BTreeMap::new();
-        for scanner in self.scanners().await? {
-            scanner.scan(pattern, &mut found).await?;
+        for inspector in self.inspectors().await? {
+            inspector.scan(pattern, &mut found).await?;
         }
         Ok(found.into_values().collect())
     }
 
-    /// One for each server that has some of the keys.
-    pub(super) async fn scanners(&self) -> Result<Vec<Scanner<'_>>, Error> {
+    /// Returns an inspector for each primary: one for a single server, and several for a Cluster.
+    pub(super) async fn inspectors(&self) -> Result<Vec<ServerInspector<'_>>, Error> {
         let deployment = &self.state.backend.deployments()[0];
-        Ok(deployment.primaries().await?.into_iter().map(|route| Scanner { deployment, route }).collect())
+        Ok(deployment
+            .primaries()
+            .await?
+            .into_iter()
+            .map(|route| ServerInspector { deployment, route })
+            .collect())
     }
 }
 
-/// Reads the locks of one server.
-pub(super) struct Scanner<'a> {
+/// Reads the locks of one server, over one connection.
+pub(super) struct ServerInspector<'a> {
     deployment: &'a Deployment,
     route: Route,
 }
 
-impl Scanner<'_> {
+impl ServerInspector<'_> {
+    /// Whether the server has `LOCK.LIST` and `LOCK.INFO`, and the client is allowed to use them.
     pub fn is_native(&self) -> bool {
         let capabilities = &self.route.connection.capabilities;
         capabilities.native_locks && capabilities.reports_holders
     }
 
+    /// Whether the server is a cluster node with sharded pub/sub.
     pub fn is_sharded(&self) -> bool {
         self.route.connection.capabilities.has_shard_channels
     }
@@ -92,16 +111,18 @@ impl Scanner<'_> {
         self.deployment.call(&self.route, args).await
     }
 
+    /// Adds the server's locks whose names match `pattern` to `found`, by key.
     async fn scan(&self, pattern: &str, found: &mut BTreeMap<Vec<u8>, HeldLock>) -> Result<(), Error> {
         let verb: &[u8] = if self.is_native() { b"LOCK.LIST" } else { b"SCAN" };
         let mut cursor = b"0".to_vec();
         loop {
-            let page = self.ask(&[verb, &cursor, b"MATCH", pattern.as_bytes(), b"COUNT", PAGE]).await?;
+            let page =
+                self.query(&[verb, &cursor, b"MATCH", pattern.as_bytes(), b"COUNT", KEYS_PER_PAGE]).await?;
             let [next, keys] = page.items() else {
                 return Err(Error::unexpected(&self.route.connection.state.server, &page));
             };
             let keys: Vec<_> = keys.items().iter().map(Reply::bytes).collect();
-            let locks = try_join_all(keys.iter().map(|key| self.describe(key, true))).await?;
+            let locks = try_join_all(keys.iter().map(|key| self.describe(key, KeysWithoutTtl::Skip))).await?;
             found.extend(keys.into_iter().zip(locks).filter_map(|(key, lock)| Some((key.to_vec(), lock?))));
             cursor = next.bytes().into();
             if cursor == b"0" {
@@ -110,9 +131,10 @@ impl Scanner<'_> {
         }
     }
 
-    /// Runs a command. It gives a null if its key has changed type or moved to another node since the scan,
-    /// or is one that this user may not read, which `SCAN` lists all the same.
-    pub async fn ask(&self, args: &[&[u8]]) -> Result<Reply, Error> {
+    /// Runs a command, and turns an error reply into an `Err`. An error that concerns only the command's key
+    /// gives `Nil` instead: the key may have changed type or moved to another node since the scan, and `SCAN`
+    /// also lists keys that this user may not read.
+    pub async fn query(&self, args: &[&[u8]]) -> Result<Reply, Error> {
         let is_about_the_key = |error: &str| {
             ["WRONGTYPE", "MOVED", "ASK"].iter().any(|code| error.starts_with(code))
                 || (error.starts_with("NOPERM") && !error.contains("to run the"))
@@ -124,17 +146,20 @@ impl Scanner<'_> {
         }
     }
 
-    /// `needs_lease` has a scan of Redis pass over the keys that have no TTL, which are nearly all data.
-    pub async fn describe(&self, key: &[u8], needs_lease: bool) -> Result<Option<HeldLock>, Error> {
-        let lock = match () {
-            () if model::is_helper_key(key) => None,
-            () if self.is_native() => lock_info::held_lock(key, &self.ask(&[b"LOCK.INFO", key]).await?),
-            () => self.by_shape(key, needs_lease).await?,
+    /// Describes the lock at `key`, or returns `None` if the key is not a lock.
+    pub async fn describe(&self, key: &[u8], without_ttl: KeysWithoutTtl) -> Result<Option<HeldLock>, Error> {
+        // A helper key, such as a fair lock's queue, belongs to a lock that is listed under its own name.
+        let lock = if model::is_helper_key(key) {
+            None
+        } else if self.is_native() {
+            lock_info::parse_lock_info(key, &self.query(&[b"LOCK.INFO", key]).await?)
+        } else {
+            self.recognise_by_contents(key, without_ttl).await?
         };
         let Some(mut lock) = lock else { return Ok(None) };
         lock.waiters += match lock.kind {
             LockKind::Exclusive | LockKind::Group => {
-                let queued = self.ask(&[b"LLEN", &layout::fair_queue(key)]).await?.integer().unwrap_or(0);
+                let queued = self.query(&[b"LLEN", &layout::fair_queue(key)]).await?.integer().unwrap_or(0);
                 if queued > 0 {
                     self.add_fair_queue(key, &mut lock.queue).await?;
                 }
@@ -147,33 +172,41 @@ impl Scanner<'_> {
         Ok(Some(lock))
     }
 
-    /// Puts a fair lock's waiters first, in their order, with whatever the server has said of them.
-    async fn add_fair_queue(&self, key: &[u8], queue: &mut Vec<LockParty>) -> Result<(), Error> {
-        let owners = self.ask(&[b"LRANGE", &layout::fair_queue(key), b"0", LAST_IN_QUEUE]).await?;
+    /// Moves the waiters in a fair lock's list to the front of `queue`, in the list's order. Any details that
+    /// `queue` already has about them are kept.
+    async fn add_fair_queue(&self, key: &[u8], queue: &mut Vec<HolderOrWaiter>) -> Result<(), Error> {
+        let owners =
+            self.query(&[b"LRANGE", &layout::fair_queue(key), b"0", LAST_LISTED_WAITER_INDEX]).await?;
         for owner in owners.items().iter().rev().map(Reply::bytes) {
             let known = queue.iter().position(|waiter| waiter.raw_owner == owner).map(|at| queue.remove(at));
-            queue.insert(0, known.unwrap_or_else(|| LockParty::new(owner, 0)));
+            queue.insert(0, known.unwrap_or_else(|| HolderOrWaiter::new(owner, 0)));
         }
         Ok(())
     }
 
     async fn subscribers(&self, channel: &[u8]) -> Result<usize, Error> {
         let verb: &[u8] = if self.is_sharded() { b"SHARDNUMSUB" } else { b"NUMSUB" };
-        // Some proxies and users have no PUBSUB, and the rest is still worth showing.
+        // Some proxies and ACL users cannot run `PUBSUB`. The error counts as zero, so that the lock is still
+        // listed.
         let counts = self.call(&[b"PUBSUB", verb, channel]).await?;
         Ok(counts.items().get(1).and_then(Reply::integer).unwrap_or(0) as usize)
     }
 
-    async fn by_shape(&self, key: &[u8], needs_lease: bool) -> Result<Option<HeldLock>, Error> {
-        let time_left = self.ask(&[b"PTTL", key]).await?.integer().and_then(time_to_live);
-        if time_left.is_none() && needs_lease {
+    /// Reads a key with ordinary commands, and describes it if it is laid out like a known library's lock.
+    async fn recognise_by_contents(
+        &self,
+        key: &[u8],
+        without_ttl: KeysWithoutTtl,
+    ) -> Result<Option<HeldLock>, Error> {
+        let time_left = self.query(&[b"PTTL", key]).await?.integer().and_then(time_to_live);
+        if time_left.is_none() && without_ttl == KeysWithoutTtl::Skip {
             return Ok(None);
         }
         let lock = |kind, holders: Holders, class| HeldLock {
             name: String::from_utf8_lossy(key).into(),
             kind,
             holders: holders.iter().map(|(holder, _)| String::from_utf8_lossy(holder).into()).collect(),
-            holds: holders.iter().map(|&(holder, count)| LockParty::new(holder, count as u64)).collect(),
+            holds: holders.iter().map(|&(holder, count)| HolderOrWaiter::new(holder, count as u64)).collect(),
             queue: Vec::new(),
             held_for: None,
             since_ms: None,
@@ -181,25 +214,25 @@ impl Scanner<'_> {
             waiters: 0,
             candidate: class != Class::Lock,
         };
-        Ok(match self.ask(&[b"TYPE", key]).await?.bytes() {
-            b"hash" if self.ask(&[b"HLEN", key]).await?.integer() <= Some(MOST_HOLDERS) => {
-                let hash = self.ask(&[b"HGETALL", key]).await?;
+        Ok(match self.query(&[b"TYPE", key]).await?.bytes() {
+            b"hash" if self.query(&[b"HLEN", key]).await?.integer() <= Some(MAX_HOLDERS) => {
+                let hash = self.query(&[b"HGETALL", key]).await?;
                 let fields = hash.items().chunks_exact(2).map(|pair| (pair[0].bytes(), pair[1].bytes()));
                 model::scanned_hash(key, fields).map(|(kind, holders, class)| lock(kind, holders, class))
             }
             b"zset" => {
-                let first = self.ask(&[b"ZRANGE", key, b"0", b"1"]).await?;
+                let first = self.query(&[b"ZRANGE", key, b"0", b"1"]).await?;
                 let Some(kind) = model::kind_of_sorted_set(key, first.items().iter().map(Reply::bytes))
                 else {
                     return Ok(None);
                 };
-                let all = self.ask(&[b"ZRANGE", key, b"0", MOST_HOLDERS.to_string().as_bytes()]).await?;
+                let all = self.query(&[b"ZRANGE", key, b"0", MAX_HOLDERS.to_string().as_bytes()]).await?;
                 let holders = model::sorted_set_holders(all.items().iter().map(Reply::bytes));
                 Some(lock(kind, holders, Class::Lock))
             }
             b"string" => {
                 let last_byte = model::MAX_OWNER_BYTES.to_string();
-                let value = self.ask(&[b"GETRANGE", key, b"0", last_byte.as_bytes()]).await?;
+                let value = self.query(&[b"GETRANGE", key, b"0", last_byte.as_bytes()]).await?;
                 model::resembles_lock(key, value.bytes())
                     .then(|| lock(LockKind::String, vec![(value.bytes(), 1)], Class::Candidate))
             }

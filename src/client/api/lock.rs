@@ -1,4 +1,5 @@
-//! A lock is a name and terms. It holds nothing itself: acquiring it gives a [`Guard`].
+//! [`Lock`], a handle that holds a lock's name and settings. It holds no lock itself: acquiring it gives a
+//! [`Guard`].
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -11,19 +12,19 @@ use super::guard::Guard;
 use super::lock_info::with_holders;
 use super::markers::{Fenced, Plain, Writer};
 use crate::client::base::{Error, Lease, Wait, time_to_live};
-use crate::client::holding::{BoundLock, ClientState, Start, acquire_all, acquire_one};
+use crate::client::holding::{ClientLock, ClientState, HoldStart, acquire_all, acquire_one};
 use crate::client::kinds::LockSettings;
 use crate::client::transport::Reply;
 
 /// A named lock of any kind, made by a [`Client`](crate::Client) or a [`Redlock`](crate::Redlock).
 ///
-/// It is cheap to make and to clone, and any number of tasks may use one at once. Every acquisition is a new
-/// owner, so two tasks exclude each other even on one thread. `K` marks the extra methods that its guards
-/// have.
+/// It is cheap to make and to clone, and any number of tasks may use it at once. Every acquisition counts as
+/// a different holder, so two tasks exclude each other even on one thread. `K` marks the extra methods that
+/// its guards have.
 #[must_use = "a lock does nothing until it is acquired"]
 pub struct Lock<K = Plain> {
     /// The one lock, or those that make up a multi-lock.
-    members: SmallVec<[BoundLock; 1]>,
+    members: SmallVec<[ClientLock; 1]>,
     marker: PhantomData<K>,
 }
 
@@ -31,17 +32,19 @@ pub struct Lock<K = Plain> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LockInfo {
-    /// The owners, as in [`Guard::owner`]. A foreign holder of a deadline lock has none.
+    /// The id of each holder, as in [`Guard::owner`]. The list is empty for a deadline lock that another
+    /// library holds.
     pub holders: Vec<String>,
-    /// How long until the last lease ends. `None` if someone took the lock without one.
+    /// How long until the last lease ends, or `None` if someone took the lock without a lease.
     pub time_left: Option<Duration>,
 }
 
 impl<K> Lock<K> {
     pub(super) fn new(client: &Arc<ClientState>, settings: LockSettings) -> Lock<K> {
-        Lock { members: smallvec![BoundLock::new(client, settings)], marker: PhantomData }
+        Lock { members: smallvec![ClientLock::new(client, settings)], marker: PhantomData }
     }
 
+    /// Applies `change` to the settings of every member.
     fn change<L>(mut self, change: impl Fn(&mut LockSettings)) -> Lock<L> {
         self.members.iter_mut().for_each(|member| change(Arc::make_mut(&mut member.settings)));
         Lock { members: self.members, marker: PhantomData }
@@ -67,16 +70,16 @@ impl<K> Lock<K> {
     }
 
     /// Takes the lock, or fails with [`Error::Busy`] once `wait` has run out. The wait lasts through outages,
-    /// and ends in [`Error::Unavailable`] only if the server is still away by then.
+    /// and ends in [`Error::Unavailable`] only if the server is still unreachable by then.
     ///
-    /// Cancel safe: dropping the future withdraws the request and releases anything that it won. The future
-    /// does not borrow the lock, so it can be spawned.
+    /// Cancel safe: dropping the future withdraws the request, and releases the lock if it was granted. The
+    /// future does not borrow the lock, so it can be spawned.
     pub fn acquire(&self, wait: Wait) -> impl Future<Output = Result<Guard<K>, Error>> + use<K> {
         let members = self.members.clone();
         async move {
             members.iter().try_for_each(|member| member.settings.check())?;
             let acquired = match &members[..] {
-                [member] => acquire_one(member, wait, Start::Now).await.map(|held| smallvec![held]),
+                [member] => acquire_one(member, wait, HoldStart::AtGrant).await.map(|held| smallvec![held]),
                 members => Box::pin(acquire_all(members, wait)).await,
             };
             match acquired {
@@ -126,9 +129,10 @@ impl<K> Lock<K> {
         Ok(self.info().await?.is_some())
     }
 
-    /// Frees the lock whoever holds it, and returns whether anyone did.
+    /// Frees the lock whoever holds it, and returns whether it was held.
     ///
-    /// For operators: the holder carries on until it notices, which may be at its next renewal.
+    /// This is meant for operators. The holder carries on until it detects the loss, which may not be until
+    /// its next renewal.
     pub async fn force_release(&self) -> Result<bool, Error> {
         let mut freed = false;
         for member in &self.members {
@@ -147,14 +151,14 @@ impl Lock {
         Lock { members: locks.into_iter().flat_map(|lock| lock.members).collect(), marker: PhantomData }
     }
 
-    /// Gives each guard a [`token`](Guard::token) higher than all before it. The counter is a key that
-    /// stays on the server.
+    /// Gives each guard a [`token`](Guard::token) that is higher than every earlier token. The counter is a
+    /// key that stays on the server.
     ///
-    /// Each member of a multi-lock gets its own: see [`Guard::token_of`].
+    /// Each member of a multi-lock gets its own token: see [`Guard::token_of`].
     ///
-    /// Only a lock with one holder and one counter can be fenced. Acquiring a fenced read lock, leased
-    /// permit or Redlock fails with [`Error::Misuse`]. They have the same type as other locks, so that
-    /// [`Lock::all`] can take any mix of kinds.
+    /// Only a lock with one holder and one counter can be fenced. Acquiring a fenced read lock, leased permit
+    /// or Redlock fails with [`Error::Misuse`]. That is not a compile error, because those locks have the
+    /// same type as the others, so that [`Lock::all`] can take any mix of kinds.
     pub fn fenced(self) -> Lock<Fenced> {
         self.change(|settings| settings.fenced = true)
     }

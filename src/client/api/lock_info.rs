@@ -1,18 +1,21 @@
-//! Reading a leasehold server's `LOCK.INFO`.
+//! Parses the reply to leasehold's `LOCK.INFO`, and uses that command to add the holders to the error about a
+//! busy lock.
 
 use std::time::Duration;
 
 use super::listing::{HeldLock, LockKind};
-use crate::client::base::{Error, LockParty, time_to_live};
-use crate::client::holding::BoundLock;
+use crate::client::base::{Error, HolderOrWaiter, time_to_live};
+use crate::client::holding::ClientLock;
 use crate::client::transport::Reply;
 
-/// How long the error about a busy lock may be held up, to learn who has it.
-const NAMING_LIMIT: Duration = Duration::from_millis(250);
+/// The longest that [`Error::Busy`] is delayed to find out who holds the lock.
+const HOLDER_LOOKUP_TIMEOUT: Duration = Duration::from_millis(250);
 
-pub(super) fn held_lock(key: &[u8], info: &Reply) -> Option<HeldLock> {
+/// Returns `None` if the reply does not describe a held lock.
+pub(super) fn parse_lock_info(key: &[u8], info: &Reply) -> Option<HeldLock> {
     let holders = info.get("holders")?.items();
-    let parties = |name| Some(info.get(name)?.items().iter().filter_map(party).collect());
+    let clients_in =
+        |field| Some(info.get(field)?.items().iter().filter_map(parse_holder_or_waiter).collect());
     Some(HeldLock {
         name: String::from_utf8_lossy(key).into(),
         kind: LockKind::named(info.get("kind")?.bytes())?,
@@ -20,31 +23,32 @@ pub(super) fn held_lock(key: &[u8], info: &Reply) -> Option<HeldLock> {
         time_left: time_to_live(info.get("ttl")?.integer()?),
         waiters: info.get("waiters")?.integer()? as usize,
         candidate: info.get("candidate").is_some(),
-        held_for: span(info, "held_for"),
-        holds: parties("holds").unwrap_or_default(),
-        queue: parties("queue").unwrap_or_default(),
+        held_for: duration_field(info, "held_for"),
+        holds: clients_in("holds").unwrap_or_default(),
+        queue: clients_in("queue").unwrap_or_default(),
         since_ms: info.get("since").and_then(Reply::integer),
     })
 }
 
-fn party(map: &Reply) -> Option<LockParty> {
+fn parse_holder_or_waiter(map: &Reply) -> Option<HolderOrWaiter> {
     let text = |name| map.get(name).map(Reply::text);
     let count = map.get("count").and_then(Reply::integer).unwrap_or(0);
-    Some(LockParty {
-        age: span(map, "held_for").or(span(map, "waited")),
+    Some(HolderOrWaiter {
+        age: duration_field(map, "held_for").or(duration_field(map, "waited")),
         address: text("address"),
         client_name: text("client_name"),
         label: text("label"),
-        ..LockParty::new(map.get("owner")?.bytes(), count as u64)
+        ..HolderOrWaiter::new(map.get("owner")?.bytes(), count as u64)
     })
 }
 
-fn span(map: &Reply, name: &str) -> Option<Duration> {
+fn duration_field(map: &Reply, name: &str) -> Option<Duration> {
     Some(Duration::from_millis(map.get(name)?.integer()?.try_into().ok()?))
 }
 
-/// Adds the holders to [`Error::Busy`], if the lock's one server can name them at once.
-pub(super) async fn with_holders(mut error: Error, members: &[BoundLock]) -> Error {
+/// Adds the holders to an [`Error::Busy`]. This works only if the lock is on a single leasehold server, to
+/// which a connection is already open.
+pub(super) async fn with_holders(mut error: Error, members: &[ClientLock]) -> Error {
     if let Error::Busy { name, holders } = &mut error
         && let Some(lock) = members.iter().find(|member| member.settings.name == *name)
         && let [deployment] = lock.client.backend.deployments()
@@ -52,8 +56,8 @@ pub(super) async fn with_holders(mut error: Error, members: &[BoundLock]) -> Err
         && route.connection.capabilities.reports_holders
     {
         let args = [b"LOCK.INFO", name.as_bytes()];
-        let info = deployment.context().within(NAMING_LIMIT, deployment.call(&route, &args)).await;
-        let lock = info.and_then(|info| held_lock(name.as_bytes(), &info.ok()?));
+        let info = deployment.context().within(HOLDER_LOOKUP_TIMEOUT, deployment.call(&route, &args)).await;
+        let lock = info.and_then(|info| parse_lock_info(name.as_bytes(), &info.ok()?));
         *holders = lock.map(|lock| lock.holds).unwrap_or_default();
     }
     error

@@ -1,7 +1,7 @@
 //! Marker types for the extra methods that some guards have.
 
-/// Marks a [`Lock`](crate::Lock) or [`Guard`](crate::Guard) that has no extra methods. Those with other
-/// markers convert to it with `into`.
+/// Marks a [`Lock`](crate::Lock) or [`Guard`](crate::Guard) that has no extra methods. Locks and guards with
+/// other markers convert to this one with `into`.
 #[derive(Debug)]
 pub enum Plain {}
 

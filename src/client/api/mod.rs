@@ -1,4 +1,4 @@
-//! The top layer: the types that programs use.
+//! The client's top layer: the public types that programs use.
 
 mod blocking;
 mod client;
@@ -8,7 +8,7 @@ mod listing;
 mod lock;
 mod lock_info;
 mod markers;
-mod operating;
+mod operator_tools;
 mod redlock;
 #[cfg(all(test, feature = "server"))]
 mod simulated;

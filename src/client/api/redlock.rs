@@ -1,4 +1,4 @@
-//! The client of several independent servers.
+//! [`Redlock`], the client that takes each lock on a majority of several independent servers.
 
 use std::fmt;
 
@@ -10,7 +10,7 @@ use crate::client::transport::parse_url;
 
 /// A client of several independent servers, whose locks survive the loss of any minority of them.
 ///
-/// A server that restarts without its data must stay away for the longest lease in use.
+/// A server that restarts without its data must stay down for as long as the longest lease in use.
 ///
 /// ```no_run
 /// # use leasehold::{Redlock, Wait};

@@ -1,4 +1,5 @@
-//! Clients for the simulation, which treat its hosts as servers across a network.
+//! Clients for the simulation tests. Their servers run in this process, but the clients retry as they would
+//! across a network.
 
 use std::sync::Arc;
 
@@ -10,7 +11,8 @@ use crate::client::transport::{Location, Retries};
 use crate::local::LocalServer;
 
 impl Client {
-    /// The first host supplies the clock and the runtime. No other client may have the same `seed`.
+    /// The first host supplies the clock and the runtime. `seed` becomes the client's UUID, so it must be
+    /// unique.
     pub(crate) fn simulated(hosts: &[Arc<dyn LocalServer>], options: ClientOptions, seed: u64) -> Client {
         let context = Context::new(hosts[0].clock(), hosts[0].runtime(), options, Some([seed, 0]));
         let locations = hosts

@@ -1,6 +1,8 @@
-//! The fourth layer: it carries out an operation on one deployment, or on a majority of a Redlock's.
+//! Runs a lock operation on a client's servers.
 //!
-//! The layers above see one [`Backend`] either way.
+//! A *deployment* is one keyspace: a server, a Sentinel service or a Cluster. An ordinary client has one
+//! deployment. A Redlock client has several, and an operation needs a majority of them. [`Backend`] hides
+//! that difference from the layers above.
 
 mod redlock;
 mod releases;
@@ -10,8 +12,8 @@ use std::sync::Arc;
 use self::redlock::Nodes;
 use self::releases::BackgroundReleases;
 use super::base::{Backoff, Context, Error};
-use super::kinds::{Acquire, Call, Release, Renew, Verdict};
-use super::transport::{ConnectionObserver, Connector, Deployment, Location, Reply, Retries, Subscription};
+use super::kinds::{Acquire, AcquireOutcome, Release, Renew, ScriptCall};
+use super::transport::{Connector, Deployment, Listener, Reply, Retries, Source, Subscription};
 
 /// The servers of one client.
 pub(super) struct Backend {
@@ -25,7 +27,8 @@ enum Servers {
 }
 
 impl Backend {
-    /// Several locations make a Redlock. `retries` applies if there is only one.
+    /// Each source is the address of one deployment, and several sources make a Redlock. `retries` applies
+    /// only if there is a single source.
     pub fn new(
         context: &Arc<Context>,
         observer: Arc<dyn ConnectionObserver>,
@@ -53,12 +56,12 @@ impl Backend {
         }
     }
 
-    /// Whether the server is one in this process that has been dropped, so that waiting is pointless.
+    /// Whether the server ran in this process and has been dropped, so that it will never come back.
     pub fn has_shut_down(&self) -> bool {
         self.deployments().iter().any(|deployment| deployment.has_shut_down())
     }
 
-    /// Makes first contact, and keeps trying until the client's timeout.
+    /// Connects for the first time, and retries until the client's timeout.
     pub async fn connect(&self) -> Result<(), Error> {
         let context = self.deployments()[0].context();
         let give_up = context.clock.now() + context.options.timeout;
@@ -73,7 +76,7 @@ impl Backend {
                 }
                 Servers::Redlock(nodes) => nodes.connect().await,
             };
-            if !outcome.as_ref().is_err_and(Error::may_pass) {
+            if !outcome.as_ref().is_err_and(Error::is_temporary_outage) {
                 return outcome;
             }
             backoff.pause(context, give_up).await;
@@ -83,18 +86,18 @@ impl Backend {
         }
     }
 
-    pub async fn acquire(&self, request: Acquire<'_>) -> Result<Verdict, Error> {
+    pub async fn acquire(&self, request: Acquire<'_>) -> Result<AcquireOutcome, Error> {
         match &self.servers {
-            Servers::One(deployment) => Verdict::of(&deployment.request(&request).await?),
+            Servers::One(deployment) => AcquireOutcome::from_answer(&deployment.request(&request).await?),
             Servers::Redlock(nodes) => Ok(Box::pin(nodes.acquire(request)).await),
         }
     }
 
-    /// Returns for each hold whether it is still held, or why that is not known.
+    /// Returns for each lock whether it is still held, or the error that prevented an answer.
     pub async fn renew(&self, request: Renew<'_>) -> Vec<Result<bool, Error>> {
         match &self.servers {
             Servers::One(deployment) => {
-                match deployment.request(&request).await.and_then(|it| request.held(&it)) {
+                match deployment.request(&request).await.and_then(|answer| request.still_held(&answer)) {
                     Ok(held) => held.into_iter().map(Ok).collect(),
                     Err(error) => vec![Err(error); request.holds.len()],
                 }
@@ -103,18 +106,19 @@ impl Backend {
         }
     }
 
-    /// Returns whether the lock was held to the end.
-    pub async fn release(&self, request: &Release) -> Result<bool, Error> {
+    /// Returns whether the owner still held the lock.
+    pub async fn release(&self, request: Release<'_>) -> Result<bool, Error> {
         match &self.servers {
-            Servers::One(deployment) => Ok(Release::was_held(&deployment.request(request).await?)),
+            Servers::One(deployment) => Ok(Release::was_held(&deployment.request(&request).await?)),
             Servers::Redlock(nodes) => Box::pin(nodes.release(request, &self.releases)).await,
         }
     }
 
-    /// Writes the release before it returns, if a connection is open, and never blocks.
-    pub fn release_in_background(&self, request: &Release) {
+    /// Releases without blocking, so that a destructor can call this. If a connection is open, the request is
+    /// queued on it before this returns, and so goes ahead of any later request.
+    pub fn release_in_background(&self, request: Release) {
         for deployment in self.deployments() {
-            match deployment.start(request) {
+            match deployment.start(&request) {
                 Some(started) if started.has_succeeded() => {}
                 started => drop(self.releases.finish(deployment, request, started)),
             }
@@ -126,7 +130,7 @@ impl Backend {
         self.releases.flush().await;
     }
 
-    pub async fn call(&self, request: Call<'_>) -> Result<Reply, Error> {
+    pub async fn call(&self, request: ScriptCall<'_>) -> Result<Reply, Error> {
         match &self.servers {
             Servers::One(deployment) => Ok(deployment.request(&request).await?.reply),
             Servers::Redlock(nodes) => nodes.call(request).await,

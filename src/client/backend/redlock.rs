@@ -1,8 +1,9 @@
 //! Redlock: the exclusive lock on a majority of independent servers.
 //!
-//! Every operation goes to all nodes at once, and ends when a majority has decided it or the nodes' time is
-//! up. The caller releases a round that fails on every node. On each connection that release follows the
-//! acquire, so it also undoes a grant that comes late.
+//! Every operation goes to all the nodes at once. Each node's answer is its *vote*, and the operation ends
+//! when the votes decide it or a time limit passes. If an acquire gets no majority, the caller sends a
+//! release to every node. That release follows the acquire on each connection, so it also undoes a grant that
+//! was late.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,10 +14,10 @@ use futures_util::stream::FuturesUnordered;
 
 use super::releases::BackgroundReleases;
 use crate::client::base::{Context, Error};
-use crate::client::kinds::{Acquire, Call, Release, Renew, Verdict};
+use crate::client::kinds::{Acquire, AcquireOutcome, Release, Renew, ScriptCall};
 use crate::client::transport::{Answer, Deployment, Reply, Request};
 
-/// How long connected nodes are still awaited once a majority has decided.
+/// After a majority has decided an operation, the other connected nodes get this much longer to answer.
 const STRAGGLER_GRACE: Duration = Duration::from_millis(20);
 
 pub(super) struct Nodes(pub Vec<Arc<Deployment>>);
@@ -32,7 +33,8 @@ impl Nodes {
 
     /// Checks that a majority is up, that no server is listed twice and that none refuses this client.
     ///
-    /// A hung minority delays this only briefly. Slow nodes go on connecting, in time for another try.
+    /// A minority of nodes that hang delays this only briefly. Slow nodes go on connecting in the background,
+    /// so they may be ready for the caller's next attempt.
     pub async fn connect(&self) -> Result<(), Error> {
         let context = self.context();
         let outcomes = join_all(self.0.iter().map(async |node| {
@@ -41,9 +43,10 @@ impl Nodes {
         }))
         .await;
         for (index, (second, identity)) in outcomes.iter().enumerate() {
-            let same =
-                |(first, other): &&(String, _)| first == second || (identity.is_ok() && other == identity);
-            if let Some((first, _)) = outcomes[..index].iter().find(same) {
+            let is_same_server = |(first, first_identity): &&(String, _)| {
+                first == second || (identity.is_ok() && first_identity == identity)
+            };
+            if let Some((first, _)) = outcomes[..index].iter().find(is_same_server) {
                 return Err(Error::DuplicateServer { first: first.clone(), second: second.clone() });
             }
         }
@@ -58,16 +61,18 @@ impl Nodes {
         }
     }
 
-    pub async fn acquire(&self, request: Acquire<'_>) -> Verdict {
-        // No node may queue the request, since waiters would each be first on different nodes.
+    pub async fn acquire(&self, request: Acquire<'_>) -> AcquireOutcome {
+        // No node may queue the request, because different waiters could be first on different nodes.
         let request = Acquire { wait: Duration::ZERO, notify: false, ..request };
-        let granted = |answer: &Answer| matches!(Verdict::of(answer), Ok(Verdict::Granted { .. }));
+        let granted = |answer: &Answer| {
+            matches!(AcquireOutcome::from_answer(answer), Ok(AcquireOutcome::Granted { .. }))
+        };
         let decided = |votes: &Votes| votes.has_quorum() && votes.outcome(granted).is_some();
         let limit = self.context().options.peer_timeout().min(request.lock.renewal_period());
         let votes = self.vote(&request, limit, decided).await;
         match votes.outcome(granted) {
-            Some(true) => Verdict::Granted { token: 0 },
-            _ => Verdict::NoMajority((!votes.has_quorum()).then(|| votes.error())),
+            Some(true) => AcquireOutcome::Granted { token: 0 },
+            _ => AcquireOutcome::NoMajority((!votes.has_quorum()).then(|| votes.error())),
         }
     }
 
@@ -79,42 +84,52 @@ impl Nodes {
         };
         let holds = 0..request.holds.len();
         let decided = |votes: &Votes| holds.clone().all(|hold| held(votes, hold).is_some());
-        // Nodes get longer to answer than for a grant, but a round that fails still leaves time for another.
+        // Nodes get longer to answer than for an acquire, but the limit leaves time to retry before the lease
+        // ends.
         let limit = (2 * self.context().options.timeout).min(request.holds[0].0.renewal_period());
         let votes = self.vote(&request, limit, decided).await;
         holds.clone().map(|hold| held(&votes, hold).ok_or_else(|| votes.error())).collect()
     }
 
-    pub async fn release(&self, request: &Release, background: &BackgroundReleases) -> Result<bool, Error> {
+    /// Returns whether the owner still held the lock. The release goes on in the background on nodes that are
+    /// too slow for the vote.
+    pub async fn release(
+        &self,
+        request: Release<'_>,
+        background: &BackgroundReleases,
+    ) -> Result<bool, Error> {
         let mut pending = Vec::new();
         for node in &self.0 {
-            let started = node.start(request);
+            let started = node.start(&request);
             let (was_connected, task) = (started.is_some(), background.finish(node, request, started));
-            pending.push((was_connected, async {
-                task.await.unwrap_or_else(|_| Err(Error::no_reply(&node.address())))
-            }));
+            let answer = async { task.await.unwrap_or_else(|_| Err(Error::no_reply(&node.address()))) };
+            pending.push(PendingVote { was_connected, answer });
         }
-        let votes =
-            Votes::gather(self, self.context().options.peer_timeout(), pending, |it| it.has_quorum()).await;
+        let limit = self.context().options.peer_timeout();
+        let votes = Votes::gather(self, limit, pending, |votes| votes.has_quorum()).await;
         match votes.outcome(Release::was_held) {
             Some(held) => Ok(held),
-            // The guard was valid, a majority is free now, and the silent nodes do not say otherwise.
+            // The lock is now free on a majority, and the nodes that did not answer may have completed the
+            // owner's majority. The caller's own deadline had not passed, so the lock counts as held.
             None if votes.has_quorum() => Ok(true),
             None => Err(votes.error()),
         }
     }
 
-    /// Inspects or forces the lock on every node, and answers as one server would.
-    pub async fn call(&self, request: Call<'_>) -> Result<Reply, Error> {
+    /// Runs `inspect` or `force` on every node, and combines the replies into the one that a single server
+    /// would give.
+    pub async fn call(&self, request: ScriptCall<'_>) -> Result<Reply, Error> {
         let votes = self.vote(&request, self.context().options.peer_timeout(), |_| false).await;
         if !votes.has_quorum() {
             return Err(votes.error());
         }
+        // `force` replies 1 if it freed the lock.
         if votes.answers().any(|answer| answer.reply == Reply::Integer(1)) {
             return Ok(Reply::Integer(1));
         }
-        // An owner counts as the holder if the silent nodes could give it a majority. Its shortest lease is
-        // the time left.
+        // `inspect` replies `[milliseconds left, holders]`. An owner counts as the holder if it has a
+        // majority, or could have one with the nodes that did not answer. The time left is its shortest
+        // lease.
         let held = votes.answers().filter(|answer| {
             let holder = answer.reply.items().get(1);
             holder.is_some() && votes.outcome(|other| other.reply.items().get(1) == holder) != Some(false)
@@ -123,7 +138,7 @@ impl Nodes {
         Ok(soonest.map_or(Reply::Nil, |answer| answer.reply.clone()))
     }
 
-    /// Sends a request to every node, and gathers the answers until `decided` or for `limit` at most.
+    /// Sends a request to every node, and gathers the answers until `decided` is true or `limit` has passed.
     async fn vote(
         &self,
         request: &impl Request,
@@ -133,15 +148,25 @@ impl Nodes {
         let mut pending = Vec::new();
         for node in &self.0 {
             let started = node.start(request);
-            pending.push((started.is_some(), node.finish(request, started)));
+            pending.push(PendingVote {
+                was_connected: started.is_some(),
+                answer: node.finish(request, started),
+            });
         }
         let votes = Votes::gather(self, limit, pending, decided).await;
-        // A vote may end too soon to tell a slow node from a dead connection.
+        // A node that has not answered may be slow, or its connection may be dead and need replacing.
         for (_, node) in votes.by_node.iter().zip(&self.0).filter(|(vote, _)| vote.is_none()) {
             node.probe_connection(request.key());
         }
         votes
     }
+}
+
+/// One node's answer, which is still to come.
+struct PendingVote<F> {
+    /// Whether the node had an open connection when the request began. Only such nodes get the grace period.
+    was_connected: bool,
+    answer: F,
 }
 
 /// The nodes' answers to one request.
@@ -152,26 +177,28 @@ struct Votes<'a> {
 }
 
 impl<'a> Votes<'a> {
-    /// `pending` has, for each node, whether it was connected to begin with, and its answer to come.
+    /// Awaits the nodes' answers until `decided` is true or `limit` has passed.
     async fn gather(
         nodes: &'a Nodes,
         limit: Duration,
-        pending: Vec<(bool, impl Future<Output = Result<Answer, Error>>)>,
+        pending: Vec<PendingVote<impl Future<Output = Result<Answer, Error>>>>,
         decided: impl Fn(&Votes) -> bool,
     ) -> Votes<'a> {
         let context = nodes.context();
         let mut deadline = context.clock.now() + limit;
         let mut votes = Votes { nodes, by_node: nodes.0.iter().map(|_| None).collect() };
-        let (mut arriving, mut connected) = (FuturesUnordered::new(), 0);
-        for (node, (was_connected, vote)) in pending.into_iter().enumerate() {
-            connected += usize::from(was_connected);
-            arriving.push(async move { (node, was_connected, vote.await) });
+        let (mut arriving, mut connected_and_pending) = (FuturesUnordered::new(), 0);
+        for (node, PendingVote { was_connected, answer }) in pending.into_iter().enumerate() {
+            connected_and_pending += usize::from(was_connected);
+            arriving.push(async move { (node, was_connected, answer.await) });
         }
-        while let Some(Some((node, was_connected, vote))) = context.before(deadline, arriving.next()).await {
-            connected -= usize::from(was_connected);
-            votes.by_node[node] = Some(vote.and_then(|answer| votes.unless_counted(answer)));
+        while let Some((node, was_connected, vote)) =
+            context.before(deadline, arriving.next()).await.flatten()
+        {
+            connected_and_pending -= usize::from(was_connected);
+            votes.by_node[node] = Some(vote.and_then(|answer| votes.reject_duplicate(answer)));
             if decided(&votes) {
-                if connected == 0 {
+                if connected_and_pending == 0 {
                     break;
                 }
                 deadline = deadline.min(context.clock.now() + STRAGGLER_GRACE);
@@ -180,9 +207,9 @@ impl<'a> Votes<'a> {
         votes
     }
 
-    /// Refuses a second vote from one server. A node that was down at the start may turn out to be another
-    /// node's second address.
-    fn unless_counted(&self, answer: Answer) -> Result<Answer, Error> {
+    /// Turns a second vote from the same server into an error. `connect` cannot catch every duplicate: a node
+    /// that was down at the time may turn out to be another address of a listed server.
+    fn reject_duplicate(&self, answer: Answer) -> Result<Answer, Error> {
         let second = &answer.connection;
         let mut connections = self.answers().map(|answer| &answer.connection);
         match connections.find(|first| first.capabilities.server_id == second.capabilities.server_id) {
@@ -198,11 +225,13 @@ impl<'a> Votes<'a> {
         self.by_node.iter().flatten().flatten()
     }
 
+    /// Whether a majority of the nodes has answered, whatever they said.
     fn has_quorum(&self) -> bool {
         self.answers().count() >= self.nodes.majority()
     }
 
-    /// True if a majority agrees, false if so many disagree that none can, and otherwise `None`.
+    /// Returns true if `agrees` holds for a majority of the nodes, false if it fails for so many that no
+    /// majority is possible, and `None` while the vote is undecided.
     fn outcome(&self, agrees: impl Fn(&Answer) -> bool) -> Option<bool> {
         let agreeing = self.answers().filter(|answer| agrees(answer)).count();
         let disagreeing = self.answers().count() - agreeing;
@@ -210,7 +239,7 @@ impl<'a> Votes<'a> {
         (has_majority || self.by_node.len() - disagreeing < self.nodes.majority()).then_some(has_majority)
     }
 
-    /// Names the nodes that gave no answer.
+    /// An error that lists the nodes that failed or have not answered.
     fn error(&self) -> Error {
         Error::merge(self.by_node.iter().zip(&self.nodes.0).filter_map(|(vote, node)| match vote {
             Some(vote) => vote.as_ref().err().cloned(),

@@ -1,4 +1,4 @@
-//! Releases that go on in the background, whether or not anyone awaits them.
+//! Runs releases in background tasks, so that they finish even if their caller has been dropped.
 
 use std::sync::Arc;
 
@@ -6,25 +6,29 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use crate::client::base::Error;
-use crate::client::kinds::Release;
+use crate::client::kinds::{OwnedRelease, Release};
 use crate::client::transport::{Answer, Deployment, SentRequest};
 
-/// Counts the releases that are under way. Each one's task holds a receiver, which is dropped even if the
-/// task is.
+/// Tracks the releases that are under way. Nothing is sent on the channel: each release's task holds a
+/// receiver until it ends or is cancelled, so the channel is closed exactly when no release is running.
 #[derive(Default)]
 pub(super) struct BackgroundReleases(watch::Sender<()>);
 
 impl BackgroundReleases {
-    /// Completes, in a task of its own, what [`Deployment::start`] began.
+    /// Spawns a task that completes a release. `started` is the result of [`Deployment::start`], which is
+    /// `None` if no connection was open.
     pub fn finish(
         &self,
         deployment: &Arc<Deployment>,
-        request: &Release,
+        request: Release,
         started: Option<SentRequest>,
     ) -> JoinHandle<Result<Answer, Error>> {
-        let (owned, request, under_way) = (deployment.clone(), request.clone(), self.0.subscribe());
-        deployment.context().runtime.spawn(async move {
-            let answer = owned.finish(&request, started).await;
+        let runtime = &deployment.context().runtime;
+        let (deployment, release) = (deployment.clone(), OwnedRelease::from(request));
+        let under_way = self.0.subscribe();
+        runtime.spawn(async move {
+            let request = release.as_request();
+            let answer = deployment.finish(&request, started).await;
             if let Err(error) = &answer {
                 tracing::debug!(lock = request.lock.name, %error, "release failed; the lease will run out");
             }
@@ -33,6 +37,7 @@ impl BackgroundReleases {
         })
     }
 
+    /// Completes once no release is under way.
     pub async fn flush(&self) {
         self.0.closed().await;
     }

@@ -1,4 +1,4 @@
-//! What every layer of one client needs: its clock, its runtime, its options and its randomness.
+//! What every layer of one client shares: the clock, the runtime, the options and a source of random pauses.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -12,26 +12,29 @@ use crate::clock::{Clock, Moment};
 
 pub(in crate::client) struct Context {
     pub clock: Clock,
-    /// Where background tasks run.
+    /// The runtime on which background tasks run.
     pub runtime: Handle,
     pub options: ClientOptions,
-    /// Names this client. Every owner that it creates begins with this.
+    /// Identifies this client. Each acquisition names itself to the server as `uuid:number`, its *owner*.
     pub uuid: String,
+    /// Randomises the pauses of a [`Backoff`].
     jitter: Mutex<fastrand::Rng>,
 }
 
 impl Context {
-    /// `identity` must differ between any two clients of a server. Without one it is drawn at random.
+    /// `uuid_bits` become the client's UUID, and must differ between any two clients of a server. If they are
+    /// `None`, they are drawn at random.
     pub fn new(
         clock: Clock,
         runtime: Handle,
         options: ClientOptions,
-        identity: Option<[u64; 2]>,
+        uuid_bits: Option<[u64; 2]>,
     ) -> Arc<Self> {
-        // The standard library keys its hashers from the operating system, while `fastrand` uses the time.
-        let [high, low] = identity.unwrap_or_else(|| [0, 1].map(|half| RandomState::new().hash_one(half)));
+        // `RandomState` is seeded by the operating system. `fastrand` is seeded by the time, so two processes
+        // could draw the same bits from it.
+        let [high, low] = uuid_bits.unwrap_or_else(|| [0, 1].map(|half| RandomState::new().hash_one(half)));
         let hex = format!("{high:016x}{low:016x}");
-        // The UUID's version is 8, which tells our owners from Redisson's, whose version is 4.
+        // The UUID's version is 8, which distinguishes our owners from Redisson's, whose version is 4.
         let uuid =
             format!("{}-{}-8{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..]);
         let jitter = Mutex::new(fastrand::Rng::with_seed(high ^ low));
@@ -47,8 +50,9 @@ impl Context {
         }
     }
 
-    /// When to give up an attempt to connect that begins now. An attempt just before `give_up` still gets
-    /// enough time to fail, so that the error names the real cause.
+    /// The deadline for an attempt to connect that begins now, as part of an operation that ends at
+    /// `give_up`. A late attempt may run past `give_up`, so that it can fail with the real cause instead of a
+    /// timeout.
     pub fn end_of_attempt(&self, give_up: Moment) -> Moment {
         give_up.max(self.clock.now() + self.options.peer_timeout())
     }
@@ -59,7 +63,8 @@ impl Context {
     }
 }
 
-/// Pauses that double up to a limit. Each is cut at random by up to half, so that clients spread out.
+/// Exponential backoff: pauses that double up to a limit. Each pause is shortened at random by up to half, so
+/// that clients do not retry in step.
 pub(in crate::client) struct Backoff {
     next: Duration,
     limit: Duration,
@@ -75,7 +80,7 @@ impl Backoff {
         Backoff::new(Duration::from_millis(10), Duration::from_millis(250))
     }
 
-    /// When the next pause ends, if it begins now.
+    /// Returns the time at which a pause that begins now would end, and doubles the following pause.
     pub fn next_end(&mut self, context: &Context) -> Moment {
         let micros = self.next.as_micros() as u64;
         self.next = self.limit.min(self.next * 2);

@@ -1,10 +1,10 @@
-//! The two durations of a lock, as two types so that neither can be taken for the other.
+//! A lock's wait and its lease. They are separate types, so that a caller cannot swap them by mistake.
 
 use std::time::Duration;
 
 use super::error::Error;
 
-/// How long to wait for a lock that someone else holds, or whose server is away.
+/// How long to wait for a lock that someone else holds, or whose server is unreachable.
 ///
 /// A lease cannot be given where a wait is meant, nor a bare duration for either:
 ///
@@ -34,7 +34,9 @@ impl Wait {
 /// The default is a renewed lease of 30 seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lease {
+    /// The length of the lease.
     pub(in crate::client) term: Duration,
+    /// Whether the client renews the lease in the background.
     pub(in crate::client) renewed: bool,
 }
 
@@ -63,18 +65,20 @@ pub(in crate::client) fn check_term(term: Duration) -> Result<(), Error> {
     if (Duration::from_millis(10)..=YEAR).contains(&term) { Ok(()) } else { Err(Error::InvalidLease(term)) }
 }
 
-/// The part of a term that is left after allowing for the server's clock running fast.
-pub(in crate::client) fn less_drift(term: Duration) -> Duration {
+/// The part of a lease's term that is safe to rely on even if the server's clock runs fast: all but 1% and 2
+/// ms.
+pub(in crate::client) fn minus_clock_drift(term: Duration) -> Duration {
+    const FIXED_DRIFT_US: u64 = 2000;
     let micros = term.as_micros() as u64;
-    Duration::from_micros(micros.saturating_sub(micros / 100 + 2000))
+    Duration::from_micros(micros.saturating_sub(micros / 100 + FIXED_DRIFT_US))
 }
 
-/// Rounds up, so that the server never counts less than the client.
+/// Converts to milliseconds, rounding up so that the server's lease is never shorter than the client's.
 pub(in crate::client) fn millis(span: Duration) -> u64 {
     span.as_secs().saturating_mul(1000).saturating_add(span.subsec_nanos().div_ceil(1_000_000).into())
 }
 
-/// Reads a server's time to live, in which a negative number means that the key has none.
+/// Converts a reply to `PTTL`, in which a negative number means that the key has no time to live.
 pub(in crate::client) fn time_to_live(ms: i64) -> Option<Duration> {
     ms.try_into().ok().map(Duration::from_millis)
 }

@@ -1,4 +1,5 @@
-//! Why a lock operation failed. Busy, lost and failed are different variants.
+//! The client's errors. A busy lock, a lost lock and an unreachable server are different variants, because
+//! callers handle them differently.
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use std::{fmt, io};
 
 use redis::RedisError;
 
-use super::party::{LockParty, held_by};
+use super::holder_or_waiter::{HolderOrWaiter, held_by};
 
 /// Why a lock operation failed. No variant holds a password.
 ///
@@ -22,11 +23,12 @@ pub enum Error {
     Busy {
         /// The lock's name.
         name: String,
-        /// Who had it just afterwards. Only a leasehold server tells, and not as part of a Redlock.
-        holders: Vec<LockParty>,
+        /// The holders just after the wait ended. Only a leasehold server reports them, and the list is
+        /// always empty for a Redlock.
+        holders: Vec<HolderOrWaiter>,
     },
 
-    /// The lock is no longer held, and someone else may have it. Stop what it protected.
+    /// The lock is no longer held, and someone else may have it. Stop the work that the lock protected.
     #[error("the lock {name:?} was lost: {cause}")]
     #[non_exhaustive]
     Lost {
@@ -47,7 +49,8 @@ pub enum Error {
         source: Option<Cause>,
     },
 
-    /// The primary agreed, but a failover could undo that. A grant has been released again.
+    /// The primary granted or renewed the lock, but too few replicas confirmed the write, so a failover could
+    /// undo it. A lock that was granted in this way has been released again.
     #[error(
         "only {confirmed} of the {required} replicas of {server} confirmed the lease; \
          try again, or choose how many must with --replicas or ClientOptions::replicas"
@@ -58,7 +61,7 @@ pub enum Error {
         server: String,
         /// How many replicas had the write in time.
         confirmed: usize,
-        /// How many had to.
+        /// How many replicas had to confirm the write.
         required: usize,
     },
 
@@ -81,7 +84,7 @@ pub enum Error {
     Denied {
         /// The server's address.
         server: String,
-        /// What it said.
+        /// The server's error message.
         message: String,
     },
 
@@ -99,11 +102,11 @@ pub enum Error {
     Server {
         /// The server's address.
         server: String,
-        /// What it said.
+        /// The server's error message.
         message: String,
     },
 
-    /// A lease too short to outlast clock drift, or too long to be meant.
+    /// The lease is too short to outlast clock drift, or so long that it must be a mistake.
     #[error("a lease must be from 10 ms to 365 days, not {0:?}")]
     InvalidLease(Duration),
 
@@ -137,11 +140,11 @@ pub enum Error {
     DuplicateServer {
         /// One address.
         first: String,
-        /// The other.
+        /// The other address.
         second: String,
     },
 
-    /// The call makes no sense as given. Nothing was sent.
+    /// The call's arguments or settings are invalid. Nothing was sent to the server.
     #[error("{0}")]
     Misuse(&'static str),
 }
@@ -153,17 +156,18 @@ pub enum Loss {
     /// The local deadline passed: a fixed lease ran out, or no renewal was confirmed in time.
     #[error("its lease ran out")]
     Expired,
-    /// The server no longer has it: it was forced, deleted, or forgotten in a restart or failover.
+    /// The server no longer has the lock, which was released by force, deleted, or lost in a restart or
+    /// failover.
     #[error("the server no longer has it")]
     Revoked,
-    /// It was held for as long as [`Lock::hold_at_most`](crate::Lock::hold_at_most) allows.
+    /// The lock was held for as long as [`Lock::hold_at_most`](crate::Lock::hold_at_most) allows.
     #[error("it was held for as long as it may be")]
     HeldTooLong,
 }
 
 /// An error from the system or another library, which [`source`](std::error::Error::source) returns.
 ///
-/// Two are equal if their messages are.
+/// Two causes are equal if their messages are equal.
 #[derive(Clone, Debug)]
 pub struct Cause(Arc<dyn std::error::Error + Send + Sync>);
 
@@ -229,8 +233,9 @@ impl Error {
         self
     }
 
-    /// Whether this is an outage that may pass. One that comes of a mistake about TLS will not.
-    pub(in crate::client) fn may_pass(&self) -> bool {
+    /// Whether this is an outage that a retry may outlast. Using TLS on a plain port, or the reverse, looks
+    /// like an outage but is permanent.
+    pub(in crate::client) fn is_temporary_outage(&self) -> bool {
         let Error::Unavailable { source, .. } = self else { return false };
         let Some(source) = source else { return true };
         let is_bad_tls =
@@ -263,7 +268,8 @@ impl Error {
         Error::Server { server: server.into(), message: format!("an unexpected reply, {reply:?}") }
     }
 
-    /// One error for several servers: the first that is no outage, or else all the outages.
+    /// Combines the errors of several servers. The result is the first error that is not `Unavailable`, or
+    /// else one `Unavailable` that lists all the outages.
     pub(in crate::client) fn merge(errors: impl IntoIterator<Item = Error>) -> Error {
         let (mut all, mut first_source) = (Vec::new(), None);
         for error in errors {

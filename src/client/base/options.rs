@@ -16,6 +16,7 @@ use super::error::Error;
 #[derive(Clone)]
 #[must_use]
 pub struct ClientOptions {
+    // The setter of the same name documents each field.
     pub(in crate::client) name: Option<String>,
     pub(in crate::client) label: Option<String>,
     pub(in crate::client) password: Option<Password>,
@@ -60,8 +61,9 @@ impl ClientOptions {
         self
     }
 
-    /// What a leasehold server shows beside this client's holds and waits. By default it is `host:pid:program`,
-    /// without the program's arguments, which may be secrets. A client in the server's process has none.
+    /// Sets the text that a leasehold server shows beside this client when it lists holders and waiters. The
+    /// default is `host:pid:program`, without the program's arguments, which may be secrets. A client in the
+    /// server's own process has no label by default.
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.label = Some(label.into());
         self
@@ -92,16 +94,16 @@ impl ClientOptions {
     /// How long connecting, or a request, is retried before it fails as [`Error::Unavailable`]; 5 seconds
     /// by default. Waits and renewals go on for longer: until the wait or the lease ends.
     ///
-    /// A connection that is silent for half of this is replaced if a new one gets an answer. Replicas,
-    /// sentinels and Redlock nodes get a fifth of it to answer.
+    /// A connection that is silent for half of the timeout is replaced if a new connection gets an answer.
+    /// Replicas, sentinels and Redlock nodes get a fifth of the timeout to answer.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
     }
 
-    /// How many replicas must confirm each grant and renewal. By default, all that are online.
+    /// How many replicas must confirm each grant and renewal. By default, every replica that is online must.
     ///
-    /// With fewer, a failover can promote one that does not know the lock.
+    /// If fewer are required, a failover can promote a replica that does not have the lock.
     pub fn replicas(mut self, required: usize) -> Self {
         self.replicas = Some(required);
         self
@@ -115,9 +117,10 @@ impl ClientOptions {
     }
 
     /// The shortest `lockWatchdogTimeout` of any Redisson client that shares read locks with this one;
-    /// 30 seconds by default, as there.
+    /// 30 seconds by default, as in Redisson.
     ///
-    /// A Redisson reader's renewal cuts the whole lock's lease to that, so our readers rely on no more.
+    /// When a Redisson reader renews, it sets the TTL of the whole lock to that timeout, even if the TTL was
+    /// longer. This client's readers therefore never rely on a longer lease.
     pub fn redisson_watchdog(mut self, timeout: Duration) -> Self {
         self.redisson_watchdog = timeout;
         self
@@ -129,8 +132,8 @@ impl ClientOptions {
         self
     }
 
-    /// Makes an in-process client's owners and jitter the same in every run. A client that connects
-    /// by URL ignores it, because its owners must differ from those of every other process.
+    /// Makes an in-process client's owner ids and random pauses the same in every run. A client that connects
+    /// by URL ignores the seed, because its owner ids must differ from those of every other process.
     pub fn seed(mut self, seed: u64) -> Self {
         self.seed = Some(seed);
         self
@@ -162,7 +165,7 @@ impl ClientOptions {
         self.timeout / 5
     }
 
-    /// How long a server must remember a request to recognise every copy of it.
+    /// How long a server must remember a request's result, to recognise every resent copy of the request.
     pub(in crate::client) fn resend_window(&self) -> Duration {
         self.timeout.max(Duration::from_secs(5)).saturating_mul(4)
     }

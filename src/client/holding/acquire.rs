@@ -1,118 +1,127 @@
-//! Waits for one lock of any kind.
+//! Acquires one lock of any kind, waiting for it if necessary.
 //!
-//! The server's answer decides how the wait goes on: in a leasehold server's queue, in a local queue until a
-//! release is published, with another round of Redlock, or through an outage. Each is one [`Stage`] with its
-//! own function. The last request of a wait asks the server not to queue it, so its refusal leaves nothing
-//! there.
+//! The wait is a state machine whose states are the variants of [`Stage`]. The reply to each request decides
+//! what comes next: waiting in a leasehold server's queue, waiting in this client's own queue until a release
+//! is published, another round of Redlock, or pausing through an outage. Once the wait's time is up, one last
+//! request goes out with a wait of zero, so that a refusal leaves no queue entry on the server.
+//!
+//! An *owner* is the id under which the lock is requested. The wait switches to a new owner whenever a late
+//! reply to an earlier request could be mistaken for a valid grant.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::acquisition::{Event, Start};
-use super::local_queues::QueueSlot;
+use super::acquisition::{HoldStart, OwnerEvent};
+use super::local_queues::QueuedTask;
 use super::release::ReleaseOnDrop;
 use super::schedule::Disconnections;
-use super::state::{BoundLock, ClientState};
-use crate::client::base::{Backoff, Error, Loss, Wait, less_drift};
-use crate::client::kinds::{Acquire, Grant, HEARTBEAT_PERIOD, Verdict};
+use super::state::{ClientLock, ClientState};
+use crate::client::base::{Backoff, Error, Loss, Wait, minus_clock_drift};
+use crate::client::kinds::{Acquire, AcquireOutcome, Grant, HEARTBEAT_PERIOD};
 use crate::client::transport::ConnectionState;
 use crate::clock::Moment;
 
-/// How long past the end of a wait the server's own refusal is awaited.
+/// How long after the end of a wait the client still waits for the server to push its refusal.
 const REFUSAL_GRACE: Duration = Duration::from_millis(100);
 
-/// How many grants may run out before they can be used, before the lease is judged too short.
-const MOST_STALE_GRANTS: u32 = 3;
+/// The acquire fails after this many grants have expired before they could be used, because the lease is
+/// evidently too short.
+const MAX_EXPIRED_GRANTS: u32 = 3;
 
 /// What a wait does next.
 enum Stage {
-    /// Sends a request.
-    Ask,
+    /// The next step is to send an acquire request.
+    SendRequest,
     /// The request is in a leasehold server's queue, and its outcome will be pushed on this connection.
     Queued(Arc<ConnectionState>),
     /// Someone else has the lock, which may be free after this long.
-    Refused { free_in: Option<Duration> },
-    /// A round of Redlock has failed. There is an error if too few nodes answered.
+    Refused { retry_after: Option<Duration> },
+    /// A round of Redlock has failed. The error is present if too few nodes answered.
     NoMajority(Option<Error>),
     /// The request has failed.
     Failed(Error),
     /// The lock is granted, with a lease that began no earlier than `since`.
     Granted { token: u64, since: Moment },
-    /// The lock is granted, but nobody knows how much of its lease is left.
+    /// The lock is granted, but the client does not know when the lease began.
     GrantedAtUnknownTime,
-    /// A grant ran out before it could be used.
-    Stale,
+    /// A grant expired, or was revoked, before it could be used.
+    GrantExpired,
 }
 
-/// One call to acquire.
+/// The state of one call to [`acquire_one`].
 struct Waiter<'a> {
-    lock: &'a BoundLock,
+    lock: &'a ClientLock,
     client: &'a ClientState,
     /// When the wait ends.
     until: Moment,
-    /// The acquisition under the present owner.
+    /// The acquisition under the current owner. It is released if the wait fails or is cancelled.
     hold: ReleaseOnDrop,
-    /// When the last request was sent, and how many connections had closed by then.
-    asked: Moment,
+    /// When the last request was sent.
+    sent_at: Moment,
+    /// How many of the client's connections had closed when the last request was sent.
     disconnections: Disconnections,
-    /// Whether an earlier request of this owner may still have been queued or granted at that time.
+    /// Whether the server may already have queued or granted an earlier request of this owner when the last
+    /// request was sent.
     is_repeat: bool,
-    /// Whether a copy of some request may still arrive at the server, and win.
+    /// Whether a delayed copy of some request may still reach the server and be granted.
     has_stray_requests: bool,
-    slot: Option<Box<QueueSlot<'a>>>,
-    /// Set during an outage: the pauses between requests.
-    outage: Option<Backoff>,
-    stale_grants: u32,
+    /// This task's entry in the client's own queue for the lock, once it has joined that queue.
+    queue_entry: Option<Box<QueuedTask<'a>>>,
+    /// The pauses between requests during an outage. It is `None` while the server answers.
+    outage_backoff: Option<Backoff>,
+    expired_grants: u32,
 }
 
+/// Waits up to `wait` for the lock. Cancel safe.
 pub(in crate::client) async fn acquire_one(
-    lock: &BoundLock,
+    lock: &ClientLock,
     wait: Wait,
-    start: Start,
+    start: HoldStart,
 ) -> Result<ReleaseOnDrop, Error> {
     let mut waiter = Waiter::new(lock, wait);
-    if waiter.asked < waiter.until && lock.client.inbox.queues.has_waiters_for(&waiter.hold.acquisition) {
+    // If other tasks of this client already wait for the lock, this task goes behind them.
+    if waiter.sent_at < waiter.until && lock.client.router.queues.has_waiters_for(&waiter.hold.acquisition) {
         Box::pin(waiter.join_local_queue()).await;
-        waiter.asked = waiter.now();
+        waiter.sent_at = waiter.now();
     }
     // The rarer stages are boxed, which keeps the future of an uncontended acquire small.
-    let mut stage = waiter.ask().await;
+    let mut stage = waiter.send_request().await;
     loop {
         stage = match stage {
-            Stage::Ask => {
-                waiter.asked = waiter.now();
-                waiter.ask().await
+            Stage::SendRequest => {
+                waiter.sent_at = waiter.now();
+                waiter.send_request().await
             }
             Stage::Queued(connection) => Box::pin(waiter.wait_in_server_queue(&connection)).await?,
-            Stage::Refused { free_in } => Box::pin(waiter.wait_for_release(free_in)).await?,
+            Stage::Refused { retry_after } => Box::pin(waiter.wait_for_release(retry_after)).await?,
             Stage::NoMajority(error) => Box::pin(waiter.undo_round(error)).await,
             Stage::Failed(error) => Box::pin(waiter.wait_for_server(error)).await?,
             Stage::GrantedAtUnknownTime => Box::pin(waiter.renew_grant()).await,
-            Stage::Stale => waiter.start_again()?,
-            Stage::Granted { token, since } if waiter.hold.acquisition.granted(since, token, start) => {
-                lock.client.inbox.schedule.check_if_disconnected_since(waiter.disconnections);
+            Stage::GrantExpired => waiter.restart_with_new_owner()?,
+            Stage::Granted { token, since } if waiter.hold.acquisition.record_grant(since, token, start) => {
+                lock.client.router.schedule.check_if_disconnected_since(waiter.disconnections);
                 return Ok(waiter.hold);
             }
-            Stage::Granted { .. } => Stage::Stale,
+            Stage::Granted { .. } => Stage::GrantExpired,
         };
     }
 }
 
 impl<'a> Waiter<'a> {
-    fn new(lock: &'a BoundLock, wait: Wait) -> Waiter<'a> {
-        let (client, asked) = (&*lock.client, lock.client.context.clock.now());
+    fn new(lock: &'a ClientLock, wait: Wait) -> Waiter<'a> {
+        let (client, sent_at) = (&*lock.client, lock.client.context.clock.now());
         Waiter {
             lock,
             client,
-            until: asked + wait.0,
+            until: sent_at + wait.0,
             hold: ReleaseOnDrop::new(lock),
-            asked,
-            disconnections: client.inbox.schedule.disconnections(),
+            sent_at,
+            disconnections: client.router.schedule.disconnections(),
             is_repeat: false,
             has_stray_requests: false,
-            slot: None,
-            outage: None,
-            stale_grants: 0,
+            queue_entry: None,
+            outage_backoff: None,
+            expired_grants: 0,
         }
     }
 
@@ -120,8 +129,8 @@ impl<'a> Waiter<'a> {
         self.client.context.clock.now()
     }
 
-    /// Sends a request that tells the server to wait this much longer.
-    async fn send(&self, wait: Duration) -> Result<Verdict, Error> {
+    /// Sends an acquire request that the server may keep queued for `wait`.
+    async fn acquire_on_server(&self, wait: Duration) -> Result<AcquireOutcome, Error> {
         let (lock, owner) = (&*self.lock.settings, &self.hold.acquisition.owner[..]);
         let resend_window = self.client.context.options.resend_window();
         self.client
@@ -130,102 +139,112 @@ impl<'a> Waiter<'a> {
             .await
     }
 
-    async fn ask(&mut self) -> Stage {
+    async fn send_request(&mut self) -> Stage {
         self.is_repeat = self.hold.may_be_on_server();
-        self.disconnections = self.client.inbox.schedule.disconnections();
-        self.hold.about_to_ask();
-        let stage = match self.send(self.until - self.asked).await {
+        self.disconnections = self.client.router.schedule.disconnections();
+        self.hold.mark_maybe_on_server();
+        let stage = match self.acquire_on_server(self.until - self.sent_at).await {
             Err(error) => return Stage::Failed(error),
-            Ok(Verdict::NoMajority(error @ Some(_))) => return Stage::NoMajority(error),
-            Ok(Verdict::NoMajority(None)) => Stage::NoMajority(None),
-            Ok(Verdict::Granted { token }) => self.granted_since_asking(token),
-            Ok(Verdict::Queued(connection)) => Stage::Queued(connection),
-            Ok(Verdict::Refused { free_in, resent }) => {
+            Ok(AcquireOutcome::NoMajority(error @ Some(_))) => return Stage::NoMajority(error),
+            Ok(AcquireOutcome::NoMajority(None)) => Stage::NoMajority(None),
+            Ok(AcquireOutcome::Granted { token }) => self.stage_after_grant(token),
+            Ok(AcquireOutcome::Queued(connection)) => Stage::Queued(connection),
+            Ok(AcquireOutcome::Refused { retry_after, resent }) => {
                 self.has_stray_requests |= resent;
-                Stage::Refused { free_in }
+                Stage::Refused { retry_after }
             }
         };
-        if self.outage.take().is_some() {
+        if self.outage_backoff.take().is_some() {
             tracing::info!(lock = self.lock.settings.name, "the server is back");
         }
         stage
     }
 
-    /// A grant that answers the last request can be used as it is, unless much of its lease may be gone.
-    fn granted_since_asking(&self, token: u64) -> Stage {
+    /// Handles a grant that answers the last request. Its lease is counted from when that request was sent,
+    /// unless that was so long ago that the lease is already due for renewal.
+    fn stage_after_grant(&self, token: u64) -> Stage {
         let lock = &self.lock.settings;
-        let is_fresh = lock.kind.grant != Grant::Lease || self.now() - self.asked <= lock.renewal_period();
-        if is_fresh { Stage::Granted { token, since: self.asked } } else { Stage::GrantedAtUnknownTime }
+        let is_fresh = lock.kind.grant != Grant::Lease || self.now() - self.sent_at <= lock.renewal_period();
+        if is_fresh { Stage::Granted { token, since: self.sent_at } } else { Stage::GrantedAtUnknownTime }
     }
 
+    /// Waits for the server to push the outcome, until it is time to repeat the request as a heartbeat.
     async fn wait_in_server_queue(&mut self, connection: &ConnectionState) -> Result<Stage, Error> {
-        let ask_again = (self.asked + HEARTBEAT_PERIOD).min(self.until.max(self.asked) + REFUSAL_GRACE);
-        let event = self.client.context.before(ask_again, self.hold.acquisition.next_event(connection)).await;
+        let repeat_at = (self.sent_at + HEARTBEAT_PERIOD).min(self.until.max(self.sent_at) + REFUSAL_GRACE);
+        let event = self.client.context.before(repeat_at, self.hold.acquisition.next_event(connection)).await;
         match event.flatten() {
-            // After a repeat, the push may be the outcome of an earlier request, and of any age.
-            Some(Event::Granted { token }) if !self.is_repeat => Ok(self.granted_since_asking(token)),
-            Some(Event::Granted { .. } | Event::Offered) => Ok(Stage::GrantedAtUnknownTime),
-            Some(Event::Refused) if self.now() >= self.until => {
-                // The refusal of an earlier request may have crossed a repeat, which would still be queued.
+            // If the request was a repeat, the push may be the outcome of an earlier request, and of any age.
+            Some(OwnerEvent::Granted { token }) if !self.is_repeat => Ok(self.stage_after_grant(token)),
+            Some(OwnerEvent::Granted { .. } | OwnerEvent::Offered) => Ok(Stage::GrantedAtUnknownTime),
+            Some(OwnerEvent::Refused) if self.now() >= self.until => {
+                // The server may have refused an earlier request just before the repeat arrived. The repeat
+                // would then still be queued, and needs a release to withdraw it.
                 if !self.is_repeat {
-                    self.hold.nothing_to_release();
+                    self.hold.mark_nothing_on_server();
                 }
-                Err(self.lock.settings.busy())
+                Err(self.lock.settings.busy_error())
             }
             _ => {
                 self.hold.acquisition.clear_event();
-                Ok(Stage::Ask)
+                Ok(Stage::SendRequest)
             }
         }
     }
 
-    async fn wait_for_release(&mut self, free_in: Option<Duration>) -> Result<Stage, Error> {
-        let was_last_request = self.asked >= self.until;
-        let keeps_place = self.lock.settings.kind.queued && !was_last_request;
+    /// After a refusal, waits in the client's own queue until a retry may succeed, or fails if the wait is
+    /// over.
+    async fn wait_for_release(&mut self, retry_after: Option<Duration>) -> Result<Stage, Error> {
+        let was_last_request = self.sent_at >= self.until;
+        let keeps_place = self.lock.settings.kind.has_fair_queue && !was_last_request;
         if !keeps_place && !self.has_stray_requests {
-            self.hold.nothing_to_release();
+            self.hold.mark_nothing_on_server();
         }
-        match &mut self.slot {
-            _ if was_last_request => return Err(self.lock.settings.busy()),
-            Some(slot) => slot.pause(self.asked, free_in, self.until).await,
+        match &mut self.queue_entry {
+            _ if was_last_request => return Err(self.lock.settings.busy_error()),
+            Some(entry) => entry.wait_before_retry(self.sent_at, retry_after, self.until).await,
             None => self.join_local_queue().await,
         }
-        Ok(Stage::Ask)
+        Ok(Stage::SendRequest)
     }
 
     async fn join_local_queue(&mut self) {
-        let ClientState { inbox, backend, context, .. } = self.client;
-        self.slot =
-            Some(QueueSlot::join(&inbox.queues, backend, context, &self.hold.acquisition, self.until).await);
+        let ClientState { router, backend, context, .. } = self.client;
+        self.queue_entry = Some(
+            QueuedTask::join(&router.queues, backend, context, &self.hold.acquisition, self.until).await,
+        );
     }
 
-    /// Releases what a minority of a Redlock's nodes may have granted, or may yet.
+    /// Releases a failed round of Redlock, which a minority of the nodes may have granted or may still grant.
     async fn undo_round(&mut self, error: Option<Error>) -> Stage {
         // With a new owner, no late answer to this round can count in the next.
-        let failed = std::mem::replace(&mut self.hold, ReleaseOnDrop::new(self.lock));
+        let failed_round = std::mem::replace(&mut self.hold, ReleaseOnDrop::new(self.lock));
         match error {
+            // Dropping the round releases it in the background, so that unreachable nodes cause no delay.
             Some(error) => Stage::Failed(error),
             None => {
-                let _nobody_had_it = failed.release().await;
-                Stage::Refused { free_in: None }
+                // The release reports the lock as lost, which is expected because it was never held.
+                let _ = failed_round.release().await;
+                Stage::Refused { retry_after: None }
             }
         }
     }
 
-    /// Pauses after an outage if there is time left to wait, and otherwise gives the error.
+    /// Handles a failed request. It pauses before a retry if the error is temporary and the wait has time
+    /// left, and otherwise returns the error.
     async fn wait_for_server(&mut self, error: Error) -> Result<Stage, Error> {
         match error {
             Error::Unavailable { .. } => self.has_stray_requests = true,
             // The lock may be granted, but a failover could undo that.
             Error::Unconfirmed { .. } => {
                 let unconfirmed = std::mem::replace(&mut self.hold, ReleaseOnDrop::new(self.lock));
-                let _ends_with_its_lease_otherwise = unconfirmed.release().await;
+                // If this release fails, the lock is freed when its lease ends.
+                let _ = unconfirmed.release().await;
                 // The new owner must join the local queue afresh, because a fair lock's channel is named
                 // after the owner.
-                self.slot = None;
+                self.queue_entry = None;
             }
             Error::WrongType { .. } => {
-                self.hold.nothing_to_release();
+                self.hold.mark_nothing_on_server();
                 return Err(error);
             }
             _ => return Err(error),
@@ -233,44 +252,46 @@ impl<'a> Waiter<'a> {
         if self.now() >= self.until || self.client.backend.has_shut_down() {
             return Err(error);
         }
-        let backoff = self.outage.get_or_insert_with(|| {
+        let backoff = self.outage_backoff.get_or_insert_with(|| {
             tracing::warn!(lock = self.lock.settings.name, %error, "waiting through an outage");
             Backoff::for_reconnecting()
         });
         backoff.pause(&self.client.context, self.until).await;
         self.hold.acquisition.clear_event();
-        Ok(Stage::Ask)
+        Ok(Stage::SendRequest)
     }
 
     /// Renews a grant, so that its lease can be counted from a known moment.
     async fn renew_grant(&mut self) -> Stage {
         let (lock, since) = (&self.lock.settings, self.now());
         let token = if lock.fenced {
-            // The owner may have won a second time, with a newer token. Acquiring again renews the lease and
-            // returns the current token.
-            self.send(Duration::ZERO).await.map(|verdict| match verdict {
-                Verdict::Granted { token } => Some(token),
+            // The owner may have been granted the lock a second time, with a newer token. Acquiring again
+            // renews the lease and returns the current token.
+            self.acquire_on_server(Duration::ZERO).await.map(|outcome| match outcome {
+                AcquireOutcome::Granted { token } => Some(token),
                 _ => None,
             })
         } else {
-            self.client.renew(&self.hold.acquisition, lock.first_term()).await.map(|held| held.then_some(0))
+            self.client.renew(&self.hold.acquisition, lock.initial_term()).await.map(|held| held.then_some(0))
         };
         match token {
-            Ok(Some(token)) if self.now() - since < less_drift(lock.first_term().min(lock.trusted)) => {
+            Ok(Some(token))
+                if self.now() - since < minus_clock_drift(lock.initial_term().min(lock.max_trusted_term)) =>
+            {
                 Stage::Granted { token, since }
             }
-            Ok(_) => Stage::Stale,
+            Ok(_) => Stage::GrantExpired,
             Err(error) => Stage::Failed(error),
         }
     }
 
-    /// Asks again under a new owner, after a grant that could not be used.
-    fn start_again(&mut self) -> Result<Stage, Error> {
-        self.stale_grants += 1;
-        if self.stale_grants == MOST_STALE_GRANTS {
-            return Err(self.lock.settings.lost(Loss::Expired));
+    /// Starts again under a new owner, after a grant that could not be used.
+    fn restart_with_new_owner(&mut self) -> Result<Stage, Error> {
+        self.expired_grants += 1;
+        if self.expired_grants == MAX_EXPIRED_GRANTS {
+            return Err(self.lock.settings.lost_error(Loss::Expired));
         }
         self.hold = ReleaseOnDrop::new(self.lock);
-        Ok(Stage::Ask)
+        Ok(Stage::SendRequest)
     }
 }

@@ -1,7 +1,10 @@
-//! One owner's state on one lock, from before it asks for the lock until after it has released it.
+//! The state of one acquisition of one lock, from before the first request until after the release.
 //!
-//! An [`Acquisition`] knows how long the lock can be relied on. That local deadline is always counted from
-//! the moment at which a confirmed request was *sent*, and once it has passed nothing revives it.
+//! An [`Acquisition`] keeps a *local deadline*: the time until which the holder can rely on the lock. A
+//! lease's length is its *term*. The deadline is the time at which the last successful acquire or renewal was
+//! *sent*, plus the term, minus an allowance for clock drift. The server starts counting later, when the
+//! request arrives, so the deadline always comes before the lease ends there. Once the deadline has passed
+//! the lock is lost, even if a renewal then succeeds.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,13 +14,17 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
-use super::schedule::{Schedule, Slot};
-use crate::client::base::{Error, Loss, less_drift};
-use crate::client::kinds::{Grant, LockSettings, Release};
+use super::schedule::{Schedule, ScheduleKey};
+use crate::client::base::{Error, Loss, minus_clock_drift};
+use crate::client::kinds::{Grant, LockSettings};
 use crate::client::transport::ConnectionState;
 use crate::clock::Moment;
 
-/// `uuid:number`, as Redisson's owners are, but the number names an acquisition instead of a thread.
+/// The longest pause before a failed renewal is tried again.
+const MAX_RENEWAL_RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// The id under which an acquisition holds its lock. It is `uuid:number`, as in Redisson, but the number
+/// identifies an acquisition instead of a thread.
 pub(super) type Owner = SmallVec<[u8; 64]>;
 
 pub(in crate::client) struct Acquisition {
@@ -25,8 +32,9 @@ pub(in crate::client) struct Acquisition {
     pub owner: Owner,
     /// The number in `owner`.
     pub(super) number: u64,
-    /// Signals any change of state, and the closing of any connection.
+    /// Notified when the state changes, and when any of the client's connections closes.
     pub(super) changed: Notify,
+    /// The client's schedule of renewals, from which the watchdog task takes the leases that are due.
     schedule: Arc<Schedule<Acquisition>>,
     state: Mutex<State>,
 }
@@ -36,36 +44,44 @@ struct State {
     phase: Phase,
     /// How many guards share this acquisition, beyond the first.
     reentries: usize,
+    /// The fencing token, or 0.
     token: u64,
-    /// Until when the lock can be relied on.
+    /// The local deadline, until which the lock can be relied on.
     deadline: Moment,
     /// When the server was told to end the lease. This is later than `deadline`, by the allowance for drift
-    /// and by any part of the lease beyond [`LockSettings::trusted`].
+    /// and by any part of the term beyond [`LockSettings::max_trusted_term`].
     lease_end: Moment,
     /// When the caller got the lock. It is `None` while a multi-lock waits for its other members.
     held_since: Option<Moment>,
-    /// Its place in the schedule. The watchdog may have taken it out since.
-    slot: Option<Slot>,
-    /// The last push while asking, and the id of the connection that brought it.
-    event: Option<(u64, Event)>,
+    /// The key under which this acquisition was last scheduled. The watchdog may have removed the entry
+    /// since.
+    schedule_key: Option<ScheduleKey>,
+    /// The last event that a server pushed while the lock was being requested.
+    pushed: Option<PushedEvent>,
+}
+
+#[derive(Clone, Copy)]
+struct PushedEvent {
+    connection_id: u64,
+    event: OwnerEvent,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Phase {
     #[default]
-    Asking,
+    Requesting,
     Held,
     Lost(Loss),
     Released,
 }
 
-/// What a leasehold server pushes about an owner.
+/// What a leasehold server can push to the client about one owner.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Event {
-    Granted {
-        token: u64,
-    },
-    /// Granted, but only for a few seconds unless the owner shows that it is alive by renewing.
+pub(super) enum OwnerEvent {
+    /// The owner's queued request has been granted.
+    Granted { token: u64 },
+    /// The request has been granted, but only for a few seconds unless the owner renews to show that it is
+    /// alive.
     Offered,
     /// The wait has ended without the lock.
     Refused,
@@ -73,12 +89,21 @@ pub(super) enum Event {
     Lost,
 }
 
-/// When the caller's hold on a granted lock starts, and with it a fixed lease and the limits on holding.
+/// When the caller's hold starts. A fixed lease, `hold_at_least` and `hold_at_most` all count from then.
 #[derive(Clone, Copy)]
-pub(in crate::client) enum Start {
-    Now,
-    /// At [`Acquisition::start_hold`]. Until then the lease is renewed, even if it is fixed.
-    Later,
+pub(in crate::client) enum HoldStart {
+    AtGrant,
+    /// The hold starts at [`Acquisition::start_hold`], once a multi-lock has all its members. Until then the
+    /// lease is renewed, even if it is a fixed lease.
+    Deferred,
+}
+
+/// What the release request must say, once the last guard of an acquisition has gone.
+#[derive(Clone, Copy)]
+pub(super) struct PendingRelease {
+    pub was_granted: bool,
+    /// What is left of `hold_at_least`.
+    pub keep_for: Duration,
 }
 
 impl Acquisition {
@@ -107,52 +132,54 @@ impl Acquisition {
         self.state.lock().reentries + 1
     }
 
-    /// The state with the deadline applied, and the time. The clock is read under the mutex, so that no
-    /// renewal can move a deadline that someone has seen pass.
-    fn current(&self) -> (MutexGuard<'_, State>, Moment) {
+    /// Locks the state, marks the lock as lost if its deadline has passed, and returns the state and the
+    /// time. The clock is read under the mutex, so that no renewal can move a deadline that another thread
+    /// has seen pass.
+    fn refreshed_state(&self) -> (MutexGuard<'_, State>, Moment) {
         let mut state = self.state.lock();
         let now = self.schedule.context.clock.now();
         if state.phase == Phase::Held && now >= state.deadline {
-            let cause = if self.has_last_lease(&state) { Loss::HeldTooLong } else { Loss::Expired };
-            self.lose(&mut state, cause);
+            let cause = if self.has_reached_hold_limit(&state) { Loss::HeldTooLong } else { Loss::Expired };
+            self.mark_lost(&mut state, cause);
         }
         (state, now)
     }
 
     /// When `hold_at_most` ends.
-    fn limit(&self, state: &State) -> Moment {
+    fn hold_limit(&self, state: &State) -> Moment {
         state.held_since.map_or(Moment::NEVER, |since| since + self.lock.hold_at_most)
     }
 
     /// Whether the lease already reaches as far as `hold_at_most` allows.
-    fn has_last_lease(&self, state: &State) -> bool {
-        state.lease_end >= self.limit(state)
+    fn has_reached_hold_limit(&self, state: &State) -> bool {
+        state.lease_end >= self.hold_limit(state)
     }
 
+    /// Whether the watchdog should renew the lease.
     fn is_renewed(&self, state: &State) -> bool {
-        (self.lock.lease.renewed || state.held_since.is_none()) && !self.has_last_lease(state)
+        (self.lock.lease.renewed || state.held_since.is_none()) && !self.has_reached_hold_limit(state)
     }
 
-    fn lose(&self, state: &mut State, cause: Loss) {
+    fn mark_lost(&self, state: &mut State, cause: Loss) {
         tracing::warn!(lock = self.lock.name, %cause, "lock lost");
         state.phase = Phase::Lost(cause);
         self.changed.notify_waiters();
     }
 
-    fn unless_lost(&self, state: &State) -> Result<(), Error> {
+    fn fail_if_lost(&self, state: &State) -> Result<(), Error> {
         match state.phase {
-            Phase::Lost(cause) => Err(self.lock.lost(cause)),
+            Phase::Lost(cause) => Err(self.lock.lost_error(cause)),
             _ => Ok(()),
         }
     }
 
     /// The local deadline and the time until it, unless the lock is lost.
     pub fn deadline(&self) -> Result<(Moment, Duration), Error> {
-        let (state, now) = self.current();
-        self.unless_lost(&state).map(|()| (state.deadline, state.deadline - now))
+        let (state, now) = self.refreshed_state();
+        self.fail_if_lost(&state).map(|()| (state.deadline, state.deadline - now))
     }
 
-    /// Completes with the deadline once it is other than `known`, or with the loss.
+    /// Completes with the new deadline once it differs from `known`, or with an error once the lock is lost.
     pub async fn deadline_moved(&self, known: Moment) -> Result<Moment, Error> {
         loop {
             let changed = self.changed.notified();
@@ -164,6 +191,7 @@ impl Acquisition {
         }
     }
 
+    /// Completes once the lock is lost.
     pub async fn lost(&self) -> Error {
         let mut known = Moment::default();
         loop {
@@ -174,31 +202,32 @@ impl Acquisition {
         }
     }
 
-    /// Takes a push that came on the connection with this id.
-    pub(super) fn receive(&self, connection: u64, event: Event) {
-        let (mut state, _) = self.current();
+    /// Records an event that a server has pushed.
+    pub(super) fn record_event(&self, connection_id: u64, event: OwnerEvent) {
+        let (mut state, _) = self.refreshed_state();
         match state.phase {
-            Phase::Asking => {
-                state.event = Some((connection, event));
+            Phase::Requesting => {
+                state.pushed = Some(PushedEvent { connection_id, event });
                 drop(state);
                 self.changed.notify_waiters();
             }
-            Phase::Held if event == Event::Lost => self.lose(&mut state, Loss::Revoked),
+            Phase::Held if event == OwnerEvent::Lost => self.mark_lost(&mut state, Loss::Revoked),
             _ => {}
         }
     }
 
-    /// Forgets a push that is about an earlier request.
+    /// Forgets the last pushed event, which concerns an earlier request.
     pub(super) fn clear_event(&self) {
-        self.state.lock().event = None;
+        self.state.lock().pushed = None;
     }
 
-    /// Waits for the outcome of a request that was queued on `connection`. Gives `None` if that closes.
-    pub(super) async fn next_event(&self, connection: &ConnectionState) -> Option<Event> {
+    /// Waits for the outcome of a request that was queued on `connection`. Returns `None` if the connection
+    /// closes.
+    pub(super) async fn next_event(&self, connection: &ConnectionState) -> Option<OwnerEvent> {
         loop {
             let changed = pin!(self.changed.notified());
-            match self.state.lock().event {
-                Some((from, event)) if from == connection.id => return Some(event),
+            match self.state.lock().pushed {
+                Some(pushed) if pushed.connection_id == connection.id => return Some(pushed.event),
                 _ if !connection.is_open() => return None,
                 _ => {}
             }
@@ -206,78 +235,85 @@ impl Acquisition {
         }
     }
 
-    /// Takes a grant whose lease began no earlier than `sent`. Returns false if the server has since said
+    /// Records a grant whose lease began no earlier than `sent`. Returns false if the server has since pushed
     /// that the lock is lost.
-    pub fn granted(self: &Arc<Self>, sent: Moment, token: u64, start: Start) -> bool {
+    pub fn record_grant(self: &Arc<Self>, sent: Moment, token: u64, start: HoldStart) -> bool {
         let mut state = self.state.lock();
-        if matches!(state.event, Some((_, Event::Lost))) {
+        if state.pushed.is_some_and(|pushed| pushed.event == OwnerEvent::Lost) {
             return false;
         }
         (state.phase, state.token) = (Phase::Held, token);
-        state.held_since = matches!(start, Start::Now).then_some(sent);
+        state.held_since = matches!(start, HoldStart::AtGrant).then_some(sent);
         match self.lock.kind.grant {
-            Grant::Lease => self.count_lease_from(&mut state, sent, self.lock.first_term()),
+            Grant::Lease => self.count_lease_from(&mut state, sent, self.lock.initial_term()),
             _ => state.deadline = Moment::NEVER,
         }
         true
     }
 
-    /// Starts the hold that [`Start::Later`] put off.
+    /// Starts a hold that was granted with [`HoldStart::Deferred`].
     pub(super) fn start_hold(&self) {
-        let (mut state, now) = self.current();
+        let (mut state, now) = self.refreshed_state();
         state.held_since = Some(now);
     }
 
-    /// The longest term that may be asked for now, unless the lock is lost.
+    /// The longest term that `hold_at_most` still allows, or an error if the lock is lost.
     pub(super) fn longest_term(&self) -> Result<Duration, Error> {
-        let (state, now) = self.current();
-        self.unless_lost(&state).map(|()| self.limit(&state) - now)
+        let (state, now) = self.refreshed_state();
+        self.fail_if_lost(&state).map(|()| self.hold_limit(&state) - now)
     }
 
-    /// The term that the watchdog should ask for now, which is zero for a mere check, and the deadline.
-    /// Gives `None` if the lock is not held.
+    /// Returns the term that the watchdog should ask for now, and the local deadline, or `None` if the lock
+    /// is not held. A term of zero only checks that the server still has the lock.
     pub(super) fn next_renewal(&self) -> Option<(Duration, Moment)> {
-        let (state, now) = self.current();
+        let (state, now) = self.refreshed_state();
         let renewal = self.is_renewed(&state).then(|| self.lock.lease.term.min(self.lock.hold_at_most));
-        // A Redisson reader may have shortened the lease to the trusted part, so the rest is asked for again.
-        let reassertion = (self.lock.trusted != Duration::MAX).then(|| state.lease_end - now);
-        let term = renewal.max(reassertion).unwrap_or_default().min(self.limit(&state) - now);
+        // A Redisson reader may have shortened a read lock's lease, so even a fixed lease is asked for again,
+        // up to its original end.
+        let rest_of_lease = (self.lock.max_trusted_term != Duration::MAX).then(|| state.lease_end - now);
+        let term = renewal.max(rest_of_lease).unwrap_or_default().min(self.hold_limit(&state) - now);
         (state.phase == Phase::Held).then_some((term, state.deadline))
     }
 
-    /// Takes the server's answer to a renewal for `term` that was sent at `sent`.
-    pub(super) fn renewed(self: &Arc<Self>, sent: Moment, term: Duration, held: bool) -> Result<(), Error> {
-        let (mut state, _) = self.current();
+    /// Records the reply to a renewal for `term` that was sent at `sent`. `held` says whether the server
+    /// still had the lock.
+    pub(super) fn record_renewal(
+        self: &Arc<Self>,
+        sent: Moment,
+        term: Duration,
+        held: bool,
+    ) -> Result<(), Error> {
+        let (mut state, _) = self.refreshed_state();
         match state.phase {
             Phase::Held if held => {
                 self.count_lease_from(&mut state, sent, term);
                 self.changed.notify_waiters();
             }
-            Phase::Held => self.lose(&mut state, Loss::Revoked),
+            Phase::Held => self.mark_lost(&mut state, Loss::Revoked),
             _ => {}
         }
-        self.unless_lost(&state)
+        self.fail_if_lost(&state)
     }
 
-    /// Has the watchdog try again soon after a renewal that failed.
+    /// Schedules another attempt soon after a renewal has failed.
     pub(super) fn retry_renewal(self: &Arc<Self>) {
-        let (mut state, now) = self.current();
+        let (mut state, now) = self.refreshed_state();
         if state.phase == Phase::Held {
-            self.reschedule(
-                &mut state,
-                now + (self.lock.renewal_period() * 3 / 10).min(Duration::from_secs(1)),
-            );
+            let pause = (self.lock.renewal_period() * 3 / 10).min(MAX_RENEWAL_RETRY_PAUSE);
+            self.reschedule(&mut state, now + pause);
         }
     }
 
+    /// Moves the deadline for a lease of `term` that was requested at `sent`, and schedules the next renewal.
     fn count_lease_from(self: &Arc<Self>, state: &mut State, sent: Moment, term: Duration) {
-        let trusted = self.lock.trusted;
+        let max_trusted_term = self.lock.max_trusted_term;
         state.lease_end = state.lease_end.max(sent + term);
-        state.deadline = state.deadline.max(sent + less_drift(term.min(trusted)));
+        state.deadline = state.deadline.max(sent + minus_clock_drift(term.min(max_trusted_term)));
         let due = if self.is_renewed(state) {
             sent + self.lock.renewal_period().min(term / 3)
-        } else if state.lease_end - sent > trusted {
-            sent + trusted.min(term) / 3
+        } else if state.lease_end - sent > max_trusted_term {
+            // The lease is fixed, but longer than can be relied on, so it must be asked for again.
+            sent + max_trusted_term.min(term) / 3
         } else {
             // The hold needs no renewal, but stays in the schedule to be checked after a connection closes.
             Moment::NEVER
@@ -286,33 +322,33 @@ impl Acquisition {
     }
 
     fn reschedule(self: &Arc<Self>, state: &mut State, due: Moment) {
-        let slot = (due, self.number);
-        self.schedule.insert(state.slot.replace(slot), slot, self, self.lock.renewal_period() / 10);
+        let key = ScheduleKey { due, id: self.number };
+        self.schedule.insert(state.schedule_key.replace(key), key, self, self.lock.renewal_period() / 10);
     }
 
-    pub(super) fn reenter(&self) {
+    /// Counts one more guard.
+    pub(super) fn add_guard(&self) {
         self.state.lock().reentries += 1;
     }
 
-    /// Gives up one guard's share. Returns whether the lock was still held and, if that share was the last,
-    /// the request that releases it.
-    pub(super) fn leave(&self) -> (Result<(), Error>, Option<Release>) {
-        let (mut state, now) = self.current();
-        let outcome = self.unless_lost(&state);
+    /// Counts one guard fewer. Returns an error if the lock was lost and, if that guard was the last, what
+    /// the release must say.
+    pub(super) fn remove_guard(&self) -> (Result<(), Error>, Option<PendingRelease>) {
+        let (mut state, now) = self.refreshed_state();
+        let outcome = self.fail_if_lost(&state);
         if state.reentries > 0 {
             state.reentries -= 1;
             return (outcome, None);
         }
         let held_since = state.held_since.filter(|_| state.phase == Phase::Held);
-        let release = Release {
-            lock: self.lock.clone(),
-            owner: self.owner.clone(),
-            was_granted: state.phase != Phase::Asking,
+        let release = PendingRelease {
+            was_granted: state.phase != Phase::Requesting,
             keep_for: held_since.map_or(Duration::ZERO, |since| since + self.lock.hold_at_least - now),
-            resend_window: self.schedule.context.options.resend_window(),
         };
         state.phase = Phase::Released;
-        state.slot.take().inspect(|&slot| self.schedule.remove(slot));
+        if let Some(key) = state.schedule_key.take() {
+            self.schedule.remove(key);
+        }
         (outcome, Some(release))
     }
 }

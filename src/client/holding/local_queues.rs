@@ -1,8 +1,9 @@
-//! Lines up a client's tasks that wait for one lock, when the server keeps no queue for them.
+//! Queues for the tasks of one client that wait for the same lock, used when the server does not queue their
+//! requests.
 //!
-//! Only the first task in a queue asks the server. It sleeps until a release is published, the holder's
-//! lease ends or a second has passed, so a lost message costs a second at most. If it cannot subscribe, it
-//! polls with a growing pause.
+//! Only the first task in a queue sends requests. After a refusal it sleeps until a release is published, the
+//! holder's lease ends or a second has passed, so a lost message costs a second at most. If the task cannot
+//! subscribe to the lock's channel, it polls with a growing pause.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -19,16 +20,19 @@ use crate::client::transport::Subscription;
 use crate::clock::Moment;
 use crate::layout::Name;
 
+/// How often a subscribed task retries although no release was published, and how often a failed subscription
+/// is tried again.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 const SHORTEST_POLL: Duration = Duration::from_millis(1);
 const LONGEST_POLL: Duration = Duration::from_millis(128);
 
-/// Whoever locks this mutex is first in its queue. The subscription passes from one task to the next in it.
+/// The task that holds this mutex is first in its queue, and the others wait for the mutex in order. The
+/// mutex contains the subscription to the lock's channel, so the next task inherits the subscription.
 type Head = Arc<Mutex<Option<Subscription>>>;
 
 #[derive(Default)]
 pub(super) struct LocalQueues {
-    /// By the lock's channel, or by its name if it has no channel.
+    /// The key is the lock's channel, or the lock's name if it has no channel.
     queues: DashMap<Name, Queue>,
     /// How many tasks wait in all the queues. While it is zero, an acquire need not look for its queue.
     waiters: AtomicUsize,
@@ -37,10 +41,11 @@ pub(super) struct LocalQueues {
 #[derive(Default)]
 struct Queue {
     waiters: usize,
+    /// Signalled when a release is published or a connection closes.
     wake: watch::Sender<()>,
-    /// The first task's mutex, for shared kinds and for exclusive ones. Readers queue apart from writers,
-    /// since a lock that refuses a writer may admit them.
-    heads: [Head; 2],
+    /// Readers queue apart from writers, because a lock that refuses a writer may still admit readers.
+    shared_head: Head,
+    exclusive_head: Head,
 }
 
 impl LocalQueues {
@@ -62,59 +67,63 @@ impl LocalQueues {
 
 fn queue_name(Acquisition { lock, owner, .. }: &Acquisition) -> Name {
     let mut name = lock.channel().unwrap_or_else(|| lock.key().into());
-    // A fair lock's waiters each have their own channel, and their own place in the server's keyspace.
-    if lock.kind.queued {
+    // Each waiter for a fair lock has its own channel and its own place in the server's list, so it gets a
+    // local queue to itself.
+    if lock.kind.has_fair_queue {
         name.push(b':');
         name.extend_from_slice(owner);
     }
     name
 }
 
-/// One task's place in a queue, which it leaves when this is dropped.
-pub(super) struct QueueSlot<'a> {
+/// One task's entry in a queue. Dropping the entry leaves the queue.
+pub(super) struct QueuedTask<'a> {
     queues: &'a LocalQueues,
     backend: &'a Backend,
     context: &'a Context,
     name: Name,
     woken: watch::Receiver<()>,
-    /// Set once this task is first.
+    /// The guard of the queue's [`Head`], once this task is first.
     head: Option<OwnedMutexGuard<Option<Subscription>>>,
-    /// When to try to subscribe next. It is never, for a kind that has no channel.
+    /// The earliest time for the next attempt to subscribe, or `NEVER` if the lock has no channel.
     subscribe_at: Moment,
+    /// The pauses between polls, while there is no subscription.
     backoff: Backoff,
 }
 
-impl<'a> QueueSlot<'a> {
-    /// Joins the queue, and returns when it is time to ask: once this task is first, or at `until`.
+impl<'a> QueuedTask<'a> {
+    /// Joins the queue, and returns once this task is first or the time `until` has come.
     pub async fn join(
         queues: &'a LocalQueues,
         backend: &'a Backend,
         context: &'a Context,
         acquisition: &Acquisition,
         until: Moment,
-    ) -> Box<QueueSlot<'a>> {
+    ) -> Box<QueuedTask<'a>> {
         let (kind, name) = (acquisition.lock.kind, queue_name(acquisition));
         queues.waiters.fetch_add(1, Relaxed);
         let (woken, head) = {
             let mut queue = queues.queues.entry(name.clone()).or_default();
             queue.waiters += 1;
-            (queue.wake.subscribe(), queue.heads[usize::from(kind.exclusive)].clone())
+            let head = if kind.is_exclusive { &queue.exclusive_head } else { &queue.shared_head };
+            (queue.wake.subscribe(), head.clone())
         };
         let subscribe_at = if kind.channel.is_some() { Moment::default() } else { Moment::NEVER };
         let backoff = Backoff::new(SHORTEST_POLL, LONGEST_POLL);
-        let mut slot =
-            Box::new(QueueSlot { queues, backend, context, name, woken, head: None, subscribe_at, backoff });
-        slot.head = context.before(until, head.lock_owned()).await;
-        slot.subscribe(until).await;
-        slot.woken.mark_unchanged();
-        slot
+        let mut task =
+            Box::new(QueuedTask { queues, backend, context, name, woken, head: None, subscribe_at, backoff });
+        task.head = context.before(until, head.lock_owned()).await;
+        task.subscribe(until).await;
+        task.woken.mark_unchanged();
+        task
     }
 
     fn is_subscribed(&self) -> bool {
         self.head.as_deref().and_then(Option::as_ref).is_some_and(Subscription::is_open)
     }
 
-    /// Subscribes if that is possible and needed. Returns whether it did.
+    /// Subscribes to the lock's channel if this task is first and has no working subscription. Returns
+    /// whether it made a new subscription.
     async fn subscribe(&mut self, until: Moment) -> bool {
         let is_needed = !self.is_subscribed() && self.context.clock.now() >= self.subscribe_at;
         let Some(subscription) = self.head.as_deref_mut().filter(|_| is_needed) else { return false };
@@ -132,20 +141,24 @@ impl<'a> QueueSlot<'a> {
         subscription.is_some()
     }
 
-    /// Waits until it is worth asking again, after a request that was sent at `asked` has been refused.
-    pub async fn pause(&mut self, asked: Moment, free_in: Option<Duration>, until: Moment) {
+    /// Waits until a retry may succeed, after the refusal of a request that was sent at `sent_at`. `retry_after`
+    /// is the server's estimate of that time.
+    pub async fn wait_before_retry(&mut self, sent_at: Moment, retry_after: Option<Duration>, until: Moment) {
         if self.subscribe(until).await {
-            // A release may have been published while nobody listened.
+            // A release may have been published before the subscription began.
             return;
         }
-        let look_again =
-            if self.is_subscribed() { asked + RECHECK_INTERVAL } else { self.backoff.next_end(self.context) };
-        let free = free_in.map_or(Moment::NEVER, |span| asked + span.max(SHORTEST_POLL));
-        self.context.before(until.min(look_again).min(free), self.woken.changed()).await;
+        let next_poll = if self.is_subscribed() {
+            sent_at + RECHECK_INTERVAL
+        } else {
+            self.backoff.next_end(self.context)
+        };
+        let free = retry_after.map_or(Moment::NEVER, |span| sent_at + span.max(SHORTEST_POLL));
+        self.context.before(until.min(next_poll).min(free), self.woken.changed()).await;
     }
 }
 
-impl Drop for QueueSlot<'_> {
+impl Drop for QueuedTask<'_> {
     fn drop(&mut self) {
         self.queues.waiters.fetch_sub(1, Relaxed);
         self.queues.queues.remove_if_mut(&self.name, |_, queue| {

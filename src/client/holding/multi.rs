@@ -1,9 +1,11 @@
-//! Waits for several locks, and takes all of them or none.
+//! Acquires a multi-lock: several locks, of which the caller gets all or none.
 //!
-//! Locks are taken in order of name, so no two processes can each hold what the other waits for. Locks of
-//! one name on different servers have no order that every process would agree on, since servers have many
-//! addresses and change their ids. So only the first of them is waited for. If another is busy, everything
-//! is released, and that one is waited for in the next round.
+//! Locks are taken in order of name, so that two processes cannot each hold a lock that the other waits for.
+//!
+//! Locks with the same name on different servers have no order on which every process would agree, because a
+//! server can have many addresses and can change its id. So a round waits only for the first lock of each
+//! name, and tries the others without waiting. If one of the others is busy, the round releases everything,
+//! and the next round puts the busy lock first among those of its name.
 
 use futures_util::StreamExt;
 use futures_util::future::{join_all, try_join_all};
@@ -11,71 +13,73 @@ use futures_util::stream::FuturesUnordered;
 use smallvec::SmallVec;
 
 use super::acquire::acquire_one;
-use super::acquisition::Start;
+use super::acquisition::HoldStart;
 use super::release::ReleaseOnDrop;
-use super::state::BoundLock;
+use super::state::ClientLock;
 use crate::client::base::{Backoff, Error, Wait};
 use crate::clock::Moment;
 
-/// One hold, or one for each member of a multi-lock.
+/// The locks that one guard holds: a single lock, or each member of a multi-lock.
 pub(in crate::client) type Holds = SmallVec<[ReleaseOnDrop; 1]>;
 
-pub(in crate::client) async fn acquire_all(locks: &[BoundLock], wait: Wait) -> Result<Holds, Error> {
+pub(in crate::client) async fn acquire_all(locks: &[ClientLock], wait: Wait) -> Result<Holds, Error> {
     let Some(first) = locks.first() else {
         return Err(Error::Misuse("a multi-lock needs at least one lock"));
     };
     let context = &first.client.context;
     let until = context.clock.now() + wait.0;
-    let (mut locks, mut backoff) = (in_order(locks).await?, Backoff::for_reconnecting());
+    let (mut locks, mut backoff) = (sort_and_deduplicate(locks).await?, Backoff::for_reconnecting());
     loop {
         let mut holds = Holds::new();
-        let Err(error) = take_each(&locks, &mut holds, until).await else { return Ok(holds) };
-        let (failed, is_member_lost) =
-            (holds.len(), holds.iter().any(|it| it.acquisition.deadline().is_err()));
+        let Err(error) = run_round(&locks, &mut holds, until).await else { return Ok(holds) };
+        let failed_index = holds.len();
+        let is_member_lost = holds.iter().any(|hold| hold.acquisition.deadline().is_err());
         join_all(holds.into_iter().map(ReleaseOnDrop::release)).await;
-        let is_gone_for_good = locks.iter().any(|lock| lock.client.backend.has_shut_down());
-        let may_pass =
+        let has_server_shut_down = locks.iter().any(|lock| lock.client.backend.has_shut_down());
+        let is_temporary =
             matches!(error, Error::Busy { .. } | Error::Unavailable { .. } | Error::Unconfirmed { .. });
-        if context.clock.now() >= until || is_gone_for_good || !(is_member_lost || may_pass) {
+        if context.clock.now() >= until || has_server_shut_down || !(is_member_lost || is_temporary) {
             return Err(error);
         }
-        if failed < locks.len() {
-            let first = first_of_its_name(&locks, failed);
-            locks.swap(first, failed);
+        if failed_index < locks.len() {
+            let first = first_with_same_name(&locks, failed_index);
+            locks.swap(first, failed_index);
         }
         if !is_member_lost {
-            // A random pause keeps two processes from refusing each other for ever.
+            // A random pause keeps two processes from blocking each other in every round.
             backoff.pause(context, until).await;
         }
     }
 }
 
-/// One round. What it has taken is in `holds` whether or not it succeeds.
-async fn take_each(locks: &[&BoundLock], holds: &mut Holds, until: Moment) -> Result<(), Error> {
+/// Tries once to take each lock in order. The locks that it took are left in `holds`, even if it fails.
+async fn run_round(locks: &[&ClientLock], holds: &mut Holds, until: Moment) -> Result<(), Error> {
     let clock = &locks[0].client.context.clock;
     for (index, lock) in locks.iter().enumerate() {
         let wait =
-            if first_of_its_name(locks, index) == index { Wait(until - clock.now()) } else { Wait::NONE };
+            if first_with_same_name(locks, index) == index { Wait(until - clock.now()) } else { Wait::NONE };
         let hold = tokio::select! {
             biased;
             lost = first_loss(holds) => return Err(lost),
-            hold = acquire_one(lock, wait, Start::Later) => hold?,
+            hold = acquire_one(lock, wait, HoldStart::Deferred) => hold?,
         };
         holds.push(hold);
     }
     // Fixed leases start only now that every lock is held.
     holds.iter().for_each(|hold| hold.acquisition.start_hold());
     let fixed = holds.iter().filter(|hold| !hold.acquisition.lock.lease.renewed);
-    try_join_all(fixed.map(|hold| hold.extend(hold.acquisition.lock.first_term()))).await?;
+    try_join_all(fixed.map(|hold| hold.extend(hold.acquisition.lock.initial_term()))).await?;
     holds.iter().try_for_each(|hold| hold.acquisition.deadline().map(drop))
 }
 
-fn first_of_its_name(sorted: &[&BoundLock], index: usize) -> usize {
+/// The index of the first lock that has the same name as the lock at `index`.
+fn first_with_same_name(sorted: &[&ClientLock], index: usize) -> usize {
     sorted.partition_point(|lock| lock.settings.name < sorted[index].settings.name)
 }
 
-/// Sorts locks by name, and leaves out any that is listed twice.
-async fn in_order(locks: &[BoundLock]) -> Result<Vec<&BoundLock>, Error> {
+/// Sorts locks by name, and drops repeats. Two entries are the same lock if their name, server and database
+/// match.
+async fn sort_and_deduplicate(locks: &[ClientLock]) -> Result<Vec<&ClientLock>, Error> {
     let mut sorted: Vec<_> = locks.iter().collect();
     sorted.sort_by_key(|lock| &lock.settings.name);
     let mut distinct = Vec::new();
@@ -84,16 +88,16 @@ async fn in_order(locks: &[BoundLock]) -> Result<Vec<&BoundLock>, Error> {
             distinct.push(*only);
             continue;
         }
-        let mut seen: Vec<(_, &BoundLock)> = Vec::new();
+        let mut seen: Vec<(_, &ClientLock)> = Vec::new();
         for &lock in same_name {
             let keyspaces =
                 lock.client.backend.deployments().iter().map(|it| it.keyspace_of(lock.settings.key()));
             let keyspace = join_all(keyspaces).await.into_iter().min();
             match seen.iter().find(|(other, _)| *other == keyspace) {
                 None => seen.push((keyspace, lock)),
-                Some((_, twin))
-                    if twin.settings.kind.noun == lock.settings.kind.noun
-                        && twin.settings.permits.is_none() => {}
+                Some((_, earlier))
+                    if earlier.settings.kind.display_name == lock.settings.kind.display_name
+                        && earlier.settings.permits.is_none() => {}
                 Some(_) => {
                     return Err(Error::Misuse(
                         "a multi-lock has two different locks of one name, and would wait for itself",
@@ -106,7 +110,7 @@ async fn in_order(locks: &[BoundLock]) -> Result<Vec<&BoundLock>, Error> {
     Ok(distinct)
 }
 
-/// Completes when any of the holds is lost, and never if there are none.
+/// Completes when any of the locks is lost. It never completes if `holds` is empty.
 pub(in crate::client) async fn first_loss(holds: &[ReleaseOnDrop]) -> Error {
     if let [hold] = holds {
         return hold.acquisition.lost().await;

@@ -1,17 +1,21 @@
-//! Makes sure that whatever an acquisition may have on the server is released.
+//! Releases whatever an acquisition may have on the server, be it the lock or a place in a queue, even if the
+//! caller is cancelled.
+//!
+//! An *owner* is the id under which one acquisition requests and holds a lock.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::acquisition::Acquisition;
-use super::state::{BoundLock, ClientState};
+use super::acquisition::{Acquisition, PendingRelease};
+use super::state::{ClientLock, ClientState};
 use crate::client::base::{Error, Loss};
 use crate::client::kinds::{Grant, Release};
 
-/// One guard's share of an acquisition. The last share to go releases the lock, in the background if it
-/// is dropped.
+/// One guard's reference to an acquisition. Re-entering a lock makes further references. The last reference
+/// to go releases the lock, in the background if it is dropped without a call to [`release`](Self::release).
 ///
-/// It exists before anything is sent, so dropping a future at any point releases whatever it may have won.
+/// It is created before any request is sent, so dropping an acquire at any point releases whatever the server
+/// may have granted.
 pub(in crate::client) struct ReleaseOnDrop {
     pub acquisition: Arc<Acquisition>,
     pub client: Arc<ClientState>,
@@ -19,32 +23,32 @@ pub(in crate::client) struct ReleaseOnDrop {
 }
 
 enum State {
-    /// The server has nothing under this owner's name.
+    /// The server has nothing for this owner.
     NothingOnServer,
-    /// The server may have a hold, or a place in a queue, under this owner's name.
+    /// The server may have granted the lock to this owner, or queued its request.
     MaybeOnServer,
-    /// This was the last share, and [`ReleaseOnDrop::release`] awaits the answer to its request.
-    Releasing(Release),
-    /// This was the last share, and the server has been told if it had to be.
+    /// This was the last reference, and the server has not answered the release yet.
+    Releasing(PendingRelease),
+    /// This was the last reference, and nothing remains to be sent.
     Released,
-    /// This share has been given up, and others remain.
-    LeftToOthers,
+    /// This reference has been given up, but other guards still hold the lock.
+    HeldByOtherGuards,
 }
 
 impl ReleaseOnDrop {
     /// Starts an acquisition under a new owner.
-    pub fn new(BoundLock { client, settings }: &BoundLock) -> ReleaseOnDrop {
+    pub fn new(ClientLock { client, settings }: &ClientLock) -> ReleaseOnDrop {
         let (number, owner) = client.new_owner(settings.kind.owner_suffix);
-        let acquisition = Acquisition::new(settings, number, owner, &client.inbox.schedule);
-        if settings.kind.native {
-            client.inbox.acquisitions.insert(number, acquisition.clone());
+        let acquisition = Acquisition::new(settings, number, owner, &client.router.schedule);
+        if settings.kind.has_native_commands {
+            client.router.acquisitions.insert(number, acquisition.clone());
         }
         ReleaseOnDrop { acquisition, client: client.clone(), state: State::NothingOnServer }
     }
 
-    /// Another share of a lock that is held.
+    /// Makes another reference to a lock that is held.
     pub fn reenter(&self) -> ReleaseOnDrop {
-        self.acquisition.reenter();
+        self.acquisition.add_guard();
         ReleaseOnDrop {
             acquisition: self.acquisition.clone(),
             client: self.client.clone(),
@@ -53,14 +57,14 @@ impl ReleaseOnDrop {
     }
 
     /// Call this before sending a request that could leave something on the server.
-    pub fn about_to_ask(&mut self) {
-        if self.acquisition.lock.kind.grant != Grant::Nothing {
+    pub fn mark_maybe_on_server(&mut self) {
+        if self.acquisition.lock.kind.grant != Grant::NoHold {
             self.state = State::MaybeOnServer;
         }
     }
 
     /// Records that the server has nothing to release, so that no release is sent.
-    pub fn nothing_to_release(&mut self) {
+    pub fn mark_nothing_on_server(&mut self) {
         self.state = State::NothingOnServer;
     }
 
@@ -71,48 +75,55 @@ impl ReleaseOnDrop {
 
     /// Makes the lease last at least `term` from now, as far as `hold_at_most` allows.
     pub async fn extend(&self, term: Duration) -> Result<(), Error> {
-        let (acquisition, schedule) = (&self.acquisition, &self.client.inbox.schedule);
+        let (acquisition, schedule) = (&self.acquisition, &self.client.router.schedule);
         let (sent, disconnections) = (self.client.context.clock.now(), schedule.disconnections());
         let term = term.min(acquisition.longest_term()?);
         let held = self.client.renew(acquisition, term).await?;
-        acquisition.renewed(sent, term, held)?;
+        acquisition.record_renewal(sent, term, held)?;
         schedule.check_if_disconnected_since(disconnections);
         Ok(())
     }
 
-    /// Gives up this share. If it is the last, the server is told even if the lock seems lost.
+    /// Gives up this reference. If it is the last one, this sends a release even if the lock seems to be
+    /// lost.
     pub async fn release(mut self) -> Result<(), Error> {
-        let still_held = self.leave();
-        let State::Releasing(request) = &self.state else { return still_held };
-        let was_held = self.client.backend.release(request).await;
+        let still_held = self.give_up_reference();
+        let State::Releasing(pending) = self.state else { return still_held };
+        let was_held = self.client.backend.release(self.release_request(pending)).await;
         self.state = State::Released;
         still_held?;
-        if was_held? { Ok(()) } else { Err(self.acquisition.lock.lost(Loss::Revoked)) }
+        if was_held? { Ok(()) } else { Err(self.acquisition.lock.lost_error(Loss::Revoked)) }
     }
 
-    /// Gives up this share, in state `NothingOnServer` or `MaybeOnServer`. Returns whether the lock was still
-    /// held.
-    fn leave(&mut self) -> Result<(), Error> {
-        let (still_held, request) = self.acquisition.leave();
-        self.state = match request {
-            Some(request) if self.may_be_on_server() => State::Releasing(request),
+    /// Moves on from the state `NothingOnServer` or `MaybeOnServer`. Returns an error if the lock was lost.
+    fn give_up_reference(&mut self) -> Result<(), Error> {
+        let (still_held, pending) = self.acquisition.remove_guard();
+        self.state = match pending {
+            Some(pending) if self.may_be_on_server() => State::Releasing(pending),
             Some(_) => State::Released,
-            None => State::LeftToOthers,
+            None => State::HeldByOtherGuards,
         };
         still_held
+    }
+
+    fn release_request(&self, PendingRelease { was_granted, keep_for }: PendingRelease) -> Release<'_> {
+        let Acquisition { lock, owner, .. } = &*self.acquisition;
+        let resend_window = self.client.context.options.resend_window();
+        Release { lock, owner, was_granted, keep_for, resend_window }
     }
 }
 
 impl Drop for ReleaseOnDrop {
     fn drop(&mut self) {
         if matches!(self.state, State::NothingOnServer | State::MaybeOnServer) {
-            let _nobody_to_tell = self.leave();
+            // A destructor has no caller to which it could report a lost lock.
+            let _ = self.give_up_reference();
         }
-        if let State::Releasing(request) = &self.state {
-            self.client.backend.release_in_background(request);
+        if let State::Releasing(pending) = self.state {
+            self.client.backend.release_in_background(self.release_request(pending));
         }
-        if self.acquisition.lock.kind.native && !matches!(self.state, State::LeftToOthers) {
-            self.client.inbox.acquisitions.remove(&self.acquisition.number);
+        if self.acquisition.lock.kind.has_native_commands && !matches!(self.state, State::HeldByOtherGuards) {
+            self.client.router.acquisitions.remove(&self.acquisition.number);
         }
     }
 }

@@ -1,7 +1,11 @@
-//! Says when each of a client's holds is next due for a renewal or a check.
+//! Records when each lock that a client holds is next due for renewal.
 //!
-//! The watchdog sleeps until an alarm, which is never later than the first hold due. A new hold moves the
-//! alarm only if it is due sooner, and a release leaves it alone, so a run of short holds wakes nothing.
+//! The watchdog task, which renews leases, sleeps in [`Schedule::next_due`] until the *alarm*. The alarm is
+//! never later than the earliest entry. A new entry moves the alarm only if the entry is due sooner, and a
+//! removal never moves it, so a series of short holds does not wake the watchdog.
+//!
+//! When a connection closes, a *full check* makes every entry due at once, to find out which locks the server
+//! still has.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,36 +19,47 @@ use tokio::sync::Notify;
 use crate::client::base::Context;
 use crate::clock::Moment;
 
-/// The least time between two checks of all holds, in case each check breaks the connection again.
+/// The least time between two full checks, in case each check breaks the connection again.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// An entry's place: when it is due, and a number that no other entry has.
-pub(super) type Slot = (Moment, u64);
+/// Orders the entries by the time at which they are due.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ScheduleKey {
+    pub due: Moment,
+    /// Distinguishes entries that are due at the same time.
+    pub id: u64,
+}
 
 pub(super) struct Schedule<T> {
     pub context: Arc<Context>,
     entries: Mutex<Entries<T>>,
     alarm_moved: Notify,
+    /// How many of the client's connections for lock commands have closed so far.
     disconnections: AtomicU64,
 }
 
 struct Entries<T> {
-    /// Each entry, and how much earlier it may be taken so as to share a request with others.
-    by_slot: BTreeMap<Slot, (Arc<T>, Duration)>,
+    by_due_time: BTreeMap<ScheduleKey, Entry<T>>,
     alarm: Moment,
-    /// When all entries are due at once, because a connection has closed.
+    /// When the next full check is due, or `NEVER` if none is needed.
     next_check: Moment,
     last_check: Moment,
 }
 
-/// How many connections had closed when a request was sent.
+struct Entry<T> {
+    item: Arc<T>,
+    /// How much earlier than its due time the item may be renewed, to share a request with other items.
+    early_margin: Duration,
+}
+
+/// A reading of the count of closed connections. If two readings differ, a connection closed between them.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Disconnections(u64);
 
 impl<T> Schedule<T> {
     pub fn new(context: &Arc<Context>) -> Arc<Schedule<T>> {
         let (alarm, next_check, last_check) = (Moment::NEVER, Moment::NEVER, Moment::default());
-        let entries = Mutex::new(Entries { by_slot: BTreeMap::new(), alarm, next_check, last_check });
+        let entries = Mutex::new(Entries { by_due_time: BTreeMap::new(), alarm, next_check, last_check });
         Arc::new(Schedule {
             context: context.clone(),
             entries,
@@ -53,40 +68,49 @@ impl<T> Schedule<T> {
         })
     }
 
-    /// Puts an entry in `slot`, and takes it out of its `old` one.
-    pub fn insert(&self, old: Option<Slot>, slot: Slot, entry: &Arc<T>, earliness: Duration) {
+    /// Schedules `item` under `key`, and removes its earlier entry under `old_key`.
+    pub fn insert(
+        &self,
+        old_key: Option<ScheduleKey>,
+        key: ScheduleKey,
+        item: &Arc<T>,
+        early_margin: Duration,
+    ) {
         let mut entries = self.entries.lock();
-        old.map(|old| entries.by_slot.remove(&old));
-        entries.by_slot.insert(slot, (entry.clone(), earliness));
-        self.wake_by(&mut entries, slot.0);
+        if let Some(old_key) = old_key {
+            entries.by_due_time.remove(&old_key);
+        }
+        entries.by_due_time.insert(key, Entry { item: item.clone(), early_margin });
+        self.wake_by(&mut entries, key.due);
     }
 
-    pub fn remove(&self, slot: Slot) {
-        self.entries.lock().by_slot.remove(&slot);
+    pub fn remove(&self, key: ScheduleKey) {
+        self.entries.lock().by_due_time.remove(&key);
     }
 
-    /// Makes every entry due. While the connection was down a lock may have been lost, and a native server
-    /// must be told where to push losses from now on.
+    /// Schedules a full check. A lock may have been lost while the connection was down, and a leasehold
+    /// server must be told on which connection to push losses from now on.
     pub fn connection_closed(&self) {
         self.disconnections.fetch_add(1, SeqCst);
-        self.check_all();
+        self.schedule_full_check();
     }
 
     pub fn disconnections(&self) -> Disconnections {
         Disconnections(self.disconnections.load(SeqCst))
     }
 
-    /// Call this after inserting an entry. If a connection closed while the entry's request was under way,
-    /// the check that followed may have missed the entry.
+    /// Schedules a full check if a connection has closed since the reading `before`. Call this after
+    /// inserting an entry: if a connection closed while that entry's request was under way, the resulting
+    /// check may have run before the entry existed.
     pub fn check_if_disconnected_since(&self, before: Disconnections) {
         if self.disconnections() != before {
-            self.check_all();
+            self.schedule_full_check();
         }
     }
 
-    fn check_all(&self) {
+    fn schedule_full_check(&self) {
         let mut entries = self.entries.lock();
-        if !entries.by_slot.is_empty() {
+        if !entries.by_due_time.is_empty() {
             let at =
                 self.context.clock.now().max(entries.last_check + CHECK_INTERVAL).min(entries.next_check);
             entries.next_check = at;
@@ -94,6 +118,7 @@ impl<T> Schedule<T> {
         }
     }
 
+    /// Moves the alarm to `at`, unless it is already earlier.
     fn wake_by(&self, entries: &mut Entries<T>, at: Moment) {
         if at < entries.alarm {
             entries.alarm = at;
@@ -101,7 +126,7 @@ impl<T> Schedule<T> {
         }
     }
 
-    /// Sleeps until the alarm, and takes out the entries that are due then. There may be none.
+    /// Sleeps until the alarm, and then removes and returns the items that are due. There may be none.
     pub async fn next_due(&self) -> Vec<Arc<T>> {
         loop {
             let alarm = self.entries.lock().alarm;
@@ -115,18 +140,17 @@ impl<T> Schedule<T> {
 
     fn take_due(&self, now: Moment) -> Vec<Arc<T>> {
         let mut entries = self.entries.lock();
-        let takes_all = now >= entries.next_check;
-        if takes_all {
+        let is_full_check = now >= entries.next_check;
+        if is_full_check {
             (entries.next_check, entries.last_check) = (Moment::NEVER, now);
         }
         let mut due = Vec::new();
         let next_due = loop {
-            let Some(first) = entries.by_slot.first_entry() else { break Moment::NEVER };
-            let ((at, _), (_, earliness)) = (*first.key(), first.get());
-            if !takes_all && at > now + *earliness {
-                break at;
+            let Some(first) = entries.by_due_time.first_entry() else { break Moment::NEVER };
+            if !is_full_check && first.key().due > now + first.get().early_margin {
+                break first.key().due;
             }
-            due.push(first.remove().0);
+            due.push(first.remove().item);
         };
         entries.alarm = next_due.min(entries.next_check);
         due

@@ -1,4 +1,5 @@
-//! The inside of a client, which its locks and guards keep alive.
+//! The state that the clones of a client share. Its locks and guards also keep that state alive, so leases
+//! are still renewed after the `Client` itself has been dropped.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -8,34 +9,38 @@ use std::time::Duration;
 use tokio::task::AbortHandle;
 
 use super::acquisition::{Acquisition, Owner};
-use super::inbox::Inbox;
+use super::push_router::PushRouter;
 use super::schedule::Schedule;
 use super::watchdog;
 use crate::client::backend::Backend;
 use crate::client::base::{Context, Error};
-use crate::client::kinds::{Call, LockSettings, Renew};
-use crate::client::transport::{Location, Reply, Retries};
+use crate::client::kinds::{LockSettings, Renew, ScriptCall};
+use crate::client::transport::{Reply, Retries, Source};
 
 pub(in crate::client) struct ClientState {
     pub context: Arc<Context>,
     pub backend: Arc<Backend>,
-    pub(super) inbox: Arc<Inbox>,
+    pub(super) router: Arc<PushRouter>,
+    /// The number for the next owner id.
     next_owner: AtomicU64,
+    /// The task that renews leases.
     watchdog: AbortHandle,
 }
 
 impl ClientState {
-    /// Several locations make a Redlock. Nothing is connected yet.
-    pub fn new(context: Arc<Context>, locations: Vec<Location>, retries: Retries) -> Arc<ClientState> {
-        let inbox = Inbox::new(Schedule::new(&context));
-        let backend = Arc::new(Backend::new(&context, inbox.clone(), locations, retries));
-        let weak_backend = inbox.backend.get_or_init(|| Arc::downgrade(&backend)).clone();
+    /// Each source is the address of one server, Sentinel service or Cluster, and several sources make a
+    /// Redlock. This does not connect yet.
+    pub fn new(context: Arc<Context>, sources: Vec<Source>, retries: Retries) -> Arc<ClientState> {
+        let router = PushRouter::new(Schedule::new(&context));
+        let backend = Arc::new(Backend::new(&context, router.clone(), sources, retries));
+        let weak_backend = router.backend.get_or_init(|| Arc::downgrade(&backend)).clone();
         let watchdog =
-            context.runtime.spawn(watchdog::run(inbox.schedule.clone(), weak_backend)).abort_handle();
-        Arc::new(ClientState { context, backend, inbox, next_owner: 1.into(), watchdog })
+            context.runtime.spawn(watchdog::run(router.schedule.clone(), weak_backend)).abort_handle();
+        Arc::new(ClientState { context, backend, router, next_owner: 1.into(), watchdog })
     }
 
-    /// An owner that has never been used, and its number.
+    /// Returns a new number, and the owner id made from it: `uuid:number` followed by `suffix`. An owner id
+    /// identifies one acquisition to the server.
     pub fn new_owner(&self, suffix: &str) -> (u64, Owner) {
         let number = self.next_owner.fetch_add(1, Relaxed);
         let mut owner = Owner::from_slice(self.context.uuid.as_bytes());
@@ -60,26 +65,29 @@ impl Drop for ClientState {
     }
 }
 
-/// One lock of one client.
+/// A lock's settings, together with the client through which the lock is taken.
 #[derive(Clone)]
-pub(in crate::client) struct BoundLock {
+pub(in crate::client) struct ClientLock {
     pub client: Arc<ClientState>,
     pub settings: Arc<LockSettings>,
 }
 
-impl BoundLock {
-    pub fn new(client: &Arc<ClientState>, settings: LockSettings) -> BoundLock {
-        BoundLock { client: client.clone(), settings: Arc::new(settings) }
+impl ClientLock {
+    pub fn new(client: &Arc<ClientState>, settings: LockSettings) -> ClientLock {
+        ClientLock { client: client.clone(), settings: Arc::new(settings) }
     }
 
-    /// Runs an operation of the kind's script other than acquiring, renewing or releasing.
+    /// Runs an operation of the lock's Lua script other than acquire, renew and release.
     pub async fn call(&self, op: &'static str, owner: &[u8], args: &[&[u8]]) -> Result<Reply, Error> {
         self.settings.check()?;
-        self.client.backend.call(Call { lock: &self.settings, op, owner, args, replicated: false }).await
+        self.client
+            .backend
+            .call(ScriptCall { lock: &self.settings, op, owner, args, must_be_replicated: false })
+            .await
     }
 }
 
-impl std::fmt::Debug for BoundLock {
+impl std::fmt::Debug for ClientLock {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         self.settings.fmt(f)
     }

@@ -1,6 +1,8 @@
-//! Renews a client's leases, many to a request, and checks all its holds after a connection has closed.
+//! The background task that renews a client's leases, many in each request. After a connection has closed, it
+//! also checks that the server still has every lock.
 //!
-//! The watchdog does not decide that a lease has run out: each acquisition's own deadline does.
+//! The watchdog does not decide that a lease has run out. Each acquisition has its own deadline for that, so
+//! a renewal that hangs cannot delay the report of a loss.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -12,41 +14,48 @@ use crate::client::backend::Backend;
 use crate::client::kinds::Renew;
 use crate::clock::Moment;
 
-/// The most leases in one request, which keeps a script from stalling the server.
-const MOST_PER_REQUEST: usize = 200;
+/// The most leases in one request. The limit keeps a renewal script from stalling the server.
+const MAX_LEASES_PER_REQUEST: usize = 200;
 
-/// Runs until it is aborted. It does not keep the back end's connections open.
+/// Runs until it is aborted. Its reference to the back end is weak, so that it does not keep the connections
+/// open.
 pub(super) async fn run(schedule: Arc<Schedule<Acquisition>>, backend: Weak<Backend>) {
     loop {
         let due = schedule.next_due().await;
         let Some(backend) = backend.upgrade() else { return };
         for batch in batches(due, &backend) {
-            // Each request has a task, so that one that hangs holds up no other.
+            // Each request gets its own task, so that a request that hangs does not delay the others.
             schedule.context.runtime.spawn(renew(batch, schedule.clone(), backend.clone()));
         }
     }
 }
 
-/// Holds that one request can renew.
+/// Acquisitions that one request can renew.
 struct Batch {
     acquisitions: Vec<Arc<Acquisition>>,
+    /// The length of the new lease.
     term: Duration,
     /// The latest of their deadlines.
     until: Moment,
 }
 
+/// Groups the acquisitions by the length of their lease and their kind of lock.
 fn batches(due: Vec<Arc<Acquisition>>, backend: &Backend) -> Vec<Batch> {
     let is_sharded = backend.deployments().iter().any(|deployment| deployment.is_sharded());
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for acquisition in &due {
         let Some((term, deadline)) = acquisition.next_renewal() else { continue };
-        // Even locks that share a cluster slot lie on two nodes while that slot is moving.
+        // On a cluster each lock name gets its own request. Even locks that share a hash slot are on two
+        // nodes while that slot migrates.
         let name = is_sharded.then_some(&acquisition.lock.name);
-        groups.entry((term, acquisition.lock.kind.noun, name)).or_default().push((acquisition, deadline));
+        groups
+            .entry((term, acquisition.lock.kind.display_name, name))
+            .or_default()
+            .push((acquisition, deadline));
     }
     let mut batches = Vec::new();
     for ((term, ..), group) in groups {
-        batches.extend(group.chunks(MOST_PER_REQUEST).map(|chunk| Batch {
+        batches.extend(group.chunks(MAX_LEASES_PER_REQUEST).map(|chunk| Batch {
             acquisitions: chunk.iter().map(|&(acquisition, _)| acquisition.clone()).collect(),
             term,
             until: chunk.iter().map(|&(_, deadline)| deadline).max().unwrap_or_default(),
@@ -69,8 +78,8 @@ async fn renew(
     }
     for (acquisition, outcome) in acquisitions.iter().zip(&outcomes) {
         match outcome {
-            // The holder learns of a loss from its guard.
-            Ok(held) => drop(acquisition.renewed(sent, term, *held)),
+            // The error of a lost lock is ignored here, because the holder learns of the loss from its guard.
+            Ok(held) => drop(acquisition.record_renewal(sent, term, *held)),
             Err(_) => acquisition.retry_renewal(),
         }
     }

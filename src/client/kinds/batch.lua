@@ -1,9 +1,14 @@
--- Runs several calls of one shape, each with its own KEYS and ARGV and its own result or error. `run` is
--- the kind's script as a function. The last argument is the number of calls.
+-- The end of the batch form of a lock's script, which runs several calls in one EVAL. Before this file come
+-- common.lua and the lock's own script, wrapped in the function `run`.
+--
+-- KEYS and ARGV hold the keys and arguments of all the calls, one call after another, and every call has the
+-- same number of each. The last argument is the number of calls. The reply has one result or error for each
+-- call.
 
 local all_keys, all_args, results = KEYS, ARGV, {}
 local calls = tonumber(all_args[#all_args])
 local key_count, arg_count = #all_keys / calls, (#all_args - 1) / calls
+-- `run` reads these variables, and `op`, `owner` and `key`, which are all locals of common.lua.
 KEYS, ARGV = {}, {}
 for call = 0, calls - 1 do
   for i = 1, key_count do

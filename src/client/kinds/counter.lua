@@ -1,9 +1,11 @@
--- What semaphores and latches share: a string that holds a count. A count has no owner to show whether
--- a request already ran, so KEYS[2] records its result for as long as it could be sent again.
--- After the channel, ARGV holds that time and an amount.
+-- Helpers for semaphores and latches, whose key is a string that holds a count. This file follows common.lua.
+--
+-- A count does not show who changed it, so a resent request could change it twice. To prevent that, KEYS[2]
+-- is a key for this request alone, which records the request's result. ARGV[5] is how many milliseconds to
+-- keep the record, and ARGV[6] is the amount that the operation applies.
 
--- The count, or false if the key holds anything that INCRBY could refuse.
-local function count()
+-- Returns the count, or false if the key holds anything that INCRBY could refuse.
+local function read_count()
   local value = redis.pcall('get', key)
   if value == false or value == '0' then
     return 0
@@ -11,33 +13,34 @@ local function count()
   return type(value) == 'string' and #value <= 18 and string.find(value, '^-?[1-9]%d*$') and tonumber(value)
 end
 
--- Makes a change unless this request has made it before, and returns its result either way.
-local function once(change)
+-- Calls change(amount), unless an earlier copy of this request has done so. Returns the result either way.
+local function run_once(change)
   local result = tonumber(redis.call('get', KEYS[2])) or change(tonumber(ARGV[6]))
   redis.call('set', KEYS[2], result, 'px', ARGV[5])
   return result
 end
 
--- Creates the count unless it exists. Publishes `announcement`, or else the amount.
-local function init(announcement)
-  return once(function(amount)
+-- Creates the count unless it exists, and returns 1 if it did. It publishes `message`, or else the amount.
+local function create_count(message)
+  return run_once(function(amount)
     if redis.call('exists', key) == 1 then
       return 0
     end
     redis.call('set', key, amount)
-    wake(announcement or amount)
+    wake_waiters(message or amount)
     return 1
   end)
 end
 
-local function credit(amount)
+-- Adds to the number of free permits, and returns the new number.
+local function add_free_permits(amount)
   local total = redis.call('incrby', key, amount)
   if total > 0 then
-    wake(total)
+    wake_waiters(total)
   end
   return total
 end
 
-if not is_renewal() and not count() then
+if not is_renewal() and not read_count() then
   return redis.error_reply('WRONGTYPE the value is not a count')
 end

@@ -1,23 +1,25 @@
 -- A string whose value is its deadline in epoch milliseconds, which anyone may take over once that has
--- passed. KEYS[2] says which of our owners wrote which deadline: any other value is not ours to touch.
+-- passed. The value does not say who holds the lock, so KEYS[2], the owner key, holds "<deadline> <owner>"
+-- for the last deadline that a leasehold client wrote. If the two deadlines differ, another library holds the
+-- lock. This file follows common.lua, which describes the operations.
 
-local function holds(holder, name, companion)
+local function holds(holder, name, owner_key)
   local deadline = redis.pcall('get', name)
-  return type(deadline) == 'string' and redis.pcall('get', companion) == deadline .. ' ' .. holder
+  return type(deadline) == 'string' and redis.pcall('get', owner_key) == deadline .. ' ' .. holder
 end
 
-local function write(holder, lease, name, companion, condition)
-  local deadline = string.format('%.0f', now() + lease)
+local function write_deadline(holder, lease, name, owner_key, condition)
+  local deadline = string.format('%.0f', now_ms() + lease)
   redis.call('set', name, deadline, condition, 'px', lease)
-  redis.call('set', companion, deadline .. ' ' .. holder, 'px', lease)
+  redis.call('set', owner_key, deadline .. ' ' .. holder, 'px', lease)
 end
 
 if is_renewal() then
-  return renew_each(holds, function(lease, holder, name, companion)
+  return renew_each(holds, function(lease, holder, name, owner_key)
     local ttl = new_ttl(name, lease)
-    -- A full server would refuse SET as the first write.
-    redis.call('pexpire', companion, ttl)
-    write(holder, ttl, name, companion, 'xx')
+    -- A server that is out of memory would refuse SET as the script's first write, but accepts PEXPIRE.
+    redis.call('pexpire', owner_key, ttl)
+    write_deadline(holder, ttl, name, owner_key, 'xx')
   end)
 end
 
@@ -25,18 +27,18 @@ local value = redis.call('get', key)
 if value and not string.find(value, '^%d+$') then
   return redis.error_reply('WRONGTYPE the value is not a deadline')
 end
-local left = value and value - now() or -1
+local left = value and value - now_ms() or -1
 
 if op == 'acquire' then
-  local fresh = not holds(owner, key, KEYS[2])
-  if fresh and left >= 0 then
+  local is_new_grant = not holds(owner, key, KEYS[2])
+  if is_new_grant and left >= 0 then
     return { left }
   end
-  local token = fence(fresh)
-  if fresh then
+  local lease, token = ARGV[3], fencing_token(is_new_grant)
+  if is_new_grant then
     redis.call('del', key)
   end
-  write(owner, new_ttl(key, ARGV[3]), key, KEYS[2], fresh and 'nx' or 'xx')
+  write_deadline(owner, new_ttl(key, lease), key, KEYS[2], is_new_grant and 'nx' or 'xx')
   return token
 elseif op == 'release' or op == 'force' then
   if op == 'release' and not holds(owner, key, KEYS[2]) then

@@ -1,6 +1,8 @@
-//! One row for each kind of lock: its keys, its channel, its script and what a grant gives.
+//! The table of the kinds of lock. Each kind has one [`KindDefinition`], which gives its keys, its pub/sub
+//! channel and its Lua script.
 //!
-//! The script carries out the operations that `common.lua` lists.
+//! Every script carries out the operations that `common.lua` lists. An *owner* is the id under which one
+//! acquisition holds a lock.
 
 use smallvec::{SmallVec, smallvec};
 
@@ -9,42 +11,44 @@ use crate::layout::{self, Name};
 
 pub(super) type Keys = SmallVec<[Name; 2]>;
 
-/// Gives the keys beside the lock's own, from the lock's name and an owner.
-pub(super) type MoreKeys = fn(&[u8], &[u8]) -> Keys;
+/// Returns the keys that a script needs besides the lock's own key.
+pub(super) type ExtraKeys = fn(name: &[u8], owner: &[u8]) -> Keys;
 
 pub(in crate::client) struct KindDefinition {
-    /// What to call it in messages. No two kinds have the same.
-    pub noun: &'static str,
+    /// The kind's name in messages. It also identifies the kind, so it must be unique.
+    pub display_name: &'static str,
     pub(super) script: &'static Script,
-    pub(super) more_keys: MoreKeys,
-    /// Gives the extra keys that a renewal needs. All must exist while the lock is held, because a cluster
-    /// that is moving a slot refuses a command unless it finds all its keys on one node.
-    pub(super) renewal_keys: MoreKeys,
-    /// Gives the channel on which releases are published. Without one, waiters poll.
-    pub channel: Option<fn(&[u8]) -> Name>,
-    /// Whether each waiter has a place in a queue in the keyspace, and a channel of its own.
-    pub queued: bool,
-    /// Whether the `LOCK.*` commands can stand in for the script.
-    pub native: bool,
-    /// Whether only one owner holds it at a time.
-    pub exclusive: bool,
+    /// The extra keys of every operation except a renewal.
+    pub(super) extra_keys: ExtraKeys,
+    /// The extra keys of a renewal. They must all exist while the lock is held, because a cluster that is
+    /// migrating a hash slot refuses a command unless all its keys are on one node.
+    pub(super) renewal_keys: ExtraKeys,
+    /// Returns the channel on which releases are published. Waiters poll if the kind has no channel.
+    pub channel: Option<fn(name: &[u8]) -> Name>,
+    /// Whether waiters queue in a list on the server, and each waiter has a channel of its own.
+    pub has_fair_queue: bool,
+    /// Whether a leasehold server's `LOCK.*` commands can replace the script.
+    pub has_native_commands: bool,
+    /// Whether the lock has only one holder at a time.
+    pub is_exclusive: bool,
     pub grant: Grant,
-    /// What the kind appends to its owners' names.
+    /// The text that is appended to each owner, as Redisson appends `:write` to a writer's.
     pub owner_suffix: &'static str,
 }
 
-/// What a successful acquire gives.
+/// What the caller has after a successful acquire.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::client) enum Grant {
-    /// A hold that ends unless it is renewed.
+    /// The caller holds the lock until its lease ends, unless it renews the lease.
     Lease,
-    /// A hold with no end, as a plain semaphore's permits are.
+    /// The caller holds the lock with no time limit. A plain semaphore's permits are held in this way.
     UntilReleased,
-    /// Only the news that the wait is over, as a latch does.
-    Nothing,
+    /// The caller holds nothing, and has only finished waiting. A latch works in this way.
+    NoHold,
 }
 
-/// A script made of `common.lua` and these files, and its form for batches.
+/// Builds a script from `common.lua` followed by these files. It also builds the form that runs several calls
+/// at once, which `batch.lua` describes.
 macro_rules! script {
     ($($file:literal),+) => {{
         static SCRIPT: Script = Script::new(
@@ -62,16 +66,16 @@ macro_rules! script {
 }
 
 impl KindDefinition {
-    const fn new(noun: &'static str, script: &'static Script) -> KindDefinition {
+    const fn new(display_name: &'static str, script: &'static Script) -> KindDefinition {
         KindDefinition {
-            noun,
+            display_name,
             script,
-            more_keys: |_, _| Keys::new(),
+            extra_keys: |_, _| Keys::new(),
             renewal_keys: |_, _| Keys::new(),
             channel: None,
-            queued: false,
-            native: false,
-            exclusive: true,
+            has_fair_queue: false,
+            has_native_commands: false,
+            is_exclusive: true,
             grant: Grant::Lease,
             owner_suffix: "",
         }
@@ -80,7 +84,7 @@ impl KindDefinition {
 
 pub(in crate::client) static EXCLUSIVE: KindDefinition = KindDefinition {
     channel: Some(layout::lock_channel),
-    native: true,
+    has_native_commands: true,
     ..KindDefinition::new("lock", script!("exclusive.lua"))
 };
 
@@ -88,9 +92,9 @@ pub(in crate::client) static SPIN: KindDefinition =
     KindDefinition::new("spin lock", script!("exclusive.lua"));
 
 pub(in crate::client) static FAIR: KindDefinition = KindDefinition {
-    more_keys: |name, _| smallvec![layout::fair_queue(name), layout::fair_deadlines(name)],
+    extra_keys: |name, _| smallvec![layout::fair_queue(name), layout::fair_deadlines(name)],
     channel: Some(layout::lock_channel),
-    queued: true,
+    has_fair_queue: true,
     ..KindDefinition::new("fair lock", script!("fair.lua", "exclusive.lua"))
 };
 
@@ -100,47 +104,51 @@ pub(in crate::client) static WRITE: KindDefinition = KindDefinition {
     ..KindDefinition::new("write lock", script!("write.lua", "exclusive.lua"))
 };
 
-/// The key that carries one reader's lease.
-fn read_hold(name: &[u8], reader: &[u8]) -> Keys {
-    smallvec![[&layout::read_hold_prefix(name), &b":"[..], reader, b":rwlock_timeout:1"].concat().into()]
+/// The key whose TTL is a reader's lease. Our readers re-enter locally, so the server sees only their first
+/// hold.
+fn read_hold_key(name: &[u8], reader: &[u8]) -> Keys {
+    smallvec![layout::read_hold(name, reader, 1)]
 }
 
 pub(in crate::client) static READ: KindDefinition = KindDefinition {
-    more_keys: read_hold,
-    renewal_keys: read_hold,
+    extra_keys: read_hold_key,
+    renewal_keys: read_hold_key,
     channel: Some(layout::read_write_channel),
-    exclusive: false,
+    is_exclusive: false,
     ..KindDefinition::new("read lock", script!("read.lua"))
 };
 
 pub(in crate::client) static TOKEN: KindDefinition = KindDefinition::new("token lock", script!("token.lua"));
 
 pub(in crate::client) static DEADLINE: KindDefinition = KindDefinition {
-    more_keys: |name, _| smallvec![layout::deadline_owner(name)],
+    extra_keys: |name, _| smallvec![layout::deadline_owner(name)],
     renewal_keys: |name, _| smallvec![layout::deadline_owner(name)],
     ..KindDefinition::new("deadline lock", script!("deadline.lua"))
 };
 
-pub(in crate::client) static PERMITS: KindDefinition = KindDefinition {
-    more_keys: |name, owner| smallvec![layout::request_record(name, owner), layout::permit_leases(name)],
+pub(in crate::client) static LEASED_SEMAPHORE: KindDefinition = KindDefinition {
+    extra_keys: |name, owner| smallvec![layout::request_record(name, owner), layout::permit_leases(name)],
     renewal_keys: |name, _| smallvec![layout::permit_leases(name)],
     channel: Some(layout::semaphore_channel),
-    exclusive: false,
-    ..KindDefinition::new("leased semaphore", script!("counter.lua", "permits.lua", "supply.lua"))
+    is_exclusive: false,
+    ..KindDefinition::new(
+        "leased semaphore",
+        script!("counter.lua", "leased_semaphore.lua", "permit_count.lua"),
+    )
 };
 
 pub(in crate::client) static SEMAPHORE: KindDefinition = KindDefinition {
-    more_keys: |name, owner| smallvec![layout::request_record(name, owner)],
+    extra_keys: |name, owner| smallvec![layout::request_record(name, owner)],
     channel: Some(layout::semaphore_channel),
-    exclusive: false,
+    is_exclusive: false,
     grant: Grant::UntilReleased,
-    ..KindDefinition::new("semaphore", script!("counter.lua", "semaphore.lua", "supply.lua"))
+    ..KindDefinition::new("semaphore", script!("counter.lua", "semaphore.lua", "permit_count.lua"))
 };
 
 pub(in crate::client) static LATCH: KindDefinition = KindDefinition {
-    more_keys: |name, owner| smallvec![layout::request_record(name, owner)],
+    extra_keys: |name, owner| smallvec![layout::request_record(name, owner)],
     channel: Some(layout::latch_channel),
-    exclusive: false,
-    grant: Grant::Nothing,
+    is_exclusive: false,
+    grant: Grant::NoHold,
     ..KindDefinition::new("latch", script!("counter.lua", "latch.lua"))
 };

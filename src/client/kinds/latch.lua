@@ -1,21 +1,23 @@
--- Redisson's RCountDownLatch: the key goes when the count reaches zero. A wait is an acquire that
--- takes nothing.
+-- The countdown latch, laid out as Redisson's RCountDownLatch: a count whose key is deleted when it reaches
+-- zero. This file follows common.lua and counter.lua. Waiting for the latch is an acquire that succeeds once
+-- the count is zero and changes nothing. Redisson's waiters expect the message '1' when a latch is created,
+-- and '0' when it reaches zero.
 
 if op == 'acquire' then
-  return count() > 0 and { redis.call('pttl', key) } or 0
+  return read_count() > 0 and { redis.call('pttl', key) } or 0
 elseif op == 'init' then
-  return init('1')
+  return create_count('1')
 elseif op == 'count down' then
-  return once(function()
-    if count() > 1 then
-      -- This changes nothing, but a full server would refuse DECR as the first write.
+  return run_once(function()
+    if read_count() > 1 then
+      -- This DEL changes nothing. A server that is out of memory would refuse DECR as the first write.
       redis.call('del', KEYS[2])
       return redis.call('decr', key)
     elseif redis.call('del', key) == 1 then
-      wake('0')
+      wake_waiters('0')
     end
     return 0
   end)
 elseif op == 'count' then
-  return count()
+  return read_count()
 end

@@ -1,12 +1,14 @@
-//! The third layer: the kinds of lock, and the requests that carry out their operations.
+//! The kinds of lock, such as the fair lock and the semaphore, and the requests that operate on them.
 //!
-//! Each kind is one row in `definitions` and one Lua script, which runs on any server. Nothing here waits,
-//! retries or keeps time.
+//! Each kind is one entry in `definitions` and one Lua script, which runs on any server. This layer only
+//! builds requests and reads replies. It does not wait, retry or read the clock.
 
 mod definitions;
 mod requests;
 mod settings;
 
 pub(super) use self::definitions::*;
-pub(super) use self::requests::{Acquire, Call, HEARTBEAT_PERIOD, Release, Renew, Verdict};
+pub(super) use self::requests::{
+    Acquire, AcquireOutcome, HEARTBEAT_PERIOD, OwnedRelease, Release, Renew, ScriptCall,
+};
 pub(super) use self::settings::LockSettings;

@@ -1,5 +1,8 @@
-//! The operations on a lock as they go over the wire: a native command where the kind and the server
-//! have one, and otherwise a call of the kind's script.
+//! The requests that acquire, renew and release a lock, and how their replies are read.
+//!
+//! A request is written as a *native* command (leasehold's `LOCK.*`) if both the kind of lock and the server
+//! have one. Otherwise it is a call of the kind's Lua script, whose arguments `common.lua` describes. An
+//! *owner* is the id under which one acquisition holds a lock, and a *term* is the length of a lease.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,33 +10,34 @@ use std::time::Duration;
 use itoa::Buffer;
 use smallvec::SmallVec;
 
-use super::definitions::{Grant, Keys, MoreKeys};
+use super::definitions::{ExtraKeys, Grant, Keys};
 use super::settings::LockSettings;
 use crate::client::base::{Error, YEAR, millis, time_to_live};
 use crate::client::transport::{Answer, ConnectionState, Reply, Request, RequestWriter, Sent};
 use crate::clock::Moment;
 use crate::layout::{self, Name};
 
-/// How often a waiter in a leasehold server's queue repeats its request. That shows the server that the
-/// waiter is alive, and shows the waiter that its connection is.
+/// How often a waiter in a leasehold server's queue repeats its request. The repeat shows the server that the
+/// waiter is alive, and the reply shows the waiter that its connection works.
 pub(in crate::client) const HEARTBEAT_PERIOD: Duration = Duration::from_secs(3);
 
-/// After this many milliseconds without a repeat, the server passes the waiter over.
-const LONGEST_SILENCE_MS: &[u8] = b"9000";
+/// The server skips a waiter that has not repeated its request for this many milliseconds.
+const HEARTBEAT_TIMEOUT_MS: &[u8] = b"9000";
 
 type Args<'a> = SmallVec<[&'a [u8]; 12]>;
 
 fn is_native(lock: &LockSettings, writer: RequestWriter) -> bool {
-    lock.kind.native && writer.capabilities().native_locks
+    lock.kind.has_native_commands && writer.capabilities().native
 }
 
-/// The lock's own key, and then `more`.
-fn keys(lock: &LockSettings, more: MoreKeys, owner: &[u8]) -> Keys {
-    let mut keys = more(lock.key(), owner);
+/// A script's `KEYS`: the lock's own key, followed by the extra keys.
+fn keys(lock: &LockSettings, extra_keys: ExtraKeys, owner: &[u8]) -> Keys {
+    let mut keys = extra_keys(lock.key(), owner);
     keys.insert(0, Name::from_slice(lock.key()));
     keys
 }
 
+/// Asks for a lock.
 #[derive(Clone, Copy)]
 pub(in crate::client) struct Acquire<'a> {
     pub lock: &'a LockSettings,
@@ -42,26 +46,29 @@ pub(in crate::client) struct Acquire<'a> {
     pub wait: Duration,
     /// When the caller's wait ends.
     pub until: Moment,
-    /// Whether a native server may queue the request, and push its outcome and any later loss.
+    /// Whether to send `NOTIFY`, with which a leasehold server replies `QUEUED` instead of blocking, and
+    /// later pushes the outcome and any loss of the lock.
     pub notify: bool,
-    /// How long the server must remember a plain semaphore's grant, which has no owner, to recognise a resent
-    /// request.
+    /// How long the server must remember that it granted a plain semaphore's permits. Those permits have no
+    /// owner on the server, so without that record a resent request would take them twice.
     pub resend_window: Duration,
 }
 
 /// The outcome of [`Acquire`].
-pub(in crate::client) enum Verdict {
-    /// The token is 0 unless the lock is fenced.
+pub(in crate::client) enum AcquireOutcome {
+    /// The caller has the lock. The fencing token is 0 unless the lock is fenced.
     Granted { token: u64 },
     /// The request is in the server's queue, and its outcome will be pushed on this connection.
     Queued(Arc<ConnectionState>),
+    /// Someone else has the lock.
     Refused {
-        /// When the lock is worth asking for again, if the server knows.
-        free_in: Option<Duration>,
-        /// Whether another copy of the request may still arrive, and win.
+        /// How soon a retry may succeed, such as when the holder's lease ends, if the server knows.
+        retry_after: Option<Duration>,
+        /// Whether the request was resent, so that another copy may still reach the server and be granted.
         resent: bool,
     },
-    /// Too few of a Redlock's servers granted it, although some may have. If too few answered, this says why.
+    /// Too few of a Redlock's servers granted the lock, although some may have. The error is present if too
+    /// few servers answered at all.
     NoMajority(Option<Error>),
 }
 
@@ -72,7 +79,7 @@ impl Request for Acquire<'_> {
 
     fn write(&self, writer: RequestWriter) -> Sent {
         let term =
-            if self.lock.kind.grant == Grant::Lease { self.lock.first_term() } else { self.resend_window };
+            if self.lock.kind.grant == Grant::Lease { self.lock.initial_term() } else { self.resend_window };
         let mut digits = Buffer::new();
         let term = digits.format(millis(term)).as_bytes();
         if is_native(self.lock, writer) {
@@ -87,7 +94,7 @@ impl Request for Acquire<'_> {
     }
 
     fn takes_lock(&self) -> bool {
-        self.lock.kind.grant != Grant::Nothing
+        self.lock.kind.grant != Grant::NoHold
     }
 
     fn useful_until(&self) -> Moment {
@@ -102,8 +109,8 @@ impl Acquire<'_> {
         if !self.wait.is_zero() {
             let wait = if self.wait > YEAR { "FOREVER" } else { digits.format(millis(self.wait)) };
             args.extend_from_slice(&[b"WAIT", wait.as_bytes()]);
-            if writer.capabilities().needs_heartbeats {
-                args.extend_from_slice(&[b"HEARTBEAT", LONGEST_SILENCE_MS]);
+            if writer.capabilities().heartbeats {
+                args.extend_from_slice(&[b"HEARTBEAT", HEARTBEAT_TIMEOUT_MS]);
             }
         }
         if self.lock.fenced {
@@ -119,10 +126,10 @@ impl Acquire<'_> {
         let (lock, mut digits) = (self.lock, Buffer::new());
         let detail = match lock.permits {
             Some(permits) => digits.format(permits),
-            None if lock.kind.queued && !self.wait.is_zero() => "waiting",
+            None if lock.kind.has_fair_queue && !self.wait.is_zero() => "waiting",
             None => "",
         };
-        let mut keys = keys(lock, lock.kind.more_keys, self.owner);
+        let mut keys = keys(lock, lock.kind.extra_keys, self.owner);
         let mut args = Args::from_slice(&[b"acquire", self.owner, term, detail.as_bytes()]);
         if lock.fenced {
             keys.push(layout::token_key(lock.key()));
@@ -132,79 +139,107 @@ impl Acquire<'_> {
     }
 }
 
-impl Verdict {
-    pub fn of(answer: &Answer) -> Result<Verdict, Error> {
+impl AcquireOutcome {
+    pub fn from_answer(answer: &Answer) -> Result<AcquireOutcome, Error> {
         let resent = answer.resent;
         Ok(match (&answer.reply, answer.reply.items()) {
-            (Reply::Ok, _) => Verdict::Granted { token: 0 },
-            (&Reply::Integer(token @ 0..), _) => Verdict::Granted { token: token as u64 },
+            (Reply::Ok, _) => AcquireOutcome::Granted { token: 0 },
+            (&Reply::Integer(token @ 0..), _) => AcquireOutcome::Granted { token: token as u64 },
             (Reply::Bytes(status), _) if status == b"QUEUED" => {
-                Verdict::Queued(answer.connection.state.clone())
+                AcquireOutcome::Queued(answer.connection.state.clone())
             }
-            (Reply::Nil, _) => Verdict::Refused { free_in: None, resent },
-            (_, &[Reply::Integer(ms)]) => Verdict::Refused { free_in: time_to_live(ms), resent },
+            (Reply::Nil, _) => AcquireOutcome::Refused { retry_after: None, resent },
+            (_, &[Reply::Integer(ms)]) => AcquireOutcome::Refused { retry_after: time_to_live(ms), resent },
             _ => return Err(answer.unexpected()),
         })
     }
 }
 
-/// Releases a hold, or withdraws a request whose outcome is unknown. It owns its parts, because it may
-/// outlive the guard.
-#[derive(Clone)]
-pub(in crate::client) struct Release {
-    pub lock: Arc<LockSettings>,
-    pub owner: SmallVec<[u8; 64]>,
-    /// Whether the caller saw a grant. A semaphore's record of it may have expired since.
+/// Releases a lock, or withdraws an acquire whose outcome is unknown.
+#[derive(Clone, Copy)]
+pub(in crate::client) struct Release<'a> {
+    pub lock: &'a Arc<LockSettings>,
+    pub owner: &'a [u8],
+    /// Whether the caller saw a grant. A plain semaphore needs to be told, because the server's record of the
+    /// grant may have expired.
     pub was_granted: bool,
-    /// Unless this is zero, the lock is not freed now: its lease is set to end after this long.
+    /// What is left of the lock's `hold_at_least`. Unless this is zero, the request does not free the lock,
+    /// and instead sets its lease to end after this long.
     pub keep_for: Duration,
-    /// As in [`Acquire`].
+    /// How long the server must remember that a plain semaphore's permits were returned, so that a resent
+    /// request does not return them twice.
     pub resend_window: Duration,
 }
 
-impl Request for Release {
+/// A copy of a [`Release`] that a background task can keep.
+pub(in crate::client) struct OwnedRelease {
+    lock: Arc<LockSettings>,
+    owner: Box<[u8]>,
+    was_granted: bool,
+    keep_for: Duration,
+    resend_window: Duration,
+}
+
+impl From<Release<'_>> for OwnedRelease {
+    fn from(Release { lock, owner, was_granted, keep_for, resend_window }: Release) -> OwnedRelease {
+        OwnedRelease { lock: lock.clone(), owner: owner.into(), was_granted, keep_for, resend_window }
+    }
+}
+
+impl OwnedRelease {
+    pub fn as_request(&self) -> Release<'_> {
+        let OwnedRelease { ref lock, ref owner, was_granted, keep_for, resend_window } = *self;
+        Release { lock, owner, was_granted, keep_for, resend_window }
+    }
+}
+
+impl Request for Release<'_> {
     fn key(&self) -> &[u8] {
         self.lock.key()
     }
 
     fn write(&self, writer: RequestWriter) -> Sent {
-        let (lock, owner) = (&*self.lock, &self.owner[..]);
-        let (mut span, mut permits) = (Buffer::new(), Buffer::new());
+        let (lock, owner) = (&**self.lock, self.owner);
+        let call = ScriptCall { lock, op: "release", owner, args: &[], must_be_replicated: false };
+        let (mut ms_digits, mut permit_digits) = (Buffer::new(), Buffer::new());
         if !self.keep_for.is_zero() {
-            let args = [b"shorten", span.format(millis(self.keep_for)).as_bytes(), owner];
-            return writer.script(lock.kind.script, &keys(lock, lock.kind.renewal_keys, owner), &args);
+            let args = [b"shorten", ms_digits.format(millis(self.keep_for)).as_bytes(), owner];
+            writer.script(lock.kind.script, &keys(lock, lock.kind.renewal_keys, owner), &args)
         } else if is_native(lock, writer) {
-            return writer.command(&[b"LOCK.RELEASE", lock.key(), owner]);
+            writer.command(&[b"LOCK.RELEASE", lock.key(), owner])
         } else if lock.kind.grant == Grant::Lease {
-            return Call { lock, op: "release", owner, args: &[], replicated: false }.write(writer);
+            call.write(writer)
+        } else {
+            let semaphore_args = [
+                ms_digits.format(millis(self.resend_window)),
+                permit_digits.format(lock.permits.unwrap_or(0)),
+                if self.was_granted { "granted" } else { "" },
+            ];
+            ScriptCall { args: &semaphore_args.map(str::as_bytes), ..call }.write(writer)
         }
-        let args = [
-            span.format(millis(self.resend_window)),
-            permits.format(lock.permits.unwrap_or(0)),
-            if self.was_granted { "granted" } else { "" },
-        ];
-        Call { lock, op: "release", owner, args: &args.map(str::as_bytes), replicated: false }.write(writer)
     }
 }
 
-impl Release {
-    /// Whether the lock was held to the end. A resent release counts as true, since its earlier copy may have
-    /// freed the lock.
+impl Release<'_> {
+    /// Whether the owner still held the lock when it was released. The answer is assumed to be yes if the
+    /// request was resent, because an earlier copy may have freed the lock.
     pub fn was_held(answer: &Answer) -> bool {
         answer.reply == Reply::Integer(1) || answer.reply.items() == [Reply::Integer(1)] || answer.resent
     }
 }
 
-/// Renews holds of one kind that lie on one server. It never shortens a lease, nor brings one back.
+/// Renews locks of one kind that are on one server. It never shortens a lease, and never revives an expired
+/// one.
 #[derive(Clone, Copy)]
 pub(in crate::client) struct Renew<'a> {
     /// Each lock and its owner.
     pub holds: &'a [(&'a LockSettings, &'a [u8])],
     /// With a term of zero, the request only checks that the locks are still held.
     pub term: Duration,
-    /// When the last of the holds will be lost, unless this request succeeds.
+    /// When the last of the locks will be lost, unless this request succeeds.
     pub until: Moment,
-    /// Whether a native server should push any later loss to the connection that carries this request.
+    /// Whether a leasehold server should push any later loss of these locks to the connection that carries
+    /// this request.
     pub notify: bool,
 }
 
@@ -216,7 +251,7 @@ impl Request for Renew<'_> {
     fn write(&self, writer: RequestWriter) -> Sent {
         let ((first, _), mut digits) = (self.holds[0], Buffer::new());
         if is_native(first, writer) {
-            // The command's least term is a millisecond, which lengthens no lease either.
+            // The command needs a term of at least a millisecond, which is too short to lengthen a lease.
             let mut args =
                 Args::from_slice(&[b"LOCK.RENEW", digits.format(millis(self.term).max(1)).as_bytes()]);
             args.extend(self.holds.iter().flat_map(|&(lock, owner)| [lock.key(), owner]));
@@ -242,8 +277,8 @@ impl Request for Renew<'_> {
 }
 
 impl Renew<'_> {
-    /// For each hold, whether the server still has it.
-    pub fn held(&self, answer: &Answer) -> Result<Vec<bool>, Error> {
+    /// Reads the reply, which says for each lock whether its owner still holds it.
+    pub fn still_held(&self, answer: &Answer) -> Result<Vec<bool>, Error> {
         match answer.reply.items() {
             items if items.len() != self.holds.len() => Err(answer.unexpected()),
             items => Ok(items.iter().map(|item| *item == Reply::Integer(1)).collect()),
@@ -251,17 +286,18 @@ impl Renew<'_> {
     }
 }
 
-/// Any other operation of a kind's script.
-pub(in crate::client) struct Call<'a> {
+/// Calls an operation of a kind's script, such as `inspect` or `force`, with the arguments `op owner
+/// publish_command channel`, followed by `args`.
+pub(in crate::client) struct ScriptCall<'a> {
     pub lock: &'a LockSettings,
     pub op: &'static str,
     pub owner: &'a [u8],
     pub args: &'a [&'a [u8]],
-    /// Whether a reply other than nil must survive a failover.
-    pub replicated: bool,
+    /// Whether the operation grants a lock, so that replicas must confirm it unless the reply is nil.
+    pub must_be_replicated: bool,
 }
 
-impl Request for Call<'_> {
+impl Request for ScriptCall<'_> {
     fn key(&self) -> &[u8] {
         self.lock.key()
     }
@@ -271,10 +307,10 @@ impl Request for Call<'_> {
         let publish: &[u8] = if writer.capabilities().has_shard_channels { b"spublish" } else { b"publish" };
         let mut args = Args::from_slice(&[self.op.as_bytes(), self.owner, publish, &channel]);
         args.extend_from_slice(self.args);
-        writer.script(self.lock.kind.script, &keys(self.lock, self.lock.kind.more_keys, self.owner), &args)
+        writer.script(self.lock.kind.script, &keys(self.lock, self.lock.kind.extra_keys, self.owner), &args)
     }
 
     fn must_be_replicated(&self, reply: &Reply) -> bool {
-        self.replicated && *reply != Reply::Nil
+        self.must_be_replicated && *reply != Reply::Nil
     }
 }

@@ -1,4 +1,4 @@
-//! Everything about one lock, except which client it belongs to and who is asking for it.
+//! The settings of one lock: its kind, name, lease and limits. A lease's *term* is its length.
 
 use std::fmt;
 use std::time::Duration;
@@ -7,24 +7,24 @@ use super::definitions::{Grant, KindDefinition};
 use crate::client::base::{Error, Lease, Loss, check_term};
 use crate::layout::Name;
 
-/// The most leased permits in one acquisition, each of which is an entry on the server.
-const MOST_PERMITS: u32 = 10_000;
+/// The most leased permits that one acquisition may take. Each permit is a sorted-set member on the server.
+const MAX_PERMITS: u32 = 10_000;
 
 #[derive(Clone)]
 pub(in crate::client) struct LockSettings {
     pub kind: &'static KindDefinition,
     pub name: String,
     pub lease: Lease,
-    /// The most of a lease to rely on, however long the server says that it is. Only a read lock sets this,
-    /// because a Redisson reader's renewal can shorten the whole lock's lease.
-    pub trusted: Duration,
-    /// A release before this leaves the lock taken for the rest of it.
+    /// The longest lease that the client relies on, even if the server granted a longer one. It is
+    /// `Duration::MAX` except for a read lock, whose lease a Redisson reader's renewal can shorten.
+    pub max_trusted_term: Duration,
+    /// The lock stays taken for this long after the grant, even if it is released sooner.
     pub hold_at_least: Duration,
-    /// No lease reaches beyond this, counted from the grant.
+    /// The lease is never renewed beyond this long after the grant.
     pub hold_at_most: Duration,
     /// Whether each grant gets a fencing token.
     pub fenced: bool,
-    /// Whether the lock can be fenced, which needs one holder at a time and a single counter.
+    /// Whether the lock can have fencing tokens, which needs one holder at a time and a single counter.
     pub fenceable: bool,
     /// How many permits to take, if the lock is part of a semaphore.
     pub permits: Option<u32>,
@@ -36,11 +36,11 @@ impl LockSettings {
             kind,
             name,
             lease: Lease::default(),
-            trusted: Duration::MAX,
+            max_trusted_term: Duration::MAX,
             hold_at_least: Duration::ZERO,
             hold_at_most: Duration::MAX,
             fenced: false,
-            fenceable: kind.exclusive && kind.owner_suffix.is_empty(),
+            fenceable: kind.is_exclusive && kind.owner_suffix.is_empty(),
             permits: None,
         }
     }
@@ -53,16 +53,18 @@ impl LockSettings {
         self.kind.channel.map(|channel| channel(self.key()))
     }
 
-    /// The lease that a grant has. It covers `hold_at_least`, so that a crash does not free the lock sooner.
-    pub fn first_term(&self) -> Duration {
+    /// The term that an acquire asks for. It is at least `hold_at_least`, so that the lock stays taken for
+    /// that long even if its holder crashes.
+    pub fn initial_term(&self) -> Duration {
         self.lease.term.max(self.hold_at_least).min(self.hold_at_most)
     }
 
     /// The time between renewals: a third of the part of the lease that can be relied on.
     pub fn renewal_period(&self) -> Duration {
-        self.lease.term.min(self.hold_at_most).min(self.trusted) / 3
+        self.lease.term.min(self.hold_at_most).min(self.max_trusted_term) / 3
     }
 
+    /// Rejects settings that are out of range or contradict each other.
     pub fn check(&self) -> Result<(), Error> {
         match self.permits {
             _ if self.name.is_empty() => Err(Error::EmptyName),
@@ -74,24 +76,24 @@ impl LockSettings {
                 Err(Error::Misuse("a lock cannot be held at least for longer than it is held at most"))
             }
             Some(0) => Err(Error::Misuse("take at least one permit")),
-            Some(count) if count > MOST_PERMITS && self.kind.grant == Grant::Lease => {
+            Some(count) if count > MAX_PERMITS && self.kind.grant == Grant::Lease => {
                 Err(Error::Misuse("take at most 10,000 leased permits at once"))
             }
-            _ => check_term(self.lease.term).and(check_term(self.first_term().min(self.trusted))),
+            _ => check_term(self.lease.term).and(check_term(self.initial_term().min(self.max_trusted_term))),
         }
     }
 
-    pub fn busy(&self) -> Error {
+    pub fn busy_error(&self) -> Error {
         Error::Busy { name: self.name.clone(), holders: Vec::new() }
     }
 
-    pub fn lost(&self, cause: Loss) -> Error {
+    pub fn lost_error(&self, cause: Loss) -> Error {
         Error::Lost { name: self.name.clone(), cause }
     }
 }
 
 impl fmt::Debug for LockSettings {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {:?}", self.kind.noun, self.name)
+        write!(f, "{} {:?}", self.kind.display_name, self.name)
     }
 }

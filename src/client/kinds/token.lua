@@ -1,10 +1,11 @@
--- The lock of redis-py, redsync, node-redlock and Spring: a string that holds its owner, with a TTL.
+-- The lock of redis-py, redsync, node-redlock and Spring: a string with a TTL, whose value is its owner. This
+-- file follows common.lua, which describes the operations.
 
 if is_renewal() then
   return renew_each(function(holder, name)
     return redis.pcall('get', name) == holder
   end, function(lease, _, name)
-    prolong(name, lease)
+    apply_lease(name, lease)
   end)
 end
 
@@ -13,9 +14,10 @@ if op == 'acquire' then
   if holder and holder ~= owner then
     return { redis.call('pttl', key) }
   end
-  local token = fence(not holder)
-  if not redis.call('set', key, owner, 'nx', 'px', ARGV[3]) then
-    prolong(key, ARGV[3])
+  local lease, token = ARGV[3], fencing_token(not holder)
+  -- SET NX fails if this is a resent request and the owner has the lock already.
+  if not redis.call('set', key, owner, 'nx', 'px', lease) then
+    apply_lease(key, lease)
   end
   return token
 elseif op == 'release' then

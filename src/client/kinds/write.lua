@@ -1,17 +1,19 @@
--- The write half of Redisson's RReadWriteLock: the exclusive lock, whose script follows this one, with
--- a `mode` field beside an owner that ends in ":write".
+-- The write half of Redisson's RReadWriteLock: an exclusive lock whose hash also has the field `mode`, and
+-- whose owner ends in ":write". This file follows common.lua, which describes the operations. Any operation
+-- for which it does not return falls through to exclusive.lua.
 
 if op == 'acquire' and redis.call('exists', key) == 0 then
   redis.call('hset', key, 'mode', 'write', owner, '1')
   redis.call('pexpire', key, ARGV[3])
   return 0
 elseif op == 'release' or op == 'force' then
-  local mine = op == 'force' or redis.call('hexists', key, owner) == 1
-  if not mine or redis.call('hget', key, 'mode') ~= 'write' then
+  local may_release = op == 'force' or redis.call('hexists', key, owner) == 1
+  if not may_release or redis.call('hget', key, 'mode') ~= 'write' then
     return 0
   end
   redis.call('del', key)
-  wake('1')
+  -- The message '1' makes Redisson wake all its waiters, since many readers may now enter.
+  wake_waiters('1')
   return 1
 elseif op == 'inspect' then
   for _, field in ipairs(redis.call('hkeys', key)) do

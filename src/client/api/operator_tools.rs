@@ -1,0 +1,139 @@
+//! The client's methods for operators: inspect a lock, force its release, and read deadlocks and the history.
+
+use super::client::Client;
+use super::listing::{HeldLock, KeysWithoutTtl, LockKind, ServerInspector};
+use crate::client::base::{Error, HolderOrWaiter};
+use crate::client::transport::Reply;
+use crate::layout;
+use crate::model::{looks_like_owner, says_lock};
+
+const UNLOCK: &str = include_str!("unlock.lua");
+
+impl Client {
+    /// The lock of this name, whichever library took it, or `None` if it is free. A key that does not look
+    /// like a lock gives [`Error::WrongType`].
+    pub async fn held_lock(&self, name: &str) -> Result<Option<HeldLock>, Error> {
+        let key = name.as_bytes();
+        let Some(inspector) = self.inspector_with_key(key).await? else { return Ok(None) };
+        // A candidate is a key, usually a string, that may be a lock or may be other data. It counts as a
+        // lock only if there is further evidence.
+        let is_lock = |lock: &HeldLock| {
+            let has_owner_like_value = lock.holds.iter().any(|hold| looks_like_owner(&hold.raw_owner));
+            if !lock.candidate {
+                true
+            } else if inspector.is_native() {
+                // `LOCK.INFO` describes any string, but gives an age only if the string was written in the
+                // way that locks are taken.
+                lock.held_for.is_some() && (has_owner_like_value || says_lock(key))
+            } else {
+                (lock.time_left.is_some() && has_owner_like_value) || says_lock(key)
+            }
+        };
+        match inspector.describe(key, KeysWithoutTtl::Include).await?.filter(is_lock) {
+            None if inspector.has_key(key).await? => Err(Error::WrongType { name: name.into() }),
+            lock => Ok(lock),
+        }
+    }
+
+    /// Removes `hold`, which is one of the [`holds`](HeldLock::holds) of `lock`, and wakes the lock's
+    /// waiters. If that holder has released the lock meanwhile, this changes nothing and returns false.
+    ///
+    /// The holder carries on until it detects the loss, which it may never do.
+    pub async fn unlock(&self, lock: &HeldLock, hold: &HolderOrWaiter) -> Result<bool, Error> {
+        if lock.kind == LockKind::Group {
+            return Err(Error::Misuse("one holder of a FasterMultiLock cannot be freed; DEL frees them all"));
+        }
+        let key = lock.name.as_bytes();
+        let Some(inspector) = self.inspector_with_key(key).await? else { return Ok(false) };
+        // The script explains why the owner has a prefix.
+        let owner = [b"=", &*hold.raw_owner].concat();
+        let since = lock.since_ms.map(|ms| ms.to_string()).unwrap_or_default();
+        let freed =
+            inspector.query(&[b"EVAL", UNLOCK.as_bytes(), b"1", key, &owner, since.as_bytes()]).await?;
+        if freed == Reply::Integer(1) {
+            inspector.wake_waiters(key).await?;
+        }
+        Ok(freed == Reply::Integer(1))
+    }
+
+    /// The numbers of the databases that have keys, or `None` if the server does not report them.
+    pub async fn databases(&self) -> Result<Option<Vec<u32>>, Error> {
+        let Reply::Bytes(info) = self.call_first_primary(&[b"INFO", b"keyspace"]).await? else {
+            return Ok(None);
+        };
+        let number = |line: &str| line.strip_prefix("db")?.split_once(':')?.0.parse().ok();
+        Ok(Some(String::from_utf8_lossy(&info).lines().filter_map(number).collect()))
+    }
+
+    /// A sentence about each current deadlock, in any database. Only a leasehold server that keeps a history
+    /// detects deadlocks.
+    pub async fn deadlocks(&self) -> Result<Vec<String>, Error> {
+        if !self.inspectors().await?.iter().any(ServerInspector::is_native) {
+            return Ok(Vec::new());
+        }
+        Ok(self.call_first_primary(&[b"LOCK.DEADLOCKS"]).await?.items().iter().map(Reply::text).collect())
+    }
+
+    /// The history of the locks whose names match a glob, oldest first, as one JSON object for each event.
+    pub async fn history_json(&self, pattern: &str) -> Result<Vec<String>, Error> {
+        let events = self.query_history(&[b"LOCK.HISTORY", pattern.as_bytes()]).await?;
+        Ok(events.items().iter().map(Reply::text).collect())
+    }
+
+    /// The history of the locks whose names match a glob, as an HTML page.
+    pub async fn history_timeline(&self, pattern: &str) -> Result<String, Error> {
+        Ok(self.query_history(&[b"LOCK.HISTORY", pattern.as_bytes(), b"TIMELINE"]).await?.text())
+    }
+
+    async fn query_history(&self, args: &[&[u8]]) -> Result<Reply, Error> {
+        let message = match self.call_first_primary(args).await? {
+            Reply::Error(message) if message.starts_with("ERR unknown command") => {
+                "it keeps no history; `leasehold serve` does".into()
+            }
+            Reply::Error(message) => message,
+            reply => return Ok(reply),
+        };
+        Err(Error::refused(&self.state.backend.deployments()[0].address(), b"", message))
+    }
+
+    /// Runs a command on the first primary, and leaves any error reply to the caller.
+    async fn call_first_primary(&self, args: &[&[u8]]) -> Result<Reply, Error> {
+        match self.inspectors().await?.first() {
+            Some(inspector) => inspector.call(args).await,
+            None => Ok(Reply::Nil),
+        }
+    }
+
+    /// Returns the inspector of the server that has the key, or `None` if the key does not exist.
+    async fn inspector_with_key(&self, key: &[u8]) -> Result<Option<ServerInspector<'_>>, Error> {
+        for inspector in self.inspectors().await? {
+            if inspector.has_key(key).await? {
+                return Ok(Some(inspector));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl ServerInspector<'_> {
+    async fn has_key(&self, key: &[u8]) -> Result<bool, Error> {
+        Ok(self.query(&[b"EXISTS", key]).await? == Reply::Integer(1))
+    }
+
+    /// Publishes the messages that wake Redisson's waiters, for every kind of lock that the key could be. A
+    /// refused `PUBLISH` is ignored, because the lock has been freed all the same.
+    async fn wake_waiters(&self, key: &[u8]) -> Result<(), Error> {
+        let channel = layout::lock_channel(key).to_vec();
+        let first = self.query(&[b"LINDEX", &layout::fair_queue(key), b"0"]).await?;
+        let fair =
+            (first != Reply::Nil).then(|| ([&channel, &b":"[..], first.bytes()].concat(), layout::WAKE_ONE));
+        let read_write = (layout::read_write_channel(key).to_vec(), layout::WAKE_ALL);
+        for (channel, message) in [(channel, layout::WAKE_ONE), read_write].into_iter().chain(fair) {
+            self.call(&[b"PUBLISH", &channel, message]).await?;
+            if self.is_sharded() {
+                self.call(&[b"SPUBLISH", &channel, message]).await?;
+            }
+        }
+        Ok(())
+    }
+}

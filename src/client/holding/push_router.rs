@@ -1,0 +1,92 @@
+//! Routes the messages that servers push, and the news that a connection has closed, to the tasks that wait
+//! for them.
+//!
+//! A server in this process calls the router while it holds the engine's mutex. To avoid a deadlock, the
+//! router never sends a command itself, and no other code may send one while it has one of the router's
+//! tables locked.
+
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use dashmap::DashMap;
+
+use super::acquisition::{Acquisition, OwnerEvent};
+use super::local_queues::LocalQueues;
+use super::schedule::Schedule;
+use crate::client::backend::Backend;
+use crate::client::kinds::{self, LockSettings, Release};
+use crate::client::transport::{Listener, Reply};
+
+pub(super) struct PushRouter {
+    /// The acquisitions about which a leasehold server may push events. The key is the number at the end of
+    /// the acquisition's owner id, `uuid:number`.
+    pub acquisitions: DashMap<u64, Arc<Acquisition>, foldhash::fast::FixedState>,
+    /// The tasks that wait for a release to be published.
+    pub queues: LocalQueues,
+    /// The renewals of the locks that are held.
+    pub schedule: Arc<Schedule<Acquisition>>,
+    /// Set once the back end exists. The reference is weak because the back end's connections point to this
+    /// router.
+    pub backend: OnceLock<Weak<Backend>>,
+}
+
+impl PushRouter {
+    pub fn new(schedule: Arc<Schedule<Acquisition>>) -> Arc<PushRouter> {
+        let (acquisitions, queues, backend) = Default::default();
+        Arc::new(PushRouter { acquisitions, queues, schedule, backend })
+    }
+
+    /// Releases a lock that was granted although no task waits for it any more. That happens if a wait was
+    /// cancelled and its release did not reach the server.
+    fn release_unwanted_grant(&self, name: &Reply, owner: &Reply) {
+        let backend = self.backend.get().cloned().unwrap_or_default();
+        let lock = Arc::new(LockSettings::new(&kinds::EXCLUSIVE, name.text()));
+        let owner = owner.bytes().to_vec();
+        self.schedule.context.runtime.spawn(async move {
+            let Some(backend) = backend.upgrade() else { return };
+            backend.release_in_background(Release {
+                lock: &lock,
+                owner: &owner,
+                was_granted: true,
+                keep_for: Duration::ZERO,
+                resend_window: Duration::ZERO,
+            });
+        });
+    }
+}
+
+impl Listener for PushRouter {
+    fn published(&self, channel: &[u8]) {
+        self.queues.wake(channel);
+    }
+
+    fn lock_event(&self, connection: u64, message: &[Reply]) {
+        let [event, name, owner, token] = message else { return };
+        let token = token.integer().unwrap_or(0) as u64;
+        let event = match event.bytes() {
+            b"granted" => OwnerEvent::Granted { token },
+            b"offered" => OwnerEvent::Offered,
+            b"refused" => OwnerEvent::Refused,
+            b"lost" => OwnerEvent::Lost,
+            _ => return,
+        };
+        let digits = owner.bytes().get(self.schedule.context.uuid.len() + 1..).unwrap_or_default();
+        let number = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok());
+        match (number.and_then(|number| self.acquisitions.get(&number)), event) {
+            (Some(acquisition), _) => acquisition.record_event(connection, event),
+            (None, OwnerEvent::Granted { .. } | OwnerEvent::Offered) => {
+                self.release_unwanted_grant(name, owner)
+            }
+            (None, _) => {}
+        }
+    }
+
+    fn closed(&self, carried_locks: bool) {
+        // Every waiter is woken to check whether the connection that it relies on is still open.
+        self.acquisitions.iter().for_each(|acquisition| acquisition.changed.notify_waiters());
+        self.queues.wake_all();
+        if carried_locks {
+            self.schedule.connection_closed();
+        }
+    }
+}
