@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 const PERIOD: Duration = Duration::from_secs(60);
 
-/// Admits a few lines a minute, and counts the rest.
+/// Allows a number of log lines each minute, and counts the lines that it suppresses.
 pub(crate) struct LogLimit {
     lines_per_period: u32,
     state: Mutex<State>,
@@ -16,7 +16,7 @@ struct State {
     period_ends: Option<Instant>,
     /// How many lines this period has admitted.
     admitted: u32,
-    /// How many lines have been left out since the last that was admitted.
+    /// How many lines have been suppressed since the last line that was logged.
     suppressed: u64,
 }
 
@@ -26,7 +26,8 @@ impl LogLimit {
         LogLimit { lines_per_period: lines, state: Mutex::new(state) }
     }
 
-    /// Whether a line may be logged at `now`. If so, says how many were left out since the last one.
+    /// Returns `None` if a line must be suppressed at `now`, and otherwise how many lines were suppressed
+    /// before it.
     pub fn admit(&self, now: Instant) -> Option<u64> {
         let mut state = self.state.lock();
         if state.period_ends.is_none_or(|end| now >= end) {
@@ -41,8 +42,8 @@ impl LogLimit {
     }
 }
 
-/// As `tracing::warn!`, but each use logs at most one line a minute, or as many as `per_minute: N` says.
-/// A line that follows some that were left out counts them in a field, `suppressed`.
+/// Works like `tracing::warn!`, but each call site logs at most one line a minute, or as many as `per_minute:
+/// N` says. A line that follows suppressed lines gives their number in the field `suppressed`.
 macro_rules! warn_limited {
     (per_minute: $lines:expr, $($line:tt)+) => {{
         static LIMIT: $crate::log_limit::LogLimit = $crate::log_limit::LogLimit::per_minute($lines);

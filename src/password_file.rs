@@ -1,8 +1,9 @@
-//! The text of a password file. The client and the `leasehold` binary both compile this file.
+//! Parses a password file. The library's client and the `leasehold` binary both compile this file.
 
 /// The passwords in a file's text, one for each line that is not blank. There is at least one.
 ///
-/// Space around a password could be meant or could be a slip, so it is refused and not guessed at.
+/// A space before or after a password could be deliberate or a mistake, so it is an error rather than a
+/// guess.
 pub(crate) fn passwords(text: &str) -> Result<Vec<String>, &'static str> {
     // Some editors begin a file with a byte order mark.
     let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);

@@ -1,135 +1,166 @@
-//! Reads a history and says which promises it breaks. It knows nothing of how locks are made.
+//! Reads the history of a simulated run, and reports each guarantee that it violates.
+//!
+//! The checker shares no code with the client or the server. An *attempt* is one call to acquire, and a guard
+//! is *valid* until the deadline that it last reported.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::history::{Attempt, AttemptEvent, Fact, QueueReply};
+use super::history::{Attempt, AttemptEvent, HistoryEvent, QueueReply};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Violation {
-    /// Valid guards add up to more than the lock has, or a writer got in during a downgrade.
+    /// The valid guards hold more units than the lock has, or another writer got in during a downgrade.
     TwoHolders,
+    /// A fencing token was not higher than the one before it.
     TokenDidNotRise,
-    /// A guard was lost before the time that it had promised, or promised less than its lease.
+    /// A guard was lost before the deadline that it had reported, or its deadline was earlier than its lease
+    /// allows.
     EndedEarly,
-    /// A guard outlived its deadline, or a forced release, and did not say so.
+    /// A guard passed its deadline, or its lock was deleted, and it did not report the loss.
     SilentLoss,
     /// A native lock was granted out of order.
     QueueJumped,
-    /// A wait was cut short, or a latch was open or shut at the wrong count.
+    /// A wait ended before its time, or a latch's wait had a result that does not match its count.
     WrongWait,
-    /// An error, a loss or a late answer, with no fault grave enough to explain it.
+    /// There was an error, a loss or a late answer, and no fault was severe enough to explain it.
     NeedlessFailure,
     /// A lock, key, task or connection was still there at the end.
     LeftBehind,
 }
 
-/// What the checker has to be told about a run.
+/// The facts about a run that its history does not show.
 #[derive(Clone, Copy)]
 pub struct Rules {
     /// Whether the run was free of faults.
     pub fault_free: bool,
     /// A renewed lease at least this long must survive the faults of the run.
     pub safe_lease: Duration,
+    /// The latch's initial count.
     pub latch_count: usize,
     /// The prefixes of the keys that are meant to remain at the end.
     pub lasting_keys: &'static [&'static str],
 }
 
-/// How long after the end of its wait a refusal may come when nothing is wrong.
-const PROMPTLY: Duration = Duration::from_millis(200);
+/// In a run without faults, a refusal must come within this long after the end of its wait.
+const MAX_REFUSAL_DELAY: Duration = Duration::from_millis(200);
 
-struct Record {
+/// What the checker knows about one attempt so far.
+struct AttemptState {
     attempt: Attempt,
-    asked: Duration,
-    until: Duration,
+    requested_at: Duration,
+    /// The deadline that the guard last reported.
+    valid_until: Duration,
     /// An operator deleted the lock at some point, so any outcome is allowed except an unreported loss.
     was_forced: bool,
-    /// The guard knows of a loss, or the release has to find one.
-    must_fail: bool,
+    /// The lock is known to be lost, so its release must not report that it was held to the end.
+    release_must_fail: bool,
 }
 
 #[derive(Default)]
 struct Checker<'a> {
     now: Duration,
-    records: BTreeMap<usize, Record>,
-    /// The attempts that have a guard, valid or not.
+    /// Every attempt so far, by its number.
+    attempts: BTreeMap<usize, AttemptState>,
+    /// The numbers of the attempts that have a guard, valid or not.
     guards: BTreeSet<usize>,
+    /// The last fencing token of each lock.
     tokens: BTreeMap<&'a str, u64>,
+    /// For each lock, the last attempt that held all of its units.
     last_sole_holder: BTreeMap<&'a str, usize>,
+    /// For each process, when its latest pause ends.
     paused_until: BTreeMap<usize, Duration>,
+    /// The servers' queues as their replies reveal them, by node and lock.
     queues: BTreeMap<(usize, &'a str), Queue<'a>>,
     count_downs_begun: usize,
+    /// The time at which each count-down of the latch was confirmed.
     count_downs_ended: Vec<Duration>,
+    /// Whether the run has reached its last phase, in which every lock must be free.
     is_final_check: bool,
+    /// The violations that the current event has revealed.
     found: Vec<Violation>,
 }
 
 #[derive(Default)]
 struct Queue<'a> {
-    /// Each owner and the wire that it last asked on, longest waiting first.
-    waiters: Vec<(&'a str, usize)>,
+    /// The waiters in order of arrival.
+    waiters: Vec<Waiter<'a>>,
+    /// The owner that was granted the lock last. It may repeat its request without waiting behind the others.
     last_granted: &'a str,
 }
 
-/// Each violation, with the place in the history where it shows.
-pub fn check(history: &[(Duration, Fact)], rules: Rules) -> Vec<(Violation, usize)> {
+#[derive(Clone, Copy, PartialEq)]
+struct Waiter<'a> {
+    owner: &'a str,
+    /// The connection on which the owner last sent its request.
+    connection: usize,
+}
+
+/// Returns each violation, with the index of the event in `history` that reveals it.
+pub fn check(history: &[(Duration, HistoryEvent)], rules: Rules) -> Vec<(Violation, usize)> {
     let (mut checker, mut violations) = (Checker::default(), Vec::new());
-    for (place, (at, fact)) in history.iter().enumerate() {
+    for (index, (at, event)) in history.iter().enumerate() {
         checker.now = *at;
-        checker.read(fact, rules);
-        violations.extend(checker.found.drain(..).map(|violation| (violation, place)));
+        checker.check_event(event, rules);
+        violations.extend(checker.found.drain(..).map(|violation| (violation, index)));
     }
     violations
 }
 
 impl<'a> Checker<'a> {
-    fn require(&mut self, promise: bool, or: Violation) {
-        self.found.extend((!promise).then_some(or));
+    fn require(&mut self, condition: bool, otherwise: Violation) {
+        self.found.extend((!condition).then_some(otherwise));
     }
 
-    fn read(&mut self, fact: &'a Fact, rules: Rules) {
-        match fact {
-            Fact::AttemptEvent(number, AttemptEvent::Asked(attempt)) => {
-                let (attempt, asked) = (attempt.clone(), self.now);
-                let record = Record { attempt, asked, until: asked, was_forced: false, must_fail: false };
-                self.records.insert(*number, record);
+    fn check_event(&mut self, event: &'a HistoryEvent, rules: Rules) {
+        match event {
+            HistoryEvent::Attempt(number, AttemptEvent::Requested(attempt)) => {
+                let state = AttemptState {
+                    attempt: attempt.clone(),
+                    requested_at: self.now,
+                    valid_until: self.now,
+                    was_forced: false,
+                    release_must_fail: false,
+                };
+                self.attempts.insert(*number, state);
             }
-            Fact::AttemptEvent(number, step) => {
-                let mut record = self.records.remove(number).expect("every step follows its attempt");
-                self.follow(*number, &mut record, step, rules);
-                self.records.insert(*number, record);
+            HistoryEvent::Attempt(number, step) => {
+                let mut state = self.attempts.remove(number).expect("an attempt begins with its request");
+                self.check_attempt_event(*number, &mut state, step, rules);
+                self.attempts.insert(*number, state);
             }
-            Fact::Answered { answer, node, wire, lock, owner } => {
-                self.check_queue_order(*answer, (*node, lock), (owner, *wire))
+            HistoryEvent::Answered { answer, node, connection, lock, owner } => {
+                self.check_queue_order(*answer, *node, lock, Waiter { owner, connection: *connection })
             }
-            Fact::Closed { wire } => {
-                self.queues.values_mut().for_each(|queue| queue.waiters.retain(|waiter| waiter.1 != *wire));
+            HistoryEvent::Closed { connection } => {
+                self.queues
+                    .values_mut()
+                    .for_each(|queue| queue.waiters.retain(|waiter| waiter.connection != *connection));
             }
-            Fact::CountingDown => self.count_downs_begun += 1,
-            Fact::CountedDown => self.count_downs_ended.push(self.now),
-            Fact::Latch { open: true, .. } => {
+            HistoryEvent::CountingDown => self.count_downs_begun += 1,
+            HistoryEvent::CountedDown => self.count_downs_ended.push(self.now),
+            HistoryEvent::Latch { open: true, .. } => {
                 self.require(self.count_downs_begun >= rules.latch_count, Violation::WrongWait);
             }
-            Fact::Latch { asked, open: false } => {
-                let counted = self.count_downs_ended.iter().filter(|&at| at < asked).count();
+            HistoryEvent::Latch { requested_at, open: false } => {
+                let counted = self.count_downs_ended.iter().filter(|&at| at < requested_at).count();
                 self.require(counted < rules.latch_count, Violation::WrongWait);
             }
-            Fact::Forced(lock) => {
-                for (number, record) in &mut self.records {
-                    if record.attempt.shares.iter().any(|share| share.lock == *lock) {
-                        record.was_forced = true;
-                        record.must_fail |= self.guards.contains(number);
+            HistoryEvent::Forced(lock) => {
+                for (number, state) in &mut self.attempts {
+                    if state.attempt.shares.iter().any(|share| share.lock == *lock) {
+                        state.was_forced = true;
+                        state.release_must_fail |= self.guards.contains(number);
                     }
                 }
             }
-            Fact::Paused { process, until } => drop(self.paused_until.insert(*process, *until)),
-            Fact::Killed { process } => {
-                self.guards.retain(|number| self.records[number].attempt.process != *process);
+            HistoryEvent::Paused { process, until } => drop(self.paused_until.insert(*process, *until)),
+            HistoryEvent::Killed { process } => {
+                self.guards.retain(|number| self.attempts[number].attempt.process != *process);
             }
-            Fact::Note(..) => {}
-            Fact::FinalCheck => self.is_final_check = true,
-            Fact::Left(name) => {
+            HistoryEvent::Note(..) => {}
+            HistoryEvent::FinalCheck => self.is_final_check = true,
+            HistoryEvent::Leftover(name) => {
                 self.require(
                     rules.lasting_keys.iter().any(|key| name.starts_with(key)),
                     Violation::LeftBehind,
@@ -138,78 +169,91 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn follow(&mut self, number: usize, record: &mut Record, step: &AttemptEvent, rules: Rules) {
-        let (in_time, was_forced) = (self.now < record.until, record.was_forced);
+    fn check_attempt_event(
+        &mut self,
+        number: usize,
+        state: &mut AttemptState,
+        step: &AttemptEvent,
+        rules: Rules,
+    ) {
+        let (in_time, was_forced) = (self.now < state.valid_until, state.was_forced);
         match *step {
             AttemptEvent::Granted { until, token } => {
-                record.until = until;
-                self.admit(number, record, token);
+                state.valid_until = until;
+                self.check_grant(number, state, token);
             }
             AttemptEvent::Downgraded { from } => {
-                let last = self.last_sole_holder.get(record.attempt.shares[0].lock);
+                let last = self.last_sole_holder.get(state.attempt.shares[0].lock);
                 self.require(last == Some(&from), Violation::TwoHolders);
             }
             AttemptEvent::Renewed { until } => {
                 self.require(in_time, Violation::SilentLoss);
-                self.require(until >= record.until || was_forced, Violation::EndedEarly);
-                record.until = until;
+                self.require(until >= state.valid_until || was_forced, Violation::EndedEarly);
+                state.valid_until = until;
             }
             AttemptEvent::Lost | AttemptEvent::Done { valid: false } => {
-                let resumed = self.paused_until.get(&record.attempt.process).copied().unwrap_or_default();
+                let resumed = self.paused_until.get(&state.attempt.process).copied().unwrap_or_default();
                 self.require(!in_time || was_forced, Violation::EndedEarly);
                 self.require(
-                    record.must_fail || self.now <= record.until.max(resumed),
+                    state.release_must_fail || self.now <= state.valid_until.max(resumed),
                     Violation::SilentLoss,
                 );
-                let is_safe = record.attempt.renewed && record.attempt.lease >= rules.safe_lease;
-                self.require(!is_safe || was_forced, Violation::NeedlessFailure);
-                record.must_fail = true;
+                let should_survive = state.attempt.renewed && state.attempt.lease >= rules.safe_lease;
+                self.require(!should_survive || was_forced, Violation::NeedlessFailure);
+                state.release_must_fail = true;
                 self.guards.remove(&number);
             }
             AttemptEvent::Done { valid: true } => {
                 self.require(in_time, Violation::SilentLoss);
                 self.guards.remove(&number);
             }
-            AttemptEvent::Released { held: true } => self.require(!record.must_fail, Violation::SilentLoss),
+            AttemptEvent::Released { held: true } => {
+                self.require(!state.release_must_fail, Violation::SilentLoss)
+            }
             AttemptEvent::Released { held: false } => {
                 self.require(!in_time || was_forced, Violation::EndedEarly)
             }
             AttemptEvent::Busy => {
-                let (waited, wait) = (self.now - record.asked, record.attempt.wait);
+                let (waited, wait) = (self.now - state.requested_at, state.attempt.wait);
                 self.require(waited >= wait, Violation::WrongWait);
                 self.require(
-                    !rules.fault_free || waited.saturating_sub(wait) < PROMPTLY,
+                    !rules.fault_free || waited.saturating_sub(wait) < MAX_REFUSAL_DELAY,
                     Violation::NeedlessFailure,
                 );
                 self.require(!self.is_final_check, Violation::LeftBehind);
             }
             AttemptEvent::Unavailable => {
-                self.require(self.now - record.asked >= record.attempt.wait, Violation::WrongWait);
+                self.require(self.now - state.requested_at >= state.attempt.wait, Violation::WrongWait);
                 self.require(!(rules.fault_free || self.is_final_check), Violation::NeedlessFailure);
             }
             AttemptEvent::Failed(_) => self.require(
                 !(rules.fault_free || self.is_final_check) || was_forced,
                 Violation::NeedlessFailure,
             ),
-            AttemptEvent::Asked(_) | AttemptEvent::Cancelled => {}
+            AttemptEvent::Requested(_) | AttemptEvent::Cancelled => {}
         }
     }
 
-    fn admit(&mut self, number: usize, record: &Record, token: Option<u64>) {
-        let lease = record.attempt.lease;
-        let least = (record.asked + lease - lease / 100).saturating_sub(Duration::from_millis(2));
-        self.require(record.until >= least && record.until > self.now, Violation::EndedEarly);
+    fn check_grant(&mut self, number: usize, state: &AttemptState, token: Option<u64>) {
+        let lease = state.attempt.lease;
+        // A guard may subtract 1% and 2 ms from its lease for clock drift.
+        let earliest_deadline =
+            (state.requested_at + lease - lease / 100).saturating_sub(Duration::from_millis(2));
+        self.require(
+            state.valid_until >= earliest_deadline && state.valid_until > self.now,
+            Violation::EndedEarly,
+        );
         self.guards.insert(number);
-        if record.was_forced {
+        if state.was_forced {
             return;
         }
-        for share in &record.attempt.shares {
-            let others = self.guards.iter().filter_map(|other| self.records.get(other));
-            let valid = others.filter(|other| other.until > self.now && !other.was_forced);
-            let parts = valid.flat_map(|other| &other.attempt.shares).filter(|it| it.lock == share.lock);
-            let taken: u32 = parts.map(|it| it.part).sum();
-            self.require(taken + share.part <= share.whole, Violation::TwoHolders);
-            if share.part == share.whole {
+        for share in &state.attempt.shares {
+            let others = self.guards.iter().filter_map(|other| self.attempts.get(other));
+            let valid = others.filter(|other| other.valid_until > self.now && !other.was_forced);
+            let held = valid.flat_map(|other| &other.attempt.shares).filter(|other| other.lock == share.lock);
+            let taken: u32 = held.map(|other| other.units).sum();
+            self.require(taken + share.units <= share.capacity, Violation::TwoHolders);
+            if share.units == share.capacity {
                 self.last_sole_holder.insert(share.lock, number);
             }
             if let Some(token) = token {
@@ -219,28 +263,23 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn check_queue_order(
-        &mut self,
-        answer: QueueReply,
-        lock: (usize, &'a str),
-        (owner, wire): (&'a str, usize),
-    ) {
-        let queue = self.queues.entry(lock).or_default();
-        let place = queue.waiters.iter().position(|waiter| waiter.0 == owner);
+    fn check_queue_order(&mut self, answer: QueueReply, node: usize, lock: &'a str, waiter: Waiter<'a>) {
+        let (queue, owner) = (self.queues.entry((node, lock)).or_default(), waiter.owner);
+        let position = queue.waiters.iter().position(|queued| queued.owner == owner);
         let in_turn = match answer {
             QueueReply::Queued => {
-                match place {
-                    Some(place) => queue.waiters[place].1 = wire,
-                    None => queue.waiters.push((owner, wire)),
+                match position {
+                    Some(position) => queue.waiters[position] = waiter,
+                    None => queue.waiters.push(waiter),
                 }
                 return;
             }
-            // A wait that has moved to another wire is refused on the old one.
-            QueueReply::Refused => return queue.waiters.retain(|&waiter| waiter != (owner, wire)),
+            // If the owner has repeated its request on another connection, only the old request is refused.
+            QueueReply::Refused => return queue.waiters.retain(|&queued| queued != waiter),
             QueueReply::GrantedAtOnce => queue.waiters.is_empty() || queue.last_granted == owner,
-            QueueReply::GrantedAfterWaiting => place == Some(0),
+            QueueReply::GrantedAfterWaiting => position == Some(0),
         };
-        queue.waiters.retain(|waiter| waiter.0 != owner);
+        queue.waiters.retain(|queued| queued.owner != owner);
         queue.last_granted = owner;
         self.require(in_turn, Violation::QueueJumped);
     }

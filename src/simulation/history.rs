@@ -1,33 +1,41 @@
-//! What happened in a run, as users of the locks and an observer of the wire could have noted it.
+//! The record of a simulated run, which the checker reads. It has only what the users of the locks, and
+//! someone watching the network, could have seen.
+//!
+//! All times are measured from the start of the run. Processes, nodes (servers) and connections are
+//! identified by their numbers.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-/// Part of a lock: all of an exclusive one, one reader's place, or some permits.
+/// How much of a lock an attempt takes. An exclusive lock has a capacity of 1, and a semaphore has one unit
+/// for each permit. A writer takes all the units of a read-write lock, and a reader takes only a few.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Share {
     pub lock: &'static str,
-    pub part: u32,
-    pub whole: u32,
+    pub units: u32,
+    pub capacity: u32,
 }
 
 /// One call to acquire.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attempt {
     pub process: usize,
+    /// One share for each member of a multi-lock, or else a single share.
     pub shares: Vec<Share>,
     pub wait: Duration,
-    /// The least that a grant must promise, from the moment of asking and before drift.
+    /// The least time for which a grant must be valid, counted from the request and before the allowance for
+    /// drift.
     pub lease: Duration,
+    /// Whether the client renews the lease.
     pub renewed: bool,
 }
 
-/// What becomes of an attempt.
+/// A step in the life of an attempt.
 #[derive(Clone, Debug, PartialEq)]
 pub enum AttemptEvent {
-    Asked(Attempt),
-    /// There is a guard, which says that it can be relied on `until`.
+    Requested(Attempt),
+    /// The attempt has got a guard, which reports that it is valid `until` this time.
     Granted {
         until: Duration,
         token: Option<u64>,
@@ -36,22 +44,23 @@ pub enum AttemptEvent {
     Downgraded {
         from: usize,
     },
+    /// The guard reports a new deadline.
     Renewed {
         until: Duration,
     },
-    /// The guard has announced a loss.
+    /// The guard has reported that the lock is lost.
     Lost,
-    /// The work is over, and the guard says whether it is still good.
+    /// The task has finished its work, and the guard reports whether it is still valid.
     Done {
         valid: bool,
     },
-    /// The server's answer to a release: whether the lock was held to the end.
+    /// The release has returned, and reports whether the lock was held to the end.
     Released {
         held: bool,
     },
     /// The wait has run out.
     Busy,
-    /// The acquire has ended because the server was away.
+    /// The acquire has failed because the server was unreachable.
     Unavailable,
     /// A release or downgrade has failed, or every grant has run out before it could be used.
     Failed(String),
@@ -59,7 +68,7 @@ pub enum AttemptEvent {
     Cancelled,
 }
 
-/// What a server says to the owner of a native lock. When one command or timer causes several replies, they
+/// A server's reply or push about a `LOCK.ACQUIRE`. When one command or timer causes several of them, they
 /// are recorded in the order of these variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum QueueReply {
@@ -70,28 +79,29 @@ pub enum QueueReply {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Fact {
-    /// What has become of the attempt with this number.
-    AttemptEvent(usize, AttemptEvent),
-    /// A server has answered a native acquire.
+pub enum HistoryEvent {
+    /// A step of the attempt with this number, which is the index of its `Requested` event in the history.
+    Attempt(usize, AttemptEvent),
+    /// A server has answered a `LOCK.ACQUIRE`.
     Answered {
         answer: QueueReply,
         node: usize,
-        wire: usize,
+        connection: usize,
         lock: String,
         owner: String,
     },
     /// A server has seen a connection close, or has stopped.
     Closed {
-        wire: usize,
+        connection: usize,
     },
     /// A task has begun to count the latch down.
     CountingDown,
     /// A count-down has been confirmed.
     CountedDown,
-    /// A wait for the latch, which began at `asked`, has ended.
+    /// A wait for the latch has ended. `open` is true if the count reached zero, and false if the wait ran
+    /// out.
     Latch {
-        asked: Duration,
+        requested_at: Duration,
         open: bool,
     },
     /// An operator has deleted the lock.
@@ -103,30 +113,31 @@ pub enum Fact {
     Killed {
         process: usize,
     },
-    /// Anything else that helps to read a history, with the number of its wire, node or process.
+    /// An event that the checker ignores, but that helps a person to read the history. The number is that of
+    /// its connection, node or process.
     Note(&'static str, usize),
     /// The work is over and every abandoned lease has expired, so all locks must be free.
     FinalCheck,
-    /// At the end: a key, or a task or connection that never went.
-    Left(String),
+    /// A key, task or connection that still exists at the end of the run.
+    Leftover(String),
 }
 
 #[derive(Clone, Default)]
-pub struct History(Rc<RefCell<Vec<(Duration, Fact)>>>);
+pub struct History(Rc<RefCell<Vec<(Duration, HistoryEvent)>>>);
 
 impl History {
-    pub fn note(&self, at: Duration, fact: Fact) {
-        self.0.borrow_mut().push((at, fact));
+    pub fn record(&self, at: Duration, event: HistoryEvent) {
+        self.0.borrow_mut().push((at, event));
     }
 
-    /// Notes an attempt, and returns its number.
+    /// Records the start of an attempt, and returns the attempt's number.
     pub fn begin(&self, at: Duration, attempt: Attempt) -> usize {
         let number = self.0.borrow().len();
-        self.note(at, Fact::AttemptEvent(number, AttemptEvent::Asked(attempt)));
+        self.record(at, HistoryEvent::Attempt(number, AttemptEvent::Requested(attempt)));
         number
     }
 
-    pub fn take(&self) -> Vec<(Duration, Fact)> {
+    pub fn take(&self) -> Vec<(Duration, HistoryEvent)> {
         self.0.take()
     }
 }

@@ -1,12 +1,17 @@
 //! A seeded simulation of real clients and real engines, on one thread and in simulated time.
 //!
-//! A seed decides a `plan`: the locks in use, the clients, and what goes wrong. Each `process` has real
-//! clients, a manual clock and tasks that follow the `workload`. Each `node` is an engine with its journal.
-//! Between them lies a `network` that delays packets, loses them and cuts connections. The `world` moves time
-//! from one event to the next, and all of them write a `history`, which the `checker` reads afterwards.
+//! | Module | Job |
+//! |---|---|
+//! | `plan` | Derives from the seed which locks are used, by how many clients, and what goes wrong |
+//! | `process`, `workload` | A program with real clients and a manual clock, and the tasks that it runs |
+//! | `node` | A server: an engine with its journal |
+//! | `network` | Delays and loses packets, and cuts connections |
+//! | `world` | Runs a plan, by moving time from one event to the next |
+//! | `history`, `checker` | The record of a run, and the check that it violates no guarantee |
 //!
-//! Nothing here depends on real time or on another thread's progress, so a seed always replays alike.
-//! `SIMULATION_SEEDS` chooses seeds, as `17` or `0..10000`. A single seed also prints its history.
+//! Nothing here depends on real time or on another thread's progress, so a seed always gives the same run.
+//! The environment variable `SIMULATION_SEEDS` chooses the seeds, as `17` or `0..10000`. With a single seed,
+//! the history is printed.
 
 mod checker;
 mod history;
@@ -24,8 +29,9 @@ use std::time::Duration;
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 
-/// A span that is as likely to be of one order of magnitude as of another. Races are found at all of them.
-fn span(random: &mut fastrand::Rng, least: Duration, most: Duration) -> Duration {
+/// A random duration that is equally likely to be of any order of magnitude in the range, because races occur
+/// at every scale.
+fn random_duration(random: &mut fastrand::Rng, least: Duration, most: Duration) -> Duration {
     let (least, most) = (least.as_micros() as u64, most.as_micros() as u64);
     let ceiling = most >> random.u32(0..=(most / least).ilog2());
     Duration::from_micros(random.u64(least.max(ceiling / 2)..=ceiling))

@@ -1,8 +1,10 @@
-//! The connections, here called wires, between clients and servers.
+//! The simulated network between the client processes and the servers, which are called nodes.
 //!
-//! Each direction of a wire keeps its order, as TCP does. A packet may stall, and hold up those behind
-//! it, so that a request can arrive long after its client has given up and moved on. A cut loses the
-//! packet and all after it, and each end finds out in its own time. A push may also simply vanish.
+//! Each direction of a connection keeps its packets in order, as TCP does. There are three kinds of fault:
+//!
+//! * A *stall* delays a packet and those behind it, so a request can arrive long after its client gave up.
+//! * A *cut* loses a packet and all later packets. Each end finds out after a separate random delay.
+//! * A push may be lost without affecting its connection.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -15,7 +17,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::plan::{FaultLevel, NODES, Plan};
-use super::{MILLISECOND, SECOND, one_in, span};
+use super::{MILLISECOND, SECOND, one_in, random_duration};
 use crate::Frame;
 use crate::clock::Clock;
 use crate::local::{Call, LocalConnection, LocalServer, PushHandler};
@@ -23,53 +25,58 @@ use crate::local::{Call, LocalConnection, LocalServer, PushHandler};
 /// The longest that a stall lasts, or a cut goes unnoticed.
 const LONGEST_FAULT: Duration = Duration::from_secs(3);
 
-pub type Shared = Arc<Mutex<Network>>;
+pub type SharedNetwork = Arc<Mutex<Network>>;
 
 pub enum Packet {
     Request(Vec<Vec<u8>>),
-    /// The server learns that the connection is over.
-    Hangup,
+    /// Tells the server that the connection has closed.
+    ClosedByClient,
     Reply(Frame),
     Push(Vec<Frame>),
-    /// The client learns that the connection is over.
-    Reset,
+    /// Tells the client that the connection has closed.
+    ClosedByServer,
 }
 
 impl Packet {
     pub fn is_for_server(&self) -> bool {
-        matches!(self, Packet::Request(_) | Packet::Hangup)
+        matches!(self, Packet::Request(_) | Packet::ClosedByClient)
     }
 }
 
-pub struct Wire {
+pub struct Connection {
     pub process: usize,
     pub node: usize,
-    /// `None` once the client knows that the wire is closed.
+    /// Receives the client's pushes. It is `None` once the client knows that the connection is closed.
     handler: Option<Arc<dyn PushHandler>>,
+    /// The callers that wait for replies, oldest first.
     unanswered: VecDeque<oneshot::Sender<Frame>>,
-    /// When the last packet to the client, and to the server, arrives.
-    busy_until: [Duration; 2],
-    /// The wire has been cut, so packets that are sent on it are lost.
-    cut: bool,
+    /// When the latest packet in each direction arrives. No later packet may arrive before it.
+    last_arrival_at_client: Duration,
+    last_arrival_at_server: Duration,
+    /// Whether the connection has been cut, so that packets sent on it are lost.
+    is_cut: bool,
 }
 
 pub struct Network {
     pub now: Duration,
     pub fault_level: FaultLevel,
-    pub wires: Vec<Wire>,
-    /// How many wires their clients have not let go of.
+    /// Every connection that was ever opened. A connection's number is its index here.
+    pub connections: Vec<Connection>,
+    /// How many connections their clients have not dropped yet.
     pub in_use: usize,
     pub is_up: [bool; NODES],
     /// For each process, the time until which it can reach no node.
     pub partitions: BTreeMap<usize, Duration>,
     /// For each node, the time until which it reads no request.
     pub stalled_until: [Duration; NODES],
-    /// Faults that are yet to be noted in the history, each with its wire.
+    /// The faults that have not been recorded in the history yet, each with the number of its connection.
     pub faults: Vec<(&'static str, usize)>,
-    /// For each process, the time until which its packets meet no fault.
-    spared_until: BTreeMap<usize, Duration>,
+    /// For each process, the time until which no further fault is injected into its packets.
+    fault_free_until: BTreeMap<usize, Duration>,
+    /// Each packet and its connection, keyed by the time of arrival and then by the order of sending.
     in_flight: BTreeMap<(Duration, u64), (usize, Packet)>,
-    sent: u64,
+    packets_sent: u64,
+    // `Plan` documents the next three fields.
     latency: Duration,
     packets_per_fault: u32,
     loses_pushes: bool,
@@ -77,19 +84,19 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(plan: &mut Plan) -> Shared {
+    pub fn new(plan: &mut Plan) -> SharedNetwork {
         Arc::new(Mutex::new(Network {
             now: Duration::ZERO,
             fault_level: plan.fault_level,
-            wires: Vec::new(),
+            connections: Vec::new(),
             in_use: 0,
             is_up: [true; NODES],
             partitions: BTreeMap::new(),
             stalled_until: Default::default(),
             faults: Vec::new(),
-            spared_until: BTreeMap::new(),
+            fault_free_until: BTreeMap::new(),
             in_flight: BTreeMap::new(),
-            sent: 0,
+            packets_sent: 0,
             latency: plan.latency,
             packets_per_fault: plan.packets_per_fault,
             loses_pushes: plan.loses_pushes,
@@ -101,45 +108,46 @@ impl Network {
         self.in_flight.first_key_value().map(|((at, _), _)| *at)
     }
 
-    /// A packet that has arrived, and its wire.
-    pub fn take(&mut self) -> Option<(usize, Packet)> {
+    /// Removes the next packet that has arrived, and returns it with the number of its connection.
+    pub fn take_arrived(&mut self) -> Option<(usize, Packet)> {
         self.in_flight.first_entry().filter(|first| first.key().0 <= self.now).map(|first| first.remove())
     }
 
-    pub fn send(&mut self, wire: usize, packet: Packet) {
-        let Wire { process, cut, .. } = self.wires[wire];
-        if cut {
+    pub fn send(&mut self, connection: usize, packet: Packet) {
+        let Connection { process, is_cut, .. } = self.connections[connection];
+        if is_cut {
             return;
         } else if self.is_partitioned(process) {
-            return self.cut(wire);
+            return self.cut(connection);
         } else if self.loses_pushes && matches!(packet, Packet::Push(_)) && self.random.bool() {
-            return self.faults.push(("lost push", wire));
+            return self.faults.push(("lost push", connection));
         }
-        let mut delay = span(&mut self.random, self.latency / 4, self.latency);
+        let mut delay = random_duration(&mut self.random, self.latency / 4, self.latency);
         if self.has_fault(process, &packet) {
             match (self.random.u8(..3), &packet) {
-                (0, Packet::Push(_)) => return self.faults.push(("lost push", wire)),
-                (0 | 1, _) => self.faults.push(("stall", wire)),
+                (0, Packet::Push(_)) => return self.faults.push(("lost push", connection)),
+                (0 | 1, _) => self.faults.push(("stall", connection)),
                 (_, lost) => {
                     let is_reply = matches!(lost, Packet::Reply(_));
-                    self.faults.push((if is_reply { "lost reply" } else { "disconnect" }, wire));
-                    return self.cut(wire);
+                    self.faults.push((if is_reply { "lost reply" } else { "disconnect" }, connection));
+                    return self.cut(connection);
                 }
             }
-            delay = span(&mut self.random, 20 * MILLISECOND, LONGEST_FAULT);
+            delay = random_duration(&mut self.random, 20 * MILLISECOND, LONGEST_FAULT);
         }
-        self.carry(wire, packet, delay);
+        self.schedule_arrival(connection, packet, delay);
     }
 
+    /// Decides at random whether this packet meets a fault.
     fn has_fault(&mut self, process: usize, packet: &Packet) -> bool {
-        // Pushes are rare and each one matters, so they meet faults more often.
+        // Pushes are rare and each one matters, so they get faults more often.
         let chances = if matches!(packet, Packet::Push(_)) { 3 } else { self.packets_per_fault };
-        let spared_until = self.spared_until.entry(process).or_default();
+        let fault_free_until = self.fault_free_until.entry(process).or_default();
         let has_fault = self.fault_level != FaultLevel::None
-            && self.now >= *spared_until
+            && self.now >= *fault_free_until
             && one_in(&mut self.random, chances);
         if has_fault && self.fault_level == FaultLevel::Network {
-            *spared_until = self.now + LONGEST_FAULT + 2 * SECOND;
+            *fault_free_until = self.now + LONGEST_FAULT + 2 * SECOND;
         }
         has_fault
     }
@@ -148,81 +156,91 @@ impl Network {
         self.partitions.get(&process).is_some_and(|until| self.now < *until)
     }
 
-    fn carry(&mut self, wire: usize, packet: Packet, delay: Duration) {
-        let stall =
-            if packet.is_for_server() { self.stalled_until[self.wires[wire].node] } else { Duration::ZERO };
-        let arrival = &mut self.wires[wire].busy_until[usize::from(packet.is_for_server())];
-        *arrival = (self.now + delay).max(*arrival).max(stall);
-        self.sent += 1;
-        self.in_flight.insert((*arrival, self.sent), (wire, packet));
+    /// Schedules the packet's arrival, after `delay` and after every earlier packet in the same direction.
+    fn schedule_arrival(&mut self, connection: usize, packet: Packet, delay: Duration) {
+        let state = &mut self.connections[connection];
+        let (arrival, stalled_until) = if packet.is_for_server() {
+            (&mut state.last_arrival_at_server, self.stalled_until[state.node])
+        } else {
+            (&mut state.last_arrival_at_client, Duration::ZERO)
+        };
+        *arrival = (self.now + delay).max(*arrival).max(stalled_until);
+        self.packets_sent += 1;
+        self.in_flight.insert((*arrival, self.packets_sent), (connection, packet));
     }
 
-    fn cut(&mut self, wire: usize) {
-        if !std::mem::replace(&mut self.wires[wire].cut, true) {
-            for notice in [Packet::Hangup, Packet::Reset] {
-                let delay = span(&mut self.random, self.latency, LONGEST_FAULT);
-                self.carry(wire, notice, delay);
+    fn cut(&mut self, connection: usize) {
+        if !std::mem::replace(&mut self.connections[connection].is_cut, true) {
+            for packet in [Packet::ClosedByClient, Packet::ClosedByServer] {
+                let delay = random_duration(&mut self.random, self.latency, LONGEST_FAULT);
+                self.schedule_arrival(connection, packet, delay);
             }
         }
     }
 
-    /// Cuts a node's wires. What was on its way there never arrives.
+    /// Cuts all of a node's connections, and drops the packets that were on their way to it.
     pub fn take_down(&mut self, node: usize) {
         self.is_up[node] = false;
-        for wire in 0..self.wires.len() {
-            if self.wires[wire].node == node {
-                self.cut(wire);
+        for connection in 0..self.connections.len() {
+            if self.connections[connection].node == node {
+                self.cut(connection);
             }
         }
-        self.in_flight.retain(|_, (wire, packet)| self.wires[*wire].node != node || !packet.is_for_server());
+        self.in_flight.retain(|_, (connection, packet)| {
+            self.connections[*connection].node != node || !packet.is_for_server()
+        });
     }
 }
 
-/// Hands a packet to its client, with the network unlocked.
-pub fn deliver(network: &Shared, wire: usize, packet: Packet) {
+/// Hands a packet to its client. The network is unlocked before the client's handler runs, because the
+/// handler may use it.
+pub fn deliver(network: &SharedNetwork, connection: usize, packet: Packet) {
     let mut network = network.lock();
-    let wire = &mut network.wires[wire];
-    let Some(handler) = wire.handler.clone() else { return };
+    let connection = &mut network.connections[connection];
+    let Some(handler) = connection.handler.clone() else { return };
     match packet {
-        Packet::Reply(frame) => drop(wire.unanswered.pop_front().expect("a reply has a request").send(frame)),
+        Packet::Reply(frame) => {
+            drop(connection.unanswered.pop_front().expect("a reply has a request").send(frame))
+        }
         Packet::Push(message) => {
             drop(network);
             handler.push(message);
         }
         _ => {
-            wire.handler = None;
-            wire.unanswered.clear();
+            connection.handler = None;
+            connection.unanswered.clear();
             drop(network);
             handler.closed();
         }
     }
 }
 
-/// One node, as one process sees it.
-pub struct Route {
-    pub network: Shared,
+/// The endpoint through which one process connects to one node.
+pub struct NodeEndpoint {
+    pub network: SharedNetwork,
     pub process: usize,
     pub node: usize,
     pub clock: Clock,
     pub runtime: Handle,
 }
 
-impl LocalServer for Route {
+impl LocalServer for NodeEndpoint {
     fn connect(&self, handler: Arc<dyn PushHandler>) -> io::Result<Arc<dyn LocalConnection>> {
         let mut network = self.network.lock();
         if !network.is_up[self.node] || network.is_partitioned(self.process) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         network.in_use += 1;
-        network.wires.push(Wire {
+        network.connections.push(Connection {
             process: self.process,
             node: self.node,
             handler: Some(handler),
             unanswered: VecDeque::new(),
-            busy_until: Default::default(),
-            cut: false,
+            last_arrival_at_client: Duration::ZERO,
+            last_arrival_at_server: Duration::ZERO,
+            is_cut: false,
         });
-        Ok(Arc::new(Socket { network: Arc::clone(&self.network), wire: network.wires.len() - 1 }))
+        Ok(Arc::new(Socket { network: Arc::clone(&self.network), connection: network.connections.len() - 1 }))
     }
 
     fn is_distant(&self) -> bool {
@@ -238,17 +256,18 @@ impl LocalServer for Route {
     }
 }
 
+/// The client's end of a connection.
 struct Socket {
-    network: Shared,
-    wire: usize,
+    network: SharedNetwork,
+    connection: usize,
 }
 
 impl LocalConnection for Socket {
     fn call(&self, args: &[&[u8]]) -> Call {
         let (mut network, (sender, receiver)) = (self.network.lock(), oneshot::channel());
-        if network.wires[self.wire].handler.is_some() {
-            network.wires[self.wire].unanswered.push_back(sender);
-            network.send(self.wire, Packet::Request(args.iter().map(|arg| arg.to_vec()).collect()));
+        if network.connections[self.connection].handler.is_some() {
+            network.connections[self.connection].unanswered.push_back(sender);
+            network.send(self.connection, Packet::Request(args.iter().map(|arg| arg.to_vec()).collect()));
         }
         Call::Pending(receiver)
     }
@@ -258,10 +277,12 @@ impl Drop for Socket {
     fn drop(&mut self) {
         let mut network = self.network.lock();
         network.in_use -= 1;
-        network.send(self.wire, Packet::Hangup);
-        let wire = &mut network.wires[self.wire];
-        wire.unanswered.clear();
-        let _dropped_once_unlocked = wire.handler.take();
+        network.send(self.connection, Packet::ClosedByClient);
+        let connection = &mut network.connections[self.connection];
+        connection.unanswered.clear();
+        // The handler's destructor may use the network, so the network is unlocked first.
+        let handler = connection.handler.take();
         drop(network);
+        drop(handler);
     }
 }

@@ -1,12 +1,13 @@
-//! A server: the engine and its journal, on a clock that runs a little fast or slow.
+//! A simulated server: a real engine and journal, on a clock that may run a little fast or slow.
 //!
-//! It drives the engine as a real server does, and its output passes the same barrier. A stop is a power cut.
+//! The node drives the engine as a real server does, and its output waits for the journal at the same
+//! [`Barrier`]. Stopping a node simulates a power cut.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::history::{Fact, History, QueueReply};
+use super::history::{History, HistoryEvent, QueueReply};
 use super::network::{Network, Packet};
 use super::plan::{Plan, Recovery};
 use crate::Frame;
@@ -17,18 +18,21 @@ use crate::journal::{Barrier, Journal, Options};
 use crate::resp::{Args, frames};
 use crate::sandbox::Checkpoint;
 
+/// The Unix time on every node's clock at the start of a run.
 const EPOCH_US: u64 = 1_800_000_000_000_000;
 
 pub struct Node {
     number: usize,
+    /// How many microseconds pass on this node's clock in each simulated millisecond.
     clock_rate: u64,
-    /// `None` while it is down.
+    /// The engine, or `None` while the node is down.
     engine: Option<Engine>,
-    /// Only a node that will need a journal pays for one.
+    /// The simulated disk. To save time, only a node that will be restarted has a disk and a journal.
     disk: Option<Disk>,
     journal: Option<Arc<Journal>>,
+    /// The data that a lagging replica has, if the plan restarts the node from a replica.
     replica: Option<Checkpoint>,
-    /// The session of each wire.
+    /// The engine's session for each connection.
     sessions: BTreeMap<usize, SessionId>,
     history: History,
 }
@@ -49,6 +53,7 @@ impl Node {
         node
     }
 
+    /// What this node's clock shows at the simulated time `now`.
     fn time(&self, now: Duration) -> Now {
         let moment = Moment(EPOCH_US + now.as_micros() as u64 * self.clock_rate / 1000);
         Now { moment, real: moment, wall_offset_ms: 0, frozen: false }
@@ -73,18 +78,20 @@ impl Node {
         self.engine = None;
         self.disk = self.disk.take().map(|disk| disk.after_power_cut(&mut fastrand::Rng::with_seed(0)));
         self.journal.take().inspect(|journal| journal.close().unwrap());
-        for wire in std::mem::take(&mut self.sessions).into_keys() {
-            self.history.note(now, Fact::Closed { wire });
+        for connection in std::mem::take(&mut self.sessions).into_keys() {
+            self.history.record(now, HistoryEvent::Closed { connection });
         }
     }
 
+    /// Brings the replica up to date, if there is one.
     pub fn replicate(&mut self) {
         if let (Some(engine), Some(replica)) = (&self.engine, &mut self.replica) {
             *replica = Checkpoint::of(engine);
         }
     }
 
-    /// When its next timer is due. On a running clock, a deadline's own millisecond has to pass first.
+    /// The simulated time at which the engine's next timer fires. A deadline fires only once its own
+    /// millisecond is over.
     pub fn next_timer(&self) -> Option<Duration> {
         let alarm = self.engine.as_ref()?.alarm();
         let moment_us = alarm.clock_ms.saturating_add(1).min(alarm.real_ms).checked_mul(1000)?;
@@ -99,26 +106,26 @@ impl Node {
         }
     }
 
-    pub fn receive(&mut self, network: &mut Network, wire: usize, packet: Packet) {
+    pub fn receive(&mut self, network: &mut Network, connection: usize, packet: Packet) {
         self.tick(network);
         let Some(engine) = &mut self.engine else { return };
         if let Packet::Request(words) = packet {
-            let id = *self.sessions.entry(wire).or_insert_with(|| open(engine));
+            let id = *self.sessions.entry(connection).or_insert_with(|| open(engine));
             let args: Vec<_> = words.iter().map(Vec::as_slice).collect();
             if args[0] == b"EVAL" && args[1].ends_with(include_bytes!("../client/kinds/batch.lua")) {
-                self.history.note(network.now, Fact::Note("batch script", wire));
+                self.history.record(network.now, HistoryEvent::Note("batch script", connection));
             }
             engine.execute(id, Args(&args));
             assert_eq!(engine.status(id).state, SessionState::Ready, "no client blocks its connection");
-            self.send_output(network, Some((wire, &args)));
-        } else if let Some(id) = self.sessions.remove(&wire) {
+            self.send_output(network, Some((connection, &args)));
+        } else if let Some(id) = self.sessions.remove(&connection) {
             engine.close(id);
-            self.history.note(network.now, Fact::Closed { wire });
+            self.history.record(network.now, HistoryEvent::Closed { connection });
             self.send_output(network, None);
         }
     }
 
-    /// Runs a command as an operator at the machine would.
+    /// Runs a command directly, without the network. Returns `None` if the node is down.
     pub fn call(&mut self, network: &mut Network, command: &str) -> Option<Frame> {
         self.tick(network);
         let engine = self.engine.as_mut()?;
@@ -130,40 +137,46 @@ impl Node {
         reply
     }
 
-    /// Sends what every session has been told, after a request or otherwise, and notes what was said.
+    /// Sends the pending output of every session, and records any answers to `LOCK.ACQUIRE` in the history.
+    /// `request` is the connection and the arguments of the command that has just run, if there is one.
     fn send_output(&mut self, network: &mut Network, request: Option<(usize, &[&[u8]])>) {
         let Some(engine) = &mut self.engine else { return };
-        let outputs =
-            Vec::from_iter(self.sessions.iter().map(|(&wire, &id)| (wire, take_output(engine, id))));
+        let outputs = Vec::from_iter(
+            self.sessions.iter().map(|(&connection, &id)| (connection, take_output(engine, id))),
+        );
         engine.commit();
         let mut barrier = Barrier::new(self.journal.clone());
         barrier.hold(outputs);
-        let mut said = Vec::new();
-        for (wire, output) in release(&mut barrier, self.journal.as_deref()) {
-            let mut unanswered = request.filter(|request| request.0 == wire);
+        let mut answers = Vec::new();
+        for (connection, output) in release(&mut barrier, self.journal.as_deref()) {
+            let mut unanswered = request.filter(|request| request.0 == connection);
             for frame in frames(&output) {
                 let packet = match frame {
                     Frame::Push { data, .. } => {
-                        said.extend(queue_reply_in_push(&data).map(|answer| (answer, wire)));
+                        answers.extend(acquire_answer_in_push(&data).map(|answer| (answer, connection)));
                         Packet::Push(data)
                     }
                     reply => {
                         let (_, args) = unanswered.take().expect("a reply has a request");
-                        said.extend(queue_reply_in_reply(args, &reply).map(|answer| (answer, wire)));
+                        answers
+                            .extend(acquire_answer_in_reply(args, &reply).map(|answer| (answer, connection)));
                         Packet::Reply(reply)
                     }
                 };
-                network.send(wire, packet);
+                network.send(connection, packet);
             }
             // As on an in-process connection, a null is the reply to a command that is answered only by
             // pushes.
             if unanswered.is_some() {
-                network.send(wire, Packet::Reply(Frame::Null));
+                network.send(connection, Packet::Reply(Frame::Null));
             }
         }
-        said.sort();
-        for ((answer, lock, owner), wire) in said {
-            self.history.note(network.now, Fact::Answered { answer, node: self.number, wire, lock, owner });
+        answers.sort();
+        for (AcquireAnswer { answer, lock, owner }, connection) in answers {
+            self.history.record(
+                network.now,
+                HistoryEvent::Answered { answer, node: self.number, connection, lock, owner },
+            );
         }
     }
 }
@@ -187,22 +200,31 @@ pub fn text(frame: &Frame) -> String {
     }
 }
 
-fn queue_reply_in_push(push: &[Frame]) -> Option<(QueueReply, String, String)> {
+/// An answer to `LOCK.ACQUIRE`, and whose request it answers.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct AcquireAnswer {
+    answer: QueueReply,
+    lock: String,
+    owner: String,
+}
+
+fn acquire_answer_in_push(push: &[Frame]) -> Option<AcquireAnswer> {
     let [_, event, lock, owner, _] = push else { return None };
     let answer = match &*text(event) {
         "granted" | "offered" => QueueReply::GrantedAfterWaiting,
         "refused" => QueueReply::Refused,
         _ => return None,
     };
-    Some((answer, text(lock), text(owner)))
+    Some(AcquireAnswer { answer, lock: text(lock), owner: text(owner) })
 }
 
-fn queue_reply_in_reply(args: &[&[u8]], reply: &Frame) -> Option<(QueueReply, String, String)> {
+fn acquire_answer_in_reply(args: &[&[u8]], reply: &Frame) -> Option<AcquireAnswer> {
     let [b"LOCK.ACQUIRE", lock, owner, ..] = args else { return None };
     let answer = match reply {
         Frame::Null => return None,
         _ if text(reply) == "QUEUED" => QueueReply::Queued,
         _ => QueueReply::GrantedAtOnce,
     };
-    Some((answer, String::from_utf8_lossy(lock).into(), String::from_utf8_lossy(owner).into()))
+    let [lock, owner] = [lock, owner].map(|bytes| String::from_utf8_lossy(bytes).into());
+    Some(AcquireAnswer { answer, lock, owner })
 }

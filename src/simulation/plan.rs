@@ -1,50 +1,62 @@
-//! What a seed decides before the run. Each run uses few of the locks, so that they are fought over.
+//! The plan of one simulated run, derived from its seed: the locks, the client processes and the faults.
+//!
+//! Each run uses only a few kinds of lock, so that its tasks contend for them.
 
 use std::time::Duration;
 
 use fastrand::Rng;
 
 use super::workload::{LOCK_TYPES, LockType};
-use super::{MILLISECOND, SECOND, one_in, span};
+use super::{MILLISECOND, SECOND, one_in, random_duration};
 
+/// The number of servers. Only a Redlock uses more than the first.
 pub const NODES: usize = 3;
 
 /// How much goes wrong in a run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FaultLevel {
-    /// No faults, so nothing may fail. An operator may delete a lock.
+    /// There are no faults, so no operation may fail. An operator may still delete a lock.
     None,
-    /// Faults of the network, far enough apart for every request to get through in the end.
+    /// There are network faults, far enough apart for every request to get through in the end.
     Network,
-    /// Faults of the network at any time, and also pauses, partitions, crashes and restarts.
+    /// There are network faults at any time, and also pauses, partitions, crashes and restarts.
     All,
 }
 
-/// What a server has when it comes back.
+/// Where a restarted server gets its data from. Only the journal is safe, and the other two are for showing
+/// that the checker detects lost locks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Recovery {
     Journal,
     Nothing,
-    /// What it had at the last [`Incident::Replicate`].
+    /// The server has the data that it had at the last [`PlannedEvent::Replicate`].
     Replica,
 }
 
-/// Something that happens at a planned time. A process is given as a number, to be taken modulo how many are
-/// running.
+/// Selects one of the running processes: the number is taken modulo how many are running at the time.
+pub type ProcessPick = usize;
+
+pub type NodeNumber = usize;
+
+/// Something that happens at a planned time.
 #[derive(Clone, Copy, Debug)]
-pub enum Incident {
+pub enum PlannedEvent {
     /// An operator deletes the exclusive lock.
     Force,
-    Pause(usize, Duration),
-    Partition(usize, Duration),
-    Kill(usize),
-    ForgetScripts(usize),
+    /// A process does not run for this long.
+    Pause(ProcessPick, Duration),
+    /// A process can reach no node for this long.
+    Partition(ProcessPick, Duration),
+    /// A process dies without releasing its locks, and a new one starts.
+    Kill(ProcessPick),
+    /// A node's script cache is flushed.
+    ForgetScripts(NodeNumber),
     /// A node reads no request for this long, as if it ran a long script.
-    Stall(usize, Duration),
+    Stall(NodeNumber, Duration),
     /// A node's replica catches up with it.
-    Replicate(usize),
-    Stop(usize),
-    Start(usize),
+    Replicate(NodeNumber),
+    Stop(NodeNumber),
+    Start(NodeNumber),
 }
 
 #[derive(Debug)]
@@ -54,15 +66,15 @@ pub struct Plan {
     pub processes: usize,
     /// The longest that a packet takes when nothing is wrong.
     pub latency: Duration,
-    /// One packet in this many meets with a fault.
+    /// On average, one packet in this many gets a fault.
     pub packets_per_fault: u32,
-    /// Whether half of all pushes vanish besides.
+    /// Whether half of all pushes are lost, in addition to the other faults.
     pub loses_pushes: bool,
-    /// How many microseconds pass on each node in a millisecond.
+    /// How many microseconds pass on each node's clock in each simulated millisecond.
     pub clock_rates: [u64; NODES],
     pub recovery: Recovery,
-    /// Latest first.
-    pub incidents: Vec<(Duration, Incident)>,
+    /// The planned events and their times, latest first so that the next can be popped.
+    pub events: Vec<(Duration, PlannedEvent)>,
     pub random: Rng,
 }
 
@@ -71,7 +83,8 @@ impl Plan {
         let mut random = Rng::with_seed(seed);
         let fault_level =
             [FaultLevel::None, FaultLevel::Network, FaultLevel::All, FaultLevel::All][random.usize(..4)];
-        // The native lock has the most states, so it is in half of the runs.
+        // The exclusive lock has the most states, because the server queues its waiters, so at least half of
+        // the runs use it.
         let first =
             if random.bool() { LockType::Exclusive } else { LOCK_TYPES[random.usize(..LOCK_TYPES.len())] };
         let mut kinds = vec![first];
@@ -80,47 +93,50 @@ impl Plan {
             fault_level,
             kinds,
             processes: random.usize(2..=4),
-            latency: span(&mut random, MILLISECOND / 10, 2 * MILLISECOND),
+            latency: random_duration(&mut random, MILLISECOND / 10, 2 * MILLISECOND),
             packets_per_fault: [8, 25, 100][random.usize(..3)],
             loses_pushes: fault_level == FaultLevel::All && one_in(&mut random, 3),
             // The rates stay within the 1% of clock drift that clients allow for.
             clock_rates: [(); NODES].map(|()| [991, 1000, 1009][random.usize(..3)]),
             recovery: Recovery::Journal,
-            incidents: Vec::new(),
+            events: Vec::new(),
             random,
         };
-        (0..plan.random.usize(..8)).for_each(|_| plan.add_incident());
-        plan.incidents.sort_by_key(|(at, _)| *at);
-        plan.incidents.reverse();
+        (0..plan.random.usize(..8)).for_each(|_| plan.add_event());
+        plan.events.sort_by_key(|(at, _)| *at);
+        plan.events.reverse();
         plan
     }
 
-    fn add_incident(&mut self) {
+    fn add_event(&mut self) {
         let random = &mut self.random;
-        let (at, length) =
-            (span(random, SECOND / 4, 16 * SECOND), span(random, 10 * MILLISECOND, 8 * SECOND));
+        let (at, length) = (
+            random_duration(random, SECOND / 4, 16 * SECOND),
+            random_duration(random, 10 * MILLISECOND, 8 * SECOND),
+        );
         let process = usize::from(random.u8(..));
         let node = if self.kinds.contains(&LockType::Redlock) { random.usize(..NODES) } else { 0 };
-        let incident = match (self.fault_level, random.u8(..9)) {
-            (FaultLevel::None, _) if one_in(random, 3) => Incident::Force,
-            (FaultLevel::None | FaultLevel::Network, _) | (_, 0) => Incident::ForgetScripts(node),
-            (_, 1 | 2) => Incident::Pause(process, length),
-            // This pause is long enough that a queued waiter resumes with unread pushes and its heartbeat
-            // due, or has been passed over.
-            (_, 3) => Incident::Pause(process, random.u32(3..=9) * SECOND + length),
-            (_, 4) => Incident::Partition(process, length),
-            (_, 6) => Incident::Stall(node, length),
-            (_, 5) => Incident::Kill(process),
+        let planned = match (self.fault_level, random.u8(..9)) {
+            (FaultLevel::None, _) if one_in(random, 3) => PlannedEvent::Force,
+            (FaultLevel::None | FaultLevel::Network, _) | (_, 0) => PlannedEvent::ForgetScripts(node),
+            (_, 1 | 2) => PlannedEvent::Pause(process, length),
+            // This pause is longer than the heartbeat period. A queued waiter resumes with unread pushes and
+            // its heartbeat due, or finds that the server has skipped it.
+            (_, 3) => PlannedEvent::Pause(process, random.u32(3..=9) * SECOND + length),
+            (_, 4) => PlannedEvent::Partition(process, length),
+            (_, 6) => PlannedEvent::Stall(node, length),
+            (_, 5) => PlannedEvent::Kill(process),
             _ => {
-                self.incidents.push((at - SECOND / 4, Incident::Replicate(node)));
-                self.incidents.push((at + length, Incident::Start(node)));
-                Incident::Stop(node)
+                self.events.push((at - SECOND / 4, PlannedEvent::Replicate(node)));
+                self.events.push((at + length, PlannedEvent::Start(node)));
+                PlannedEvent::Stop(node)
             }
         };
-        self.incidents.push((at, incident));
+        self.events.push((at, planned));
     }
 
+    /// Whether the plan ever stops this node.
     pub fn stops(&self, node: usize) -> bool {
-        self.incidents.iter().any(|(_, incident)| matches!(incident, Incident::Stop(which) if *which == node))
+        self.events.iter().any(|(_, planned)| matches!(planned, PlannedEvent::Stop(which) if *which == node))
     }
 }

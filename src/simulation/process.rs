@@ -1,7 +1,7 @@
-//! A program that uses locks: its tasks, its clients' background work, and a clock of its own.
+//! A simulated program that uses locks: its tasks, its clients' background tasks, and a manual clock.
 //!
-//! It runs only when the world lets it, so a pause stops its renewals too. Of the things that could
-//! happen next in it, the seed picks one.
+//! A process makes progress only during [`Process::run`], so pausing it stops its renewals too. Whenever
+//! several things could happen next, the seeded generator picks one.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::Notify;
 
 use super::history::History;
-use super::network::{self, Packet, Route, Shared};
+use super::network::{self, NodeEndpoint, Packet, SharedNetwork};
 use super::plan::NODES;
 use super::workload::Worker;
 use crate::clock::{Clock, Moment};
@@ -24,19 +24,29 @@ use crate::local::LocalServer;
 use crate::{Client, ClientOptions};
 
 pub struct Process {
-    tasks: Vec<(LocalBoxFuture<'static, ()>, Arc<Woken>)>,
+    /// The workload's tasks. They are polled by hand, so that the seed decides their order.
+    tasks: Vec<Task>,
+    /// Runs the clients' background tasks.
     runtime: Runtime,
     /// Notified when the runtime has nothing left to do.
     idle: Arc<Notify>,
     clock: Clock,
+    /// What `clock` shows at the start of the run.
     origin: Moment,
     random: Rng,
-    /// Packets that have arrived and are yet to be read, each with its wire.
+    /// The packets that have arrived and are still unread, each with the number of its connection.
     pub inbox: VecDeque<(usize, Packet)>,
     pub paused_until: Duration,
+    /// The earliest time for which a task of this process sleeps.
     next_timer: Option<Duration>,
 }
 
+struct Task {
+    future: LocalBoxFuture<'static, ()>,
+    woken: Arc<Woken>,
+}
+
+/// A waker that only sets a flag.
 struct Woken(AtomicBool);
 
 impl Wake for Woken {
@@ -46,10 +56,10 @@ impl Wake for Woken {
 }
 
 impl Process {
-    /// Starts a process, and returns with it a worker from which to make its tasks.
+    /// Starts a process with no tasks. The returned worker has the process's clients, for making its tasks.
     pub fn new(
         number: usize,
-        network: &Shared,
+        network: &SharedNetwork,
         history: &History,
         options: ClientOptions,
         mut random: Rng,
@@ -64,7 +74,7 @@ impl Process {
 
         let hosts = Vec::from_iter((0..NODES).map(|node| -> Arc<dyn LocalServer> {
             let (network, clock, runtime) = (Arc::clone(network), clock.clone(), runtime.handle().clone());
-            Arc::new(Route { network, process: number, node, clock, runtime })
+            Arc::new(NodeEndpoint { network, process: number, node, clock, runtime })
         }));
         let worker = Worker {
             process: number,
@@ -80,27 +90,27 @@ impl Process {
     }
 
     pub fn spawn(&mut self, task: impl Future<Output = ()> + 'static) {
-        self.tasks.push((Box::pin(task), Arc::new(Woken(true.into()))));
+        self.tasks.push(Task { future: Box::pin(task), woken: Arc::new(Woken(true.into())) });
     }
 
     pub fn is_working(&self) -> bool {
         !self.tasks.is_empty()
     }
 
-    /// When it next has something to do.
-    pub fn next_turn(&self) -> Option<Duration> {
+    /// The time at which the process next has something to do.
+    pub fn next_run_time(&self) -> Option<Duration> {
         let due = if self.inbox.is_empty() { self.next_timer? } else { Duration::ZERO };
         Some(due.max(self.paused_until))
     }
 
-    /// Does all that it can at this moment.
-    pub fn run(&mut self, now: Duration, network: &Shared) {
+    /// Moves the process's clock to `now`, and runs everything that is ready until nothing is.
+    pub fn run(&mut self, now: Duration, network: &SharedNetwork) {
         if self.clock.now() < self.origin + now {
             self.clock.jump_to(self.origin + now);
         }
         let mut background_may_run = true;
         loop {
-            let woken = (0..self.tasks.len()).filter(|&task| self.tasks[task].1.0.load(Relaxed));
+            let woken = (0..self.tasks.len()).filter(|&index| self.tasks[index].woken.0.load(Relaxed));
             let mut choices = Vec::from_iter(woken.map(Choice::Task));
             choices.extend((!self.inbox.is_empty()).then_some(Choice::Packet));
             choices.extend(background_may_run.then_some(Choice::Background));
@@ -109,8 +119,8 @@ impl Process {
             match choice {
                 Choice::Task(index) => self.poll(index),
                 Choice::Packet => {
-                    let (wire, packet) = self.inbox.pop_front().unwrap();
-                    network::deliver(network, wire, packet);
+                    let (connection, packet) = self.inbox.pop_front().unwrap();
+                    network::deliver(network, connection, packet);
                 }
                 Choice::Background => self.runtime.block_on(self.idle.notified()),
             }
@@ -120,17 +130,21 @@ impl Process {
     }
 
     fn poll(&mut self, index: usize) {
-        let (task, woken) = &mut self.tasks[index];
+        let Task { future, woken } = &mut self.tasks[index];
         woken.0.store(false, Relaxed);
-        if task.as_mut().poll(&mut Context::from_waker(&Waker::from(Arc::clone(woken)))).is_ready() {
+        if future.as_mut().poll(&mut Context::from_waker(&Waker::from(Arc::clone(woken)))).is_ready() {
             drop(self.tasks.remove(index));
         }
     }
 }
 
+/// Something that a process can do next.
 #[derive(Clone, Copy, PartialEq)]
 enum Choice {
+    /// Poll the task with this index.
     Task(usize),
+    /// Deliver the oldest packet in the inbox.
     Packet,
+    /// Run the clients' background tasks until they are all idle.
     Background,
 }

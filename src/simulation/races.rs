@@ -1,11 +1,12 @@
-//! Races too narrow to leave to the seeds. Each test plays the servers' part by hand.
+//! Tests of races in the client that random runs would rarely hit. There is no server: each test reads the
+//! client's requests and writes the replies itself.
 
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 
 use super::history::History;
-use super::network::{Network, Packet, Shared};
+use super::network::{Network, Packet, SharedNetwork};
 use super::plan::{FaultLevel, Plan};
 use super::process::Process;
 use super::workload::Worker;
@@ -15,15 +16,16 @@ use crate::{ClientOptions, Error, Frame, Lease, Wait};
 
 const QUEUED: &str = "+QUEUED";
 
-/// One process with one task, and nothing at the far end of its wires.
+/// One client process with one task. The test stands in for the servers.
 struct Scenario<T> {
     process: Process,
-    network: Shared,
+    network: SharedNetwork,
+    /// Receives the task's result.
     outcome: oneshot::Receiver<T>,
 }
 
 struct Request {
-    wire: usize,
+    connection: usize,
     words: Vec<String>,
 }
 
@@ -43,15 +45,18 @@ impl<T: 'static> Scenario<T> {
         Scenario { process, network, outcome }
     }
 
-    /// Lets time pass until a request arrives.
+    /// Lets time pass until the client's next request arrives, and returns that request.
     #[track_caller]
     fn request(&mut self) -> Request {
         loop {
             let mut network = self.network.lock();
-            let next = [network.next_arrival(), self.process.next_turn()].into_iter().flatten().min();
+            let next = [network.next_arrival(), self.process.next_run_time()].into_iter().flatten().min();
             network.now = next.expect("the client has nothing more to say").max(network.now);
-            if let Some((wire, Packet::Request(words))) = network.take() {
-                return Request { wire, words: words.into_iter().flat_map(String::from_utf8).collect() };
+            if let Some((connection, Packet::Request(words))) = network.take_arrived() {
+                return Request {
+                    connection,
+                    words: words.into_iter().flat_map(String::from_utf8).collect(),
+                };
             }
             let now = network.now;
             drop(network);
@@ -59,6 +64,7 @@ impl<T: 'static> Scenario<T> {
         }
     }
 
+    /// Returns the next request, which must have `word` among its arguments.
     #[track_caller]
     fn expect(&mut self, word: &str) -> Request {
         let request = self.request();
@@ -66,16 +72,17 @@ impl<T: 'static> Scenario<T> {
         request
     }
 
-    fn deliver(&mut self, wire: usize, packet: Packet) {
-        self.process.inbox.push_back((wire, packet));
+    fn deliver(&mut self, connection: usize, packet: Packet) {
+        self.process.inbox.push_back((connection, packet));
         let now = self.network.lock().now;
         self.process.run(now, &self.network);
     }
 
     fn reply(&mut self, request: &Request, resp: &str) {
-        self.deliver(request.wire, Packet::Reply(frame(resp)));
+        self.deliver(request.connection, Packet::Reply(frame(resp)));
     }
 
+    /// Expects a request that contains `word`, and replies with the RESP text `resp`.
     #[track_caller]
     fn answer(&mut self, word: &str, resp: &str) -> Request {
         let request = self.expect(word);
@@ -83,12 +90,13 @@ impl<T: 'static> Scenario<T> {
         request
     }
 
-    fn push_grant(&mut self, Request { wire, words }: &Request, token: &str) {
+    /// Pushes the grant of a queued `LOCK.ACQUIRE`. `token` is RESP text.
+    fn push_grant(&mut self, Request { connection, words }: &Request, token: &str) {
         let names = ["lock", "granted", &words[1], &words[2]].map(|name| frame(&format!("+{name}")));
-        self.deliver(*wire, Packet::Push(names.into_iter().chain([frame(token)]).collect()));
+        self.deliver(*connection, Packet::Push(names.into_iter().chain([frame(token)]).collect()));
     }
 
-    fn pass(&mut self, span: Duration) {
+    fn advance(&mut self, span: Duration) {
         self.network.lock().now += span;
     }
 }
@@ -100,7 +108,7 @@ fn a_grant_that_crosses_a_repeated_request_is_not_timed_from_that_request() {
     });
     let first = scenario.answer("LOCK.ACQUIRE", QUEUED);
     let second = scenario.expect("LOCK.ACQUIRE");
-    // The lease has come and gone while this was on its way, and the news of that is lost.
+    // The first request's grant arrives late: its lease has already ended, and the push that says so is lost.
     scenario.push_grant(&first, "_");
     scenario.reply(&second, QUEUED);
     assert!(scenario.outcome.try_recv().is_err(), "there is a guard for a lease that is over");
@@ -117,8 +125,9 @@ fn a_late_grant_takes_its_token_from_the_hold_that_is_confirmed() {
         lock.acquire(Wait::NONE).await.map(|guard| guard.token())
     });
     let request = scenario.expect("LOCK.ACQUIRE");
-    // Meanwhile that lease ends, another holder has token 6, and a stray copy of the request wins again.
-    scenario.pass(2 * SECOND);
+    // While the reply is delayed, its lease ends, another holder gets token 6, and a stray copy of the
+    // request is granted token 7.
+    scenario.advance(2 * SECOND);
     scenario.reply(&request, ":5");
     let confirmation = scenario.request();
     scenario.reply(&confirmation, if confirmation.words[0] == "LOCK.RENEW" { "*1\r\n:1" } else { ":7" });
@@ -132,7 +141,7 @@ fn a_refused_request_is_withdrawn_if_a_copy_of_it_may_still_arrive() {
     let stray = scenario.expect("acquire");
     scenario.answer("PING", "+PONG");
     let resent = scenario.answer("acquire", "*1\r\n:-1");
-    assert_ne!(stray.wire, resent.wire);
+    assert_ne!(stray.connection, resent.connection);
     assert_eq!(scenario.outcome.try_recv(), Ok(Err(Error::Busy { name: "a".into(), holders: Vec::new() })));
     scenario.expect("release");
 }
@@ -143,10 +152,10 @@ fn a_redlock_holder_replaces_connections_that_have_gone_silent() {
         let guard = worker.redlock.lock("a").acquire(Wait::NONE).await?;
         guard.renewed().await.map(drop)
     });
-    let dead_wires = [(); 3].map(|()| scenario.answer("LOCK.ACQUIRE", "+OK").wire);
+    let dead_connections = [(); 3].map(|()| scenario.answer("LOCK.ACQUIRE", "+OK").connection);
     let outcome = loop {
         let request = scenario.request();
-        if !dead_wires.contains(&request.wire) {
+        if !dead_connections.contains(&request.connection) {
             scenario.reply(&request, "*1\r\n:1");
         }
         if let Ok(outcome) = scenario.outcome.try_recv() {

@@ -1,4 +1,4 @@
-//! The runs, and proof that the checker can fail.
+//! Runs the simulation for a range of seeds, and shows that the checker detects each kind of violation.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::panic::catch_unwind;
 use std::time::Duration;
 
 use super::checker::{Rules, Violation, check};
-use super::history::{Attempt, AttemptEvent, Fact, QueueReply, Share};
+use super::history::{Attempt, AttemptEvent, HistoryEvent, QueueReply, Share};
 use super::plan::{FaultLevel, NODES, Plan, Recovery};
 use super::workload::{LATCH_COUNT, LOCK_TYPES};
 use super::{SECOND, world};
@@ -21,7 +21,7 @@ const RULES: Rules = Rules {
 };
 
 struct Run {
-    history: Vec<(Duration, Fact)>,
+    history: Vec<(Duration, HistoryEvent)>,
     violations: Vec<(Violation, usize)>,
 }
 
@@ -46,25 +46,27 @@ fn seeds() -> Range<u64> {
     seeds
 }
 
-/// Counts what a history has in it, to show that the runs are about something.
-fn tally(history: &[(Duration, Fact)], counts: &mut BTreeMap<&str, u64>) {
-    for (_, fact) in history {
-        let name = match fact {
-            Fact::AttemptEvent(asked, AttemptEvent::Granted { .. }) => match &history[*asked].1 {
-                Fact::AttemptEvent(_, AttemptEvent::Asked(Attempt { shares, .. })) if shares.len() == 1 => {
+/// Counts the kinds of event in a history, so that a test can show that the runs exercise each of them.
+fn count_events(history: &[(Duration, HistoryEvent)], counts: &mut BTreeMap<&str, u64>) {
+    for (_, event) in history {
+        let name = match event {
+            HistoryEvent::Attempt(asked, AttemptEvent::Granted { .. }) => match &history[*asked].1 {
+                HistoryEvent::Attempt(_, AttemptEvent::Requested(Attempt { shares, .. }))
+                    if shares.len() == 1 =>
+                {
                     shares[0].lock
                 }
                 _ => "multi-lock",
             },
-            Fact::AttemptEvent(_, AttemptEvent::Downgraded { .. }) => "downgrade",
-            Fact::AttemptEvent(_, AttemptEvent::Lost) => "loss",
-            Fact::AttemptEvent(_, AttemptEvent::Cancelled) => "cancellation",
-            Fact::Answered { answer: QueueReply::GrantedAfterWaiting, .. } => "hand-over",
-            Fact::Latch { open: true, .. } => "count:latch",
-            Fact::Forced(_) => "forced release",
-            Fact::Paused { .. } => "pause",
-            Fact::Killed { .. } => "kill",
-            Fact::Note(name, _) => name,
+            HistoryEvent::Attempt(_, AttemptEvent::Downgraded { .. }) => "downgrade",
+            HistoryEvent::Attempt(_, AttemptEvent::Lost) => "loss",
+            HistoryEvent::Attempt(_, AttemptEvent::Cancelled) => "cancellation",
+            HistoryEvent::Answered { answer: QueueReply::GrantedAfterWaiting, .. } => "hand-over",
+            HistoryEvent::Latch { open: true, .. } => "count:latch",
+            HistoryEvent::Forced(_) => "forced release",
+            HistoryEvent::Paused { .. } => "pause",
+            HistoryEvent::Killed { .. } => "kill",
+            HistoryEvent::Note(name, _) => name,
             _ => continue,
         };
         *counts.entry(name).or_default() += 1;
@@ -82,12 +84,12 @@ fn every_promise_holds_for_every_seed() {
         };
         if how_many == 1 {
             println!("{:?}", Plan::new(seed));
-            history.iter().for_each(|(at, fact)| println!("{:11.6} {fact:?}", at.as_secs_f64()));
+            history.iter().for_each(|(at, event)| println!("{:11.6} {event:?}", at.as_secs_f64()));
         }
-        if let Some(&(violation, place)) = violations.first() {
-            failures.push(format!("SIMULATION_SEEDS={seed}: {violation:?} at {:?}", history[place]));
+        if let Some(&(violation, index)) = violations.first() {
+            failures.push(format!("SIMULATION_SEEDS={seed}: {violation:?} at {:?}", history[index]));
         }
-        tally(&history, &mut counts);
+        count_events(&history, &mut counts);
     }
     println!("{how_many} seeds: {counts:?}");
     assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures.join("\n"));
@@ -107,31 +109,35 @@ fn a_seed_replays_the_same_way() {
     }
 }
 
-/// Spoils the plans that have a restart, until the checker has found all of `expected`.
+/// Makes plans that restart a server unsafe with `make_unsafe`, and runs them until the checker has reported
+/// all of `expected`.
 #[track_caller]
-fn assert_caught(spoil: impl Fn(&mut Plan), expected: &[Violation]) {
+fn assert_caught(make_unsafe: impl Fn(&mut Plan), expected: &[Violation]) {
     let mut missed = BTreeSet::from_iter(expected);
     let mut plans = (0..1000).map(Plan::new).filter(|plan| plan.stops(0));
     while !missed.is_empty() {
         let mut plan = plans.next().unwrap_or_else(|| panic!("the checker never found {missed:?}"));
-        // The counts are not set up again after a restart, and their waiters would wait for ever.
+        // Semaphores and latches are not created again after a restart loses them, so their waiters would
+        // wait for ever.
         if plan.kinds.iter().all(|kind| !kind.name().starts_with("count:")) {
-            spoil(&mut plan);
+            make_unsafe(&mut plan);
             run(plan).violations.iter().for_each(|(violation, _)| _ = missed.remove(violation));
         }
     }
 }
 
-const FORGETTING: &[Violation] = &[Violation::TwoHolders, Violation::TokenDidNotRise, Violation::EndedEarly];
+/// The violations that follow when a server loses its data.
+const DATA_LOSS_VIOLATIONS: &[Violation] =
+    &[Violation::TwoHolders, Violation::TokenDidNotRise, Violation::EndedEarly];
 
 #[test]
 fn the_checker_catches_a_restart_without_the_journal() {
-    assert_caught(|plan| plan.recovery = Recovery::Nothing, FORGETTING);
+    assert_caught(|plan| plan.recovery = Recovery::Nothing, DATA_LOSS_VIOLATIONS);
 }
 
 #[test]
 fn the_checker_catches_a_failover_to_a_replica_that_lags() {
-    assert_caught(|plan| plan.recovery = Recovery::Replica, FORGETTING);
+    assert_caught(|plan| plan.recovery = Recovery::Replica, DATA_LOSS_VIOLATIONS);
 }
 
 #[test]
@@ -141,40 +147,46 @@ fn the_checker_catches_a_server_whose_clock_runs_too_fast() {
 
 #[test]
 fn the_checker_catches_each_other_violation() {
-    let step = |second: u32, step| (second * SECOND, Fact::AttemptEvent(0, step));
-    let shares = vec![Share { lock: "a", part: 1, whole: 1 }];
+    let step = |second: u32, step| (second * SECOND, HistoryEvent::Attempt(0, step));
+    let shares = vec![Share { lock: "a", units: 1, capacity: 1 }];
     let asked = step(
         0,
-        AttemptEvent::Asked(Attempt { process: 0, shares, wait: SECOND, lease: SECOND, renewed: true }),
+        AttemptEvent::Requested(Attempt { process: 0, shares, wait: SECOND, lease: SECOND, renewed: true }),
     );
     let granted = step(0, AttemptEvent::Granted { until: SECOND, token: None });
-    let fact = |fact| (Duration::ZERO, fact);
-    let said = |answer, owner: &str| {
-        fact(Fact::Answered { answer, node: 0, wire: 0, lock: "a".into(), owner: owner.into() })
+    let event = |event| (Duration::ZERO, event);
+    let answered = |answer, owner: &str| {
+        event(HistoryEvent::Answered {
+            answer,
+            node: 0,
+            connection: 0,
+            lock: "a".into(),
+            owner: owner.into(),
+        })
     };
-    let queued = |owner| said(QueueReply::Queued, owner);
+    let queued = |owner| answered(QueueReply::Queued, owner);
     let cases = [
         (Violation::SilentLoss, vec![granted.clone(), step(1, AttemptEvent::Done { valid: true })]),
         (Violation::SilentLoss, vec![granted.clone(), step(2, AttemptEvent::Lost)]),
         (Violation::SilentLoss, vec![granted.clone(), step(1, AttemptEvent::Renewed { until: 2 * SECOND })]),
         (
             Violation::SilentLoss,
-            vec![granted, fact(Fact::Forced("a")), step(0, AttemptEvent::Released { held: true })],
+            vec![granted, event(HistoryEvent::Forced("a")), step(0, AttemptEvent::Released { held: true })],
         ),
         (
             Violation::QueueJumped,
-            vec![queued("ann"), queued("bob"), said(QueueReply::GrantedAfterWaiting, "bob")],
+            vec![queued("ann"), queued("bob"), answered(QueueReply::GrantedAfterWaiting, "bob")],
         ),
-        (Violation::QueueJumped, vec![queued("ann"), said(QueueReply::GrantedAtOnce, "bob")]),
+        (Violation::QueueJumped, vec![queued("ann"), answered(QueueReply::GrantedAtOnce, "bob")]),
         (Violation::WrongWait, vec![step(0, AttemptEvent::Busy)]),
         (Violation::WrongWait, vec![step(0, AttemptEvent::Unavailable)]),
-        (Violation::WrongWait, vec![fact(Fact::Latch { asked: Duration::ZERO, open: true })]),
+        (Violation::WrongWait, vec![event(HistoryEvent::Latch { asked: Duration::ZERO, open: true })]),
         (
             Violation::NeedlessFailure,
-            vec![fact(Fact::FinalCheck), step(0, AttemptEvent::Failed(String::new()))],
+            vec![event(HistoryEvent::FinalCheck), step(0, AttemptEvent::Failed(String::new()))],
         ),
-        (Violation::LeftBehind, vec![fact(Fact::FinalCheck), step(1, AttemptEvent::Busy)]),
-        (Violation::LeftBehind, vec![fact(Fact::Left("a".into()))]),
+        (Violation::LeftBehind, vec![event(HistoryEvent::FinalCheck), step(1, AttemptEvent::Busy)]),
+        (Violation::LeftBehind, vec![event(HistoryEvent::Leftover("a".into()))]),
     ];
     for (violation, mut history) in cases {
         history.insert(0, asked.clone());

@@ -1,21 +1,28 @@
-//! What the tasks do, through the client's public API: ask, give up, hold, extend, release and drop.
+//! The tasks of a simulated process. Through the client's public API they acquire, cancel, hold, extend,
+//! release and drop locks at random, and record each step in the history.
+//!
+//! An *attempt* is one call to acquire. The history gives each attempt a number.
 
 use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::history::{Attempt, AttemptEvent, Fact, History, Share};
-use super::{MILLISECOND, SECOND, one_in, span};
+use super::history::{Attempt, AttemptEvent, History, HistoryEvent, Share};
+use super::{MILLISECOND, SECOND, one_in, random_duration};
 use crate::clock::{Clock, Moment};
 use crate::{Client, Error, Guard, Lease, Lock, Redlock, Wait};
 
+/// How many attempts each task makes.
 const ROUNDS: usize = 5;
+/// How many permits each semaphore has.
 pub const PERMITS: u32 = 3;
 pub const LATCH_COUNT: usize = 6;
-const READERS: u32 = 1000;
+/// The checker treats the read-write lock as having this many units, of which a writer takes all.
+const READ_WRITE_CAPACITY: u32 = 1000;
 
-/// The longest lease exceeds [`TRUSTED_BY_READERS`], the most that a reader relies on without renewing.
+/// The leases to choose from. The longest exceeds [`TRUSTED_BY_READERS`].
 const LEASES_MS: [u64; 8] = [60, 60, 200, 200, 1000, 3000, 16_000, 36_000];
+/// The longest lease that a reader relies on without renewing it.
 const TRUSTED_BY_READERS: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,7 +33,7 @@ pub enum LockType {
     Token,
     Deadline,
     ReadWrite,
-    Permits,
+    LeasedSemaphore,
     Redlock,
     Semaphore,
     Latch,
@@ -34,11 +41,12 @@ pub enum LockType {
 
 pub const LOCK_TYPES: [LockType; 10] = {
     use LockType::*;
-    [Exclusive, Fair, Spin, Token, Deadline, ReadWrite, Permits, Redlock, Semaphore, Latch]
+    [Exclusive, Fair, Spin, Token, Deadline, ReadWrite, LeasedSemaphore, Redlock, Semaphore, Latch]
 };
 
 impl LockType {
-    /// The name of the one lock of this kind.
+    /// The name of the run's only lock of this type. Names that begin with `count:` are keys that remain at
+    /// the end.
     pub fn name(self) -> &'static str {
         match self {
             LockType::Exclusive => "exclusive",
@@ -47,7 +55,7 @@ impl LockType {
             LockType::Token => "token",
             LockType::Deadline => "deadline",
             LockType::ReadWrite => "read-write",
-            LockType::Permits => "count:leased",
+            LockType::LeasedSemaphore => "count:leased",
             LockType::Redlock => "redlock",
             LockType::Semaphore => "count:plain",
             LockType::Latch => "count:latch",
@@ -58,46 +66,51 @@ impl LockType {
         !matches!(self, LockType::Semaphore | LockType::Latch)
     }
 
-    fn all(self) -> Share {
-        let whole = match self {
-            LockType::ReadWrite => READERS,
-            LockType::Permits | LockType::Semaphore => PERMITS,
+    /// A share of the whole lock.
+    fn whole_share(self) -> Share {
+        let capacity = match self {
+            LockType::ReadWrite => READ_WRITE_CAPACITY,
+            LockType::LeasedSemaphore | LockType::Semaphore => PERMITS,
             _ => 1,
         };
-        Share { lock: self.name(), part: whole, whole }
+        Share { lock: self.name(), units: capacity, capacity }
     }
 
-    fn some(self, random: &mut Rng) -> Share {
-        let all = self.all();
+    fn random_share(self, random: &mut Rng) -> Share {
+        let all = self.whole_share();
         Share {
-            part: if random.bool() { 1 } else { random.choice([all.whole.min(2), all.whole]).unwrap() },
+            units: if random.bool() {
+                1
+            } else {
+                random.choice([all.capacity.min(2), all.capacity]).unwrap()
+            },
             ..all
         }
     }
 }
 
-/// How one attempt asks.
+/// The randomly chosen settings of one attempt.
 #[derive(Clone, Copy)]
-struct Terms {
+struct AttemptSettings {
     wait: Duration,
     lease: Duration,
     renewed: bool,
-    /// When the task loses interest and drops the future.
+    /// How long until the task cancels the attempt by dropping its future.
     cancel_after: Duration,
 }
 
-impl Terms {
-    fn new(random: &mut Rng) -> Terms {
-        Terms {
+impl AttemptSettings {
+    fn new(random: &mut Rng) -> AttemptSettings {
+        AttemptSettings {
             wait: match random.u8(..4) {
                 0 => Duration::ZERO,
                 1 => Duration::MAX,
-                _ => span(random, 4 * MILLISECOND, 16 * SECOND),
+                _ => random_duration(random, 4 * MILLISECOND, 16 * SECOND),
             },
             lease: Duration::from_millis(LEASES_MS[random.usize(..LEASES_MS.len())]),
             renewed: !one_in(random, 3),
             cancel_after: if one_in(random, 5) {
-                span(random, MILLISECOND / 20, SECOND)
+                random_duration(random, MILLISECOND / 20, SECOND)
             } else {
                 Duration::MAX
             },
@@ -109,194 +122,226 @@ impl Terms {
     }
 }
 
+/// What each task of a process works with.
 #[derive(Clone)]
 pub struct Worker {
     pub process: usize,
     pub client: Client,
     pub redlock: Redlock,
     pub clock: Clock,
+    /// What `clock` shows at the start of the run.
     pub origin: Moment,
     pub history: History,
 }
 
 impl Worker {
+    /// The body of a task, which makes [`ROUNDS`] attempts on locks of the given kinds.
     pub async fn work(self, kinds: Vec<LockType>, mut random: Rng) {
         let random = &mut random;
         for _ in 0..ROUNDS {
-            self.sleep(span(random, MILLISECOND, 2 * SECOND)).await;
+            self.sleep(random_duration(random, MILLISECOND, 2 * SECOND)).await;
             let [kind, other] = [(); 2].map(|()| kinds[random.usize(..kinds.len())]);
-            let mut terms = Terms::new(random);
+            let mut settings = AttemptSettings::new(random);
             if !kind.is_leased() {
                 // A latch may never open and permits may never come back, so these waits must end.
-                terms.wait = terms.wait.min(3 * SECOND);
+                settings.wait = settings.wait.min(3 * SECOND);
             }
             match kind {
-                LockType::Latch => self.use_latch(terms, random).await,
-                LockType::Semaphore => self.use_semaphore(kind.some(random), terms, random).await,
+                LockType::Latch => self.use_latch(settings, random).await,
+                LockType::Semaphore => self.use_semaphore(kind.random_share(random), settings, random).await,
                 _ => {
-                    let mut members = vec![(kind, kind.some(random))];
+                    let mut members = vec![(kind, kind.random_share(random))];
                     if other != kind && other.is_leased() && random.bool() {
-                        members.push((other, other.some(random)));
+                        members.push((other, other.random_share(random)));
                     }
-                    self.use_lock(&members, terms, random).await;
+                    self.use_lock(&members, settings, random).await;
                 }
             }
         }
     }
 
-    /// Takes the whole of each lock without waiting.
+    /// Takes the whole of each lock without waiting, which must succeed at the end of a run.
     pub async fn final_check(self, kinds: Vec<LockType>, mut random: Rng) {
-        let terms = Terms { wait: Duration::ZERO, lease: SECOND, renewed: true, cancel_after: Duration::MAX };
+        let settings = AttemptSettings {
+            wait: Duration::ZERO,
+            lease: SECOND,
+            renewed: true,
+            cancel_after: Duration::MAX,
+        };
         for kind in kinds {
             match kind {
                 LockType::Latch => {}
-                LockType::Semaphore => self.use_semaphore(kind.all(), terms, &mut random).await,
-                _ => self.use_lock(&[(kind, kind.all())], terms, &mut random).await,
+                LockType::Semaphore => self.use_semaphore(kind.whole_share(), settings, &mut random).await,
+                _ => self.use_lock(&[(kind, kind.whole_share())], settings, &mut random).await,
             }
         }
     }
 
-    fn lock(&self, kind: LockType, Share { lock: name, part, .. }: Share) -> Lock {
+    fn lock(&self, kind: LockType, Share { lock: name, units, .. }: Share) -> Lock {
         match kind {
             LockType::Exclusive => self.client.lock(name),
             LockType::Fair => self.client.fair_lock(name),
             LockType::Spin => self.client.spin_lock(name),
             LockType::Token => self.client.token_lock(name),
             LockType::Deadline => self.client.deadline_lock(name),
-            LockType::ReadWrite if part == READERS => self.client.write_lock(name).into(),
+            LockType::ReadWrite if units == READ_WRITE_CAPACITY => self.client.write_lock(name).into(),
             LockType::ReadWrite => self.client.read_lock(name),
-            LockType::Permits => self.client.leased_semaphore(name).permits(part),
+            LockType::LeasedSemaphore => self.client.leased_semaphore(name).permits(units),
             LockType::Redlock => self.redlock.lock(name),
             LockType::Semaphore | LockType::Latch => unreachable!("these have no guards"),
         }
     }
 
-    async fn use_lock(&self, members: &[(LockType, Share)], terms: Terms, random: &mut Rng) {
+    /// Acquires one lock or a multi-lock, holds it for a while and releases it.
+    async fn use_lock(&self, members: &[(LockType, Share)], settings: AttemptSettings, random: &mut Rng) {
         let lock =
-            Lock::all(members.iter().map(|&(kind, share)| self.lock(kind, share))).lease(terms.lease());
-        let number = self.begin(members.iter().map(|member| member.1).collect(), terms);
-        let wait = Wait::up_to(terms.wait);
+            Lock::all(members.iter().map(|&(kind, share)| self.lock(kind, share))).lease(settings.lease());
+        let number = self.begin(members.iter().map(|member| member.1).collect(), settings);
+        let wait = Wait::up_to(settings.wait);
         match *members {
-            [(LockType::ReadWrite, share)] if share.part == READERS && random.bool() => {
-                self.write_then_read(number, share, terms, random).await;
+            [(LockType::ReadWrite, share)] if share.units == READ_WRITE_CAPACITY && random.bool() => {
+                self.write_then_read(number, share, settings, random).await;
             }
-            [(kind, Share { whole: 1, .. })] if kind != LockType::Redlock && !one_in(random, 4) => {
-                let Some(guard) = self.ask(number, terms, lock.fenced().acquire(wait)).await else { return };
-                self.hold(number, &guard, Some(guard.token()), terms, random).await;
-                self.release_somehow(number, guard, Guard::release, random).await;
+            [(kind, Share { capacity: 1, .. })] if kind != LockType::Redlock && !one_in(random, 4) => {
+                let Some(guard) = self.await_grant(number, settings, lock.fenced().acquire(wait)).await
+                else {
+                    return;
+                };
+                self.hold(number, &guard, Some(guard.token()), settings, random).await;
+                self.release_or_drop(number, guard, Guard::release, random).await;
             }
             _ => {
-                let Some(guard) = self.ask(number, terms, lock.acquire(wait)).await else { return };
-                self.hold(number, &guard, None, terms, random).await;
-                self.release_somehow(number, guard, Guard::release, random).await;
+                let Some(guard) = self.await_grant(number, settings, lock.acquire(wait)).await else {
+                    return;
+                };
+                self.hold(number, &guard, None, settings, random).await;
+                self.release_or_drop(number, guard, Guard::release, random).await;
             }
         }
     }
 
-    async fn write_then_read(&self, writer: usize, share: Share, terms: Terms, random: &mut Rng) {
-        let lock = self.client.write_lock(share.lock).lease(terms.lease());
-        let Some(guard) = self.ask(writer, terms, lock.acquire(Wait::up_to(terms.wait))).await else {
+    /// Takes the write lock and downgrades it. `writer` is the number of the attempt.
+    async fn write_then_read(
+        &self,
+        writer: usize,
+        share: Share,
+        settings: AttemptSettings,
+        random: &mut Rng,
+    ) {
+        let lock = self.client.write_lock(share.lock).lease(settings.lease());
+        let Some(guard) = self.await_grant(writer, settings, lock.acquire(Wait::up_to(settings.wait))).await
+        else {
             return;
         };
-        self.hold(writer, &guard, None, terms, random).await;
+        self.hold(writer, &guard, None, settings, random).await;
         // With less time left, the lease could expire during the downgrade even though nothing is wrong.
         if guard.time_left() < 10 * MILLISECOND {
             return;
         }
-        let reader = self.begin(vec![Share { part: 1, ..share }], Terms { wait: Duration::ZERO, ..terms });
-        let Some(guard) = self.ask(reader, terms, guard.downgrade()).await else { return };
-        self.step(reader, AttemptEvent::Downgraded { from: writer });
-        self.hold(reader, &guard, None, terms, random).await;
-        self.release_somehow(reader, guard, Guard::release, random).await;
+        let reader = self
+            .begin(vec![Share { units: 1, ..share }], AttemptSettings { wait: Duration::ZERO, ..settings });
+        let Some(guard) = self.await_grant(reader, settings, guard.downgrade()).await else { return };
+        self.record_step(reader, AttemptEvent::Downgraded { from: writer });
+        self.hold(reader, &guard, None, settings, random).await;
+        self.release_or_drop(reader, guard, Guard::release, random).await;
     }
 
-    async fn use_semaphore(&self, share: Share, terms: Terms, random: &mut Rng) {
-        let (semaphore, number) = (self.client.semaphore(share.lock), self.begin(vec![share], terms));
-        let asking = semaphore.acquire(share.part, Wait::up_to(terms.wait));
-        let Some(permits) = self.ask(number, terms, asking).await else { return };
-        self.step(number, AttemptEvent::Granted { until: Duration::MAX, token: None });
-        self.sleep(span(random, MILLISECOND, 2 * SECOND)).await;
-        self.step(number, AttemptEvent::Done { valid: true });
-        self.release_somehow(number, permits, crate::Permits::release, random).await;
+    async fn use_semaphore(&self, share: Share, settings: AttemptSettings, random: &mut Rng) {
+        let (semaphore, number) = (self.client.semaphore(share.lock), self.begin(vec![share], settings));
+        let acquiring = semaphore.acquire(share.units, Wait::up_to(settings.wait));
+        let Some(permits) = self.await_grant(number, settings, acquiring).await else { return };
+        self.record_step(number, AttemptEvent::Granted { until: Duration::MAX, token: None });
+        self.sleep(random_duration(random, MILLISECOND, 2 * SECOND)).await;
+        self.record_step(number, AttemptEvent::Done { valid: true });
+        self.release_or_drop(number, permits, crate::Permits::release, random).await;
     }
 
-    async fn use_latch(&self, terms: Terms, random: &mut Rng) {
-        let (latch, asked) = (self.client.latch(LockType::Latch.name()), self.now());
+    async fn use_latch(&self, settings: AttemptSettings, random: &mut Rng) {
+        let (latch, requested_at) = (self.client.latch(LockType::Latch.name()), self.now());
         if one_in(random, 3) {
-            self.history.note(asked, Fact::CountingDown);
-            if let Some(Ok(_)) = self.within(terms.cancel_after, latch.count_down()).await {
-                self.history.note(self.now(), Fact::CountedDown);
+            self.history.record(requested_at, HistoryEvent::CountingDown);
+            if let Some(Ok(_)) = self.within(settings.cancel_after, latch.count_down()).await {
+                self.history.record(self.now(), HistoryEvent::CountedDown);
             }
         } else if let Some(outcome @ (Ok(()) | Err(Error::Busy { .. }))) =
-            self.within(terms.cancel_after, latch.wait(Wait::up_to(terms.wait))).await
+            self.within(settings.cancel_after, latch.wait(Wait::up_to(settings.wait))).await
         {
-            self.history.note(self.now(), Fact::Latch { asked, open: outcome.is_ok() });
+            self.history.record(self.now(), HistoryEvent::Latch { requested_at, open: outcome.is_ok() });
         }
     }
 
-    fn begin(&self, shares: Vec<Share>, Terms { wait, lease, renewed, .. }: Terms) -> usize {
-        let is_reader = shares.iter().any(|share| share.whole == READERS && share.part < READERS);
+    /// Records the start of an attempt, and returns the attempt's number.
+    fn begin(
+        &self,
+        shares: Vec<Share>,
+        AttemptSettings { wait, lease, renewed, .. }: AttemptSettings,
+    ) -> usize {
+        let is_reader = shares
+            .iter()
+            .any(|share| share.capacity == READ_WRITE_CAPACITY && share.units < READ_WRITE_CAPACITY);
         let lease = if is_reader { lease.min(TRUSTED_BY_READERS) } else { lease };
         self.history.begin(self.now(), Attempt { process: self.process, shares, wait, lease, renewed })
     }
 
-    async fn ask<T>(
+    /// Awaits an acquire unless it is time to cancel it. Returns the guard, or records why there is none.
+    async fn await_grant<T>(
         &self,
         number: usize,
-        terms: Terms,
-        asking: impl Future<Output = Result<T, Error>>,
+        settings: AttemptSettings,
+        acquiring: impl Future<Output = Result<T, Error>>,
     ) -> Option<T> {
-        let step = match self.within(terms.cancel_after, asking).await {
+        let step = match self.within(settings.cancel_after, acquiring).await {
             Some(Ok(guard)) => return Some(guard),
             Some(Err(Error::Busy { .. })) => AttemptEvent::Busy,
             Some(Err(Error::Unavailable { .. })) => AttemptEvent::Unavailable,
             Some(Err(error)) => failure(error),
             None => AttemptEvent::Cancelled,
         };
-        self.step(number, step);
+        self.record_step(number, step);
         None
     }
 
-    /// Works for a while, perhaps past the lease, and notes all that the guard says meanwhile.
+    /// Holds a guard for a random time, perhaps past its lease, and records each renewal and any loss that it
+    /// reports.
     async fn hold<K>(
         &self,
         number: usize,
         guard: &Guard<K>,
         token: Option<u64>,
-        terms: Terms,
+        settings: AttemptSettings,
         random: &mut Rng,
     ) {
-        self.step(number, AttemptEvent::Granted { until: self.now() + guard.time_left(), token });
-        let listening = async {
+        self.record_step(number, AttemptEvent::Granted { until: self.now() + guard.time_left(), token });
+        let watching = async {
             while let Ok(left) = guard.renewed().await {
                 if left.is_zero() {
                     break;
                 }
-                self.step(number, AttemptEvent::Renewed { until: self.now() + left });
+                self.record_step(number, AttemptEvent::Renewed { until: self.now() + left });
             }
             guard.lost().await;
-            self.step(number, AttemptEvent::Lost);
+            self.record_step(number, AttemptEvent::Lost);
         };
         let working = async {
-            let longest = (3 * terms.lease).min(12 * SECOND);
-            self.sleep(span(random, longest / 128, longest)).await;
+            let longest = (3 * settings.lease).min(12 * SECOND);
+            self.sleep(random_duration(random, longest / 128, longest)).await;
             match random.u8(..8) {
-                0 => drop(guard.extend(span(random, 30 * MILLISECOND, 4 * SECOND)).await),
+                0 => drop(guard.extend(random_duration(random, 30 * MILLISECOND, 4 * SECOND)).await),
                 1 => drop(guard.reenter()),
                 _ => return,
             }
-            self.sleep(span(random, longest / 8, longest)).await;
+            self.sleep(random_duration(random, longest / 8, longest)).await;
         };
         tokio::select! {
             biased;
-            () = listening => {}
+            () = watching => {}
             () = working => {}
         }
-        self.step(number, AttemptEvent::Done { valid: guard.check().is_ok() });
+        self.record_step(number, AttemptEvent::Done { valid: guard.check().is_ok() });
     }
 
-    /// Releases, begins to, or just drops.
-    async fn release_somehow<T>(
+    /// Chooses at random whether to drop the guard, to cancel its release part way, or to release it in full.
+    async fn release_or_drop<T>(
         &self,
         number: usize,
         held: T,
@@ -305,7 +350,7 @@ impl Worker {
     ) {
         let cancel_after = match random.u8(..6) {
             0 => return,
-            1 => span(random, MILLISECOND / 20, 4 * MILLISECOND),
+            1 => random_duration(random, MILLISECOND / 20, 4 * MILLISECOND),
             _ => Duration::MAX,
         };
         let step = match self.within(cancel_after, release(held)).await {
@@ -314,11 +359,11 @@ impl Worker {
             Some(Err(error)) => failure(error),
             None => AttemptEvent::Cancelled,
         };
-        self.step(number, step);
+        self.record_step(number, step);
     }
 
-    fn step(&self, number: usize, step: AttemptEvent) {
-        self.history.note(self.now(), Fact::AttemptEvent(number, step));
+    fn record_step(&self, number: usize, step: AttemptEvent) {
+        self.history.record(self.now(), HistoryEvent::Attempt(number, step));
     }
 
     fn now(&self) -> Duration {

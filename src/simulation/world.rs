@@ -1,12 +1,13 @@
-//! Runs a plan: goes from one event to the next until the work is done, and then sees what is left.
+//! Runs a plan. Simulated time jumps from one event to the next until all the tasks have finished. Then a
+//! last client checks that every lock is free, and anything that remains is recorded.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::history::{Fact, History};
-use super::network::{Network, Shared};
+use super::history::{History, HistoryEvent};
+use super::network::{Network, SharedNetwork};
 use super::node::{Node, text};
-use super::plan::{FaultLevel, Incident, NODES, Plan};
+use super::plan::{FaultLevel, NODES, Plan, PlannedEvent};
 use super::process::Process;
 use super::workload::{LATCH_COUNT, LockType, PERMITS, Worker};
 use super::{SECOND, one_in};
@@ -21,28 +22,30 @@ const TIME_LIMIT: Duration = Duration::from_secs(3600);
 struct World {
     plan: Plan,
     now: Duration,
-    network: Shared,
+    network: SharedNetwork,
     nodes: Vec<Node>,
+    /// The running processes, by their numbers.
     processes: BTreeMap<usize, Process>,
+    /// How many processes have been started, which is also the number of the next.
     started: usize,
     history: History,
 }
 
-pub fn run(mut plan: Plan) -> Vec<(Duration, Fact)> {
+pub fn run(mut plan: Plan) -> Vec<(Duration, HistoryEvent)> {
     let (history, network) = (History::default(), Network::new(&mut plan));
     let in_use = if plan.kinds.contains(&LockType::Redlock) { NODES } else { 1 };
     let nodes = (0..in_use).map(|number| Node::new(number, &plan, &history)).collect();
     let processes = BTreeMap::new();
     let mut world = World { plan, now: Duration::ZERO, network, nodes, processes, started: 0, history };
     let (leased, plain, latch) =
-        (LockType::Permits.name(), LockType::Semaphore.name(), LockType::Latch.name());
+        (LockType::LeasedSemaphore.name(), LockType::Semaphore.name(), LockType::Latch.name());
     world.call(0, &format!("MSET {leased} {PERMITS} {plain} {PERMITS} {latch} {LATCH_COUNT}"));
     (0..world.plan.processes).for_each(|_| world.start_workers());
-    world.run_until(TIME_LIMIT, World::is_quiet);
-    if world.is_quiet() {
+    world.run_until(TIME_LIMIT, World::is_finished);
+    if world.is_finished() {
         world.final_check();
     }
-    world.note_what_is_left();
+    world.record_leftovers();
     world.history.take()
 }
 
@@ -68,33 +71,33 @@ impl World {
     }
 
     /// Whether every task has ended, and every client has closed its connections.
-    fn is_quiet(&self) -> bool {
+    fn is_finished(&self) -> bool {
         let network = self.network.lock();
         network.in_use == 0
             && network.next_arrival().is_none()
-            && self.plan.incidents.is_empty()
+            && self.plan.events.is_empty()
             && !self.processes.values().any(Process::is_working)
     }
 
-    /// Has one more client take every lock: at once if nothing went wrong, or else once abandoned leases have
-    /// expired.
+    /// Starts one more client, which takes every lock. If the run had faults, this first waits for abandoned
+    /// leases to expire.
     fn final_check(&mut self) {
         if self.plan.fault_level != FaultLevel::None {
             self.run_until(self.now + ABANDONED_LEASES_END, |_| false);
         }
         if self.plan.fault_level == FaultLevel::All {
-            // Permits without a lease are gone for good if their holder cannot give them back.
+            // A plain semaphore's permits have no lease, so those of a killed process never come back.
             self.plan.kinds.retain(|&kind| kind != LockType::Semaphore);
         }
         self.network.lock().fault_level = FaultLevel::None;
-        self.history.note(self.now, Fact::FinalCheck);
+        self.history.record(self.now, HistoryEvent::FinalCheck);
         self.start_process(|process, worker, plan| {
             process.spawn(worker.final_check(plan.kinds.clone(), plan.random.fork()));
         });
         self.run_until(self.now + TIME_LIMIT, |_| false);
     }
 
-    fn note_what_is_left(&mut self) {
+    fn record_leftovers(&mut self) {
         let mut left = Vec::new();
         left.extend(self.processes.values().any(Process::is_working).then(|| "a task".into()));
         left.extend((self.network.lock().in_use > 0).then(|| "a connection".into()));
@@ -105,92 +108,96 @@ impl World {
             left.extend(data.iter().map(text));
         }
         left.sort();
-        left.into_iter().for_each(|name| self.history.note(self.now, Fact::Left(name)));
+        left.into_iter().for_each(|name| self.history.record(self.now, HistoryEvent::Leftover(name)));
     }
 
     fn run_until(&mut self, end: Duration, is_done: fn(&World) -> bool) {
         while self.now < end && !is_done(self) {
             let timers = self.nodes.iter().map(Node::next_timer);
-            let others = [self.network.lock().next_arrival(), self.plan.incidents.last().map(|(at, _)| *at)];
-            let events = timers.chain(self.processes.values().map(Process::next_turn)).chain(others);
+            let others = [self.network.lock().next_arrival(), self.plan.events.last().map(|(at, _)| *at)];
+            let events = timers.chain(self.processes.values().map(Process::next_run_time)).chain(others);
             self.now = events.flatten().min().unwrap_or(end).clamp(self.now, end);
             self.network.lock().now = self.now;
             self.step();
         }
     }
 
+    /// Runs everything that is due at the current time.
     fn step(&mut self) {
         let now = self.now;
-        while let Some((_, incident)) = self.plan.incidents.pop_if(|(at, _)| *at <= now) {
-            self.cause(incident);
+        while let Some((_, planned)) = self.plan.events.pop_if(|(at, _)| *at <= now) {
+            self.apply(planned);
         }
         let mut network = self.network.lock();
         for node in self.nodes.iter_mut().filter(|node| node.next_timer().is_some_and(|due| due <= now)) {
             node.tick(&mut network);
         }
-        while let Some((wire, packet)) = network.take() {
+        while let Some((connection, packet)) = network.take_arrived() {
             if packet.is_for_server() {
-                self.nodes[network.wires[wire].node].receive(&mut network, wire, packet);
-            } else if let Some(process) = self.processes.get_mut(&network.wires[wire].process) {
-                process.inbox.push_back((wire, packet));
+                self.nodes[network.connections[connection].node].receive(&mut network, connection, packet);
+            } else if let Some(process) = self.processes.get_mut(&network.connections[connection].process) {
+                process.inbox.push_back((connection, packet));
             }
         }
         drop(network);
-        for process in self.processes.values_mut().filter(|it| it.next_turn().is_some_and(|due| due <= now)) {
+        for process in
+            self.processes.values_mut().filter(|it| it.next_run_time().is_some_and(|due| due <= now))
+        {
             process.run(now, &self.network);
         }
-        for (fault, wire) in self.network.lock().faults.drain(..) {
-            self.history.note(now, Fact::Note(fault, wire));
+        for (fault, connection) in self.network.lock().faults.drain(..) {
+            self.history.record(now, HistoryEvent::Note(fault, connection));
         }
     }
 
-    fn cause(&mut self, incident: Incident) {
+    fn apply(&mut self, planned: PlannedEvent) {
         let now = self.now;
         let pick = |any: usize| *self.processes.keys().nth(any % self.processes.len()).unwrap();
-        let fact = match incident {
-            Incident::Force => {
+        let event = match planned {
+            PlannedEvent::Force => {
                 self.call(0, &format!("DEL {}", LockType::Exclusive.name()));
-                Fact::Forced(LockType::Exclusive.name())
+                HistoryEvent::Forced(LockType::Exclusive.name())
             }
-            Incident::Pause(any, length) => {
+            PlannedEvent::Pause(any, length) => {
                 let process = pick(any);
                 let until = &mut self.processes.get_mut(&process).unwrap().paused_until;
                 *until = (now + length).max(*until);
-                Fact::Paused { process, until: *until }
+                HistoryEvent::Paused { process, until: *until }
             }
-            Incident::Partition(any, length) => {
+            PlannedEvent::Partition(any, length) => {
                 self.network.lock().partitions.insert(pick(any), now + length);
-                Fact::Note("partition", pick(any))
+                HistoryEvent::Note("partition", pick(any))
             }
-            Incident::Kill(any) => {
+            PlannedEvent::Kill(any) => {
                 let process = pick(any);
-                // Its destructors do run, but nothing that they send gets out.
+                // The process's destructors do run, but the partition keeps their releases from reaching a
+                // server.
                 self.network.lock().partitions.insert(process, Duration::MAX);
                 self.processes.remove(&process);
                 self.start_workers();
-                Fact::Killed { process }
+                HistoryEvent::Killed { process }
             }
-            Incident::ForgetScripts(node) => {
+            PlannedEvent::ForgetScripts(node) => {
                 self.call(node, "SCRIPT FLUSH");
-                Fact::Note("scripts forgotten", node)
+                HistoryEvent::Note("scripts forgotten", node)
             }
-            Incident::Stall(node, length) => {
+            PlannedEvent::Stall(node, length) => {
                 self.network.lock().stalled_until[node] = now + length;
-                Fact::Note("slow server", node)
+                HistoryEvent::Note("slow server", node)
             }
-            Incident::Replicate(node) => return self.nodes[node].replicate(),
-            Incident::Stop(node) => {
+            PlannedEvent::Replicate(node) => return self.nodes[node].replicate(),
+            PlannedEvent::Stop(node) => {
                 self.network.lock().take_down(node);
                 self.nodes[node].stop(now);
-                Fact::Note("stop", node)
+                HistoryEvent::Note("stop", node)
             }
-            Incident::Start(node) => {
+            PlannedEvent::Start(node) => {
                 self.network.lock().is_up[node] = true;
                 self.nodes[node].start(now);
-                Fact::Note("start", node)
+                HistoryEvent::Note("start", node)
             }
         };
-        self.history.note(now, fact);
+        self.history.record(now, event);
     }
 
     fn call(&mut self, node: usize, command: &str) -> Option<Frame> {
