@@ -14,7 +14,7 @@
 //! let server = Server::builder().manual_clock().start()?;
 //! let client = server.client(); // or Client::connect(url).await?
 //!
-//! // A lock is a name and terms: by default, a lease of 30 s that is renewed while the guard lives.
+//! // A lock is a name and settings. By default its lease is 30 s, renewed while the guard lives.
 //! let lock = client.lock("invoice:42").fenced();
 //! let guard = lock.acquire(Wait::up_to(Duration::from_secs(5))).await?;
 //! assert_eq!(guard.token(), 1);
@@ -71,8 +71,9 @@ pub use redis_protocol::resp3::types::BytesFrame as Frame;
 
 #[cfg(feature = "client")]
 pub use self::client::{
-    Cause, Client, ClientOptions, Dialer, Error, Fenced, Guard, HeldLock, Latch, Lease, LeasedSemaphore,
-    Lock, LockInfo, LockKind, LockParty, Loss, Outage, Permits, Plain, Redlock, Semaphore, Wait, Writer,
+    Cause, Client, ClientOptions, Dialer, Error, Fenced, Guard, HeldLock, HolderOrWaiter, Latch, Lease,
+    LeasedSemaphore, Lock, LockInfo, LockKind, Loss, Outage, Permits, Plain, Redlock, Semaphore, Wait,
+    Writer,
 };
 #[cfg(feature = "server")]
 pub use self::journal::JournalError;

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use leasehold::{Error, HeldLock, LockParty};
+use leasehold::{Error, HeldLock, HolderOrWaiter};
 use serde_json::{Value, json};
 
 use super::connection::Connection;
@@ -103,7 +103,7 @@ pub fn write_table(out: impl Write, locks: &[Found]) -> io::Result<()> {
     table.flush()
 }
 
-fn cells(party: &LockParty) -> String {
+fn cells(party: &HolderOrWaiter) -> String {
     let times = if party.count > 1 { format!(" ({} times)", party.count) } else { String::new() };
     let known = [&party.address, &party.client_name, &party.label].into_iter().flatten();
     let client = known.map(|text| escaped(text)).reduce(|all, next| all + " " + &next).unwrap_or("-".into());
@@ -112,7 +112,7 @@ fn cells(party: &LockParty) -> String {
 
 fn json((db, lock): &Found) -> Value {
     let ms = |span: Option<Duration>| span.map(|span| span.as_millis() as u64);
-    let party = |party: &LockParty, age: &str| {
+    let party = |party: &HolderOrWaiter, age: &str| {
         json!({
             "owner": party.owner,
             "count": party.count,

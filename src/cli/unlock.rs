@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use leasehold::{Client, Error, HeldLock, LockParty};
+use leasehold::{Client, Error, HeldLock, HolderOrWaiter};
 
 use super::connection::Connection;
 use super::databases::Databases;
@@ -69,7 +69,7 @@ impl Unlock {
         }
     }
 
-    fn choose<'a>(&self, lock: &'a HeldLock) -> Result<&'a LockParty, Failure> {
+    fn choose<'a>(&self, lock: &'a HeldLock) -> Result<&'a HolderOrWaiter, Failure> {
         match (&self.owner, &lock.holds[..]) {
             (None, [only]) => Ok(only),
             (None, _) => Err(Usage("it has several holders; choose one with --owner".into()).into()),

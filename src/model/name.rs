@@ -34,7 +34,7 @@ pub(crate) fn carries_lease(key: &[u8]) -> bool {
 fn is_read_lease(key: &[u8]) -> bool {
     key.iter()
         .rposition(|byte| !byte.is_ascii_digit())
-        .is_some_and(|at| key[..=at].ends_with(b":rwlock_timeout:"))
+        .is_some_and(|at| key[..=at].ends_with(crate::layout::READ_HOLD_INFIX))
 }
 
 /// Whether the name has the word `lock` or `mutex`, as `order_lock:7` and `orderLock` do and `block` does not.

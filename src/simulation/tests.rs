@@ -180,7 +180,7 @@ fn the_checker_catches_each_other_violation() {
         (Violation::QueueJumped, vec![queued("ann"), answered(QueueReply::GrantedAtOnce, "bob")]),
         (Violation::WrongWait, vec![step(0, AttemptEvent::Busy)]),
         (Violation::WrongWait, vec![step(0, AttemptEvent::Unavailable)]),
-        (Violation::WrongWait, vec![event(HistoryEvent::Latch { asked: Duration::ZERO, open: true })]),
+        (Violation::WrongWait, vec![event(HistoryEvent::Latch { requested_at: Duration::ZERO, open: true })]),
         (
             Violation::NeedlessFailure,
             vec![event(HistoryEvent::FinalCheck), step(0, AttemptEvent::Failed(String::new()))],
