@@ -1,4 +1,5 @@
-//! Which connections get in, and whether they must speak TLS.
+//! Decides whether a new socket is admitted and whether it must speak TLS, and tracks the open sockets so
+//! that a draining server can wait for them.
 
 use std::sync::Arc;
 
@@ -6,46 +7,49 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_rustls::TlsAcceptor;
 
-/// How many sockets the process's limit on open files leaves room for.
-pub(super) fn room_for_sockets() -> usize {
+/// How many client sockets the process can have open, given its limit on open files.
+pub(super) fn max_sockets() -> usize {
     #[cfg(unix)]
     if let Some(limit) = super::unix::max_open_files() {
-        /// Kept from clients, so that the journal can always open a file.
+        /// Clients may not use these descriptors, so that the journal can always open a file.
         const SPARE_FILES: usize = 32;
         return (limit.min(u32::MAX.into()) as usize).saturating_sub(SPARE_FILES).max(1);
     }
     Semaphore::MAX_PERMITS
 }
 
-/// What all of a server's sockets share.
+/// The admission state that all of a server's listeners and sockets share.
 pub(super) struct Admission {
     /// The TLS settings for new connections to the port, or `None` for plain text.
     pub tls: Mutex<Option<TlsAcceptor>>,
-    /// Counts every socket, even one that has no session yet because it is in a TLS handshake.
+    /// Has one permit for each socket that may be open, including those that are still in their TLS
+    /// handshake.
     sockets: Arc<Semaphore>,
     /// Becomes true when the server stops admitting connections. Each listener and socket holds a receiver,
-    /// so that [`emptied`](Self::emptied) can wait for the last of them.
+    /// so that [`emptied`](Self::emptied) can wait until the last receiver is dropped.
     closed: watch::Sender<bool>,
 }
 
-/// Held for as long as a socket is open.
+/// A socket's permission to be open. Its task keeps the permit until the socket closes.
 pub(super) struct AdmissionPermit {
-    _descriptor: OwnedSemaphorePermit,
-    _counted: watch::Receiver<bool>,
+    _socket_permit: OwnedSemaphorePermit,
+    /// Keeps [`Admission::emptied`] waiting.
+    _receiver: watch::Receiver<bool>,
 }
 
 impl Admission {
     pub fn new(tls: Option<TlsAcceptor>) -> Admission {
-        let sockets = Arc::new(Semaphore::new(room_for_sockets().min(Semaphore::MAX_PERMITS)));
+        let sockets = Arc::new(Semaphore::new(max_sockets().min(Semaphore::MAX_PERMITS)));
         Admission { tls: Mutex::new(tls), sockets, closed: watch::Sender::new(false) }
     }
 
+    /// Returns `None` if the most sockets allowed are already open.
     pub fn admit(&self) -> Option<AdmissionPermit> {
-        let descriptor = Arc::clone(&self.sockets).try_acquire_owned().ok()?;
-        Some(AdmissionPermit { _descriptor: descriptor, _counted: self.closed.subscribe() })
+        let permit = Arc::clone(&self.sockets).try_acquire_owned().ok()?;
+        Some(AdmissionPermit { _socket_permit: permit, _receiver: self.closed.subscribe() })
     }
 
-    /// Does `work` unless the server stops admitting connections first.
+    /// Awaits `work`, or returns `None` if the server stops admitting connections first.
     pub async fn while_open<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut closed = self.closed.subscribe();
         tokio::select! {
@@ -55,6 +59,7 @@ impl Admission {
         }
     }
 
+    /// Stops admitting connections.
     pub fn close(&self) {
         self.closed.send_replace(true);
     }

@@ -1,4 +1,4 @@
-//! The options of a server.
+//! [`ServerBuilder`], which collects a server's options. `start.rs` turns it into a running server.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -9,23 +9,29 @@ use super::history::Thresholds;
 use super::shared::Shared;
 use crate::engine::Config;
 
-/// Something to do to a server, which has the given address, before any client can reach it.
+/// A function that configures a new server before any client can reach it. It is given the server's address.
 pub(super) type Setup = Box<dyn FnOnce(&Arc<Shared>, SocketAddr) + Send + Sync>;
+
+/// A TLS certificate chain and its private key, both in PEM.
+pub(super) struct TlsPem {
+    pub certificates: Vec<u8>,
+    pub key: Vec<u8>,
+}
 
 /// The options of a [`Server`](super::Server).
 #[must_use = "call `start` to run the server"]
 pub struct ServerBuilder {
     pub(super) ip: IpAddr,
-    /// Further addresses, with the same port.
+    /// Further addresses to listen on, with the same port.
     pub(super) other_ips: Vec<IpAddr>,
     pub(super) has_tcp: bool,
     pub(super) config: Config,
     pub(super) manual_clock: bool,
+    /// Set if the server keeps a history of incidents.
     pub(super) history: Option<Thresholds>,
     pub(super) setups: Vec<Setup>,
     pub(crate) storage: Storage,
-    /// The certificates and the key.
-    pub(super) tls: Option<[Vec<u8>; 2]>,
+    pub(super) tls: Option<TlsPem>,
     #[cfg(unix)]
     pub(super) unix_socket: Option<PathBuf>,
 }
@@ -49,19 +55,21 @@ impl Default for ServerBuilder {
 }
 
 impl ServerBuilder {
-    /// Listens on this address instead of 127.0.0.1. Any but a loopback address needs a password.
+    /// Listens on this address instead of 127.0.0.1. A password is required unless it is a loopback address.
     pub fn bind(mut self, ip: IpAddr) -> Self {
         self.ip = ip;
         self
     }
 
-    /// Listens on this address too, with the same port. Any but a loopback address needs a password.
+    /// Listens on this address too, with the same port. A password is required unless it is a loopback
+    /// address.
     pub fn also_bind(mut self, ip: IpAddr) -> Self {
         self.other_ips.push(ip);
         self
     }
 
-    /// Opens no port, so that only its Unix socket and this process can reach it.
+    /// Opens no TCP port, so that the server can be reached only from this process or through its Unix
+    /// socket.
     pub fn without_tcp(mut self) -> Self {
         self.has_tcp = false;
         self
@@ -73,20 +81,21 @@ impl ServerBuilder {
         self
     }
 
-    /// Requires this password of every connection but those made in this process.
+    /// Requires this password on every connection except those made in this process.
     pub fn password(self, password: impl Into<Vec<u8>>) -> Self {
         self.passwords([password])
     }
 
-    /// As [`password`](Self::password), but any of these will do, so that clients can move from one to the next.
+    /// Like [`password`](Self::password), but accepts any of these, so that clients can change password
+    /// gradually.
     pub fn passwords(mut self, passwords: impl IntoIterator<Item: Into<Vec<u8>>>) -> Self {
         self.config.passwords = passwords.into_iter().map(Into::into).collect();
         self
     }
 
-    /// Keeps the data in this directory, which is created if need be, and starts from what it holds.
-    /// Nothing that reveals a change leaves the server before the change is on disk. It implies
-    /// [`rising_tokens`](Self::rising_tokens).
+    /// Keeps the data in this directory, which is created if necessary, and starts with the data that is
+    /// already there. No reply or message that reveals a change is sent before that change is on disk. This
+    /// option implies [`rising_tokens`](Self::rising_tokens).
     ///
     /// ```
     /// # use leasehold::{Frame, Server};
@@ -104,25 +113,26 @@ impl ServerBuilder {
         self.rising_tokens()
     }
 
-    /// Issues fencing tokens from above the wall clock in microseconds, instead of from 1. They then rise
-    /// through a flush or a restart that loses the data, and the counters of free locks take no room.
-    /// A [`Sandbox`](super::Sandbox) always counts from 1, as Redis does.
+    /// Starts fencing tokens above the Unix time in microseconds, instead of at 1. Tokens then keep rising
+    /// after a flush, or a restart that loses the data, and a free lock needs no counter in memory. A
+    /// [`Sandbox`](super::Sandbox) always counts from 1, as Redis does.
     pub fn rising_tokens(mut self) -> Self {
         self.config.rising_tokens = true;
         self
     }
 
-    /// With a [`dir`](Self::dir), answers once a change is written, and syncs every second. That survives
-    /// a killed process. A power cut or a crash of the system can free held locks.
+    /// With a [`dir`](Self::dir), replies as soon as a change is written, and syncs to disk once a second.
+    /// The data still survives a killed process, but a power cut or a crash of the system can free held
+    /// locks.
     pub fn background_sync(mut self) -> Self {
         self.storage.options.background_sync = true;
         self
     }
 
-    /// Speaks only TLS on its port. Both are PEM: the server's certificate followed by its issuers', and
-    /// its private key.
+    /// Accepts only TLS on the TCP port. `certificates` is the server's certificate followed by those of its
+    /// issuers, and `key` is its private key. Both are PEM.
     pub fn tls(mut self, certificates: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
-        self.tls = Some([certificates.into(), key.into()]);
+        self.tls = Some(TlsPem { certificates: certificates.into(), key: key.into() });
         self
     }
 
@@ -133,7 +143,7 @@ impl ServerBuilder {
         self
     }
 
-    /// Refuses connections beyond this many, instead of 20,000. It takes fewer if the process may not
+    /// Refuses connections beyond this many, instead of 20,000. The limit is lowered if the process may not
     /// open that many files.
     pub fn max_clients(mut self, count: usize) -> Self {
         self.config.max_clients = count;
@@ -147,8 +157,9 @@ impl ServerBuilder {
         self
     }
 
-    /// Lets connections hold this much between them, instead of 2 GiB, in requests that cannot run yet and
-    /// output that is not being read. One that needs more is closed. Each may hold 128 KiB besides.
+    /// Limits the memory that all connections together use for requests that cannot run yet and output that
+    /// has not been read. The default is 2 GiB, and each connection may use 128 KiB besides. A connection
+    /// that needs more is closed.
     pub fn max_client_memory(mut self, bytes: usize) -> Self {
         self.config.max_client_bytes = bytes;
         self
@@ -161,7 +172,8 @@ impl ServerBuilder {
     }
 
     /// Treats every string or single-owner hash whose name matches this glob as a lock, however it is
-    /// written. Use it for locks that the server would otherwise see as candidates or as data.
+    /// written. Use this for locks that the server would otherwise classify as ordinary data, or only as
+    /// possible locks ("candidates").
     pub fn lock_pattern(self, glob: impl AsRef<[u8]>) -> Self {
         let glob = glob.as_ref().into();
         self.before_listening(|shared, _| {

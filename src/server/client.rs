@@ -1,14 +1,10 @@
-//! Lock clients that reach this server without a socket.
+//! Makes lock clients that call this server directly, without a socket.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Server;
 use crate::{Client, ClientOptions};
-
-/// Numbers a server's clients, so that two with one seed still have different owners.
-pub(super) type Ordinals = AtomicU64;
 
 impl Server {
     /// A lock client in this process. Its leases and waits follow the server's clock, and the server's
@@ -29,9 +25,9 @@ impl Server {
         self.client_with(ClientOptions::new())
     }
 
-    /// As [`client`](Server::client), with these settings. It needs no password.
+    /// Like [`client`](Server::client), with these settings. The client needs no password.
     pub fn client_with(&self, options: ClientOptions) -> Client {
         let (host, name) = (Arc::new(Arc::clone(&self.shared)), format!("{} in this process", self.addr));
-        Client::in_process(host, name, options, self.clients.fetch_add(1, Relaxed))
+        Client::in_process(host, name, options, self.clients_made.fetch_add(1, Relaxed))
     }
 }

@@ -1,7 +1,9 @@
-//! One socket: read, run a batch of requests under the engine's lock, write.
+//! The task that serves one socket. Each time it is polled, it reads what has arrived, runs a batch of
+//! requests under the engine's mutex, and writes the output. The engine's state for the socket is its
+//! *session*.
 //!
-//! Reading goes on while a reply is being written or a command is blocked. That is how a client that
-//! leaves is noticed, and why one that sends a long pipeline before it reads cannot deadlock.
+//! Reading goes on while a reply is being written or a command is blocked. So the task sees when a blocked
+//! client disconnects, and a client that sends a long pipeline before it reads any reply cannot deadlock.
 
 use std::future::poll_fn;
 use std::io;
@@ -20,18 +22,18 @@ use crate::journal::Barrier;
 use crate::log_limit::warn_limited;
 use crate::resp::{MAX_BUFFERED_BYTES, Reader, Reply, Writer};
 
-/// A batch ends at either limit, and other connections run.
+/// A batch of requests ends at either of these two limits, so that other connections get to run.
 const MAX_BATCH_REQUESTS: usize = 512;
 const MAX_BATCH_TIME: Duration = Duration::from_micros(500);
 /// Past this much unsent output, requests wait until the client has read some.
 const MAX_UNSENT_BYTES: usize = 16 << 20;
-/// Output up to this size is written in a burst with that of other connections.
-const MAX_BURST_BYTES: usize = 16 << 10;
+/// Output up to this size is written only after the other ready connections have run.
+const MAX_DEFERRED_WRITE_BYTES: usize = 16 << 10;
 /// An input buffer that has grown past this is freed once it is empty.
 const KEPT_INPUT_BYTES: usize = 1 << 20;
-/// Telling the engine how much is buffered takes its lock, so smaller changes are not reported.
+/// Reporting the size of the buffers to the engine takes its mutex, so smaller changes are not reported.
 const MIN_REPORTED_BYTES: usize = 1 << 10;
-/// The room that one read is given.
+/// The least and the most buffer space that is reserved for one read.
 const READ_BYTES: std::ops::RangeInclusive<usize> = 1 << 10..=64 << 10;
 
 pub(super) async fn serve(
@@ -49,8 +51,9 @@ pub(super) async fn serve(
         }
         Err(refusal) => {
             let mut out = Writer::default();
-            let _full = out.error(refusal.text());
-            let _gone = stream.write_all(&out.bytes).await.and(stream.shutdown().await);
+            // The socket is about to be closed, so failures to write the refusal do not matter.
+            let _ = out.error(refusal.text());
+            let _ = stream.write_all(&out.bytes).await.and(stream.shutdown().await);
         }
     }
 }
@@ -60,30 +63,31 @@ struct Connection<S> {
     id: SessionId,
     shared: Arc<Shared>,
     reader: Reader,
-    /// How much room the next read gets. It follows the traffic, so idle connections stay small.
+    /// How much buffer space to reserve for the next read. It follows the size of the last read, so idle
+    /// connections stay small.
     read_bytes: usize,
-    /// The input buffer has grown large, and is to be let go once it is empty.
+    /// Whether the input buffer has grown so large that it is to be freed once it is empty.
     has_large_buffer: bool,
     /// No more requests will be read, because the client has closed its side or the server is draining.
     input_ended: bool,
-    /// Output that has been taken from the engine. More is taken only once all of this is sent.
+    /// The output that has been taken from the engine. More is taken only once all of this has been sent.
     outgoing: Vec<u8>,
     /// How much of `outgoing` has been written.
     sent: usize,
     /// Holds `outgoing` back until every change that it may reveal is on disk.
     barrier: Barrier<()>,
-    /// What the engine was last told that the two buffers hold.
+    /// The size of the input and output buffers, as last reported to the engine.
     reported_bytes: usize,
 }
 
-/// Where a batch left the session.
+/// The state of the session after a batch of requests.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Progress {
-    /// The session waits for input, for room to write, or for the engine.
+    /// The session waits for input, for room to write, or for a blocked command to finish.
     Waiting,
     /// The batch was full, and more requests are ready to run.
     MoreToRun,
-    /// The engine has more output, once what has been taken is sent.
+    /// The engine has more output, which can be taken once `outgoing` has been sent.
     MoreToSend,
     /// The session has ended, and the socket is to be closed once the output is sent.
     Closing,
@@ -120,9 +124,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         if progress == Progress::Aborted {
             return Poll::Ready(Ok(()));
         }
-        let joins_burst = has_new_output && progress == Progress::Waiting && self.suits_a_burst();
-        let flushed = !joins_burst && self.write(cx)?.is_ready();
-        if !joins_burst {
+        let defers_write = has_new_output && progress == Progress::Waiting && self.should_defer_write();
+        let flushed = !defers_write && self.write(cx)?.is_ready();
+        if !defers_write {
             self.report_buffers();
         }
         match progress {
@@ -130,20 +134,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             Progress::MoreToRun => yield_to_others(cx),
             Progress::MoreToSend if flushed => yield_to_others(cx),
             _ if more_to_read => yield_to_others(cx),
-            _ if joins_burst => cx.waker().wake_by_ref(),
+            _ if defers_write => cx.waker().wake_by_ref(),
             _ => {}
         }
         Poll::Pending
     }
 
-    /// Short output waits until the other connections that are ready have run. Waking the receiving core is
-    /// costly, and a burst of writes does it once. A journal's barrier makes bursts by itself.
+    /// Whether to write only after the other ready connections have run. Waking a client's CPU core is
+    /// costly, and writes that come in a burst wake it only once. With a journal there is no need, because
+    /// replies are already released in bursts after each sync.
     #[inline]
-    fn suits_a_burst(&self) -> bool {
-        self.outgoing.len() <= MAX_BURST_BYTES && !self.barrier.is_active()
+    fn should_defer_write(&self) -> bool {
+        self.outgoing.len() <= MAX_DEFERRED_WRITE_BYTES && !self.barrier.is_active()
     }
 
-    /// Counts the buffers against the session's budget. If they exceed it, the engine aborts the session.
+    /// Reports the size of the buffers to the engine, which aborts the session if connections use too much
+    /// memory.
     #[inline]
     fn report_buffers(&mut self) {
         if self.has_large_buffer && self.reader.buffer.is_empty() {
@@ -156,7 +162,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         }
     }
 
-    /// Reads what has arrived, up to a bound. Returns true if it stopped at the bound.
+    /// Reads what has arrived, up to a limit. Returns true if it stopped at the limit, so that more may be
+    /// waiting.
     fn read(&mut self, cx: &mut Context) -> io::Result<bool> {
         let buffer = &mut self.reader.buffer;
         let bound = buffer.len() + READ_BYTES.end();
@@ -189,8 +196,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         shared.with_engine(|engine| {
             let more_to_run = run_requests(engine, *id, reader, shared);
             self.input_ended |= engine.is_draining() && !more_to_read;
-            let is_held_back = engine.status(*id).output_bytes > MAX_UNSENT_BYTES;
-            if self.input_ended && !more_to_run && !is_held_back {
+            let has_too_much_output = engine.status(*id).output_bytes > MAX_UNSENT_BYTES;
+            if self.input_ended && !more_to_run && !has_too_much_output {
                 engine.end_session(*id);
             }
             engine.wake_on_change(*id, waker);
@@ -199,7 +206,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             match status.state {
                 SessionState::Aborted => Progress::Aborted,
                 _ if more_to_run => Progress::MoreToRun,
-                _ if is_held_back || status.output_bytes > 0 => Progress::MoreToSend,
+                _ if has_too_much_output || status.output_bytes > 0 => Progress::MoreToSend,
                 SessionState::Closing => Progress::Closing,
                 SessionState::Ready | SessionState::Blocked => Progress::Waiting,
             }
@@ -223,11 +230,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 
 impl<S> Drop for Connection<S> {
     fn drop(&mut self) {
-        let _reported_to_the_owner = self.shared.try_with_engine(|engine| engine.close(self.id));
+        // A destructor must not panic. If the engine panics here, `Server::stop` reports that.
+        let _ = self.shared.try_with_engine(|engine| engine.close(self.id));
     }
 }
 
-/// Returns true if it stopped only because the batch is full.
+/// Runs the complete requests that `reader` has. Returns true if it stopped only because the batch is full.
 fn run_requests(engine: &mut Engine, id: SessionId, reader: &mut Reader, shared: &Shared) -> bool {
     let (batch_ends, mut last) = (engine.now().real + MAX_BATCH_TIME, Execution::Fast);
     for _ in 0..MAX_BATCH_REQUESTS {
@@ -258,8 +266,8 @@ fn run_requests(engine: &mut Engine, id: SessionId, reader: &mut Reader, shared:
     true
 }
 
-/// Has the task polled again once the runtime has looked for new events. Waking it directly would put
-/// it ahead of connections whose input the runtime has not seen yet.
+/// Arranges for the task to be polled again after the runtime has checked for new I/O events. Waking the task
+/// directly would put it ahead of connections whose input the runtime has not seen yet.
 fn yield_to_others(cx: &mut Context) {
-    let _pending = std::pin::pin!(tokio::task::yield_now()).poll(cx);
+    let _ = std::pin::pin!(tokio::task::yield_now()).poll(cx);
 }

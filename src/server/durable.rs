@@ -9,8 +9,8 @@ use crate::clock::Clock;
 use crate::engine::store::{DATABASES, Store};
 use crate::journal::{Compaction, Directory, Journal, JournalError, NextStep, Options, SystemDirectory};
 
-/// How often a quiet server records the time while locks are held, and looks whether to compact.
-const QUIET_PERIOD: Duration = Duration::from_millis(500);
+/// How often an idle server records the time while locks are held, and checks whether to compact the journal.
+const IDLE_CHECK_PERIOD: Duration = Duration::from_millis(500);
 
 /// Where a server keeps its data, and how.
 #[derive(Default)]
@@ -43,24 +43,27 @@ impl Storage {
 }
 
 impl Shared {
-    /// Runs for as long as the server does, and stops it if the journal fails.
-    pub async fn keep_journal(&self) {
+    /// Runs the journal's syncs and compactions for as long as the server runs, and stops the server if the
+    /// journal fails.
+    pub async fn run_journal(&self) {
         let Some(journal) = &self.journal else { return };
         tokio::select! {
             biased;
             () = journal.coordinate() => {}
-            _failed = self.compact(journal) => {}
-            () = self.record_quiet_time(journal) => {}
+            _ = self.compact(journal) => {}
+            () = self.record_time_while_idle(journal) => {}
         }
         self.stop();
     }
 
+    /// Compacts the journal whenever that is due, in short steps between which requests are served. It
+    /// returns only if the journal fails.
     async fn compact(&self, journal: &Journal) -> io::Result<()> {
         loop {
             let due = self
                 .with_engine(|engine| Compaction::begin_if_due(journal, engine.now(), engine.store_mut()));
             let Some(mut compaction) = due else {
-                let _quiet = tokio::time::timeout(QUIET_PERIOD, journal.progress()).await;
+                let _ = tokio::time::timeout(IDLE_CHECK_PERIOD, journal.progress()).await;
                 continue;
             };
             loop {
@@ -74,12 +77,12 @@ impl Shared {
         }
     }
 
-    /// Recovery takes the time of the last record as the time of a crash, and works out each lock's remaining
-    /// lease from it. So while any lock is held, a quiet server still writes a record now and then.
-    async fn record_quiet_time(&self, journal: &Journal) {
+    /// Records the time now and then while locks are held and nothing else is written. Recovery takes the
+    /// time of the last record as the time of a crash, and works out each lock's remaining lease from it.
+    async fn record_time_while_idle(&self, journal: &Journal) {
         loop {
             let position = journal.position();
-            tokio::time::sleep(QUIET_PERIOD).await;
+            tokio::time::sleep(IDLE_CHECK_PERIOD).await;
             self.with_engine(|engine| {
                 let has_locks = (0..DATABASES).any(|db| engine.store().database(db).locks > 0);
                 if has_locks && journal.position() == position && !engine.now().frozen {
@@ -89,7 +92,7 @@ impl Shared {
         }
     }
 
-    /// Notes the time of the stop, syncs, and frees the directory.
+    /// Records the time of the stop, syncs the journal and unlocks the data directory.
     pub fn close_journal(&self) -> Result<(), JournalError> {
         let Some(journal) = &self.journal else { return Ok(()) };
         self.with_engine(|engine| journal.record_heartbeat(engine.now()));

@@ -1,4 +1,6 @@
-//! Keeping the [history](crate::history) of a server that has one.
+//! The background work for a server's [history](crate::history) of *incidents*, such as an expired lease or a
+//! deadlock. The engine records them in memory, and once a second a task here checks for more and writes the
+//! new ones to the log and the data directory.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,7 +17,7 @@ use crate::history::{self, HistoryFile, Inspector};
 
 const PERIOD: Duration = Duration::from_secs(1);
 
-/// What counts as long enough for the history.
+/// A hold or a wait that lasts at least this long is an incident.
 #[derive(Clone, Copy)]
 pub(super) struct Thresholds {
     hold: Duration,
@@ -23,8 +25,9 @@ pub(super) struct Thresholds {
 }
 
 impl ServerBuilder {
-    /// Keeps a history of expired leases, forced releases, deadlocks, and the holds and waits that last at
-    /// least this long. It is logged, served by `LOCK.HISTORY`, and stored in the [`dir`](Self::dir).
+    /// Keeps a history of expired leases, forced releases, deadlocks, holds that last at least `long_hold`
+    /// and waits that last at least `long_wait`. The history is logged, served by `LOCK.HISTORY`, and stored
+    /// in the [`dir`](Self::dir).
     pub fn history(mut self, long_hold: Duration, long_wait: Duration) -> Self {
         self.history = Some(Thresholds { hold: long_hold, wait: long_wait });
         self
@@ -35,15 +38,16 @@ impl ServerBuilder {
     }
 }
 
-/// Passes incidents on to the log and the file.
+/// Writes incidents to the log and to the history file.
 pub(super) struct HistoryWriter {
+    /// The history file, if the server has a data directory.
     file: Option<HistoryFile>,
-    /// How many incidents it has dealt with.
+    /// How many incidents have been written so far, including those of earlier runs.
     count: u64,
 }
 
 impl HistoryWriter {
-    /// Gives the engine its history, with what the directory has from earlier runs.
+    /// Turns on the engine's history, and loads the incidents of earlier runs from the data directory.
     pub fn install(engine: &mut Engine, thresholds: Thresholds, directory: Option<PathBuf>) -> HistoryWriter {
         let ms = |span: Duration| span.as_millis().try_into().unwrap_or(i64::MAX);
         let mut incidents = Incidents::new(ms(thresholds.hold), ms(thresholds.wait));
@@ -57,8 +61,9 @@ impl HistoryWriter {
 }
 
 impl Shared {
-    /// Runs for as long as the server does, if it has a history.
-    pub async fn keep_history(self: Arc<Shared>) {
+    /// Checks for incidents and writes them out, for as long as the server runs. It returns at once if the
+    /// server keeps no history.
+    pub async fn run_history(self: Arc<Shared>) {
         let mut inspector = Inspector::default();
         while let Some(writer) = &self.history {
             tokio::time::sleep(PERIOD).await;
@@ -68,16 +73,20 @@ impl Shared {
             });
             if count != Some(writer.lock().count) {
                 let shared = Arc::clone(&self);
-                let _stopping = tokio::task::spawn_blocking(move || shared.write_history()).await;
+                // An error means that the server is stopping, and it writes the history once more as it
+                // stops.
+                let _ = tokio::task::spawn_blocking(move || shared.write_history()).await;
             }
         }
     }
 
-    /// Logs and stores the new incidents. It may wait for the disk, but not under the engine's lock.
+    /// Logs and stores the new incidents. This may wait for the disk, but never while it holds the engine's
+    /// mutex.
     pub fn write_history(&self) {
         let Some(mut writer) = self.history.as_ref().map(Mutex::lock) else { return };
+        // If the file is to be rewritten instead of appended to, it needs every incident that is in memory.
         let needs_all = writer.file.as_ref().is_some_and(HistoryFile::needs_all);
-        let ((new, count), all) = self.peek(|engine| {
+        let ((new, count), all) = self.read_engine(|engine| {
             let all = needs_all.then(|| history::incidents_after(engine, 0).0);
             (history::incidents_after(engine, writer.count), all)
         });

@@ -1,4 +1,5 @@
-//! Raw commands from the same process.
+//! The public [`Connection`], through which a program sends raw commands to a server in its own process. It
+//! wraps the internal connection of `local_connection.rs`, which the lock client also uses.
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -10,7 +11,8 @@ use crate::local::{Call, LocalConnection, LocalServer, PushHandler};
 
 /// A RESP3 connection to a [`Server`](super::Server) in this process. Dropping it closes it.
 ///
-/// Errors arrive as error frames, as they would over a socket. So does the connection's end.
+/// Errors arrive as error frames, as they would over a socket. A command on a closed connection also gets an
+/// error frame.
 pub struct Connection {
     inner: std::io::Result<Arc<dyn LocalConnection>>,
     pushes: mpsc::Receiver<Vec<Frame>>,
@@ -21,7 +23,8 @@ struct PushQueue(mpsc::Sender<Vec<Frame>>);
 
 impl PushHandler for PushQueue {
     fn push(&self, message: Vec<Frame>) {
-        let _connection_dropped = self.0.send(message);
+        // Sending fails only if the `Connection` has been dropped, and then nobody wants the push.
+        let _ = self.0.send(message);
     }
 
     fn closed(&self) {}
@@ -37,12 +40,13 @@ impl Connection {
         Connection { inner: shared.connect(Arc::new(PushQueue(sender))), pushes }
     }
 
-    /// Runs a command and waits for its reply. One that answers only with pushes gives a null.
+    /// Runs a command and waits for its reply. A command that is answered only by pushes, such as
+    /// `SUBSCRIBE`, gives a null.
     pub fn call(&self, command: impl IntoIterator<Item: AsRef<[u8]>>) -> Frame {
         self.send(command).wait()
     }
 
-    /// Runs a command without waiting, which suits one that blocks.
+    /// Runs a command without waiting for its reply, which is useful for a blocking command.
     pub fn send(&self, command: impl IntoIterator<Item: AsRef<[u8]>>) -> PendingReply {
         let words: Vec<_> = command.into_iter().collect();
         let args: Vec<_> = words.iter().map(AsRef::as_ref).collect();

@@ -1,4 +1,4 @@
-//! Accepting connections.
+//! Binds the server's TCP ports, accepts connections on them, and starts a task for each connection.
 
 use std::io;
 use std::net::SocketAddr;
@@ -18,24 +18,26 @@ const BACKLOG: i32 = 4096;
 /// TCP keepalive closes the connection of a machine that has vanished, which takes its waiters out of their
 /// queues.
 const KEEPALIVE: Duration = Duration::from_secs(60);
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(50);
 
 fn new_socket(addr: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(addr), Type::STREAM, None)?;
-    // Lets a restart take its port back at once. On Windows it would let two servers share one.
+    // This option lets a restarted server bind its port again at once. On Windows it would let two servers
+    // share a port.
     socket.set_reuse_address(cfg!(unix))?;
     socket.set_nonblocking(true)?;
     Ok(socket)
 }
 
-/// Takes the port without listening, so that connections to it are refused.
+/// Binds the port without listening, so that connections to it are refused but no other program can take it.
 pub(super) fn reserve(addr: SocketAddr) -> io::Result<Socket> {
     let socket = new_socket(addr)?;
     socket.bind(&addr.into())?;
     Ok(socket)
 }
 
+/// Listens on the server's first address. The address that it returns has the actual port.
 pub(super) fn bind(addr: SocketAddr) -> io::Result<(std::net::TcpListener, SocketAddr)> {
     let socket = reserve(addr)?;
     socket.listen(BACKLOG)?;
@@ -44,7 +46,8 @@ pub(super) fn bind(addr: SocketAddr) -> io::Result<(std::net::TcpListener, Socke
     Ok((listener, addr))
 }
 
-/// Listens on a server's further address. An IPv6 one leaves IPv4 to the server's other sockets.
+/// Listens on an additional address. An IPv6 socket is made IPv6-only, so that it does not clash with the
+/// server's IPv4 sockets.
 pub(super) fn bind_another(addr: SocketAddr) -> io::Result<std::net::TcpListener> {
     let socket = new_socket(addr)?;
     if addr.is_ipv6() {
@@ -55,7 +58,8 @@ pub(super) fn bind_another(addr: SocketAddr) -> io::Result<std::net::TcpListener
     Ok(socket.into())
 }
 
-/// Accepts connections until the task in [`Shared::accepting`] is aborted, which closes the port.
+/// Spawns the task that accepts connections, and stores it in [`Shared::accepting`]. Aborting that task
+/// closes the port.
 pub(super) fn start(socket: std::net::TcpListener, shared: &Arc<Shared>) -> io::Result<()> {
     let _in_runtime = shared.runtime.enter();
     let task = accept(TcpListener::from_std(socket)?, Arc::clone(shared));
@@ -65,8 +69,8 @@ pub(super) fn start(socket: std::net::TcpListener, shared: &Arc<Shared>) -> io::
 
 async fn accept(listener: TcpListener, shared: Arc<Shared>) {
     while let Some((stream, remote)) = next_connection(&shared, || listener.accept()).await {
-        // Setting up fails only if the client has already gone.
-        let Ok(peer) = set_up(&stream, remote) else { continue };
+        // Configuring the socket fails only if the client has already disconnected.
+        let Ok(peer) = configure_socket(&stream, remote) else { continue };
         let tls = shared.admission.tls.lock().clone();
         if let Some(permit) = admit(&shared, SockRef::from(&stream), tls.is_none()) {
             match tls {
@@ -77,7 +81,7 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>) {
     }
 }
 
-/// The next connection, or `None` once the server takes no more.
+/// Returns the next connection, or `None` once the server has stopped admitting connections.
 pub(super) async fn next_connection<T, F: Future<Output = io::Result<T>>>(
     shared: &Shared,
     accept: impl Fn() -> F,
@@ -85,21 +89,26 @@ pub(super) async fn next_connection<T, F: Future<Output = io::Result<T>>>(
     loop {
         match shared.admission.while_open(accept()).await? {
             Ok(connection) => return Some(connection),
-            // Most likely the whole process is out of descriptors, which passes when something closes.
+            // The likeliest cause is that the process is out of file descriptors, which ends when something
+            // closes.
             Err(error) => {
                 warn_limited!("cannot accept a connection: {error}");
-                tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                tokio::time::sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
             }
         }
     }
 }
 
-/// Refuses the socket at once if the process has no file descriptor to spare.
+/// Returns the socket's permit. If too many sockets are open it returns `None`, after sending the client an
+/// error unless the client expects TLS.
 pub(super) fn admit(shared: &Shared, socket: SockRef, is_plain_text: bool) -> Option<AdmissionPermit> {
     let permit = shared.admission.admit();
     if permit.is_none() {
         let refusal = shared.with_engine(|engine| engine.reject_connection());
-        let _gone = is_plain_text.then(|| socket.send(&[b"-", refusal.text(), b"\r\n"].concat()));
+        if is_plain_text {
+            // The socket is about to be closed, so a failure to send does not matter.
+            let _ = socket.send(&[b"-", refusal.text(), b"\r\n"].concat());
+        }
     }
     permit
 }
@@ -110,7 +119,7 @@ async fn serve_tls(
     shared: Arc<Shared>,
     permit: AdmissionPermit,
 ) {
-    match shared.admission.while_open(tokio::time::timeout(HANDSHAKE_LIMIT, handshake)).await {
+    match shared.admission.while_open(tokio::time::timeout(TLS_HANDSHAKE_TIMEOUT, handshake)).await {
         Some(Ok(Ok(stream))) => connection::serve(stream, peer, shared, permit).await,
         Some(Ok(Err(error))) if error.kind() == io::ErrorKind::InvalidData => {
             warn_limited!(
@@ -123,7 +132,8 @@ async fn serve_tls(
     }
 }
 
-fn set_up(stream: &TcpStream, remote: SocketAddr) -> io::Result<Peer> {
+/// Sets the socket's options, and returns the addresses of its two ends.
+fn configure_socket(stream: &TcpStream, remote: SocketAddr) -> io::Result<Peer> {
     stream.set_nodelay(true)?;
     SockRef::from(stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
     Ok(Peer { remote: remote.to_string(), local: stream.local_addr()?.to_string() })

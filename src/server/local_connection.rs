@@ -1,8 +1,12 @@
-//! Connections from the same process.
+//! The server's side of a connection from the same process, which needs no socket.
 //!
-//! A command runs at once on the caller's thread, unless an earlier one is still blocked. Replies are
-//! written as they would be for a socket and decoded on the spot, so there is one way out of the engine.
-//! A task on the server's thread picks up whatever arrives later, and whatever had to wait for the disk.
+//! A command runs at once on the caller's thread, unless an earlier command is still blocked. The engine
+//! writes its reply in RESP, as it would for a socket, and the reply is decoded straight away. That way the
+//! engine has only one form of output.
+//!
+//! Each connection also has a task on the server's thread. The task delivers pushes and the replies to
+//! blocked commands. If the server has a journal, the task delivers all output, once the changes that it
+//! reveals are on disk.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -59,8 +63,8 @@ impl LocalServer for Arc<Shared> {
     }
 }
 
-/// The caller's handle, which closes the session when it is dropped. Replies that only wait for the disk are
-/// still delivered.
+/// The caller's handle, which closes the connection when it is dropped. Replies that are only waiting for the
+/// disk are still delivered.
 struct CallerEnd(Arc<Mutex<Connection>>);
 
 impl LocalConnection for CallerEnd {
@@ -75,7 +79,7 @@ impl Drop for CallerEnd {
     }
 }
 
-/// The task's handle. It is dropped when the task ends, or with the server's thread.
+/// The handle of the connection's task. It is dropped when the task ends or the server's thread stops.
 struct ServerEnd(Arc<Mutex<Connection>>);
 
 impl ServerEnd {
@@ -87,7 +91,8 @@ impl ServerEnd {
 impl Drop for ServerEnd {
     fn drop(&mut self) {
         let mut connection = self.0.lock();
-        // Replies that the barrier still holds will never be released. Dropping them tells their callers so.
+        // The replies that the barrier still holds will never be released. Dropping them tells their callers
+        // that the connection has closed.
         connection.barrier = Barrier::new(None);
         connection.close();
         connection.deliver(Delivery::Closed);
@@ -97,32 +102,35 @@ impl Drop for ServerEnd {
 struct Connection {
     shared: Arc<Shared>,
     id: SessionId,
-    /// `None` once the handler has been told that the connection is closed.
+    /// Receives the pushes. It is `None` once it has been told that the connection is closed.
     handler: Option<Arc<dyn PushHandler>>,
     /// Whether the engine still has the session.
     is_open: bool,
-    /// The caller of the command that has run and is blocked.
+    /// Where to send the reply of the command that is blocked, if there is one.
     blocked: Option<oneshot::Sender<Frame>>,
-    /// The commands that have yet to run, with their callers.
+    /// The commands that wait behind the blocked one, each with where to send its reply.
     queued: VecDeque<(OwnedArgs, oneshot::Sender<Frame>)>,
-    /// Takes the engine's output. It is kept only to save allocations.
+    /// The buffer for the engine's output. It is empty between calls, and is kept only to save allocations.
     output: Vec<u8>,
+    /// Holds deliveries back until every change that they may reveal is on disk.
     barrier: Barrier<Delivery>,
-    /// Wakes the task, which alone releases what the barrier holds.
+    /// Wakes the connection's task, which is the only code that takes deliveries out of the barrier.
     task: Option<Waker>,
 }
 
-/// Something for the other end of the connection.
+/// Something to deliver to the caller.
 enum Delivery {
     Reply(Frame, oneshot::Sender<Frame>),
     Push(Vec<Frame>),
     Closed,
 }
 
-/// What came of trying to run a command.
+/// The result of trying to run a command.
 enum Attempt {
-    /// The engine wakes the task when the command can run, or when the session has ended.
+    /// The command has not run. The engine wakes the task when the command can run, or when the session has
+    /// ended.
     NotRun,
+    /// The command has run and is blocked, so its reply comes later.
     Blocked,
     Answered(Frame),
 }
@@ -156,7 +164,7 @@ impl Connection {
         match state {
             Ok(Some(state)) => self.decode_output(state).map_or(Attempt::Blocked, Attempt::Answered),
             Ok(None) => Attempt::NotRun,
-            // The server is stopping, and reports the panic to its owner.
+            // The panic is stopping the server, and `Server::stop` reports it.
             Err(_panic) => {
                 self.close();
                 Attempt::NotRun
@@ -164,8 +172,8 @@ impl Connection {
         }
     }
 
-    /// Empties `output`: sends the pushes on, and returns the reply to the last command, if that has ended.
-    /// A command that is answered only by pushes yields a null.
+    /// Decodes and empties `output`. It sends the pushes on, and returns the reply to the last command unless
+    /// that command is blocked. A command that is answered only by pushes yields a null.
     #[inline]
     fn decode_output(&mut self, state: SessionState) -> Option<Frame> {
         let (mut output, mut reply) = (std::mem::take(&mut self.output), None);
@@ -181,7 +189,8 @@ impl Connection {
         reply.or((state == SessionState::Ready).then_some(Frame::Null))
     }
 
-    /// The task's work. It ends once the handler has been told of the close, or the journal has failed.
+    /// The body of the connection's task. It ends once the handler has been told that the connection is
+    /// closed, or the journal has failed.
     fn poll(&mut self, cx: &mut Context) -> Poll<()> {
         self.task = None;
         if self.is_open {
@@ -201,7 +210,8 @@ impl Connection {
         }
     }
 
-    /// Takes the output that has arrived unasked, and runs the commands that were queued behind it.
+    /// Sends on the pushes and any late reply that the engine has produced, and then runs the queued
+    /// commands.
     fn catch_up(&mut self, task: &Waker) {
         let state = self.shared.with_engine(|engine| {
             engine.wake_on_change(self.id, task);
@@ -256,7 +266,9 @@ impl Connection {
 
     fn close(&mut self) {
         if std::mem::take(&mut self.is_open) {
-            let _reported_to_the_owner = self.shared.try_with_engine(|engine| engine.close(self.id));
+            // This runs in destructors, which must not panic. If the engine panics here, `Server::stop`
+            // reports that.
+            let _ = self.shared.try_with_engine(|engine| engine.close(self.id));
             (self.blocked, self.queued) = Default::default();
             self.send(Delivery::Closed);
             self.wake_task();

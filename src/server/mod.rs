@@ -1,7 +1,8 @@
-//! The server: an [`Engine`](crate::engine::Engine) behind a lock, and a thread that drives it.
+//! The server: an [`Engine`](crate::engine::Engine), which holds the data and runs commands, behind a mutex,
+//! and a thread that drives it.
 //!
-//! The thread runs one task per connection, one that accepts, and one that keeps time. Callers in the
-//! same process skip all that, and run their commands on their own thread under the same lock.
+//! The thread runs a task for each connection, and tasks that accept connections, fire timers and write the
+//! journal. Callers in the same process run their commands on their own thread, under the same mutex.
 
 mod admission;
 mod builder;
@@ -54,25 +55,29 @@ pub struct Server {
     shared: Arc<Shared>,
     addr: SocketAddr,
     thread: Option<JoinHandle<()>>,
+    /// How many in-process clients have been made. The count gives clients with the same seed different ids.
     #[cfg(feature = "client")]
-    clients: client::Ordinals,
+    clients_made: std::sync::atomic::AtomicU64,
 }
 
 impl Server {
-    /// The version of Redis that clients are told.
+    /// The version of Redis that the server reports to its clients.
     pub const REDIS_VERSION: &str = crate::engine::REDIS_VERSION;
 
-    /// Describes a server: by default in memory, on a free loopback port, and on real time.
+    /// Returns the builder of a server. By default the server keeps its data in memory, listens on a free
+    /// loopback port, and follows real time.
     pub fn builder() -> ServerBuilder {
         ServerBuilder::default()
     }
 
-    /// The address that it listens on. Its port is 0 if the server is [without TCP](ServerBuilder::without_tcp).
+    /// The address that the server listens on. The port is 0 if the server is [without
+    /// TCP](ServerBuilder::without_tcp).
     pub fn addr(&self) -> SocketAddr {
         self.addr
     }
 
-    /// Its URL, such as `redis://127.0.0.1:6379`, or `rediss://` with TLS. It never includes the password.
+    /// The server's URL, such as `redis://127.0.0.1:6379`, or `rediss://` with TLS. It never includes the
+    /// password.
     pub fn url(&self) -> String {
         format!("redis{}://{}", if self.shared.admission.tls.lock().is_some() { "s" } else { "" }, self.addr)
     }
@@ -87,8 +92,8 @@ impl Server {
         self.connection().call(command)
     }
 
-    /// Replaces the passwords, any of which lets a client in. Connections that have given one stay open.
-    /// Fails, and changes nothing, if there is none or one is empty.
+    /// Replaces the passwords, any of which lets a client in. Connections that have already authenticated
+    /// stay open. This fails, and changes nothing, if the list is empty or has an empty password.
     pub fn set_passwords(&self, passwords: impl IntoIterator<Item: Into<Vec<u8>>>) -> Result<(), StartError> {
         let passwords: Vec<Vec<u8>> = passwords.into_iter().map(Into::into).collect();
         if passwords.is_empty() || passwords.iter().any(Vec::is_empty) {
@@ -98,37 +103,40 @@ impl Server {
         Ok(())
     }
 
-    /// Has new connections to the port speak TLS with these, which are as for [`ServerBuilder::tls`]. Open
-    /// connections stay as they are. If it fails, nothing changes.
+    /// Makes new TCP connections use TLS with this certificate chain and key, which are as for
+    /// [`ServerBuilder::tls`]. Open connections are not affected. If this fails, nothing changes.
     pub fn set_tls(&self, certificates: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<(), TlsError> {
         *self.shared.admission.tls.lock() = Some(tls::acceptor(certificates.as_ref(), key.as_ref())?);
         Ok(())
     }
 
-    /// Stops the clock behind TTLs, `TIME`, blocking timeouts, lock waits and in-process clients.
+    /// Stops the clock that TTLs, `TIME`, blocking timeouts, lock waits and in-process clients follow.
     pub fn freeze(&self) {
         self.shared.clock.freeze();
     }
 
-    /// Lets the clock run on from where it stands.
+    /// Lets a frozen clock run again, from the time that it shows.
     pub fn resume(&self) {
         self.shared.clock.resume();
     }
 
-    /// Moves the clock on, frozen or running. Returns once all that fell due has happened, in order.
+    /// Moves the clock forward, whether it is frozen or running. This returns once every expiry, timeout and
+    /// in-process renewal in that span has happened, in order.
     pub fn advance(&self, span: Duration) {
         let shared = Arc::clone(&self.shared);
-        let _stopped = block_on(self.shared.runtime.spawn(async move { shared.advance(span).await }));
+        // This fails only if the server has stopped, and then there is no clock to move.
+        let _ = block_on(self.shared.runtime.spawn(async move { shared.advance(span).await }));
     }
 
-    /// Stops listening, and closes each socket once it has run and answered the requests that have
-    /// arrived. Waiters are disconnected. A client that does not read is waited for no longer than
-    /// `limit`. Returns whether every socket finished.
+    /// Stops listening, and closes each socket once the requests that have arrived on it have been answered.
+    /// Clients that are blocked are disconnected. The server waits at most `limit` for clients to read their
+    /// replies, and this returns whether every socket closed in that time.
     pub fn drain(&self, limit: Duration) -> bool {
         let shared = Arc::clone(&self.shared);
         let draining = self.shared.runtime.spawn(async move {
             shared.admission.close();
-            // Lets the runtime see what has arrived, before the connections look for it.
+            // Yielding lets the runtime learn which sockets have input, before the connections read for the
+            // last time.
             tokio::task::yield_now().await;
             shared.with_engine(|engine| engine.drain());
             tokio::time::timeout(limit, shared.admission.emptied()).await.is_ok()
@@ -136,16 +144,17 @@ impl Server {
         block_on(draining).unwrap_or(true)
     }
 
-    /// Completes once the server has stopped by itself: on `SHUTDOWN`, because its data could not be
-    /// written or its directory was removed, or because of a panic. [`stop`](Server::stop) then tells which. Cancel safe.
+    /// Completes once the server has stopped by itself: on `SHUTDOWN`, because its data could not be written
+    /// or its directory was removed, or because of a panic. [`stop`](Server::stop) then returns the cause.
+    /// Cancel safe.
     pub async fn stopped(&self) {
         self.shared.stopping().await;
     }
 
     /// Stops the server as dropping it does: its data is synced, and its port and directory are free again.
-    /// Fails if a write or a sync failed, now or earlier, or if the server panicked.
-    /// Nothing that it lost had been acknowledged, unless syncs were
-    /// [in the background](ServerBuilder::background_sync).
+    /// This fails if a write or a sync failed, now or earlier, or if the server panicked. Even then, no
+    /// change that was acknowledged to a client is lost, unless syncs were [in the
+    /// background](ServerBuilder::background_sync).
     pub fn stop(mut self) -> Result<(), JournalError> {
         self.finish()
     }
@@ -153,7 +162,8 @@ impl Server {
     fn finish(&mut self) -> Result<(), JournalError> {
         self.shared.stop();
         if let Some(thread) = self.thread.take() {
-            let _panicked = thread.join();
+            // A panic in the engine or in an essential task has been recorded, and is reported below.
+            let _ = thread.join();
         }
         self.shared.write_history();
         let closed = self.shared.close_journal();
@@ -175,8 +185,9 @@ impl std::fmt::Debug for Server {
     }
 }
 
-/// Waits for the server's thread from any other. Inside a task, tokio's budget must not apply: it
-/// would wait for a yield that cannot come.
+/// Blocks the calling thread on work that the server's thread does. The caller may be inside a Tokio task, so
+/// Tokio's cooperative budget is turned off: once that ran out, the future would wait for a yield that cannot
+/// happen.
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     pollster::block_on(tokio::task::unconstrained(future))
 }

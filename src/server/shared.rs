@@ -1,4 +1,7 @@
-//! What a server's tasks and handles share.
+//! The state that a server's tasks and handles share, above all the engine and the mutex around it.
+//!
+//! An [`Alarm`] is the time of the engine's next timer. The timer task sleeps until the alarm, and any access
+//! to the engine that creates an earlier timer wakes that task.
 
 use std::any::Any;
 use std::future::poll_fn;
@@ -21,25 +24,28 @@ pub(super) struct Shared {
     state: Mutex<State>,
     pub clock: Clock,
     pub admission: Admission,
+    /// The runtime of the server's thread.
     pub runtime: Handle,
     pub journal: Option<Arc<Journal>>,
     pub history: Option<Mutex<HistoryWriter>>,
-    /// Tells [`keep_time`](Self::keep_time) that a timer is now due before the alarm that it sleeps until.
+    /// Wakes the timer task, [`run_timers`](Self::run_timers), when a timer is due before the alarm that the
+    /// task sleeps until.
     pub earlier_alarm: Notify,
     /// Notified whenever the server's thread runs out of work.
     pub idle: Arc<Notify>,
-    /// Held while the clock is moved by hand.
+    /// Held while the clock is being moved by hand, so that such moves happen one at a time.
     pub advancing: tokio::sync::Mutex<()>,
-    /// The task that owns the TCP port.
+    /// The task that accepts connections on the server's first TCP address. Aborting it closes the port.
     pub accepting: Mutex<Option<JoinHandle<()>>>,
+    /// Becomes true when the server is to stop.
     stopping: watch::Sender<bool>,
 }
 
 struct State {
     engine: Engine,
-    /// The alarm that [`Shared::keep_time`] sleeps until.
-    armed: Alarm,
-    /// The first panic, until the server's owner has been told of it.
+    /// The alarm that [`Shared::run_timers`] sleeps until.
+    current_alarm: Alarm,
+    /// The first panic, until `Server::stop` has reported it.
     panic: Option<JournalError>,
 }
 
@@ -54,7 +60,7 @@ impl Shared {
         idle: Arc<Notify>,
     ) -> Shared {
         Shared {
-            state: Mutex::new(State { engine, armed: Alarm::NEVER, panic: None }),
+            state: Mutex::new(State { engine, current_alarm: Alarm::NEVER, panic: None }),
             clock,
             admission,
             runtime,
@@ -68,22 +74,22 @@ impl Shared {
         }
     }
 
-    /// Lends out the engine, brought up to the present, and then commits what has changed. The time is read
-    /// under the lock, so the engine never sees it go back. A panic stops the server, and is raised again in
-    /// the caller.
+    /// Locks the engine, gives it the current time, runs `work`, and hands the changes to the journal. The
+    /// time is read under the mutex, so the engine never sees time go backwards. A panic stops the server,
+    /// and is raised again in the caller.
     #[inline]
     pub fn with_engine<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> T {
         self.try_with_engine(work).unwrap_or_else(|panic| resume_unwind(panic))
     }
 
-    /// As [`with_engine`](Self::with_engine), but returns a panic instead of raising it again.
+    /// Like [`with_engine`](Self::with_engine), but returns a panic instead of raising it again.
     #[inline]
     pub fn try_with_engine<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> std::thread::Result<T> {
         let state = &mut *self.state.lock();
-        let result = self.run_caught(state, work);
+        let result = self.run_catching_panic(state, work);
         let alarm = state.engine.alarm();
-        if alarm.clock_ms < state.armed.clock_ms || alarm.real_ms < state.armed.real_ms {
-            state.armed = alarm;
+        if alarm.clock_ms < state.current_alarm.clock_ms || alarm.real_ms < state.current_alarm.real_ms {
+            state.current_alarm = alarm;
             self.earlier_alarm.notify_one();
         }
         if state.engine.is_shutdown_requested() {
@@ -92,21 +98,22 @@ impl Shared {
         result
     }
 
-    /// Shows the engine as it is, with no timer fired.
-    pub fn peek<T>(&self, look: impl FnOnce(&Engine) -> T) -> T {
-        look(&self.state.lock().engine)
+    /// Gives read-only access to the engine, without updating its time or firing timers.
+    pub fn read_engine<T>(&self, read: impl FnOnce(&Engine) -> T) -> T {
+        read(&self.state.lock().engine)
     }
 
     /// Fires the timers that are due, and returns the next alarm.
-    pub fn arm(&self) -> Alarm {
+    pub fn fire_due_timers(&self) -> Alarm {
         let state = &mut *self.state.lock();
-        let _reported_to_the_owner = self.run_caught(state, |_| {});
-        state.armed = state.engine.alarm();
-        state.armed
+        // If a timer panics, the server stops and `Server::stop` reports the panic.
+        let _ = self.run_catching_panic(state, |_| {});
+        state.current_alarm = state.engine.alarm();
+        state.current_alarm
     }
 
     #[inline]
-    fn run_caught<T>(
+    fn run_catching_panic<T>(
         &self,
         state: &mut State,
         work: impl FnOnce(&mut Engine) -> T,
@@ -132,8 +139,8 @@ impl Shared {
         .await;
     }
 
-    /// After a panic a command may be half done. All of this happens before the lock is let go, so that
-    /// no client sees that state and the journal never gets it.
+    /// Stops the server after a panic, which may have left a command half done. This runs before the engine's
+    /// mutex is unlocked, so that no client sees that state and the journal never records it.
     #[cold]
     fn halt(&self, state: &mut State, panic: &(dyn Any + Send)) {
         if let Some(journal) = &self.journal {
@@ -156,6 +163,7 @@ impl Shared {
         *self.stopping.borrow()
     }
 
+    /// Completes once the server has been told to stop.
     pub async fn stopping(&self) {
         drop(self.stopping.subscribe().wait_for(|&stopping| stopping).await);
     }

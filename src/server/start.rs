@@ -1,4 +1,5 @@
-//! Starting a server from its builder.
+//! Starts a server from its builder: checks the options, binds the sockets, recovers the data and spawns the
+//! server's thread.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener};
@@ -20,15 +21,15 @@ use crate::journal::{Journal, JournalError};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum StartError {
-    /// The address is in use, or is not ours to use.
+    /// The address is in use, or this process may not use it.
     #[error("cannot listen on {addr}: {cause}")]
     Listen {
         /// The address that was asked for.
         addr: SocketAddr,
-        /// What the system said.
+        /// The system's error.
         cause: io::Error,
     },
-    /// Other machines could reach it, and it has no password.
+    /// Other machines could reach the server at this address, and it has no password.
     #[error("{0} is reachable from other machines, so a password is required")]
     PasswordRequired(IpAddr),
     /// A password is empty, which would protect nothing.
@@ -37,18 +38,18 @@ pub enum StartError {
     /// The certificate or its key cannot be used.
     #[error(transparent)]
     Tls(#[from] TlsError),
-    /// The Unix socket's path is in use, or is not ours to use.
+    /// The Unix socket's path is in use, or this process may not use it.
     #[error("cannot listen on {path:?}: {cause}")]
     UnixSocket {
         /// The path that was asked for.
         path: PathBuf,
-        /// What the system said.
+        /// The system's error.
         cause: io::Error,
     },
-    /// The system would not give it a thread or an event queue.
+    /// The system could not create the server's thread or its event queue.
     #[error("cannot start the server's thread: {0}")]
     Thread(io::Error),
-    /// Its data directory cannot be used.
+    /// The data directory cannot be used.
     #[error(transparent)]
     Journal(#[from] JournalError),
 }
@@ -56,7 +57,8 @@ pub enum StartError {
 impl ServerBuilder {
     /// Starts the server. It accepts connections by the time this returns.
     pub fn start(mut self) -> Result<Server, StartError> {
-        let admission = self.admission()?;
+        self.check_passwords()?;
+        let admission = self.build_admission()?;
         let (sockets, addr) = self.bind_tcp()?;
         self.config.port = addr.port();
         self.config.background_sync = self.storage.options.background_sync;
@@ -78,7 +80,8 @@ impl ServerBuilder {
         };
         let history =
             self.history.map(|thresholds| HistoryWriter::install(&mut engine, thresholds, directory));
-        let parts = Parts { sockets, addr, engine, journal, history, clock, admission, setups: self.setups };
+        let parts =
+            ThreadInput { sockets, addr, engine, journal, history, clock, admission, setups: self.setups };
         let (started, outcome) = mpsc::sync_channel(1);
         let thread = std::thread::Builder::new().name("leasehold".into()).spawn(move || {
             if let Err(error) = parts.run(|shared| drop(started.send(Ok(shared)))) {
@@ -92,7 +95,7 @@ impl ServerBuilder {
             addr,
             thread: Some(thread),
             #[cfg(feature = "client")]
-            clients: Default::default(),
+            clients_made: Default::default(),
         };
         #[cfg(unix)]
         if let Some(socket) = unix_socket {
@@ -101,7 +104,7 @@ impl ServerBuilder {
         Ok(server)
     }
 
-    /// Opens a listening socket for each address, and gives the first one's address too.
+    /// Opens a listening socket for each address. It also returns the first address, with the actual port.
     fn bind_tcp(&self) -> Result<(Vec<TcpListener>, SocketAddr), StartError> {
         if !self.has_tcp {
             return Ok((Vec::new(), SocketAddr::new(self.ip, 0)));
@@ -116,22 +119,28 @@ impl ServerBuilder {
         Ok((sockets, addr))
     }
 
-    fn admission(&mut self) -> Result<Admission, StartError> {
+    fn check_passwords(&self) -> Result<(), StartError> {
         let public =
             [&self.ip].into_iter().chain(&self.other_ips).find(|ip| !ip.to_canonical().is_loopback());
         if let Some(&ip) = public.filter(|_| self.config.passwords.is_empty()) {
-            return Err(StartError::PasswordRequired(ip));
+            Err(StartError::PasswordRequired(ip))
         } else if self.config.passwords.iter().any(Vec::is_empty) {
-            return Err(StartError::EmptyPassword);
+            Err(StartError::EmptyPassword)
+        } else {
+            Ok(())
         }
-        self.config.max_clients = self.config.max_clients.min(admission::room_for_sockets());
-        let tls = self.tls.take().map(|[certificates, key]| tls::acceptor(&certificates, &key));
+    }
+
+    /// Loads the TLS settings, and lowers the limit on clients to what the limit on open files allows.
+    fn build_admission(&mut self) -> Result<Admission, StartError> {
+        self.config.max_clients = self.config.max_clients.min(admission::max_sockets());
+        let tls = self.tls.take().map(|pem| tls::acceptor(&pem.certificates, &pem.key));
         Ok(Admission::new(tls.transpose()?))
     }
 }
 
-/// What the server's thread is given.
-struct Parts {
+/// Everything that is moved to the server's thread when it starts.
+struct ThreadInput {
     sockets: Vec<TcpListener>,
     addr: SocketAddr,
     engine: Engine,
@@ -142,9 +151,10 @@ struct Parts {
     setups: Vec<Setup>,
 }
 
-impl Parts {
-    /// The server's thread. Its runtime is made and dropped here, since dropping one inside a task of
-    /// another would panic.
+impl ThreadInput {
+    /// The body of the server's thread. It calls `started` once connections are being accepted. The runtime
+    /// is created and dropped on this thread, because dropping a runtime inside another runtime's task would
+    /// panic.
     fn run(self, started: impl FnOnce(Arc<Shared>)) -> io::Result<()> {
         let idle = Arc::new(Notify::new());
         let on_idle = Arc::clone(&idle);
@@ -164,12 +174,13 @@ impl Parts {
         ));
         self.setups.into_iter().for_each(|setup| setup(&shared, self.addr));
         runtime.block_on(async {
-            // The first address comes last, so that it is the one that a stopped sandbox closes.
+            // Only the last task to start is kept in `Shared::accepting`. That must be the first address's,
+            // because a sandbox aborts it to simulate an outage.
             self.sockets.into_iter().rev().try_for_each(|socket| listener::start(socket, &shared))?;
             let (for_time, for_journal) = (Arc::clone(&shared), Arc::clone(&shared));
-            tokio::spawn(Arc::clone(&shared).run_essential(async move { for_time.keep_time().await }));
-            tokio::spawn(Arc::clone(&shared).run_essential(async move { for_journal.keep_journal().await }));
-            tokio::spawn(Arc::clone(&shared).run_essential(Arc::clone(&shared).keep_history()));
+            tokio::spawn(Arc::clone(&shared).run_essential(async move { for_time.run_timers().await }));
+            tokio::spawn(Arc::clone(&shared).run_essential(async move { for_journal.run_journal().await }));
+            tokio::spawn(Arc::clone(&shared).run_essential(Arc::clone(&shared).run_history()));
             started(Arc::clone(&shared));
             shared.stopping().await;
             Ok(())

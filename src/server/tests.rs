@@ -1,4 +1,5 @@
-//! What a panic does to a server. No request is known to cause one, so a recorder stands in for the bug.
+//! Tests of what a panic does to a server. No request is known to cause a panic, so these tests install a
+//! `Recorder`, the store's hook for the journal, that panics on purpose.
 
 use std::time::Duration;
 
@@ -7,10 +8,10 @@ use crate::clock::Now;
 use crate::engine::store::{Effect, Recorder};
 use crate::{Frame, JournalError};
 
-/// Passes everything on to the journal's recorder, if there is one, but panics at an effect on `bug`.
-struct Buggy(Option<Box<dyn Recorder>>);
+/// Passes everything on to the journal's recorder, if there is one, but panics when the key `bug` changes.
+struct PanickingRecorder(Option<Box<dyn Recorder>>);
 
-impl Recorder for Buggy {
+impl Recorder for PanickingRecorder {
     fn record(&mut self, db: usize, key: &[u8], effect: Effect) {
         assert!(key != b"bug", "a planted bug");
         if let Some(recorder) = &mut self.0 {
@@ -29,10 +30,10 @@ impl Recorder for Buggy {
     }
 }
 
-fn plant_bug(server: &Server) {
+fn install_panicking_recorder(server: &Server) {
     server.shared.with_engine(|engine| {
         let recorder = &mut engine.store_mut().recorder;
-        *recorder = Some(Box::new(Buggy(recorder.take())));
+        *recorder = Some(Box::new(PanickingRecorder(recorder.take())));
     });
 }
 
@@ -51,7 +52,7 @@ fn a_panic_halfway_through_a_command_stops_the_server_and_journals_none_of_it() 
         let server = Server::builder().dir(dir.path()).start().unwrap();
         let bystander = server.connection();
         bystander.call(["SET", "whole", "1"]);
-        plant_bug(&server);
+        install_panicking_recorder(&server);
         assert!(matches!(server.call(command), Frame::SimpleError { .. }));
         assert!(matches!(bystander.call(["GET", "half"]), Frame::SimpleError { .. }));
         assert_stops_and_reports(server);
@@ -67,7 +68,7 @@ fn a_panic_for_a_socket_closes_it_unanswered_even_with_no_journal() {
     use std::io::{Read, Write};
 
     let server = Server::builder().start().unwrap();
-    plant_bug(&server);
+    install_panicking_recorder(&server);
     let mut socket = std::net::TcpStream::connect(server.addr()).unwrap();
     socket.write_all(b"MSET half 1 bug 1\r\n").unwrap();
     assert!(!matches!(socket.read(&mut [0]), Ok(1)));
@@ -78,7 +79,7 @@ fn a_panic_for_a_socket_closes_it_unanswered_even_with_no_journal() {
 fn a_panic_in_a_timer_stops_the_server() {
     let server = Server::builder().manual_clock().start().unwrap();
     server.call(["SET", "bug", "1", "PX", "10"]);
-    plant_bug(&server);
+    install_panicking_recorder(&server);
     server.advance(Duration::from_secs(1));
     assert_stops_and_reports(server);
 }

@@ -1,4 +1,7 @@
-//! Keeping time for the engine: by sleeping until its next timer, or by hand.
+//! Fires the engine's timers, either as real time passes or as a test moves the clock by hand.
+//!
+//! The engine's *alarm* gives the time of its next timer on each of two clocks: `clock_ms` on the server's
+//! clock, which tests can freeze and move, and `real_ms` in real time.
 
 use std::time::Duration;
 
@@ -6,36 +9,38 @@ use super::shared::Shared;
 use crate::clock::Moment;
 
 /// After each jump of the clock, `advance` waits for the server's thread to go idle. Steady traffic could
-/// keep it busy for ever, so there are at most `MAX_IDLE_WAITS` waits of this length. With several short
-/// waits, a stretch in which the thread is not scheduled uses up only one.
+/// keep the thread busy for ever, so it gives up after `MAX_IDLE_WAITS` waits of this length. Several short
+/// waits are better than a long one: if the thread is descheduled for a long time, that uses up only one.
 const IDLE_WAIT: Duration = Duration::from_millis(5);
 const MAX_IDLE_WAITS: usize = 20;
-/// The most syncs of the journal that one wait for idleness includes.
+/// `wait_until_idle` gives up after this many syncs of the journal, in case writes never stop.
 const MAX_SYNC_WAITS: usize = 64;
 
 impl Shared {
-    /// Runs for as long as the server does. With no timer set, it never wakes.
-    pub async fn keep_time(&self) {
+    /// Fires timers for as long as the server runs. While no timer is set, the task never wakes.
+    pub async fn run_timers(&self) {
         loop {
-            let alarm = self.arm();
+            let alarm = self.fire_due_timers();
             let real_wait = Moment(alarm.real_ms.saturating_mul(1000)) - self.clock.read().real;
             tokio::select! {
                 () = self.clock.due(alarm.clock_ms) => {}
                 () = tokio::time::sleep(real_wait), if alarm.real_ms != u64::MAX => {}
                 () = self.earlier_alarm.notified() => {}
             }
-            // A backlog of timers is worked off in pieces, with the connections served in between.
+            // The engine fires a backlog of timers a few at a time. Yielding lets connections be served in
+            // between.
             tokio::task::yield_now().await;
         }
     }
 
-    /// Moves the clock on by `span`, stopping at each deadline of the engine or of an in-process
-    /// client until all that it set off has been done. Must run on the server's thread.
+    /// Moves the clock forward by `span`. The clock stops at each deadline of the engine or of an in-process
+    /// client, until all the work that the deadline triggers is done. This must run on the server's thread.
     pub async fn advance(&self, span: Duration) {
         self.advance_with(span, |_| {}).await;
     }
 
-    /// As [`advance`](Self::advance). Just before each jump, `prepare` is told where the clock will end up.
+    /// Like [`advance`](Self::advance), but before each jump it calls `prepare` with the time at which the
+    /// clock will end up.
     pub async fn advance_with(&self, span: Duration, prepare: impl Fn(Moment)) {
         let _one_at_a_time = self.advancing.lock().await;
         self.wait_until_idle().await;
@@ -44,13 +49,13 @@ impl Shared {
         let target = self.clock.now() + span;
         loop {
             prepare(target);
-            let engine_next = Moment(self.arm().clock_ms.saturating_mul(1000));
+            let engine_next = Moment(self.fire_due_timers().clock_ms.saturating_mul(1000));
             let next = self.clock.next_sleeper().unwrap_or(Moment::NEVER).min(engine_next);
             if self.clock.now() >= target && next > target {
                 break;
             }
             self.clock.jump_to(next.min(target));
-            self.arm();
+            self.fire_due_timers();
             self.wait_until_idle().await;
         }
         if !was_frozen {
@@ -58,13 +63,14 @@ impl Shared {
         }
     }
 
-    /// Waits until the server's thread has nothing to do. A thread that only waits for the disk is not idle,
-    /// since replies are still to come.
+    /// Waits until the server's thread has nothing to do. A thread that waits for the disk does not count as
+    /// idle, because it still has replies to send.
     pub async fn wait_until_idle(&self) {
         for _ in 0..MAX_SYNC_WAITS {
             let written = self.journal.as_ref().map(|journal| (journal, journal.position()));
             if let Some((journal, position)) = written {
-                let _stopping = journal.secured(position).await;
+                // This fails only if the journal has failed, and then the server is stopping.
+                let _ = journal.secured(position).await;
             }
             if !self.goes_idle().await
                 || written.is_none_or(|(journal, position)| journal.position() == position)
@@ -74,6 +80,7 @@ impl Shared {
         }
     }
 
+    /// Waits a short while for the thread to run out of work, and returns whether it did.
     async fn goes_idle(&self) -> bool {
         let mut idle = std::pin::pin!(self.idle.notified());
         for _ in 0..MAX_IDLE_WAITS {

@@ -1,4 +1,4 @@
-//! Reading a TLS certificate and its key.
+//! Turns a PEM certificate chain and private key into a TLS acceptor, or explains what is wrong with them.
 
 use std::sync::Arc;
 
@@ -22,17 +22,17 @@ pub enum TlsError {
 }
 
 pub(super) fn acceptor(certificates: &[u8], key: &[u8]) -> Result<TlsAcceptor, TlsError> {
-    // The parser's own messages can quote the key.
-    let why = |error| match error {
+    // The parser's own messages are not used, because they can quote the private key.
+    let describe = |error| match error {
         pem::Error::NoItemsFound => "there is none".to_owned(),
         _ => "it is damaged".to_owned(),
     };
     let chain = CertificateDer::pem_slice_iter(certificates).collect::<Result<Vec<_>, _>>();
     let chain =
         chain.and_then(|chain| if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) });
-    let chain = chain.map_err(why).map_err(TlsError::Certificate)?;
-    let key = PrivateKeyDer::from_pem_slice(key).map_err(why).map_err(TlsError::Key)?;
-    #[allow(deprecated, reason = "the other provider is far slower to build")]
+    let chain = chain.map_err(describe).map_err(TlsError::Certificate)?;
+    let key = PrivateKeyDer::from_pem_slice(key).map_err(describe).map_err(TlsError::Key)?;
+    #[allow(deprecated, reason = "aws-lc-rs, the recommended provider, is far slower to build than ring")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
