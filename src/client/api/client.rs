@@ -64,15 +64,15 @@ impl Client {
     ) -> Client {
         let uuid_bits = options.seed.map(|seed| [fastrand::Rng::with_seed(seed).u64(..), ordinal]);
         let context = Context::new(host.clock(), host.runtime(), options, uuid_bits);
-        Client::new(ClientState::new(context, vec![Source::Local(host, name)], Retries::Few))
+        Client::new(ClientState::new(context, vec![Location::Local(host, name)], Retries::Few))
     }
 
     pub(super) fn new(state: Arc<ClientState>) -> Client {
         Client { state, _flush_on_drop: None }
     }
 
-    /// Connects to one source, or to several sources as a Redlock.
-    pub(super) async fn open(options: ClientOptions, sources: Vec<Source>) -> Result<Client, Error> {
+    /// Connects to one location, or to several locations as a Redlock.
+    pub(super) async fn open(options: ClientOptions, locations: Vec<Location>) -> Result<Client, Error> {
         options.check()?;
         let no_runtime =
             |_| Error::Misuse("connect needs a Tokio runtime; without one, use connect_blocking");

@@ -13,7 +13,7 @@ use self::redlock::Nodes;
 use self::releases::BackgroundReleases;
 use super::base::{Backoff, Context, Error};
 use super::kinds::{Acquire, AcquireOutcome, Release, Renew, ScriptCall};
-use super::transport::{Connector, Deployment, Listener, Reply, Retries, Source, Subscription};
+use super::transport::{ConnectionObserver, Connector, Deployment, Location, Reply, Retries, Subscription};
 
 /// The servers of one client.
 pub(super) struct Backend {
@@ -27,8 +27,8 @@ enum Servers {
 }
 
 impl Backend {
-    /// Each source is the address of one deployment, and several sources make a Redlock. `retries` applies
-    /// only if there is a single source.
+    /// Each location is the address of one deployment, and several locations make a Redlock. `retries` applies
+    /// only if there is a single location.
     pub fn new(
         context: &Arc<Context>,
         observer: Arc<dyn ConnectionObserver>,

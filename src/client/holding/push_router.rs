@@ -15,7 +15,7 @@ use super::local_queues::LocalQueues;
 use super::schedule::Schedule;
 use crate::client::backend::Backend;
 use crate::client::kinds::{self, LockSettings, Release};
-use crate::client::transport::{Listener, Reply};
+use crate::client::transport::{ConnectionObserver, Reply};
 
 pub(super) struct PushRouter {
     /// The acquisitions about which a leasehold server may push events. The key is the number at the end of
@@ -55,7 +55,7 @@ impl PushRouter {
     }
 }
 
-impl Listener for PushRouter {
+impl ConnectionObserver for PushRouter {
     fn published(&self, channel: &[u8]) {
         self.queues.wake(channel);
     }

@@ -15,7 +15,7 @@ use super::watchdog;
 use crate::client::backend::Backend;
 use crate::client::base::{Context, Error};
 use crate::client::kinds::{LockSettings, Renew, ScriptCall};
-use crate::client::transport::{Reply, Retries, Source};
+use crate::client::transport::{Location, Reply, Retries};
 
 pub(in crate::client) struct ClientState {
     pub context: Arc<Context>,
@@ -28,11 +28,11 @@ pub(in crate::client) struct ClientState {
 }
 
 impl ClientState {
-    /// Each source is the address of one server, Sentinel service or Cluster, and several sources make a
+    /// Each location is the address of one server, Sentinel service or Cluster, and several locations make a
     /// Redlock. This does not connect yet.
-    pub fn new(context: Arc<Context>, sources: Vec<Source>, retries: Retries) -> Arc<ClientState> {
+    pub fn new(context: Arc<Context>, locations: Vec<Location>, retries: Retries) -> Arc<ClientState> {
         let router = PushRouter::new(Schedule::new(&context));
-        let backend = Arc::new(Backend::new(&context, router.clone(), sources, retries));
+        let backend = Arc::new(Backend::new(&context, router.clone(), locations, retries));
         let weak_backend = router.backend.get_or_init(|| Arc::downgrade(&backend)).clone();
         let watchdog =
             context.runtime.spawn(watchdog::run(router.schedule.clone(), weak_backend)).abort_handle();

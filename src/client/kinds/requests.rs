@@ -27,7 +27,7 @@ const HEARTBEAT_TIMEOUT_MS: &[u8] = b"9000";
 type Args<'a> = SmallVec<[&'a [u8]; 12]>;
 
 fn is_native(lock: &LockSettings, writer: RequestWriter) -> bool {
-    lock.kind.has_native_commands && writer.capabilities().native
+    lock.kind.has_native_commands && writer.capabilities().native_locks
 }
 
 /// A script's `KEYS`: the lock's own key, followed by the extra keys.
@@ -109,7 +109,7 @@ impl Acquire<'_> {
         if !self.wait.is_zero() {
             let wait = if self.wait > YEAR { "FOREVER" } else { digits.format(millis(self.wait)) };
             args.extend_from_slice(&[b"WAIT", wait.as_bytes()]);
-            if writer.capabilities().heartbeats {
+            if writer.capabilities().needs_heartbeats {
                 args.extend_from_slice(&[b"HEARTBEAT", HEARTBEAT_TIMEOUT_MS]);
             }
         }

@@ -354,7 +354,8 @@ pub async fn redlock_releases_a_failed_round_and_takes_a_new_owner(site: Site) {
     assert_eq!(site.call_on::<i64>(2, "EXISTS a").await, 0);
 
     let requests = nodes[0].requests();
-    let owners: HashSet<_> = requests.lines().filter(|line| line.find(':') == Some(36)).collect();
+    let is_owner = |line: &&str| line.find(':') == Some(36) && !line.contains(' ');
+    let owners: HashSet<_> = requests.lines().filter(is_owner).collect();
     assert!(owners.len() > 1);
     assert_eq!((nodes[0].count("acquire"), nodes[0].count("release")), (owners.len(), owners.len()));
 }
