@@ -36,7 +36,7 @@ pub struct Pace {
 impl Pace {
     pub const ONE: Pace = Pace { depth: 1, awaits_locks: true };
     const CYCLES: Pace = Pace { depth: 16, awaits_locks: false };
-    const COMMANDS: Pace = Pace { depth: 16, awaits_locks: true };
+    pub const COMMANDS: Pace = Pace { depth: 16, awaits_locks: true };
 }
 
 /// One acquisition, with names as long as Redisson's.
@@ -54,6 +54,11 @@ impl Acquisition {
             latch: format!("redisson_unlock_latch:{{{key}}}:{call:032x}"),
             key,
         }
+    }
+
+    /// The same thread's acquisition of another lock.
+    pub fn of_lock(&self, key: String) -> Acquisition {
+        Acquisition { owner: self.owner.clone(), ..Acquisition::new(key) }
     }
 
     pub fn channel(&self) -> String {
@@ -132,10 +137,10 @@ impl Style {
 }
 
 /// leasehold locks in `ours`. The others do too, if they can.
-fn contenders(servers: &[Server], ours: Style, pace: Pace) -> Vec<Contender<'_>> {
+pub fn contenders(servers: &[Server], ours: Style, connections: usize, pace: Pace) -> Vec<Contender<'_>> {
     let for_server = |server| {
         wire::block_on(load_scripts(server));
-        let laps = if ours == Style::Native { Style::best_for(server) } else { ours }.laps(CONNECTIONS, pace);
+        let laps = if ours == Style::Native { Style::best_for(server) } else { ours }.laps(connections, pace);
         contender(server.name, move || wire::drive(server, &laps, pace.depth, ROUND))
     };
     servers.iter().map(for_server).collect()
@@ -151,7 +156,7 @@ pub fn run(report: &mut Report) {
             "Redisson-shaped scripts, EVALSHA, 16 commands pipelined",
             Style::RedissonBySha,
             Pace::COMMANDS,
-            2.5,
+            3.0,
         ),
         ("Redisson-shaped scripts, EVALSHA, not pipelined", Style::RedissonBySha, Pace::ONE, 1.5),
         ("Redisson-shaped scripts, EVAL, not pipelined", Style::RedissonByBody, Pace::ONE, 1.5),
@@ -160,7 +165,9 @@ pub fn run(report: &mut Report) {
         ("Native, 16 commands pipelined", Style::Native, Pace::COMMANDS, 10.0),
         ("Native, not pipelined", Style::Native, Pace::ONE, 2.0),
     ] {
-        report.compare(rate(name).goal(goal), servers::all, |servers| contenders(servers, style, pace));
+        report.compare(rate(name).goal(goal), servers::all, |servers| {
+            contenders(servers, style, CONNECTIONS, pace)
+        });
     }
     report.compare(
         rate("Native, not pipelined, beside an echo server").goal(None),
@@ -172,17 +179,19 @@ pub fn run(report: &mut Report) {
                 |laps: Laps| Arc::new(laps.iter().map(|lap| lap.iter().map(echoed).collect()).collect());
             let laps: Vec<_> =
                 Style::Native.laps(CONNECTIONS, Pace::ONE).into_iter().map(echo_laps).collect();
-            let mut all = contenders(std::slice::from_ref(ours), Style::Native, Pace::ONE);
+            let mut all = contenders(std::slice::from_ref(ours), Style::Native, CONNECTIONS, Pace::ONE);
             all.push(contender(echo.name, move || wire::drive(echo, &laps, 1, ROUND)));
             all
         },
     );
     report.compare(
         rate("Durable native, beside appendfsync always").goal(2.0),
-        || {
-            let dirs = Product::ALL.map(|_| servers::data_dir());
-            (Product::ALL.map(|product| product.start(Some(dirs[product as usize].path()))), dirs)
-        },
-        |(servers, _)| contenders(servers, Style::Native, Pace::ONE),
+        servers::all_durable,
+        |(servers, _)| contenders(servers, Style::Native, CONNECTIONS, Pace::ONE),
+    );
+    report.compare(
+        rate("The sandbox with every finding on, scripts, 16 commands pipelined").goal(1.3),
+        || [Server::sandbox(), Product::Redis.start(None), Product::Valkey.start(None)],
+        |servers| contenders(servers, Style::RedissonBySha, CONNECTIONS, Pace::COMMANDS),
     );
 }

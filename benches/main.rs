@@ -8,7 +8,8 @@ mod chart;
 mod clients;
 mod commands;
 mod cycles;
-mod explorer;
+mod defaults;
+mod growth;
 mod handover;
 mod packages;
 #[path = "../conformance/live/real.rs"]
@@ -38,6 +39,8 @@ fn main() {
     report.section("Locking");
     cycles::run(&mut report);
     handover::run(&mut report);
+    report.section("Default settings");
+    defaults::run(&mut report);
     report.section("Footprint");
     scale::footprint(&mut report);
     report.section("Clients");
@@ -49,7 +52,8 @@ fn main() {
     report.section("Stand-ins");
     stand_ins::run(&mut report);
     packages::run(&mut report);
-    explorer::run(&mut report);
+    report.section("Ten times the usual size");
+    growth::run(&mut report);
 
     if has("--publish") {
         report.publish();

@@ -92,6 +92,12 @@ pub fn all() -> [Server; 3] {
     Product::ALL.map(|product| product.start(None))
 }
 
+/// The same three, each syncing every write, and their directories.
+pub fn all_durable() -> ([Server; 3], [tempfile::TempDir; 3]) {
+    let dirs = Product::ALL.map(|_| data_dir());
+    (Product::ALL.map(|product| product.start(Some(dirs[product as usize].path()))), dirs)
+}
+
 /// A directory on the disk that the build is on, since the system's temporary one may be in memory.
 pub fn data_dir() -> tempfile::TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
@@ -121,6 +127,10 @@ impl Server {
         BufReader::new(child.0.stdout.as_mut().unwrap()).read_line(&mut url).unwrap();
         let addr = url.trim().strip_prefix("redis://").unwrap_or_else(|| panic!("{command:?} did not start"));
         Server { name, addr: addr.parse().unwrap(), pid: child.0.id(), _process: Box::new(child) }
+    }
+
+    pub fn sandbox() -> Server {
+        Server::spawn(Product::Leasehold.name(), Command::new(LEASEHOLD).arg("sandbox"))
     }
 
     pub fn echo() -> Server {

@@ -94,6 +94,15 @@ impl Wire {
         }
     }
 
+    /// Everything that arrives, until it ends with `end`.
+    pub async fn read_through(&mut self, end: &[u8]) -> Vec<u8> {
+        while !self.input.ends_with(end) {
+            self.input.reserve(self.input.len());
+            self.read().await;
+        }
+        std::mem::take(&mut self.input)
+    }
+
     /// Drops the whole replies that have been read, as a client merges wake-ups that it slept through.
     pub fn discard_arrived(&mut self) {
         while let Some((_, len)) = decode(&self.input).unwrap() {
