@@ -1,11 +1,14 @@
 //! What each fuzz target checks. This is a module of the library, which it needs the insides of, and is
 //! built only for fuzzing and for the tests, which replay the inputs in `fuzz/seeds`.
 
-use crate::clock::{Clock, Moment, Now};
-use crate::engine::{Config, Engine, Execution, Peer, SessionId, glob};
+mod harness;
+
+use self::harness::{CONNECTIONS, Harness};
+use crate::clock::Clock;
+use crate::engine::glob;
 use crate::journal::forgery;
-use crate::resp::{Args, Outcome, Reader, inline, number, take_frame};
-use crate::sandbox;
+use crate::resp::{Outcome, Reader, inline, take_frame};
+use crate::{history, sandbox};
 
 /// Requests read the same however the bytes are split. The first byte is the size of a piece.
 pub fn requests(input: &[u8]) {
@@ -66,29 +69,30 @@ pub fn libraries(input: &[u8]) {
         assert(cjson.decode(cjson.encode(data)) == data and cmsgpack.unpack(cmsgpack.pack(data)) == data, 'broken')
         return 1";
     let (form, data) = split_line(input);
-    let reply = Rig::new().call(0, &[b"EVAL", SCRIPT.as_bytes(), b"0", form, data]);
+    let reply = Harness::new().call(0, &[b"EVAL", SCRIPT.as_bytes(), b"0", form, data]);
     assert!(reply == b":1\r\n" || reply.starts_with(b"-ERR Script exceeded"), "{}", reply.escape_ascii());
 }
 
 /// Lua source. Whatever it does, it gets a reply, and the next script finds the sandbox as it was.
 pub fn scripts(input: &[u8]) {
     const NEXT: &[u8] = b"return {#KEYS, ('a'):rep(2), cjson.encode({1/8}), redis.call('ping'), redis.pcall('get').err ~= nil}";
-    let mut rig = Rig::new();
+    let mut harness = Harness::new();
     let eval = [b"EVAL", input, b"1", b"key", b"1"];
-    assert!(!rig.call(0, &eval).is_empty());
+    assert!(!harness.call(0, &eval).is_empty());
     // The second run is the optimized one, and its reply is read as an in-process caller's is.
-    rig.call(0, &[b"HELLO", b"3"]);
-    assert!(take_frame(&mut &rig.call(0, &eval)[..]).is_some());
+    harness.call(0, &[b"HELLO", b"3"]);
+    assert!(take_frame(&mut &harness.call(0, &eval)[..]).is_some());
     assert_eq!(
-        rig.call(1, &[b"EVAL", NEXT, b"0"]),
+        harness.call(1, &[b"EVAL", NEXT, b"0"]),
         b"*5\r\n:0\r\n$2\r\naa\r\n$7\r\n[0.125]\r\n+PONG\r\n:1\r\n"
     );
 }
 
 /// Lines that each start with a character: `0` to `2` send the inline command that follows on that
-/// connection, `x` reconnects one, `s` makes the server a sandbox, and any other moves the clock by its code in milliseconds.
+/// connection, `x` reconnects one, `s` makes the server a sandbox, and any other moves the clock by its code
+/// in milliseconds. At the end, every report on the locks is asked for.
 pub fn commands(input: &[u8]) {
-    let mut rig = Rig::new();
+    let mut harness = Harness::new();
     let (tasks, _never_done) = tokio::sync::mpsc::unbounded_channel();
     let (outages, _requested) = tokio::sync::mpsc::unbounded_channel();
     for line in input.split(|&byte| byte == b'\n') {
@@ -97,17 +101,65 @@ pub fn commands(input: &[u8]) {
                 let words = inline::split(text).unwrap_or_default();
                 let args: Vec<_> = words.iter().map(Vec::as_slice).collect();
                 if !args.is_empty() {
-                    rig.call(usize::from(who - b'0'), &args);
+                    harness.call(usize::from(who - b'0'), &args);
                 }
             }
-            [b'x', who, ..] => rig.reconnect(usize::from(who) % CONNECTIONS),
-            [b's', ..] => sandbox::install(&mut rig.engine, Clock::new(), tasks.clone(), outages.clone()),
-            [ms, ..] => rig.advance(ms.into()),
+            [b'x', who, ..] => harness.reconnect(usize::from(who) % CONNECTIONS),
+            [b's', ..] => sandbox::install(&mut harness.engine, Clock::new(), tasks.clone(), outages.clone()),
+            [ms, ..] => harness.advance(ms.into()),
             [] => {}
         }
     }
-    rig.advance(1 << 40);
-    (0..CONNECTIONS).for_each(|who| rig.reconnect(who));
+    harness.reconnect(0);
+    for report in REPORTS {
+        harness.call(0, &report.split(' ').map(str::as_bytes).collect::<Vec<_>>());
+    }
+    harness.advance(1 << 40);
+    (0..CONNECTIONS).for_each(|who| harness.reconnect(who));
+}
+
+const REPORTS: [&str; 6] = [
+    "LOCK.LIST 0",
+    "LOCK.DEADLOCKS",
+    "LOCK.HISTORY * TIMELINE",
+    "SANDBOX.HISTORY",
+    "SANDBOX.FINDINGS ALL",
+    "SANDBOX.TIMELINE",
+];
+
+/// A line of the history's file. If it is read, it can be written, read again and drawn.
+pub fn history(input: &[u8]) {
+    let Some(incident) = history::json::read(input) else { return };
+    let line = history::json::write(&incident);
+    assert_eq!(history::json::read(line.as_bytes()).map(|again| history::json::write(&again)), Some(line));
+    let mut harness = Harness::new();
+    harness.engine.store_mut().incidents.as_mut().unwrap().record(incident);
+    assert!(harness.call(0, &[b"LOCK.HISTORY", b"*", b"TIMELINE"]).starts_with(b"$"));
+}
+
+/// The bytes of a HyperLogLog, which any client can write with `SET`. If they can be merged, the merged
+/// copy can be counted.
+pub fn hyperloglogs(input: &[u8]) {
+    let mut harness = Harness::new();
+    harness.call(0, &[b"SET", b"given", input]);
+    harness.call(0, &[b"PFCOUNT", b"given"]);
+    if harness.call(0, &[b"PFMERGE", b"copy", b"given"]) == b"+OK\r\n" {
+        assert!(harness.call(0, &[b"PFCOUNT", b"copy"]).starts_with(b":"));
+    }
+    for element in input.chunks(64) {
+        harness.call(0, &[b"PFADD", b"given", element]);
+    }
+}
+
+/// A URL, which is only parsed. No error quotes its password, for which `PW` stands in the input.
+#[cfg(feature = "client")]
+pub fn urls(input: &[u8]) {
+    // The fuzzer cannot put this in another part of the URL by chance.
+    let password = format!("{:x}", fastrand::u128(1 << 120..));
+    let url = String::from_utf8_lossy(input).replace(":PW@", &format!(":{password}@"));
+    if let Err(error) = crate::client::check_url(&url) {
+        assert!(!error.to_string().contains(&password), "{error}");
+    }
 }
 
 /// Steps that [`forgery::recover`] makes files from. They are refused, or give a store that works.
@@ -122,85 +174,16 @@ pub fn journal(input: &[u8]) {
                 assert(not pop or redis.call(pop, key))
             end
         end";
-    let mut rig = Rig::new();
-    let Some(store) = forgery::recover(input, rig.now) else { return };
-    *rig.engine.store_mut() = store;
-    let reply = rig.call(0, &[b"EVAL", USE_EVERY_KEY, b"0"]);
+    let mut harness = Harness::new();
+    let Some(store) = forgery::recover(input, harness.now) else { return };
+    *harness.engine.store_mut() = store;
+    let reply = harness.call(0, &[b"EVAL", USE_EVERY_KEY, b"0"]);
     assert!(reply == b"$-1\r\n" || reply.starts_with(b"-ERR Script exceeded"), "{}", reply.escape_ascii());
-    rig.advance(1 << 40);
+    harness.advance(1 << 40);
 }
 
 fn split_line(input: &[u8]) -> (&[u8], &[u8]) {
     memchr::memchr(b'\n', input).map_or((input, &[]), |at| (&input[..at], &input[at + 1..]))
-}
-
-const CONNECTIONS: usize = 3;
-
-/// Unlike a connection in the same process, it can speak either protocol.
-fn socket() -> Peer {
-    Peer { remote: "127.0.0.1:1".into(), local: "127.0.0.1:2".into() }
-}
-
-/// An engine with a few connections, on a clock that moves only when told.
-struct Rig {
-    engine: Engine,
-    now: Now,
-    sessions: [SessionId; CONNECTIONS],
-}
-
-impl Rig {
-    fn new() -> Rig {
-        let now = Now { moment: Moment(0), real: Moment(0), wall_offset_ms: 1_800_000_000_000, frozen: true };
-        let mut engine = Engine::new(Config::default(), now);
-        let sessions = [(); CONNECTIONS].map(|()| engine.open(socket()).unwrap());
-        Rig { engine, now, sessions }
-    }
-
-    fn advance(&mut self, ms: u64) {
-        self.now.moment.0 += ms * 1000;
-        self.now.real = self.now.moment;
-        self.engine.tick(self.now);
-    }
-
-    /// Keeps the old connection if the server takes no more.
-    fn reconnect(&mut self, who: usize) {
-        if let Ok(session) = self.engine.open(socket()) {
-            self.engine.close(std::mem::replace(&mut self.sessions[who], session));
-        }
-    }
-
-    /// Runs a command if the connection can, and takes its output, which must be whole replies.
-    fn call(&mut self, who: usize, args: &[&[u8]]) -> Vec<u8> {
-        let id = self.sessions[who];
-        if self.engine.execute(id, Args(args)) == Execution::Postponed {
-            return Vec::new();
-        }
-        let mut output = Vec::new();
-        self.engine.take_output(id, &mut output);
-        assert!(is_whole(&output), "{}", output.escape_ascii());
-        output
-    }
-}
-
-/// Whether every header has all that it announces, and no line holds a stray break.
-fn is_whole(mut output: &[u8]) -> bool {
-    let mut missing = 0_usize;
-    while let Some(end) = output.iter().position(|byte| b"\r\n".contains(byte)) {
-        let Some((&kind, text)) = output[..end].split_first() else { return false };
-        let len = number::parse_integer(text).and_then(|len| usize::try_from(len).ok());
-        missing = missing.saturating_sub(1);
-        let mut rest = &output[end..];
-        match (kind, len) {
-            (b'$' | b'=', Some(len)) => rest = rest.get(2 + len..).unwrap_or_default(),
-            (b'*' | b'~' | b'>', Some(len)) => missing += len,
-            (b'%', Some(len)) => missing += 2 * len,
-            _ if b"+-:,(#_$*".contains(&kind) => {}
-            _ => return false,
-        }
-        let Some(rest) = rest.strip_prefix(b"\r\n") else { return false };
-        output = rest;
-    }
-    output.is_empty() && missing == 0
 }
 
 #[test]
@@ -208,10 +191,14 @@ fn every_seed_and_past_finding_passes_its_target() {
     let targets = [
         ("commands", commands as fn(&[u8])),
         ("globs", globs),
+        ("history", history),
+        ("hyperloglogs", hyperloglogs),
         ("journal", journal),
         ("libraries", libraries),
         ("requests", requests),
         ("scripts", scripts),
+        #[cfg(feature = "client")]
+        ("urls", urls),
     ];
     for (name, target) in targets {
         let folder = format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"));
@@ -225,14 +212,6 @@ fn every_seed_and_past_finding_passes_its_target() {
 
 #[test]
 fn forged_files_get_past_the_checksums() {
-    let store = forgery::recover(include_bytes!("seeds/journal/every-type"), Rig::new().now).unwrap();
+    let store = forgery::recover(include_bytes!("seeds/journal/every-type"), Harness::new().now).unwrap();
     assert_eq!(store.database(0).entries.len(), 5);
-}
-
-#[test]
-fn a_broken_reply_is_not_taken_for_whole() {
-    assert!(is_whole(b"%1\r\n$2\r\n\r\n\r\n*-1\r\n+OK\r\n"));
-    for broken in ["*2\r\n:1\r\n", "$2\r\na\r\n", "-a\nb\r\n", "+OK", "?\r\n"] {
-        assert!(!is_whole(broken.as_bytes()), "{broken:?}");
-    }
 }

@@ -26,3 +26,9 @@ pub use self::api::{
 };
 pub use self::base::{Cause, ClientOptions, Error, HolderOrWaiter, Lease, Loss, Outage, Wait};
 pub use self::transport::Dialer;
+
+/// Parses a URL without connecting, for the fuzzer.
+#[cfg(all(feature = "server", any(test, fuzzing)))]
+pub(crate) fn check_url(url: &str) -> Result<(), Error> {
+    transport::parse_url(url).map(drop)
+}

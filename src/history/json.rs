@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::wording;
 use crate::engine::store::{Identity, Incident, Involvement};
 
-pub(super) fn write(incident: &Incident) -> String {
+pub(crate) fn write(incident: &Incident) -> String {
     let involved = incident.involved.iter().enumerate().map(|(index, involvement)| {
         let is_waiting = incident.is_wait(index);
         let mut object = fields(&involvement.identity);
@@ -38,7 +38,7 @@ fn fields(identity: &Identity) -> Value {
 }
 
 /// Returns `None` for a line that [`write`] did not produce, such as one truncated by a crash.
-pub(super) fn read(line: &[u8]) -> Option<Incident> {
+pub(crate) fn read(line: &[u8]) -> Option<Incident> {
     let object: Value = serde_json::from_slice(line).ok()?;
     let involvement = |involvement: &Value| {
         Some(Involvement {

@@ -5,7 +5,7 @@
 //! the server looks for deadlocks, and writes new incidents to the log and the [`HistoryFile`].
 
 mod file;
-mod json;
+pub(crate) mod json;
 mod timeline;
 mod wording;
 
