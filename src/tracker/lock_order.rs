@@ -4,9 +4,6 @@
 //! lock. A cycle of edges, such as A → B and B → A, is reported unless it cannot block: either two adjacent
 //! edges both take their common lock as readers, or a third lock keeps two of the edges from happening at
 //! once.
-//!
-//! A random token does not identify a thread, so its connection is treated as the thread. Such edges are kept
-//! in a separate graph, whose cycles are only hints.
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
@@ -38,12 +35,16 @@ struct OtherLock {
     is_shared: bool,
 }
 
-#[derive(Clone)]
+struct Acquisition {
+    event: LoggedEvent,
+    /// Whether the lock was taken as a reader.
+    is_shared: bool,
+}
+
+/// A thread took the `inner` lock while it held the `outer` lock.
 struct Edge {
-    /// The two acquisitions, the outer first.
-    events: [LoggedEvent; 2],
-    /// Whether each of the two acquisitions was a reader's.
-    is_shared: [bool; 2],
+    outer: Acquisition,
+    inner: Acquisition,
     /// The locks that the thread held besides these two.
     other_locks: Vec<OtherLock>,
 }
@@ -61,7 +62,14 @@ impl Edge {
 
     /// Whether this edge's inner acquisition would have to wait for the next edge's outer hold.
     fn waits_for(&self, next: &Edge) -> bool {
-        !(self.is_shared[1] && next.is_shared[0])
+        !(self.inner.is_shared && next.outer.is_shared)
+    }
+
+    /// Whether two edges between the same locks have the same read modes and the same other locks.
+    fn is_equivalent(&self, other: &Edge) -> bool {
+        self.outer.is_shared == other.outer.is_shared
+            && self.inner.is_shared == other.inner.is_shared
+            && self.other_locks == other.other_locks
     }
 }
 
@@ -122,18 +130,16 @@ impl Graph {
 
     /// Adds an edge. If the edge closes a cycle, returns the cause to report.
     fn add(&mut self, edge: Edge) -> Option<Cause> {
-        let [outer, inner] = edge.events.each_ref().map(|event| event.lock.clone());
+        let (outer, inner) = (edge.outer.event.lock.clone(), edge.inner.event.lock.clone());
         let known = self.edges.get(&outer).and_then(|edges| edges.get(&inner)).map_or(&[][..], Vec::as_slice);
-        if known.len() == MAX_PARALLEL_EDGES
-            || known.iter().any(|it| it.is_shared == edge.is_shared && it.other_locks == edge.other_locks)
-        {
+        if known.len() == MAX_PARALLEL_EDGES || known.iter().any(|other| other.is_equivalent(&edge)) {
             return None;
         }
         let mut visits = 0;
         let cycle =
             (2..=MAX_CYCLE_LENGTH).find_map(|length| self.complete_cycle(vec![&edge], length, &mut visits));
-        let cause =
-            cycle.map(|cycle| Cause::LockOrder { sides: cycle.iter().map(|it| it.events.clone()).collect() });
+        let side = |edge: &Edge| [edge.outer.event.clone(), edge.inner.event.clone()];
+        let cause = cycle.map(|cycle| Cause::LockOrder { sides: cycle.into_iter().map(side).collect() });
         if self.edge_count < MAX_EDGES {
             self.edge_count += 1;
             self.edges.entry(outer).or_default().entry(inner).or_default().push(edge);
@@ -149,14 +155,15 @@ impl Graph {
         visits: &mut usize,
     ) -> Option<Vec<&'a Edge>> {
         let (first, last) = (path[0], path[path.len() - 1]);
-        let outgoing = self.edges.get(&last.events[1].lock)?;
-        let fits = |edge: &&Edge| last.waits_for(edge) && !path.iter().any(|earlier| earlier.excludes(edge));
+        let outgoing = self.edges.get(&last.inner.event.lock)?;
+        let can_follow =
+            |edge: &&Edge| last.waits_for(edge) && !path.iter().any(|earlier| earlier.excludes(edge));
         let extended = |edge| [&path[..], &[edge]].concat();
         if path.len() + 1 == length {
             return outgoing
-                .get(&first.events[0].lock)?
+                .get(&first.outer.event.lock)?
                 .iter()
-                .filter(fits)
+                .filter(can_follow)
                 .find(|it| it.waits_for(first))
                 .map(extended);
         }
@@ -165,9 +172,10 @@ impl Graph {
             if *visits > MAX_VISITS {
                 break;
             }
-            let is_new = path.iter().all(|earlier| earlier.events[0].lock != edge.events[1].lock);
-            if is_new
-                && fits(&edge)
+            let reaches_new_lock =
+                path.iter().all(|earlier| earlier.outer.event.lock != edge.inner.event.lock);
+            if reaches_new_lock
+                && can_follow(&edge)
                 && let Some(cycle) = self.complete_cycle(extended(edge), length, visits)
             {
                 return Some(cycle);
@@ -188,8 +196,8 @@ impl Lock {
         }
         let (order, is_shared) = (ctx.shared.order.graph_of(hold), self.is_shared_by(&hold.actor.owner.name));
         let (held, mut ready) = (order.held.entry(hold.thread.clone()).or_default(), Vec::new());
-        // Two acquisitions cannot block, and so get no edges: `LOCK.ACQUIRE` with no wait, and a writer that
-        // takes the read side of its own lock.
+        // Two kinds of acquisition cannot block, and so get no edges: `LOCK.ACQUIRE` with no wait, and a
+        // writer that takes the read side of its own lock.
         if !ctx.activity.calls.try_acquire && held.iter().all(|outer| outer.acquired.lock != self.name) {
             let all_held: Vec<_> = held
                 .iter()
@@ -198,8 +206,11 @@ impl Lock {
             for outer in held.iter_mut() {
                 let other_locks =
                     all_held.iter().filter(|lock| lock.name != outer.acquired.lock).cloned().collect();
-                let events = [outer.acquired.clone(), hold.acquired.clone()];
-                let edge = Edge { events, is_shared: [outer.is_shared, is_shared], other_locks };
+                let edge = Edge {
+                    outer: Acquisition { event: outer.acquired.clone(), is_shared: outer.is_shared },
+                    inner: Acquisition { event: hold.acquired.clone(), is_shared },
+                    other_locks,
+                };
                 if outer.is_renewing {
                     ready.push(edge);
                 } else if order.edge_count < MAX_EDGES

@@ -2,7 +2,8 @@
 //!
 //! A *trial* is a rerun of the program with one fault at one [`Step`], which is a place where the program
 //! sends a request. The planner reads the recorded requests in order, and adds a trial for each [`TrialKind`]
-//! that applies to each step. Steps that differ only in the ids in their keys share their trials.
+//! that applies to each step. Keys that differ only in their ids, such as `order:1` and `order:27`, form a
+//! *group* and share their trials. A step's *outer* lock is another lock that the program holds at the time.
 
 use std::sync::Arc;
 

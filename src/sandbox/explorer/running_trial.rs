@@ -49,7 +49,9 @@ pub(super) struct RunningTrial {
 
 /// A fault that has been injected: the request that it hit, and what the program has done since.
 pub(super) struct TrialFault {
+    /// The key that the fault is aimed at.
     key: DbKey,
+    /// The same key, in the form that is compared between runs.
     pub lock: KeyName,
     /// All the keys of the step's request.
     pub keys: Vec<KeyName>,
@@ -160,6 +162,7 @@ impl RunningTrial {
                     call.map(|it| if is_step(it) { planned.label.clone() } else { it.operation.label() });
                 fault.offending_request = fault.offending_request.take().or(label);
             }
+            // A re-entry or a renewal shows that the program knows that it holds the lock.
             let is_known_hold = matches!(event.kind, EventKind::Reentered | EventKind::Renewed);
             if ends_hold(event.kind) || (is_known_hold && matches!(fault.obstacle, Obstacle::UnconfirmedHold))
             {
@@ -182,19 +185,30 @@ impl RunningTrial {
 
     /// Adds or removes the obstacle. Call this when [`is_due`](Self::is_due) returns true.
     pub fn update_obstacle(&mut self, engine: &mut Engine) {
+        match self.fault.as_ref().map(|fault| &fault.obstacle) {
+            Some(Obstacle::RivalPending) => self.add_rival(engine),
+            Some(_) => self.free_lock(engine),
+            None => {}
+        }
+    }
+
+    /// Frees the lock for the program, whether the rival or the program's own unconfirmed hold has it.
+    fn free_lock(&mut self, engine: &mut Engine) {
+        let Some(fault) = &mut self.fault else { return };
+        if !fault.tries.is_empty() {
+            self.active_at = engine.now().real;
+        }
+        if matches!(fault.obstacle, Obstacle::UnconfirmedHold) {
+            let key = &fault.key;
+            sandbox::expire(engine, key.db, &key.key);
+            rival::wake(engine, key, &wake_ups(&self.baseline, &self.planned, key));
+        }
+        self.remove_rival(engine);
+    }
+
+    fn add_rival(&mut self, engine: &mut Engine) {
         let Some(fault) = &mut self.fault else { return };
         let (key, now) = (&fault.key, engine.now().real);
-        if !matches!(fault.obstacle, Obstacle::RivalPending) {
-            if !fault.tries.is_empty() {
-                self.active_at = now;
-            }
-            if matches!(fault.obstacle, Obstacle::UnconfirmedHold) {
-                sandbox::expire(engine, key.db, &key.key);
-                rival::wake(engine, key, &wake_ups(&self.baseline, &self.planned, key));
-                fault.obstacle = Obstacle::None;
-            }
-            return self.remove_rival(engine);
-        }
         // The first run showed that this key is a lock. The store is told so, because a run that fails early
         // may never show it.
         engine.store_mut().classifier.families.insert(&key.key);
@@ -206,7 +220,7 @@ impl RunningTrial {
         fault.obstacle = rival.map_or(Obstacle::None, Obstacle::Rival);
     }
 
-    /// Removes the obstacle, and makes the rival release the lock if it holds it.
+    /// Clears the obstacle. If the obstacle is the rival, the rival releases the lock.
     pub fn remove_rival(&mut self, engine: &mut Engine) {
         let Some(fault) = &mut self.fault else { return };
         if let Obstacle::Rival(rival) = std::mem::replace(&mut fault.obstacle, Obstacle::None) {
