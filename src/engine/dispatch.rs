@@ -212,7 +212,7 @@ impl Engine {
     /// Checks and runs the command of a `redis.call`, inside [`run_script`](Self::run_script).
     pub(super) fn call_from_script(&mut self, args: Args, reply: &mut dyn Reply) -> Outcome {
         let Some(command) = self.commands.get(args) else {
-            self.signal(Signal::Unknown(args));
+            self.signal(Signal::UnknownCommand(args));
             return Err(Error::new("ERR Unknown Redis command called from script"));
         };
         if !command.accepts(args.len()) {

@@ -50,7 +50,7 @@ pub(crate) enum Verdict {
     /// Run the request, and close the connection without sending the reply.
     RunUnanswered,
     /// Call this function, which may run requests of other sessions, and then ask the interceptor again.
-    First(fn(&mut Engine)),
+    CallFirst(fn(&mut Engine)),
 }
 
 /// A push that is about to be sent.
@@ -69,14 +69,14 @@ pub(crate) enum Signal<'a> {
     Received(Request<'a>),
     /// The interceptor has interfered with a request. `is_run` is true if the request still runs, now or
     /// after a delay, and false if it is rejected or its connection is closed.
-    Disturbed {
+    Interfered {
         request: Request<'a>,
         is_run: bool,
     },
     /// A command is about to run, either as a request or inside a transaction or script.
     Calling(&'static Command, Args<'a>),
     /// A script called a command that does not exist.
-    Unknown(Args<'a>),
+    UnknownCommand(Args<'a>),
     /// A key has changed.
     Changed(KeyChange<'a>),
     /// A message is being delivered to a channel's subscribers.
@@ -85,9 +85,9 @@ pub(crate) enum Signal<'a> {
     },
     /// A request, a timer or the serving of a waiter is complete. The next ready waiter, if any, is served
     /// next.
-    Settling,
+    OperationEnded,
     /// Every waiter that the last request or timer made ready has been served.
-    Settled,
+    WaitersServed,
     /// An owner has left a native lock's queue, whether or not it got the lock.
     Dequeued {
         lock: &'a DbKey,
@@ -203,11 +203,11 @@ impl Engine {
             interceptor.intercept(engine, Request { session: &engine.sessions[id], command, args })
         });
         let verdict = verdict.unwrap_or(Verdict::Run);
-        if !matches!(verdict, Verdict::Run | Verdict::First(_)) {
+        if !matches!(verdict, Verdict::Run | Verdict::CallFirst(_)) {
             let is_run = matches!(verdict, Verdict::Delay(_) | Verdict::RunUnanswered);
             self.for_each_hook(|hook, engine| {
                 let request = Request { session: &engine.sessions[id], command, args };
-                hook.observe(engine, Signal::Disturbed { request, is_run });
+                hook.observe(engine, Signal::Interfered { request, is_run });
             });
         }
         if matches!(verdict, Verdict::Run | Verdict::RunUnanswered) {
@@ -232,7 +232,7 @@ impl Engine {
                 self.block(Wait::Delay, Some(self.now.ms().saturating_add(ms)));
                 return Execution::Postponed;
             }
-            Verdict::First(work) => {
+            Verdict::CallFirst(work) => {
                 work(self);
                 return self.execute_with_hooks(id, args);
             }

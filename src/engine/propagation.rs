@@ -51,12 +51,12 @@ impl Engine {
     pub fn propagate_changes(&mut self) {
         loop {
             self.report_changes();
-            self.signal(Signal::Settling);
+            self.signal(Signal::OperationEnded);
             if !self.review_next_lock() && !self.serve_next_ready_key() {
                 break;
             }
         }
-        self.signal(Signal::Settled);
+        self.signal(Signal::WaitersServed);
         if self.tracking.is_in_use() {
             self.tracking.send_broadcasts(&mut self.sessions);
         }

@@ -213,7 +213,7 @@ impl Observer for SandboxHooks {
         self.faults.observe(signal);
         self.observe_for_exploration(engine, signal);
         match signal {
-            Signal::Settled if Arc::strong_count(&self.activity) > 1 => self.activity.notify_waiters(),
+            Signal::WaitersServed if Arc::strong_count(&self.activity) > 1 => self.activity.notify_waiters(),
             Signal::Changed(KeyChange { db, key, event: Event::Expired })
                 if engine.has_subscribers() && self.is_clock_moved(engine) =>
             {

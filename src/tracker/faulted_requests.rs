@@ -14,7 +14,7 @@ use crate::model::{self, LockKind};
 impl Tracker {
     /// Records a request that an injected fault has hit. If the fault kept a holder's release or renewal from
     /// running (`is_run` is false), the hold is marked with that failure.
-    pub(super) fn note_disturbed(&mut self, faulted: hooks::Request, is_run: bool) {
+    pub(super) fn note_faulted(&mut self, faulted: hooks::Request, is_run: bool) {
         let hooks::Request { session, command, args } = faulted;
         let Some(command) = command.filter(|command| command.accepts(args.len())) else { return };
         let (shared, mut request) = (&mut self.shared, Request::default());

@@ -236,9 +236,9 @@ impl Observer for Tracker {
         self.shared.log.now = engine.now();
         match signal {
             Signal::Received(request) => self.begin_request(engine, request),
-            Signal::Disturbed { request, is_run } => self.note_disturbed(request, is_run),
+            Signal::Interfered { request, is_run } => self.note_faulted(request, is_run),
             Signal::Calling(command, args) => self.note_call(engine, command, args),
-            Signal::Unknown(args) => self.note_unsupported(engine, args),
+            Signal::UnknownCommand(args) => self.note_unsupported(engine, args),
             Signal::Changed(change) => {
                 self.activities
                     .note_change(change, || self.locks.contains_key(&DbKey::new(change.db, change.key)));
@@ -251,8 +251,8 @@ impl Observer for Tracker {
                 self.counters.note_flush(db);
             }
             Signal::Closed(session) => self.shared.clients.forget(session),
-            Signal::Settling => self.update_locks(engine),
-            Signal::Settled => {}
+            Signal::OperationEnded => self.update_locks(engine),
+            Signal::WaitersServed => {}
         }
     }
 }

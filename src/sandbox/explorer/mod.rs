@@ -172,14 +172,14 @@ impl SandboxHooks {
         let (mut verdict, wait) = (None, state.runs.options.wait);
         if let Run::Trial(trial) = &mut state.runs.current {
             if trial.fault.is_some() && trial.baseline.is_cleanup(&call) {
-                return Some(Verdict::First(end_test));
+                return Some(Verdict::CallFirst(end_test));
             }
             verdict = trial.inject_if_at_step(engine, &call, wait);
             if verdict.is_some() {
                 let _server_stopping = self.tasks.send(Task::UpdateObstacle { after: wait });
             }
             if trial.is_due(engine.now().real) {
-                return Some(Verdict::First(update_obstacle));
+                return Some(Verdict::CallFirst(update_obstacle));
             }
         }
         if !call.keys.is_empty() {
@@ -195,7 +195,7 @@ impl SandboxHooks {
         match (signal, &mut state.runs.current) {
             (Signal::Calling(command, args), Run::First(recording)) => recording.note_command(command, args),
             (Signal::Closed(connection), _) => drop(state.connections.remove(&connection)),
-            (Signal::Settled, run) => {
+            (Signal::WaitersServed, run) => {
                 let (call, connection) = state.call.take().unzip();
                 let events = read_events(engine, &mut state.next_serial);
                 match run {

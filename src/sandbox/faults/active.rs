@@ -187,7 +187,7 @@ impl Faults {
     pub fn observe(&mut self, signal: Signal) {
         match signal {
             Signal::Calling(command, _) => self.is_publishing = command.role == Role::Publishes,
-            Signal::Settled => self.request = MatchTarget::default(),
+            Signal::WaitersServed => self.request = MatchTarget::default(),
             Signal::Closed(session) => drop(self.delayed.remove(&session)),
             _ => {}
         }
