@@ -38,7 +38,7 @@ impl Drop for FlushOnDrop {
     fn drop(&mut self) {
         // Blocking inside an async runtime would panic.
         if Handle::try_current().is_err() {
-            RUNTIME.block_on(self.0.context.within(FLUSH_ON_DROP_TIMEOUT, self.0.backend.flush()));
+            RUNTIME.block_on(self.0.context.with_timeout(FLUSH_ON_DROP_TIMEOUT, self.0.backend.flush()));
         }
     }
 }

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 
 use super::guard::Guard;
 use super::lock::Lock;
-use crate::client::base::{Error, Wait, millis};
+use crate::client::base::{Error, Wait, millis_rounded_up};
 use crate::client::holding::{ClientLock, HoldStart, acquire_one};
 use crate::client::kinds::LockSettings;
 
@@ -33,7 +33,7 @@ impl Counter {
     async fn run_script(&self, op: &'static str, amount: i64) -> Result<i64, Error> {
         let client = &self.0.client;
         let (_, request_id) = client.new_owner("");
-        let remember_ms = millis(client.context.options.resend_window()).to_string();
+        let remember_ms = millis_rounded_up(client.context.options.resend_window()).to_string();
         let reply =
             self.0.call(op, &request_id, &[remember_ms.as_bytes(), amount.to_string().as_bytes()]).await?;
         reply.integer().ok_or_else(|| Error::unexpected(&client.backend.deployments()[0].address(), &reply))

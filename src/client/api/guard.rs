@@ -12,7 +12,7 @@ use futures_util::stream::FuturesUnordered;
 use smallvec::smallvec;
 
 use super::markers::{Fenced, Plain, Writer};
-use crate::client::base::{Error, Loss, check_term, millis};
+use crate::client::base::{Error, Loss, check_term, millis_rounded_up};
 use crate::client::holding::{Acquisition, ClientLock, HoldStart, Holds, ReleaseOnDrop, first_loss};
 use crate::client::kinds::{self, LockSettings, ScriptCall};
 use crate::client::transport::Reply;
@@ -174,7 +174,8 @@ impl Guard<Writer> {
         );
         let mut reader = ReleaseOnDrop::new(&lock);
         reader.mark_maybe_on_server();
-        let (term, owner) = (millis(lock.settings.initial_term()).to_string(), &reader.acquisition.owner);
+        let (term, owner) =
+            (millis_rounded_up(lock.settings.initial_term()).to_string(), &reader.acquisition.owner);
         let args = &[term.as_bytes(), &writer.owner];
         let call =
             ScriptCall { lock: &lock.settings, op: "downgrade", owner, args, must_be_replicated: true };

@@ -52,11 +52,12 @@ pub(super) async fn with_holders(mut error: Error, members: &[ClientLock]) -> Er
     if let Error::Busy { name, holders } = &mut error
         && let Some(lock) = members.iter().find(|member| member.settings.name == *name)
         && let [deployment] = lock.client.backend.deployments()
-        && let Some(route) = deployment.open_route(name.as_bytes())
+        && let Some(route) = deployment.route_if_open(name.as_bytes())
         && route.connection.capabilities.reports_holders
     {
         let args = [b"LOCK.INFO", name.as_bytes()];
-        let info = deployment.context().within(HOLDER_LOOKUP_TIMEOUT, deployment.call(&route, &args)).await;
+        let info =
+            deployment.context().with_timeout(HOLDER_LOOKUP_TIMEOUT, deployment.call(&route, &args)).await;
         let lock = info.and_then(|info| parse_lock_info(name.as_bytes(), &info.ok()?));
         *holders = lock.map(|lock| lock.holds).unwrap_or_default();
     }

@@ -69,7 +69,8 @@ impl Backend {
         loop {
             let outcome = match &self.servers {
                 Servers::One(deployment) => {
-                    match context.before(context.end_of_attempt(give_up), deployment.connect()).await {
+                    match context.with_deadline(context.connect_deadline(give_up), deployment.connect()).await
+                    {
                         Some(connected) => connected.map(drop),
                         None => Err(Error::no_reply(&deployment.address())),
                     }

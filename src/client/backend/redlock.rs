@@ -38,7 +38,7 @@ impl Nodes {
     pub async fn connect(&self) -> Result<(), Error> {
         let context = self.context();
         let outcomes = join_all(self.0.iter().map(async |node| {
-            let identity = context.within(context.options.peer_timeout(), node.connect()).await;
+            let identity = context.with_timeout(context.options.peer_timeout(), node.connect()).await;
             (node.address(), identity.unwrap_or_else(|| Err(Error::no_reply(&node.address()))))
         }))
         .await;
@@ -193,7 +193,7 @@ impl<'a> Votes<'a> {
             arriving.push(async move { (node, was_connected, answer.await) });
         }
         while let Some((node, was_connected, vote)) =
-            context.before(deadline, arriving.next()).await.flatten()
+            context.with_deadline(deadline, arriving.next()).await.flatten()
         {
             connected_and_pending -= usize::from(was_connected);
             votes.by_node[node] = Some(vote.and_then(|answer| votes.reject_duplicate(answer)));

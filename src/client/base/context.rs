@@ -42,7 +42,7 @@ impl Context {
     }
 
     /// Awaits `work`, or gives `None` if the clock reaches `deadline` first.
-    pub async fn before<T>(&self, deadline: Moment, work: impl Future<Output = T>) -> Option<T> {
+    pub async fn with_deadline<T>(&self, deadline: Moment, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
             outcome = work => Some(outcome),
@@ -53,13 +53,13 @@ impl Context {
     /// The deadline for an attempt to connect that begins now, as part of an operation that ends at
     /// `give_up`. A late attempt may run past `give_up`, so that it can fail with the real cause instead of a
     /// timeout.
-    pub fn end_of_attempt(&self, give_up: Moment) -> Moment {
+    pub fn connect_deadline(&self, give_up: Moment) -> Moment {
         give_up.max(self.clock.now() + self.options.peer_timeout())
     }
 
     /// Awaits `work`, or gives `None` if that takes longer than `limit`.
-    pub async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
-        self.before(self.clock.now() + limit, work).await
+    pub async fn with_timeout<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+        self.with_deadline(self.clock.now() + limit, work).await
     }
 }
 

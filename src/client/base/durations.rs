@@ -74,7 +74,7 @@ pub(in crate::client) fn minus_clock_drift(term: Duration) -> Duration {
 }
 
 /// Converts to milliseconds, rounding up so that the server's lease is never shorter than the client's.
-pub(in crate::client) fn millis(span: Duration) -> u64 {
+pub(in crate::client) fn millis_rounded_up(span: Duration) -> u64 {
     span.as_secs().saturating_mul(1000).saturating_add(span.subsec_nanos().div_ceil(1_000_000).into())
 }
 

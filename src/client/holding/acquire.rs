@@ -171,7 +171,8 @@ impl<'a> Waiter<'a> {
     /// Waits for the server to push the outcome, until it is time to repeat the request as a heartbeat.
     async fn wait_in_server_queue(&mut self, connection: &ConnectionState) -> Result<Stage, Error> {
         let repeat_at = (self.sent_at + HEARTBEAT_PERIOD).min(self.until.max(self.sent_at) + REFUSAL_GRACE);
-        let event = self.client.context.before(repeat_at, self.hold.acquisition.next_event(connection)).await;
+        let event =
+            self.client.context.with_deadline(repeat_at, self.hold.acquisition.next_event(connection)).await;
         match event.flatten() {
             // If the request was a repeat, the push may be the outcome of an earlier request, and of any age.
             Some(OwnerEvent::Granted { token }) if !self.is_repeat => Ok(self.stage_after_grant(token)),

@@ -187,7 +187,7 @@ impl Acquisition {
             if deadline != known {
                 return Ok(deadline);
             }
-            self.schedule.context.before(deadline, changed).await;
+            self.schedule.context.with_deadline(deadline, changed).await;
         }
     }
 

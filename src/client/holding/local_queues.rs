@@ -112,7 +112,7 @@ impl<'a> QueuedTask<'a> {
         let backoff = Backoff::new(SHORTEST_POLL, LONGEST_POLL);
         let mut task =
             Box::new(QueuedTask { queues, backend, context, name, woken, head: None, subscribe_at, backoff });
-        task.head = context.before(until, head.lock_owned()).await;
+        task.head = context.with_deadline(until, head.lock_owned()).await;
         task.subscribe(until).await;
         task.woken.mark_unchanged();
         task
@@ -127,7 +127,7 @@ impl<'a> QueuedTask<'a> {
     async fn subscribe(&mut self, until: Moment) -> bool {
         let is_needed = !self.is_subscribed() && self.context.clock.now() >= self.subscribe_at;
         let Some(subscription) = self.head.as_deref_mut().filter(|_| is_needed) else { return false };
-        *subscription = match self.context.before(until, self.backend.subscribe(&self.name)).await {
+        *subscription = match self.context.with_deadline(until, self.backend.subscribe(&self.name)).await {
             Some(Ok(subscription)) => subscription,
             Some(Err(error)) => {
                 tracing::debug!(%error, "cannot subscribe; polling instead");
@@ -154,7 +154,7 @@ impl<'a> QueuedTask<'a> {
             self.backoff.next_end(self.context)
         };
         let free = retry_after.map_or(Moment::NEVER, |span| sent_at + span.max(SHORTEST_POLL));
-        self.context.before(until.min(next_poll).min(free), self.woken.changed()).await;
+        self.context.with_deadline(until.min(next_poll).min(free), self.woken.changed()).await;
     }
 }
 

@@ -132,7 +132,7 @@ impl<T> Schedule<T> {
             let alarm = self.entries.lock().alarm;
             if alarm == Moment::NEVER {
                 self.alarm_moved.notified().await;
-            } else if self.context.before(alarm, self.alarm_moved.notified()).await.is_none() {
+            } else if self.context.with_deadline(alarm, self.alarm_moved.notified()).await.is_none() {
                 return self.take_due(self.context.clock.now());
             }
         }

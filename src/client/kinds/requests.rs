@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 
 use super::definitions::{ExtraKeys, Grant, Keys};
 use super::settings::LockSettings;
-use crate::client::base::{Error, YEAR, millis, time_to_live};
-use crate::client::transport::{Answer, ConnectionState, Reply, Request, RequestWriter, Sent};
+use crate::client::base::{Error, YEAR, millis_rounded_up, time_to_live};
+use crate::client::transport::{Answer, ConnectionState, Reply, Request, RequestWriter, SentCommand};
 use crate::clock::Moment;
 use crate::layout::{self, Name};
 
@@ -77,11 +77,11 @@ impl Request for Acquire<'_> {
         self.lock.key()
     }
 
-    fn write(&self, writer: RequestWriter) -> Sent {
+    fn write(&self, writer: RequestWriter) -> SentCommand {
         let term =
             if self.lock.kind.grant == Grant::Lease { self.lock.initial_term() } else { self.resend_window };
         let mut digits = Buffer::new();
-        let term = digits.format(millis(term)).as_bytes();
+        let term = digits.format(millis_rounded_up(term)).as_bytes();
         if is_native(self.lock, writer) {
             self.write_native(term, writer)
         } else {
@@ -103,11 +103,11 @@ impl Request for Acquire<'_> {
 }
 
 impl Acquire<'_> {
-    fn write_native(&self, term: &[u8], writer: RequestWriter) -> Sent {
+    fn write_native(&self, term: &[u8], writer: RequestWriter) -> SentCommand {
         let mut digits = Buffer::new();
         let mut args = Args::from_slice(&[b"LOCK.ACQUIRE", self.lock.key(), self.owner, b"LEASE", term]);
         if !self.wait.is_zero() {
-            let wait = if self.wait > YEAR { "FOREVER" } else { digits.format(millis(self.wait)) };
+            let wait = if self.wait > YEAR { "FOREVER" } else { digits.format(millis_rounded_up(self.wait)) };
             args.extend_from_slice(&[b"WAIT", wait.as_bytes()]);
             if writer.capabilities().needs_heartbeats {
                 args.extend_from_slice(&[b"HEARTBEAT", HEARTBEAT_TIMEOUT_MS]);
@@ -122,7 +122,7 @@ impl Acquire<'_> {
         writer.command(&args)
     }
 
-    fn write_script(&self, term: &[u8], writer: RequestWriter) -> Sent {
+    fn write_script(&self, term: &[u8], writer: RequestWriter) -> SentCommand {
         let (lock, mut digits) = (self.lock, Buffer::new());
         let detail = match lock.permits {
             Some(permits) => digits.format(permits),
@@ -198,12 +198,12 @@ impl Request for Release<'_> {
         self.lock.key()
     }
 
-    fn write(&self, writer: RequestWriter) -> Sent {
+    fn write(&self, writer: RequestWriter) -> SentCommand {
         let (lock, owner) = (&**self.lock, self.owner);
         let call = ScriptCall { lock, op: "release", owner, args: &[], must_be_replicated: false };
         let (mut ms_digits, mut permit_digits) = (Buffer::new(), Buffer::new());
         if !self.keep_for.is_zero() {
-            let args = [b"shorten", ms_digits.format(millis(self.keep_for)).as_bytes(), owner];
+            let args = [b"shorten", ms_digits.format(millis_rounded_up(self.keep_for)).as_bytes(), owner];
             writer.script(lock.kind.script, &keys(lock, lock.kind.renewal_keys, owner), &args)
         } else if is_native(lock, writer) {
             writer.command(&[b"LOCK.RELEASE", lock.key(), owner])
@@ -211,7 +211,7 @@ impl Request for Release<'_> {
             call.write(writer)
         } else {
             let semaphore_args = [
-                ms_digits.format(millis(self.resend_window)),
+                ms_digits.format(millis_rounded_up(self.resend_window)),
                 permit_digits.format(lock.permits.unwrap_or(0)),
                 if self.was_granted { "granted" } else { "" },
             ];
@@ -248,12 +248,14 @@ impl Request for Renew<'_> {
         self.holds[0].0.key()
     }
 
-    fn write(&self, writer: RequestWriter) -> Sent {
+    fn write(&self, writer: RequestWriter) -> SentCommand {
         let ((first, _), mut digits) = (self.holds[0], Buffer::new());
         if is_native(first, writer) {
             // The command needs a term of at least a millisecond, which is too short to lengthen a lease.
-            let mut args =
-                Args::from_slice(&[b"LOCK.RENEW", digits.format(millis(self.term).max(1)).as_bytes()]);
+            let mut args = Args::from_slice(&[
+                b"LOCK.RENEW",
+                digits.format(millis_rounded_up(self.term).max(1)).as_bytes(),
+            ]);
             args.extend(self.holds.iter().flat_map(|&(lock, owner)| [lock.key(), owner]));
             if self.notify {
                 args.push(b"NOTIFY");
@@ -262,7 +264,7 @@ impl Request for Renew<'_> {
         }
         let keys: Vec<_> =
             self.holds.iter().flat_map(|(lock, owner)| keys(lock, lock.kind.renewal_keys, owner)).collect();
-        let mut args = Args::from_slice(&[b"renew", digits.format(millis(self.term)).as_bytes()]);
+        let mut args = Args::from_slice(&[b"renew", digits.format(millis_rounded_up(self.term)).as_bytes()]);
         args.extend(self.holds.iter().map(|&(_, owner)| owner));
         writer.script(first.kind.script, &keys, &args)
     }
@@ -302,7 +304,7 @@ impl Request for ScriptCall<'_> {
         self.lock.key()
     }
 
-    fn write(&self, writer: RequestWriter) -> Sent {
+    fn write(&self, writer: RequestWriter) -> SentCommand {
         let channel = self.lock.channel().unwrap_or_default();
         let publish: &[u8] = if writer.capabilities().has_shard_channels { b"spublish" } else { b"publish" };
         let mut args = Args::from_slice(&[self.op.as_bytes(), self.owner, publish, &channel]);

@@ -1,4 +1,5 @@
-//! Where one server is, and as whom to sign in there. No error quotes a URL, which may hold a password.
+//! Parses the URL of one server into its address and the credentials to sign in with. Errors never quote the
+//! URL, because it may contain a password.
 
 use std::fmt;
 
@@ -6,8 +7,9 @@ use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
 
 use crate::client::base::Error;
 
-/// Other libraries' URLs carry tuning parameters with one of these words in their names. They change
-/// neither where a lock is nor who takes it, so a URL that is shared with such a library is accepted.
+/// Other libraries' URLs carry tuning parameters that have one of these words in their names. Such parameters
+/// change neither where a lock is nor who takes it, so they are ignored, and a URL can be shared with such a
+/// library.
 const TUNING_WORDS: [&str; 14] = [
     "timeout",
     "pool",
@@ -25,15 +27,16 @@ const TUNING_WORDS: [&str; 14] = [
     "ssl_cert_reqs",
 ];
 
-/// What the URL of one server says.
+/// The parsed URL of one server.
 #[derive(Clone)]
 pub(in crate::client) struct Address {
     /// The host and port or the path, and the user, password and database.
     pub(super) info: ConnectionInfo,
-    /// Whether the password in the client's options applies, if the URL has none. Sentinels have their own.
+    /// Whether the password in the client's options applies if the URL has none. It is false for a sentinel,
+    /// which has its own password.
     pub(super) uses_password_option: bool,
-    /// The host name that the user gave, if a cluster or a sentinel has since named another host. The
-    /// server's certificate may be for either.
+    /// The host name that the user gave, if a cluster or a sentinel has since redirected the client to
+    /// another host. The server's certificate may be for either name.
     pub(super) given_host: Option<String>,
 }
 
@@ -80,7 +83,8 @@ impl Address {
                 }
                 "pass" | "password" => settings.set_password(value),
                 name if TUNING_WORDS.iter().any(|word| name.contains(word)) => settings,
-                // What follows an & in a password that was not escaped looks like a parameter.
+                // An unescaped & in a password makes the rest of the password look like a parameter, so this
+                // error must not quote the parameter.
                 _ if url.query().is_some_and(|query| query.to_ascii_lowercase().contains("pass")) => {
                     return Err(invalid(
                         "it has a parameter that is not supported; in a password, write & as %26",
@@ -103,7 +107,7 @@ impl Address {
         self.info.redis_settings().db()
     }
 
-    /// The same credentials and security at another host and port.
+    /// A copy of this address with another host and port, and the same credentials and use of TLS.
     pub(super) fn relocate(&self, new_host: &str, new_port: u16) -> Address {
         let mut location = self.info.addr().clone();
         match &mut location {
@@ -126,7 +130,7 @@ fn is_host_and_port(text: &str) -> bool {
     !text.contains(['/', '@']) && text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
 }
 
-/// Names a common mistake in a URL, which the parser would misread or report obscurely.
+/// Returns advice if the URL has a common mistake that the parser would misread or report obscurely.
 pub(super) fn mistake_in(url: &str) -> Option<&'static str> {
     match url.split_once(":/").map(|(_, rest)| rest) {
         None if url.starts_with('/') => Some("a socket's path needs unix:// before it"),

@@ -1,7 +1,8 @@
-//! Lets the script calls of many tasks share one run of the script.
+//! Combines the script calls of many tasks into one `EVAL`, called a *batch*.
 //!
-//! Calls of one script with the same numbers of keys and arguments gather in an [`Outbox`] until the tasks that are ready have run. The connection
-//! empties the outbox before it sends anything else, so the order on the wire is the order of the calls.
+//! Calls of the same script with the same numbers of keys and arguments are collected in a [`Batcher`] until
+//! every task that is ready has run. The connection flushes the batch before it sends anything else, so the
+//! server gets the calls in the order in which they were made.
 //!
 //! Measured with 64 tasks that lock and unlock on Redis 8.8, this cuts the CPU time of a cycle by a third
 //! on the server (from 20.4 to 13.6 µs) and by a fifth in the client (from 8.2 to 6.6 µs).
@@ -15,31 +16,33 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use super::pipe::{Pipe, Received, Sent, closed};
+use super::pipe::{Pipe, Received, SentCommand, connection_closed};
 use super::reply::{Reply, is_transient};
 use super::script::Script;
 use crate::layout::Name;
 
-/// The most calls in a batch. It is small enough that the server runs one batch while the client fills the next.
+/// The most calls in a batch. Batches are small so that the server can run one while the client fills the
+/// next.
 const MAX_CALLS: usize = 32;
 
-/// A call with more keys renews many locks, so it is a batch already.
+/// A call with more keys than this renews many locks at once, and gains nothing from batching.
 const MAX_KEYS: usize = 4;
 
-/// The batch that a connection is gathering.
-pub(super) struct Outbox {
+/// Collects one connection's script calls into batches, and sends them.
+pub(super) struct Batcher {
     pipe: Arc<Pipe>,
     runtime: Handle,
+    /// The batch that is being filled.
     batch: Mutex<Option<Batch>>,
     /// Set once the server has refused a whole batch, as it does if the user may not touch one of its keys.
     refused: Arc<AtomicBool>,
 }
 
-/// Calls that will run as one. `keys` and `args` hold those of each call in turn.
+/// Calls that will run in one `EVAL`. `keys` and `args` hold those of each call in turn.
 struct Batch {
     script: &'static Script,
-    /// How many keys and arguments each call has.
-    shape: (usize, usize),
+    keys_per_call: usize,
+    args_per_call: usize,
     keys: Vec<Name>,
     args: Vec<Name>,
     /// Where each call's reply goes.
@@ -47,24 +50,29 @@ struct Batch {
 }
 
 impl Batch {
-    /// Whether the call may join. A lock may be in a batch only once, or else clients that observe it could
-    /// miss a moment at which it was free.
+    /// Whether the call may join this batch. A lock may be in a batch only once. Otherwise it could be
+    /// released and acquired within one script, and other clients would never see it free.
     fn admits(&self, script: &Script, keys: &[Name], args: &[&[u8]]) -> bool {
         std::ptr::eq(self.script, script)
-            && self.shape == (keys.len(), args.len())
+            && (self.keys_per_call, self.args_per_call) == (keys.len(), args.len())
             && self.callers.len() < MAX_CALLS
             && self.keys.iter().step_by(keys.len()).all(|key| *key != keys[0])
     }
 }
 
-impl Outbox {
-    pub fn new(pipe: &Arc<Pipe>, runtime: &Handle) -> Arc<Outbox> {
+impl Batcher {
+    pub fn new(pipe: &Arc<Pipe>, runtime: &Handle) -> Arc<Batcher> {
         let (batch, refused) = Default::default();
-        Arc::new(Outbox { pipe: pipe.clone(), runtime: runtime.clone(), batch, refused })
+        Arc::new(Batcher { pipe: pipe.clone(), runtime: runtime.clone(), batch, refused })
     }
 
-    /// Adds a call to the batch, or gives `None` if the call is better sent by itself.
-    pub fn add(self: &Arc<Self>, script: &'static Script, keys: &[Name], args: &[&[u8]]) -> Option<Sent> {
+    /// Adds a call to the batch, or returns `None` if the call should be sent by itself.
+    pub fn add(
+        self: &Arc<Self>,
+        script: &'static Script,
+        keys: &[Name],
+        args: &[&[u8]],
+    ) -> Option<SentCommand> {
         if keys.len() > MAX_KEYS || self.refused.load(Relaxed) {
             return None;
         }
@@ -73,20 +81,23 @@ impl Outbox {
             self.send(full);
         }
         let batch = open.get_or_insert_with(|| {
-            let outbox = self.clone();
-            self.runtime.spawn(tokio::task::yield_now().map(move |()| outbox.flush()));
-            let (keys, args) = (keys.len(), args.len());
-            let buffer = |width| Vec::with_capacity(width * MAX_CALLS);
-            Batch { script, shape: (keys, args), keys: buffer(keys), args: buffer(args), callers: Vec::new() }
+            let batcher = self.clone();
+            self.runtime.spawn(tokio::task::yield_now().map(move |()| batcher.flush()));
+            let (keys_per_call, args_per_call) = (keys.len(), args.len());
+            let [keys, args] =
+                [keys_per_call, args_per_call].map(|count| Vec::with_capacity(count * MAX_CALLS));
+            Batch { script, keys_per_call, args_per_call, keys, args, callers: Vec::new() }
         });
         batch.keys.extend(keys.iter().map(|key| Name::from_slice(key)));
         batch.args.extend(args.iter().map(|arg| Name::from_slice(arg)));
         let (caller, reply) = oneshot::channel();
         batch.callers.push(caller);
-        Some(Sent::Pending(reply.map(|reply| reply.unwrap_or_else(|_| Err(closed()))).boxed()))
+        Some(SentCommand::Pending(
+            reply.map(|reply| reply.unwrap_or_else(|_| Err(connection_closed()))).boxed(),
+        ))
     }
 
-    /// Sends the calls that have gathered.
+    /// Sends the batch that is being filled, if there is one.
     pub fn flush(&self) {
         let mut open = self.batch.lock();
         if let Some(batch) = open.take() {
@@ -94,7 +105,7 @@ impl Outbox {
         }
     }
 
-    /// The caller keeps the outbox locked, so that nothing overtakes the batch.
+    /// Sends a batch. The caller must hold the mutex `batch`, so that no later command overtakes this one.
     fn send(&self, Batch { script, keys, args, callers, .. }: Batch) {
         let mut count = itoa::Buffer::new();
         let args = args.iter().map(|arg| &arg[..]).chain([count.format(callers.len()).as_bytes()]);
@@ -104,12 +115,16 @@ impl Outbox {
 }
 
 /// Gives each caller its part of a batch's reply.
-async fn distribute_replies(sent: Sent, callers: Vec<oneshot::Sender<Received>>, refused: Arc<AtomicBool>) {
+async fn distribute_replies(
+    sent: SentCommand,
+    callers: Vec<oneshot::Sender<Received>>,
+    refused: Arc<AtomicBool>,
+) {
     let received = match sent {
-        Sent::Ready(received) => received,
-        Sent::Pending(reply) => reply.await,
+        SentCommand::Ready(received) => received,
+        SentCommand::Pending(reply) => reply.await,
     };
-    let for_all = match received {
+    let shared_outcome = match received {
         Ok(Reply::List(replies)) if replies.len() == callers.len() => {
             return callers.into_iter().zip(replies).for_each(|(caller, reply)| drop(caller.send(Ok(reply))));
         }
@@ -124,5 +139,5 @@ async fn distribute_replies(sent: Sent, callers: Vec<oneshot::Sender<Received>>,
         }
         Err(cause) => Err(cause),
     };
-    callers.into_iter().for_each(|caller| drop(caller.send(for_all.clone())));
+    callers.into_iter().for_each(|caller| drop(caller.send(shared_outcome.clone())));
 }

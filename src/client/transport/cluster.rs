@@ -1,7 +1,7 @@
-//! Which node of a Redis Cluster serves which slot.
+//! Tracks which node of a Redis Cluster is the primary for each hash slot.
 //!
 //! The `redis` crate's cluster client is not used because it resends in the background: a cancelled
-//! acquire could land after its release, and `WAIT` could travel on another connection than its write.
+//! acquire could arrive after its release, and `WAIT` could travel on another connection than its write.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -22,22 +22,22 @@ use crate::clock::Moment;
 /// The least time between two readings of the slot map.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(100);
 
-/// How many nodes, beside the one in the URL, are asked for the map at once.
-const NODES_ASKED: usize = 3;
+/// How many random nodes, besides the one in the URL, are asked for the slot map at once.
+const NODES_TO_ASK: usize = 3;
 
 /// A cluster's slot map and nodes.
 pub(super) struct Cluster {
     connector: Arc<Connector>,
     /// The node in the URL.
     seed: Arc<Node>,
-    /// Its address, whose credentials serve for all nodes.
+    /// The address in the URL, whose credentials are used for all nodes.
     seed_address: Address,
     /// Every known node, by host and port.
     nodes: Mutex<HashMap<(String, u16), Arc<Node>>>,
     /// The slot map: the primary of each range of slots, by the range's last slot.
     primaries: RwLock<BTreeMap<u16, Arc<Node>>>,
-    /// When the map was last read. A task keeps it locked while it reads the map, so that others wait for
-    /// that result.
+    /// When the map was last read. A task keeps this mutex locked while it reads the map, so that other tasks
+    /// wait for its result instead of reading the map too.
     refreshed: tokio::sync::Mutex<Moment>,
 }
 
@@ -65,7 +65,7 @@ impl Cluster {
         Some(self.node(host, port.parse().ok()?))
     }
 
-    /// The node at this address. Redis leaves the host empty to mean the one that the client already uses.
+    /// The node at this address. Redis sends an empty host to mean the host that the client already uses.
     fn node(&self, host: &str, port: u16) -> Arc<Node> {
         let seed = &self.seed_address;
         let host = if host.is_empty() { seed.host() } else { host };
@@ -82,12 +82,12 @@ impl Cluster {
     /// Reads the map from whichever of a few nodes answers first.
     pub async fn refresh(&self) -> Result<(), Error> {
         let clock = &self.connector.context.clock;
-        let asked = clock.now();
+        let started_at = clock.now();
         let mut refreshed = self.refreshed.lock().await;
-        if asked < *refreshed + REFRESH_INTERVAL {
+        if started_at < *refreshed + REFRESH_INTERVAL {
             return Ok(());
         }
-        let mut nodes = fastrand::choose_multiple(self.nodes.lock().values().cloned(), NODES_ASKED);
+        let mut nodes = fastrand::choose_multiple(self.nodes.lock().values().cloned(), NODES_TO_ASK);
         nodes.push(self.seed.clone());
         let limit = self.connector.context.options.reply_timeout();
         let answer = select_ok(nodes.iter().map(|node| Box::pin(self.slot_map_from(node, limit)))).await;
@@ -96,7 +96,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// Whether a majority of the primaries, counting `primary` itself, say that it still is one.
+    /// Whether a majority of the cluster's primaries, counting `primary` itself, say that `primary` is still
+    /// a primary.
     pub async fn vouches_for(&self, primary: &Arc<Node>) -> bool {
         let (primaries, limit) = (self.primaries(), self.connector.context.options.peer_timeout());
         let is_served_by_primary = |range: &Reply| {
@@ -110,10 +111,12 @@ impl Cluster {
         majority_agrees(votes.collect()).await
     }
 
-    /// Takes the ranges of a `CLUSTER SLOTS` reply: each has its first and last slot, its primary and its replicas.
+    /// Stores the ranges of a `CLUSTER SLOTS` reply. Each range has its first and last slot, its primary and
+    /// its replicas.
     fn set_slot_map(&self, ranges: &[Reply]) {
         let mut primaries = BTreeMap::new();
-        // Replicas are remembered too: after a failover they may be the only ones left to ask.
+        // Holding the replicas here keeps them in `nodes`. After a failover they may be the only nodes left
+        // to ask.
         let mut replicas = Vec::new();
         for range in ranges {
             if let [_, Reply::Integer(last), primary, others @ ..] = range.items() {
@@ -124,7 +127,8 @@ impl Cluster {
         let former = self.primaries();
         *self.primaries.write() = primaries;
         let current = self.primaries();
-        // Requests may be waiting for a primary that hung and has been replaced.
+        // Requests may be waiting for a primary that hung and has been replaced. Disconnecting makes them
+        // retry.
         for demoted in former.into_iter().filter(|node| !current.iter().any(|it| Arc::ptr_eq(it, node))) {
             demoted.disconnect();
         }
@@ -134,9 +138,9 @@ impl Cluster {
 
     /// One node's reply to `CLUSTER SLOTS`.
     async fn slot_map_from(&self, node: &Arc<Node>, limit: Duration) -> Result<Reply, Error> {
-        let asking = async { node.connect(Purpose::Locks).await?.call(&[b"CLUSTER", b"SLOTS"]).await };
-        let Some(reply) = self.connector.context.within(limit, asking).await else {
-            node.open_connection(Purpose::Locks).inspect(|silent| node.replace_if_dead(silent));
+        let query = async { node.connect(Purpose::Locks).await?.call(&[b"CLUSTER", b"SLOTS"]).await };
+        let Some(reply) = self.connector.context.with_timeout(limit, query).await else {
+            node.connection_if_open(Purpose::Locks).inspect(|silent| node.replace_if_dead(silent));
             return Err(Error::no_reply(&node.address()));
         };
         match reply? {

@@ -1,4 +1,9 @@
-//! Checks that a server can keep a lock: that it evicts no keys, and that its replicas have each write.
+//! Checks that a server will not lose a lock: that it evicts no keys, and that its replicas have confirmed
+//! each grant and renewal.
+//!
+//! If only some replicas confirm a write, the server may be a former primary that has been cut off. The write
+//! is then accepted only if others *vouch* for the server, which means that most sentinels, or most of the
+//! cluster's primaries, say that it is still the primary. `replicas.rs` has the rules for counting.
 
 use std::time::Duration;
 
@@ -12,17 +17,18 @@ use super::request::Route;
 use crate::client::base::Error;
 use crate::clock::Moment;
 
-/// How long to trust the sentinels' or the cluster's word that a server is the primary.
+/// For this long after the sentinels or the cluster have vouched for a primary, they are not asked again.
 const VOUCHING_LIFETIME: Duration = Duration::from_secs(1);
 
 impl Deployment {
-    /// Whether writes on this route can ever need confirming.
+    /// Whether writes on this route may need to be confirmed by replicas.
     pub(super) fn may_have_replicas(&self, route: &Route) -> bool {
         route.connection.capabilities.replica_counting != ReplicaCounting::Never
             || self.context().options.replicas.is_some_and(|required| required > 0)
     }
 
-    /// The policy by which the server was last known to evict keys, unless the user allows that.
+    /// The server's eviction policy as last read, if that policy can evict keys and the user has not allowed
+    /// eviction.
     pub(super) fn eviction_policy(&self, route: &Route) -> Option<String> {
         let is_known = route.connection.capabilities.replica_counting == ReplicaCounting::ByInfo;
         if !is_known || self.context().options.allow_eviction {
@@ -34,7 +40,7 @@ impl Deployment {
     /// Fails with [`Error::Evicting`] if the server evicts keys, unless the user allows that.
     pub(super) async fn refuse_if_evicting(&self, route: &Route, deadline: Moment) -> Result<(), Error> {
         if self.eviction_policy(route).is_some() {
-            // The policy may have been put right since.
+            // The policy may have been corrected since it was last read.
             self.refresh_status(route, deadline).await?;
         }
         let server = route.connection.server();
@@ -42,7 +48,8 @@ impl Deployment {
             .map_or(Ok(()), |policy| Err(Error::Evicting { server: server.into(), policy }))
     }
 
-    /// Waits until enough replicas have all that was written on this route.
+    /// Waits until enough replicas have everything that was written on this route's connection, or fails with
+    /// [`Error::Unconfirmed`].
     pub(super) async fn confirm(&self, route: &Route, deadline: Moment) -> Result<(), Error> {
         let (context, record) = (self.context(), &route.node.record);
         if record.lock().claim_refresh(context.clock.now()) {
@@ -62,7 +69,7 @@ impl Deployment {
         let is_safe = match context.options.replicas {
             Some(required) => confirmed >= required,
             None => {
-                let confirmation = record.lock().judge(confirmed, context.clock.now());
+                let confirmation = record.lock().classify_write(confirmed, context.clock.now());
                 match confirmation {
                     Confirmation::Complete => true,
                     Confirmation::Partial => Box::pin(self.is_vouched_for(route, confirmed)).await,
@@ -73,7 +80,8 @@ impl Deployment {
         if is_safe {
             return Ok(());
         }
-        // The next request looks for the primary afresh, in case this one has been replaced.
+        // Closing the connection makes the next request look up the primary again, in case this server has
+        // been replaced.
         route.connection.state.close();
         if let Some(cluster) = self.cluster.get().cloned() {
             context.runtime.spawn(async move { cluster.refresh().await });
@@ -81,7 +89,8 @@ impl Deployment {
         Err(Error::Unconfirmed { server: route.connection.server().into(), confirmed, required })
     }
 
-    /// Returns how many replicas have confirmed, once that is `awaited` or their time is up.
+    /// Waits until `awaited` replicas have confirmed or the wait times out, and returns how many have
+    /// confirmed.
     async fn wait_for_replicas(
         &self,
         route: &Route,
@@ -113,10 +122,11 @@ impl Deployment {
         }
     }
 
-    /// Whether a primary that lacks some of its replicas is still the primary.
+    /// Whether the server is still the primary, although only `confirmed` of its replicas have confirmed a
+    /// write.
     async fn is_vouched_for(&self, Route { node, connection }: &Route, confirmed: usize) -> bool {
-        let asked = self.context().clock.now();
-        if asked < node.record.lock().vouched_until {
+        let started_at = self.context().clock.now();
+        if started_at < node.record.lock().vouched_until {
             return true;
         }
         let is_primary = match (&node.location, self.cluster.get()) {
@@ -127,13 +137,14 @@ impl Deployment {
             _ => return self.outnumbers_missing_replicas(node, confirmed).await,
         };
         if is_primary {
-            node.record.lock().vouched_until = asked + VOUCHING_LIFETIME;
+            node.record.lock().vouched_until = started_at + VOUCHING_LIFETIME;
         }
         is_primary
     }
 
-    /// Decides for a primary that has neither sentinels nor a cluster. An operator or a hosting service may have
-    /// promoted any replica that is missing, unless its port refuses connections.
+    /// Whether a primary with neither sentinels nor a cluster still has a majority. An operator or a hosting
+    /// service may have promoted any missing replica, so each one counts against the primary unless its port
+    /// refuses connections.
     async fn outnumbers_missing_replicas(&self, node: &Node, confirmed: usize) -> bool {
         if node.record.lock().accept_majority(confirmed) {
             return true;
@@ -141,7 +152,7 @@ impl Deployment {
         let (context, missing) = (self.context(), node.record.lock().missing.clone());
         let probes = missing.iter().map(|address| async move {
             let probe = self.connector.sockets.is_port_closed(&address.0, address.1);
-            if context.within(context.options.peer_timeout(), probe).await == Some(true) {
+            if context.with_timeout(context.options.peer_timeout(), probe).await == Some(true) {
                 node.record.lock().forget_replica(address);
             }
         });
@@ -149,7 +160,7 @@ impl Deployment {
         node.record.lock().accept_majority(confirmed)
     }
 
-    /// Reads the server's status again. If the server refuses to tell, the old status stands.
+    /// Reads the server's replicas and eviction policy again. If the server refuses, the old status is kept.
     async fn refresh_status(&self, route: &Route, deadline: Moment) -> Result<(), Error> {
         let status = match route.connection.capabilities.replica_counting {
             ReplicaCounting::Never => None,
@@ -175,17 +186,18 @@ impl Deployment {
         Ok(())
     }
 
-    /// Counts the replicas with `WAIT`. It uses the connection for subscriptions, because that has written
-    /// nothing.
+    /// Counts the replicas with `WAIT`. This uses the connection for subscriptions, which has written
+    /// nothing, so that every online replica counts as having confirmed.
     async fn count_by_wait(&self, route: &Route, counting: ReplicaCounting) -> Option<ServerStatus> {
-        let asking = async {
+        let query = async {
             let connection = route.node.connect(Purpose::Subscriptions).await.ok()?;
             let count = connection.call(counting.wait_command()).await.ok()?.integer()?;
             // Sentinels may have sent the new connection to a new primary.
             (connection.server() == route.connection.server()).then_some(count as usize)
         };
-        let Some(count) = self.context().within(self.context().options.peer_timeout(), asking).await else {
-            route.node.open_connection(Purpose::Subscriptions).inspect(|silent| silent.state.close());
+        let Some(count) = self.context().with_timeout(self.context().options.peer_timeout(), query).await
+        else {
+            route.node.connection_if_open(Purpose::Subscriptions).inspect(|silent| silent.state.close());
             return None;
         };
         Some(ServerStatus { replicas: count?, ..ServerStatus::default() })

@@ -1,12 +1,13 @@
-//! One connection that has signed in, shared by all of a client's tasks.
+//! One connection that has signed in, shared by all of a client's tasks. It adds the server's capabilities,
+//! batching and subscriptions to a [`Pipe`], which does the writing.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use super::batch::Outbox;
-use super::pipe::{Pipe, Received, Sent};
+use super::batch::Batcher;
+use super::pipe::{Pipe, Received, SentCommand};
 use super::replicas::ReplicaCounting;
 use super::reply::Reply;
 use super::script::Script;
@@ -24,8 +25,8 @@ pub(in crate::client) struct Capabilities {
     pub native_locks: bool,
     /// The server takes a label, and `LOCK.INFO` says which client holds a lock.
     pub reports_holders: bool,
-    /// Waiters must send heartbeats, because the server is in another process and runs on if this one is
-    /// stopped.
+    /// Waiters must send heartbeats, because the server is in another process and would not otherwise know
+    /// that this process has been suspended.
     pub needs_heartbeats: bool,
     /// The connection speaks RESP3, so the server can push messages on it.
     pub speaks_resp3: bool,
@@ -33,15 +34,15 @@ pub(in crate::client) struct Capabilities {
     pub is_cluster_node: bool,
     /// The server is a cluster node that has `SSUBSCRIBE` and `SPUBLISH`.
     pub has_shard_channels: bool,
-    /// Calls for different locks may share a script run.
+    /// Script calls for different locks may be combined into one `EVAL`.
     pub allows_batches: bool,
-    /// The server's run id if it tells it, and otherwise its address.
+    /// The server's `run_id` if it reports one, and otherwise its address.
     pub server_id: String,
     /// How the client learns the number of the server's replicas.
     pub(super) replica_counting: ReplicaCounting,
 }
 
-/// A pipe, with what is known of its server and of its health.
+/// An open connection, with what is known about its server and its health.
 pub(in crate::client) struct Connection {
     pub state: Arc<ConnectionState>,
     pub capabilities: Capabilities,
@@ -51,15 +52,15 @@ pub(in crate::client) struct Connection {
     /// Set while a task finds out whether the connection is dead.
     pub(super) is_being_probed: AtomicBool,
     context: Arc<Context>,
-    /// Where script calls gather into a batch.
-    outbox: Arc<Outbox>,
+    /// Collects script calls into batches.
+    batcher: Arc<Batcher>,
 }
 
 impl Connection {
     pub(super) fn new(context: &Arc<Context>, pipe: Pipe, state: Arc<ConnectionState>) -> Connection {
         let (pipe, (capabilities, replies, is_being_probed)) = (Arc::new(pipe), Default::default());
-        let outbox = Outbox::new(&pipe, &context.runtime);
-        Connection { state, capabilities, pipe, replies, is_being_probed, context: context.clone(), outbox }
+        let batcher = Batcher::new(&pipe, &context.runtime);
+        Connection { state, capabilities, pipe, replies, is_being_probed, context: context.clone(), batcher }
     }
 
     /// The server's address, for errors.
@@ -67,10 +68,10 @@ impl Connection {
         &self.state.server
     }
 
-    /// Writes a command, behind any calls that have gathered for a batch.
-    pub(super) fn send(&self, args: &[&[u8]]) -> Sent {
+    /// Writes a command, after any script calls that are waiting in a batch.
+    pub(super) fn send(&self, args: &[&[u8]]) -> SentCommand {
         if self.capabilities.allows_batches {
-            self.outbox.flush();
+            self.batcher.flush();
         }
         self.pipe.write(args)
     }
@@ -80,9 +81,10 @@ impl Connection {
         self.discard(self.send(args));
     }
 
-    /// The `redis` crate never writes a command whose reply has been dropped, so a task awaits it.
-    fn discard(&self, sent: Sent) {
-        if let Sent::Pending(reply) = sent {
+    /// Ignores a reply. A task still awaits it, because the `redis` crate does not write a command whose
+    /// future has been dropped.
+    fn discard(&self, sent: SentCommand) {
+        if let SentCommand::Pending(reply) = sent {
             self.context.runtime.spawn(reply);
         }
     }
@@ -93,18 +95,18 @@ impl Connection {
         script: &'static Script,
         keys: &[Name],
         args: &[&[u8]],
-    ) -> Option<Sent> {
+    ) -> Option<SentCommand> {
         // Each request under way holds a reference to its connection.
         let is_busy = self.capabilities.allows_batches && Arc::strong_count(self) > MAX_UNBATCHED_REQUESTS;
-        if is_busy { self.outbox.add(script, keys, args) } else { None }
+        if is_busy { self.batcher.add(script, keys, args) } else { None }
     }
 
     /// Awaits `reply`, or gives `None` if that takes longer than `limit`.
-    pub(super) async fn within<T>(&self, limit: Duration, reply: impl Future<Output = T>) -> Option<T> {
+    pub(super) async fn with_timeout<T>(&self, limit: Duration, reply: impl Future<Output = T>) -> Option<T> {
         if self.pipe.is_local() {
-            Box::pin(self.context.within(limit, reply)).await
+            Box::pin(self.context.with_timeout(limit, reply)).await
         } else {
-            // Nobody moves a remote client's clock by hand, and a plain timer is cheaper.
+            // Tests move the clock by hand only for in-process clients, and Tokio's plain timer is cheaper.
             tokio::time::timeout(limit, reply).await.ok()
         }
     }
@@ -119,10 +121,10 @@ impl Connection {
     }
 
     /// Awaits a reply for as long as it takes. The caller sets the limit.
-    async fn receive(&self, sent: Sent) -> Result<Reply, Error> {
+    async fn receive(&self, sent: SentCommand) -> Result<Reply, Error> {
         self.record_reply(match sent {
-            Sent::Ready(received) => received,
-            Sent::Pending(reply) => reply.await,
+            SentCommand::Ready(received) => received,
+            SentCommand::Pending(reply) => reply.await,
         })
     }
 
@@ -140,7 +142,8 @@ impl Connection {
             self.send(&[command, channel])
         };
         let subscription = Subscription { connection: self.clone(), channel: channel.into() };
-        let Some(reply) = self.within(self.context.options.reply_timeout(), self.receive(sent)).await else {
+        let Some(reply) = self.with_timeout(self.context.options.reply_timeout(), self.receive(sent)).await
+        else {
             // The server may only be slow, but waiters poll meanwhile, so closing costs them little.
             self.state.close();
             return Err(Error::no_reply(self.server()));

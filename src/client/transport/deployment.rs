@@ -1,8 +1,8 @@
-//! One keyspace: a server in this process or behind a URL, a Sentinel service or a Cluster.
+//! Sends requests to a *deployment*, which is one keyspace: a single server, a Sentinel service or a Cluster.
 //!
 //! A [`Deployment`] reconnects, follows redirects, reloads scripts and resends until the client's timeout.
-//! Dropping a request stops the resending, so on a healthy connection it cannot arrive after a request that
-//! is sent later.
+//! Dropping a request's future stops the resending, so on a healthy connection a cancelled request cannot
+//! arrive after a request that is sent later.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,16 +14,16 @@ use super::cluster::Cluster;
 use super::connection::Subscription;
 use super::handshake::Connector;
 use super::node::{Location, Node, Purpose};
-use super::pipe::{Received, Sent, closed};
+use super::pipe::{Received, SentCommand, connection_closed};
 use super::reply::{Reply, error_code, is_transient};
 use super::request::{Answer, Request, RequestWriter, Route, SentRequest};
 use crate::client::base::{Backoff, Context, Error};
 use crate::clock::Moment;
 
-/// How often a request is sent again without a pause.
-const PROMPT_RESENDS: u32 = 3;
+/// How many times a request is resent without a pause.
+const IMMEDIATE_RESENDS: u32 = 3;
 
-/// How long a request that fails is sent again.
+/// For how long a failed request is resent.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::client) enum Retries {
     /// Until the client's timeout, with growing pauses.
@@ -45,7 +45,7 @@ pub(in crate::client) struct Deployment {
     has_seen_cross_slot_error: AtomicBool,
 }
 
-/// What the earlier attempts at a request mean for the next.
+/// What the earlier attempts at a request require of the next attempt.
 #[derive(Default)]
 struct RetryState {
     /// The first attempt, if it was written before the retry loop began.
@@ -106,14 +106,16 @@ impl Deployment {
         };
         let context = self.context();
         let node = self.node_of(key);
-        let connection = context.within(context.options.peer_timeout(), node.connect(Purpose::Locks)).await;
+        let connection =
+            context.with_timeout(context.options.peer_timeout(), node.connect(Purpose::Locks)).await;
         let server_id = connection.and_then(Result::ok).map(|it| it.capabilities.server_id.clone());
         (server_id.unwrap_or_else(|| self.address()), database)
     }
 
-    /// Whether locks with different names may lie on different servers, and so cannot share a command.
+    /// Whether locks with different names may be on different servers, and so cannot share a command.
     pub fn is_sharded(&self) -> bool {
-        // A proxy that knows no RESP3 may send a whole command to the shard of its first key.
+        // A server without RESP3 may be a proxy, which could send a whole command to the shard of its first
+        // key.
         let is_proxied =
             || self.seed.latest_connection(Purpose::Locks).is_some_and(|it| !it.capabilities.speaks_resp3);
         self.cluster.get().is_some() || self.has_seen_cross_slot_error.load(Relaxed) || is_proxied()
@@ -131,16 +133,16 @@ impl Deployment {
     }
 
     /// The route for `key`, if its connection is open.
-    pub fn open_route(&self, key: &[u8]) -> Option<Route> {
+    pub fn route_if_open(&self, key: &[u8]) -> Option<Route> {
         let node = self.node_of(key);
-        Some(Route { connection: node.open_connection(Purpose::Locks)?, node })
+        Some(Route { connection: node.connection_if_open(Purpose::Locks)?, node })
     }
 
-    /// Connects to `node` if need be.
+    /// Returns the route to `node`, after connecting to it if necessary.
     async fn route_to(&self, node: Arc<Node>, deadline: Moment) -> Result<Route, Error> {
         match self
             .context()
-            .before(self.context().end_of_attempt(deadline), node.connect(Purpose::Locks))
+            .with_deadline(self.context().connect_deadline(deadline), node.connect(Purpose::Locks))
             .await
         {
             Some(connection) => Ok(Route { connection: connection?, node }),
@@ -185,20 +187,22 @@ impl Deployment {
         }
     }
 
-    /// Pings the server of `key` in the background, so that a dead connection is found and replaced. This is for
-    /// a caller that stopped waiting for a reply too soon to tell.
+    /// Pings the server of `key` in the background, so that a dead connection is detected and replaced. This
+    /// is for a caller that stopped waiting for a reply before it could tell a dead connection from a slow
+    /// server.
     pub fn probe_connection(self: &Arc<Self>, key: &[u8]) {
         if let Some(route) =
-            self.open_route(key).filter(|route| !route.connection.is_being_probed.load(Relaxed))
+            self.route_if_open(key).filter(|route| !route.connection.is_being_probed.load(Relaxed))
         {
             let deployment = self.clone();
             self.context().runtime.spawn(async move { drop(deployment.call(&route, &[b"PING"]).await) });
         }
     }
 
-    /// Writes a request at once if a connection is open. It needs no runtime, so destructors may call it.
+    /// Writes a request at once, or returns `None` if it first needs a connection or a check of the eviction
+    /// policy. This needs no runtime, so destructors may call it.
     pub fn start(&self, request: &impl Request) -> Option<SentRequest> {
-        let route = self.open_route(request.key())?;
+        let route = self.route_if_open(request.key())?;
         if request.takes_lock() && self.eviction_policy(&route).is_some() {
             return None;
         }
@@ -210,19 +214,19 @@ impl Deployment {
         Some(SentRequest { route, sent })
     }
 
-    /// Sends a request, and again if need be.
+    /// Sends a request and returns its answer, resending it if necessary.
     pub async fn request(&self, request: &impl Request) -> Result<Answer, Error> {
         self.finish(request, self.start(request)).await
     }
 
-    /// Completes what [`start`](Self::start) began.
+    /// Completes a request. `started` is what [`start`](Self::start) returned for it.
     pub async fn finish(
         &self,
         request: &impl Request,
         started: Option<SentRequest>,
     ) -> Result<Answer, Error> {
         match started {
-            Some(SentRequest { route, sent: Sent::Ready(Ok(reply)) })
+            Some(SentRequest { route, sent: SentCommand::Ready(Ok(reply)) })
                 if !matches!(reply, Reply::Error(_)) && !self.may_have_replicas(&route) =>
             {
                 Ok(Answer { reply, connection: route.connection, resent: false })
@@ -244,20 +248,22 @@ impl Deployment {
             };
             tracing::debug!(%error, "request failed");
             resends += 1;
-            if resends > PROMPT_RESENDS && self.retries == Retries::UntilTimeout {
+            if resends > IMMEDIATE_RESENDS && self.retries == Retries::UntilTimeout {
                 backoff.pause(context, deadline).await;
             }
             if let Some(cluster) = self.cluster.get() {
-                // If no node has a map to give, the old one is the best there is.
+                // If no node can give the slot map, the next attempt uses the old map.
                 let _ = Box::pin(cluster.refresh()).await;
             }
-            if context.clock.now() >= deadline || (resends > PROMPT_RESENDS && self.retries == Retries::Few) {
+            if context.clock.now() >= deadline
+                || (resends > IMMEDIATE_RESENDS && self.retries == Retries::Few)
+            {
                 return Err(error);
             }
         }
     }
 
-    /// Makes one attempt. An [`Error::Unavailable`] means that another may go better.
+    /// Makes one attempt. After an [`Error::Unavailable`], another attempt may succeed.
     async fn attempt(
         &self,
         request: &impl Request,
@@ -324,7 +330,7 @@ impl Deployment {
                 state.redirect = self.enter_cluster_mode().and_then(|cluster| cluster.target_of(&message));
                 state.asking = code == "ASK" && state.redirect.is_some();
             }
-            // The server has become a replica. Before Redis 7, a script's error is quoted inside another.
+            // The server has become a replica. Before Redis 7, the code is in the middle of a script's error.
             _ if message.contains("READONLY") => connection.state.close(),
             code if is_transient(code) => {}
             code => {
@@ -339,19 +345,24 @@ impl Deployment {
     }
 
     /// Awaits a reply until `deadline`, or until the connection is found to be dead.
-    pub(super) async fn receive(&self, route: &Route, sent: Sent, deadline: Moment) -> Result<Reply, Error> {
+    pub(super) async fn receive(
+        &self,
+        route: &Route,
+        sent: SentCommand,
+        deadline: Moment,
+    ) -> Result<Reply, Error> {
         let mut reply = match sent {
-            Sent::Ready(received) => return route.connection.record_reply(received),
-            Sent::Pending(reply) => reply,
+            SentCommand::Ready(received) => return route.connection.record_reply(received),
+            SentCommand::Pending(reply) => reply,
         };
-        match route.connection.within(self.context().options.reply_timeout(), &mut reply).await {
+        match route.connection.with_timeout(self.context().options.reply_timeout(), &mut reply).await {
             Some(received) => route.connection.record_reply(received),
             None => Box::pin(self.receive_late(route, reply, deadline)).await,
         }
     }
 
-    /// Goes on waiting on a silent connection, and meanwhile probes it and asks the cluster whether the
-    /// server has been replaced.
+    /// Keeps waiting for a reply that is overdue. Meanwhile it checks whether the connection is dead, and
+    /// asks the cluster whether the server has been replaced.
     async fn receive_late(
         &self,
         Route { node, connection }: &Route,
@@ -373,7 +384,7 @@ impl Deployment {
             tokio::select! {
                 biased;
                 received = &mut reply => return connection.record_reply(received),
-                () = connection.state.closed() => return connection.record_reply(Err(closed())),
+                () = connection.state.closed() => return connection.record_reply(Err(connection_closed())),
                 () = context.clock.sleep_until(deadline.min(now + context.options.reply_timeout())) => {}
             }
         }

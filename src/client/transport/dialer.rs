@@ -1,4 +1,5 @@
-//! Plain connections for `leasehold check`, opened as the client opens its own.
+//! Opens raw connections for `leasehold check`, with the same handling of URLs, passwords and TLS as the lock
+//! client.
 
 use redis::aio::{MultiplexedConnection, PubSub};
 use redis::{AsyncConnectionConfig, RedisConnectionInfo, RedisError};
@@ -12,7 +13,7 @@ use super::url;
 use crate::client::base::{ClientOptions, Context, Error};
 use crate::clock::Clock;
 
-/// Opens RESP2 connections to one server. It is no part of the crate's stable API.
+/// Opens RESP2 connections to one server. It is not part of the crate's stable API.
 #[doc(hidden)]
 pub struct Dialer {
     connector: std::sync::Arc<Connector>,
@@ -55,7 +56,7 @@ impl Dialer {
         self.open(async |login, stream| PubSub::new(&login, stream).await).await
     }
 
-    /// Says why a command got no reply.
+    /// Describes the error of a command that got no reply, with advice where there is some.
     pub fn explain(error: &RedisError) -> String {
         explain(error)
     }
@@ -71,7 +72,7 @@ impl Dialer {
             sign_in(login, stream).await.map_err(|error| sign_in_error(&self.address, error))
         };
         context
-            .within(context.options.timeout, opening)
+            .with_timeout(context.options.timeout, opening)
             .await
             .unwrap_or_else(|| Err(Error::no_reply(&self.address())))
     }

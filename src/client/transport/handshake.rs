@@ -1,7 +1,8 @@
 //! Opens a connection, signs in, and learns what the server can do.
 //!
-//! One reply, that of `INFO`, tells all of it. For a user who may not run `INFO`, `HELLO` tells most.
-//! Proxies such as twemproxy know neither, and close the connection instead of answering.
+//! The reply to `INFO` has everything that the client needs. For a user who may not run `INFO`, the reply to
+//! `HELLO` has most of it. Proxies such as twemproxy know neither command, and close the connection instead
+//! of answering.
 
 use std::sync::Arc;
 
@@ -21,7 +22,7 @@ use crate::local::LocalServer;
 /// How many commands a socket's queue holds. No process has that many under way, so writing never waits.
 const WRITE_QUEUE_CAPACITY: usize = 1 << 26;
 
-/// What a leasehold server must list in `INFO` for the client to use its native locks.
+/// The capabilities that a leasehold server must list in `INFO` for the client to use its `LOCK.*` commands.
 const NATIVE_CAPABILITIES: [&str; 3] = ["locks", "heartbeat", "renew-notify"];
 
 /// Opens one client's connections.
@@ -41,12 +42,12 @@ pub(super) struct NewConnection {
     pub is_replica_count_unknown: bool,
 }
 
-/// What it means if the server closes the connection in answer to a command.
+/// How to interpret it if the server closes the connection instead of answering a command.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum OnClose {
     /// The server is known not to be a proxy, so it has stopped or the network has failed.
     Outage,
-    /// It may be a proxy that does not know the command.
+    /// The server may be a proxy that does not know the command.
     MayBeProxy,
 }
 
@@ -88,17 +89,17 @@ impl Connector {
         let connection = self.sign_in(address, on_close).await?;
         let on_close = if connection.capabilities.speaks_resp3 { OnClose::Outage } else { on_close };
         let mut handshake = Handshake { connector: self, address, on_close, connection };
-        let info = handshake.ask(&[b"INFO"]).await?;
+        let info = handshake.call_if_supported(&[b"INFO"]).await?;
         let Description { capabilities, status, is_replica } = match &info {
             Some(info) => handshake.describe_from_info(&info.text()),
             None => handshake.describe_without_info().await?,
         };
         if capabilities.reports_holders {
             let label = self.context.options.label_or_default();
-            handshake.ask(&[b"CLIENT", b"SETINFO", b"LABEL", label.as_bytes()]).await?;
+            handshake.call_if_supported(&[b"CLIENT", b"SETINFO", b"LABEL", label.as_bytes()]).await?;
         }
         if let Some(name) = &self.context.options.name {
-            handshake.ask(&[b"CLIENT", b"SETNAME", name.as_bytes()]).await?;
+            handshake.call_if_supported(&[b"CLIENT", b"SETNAME", name.as_bytes()]).await?;
         }
         let mut connection = handshake.connection;
         let is_replica_count_unknown =
@@ -107,7 +108,7 @@ impl Connector {
         Ok(NewConnection { connection, status, is_replica, is_replica_count_unknown })
     }
 
-    /// Connects and signs in, over RESP2 if the server or its proxy knows nothing newer.
+    /// Connects and signs in with RESP3, or with RESP2 if the server or its proxy does not support RESP3.
     pub(super) async fn sign_in(&self, address: &Address, on_close: OnClose) -> Result<Connection, Error> {
         let error = match self.sign_in_with(address, ProtocolVersion::RESP3).await? {
             Ok(connection) => return Ok(connection),
@@ -133,7 +134,7 @@ impl Connector {
         signed_in.map_err(|error| sign_in_error(address, error))
     }
 
-    /// The outer error is a failure to open the socket, and the inner one a failure to sign in on it.
+    /// The outer error is a failure to open the socket, and the inner error is a failure to sign in.
     async fn sign_in_with(
         &self,
         address: &Address,
@@ -170,7 +171,7 @@ impl Connector {
 /// Turns a failure to sign in into the client's error.
 pub(super) fn sign_in_error(address: &Address, error: RedisError) -> Error {
     let (server, message) = (address.to_string(), explain(&error));
-    // The `redis` crate tells a refused `SELECT` from other errors only in its text.
+    // In the `redis` crate, only the text distinguishes a refused `SELECT` from other errors.
     if let Some(reason) = error.detail().filter(|_| message.contains("refused to switch database")) {
         let message = format!("the URL's database {} cannot be selected ({reason})", address.database());
         return Error::Server { server, message };
@@ -186,7 +187,7 @@ pub(super) fn sign_in_error(address: &Address, error: RedisError) -> Error {
     }
 }
 
-/// A connection that has signed in, and whose server is yet to describe itself.
+/// A connection that has signed in, while the client finds out what its server can do.
 struct Handshake<'a> {
     connector: &'a Connector,
     address: &'a Address,
@@ -202,21 +203,21 @@ struct Description {
 }
 
 impl Handshake<'_> {
-    /// Runs a command, or gives `None` if the server lacks it or withholds it.
-    async fn ask(&mut self, args: &[&[u8]]) -> Result<Option<Reply>, Error> {
+    /// Runs a command, or returns `None` if the server lacks the command or does not allow it.
+    async fn call_if_supported(&mut self, args: &[&[u8]]) -> Result<Option<Reply>, Error> {
         match self.connection.call(args).await {
             Err(_) if self.on_close == OnClose::MayBeProxy => {
                 // If a new connection answers `PING`, the close was a proxy's refusal of the command.
                 self.connection = self.connector.sign_in_with_resp2(self.address).await?;
-                self.unless_refused(self.connection.call(&[b"PING"]).await?)?;
+                self.none_if_unavailable(self.connection.call(&[b"PING"]).await?)?;
                 Ok(None)
             }
-            reply => self.unless_refused(reply?),
+            reply => self.none_if_unavailable(reply?),
         }
     }
 
     /// Gives `None` for an error that only means that the command is not available.
-    fn unless_refused(&self, reply: Reply) -> Result<Option<Reply>, Error> {
+    fn none_if_unavailable(&self, reply: Reply) -> Result<Option<Reply>, Error> {
         let server = self.connection.server();
         match reply {
             Reply::Error(message) if is_transient(&message) => Err(Error::unavailable(server, message)),
@@ -228,7 +229,7 @@ impl Handshake<'_> {
         }
     }
 
-    /// What follows from the server's mode and version, however they were learnt.
+    /// The capabilities that follow from the server's mode and version.
     fn capabilities(&self, is_cluster_node: bool, version: &str) -> Capabilities {
         Capabilities {
             needs_heartbeats: true,
@@ -264,10 +265,13 @@ impl Handshake<'_> {
         }
     }
 
-    /// Learns from `HELLO` and `WAIT` what it can of all that `INFO` would have told.
+    /// Describes the server as far as `HELLO` and `WAIT` allow, for a user who may not run `INFO`.
     async fn describe_without_info(&mut self) -> Result<Description, Error> {
-        let hello =
-            if self.connection.capabilities.speaks_resp3 { self.ask(&[b"HELLO"]).await? } else { None };
+        let hello = if self.connection.capabilities.speaks_resp3 {
+            self.call_if_supported(&[b"HELLO"]).await?
+        } else {
+            None
+        };
         let hello = hello.unwrap_or(Reply::Nil);
         let version = hello.field("version");
         let mut capabilities = self.capabilities(hello.field("mode") == "cluster", &version);
@@ -275,7 +279,7 @@ impl Handshake<'_> {
         let mut status = ServerStatus::default();
         if self.connector.context.options.replicas.is_none() && !is_replica {
             let counting = ReplicaCounting::ByWait { blocking: major_and_minor(&version) < (7, 2) };
-            match self.ask(counting.wait_command()).await?.and_then(|count| count.integer()) {
+            match self.call_if_supported(counting.wait_command()).await?.and_then(|count| count.integer()) {
                 Some(count) => (capabilities.replica_counting, status.replicas) = (counting, count as usize),
                 None => tracing::warn!(
                     server = self.connection.server(),

@@ -1,4 +1,4 @@
-//! The transport gets a request to the right server and an answer back, and knows nothing about locks.
+//! The transport sends a request to the right server and returns its answer. It knows nothing about locks.
 //!
 //! From the bottom up:
 //!
@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `url`, `address` | Read a URL into the address of a server, or those of a service's sentinels |
 //! | `socket` | Opens a TCP, TLS or Unix socket, and finds the password |
-//! | `state`, `pipe`, `batch`, `connection` | One connection: whether it is open, its commands and its pushes |
+//! | `state`, `pipe`, `batch`, `connection` | One connection: its pushes, writing commands, batching, and subscriptions |
 //! | `request`, `script`, `reply` | What is sent on a connection, and what comes back |
 //! | `handshake` | Signs in, and learns what the server can do |
 //! | `node` | One server's connections, opened again when they break |
@@ -43,7 +43,7 @@ pub(super) use self::deployment::{Deployment, Retries};
 pub use self::dialer::Dialer;
 pub(super) use self::handshake::Connector;
 pub(super) use self::node::Location;
-pub(super) use self::pipe::Sent;
+pub(super) use self::pipe::SentCommand;
 pub(super) use self::reply::Reply;
 pub(super) use self::request::{Answer, Request, RequestWriter, Route, SentRequest};
 pub(super) use self::script::Script;

@@ -1,4 +1,5 @@
-//! One server and the two connections to it, each opened when needed and again after it breaks.
+//! A *node* is one server as the client sees it. It has two connections, one for commands and one for
+//! subscriptions. Each is opened when it is first needed, and again after it breaks.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -18,21 +19,21 @@ use crate::local::LocalServer;
 /// For this long after a failure to connect, requests share its error instead of trying again.
 const FAILURE_SHARED_FOR: Duration = Duration::from_millis(20);
 
-/// Where a node's server is.
+/// Where to find a node's server.
 pub(in crate::client) enum Location {
-    /// In this process. The string is its name in errors.
+    /// The server is in this process. The string is its name in errors.
     #[cfg_attr(not(feature = "server"), expect(dead_code))]
     Local(Arc<dyn LocalServer>, String),
-    /// At one host and port, or one Unix socket.
+    /// The server is at a fixed host and port, or Unix socket.
     Address(Address),
-    /// Wherever the sentinels say, each time that a connection is opened.
+    /// The server is whichever the sentinels name as the primary, each time that a connection is opened.
     Sentinels(Sentinels),
 }
 
 /// Which of a node's two connections is meant.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
-    /// The connection carries every command but subscriptions.
+    /// This connection carries every command except subscriptions.
     Locks,
     /// Subscriptions have a connection of their own, so that a server or proxy that mishandles them can delay
     /// a waiter but never confuse the reply to a lock command. No data is ever written through it.
@@ -42,7 +43,7 @@ pub(super) enum Purpose {
 /// One server, or whichever is the primary of a Sentinel service.
 pub(super) struct Node {
     pub location: Location,
-    /// What is known of its replicas and its eviction policy.
+    /// What is known about the server's replicas and its eviction policy.
     pub record: Mutex<PrimaryRecord>,
     connector: Arc<Connector>,
     /// Indexed by [`Purpose`].
@@ -54,7 +55,8 @@ pub(super) struct Node {
 struct ConnectionCell {
     /// The newest connection, which may have closed since.
     connection: RwLock<Option<Arc<Connection>>>,
-    /// Locked while a connection is being opened. It holds the outcome of the last attempt, if that failed.
+    /// Locked while a connection is being opened. It holds the last attempt's failure, if that attempt
+    /// failed.
     opening: Arc<tokio::sync::Mutex<Option<Failure>>>,
 }
 
@@ -91,21 +93,21 @@ impl Node {
         self.connections[purpose as usize].connection.read().clone()
     }
 
-    /// The connection, if one is open.
-    pub fn open_connection(&self, purpose: Purpose) -> Option<Arc<Connection>> {
+    /// The current connection if it is open. This never connects.
+    pub fn connection_if_open(&self, purpose: Purpose) -> Option<Arc<Connection>> {
         self.latest_connection(purpose).filter(|connection| connection.state.is_open())
     }
 
-    /// The open connection, or else a new one.
+    /// Returns the current connection if it is open, and otherwise opens a new one.
     pub async fn connect(self: &Arc<Self>, purpose: Purpose) -> Result<Arc<Connection>, Error> {
-        if let Some(connection) = self.open_connection(purpose) {
+        if let Some(connection) = self.connection_if_open(purpose) {
             return Ok(connection);
         }
-        let asked = self.context().clock.now();
+        let started_at = self.context().clock.now();
         let mut failure = self.connections[purpose as usize].opening.clone().lock_owned().await;
-        match (self.open_connection(purpose), &*failure, &self.location) {
+        match (self.connection_if_open(purpose), &*failure, &self.location) {
             (Some(connection), ..) => return Ok(connection),
-            (_, Some(Failure { at, error }), _) if asked < *at + FAILURE_SHARED_FOR => {
+            (_, Some(Failure { at, error }), _) if started_at < *at + FAILURE_SHARED_FOR => {
                 return Err(error.clone());
             }
             (.., Location::Local(local, name)) => {
@@ -113,11 +115,12 @@ impl Node {
             }
             _ => {}
         }
-        // Opening has a task of its own. Otherwise callers that give up early could keep it from finishing.
+        // The connection is opened in its own task, so that it still opens if the callers give up waiting.
         let node = self.clone();
         let opening = self.context().runtime.spawn(async move {
-            // A server that runs other clients' long scripts may take several of them to answer.
-            let opened = node.open_within(2 * node.context().options.timeout).await;
+            // The limit is generous because a server that is running other clients' long scripts is slow to
+            // answer.
+            let opened = node.open_with_timeout(2 * node.context().options.timeout).await;
             *failure = opened
                 .as_ref()
                 .err()
@@ -129,10 +132,11 @@ impl Node {
         opening.await.map_err(stopped)?
     }
 
-    /// Probes a silent connection in the background, and replaces it if it is dead.
+    /// Checks a silent connection in the background, and replaces it if it is dead.
     ///
-    /// Silence alone does not tell: a slow server is silent too, and closing the connection would cost
-    /// its waiters their places. The connection is dead if a new one is answered while it stays silent.
+    /// Silence does not prove that a connection is dead, because a slow server is silent too, and closing a
+    /// working connection would cost its waiters their places in the server's queues. So a connection counts
+    /// as dead only if a new connection gets an answer while the old one stays silent.
     pub fn replace_if_dead(self: &Arc<Self>, silent: &Arc<Connection>) {
         if silent.is_being_probed.swap(true, Relaxed) {
             return;
@@ -140,7 +144,7 @@ impl Node {
         let (node, silent) = (self.clone(), silent.clone());
         self.context().runtime.spawn(async move {
             let (context, replies) = (node.context(), silent.replies.load(Relaxed));
-            if let Ok(opened) = node.open_within(context.options.reply_timeout()).await {
+            if let Ok(opened) = node.open_with_timeout(context.options.reply_timeout()).await {
                 // A server that has just caught up answers both connections at about the same time.
                 context.clock.sleep_until(context.clock.now() + context.options.timeout / 20).await;
                 if silent.state.is_open() && silent.replies.load(Relaxed) == replies {
@@ -151,9 +155,9 @@ impl Node {
         });
     }
 
-    /// Closes the connection for locks, so that the requests that wait on it go elsewhere.
+    /// Closes the connection for commands, so that the requests that wait on it are retried.
     pub fn disconnect(&self) {
-        if let Some(connection) = self.open_connection(Purpose::Locks) {
+        if let Some(connection) = self.connection_if_open(Purpose::Locks) {
             connection.state.close();
         }
     }
@@ -176,14 +180,16 @@ impl Node {
         let previous = self.connections[purpose as usize].connection.write().replace(connection.clone());
         if let (Purpose::Locks, Some(previous)) = (purpose, previous) {
             previous.state.close();
-            // Nothing else would reveal that the other connection is broken too, or on a former primary.
-            self.open_connection(Purpose::Subscriptions).inspect(|subscriptions| subscriptions.state.close());
+            // The connection for subscriptions may be broken too, or lead to a former primary, and nothing
+            // else would reveal that.
+            self.connection_if_open(Purpose::Subscriptions)
+                .inspect(|subscriptions| subscriptions.state.close());
         }
         connection
     }
 
-    /// Whether a plain URL now leads to another process than before, as after a hosted service's failover. That
-    /// one need not have its predecessor's replicas.
+    /// Whether the URL now leads to a different server process than before, as after a hosted service's
+    /// failover. The new server need not have the same replicas as the old one.
     fn is_another_standalone_server(&self, connection: &Connection) -> bool {
         let Capabilities { server_id, is_cluster_node, .. } = &connection.capabilities;
         matches!(self.location, Location::Address(_))
@@ -194,9 +200,9 @@ impl Node {
     }
 
     /// Opens a connection on which the server has answered at least once.
-    async fn open_within(&self, limit: Duration) -> Result<NewConnection, Error> {
+    async fn open_with_timeout(&self, limit: Duration) -> Result<NewConnection, Error> {
         self.context()
-            .within(limit, self.open())
+            .with_timeout(limit, self.open())
             .await
             .unwrap_or_else(|| Err(Error::no_reply(&self.address())))
     }

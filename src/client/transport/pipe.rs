@@ -1,7 +1,8 @@
-//! Writes commands to a socket or to a server in this process.
+//! A [`Pipe`] writes commands to one server, either over a socket or directly to a server in this process.
 //!
-//! Writing is synchronous: a command has its place on the wire by the time `write` returns, and only
-//! the reply is awaited. That is what lets a destructor put a release behind its acquire.
+//! Writing is synchronous: by the time `write` returns, the command is queued ahead of any later command, and
+//! only its reply is awaited. So a destructor, which cannot await, can still queue a release behind the
+//! acquire that it undoes.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -15,18 +16,17 @@ use super::reply::Reply;
 use crate::client::base::Cause;
 use crate::local::{Call, LocalConnection};
 
-/// A reply, or why none will come.
+/// A reply, or the reason why no reply will come.
 pub(super) type Received = Result<Reply, Cause>;
 
-/// A command that has been written, as its reply.
-pub(in crate::client) enum Sent {
+/// The reply to a command that has been written, which may still be on its way.
+pub(in crate::client) enum SentCommand {
     /// The outcome is known already, as it usually is from a server in this process.
     Ready(Received),
     /// The future yields the outcome. It must be polled to its end, or the command may never be written.
     Pending(BoxFuture<'static, Received>),
 }
 
-/// A way to write commands to one server, wherever that is.
 pub(super) struct Pipe {
     endpoint: Endpoint,
     /// One bit for each script whose text has been sent on this pipe.
@@ -53,13 +53,13 @@ impl Pipe {
         matches!(self.endpoint, Endpoint::Local(_))
     }
 
-    pub fn write(&self, args: &[&[u8]]) -> Sent {
+    pub fn write(&self, args: &[&[u8]]) -> SentCommand {
         match &self.endpoint {
             Endpoint::Local(connection) => match connection.call(args) {
-                Call::Ready(frame) => Sent::Ready(Ok(frame.into())),
-                Call::Pending(reply) => {
-                    Sent::Pending(reply.map(|frame| frame.map(Reply::from).map_err(|_| closed())).boxed())
-                }
+                Call::Ready(frame) => SentCommand::Ready(Ok(frame.into())),
+                Call::Pending(reply) => SentCommand::Pending(
+                    reply.map(|frame| frame.map(Reply::from).map_err(|_| connection_closed())).boxed(),
+                ),
             },
             Endpoint::Remote(socket, _) => {
                 let (mut socket, command) = (socket.clone(), command(args));
@@ -70,7 +70,7 @@ impl Pipe {
 
     /// Writes two commands with nothing between them. `replies` is how many replies the two get, and the last
     /// of those is the result.
-    pub fn write_pair(&self, first: &[&[u8]], second: &[&[u8]], replies: usize) -> Sent {
+    pub fn write_pair(&self, first: &[&[u8]], second: &[&[u8]], replies: usize) -> SentCommand {
         let Endpoint::Remote(socket, _) = &self.endpoint else { unreachable!("only a cluster needs this") };
         let (mut socket, mut both) = (socket.clone(), redis::pipe());
         both.add_command(command(first)).add_command(command(second));
@@ -82,7 +82,7 @@ impl Pipe {
 
 impl Drop for Pipe {
     fn drop(&mut self) {
-        // Left alone, the task would wait for the replies of a dead server for ever.
+        // Without this, the socket's task would wait for ever for the replies of a dead server.
         if let Endpoint::Remote(_, driver) = &self.endpoint {
             driver.abort();
         }
@@ -90,7 +90,7 @@ impl Drop for Pipe {
 }
 
 /// The cause to give when a connection ends before a reply.
-pub(super) fn closed() -> Cause {
+pub(super) fn connection_closed() -> Cause {
     Cause::new("the connection closed")
 }
 
@@ -103,10 +103,10 @@ fn command(args: &[&[u8]]) -> redis::Cmd {
 }
 
 /// Polls a command's future once. That puts the command in the socket's queue, which is never full.
-fn enqueue(sending: impl Future<Output = redis::RedisResult<redis::Value>> + Send + 'static) -> Sent {
+fn enqueue(sending: impl Future<Output = redis::RedisResult<redis::Value>> + Send + 'static) -> SentCommand {
     let mut reply = sending.map(|reply| reply.map(Reply::from).map_err(Cause::new)).boxed();
     match tokio::task::unconstrained(&mut reply).now_or_never() {
-        Some(received) => Sent::Ready(received),
-        None => Sent::Pending(reply),
+        Some(received) => SentCommand::Ready(received),
+        None => SentCommand::Pending(reply),
     }
 }

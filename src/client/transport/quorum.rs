@@ -1,9 +1,10 @@
-//! Asks several servers a question at once, for the answer of their majority.
+//! Counts the votes of several servers that were asked the same question at once.
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-/// Whether more than half of the votes are true. It returns as soon as they are, without the slower votes.
+/// Whether more than half of the votes are true. This returns as soon as they are, without waiting for the
+/// rest.
 pub(super) async fn majority_agrees(mut votes: FuturesUnordered<impl Future<Output = bool>>) -> bool {
     let (voters, mut in_favour) = (votes.len(), 0);
     while let Some(agrees) = votes.next().await {

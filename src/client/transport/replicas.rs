@@ -1,9 +1,10 @@
-//! Decides how many of a primary's replicas must have a write before it counts.
+//! Decides how many of a primary's replicas must confirm a write before the client relies on it.
 //!
-//! Normally all of them must, since a failover may promote any. When fewer confirm a write, either a
-//! replica has failed or the primary is cut off and about to be replaced. The primary cannot tell which,
-//! so the write then counts only if others *vouch* for the primary: most of its sentinels, or most of its
-//! cluster's primaries. With neither, it counts only if the replicas that may be running elsewhere are a minority.
+//! Normally all of them must, since a failover may promote any replica. When fewer confirm, either a replica
+//! has failed, or the primary is cut off and about to be replaced. The primary cannot tell which. So the
+//! write is then accepted only if others *vouch* for the primary: most of its sentinels, or most of its
+//! cluster's primaries, say that it is still the primary. Without sentinels or a cluster, the write is
+//! accepted only if the primary and the replicas that confirmed outnumber the missing replicas.
 
 use std::time::Duration;
 
@@ -11,10 +12,11 @@ use super::quorum::is_majority;
 use super::reply::info_field;
 use crate::clock::Moment;
 
-/// How long a new replica, or a change of the eviction policy, can go unnoticed.
+/// How often the server's status is read again, to learn of a new replica or a changed eviction policy.
 const STATUS_LIFETIME: Duration = Duration::from_secs(1);
 
-/// How long a replica that failed to confirm a write is not waited for, if another did confirm it.
+/// For this long, writes do not wait for a replica that failed to confirm a write which another replica
+/// confirmed.
 const SKIP_HUNG_REPLICA_FOR: Duration = Duration::from_secs(10);
 
 /// How the replicas of a server can be counted.
@@ -23,11 +25,11 @@ pub(super) enum ReplicaCounting {
     /// The replicas cannot be counted, or the server never has any.
     #[default]
     Never,
-    /// `INFO` lists them, and also tells the eviction policy.
+    /// `INFO` lists the replicas, and also gives the eviction policy.
     ByInfo,
-    /// With `WAIT`, on a connection that has written nothing, so that every online replica counts as having
-    /// confirmed. Before Redis 7.2 they must first acknowledge other clients' writes, so `blocking` is set
-    /// and the `WAIT` gives them time.
+    /// `WAIT` counts the replicas. It runs on a connection that has written nothing, so every online replica
+    /// counts as having confirmed. Before Redis 7.2, replicas must first acknowledge other clients' writes,
+    /// so `blocking` is set and the `WAIT` gives them time to do that.
     ByWait { blocking: bool },
 }
 
@@ -35,6 +37,7 @@ impl ReplicaCounting {
     /// The `WAIT` whose reply is the number of replicas.
     pub fn wait_command(self) -> &'static [&'static [u8]] {
         match self {
+            // This waits for an unreachable number of replicas, 1000, for 100 ms.
             ReplicaCounting::ByWait { blocking: true } => &[b"WAIT", b"1000", b"100"],
             _ => &[b"WAIT", b"0", b"0"],
         }
@@ -48,7 +51,7 @@ pub(super) type HostAndPort = (String, u16);
 pub(super) struct ServerStatus {
     /// How many replicas are online.
     pub replicas: usize,
-    /// Where those replicas listen, if the server tells.
+    /// The addresses of those replicas, if the server reports them.
     pub replica_addresses: Vec<HostAndPort>,
     /// The `maxmemory-policy`, if it can evict keys.
     pub eviction_policy: Option<String>,
@@ -75,18 +78,22 @@ fn replica_address(line: &str) -> Option<HostAndPort> {
     Some((field("ip=")?.into(), field("port=")?.parse().ok()?))
 }
 
-/// What the client knows of one primary. It outlives connections, so reconnecting lowers no requirement.
+/// What the client knows about one primary. The record outlives connections, so that reconnecting cannot
+/// lower the number of replicas required.
 #[derive(Default)]
 pub(super) struct PrimaryRecord {
     /// What the primary last said about itself.
     pub status: ServerStatus,
-    /// How many replicas the primary should have: the most that were online, or that its sentinels know.
+    /// How many replicas the primary should have: the most that have been online, or the number that its
+    /// sentinels know.
     pub expected: usize,
-    /// How many replicas a write waits for: those online, less any that have just failed to confirm one.
+    /// How many replicas a write waits for: those that are online, minus any that have just failed to confirm
+    /// a write.
     pub awaited: usize,
-    /// Until then the sentinels or the cluster need not be asked again whether this is the primary.
+    /// Until this time, the sentinels or the cluster need not be asked again whether this server is the
+    /// primary.
     pub vouched_until: Moment,
-    /// The addresses of expected replicas that are no longer online, in the order in which they went.
+    /// The addresses of expected replicas that are no longer online, in the order in which they went offline.
     pub missing: Vec<HostAndPort>,
     /// When the status should be read again.
     refresh_at: Moment,
@@ -97,14 +104,14 @@ pub(super) struct PrimaryRecord {
 pub(super) enum Confirmation {
     /// Every replica that should have the write has it.
     Complete,
-    /// Some replica lacks it. It counts if others vouch for the primary.
+    /// Some replica lacks the write, which is accepted only if others vouch for the primary.
     Partial,
-    /// Replicas are online, and none has it.
+    /// Replicas are online, and none of them has the write.
     Failed,
 }
 
 impl PrimaryRecord {
-    /// Takes a status that has just been read.
+    /// Records a status that has just been read from the server.
     pub fn update(&mut self, status: ServerStatus, now: Moment) {
         (self.awaited, self.expected) = (status.replicas, self.expected.max(status.replicas));
         self.missing.append(&mut self.status.replica_addresses);
@@ -114,7 +121,8 @@ impl PrimaryRecord {
         (self.status, self.refresh_at) = (status, now + STATUS_LIFETIME);
     }
 
-    /// Whether the caller should read the status again. Only one of several callers is told to.
+    /// Whether the caller should read the status again. If several callers ask at once, only the first gets
+    /// true.
     pub fn claim_refresh(&mut self, now: Moment) -> bool {
         let is_due = now >= self.refresh_at;
         if is_due {
@@ -123,8 +131,9 @@ impl PrimaryRecord {
         is_due
     }
 
-    /// Judges a write by how many replicas confirmed it, and stops waiting for those that did not.
-    pub fn judge(&mut self, confirmed: usize, now: Moment) -> Confirmation {
+    /// Classifies a write by how many replicas confirmed it. Later writes do not wait for the replicas that
+    /// did not.
+    pub fn classify_write(&mut self, confirmed: usize, now: Moment) -> Confirmation {
         if confirmed >= self.expected {
             Confirmation::Complete
         } else if confirmed == 0 && self.status.replicas > 0 {
@@ -138,8 +147,8 @@ impl PrimaryRecord {
         }
     }
 
-    /// Whether the primary and the replicas that confirmed are a majority of all that are expected. If they
-    /// are, the missing replicas are not expected again.
+    /// Whether the primary and the replicas that confirmed are a majority of all the expected servers. If
+    /// they are, the missing replicas are no longer expected.
     pub fn accept_majority(&mut self, confirmed: usize) -> bool {
         let has_majority = is_majority(confirmed + 1, self.expected + 1);
         if has_majority {

@@ -1,10 +1,11 @@
-//! The few reply shapes that the client reads, whichever way they arrived.
+//! [`Reply`], the client's one type for a server's reply. It is converted from the `redis` crate's `Value` if
+//! it came over a socket, and from a `Frame` if it came from a server in this process.
 
 use redis::Value;
 
 use crate::Frame;
 
-/// A reply. Its accessors give nothing, or an empty value, for a reply of another shape.
+/// A reply. Each accessor returns `None` or an empty value if the reply is of another type.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::client) enum Reply {
     Nil,
@@ -96,7 +97,7 @@ pub(super) fn error_code(error: &str) -> &str {
     error.split(' ').next().unwrap_or_default()
 }
 
-/// Whether an error says that the server cannot serve just now.
+/// Whether an error reply means that the server is only temporarily unable to serve.
 pub(super) fn is_transient(error: &str) -> bool {
     matches!(error_code(error), "LOADING" | "BUSY" | "TRYAGAIN" | "CLUSTERDOWN" | "MASTERDOWN" | "NOREPLICAS")
 }

@@ -1,10 +1,11 @@
-//! What the higher layers hand to the transport, and what they get back.
+//! The [`Request`] trait, which the client's higher layers implement, and the types for writing a request and
+//! receiving its answer.
 
 use std::sync::Arc;
 
 use super::connection::{Capabilities, Connection};
 use super::node::Node;
-use super::pipe::Sent;
+use super::pipe::SentCommand;
 use super::reply::Reply;
 use super::script::Script;
 use crate::client::base::Error;
@@ -17,7 +18,7 @@ pub(in crate::client) trait Request: Sync {
     fn key(&self) -> &[u8];
 
     /// Writes the request, in the form that the server understands.
-    fn write(&self, writer: RequestWriter) -> Sent;
+    fn write(&self, writer: RequestWriter) -> SentCommand;
 
     /// Whether the caller will rely on this reply, so that what was written must survive a failover.
     fn must_be_replicated(&self, _reply: &Reply) -> bool {
@@ -45,22 +46,22 @@ pub(in crate::client) struct Route {
 /// A request that has been written once, and whose reply is yet to be read.
 pub(in crate::client) struct SentRequest {
     pub(super) route: Route,
-    pub(super) sent: Sent,
+    pub(super) sent: SentCommand,
 }
 
 impl SentRequest {
-    /// Whether it has succeeded already, as most requests to a server in this process have.
+    /// Whether the request has already succeeded, as most requests to a server in this process have.
     pub fn has_succeeded(&self) -> bool {
-        matches!(&self.sent, Sent::Ready(Ok(reply)) if !matches!(reply, Reply::Error(_)))
+        matches!(&self.sent, SentCommand::Ready(Ok(reply)) if !matches!(reply, Reply::Error(_)))
     }
 }
 
-/// A reply other than an error.
+/// The successful result of a request: a reply other than an error, and how it arrived.
 pub(in crate::client) struct Answer {
     pub reply: Reply,
     /// The connection that brought the reply.
     pub connection: Arc<Connection>,
-    /// Whether an earlier copy of the request may have run, or may yet.
+    /// Whether the request was resent, so that an earlier copy may have run or may still run.
     pub resent: bool,
 }
 
@@ -75,7 +76,7 @@ impl Answer {
 #[derive(Clone, Copy)]
 pub(in crate::client) struct RequestWriter<'a> {
     pub(super) connection: &'a Arc<Connection>,
-    /// The key's slot is moving to this node, which serves it only after `ASKING`.
+    /// The key's hash slot is migrating to this node, which serves the key only after the command `ASKING`.
     pub(super) asking: bool,
     /// The server has forgotten its scripts, so a call must carry the script's text.
     pub(super) resend_script: bool,
@@ -86,7 +87,7 @@ impl<'a> RequestWriter<'a> {
         &self.connection.capabilities
     }
 
-    pub fn command(self, args: &[&[u8]]) -> Sent {
+    pub fn command(self, args: &[&[u8]]) -> SentCommand {
         if self.asking {
             self.connection.pipe.write_pair(&[b"ASKING"], args, 2)
         } else {
@@ -95,7 +96,7 @@ impl<'a> RequestWriter<'a> {
     }
 
     /// Calls a script, in a batch if the connection is busy.
-    pub fn script(self, script: &'static Script, keys: &[Name], args: &[&[u8]]) -> Sent {
+    pub fn script(self, script: &'static Script, keys: &[Name], args: &[&[u8]]) -> SentCommand {
         if !(self.asking || self.resend_script)
             && let Some(sent) = self.connection.batch(script, keys, args)
         {

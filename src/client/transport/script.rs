@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use sha1::{Digest, Sha1};
 use smallvec::SmallVec;
 
-use super::pipe::{Pipe, Sent};
+use super::pipe::{Pipe, SentCommand};
 use crate::layout::Name;
 
 /// One script in two forms: for a single call, and for a batch of calls.
@@ -18,7 +18,7 @@ pub(in crate::client) struct Script {
 
 pub(super) struct ScriptText {
     text: &'static str,
-    /// Worked out at the first call.
+    /// Computed at the first call.
     id: OnceLock<ScriptId>,
 }
 
@@ -50,8 +50,8 @@ impl ScriptText {
         resend_script: bool,
         keys: &[Name],
         args: impl Iterator<Item = &'a [u8]>,
-        send: impl FnOnce(&[&[u8]]) -> Sent,
-    ) -> Sent {
+        send: impl FnOnce(&[&[u8]]) -> SentCommand,
+    ) -> SentCommand {
         static NEXT_BIT: AtomicU32 = AtomicU32::new(0);
         let identify = || ScriptId {
             digest: format!("{:x}", Sha1::digest(self.text)),

@@ -1,4 +1,4 @@
-//! Asks a service's sentinels where its primary is, and whether a primary still is one.
+//! Asks a service's sentinels where its primary is, and whether a given server is still the primary.
 
 use std::fmt;
 
@@ -10,22 +10,24 @@ use super::quorum::majority_agrees;
 use super::reply::Reply;
 use crate::client::base::Error;
 
-/// Sentinels ping the primary once a second, so one that has heard nothing for this long has lost it.
+/// Sentinels ping the primary once a second. A sentinel that has had no reply for this long has lost contact
+/// with it.
 const MAX_PING_SILENCE_MS: u64 = 3000;
 
-/// What a Sentinel URL says.
+/// A parsed Sentinel URL.
 pub(in crate::client) struct Sentinels {
     pub(super) sentinels: Vec<Address>,
     /// The name under which the sentinels monitor the primary.
     pub(super) service: String,
-    /// How to sign in to the primary, wherever it is.
+    /// The credentials, database and use of TLS for the primary. Its host and port are replaced with those
+    /// that the sentinels report.
     pub(super) primary: Address,
 }
 
 /// The primary, according to the sentinels.
 pub(super) struct Primary {
     pub address: Address,
-    /// How many replicas they know, including those that are down.
+    /// How many replicas the sentinels know, including those that are down.
     pub replicas: usize,
 }
 
@@ -39,17 +41,18 @@ struct Report {
     failing_over: bool,
     /// This sentinel hears from the primary, and from enough other sentinels to know of a failover.
     healthy: bool,
-    /// How many replicas it knows, including those that are down.
+    /// How many replicas this sentinel knows, including those that are down.
     replicas: usize,
     host: String,
     port: u16,
 }
 
 impl Sentinels {
-    /// Asks all the sentinels, and believes the newest configuration. During a failover there is no answer,
-    /// because the old primary may still take writes that are about to be lost.
+    /// Asks all the sentinels, and uses the newest configuration. This fails during a failover, because the
+    /// old primary may still accept writes that are about to be lost.
     pub(super) async fn find_primary(&self, connector: &Connector) -> Result<Primary, Error> {
-        let reports = join_all(self.sentinels.iter().map(|sentinel| self.ask(connector, sentinel))).await;
+        let reports =
+            join_all(self.sentinels.iter().map(|sentinel| self.report_of(connector, sentinel))).await;
         match reports.iter().flatten().max() {
             Some(report) if report.failing_over => Err(Error::unavailable(&self.to_string(), "failing over")),
             Some(report) => Ok(Primary { address: self.address_in(report), replicas: report.replicas }),
@@ -57,10 +60,11 @@ impl Sentinels {
         }
     }
 
-    /// Whether a majority of the sentinels in the URL say that `server` is the primary, and is well.
+    /// Whether a majority of the sentinels in the URL say that `server` is the primary and is healthy.
     pub(super) async fn vouch_for(&self, connector: &Connector, server: &str) -> bool {
         let agrees = |report: Report| report.healthy && self.address_in(&report).to_string() == server;
-        let votes = self.sentinels.iter().map(|it| async { self.ask(connector, it).await.is_ok_and(agrees) });
+        let votes =
+            self.sentinels.iter().map(|it| async { self.report_of(connector, it).await.is_ok_and(agrees) });
         majority_agrees(votes.collect()).await
     }
 
@@ -70,10 +74,10 @@ impl Sentinels {
     }
 
     /// One sentinel's report, unless it takes too long.
-    async fn ask(&self, connector: &Connector, sentinel: &Address) -> Result<Report, Error> {
+    async fn report_of(&self, connector: &Connector, sentinel: &Address) -> Result<Report, Error> {
         let context = &connector.context;
         let report =
-            context.within(context.options.peer_timeout(), self.read_report(connector, sentinel)).await;
+            context.with_timeout(context.options.peer_timeout(), self.read_report(connector, sentinel)).await;
         report.unwrap_or_else(|| Err(Error::no_reply(&sentinel.to_string())))
     }
 

@@ -33,7 +33,8 @@ pub(super) struct Sockets {
     tls: LastGood<Arc<ClientConfig>>,
 }
 
-/// What was last read from some files. It is used while they are unusable, as in the middle of a rotation.
+/// The last value that was read successfully from some files. It is used while the files are unusable, as in
+/// the middle of a rotation.
 struct LastGood<T>(Mutex<Option<T>>);
 
 impl<T: Clone> LastGood<T> {
@@ -95,12 +96,13 @@ impl Sockets {
         })
     }
 
-    /// Whether the host answers that nothing listens on the port. Nothing is sent if something does.
+    /// Whether the host refuses connections to the port. If a connection opens, it is closed without sending
+    /// anything.
     pub async fn is_port_closed(&self, host: &str, port: u16) -> bool {
         self.tcp(host, port).await.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
     }
 
-    /// Tries all of the host's addresses at once, since some may lead nowhere.
+    /// Tries all of the host's addresses at once, since some may be unreachable.
     async fn tcp(&self, host: &str, port: u16) -> io::Result<TcpStream> {
         let addresses = tokio::net::lookup_host((host, port)).await?;
         let attempts: Vec<_> = addresses.map(|address| Box::pin(TcpStream::connect(address))).collect();
@@ -145,7 +147,7 @@ fn read_tls_config(certificate: Option<(PathBuf, PathBuf)>) -> Result<Arc<Client
     for error in found.errors.iter().filter(|_| roots.is_empty()) {
         tracing::warn!(%error, "no trusted root could be read");
     }
-    #[allow(deprecated, reason = "the other provider is far slower to build")]
+    #[allow(deprecated, reason = "aws-lc-rs, the recommended provider, is far slower to build than ring")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
@@ -176,7 +178,7 @@ fn is_for_another_name(error: &io::Error) -> bool {
     )
 }
 
-/// Says why a connection failed, with the way out if the cause is a mistake about TLS.
+/// Describes why a connection failed, with advice if the cause is a mistake about TLS.
 pub(super) fn explain(error: &RedisError) -> String {
     if error.kind() == ErrorKind::Parse {
         return "its reply is not in Redis's protocol; if the port speaks TLS, use rediss://".into();

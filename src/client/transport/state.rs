@@ -1,4 +1,5 @@
-//! Whether a connection is still open, and where the messages go that its server pushes.
+//! Tracks whether a connection is still open, and passes the messages that its server pushes to a
+//! [`ConnectionObserver`].
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,16 +15,16 @@ use crate::Frame;
 use crate::layout::Name;
 use crate::local::PushHandler;
 
-/// Is told of the messages that servers push to a client, and of connections that close.
+/// Receives the messages that servers push to a client, and the news that a connection has closed.
 ///
-/// A server in this process calls these methods while it holds its own lock, so they must neither block
+/// A server in this process calls these methods while it holds the engine's mutex, so they must neither block
 /// nor send a command.
 pub(in crate::client) trait ConnectionObserver: Send + Sync {
     /// Something was published on a channel to which the client subscribes.
     fn published(&self, channel: &[u8]);
 
-    /// A leasehold server has pushed news of a lock on the connection with this id. `message` is the push
-    /// without its first word, `lock`.
+    /// A leasehold server has pushed an event about a lock, on the connection with this id. `message` is the
+    /// push without its first word, `lock`.
     fn lock_event(&self, connection: u64, message: &[Reply]);
 
     /// A connection has closed. `carried_locks` is false if it was only for subscriptions, or to a sentinel.
@@ -49,19 +50,20 @@ pub(in crate::client) struct ConnectionState {
     pub server: String,
     /// Set once lock commands are sent on this connection.
     pub(super) carries_locks: AtomicBool,
-    /// The channels to which it subscribes.
+    /// The channels to which the connection subscribes.
     pub(super) channels: Mutex<HashMap<Name, Channel>>,
     observer: Arc<dyn ConnectionObserver>,
     /// Cleared once the connection is out of use.
     open: AtomicBool,
-    /// Notified at that moment.
+    /// Notified when `open` is cleared.
     closing: Notify,
 }
 
 /// A channel to which a connection subscribes.
 #[derive(Default)]
 pub(super) struct Channel {
-    /// How many [`Subscription`](super::Subscription)s to it exist. The last one to go unsubscribes.
+    /// How many [`Subscription`](super::Subscription)s to the channel exist. Dropping the last one
+    /// unsubscribes.
     pub subscriptions: usize,
     /// Whether the server has confirmed the subscription. Until then, a push of `sunsubscribe` may only be
     /// the reply to an earlier `SUNSUBSCRIBE`.
@@ -97,7 +99,7 @@ impl ConnectionState {
         }
     }
 
-    /// Takes a push that came over a socket.
+    /// Handles a push that came over a socket.
     pub(super) fn receive_push(&self, push: PushInfo) {
         let message = Reply::list(push.data);
         match push.kind {
@@ -119,10 +121,12 @@ impl ConnectionState {
         }
     }
 
-    /// A cluster node drops a channel's subscribers when its slot moves. Closing makes them all subscribe again.
+    /// Handles the end of a subscription. A cluster node drops a channel's subscribers when the channel's
+    /// hash slot moves. Closing the connection then makes every waiter subscribe again.
     fn unsubscribed(&self, channel: &[u8]) {
-        let was_unasked = self.channels.lock().get(channel).is_some_and(|channel| channel.acknowledged);
-        if was_unasked {
+        let was_dropped_by_server =
+            self.channels.lock().get(channel).is_some_and(|channel| channel.acknowledged);
+        if was_dropped_by_server {
             self.close();
         }
     }

@@ -1,4 +1,5 @@
-//! Reads the URL of one server or of a Sentinel service. No error quotes one: it may hold a password.
+//! Parses the URL of one server or of a Sentinel service. Errors never quote the URL, because it may contain
+//! a password.
 
 use super::address::{Address, invalid, mistake_in};
 use super::node::Location;
@@ -34,7 +35,7 @@ fn sentinels(scheme: &str, rest: &str) -> Result<Sentinels, Error> {
     }
     let sentinels: Vec<_> =
         hosts.split(',').map(|host| sentinel(scheme, host, query)).collect::<Result<_, _>>()?;
-    // The primary's address is only known later. Until then it has the first sentinel's.
+    // The primary's host and port are known only later. The first sentinel's are used as a placeholder.
     let first = hosts.split(',').next().unwrap_or_default().trim();
     let primary = Address::parse(&format!("{scheme}://{credentials}@{first}/{database}"))?;
     Ok(Sentinels { sentinels, service: service.into(), primary })
