@@ -1,12 +1,13 @@
 //! A directory in format 1, which every later version must open. Never write it again: add another.
 //!
-//! Its first file is a compaction's, with each type restated. Its second is a later run's, with every
+//! Its first file is a compaction's, with a whole value of each type. Its second is a later run's, with every
 //! kind of effect.
 
 use std::fs;
 use std::path::Path;
 
 use leasehold::Server;
+use tempfile::TempDir;
 
 use crate::server::Talk;
 
@@ -16,11 +17,18 @@ pub fn copy(from: &Path, to: &Path) {
     }
 }
 
+/// Copies a directory of tests/fixtures, and starts a server on the copy with a manual clock. The copy is
+/// removed when the `TempDir` is dropped.
+pub fn open_fixture(name: &str) -> (TempDir, Server) {
+    let dir = tempfile::tempdir().unwrap();
+    copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name), dir.path());
+    let server = Server::builder().dir(dir.path()).manual_clock().start().unwrap();
+    (dir, server)
+}
+
 #[test]
 fn a_directory_in_format_1_opens() {
-    let dir = tempfile::tempdir().unwrap();
-    copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1"), dir.path());
-    let server = Server::builder().dir(dir.path()).manual_clock().start().unwrap();
+    let (_dir, server) = open_fixture("format-1");
     let talk = Talk::to(&server);
     for (command, reply) in [
         ("DBSIZE", "12"),

@@ -3,18 +3,12 @@
 //! It has what format 1 lacks: a whole stream, every kind of change to one, a swap of two databases and the
 //! floor of fencing tokens.
 
-use std::path::Path;
-
-use leasehold::Server;
-
-use super::fixture::copy;
+use super::fixture::open_fixture;
 use crate::server::Talk;
 
 #[test]
 fn a_directory_in_format_2_opens() {
-    let dir = tempfile::tempdir().unwrap();
-    copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-2"), dir.path());
-    let server = Server::builder().dir(dir.path()).manual_clock().start().unwrap();
+    let (_dir, server) = open_fixture("format-2");
     let talk = Talk::to(&server);
     talk.expect("DBSIZE", "0").expect("SELECT 3", "OK");
     // `changed` was built by changes, and `whole` is a copy of it.

@@ -3,6 +3,7 @@
 mod embedded;
 mod fixture;
 mod fixture_2;
+mod fixture_holders;
 mod kills;
 mod load;
 pub mod serve;
