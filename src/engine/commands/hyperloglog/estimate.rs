@@ -1,12 +1,16 @@
-//! From elements to registers, and from registers to an estimate. Both must agree with Redis to the bit.
+//! The mathematics of HyperLogLog: which of the 16,384 registers (small counters) an element updates, and
+//! what count the registers imply. Both must match Redis exactly, so that the two servers give the same
+//! counts.
 
 use super::{Histogram, REGISTERS};
 
+/// The low bits of an element's hash, which select its register.
 const INDEX_BITS: u32 = REGISTERS.ilog2();
-/// The bits of a hash that are left to give a register's value.
+/// The remaining bits of the hash, which give the register's value.
 const VALUE_BITS: usize = 64 - INDEX_BITS as usize;
 
-/// The register that an element belongs to, and the least value that it gives that register.
+/// Returns the index of the element's register, and the value to raise that register to. The value is 1 plus
+/// the number of trailing zeros in the hash's value bits.
 pub(super) fn register_for(element: &[u8]) -> (usize, u8) {
     let hash = murmur_hash_64a(element);
     (hash as usize % REGISTERS, (hash >> INDEX_BITS | 1 << VALUE_BITS).trailing_zeros() as u8 + 1)
@@ -27,8 +31,8 @@ fn murmur_hash_64a(bytes: &[u8]) -> u64 {
     fold_high_bits(multiply(fold_high_bits(hash)))
 }
 
-/// Otmar Ertl's improved estimator, whose functions σ and τ correct for registers at the lowest and the
-/// highest value.
+/// Estimates the number of distinct elements with Otmar Ertl's improved estimator. Its functions [`sigma`]
+/// and [`tau`] correct for registers that have the lowest and the highest possible value.
 pub(super) fn estimate(histogram: &Histogram) -> i64 {
     let registers = REGISTERS as f64;
     let saturated = registers * tau((registers - f64::from(histogram[VALUE_BITS + 1])) / registers);
@@ -38,6 +42,7 @@ pub(super) fn estimate(histogram: &Histogram) -> i64 {
     (0.5 / std::f64::consts::LN_2 * registers * registers / sum).round() as i64
 }
 
+/// Ertl's σ(x) = x + Σ x^(2^k) · 2^(k-1) for k ≥ 1, summed until the terms no longer change the result.
 fn sigma(mut x: f64) -> f64 {
     if x == 1.0 {
         return f64::INFINITY;
@@ -53,6 +58,8 @@ fn sigma(mut x: f64) -> f64 {
     }
 }
 
+/// Ertl's τ(x) = (1 - x - Σ (1 - x^(2^-k))² · 2^-k) / 3 for k ≥ 1, summed until the terms no longer change
+/// the result.
 fn tau(mut x: f64) -> f64 {
     if x == 0.0 || x == 1.0 {
         return 0.0;

@@ -1,7 +1,12 @@
-//! HyperLogLog: an estimate of how many different elements were added, in at most 12 KiB.
+//! HyperLogLog, which estimates how many distinct elements have been added, in at most 12 KiB.
 //!
-//! The value is a string in Redis's own layout, so `GET` and `SET` carry it between the two servers. After
-//! a header come 16,384 registers, in the [`sparse`] encoding while most are zero and the [`dense`] one later.
+//! Each element is hashed to one of 16,384 small counters, called *registers*. A register keeps the longest
+//! run of zero bits seen in its elements' hashes, and the [`estimate`](mod@estimate) is computed from all the
+//! registers.
+//!
+//! The value is a string in Redis's own layout, so `GET` and `SET` can carry it between the two servers. It
+//! has a header and a *body*. The body holds the registers, in the [`sparse`] encoding while most are zero
+//! and in the [`dense`] encoding later.
 
 mod dense;
 mod estimate;
@@ -14,6 +19,7 @@ use crate::engine::Engine;
 use crate::engine::store::{Blob, Edit, Event};
 use crate::resp::{Args, Error, Outcome, Reply};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("pfadd", -2, WRITE | DENY_OOM | FAST, Keys::ONE, pfadd),
     row("pfcount", -2, READ | MAY_WRITE, Keys::ALL, pfcount),
@@ -22,19 +28,20 @@ pub(super) const COMMANDS: &[Command] = &[
 
 const REGISTERS: usize = 1 << 14;
 
-/// One byte for each register.
+/// The value of each register, in order.
 type Registers = [u8; REGISTERS];
 
 /// How many registers have each value.
 type Histogram = [u32; 64];
 
-/// The header is the magic, the encoding, three unused bytes and the last estimate, in little-endian order.
+/// The header holds `MAGIC`, the encoding, three unused bytes, and the cached estimate in little-endian
+/// order.
 const HEADER_BYTES: usize = 16;
 const MAGIC: &[u8] = b"HYLL";
 const ENCODING_AT: usize = 4;
 const ESTIMATE_AT: usize = 8;
 /// The bit of the header's last byte that says that the estimate is out of date.
-const STALE: u8 = 0x80;
+const STALE_FLAG: u8 = 0x80;
 
 const CORRUPTED: Error = Error::new("INVALIDOBJ Corrupted HLL object detected");
 
@@ -45,8 +52,8 @@ enum Encoding {
     Sparse = 1,
 }
 
-/// Checks that a string is a HyperLogLog, and returns its encoding and what follows the header.
-fn open(string: &[u8]) -> Outcome<(Encoding, &[u8])> {
+/// Checks that a string is a HyperLogLog, and returns its encoding and body.
+fn parse_string(string: &[u8]) -> Outcome<(Encoding, &[u8])> {
     match string.split_at_checked(HEADER_BYTES).filter(|(header, _)| header.starts_with(MAGIC)) {
         Some((header, body)) if header[ENCODING_AT] == Encoding::Sparse as u8 => Ok((Encoding::Sparse, body)),
         Some((header, body))
@@ -58,22 +65,12 @@ fn open(string: &[u8]) -> Outcome<(Encoding, &[u8])> {
     }
 }
 
-/// Raises each of `registers` to its value in `string`, and returns that string's encoding.
-fn merge_into(registers: &mut Registers, string: &[u8]) -> Outcome<Encoding> {
-    let (encoding, body) = open(string)?;
-    match encoding {
-        Encoding::Dense => dense::merge_into(registers, body),
-        Encoding::Sparse => sparse::merge_into(registers, body)?,
-    }
-    Ok(encoding)
-}
-
 /// Replaces the registers, and marks the estimate as stale. A new string is given its header.
 fn replace_body(string: &mut Edit<Blob>, encoding: Encoding, body: &[u8]) {
     let mut header = string.first_chunk().copied().unwrap_or([0; HEADER_BYTES]);
     header[..MAGIC.len()].copy_from_slice(MAGIC);
     header[ENCODING_AT] = encoding as u8;
-    header[HEADER_BYTES - 1] |= STALE;
+    header[HEADER_BYTES - 1] |= STALE_FLAG;
     string.assign(&[&header, body].concat());
 }
 
@@ -84,7 +81,9 @@ fn pfadd(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if string.is_new() {
         replace_body(&mut string, Encoding::Sparse, &sparse::EMPTY);
     }
-    if let (Encoding::Sparse, body) = open(&string)? {
+    // Apply updates in the sparse encoding until one does not fit. The string is then converted, and the loop
+    // below applies the rest in the dense encoding.
+    if let (Encoding::Sparse, body) = parse_string(&string)? {
         let (mut body, mut is_raised) = (body.to_vec(), false);
         while let Some(&(index, value)) = updates.peek() {
             match sparse::raise(&mut body, index, value)? {
@@ -97,7 +96,7 @@ fn pfadd(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         if updates.peek().is_some() {
             let mut registers = [0; REGISTERS];
             sparse::merge_into(&mut registers, &body)?;
-            replace_body(&mut string, Encoding::Dense, &dense::encode(&registers));
+            replace_body(&mut string, Encoding::Dense, &dense::Unpacked::from(&registers).encode());
         } else if is_raised {
             replace_body(&mut string, Encoding::Sparse, &body);
         }
@@ -110,30 +109,31 @@ fn pfadd(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         }
     }
     let last_header_byte = string[HEADER_BYTES - 1];
-    if changed && last_header_byte & STALE == 0 {
-        string.splice(HEADER_BYTES - 1, &[last_header_byte | STALE]);
+    if changed && last_header_byte & STALE_FLAG == 0 {
+        string.splice(HEADER_BYTES - 1, &[last_header_byte | STALE_FLAG]);
     }
     reply.flag(changed)
 }
 
-/// `PFCOUNT key...`. The estimate of a single key is kept in its header, which makes this a write.
+/// `PFCOUNT key...`. The estimate of a single key is cached in its header, so this command may write.
 fn pfcount(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if args.len() > 2 {
         let mut registers = [0; REGISTERS];
-        merge_keys(engine, args, &mut registers)?;
-        return reply.integer(estimate(&histogram(&registers)));
+        let dense = merge_keys(engine, args, &mut registers)?;
+        return reply
+            .integer(estimate(&histogram(dense.as_ref().map_or(&registers[..], |dense| dense.values()))));
     }
     let Some(string) = engine.db().lookup_read_as::<Blob>(args[1])? else { return reply.integer(0) };
-    let count = match open(string)? {
-        _ if string[HEADER_BYTES - 1] & STALE == 0 => {
-            let kept = string[ESTIMATE_AT..].first_chunk().expect("the header was checked");
-            return reply.integer(i64::from_le_bytes(*kept));
+    let count = match parse_string(string)? {
+        _ if string[HEADER_BYTES - 1] & STALE_FLAG == 0 => {
+            let cached = string[ESTIMATE_AT..].first_chunk().expect("the header was checked");
+            return reply.integer(i64::from_le_bytes(*cached));
         }
         (Encoding::Sparse, body) => estimate(&sparse::histogram(body)?),
         (Encoding::Dense, body) => {
-            let mut registers = [0; REGISTERS];
-            dense::merge_into(&mut registers, body);
-            estimate(&histogram(&registers))
+            let mut dense = dense::Unpacked::new();
+            dense.merge_body(body);
+            estimate(&histogram(dense.values()))
         }
     };
     engine.db().edit_or_create::<Blob>(args[1], Event::Modified)?.splice(ESTIMATE_AT, &count.to_le_bytes());
@@ -143,28 +143,46 @@ fn pfcount(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 /// `PFMERGE destination [source...]`. The destination is one of the sources.
 fn pfmerge(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let mut registers = [0; REGISTERS];
-    let any_is_dense = merge_keys(engine, args, &mut registers)?;
+    let dense = merge_keys(engine, args, &mut registers)?;
     let mut string = engine.db().edit_or_create::<Blob>(args[1], Event::PfAdd)?;
-    match if any_is_dense { None } else { sparse::encode(&registers) } {
-        Some(body) => replace_body(&mut string, Encoding::Sparse, &body),
-        None => replace_body(&mut string, Encoding::Dense, &dense::encode(&registers)),
+    if dense.is_none()
+        && let Some(body) = sparse::encode(&registers)
+    {
+        replace_body(&mut string, Encoding::Sparse, &body);
+    } else {
+        let dense = dense.unwrap_or_else(|| dense::Unpacked::from(&registers));
+        replace_body(&mut string, Encoding::Dense, &dense.encode());
     }
     reply.ok()
 }
 
-/// Merges every key of the request into `registers`, and returns whether any is dense.
-fn merge_keys(engine: &mut Engine, args: Args, registers: &mut Registers) -> Outcome<bool> {
-    let mut any_is_dense = false;
+/// Computes the union of the request's keys, in which each register has its highest value among them. If any key is
+/// dense, the union is returned. Otherwise it is left in `sparse_union`, which must start as zeros.
+fn merge_keys(
+    engine: &mut Engine,
+    args: Args,
+    sparse_union: &mut Registers,
+) -> Outcome<Option<dense::Unpacked>> {
+    let (mut dense_union, mut any_is_sparse) = (None, false);
     for key in args.rest(1) {
-        if let Some(string) = engine.db().lookup_read_as::<Blob>(key)? {
-            any_is_dense |= merge_into(registers, string)? == Encoding::Dense;
+        let Some(string) = engine.db().lookup_read_as::<Blob>(key)? else { continue };
+        match parse_string(string)? {
+            (Encoding::Dense, body) => dense_union.get_or_insert_with(dense::Unpacked::new).merge_body(body),
+            (Encoding::Sparse, body) => {
+                sparse::merge_into(sparse_union, body)?;
+                any_is_sparse = true;
+            }
         }
     }
-    Ok(any_is_dense)
+    if any_is_sparse && let Some(dense_union) = &mut dense_union {
+        dense_union.merge_registers(sparse_union);
+    }
+    Ok(dense_union)
 }
 
-/// Few values occur, and a vectorised count of each in turn is quicker than one pass that tallies them all.
-fn histogram(registers: &Registers) -> Histogram {
+/// Counts the registers that have each value. Their order does not matter. Few distinct values occur, so a
+/// vectorised count of each value in turn is quicker than one pass that tallies them all.
+fn histogram(registers: &[u8]) -> Histogram {
     let mut uncounted = REGISTERS;
     std::array::from_fn(|value| {
         let count = if uncounted == 0 { 0 } else { memchr::memchr_iter(value as u8, registers).count() };

@@ -1,4 +1,6 @@
-//! The sparse encoding: runs of registers that have the same value.
+//! The sparse encoding of a HyperLogLog's 16,384 registers (its small counters). The encoded *body* is a
+//! sequence of runs of registers that have the same value. In the table, `l` is a bit of a run's length,
+//! and `v` is a bit of its value.
 //!
 //! | Bits | Run |
 //! |---|---|
@@ -18,7 +20,7 @@ use crate::resp::Outcome;
 /// One run of zeros that covers every register.
 pub(super) const EMPTY: [u8; 2] = [0x7f, 0xff];
 
-/// Redis turns a string dense beyond 3,000 bytes.
+/// Redis converts a string to the dense encoding when it would exceed 3,000 bytes.
 const MAX_BYTES: usize = 3000 - HEADER_BYTES;
 const MAX_VALUE: u8 = 32;
 const MAX_VALUE_RUN: usize = 4;
@@ -56,14 +58,17 @@ impl Run {
 
 /// Calls `visit` with the registers and the value of each run. Fails unless the runs cover every register.
 fn for_each_run(body: &[u8], mut visit: impl FnMut(Range<usize>, u8)) -> Outcome {
-    let (mut at, mut first) = (0, 0);
-    while let Some((run, bytes)) = Run::read(body, at).filter(|(run, _)| first + run.len <= REGISTERS) {
-        visit(first..first + run.len, run.value);
-        (at, first) = (at + bytes, first + run.len);
+    let (mut at, mut first_register) = (0, 0);
+    while let Some((run, bytes)) =
+        Run::read(body, at).filter(|(run, _)| first_register + run.len <= REGISTERS)
+    {
+        visit(first_register..first_register + run.len, run.value);
+        (at, first_register) = (at + bytes, first_register + run.len);
     }
-    if (at, first) == (body.len(), REGISTERS) { Ok(()) } else { Err(CORRUPTED) }
+    if (at, first_register) == (body.len(), REGISTERS) { Ok(()) } else { Err(CORRUPTED) }
 }
 
+/// Raises each of `registers` to its value in `body`, where that is higher.
 pub(super) fn merge_into(registers: &mut Registers, body: &[u8]) -> Outcome {
     for_each_run(body, |indices, value| {
         if value > 0 {
@@ -82,17 +87,20 @@ pub(super) fn histogram(body: &[u8]) -> Outcome<Histogram> {
 pub(super) fn encode(registers: &Registers) -> Option<Vec<u8>> {
     let (mut body, mut rest) = (Vec::new(), &registers[..]);
     while let Some(&value) = rest.first() {
-        let (known, most) = match value {
+        // Zeros are skipped 16 at a time, for speed.
+        let (skipped_zeros, max_len) = match value {
             0 => (16 * rest.as_chunks().0.iter().take_while(|&&block| block == [0; 16]).count(), REGISTERS),
             _ => (0, MAX_VALUE_RUN),
         };
-        let len = known + rest[known..].iter().take(most).take_while(|&&next| next == value).count();
+        let len = skipped_zeros
+            + rest[skipped_zeros..].iter().take(max_len).take_while(|&&next| next == value).count();
         Run { value, len }.write(&mut body);
         rest = &rest[len..];
     }
     (body.len() <= MAX_BYTES).then_some(body)
 }
 
+/// The result of [`raise`].
 pub(super) enum Raised {
     Yes,
     AlreadyAsHigh,
@@ -100,26 +108,26 @@ pub(super) enum Raised {
     NeedsDense,
 }
 
-/// Raises one register to `value`, by splitting the run that has it.
+/// Raises register `index` to `value`, by splitting the run that contains it into as many as three.
 pub(super) fn raise(body: &mut Vec<u8>, index: usize, value: u8) -> Outcome<Raised> {
     if value > MAX_VALUE {
         return Ok(Raised::NeedsDense);
     }
-    let (mut previous_at, mut at, mut first) = (0, 0, 0);
+    let (mut previous_at, mut at, mut first_register) = (0, 0, 0);
     let (run, bytes) = loop {
         let (run, bytes) = Run::read(body, at).ok_or(CORRUPTED)?;
-        if index < first + run.len {
+        if index < first_register + run.len {
             break (run, bytes);
         }
-        (previous_at, at, first) = (at, at + bytes, first + run.len);
+        (previous_at, at, first_register) = (at, at + bytes, first_register + run.len);
     };
     if run.value >= value {
         return Ok(Raised::AlreadyAsHigh);
     }
     let mut replacement = SmallVec::<[u8; 8]>::new();
-    Run { len: index - first, ..run }.write(&mut replacement);
+    Run { len: index - first_register, ..run }.write(&mut replacement);
     Run { value, len: 1 }.write(&mut replacement);
-    Run { len: first + run.len - index - 1, ..run }.write(&mut replacement);
+    Run { len: first_register + run.len - index - 1, ..run }.write(&mut replacement);
     if replacement.len() > bytes && body.len() + replacement.len() - bytes > MAX_BYTES {
         return Ok(Raised::NeedsDense);
     }
@@ -128,8 +136,8 @@ pub(super) fn raise(body: &mut Vec<u8>, index: usize, value: u8) -> Outcome<Rais
     Ok(Raised::Yes)
 }
 
-/// Joins neighbours with the same value among the five runs from `at` on, which include all that a split
-/// has changed.
+/// Joins adjacent runs that have the same value, among the five runs from byte `at` on. Those five are the up
+/// to three runs that a split made, and one on each side.
 fn join_equal_runs(body: &mut Vec<u8>, mut at: usize) {
     for _ in 0..5 {
         let Some((run, bytes)) = Run::read(body, at) else { return };
