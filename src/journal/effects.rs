@@ -1,8 +1,8 @@
 //! The format of a record's body, which is a list of *effects*: single changes to the data, such as setting a
 //! hash's field. Each effect is a sequence of MessagePack values that starts with its code and its key.
 //!
-//! This file has the codes and flags that the [`encoder`] and the [`decoder`] share. docs/journal.md lists the
-//! values of each effect.
+//! This file has the codes and flags that the [`encoder`] and the [`decoder`] share. docs/journal.md lists
+//! the values of each effect.
 
 mod decoder;
 mod encoder;
@@ -23,7 +23,8 @@ mod code {
     pub const PUT_SORTED_SET: u64 = 4;
     pub const REMOVE: u64 = 5;
     pub const EXPIRE: u64 = 6;
-    /// Clears [`UNFENCED_FLAG`](super::UNFENCED_FLAG), because a lock's holder has been given a fencing token.
+    /// Clears [`UNFENCED_FLAG`](super::UNFENCED_FLAG), because a lock's holder has been given a fencing
+    /// token.
     pub const FENCE: u64 = 7;
     /// Replaces a string's contents, and keeps its TTL.
     pub const ASSIGN: u64 = 8;

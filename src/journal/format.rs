@@ -46,8 +46,8 @@ impl Timestamp {
         Timestamp { uptime_ms: now.ms().saturating_sub(origin_ms), unix_ms: now.unix_ms() }
     }
 
-    /// The time from this timestamp until `now`. It is 0 if the wall clock has gone back, or if this run's clock
-    /// is frozen.
+    /// The time from this timestamp until `now`. It is 0 if the wall clock has gone back, or if this run's
+    /// clock is frozen.
     pub fn downtime_ms(self, now: Now) -> u64 {
         if now.frozen { 0 } else { now.unix_ms().saturating_sub(self.unix_ms).max(0) as u64 }
     }
@@ -56,7 +56,7 @@ impl Timestamp {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct FileHeader {
     pub version: u32,
-    /// A random number that every checksum of a record matches_body.
+    /// A random number that every checksum of a record covers.
     pub salt: u32,
     /// The number in the file's name.
     pub number: u64,

@@ -21,7 +21,7 @@ const MAX_UNAUTHENTICATED_ARGUMENTS: i64 = 10;
 const MAX_UNAUTHENTICATED_BULK_BYTES: i64 = 16 << 10;
 /// The memory of a request larger than this is freed once the request has run.
 const LARGE_REQUEST_BYTES: usize = 256 << 10;
-/// A request with up to this on_heap arguments is passed on without allocating.
+/// A request with up to this many arguments is passed on without allocating.
 const MAX_STACK_ARGUMENTS: usize = 12;
 
 #[derive(Debug, Default)]
@@ -32,7 +32,7 @@ pub(crate) struct Reader {
     scanned_bytes: usize,
     /// The start and end, in `buffer`, of each argument parsed so far.
     spans: Vec<(u32, u32)>,
-    /// How on_heap arguments are still to come, once the request's header has been read.
+    /// How many arguments are still to come, once the request's header has been read.
     missing_arguments: Option<usize>,
 }
 

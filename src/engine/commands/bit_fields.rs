@@ -1,4 +1,8 @@
-//! `BITFIELD`: integers of any width at any bit offset of a string.
+//! `BITFIELD`, which reads and writes integers of 1 to 64 bits, called *fields*, at any bit offset of a
+//! string.
+//!
+//! A field overlaps at most nine bytes. Those bytes are loaded into the top of a `u128`, called the field's
+//! *window*, where shifts can extract or replace the field.
 
 use std::ops::Range;
 
@@ -9,6 +13,7 @@ use crate::engine::Engine;
 use crate::engine::store::{Blob, Event};
 use crate::resp::{Args, Error, Outcome, Reply, number};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("bitfield", -2, WRITE | DENY_OOM, Keys::ONE, |engine, args, reply| {
         bitfield(engine, args, true, reply)
@@ -69,7 +74,8 @@ impl Field {
         self.offset / 8..(self.offset + self.bits).div_ceil(8)
     }
 
-    /// Those bytes as the top of a big-endian number. Bytes past the end of the string are zero.
+    /// The bytes of [`Self::byte_range`] as the highest bytes of a number. Bytes past the end of the string
+    /// are zero.
     fn window(self, string: &[u8]) -> u128 {
         let (range, mut window) = (self.byte_range(), [0; 16]);
         let present = &string[range.start.min(string.len())..range.end.min(string.len())];
@@ -77,7 +83,7 @@ impl Field {
         u128::from_be_bytes(window)
     }
 
-    /// The value whose bits are the highest ones of `aligned`.
+    /// Interprets the highest bits of `aligned` as a value of this field's type.
     fn value_at_top(self, aligned: u128) -> i64 {
         let shift = 128 - self.bits;
         if self.signed { (aligned.cast_signed() >> shift) as i64 } else { (aligned >> shift) as i64 }
@@ -93,7 +99,7 @@ impl Field {
         (self.window(string) & !in_place(u128::MAX) | in_place(value as u128)).to_be_bytes()
     }
 
-    /// What to store for `wanted`, if anything.
+    /// The value to store when `wanted` is written to this field, or `None` if the write fails.
     fn fit(self, wanted: i128, overflow: Overflow) -> Option<i64> {
         let max = (1 << (self.bits - usize::from(self.signed))) - 1;
         let nearest = wanted.clamp(if self.signed { -max - 1 } else { 0 }, max);
@@ -108,8 +114,8 @@ impl Field {
 fn parse_operations(args: Args) -> Outcome<Vec<(Field, Action)>> {
     let (mut operations, mut overflow, mut at) = (Vec::new(), Overflow::Wrap, 2);
     while at < args.len() {
-        let operands = [("get", 2), ("set", 3), ("incrby", 3), ("overflow", 1)];
-        let operands = parse::choice(args, at, &operands).filter(|operands| at + operands < args.len());
+        let operand_counts = [("get", 2), ("set", 3), ("incrby", 3), ("overflow", 1)];
+        let operands = parse::choice(args, at, &operand_counts).filter(|operands| at + operands < args.len());
         let operands = operands.ok_or(Error::SYNTAX)?;
         if args.is(at, "overflow") {
             let names = [("wrap", Overflow::Wrap), ("sat", Overflow::Saturate), ("fail", Overflow::Fail)];
@@ -117,10 +123,12 @@ fn parse_operations(args: Args) -> Outcome<Vec<(Field, Action)>> {
                 .ok_or(Error::new("ERR Invalid OVERFLOW type specified"))?;
         } else {
             let field = Field::parse(args[at + 1], args[at + 2])?;
-            let action = match () {
-                () if args.is(at, "get") => Action::Get,
-                () if args.is(at, "set") => Action::Set(args.integer(at + 3)?, overflow),
-                () => Action::Increment(args.integer(at + 3)?, overflow),
+            let action = if args.is(at, "get") {
+                Action::Get
+            } else if args.is(at, "set") {
+                Action::Set(args.integer(at + 3)?, overflow)
+            } else {
+                Action::Increment(args.integer(at + 3)?, overflow)
             };
             operations.push((field, action));
         }
@@ -143,7 +151,7 @@ fn bitfield(engine: &mut Engine, args: Args, may_write: bool, reply: &mut dyn Re
         return Err(Error::new("ERR BITFIELD_RO only supports the GET subcommand"));
     }
     let mut string = engine.db().edit_or_create::<Blob>(args[1], Event::Unannounced)?;
-    // As in Redis, the string grows even if every write then fails, but that alone is not announced.
+    // As in Redis, the string grows even if every write then fails, but growth alone sends no keyspace event.
     let grows = string.len() < needed_len;
     if grows {
         string.splice(needed_len, b"");
@@ -154,7 +162,7 @@ fn bitfield(engine: &mut Engine, args: Args, may_write: bool, reply: &mut dyn Re
         let new = match action {
             Action::Get => Some(old),
             Action::Set(value, overflow) if field.signed => field.fit(value.into(), overflow),
-            // Redis takes a negative value for a very large one here.
+            // For an unsigned field, Redis reinterprets a negative value as a very large one.
             Action::Set(value, overflow) => field.fit(value.cast_unsigned().into(), overflow),
             Action::Increment(increment, overflow) => {
                 field.fit(i128::from(old) + i128::from(increment), overflow)

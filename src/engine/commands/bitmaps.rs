@@ -1,31 +1,33 @@
-//! Strings as arrays of bits. Bit 0 is the highest bit of the first byte.
+//! Commands that read, set, count and search the bits of a string. Bit 0 is the highest bit of the first
+//! byte.
 
 use std::ops::Range;
 
 use super::flag::{DENY_OOM, FAST, READ, WRITE};
-use super::{Command, Growth, Keys, destination, parse, row};
+use super::{Command, Growth, Keys, parse, row};
 use crate::engine::Engine;
 use crate::engine::simd::vectorised;
-use crate::engine::store::{Blob, Event, Value};
+use crate::engine::store::{Blob, Event};
 use crate::resp::{Args, Error, MAX_BULK_BYTES, Outcome, Reply, number};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("bitcount", -2, READ, Keys::ONE, bitcount),
-    row("bitop", -4, WRITE | DENY_OOM, Keys::Range { first: 2, last: -1, step: 1 }, bitop)
-        .grows(Growth::Unbounded),
     row("bitpos", -3, READ, Keys::ONE, bitpos),
     row("getbit", 3, READ | FAST, Keys::ONE, getbit),
     row("setbit", 4, WRITE | DENY_OOM, Keys::ONE, setbit).grows(Growth::Unbounded),
 ];
 
-/// Reads the offset of a bit, which is `text` times `unit` and must be within the largest string.
-pub(super) fn bit_offset(text: &[u8], unit: usize) -> Outcome<usize> {
-    let offset = number::parse_integer(text).and_then(|count| usize::try_from(count).ok()?.checked_mul(unit));
+/// Parses an offset that counts in units of `unit_bits`, and returns it in bits. It must be within the
+/// largest possible string.
+pub(super) fn bit_offset(text: &[u8], unit_bits: usize) -> Outcome<usize> {
+    let offset =
+        number::parse_integer(text).and_then(|count| usize::try_from(count).ok()?.checked_mul(unit_bits));
     let offset = offset.filter(|offset| offset / 8 < MAX_BULK_BYTES);
     offset.ok_or(Error::new("ERR bit offset is not an integer or out of range"))
 }
 
-/// Bits past the end of the string are clear.
+/// The bit at `offset`. Bits past the end of the string are 0.
 fn bit(bytes: &[u8], offset: usize) -> bool {
     bytes.get(offset / 8).is_some_and(|byte| byte & (0x80 >> (offset % 8)) != 0)
 }
@@ -51,27 +53,28 @@ fn setbit(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 /// `start end [BYTE | BIT]`: a range with both ends included, where negative ends count from the back.
-struct Span {
+struct BitRange {
     start: i64,
     end: i64,
-    /// How many bits one step of `start` or `end` is.
-    unit: usize,
+    /// 8 if `start` and `end` count bytes, and 1 if they count bits.
+    unit_bits: usize,
 }
 
-impl Span {
-    const WHOLE: Span = Span { start: 0, end: -1, unit: 8 };
+impl BitRange {
+    const WHOLE: BitRange = BitRange { start: 0, end: -1, unit_bits: 8 };
 
-    fn unit(args: Args, at: usize) -> Outcome<usize> {
+    /// Parses the optional `BYTE | BIT` at `at`.
+    fn parse_unit(args: Args, at: usize) -> Outcome<usize> {
         if at >= args.len() {
             return Ok(8);
         }
         parse::choice(args, at, &[("byte", 8), ("bit", 1)]).ok_or(Error::SYNTAX)
     }
 
-    /// The offsets of the bits that it covers in `bytes`.
+    /// The offsets of the bits that the range covers in `bytes`.
     fn bits(&self, bytes: &[u8]) -> Range<usize> {
-        let positions = parse::string_positions(self.start, self.end, bytes.len() * 8 / self.unit);
-        positions.start * self.unit..positions.end * self.unit
+        let positions = parse::string_positions(self.start, self.end, bytes.len() * 8 / self.unit_bits);
+        positions.start * self.unit_bits..positions.end * self.unit_bits
     }
 }
 
@@ -84,37 +87,69 @@ fn split_at_bytes(bits: Range<usize>) -> (Range<usize>, Range<usize>, Range<usiz
 
 /// `BITCOUNT key [start end [BYTE | BIT]]`
 fn bitcount(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let span = match args.len() {
-        2 => Span::WHOLE,
-        4 | 5 => Span { start: args.integer(2)?, end: args.integer(3)?, unit: Span::unit(args, 4)? },
+    let range = match args.len() {
+        2 => BitRange::WHOLE,
+        4 | 5 => BitRange {
+            start: args.integer(2)?,
+            end: args.integer(3)?,
+            unit_bits: BitRange::parse_unit(args, 4)?,
+        },
         _ => return Err(Error::SYNTAX),
     };
     let bytes = engine.db().lookup_read_as::<Blob>(args[1])?.map_or(&[][..], Blob::as_ref);
-    if span.start < 0 && span.start > span.end {
+    if range.start < 0 && range.start > range.end {
         return reply.count(0);
     }
-    let (head, whole_bytes, tail) = split_at_bytes(span.bits(bytes));
+    let (head, whole_bytes, tail) = split_at_bytes(range.bits(bytes));
     reply.count(
         head.chain(tail).filter(|&offset| bit(bytes, offset)).count() + count_ones(&bytes[whole_bytes]),
     )
 }
 
+/// Counts the 1 bits by the Harley-Seal method, which needs one population count for every eight words.
+///
+/// Each bit position of a word has a three-bit counter, whose bits are in `ones`, `twos` and `fours`. Words
+/// are added to the counters with bitwise operations, and only the carry out of `fours` is counted in the
+/// loop.
 fn count_ones(bytes: &[u8]) -> usize {
-    // Counting goes by columns of bytes, and a block is short enough that no column's count overflows.
-    let ((blocks, rest), mut total) = (bytes.as_chunks::<1024>(), 0);
+    /// The number of independent sets of counters, which the compiler updates together with vector
+    /// instructions.
+    const LANES: usize = 8;
+    let (words, last_bytes) = bytes.as_chunks::<8>();
+    let (blocks, _) = words.as_chunks::<LANES>().0.as_chunks::<8>();
+    let last_words = &words[blocks.len() * 8 * LANES..];
     vectorised(
         #[inline(always)]
         || {
+            let ([mut ones, mut twos, mut fours], mut eights) = ([[0; LANES]; 3], 0);
             for block in blocks {
-                let mut columns = [0; 64];
-                for row in block.as_chunks::<64>().0 {
-                    columns.iter_mut().zip(row).for_each(|(count, byte)| *count += byte.count_ones() as u8);
+                for lane in 0..LANES {
+                    let word = |index: usize| u64::from_ne_bytes(block[index][lane]);
+                    let mut add_pair =
+                        |index: usize| add_with_carry(&mut ones[lane], word(index), word(index + 1));
+                    let carries = [add_pair(0), add_pair(2), add_pair(4), add_pair(6)];
+                    let low = add_with_carry(&mut twos[lane], carries[0], carries[1]);
+                    let high = add_with_carry(&mut twos[lane], carries[2], carries[3]);
+                    eights += u64::from(add_with_carry(&mut fours[lane], low, high).count_ones());
                 }
-                total += columns.into_iter().map(u32::from).sum::<u32>() as usize;
             }
-            total + rest.iter().map(|byte| byte.count_ones()).sum::<u32>() as usize
+            let count = |counters: [u64; LANES]| counters.into_iter().map(u64::count_ones).sum::<u32>();
+            let remainder = 4 * count(fours)
+                + 2 * count(twos)
+                + count(ones)
+                + last_words.iter().map(|&word| u64::from_ne_bytes(word).count_ones()).sum::<u32>()
+                + last_bytes.iter().map(|byte| byte.count_ones()).sum::<u32>();
+            8 * eights as usize + remainder as usize
         },
     )
+}
+
+/// At each bit position, adds the bits of `a` and `b` to the bit of `sum`. Returns the carries.
+#[inline(always)]
+fn add_with_carry(sum: &mut u64, a: u64, b: u64) -> u64 {
+    let carries = a & b | (a ^ b) & *sum;
+    *sum ^= a ^ b;
+    carries
 }
 
 /// `BITPOS key bit [start [end [BYTE | BIT]]]`
@@ -123,17 +158,21 @@ fn bitpos(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         bit @ (0 | 1) => bit == 1,
         _ => return Err(Error::new("ERR The bit argument must be 1 or 0.")),
     };
-    let span = match args.len() {
-        3 => Span::WHOLE,
-        4 => Span { start: args.integer(3)?, ..Span::WHOLE },
-        5 | 6 => Span { start: args.integer(3)?, unit: Span::unit(args, 5)?, end: args.integer(4)? },
+    let range = match args.len() {
+        3 => BitRange::WHOLE,
+        4 => BitRange { start: args.integer(3)?, ..BitRange::WHOLE },
+        5 | 6 => BitRange {
+            start: args.integer(3)?,
+            unit_bits: BitRange::parse_unit(args, 5)?,
+            end: args.integer(4)?,
+        },
         _ => return Err(Error::SYNTAX),
     };
     let Some(bytes) = engine.db().lookup_read_as::<Blob>(args[1])? else {
         return reply.integer(if wanted { -1 } else { 0 });
     };
-    let bits = span.bits(bytes);
-    // Without an end, the string counts as followed by clear bits.
+    let bits = range.bits(bytes);
+    // If the request gives no `end`, the string is treated as if 0 bits followed it.
     let past_the_end = (!wanted && args.len() < 5 && !bits.is_empty()).then_some(bits.end);
     reply.integer(find_bit(bytes, bits, wanted).or(past_the_end).map_or(-1, |offset| offset as i64))
 }
@@ -155,113 +194,17 @@ fn count_leading(bytes: &[u8], filler: u8) -> usize {
     skipped + bytes[skipped..].iter().take_while(|&&byte| byte == filler).count()
 }
 
-/// The operations of `BITOP`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Operation {
-    And,
-    Or,
-    Xor,
-    Not,
-    /// Set in the first source and in no other.
-    Diff,
-    /// Set in some other source but not in the first.
-    Diff1,
-    /// Set in the first source and in some other.
-    AndOr,
-    /// Set in exactly one source.
-    One,
-}
-
-/// `BITOP operation destination key...`
-fn bitop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    use Operation::{And, AndOr, Diff, Diff1, Not, One, Or, Xor};
-    let names = [
-        ("and", And),
-        ("or", Or),
-        ("xor", Xor),
-        ("not", Not),
-        ("diff", Diff),
-        ("diff1", Diff1),
-        ("andor", AndOr),
-        ("one", One),
-    ];
-    let operation = parse::choice(args, 1, &names).ok_or(Error::SYNTAX)?;
-    if operation == Not && args.len() != 4 {
-        return Err(Error::new("ERR BITOP NOT must be called with a single source key."));
-    } else if matches!(operation, Diff | Diff1 | AndOr) && args.len() == 4 {
-        let name = args[1].to_ascii_uppercase();
-        return Err(Error::quoting("ERR BITOP ", &name, " must be called with at least two source keys."));
-    }
-    let bytes = engine.db().read_many(|keys| {
-        let sources = args.rest(3).map(|key| Ok(keys.lookup_as::<Blob>(key)?.map_or(&[][..], Blob::as_ref)));
-        sources.collect::<Outcome<Vec<_>>>().map(|sources| combine(operation, &sources))
-    })?;
-    let len = bytes.len();
-    destination::store(engine, args[2], (Value::String(bytes.into()), len), Event::Set, reply)
-}
-
-/// Shorter sources count as padded with zeros. The work goes in blocks that stay in the fastest cache.
-fn combine(operation: Operation, sources: &[&[u8]]) -> Vec<u8> {
-    const BLOCK_BYTES: usize = 4096;
-    let len = sources.iter().map(|source| source.len()).max().unwrap_or(0);
-    let mut result = Vec::with_capacity(len);
-    // For `ONE`: the bits of the block that more than one source has.
-    let mut repeated = Vec::new();
-    for start in (0..len).step_by(BLOCK_BYTES) {
-        let end = len.min(start + BLOCK_BYTES);
-        let mut parts = sources.iter().map(|source| &source[start.min(source.len())..end.min(source.len())]);
-        let first = parts.next().unwrap_or_default();
-        if !matches!(operation, Operation::Diff1 | Operation::AndOr) {
-            result.extend_from_slice(first);
-        }
-        result.resize(end, 0);
-        let block = &mut result[start..];
-        match operation {
-            Operation::And => parts.for_each(|part| intersect(block, part)),
-            Operation::Or => parts.for_each(|part| merge(block, part, |a, b| a | b)),
-            Operation::Xor => parts.for_each(|part| merge(block, part, |a, b| a ^ b)),
-            Operation::Not => merge(block, first, |_, b| !b),
-            Operation::Diff => parts.for_each(|part| merge(block, part, |a, b| a & !b)),
-            Operation::Diff1 => {
-                parts.for_each(|part| merge(block, part, |a, b| a | b));
-                merge(block, first, |a, b| a & !b);
-            }
-            Operation::AndOr => {
-                parts.for_each(|part| merge(block, part, |a, b| a | b));
-                intersect(block, first);
-            }
-            Operation::One => {
-                repeated.clear();
-                repeated.resize(block.len(), 0);
-                parts.for_each(|part| keep_unrepeated(block, &mut repeated, part));
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn count_ones_agrees_with_counting_each_byte_at_any_length() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for bytes in [(0..1100).map(|_| random.u8(..)).collect(), vec![u8::MAX; 1100]] {
+            let mut expected = 0;
+            for (index, byte) in bytes.iter().enumerate() {
+                expected += byte.count_ones() as usize;
+                assert_eq!(super::count_ones(&bytes[..=index]), expected);
             }
         }
     }
-    result
-}
-
-fn intersect(block: &mut [u8], part: &[u8]) {
-    merge(block, part, |a, b| a & b);
-    block[part.len()..].fill(0);
-}
-
-/// Adds a source to `ONE`. `once` has the bits that exactly one source has had so far.
-fn keep_unrepeated(once: &mut [u8], repeated: &mut [u8], part: &[u8]) {
-    vectorised(
-        #[inline(always)]
-        || {
-            for ((once, repeated), new) in once.iter_mut().zip(repeated).zip(part) {
-                *repeated |= *once & new;
-                *once = (*once | new) & !*repeated;
-            }
-        },
-    );
-}
-
-/// Changes as many bytes of `block` as `part` has.
-fn merge(block: &mut [u8], part: &[u8], operator: impl Fn(u8, u8) -> u8) {
-    vectorised(
-        #[inline(always)]
-        || block.iter_mut().zip(part).for_each(|(byte, &other)| *byte = operator(*byte, other)),
-    );
 }

@@ -1,14 +1,16 @@
-//! `INCREX`: a counter that stays within bounds and sets its own TTL, as a rate limiter's does.
+//! `INCREX`, which increments a counter within bounds and sets its TTL in one step, as a rate limiter needs.
+//! The counter is an integer or a float, and the [`Number`] trait lets one function handle both.
 
 use std::ops::RangeInclusive;
 
 use super::expiry::TimeUnit;
-use super::set_options::Lifetime;
+use super::set_options::TtlOption;
 use crate::engine::Engine;
 use crate::engine::store::{Blob, Event};
 use crate::resp::{Args, Error, LongDouble, Outcome, Reply, number};
 
-/// `INCREX key [BYINT n | BYFLOAT n] [SATURATE] [LBOUND n] [UBOUND n] [EX s | PX ms | EXAT s | PXAT ms | PERSIST] [ENX]`
+/// `INCREX key [BYINT n | BYFLOAT n] [SATURATE] [LBOUND n] [UBOUND n] [EX s | PX ms | EXAT s | PXAT ms |
+/// PERSIST] [ENX]`
 pub(super) fn increx(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let options = Options::parse(args)?;
     match options.increment {
@@ -32,33 +34,34 @@ struct Options<'a> {
     upper: Option<&'a [u8]>,
     /// Whether a total past a bound stops at the bound. Otherwise the counter does not change.
     saturate: bool,
-    lifetime: Option<Lifetime>,
+    ttl: Option<TtlOption>,
     /// `ENX`: the TTL is set only if the key has none.
-    only_first_ttl: bool,
+    ttl_only_if_none: bool,
 }
 
 impl<'a> Options<'a> {
     fn parse(args: Args<'a>) -> Outcome<Options<'a>> {
         let (mut options, mut at) = (Options::default(), 2);
         while at < args.len() {
-            if options.take_flag(args, at) {
+            if options.parse_flag(args, at) {
                 at += 1;
             } else {
-                options.take_pair(args, at)?;
+                options.parse_option_with_value(args, at)?;
                 at += 2;
             }
         }
         Ok(options)
     }
 
-    /// Reads an option that has no value. Returns false if the argument is not one, or is not allowed now.
-    fn take_flag(&mut self, args: Args, at: usize) -> bool {
+    /// Parses an option that has no value. Returns false if the argument is not such an option, or conflicts
+    /// with an earlier one.
+    fn parse_flag(&mut self, args: Args, at: usize) -> bool {
         if args.is(at, "saturate") && !self.saturate {
             self.saturate = true;
-        } else if args.is(at, "enx") && !self.only_first_ttl && self.lifetime != Some(Lifetime::Endless) {
-            self.only_first_ttl = true;
-        } else if args.is(at, "persist") && !self.only_first_ttl && self.lifetime.is_none() {
-            self.lifetime = Some(Lifetime::Endless);
+        } else if args.is(at, "enx") && !self.ttl_only_if_none && self.ttl != Some(TtlOption::Persist) {
+            self.ttl_only_if_none = true;
+        } else if args.is(at, "persist") && !self.ttl_only_if_none && self.ttl.is_none() {
+            self.ttl = Some(TtlOption::Persist);
         } else {
             return false;
         }
@@ -66,17 +69,17 @@ impl<'a> Options<'a> {
     }
 
     /// Reads an option and its value.
-    fn take_pair(&mut self, args: Args<'a>, at: usize) -> Outcome {
+    fn parse_option_with_value(&mut self, args: Args<'a>, at: usize) -> Outcome {
         let value = *args.0.get(at + 1).ok_or(Error::SYNTAX)?;
         match TimeUnit::named(args[at]) {
-            Some(unit) if self.lifetime.is_none() => self.lifetime = Some(Lifetime::Limited(unit, at + 1)),
+            Some(unit) if self.ttl.is_none() => self.ttl = Some(TtlOption::Expire(unit, at + 1)),
             _ if args.is(at, "lbound") && self.lower.is_none() => self.lower = Some(value),
             _ if args.is(at, "ubound") && self.upper.is_none() => self.upper = Some(value),
             _ if args.is(at, "byint") && self.increment.is_none() => {
-                self.increment = Some(Increment::Integer(read("Increment", value)?));
+                self.increment = Some(Increment::Integer(parse_number("Increment", value)?));
             }
             _ if args.is(at, "byfloat") && self.increment.is_none() => {
-                let increment = finite("BYFLOAT increment", read("Increment", value)?)?;
+                let increment = require_finite("BYFLOAT increment", parse_number("Increment", value)?)?;
                 self.increment = Some(Increment::Float(increment));
             }
             _ => return Err(Error::SYNTAX),
@@ -94,20 +97,20 @@ fn apply_increment<N: Number>(
     reply: &mut dyn Reply,
 ) -> Outcome {
     let key = args[1];
-    let lower = options.lower.map_or(Ok(*N::range().start()), |text| read("LBOUND", text))?;
-    let upper = options.upper.map_or(Ok(*N::range().end()), |text| read("UBOUND", text))?;
+    let lower = options.lower.map_or(Ok(*N::range().start()), |text| parse_number("LBOUND", text))?;
+    let upper = options.upper.map_or(Ok(*N::range().end()), |text| parse_number("UBOUND", text))?;
     if lower > upper {
         return Err(Error::new("ERR LBOUND can't be greater than UBOUND"));
     }
-    let expiry = match options.lifetime {
-        Some(Lifetime::Limited(unit, at)) => Some(unit.positive_unix_ms(engine, args, at)?),
-        _ if options.only_first_ttl => return Err(Error::new("ERR ENX flag requires an expiration")),
+    let expiry = match options.ttl {
+        Some(TtlOption::Expire(unit, at)) => Some(unit.positive_unix_ms(engine, args, at)?),
+        _ if options.ttl_only_if_none => return Err(Error::new("ERR ENX flag requires an expiration")),
         _ => None,
     };
     let old = engine
         .db()
         .lookup_write_as::<Blob>(key)?
-        .map_or(Ok(N::ZERO), |text| finite("value", read("value", text)?))?;
+        .map_or(Ok(N::ZERO), |text| require_finite("value", parse_number("value", text)?))?;
     let total = match old.plus(increment) {
         Some(sum) if lower <= sum && sum <= upper => sum,
         _ if !options.saturate => return reply_with(reply, old, N::ZERO),
@@ -117,13 +120,14 @@ fn apply_increment<N: Number>(
     };
     reply_with(reply, total, total.minus(old).ok_or(N::INCREMENT_OVERFLOWS)?)?;
 
-    let expiry = expiry.filter(|_| !options.only_first_ttl || engine.db().deadline_ms(key).is_none());
+    let expiry = expiry.filter(|_| !options.ttl_only_if_none || engine.db().deadline_ms(key).is_none());
+    // If the expiry time has already passed, the key is deleted below, so the total is not stored.
     if expiry.is_none_or(|unix_ms| engine.deadline_at(unix_ms).is_some()) {
         engine.db().edit_or_create::<Blob>(key, N::EVENT)?.assign(&total.digits());
     }
     if let Some(unix_ms) = expiry {
         engine.expire_at_unix_ms(key, unix_ms);
-    } else if options.lifetime == Some(Lifetime::Endless) {
+    } else if options.ttl == Some(TtlOption::Persist) {
         engine.persist(key);
     }
     Ok(())
@@ -135,11 +139,12 @@ fn reply_with<N: Number>(reply: &mut dyn Reply, total: N, applied: N) -> Outcome
     applied.write(reply)
 }
 
-fn read<N: Number>(what: &str, text: &[u8]) -> Outcome<N> {
+/// `what` names the number in the error message.
+fn parse_number<N: Number>(what: &str, text: &[u8]) -> Outcome<N> {
     N::parse(text).ok_or_else(|| format!("ERR {what} is not {}", N::DESCRIPTION).into())
 }
 
-fn finite<N: Number>(what: &str, value: N) -> Outcome<N> {
+fn require_finite<N: Number>(what: &str, value: N) -> Outcome<N> {
     if N::range().contains(&value) { Ok(value) } else { Err(format!("ERR {what} cannot be Infinity").into()) }
 }
 
@@ -147,14 +152,16 @@ fn finite<N: Number>(what: &str, value: N) -> Outcome<N> {
 trait Number: Copy + PartialOrd {
     const ZERO: Self;
     const EVENT: Event;
-    /// Completes the error "value is not ...".
+    /// The end of the error message "ERR value is not ...".
     const DESCRIPTION: &str;
     const INCREMENT_OVERFLOWS: Error;
 
+    /// The finite values of the type.
     fn range() -> RangeInclusive<Self>;
     fn parse(text: &[u8]) -> Option<Self>;
     fn plus(self, other: Self) -> Option<Self>;
     fn minus(self, other: Self) -> Option<Self>;
+    /// The number as it is stored in a string.
     fn digits(self) -> Vec<u8>;
     fn write(self, reply: &mut dyn Reply) -> Outcome;
 }

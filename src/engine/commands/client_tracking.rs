@@ -1,4 +1,6 @@
-//! The `CLIENT` subcommands for client-side caching.
+//! The `CLIENT` subcommands that configure client-side caching. A client that turns *tracking* on is sent an
+//! invalidation message when a key that it has read changes or, in `BCAST` mode, when any key with one of its
+//! prefixes does. `engine::tracking` sends the messages.
 
 use crate::engine::store::Blob;
 use crate::engine::tracking::TrackingOptions;
@@ -8,6 +10,8 @@ use crate::resp::{Args, Error, Outcome, Reply};
 /// The total length of a client's prefixes is limited, because every write is compared with each prefix, and
 /// each new prefix with all the others.
 const MAX_PREFIX_BYTES: usize = 16 << 10;
+/// A shorter prefix counts as this long, so that the number of prefixes is limited too.
+const MIN_COUNTED_PREFIX_BYTES: usize = 16;
 
 /// `CLIENT TRACKING ON | OFF [REDIRECT id] [PREFIX prefix]... [BCAST] [OPTIN] [OPTOUT] [NOLOOP]`
 pub(super) fn tracking(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
@@ -20,11 +24,12 @@ pub(super) fn tracking(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -
     }
     let old = engine.session().tracking.as_ref();
     let prefixes = options.prefixes.iter().chain(old.iter().flat_map(|old| &old.prefixes));
-    if prefixes.map(|prefix| prefix.len().max(16)).sum::<usize>() > MAX_PREFIX_BYTES {
+    if prefixes.map(|prefix| prefix.len().max(MIN_COUNTED_PREFIX_BYTES)).sum::<usize>() > MAX_PREFIX_BYTES {
         return Err(Error::new("ERR this connection's tracking prefixes are at the limit of 16 KiB"));
     }
     check_compatible(&options, old)?;
     if options.broadcast && options.prefixes.is_empty() {
+        // The empty prefix matches every key.
         options.prefixes.push(Blob::default());
     }
     options.prefixes.extend(old.into_iter().flat_map(|old| old.prefixes.clone()));
@@ -63,19 +68,20 @@ fn parse_options(engine: &mut Engine, args: Args) -> Outcome<TrackingOptions> {
     Ok(options)
 }
 
+/// Checks that the `new` options agree with each other, and with the `old` ones if tracking is already on.
 fn check_compatible(new: &TrackingOptions, old: Option<&TrackingOptions>) -> Outcome {
-    const WHILE_ON: &str =
+    const SWITCH_ERROR_ENDING: &str =
         "before disabling tracking for this client, and then re-enabling it with a different mode.";
     if !new.broadcast && !new.prefixes.is_empty() {
         return Err(Error::new("ERR PREFIX option requires BCAST mode to be enabled"));
     } else if old.is_some_and(|old| old.broadcast != new.broadcast) {
-        return Err(format!("ERR You can't switch BCAST mode on/off {WHILE_ON}").into());
+        return Err(format!("ERR You can't switch BCAST mode on/off {SWITCH_ERROR_ENDING}").into());
     } else if new.broadcast && (new.opt_in || new.opt_out) {
         return Err(Error::new("ERR OPTIN and OPTOUT are not compatible with BCAST"));
     } else if new.opt_in && new.opt_out {
         return Err(Error::new("ERR You can't specify both OPTIN mode and OPTOUT mode"));
     } else if old.is_some_and(|old| (old.opt_in && new.opt_out) || (old.opt_out && new.opt_in)) {
-        return Err(format!("ERR You can't switch OPTIN/OPTOUT mode {WHILE_ON}").into());
+        return Err(format!("ERR You can't switch OPTIN/OPTOUT mode {SWITCH_ERROR_ENDING}").into());
     }
     for (index, prefix) in new.prefixes.iter().enumerate() {
         let existing = old.iter().flat_map(|old| &old.prefixes).map(|other| (other, "an existing"));
@@ -99,10 +105,12 @@ pub(super) fn caching(engine: &mut Engine, args: Args, reply: &mut dyn Reply) ->
     let options = engine.session().tracking.as_mut().ok_or(Error::new(
         "ERR CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled",
     ))?;
-    let (word, mode, in_mode) = match () {
-        () if args.is(2, "yes") => ("YES", "OPTIN", options.opt_in),
-        () if args.is(2, "no") => ("NO", "OPTOUT", options.opt_out),
-        () => return Err(Error::SYNTAX),
+    let (word, mode, in_mode) = if args.is(2, "yes") {
+        ("YES", "OPTIN", options.opt_in)
+    } else if args.is(2, "no") {
+        ("NO", "OPTOUT", options.opt_out)
+    } else {
+        return Err(Error::SYNTAX);
     };
     if !in_mode {
         return Err(format!(

@@ -1,4 +1,5 @@
-//! `CONFIG`: the parameters that mean something here, under Redis's names.
+//! `CONFIG`, for the Redis parameters that apply to this server or that clients and exporters ask for. Only a
+//! few can be changed.
 
 use super::flag::{ADMIN, NO_SCRIPT};
 use super::{Command, Keys, help, row};
@@ -24,15 +25,24 @@ struct Parameter {
     set: Option<Setter>,
 }
 
-const fn fixed(name: &'static str, get: fn(&Engine) -> String) -> Parameter {
+/// One parameter of a `CONFIG SET` request, with its old value in case the change must be undone.
+struct Change {
+    parameter: &'static Parameter,
+    new: String,
+    old: String,
+}
+
+const fn read_only(name: &'static str, get: fn(&Engine) -> String) -> Parameter {
     Parameter { name, get, set: None }
 }
 
 const PARAMETERS: &[Parameter] = &[
-    fixed("appendfsync", |engine| if engine.config.background_sync { "everysec" } else { "always" }.into()),
-    fixed("appendonly", |engine| if engine.is_durable() { "yes" } else { "no" }.into()),
-    fixed("client-query-buffer-limit", |_| MAX_BUFFERED_BYTES.to_string()),
-    fixed("databases", |_| DATABASES.to_string()),
+    read_only("appendfsync", |engine| {
+        if engine.config.background_sync { "everysec" } else { "always" }.into()
+    }),
+    read_only("appendonly", |engine| if engine.is_durable() { "yes" } else { "no" }.into()),
+    read_only("client-query-buffer-limit", |_| MAX_BUFFERED_BYTES.to_string()),
+    read_only("databases", |_| DATABASES.to_string()),
     Parameter {
         name: "maxclients",
         get: |engine| engine.config.max_clients.to_string(),
@@ -43,18 +53,18 @@ const PARAMETERS: &[Parameter] = &[
         get: |engine| engine.config.max_memory_bytes.to_string(),
         set: Some(set_max_memory),
     },
-    fixed("maxmemory-policy", |_| "noeviction".into()),
+    read_only("maxmemory-policy", |_| "noeviction".into()),
     Parameter {
         name: "notify-keyspace-events",
         get: |engine| engine.notifications.letters(),
-        set: Some(set_events),
+        set: Some(set_keyspace_events),
     },
-    fixed("port", |engine| engine.config.port.to_string()),
-    fixed("proto-max-bulk-len", |_| MAX_BULK_BYTES.to_string()),
-    fixed("replica-read-only", |_| "yes".into()),
-    fixed("save", |_| String::new()),
-    fixed("slowlog-log-slower-than", |_| "-1".into()),
-    fixed("timeout", |_| "0".into()),
+    read_only("port", |engine| engine.config.port.to_string()),
+    read_only("proto-max-bulk-len", |_| MAX_BULK_BYTES.to_string()),
+    read_only("replica-read-only", |_| "yes".into()),
+    read_only("save", |_| String::new()),
+    read_only("slowlog-log-slower-than", |_| "-1".into()),
+    read_only("timeout", |_| "0".into()),
 ];
 
 fn set_max_clients(engine: &mut Engine, value: &str) -> Result<(), &'static str> {
@@ -71,7 +81,7 @@ fn set_max_memory(engine: &mut Engine, value: &str) -> Result<(), &'static str> 
     Ok(())
 }
 
-fn set_events(engine: &mut Engine, value: &str) -> Result<(), &'static str> {
+fn set_keyspace_events(engine: &mut Engine, value: &str) -> Result<(), &'static str> {
     let classes = NotificationFlags::parse(value.as_bytes())
         .ok_or("Invalid event class character. Use 'Ag$lshzxeKEtmdnocaSTIV'.")?;
     engine.set_notifications(classes);
@@ -86,14 +96,14 @@ fn get(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let found: Vec<_> = PARAMETERS.iter().filter(|parameter| wanted(parameter.name)).collect();
     reply.map(found.len())?;
     found.iter().try_for_each(|parameter| {
-        // A name that was asked for in full comes back as it was spelled.
+        // As in Redis, a name that was given without wildcards is returned in the client's letter case.
         let name = parameter.name.as_bytes();
         reply.bulk(args.rest(2).find(|asked| asked.eq_ignore_ascii_case(name)).unwrap_or(name))?;
         reply.text(&(parameter.get)(engine))
     })
 }
 
-/// `CONFIG SET name value...`, which changes all or none.
+/// `CONFIG SET name value...`. If any value is refused, the earlier changes are undone.
 fn set(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if !args.len().is_multiple_of(2) {
         return Err(Error::SYNTAX);
@@ -101,26 +111,30 @@ fn set(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let failed = |name, why: &str| {
         Error::quoting("ERR CONFIG SET failed (possibly related to argument '", name, &format!("') - {why}"))
     };
-    let mut changes: Vec<(&Parameter, _, String)> = Vec::new();
+    let mut changes: Vec<Change> = Vec::new();
     for (name, value) in args.pairs(2) {
         let parameter =
             PARAMETERS.iter().find(|parameter| parameter.name.as_bytes().eq_ignore_ascii_case(name));
         let unknown =
             || Error::quoting("ERR Unknown option or number of arguments for CONFIG SET - '", name, "'");
         let parameter = parameter.ok_or_else(unknown)?;
-        if changes.iter().any(|(earlier, ..)| earlier.name == parameter.name) {
+        if changes.iter().any(|earlier| earlier.parameter.name == parameter.name) {
             return Err(failed(name, "duplicate parameter"));
         }
-        changes.push((parameter, String::from_utf8_lossy(value), (parameter.get)(engine)));
+        changes.push(Change {
+            parameter,
+            new: String::from_utf8_lossy(value).into(),
+            old: (parameter.get)(engine),
+        });
     }
-    for (parameter, value, old) in &changes {
+    for Change { parameter, new: value, old } in &changes {
         let applied = match parameter.set {
             Some(set) => set(engine, value),
             None if value.eq_ignore_ascii_case(old) => Ok(()),
             None => Err("can't set immutable config"),
         };
         if let Err(why) = applied {
-            for (parameter, _, old) in &changes {
+            for Change { parameter, old, .. } in &changes {
                 parameter.set.map(|set| set(engine, old));
             }
             return Err(failed(parameter.name.as_bytes(), why));

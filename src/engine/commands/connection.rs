@@ -1,4 +1,5 @@
-//! Greeting, authenticating and leaving.
+//! Commands that set up, check and end a connection: `HELLO`, `AUTH`, `SELECT`, `PING`, `ECHO`, `RESET` and
+//! `QUIT`.
 
 use sha1::{Digest, Sha1};
 use subtle::ConstantTimeEq;
@@ -10,15 +11,17 @@ use crate::engine::{Engine, REDIS_VERSION};
 use crate::log_limit::warn_limited;
 use crate::resp::{Args, Error, Outcome, Protocol, Reply};
 
-const ANY_TIME: u32 = NO_SCRIPT | FAST | NO_AUTH | NOT_QUEUED | SUBSCRIBER;
+/// The flags of a command that runs even before authentication, inside `MULTI` and while subscribed.
+const ALLOWED_IN_ANY_STATE: u32 = NO_SCRIPT | FAST | NO_AUTH | NOT_QUEUED | SUBSCRIBER;
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("auth", -2, NO_SCRIPT | FAST | NO_AUTH, Keys::None, auth).with_secrets(|_, index| index > 0),
     row("echo", 2, FAST, Keys::None, |_, args, reply| reply.bulk(args[1])),
     row("hello", -1, NO_SCRIPT | FAST | NO_AUTH, Keys::None, hello).with_secrets(is_hello_credential),
     row("ping", -1, FAST | SUBSCRIBER, Keys::None, ping),
-    row("quit", -1, ANY_TIME, Keys::None, quit),
-    row("reset", 1, ANY_TIME, Keys::None, reset),
+    row("quit", -1, ALLOWED_IN_ANY_STATE, Keys::None, quit),
+    row("reset", 1, ALLOWED_IN_ANY_STATE, Keys::None, reset),
     row("select", 2, FAST, Keys::None, select).refused_in_cluster(|args| {
         keys::is_other_database(args, 1).then_some(Error::new("ERR SELECT is not allowed in cluster mode"))
     }),
@@ -53,9 +56,9 @@ fn quit(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
 fn reset(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     engine.unregister_session(engine.current.session);
     engine.current.db = 0;
-    let trusted = engine.config.passwords.is_empty() || engine.session().peer.is_in_process();
+    let needs_no_password = engine.config.passwords.is_empty() || engine.session().peer.is_in_process();
     let session = engine.session();
-    (session.name, session.authenticated) = (Default::default(), trusted);
+    (session.name, session.authenticated) = (Default::default(), needs_no_password);
     if session.reply_mode != ReplyMode::SkipThis {
         session.reply_mode = ReplyMode::On;
     }
@@ -68,7 +71,8 @@ fn reset(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
 
 fn switch_protocol(engine: &mut Engine, protocol: Protocol, reply: &mut dyn Reply) {
     if protocol == Protocol::Resp2 {
-        // A RESP2 connection gets no pushes, so its `NOTIFY` waiters could not be told of a grant.
+        // `LOCK.ACQUIRE ... NOTIFY` reports a grant with a push, which a RESP2 connection cannot receive. So
+        // the connection stops waiting for any locks.
         engine.leave_lock_queues(engine.current.session);
     }
     engine.session().out.protocol = protocol;
@@ -112,7 +116,7 @@ fn hello(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let not_integer = Error::new("ERR Protocol version is not an integer or out of range");
     let protocol = match args.get(1).map(|_| args.integer(1).map_err(|_| not_integer)).transpose()? {
         None => reply.protocol(),
-        // In-process replies are decoded as RESP3.
+        // A connection in the same process cannot use RESP2, because its replies are always decoded as RESP3.
         Some(2) if !engine.session().peer.is_in_process() => Protocol::Resp2,
         Some(3) => Protocol::Resp3,
         Some(_) => return Err(Error::new("NOPROTO unsupported protocol version")),

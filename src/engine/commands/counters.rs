@@ -1,4 +1,4 @@
-//! Strings that hold numbers.
+//! Commands that treat a string as a number and add to it: `INCR` and its relatives.
 
 use super::flag::{DENY_OOM, FAST, WRITE};
 use super::{Command, Growth, Keys, bounded_counter, row};
@@ -6,17 +6,18 @@ use crate::engine::Engine;
 use crate::engine::store::{Blob, Event};
 use crate::resp::{Args, Error, LongDouble, Outcome, Reply, number};
 
-const COUNT: u32 = WRITE | DENY_OOM | FAST;
+const COUNTER_FLAGS: u32 = WRITE | DENY_OOM | FAST;
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
-    row("decr", 2, COUNT, Keys::ONE, |engine, args, reply| add(engine, args[1], -1, reply))
+    row("decr", 2, COUNTER_FLAGS, Keys::ONE, |engine, args, reply| add(engine, args[1], -1, reply))
         .grows(Growth::OnlyByCreating),
-    row("decrby", 3, COUNT, Keys::ONE, decrby).grows(Growth::OnlyByCreating),
-    row("incr", 2, COUNT, Keys::ONE, |engine, args, reply| add(engine, args[1], 1, reply))
+    row("decrby", 3, COUNTER_FLAGS, Keys::ONE, decrby).grows(Growth::OnlyByCreating),
+    row("incr", 2, COUNTER_FLAGS, Keys::ONE, |engine, args, reply| add(engine, args[1], 1, reply))
         .grows(Growth::OnlyByCreating),
-    row("incrby", 3, COUNT, Keys::ONE, incrby).grows(Growth::OnlyByCreating),
-    row("incrbyfloat", 3, COUNT, Keys::ONE, incrbyfloat).grows(Growth::OnlyByCreating),
-    row("increx", -2, COUNT, Keys::ONE, bounded_counter::increx).grows(Growth::OnlyByCreating),
+    row("incrby", 3, COUNTER_FLAGS, Keys::ONE, incrby).grows(Growth::OnlyByCreating),
+    row("incrbyfloat", 3, COUNTER_FLAGS, Keys::ONE, incrbyfloat).grows(Growth::OnlyByCreating),
+    row("increx", -2, COUNTER_FLAGS, Keys::ONE, bounded_counter::increx).grows(Growth::OnlyByCreating),
 ];
 
 /// `INCRBY key increment`
@@ -35,6 +36,8 @@ fn decrby(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn add(engine: &mut Engine, key: &[u8], increment: i64, reply: &mut dyn Reply) -> Outcome {
+    // Redisson issues a fencing token by incrementing a counter key. The server may add more than was asked,
+    // so that tokens keep rising even after the counter has been lost.
     if increment > 0 && engine.tokens.is_counter(key) {
         let last = engine.db().lookup_write_as::<Blob>(key)?;
         let last = last.map(|digits| number::parse_integer(digits).ok_or(Error::NOT_INTEGER)).transpose()?;

@@ -1,11 +1,10 @@
-//! Saving a command's result under a destination key, as `SUNIONSTORE`, `SORT` and `BITOP` do.
+//! Stores a command's result in a destination key, as `SUNIONSTORE`, `SORT ... STORE` and `BITOP` do.
 
 use crate::engine::Engine;
 use crate::engine::store::{Entry, Event, Value};
 use crate::resp::{Outcome, Reply};
 
-/// Makes `key` hold `value`, whose length is `len`, and replies with that length. An empty result deletes
-/// the key.
+/// Sets `key` to `value`, and replies with `len`, the value's length. An empty value deletes the key instead.
 pub(super) fn store(
     engine: &mut Engine,
     key: &[u8],

@@ -1,16 +1,19 @@
-//! How a command can make the data grow, which decides whether a full server refuses it.
+//! Predicts whether a command will add data. A server that has reached its memory limit refuses commands that
+//! could, but must still let clients renew and release the locks that they hold.
 
 use crate::engine::store::Value;
 use crate::resp::Args;
 
-/// Enough for a holder's name and a time. Even on a full server, any value may be replaced by one of this
-/// size.
+/// Even when memory is full, any value may be replaced by one of up to this size, which is enough for a lock
+/// holder's name and a timestamp.
 pub(in crate::engine) const SMALL_VALUE_BYTES: usize = 512;
 
-/// A row starts as `ByArguments` if it has the `DENY_OOM` flag, and as `Never` otherwise. The other
-/// variants name the writes that renewing and releasing need, so that those work on a full server.
+/// How a command can add data. The default is `ByArguments` for a command with the `DENY_OOM` flag, and
+/// `Never` for any other. The variants after `Unbounded` describe writes that renewing and releasing locks
+/// need, so that those can be allowed when they add nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Growth {
+    /// The command never adds data.
     Never,
     /// The command adds about as much as its arguments hold.
     ByArguments,
@@ -19,32 +22,30 @@ pub(crate) enum Growth {
     /// The command adds nothing to a key that exists, as `INCR` and `SETNX` do.
     OnlyByCreating,
     /// The command replaces a string with the argument at `value_index`. Options may follow that.
-    ReplacesString {
-        value_index: usize,
-    },
+    ReplacesString { value_index: usize },
     /// The arguments after the key are fields and their values.
     SetsFields,
     /// The arguments after the key are a field and what to add to it.
     IncrementsField,
     /// The arguments after the key are options, and then scores and their members.
     ScoresMembers,
-    /// The command gives its first key the name of its second.
+    /// The command renames its first key to its second.
     Renames,
 }
 
 impl Growth {
-    /// Whether the request could make the data grow. When in doubt, it could. `present` is what its
-    /// first key holds now.
-    pub(in crate::engine) fn could_add(self, args: Args, present: Option<&Value>) -> bool {
+    /// Whether the request could add data. Returns true when in doubt. `current` is the value of the
+    /// request's first key.
+    pub(in crate::engine) fn could_add(self, args: Args, current: Option<&Value>) -> bool {
         let fits = |new: &[u8], old: &[u8]| new.len() <= old.len().max(SMALL_VALUE_BYTES);
-        let adds_nothing = match (self, present) {
+        let adds_nothing = match (self, current) {
             (Growth::Never, _) | (Growth::OnlyByCreating, Some(_)) => true,
             (Growth::Renames, _) => fits(args[2], args[1]),
             (Growth::ReplacesString { value_index }, Some(Value::String(old))) => {
                 fits(args[value_index], old)
             }
-            // These options create no key, so a holder that has lost its lock is told that, and not that
-            // the server is full.
+            // With one of these options, `SET` never creates the key. Allowing it lets a holder learn that it
+            // has lost its lock, instead of being told that memory is full.
             (Growth::ReplacesString { value_index }, None) => (value_index + 1..args.len())
                 .any(|at| ["xx", "ifeq", "ifdeq"].iter().any(|option| args.is(at, option))),
             (Growth::SetsFields | Growth::IncrementsField, Some(Value::Hash(hash))) => {
@@ -59,7 +60,8 @@ impl Growth {
         !adds_nothing
     }
 
-    /// Whether a request that adds nothing may be a release: it removes something, or lowers a count.
+    /// For a request that adds no data, whether it may be releasing a lock, by removing something or lowering
+    /// a count.
     pub(in crate::engine) fn takes_away(self, args: Args) -> bool {
         self == Growth::Never || (self == Growth::IncrementsField && args[3].starts_with(b"-"))
     }

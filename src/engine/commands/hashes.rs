@@ -1,4 +1,4 @@
-//! Hashes.
+//! Commands on hashes.
 
 use super::flag::{DENY_OOM, FAST, READ, WRITE};
 use super::scan::{self, Scan, Target};
@@ -7,13 +7,14 @@ use crate::engine::Engine;
 use crate::engine::store::{Event, Hash};
 use crate::resp::{Args, Error, LongDouble, Outcome, Reply, number};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("hdel", -3, WRITE | FAST, Keys::ONE, hdel).with_role(Role::Field),
     row("hexists", 3, READ | FAST, Keys::ONE, |engine, args, reply| {
-        reply.flag(field(engine, args)?.is_some())
+        reply.flag(field_value(engine, args)?.is_some())
     })
     .with_role(Role::Field),
-    row("hget", 3, READ | FAST, Keys::ONE, |engine, args, reply| reply.optional(field(engine, args)?))
+    row("hget", 3, READ | FAST, Keys::ONE, |engine, args, reply| reply.optional(field_value(engine, args)?))
         .with_role(Role::Field),
     row("hgetall", 2, READ, Keys::ONE, hgetall),
     row("hgetdel", -5, WRITE | FAST, Keys::ONE, hgetdel),
@@ -21,7 +22,9 @@ pub(super) const COMMANDS: &[Command] = &[
         .with_role(Role::Field)
         .grows(Growth::IncrementsField),
     row("hincrbyfloat", 4, WRITE | DENY_OOM | FAST, Keys::ONE, hincrbyfloat).grows(Growth::SetsFields),
-    row("hkeys", 2, READ, Keys::ONE, |engine, args, reply| column(engine, args, |(field, _)| field, reply)),
+    row("hkeys", 2, READ, Keys::ONE, |engine, args, reply| {
+        reply_fields_or_values(engine, args, |(field, _)| field, reply)
+    }),
     row("hlen", 2, READ | FAST, Keys::ONE, hlen),
     row("hmget", -3, READ | FAST, Keys::ONE, hmget),
     row("hmset", -4, WRITE | DENY_OOM | FAST, Keys::ONE, |engine, args, reply| {
@@ -40,12 +43,14 @@ pub(super) const COMMANDS: &[Command] = &[
         .with_role(Role::Field)
         .grows(Growth::SetsFields),
     row("hstrlen", 3, READ | FAST, Keys::ONE, hstrlen),
-    row("hvals", 2, READ, Keys::ONE, |engine, args, reply| column(engine, args, |(_, value)| value, reply)),
+    row("hvals", 2, READ, Keys::ONE, |engine, args, reply| {
+        reply_fields_or_values(engine, args, |(_, value)| value, reply)
+    }),
 ];
 
-/// The value named by `key field`.
+/// Looks up the field of a request that begins `key field`.
 #[inline]
-fn field<'a>(engine: &'a mut Engine, args: Args) -> Outcome<Option<&'a [u8]>> {
+fn field_value<'a>(engine: &'a mut Engine, args: Args) -> Outcome<Option<&'a [u8]>> {
     Ok(engine.db().lookup_read_as::<Hash>(args[1])?.and_then(|hash| hash.get(args[2])))
 }
 
@@ -84,7 +89,9 @@ fn hgetdel(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     reply.array(args.len() - 4)?;
     args.rest(4).try_for_each(|field| {
         reply.optional(hash.as_ref().and_then(|hash| hash.get(field)))?;
-        hash.as_mut().map(|hash| hash.remove(field));
+        if let Some(hash) = &mut hash {
+            hash.remove(field);
+        }
         Ok(())
     })
 }
@@ -126,7 +133,7 @@ fn hlen(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `HSTRLEN key field`
 fn hstrlen(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    reply.count(field(engine, args)?.map_or(0, <[u8]>::len))
+    reply.count(field_value(engine, args)?.map_or(0, <[u8]>::len))
 }
 
 /// `HMGET key field...`
@@ -144,15 +151,15 @@ fn hgetall(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 /// `HKEYS key`, `HVALS key`
-fn column(
+fn reply_fields_or_values(
     engine: &mut Engine,
     args: Args,
-    pick: impl for<'a> Fn((&'a [u8], &'a [u8])) -> &'a [u8],
+    select: impl for<'a> Fn((&'a [u8], &'a [u8])) -> &'a [u8],
     reply: &mut dyn Reply,
 ) -> Outcome {
     let Some(hash) = engine.db().lookup_read_as::<Hash>(args[1])? else { return reply.array(0) };
     reply.array(hash.len())?;
-    hash.iter().try_for_each(|pair| reply.bulk(pick(pair)))
+    hash.iter().try_for_each(|pair| reply.bulk(select(pair)))
 }
 
 /// `HRANDFIELD key [count [WITHVALUES]]`
@@ -167,7 +174,7 @@ fn hrandfield(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome
     }
     let (count, with_values) = sample::count_and_option(args, "withvalues")?;
     let Some(hash) = engine.db().lookup_read_as::<Hash>(args[1])? else { return reply.array(0) };
-    let mut picks = sample::rows(hash.len(), count).map(|row| hash.nth(row));
+    let mut picks = sample::positions(hash.len(), count).map(|position| hash.nth(position));
     if !with_values {
         return reply.bulks(picks.map(|(field, _)| field));
     }
@@ -182,11 +189,14 @@ fn hrandfield(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome
 /// `HSCAN key cursor [MATCH pattern] [COUNT count] [NOVALUES]`
 fn hscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let scan = Scan::starting_at(args[2])?;
-    let Some(hash) = engine.db().lookup_read_as::<Hash>(args[1])? else { return scan::reply_nothing(reply) };
+    let Some(hash) = engine.db().lookup_read_as::<Hash>(args[1])? else {
+        return scan::reply_empty_page(reply);
+    };
     let scan = scan.with_options(args, 3, Target::Hash)?;
     let page = scan.collection_page(hash.len());
     let found = hash.range(page.clone()).filter(|(field, _)| scan.matches(field));
-    let width = if scan.no_values { 1 } else { 2 };
-    let items: Vec<_> = found.flat_map(|(field, value)| [field, value].into_iter().take(width)).collect();
+    let items_per_field = if scan.no_values { 1 } else { 2 };
+    let items: Vec<_> =
+        found.flat_map(|(field, value)| [field, value].into_iter().take(items_per_field)).collect();
     scan.reply(reply, page.start, &items)
 }

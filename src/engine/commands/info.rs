@@ -1,4 +1,5 @@
-//! `INFO`: the fields that clients and exporters read, where they mean something here.
+//! `INFO`, with the fields of Redis's that clients and metrics exporters read, and a section of our own about
+//! locks. Each section is written by one function.
 
 use std::fmt::{Display, Write};
 
@@ -9,6 +10,7 @@ use crate::engine::store::DATABASES;
 use crate::engine::{Engine, REDIS_VERSION};
 use crate::resp::{Args, Outcome, Reply};
 
+/// The text of one section.
 struct Report(String);
 
 impl Report {
@@ -19,7 +21,7 @@ impl Report {
 
 type Section = fn(&Engine, &mut Report);
 
-/// The one section that is not among the default ones.
+/// The only section that `INFO` leaves out by default.
 const COMMAND_STATS: &str = "Commandstats";
 
 const SECTIONS: &[(&str, Section)] = &[
@@ -56,7 +58,8 @@ fn server(engine: &Engine, report: &mut Report) {
     // The Rust client reads this to learn that it can use the `LOCK.*` commands, and which of their options.
     report.field("leasehold_capabilities", "locks,heartbeat,renew-notify,label");
     report.field("redis_mode", engine.mode.name());
-    // Redisson takes `struct`'s `L` for 4 bytes if this mentions Windows. Here it is always 8.
+    // If this field mentions Windows, Redisson assumes that the format `L` of Lua's `struct` library has 4
+    // bytes. In this server it always has 8.
     report.field("os", format_args!("{} {}", std::env::consts::FAMILY, std::env::consts::ARCH));
     report.field("arch_bits", usize::BITS);
     report.field("process_id", std::process::id());
@@ -130,11 +133,12 @@ fn replication(_: &Engine, report: &mut Report) {
     report.field("master_repl_offset", 0);
 }
 
+/// The `Locks` section. A *candidate* is a key that may be a lock, such as one created by `SET NX`.
 fn locks(engine: &Engine, report: &mut Report) {
     let counters = &engine.locks.counters;
     let databases = || (0..DATABASES).map(|db| engine.store.database(db));
-    report.field("locks_held", databases().map(|it| it.locks + it.candidates).sum::<usize>());
-    report.field("locks_candidates", databases().map(|it| it.candidates).sum::<usize>());
+    report.field("locks_held", databases().map(|db| db.locks + db.candidates).sum::<usize>());
+    report.field("locks_candidates", databases().map(|db| db.candidates).sum::<usize>());
     report.field("locks_waiting", engine.locks.waiting());
     report.field("locks_granted", engine.store.counters.locks_taken);
     report.field("locks_expired_while_held", engine.store.counters.locks_expired);

@@ -1,9 +1,10 @@
-//! `COMMAND`: the table, described.
+//! `COMMAND` and its subcommands, which describe the server's commands to clients.
 
 use super::{Command, Keys, flag, help, row};
 use crate::engine::{Engine, glob};
 use crate::resp::{Args, Error, Outcome, Reply};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] =
     &[Command { subcommands: SUBCOMMANDS, ..row("command", -1, 0, Keys::None, info) }];
 
@@ -15,6 +16,7 @@ const SUBCOMMANDS: &[Command] = &[
     row("command|list", -2, 0, Keys::None, list),
 ];
 
+/// The flags that `COMMAND INFO` shows, with Redis's names for them.
 const FLAG_NAMES: &[(u32, &str)] = &[
     (flag::WRITE, "write"),
     (flag::READ, "readonly"),
@@ -28,16 +30,17 @@ const FLAG_NAMES: &[(u32, &str)] = &[
     (flag::NO_MULTI, "no_multi"),
 ];
 
-/// Commands and subcommands, each with its family's ACL category.
+/// Every command and subcommand, with the ACL category of its group of related commands, such as `hash`.
 fn every_command(engine: &Engine) -> impl Iterator<Item = (&'static str, &'static Command)> {
-    engine.commands.iter().flat_map(|(family, command)| {
-        [command].into_iter().chain(command.subcommands).map(move |row| (family, row))
+    engine.commands.iter().flat_map(|(group_category, command)| {
+        [command].into_iter().chain(command.subcommands).map(move |command| (group_category, command))
     })
 }
 
-fn categories(family: &'static str, command: &Command) -> Vec<&'static str> {
+/// A command's ACL categories: that of its group, and those that its flags imply.
+fn categories(group_category: &'static str, command: &Command) -> Vec<&'static str> {
     let categories = [
-        (family, !family.is_empty()),
+        (group_category, !group_category.is_empty()),
         ("read", command.has(flag::READ) && !command.has(flag::SCRIPT)),
         ("write", command.has(flag::WRITE)),
         ("admin", command.has(flag::ADMIN)),
@@ -52,18 +55,22 @@ fn categories(family: &'static str, command: &Command) -> Vec<&'static str> {
 fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if args.len() <= 2 {
         reply.array(engine.commands.iter().count())?;
-        return engine.commands.iter().try_for_each(|(family, command)| describe(family, command, reply));
+        return engine
+            .commands
+            .iter()
+            .try_for_each(|(group_category, command)| describe(group_category, command, reply));
     }
     reply.array(args.len() - 2)?;
     (2..args.len()).try_for_each(|at| {
         match every_command(engine).find(|(_, command)| args.is(at, command.name)) {
-            Some((family, command)) => describe(family, command, reply),
+            Some((group_category, command)) => describe(group_category, command, reply),
             None => reply.null(),
         }
     })
 }
 
-fn describe(family: &'static str, command: &Command, reply: &mut dyn Reply) -> Outcome {
+/// Writes the ten-element description of a command that `COMMAND INFO` returns.
+fn describe(group_category: &'static str, command: &Command, reply: &mut dyn Reply) -> Outcome {
     reply.array(10)?;
     reply.text(command.name)?;
     reply.integer(command.arity.into())?;
@@ -72,14 +79,14 @@ fn describe(family: &'static str, command: &Command, reply: &mut dyn Reply) -> O
     reply.set(flags.len())?;
     flags.into_iter().try_for_each(|name| reply.status(name.as_bytes()))?;
     command.keys.fixed_positions().into_iter().try_for_each(|position| reply.integer(position))?;
-    let categories = categories(family, command);
+    let categories = categories(group_category, command);
     reply.set(categories.len())?;
     categories.into_iter().try_for_each(|name| reply.status(format!("@{name}").as_bytes()))?;
-    // No tips and no key specifications.
+    // The command's tips and key specifications are always empty.
     reply.set(0)?;
     reply.set(0)?;
     reply.array(command.subcommands.len())?;
-    command.subcommands.iter().try_for_each(|subcommand| describe(family, subcommand, reply))
+    command.subcommands.iter().try_for_each(|subcommand| describe(group_category, subcommand, reply))
 }
 
 /// `COMMAND LIST [FILTERBY MODULE name | ACLCAT category | PATTERN pattern]`
@@ -90,9 +97,10 @@ fn list(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if args.len() > 2 && !filtered {
         return Err(Error::SYNTAX);
     }
-    let wanted = |&(family, command): &(&'static str, &Command)| {
+    let wanted = |&(group_category, command): &(&'static str, &Command)| {
         !filtered
-            || (args.is(3, "aclcat") && categories(family, command).iter().any(|name| args.is(4, name)))
+            || (args.is(3, "aclcat")
+                && categories(group_category, command).iter().any(|name| args.is(4, name)))
             || (args.is(3, "pattern")
                 && glob::matches(&args[4].to_ascii_lowercase(), command.name.as_bytes()))
     };

@@ -1,4 +1,4 @@
-//! Which of a command's arguments are keys.
+//! Describes which of a command's arguments are keys. Positions count from the command's name, which is at 0.
 
 use std::ops::Range;
 
@@ -6,18 +6,15 @@ use crate::resp::{Args, number};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Keys {
+    /// The command has no keys.
     None,
-    /// A negative `last` counts from the end.
-    Range {
-        first: u8,
-        last: i8,
-        step: u8,
-    },
+    /// Every `step`th argument from `first` to `last`, inclusive. A negative `last` counts from the end.
+    Range { first: u8, last: i8, step: u8 },
     /// The argument at this index says how many keys follow it.
     Counted(u8),
-    /// The same, with a value after each key.
+    /// As `Counted`, with a value after each key.
     CountedPairs(u8),
-    /// The function finds their positions, as it must when options come before them.
+    /// The function returns the keys' positions. A command needs this if options may come before its keys.
     Found(fn(Args) -> Range<usize>),
     /// The first argument is a key, and the function finds any others.
     OneAndFound(fn(Args) -> Range<usize>),
@@ -31,9 +28,9 @@ impl Keys {
     /// `destination numkeys key...`
     pub const DESTINATION_AND_COUNTED: Keys = Keys::OneAndFound(|args| counted(args, 2, 1));
 
-    /// The keys of a request. There are none if a count of them is wrong.
+    /// The keys of a request. There are none if the request's `numkeys` argument is invalid.
     pub fn among<'a>(self, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let (leading, range, step) = match self {
+        let (leading_keys, range, step) = match self {
             Keys::None => (0, 0..0, 1),
             Keys::Range { first, last, step } => {
                 let last =
@@ -48,11 +45,12 @@ impl Keys {
         let keys = args
             .0
             .get(range)
-            .map(|keys| args.rest(1).take(leading).chain(keys.iter().copied().step_by(step)));
+            .map(|keys| args.rest(1).take(leading_keys).chain(keys.iter().copied().step_by(step)));
         keys.into_iter().flatten()
     }
 
-    /// The first key, the last and the step between them, as `COMMAND` gives those that have fixed places.
+    /// The first key position, the last, and the step between keys, as `COMMAND INFO` reports them. They
+    /// cover only keys whose positions are fixed.
     pub fn fixed_positions(self) -> [i64; 3] {
         match self {
             Keys::Range { first, last, step } => [first.into(), last.into(), step.into()],
@@ -67,8 +65,8 @@ impl Keys {
     }
 }
 
-/// From the first to the last of the keys, `step` apart, whose count is at `at`. A count that is not positive
-/// gives a range that no request has.
+/// The positions from the first key to the last, given that `numkeys` is at `at` and the keys are `step`
+/// apart. If `numkeys` is not a positive integer, the range is out of bounds for every request.
 fn counted(args: Args, at: usize, step: usize) -> Range<usize> {
     let count = args.get(at).and_then(|count| number::parse_integer(count)).filter(|&count| count > 0);
     at + 1..count.map_or(usize::MAX, |count| (at + 2).saturating_add((count as usize - 1) * step))

@@ -1,4 +1,5 @@
-//! Commands on keys of any type.
+//! Commands that work on keys of any type, or on whole databases: `DEL`, `RENAME`, `SCAN`, `FLUSHDB` and the
+//! like.
 
 use super::flag::{DENY_OOM, FAST, READ, WRITE};
 use super::scan::{Scan, Target};
@@ -7,6 +8,7 @@ use crate::engine::store::{Blob, DATABASES, Entry, Event, KeyExpiry};
 use crate::engine::{Engine, glob};
 use crate::resp::{Args, Error, Outcome, Reply};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("copy", -3, WRITE | DENY_OOM, Keys::TWO, copy).grows(Growth::Unbounded).refused_in_cluster(|args| {
         let to_other = (3..args.len()).any(|at| args.is(at, "db") && is_other_database(args, at + 1));
@@ -39,13 +41,14 @@ pub(super) const COMMANDS: &[Command] = &[
     row("unlink", -2, WRITE | FAST, Keys::ALL, del).with_role(Role::Deletes),
 ];
 
-/// Whether there is an argument at this index, and it is the number of any database but the first.
+/// Whether the argument at `at` is present and is a database number other than 0.
 pub(super) fn is_other_database(args: Args, at: usize) -> bool {
     at < args.len() && args.integer(at).is_ok_and(|db| db != 0)
 }
 
 const SAME_KEY: Error = Error::new("ERR source and destination objects are the same");
 
+/// Parses a database number.
 pub(super) fn database_index(args: Args, index: usize) -> Outcome<usize> {
     let out_of_range =
         || format!("ERR value is out of range, value must between {} and {}", i32::MIN, i32::MAX);
@@ -84,6 +87,7 @@ fn flush(
         return Err(Error::SYNTAX);
     }
     dbs.into_iter().for_each(|db| engine.flush(db));
+    // Tell the clients that use client-side caching to drop their whole caches.
     engine.invalidate_everything();
     reply.ok()
 }
@@ -101,12 +105,16 @@ fn swapdb(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 impl Engine {
-    /// The keys in these rows of the selected database that have not expired.
-    pub(super) fn live_keys(&self, rows: std::ops::Range<usize>) -> impl Iterator<Item = (&Blob, &Entry)> {
+    /// The unexpired keys at these positions of the selected database's table.
+    pub(super) fn live_keys(
+        &self,
+        positions: std::ops::Range<usize>,
+    ) -> impl Iterator<Item = (&Blob, &Entry)> {
         let entries = &self.store.database(self.current.db).entries;
-        rows.map(|row| entries.at(row)).filter(|(_, entry)| !self.store.is_due(entry))
+        positions.map(|position| entries.at(position)).filter(|(_, entry)| !self.store.is_due(entry))
     }
 
+    /// The number of keys in the selected database, including expired ones that have not been removed yet.
     pub(super) fn key_count(&self) -> usize {
         self.store.database(self.current.db).entries.len()
     }
@@ -140,7 +148,8 @@ fn randomkey(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     )
 }
 
-/// `RENAME key new`, `RENAMENX key new`
+/// `RENAME key new`, and `RENAMENX key new`, which does not `replace` an existing key. Returns whether the
+/// key was renamed.
 fn rename(engine: &mut Engine, args: Args, replace: bool) -> Outcome<bool> {
     let (from, to) = (args[1], args[2]);
     let KeyExpiry { deadline_ms } = engine.db().expiry(from).ok_or(Error::NO_SUCH_KEY)?;
@@ -149,6 +158,7 @@ fn rename(engine: &mut Engine, args: Args, replace: bool) -> Outcome<bool> {
     }
     engine.db().note_change(to, Event::New);
     let mut entry = engine.db().remove(from, Event::RenameFrom).ok_or(Error::NO_SUCH_KEY)?;
+    // Fencing tokens are counted for each lock name, so a renamed lock no longer has a token.
     entry.set_unfenced(true);
     engine.db().put_transferred(to, entry, deadline_ms, Event::RenameTo);
     Ok(true)

@@ -1,18 +1,23 @@
-//! Taking items off lists, at once or as soon as there are any.
+//! Commands that pop items off lists or move them between lists, and their blocking forms.
+//!
+//! A blocking command that finds no list calls `block_to_pop`, which makes the connection wait and runs the
+//! request again once one of its keys holds a list.
 
 use super::flag::{BLOCKING, DENY_OOM, FAST, WRITE};
 use super::lists::push_event;
-use super::{Command, Keys, parse, row};
+use super::parse::{self, MultiPop};
+use super::{Command, Keys, row};
 use crate::engine::Engine;
 use crate::engine::blocking::Collection;
 use crate::engine::store::{Edit, End, Event, List};
 use crate::resp::{Args, Error, Outcome, Reply};
 
-const ENDS: [&str; 2] = ["left", "right"];
+const END_NAMES: [&str; 2] = ["left", "right"];
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("blmove", 6, WRITE | DENY_OOM | BLOCKING, Keys::TWO, |engine, args, reply| {
-        blmove(engine, args, ends(args)?, reply)
+        blmove(engine, args, parse_ends(args)?, reply)
     }),
     row("blmpop", -5, WRITE | BLOCKING, Keys::Counted(2), blmpop),
     row("blpop", -3, WRITE | BLOCKING, Keys::ALL_BUT_LAST, |engine, args, reply| {
@@ -22,33 +27,39 @@ pub(super) const COMMANDS: &[Command] = &[
         bpop(engine, args, End::Right, reply)
     }),
     row("brpoplpush", 4, WRITE | DENY_OOM | BLOCKING, Keys::TWO, |engine, args, reply| {
-        blmove(engine, args, ROTATE, reply)
+        blmove(engine, args, RIGHT_TO_LEFT, reply)
     }),
     row("lmove", 5, WRITE | DENY_OOM, Keys::TWO, |engine, args, reply| {
-        lmove(engine, args, ends(args)?, reply)
+        lmove(engine, args, parse_ends(args)?, reply)
     }),
     row("lmpop", -4, WRITE, Keys::Counted(1), lmpop),
     row("lpop", -2, WRITE | FAST, Keys::ONE, |engine, args, reply| pop(engine, args, End::Left, reply)),
     row("rpop", -2, WRITE | FAST, Keys::ONE, |engine, args, reply| pop(engine, args, End::Right, reply)),
     row("rpoplpush", 3, WRITE | DENY_OOM, Keys::TWO, |engine, args, reply| {
-        lmove(engine, args, ROTATE, reply)
+        lmove(engine, args, RIGHT_TO_LEFT, reply)
     }),
 ];
 
-/// The ends that `RPOPLPUSH` takes from and adds to.
-const ROTATE: (End, End) = (End::Right, End::Left);
-
-fn ends(args: Args) -> Outcome<(End, End)> {
-    Ok((parse::end(args, 3, ENDS)?, parse::end(args, 4, ENDS)?))
+/// The end of the source that a move takes from, and the end of the destination that it adds to.
+#[derive(Clone, Copy)]
+struct MoveEnds {
+    from: End,
+    to: End,
 }
 
-fn open<'a>(engine: &'a mut Engine, key: &'a [u8], end: End) -> Outcome<Option<Edit<'a, List>>> {
+const RIGHT_TO_LEFT: MoveEnds = MoveEnds { from: End::Right, to: End::Left };
+
+fn parse_ends(args: Args) -> Outcome<MoveEnds> {
+    Ok(MoveEnds { from: parse::end(args, 3, END_NAMES)?, to: parse::end(args, 4, END_NAMES)? })
+}
+
+fn edit_for_pop<'a>(engine: &'a mut Engine, key: &'a [u8], end: End) -> Outcome<Option<Edit<'a, List>>> {
     engine.db().edit(key, if end == End::Left { Event::LPop } else { Event::RPop })
 }
 
-/// Pops one item, or with a count an array of them. The reply is written first, so that no item is lost if
-/// it is too large.
-fn pop_into(mut list: Edit<List>, end: End, count: Option<usize>, reply: &mut dyn Reply) -> Outcome {
+/// Pops and replies with one item or, given a count, an array of items. The reply is written first, so that
+/// no item is lost if the reply is too large.
+fn pop_and_reply(mut list: Edit<List>, end: End, count: Option<usize>, reply: &mut dyn Reply) -> Outcome {
     let taken = count.unwrap_or(1).min(list.len());
     match (count, end) {
         (None, _) => reply.optional(list.end(end).map(|item| &**item))?,
@@ -61,8 +72,9 @@ fn pop_into(mut list: Edit<List>, end: End, count: Option<usize>, reply: &mut dy
     Ok(())
 }
 
-/// Pops from the first of `keys` that exists, and names it. Returns false if none does.
-fn pop_first(
+/// Pops from the first of `keys` that exists, and replies with that key and what was popped. Returns false,
+/// without replying, if none exists.
+fn pop_from_first_key(
     engine: &mut Engine,
     keys: &[&[u8]],
     end: End,
@@ -70,10 +82,10 @@ fn pop_first(
     reply: &mut dyn Reply,
 ) -> Outcome<bool> {
     for key in keys {
-        if let Some(list) = open(engine, key, end)? {
+        if let Some(list) = edit_for_pop(engine, key, end)? {
             reply.array(2)?;
             reply.bulk(key)?;
-            return pop_into(list, end, count, reply).map(|()| true);
+            return pop_and_reply(list, end, count, reply).map(|()| true);
         }
     }
     Ok(false)
@@ -85,8 +97,8 @@ fn pop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Outc
         return Err(Error::arity(if end == End::Left { "lpop" } else { "rpop" }));
     }
     let count = parse::optional_count(args, parse::count)?;
-    match open(engine, args[1], end)? {
-        Some(list) => pop_into(list, end, count, reply),
+    match edit_for_pop(engine, args[1], end)? {
+        Some(list) => pop_and_reply(list, end, count, reply),
         None if count.is_some() => reply.null_array(),
         None => reply.null(),
     }
@@ -95,7 +107,7 @@ fn pop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Outc
 /// `BLPOP key... timeout`, `BRPOP key... timeout`
 fn bpop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Outcome {
     let (keys, deadline_ms) = (&args[1..args.len() - 1], engine.timeout_in_seconds(args, args.len() - 1)?);
-    if pop_first(engine, keys, end, None, reply)? {
+    if pop_from_first_key(engine, keys, end, None, reply)? {
         return Ok(());
     }
     engine.block_to_pop(args, keys, Collection::List, deadline_ms, reply)
@@ -103,37 +115,38 @@ fn bpop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Out
 
 /// `LMPOP numkeys key... LEFT | RIGHT [COUNT count]`
 fn lmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (keys, end, count) = parse::multi_pop(args, 1, ENDS)?;
-    if pop_first(engine, keys, end, Some(count), reply)? { Ok(()) } else { reply.null_array() }
+    let MultiPop { keys, end, count } = parse::multi_pop(args, 1, END_NAMES)?;
+    if pop_from_first_key(engine, keys, end, Some(count), reply)? { Ok(()) } else { reply.null_array() }
 }
 
 /// `BLMPOP timeout numkeys key... LEFT | RIGHT [COUNT count]`
 fn blmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let ((keys, end, count), deadline_ms) =
-        (parse::multi_pop(args, 2, ENDS)?, engine.timeout_in_seconds(args, 1)?);
-    if pop_first(engine, keys, end, Some(count), reply)? {
+    let MultiPop { keys, end, count } = parse::multi_pop(args, 2, END_NAMES)?;
+    let deadline_ms = engine.timeout_in_seconds(args, 1)?;
+    if pop_from_first_key(engine, keys, end, Some(count), reply)? {
         return Ok(());
     }
     engine.block_to_pop(args, keys, Collection::List, deadline_ms, reply)
 }
 
 /// `LMOVE source destination from to`, `RPOPLPUSH source destination`
-fn lmove(engine: &mut Engine, args: Args, (from, to): (End, End), reply: &mut dyn Reply) -> Outcome {
+fn lmove(engine: &mut Engine, args: Args, MoveEnds { from, to }: MoveEnds, reply: &mut dyn Reply) -> Outcome {
     let Some(item) = engine.db().lookup_write_as::<List>(args[1])?.and_then(|list| list.end(from)).cloned()
     else {
         return reply.null();
     };
     // Pushing first keeps the key, and its TTL, when a list of one item is rotated.
     engine.db().edit_or_create::<List>(args[2], push_event(to))?.push(to, &item);
-    if let Some(mut source) = open(engine, args[1], from)? {
+    if let Some(mut source) = edit_for_pop(engine, args[1], from)? {
         source.pop(from, 1);
     }
     reply.bulk(&item)
 }
 
 /// `BLMOVE source destination from to timeout`, `BRPOPLPUSH source destination timeout`
-fn blmove(engine: &mut Engine, args: Args, ends: (End, End), reply: &mut dyn Reply) -> Outcome {
+fn blmove(engine: &mut Engine, args: Args, ends: MoveEnds, reply: &mut dyn Reply) -> Outcome {
     let deadline_ms = engine.timeout_in_seconds(args, args.len() - 1)?;
+    // A command inside a transaction or script never blocks.
     if engine.current.nested || engine.db().lookup_write(args[1]).is_some() {
         return lmove(engine, args, ends, reply);
     }

@@ -1,4 +1,4 @@
-//! Lists, apart from popping.
+//! Commands that add to, read and edit lists. The commands that pop or move items are in `list_pops`.
 
 use super::flag::{DENY_OOM, FAST, READ, WRITE};
 use super::{Command, Keys, parse, row};
@@ -6,31 +6,48 @@ use crate::engine::Engine;
 use crate::engine::store::{End, Event, List};
 use crate::resp::{Args, Error, Outcome, Reply};
 
-const PUSH: u32 = WRITE | DENY_OOM | FAST;
+const PUSH_FLAGS: u32 = WRITE | DENY_OOM | FAST;
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("lindex", 3, READ, Keys::ONE, lindex),
     row("linsert", 5, WRITE | DENY_OOM, Keys::ONE, linsert),
     row("llen", 2, READ | FAST, Keys::ONE, llen),
     row("lpos", -3, READ, Keys::ONE, lpos),
-    row("lpush", -3, PUSH, Keys::ONE, |engine, args, reply| push(engine, args, End::Left, true, reply)),
-    row("lpushx", -3, PUSH, Keys::ONE, |engine, args, reply| push(engine, args, End::Left, false, reply)),
+    row("lpush", -3, PUSH_FLAGS, Keys::ONE, |engine, args, reply| {
+        push(engine, args, End::Left, IfMissing::Create, reply)
+    }),
+    row("lpushx", -3, PUSH_FLAGS, Keys::ONE, |engine, args, reply| {
+        push(engine, args, End::Left, IfMissing::Skip, reply)
+    }),
     row("lrange", 4, READ, Keys::ONE, lrange),
     row("lrem", 4, WRITE, Keys::ONE, lrem),
     row("lset", 4, WRITE | DENY_OOM, Keys::ONE, lset),
     row("ltrim", 4, WRITE, Keys::ONE, ltrim),
-    row("rpush", -3, PUSH, Keys::ONE, |engine, args, reply| push(engine, args, End::Right, true, reply)),
-    row("rpushx", -3, PUSH, Keys::ONE, |engine, args, reply| push(engine, args, End::Right, false, reply)),
+    row("rpush", -3, PUSH_FLAGS, Keys::ONE, |engine, args, reply| {
+        push(engine, args, End::Right, IfMissing::Create, reply)
+    }),
+    row("rpushx", -3, PUSH_FLAGS, Keys::ONE, |engine, args, reply| {
+        push(engine, args, End::Right, IfMissing::Skip, reply)
+    }),
 ];
 
+/// What a push does if the list does not exist.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IfMissing {
+    Create,
+    Skip,
+}
+
+/// The keyspace event of a push to this end.
 pub(super) fn push_event(end: End) -> Event {
     if end == End::Left { Event::LPush } else { Event::RPush }
 }
 
-/// `LPUSH key item...`, `RPUSH`, and their `X` forms, which create no list.
-fn push(engine: &mut Engine, args: Args, end: End, create: bool, reply: &mut dyn Reply) -> Outcome {
+/// `LPUSH key item...` and `RPUSH`, and `LPUSHX` and `RPUSHX`, which push only to an existing list.
+fn push(engine: &mut Engine, args: Args, end: End, if_missing: IfMissing, reply: &mut dyn Reply) -> Outcome {
     let mut list = engine.db().edit_or_create::<List>(args[1], push_event(end))?;
-    if create || !list.is_new() {
+    if if_missing == IfMissing::Create || !list.is_new() {
         args.rest(2).for_each(|item| list.push(end, item));
     }
     reply.count(list.len())
@@ -90,29 +107,29 @@ fn ltrim(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 fn lrem(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let count = parse::negatable(args, 2)?;
     let from = if count < 0 { End::Right } else { End::Left };
-    let most = if count == 0 { usize::MAX } else { count.unsigned_abs() as usize };
+    let max_removed = if count == 0 { usize::MAX } else { count.unsigned_abs() as usize };
     reply.count(
         engine
             .db()
             .edit::<List>(args[1], Event::LRem)?
-            .map_or(0, |mut list| list.remove(args[3], from, most)),
+            .map_or(0, |mut list| list.remove(args[3], from, max_removed)),
     )
 }
 
 /// `LPOS key item [RANK rank] [COUNT count] [MAXLEN len]`
 fn lpos(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (mut rank, mut count, mut most_compared) = (1, None, usize::MAX);
+    let (mut rank, mut count, mut max_compared) = (1, None, usize::MAX);
     for at in (3..args.len()).step_by(2) {
-        match () {
-            () if at + 1 == args.len() => return Err(Error::SYNTAX),
-            () if args.is(at, "rank") => rank = parse::negatable(args, at + 1)?,
-            () if args.is(at, "count") => {
-                count = Some(parse::limit(args, at + 1, "ERR COUNT can't be negative")?)
-            }
-            () if args.is(at, "maxlen") => {
-                most_compared = parse::limit(args, at + 1, "ERR MAXLEN can't be negative")?
-            }
-            () => return Err(Error::SYNTAX),
+        if at + 1 == args.len() {
+            return Err(Error::SYNTAX);
+        } else if args.is(at, "rank") {
+            rank = parse::negatable(args, at + 1)?;
+        } else if args.is(at, "count") {
+            count = Some(parse::limit(args, at + 1, "ERR COUNT can't be negative")?);
+        } else if args.is(at, "maxlen") {
+            max_compared = parse::limit(args, at + 1, "ERR MAXLEN can't be negative")?;
+        } else {
+            return Err(Error::SYNTAX);
         }
         if rank == 0 {
             return Err(Error::new(
@@ -122,8 +139,8 @@ fn lpos(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         }
     }
     let found: Vec<_> = engine.db().lookup_read_as::<List>(args[1])?.map_or(Vec::new(), |list| {
-        let indices = (0..list.len().min(most_compared))
-            .map(|step| if rank < 0 { list.len() - 1 - step } else { step });
+        let indices =
+            (0..list.len().min(max_compared)).map(|step| if rank < 0 { list.len() - 1 - step } else { step });
         let matching = indices.filter(|&index| *list[index] == *args[2]);
         matching.skip(rank.unsigned_abs() as usize - 1).take(count.unwrap_or(1)).collect()
     });

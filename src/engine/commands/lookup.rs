@@ -1,32 +1,34 @@
-//! Finding the command that a request names, in any letter case.
+//! Finds the [`Command`] that a request names, in any letter case, or builds Redis's error for an unknown
+//! one.
 
 use foldhash::HashMap;
 
-use super::{Command, FAMILIES};
+use super::{Command, GROUPS};
 use crate::resp::{Args, Error, Outcome};
 
-/// No command's name is longer.
+/// No command has a longer name than this.
 const MAX_NAME_BYTES: usize = 32;
 
 /// The commands that one server has, by name.
 pub(crate) struct Commands {
-    /// Each family's ACL category and rows.
-    families: Vec<(&'static str, &'static [Command])>,
-    /// Each name is here in lower case, as scripts write it, and in upper case, as clients do.
+    /// The groups of related commands, each with its ACL category.
+    groups: Vec<(&'static str, &'static [Command])>,
+    /// Each name is stored in both lower case, as scripts write it, and upper case, as clients do. So most
+    /// look-ups need no conversion.
     by_name: HashMap<Box<[u8]>, &'static Command>,
 }
 
 impl Commands {
     pub fn new() -> Commands {
-        let mut commands = Commands { families: Vec::new(), by_name: HashMap::default() };
-        FAMILIES.iter().for_each(|&(category, rows)| commands.add(category, rows));
+        let mut commands = Commands { groups: Vec::new(), by_name: HashMap::default() };
+        GROUPS.iter().for_each(|&(category, group)| commands.add(category, group));
         commands
     }
 
-    /// Adds a family. Its rows replace any earlier commands with the same names.
-    pub fn add(&mut self, category: &'static str, rows: &'static [Command]) {
-        self.families.push((category, rows));
-        self.by_name.extend(rows.iter().flat_map(|command| {
+    /// Adds a group of commands. They replace any earlier commands with the same names.
+    pub fn add(&mut self, category: &'static str, group: &'static [Command]) {
+        self.groups.push((category, group));
+        self.by_name.extend(group.iter().flat_map(|command| {
             let name = command.name.as_bytes();
             [(name.into(), command), (name.to_ascii_uppercase().into(), command)]
         }));
@@ -34,11 +36,14 @@ impl Commands {
 
     /// Every top-level command, with its ACL category.
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, &'static Command)> {
-        let is_current =
-            |row: &Command| self.named(row.name.as_bytes()).is_some_and(|named| std::ptr::eq(named, row));
-        let rows =
-            self.families.iter().flat_map(|&(category, rows)| rows.iter().map(move |row| (category, row)));
-        rows.filter(move |&(_, row)| is_current(row))
+        let is_current = |command: &Command| {
+            self.named(command.name.as_bytes()).is_some_and(|named| std::ptr::eq(named, command))
+        };
+        let group = self
+            .groups
+            .iter()
+            .flat_map(|&(category, group)| group.iter().map(move |command| (category, command)));
+        group.filter(move |&(_, command)| is_current(command))
     }
 
     #[inline]
@@ -63,16 +68,20 @@ impl Commands {
         }
     }
 
+    /// As [`Self::get`], with an error if there is no such command.
     #[inline]
     pub fn find(&self, args: Args) -> Outcome<&'static Command> {
-        self.get(args).ok_or_else(|| self.unknown(args))
+        self.get(args).ok_or_else(|| self.unknown_command_error(args))
     }
 
     #[cold]
-    fn unknown(&self, args: Args) -> Error {
+    fn unknown_command_error(&self, args: Args) -> Error {
+        // Like Redis, the error quotes at most this much of the name, and about as much of the other
+        // arguments.
         const SHOWN_BYTES: usize = 128;
-        let shown =
-            |index: usize, most: usize| args[index].iter().copied().take(most).take_while(|&byte| byte != 0);
+        let shown = |index: usize, max_bytes: usize| {
+            args[index].iter().copied().take(max_bytes).take_while(|&byte| byte != 0)
+        };
         if let Some(parent) = self.named(args[0]) {
             let help = format!("'. Try {} HELP.", parent.name.to_uppercase());
             return Error::quoting(
@@ -100,7 +109,7 @@ mod tests {
     #[test]
     fn a_name_matches_in_any_case_and_with_no_other_change() {
         let commands = Commands::new();
-        for command in super::FAMILIES.iter().flat_map(|&(_, rows)| rows) {
+        for command in super::GROUPS.iter().flat_map(|&(_, group)| group) {
             for (at, byte) in (0..command.name.len()).flat_map(|at| (0..=u8::MAX).map(move |byte| (at, byte)))
             {
                 let mut name = command.name.as_bytes().to_vec();

@@ -1,12 +1,16 @@
-//! The command table.
+//! The command table, and the function that runs each command, called its *handler*.
 //!
-//! One row and one function define a command. Requests, `MULTI`, scripts and `COMMAND` all use the row.
-//! A handler may rely on its row's arity, writes to a reply sink, and never asks who called it.
+//! Each submodule lists its commands as *rows*, which [`row`] builds. A row gives a command's name, arity,
+//! [flags](flag), key positions and handler. Connections, `MULTI`, scripts and `COMMAND` all work from the
+//! row. The arity is checked before the handler runs. A handler writes its result to a [`Reply`], so it works
+//! the same for a connection and for a script.
 
 mod bit_fields;
+mod bit_operations;
 mod bitmaps;
 mod bounded_counter;
 mod client;
+mod client_list;
 mod client_tracking;
 mod config;
 mod connection;
@@ -33,6 +37,7 @@ mod scan;
 mod scripting;
 mod server;
 mod set_algebra;
+mod set_difference;
 mod set_options;
 mod sets;
 mod sort;
@@ -53,8 +58,9 @@ pub(super) use self::streams::resume_read;
 use super::Engine;
 use crate::resp::{Args, Error, Outcome, Reply};
 
-/// Each family's ACL category, and its rows.
-const FAMILIES: &[(&str, &[Command])] = &[
+/// The built-in commands, in groups of related commands, each with the group's ACL category. An empty
+/// category means none.
+const GROUPS: &[(&str, &[Command])] = &[
     ("connection", connection::COMMANDS),
     ("connection", client::COMMANDS),
     ("connection", introspection::COMMANDS),
@@ -66,6 +72,7 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("string", counters::COMMANDS),
     ("bitmap", bitmaps::COMMANDS),
     ("bitmap", bit_fields::COMMANDS),
+    ("bitmap", bit_operations::COMMANDS),
     ("hyperloglog", hyperloglog::COMMANDS),
     ("hash", hashes::COMMANDS),
     ("list", lists::COMMANDS),
@@ -83,14 +90,15 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("lock", locks::COMMANDS),
 ];
 
+/// The bits of [`Command::flags`]. Each comment describes a command that has the flag.
 pub(crate) mod flag {
     /// May change keys.
     pub const WRITE: u32 = 1 << 0;
     /// Reads keys and changes none.
     pub const READ: u32 = 1 << 1;
-    /// May add data, which a full server refuses.
+    /// May add data, so it is refused when memory is full.
     pub const DENY_OOM: u32 = 1 << 2;
-    /// Hidden from `MONITOR`.
+    /// Administers the server, and is hidden from `MONITOR`.
     pub const ADMIN: u32 = 1 << 3;
     /// Belongs to publish and subscribe.
     pub const PUBSUB: u32 = 1 << 4;
@@ -104,9 +112,10 @@ pub(crate) mod flag {
     pub const NO_AUTH: u32 = 1 << 8;
     /// Refused inside `MULTI`.
     pub const NO_MULTI: u32 = 1 << 9;
-    /// Not itself a write, but paused and refused in read-only scripts as one is.
+    /// Is not marked `WRITE`, but may have effects, as `EVAL` and `PUBLISH` may. Like a write, it waits
+    /// during `CLIENT PAUSE WRITE` and is refused in read-only scripts.
     pub const MAY_WRITE: u32 = 1 << 10;
-    /// Runs at once inside `MULTI`.
+    /// Runs at once inside `MULTI`, instead of being queued.
     pub const NOT_QUEUED: u32 = 1 << 11;
     /// Allowed on a RESP2 connection that is subscribed.
     pub const SUBSCRIBER: u32 = 1 << 12;
@@ -114,29 +123,35 @@ pub(crate) mod flag {
     pub const SCRIPT: u32 = 1 << 13;
     /// Runs the commands that `MULTI` has queued.
     pub const RUNS_QUEUED: u32 = 1 << 14;
-    /// Controls the sandbox, so no fault applies to it.
+    /// Controls a sandbox (a server for tests), so the sandbox's injected faults do not apply to it.
     pub const CONTROL: u32 = 1 << 15;
 }
 
 pub(crate) type Handler = fn(&mut Engine, Args, &mut dyn Reply) -> Outcome;
 
+/// One row of the command table.
 pub(crate) struct Command {
-    /// In lower case. A subcommand's is `parent|child`.
+    /// The name in lower case. A subcommand's name is `parent|child`.
     pub name: &'static str,
-    /// The number of arguments, the name included, or its negative for "at least".
+    /// The number of arguments, including the name. A negative arity, `-n`, means at least `n`.
     pub arity: i8,
     pub flags: u32,
     pub keys: Keys,
     pub handler: Handler,
+    /// The subcommands, such as `CONFIG GET`, that the next argument selects.
     pub subcommands: &'static [Command],
+    /// How the command can add data, which decides whether it runs when memory is full.
     pub growth: Growth,
+    /// What the command does to a key that is used as a lock.
     pub role: Role,
-    /// The error that a cluster, which has only database 0, answers these arguments with.
+    /// Returns the error, if any, that a request gets while the server emulates Redis Cluster, which has only
+    /// database 0.
     pub cluster_refusal: fn(Args) -> Option<Error>,
-    /// Whether the argument at an index must never be shown, as a password must not.
+    /// Whether the argument at an index is a secret, such as a password, that `MONITOR` must hide.
     pub is_secret: fn(Args, usize) -> bool,
 }
 
+/// Builds a row. The methods of [`Command`] change the fields that are given defaults here.
 pub(crate) const fn row(name: &'static str, arity: i8, flags: u32, keys: Keys, handler: Handler) -> Command {
     let growth = if flags & flag::DENY_OOM == 0 { Growth::Never } else { Growth::ByArguments };
     Command {
@@ -153,7 +168,7 @@ pub(crate) const fn row(name: &'static str, arity: i8, flags: u32, keys: Keys, h
     }
 }
 
-/// A command that is only a name for its subcommands.
+/// Builds the row of a command, such as `CONFIG`, that does nothing without a subcommand.
 pub(crate) const fn container(name: &'static str, subcommands: &'static [Command]) -> Command {
     Command { subcommands, ..row(name, -2, 0, Keys::None, |_, _, _| Err(Error::SYNTAX)) }
 }
@@ -164,39 +179,42 @@ impl Command {
         Command { growth, ..self }
     }
 
-    /// Says what part the command can play in locking.
+    /// Sets [`Self::role`].
     pub const fn with_role(self, role: Role) -> Command {
         Command { role, ..self }
     }
 
-    /// Says what a cluster refuses.
+    /// Sets [`Self::cluster_refusal`].
     pub const fn refused_in_cluster(self, cluster_refusal: fn(Args) -> Option<Error>) -> Command {
         Command { cluster_refusal, ..self }
     }
 
-    /// Says which arguments `MONITOR` hides.
+    /// Sets [`Self::is_secret`].
     pub const fn with_secrets(self, is_secret: fn(Args, usize) -> bool) -> Command {
         Command { is_secret, ..self }
     }
 
-    /// Whether it has any of `flags`.
+    /// Whether the command has any of `flags`.
     #[inline]
     pub fn has(&self, flags: u32) -> bool {
         self.flags & flags != 0
     }
 
+    /// Whether the arity allows this many arguments, counting the name.
     #[inline]
     pub fn accepts(&self, arguments: usize) -> bool {
         let wanted = self.arity.unsigned_abs().into();
         arguments == wanted || (self.arity < 0 && arguments > wanted)
     }
 
-    /// Subscribing and unsubscribing are confirmed even under `CLIENT REPLY OFF`.
+    /// Whether the command subscribes or unsubscribes. Its replies are pushes, which are sent even under
+    /// `CLIENT REPLY OFF`.
     #[inline]
     pub fn replies_with_pushes(&self) -> bool {
         self.has(flag::PUBSUB) && self.has(flag::SUBSCRIBER)
     }
 
+    /// The keys that a request for this command names.
     pub fn keys<'a>(&self, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         self.keys.among(args)
     }
@@ -208,7 +226,7 @@ impl Command {
     }
 }
 
-/// The `HELP` subcommand of any container.
+/// The `HELP` subcommand of any command that has subcommands.
 pub(crate) fn help(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let parent = engine.commands.find(Args(&args[..1]))?;
     reply.array(parent.subcommands.len() + 1)?;

@@ -1,4 +1,4 @@
-//! Arguments that several families read the same way.
+//! Parsers for kinds of argument that several commands share: counts, index ranges, list ends and timeouts.
 
 use std::ops::Range;
 
@@ -11,7 +11,8 @@ pub(super) fn count(args: Args, index: usize) -> Outcome<usize> {
     Ok(args.integer_in(index, 0..=i64::MAX, Error::NOT_POSITIVE)? as usize)
 }
 
-/// A limit on a number of elements, where 0 is no limit. Anything but a count gets `error`.
+/// Parses a limit on a number of elements. 0 means no limit, and gives `usize::MAX`. Returns `error` if the
+/// argument is not a count.
 pub(super) fn limit(args: Args, index: usize, error: &'static str) -> Outcome<usize> {
     Ok(match args.integer_in(index, 0..=i64::MAX, Error::new(error))? {
         0 => usize::MAX,
@@ -19,14 +20,23 @@ pub(super) fn limit(args: Args, index: usize, error: &'static str) -> Outcome<us
     })
 }
 
-/// `numkeys`
+/// Parses a `numkeys` argument, which must be positive.
 pub(super) fn key_count(args: Args, index: usize) -> Outcome<usize> {
     Ok(args.integer_in(index, 1..=i64::MAX, Error::new("ERR numkeys should be greater than 0"))? as usize)
 }
 
-/// The value paired with the word at `index`, in any letter case.
+/// Looks the argument at `index` up in `choices`, ignoring letter case, and returns the value paired with it.
 pub(super) fn choice<T: Copy>(args: Args, index: usize, choices: &[(&str, T)]) -> Option<T> {
     choices.iter().find(|(word, _)| args.is(index, word)).map(|&(_, value)| value)
+}
+
+/// If the argument at `index` is the name of one of `flags`, in any letter case, sets that flag and returns
+/// true.
+#[inline]
+pub(super) fn set_flag(args: Args, index: usize, flags: &mut [(&str, &mut bool)]) -> bool {
+    let Some((_, flag)) = flags.iter_mut().find(|(name, _)| args.is(index, name)) else { return false };
+    **flag = true;
+    true
 }
 
 /// Reads the count of `COMMAND key [count]` with `parse`.
@@ -38,7 +48,7 @@ pub(super) fn optional_count<T>(args: Args, parse: fn(Args, usize) -> Outcome<T>
     }
 }
 
-/// Any integer but the lowest, which cannot be negated.
+/// Parses any integer except `i64::MIN`, which cannot be negated.
 pub(super) fn negatable(args: Args, index: usize) -> Outcome<i64> {
     match args.integer(index)? {
         i64::MIN => {
@@ -49,29 +59,35 @@ pub(super) fn negatable(args: Args, index: usize) -> Outcome<i64> {
     }
 }
 
-/// The positions from `start` to `stop` inclusive, where negative ones count from the end.
+/// Converts the inclusive indices `start` and `stop` to a range within `len` elements. A negative index
+/// counts from the end.
 pub(super) fn positions(start: i64, stop: i64, len: usize) -> Range<usize> {
     let absolute = |position: i64| if position < 0 { position + len as i64 } else { position };
     let (start, stop) = (absolute(start).max(0), absolute(stop).min(len as i64 - 1));
     if start > stop { 0..0 } else { start as usize..stop as usize + 1 }
 }
 
-/// As [`positions`], for a string. Unlike in a list, a `stop` before the beginning is moved up to it.
+/// As [`positions`], for a string. A `stop` before the beginning counts as 0, whereas in a list it makes the
+/// range empty.
 pub(super) fn string_positions(start: i64, stop: i64, len: usize) -> Range<usize> {
     positions(start, stop.max(-(len as i64)), len)
 }
 
-/// The end that the word at `index` names, given the command's words for the left and the right.
+/// Parses an argument that names an end of a collection, given the command's words for the two, such as `MIN`
+/// and `MAX`.
 pub(super) fn end(args: Args, index: usize, [left, right]: [&str; 2]) -> Outcome<End> {
     choice(args, index, &[(left, End::Left), (right, End::Right)]).ok_or(Error::SYNTAX)
 }
 
-/// `numkeys key... end [COUNT count]`, with `numkeys` at `at`. Returns the keys, the end and the count.
-pub(super) fn multi_pop<'a>(
-    args: Args<'a>,
-    at: usize,
-    ends: [&str; 2],
-) -> Outcome<(&'a [&'a [u8]], End, usize)> {
+/// The arguments of `LMPOP`, `ZMPOP` and their blocking forms.
+pub(super) struct MultiPop<'a> {
+    pub keys: &'a [&'a [u8]],
+    pub end: End,
+    pub count: usize,
+}
+
+/// Parses `numkeys key... end [COUNT count]`, with `numkeys` at `at`. `ends` is as for [`end`].
+pub(super) fn multi_pop<'a>(args: Args<'a>, at: usize, ends: [&str; 2]) -> Outcome<MultiPop<'a>> {
     let end_at = at + 1 + key_count(args, at)?;
     let end = end(args, end_at, ends)?;
     let mut count = 1;
@@ -84,27 +100,28 @@ pub(super) fn multi_pop<'a>(
     } else if args.len() > end_at + 1 {
         return Err(Error::SYNTAX);
     }
-    Ok((&args.0[at + 1..end_at], end, count))
+    Ok(MultiPop { keys: &args.0[at + 1..end_at], end, count })
 }
 
 impl Engine {
-    /// The deadline of a blocking command whose timeout is in seconds. A timeout of 0 has none.
+    /// Parses a blocking command's timeout in seconds, and returns its deadline. A timeout of 0 means no
+    /// deadline.
     pub(super) fn timeout_in_seconds(&self, args: Args, index: usize) -> Outcome<Option<u64>> {
         let seconds = number::parse_double(args[index])
             .ok_or(Error::new("ERR timeout is not a float or out of range"))?;
         if seconds * 1000.0 > i64::MAX as f64 {
             return Err(Error::new("ERR timeout is out of range"));
         }
-        self.timeout((seconds * 1000.0).ceil() as i64)
+        self.deadline_after((seconds * 1000.0).ceil() as i64)
     }
 
-    /// The same for a timeout in milliseconds.
+    /// As [`Self::timeout_in_seconds`], for a timeout in milliseconds.
     pub(super) fn timeout_in_ms(&self, args: Args, index: usize) -> Outcome<Option<u64>> {
         let not_integer = Error::new("ERR timeout is not an integer or out of range");
-        self.timeout(args.integer_in(index, i64::MIN..=i64::MAX, not_integer)?)
+        self.deadline_after(args.integer_in(index, i64::MIN..=i64::MAX, not_integer)?)
     }
 
-    fn timeout(&self, timeout_ms: i64) -> Outcome<Option<u64>> {
+    fn deadline_after(&self, timeout_ms: i64) -> Outcome<Option<u64>> {
         if timeout_ms < 0 {
             return Err(Error::new("ERR timeout is negative"));
         }

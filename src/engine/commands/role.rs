@@ -1,26 +1,27 @@
-//! What a command does to a lock. The tracker, the faults and the memory limit ask this instead of matching
-//! names.
+//! Classifies commands by what they do to a key that is used as a lock. Lock tracking, fault injection and
+//! the memory limit check a command's [`Role`] instead of matching its name.
 
 /// The part that a command can play in taking, checking or releasing a lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// It plays none of those below.
+    /// Any command that fits no other variant.
     Other,
-    /// It asks whether keys exist.
+    /// Checks whether keys exist, as `EXISTS` does.
     Exists,
-    /// It reads a key's TTL.
+    /// Reads a key's TTL, as `PTTL` does.
     ReadsTtl,
-    /// It reads the values of strings.
+    /// Reads the values of strings, as `GET` does.
     ReadsValue,
-    /// It reads or changes the field or member that follows the key.
+    /// Reads or changes the hash field or sorted-set member that is named after the key, as `HEXISTS` and
+    /// `ZREM` do.
     Field,
-    /// `SET`, whose options say on what condition it writes the value that follows the key.
+    /// `SET`, which may be conditional, depending on its options.
     Set,
-    /// It writes the value that follows the key if the key is absent.
+    /// Writes a string only if the key is absent, as `SETNX` does.
     SetIfAbsent,
-    /// It sets or clears a key's TTL.
+    /// Sets or clears a key's TTL, as `PEXPIRE` does.
     SetsTtl,
-    /// It deletes keys.
+    /// Deletes keys, as `DEL` does.
     Deletes,
     /// `LOCK.ACQUIRE`
     Acquire,
@@ -28,8 +29,8 @@ pub(crate) enum Role {
     Release,
     /// `LOCK.RENEW`
     Renew,
-    /// It subscribes to the channels that it names.
+    /// Subscribes to the channels that the request names.
     Subscribes,
-    /// It publishes a message.
+    /// Publishes a message.
     Publishes,
 }

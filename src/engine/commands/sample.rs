@@ -1,28 +1,32 @@
-//! Random picks from a collection.
+//! Chooses random elements of a collection, for `SPOP`, `SRANDMEMBER`, `HRANDFIELD` and `ZRANDMEMBER`.
 
 use hashbrown::HashMap;
 
 use super::parse;
 use crate::resp::{Args, Error, Outcome};
 
-/// Picks random rows below `len`. A positive `count` gives up to that many different rows, and a negative
-/// one gives exactly that many, with repeats.
-pub(super) fn rows(len: usize, count: i64) -> impl ExactSizeIterator<Item = usize> {
+/// Picks random positions in a collection of `len` elements. A positive `count` gives up to that many
+/// distinct positions. A negative `count` gives exactly that many, and may repeat them.
+pub(super) fn positions(len: usize, count: i64) -> impl ExactSizeIterator<Item = usize> {
     let wanted = count.unsigned_abs() as usize;
     let picks = if count < 0 && len > 0 { wanted } else { wanted.min(len) };
-    // This is a Fisher-Yates shuffle that stores only the rows it has moved, so a few picks from many cost little.
+    // Distinct picks come from a Fisher-Yates shuffle of `0..len`. Only the elements that the shuffle has
+    // moved are stored, by their new index, so a few picks from a large collection cost little.
     let mut moved = HashMap::new();
-    (0..picks).map(move |pick| match () {
-        () if count < 0 => fastrand::usize(..len),
-        () if picks == len => pick,
-        () => {
+    (0..picks).map(move |pick| {
+        if count < 0 {
+            fastrand::usize(..len)
+        } else if picks == len {
+            pick
+        } else {
             let (other, displaced) = (fastrand::usize(pick..len), moved.remove(&pick).unwrap_or(pick));
             if other == pick { displaced } else { moved.insert(other, displaced).unwrap_or(other) }
         }
     })
 }
 
-/// `count [option]` from the third argument on: the count, and whether the option was given.
+/// Parses `count [option]` after the key, as in `HRANDFIELD key 3 WITHVALUES`. Returns the count, and whether
+/// the option was given.
 pub(super) fn count_and_option(args: Args, option: &str) -> Outcome<(i64, bool)> {
     let count = parse::negatable(args, 2)?;
     match args.len() {
@@ -39,11 +43,11 @@ mod tests {
     use std::collections::BTreeSet;
 
     #[test]
-    fn a_positive_count_never_repeats_and_can_reach_every_row() {
+    fn a_positive_count_never_repeats_and_can_reach_every_position() {
         fastrand::seed(1);
         let mut seen = BTreeSet::new();
         for _ in 0..200 {
-            let picked: BTreeSet<_> = super::rows(10, 7).collect();
+            let picked: BTreeSet<_> = super::positions(10, 7).collect();
             assert_eq!(picked.len(), 7);
             seen.extend(picked);
         }

@@ -1,25 +1,33 @@
-//! What the `SCAN` commands share. A cursor is the number of rows still to visit, from the last down.
+//! The cursor, options and reply that `SCAN`, `HSCAN`, `SSCAN` and `ZSCAN` share.
+//!
+//! Keys and elements are stored at numbered positions, and a scan visits them from the last position down to
+//! 0. The cursor is the number of positions still to visit: with 25 keys and `COUNT 10`, the cursors returned
+//! are 15, 5 and 0. Removing an element moves the last one into its place, so elements only move down, and a
+//! scan misses none that is present throughout.
 
 use std::ops::Range;
 
 use crate::engine::glob::Matcher;
 use crate::resp::{Args, Error, Outcome, Reply};
 
-/// A collection up to this size comes in one page, as Redis's compact encodings do.
-pub(super) const SMALL_LEN: usize = 128;
+const DEFAULT_COUNT: usize = 10;
+/// A collection of up to this many elements is returned in one page, as Redis returns its small collections.
+const MAX_SINGLE_PAGE_LEN: usize = 128;
 
-/// What is being scanned, which decides the options.
+/// What is being scanned, which decides the options that are allowed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Target {
     Keys,
     Hash,
+    /// A set, a sorted set, or the locks of `LOCK.LIST`. These allow only `MATCH` and `COUNT`.
     Other,
 }
 
+/// One request of a scan.
 pub(super) struct Scan<'a> {
-    /// 0 begins a scan.
+    /// The cursor that the client sent. 0 begins a scan.
     cursor: u64,
-    /// How many rows a page visits.
+    /// `COUNT`: how many positions a page visits.
     count: usize,
     pattern: Option<Matcher<'a>>,
     /// `TYPE`, which only `SCAN` has.
@@ -32,9 +40,10 @@ impl<'a> Scan<'a> {
     pub fn starting_at(cursor: &[u8]) -> Outcome<Scan<'a>> {
         let cursor = str::from_utf8(cursor).ok().and_then(|digits| digits.parse().ok());
         let cursor = cursor.ok_or(Error::new("ERR invalid cursor"))?;
-        Ok(Scan { cursor, count: 10, pattern: None, type_name: None, no_values: false })
+        Ok(Scan { cursor, count: DEFAULT_COUNT, pattern: None, type_name: None, no_values: false })
     }
 
+    /// Parses the options from argument `at` on.
     pub fn with_options(mut self, args: Args<'a>, mut at: usize, target: Target) -> Outcome<Scan<'a>> {
         while at < args.len() {
             match args.get(at + 1) {
@@ -59,7 +68,7 @@ impl<'a> Scan<'a> {
         Ok(self)
     }
 
-    /// The rows of this page, in a table of `len` rows. The start of the range is the next cursor.
+    /// The positions that this page visits, out of `len`. The start of the range is the next cursor.
     pub fn page(&self, len: usize) -> Range<usize> {
         let end = if self.cursor == 0 { len } else { self.cursor.min(len as u64) as usize };
         end.saturating_sub(self.count)..end
@@ -67,13 +76,15 @@ impl<'a> Scan<'a> {
 
     /// As [`page`](Self::page), for a hash, set or sorted set.
     pub fn collection_page(&self, len: usize) -> Range<usize> {
-        if len <= SMALL_LEN { 0..len } else { self.page(len) }
+        if len <= MAX_SINGLE_PAGE_LEN { 0..len } else { self.page(len) }
     }
 
     pub fn matches(&self, name: &[u8]) -> bool {
         self.pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
     }
 
+    /// Replies with the next cursor and the page's items, or with an error if matching the pattern was too
+    /// costly.
     pub fn reply(&self, reply: &mut dyn Reply, cursor: usize, items: &[impl AsRef<[u8]>]) -> Outcome {
         self.pattern.iter().try_for_each(Matcher::finish).and_then(|()| reply_page(reply, cursor, items))
     }
@@ -86,6 +97,6 @@ fn reply_page(reply: &mut dyn Reply, cursor: usize, items: &[impl AsRef<[u8]>]) 
 }
 
 /// The reply for a key that does not exist.
-pub(super) fn reply_nothing(reply: &mut dyn Reply) -> Outcome {
+pub(super) fn reply_empty_page(reply: &mut dyn Reply) -> Outcome {
     reply_page(reply, 0, &[b""; 0])
 }

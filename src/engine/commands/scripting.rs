@@ -1,4 +1,5 @@
-//! `EVAL` and `SCRIPT`.
+//! The commands that run and manage Lua scripts: `EVAL`, `EVALSHA` and `SCRIPT`. The interpreter and the
+//! script cache are in `engine::lua`.
 
 use super::flag::{MAY_WRITE, NO_SCRIPT, READ, SCRIPT};
 use super::{Command, Keys, container, help, row};
@@ -6,14 +7,15 @@ use crate::engine::Engine;
 use crate::engine::lua::{Host, Script, Scripts};
 use crate::resp::{Args, Error, Outcome, Reply};
 
-const RUNS: u32 = NO_SCRIPT | SCRIPT;
+const EVAL_FLAGS: u32 = NO_SCRIPT | SCRIPT;
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("eval",       -3, RUNS | MAY_WRITE, Keys::Counted(2), |engine, args, reply| eval(engine, args, reply, false)),
-    row("eval_ro",    -3, RUNS | READ,      Keys::Counted(2), |engine, args, reply| eval(engine, args, reply, true)),
-    row("evalsha",    -3, RUNS | MAY_WRITE, Keys::Counted(2), |engine, args, reply| evalsha(engine, args, reply, false)),
-    row("evalsha_ro", -3, RUNS | READ,      Keys::Counted(2), |engine, args, reply| evalsha(engine, args, reply, true)),
+    row("eval",       -3, EVAL_FLAGS | MAY_WRITE, Keys::Counted(2), |engine, args, reply| eval(engine, args, reply, false)),
+    row("eval_ro",    -3, EVAL_FLAGS | READ,      Keys::Counted(2), |engine, args, reply| eval(engine, args, reply, true)),
+    row("evalsha",    -3, EVAL_FLAGS | MAY_WRITE, Keys::Counted(2), |engine, args, reply| evalsha(engine, args, reply, false)),
+    row("evalsha_ro", -3, EVAL_FLAGS | READ,      Keys::Counted(2), |engine, args, reply| evalsha(engine, args, reply, true)),
     container("script", &[
         row("script|exists", -3, NO_SCRIPT, Keys::None, exists),
         row("script|flush",  -2, NO_SCRIPT, Keys::None, flush),
@@ -23,8 +25,10 @@ pub(super) const COMMANDS: &[Command] = &[
     ]),
 ];
 
+const SHA1_HEX_DIGITS: usize = 40;
 const NOT_CACHED: Error = Error::new("NOSCRIPT No matching script. Please use EVAL.");
 
+/// Lets a script run commands, through `redis.call`.
 impl Host for Engine {
     #[inline]
     fn call(&mut self, args: Args, reply: &mut dyn Reply) -> Outcome {
@@ -43,12 +47,14 @@ fn eval(engine: &mut Engine, args: Args, reply: &mut dyn Reply, read_only: bool)
 
 /// `EVALSHA sha1 numkeys [key ...] [arg ...]`
 fn evalsha(engine: &mut Engine, args: Args, reply: &mut dyn Reply, read_only: bool) -> Outcome {
-    if args[1].len() != 40 {
+    if args[1].len() != SHA1_HEX_DIGITS {
         return Err(NOT_CACHED);
     }
     run(engine, args, reply, read_only, |scripts| scripts.find(args[1]).ok_or(NOT_CACHED))
 }
 
+/// Runs the script that `find` returns, with the request's keys and arguments. `read_only` is true for the
+/// `_RO` commands.
 #[inline]
 fn run(
     engine: &mut Engine,
@@ -57,21 +63,21 @@ fn run(
     read_only: bool,
     find: impl FnOnce(&mut Scripts) -> Outcome<Script>,
 ) -> Outcome {
-    let keys =
+    let key_count =
         usize::try_from(args.integer(2)?).map_err(|_| Error::new("ERR Number of keys can't be negative"))?;
-    let inputs = args[3..]
-        .split_at_checked(keys)
+    let keys_and_arguments = args[3..]
+        .split_at_checked(key_count)
         .ok_or(Error::new("ERR Number of keys can't be greater than number of args"))?;
     let script = find(engine.scripts.get_or_insert_default())?;
     if read_only && script.flags.is_some_and(|flags| !flags.no_writes) {
         return Err(Error::new("ERR Can not execute a script with write flag using *_ro command."));
     }
     let flags = script.flags.unwrap_or_default();
-    // The cache is moved out because the script's commands borrow the whole engine. A script cannot call
-    // `EVAL` or `SCRIPT`.
+    // The script cache is moved out of the engine while the script runs, because the script's commands borrow
+    // the whole engine. They cannot miss it, since a script may not call `EVAL` or `SCRIPT`.
     let mut scripts = engine.scripts.take().unwrap_or_default();
     let outcome = engine.run_script(read_only || flags.no_writes, flags.allow_oom, |engine| {
-        scripts.run(script, inputs, engine, reply)
+        scripts.run(script, keys_and_arguments, engine, reply)
     });
     engine.scripts = Some(scripts);
     outcome

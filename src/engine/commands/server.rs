@@ -1,4 +1,5 @@
-//! Commands about the server as a whole.
+//! Commands about the server as a whole, such as `TIME`, `SHUTDOWN` and `WAIT`. Some exist only because
+//! clients and metrics exporters send them, and give empty replies.
 
 use super::flag::{ADMIN, BLOCKING, FAST, NO_MULTI, NO_SCRIPT, READ};
 use super::{Command, Keys, config, container, help, info, row};
@@ -6,6 +7,7 @@ use crate::engine::Engine;
 use crate::engine::blocking::Wait;
 use crate::resp::{Args, Error, Outcome, Reply};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("cluster", -2, 0, Keys::None, |_, _, _| {
         Err(Error::new("ERR This instance has cluster support disabled"))
@@ -24,7 +26,8 @@ pub(super) const COMMANDS: &[Command] = &[
     row("waitaof", 4, BLOCKING, Keys::None, waitaof),
 ];
 
-/// No latencies or slow commands are recorded. Exporters ask anyway, and take a refusal for a fault.
+/// The server records no latencies or slow commands. Exporters ask for them anyway, and would report an error
+/// reply as a failure.
 const LATENCY: &[Command] = &[
     row("latency|help", 2, 0, Keys::None, help),
     row("latency|histogram", -2, ADMIN | NO_SCRIPT, Keys::None, |_, _, reply| reply.map(0)),
@@ -78,6 +81,7 @@ fn monitor(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     if engine.current.nested {
         return Err(Error::new("ERR MONITOR isn't allowed for DENY BLOCKING client"));
     } else if !engine.monitors.add(&mut engine.sessions[engine.current.session]) {
+        // As in Redis, a connection that is already monitoring gets no reply.
         return Ok(());
     }
     reply.ok()
@@ -85,25 +89,22 @@ fn monitor(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `SHUTDOWN [NOSAVE | SAVE] [NOW] [FORCE] [ABORT]`. Success has no reply.
 fn shutdown(engine: &mut Engine, args: Args, _: &mut dyn Reply) -> Outcome {
-    let mut given = [false; 5];
-    for at in 1..args.len() {
-        given[["nosave", "save", "now", "force", "abort"]
-            .iter()
-            .position(|name| args.is(at, name))
-            .ok_or(Error::SYNTAX)?] = true;
+    let given = |option: &str| (1..args.len()).any(|at| args.is(at, option));
+    let is_known = |at| ["nosave", "save", "now", "force", "abort"].iter().any(|option| args.is(at, option));
+    if !(1..args.len()).all(is_known) || (given("save") && given("nosave")) {
+        return Err(Error::SYNTAX);
     }
-    match given {
-        [false, false, false, false, true] => Err(Error::new("ERR No shutdown in progress.")),
-        [.., true] | [true, true, ..] => Err(Error::SYNTAX),
-        _ => {
-            engine.is_shutdown_requested = true;
-            engine.end_session(engine.current.session);
-            Ok(())
-        }
+    if given("abort") {
+        let is_alone = (1..args.len()).all(|at| args.is(at, "abort"));
+        return Err(if is_alone { Error::new("ERR No shutdown in progress.") } else { Error::SYNTAX });
     }
+    engine.is_shutdown_requested = true;
+    engine.end_session(engine.current.session);
+    Ok(())
 }
 
-/// There are no replicas, so a wait for any lasts until its timeout.
+/// Waits for `replicas` replicas, and then replies with `answer`. This server has none, so a wait for one or
+/// more lasts until its deadline. Inside a transaction or script there is no wait.
 fn wait_for_replicas(
     engine: &mut Engine,
     replicas: i64,
@@ -136,6 +137,8 @@ fn waitaof(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
             "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.",
         ));
     }
+    // The reply is held until the journal has synced, even on a server that otherwise syncs in the
+    // background.
     if let Some(recorder) = &mut engine.store.recorder {
         recorder.require_sync();
     }

@@ -1,13 +1,16 @@
-//! Union, intersection and difference of sets.
+//! `SUNION`, `SINTER` and `SDIFF`, and their forms that store or count the result. A missing key counts as an
+//! empty set.
 
 use hashbrown::HashSet;
 
 use super::flag::{DENY_OOM, READ, WRITE};
+use super::set_difference::{self, Subtrahend};
 use super::{Command, Growth, Keys, destination, parse, row};
 use crate::engine::Engine;
 use crate::engine::store::{Event, ManyKeys, Set, Value};
 use crate::resp::{Args, Error, Outcome, Reply};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("sdiff", -2, READ, Keys::ALL, |engine, args, reply| combine(engine, args, difference, reply)),
     row("sdiffstore", -3, WRITE | DENY_OOM, Keys::ALL, |engine, args, reply| {
@@ -27,18 +30,19 @@ pub(super) const COMMANDS: &[Command] = &[
     .grows(Growth::Unbounded),
 ];
 
-/// Combines sets, of which a missing one is `None`, into members that are all different.
+/// Combines sets into a list of distinct members. A missing key is `None`.
 type Operation = for<'a> fn(&[Option<&'a Set>]) -> Vec<&'a [u8]>;
 
 /// A set that is about to be searched many times.
 pub(super) enum Searchable<'a> {
     AsStored(&'a Set),
-    /// The members of a packed set, which would otherwise be read through for every search.
+    /// A temporary index of a *packed* set: a small one that is stored as a flat list, where each search is
+    /// linear.
     Indexed(HashSet<&'a [u8]>),
 }
 
 impl<'a> Searchable<'a> {
-    /// With more searches than this, building an index is quicker than reading a packed set each time.
+    /// With more searches than this, building an index is quicker than searching a packed set linearly.
     const MAX_UNINDEXED_SEARCHES: usize = 12;
 
     pub fn new(set: &'a Set, searches: usize) -> Searchable<'a> {
@@ -81,24 +85,23 @@ fn common_members<'a>(sets: &[Option<&'a Set>]) -> impl Iterator<Item = &'a [u8]
 
 fn difference<'a>(sets: &[Option<&'a Set>]) -> Vec<&'a [u8]> {
     let Some(first) = sets[0] else { return Vec::new() };
-    let (mut members, others): (Vec<_>, _) = (first.members().collect(), sets[1..].iter().flatten());
-    if is_quicker_to_gather(members.len(), others.clone().map(|set| set.len())) {
-        let excluded: HashSet<_> = others.flat_map(|set| set.members()).collect();
-        members.retain(|member| !excluded.contains(member));
-    } else {
-        for other in others {
-            let other = Searchable::new(other, members.len());
-            members.retain(|member| !other.contains(member));
-        }
-    }
-    members
+    let others = sets[1..].iter().flatten().copied();
+    set_difference::subtract(first.members().collect(), |member| member, others)
 }
 
-/// Whether a difference should gather the other sets' members into one table, instead of searching each
-/// of those sets for every member of the first. That keeps a difference with many small sets linear.
-pub(super) fn is_quicker_to_gather(first_len: usize, other_lens: impl Iterator<Item = usize>) -> bool {
-    let (sets, members) = other_lens.fold((0, 0), |(sets, members), len| (sets + 1, members + len));
-    first_len + 2 * members < first_len.saturating_mul(sets)
+impl<'a> Subtrahend<'a> for &'a Set {
+    fn member_count(self) -> usize {
+        self.len()
+    }
+
+    fn member_names(self) -> impl Iterator<Item = &'a [u8]> {
+        self.members()
+    }
+
+    fn membership_test(self, searches: usize) -> impl Fn(&[u8]) -> bool {
+        let set = Searchable::new(self, searches);
+        move |member| set.contains(member)
+    }
 }
 
 fn look_up<'a>(keys: &mut ManyKeys<'a>, names: &[&[u8]]) -> Outcome<Vec<Option<&'a Set>>> {

@@ -1,4 +1,4 @@
-//! Sets.
+//! Commands on a single set, and `SMOVE`. Unions, intersections and differences are in `set_algebra`.
 
 use super::flag::{DENY_OOM, FAST, READ, WRITE};
 use super::scan::{self, Scan, Target};
@@ -7,6 +7,7 @@ use crate::engine::Engine;
 use crate::engine::store::{Blob, Event, Set};
 use crate::resp::{Args, Outcome, Reply};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("sadd", -3, WRITE | DENY_OOM | FAST, Keys::ONE, sadd),
     row("scard", 2, READ | FAST, Keys::ONE, scard),
@@ -62,6 +63,7 @@ fn smove(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let Some(present) = engine.db().lookup_write_as::<Set>(from)?.map(|set| set.contains(member)) else {
         return reply.flag(false);
     };
+    // Fail before changing anything if the destination has the wrong type.
     engine.db().lookup_write_as::<Set>(to)?;
     if present && from != to {
         engine.db().edit_or_create::<Set>(from, Event::SRem)?.remove(member);
@@ -76,8 +78,9 @@ fn spop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let Some(mut set) = engine.db().edit::<Set>(args[1], Event::SPop)? else {
         return if count.is_some() { reply.set(0) } else { reply.null() };
     };
-    let picks: Vec<Blob> =
-        sample::rows(set.len(), count.unwrap_or(1) as i64).map(|row| set.nth(row).0.into()).collect();
+    let picks: Vec<Blob> = sample::positions(set.len(), count.unwrap_or(1) as i64)
+        .map(|position| set.nth(position).0.into())
+        .collect();
     if count.is_some() {
         reply.set(picks.len())?;
     }
@@ -92,7 +95,9 @@ fn spop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 fn srandmember(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     match (parse::optional_count(args, parse::negatable)?, engine.db().lookup_read_as::<Set>(args[1])?) {
         (None, set) => reply.optional(set.map(|set| set.nth(fastrand::usize(..set.len())).0)),
-        (Some(count), Some(set)) => reply.bulks(sample::rows(set.len(), count).map(|row| set.nth(row).0)),
+        (Some(count), Some(set)) => {
+            reply.bulks(sample::positions(set.len(), count).map(|position| set.nth(position).0))
+        }
         (Some(_), None) => reply.array(0),
     }
 }
@@ -100,7 +105,7 @@ fn srandmember(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcom
 /// `SSCAN key cursor [MATCH pattern] [COUNT count]`
 fn sscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let scan = Scan::starting_at(args[2])?;
-    let Some(set) = engine.db().lookup_read_as::<Set>(args[1])? else { return scan::reply_nothing(reply) };
+    let Some(set) = engine.db().lookup_read_as::<Set>(args[1])? else { return scan::reply_empty_page(reply) };
     let scan = scan.with_options(args, 3, Target::Other)?;
     let page = scan.collection_page(set.len());
     let members = set.range(page.clone()).map(|(member, _)| member);

@@ -1,4 +1,8 @@
-//! `SORT`: the elements of a list, set or sorted set in order, perhaps by way of other keys.
+//! `SORT`, which orders the elements of a list, set or sorted set.
+//!
+//! The options `BY` and `GET` take a *pattern* that names another key for each element. For the element `7`,
+//! the pattern `user:*->age` gives the field `age` of the hash `user:7`. The value that `BY` finds is the
+//! element's *weight*, by which it is sorted. The *page* is the part of the result that `LIMIT` selects.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -9,6 +13,7 @@ use crate::engine::Engine;
 use crate::engine::store::{Event, ManyKeys, Value};
 use crate::resp::{Args, Error, MAX_BUFFERED_BYTES, Outcome, Reply, number};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("sort", -2, WRITE | DENY_OOM, Keys::OneAndFound(store_key_position), |engine, args, reply| {
         sort(engine, args, &Options::parse(args, true)?, reply)
@@ -19,10 +24,10 @@ pub(super) const COMMANDS: &[Command] = &[
     }),
 ];
 
-/// What `BY` or `GET` makes of an element.
+/// A pattern of `BY` or `GET`.
 #[derive(Clone, Copy)]
 enum Pattern<'a> {
-    /// `#`
+    /// `#`, which gives the element itself.
     Element,
     /// `prefix*suffix` names a string, and `prefix*suffix->field` a field of a hash. The element takes the
     /// place of the `*`.
@@ -66,7 +71,9 @@ struct Options<'a> {
     descending: bool,
     /// Whether to compare bytes, and not numbers.
     alpha: bool,
+    /// `LIMIT`: how many elements to skip.
     offset: usize,
+    /// `LIMIT`: how many elements to return after those.
     count: usize,
     /// The index of `STORE`'s key among the arguments.
     store_at: Option<usize>,
@@ -95,14 +102,16 @@ impl<'a> Options<'a> {
                 at += 2;
             } else {
                 let operand = *args.0.get(at + 1).ok_or(Error::SYNTAX)?;
-                match () {
-                    () if allows_store && args.is(at, "store") => options.store_at = Some(at + 1),
-                    () if args.is(at, "get") => options.gets.push(Pattern::parse(operand)),
-                    () if args.is(at, "by") => {
-                        let sorts = operand.contains(&b'*');
-                        options.by = options.by.and(sorts.then(|| Pattern::parse(operand)));
-                    }
-                    () => return Err(Error::SYNTAX),
+                if allows_store && args.is(at, "store") {
+                    options.store_at = Some(at + 1);
+                } else if args.is(at, "get") {
+                    options.gets.push(Pattern::parse(operand));
+                } else if args.is(at, "by") {
+                    // After one `BY` without a `*`, no later `BY` turns sorting on again.
+                    let sorts = operand.contains(&b'*');
+                    options.by = options.by.and(sorts.then(|| Pattern::parse(operand)));
+                } else {
+                    return Err(Error::SYNTAX);
                 }
                 at += 1;
             }
@@ -119,7 +128,7 @@ impl<'a> Options<'a> {
         self.offset.min(len)..self.offset.saturating_add(self.count).min(len)
     }
 
-    /// Sorts only as far as it must to return the page.
+    /// Returns the page of `items` in order, without sorting the items that come after it.
     fn sorted_page<T>(&self, mut items: Vec<T>, compare: impl Fn(&T, &T) -> Ordering) -> Vec<T> {
         let page = self.page(items.len());
         let compare = |a: &T, b: &T| if self.descending { compare(b, a) } else { compare(a, b) };
@@ -164,7 +173,7 @@ fn sort(engine: &mut Engine, args: Args, options: &Options, reply: &mut dyn Repl
     destination::store(engine, args[store_at], result, Event::SortStore, reply)
 }
 
-/// What each `GET` finds for each element.
+/// The value that each `GET` pattern finds for each element.
 fn fetch<'a>(
     keys: &mut ManyKeys<'a>,
     elements: &[&'a [u8]],
@@ -174,8 +183,8 @@ fn fetch<'a>(
     pairs.map(|(get, element)| get.look_up(keys, element))
 }
 
-/// The page of `key`'s elements. If the order `must_be_repeatable`, a set is sorted even when `BY` asks for
-/// its stored order, as in Redis.
+/// The page of `key`'s elements, in order. A set's stored order is arbitrary. So if `must_be_repeatable`, as
+/// in a script or with `STORE`, a set is sorted even when `BY` asks for no sorting. Redis does the same.
 fn ordered_elements<'a>(
     keys: &mut ManyKeys<'a>,
     key: &[u8],
@@ -211,10 +220,11 @@ fn ordered_elements<'a>(
         let page = options.sorted_page(weighted.collect(), Ord::cmp);
         return Ok(page.into_iter().map(|(_, element)| element).collect());
     }
-    // Every weight is looked up before any is refused, which shows in the count of misses.
+    // Every weight is looked up before an invalid one is refused, so that `keyspace_misses` counts as in
+    // Redis.
     let mut all_numbers = true;
     let scored = weighted.map(|(weight, element)| {
-        let score = weight.map_or(Some(0.0), parse_score);
+        let score = weight.map_or(Some(0.0), parse_weight);
         all_numbers &= score.is_some();
         (score.unwrap_or_default(), element)
     });
@@ -227,7 +237,7 @@ fn ordered_elements<'a>(
 }
 
 /// Most weights are integers, which are quicker to read. Adding zero makes -0 sort as 0.
-fn parse_score(text: &[u8]) -> Option<f64> {
+fn parse_weight(text: &[u8]) -> Option<f64> {
     let score = number::parse_integer(text).map(|integer| integer as f64);
     score.or_else(|| number::parse_double(text)).map(|score| score + 0.0)
 }

@@ -1,15 +1,18 @@
-//! Union, intersection and difference of sorted sets. A plain set may take part, with every score 1.
+//! `ZUNION`, `ZINTER` and `ZDIFF`, and their forms that store or count the result. An input may also be a
+//! plain set, whose members all have the score 1. A missing key counts as an empty set.
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 
 use super::flag::{DENY_OOM, READ, WRITE};
-use super::set_algebra::{Searchable, intersection_limit, is_quicker_to_gather};
+use super::set_algebra::{Searchable, intersection_limit};
+use super::set_difference::{self, Subtrahend};
 use super::sorted_sets::reply_members;
 use super::{Command, Growth, Keys, destination, parse, row};
 use crate::engine::Engine;
 use crate::engine::store::{Event, ManyKeys, Set, SortedSet, Value};
 use crate::resp::{Args, Error, Outcome, Reply, number};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("zdiff", -3, READ, Keys::Counted(1), |engine, args, reply| {
         combine(engine, args, Operation::Difference, reply)
@@ -72,14 +75,17 @@ fn zero_if_nan(score: f64) -> f64 {
     if score.is_nan() { 0.0 } else { score }
 }
 
-type Member<'a> = (&'a [u8], f64);
+/// A member and its score.
+type ScoredMember<'a> = (&'a [u8], f64);
 
-/// One of the keys to combine. A missing key has neither kind of set.
+/// One of the keys to combine. At most one of `set` and `sorted_set` is present, and neither is for a missing
+/// key.
 #[derive(Clone, Copy)]
 struct Source<'a> {
     set: Option<&'a Set>,
     sorted_set: Option<&'a SortedSet>,
     len: usize,
+    /// The factor that `WEIGHTS` gives this key's scores.
     weight: f64,
 }
 
@@ -94,7 +100,7 @@ impl<'a> Source<'a> {
         Ok(Source { set, sorted_set, len, weight: 1.0 })
     }
 
-    fn members(self) -> impl Iterator<Item = Member<'a>> {
+    fn members(self) -> impl Iterator<Item = ScoredMember<'a>> {
         let plain = self.set.into_iter().flat_map(Set::members).map(|member| (member, 1.0));
         plain.chain(self.sorted_set.into_iter().flat_map(SortedSet::iter))
     }
@@ -118,15 +124,15 @@ fn look_up_sources<'a>(keys: &mut ManyKeys<'a>, args: Args, at: usize) -> Outcom
     names.iter().map(|name| Source::look_up(keys, name)).collect()
 }
 
-/// Works out a request whose `numkeys` is at `at`. Returns the members in order, and whether
-/// `WITHSCORES` was given, which it may be only if `allows_with_scores`.
+/// Parses and evaluates a request whose `numkeys` is at `at`. Returns the resulting members in order of
+/// score, and whether `WITHSCORES` was given. That option is an error unless `allows_with_scores`.
 fn evaluate<'a>(
     keys: &mut ManyKeys<'a>,
     args: Args,
     at: usize,
     operation: Operation,
     allows_with_scores: bool,
-) -> Outcome<(Vec<Member<'a>>, bool)> {
+) -> Outcome<(Vec<ScoredMember<'a>>, bool)> {
     let mut sources = look_up_sources(keys, args, at)?;
     let (mut aggregate, mut with_scores, mut at) = (Aggregate::Sum, false, at + 1 + sources.len());
     let is_weighted = operation != Operation::Difference;
@@ -158,17 +164,18 @@ fn evaluate<'a>(
         Operation::Intersection => intersection(sources, aggregate).collect(),
         Operation::Difference => difference(&sources),
     };
-    // Adding zero makes -0 sort as 0. The stable sort is the quick one on runs that are already in order.
+    // Adding zero makes -0 sort as 0. The stable sort is used because it is quick on input that is partly in
+    // order.
     members.sort_by(|a, b| (a.1 + 0.0).total_cmp(&(b.1 + 0.0)).then_with(|| a.0.cmp(b.0)));
     Ok((members, with_scores))
 }
 
 /// Scores are added from the smallest set to the largest, as in Redis, so that they round the same way.
-fn union(mut sources: Vec<Source<'_>>, aggregate: Aggregate) -> Vec<Member<'_>> {
+fn union(mut sources: Vec<Source<'_>>, aggregate: Aggregate) -> Vec<ScoredMember<'_>> {
     sources.sort_by_key(|source| source.len);
     let largest = sources.last().map_or(0, |source| source.len);
     let (mut members, mut positions) =
-        (Vec::<Member>::with_capacity(largest), HashMap::with_capacity(largest));
+        (Vec::<ScoredMember>::with_capacity(largest), HashMap::with_capacity(largest));
     for source in sources {
         source.members().for_each(|(member, score)| {
             let score = zero_if_nan(aggregate.weigh(score, source.weight));
@@ -183,7 +190,10 @@ fn union(mut sources: Vec<Source<'_>>, aggregate: Aggregate) -> Vec<Member<'_>> 
 }
 
 /// Walks the smallest set and searches the others. There is at least one source.
-fn intersection(mut sources: Vec<Source<'_>>, aggregate: Aggregate) -> impl Iterator<Item = Member<'_>> {
+fn intersection(
+    mut sources: Vec<Source<'_>>,
+    aggregate: Aggregate,
+) -> impl Iterator<Item = ScoredMember<'_>> {
     sources.sort_by_key(|source| source.len);
     let smallest = sources[0];
     let others: Vec<_> =
@@ -197,19 +207,27 @@ fn intersection(mut sources: Vec<Source<'_>>, aggregate: Aggregate) -> impl Iter
     })
 }
 
-fn difference<'a>(sources: &[Source<'a>]) -> Vec<Member<'a>> {
-    let (mut members, others): (Vec<_>, _) = (sources[0].members().collect(), sources[1..].iter());
-    if is_quicker_to_gather(members.len(), others.clone().map(|other| other.len)) {
-        let excluded: HashSet<_> =
-            others.flat_map(|other| other.members()).map(|(member, _)| member).collect();
-        members.retain(|(member, _)| !excluded.contains(member));
-    } else {
-        for other in others {
-            let score_of = other.score_finder(members.len());
-            members.retain(|(member, _)| score_of(member).is_none());
-        }
+fn difference<'a>(sources: &[Source<'a>]) -> Vec<ScoredMember<'a>> {
+    set_difference::subtract(
+        sources[0].members().collect(),
+        |(member, _)| member,
+        sources[1..].iter().copied(),
+    )
+}
+
+impl<'a> Subtrahend<'a> for Source<'a> {
+    fn member_count(self) -> usize {
+        self.len
     }
-    members
+
+    fn member_names(self) -> impl Iterator<Item = &'a [u8]> {
+        self.members().map(|(member, _)| member)
+    }
+
+    fn membership_test(self, searches: usize) -> impl Fn(&[u8]) -> bool {
+        let score_of = self.score_finder(searches);
+        move |member| score_of(member).is_some()
+    }
 }
 
 /// `ZUNION numkeys key... [WEIGHTS weight...] [AGGREGATE SUM | MIN | MAX | COUNT] [WITHSCORES]`, `ZINTER`

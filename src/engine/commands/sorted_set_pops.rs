@@ -1,14 +1,20 @@
-//! Taking the lowest or highest members off sorted sets, at once or as soon as there are any.
+//! Commands that pop the lowest or highest members off sorted sets, and their blocking forms. `End::Left` is
+//! the end with the lowest scores.
+//!
+//! A blocking command that finds no sorted set calls `block_to_pop`, which makes the connection wait and runs
+//! the request again once one of its keys holds a sorted set.
 
 use super::flag::{BLOCKING, FAST, WRITE};
-use super::{Command, Keys, parse, row};
+use super::parse::{self, MultiPop};
+use super::{Command, Keys, row};
 use crate::engine::Engine;
 use crate::engine::blocking::Collection;
 use crate::engine::store::{End, Event, SortedSet};
 use crate::resp::{Args, Outcome, Protocol, Reply};
 
-const ENDS: [&str; 2] = ["min", "max"];
+const END_NAMES: [&str; 2] = ["min", "max"];
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("bzmpop", -5, WRITE | BLOCKING, Keys::Counted(2), bzmpop),
     row("bzpopmax", -3, WRITE | BLOCKING | FAST, Keys::ALL_BUT_LAST, |engine, args, reply| {
@@ -22,17 +28,40 @@ pub(super) const COMMANDS: &[Command] = &[
     row("zpopmin", -2, WRITE | FAST, Keys::ONE, |engine, args, reply| zpop(engine, args, End::Left, reply)),
 ];
 
-/// How a reply is laid out.
+/// The shape of a reply.
 #[derive(Clone, Copy)]
-struct Shape {
-    /// Whether the key's name comes before the members.
-    names_key: bool,
-    /// Whether each member and its score are an array of their own.
-    nests_pairs: bool,
+enum Shape {
+    /// `[member, score, ...]`
+    Flat,
+    /// `[[member, score], ...]`
+    Pairs,
+    /// `[key, member, score]`
+    KeyAndMember,
+    /// `[key, [[member, score], ...]]`
+    KeyAndPairs,
 }
 
-/// Pops from the first of `keys` that exists. Returns false if none does.
-fn pop_first(
+impl Shape {
+    /// Writes the part of the reply that comes before the first of `count` members.
+    fn begin(self, key: &[u8], count: usize, reply: &mut dyn Reply) -> Outcome {
+        match self {
+            Shape::Flat => reply.array(count * 2),
+            Shape::Pairs => reply.array(count),
+            Shape::KeyAndMember => {
+                reply.array(3)?;
+                reply.bulk(key)
+            }
+            Shape::KeyAndPairs => {
+                reply.array(2)?;
+                reply.bulk(key)?;
+                reply.array(count)
+            }
+        }
+    }
+}
+
+/// Pops from the first of `keys` that exists, and replies. Returns false, without replying, if none exists.
+fn pop_from_first_key(
     engine: &mut Engine,
     keys: &[&[u8]],
     end: End,
@@ -45,15 +74,9 @@ fn pop_first(
         let Some(mut set) = engine.db().edit::<SortedSet>(key, event)? else { continue };
         let taken = count.min(set.len());
         let ranks = if end == End::Left { 0..taken } else { set.len() - taken..set.len() };
-        if shape.names_key {
-            reply.array(if shape.nests_pairs { 2 } else { 3 })?;
-            reply.bulk(key)?;
-        }
-        if shape.nests_pairs || !shape.names_key {
-            reply.array(if shape.nests_pairs { taken } else { taken * 2 })?;
-        }
+        shape.begin(key, taken, reply)?;
         let write = |(member, score)| {
-            if shape.nests_pairs {
+            if matches!(shape, Shape::Pairs | Shape::KeyAndPairs) {
                 reply.array(2)?;
             }
             reply.bulk(member)?;
@@ -73,8 +96,8 @@ fn pop_first(
 fn zpop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Outcome {
     let count = parse::optional_count(args, parse::count)?;
     let shape =
-        Shape { names_key: false, nests_pairs: count.is_some() && reply.protocol() == Protocol::Resp3 };
-    if pop_first(engine, &args[1..2], end, count.unwrap_or(1), shape, reply)? {
+        if count.is_some() && reply.protocol() == Protocol::Resp3 { Shape::Pairs } else { Shape::Flat };
+    if pop_from_first_key(engine, &args[1..2], end, count.unwrap_or(1), shape, reply)? {
         Ok(())
     } else {
         reply.array(0)
@@ -84,25 +107,27 @@ fn zpop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Out
 /// `BZPOPMIN key... timeout`, `BZPOPMAX key... timeout`
 fn bzpop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Outcome {
     let (keys, deadline_ms) = (&args[1..args.len() - 1], engine.timeout_in_seconds(args, args.len() - 1)?);
-    if pop_first(engine, keys, end, 1, Shape { names_key: true, nests_pairs: false }, reply)? {
+    if pop_from_first_key(engine, keys, end, 1, Shape::KeyAndMember, reply)? {
         return Ok(());
     }
     engine.block_to_pop(args, keys, Collection::SortedSet, deadline_ms, reply)
 }
 
-const MULTI_POP: Shape = Shape { names_key: true, nests_pairs: true };
-
 /// `ZMPOP numkeys key... MIN | MAX [COUNT count]`
 fn zmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (keys, end, count) = parse::multi_pop(args, 1, ENDS)?;
-    if pop_first(engine, keys, end, count, MULTI_POP, reply)? { Ok(()) } else { reply.null_array() }
+    let MultiPop { keys, end, count } = parse::multi_pop(args, 1, END_NAMES)?;
+    if pop_from_first_key(engine, keys, end, count, Shape::KeyAndPairs, reply)? {
+        Ok(())
+    } else {
+        reply.null_array()
+    }
 }
 
 /// `BZMPOP timeout numkeys key... MIN | MAX [COUNT count]`
 fn bzmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let ((keys, end, count), deadline_ms) =
-        (parse::multi_pop(args, 2, ENDS)?, engine.timeout_in_seconds(args, 1)?);
-    if pop_first(engine, keys, end, count, MULTI_POP, reply)? {
+    let MultiPop { keys, end, count } = parse::multi_pop(args, 2, END_NAMES)?;
+    let deadline_ms = engine.timeout_in_seconds(args, 1)?;
+    if pop_from_first_key(engine, keys, end, count, Shape::KeyAndPairs, reply)? {
         return Ok(());
     }
     engine.block_to_pop(args, keys, Collection::SortedSet, deadline_ms, reply)

@@ -1,4 +1,7 @@
-//! Sorted sets, by ranges of rank, score or member. Every range comes down to a range of ranks.
+//! Commands that read, count, store or remove a range of a sorted set.
+//!
+//! A range is given by rank, by score or by member. Each kind is first converted to a range of *ranks*, which
+//! are positions in ascending order of score, and the rest of the work is the same for all.
 
 use std::ops::Range;
 
@@ -9,36 +12,45 @@ use crate::engine::Engine;
 use crate::engine::store::{Event, SortedSet, Value};
 use crate::resp::{Args, Error, Outcome, Reply, number};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
-    row("zcount", 4, READ | FAST, Keys::ONE, |engine, args, reply| count(engine, args, By::Score, reply)),
-    row("zlexcount", 4, READ | FAST, Keys::ONE, |engine, args, reply| count(engine, args, By::Lex, reply)),
-    row("zrange", -4, READ, Keys::ONE, |engine, args, reply| zrange(engine, args, Form::Range, reply)),
+    row("zcount", 4, READ | FAST, Keys::ONE, |engine, args, reply| {
+        count(engine, args, RangeBy::Score, reply)
+    }),
+    row("zlexcount", 4, READ | FAST, Keys::ONE, |engine, args, reply| {
+        count(engine, args, RangeBy::Lex, reply)
+    }),
+    row("zrange", -4, READ, Keys::ONE, |engine, args, reply| zrange(engine, args, Variant::Range, reply)),
     row("zrangebylex", -4, READ, Keys::ONE, |engine, args, reply| {
-        zrange(engine, args, Form::Ascending(By::Lex), reply)
+        zrange(engine, args, Variant::Ascending(RangeBy::Lex), reply)
     }),
     row("zrangebyscore", -4, READ, Keys::ONE, |engine, args, reply| {
-        zrange(engine, args, Form::Ascending(By::Score), reply)
+        zrange(engine, args, Variant::Ascending(RangeBy::Score), reply)
     }),
     row("zrangestore", -5, WRITE | DENY_OOM, Keys::TWO, zrangestore).grows(Growth::Unbounded),
-    row("zremrangebylex", 4, WRITE, Keys::ONE, |engine, args, reply| remove(engine, args, By::Lex, reply)),
-    row("zremrangebyrank", 4, WRITE, Keys::ONE, |engine, args, reply| remove(engine, args, By::Rank, reply)),
+    row("zremrangebylex", 4, WRITE, Keys::ONE, |engine, args, reply| {
+        remove(engine, args, RangeBy::Lex, reply)
+    }),
+    row("zremrangebyrank", 4, WRITE, Keys::ONE, |engine, args, reply| {
+        remove(engine, args, RangeBy::Rank, reply)
+    }),
     row("zremrangebyscore", 4, WRITE, Keys::ONE, |engine, args, reply| {
-        remove(engine, args, By::Score, reply)
+        remove(engine, args, RangeBy::Score, reply)
     }),
     row("zrevrange", -4, READ, Keys::ONE, |engine, args, reply| {
-        zrange(engine, args, Form::Descending(By::Rank), reply)
+        zrange(engine, args, Variant::Descending(RangeBy::Rank), reply)
     }),
     row("zrevrangebylex", -4, READ, Keys::ONE, |engine, args, reply| {
-        zrange(engine, args, Form::Descending(By::Lex), reply)
+        zrange(engine, args, Variant::Descending(RangeBy::Lex), reply)
     }),
     row("zrevrangebyscore", -4, READ, Keys::ONE, |engine, args, reply| {
-        zrange(engine, args, Form::Descending(By::Score), reply)
+        zrange(engine, args, Variant::Descending(RangeBy::Score), reply)
     }),
 ];
 
-/// What the two ends of a range are.
+/// What the bounds of a range are compared with.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum By {
+enum RangeBy {
     Rank,
     Score,
     /// Members, compared as bytes. This is meaningful only if all have the same score.
@@ -47,17 +59,18 @@ enum By {
 
 /// Which command asks for a range, and so which options it takes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Form {
+enum Variant {
     /// `ZRANGE`
     Range,
     /// `ZRANGESTORE`
     RangeStore,
-    /// An older command, whose name stands for `BYSCORE` or `BYLEX`.
-    Ascending(By),
-    /// An older command, whose name stands for `REV` as well.
-    Descending(By),
+    /// `ZRANGEBYSCORE` or `ZRANGEBYLEX`, whose name replaces the option `BYSCORE` or `BYLEX`.
+    Ascending(RangeBy),
+    /// `ZREVRANGE`, `ZREVRANGEBYSCORE` or `ZREVRANGEBYLEX`, whose name replaces `REV` as well.
+    Descending(RangeBy),
 }
 
+/// A score, written with `(` before it if it is exclusive.
 #[derive(Clone, Copy)]
 struct ScoreBound {
     score: f64,
@@ -77,6 +90,7 @@ impl ScoreBound {
     }
 }
 
+/// One end of a range of members.
 #[derive(Clone, Copy)]
 enum LexBound<'a> {
     /// `-`
@@ -124,12 +138,12 @@ enum Bounds<'a> {
 }
 
 impl<'a> Bounds<'a> {
-    fn parse(args: Args<'a>, min_at: usize, max_at: usize, by: By) -> Outcome<Bounds<'a>> {
+    fn parse(args: Args<'a>, min_at: usize, max_at: usize, by: RangeBy) -> Outcome<Bounds<'a>> {
         let (min, max) = (args.0[min_at], args.0[max_at]);
         Ok(match by {
-            By::Rank => Bounds::Ranks(args.integer(min_at)?, args.integer(max_at)?),
-            By::Score => Bounds::Scores(ScoreBound::parse(min)?, ScoreBound::parse(max)?),
-            By::Lex => Bounds::Members(LexBound::parse(min)?, LexBound::parse(max)?),
+            RangeBy::Rank => Bounds::Ranks(args.integer(min_at)?, args.integer(max_at)?),
+            RangeBy::Score => Bounds::Scores(ScoreBound::parse(min)?, ScoreBound::parse(max)?),
+            RangeBy::Lex => Bounds::Members(LexBound::parse(min)?, LexBound::parse(max)?),
         })
     }
 
@@ -158,46 +172,51 @@ struct Query<'a> {
 
 impl<'a> Query<'a> {
     /// Reads `start stop` at `at`, and then the options.
-    fn parse(args: Args<'a>, at: usize, form: Form) -> Outcome<Query<'a>> {
-        let (mut by, mut reversed, is_older_form) = match form {
-            Form::Range | Form::RangeStore => (By::Rank, false, false),
-            Form::Ascending(by) => (by, false, true),
-            Form::Descending(by) => (by, true, true),
+    fn parse(args: Args<'a>, at: usize, variant: Variant) -> Outcome<Query<'a>> {
+        let (mut by, mut reversed, is_older_variant) = match variant {
+            Variant::Range | Variant::RangeStore => (RangeBy::Rank, false, false),
+            Variant::Ascending(by) => (by, false, true),
+            Variant::Descending(by) => (by, true, true),
         };
         let (mut with_scores, mut offset, mut count, mut option) = (false, 0, -1, at + 2);
         while option < args.len() {
-            match () {
-                () if form != Form::RangeStore && args.is(option, "withscores") => with_scores = true,
-                () if args.is(option, "limit") && option + 2 < args.len() => {
-                    (offset, count) = (args.integer(option + 1)?, args.integer(option + 2)?);
-                    option += 2;
-                }
-                () if is_older_form => return Err(Error::SYNTAX),
-                () if !reversed && args.is(option, "rev") => reversed = true,
-                () if by == By::Rank && args.is(option, "byscore") => by = By::Score,
-                () if by == By::Rank && args.is(option, "bylex") => by = By::Lex,
-                () => return Err(Error::SYNTAX),
+            if variant != Variant::RangeStore && args.is(option, "withscores") {
+                with_scores = true;
+            } else if args.is(option, "limit") && option + 2 < args.len() {
+                (offset, count) = (args.integer(option + 1)?, args.integer(option + 2)?);
+                option += 2;
+            } else if is_older_variant {
+                return Err(Error::SYNTAX);
+            } else if !reversed && args.is(option, "rev") {
+                reversed = true;
+            } else if by == RangeBy::Rank && args.is(option, "byscore") {
+                by = RangeBy::Score;
+            } else if by == RangeBy::Rank && args.is(option, "bylex") {
+                by = RangeBy::Lex;
+            } else {
+                return Err(Error::SYNTAX);
             }
             option += 1;
         }
-        if by == By::Rank && count != -1 {
+        if by == RangeBy::Rank && count != -1 {
             return Err(Error::new(
                 "ERR syntax error, LIMIT is only supported in combination with either BYSCORE or BYLEX",
             ));
-        } else if by == By::Lex && with_scores {
+        } else if by == RangeBy::Lex && with_scores {
             return Err(Error::new("ERR syntax error, WITHSCORES not supported in combination with BYLEX"));
         }
-        let (min_at, max_at) = if reversed && by != By::Rank { (at + 1, at) } else { (at, at + 1) };
+        // A reversed range of scores or members gives its maximum first.
+        let (min_at, max_at) = if reversed && by != RangeBy::Rank { (at + 1, at) } else { (at, at + 1) };
         Ok(Query { bounds: Bounds::parse(args, min_at, max_at, by)?, reversed, with_scores, offset, count })
     }
 
+    /// The ascending ranks of the members to return, after `REV` and `LIMIT` are applied.
     fn ranks(&self, set: &SortedSet) -> Range<usize> {
         let ranks = self.bounds.ranks(set);
         if let Bounds::Ranks(..) = self.bounds {
             return if self.reversed { set.len() - ranks.end..set.len() - ranks.start } else { ranks };
         }
-        let clamped =
-            |amount: i64, most: usize| usize::try_from(amount).map_or(most, |amount| amount.min(most));
+        let clamped = |amount: i64, max: usize| usize::try_from(amount).map_or(max, |amount| amount.min(max));
         let skipped = clamped(self.offset, ranks.len());
         let taken = clamped(self.count, ranks.len() - skipped);
         let start = if self.reversed { ranks.end - skipped - taken } else { ranks.start + skipped };
@@ -206,8 +225,8 @@ impl<'a> Query<'a> {
 }
 
 /// `ZRANGE key start stop [BYSCORE | BYLEX] [REV] [LIMIT offset count] [WITHSCORES]`, and its older forms.
-fn zrange(engine: &mut Engine, args: Args, form: Form, reply: &mut dyn Reply) -> Outcome {
-    let query = Query::parse(args, 2, form)?;
+fn zrange(engine: &mut Engine, args: Args, variant: Variant, reply: &mut dyn Reply) -> Outcome {
+    let query = Query::parse(args, 2, variant)?;
     let Some(set) = engine.db().lookup_read_as::<SortedSet>(args[1])? else { return reply.array(0) };
     let ranks = query.ranks(set);
     let (len, members) = (ranks.len(), set.range(ranks));
@@ -220,7 +239,7 @@ fn zrange(engine: &mut Engine, args: Args, form: Form, reply: &mut dyn Reply) ->
 
 /// `ZRANGESTORE destination source start stop [BYSCORE | BYLEX] [REV] [LIMIT offset count]`
 fn zrangestore(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let query = Query::parse(args, 3, Form::RangeStore)?;
+    let query = Query::parse(args, 3, Variant::RangeStore)?;
     let source = engine.db().lookup_read_as::<SortedSet>(args[2])?;
     let members: Vec<_> = source.map_or(Vec::new(), |set| set.range(query.ranks(set)).collect());
     let result = (Value::SortedSet(Box::new(SortedSet::from_sorted(&members))), members.len());
@@ -228,18 +247,18 @@ fn zrangestore(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcom
 }
 
 /// `ZCOUNT key min max`, `ZLEXCOUNT key min max`
-fn count(engine: &mut Engine, args: Args, by: By, reply: &mut dyn Reply) -> Outcome {
+fn count(engine: &mut Engine, args: Args, by: RangeBy, reply: &mut dyn Reply) -> Outcome {
     let bounds = Bounds::parse(args, 2, 3, by)?;
     reply.count(engine.db().lookup_read_as::<SortedSet>(args[1])?.map_or(0, |set| bounds.ranks(set).len()))
 }
 
 /// `ZREMRANGEBYRANK key start stop`, `ZREMRANGEBYSCORE key min max`, `ZREMRANGEBYLEX key min max`
-fn remove(engine: &mut Engine, args: Args, by: By, reply: &mut dyn Reply) -> Outcome {
+fn remove(engine: &mut Engine, args: Args, by: RangeBy, reply: &mut dyn Reply) -> Outcome {
     let bounds = Bounds::parse(args, 2, 3, by)?;
     let event = match by {
-        By::Rank => Event::ZRemRangeByRank,
-        By::Score => Event::ZRemRangeByScore,
-        By::Lex => Event::ZRemRangeByLex,
+        RangeBy::Rank => Event::ZRemRangeByRank,
+        RangeBy::Score => Event::ZRemRangeByScore,
+        RangeBy::Lex => Event::ZRemRangeByLex,
     };
     let Some(mut set) = engine.db().edit::<SortedSet>(args[1], event)? else { return reply.count(0) };
     let ranks = bounds.ranks(&set);

@@ -1,20 +1,22 @@
-//! Sorted sets, one member at a time.
+//! Commands that add, remove and look up individual members of a sorted set. Ranges, pops and set operations
+//! have modules of their own.
 
 use super::flag::{DENY_OOM, FAST, READ, WRITE};
 use super::scan::{self, Scan, Target};
-use super::{Command, Growth, Keys, Role, row, sample};
+use super::{Command, Growth, Keys, Role, parse, row, sample};
 use crate::engine::Engine;
 use crate::engine::store::{End, Event, SortedSet};
 use crate::resp::{Args, Error, Outcome, Reply, number};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("zadd", -4, WRITE | DENY_OOM | FAST, Keys::ONE, |engine, args, reply| {
-        zadd(engine, args, false, reply)
+        zadd(engine, args, AddOptions::default(), reply)
     })
     .grows(Growth::ScoresMembers),
     row("zcard", 2, READ | FAST, Keys::ONE, zcard),
     row("zincrby", 4, WRITE | DENY_OOM | FAST, Keys::ONE, |engine, args, reply| {
-        zadd(engine, args, true, reply)
+        zadd(engine, args, AddOptions { increment: true, ..AddOptions::default() }, reply)
     })
     .grows(Growth::ScoresMembers),
     row("zmscore", -3, READ | FAST, Keys::ONE, zmscore),
@@ -26,7 +28,7 @@ pub(super) const COMMANDS: &[Command] = &[
     row("zscore", 3, READ | FAST, Keys::ONE, zscore).with_role(Role::Field),
 ];
 
-/// Members, or pairs of member and score.
+/// Replies with `len` members, each paired with its score if `with_scores`.
 pub(super) fn reply_members<'a>(
     reply: &mut dyn Reply,
     len: usize,
@@ -52,41 +54,75 @@ fn reply_score(reply: &mut dyn Reply, score: Option<f64>) -> Outcome {
     }
 }
 
-/// `ZADD key [NX | XX] [GT | LT] [CH] [INCR] score member...`, `ZINCRBY key increment member`
-fn zadd(engine: &mut Engine, args: Args, incr: bool, reply: &mut dyn Reply) -> Outcome {
-    let (mut given, mut at) = ([false, false, false, false, false, incr], 2);
-    while let Some(option) = ["nx", "xx", "gt", "lt", "ch", "incr"].iter().position(|name| args.is(at, name))
-    {
-        given[option] = true;
-        at += 1;
+#[derive(Clone, Copy, Default)]
+struct AddOptions {
+    /// `NX`: only add new members.
+    only_new: bool,
+    /// `XX`: only update existing members.
+    only_existing: bool,
+    /// `GT`: update a member only to a greater score.
+    only_greater: bool,
+    /// `LT`: update a member only to a lesser score.
+    only_less: bool,
+    /// `CH`: the reply counts updated members as well as added ones.
+    count_changed: bool,
+    /// `INCR`: add to the member's score, and reply with the result.
+    increment: bool,
+}
+
+impl AddOptions {
+    /// Adds the request's options to these, checks them, and returns the position of the first score.
+    fn parse(&mut self, args: Args) -> Outcome<usize> {
+        let mut flags = [
+            ("nx", &mut self.only_new),
+            ("xx", &mut self.only_existing),
+            ("gt", &mut self.only_greater),
+            ("lt", &mut self.only_less),
+            ("ch", &mut self.count_changed),
+            ("incr", &mut self.increment),
+        ];
+        let mut at = 2;
+        while parse::set_flag(args, at, &mut flags) {
+            at += 1;
+        }
+        let pairs = args.pairs(at).len();
+        if pairs == 0 || !(args.len() - at).is_multiple_of(2) {
+            Err(Error::SYNTAX)
+        } else if self.only_new && self.only_existing {
+            Err(Error::new("ERR XX and NX options at the same time are not compatible"))
+        } else if u8::from(self.only_new) + u8::from(self.only_greater) + u8::from(self.only_less) > 1 {
+            Err(Error::new("ERR GT, LT, and/or NX options at the same time are not compatible"))
+        } else if self.increment && pairs > 1 {
+            Err(Error::new("ERR INCR option supports a single increment-element pair"))
+        } else {
+            Ok(at)
+        }
     }
-    let ([nx, xx, gt, lt, count_changed, incr], pairs) = (given, args.pairs(at));
-    if pairs.len() == 0 || !(args.len() - at).is_multiple_of(2) {
-        return Err(Error::SYNTAX);
-    } else if nx && xx {
-        return Err(Error::new("ERR XX and NX options at the same time are not compatible"));
-    } else if u8::from(nx) + u8::from(gt) + u8::from(lt) > 1 {
-        return Err(Error::new("ERR GT, LT, and/or NX options at the same time are not compatible"));
-    } else if incr && pairs.len() > 1 {
-        return Err(Error::new("ERR INCR option supports a single increment-element pair"));
-    }
+}
+
+/// `ZADD key [NX | XX] [GT | LT] [CH] [INCR] score member...`, `ZINCRBY key increment member`. `options` has
+/// those that the command's name implies.
+fn zadd(engine: &mut Engine, args: Args, mut options: AddOptions, reply: &mut dyn Reply) -> Outcome {
+    let at = options.parse(args)?;
+    let AddOptions { only_new, only_existing, only_greater, only_less, count_changed, increment } = options;
     let scores: smallvec::SmallVec<[f64; 4]> =
         (at..args.len()).step_by(2).map(|at| args.double(at)).collect::<Outcome<_>>()?;
-    let mut set =
-        engine.db().edit_or_create::<SortedSet>(args[1], if incr { Event::ZIncr } else { Event::ZAdd })?;
+    let mut set = engine
+        .db()
+        .edit_or_create::<SortedSet>(args[1], if increment { Event::ZIncr } else { Event::ZAdd })?;
     let (mut counted, mut last_score) = (0, None);
-    for ((_, member), mut score) in pairs.zip(scores) {
+    for ((_, member), mut score) in args.pairs(at).zip(scores) {
         let old = set.score(member);
-        if if old.is_some() { nx } else { xx } {
+        if (only_new && old.is_some()) || (only_existing && old.is_none()) {
             continue;
         }
-        if incr && let Some(old) = old {
+        if increment && let Some(old) = old {
             score += old;
             if score.is_nan() {
                 return Err(Error::new("ERR resulting score is not a number (NaN)"));
             }
         }
-        if old.is_some_and(|old| (gt && score <= old) || (lt && score >= old)) {
+        if old.is_some_and(|old| (only_greater && score <= old) || (only_less && score >= old)) {
             continue;
         }
         last_score = Some(score);
@@ -96,7 +132,7 @@ fn zadd(engine: &mut Engine, args: Args, incr: bool, reply: &mut dyn Reply) -> O
             counted += usize::from(old.is_none() || count_changed);
         }
     }
-    if incr { reply_score(reply, last_score) } else { reply.count(counted) }
+    if increment { reply_score(reply, last_score) } else { reply.count(counted) }
 }
 
 /// `ZREM key member...`
@@ -155,7 +191,7 @@ fn zrandmember(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcom
     }
     let (count, with_scores) = sample::count_and_option(args, "withscores")?;
     let Some(set) = engine.db().lookup_read_as::<SortedSet>(args[1])? else { return reply.array(0) };
-    let picks = sample::rows(set.len(), count).map(|row| set.nth(row));
+    let picks = sample::positions(set.len(), count).map(|position| set.nth(position));
     reply_members(reply, picks.len(), picks, with_scores)
 }
 
@@ -163,14 +199,15 @@ fn zrandmember(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcom
 fn zscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let scan = Scan::starting_at(args[2])?;
     let Some(set) = engine.db().lookup_read_as::<SortedSet>(args[1])? else {
-        return scan::reply_nothing(reply);
+        return scan::reply_empty_page(reply);
     };
     let scan = scan.with_options(args, 3, Target::Other)?;
     let page = scan.collection_page(set.len());
+    // A set that fits in one page is returned in order of score, as Redis returns its small sets.
     let members: Vec<_> = if page.len() == set.len() {
         set.range(page.clone()).collect()
     } else {
-        page.clone().map(|row| set.nth(row)).collect()
+        page.clone().map(|position| set.nth(position)).collect()
     };
     let found = members.into_iter().filter(|(member, _)| scan.matches(member));
     let items: Vec<_> =

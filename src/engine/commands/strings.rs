@@ -1,16 +1,23 @@
-//! Strings.
+//! Commands that set, get and edit strings. The options of `SET` are parsed in `set_options`.
+//!
+//! Many libraries keep a lock in a string, so each write also gives the key a [`Class`]. A key that is
+//! created only if it is absent, as by `SET NX`, is a `Candidate`: it may be a lock. An unconditional write
+//! makes the key plain `Data`. A write that depends on the old value keeps the key's class. When `SET NX` or
+//! `SETNX` finds that the key exists, `note_refused_string` records that somebody may have failed to take a
+//! lock.
 
 use super::expiry::TimeUnit;
 use super::flag::{DENY_OOM, FAST, READ, WRITE};
-use super::set_options::{Comparison, Form, Lifetime, Options, digest};
+use super::set_options::{Comparison, Existence, Options, OptionsOf, TtlOption, digest};
 use super::{Command, Growth, Keys, Role, row};
 use crate::engine::Engine;
 use crate::engine::store::{Blob, Entry, Event, Value, ValueType};
 use crate::model::Class;
 use crate::resp::{Args, Error, MAX_BULK_BYTES, Outcome, Reply};
 
-const PAIRS: Keys = Keys::Range { first: 1, last: -1, step: 2 };
+const KEY_VALUE_PAIRS: Keys = Keys::Range { first: 1, last: -1, step: 2 };
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("append", 3, WRITE | DENY_OOM | FAST, Keys::ONE, append),
     row("delex", -2, WRITE | FAST, Keys::ONE, delex).with_role(Role::Deletes),
@@ -22,9 +29,9 @@ pub(super) const COMMANDS: &[Command] = &[
     row("getset", 3, WRITE | DENY_OOM | FAST, Keys::ONE, getset)
         .grows(Growth::ReplacesString { value_index: 2 }),
     row("mget", -2, READ | FAST, Keys::ALL, mget).with_role(Role::ReadsValue),
-    row("mset", -3, WRITE | DENY_OOM, PAIRS, mset),
+    row("mset", -3, WRITE | DENY_OOM, KEY_VALUE_PAIRS, mset),
     row("msetex", -4, WRITE | DENY_OOM, Keys::CountedPairs(1), msetex),
-    row("msetnx", -3, WRITE | DENY_OOM, PAIRS, msetnx).with_role(Role::SetIfAbsent),
+    row("msetnx", -3, WRITE | DENY_OOM, KEY_VALUE_PAIRS, msetnx).with_role(Role::SetIfAbsent),
     row("psetex", 4, WRITE | DENY_OOM, Keys::ONE, |engine, args, reply| {
         setex(engine, args, TimeUnit::PX, reply)
     })
@@ -44,26 +51,28 @@ pub(super) const COMMANDS: &[Command] = &[
     row("substr", 4, READ, Keys::ONE, getrange),
 ];
 
-/// The events of a write with a TTL, in order. Only `MSETEX` announces them the other way round.
+/// The keyspace events of a write with a TTL, in order. Only `MSETEX` sends them in the opposite order.
 const SET_THEN_EXPIRE: [Event; 2] = [Event::Set, Event::Expire];
 
 #[inline]
-fn string(value: &[u8], class: Class) -> Entry {
+fn string_entry(value: &[u8], class: Class) -> Entry {
     Entry::new(Value::String(value.into())).with_class(class)
 }
 
-/// The key's present class. A write that depends on the key's value keeps that class, as when a string lock
-/// is renewed or a deadline lock is taken over.
-fn present_class(engine: &mut Engine, key: &[u8]) -> Class {
+/// The class that the key has now. A write that depends on the key's value keeps that class, because it may
+/// be renewing a lock or taking one over.
+fn current_class(engine: &mut Engine, key: &[u8]) -> Class {
     engine.db().lookup_write(key).map_or(Class::Data, Entry::class)
 }
 
 #[inline]
 fn store(engine: &mut Engine, key: &[u8], value: &[u8], class: Class) {
-    engine.db().put(key, string(value, class), None, Event::Set);
+    engine.db().put(key, string_entry(value, class), None, Event::Set);
 }
 
-fn put_until(engine: &mut Engine, key: &[u8], entry: Entry, unix_ms: i64, events: [Event; 2]) {
+/// Stores `entry` to expire at `unix_ms`, and sends `events`. If that time has passed, deletes the key
+/// instead.
+fn put_with_expiry(engine: &mut Engine, key: &[u8], entry: Entry, unix_ms: i64, events: [Event; 2]) {
     match engine.deadline_at(unix_ms) {
         Some(deadline_ms) => {
             engine.db().put(key, entry, Some(deadline_ms), events[0]);
@@ -73,39 +82,41 @@ fn put_until(engine: &mut Engine, key: &[u8], entry: Entry, unix_ms: i64, events
     }
 }
 
-/// Stores a string for as long as `options` say. `expiry` is their time, already checked.
+/// Stores a string with the TTL that `options` ask for. `expiry_unix_ms` is the result of
+/// [`Options::expiry_unix_ms`].
 fn store_with_options(
     engine: &mut Engine,
     key: &[u8],
     value: &[u8],
     options: &Options,
-    expiry: Option<i64>,
+    expiry_unix_ms: Option<i64>,
     events: [Event; 2],
 ) {
-    let class = match options.must_exist {
-        Some(false) => Class::Candidate,
+    let class = match options.existence {
+        Some(Existence::MustBeAbsent) => Class::Candidate,
         None if options.comparison.is_none() => Class::Data,
-        _ => present_class(engine, key),
+        _ => current_class(engine, key),
     };
-    if let Some(unix_ms) = expiry {
-        put_until(engine, key, string(value, class), unix_ms, events);
+    if let Some(unix_ms) = expiry_unix_ms {
+        put_with_expiry(engine, key, string_entry(value, class), unix_ms, events);
     } else {
-        let kept = options.lifetime.and_then(|_| engine.db().deadline_ms(key));
-        engine.db().put(key, string(value, class), kept, Event::Set);
+        // The only TTL option left is `KEEPTTL`.
+        let kept_deadline_ms = options.ttl.and_then(|_| engine.db().deadline_ms(key));
+        engine.db().put(key, string_entry(value, class), kept_deadline_ms, Event::Set);
     }
 }
 
 /// `SET key value [NX | XX | comparison] [GET] [EX s | PX ms | EXAT s | PXAT ms | KEEPTTL]`
 fn set(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (key, value, options) = (args[1], args[2], Options::parse(args, 3, Form::Set)?);
-    let expiry = options.expiry(engine, args)?;
+    let (key, value, options) = (args[1], args[2], Options::parse(args, 3, OptionsOf::Set)?);
+    let expiry_unix_ms = options.expiry_unix_ms(engine, args)?;
     if options.get {
         get(engine, args, reply)?;
     }
-    let allowed = options.allow(engine, key)?;
+    let allowed = options.conditions_hold(engine, key)?;
     if allowed {
-        store_with_options(engine, key, value, &options, expiry, SET_THEN_EXPIRE);
-    } else if options.must_exist == Some(false) {
+        store_with_options(engine, key, value, &options, expiry_unix_ms, SET_THEN_EXPIRE);
+    } else if options.existence == Some(Existence::MustBeAbsent) {
         engine.note_refused_string(key);
     }
     match (options.get, allowed) {
@@ -129,7 +140,7 @@ fn setnx(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 /// `SETEX key seconds value`, `PSETEX key ms value`
 fn setex(engine: &mut Engine, args: Args, unit: TimeUnit, reply: &mut dyn Reply) -> Outcome {
     let unix_ms = unit.positive_unix_ms(engine, args, 2)?;
-    put_until(engine, args[1], string(args[3], Class::Data), unix_ms, SET_THEN_EXPIRE);
+    put_with_expiry(engine, args[1], string_entry(args[3], Class::Data), unix_ms, SET_THEN_EXPIRE);
     reply.ok()
 }
 
@@ -138,10 +149,11 @@ fn get(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     reply.optional(engine.db().lookup_read_as::<Blob>(args[1])?.map(Blob::as_ref))
 }
 
-/// `GETSET key value`, which is how a deadline lock is taken over.
+/// `GETSET key value`. Some locks store their expiry time as their value, and a client takes an expired one
+/// over with this command, so the key keeps its class.
 fn getset(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     get(engine, args, reply)?;
-    let class = present_class(engine, args[1]);
+    let class = current_class(engine, args[1]);
     store(engine, args[1], args[2], class);
     Ok(())
 }
@@ -155,12 +167,12 @@ fn getdel(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `GETEX key [EX s | PX ms | EXAT s | PXAT ms | PERSIST]`
 fn getex(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (key, options) = (args[1], Options::parse(args, 2, Form::GetEx)?);
+    let (key, options) = (args[1], Options::parse(args, 2, OptionsOf::GetEx)?);
     let Some(value) = engine.db().lookup_read_as::<Blob>(key)? else { return reply.null() };
     reply.bulk(value)?;
-    if let Some(unix_ms) = options.expiry(engine, args)? {
+    if let Some(unix_ms) = options.expiry_unix_ms(engine, args)? {
         engine.expire_at_unix_ms(key, unix_ms);
-    } else if options.lifetime == Some(Lifetime::Endless) {
+    } else if options.ttl == Some(TtlOption::Persist) {
         engine.persist(key);
     }
     Ok(())
@@ -227,15 +239,16 @@ fn msetex(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if count > args.pairs(2).len() {
         return Err(Error::new("ERR wrong number of key-value pairs"));
     }
-    let (pairs, options) = (args.pairs(2).take(count), Options::parse(args, 2 + 2 * count, Form::MSetEx)?);
-    let expiry = options.expiry(engine, args)?;
+    let (pairs, options) =
+        (args.pairs(2).take(count), Options::parse(args, 2 + 2 * count, OptionsOf::MSetEx)?);
+    let expiry_unix_ms = options.expiry_unix_ms(engine, args)?;
     for (key, _) in pairs.clone() {
-        if !options.allow(engine, key)? {
+        if !options.conditions_hold(engine, key)? {
             return reply.flag(false);
         }
     }
     pairs.for_each(|(key, value)| {
-        store_with_options(engine, key, value, &options, expiry, [Event::Expire, Event::Set])
+        store_with_options(engine, key, value, &options, expiry_unix_ms, [Event::Expire, Event::Set])
     });
     reply.flag(true)
 }

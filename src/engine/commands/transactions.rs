@@ -1,4 +1,5 @@
-//! `MULTI` and `WATCH`.
+//! The commands of transactions. After `MULTI`, the dispatcher queues a connection's commands instead of
+//! running them, and `EXEC` runs the queue. `WATCH` makes the next `EXEC` fail if a key has changed.
 
 use super::flag::{FAST, NO_SCRIPT, NOT_QUEUED, RUNS_QUEUED};
 use super::{Command, Keys, row};
@@ -7,6 +8,7 @@ use crate::engine::memory::WriteContext;
 use crate::engine::transaction::Transaction;
 use crate::resp::{Args, Error, Outcome, Reply};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("discard", 1, NO_SCRIPT | FAST | NOT_QUEUED, Keys::None, discard),
     row("exec", 1, NO_SCRIPT | NOT_QUEUED | RUNS_QUEUED, Keys::None, exec),
@@ -27,21 +29,22 @@ fn multi(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
 /// `EXEC`
 fn exec(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     let transaction = engine.session().transaction.take().ok_or(Error::new("ERR EXEC without MULTI"))?;
-    let watch_broken = engine.unwatch(engine.current.session);
+    let watched_key_changed = engine.unwatch(engine.current.session);
     if transaction.has_failed {
         return Err(Error::new("EXECABORT Transaction discarded because of previous errors."));
-    } else if watch_broken {
+    } else if watched_key_changed {
         return reply.null_array();
     }
     engine.current.nested = true;
     engine.current.usage.queued_bytes = transaction.bytes;
-    // Every command runs, even once the reply has no room: half a transaction is worse than no answer.
+    // Every command runs even if the reply has grown too large, because losing the reply does less harm than
+    // running half of a transaction.
     let (start, mut written) = (reply.position(), reply.array(transaction.queued.len()));
     engine.finish_reply_part(reply, start, false);
     for (command, args) in &transaction.queued {
-        let (start, words) = (reply.position(), args.borrow());
-        let allowed = engine.check_memory(command, Args(&words), WriteContext::MidRequest);
-        if let Err(error) = allowed.and_then(|()| engine.call(command, Args(&words), reply)) {
+        let (start, arguments) = (reply.position(), args.borrow());
+        let allowed = engine.check_memory(command, Args(&arguments), WriteContext::MidRequest);
+        if let Err(error) = allowed.and_then(|()| engine.call(command, Args(&arguments), reply)) {
             reply.rewind(start);
             engine.counters.statistics.count_error(&error);
             written = written.and(reply.error(error.text()));

@@ -1,8 +1,8 @@
 //! Decodes the changes, called *effects*, in the body of a journal record, and applies them to the store.
 //!
 //! In a file that a compaction wrote, a change to a key may come before the record that holds the key's whole
-//! value. So replay skips a change that does not fit the key's current value: a later record replaces or removes
-//! the key.
+//! value. So replay skips a change that does not fit the key's current value: a later record replaces or
+//! removes the key.
 
 use rmp::decode;
 

@@ -25,8 +25,8 @@ fn pack(values: [u8; 4], bytes: &mut [u8; 3]) {
     bytes[2] = values[2] >> 4 | values[3] << 2;
 }
 
-/// Returns the offset in `body`, and the bytes to write there, that raise register `index` to `value`. Returns
-/// `None` if the register is already that high.
+/// Returns the offset in `body`, and the bytes to write there, that raise register `index` to `value`.
+/// Returns `None` if the register is already that high.
 pub(super) fn patch_to_raise(body: &[u8], index: usize, value: u8) -> Option<(usize, [u8; 3])> {
     let mut bytes = body.as_chunks().0[index / 4];
     let mut values = unpack(&bytes);
@@ -35,9 +35,9 @@ pub(super) fn patch_to_raise(body: &[u8], index: usize, value: u8) -> Option<(us
     (old < value).then_some((index / 4 * 3, bytes))
 }
 
-/// Registers with one byte each, for merging. Register `i` is at `[i % 4][i / 4]`, so the first registers of all the
-/// groups come first, then all the second ones, and so on. Vector instructions merge into this layout about three
-/// times as fast as into registers that are in order.
+/// Registers with one byte each, for merging. Register `i` is at `[i % 4][i / 4]`, so the first registers of
+/// all the groups come first, then all the second ones, and so on. Vector instructions merge into this layout
+/// about three times as fast as into registers that are in order.
 pub(super) struct Unpacked(Box<[[u8; GROUPS]; 4]>);
 
 impl Unpacked {

@@ -156,8 +156,8 @@ fn pfmerge(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     reply.ok()
 }
 
-/// Computes the union of the request's keys, in which each register has its highest value among them. If any key is
-/// dense, the union is returned. Otherwise it is left in `sparse_union`, which must start as zeros.
+/// Computes the union of the request's keys, in which each register has its highest value among them. If any
+/// key is dense, the union is returned. Otherwise it is left in `sparse_union`, which must start as zeros.
 fn merge_keys(
     engine: &mut Engine,
     args: Args,

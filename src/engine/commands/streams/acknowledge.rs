@@ -1,4 +1,6 @@
-//! A consumer's answer to an entry: `XACK` for done, and `XNACK` to give it back to the group.
+//! `XACK` and `XNACK`. An entry that has been delivered to a consumer is *pending* until the consumer
+//! answers. `XACK` says that the entry has been processed. `XNACK` gives it back: it stays pending with no
+//! consumer, so that another consumer can claim it at once.
 
 use std::ops::Range;
 
@@ -8,7 +10,7 @@ use crate::engine::commands::parse;
 use crate::engine::store::{Delivery, Edit, Event, Stream, StreamChange, StreamId};
 use crate::resp::{Args, Error, Outcome, Reply};
 
-/// Returns whether the ID was pending in the group, which must exist.
+/// Removes `id` from the pending entries of `group`, which must exist. Returns whether it was pending.
 pub(super) fn acknowledge(stream: &mut Edit<Stream>, group: &[u8], id: StreamId) -> bool {
     let is_pending = stream.groups[group].delivery(id).is_some();
     if is_pending {
@@ -30,7 +32,7 @@ pub(super) fn xack(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
 enum CountChange {
     /// `SILENT`: the last delivery does not count.
     Decrement,
-    /// `FAIL`
+    /// `FAIL`: the count does not change.
     Keep,
     /// `RETRYCOUNT`, or the greatest count for `FATAL`.
     Set(i64),
@@ -38,9 +40,9 @@ enum CountChange {
 
 struct NackOptions {
     count_change: CountChange,
-    /// The positions of the IDs.
+    /// The positions of the IDs among the arguments.
     ids: Range<usize>,
-    /// Whether an entry that is not pending becomes so.
+    /// `FORCE`: an entry that is not pending is made pending.
     force: bool,
 }
 
@@ -83,7 +85,7 @@ impl NackOptions {
 /// `XNACK key group SILENT | FAIL | FATAL IDS count id... [RETRYCOUNT count] [FORCE]`
 pub(super) fn xnack(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let mut stream = require_group(engine.db().edit::<Stream>(args[1], Event::Unannounced)?, args)?;
-    let (group, options, mut returned) = (args[2], NackOptions::parse(args)?, 0);
+    let (group, options, mut given_back) = (args[2], NackOptions::parse(args)?, 0);
     for id in ids::parse_list(args, options.ids)? {
         let old_count = match stream.groups[group].delivery(id) {
             Some(delivery) => delivery.count,
@@ -97,11 +99,12 @@ pub(super) fn xnack(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> O
         };
         let delivery = Delivery { consumer: None, unix_ms: 0, count };
         stream.apply(StreamChange::SetPending { group, id, delivery });
-        returned += 1;
+        given_back += 1;
     }
     drop(stream);
-    if returned > 0 {
+    if given_back > 0 {
+        // Consumers that are blocked in `XREADGROUP ... CLAIM` can now claim these entries.
         engine.blocking.mark_ready(engine.current.db, args[1]);
     }
-    reply.count(returned)
+    reply.count(given_back)
 }

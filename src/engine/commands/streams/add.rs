@@ -1,24 +1,25 @@
-//! Adding entries, and the commands that set how they are added.
+//! `XADD`, which appends an entry to a stream, and `XSETID`, which sets the ID that new entries must follow.
+//!
+//! With `IDMP` or `IDMPAUTO`, `XADD` is idempotent. The entry is then a *message*, identified by its producer
+//! and a name, and adding the same message again only returns the first one's ID. See `idempotency`.
 
-use twox_hash::XxHash3_64;
-
+use super::idempotency::{digest_of, forget_expired_messages};
 use super::ids::{self, NewId};
 use super::reply_id;
 use super::trim::TrimOptions;
 use crate::engine::Engine;
-use crate::engine::store::{
-    Edit, Event, IdempotencyLimits, Message, Stream, StreamChange, StreamCounters, StreamId,
-};
+use crate::engine::store::{Event, Message, Stream, StreamChange, StreamCounters, StreamId};
 use crate::resp::{Args, Error, Outcome, Reply};
 
-/// What `XADD` is given before the fields.
+/// The arguments of `XADD` that come before the fields.
 struct AddOptions<'a> {
     trim: TrimOptions,
     /// False with `NOMKSTREAM`.
     may_create: bool,
     /// The producer of `IDMP` or `IDMPAUTO`.
     producer: Option<&'a [u8]>,
-    /// The message's name, which `IDMPAUTO` leaves to be derived from the fields.
+    /// The message's name, given with `IDMP`. With `IDMPAUTO` it is `None`, and the name is derived from the
+    /// fields.
     message_name: Option<&'a [u8]>,
     id: NewId,
 }
@@ -100,6 +101,7 @@ pub(super) fn xadd(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
         stream.apply(StreamChange::RememberMessage { message, id });
     }
     let trimmed = options.trim.trim(&mut stream);
+    // The stream was opened with no keyspace event, because a duplicate message must send none.
     drop(stream);
     engine.db().note_change(args[1], Event::XAdd);
     if trimmed > 0 {
@@ -108,91 +110,20 @@ pub(super) fn xadd(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
     reply_id(reply, id)
 }
 
-fn forget_expired_messages(stream: &mut Edit<Stream>, now_unix_ms: i64) {
-    let through_ms = stream.idempotency.expired_through_ms(now_unix_ms);
-    if stream.idempotency.has_any_through(through_ms) {
-        stream.apply(StreamChange::ForgetMessages { through_ms });
-    }
-}
-
-/// The name that `IDMPAUTO` gives a message. The order of the fields does not matter.
-fn digest_of(fields: &[&[u8]]) -> [u8; 16] {
-    let hash =
-        |seed, pair: &[&[u8]]| pair.iter().fold(seed, |seed, text| XxHash3_64::oneshot_with_seed(seed, text));
-    let pair_digests =
-        fields.chunks(2).map(|pair| u128::from(hash(1, pair)) << 64 | u128::from(hash(2, pair)));
-    pair_digests.fold(0, u128::wrapping_add).to_le_bytes()
-}
-
-/// `XIDMPRECORD key producer name id`
-pub(super) fn xidmprecord(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (message, id) = (Message { producer: args[2], name: args[3] }, ids::parse(args[4])?);
-    if message.producer.is_empty() {
-        return Err(Error::new("ERR producer ID must be non-empty"));
-    } else if message.name.is_empty() {
-        return Err(Error::new("ERR idempotent ID must be non-empty"));
-    }
-    let now_unix_ms = engine.now.unix_ms();
-    let mut stream = engine.db().edit::<Stream>(args[1], Event::Unannounced)?.ok_or(Error::NO_SUCH_KEY)?;
-    if !stream.entries.contains(id) {
-        return Err(Error::new("ERR No such message in stream"));
-    }
-    forget_expired_messages(&mut stream, now_unix_ms);
-    match stream.idempotency.find(message) {
-        None => stream.apply(StreamChange::RememberMessage { message, id }),
-        Some(known) if known == id => {}
-        Some(_) => {
-            return Err(Error::new("ERR IID already exists for this producer with a different stream ID"));
-        }
-    }
-    reply.ok()
-}
-
-/// `XCFGSET key [IDMP-DURATION seconds] [IDMP-MAXSIZE count]`
-pub(super) fn xcfgset(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let mut stream = engine.db().edit::<Stream>(args[1], Event::Unannounced)?.ok_or(Error::NO_SUCH_KEY)?;
-    let (mut seconds, mut messages) = (None, None);
-    for at in (2..args.len()).step_by(2) {
-        let (setting, name, max, unit) = match () {
-            () if at + 1 == args.len() => return Err(Error::SYNTAX),
-            () if args.is(at, "idmp-duration") => (&mut seconds, "IDMP-DURATION", 86_400, "seconds"),
-            () if args.is(at, "idmp-maxsize") => (&mut messages, "IDMP-MAXSIZE", 10_000, "entries"),
-            () => return Err(Error::SYNTAX),
-        };
-        if setting.is_some() {
-            return Err(format!("ERR {name} specified multiple times").into());
-        } else if !(1..=max).contains(setting.insert(args.integer(at + 1)?)) {
-            return Err(format!("ERR {name} must be between 1 and {max} {unit}").into());
-        }
-    }
-    if args.len() == 2 {
-        return Err(Error::new("ERR At least one parameter must be specified"));
-    }
-    let old = stream.idempotency.limits;
-    let limits = IdempotencyLimits {
-        seconds: seconds.map_or(old.seconds, i64::cast_unsigned),
-        messages: messages.map_or(old.messages, |count| count as usize),
-    };
-    // Several producers may each ask for the same limits, which must not forget each other's messages.
-    if limits != old {
-        stream.apply(StreamChange::SetIdempotencyLimits(limits));
-    }
-    reply.ok()
-}
-
 /// `XSETID key last-id [ENTRIESADDED count] [MAXDELETEDID id]`
 pub(super) fn xsetid(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let too_small = |than: &str| Err(format!("ERR The ID specified in XSETID is smaller than {than}").into());
     let (last_id, mut entries_added, mut max_deleted_id) = (ids::parse(args[2])?, None, StreamId::ZERO);
     for at in (3..args.len()).step_by(2) {
-        match () {
-            () if at + 1 == args.len() => return Err(Error::SYNTAX),
-            () if args.is(at, "entriesadded") => {
-                let count = u64::try_from(args.integer(at + 1)?);
-                entries_added = Some(count.map_err(|_| Error::new("ERR entries_added must be positive"))?);
-            }
-            () if args.is(at, "maxdeletedid") => max_deleted_id = ids::parse(args[at + 1])?,
-            () => return Err(Error::SYNTAX),
+        if at + 1 == args.len() {
+            return Err(Error::SYNTAX);
+        } else if args.is(at, "entriesadded") {
+            let count = u64::try_from(args.integer(at + 1)?);
+            entries_added = Some(count.map_err(|_| Error::new("ERR entries_added must be positive"))?);
+        } else if args.is(at, "maxdeletedid") {
+            max_deleted_id = ids::parse(args[at + 1])?;
+        } else {
+            return Err(Error::SYNTAX);
         }
         if last_id < max_deleted_id {
             return too_small("the provided max_deleted_entry_id");

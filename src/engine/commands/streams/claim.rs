@@ -1,16 +1,21 @@
-//! Taking pending entries over from other consumers.
+//! `XCLAIM` and `XAUTOCLAIM`, by which a consumer takes over *pending* entries: those that were delivered to
+//! some consumer and not acknowledged. An entry can be claimed once it has been *idle* (not delivered again)
+//! for long enough.
 
-use super::groups::admit_consumer;
+use super::groups::touch_consumer;
 use super::pending::is_idle;
 use super::{edit_groups, ids, reply_entry, reply_id, require_group};
 use crate::engine::Engine;
 use crate::engine::store::{Delivery, Edit, Progress, Stream, StreamChange, StreamId};
 use crate::resp::{Args, Error, Outcome, Reply};
 
-/// `XAUTOCLAIM` looks at this many pending entries for each that it may return.
+/// `XAUTOCLAIM` examines at most this many pending entries for each one that `COUNT` lets it return.
 const ATTEMPTS_PER_ENTRY: usize = 10;
+const DEFAULT_AUTOCLAIM_COUNT: usize = 100;
+/// Redis's limit, which keeps the number of attempts from overflowing.
+const MAX_AUTOCLAIM_COUNT: i64 = i64::MAX / 16;
 
-/// Who claims, and on what terms.
+/// The claiming consumer, and the options of its request.
 struct Claim<'a> {
     group: &'a [u8],
     consumer: &'a [u8],
@@ -20,18 +25,19 @@ struct Claim<'a> {
     delivered_unix_ms: i64,
     /// `RETRYCOUNT`: the count of deliveries to record.
     retry_count: Option<i64>,
-    /// `FORCE`: an entry that is not pending becomes so.
+    /// `FORCE`: an entry that is not pending is claimed too.
     force: bool,
     /// `JUSTID`: the reply has only IDs, and the claim does not count as a delivery.
     just_id: bool,
 }
 
-/// What came of trying to claim an ID.
+/// The result of trying to claim one ID.
 #[derive(PartialEq, Eq)]
 enum Attempt {
     Claimed,
     /// The entry has been deleted, so the ID has stopped being pending.
     Deleted,
+    /// The entry is not pending, or has not been idle for long enough.
     Skipped,
 }
 
@@ -61,23 +67,27 @@ impl<'a> Claim<'a> {
             };
             let unrecognised = || Error::quoting("ERR Unrecognized XCLAIM option '", args[at], "'");
             let is_flag = args.is(at, "force") || args.is(at, "justid");
-            match () {
-                () if args.is(at, "force") => self.force = true,
-                () if args.is(at, "justid") => self.just_id = true,
-                () if at + 1 == args.len() => return Err(unrecognised()),
-                () if args.is(at, "idle") => {
-                    self.delivered_unix_ms = self.now_unix_ms.saturating_sub(operand("IDLE")?)
-                }
-                () if args.is(at, "time") => self.delivered_unix_ms = operand("TIME")?,
-                () if args.is(at, "retrycount") => {
-                    self.retry_count = Some(operand("RETRYCOUNT")?).filter(|&count| count >= 0);
-                }
-                () if args.is(at, "lastid") => last_id = ids::parse(args[at + 1])?,
-                () => return Err(unrecognised()),
+            if args.is(at, "force") {
+                self.force = true;
+            } else if args.is(at, "justid") {
+                self.just_id = true;
+            } else if at + 1 == args.len() {
+                return Err(unrecognised());
+            } else if args.is(at, "idle") {
+                self.delivered_unix_ms = self.now_unix_ms.saturating_sub(operand("IDLE")?);
+            } else if args.is(at, "time") {
+                self.delivered_unix_ms = operand("TIME")?;
+            } else if args.is(at, "retrycount") {
+                self.retry_count = Some(operand("RETRYCOUNT")?).filter(|&count| count >= 0);
+            } else if args.is(at, "lastid") {
+                last_id = ids::parse(args[at + 1])?;
+            } else {
+                return Err(unrecognised());
             }
             at += if is_flag { 1 } else { 2 };
         }
-        // A client's clock may be ahead of the server's, which is no reason to refuse.
+        // A time that is out of range is replaced instead of refused, because a client's clock may be ahead
+        // of the server's.
         if !(0..=self.now_unix_ms).contains(&self.delivered_unix_ms) {
             self.delivered_unix_ms = self.now_unix_ms;
         }
@@ -101,7 +111,7 @@ impl<'a> Claim<'a> {
         Attempt::Claimed
     }
 
-    /// Notes that the consumer was active if it has claimed anything, and replies with what it has.
+    /// Records the consumer as active if it claimed anything, and replies with the `claimed` entries.
     fn finish(&self, stream: &mut Edit<Stream>, claimed: &[StreamId], reply: &mut dyn Reply) -> Outcome {
         if !claimed.is_empty() {
             let Claim { group, consumer, now_unix_ms, .. } = *self;
@@ -131,7 +141,7 @@ pub(super) fn xclaim(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
             progress: Progress { last_delivered, ..progress },
         });
     }
-    admit_consumer(&mut stream, claim.group, claim.consumer, now_unix_ms);
+    touch_consumer(&mut stream, claim.group, claim.consumer, now_unix_ms);
     ids.retain(|&id| claim.attempt(&mut stream, id) == Attempt::Claimed);
     claim.finish(&mut stream, &ids, reply)
 }
@@ -140,13 +150,15 @@ pub(super) fn xclaim(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
 /// the next call, the claimed entries, and the pending IDs whose entries had been deleted.
 pub(super) fn xautoclaim(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let now_unix_ms = engine.now.unix_ms();
+    // An error from this look-up is returned only after the arguments have been checked, as in Redis.
     let stream = edit_groups(engine, args[1]);
     let (mut claim, start) = (Claim::parse(args, "XAUTOCLAIM", now_unix_ms)?, ids::parse_start(args[5])?);
-    let (mut count, mut at) = (100, 6);
+    let (mut count, mut at) = (DEFAULT_AUTOCLAIM_COUNT, 6);
     while at < args.len() {
         if args.is(at, "count") && at + 1 < args.len() {
             at += 1;
-            count = args.integer_in(at, 1..=i64::MAX / 16, Error::new("ERR COUNT must be > 0"))? as usize;
+            count =
+                args.integer_in(at, 1..=MAX_AUTOCLAIM_COUNT, Error::new("ERR COUNT must be > 0"))? as usize;
         } else if args.is(at, "justid") {
             claim.just_id = true;
         } else {
@@ -155,7 +167,7 @@ pub(super) fn xautoclaim(engine: &mut Engine, args: Args, reply: &mut dyn Reply)
         at += 1;
     }
     let mut stream = require_group(stream?, args)?;
-    admit_consumer(&mut stream, claim.group, claim.consumer, now_unix_ms);
+    touch_consumer(&mut stream, claim.group, claim.consumer, now_unix_ms);
     let first_pending = |stream: &Stream, from| Some(stream.groups[claim.group].pending_from(from).next()?.0);
     let (mut claimed, mut deleted, mut next) = (Vec::new(), Vec::new(), first_pending(&stream, start));
     for _ in 0..count * ATTEMPTS_PER_ENTRY {

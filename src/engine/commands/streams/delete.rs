@@ -1,4 +1,6 @@
-//! Deleting entries by ID.
+//! Commands that delete stream entries by ID: `XDEL`, `XDELEX` and `XACKDEL`. A consumer group may still have
+//! a deleted entry *pending* (delivered but not acknowledged), and a [`PendingPolicy`] says what happens
+//! then.
 
 use std::ops::Range;
 
@@ -11,7 +13,7 @@ use crate::resp::{Args, Error, Outcome, Reply};
 
 /// What deleting an entry does about the groups that have it pending.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum References {
+pub(super) enum PendingPolicy {
     /// `KEEPREF`: the ID stays pending.
     #[default]
     Keep,
@@ -21,18 +23,19 @@ pub(super) enum References {
     MustBeAcknowledged,
 }
 
-impl References {
-    pub fn parse(args: Args, at: usize) -> Option<References> {
+impl PendingPolicy {
+    pub fn parse(args: Args, at: usize) -> Option<PendingPolicy> {
         let names = [
-            ("keepref", References::Keep),
-            ("delref", References::Delete),
-            ("acked", References::MustBeAcknowledged),
+            ("keepref", PendingPolicy::Keep),
+            ("delref", PendingPolicy::Delete),
+            ("acked", PendingPolicy::MustBeAcknowledged),
         ];
         parse::choice(args, at, &names)
     }
 
-    pub fn forbid_deleting(self, stream: &Stream, id: StreamId) -> bool {
-        self == References::MustBeAcknowledged
+    /// Whether the policy is `ACKED` and some group has yet to read or acknowledge the entry.
+    pub fn forbids_deleting(self, stream: &Stream, id: StreamId) -> bool {
+        self == PendingPolicy::MustBeAcknowledged
             && stream
                 .groups
                 .values()
@@ -40,8 +43,8 @@ impl References {
     }
 
     /// Under `DELREF`, takes the ID out of every group's pending entries.
-    pub fn clear(self, stream: &mut Edit<Stream>, id: StreamId) {
-        if self == References::Delete {
+    pub fn remove_from_pending(self, stream: &mut Edit<Stream>, id: StreamId) {
+        if self == PendingPolicy::Delete {
             let groups = stream.groups.iter().filter(|(_, group)| group.delivery(id).is_some());
             for group in groups.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
                 stream.apply(StreamChange::RemovePending { group: &group, id });
@@ -50,7 +53,7 @@ impl References {
     }
 }
 
-/// What became of an ID. The values are those of the reply.
+/// The result of deleting one ID. Each variant's value is the number in the reply.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Deletion {
     NotFound = -1,
@@ -58,11 +61,11 @@ enum Deletion {
     StillReferenced = 2,
 }
 
-fn delete(stream: &mut Edit<Stream>, id: StreamId, references: References) -> Deletion {
-    if references.forbid_deleting(stream, id) {
+fn delete(stream: &mut Edit<Stream>, id: StreamId, policy: PendingPolicy) -> Deletion {
+    if policy.forbids_deleting(stream, id) {
         return Deletion::StillReferenced;
     }
-    references.clear(stream, id);
+    policy.remove_from_pending(stream, id);
     if !stream.entries.contains(id) {
         return Deletion::NotFound;
     }
@@ -75,8 +78,8 @@ fn delete(stream: &mut Edit<Stream>, id: StreamId, references: References) -> De
 }
 
 /// Reads `[KEEPREF | DELREF | ACKED] IDS count id...` from `at` on, and returns the positions of the IDs.
-fn parse_options(args: Args, mut at: usize) -> Outcome<(References, Range<usize>)> {
-    let (mut references, mut ids) = (None, None);
+fn parse_options(args: Args, mut at: usize) -> Outcome<(PendingPolicy, Range<usize>)> {
+    let (mut policy, mut ids) = (None, None);
     while at < args.len() {
         if args.is(at, "ids") && at + 1 < args.len() {
             let not_positive = Error::new("ERR Number of IDs must be a positive integer");
@@ -86,12 +89,11 @@ fn parse_options(args: Args, mut at: usize) -> Outcome<(References, Range<usize>
                 return Err(Error::new("ERR The `numids` parameter must match the number of arguments"));
             }
         } else {
-            references =
-                Some(References::parse(args, at).filter(|_| references.is_none()).ok_or(Error::SYNTAX)?);
+            policy = Some(PendingPolicy::parse(args, at).filter(|_| policy.is_none()).ok_or(Error::SYNTAX)?);
             at += 1;
         }
     }
-    Ok((references.unwrap_or_default(), ids.ok_or(Error::new("ERR IDS option is required"))?))
+    Ok((policy.unwrap_or_default(), ids.ok_or(Error::new("ERR IDS option is required"))?))
 }
 
 fn reply_deletions(reply: &mut dyn Reply, mut deletions: impl ExactSizeIterator<Item = Deletion>) -> Outcome {
@@ -103,31 +105,28 @@ fn reply_deletions(reply: &mut dyn Reply, mut deletions: impl ExactSizeIterator<
 pub(super) fn xdel(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let Some(mut stream) = engine.db().edit::<Stream>(args[1], Event::XDel)? else { return reply.count(0) };
     let ids = ids::parse_list(args, 2..args.len())?.into_iter();
-    reply.count(ids.filter(|&id| delete(&mut stream, id, References::Keep) == Deletion::Deleted).count())
+    reply.count(ids.filter(|&id| delete(&mut stream, id, PendingPolicy::Keep) == Deletion::Deleted).count())
 }
 
 /// `XDELEX key [KEEPREF | DELREF | ACKED] IDS count id...`
 pub(super) fn xdelex(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let stream = engine.db().edit::<Stream>(args[1], Event::Unannounced)?;
-    let (references, ids) = parse_options(args, 2)?;
+    let (policy, ids) = parse_options(args, 2)?;
     let Some(mut stream) = stream else { return reply_deletions(reply, ids.map(|_| Deletion::NotFound)) };
-    reply_deletions(
-        reply,
-        ids::parse_list(args, ids)?.into_iter().map(|id| delete(&mut stream, id, references)),
-    )
+    reply_deletions(reply, ids::parse_list(args, ids)?.into_iter().map(|id| delete(&mut stream, id, policy)))
 }
 
 /// `XACKDEL key group [KEEPREF | DELREF | ACKED] IDS count id...`
 pub(super) fn xackdel(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let stream = edit_groups(engine, args[1])?.filter(|stream| stream.groups.contains_key(args[2]));
-    let (references, ids) = parse_options(args, 3)?;
+    let (policy, ids) = parse_options(args, 3)?;
     let Some(mut stream) = stream else { return reply_deletions(reply, ids.map(|_| Deletion::NotFound)) };
     let deletions = ids::parse_list(args, ids)?.into_iter().map(|id| {
         if !acknowledge(&mut stream, args[2], id) {
             return Deletion::NotFound;
         }
         // A pending ID counts as deleted even if its entry had gone already.
-        match delete(&mut stream, id, references) {
+        match delete(&mut stream, id, policy) {
             Deletion::StillReferenced => Deletion::StillReferenced,
             Deletion::Deleted | Deletion::NotFound => Deletion::Deleted,
         }

@@ -1,4 +1,4 @@
-//! `XGROUP`: creating and removing groups and their consumers.
+//! `XGROUP`, which creates, moves and removes a stream's consumer groups and their consumers.
 
 use super::{ids, no_group};
 use crate::engine::Engine;
@@ -14,7 +14,10 @@ const NO_STREAM: Error = Error::new(
 /// `[MKSTREAM] [ENTRIESREAD count]`
 #[derive(Default)]
 struct Options {
+    /// Whether to create the stream if it does not exist.
     make_stream: bool,
+    /// How many entries the group is to count as already read, from which its lag is computed. `None` is
+    /// unknown.
     entries_read: Option<u64>,
 }
 
@@ -45,7 +48,7 @@ impl Options {
     }
 }
 
-/// Opens the stream of a subcommand that begins `key group` and needs both to exist.
+/// Opens the stream for a subcommand whose arguments begin `key group`. Fails unless both exist.
 fn edit_with_group<'a>(engine: &'a mut Engine, args: Args<'a>, event: Event) -> Outcome<Edit<'a, Stream>> {
     let stream = engine.db().edit::<Stream>(args.0[2], event)?.ok_or(NO_STREAM)?;
     if stream.groups.contains_key(args[3]) { Ok(stream) } else { Err(no_group(args)) }
@@ -68,6 +71,7 @@ pub(super) fn create(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
     stream.apply(StreamChange::SetGroup { group, progress: options.progress(&stream, id) });
     drop(stream);
     if is_new {
+        // Creating a group does not affect `WATCH`, but creating the key must.
         engine.db().note_change(key, Event::Modified);
     }
     reply.ok()
@@ -104,13 +108,13 @@ pub(super) fn create_consumer(engine: &mut Engine, args: Args, reply: &mut dyn R
     let mut stream = edit_with_group(engine, args, Event::Unannounced)?;
     let is_new = !stream.groups[group].consumers().contains_key(consumer);
     if is_new {
-        admit_consumer(&mut stream, group, consumer, now_unix_ms);
+        touch_consumer(&mut stream, group, consumer, now_unix_ms);
     }
     reply.flag(is_new)
 }
 
-/// Notes that a consumer has asked for entries, and creates it if it is new. The group must exist.
-pub(super) fn admit_consumer(stream: &mut Edit<Stream>, group: &[u8], consumer: &[u8], now_unix_ms: i64) {
+/// Records that a consumer was seen now, and creates it if it is new. The group must exist.
+pub(super) fn touch_consumer(stream: &mut Edit<Stream>, group: &[u8], consumer: &[u8], now_unix_ms: i64) {
     if !stream.groups[group].consumers().contains_key(consumer) {
         stream.apply(StreamChange::SetConsumer { group, consumer, active_unix_ms: None });
         stream.set_event(Event::XGroupCreateConsumer);

@@ -1,4 +1,5 @@
-//! Reading IDs, and ranges and lists of them.
+//! Parses stream IDs, and ranges and lists of them. An ID is written `ms-sequence`: a Unix time in
+//! milliseconds, and a number that orders the entries within that millisecond.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -7,20 +8,23 @@ use smallvec::SmallVec;
 use crate::engine::store::StreamId;
 use crate::resp::{Args, Error, Outcome};
 
-const INVALID: Error = Error::new("ERR Invalid stream ID specified as stream command argument");
+const INVALID_ID: Error = Error::new("ERR Invalid stream ID specified as stream command argument");
+/// Redis refuses a longer ID, even if the excess is leading zeros.
 const MAX_ID_BYTES: usize = 127;
 
 /// Reads `ms-sequence`, or `ms` with `default_sequence`.
 fn parse_with_default(text: &[u8], default_sequence: u64) -> Outcome<StreamId> {
     let id = || match text.iter().position(|&byte| byte == b'-') {
-        Some(dash) => Some(StreamId { ms: number(&text[..dash])?, sequence: number(&text[dash + 1..])? }),
-        None => Some(StreamId { ms: number(text)?, sequence: default_sequence }),
+        Some(dash) => {
+            Some(StreamId { ms: parse_part(&text[..dash])?, sequence: parse_part(&text[dash + 1..])? })
+        }
+        None => Some(StreamId { ms: parse_part(text)?, sequence: default_sequence }),
     };
-    id().filter(|_| text.len() <= MAX_ID_BYTES).ok_or(INVALID)
+    id().filter(|_| text.len() <= MAX_ID_BYTES).ok_or(INVALID_ID)
 }
 
-/// Redis allows leading spaces, a plus sign and leading zeros here.
-fn number(text: &[u8]) -> Option<u64> {
+/// Parses one of an ID's two numbers. As in Redis, it may have leading spaces, a plus sign and leading zeros.
+fn parse_part(text: &[u8]) -> Option<u64> {
     str::from_utf8(text.trim_ascii_start()).ok()?.parse().ok()
 }
 
@@ -38,7 +42,7 @@ pub(super) fn parse_or_extreme(text: &[u8], default_sequence: u64) -> Outcome<St
     }
 }
 
-/// Reads the start of a range, which a `(` before it leaves out.
+/// Parses the start of a range, and returns the first ID in the range. A `(` before the ID excludes it.
 pub(super) fn parse_start(text: &[u8]) -> Outcome<StreamId> {
     match text.strip_prefix(b"(") {
         Some(excluded) => parse(excluded)?.next().ok_or(Error::new("ERR invalid start ID for the interval")),
@@ -46,6 +50,7 @@ pub(super) fn parse_start(text: &[u8]) -> Outcome<StreamId> {
     }
 }
 
+/// Parses both ends of a range. An end without a sequence number includes its whole millisecond.
 pub(super) fn parse_range(start: &[u8], end: &[u8]) -> Outcome<RangeInclusive<StreamId>> {
     let start = parse_start(start)?;
     let end = match end.strip_prefix(b"(") {
@@ -58,18 +63,18 @@ pub(super) fn parse_range(start: &[u8], end: &[u8]) -> Outcome<RangeInclusive<St
     Ok(start..=end)
 }
 
-/// Reads the arguments at `positions`, all of them before the command changes anything.
+/// Parses all the IDs at `positions`, so that a command can refuse an invalid one before changing anything.
 pub(super) fn parse_list(args: Args, positions: Range<usize>) -> Outcome<SmallVec<[StreamId; 8]>> {
     args[positions].iter().map(|text| parse(text)).collect()
 }
 
-/// The ID that `XADD` is told to give an entry.
+/// The ID argument of `XADD`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum NewId {
-    /// `*`
+    /// `*`: the server chooses the whole ID.
     Automatic,
-    /// `ms-*`
-    Within {
+    /// `ms-*`: the server chooses the sequence number.
+    AutomaticSequence {
         ms: u64,
     },
     Exactly(StreamId),
@@ -78,7 +83,7 @@ pub(super) enum NewId {
 impl NewId {
     pub fn parse(text: &[u8]) -> Outcome<NewId> {
         match text.strip_suffix(b"-*") {
-            Some(ms) => Ok(NewId::Within { ms: number(ms).ok_or(INVALID)? }),
+            Some(ms) => Ok(NewId::AutomaticSequence { ms: parse_part(ms).ok_or(INVALID_ID)? }),
             None if text == b"*" => Ok(NewId::Automatic),
             None => parse(text).map(NewId::Exactly),
         }
@@ -91,8 +96,8 @@ impl NewId {
         let next = last_id.next().ok_or(exhausted)?;
         let id = match self {
             NewId::Automatic => next.max(StreamId { ms: now_unix_ms.cast_unsigned(), sequence: 0 }),
-            NewId::Within { ms } if ms == next.ms => next,
-            NewId::Within { ms } => StreamId { ms, sequence: 0 },
+            NewId::AutomaticSequence { ms } if ms == next.ms => next,
+            NewId::AutomaticSequence { ms } => StreamId { ms, sequence: 0 },
             NewId::Exactly(id) => id,
         };
         if id < next {

@@ -1,4 +1,6 @@
-//! `XINFO`: a stream, its groups and their consumers, described.
+//! `XINFO`, which describes a stream, its consumer groups and their consumers. In the replies, `pel` is the
+//! list of pending entries (delivered but not acknowledged), and `idmp`, `pids` and `iids` concern the
+//! producer IDs and idempotent IDs of `XADD IDMP`.
 
 use super::{lag, no_group, reply_entries, reply_entry, reply_id};
 use crate::engine::Engine;
@@ -10,43 +12,46 @@ use crate::resp::{Args, Error, Outcome, Reply};
 const DEFAULT_COUNT: usize = 10;
 
 /// A value in one of the maps that `XINFO` replies with.
-enum Field<'a> {
+enum FieldValue<'a> {
     Name(&'a [u8]),
     Count(usize),
     Integer(i64),
+    /// A value that cannot be determined, which is sent as null.
     Unknown,
     Id(StreamId),
 }
 
-/// Begins a map with `fields`. The caller writes `more` pairs after them.
-fn reply_fields(reply: &mut dyn Reply, fields: &[(&str, Field)], more: usize) -> Outcome {
-    reply.map(fields.len() + more)?;
+/// Begins a map with `fields`. The caller writes `more_pairs` pairs after them.
+fn reply_fields(reply: &mut dyn Reply, fields: &[(&str, FieldValue)], more_pairs: usize) -> Outcome {
+    reply.map(fields.len() + more_pairs)?;
     fields.iter().try_for_each(|(name, value)| {
         reply.text(name)?;
         match *value {
-            Field::Name(name) => reply.bulk(name),
-            Field::Count(count) => reply.count(count),
-            Field::Integer(integer) => reply.integer(integer),
-            Field::Unknown => reply.null(),
-            Field::Id(id) => reply_id(reply, id),
+            FieldValue::Name(name) => reply.bulk(name),
+            FieldValue::Count(count) => reply.count(count),
+            FieldValue::Integer(integer) => reply.integer(integer),
+            FieldValue::Unknown => reply.null(),
+            FieldValue::Id(id) => reply_id(reply, id),
         }
     })
 }
 
+/// The stream that is named after the subcommand.
 fn look_up<'a>(engine: &'a mut Engine, args: Args) -> Outcome<&'a Stream> {
     engine.db().lookup_read_as::<Stream>(args[2])?.ok_or(Error::NO_SUCH_KEY)
 }
 
-/// A consumer that has not been seen since a restart counts as seen at the restart.
+/// When the consumer last tried to read or claim. The journal does not store that time, so after a restart it
+/// defaults to the server's start.
 fn seen_unix_ms(consumer: &Consumer, started_unix_ms: i64) -> i64 {
     consumer.seen_unix_ms.unwrap_or(started_unix_ms)
 }
 
-fn progress_fields(stream: &Stream, group: &Group) -> [(&'static str, Field<'static>); 3] {
+fn progress_fields(stream: &Stream, group: &Group) -> [(&'static str, FieldValue<'static>); 3] {
     [
-        ("last-delivered-id", Field::Id(group.progress.last_delivered)),
-        ("entries-read", group.progress.entries_read.map_or(Field::Unknown, Field::Integer)),
-        ("lag", lag::lag(stream, group.progress).map_or(Field::Unknown, Field::Integer)),
+        ("last-delivered-id", FieldValue::Id(group.progress.last_delivered)),
+        ("entries-read", group.progress.entries_read.map_or(FieldValue::Unknown, FieldValue::Integer)),
+        ("lag", lag::lag(stream, group.progress).map_or(FieldValue::Unknown, FieldValue::Integer)),
     ]
 }
 
@@ -58,10 +63,10 @@ pub(super) fn consumers(engine: &mut Engine, args: Args, reply: &mut dyn Reply) 
     reply.array(group.consumers().len())?;
     group.consumers().iter().try_for_each(|(name, consumer)| {
         let fields = [
-            ("name", Field::Name(name)),
-            ("pending", Field::Count(consumer.pending.len())),
-            ("idle", Field::Integer(since(seen_unix_ms(consumer, started_unix_ms)))),
-            ("inactive", Field::Integer(consumer.active_unix_ms.map_or(-1, since))),
+            ("name", FieldValue::Name(name)),
+            ("pending", FieldValue::Count(consumer.pending.len())),
+            ("idle", FieldValue::Integer(since(seen_unix_ms(consumer, started_unix_ms)))),
+            ("inactive", FieldValue::Integer(consumer.active_unix_ms.map_or(-1, since))),
         ];
         reply_fields(reply, &fields, 0)
     })
@@ -74,9 +79,9 @@ pub(super) fn groups(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
     stream.groups.iter().try_for_each(|(name, group)| {
         let [last_delivered, entries_read, lag] = progress_fields(stream, group);
         let fields = [
-            ("name", Field::Name(name)),
-            ("consumers", Field::Count(group.consumers().len())),
-            ("pending", Field::Count(group.pending_len())),
+            ("name", FieldValue::Name(name)),
+            ("consumers", FieldValue::Count(group.consumers().len())),
+            ("pending", FieldValue::Count(group.pending_len())),
             last_delivered,
             entries_read,
             lag,
@@ -125,28 +130,30 @@ pub(super) fn stream(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
     })
 }
 
-fn stream_fields(stream: &Stream, now_unix_ms: i64) -> [(&'static str, Field<'static>); 13] {
+fn stream_fields(stream: &Stream, now_unix_ms: i64) -> [(&'static str, FieldValue<'static>); 13] {
     let Stream { entries, counters, idempotency, .. } = stream;
     let (producers, messages) = idempotency.count_after(idempotency.expired_through_ms(now_unix_ms));
     [
-        ("length", Field::Count(entries.len())),
-        // There is no radix tree here, so the nodes are reported as the children of a single root.
-        ("radix-tree-keys", Field::Count(entries.node_count())),
-        ("radix-tree-nodes", Field::Count(entries.node_count() + 1)),
-        ("last-generated-id", Field::Id(counters.last_id)),
-        ("max-deleted-entry-id", Field::Id(counters.max_deleted_id)),
-        ("entries-added", Field::Integer(counters.entries_added.cast_signed())),
-        ("recorded-first-entry-id", Field::Id(entries.first_id().unwrap_or_default())),
-        ("idmp-duration", Field::Integer(idempotency.limits.seconds.cast_signed())),
-        ("idmp-maxsize", Field::Count(idempotency.limits.messages)),
-        ("pids-tracked", Field::Count(producers)),
-        ("iids-tracked", Field::Count(messages)),
-        ("iids-added", Field::Integer(counters.messages_added.cast_signed())),
-        ("iids-duplicates", Field::Integer(counters.duplicate_messages.cast_signed())),
+        ("length", FieldValue::Count(entries.len())),
+        // Redis keeps a stream's blocks of entries in a radix tree. This server has no tree, so it reports
+        // its blocks as the children of a single root.
+        ("radix-tree-keys", FieldValue::Count(entries.node_count())),
+        ("radix-tree-nodes", FieldValue::Count(entries.node_count() + 1)),
+        ("last-generated-id", FieldValue::Id(counters.last_id)),
+        ("max-deleted-entry-id", FieldValue::Id(counters.max_deleted_id)),
+        ("entries-added", FieldValue::Integer(counters.entries_added.cast_signed())),
+        ("recorded-first-entry-id", FieldValue::Id(entries.first_id().unwrap_or_default())),
+        ("idmp-duration", FieldValue::Integer(idempotency.limits.seconds.cast_signed())),
+        ("idmp-maxsize", FieldValue::Count(idempotency.limits.messages)),
+        ("pids-tracked", FieldValue::Count(producers)),
+        ("iids-tracked", FieldValue::Count(messages)),
+        ("iids-added", FieldValue::Integer(counters.messages_added.cast_signed())),
+        ("iids-duplicates", FieldValue::Integer(counters.duplicate_messages.cast_signed())),
     ]
 }
 
-/// Begins a group's map, of which [`describe_consumers`] writes the last pair.
+/// Writes a group's map for `XINFO STREAM FULL`, except for the last pair, which [`describe_consumers`]
+/// writes.
 fn describe_group(
     reply: &mut dyn Reply,
     stream: &Stream,
@@ -155,14 +162,15 @@ fn describe_group(
     count: usize,
 ) -> Outcome {
     let [last_delivered, entries_read, lag] = progress_fields(stream, group);
-    let given_back = group.oldest_first().take_while(|(_, delivery)| delivery.consumer.is_none()).count();
+    // Entries that `XNACK` gave back have no consumer, and come first in order of delivery time.
+    let nacked = group.oldest_first().take_while(|(_, delivery)| delivery.consumer.is_none()).count();
     let fields = [
-        ("name", Field::Name(name)),
+        ("name", FieldValue::Name(name)),
         last_delivered,
         entries_read,
         lag,
-        ("pel-count", Field::Count(group.pending_len())),
-        ("nacked-count", Field::Count(given_back)),
+        ("pel-count", FieldValue::Count(group.pending_len())),
+        ("nacked-count", FieldValue::Count(nacked)),
     ];
     reply_fields(reply, &fields, 2)?;
     describe_pending(reply, group.pending_from(StreamId::ZERO).take(count).collect(), true)
@@ -173,10 +181,10 @@ fn describe_consumers(reply: &mut dyn Reply, group: &Group, count: usize, starte
     reply.array(group.consumers().len())?;
     group.consumers().iter().try_for_each(|(name, consumer)| {
         let fields = [
-            ("name", Field::Name(name)),
-            ("seen-time", Field::Integer(seen_unix_ms(consumer, started_unix_ms))),
-            ("active-time", Field::Integer(consumer.active_unix_ms.unwrap_or(-1))),
-            ("pel-count", Field::Count(consumer.pending.len())),
+            ("name", FieldValue::Name(name)),
+            ("seen-time", FieldValue::Integer(seen_unix_ms(consumer, started_unix_ms))),
+            ("active-time", FieldValue::Integer(consumer.active_unix_ms.unwrap_or(-1))),
+            ("pel-count", FieldValue::Count(consumer.pending.len())),
         ];
         reply_fields(reply, &fields, 1)?;
         describe_pending(reply, group.pending_of(consumer, StreamId::ZERO).take(count).collect(), false)

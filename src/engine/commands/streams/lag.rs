@@ -1,8 +1,9 @@
-//! How far a group is behind its stream.
+//! Computes a consumer group's *lag*: how many of the stream's entries it has yet to read.
 //!
-//! A group counts the entries that it has read, and its lag is the stream's count of added entries less
-//! that. Deleting entries or moving the group can make the count unknown until the group reaches an ID whose
-//! place is certain. The rules for when it is known are Redis's.
+//! The stream counts the entries that were ever added, and each group counts the entries that it has read.
+//! The lag is the difference. Deleting entries from the middle, or moving the group with `XGROUP SETID`, can
+//! make the group's count unknown. It becomes known again at an ID whose position is certain, such as the
+//! last. The rules are Redis's, so that `XINFO` gives the same replies.
 
 use crate::engine::store::{Progress, Stream, StreamId};
 
@@ -10,27 +11,33 @@ fn first_id(stream: &Stream) -> StreamId {
     stream.entries.first_id().unwrap_or_default()
 }
 
-/// Whether an entry at or after `id` may have been deleted by name.
+/// Whether an entry at or after `id` may have been deleted by `XDEL` or a similar command. Trimming does not
+/// count.
 fn has_gap_from(stream: &Stream, id: StreamId) -> bool {
     stream.counters.max_deleted_id != StreamId::ZERO && id <= stream.counters.max_deleted_id
 }
 
-/// How many entries had been added up to `id`, if that can be told.
+/// How many entries had ever been added up to and including `id`, or `None` if that cannot be determined.
 fn entries_up_to(stream: &Stream, id: StreamId) -> Option<i64> {
     let (counters, first_id) = (stream.counters, first_id(stream));
     let added = counters.entries_added.cast_signed();
-    let gone = added.wrapping_sub(stream.entries.len() as i64);
-    match () {
-        () if added == 0 => Some(0),
-        () if id != StreamId::ZERO && id < counters.max_deleted_id => None,
-        () if id == counters.last_id => Some(added),
-        () if has_gap_from(stream, first_id) => None,
-        () if id < first_id => Some(gone),
-        () => (id == first_id).then_some(gone.wrapping_add(1)),
+    let removed = added.wrapping_sub(stream.entries.len() as i64);
+    if added == 0 {
+        Some(0)
+    } else if id != StreamId::ZERO && id < counters.max_deleted_id {
+        None
+    } else if id == counters.last_id {
+        Some(added)
+    } else if has_gap_from(stream, first_id) {
+        None
+    } else if id < first_id {
+        Some(removed)
+    } else {
+        (id == first_id).then_some(removed.wrapping_add(1))
     }
 }
 
-/// A group's progress once it has been given `id`, which is the next entry for it.
+/// A group's progress after it is delivered its next entry, `id`.
 pub(super) fn advance(stream: &Stream, progress: Progress, id: StreamId) -> Progress {
     let Progress { last_delivered, entries_read } = progress;
     let entries_read = match entries_read {
@@ -42,7 +49,7 @@ pub(super) fn advance(stream: &Stream, progress: Progress, id: StreamId) -> Prog
     Progress { last_delivered: id, entries_read }
 }
 
-/// How many entries the group has yet to read, if that can be told.
+/// How many entries the group has yet to read, or `None` if that cannot be determined.
 pub(super) fn lag(stream: &Stream, Progress { last_delivered, entries_read }: Progress) -> Option<i64> {
     let len = stream.entries.len() as i64;
     if len == 0 || (last_delivered < first_id(stream) && stream.counters.max_deleted_id < first_id(stream)) {

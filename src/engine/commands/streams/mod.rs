@@ -1,10 +1,15 @@
-//! Streams. The rows are here, with what the commands share, and the handlers are in a file for each job.
+//! Commands on streams. This file has their table and the helpers that they share.
+//!
+//! A stream is a log of *entries*, each with an ID. A consumer *group* delivers each entry to one of its
+//! *consumers*, and the entry is then *pending* until the consumer acknowledges it. Handlers change a stream
+//! only by applying a `StreamChange`, which the journal records.
 
 mod acknowledge;
 mod add;
 mod claim;
 mod delete;
 mod groups;
+mod idempotency;
 mod ids;
 mod info;
 mod lag;
@@ -20,17 +25,18 @@ use crate::engine::Engine;
 use crate::engine::store::{Edit, End, Event, Fields, Stream, StreamId};
 use crate::resp::{Args, Error, Outcome, Reply};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("xack", -4, WRITE | FAST, Keys::ONE, acknowledge::xack),
     row("xackdel", -6, WRITE | FAST, Keys::ONE, delete::xackdel),
     row("xadd", -5, WRITE | DENY_OOM | FAST, Keys::ONE, add::xadd),
     row("xautoclaim", -6, WRITE | FAST, Keys::ONE, claim::xautoclaim),
-    row("xcfgset", -2, WRITE | FAST, Keys::ONE, add::xcfgset),
+    row("xcfgset", -2, WRITE | FAST, Keys::ONE, idempotency::xcfgset),
     row("xclaim", -6, WRITE | FAST, Keys::ONE, claim::xclaim),
     row("xdel", -3, WRITE | FAST, Keys::ONE, delete::xdel),
     row("xdelex", -5, WRITE | FAST, Keys::ONE, delete::xdelex),
     container("xgroup", XGROUP),
-    row("xidmprecord", 5, WRITE | DENY_OOM | FAST, Keys::ONE, add::xidmprecord),
+    row("xidmprecord", 5, WRITE | DENY_OOM | FAST, Keys::ONE, idempotency::xidmprecord),
     container("xinfo", XINFO),
     row("xlen", 2, READ | FAST, Keys::ONE, read::xlen),
     row("xnack", -7, WRITE | FAST, Keys::ONE, acknowledge::xnack),
@@ -45,26 +51,26 @@ pub(super) const COMMANDS: &[Command] = &[
     row("xtrim", -4, WRITE, Keys::ONE, trim::xtrim),
 ];
 
-const AFTER_SUBCOMMAND: Keys = Keys::Range { first: 2, last: 2, step: 1 };
+const KEY_AFTER_SUBCOMMAND: Keys = Keys::Range { first: 2, last: 2, step: 1 };
 
 const XGROUP: &[Command] = &[
-    row("xgroup|create", -5, WRITE | DENY_OOM, AFTER_SUBCOMMAND, groups::create),
-    row("xgroup|createconsumer", 5, WRITE | DENY_OOM, AFTER_SUBCOMMAND, groups::create_consumer),
-    row("xgroup|delconsumer", 5, WRITE, AFTER_SUBCOMMAND, groups::delete_consumer),
-    row("xgroup|destroy", 4, WRITE, AFTER_SUBCOMMAND, groups::destroy),
+    row("xgroup|create", -5, WRITE | DENY_OOM, KEY_AFTER_SUBCOMMAND, groups::create),
+    row("xgroup|createconsumer", 5, WRITE | DENY_OOM, KEY_AFTER_SUBCOMMAND, groups::create_consumer),
+    row("xgroup|delconsumer", 5, WRITE, KEY_AFTER_SUBCOMMAND, groups::delete_consumer),
+    row("xgroup|destroy", 4, WRITE, KEY_AFTER_SUBCOMMAND, groups::destroy),
     row("xgroup|help", 2, 0, Keys::None, help),
-    row("xgroup|setid", -5, WRITE, AFTER_SUBCOMMAND, groups::set_id),
+    row("xgroup|setid", -5, WRITE, KEY_AFTER_SUBCOMMAND, groups::set_id),
 ];
 
 const XINFO: &[Command] = &[
-    row("xinfo|consumers", 4, READ, AFTER_SUBCOMMAND, info::consumers),
-    row("xinfo|groups", 3, READ, AFTER_SUBCOMMAND, info::groups),
+    row("xinfo|consumers", 4, READ, KEY_AFTER_SUBCOMMAND, info::consumers),
+    row("xinfo|groups", 3, READ, KEY_AFTER_SUBCOMMAND, info::groups),
     row("xinfo|help", 2, 0, Keys::None, help),
-    row("xinfo|stream", -3, READ, AFTER_SUBCOMMAND, info::stream),
+    row("xinfo|stream", -3, READ, KEY_AFTER_SUBCOMMAND, info::stream),
 ];
 
-/// Opens the stream at `key` for a change to its groups. As in Redis, those break no `WATCH`, and looking
-/// for the key counts as a read.
+/// Opens the stream at `key` for a change to its groups. As in Redis, such a change sends no keyspace event
+/// and does not affect `WATCH`, and the look-up counts as a read in the statistics.
 fn edit_groups<'a>(engine: &'a mut Engine, key: &'a [u8]) -> Outcome<Option<Edit<'a, Stream>>> {
     engine.db().lookup_read(key);
     engine.db().edit(key, Event::Unannounced)
@@ -82,7 +88,7 @@ fn no_key_or_group(key: &[u8], group: &[u8], context: &str) -> Error {
         .and_quoting(group, &format!("'{context}"))
 }
 
-/// The error of a subcommand that begins `key group`, when the stream lacks that group.
+/// The error for a subcommand whose arguments begin `key group`, when the stream has no such group.
 fn no_group(args: Args) -> Error {
     Error::quoting("NOGROUP No such consumer group '", args[3], "' for key name '").and_quoting(args[2], "'")
 }

@@ -1,4 +1,5 @@
-//! `XPENDING`: the entries that a group has been given and has not acknowledged.
+//! `XPENDING`, which lists a consumer group's *pending* entries: those that have been delivered but not
+//! acknowledged. An entry's *idle* time is the time since its last delivery.
 
 use std::ops::RangeInclusive;
 
@@ -7,7 +8,8 @@ use crate::engine::Engine;
 use crate::engine::store::{Delivery, Group, Stream, StreamId};
 use crate::resp::{Args, Error, Outcome, Reply, number};
 
-/// Whether an entry has been idle for `min_idle_ms`. One without a consumer always counts as idle.
+/// Whether an entry has been idle for at least `min_idle_ms`. An entry that `XNACK` gave back has no
+/// consumer, and always counts as idle.
 pub(super) fn is_idle(delivery: Delivery, min_idle_ms: i64, now_unix_ms: i64) -> bool {
     delivery.consumer.is_none() || (now_unix_ms - delivery.unix_ms).max(0) >= min_idle_ms
 }
@@ -34,6 +36,7 @@ impl<'a> Filter<'a> {
         Ok(Filter { min_idle_ms, ids, count, consumer: args.0.get(at + 3).copied() })
     }
 
+    /// Applies the filter to `pending`, which must already start at the first ID of the range.
     fn select<'g>(
         &self,
         pending: impl Iterator<Item = (StreamId, Delivery<'g>)>,
@@ -53,10 +56,11 @@ pub(super) fn xpending(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -
         ((args.len() > 3).then(|| Filter::parse(args)).transpose()?, engine.now.unix_ms());
     let group = &require_group(engine.db().lookup_read_as::<Stream>(args[1])?, args)?.groups[args[2]];
     let Some(filter) = filter else { return summarise(group, reply) };
-    let selected = match filter.consumer.map(|name| group.consumers().get(name)) {
+    let selected = match filter.consumer {
         None => filter.select(group.pending_from(*filter.ids.start()), now_unix_ms),
-        Some(Some(consumer)) => filter.select(group.pending_of(consumer, *filter.ids.start()), now_unix_ms),
-        Some(None) => Vec::new(),
+        Some(name) => group.consumers().get(name).map_or_else(Vec::new, |consumer| {
+            filter.select(group.pending_of(consumer, *filter.ids.start()), now_unix_ms)
+        }),
     };
     reply.array(selected.len())?;
     selected.into_iter().try_for_each(|(id, delivery)| {
@@ -68,7 +72,8 @@ pub(super) fn xpending(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -
     })
 }
 
-/// How many entries are pending, the first and the last of them, and how many each consumer has.
+/// Replies with the number of pending entries, their first and last IDs, and the number that each consumer
+/// has.
 fn summarise(group: &Group, reply: &mut dyn Reply) -> Outcome {
     reply.array(4)?;
     reply.count(group.pending_len())?;

@@ -1,4 +1,6 @@
-//! Reading entries: by range, or from a position on, waiting if there are none yet.
+//! Commands that read a stream's entries: `XRANGE` reads a range of IDs, and `XREAD` and `XREADGROUP` read
+//! the entries after an ID, optionally blocking until there are some. `read_group` has the part that is
+//! particular to consumer groups.
 
 use std::ops::Range;
 
@@ -41,11 +43,14 @@ pub(super) fn xrange(engine: &mut Engine, args: Args, from: End, reply: &mut dyn
 pub(super) fn key_positions(args: Args) -> Range<usize> {
     let mut at = 1;
     while at < args.len() && !args.is(at, "streams") {
-        at += match () {
-            () if args.is(at, "noack") => 1,
-            () if ["count", "block", "claim"].iter().any(|option| args.is(at, option)) => 2,
-            () if args.is(at, "group") => 3,
-            () => return 0..0,
+        at += if args.is(at, "noack") {
+            1
+        } else if ["count", "block", "claim"].iter().any(|option| args.is(at, option)) {
+            2
+        } else if args.is(at, "group") {
+            3
+        } else {
+            return 0..0;
         };
     }
     at + 1..at + 1 + args.len().saturating_sub(at + 1) / 2
@@ -53,9 +58,9 @@ pub(super) fn key_positions(args: Args) -> Range<usize> {
 
 /// What `XREAD` or `XREADGROUP` does when it finds no entries.
 #[derive(Clone, Copy)]
-enum IfNone {
+enum IfNoEntries {
     ReplyNull,
-    /// `None` waits for ever.
+    /// Wait for entries. Without a deadline, the wait has no limit.
     Block {
         deadline_ms: Option<u64>,
     },
@@ -65,7 +70,8 @@ enum IfNone {
 struct Request<'a> {
     /// The most entries to return from each stream.
     count: usize,
-    if_none: IfNone,
+    if_no_entries: IfNoEntries,
+    /// Present for `XREADGROUP`.
     group: Option<GroupRead<'a>>,
     /// The positions of the keys. The IDs follow them, in the same order.
     keys: Range<usize>,
@@ -80,35 +86,33 @@ impl<'a> Request<'a> {
             };
             if is_group_read { Ok(()) } else { Err(Error::from(text())) }
         };
-        let (mut count, mut if_none, mut at) = (usize::MAX, IfNone::ReplyNull, 1);
-        let (mut names, mut needs_ack, mut claim_idle_ms) = (None, true, None);
+        let (mut count, mut if_no_entries, mut at) = (usize::MAX, IfNoEntries::ReplyNull, 1);
+        let (mut group_and_consumer, mut needs_ack, mut claim_idle_ms) = (None, true, None);
         while !(args.is(at, "streams") && at + 1 < args.len()) {
             if args.is(at, "noack") {
                 only_for_groups("NOACK")?;
                 needs_ack = false;
             } else if args.is(at, "group") && at + 2 < args.len() {
                 only_for_groups("GROUP")?;
-                names = Some((args.0[at + 1], args.0[at + 2]));
+                group_and_consumer = Some((args.0[at + 1], args.0[at + 2]));
                 at += 2;
             } else {
-                match () {
-                    () if at + 1 >= args.len() => return Err(Error::SYNTAX),
-                    () if args.is(at, "count") => {
-                        count = args
-                            .integer(at + 1)?
-                            .try_into()
-                            .ok()
-                            .filter(|&count| count > 0)
-                            .unwrap_or(usize::MAX);
-                    }
-                    () if args.is(at, "block") => {
-                        if_none = IfNone::Block { deadline_ms: engine.timeout_in_ms(args, at + 1)? };
-                    }
-                    () if args.is(at, "claim") => {
-                        only_for_groups("CLAIM")?;
-                        claim_idle_ms = Some(parse_min_idle_time(args, at + 1)?);
-                    }
-                    () => return Err(Error::SYNTAX),
+                if at + 1 >= args.len() {
+                    return Err(Error::SYNTAX);
+                } else if args.is(at, "count") {
+                    count = args
+                        .integer(at + 1)?
+                        .try_into()
+                        .ok()
+                        .filter(|&count| count > 0)
+                        .unwrap_or(usize::MAX);
+                } else if args.is(at, "block") {
+                    if_no_entries = IfNoEntries::Block { deadline_ms: engine.timeout_in_ms(args, at + 1)? };
+                } else if args.is(at, "claim") {
+                    only_for_groups("CLAIM")?;
+                    claim_idle_ms = Some(parse_min_idle_time(args, at + 1)?);
+                } else {
+                    return Err(Error::SYNTAX);
                 }
                 at += 1;
             }
@@ -122,14 +126,20 @@ impl<'a> Request<'a> {
                 "ERR Unbalanced '{name}' list of streams: for each stream key an {id} must be specified."
             )
             .into());
-        } else if is_group_read && names.is_none() {
+        } else if is_group_read && group_and_consumer.is_none() {
             return Err(Error::new("ERR Missing GROUP option for XREADGROUP"));
         }
-        let group = names.map(|(group, consumer)| GroupRead { group, consumer, needs_ack, claim_idle_ms });
-        Ok(Request { count, if_none, group, keys: at + 1..at + 1 + rest / 2 })
+        let group = group_and_consumer.map(|(group, consumer)| GroupRead {
+            group,
+            consumer,
+            needs_ack,
+            claim_idle_ms,
+        });
+        Ok(Request { count, if_no_entries, group, keys: at + 1..at + 1 + rest / 2 })
     }
 
-    /// Checks a key, and returns the ID after which to read it. `None` is `>`, a group's new entries.
+    /// Checks a key, and resolves its ID argument to the ID after which to read. Returns `None` for `>`,
+    /// which asks for the entries that the group has not delivered yet.
     fn start(&self, engine: &mut Engine, key: &[u8], id: &[u8]) -> Outcome<Option<StreamId>> {
         let stream = engine.db().lookup_read_as::<Stream>(key)?;
         if let Some(GroupRead { group, .. }) = self.group
@@ -170,14 +180,16 @@ pub(super) fn xread(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> O
     read(engine, args, request, reply)
 }
 
-/// Runs a blocked request again. If it must go on waiting, it keeps its deadline.
+/// Runs a blocked request again, after one of its streams has changed. If the request must go on waiting, it
+/// keeps its original deadline.
 pub(in crate::engine) fn resume_read(
     engine: &mut Engine,
     args: Args,
     deadline_ms: Option<u64>,
     reply: &mut dyn Reply,
 ) -> Outcome {
-    let request = Request { if_none: IfNone::Block { deadline_ms }, ..Request::parse(engine, args)? };
+    let request =
+        Request { if_no_entries: IfNoEntries::Block { deadline_ms }, ..Request::parse(engine, args)? };
     read(engine, args, request, reply)
 }
 
@@ -189,29 +201,30 @@ fn read(engine: &mut Engine, args: Args, request: Request, reply: &mut dyn Reply
         Some(group) => read_group::read(engine, group, &starts, request.count, reply)?,
         None => read_without_group(engine, &starts, request.count, reply)?,
     };
-    match request.if_none {
+    match request.if_no_entries {
         _ if has_replied => Ok(()),
-        IfNone::Block { deadline_ms } if !engine.current.nested => {
-            // `$` must go on meaning the ID that is last now.
-            let mut pinned: Vec<Vec<u8>> = args.rest(0).map(<[u8]>::to_vec).collect();
+        IfNoEntries::Block { deadline_ms } if !engine.current.nested => {
+            // The request is saved to run again. `$` is replaced by the ID that it means now, or the request
+            // would skip the entries that are added while it waits.
+            let mut saved_args: Vec<Vec<u8>> = args.rest(0).map(<[u8]>::to_vec).collect();
             for (id, (_, start)) in
-                pinned[request.keys.end..].iter_mut().zip(&starts).filter(|(id, _)| *id == b"$")
+                saved_args[request.keys.end..].iter_mut().zip(&starts).filter(|(id, _)| *id == b"$")
             {
                 *id = start.unwrap_or_default().format().to_vec();
             }
             let wait = StreamWait {
-                request: Args(&pinned.iter().map(Vec::as_slice).collect::<Vec<_>>()).into(),
+                request: Args(&saved_args.iter().map(Vec::as_slice).collect::<Vec<_>>()).into(),
                 deadline_ms,
                 needs_stream: request.group.is_some(),
             };
             let retry_ms = request.group.and_then(|group| read_group::next_claim_ms(engine, group, keys));
             engine.block_on_streams(keys, wait, retry_ms)
         }
-        IfNone::Block { .. } | IfNone::ReplyNull => reply.null_array(),
+        IfNoEntries::Block { .. } | IfNoEntries::ReplyNull => reply.null_array(),
     }
 }
 
-/// Replies with the streams that have entries after their start, unless none has. Returns whether it did.
+/// Replies with each stream's entries after its start ID. Returns false, without replying, if there are none.
 fn read_without_group(
     engine: &mut Engine,
     starts: &[(&[u8], Option<StreamId>)],
@@ -230,8 +243,8 @@ fn read_without_group(
     })
 }
 
-/// Replies with each key and what `write` makes of its entries, unless there are no keys. Returns whether it
-/// did. RESP3 gets a map, and RESP2 an array of pairs.
+/// Replies with each key and its entries, which `write` writes: as a map in RESP3, and as an array of pairs
+/// in RESP2. Returns false, without replying, if `streams` is empty.
 pub(super) fn reply_by_stream<'a, T>(
     reply: &mut dyn Reply,
     streams: impl ExactSizeIterator<Item = (&'a [u8], T)>,

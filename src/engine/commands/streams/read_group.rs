@@ -1,8 +1,13 @@
-//! `XREADGROUP`: handing a group's entries to its consumers.
+//! The part of `XREADGROUP` that delivers entries to a consumer. `read` parses the request and handles
+//! blocking.
+//!
+//! The ID `>` asks for entries that the group has not delivered yet. Each then becomes *pending* for this
+//! consumer until it is acknowledged. Any other ID asks again for the consumer's own pending entries after
+//! that ID. A pending entry's *idle* time is the time since its last delivery.
 
 use smallvec::SmallVec;
 
-use super::groups::admit_consumer;
+use super::groups::touch_consumer;
 use super::read::reply_by_stream;
 use super::{edit_groups, lag, reply_id};
 use crate::engine::Engine;
@@ -13,7 +18,7 @@ use crate::resp::{Error, Outcome, Reply};
 /// again.
 const MIN_CLAIM_RETRY_MS: i64 = 100;
 
-/// Who reads, and how.
+/// The reading consumer, and the options that only `XREADGROUP` has.
 #[derive(Clone, Copy)]
 pub(super) struct GroupRead<'a> {
     pub group: &'a [u8],
@@ -25,16 +30,24 @@ pub(super) struct GroupRead<'a> {
 }
 
 /// An entry to reply with.
-struct Handed {
+struct DeliveredEntry {
     id: StreamId,
-    /// With `CLAIM`, how long the entry had been idle and how often it had been delivered.
-    idle_ms_and_count: Option<(i64, i64)>,
+    /// Present if the request has `CLAIM`.
+    claim_details: Option<ClaimDetails>,
 }
 
-type HandedEntries = SmallVec<[Handed; 1]>;
+/// An entry's state before this delivery. Both numbers are 0 for a new entry.
+#[derive(Clone, Copy, Default)]
+struct ClaimDetails {
+    idle_ms: i64,
+    deliveries: i64,
+}
 
-/// Reads from each key, after its start. Replies unless there is nothing to tell, and returns whether it did.
-/// Every key must have the group.
+type DeliveredEntries = SmallVec<[DeliveredEntry; 1]>;
+
+/// Reads each stream in `starts`, which pairs a key with the ID to read after, or with `None` for `>`. Every
+/// stream must have the group. Returns whether it replied, which it does not if only new entries were wanted
+/// and there are none.
 pub(super) fn read(
     engine: &mut Engine,
     read: GroupRead,
@@ -45,35 +58,33 @@ pub(super) fn read(
     let (now_unix_ms, mut found) = (engine.now.unix_ms(), SmallVec::<[_; 2]>::new());
     for &(key, start) in starts {
         let mut stream = edit_groups(engine, key)?.ok_or(Error::NO_SUCH_KEY)?;
-        admit_consumer(&mut stream, read.group, read.consumer, now_unix_ms);
-        let handed = match start {
-            Some(start) => read.history(&mut stream, start, count, now_unix_ms),
+        touch_consumer(&mut stream, read.group, read.consumer, now_unix_ms);
+        let delivered = match start {
+            Some(start) => read.redeliver_pending(&mut stream, start, count, now_unix_ms),
             None => read.claim_and_read_new(&mut stream, count, now_unix_ms),
         };
-        if start.is_some() || !handed.is_empty() {
-            found.push((key, handed));
+        if start.is_some() || !delivered.is_empty() {
+            found.push((key, delivered));
         }
     }
-    reply_by_stream(reply, found.into_iter(), |reply, key, handed| {
+    reply_by_stream(reply, found.into_iter(), |reply, key, delivered| {
         let stream = engine.db().lookup_write_as::<Stream>(key)?.ok_or(Error::NO_SUCH_KEY)?;
-        reply.array(handed.len())?;
-        handed.iter().try_for_each(|handed| reply_handed(reply, stream, handed))
+        reply.array(delivered.len())?;
+        delivered.iter().try_for_each(|delivered| reply_entry(reply, stream, delivered))
     })
 }
 
-fn reply_handed(reply: &mut dyn Reply, stream: &Stream, handed: &Handed) -> Outcome {
-    reply.array(if handed.idle_ms_and_count.is_some() { 4 } else { 2 })?;
-    reply_id(reply, handed.id)?;
-    match stream.entries.get(handed.id) {
+fn reply_entry(reply: &mut dyn Reply, stream: &Stream, delivered: &DeliveredEntry) -> Outcome {
+    reply.array(if delivered.claim_details.is_some() { 4 } else { 2 })?;
+    reply_id(reply, delivered.id)?;
+    match stream.entries.get(delivered.id) {
         Some(fields) => reply.bulks(fields)?,
-        // A pending entry has been deleted.
+        // The entry was deleted while it was pending.
         None => reply.null_array()?,
     }
-    handed
-        .idle_ms_and_count
-        .into_iter()
-        .flat_map(<[i64; 2]>::from)
-        .try_for_each(|number| reply.integer(number))
+    let Some(ClaimDetails { idle_ms, deliveries }) = delivered.claim_details else { return Ok(()) };
+    reply.integer(idle_ms)?;
+    reply.integer(deliveries)
 }
 
 impl GroupRead<'_> {
@@ -84,61 +95,69 @@ impl GroupRead<'_> {
     }
 
     /// Delivers again the consumer's own pending entries that come after `start`.
-    fn history(
+    fn redeliver_pending(
         self,
         stream: &mut Edit<Stream>,
         start: StreamId,
         count: usize,
         now_unix_ms: i64,
-    ) -> HandedEntries {
+    ) -> DeliveredEntries {
         let group = &stream.groups[self.group];
         let pending =
             group.pending_of(&group.consumers()[self.consumer], start).filter(|(id, _)| *id > start);
         let pending: Vec<_> = pending.take(count).map(|(id, delivery)| (id, delivery.count)).collect();
-        let handed = pending.into_iter().map(|(id, deliveries)| {
+        let delivered = pending.into_iter().map(|(id, deliveries)| {
             if stream.entries.contains(id) {
                 self.deliver(stream, id, deliveries.saturating_add(1), now_unix_ms);
             }
-            Handed { id, idle_ms_and_count: None }
+            DeliveredEntry { id, claim_details: None }
         });
-        handed.collect()
+        delivered.collect()
     }
 
-    fn claim_and_read_new(self, stream: &mut Edit<Stream>, count: usize, now_unix_ms: i64) -> HandedEntries {
-        let (group, mut handed) = (&stream.groups[self.group], HandedEntries::new());
+    /// Delivers up to `count` entries: first the idle ones that `CLAIM` takes over, and then new ones.
+    fn claim_and_read_new(
+        self,
+        stream: &mut Edit<Stream>,
+        count: usize,
+        now_unix_ms: i64,
+    ) -> DeliveredEntries {
+        let (group, mut delivered) = (&stream.groups[self.group], DeliveredEntries::new());
         if let Some(min_idle_ms) = self.claim_idle_ms {
-            let ages = group
-                .oldest_first()
-                .map(|(id, delivery)| (id, now_unix_ms - delivery.unix_ms, delivery.count));
-            let idle = ages.take_while(|&(_, idle_ms, _)| idle_ms.max(0) >= min_idle_ms);
-            let claimed = idle.filter(|&(id, ..)| stream.entries.contains(id)).take(count);
-            handed.extend(
-                claimed.map(|(id, idle_ms, count)| Handed { id, idle_ms_and_count: Some((idle_ms, count)) }),
-            );
+            let pending = group.oldest_first().map(|(id, delivery)| {
+                (id, ClaimDetails { idle_ms: now_unix_ms - delivery.unix_ms, deliveries: delivery.count })
+            });
+            let idle = pending.take_while(|(_, details)| details.idle_ms.max(0) >= min_idle_ms);
+            let claimed = idle.filter(|&(id, _)| stream.entries.contains(id)).take(count);
+            delivered
+                .extend(claimed.map(|(id, details)| DeliveredEntry { id, claim_details: Some(details) }));
         }
-        let (claimed, mut progress) = (handed.len(), group.progress);
+        let (claimed, mut progress) = (delivered.len(), group.progress);
         for (id, _) in stream.entries.after(progress.last_delivered).take(count - claimed) {
             progress = lag::advance(stream, progress, id);
-            handed.push(Handed { id, idle_ms_and_count: self.claim_idle_ms.map(|_| (0, 0)) });
+            delivered.push(DeliveredEntry {
+                id,
+                claim_details: self.claim_idle_ms.map(|_| ClaimDetails::default()),
+            });
         }
-        if handed.len() > claimed {
+        if delivered.len() > claimed {
             stream.apply(StreamChange::SetGroup { group: self.group, progress });
         }
-        let now_pending = if self.needs_ack { &handed[..] } else { &handed[..claimed] };
-        for &Handed { id, idle_ms_and_count } in now_pending {
-            let earlier_deliveries = idle_ms_and_count.map_or(0, |(_, count)| count);
+        let now_pending = if self.needs_ack { &delivered[..] } else { &delivered[..claimed] };
+        for &DeliveredEntry { id, claim_details } in now_pending {
+            let earlier_deliveries = claim_details.map_or(0, |details| details.deliveries);
             self.deliver(stream, id, earlier_deliveries.saturating_add(1), now_unix_ms);
         }
         if !now_pending.is_empty() {
             let GroupRead { group, consumer, .. } = self;
             stream.apply(StreamChange::SetConsumer { group, consumer, active_unix_ms: Some(now_unix_ms) });
         }
-        handed
+        delivered
     }
 }
 
-/// When a consumer that blocks with `CLAIM` should look again: once the oldest pending entry has been idle
-/// for long enough.
+/// The time at which a consumer that is blocked with `CLAIM` should try again, which is when the oldest
+/// pending entry will have been idle for long enough.
 pub(super) fn next_claim_ms(engine: &mut Engine, read: GroupRead, keys: &[&[u8]]) -> Option<u64> {
     let (min_idle_ms, now_unix_ms) = (read.claim_idle_ms?, engine.now.unix_ms());
     let oldest_deliveries = keys.iter().filter_map(|key| {

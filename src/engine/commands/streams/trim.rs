@@ -1,6 +1,6 @@
-//! Removing a stream's oldest entries, which `XTRIM` does and `XADD` can.
+//! Trimming, which removes a stream's oldest entries. `XTRIM` and `XADD` take the same options for it.
 
-use super::delete::References;
+use super::delete::PendingPolicy;
 use super::ids;
 use crate::engine::Engine;
 use crate::engine::store::{Edit, Event, Stream, StreamChange, Threshold};
@@ -15,13 +15,15 @@ pub(super) struct TrimOptions {
     threshold: Option<Threshold>,
     /// `~`: the trim may stop early, where that saves work.
     approximate: bool,
-    /// 0 is no limit.
+    /// `LIMIT`: the most entries to remove. 0 means no limit.
     limit: Option<usize>,
-    references: Option<References>,
+    /// What to do about entries that consumer groups still refer to.
+    policy: Option<PendingPolicy>,
 }
 
 impl TrimOptions {
-    /// Reads the option at `at` if it is one of these, and returns how many arguments it has.
+    /// If the argument at `at` begins a trim option, parses that option and returns how many arguments it
+    /// took.
     pub fn read(&mut self, args: Args, at: usize) -> Outcome<Option<usize>> {
         let not_negative = |at, option| {
             let negative = || Error::from(format!("ERR The {option} argument must be >= 0."));
@@ -34,9 +36,9 @@ impl TrimOptions {
                     "ERR syntax error, MAXLEN and MINID options at the same time are not compatible",
                 ));
             }
-            let has_sign = at + 2 < args.len() && (args.is(at + 1, "~") || args.is(at + 1, "="));
-            let threshold_at = at + 1 + usize::from(has_sign);
-            self.approximate = has_sign && args.is(at + 1, "~");
+            let has_operator = at + 2 < args.len() && (args.is(at + 1, "~") || args.is(at + 1, "="));
+            let threshold_at = at + 1 + usize::from(has_operator);
+            self.approximate = has_operator && args.is(at + 1, "~");
             self.threshold = Some(match args.is(at, "maxlen") {
                 true => Threshold::MaxLen(not_negative(threshold_at, "MAXLEN")?),
                 false => Threshold::MinId(ids::parse(args[threshold_at])?),
@@ -45,9 +47,9 @@ impl TrimOptions {
         } else if has_operand && args.is(at, "limit") {
             self.limit = Some(not_negative(at + 1, "LIMIT")?);
             Ok(Some(2))
-        } else if self.references.is_none() {
-            self.references = References::parse(args, at);
-            Ok(self.references.map(|_| 1))
+        } else if self.policy.is_none() {
+            self.policy = PendingPolicy::parse(args, at);
+            Ok(self.policy.map(|_| 1))
         } else {
             Ok(None)
         }
@@ -67,7 +69,7 @@ impl TrimOptions {
         }))
     }
 
-    /// Returns how many entries went.
+    /// Trims the stream, and returns how many entries were removed.
     pub fn trim(&self, stream: &mut Edit<Stream>) -> usize {
         let Some(threshold) = self.threshold else { return 0 };
         let limit = match self.limit {
@@ -75,15 +77,16 @@ impl TrimOptions {
             None | Some(0) => usize::MAX,
             Some(limit) => limit,
         };
-        let references = self.references.unwrap_or_default();
-        let whole_nodes_only = self.approximate && references == References::Keep;
-        let is_kept = |id| references.forbid_deleting(stream, id);
-        let is_kept = (references == References::MustBeAcknowledged).then_some(&is_kept as _);
+        let policy = self.policy.unwrap_or_default();
+        // Entries are stored in blocks called nodes, and dropping a whole node is cheaper than editing one.
+        let whole_nodes_only = self.approximate && policy == PendingPolicy::Keep;
+        let is_kept = |id| policy.forbids_deleting(stream, id);
+        let is_kept = (policy == PendingPolicy::MustBeAcknowledged).then_some(&is_kept as _);
         let (ranges, removed) = stream.entries.plan_trim(threshold, limit, whole_nodes_only, is_kept);
         for ids in ranges {
-            if references == References::Delete {
+            if policy == PendingPolicy::Delete {
                 let deleted: Vec<_> = stream.entries.range(ids.clone()).map(|(id, _)| id).collect();
-                deleted.into_iter().for_each(|id| references.clear(stream, id));
+                deleted.into_iter().for_each(|id| policy.remove_from_pending(stream, id));
             }
             stream.apply(StreamChange::Remove { ids });
         }
