@@ -11,11 +11,15 @@
 )]
 
 #[cfg(feature = "server")]
+mod cycles;
+#[cfg(feature = "server")]
 mod evidence;
 mod name;
 mod owner;
 mod shape;
 
+#[cfg(feature = "server")]
+pub(crate) use self::cycles::find_cycles;
 #[cfg(feature = "server")]
 pub(crate) use self::evidence::{Families, Treatment, family, proves_lock};
 pub(crate) use self::name::{carries_lease, is_helper_key, says_lock};

@@ -1,0 +1,89 @@
+//! The search for deadlocks, which are cycles of holds and waits. A production server looks for all of them
+//! once a second, and the tracker looks for one through each new wait.
+
+use std::hash::Hash;
+
+use hashbrown::{HashMap, HashSet};
+
+use super::LockKind;
+
+impl LockKind {
+    /// Whether a wait for such a lock can be part of a deadlock. A wait for a group or a semaphore cannot,
+    /// since it does not depend on any one holder.
+    pub(crate) fn can_deadlock(self) -> bool {
+        !matches!(self, LockKind::Group | LockKind::Semaphore)
+    }
+}
+
+/// Searches a directed graph depth first from each of `starts`, and returns cycles that have no node in
+/// common, each as its edges in order.
+///
+/// `edges_from` gives a node's edges, each with the node that it leads to. It is called at most once for a
+/// node. A cycle counts only if `may_close` accepts the node at which the search entered it.
+pub(crate) fn find_cycles<Node: Copy + Eq + Hash, Edge, Edges: Iterator<Item = (Edge, Node)>>(
+    starts: impl IntoIterator<Item = Node>,
+    mut edges_from: impl FnMut(Node) -> Edges,
+    may_close: impl Fn(Node) -> bool,
+) -> Vec<Vec<Edge>> {
+    let (mut visited, mut cycles) = (HashSet::new(), Vec::new());
+    for start in starts {
+        if !visited.insert(start) {
+            continue;
+        }
+        // The nodes from `start` to the present one, each with the edges that are left to follow from it.
+        let mut path = vec![(start, edges_from(start))];
+        let mut depths = HashMap::<_, _>::from([(start, 0)]);
+        // The edges between the nodes of `path`.
+        let mut followed = Vec::new();
+        while let Some((_, edges)) = path.last_mut() {
+            let kept_depth = match edges.next() {
+                None => path.len() - 1,
+                Some((edge, next)) if visited.insert(next) => {
+                    depths.insert(next, path.len());
+                    path.push((next, edges_from(next)));
+                    followed.push(edge);
+                    continue;
+                }
+                Some((edge, next)) => {
+                    let Some(&depth) = depths.get(&next).filter(|_| may_close(next)) else { continue };
+                    cycles.push(followed.drain(depth..).chain([edge]).collect());
+                    depth
+                }
+            };
+            path.drain(kept_depth..).for_each(|(node, _)| _ = depths.remove(&node));
+            followed.truncate(kept_depth.saturating_sub(1));
+        }
+    }
+    cycles
+}
+
+#[cfg(test)]
+mod tests {
+    use super::find_cycles;
+
+    /// Each word of `graph` is an edge, such as `ab` from `a` to `b`.
+    fn cycles(graph: &str, starts: &str, may_close: impl Fn(char) -> bool) -> Vec<String> {
+        let edges_from = |node: char| {
+            let edges = graph.split(' ').filter(move |edge| edge.starts_with(node));
+            edges.map(|edge| (edge, edge.chars().last().unwrap()))
+        };
+        find_cycles(starts.chars(), edges_from, may_close).iter().map(|cycle| cycle.join(" ")).collect()
+    }
+
+    #[test]
+    fn it_finds_each_separate_cycle_without_the_edges_that_lead_to_it() {
+        assert_eq!(cycles("ab bx bc cd db ae ef fe gg", "abcdefg", |_| true), ["bc cd db", "ef fe", "gg"]);
+        assert_eq!(cycles("ab ac bd cd", "abcd", |_| true), [""; 0]);
+    }
+
+    #[test]
+    fn a_cycle_that_does_not_count_hides_none_that_does() {
+        assert_eq!(cycles("ab bc cb ca", "a", |node| node == 'a'), ["ab bc ca"]);
+    }
+
+    #[test]
+    fn a_long_cycle_needs_no_deep_stack() {
+        let found = find_cycles([0], |node| [((), (node + 1) % 100_000)].into_iter(), |_| true);
+        assert_eq!(found.iter().map(Vec::len).collect::<Vec<_>>(), [100_000]);
+    }
+}
