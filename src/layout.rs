@@ -86,7 +86,8 @@ pub(crate) fn locks_of_token_key(key: &[u8]) -> Option<[&[u8]; 2]> {
 
 /// The two lock names that give this hash tag: its braces may have been added, or may be part of the name.
 #[cfg(feature = "server")]
-fn names_of_tag(tag: &[u8]) -> [&[u8]; 2] {
+#[inline]
+pub(crate) fn names_of_tag(tag: &[u8]) -> [&[u8]; 2] {
     let bare =
         tag.strip_prefix(b"{").and_then(|rest| rest.strip_suffix(b"}")).filter(|name| !name.contains(&b'{'));
     [bare.unwrap_or(tag), tag]

@@ -1,4 +1,4 @@
-//! Who is subscribed to what, and delivery.
+//! Subscriptions, and the delivery of published messages.
 
 use hashbrown::HashMap;
 use hashlink::LinkedHashSet;
@@ -17,10 +17,11 @@ const MAX_PATTERN_BYTES: usize = 256 << 10;
 const MIN_PATTERN_BYTES: usize = 32;
 
 /// What can be subscribed to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Topic {
     Channel,
     Pattern,
+    /// A channel of `SSUBSCRIBE` and `SPUBLISH`, whose names are apart from those of ordinary channels.
     Shard,
 }
 
@@ -50,6 +51,11 @@ impl PubSub {
         self.subscribers[topic as usize].get(name).map_or(0, LinkedHashSet::len)
     }
 
+    /// How many subscribe to the channel or to the shard channel of this name.
+    pub fn count_by_name(&self, channel: &[u8]) -> usize {
+        self.count(Topic::Channel, channel) + self.count(Topic::Shard, channel)
+    }
+
     /// Fails unless the session may subscribe to all of `names`.
     pub fn check_limits<'a>(
         &self,
@@ -65,16 +71,19 @@ impl PubSub {
         session.check_quota(names)
     }
 
-    pub fn subscribe(&mut self, session: &mut Session, topic: Topic, name: &[u8]) {
-        if !session.subscriptions[topic as usize].contains(name) {
-            session.subscriptions[topic as usize].insert(name.into());
-            session.quota_bytes += quota::cost(name);
-            let ids = self.subscribers[topic as usize].entry(name.into()).or_default();
-            if ids.is_empty() {
-                self.pattern_bytes += pattern_bytes(topic, name);
-            }
-            ids.insert(session.id);
+    /// Returns whether the subscription is new.
+    fn subscribe(&mut self, session: &mut Session, topic: Topic, name: &[u8]) -> bool {
+        if session.subscriptions[topic as usize].contains(name) {
+            return false;
         }
+        session.subscriptions[topic as usize].insert(name.into());
+        session.quota_bytes += quota::cost(name);
+        let ids = self.subscribers[topic as usize].entry(name.into()).or_default();
+        if ids.is_empty() {
+            self.pattern_bytes += pattern_bytes(topic, name);
+        }
+        ids.insert(session.id);
+        true
     }
 
     /// Returns whether the session was subscribed.
@@ -95,10 +104,9 @@ impl PubSub {
 
     /// Sends a message to those who subscribe to the channel or shard channel by name, and counts them.
     fn send_by_name(&self, sessions: &mut Sessions, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
-        let kind = if topic == Topic::Shard { &b"smessage"[..] } else { b"message" };
-        self.subscribers[topic as usize]
-            .get(channel)
-            .map_or(0, |ids| send(sessions, ids, &[kind, channel, message]))
+        let Some(ids) = self.subscribers[topic as usize].get(channel) else { return 0 };
+        ids.iter().for_each(|&id| send_message(&mut sessions[id], topic, channel, message));
+        ids.len()
     }
 
     /// Sends a message to those whose patterns match the channel, and counts them.
@@ -108,7 +116,8 @@ impl PubSub {
             let matcher = Matcher::new(pattern);
             // Unlike `KEYS`, Redis does not let a star stand for an empty name here.
             if matcher.matches(channel) && (!channel.is_empty() || pattern.is_empty()) {
-                reached += send(sessions, ids, &[b"pmessage", pattern, channel, message]);
+                ids.iter().for_each(|&id| send(&mut sessions[id], &[b"pmessage", pattern, channel, message]));
+                reached += ids.len();
             } else if matcher.finish().is_err() {
                 // The publisher may be releasing a lock, so it must not be the one that fails.
                 warn_limited!("closing the subscribers of a pattern that is too costly to match");
@@ -119,13 +128,17 @@ impl PubSub {
     }
 }
 
-/// Unsubscribing and publishing go through the engine, because native locks and hooks must be told of them.
+/// These go through the engine, because locks and hooks must be told of them.
 impl Engine {
+    pub(super) fn subscribe(&mut self, id: SessionId, topic: Topic, name: &[u8]) {
+        if self.pubsub.subscribe(&mut self.sessions[id], topic, name) {
+            self.note_subscribed((id, topic), name);
+        }
+    }
+
     pub(super) fn unsubscribe(&mut self, id: SessionId, topic: Topic, name: &[u8]) {
         if self.pubsub.unsubscribe(&mut self.sessions[id], topic, name) {
-            if self.pubsub.count(topic, name) == 0 {
-                self.last_subscriber_left(name);
-            }
+            self.note_unsubscribed((id, topic), name);
             self.signal(Signal::Unsubscribed { channel: name, session: id });
         }
     }
@@ -152,8 +165,10 @@ impl Engine {
         }
     }
 
-    /// Publishes on a channel or a shard channel, and returns how many subscriptions it reached.
+    /// Publishes on a channel or a shard channel, and returns how many subscriptions it reaches. Those that are
+    /// to hear later of a lock's release count too.
     pub(super) fn publish(&mut self, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
+        let is_held_back = self.holds_back(channel, message);
         if self.hooks.are_installed() {
             let subscribers = self.pubsub.count(topic, channel);
             if self.interceptor_drops(Message::Published { channel, subscribers }) {
@@ -162,7 +177,10 @@ impl Engine {
                 self.signal(Signal::Published { channel });
             }
         }
-        let mut reached = self.pubsub.send_by_name(&mut self.sessions, topic, channel, message);
+        let mut reached = match is_held_back {
+            true => self.pubsub.count(topic, channel),
+            false => self.pubsub.send_by_name(&mut self.sessions, topic, channel, message),
+        };
         if topic == Topic::Channel {
             reached += self.pubsub.send_by_pattern(&mut self.sessions, channel, message);
         }
@@ -170,12 +188,15 @@ impl Engine {
     }
 }
 
-fn send(sessions: &mut Sessions, ids: &LinkedHashSet<SessionId>, parts: &[&[u8]]) -> usize {
-    for &id in ids {
-        sessions[id].send(|out| {
-            out.push(parts.len())?;
-            parts.iter().try_for_each(|part| out.bulk(part))
-        });
-    }
-    ids.len()
+/// Sends a message to one subscriber of a channel or a shard channel.
+pub(super) fn send_message(session: &mut Session, topic: Topic, channel: &[u8], message: &[u8]) {
+    let kind = if topic == Topic::Shard { &b"smessage"[..] } else { b"message" };
+    send(session, &[kind, channel, message]);
+}
+
+fn send(session: &mut Session, parts: &[&[u8]]) {
+    session.send(|out| {
+        out.push(parts.len())?;
+        parts.iter().try_for_each(|part| out.bulk(part))
+    });
 }

@@ -29,12 +29,14 @@ pub(crate) enum Timer {
 pub(super) enum RealTimer {
     /// The end of a `CLIENT PAUSE`.
     Pause,
-    /// The end of a *turn*: a short time in which a free native lock is left for Redisson's waiters to take.
-    /// See `locks::turns`.
-    Turn,
+    /// The next round of the vacancy with this number, in which a free lock is left for a subscriber or a
+    /// poller to take. See `locks::vacancy`.
+    Vacancy(usize),
+    /// Subscribers that have not been woken for a lock's release are told of it. See `locks::channels`.
+    CatchUp,
     /// A tick of the clock that measures how long lock waiters have sent no heartbeat. See
     /// `locks::heartbeat`.
-    Listening,
+    Heartbeat,
     /// The time by which this session must have given the password.
     Authentication(SessionId),
 }
@@ -74,8 +76,9 @@ impl Engine {
         while let Some(timer) = self.real_timers.pop_due(now.real_ms()) {
             match timer {
                 RealTimer::Pause => self.pause.end_if_over(&mut self.sessions, now.real_ms()),
-                RealTimer::Turn => self.end_oldest_turn(),
-                RealTimer::Listening => self.tick_listening_clock(),
+                RealTimer::Vacancy(id) => self.end_round(id),
+                RealTimer::CatchUp => self.catch_up_subscribers(),
+                RealTimer::Heartbeat => self.tick_heartbeat_clock(),
                 RealTimer::Authentication(id) => self.close_unless_authenticated(id),
             }
             self.propagate_changes();

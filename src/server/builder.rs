@@ -171,6 +171,12 @@ impl ServerBuilder {
         self
     }
 
+    /// Sends each release of a lock to all of its subscribers at once, as Redis does and as a sandbox always
+    /// does. By default they are woken one at a time, which makes a contended lock several times faster.
+    pub fn broadcast_releases(self) -> Self {
+        self.before_listening(|shared, _| shared.with_engine(|engine| engine.broadcast_releases()))
+    }
+
     /// Treats every string or single-owner hash whose name matches this glob as a lock, however it is
     /// written. Use this for locks that the server would otherwise classify as ordinary data, or only as
     /// possible locks ("candidates").

@@ -5,7 +5,7 @@ use crate::engine::{DbKey, Engine};
 use crate::model::Class;
 use crate::resp::{Args, Error, Outcome, Reply};
 
-/// How many waiters it describes.
+/// The most waiters that a reply describes.
 const MAX_QUEUE: usize = 100;
 
 /// `LOCK.INFO key`
@@ -16,7 +16,8 @@ pub(super) fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
     let (waiters, token) =
         (engine.locks.waiting_for(db, key), engine.last_token(db, key).unwrap_or_default());
     let (engine, store) = (&*engine, &engine.store);
-    // Asked by name, it also describes a key that is only data so far, if that can be read as a lock.
+    // The caller has named the key, so it is described even if its class is data, provided that it can be read
+    // as a lock.
     let entry = store.database(db).entries.get(key).ok_or(Error::WRONG_TYPE)?;
     let (kind, holders) = entry.holders(key).ok_or(Error::WRONG_TYPE)?;
     let (is_candidate, acquisition) = (entry.class() != Class::Lock, store.acquisition(entry));
@@ -26,7 +27,7 @@ pub(super) fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
     reply.text("holders")?;
     reply.bulks(holders.iter().map(|&(holder, _)| holder))?;
     write_numbers(reply, is_candidate.then_some(("candidate", 1)))?;
-    let subscribers = engine.subscribers(key) as i64;
+    let subscribers = engine.subscriber_count(key) as i64;
     write_numbers(reply, [("ttl", ttl), ("waiters", waiters as i64), ("subscribers", subscribers)])?;
     reply.text("token")?;
     match token {
@@ -42,13 +43,18 @@ pub(super) fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
         let acquisition = store.acquisition_by(db, key, entry, owner);
         let age = acquisition.map(|it| ("held_for", engine.age_ms(it.since_ms)));
         let numbers: Vec<_> = [("count", count)].into_iter().chain(age).collect();
-        write_party(reply, owner, &numbers, acquisition.map(|it| &**it.taker))?;
+        write_holder_or_waiter(reply, owner, &numbers, acquisition.map(|it| &**it.taker))?;
     }
     let waits = engine.waits_for(&DbKey::new(db, key), MAX_QUEUE);
     reply.text("queue")?;
     reply.array(waits.len())?;
     waits.iter().try_for_each(|wait| {
-        write_party(reply, &wait.owner, &[("waited", engine.age_ms(wait.since_ms))], Some(&wait.identity))
+        write_holder_or_waiter(
+            reply,
+            &wait.owner,
+            &[("waited", engine.age_ms(wait.since_ms))],
+            Some(&wait.identity),
+        )
     })
 }
 
@@ -56,8 +62,8 @@ fn write_numbers<'a>(reply: &mut dyn Reply, fields: impl IntoIterator<Item = (&'
     fields.into_iter().try_for_each(|(name, value)| reply.text(name).and_then(|()| reply.integer(value)))
 }
 
-/// A holder or a waiter. What is not known is left out.
-fn write_party(
+/// Writes a map, which leaves out what is not known.
+fn write_holder_or_waiter(
     reply: &mut dyn Reply,
     owner: &[u8],
     numbers: &[(&str, i64)],

@@ -6,7 +6,7 @@ use super::flag::{BLOCKING, DENY_OOM, FAST, READ, WRITE};
 use super::scan::{Scan, Target};
 use super::{Command, Growth, Keys, Role, lock_info, row};
 use crate::engine::Engine;
-use crate::engine::locks::Terms;
+use crate::engine::locks::AcquireOptions;
 use crate::layout;
 use crate::model::Class;
 use crate::resp::{Args, Error, Outcome, Protocol, Reply};
@@ -73,8 +73,13 @@ fn acquire(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         }
         at += 1;
     }
-    let terms =
-        Terms { lease_ms: lease.ok_or(USAGE)?, wait_ms: wait.unwrap_or(0), heartbeat_ms, fenced, notify };
+    let options = AcquireOptions {
+        lease_ms: lease.ok_or(USAGE)?,
+        wait_ms: wait.unwrap_or(0),
+        heartbeat_ms,
+        fenced,
+        notify,
+    };
     if key.is_empty() || owner.is_empty() {
         return Err(Error::new("ERR a lock's key and owner cannot be empty"));
     } else if owner == layout::MODE_FIELD {
@@ -86,7 +91,7 @@ fn acquire(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     } else if heartbeat_ms.is_some() {
         return Err(Error::new("ERR HEARTBEAT needs NOTIFY: a blocked connection cannot repeat its request"));
     }
-    engine.acquire(key, owner, terms, reply)
+    engine.acquire(key, owner, options, reply)
 }
 
 fn require_resp3(engine: &mut Engine) -> Outcome {
@@ -105,11 +110,11 @@ fn renew(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         require_resp3(engine)?;
     }
     let (lease_ms, holds) = (lease_ms(args, 1)?, args[2..].chunks_exact(2));
-    // Every lock is dealt with first, so that no push can land inside the reply.
+    // Every lock is renewed before the reply begins, so that no push can land inside the reply.
     let renew_one = |hold: &[&[u8]]| {
         let held = engine.renew(hold[0], hold[1], lease_ms);
         if held && notify {
-            engine.listen_for_loss(engine.current.db, hold[0], hold[1], engine.current.session);
+            engine.notify_of_loss(engine.current.db, hold[0], hold[1], engine.current.session);
         }
         held
     };

@@ -66,7 +66,7 @@ fn subscribe(engine: &mut Engine, args: Args, topic: Topic, reply: &mut dyn Repl
     }
     engine.pubsub.check_limits(&engine.sessions[engine.current.session], topic, args.rest(1))?;
     args.rest(1).try_for_each(|name| {
-        engine.pubsub.subscribe(&mut engine.sessions[engine.current.session], topic, name);
+        engine.subscribe(engine.current.session, topic, name);
         confirm(engine, args, topic, Some(name), reply)
     })
 }
@@ -86,6 +86,7 @@ fn unsubscribe(engine: &mut Engine, args: Args, topic: Topic, reply: &mut dyn Re
     })
 }
 
+/// Writes the push that confirms one subscription or its end, with how many the session has now.
 fn confirm(
     engine: &mut Engine,
     args: Args,

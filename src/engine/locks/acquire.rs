@@ -1,13 +1,13 @@
 //! Taking, renewing and releasing a native lock.
 
-use super::Terms;
+use super::AcquireOptions;
 use crate::engine::Engine;
 use crate::engine::store::{Entry, Event, Hash, Value};
 use crate::engine::tokens::Tokens;
 use crate::model::Class;
 use crate::resp::{Outcome, Reply};
 
-/// Whether `owner` holds `hash` alone. A reader in someone's read-write lock does not.
+/// Whether `owner` holds `hash` alone. A reader of a read-write lock does not, since that hash also has a `mode`.
 #[inline]
 fn is_held_by(hash: &Hash, owner: &[u8]) -> bool {
     hash.only_field() == Some(owner)
@@ -20,18 +20,20 @@ impl Engine {
         &mut self,
         key: &[u8],
         owner: &[u8],
-        terms: Terms,
+        options: AcquireOptions,
         reply: &mut dyn Reply,
     ) -> Outcome {
         let db = self.current.db;
         let held_by_owner = self.db().lookup_write_as::<Hash>(key)?.map(|hash| is_held_by(hash, owner));
         let token = match held_by_owner {
-            Some(true) => self.grant_again(key, owner, terms)?,
-            None if !self.locks.is_reserved(db, key) => self.grant(db, key, owner, terms)?,
-            _ => return self.wait_for_lock(key, owner, terms, held_by_owner.is_none(), reply),
+            Some(true) => self.grant_again(key, owner, options)?,
+            None if !self.locks.is_reserved(db, key, !self.current.nested) => {
+                self.grant(db, key, owner, options)?
+            }
+            _ => return self.wait_for_lock(key, owner, options, held_by_owner.is_none(), reply),
         };
-        if terms.notify {
-            self.listen_for_loss(db, key, owner, self.current.session);
+        if options.notify {
+            self.notify_of_loss(db, key, owner, self.current.session);
         }
         reply_granted(token, reply)
     }
@@ -44,8 +46,8 @@ impl Engine {
         if !self.db().delete_if(key, |hash| is_held_by(hash, owner))? {
             return Ok(false);
         }
-        self.locks.note_release(db, key, owner, self.subscribers(key) > 0);
-        self.announce_vacancy(key);
+        self.locks.note_release(db, key, owner);
+        self.publish_release(key);
         Ok(true)
     }
 
@@ -68,28 +70,28 @@ impl Engine {
         matches!(self.store.db(db).lookup_write_as::<Hash>(key), Ok(Some(hash)) if is_held_by(hash, owner))
     }
 
-    /// Gives a free lock to `owner`. The token comes first, so that a failure changes nothing.
+    /// Gives a free lock to `owner`. The token is issued first, so that a failure changes nothing.
     #[inline]
     pub(super) fn grant(
         &mut self,
         db: usize,
         key: &[u8],
         owner: &[u8],
-        terms: Terms,
+        options: AcquireOptions,
     ) -> Outcome<Option<i64>> {
-        let token = terms.fenced.then(|| self.tokens.issue(&mut self.store, db, key)).transpose()?;
+        let token = options.fenced.then(|| self.tokens.issue(&mut self.store, db, key)).transpose()?;
         let mut entry = Entry::new(Value::Hash(Hash::of_one(owner, b"1"))).with_class(Class::Lock);
-        entry.set_unfenced(!terms.fenced);
-        self.store.db(db).put(key, entry, Some(self.now.ms() + terms.lease_ms), Event::HSet);
+        entry.set_unfenced(!options.fenced);
+        self.store.db(db).put(key, entry, Some(self.now.ms() + options.lease_ms), Event::HSet);
         self.store.db(db).note_change(key, Event::Expire);
         Ok(token)
     }
 
     /// Renews the lease of a holder that acquires again, and returns its token. Nobody else can have advanced
     /// the token while it held the lock.
-    fn grant_again(&mut self, key: &[u8], owner: &[u8], terms: Terms) -> Outcome<Option<i64>> {
+    fn grant_again(&mut self, key: &[u8], owner: &[u8], options: AcquireOptions) -> Outcome<Option<i64>> {
         let db = self.current.db;
-        let token = match terms.fenced.then(|| self.last_token(db, key)).transpose()? {
+        let token = match options.fenced.then(|| self.last_token(db, key)).transpose()? {
             // If this holder was granted no token, the last one belongs to an earlier holder, so a new one is
             // issued.
             Some(last) => match (self.db().fence(key), last) {
@@ -98,7 +100,7 @@ impl Engine {
             },
             None => None,
         };
-        self.renew(key, owner, terms.lease_ms);
+        self.renew(key, owner, options.lease_ms);
         Ok(token)
     }
 }

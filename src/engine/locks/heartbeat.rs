@@ -1,10 +1,10 @@
 //! Keeps a waiter whose process has been stopped from holding up a lock's queue.
 //!
 //! A waiter that gives `HEARTBEAT ms` promises to repeat its request more often than that. If it has not,
-//! it is passed over. Otherwise it may still have stopped since its last request, so it is only *offered*
+//! it is refused. Otherwise it may still have stopped since its last request, so it is only *offered*
 //! the lock: its lease ends when its heartbeat would, unless it renews.
 
-use super::Terms;
+use super::AcquireOptions;
 use super::queue::Waiter;
 use crate::clock::Now;
 use crate::engine::Engine;
@@ -21,48 +21,52 @@ const JUST_QUEUED_MS: u64 = 100;
 /// A timer advances the clock, so a server stall of any length counts as one tick and does not make waiters
 /// miss their heartbeats.
 #[derive(Default)]
-pub(super) struct ListeningClock {
+pub(super) struct HeartbeatClock {
     ms: u64,
+    /// Its timer is set. The clock stops while there are no native waiters.
     is_ticking: bool,
 }
 
 /// What a waiter gets when it is first in the queue and the lock is free.
 pub(super) enum HandOver {
+    /// It gets the lock with the lease that it asked for.
     Grant,
+    /// It gets the lock with this shorter lease, which ends when its heartbeat is due.
     Offer { lease_ms: u64 },
-    PassOver,
+    /// It has missed its heartbeat, so its wait ends without the lock.
+    Refuse,
 }
 
-impl ListeningClock {
-    pub fn judge(&self, waiter: &Waiter, now: Now) -> HandOver {
+impl HeartbeatClock {
+    pub fn hand_over_for(&self, waiter: &Waiter, now: Now) -> HandOver {
         let Some(due_ms) = waiter.heartbeat_due_ms else { return HandOver::Grant };
         let left_ms = due_ms.saturating_sub(self.ms);
         let has_just_queued = now.ms() - waiter.since_ms < JUST_QUEUED_MS;
         match left_ms {
-            0 => HandOver::PassOver,
+            0 => HandOver::Refuse,
             // A test may move a frozen clock past an offer before the waiter has had any real time to renew.
-            _ if left_ms >= waiter.terms.lease_ms || has_just_queued || now.frozen => HandOver::Grant,
+            _ if left_ms >= waiter.options.lease_ms || has_just_queued || now.frozen => HandOver::Grant,
             lease_ms => HandOver::Offer { lease_ms },
         }
     }
 }
 
 impl Engine {
-    /// Starts the listening clock if need be, for a waiter that has just sent its request. Returns the time
-    /// on the listening clock by which it must ask again.
-    pub(super) fn next_heartbeat(&mut self, terms: Terms) -> Option<u64> {
-        let heartbeat_ms = terms.heartbeat_ms?;
-        if !std::mem::replace(&mut self.locks.listening.is_ticking, true) {
-            self.real_timers.insert(self.now.real_ms() + TICK_MS, RealTimer::Listening);
+    /// Starts the heartbeat clock if need be, for a waiter that has just sent its request. Returns the time
+    /// on the heartbeat clock by which it must ask again.
+    pub(super) fn next_heartbeat(&mut self, options: AcquireOptions) -> Option<u64> {
+        let heartbeat_ms = options.heartbeat_ms?;
+        if !std::mem::replace(&mut self.locks.heartbeat_clock.is_ticking, true) {
+            self.real_timers.insert(self.now.real_ms() + TICK_MS, RealTimer::Heartbeat);
         }
-        Some(self.locks.listening.ms + heartbeat_ms)
+        Some(self.locks.heartbeat_clock.ms + heartbeat_ms)
     }
 
-    pub(in crate::engine) fn tick_listening_clock(&mut self) {
-        self.locks.listening.ms += TICK_MS;
-        self.locks.listening.is_ticking = self.locks.waiting() > 0;
-        if self.locks.listening.is_ticking {
-            self.real_timers.insert(self.now.real_ms() + TICK_MS, RealTimer::Listening);
+    pub(in crate::engine) fn tick_heartbeat_clock(&mut self) {
+        self.locks.heartbeat_clock.ms += TICK_MS;
+        self.locks.heartbeat_clock.is_ticking = self.locks.waiting() > 0;
+        if self.locks.heartbeat_clock.is_ticking {
+            self.real_timers.insert(self.now.real_ms() + TICK_MS, RealTimer::Heartbeat);
         }
     }
 }
@@ -108,7 +112,7 @@ mod tests {
     }
 
     #[test]
-    fn a_waiter_that_has_missed_its_heartbeat_is_passed_over() {
+    fn a_waiter_that_has_missed_its_heartbeat_is_refused() {
         let mut queue = Queue::new();
         queue.tick(1..=9);
         queue.run("LOCK.RELEASE door ann");

@@ -1,19 +1,31 @@
-//! Native locks.
+//! Native locks, and the one queue in which all of a lock's waiters stand.
 //!
 //! Only the keyspace says who holds a lock: the key is a hash with one owner and a TTL, as in Redisson.
-//! [`Locks`] adds only what a key cannot hold: who waits in its [`queue`], who asked to be told of a loss,
-//! and whether Redisson's waiters have their [turn](turns). It keeps that for a key only while there is
-//! something to keep, so an uncontended lock is just its key. Whenever such a key changes, by whatever
-//! command, the engine makes a [`review`] of the lock before anything else runs.
+//! [`Locks`] adds what a key cannot hold, and only while there is something to add, so an uncontended lock is
+//! just its key. Whenever the key of such a lock changes, by whatever command, the engine makes a [`review`]
+//! of the lock before anything else runs.
+//!
+//! | Kind of waiter | How it waits | Where it is kept |
+//! |---|---|---|
+//! | Native waiter | It sends `LOCK.ACQUIRE ... WAIT`, and the server grants it the lock | [`queue`] |
+//! | Subscriber | It tries again when it hears of a release, as Redisson's `RLock` does | [`subscribers`] |
+//! | Poller | It tries again after a pause | [`pollers`] |
+//!
+//! Each has an [`Arrival`], by which a [`vacancy`] merges the three into one order.
 
 mod acquire;
+mod channels;
 mod deadlocks;
 mod heartbeat;
-mod notices;
+mod pollers;
+mod pushes;
 mod queue;
-mod retries;
+mod retriers;
 mod review;
-mod turns;
+mod subscribers;
+#[cfg(test)]
+mod tests;
+mod vacancy;
 mod waiting;
 mod waits;
 
@@ -22,17 +34,20 @@ use std::collections::{BTreeSet, VecDeque};
 use hashlink::LinkedHashMap;
 use slab::Slab;
 
-use self::heartbeat::ListeningClock;
+use self::channels::Channels;
+use self::heartbeat::HeartbeatClock;
 use self::queue::Waiter;
+use self::retriers::Retriers;
+use self::vacancy::Vacancy;
 use super::SessionId;
 use super::per_key::{DbKey, PerKey};
 use super::store::{Blob, Event, KeyChange, Store};
 
 /// The options of `LOCK.ACQUIRE`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Terms {
+pub(super) struct AcquireOptions {
     pub lease_ms: u64,
-    /// `u64::MAX` is for ever.
+    /// How long the request may wait. `u64::MAX` is for ever.
     pub wait_ms: u64,
     /// How long the waiter may go without repeating its request.
     pub heartbeat_ms: Option<u64>,
@@ -42,19 +57,38 @@ pub(super) struct Terms {
     pub notify: bool,
 }
 
+/// A waiter's place in its lock's queue. One that joined earlier has a lower number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Arrival(u64);
+
+impl Arrival {
+    /// Nobody is ahead of this place.
+    const FIRST: Arrival = Arrival(0);
+}
+
+/// Numbers the arrivals at all locks.
+#[derive(Default)]
+struct Arrivals(u64);
+
+impl Arrivals {
+    /// A place behind everyone who waits now.
+    fn next(&mut self) -> Arrival {
+        self.0 += 1;
+        Arrival(self.0)
+    }
+}
+
 /// What is known of one lock besides its key.
 #[derive(Default)]
 struct Lock {
-    /// The numbers of its waiters by owner, longest waiting first.
+    /// Its native waiters by owner, longest waiting first. Each is an index into [`Locks::waiters`].
     queue: LinkedHashMap<Blob, usize>,
-    /// The holder and its session, if it asked to be told of a loss.
-    listener: Option<(Blob, SessionId)>,
-    /// The number of the [turn](turns) that Redisson's waiters have now, if they have one.
-    turn: Option<u64>,
-    /// The last time that the lock came free, Redisson's waiters got a turn, so the next time they do not.
-    had_turn: bool,
-    /// `LOCK.RELEASE` has just freed the lock, and has already published that on the lock's channel.
-    was_released: bool,
+    /// The holder and its session, if it gave `NOTIFY` and so is to be told of a loss.
+    holder_to_notify: Option<(Blob, SessionId)>,
+    /// An index into [`Locks::vacancies`], while the lock is left free for a subscriber or a poller.
+    vacancy: Option<usize>,
+    /// Until this real time, the lock is not left free for [`pollers`].
+    ignores_pollers_until_ms: u64,
     /// The lock is in [`Locks::to_review`], or is being reviewed.
     awaits_review: bool,
     /// The lock's entry in [`Locks::expiries`].
@@ -65,9 +99,8 @@ impl Lock {
     /// Whether there is nothing to remember about the lock.
     fn is_idle(&self) -> bool {
         self.queue.is_empty()
-            && self.listener.is_none()
-            && self.turn.is_none()
-            && !self.had_turn
+            && self.holder_to_notify.is_none()
+            && self.vacancy.is_none()
             && !self.awaits_review
     }
 
@@ -76,13 +109,14 @@ impl Lock {
     }
 }
 
-/// Figures for `INFO`.
+/// Figures about native locks, for `INFO`.
 #[derive(Default)]
 pub(super) struct Counters {
     pub released: u64,
     pub refused: u64,
     /// How many grants followed a wait.
     pub waited: u64,
+    /// The sum of those waits.
     pub waited_ms: u64,
     pub longest_wait_ms: u64,
 }
@@ -98,16 +132,19 @@ impl Counters {
 #[derive(Default)]
 pub(super) struct Locks {
     by_key: PerKey<Lock>,
+    /// The native waiters of all locks.
     waiters: Slab<Waiter>,
+    channels: Channels,
+    retriers: Retriers,
+    arrivals: Arrivals,
+    vacancies: Slab<Vacancy>,
     /// The locks whose keys have changed.
     to_review: VecDeque<DbKey>,
-    /// For each lock that has waiters, the end of its lease and the number of its first waiter.
+    /// For each lock that has native waiters, the end of its lease and the index of its first waiter.
     expiries: BTreeSet<(u64, usize)>,
-    /// Turns in the order that they end, each with its number.
-    turns: VecDeque<(DbKey, u64)>,
-    turns_given: u64,
-    listening: ListeningClock,
-    retriers: retries::Retriers,
+    heartbeat_clock: HeartbeatClock,
+    /// Each release is published to all subscribers at once, as by Redis.
+    broadcasts_releases: bool,
     pub counters: Counters,
 }
 
@@ -115,54 +152,38 @@ impl Locks {
     /// Whether any lock needs to hear of changes to its key.
     #[inline]
     pub fn follows_keys(&self) -> bool {
-        self.by_key.len() > 0
+        (self.by_key.len() > 0) | !self.channels.is_empty()
     }
 
-    /// Marks a lock for review. A new TTL matters only to waiters.
+    /// Schedules a review if the key is that of a lock that needs one. A new TTL matters only to native waiters.
     #[inline]
     pub fn note(&mut self, KeyChange { db, key, event }: KeyChange) {
-        if let Some(lock) = self.by_key.get_mut(db, key)
-            && (event != Event::Expire || !lock.queue.is_empty())
-            && !std::mem::replace(&mut lock.awaits_review, true)
-        {
+        let needs_review = match self.by_key.get_mut(db, key) {
+            Some(lock) => !lock.awaits_review && (event != Event::Expire || !lock.queue.is_empty()),
+            None => event != Event::Expire && self.channels.of_lock(key).is_some(),
+        };
+        if needs_review {
+            self.schedule_review(db, key);
+        }
+    }
+
+    fn schedule_review(&mut self, db: usize, key: &[u8]) {
+        if !std::mem::replace(&mut self.by_key.get_or_default(db, key).awaits_review, true) {
             self.to_review.push_back(DbKey::new(db, key));
         }
     }
 
-    fn end_review(&mut self, store: &Store, db: usize, key: &[u8]) {
-        self.update(store, db, key, |lock| (lock.awaits_review, lock.was_released) = (false, false));
-    }
-
-    /// Notes that `LOCK.RELEASE` has freed a lock. If it has subscribers, they may be due a turn.
+    /// Notes that `LOCK.RELEASE` has freed a lock, so that its holder is not told of a loss.
     #[inline]
-    fn note_release(&mut self, db: usize, key: &[u8], owner: &[u8], has_subscribers: bool) {
+    fn note_release(&mut self, db: usize, key: &[u8], owner: &[u8]) {
         self.counters.released += 1;
-        if has_subscribers {
-            self.by_key.get_or_default(db, key);
-        }
         self.by_key.remove_if(db, key, |lock| {
-            lock.listener.take_if(|(listener, _)| **listener == *owner);
-            lock.was_released = true;
-            !has_subscribers && lock.is_idle()
+            lock.holder_to_notify.take_if(|(holder, _)| **holder == *owner);
+            lock.is_idle()
         });
     }
 
-    /// Sets the holder to tell of a loss, and returns the one that was set before.
-    fn set_listener(
-        &mut self,
-        db: usize,
-        key: &[u8],
-        owner: Blob,
-        session: SessionId,
-    ) -> Option<(Blob, SessionId)> {
-        self.by_key.get_or_default(db, key).listener.replace((owner, session))
-    }
-
-    fn take_listener(&mut self, db: usize, key: &[u8]) -> Option<(Blob, SessionId)> {
-        self.by_key.get_mut(db, key)?.listener.take()
-    }
-
-    /// The locks that have waiters, and whose leases ended at or before `due_ms`.
+    /// The locks that have native waiters, and whose leases ended at or before `due_ms`.
     fn overdue(&self, due_ms: u64) -> impl Iterator<Item = &DbKey> {
         self.expiries.range(..=(due_ms, usize::MAX)).map(|&(_, waiter)| &self.waiters[waiter].lock)
     }

@@ -1,6 +1,6 @@
-//! Joining and leaving a lock's queue. A waiter is known by its number in [`Locks::waiters`].
+//! How a native waiter joins and leaves a lock's queue. It is known by its index in [`Locks::waiters`].
 
-use super::{Locks, Terms};
+use super::{AcquireOptions, Arrival, Locks};
 use crate::engine::per_key::DbKey;
 use crate::engine::session::Sessions;
 use crate::engine::store::{Blob, Store};
@@ -11,15 +11,17 @@ use crate::resp::{Error, Outcome};
 
 const MAX_WAITERS: usize = 1_000_000;
 
+/// A `LOCK.ACQUIRE` that is waiting.
 pub(super) struct Waiter {
     pub lock: DbKey,
     pub owner: Blob,
     pub session: SessionId,
-    pub terms: Terms,
+    pub options: AcquireOptions,
+    pub arrival: Arrival,
     /// When it joined the queue.
     pub since_ms: u64,
     /// When the waiter must have repeated its request, on the
-    /// [`ListeningClock`](super::heartbeat::ListeningClock).
+    /// [`HeartbeatClock`](super::heartbeat::HeartbeatClock).
     pub heartbeat_due_ms: Option<u64>,
     /// Ends its wait, unless that is for ever.
     pub timer: Option<TimerId>,
@@ -33,11 +35,12 @@ impl Waiter {
 }
 
 impl Locks {
-    /// How many wait for any lock.
+    /// How many native waiters there are, for all locks.
     pub fn waiting(&self) -> usize {
         self.waiters.len()
     }
 
+    /// How many native waiters one lock has.
     pub fn waiting_for(&mut self, db: usize, key: &[u8]) -> usize {
         self.by_key.get_mut(db, key).map_or(0, |lock| lock.queue.len())
     }
@@ -46,11 +49,8 @@ impl Locks {
         self.by_key.get(lock).is_some_and(|lock| lock.queue.contains_key(owner))
     }
 
-    /// Whether a free lock is being kept for others: for Redisson's turn, or for a waiter that will be
-    /// served once the running transaction or script ends.
-    #[inline]
-    pub(super) fn is_reserved(&mut self, db: usize, key: &[u8]) -> bool {
-        self.by_key.get_mut(db, key).is_some_and(|lock| !lock.queue.is_empty() || lock.turn.is_some())
+    pub(super) fn first_native_arrival(&mut self, db: usize, key: &[u8]) -> Option<Arrival> {
+        self.first_waiter(db, key).map(|first| self.waiters[first].arrival)
     }
 
     pub(super) fn first_waiter(&mut self, db: usize, key: &[u8]) -> Option<usize> {
@@ -62,7 +62,7 @@ impl Locks {
         self.by_key.get_mut(db, key)?.queue.get(owner).copied()
     }
 
-    /// Queues a waiter, and returns its number. If the same owner is queued already, the new waiter takes the
+    /// Queues a waiter, and returns its index. If the same owner is queued already, the new waiter takes the
     /// old one's place, and the old one is returned too.
     pub(super) fn enqueue(
         &mut self,
@@ -74,7 +74,8 @@ impl Locks {
         let (id, replaced) = match self.find_waiter(db, &waiter.lock.key, &waiter.owner) {
             Some(id) => {
                 self.detach(sessions, store, id);
-                let waiter = Waiter { since_ms: self.waiters[id].since_ms, ..waiter };
+                let Waiter { arrival, since_ms, .. } = self.waiters[id];
+                let waiter = Waiter { arrival, since_ms, ..waiter };
                 (id, Some(std::mem::replace(&mut self.waiters[id], waiter)))
             }
             None if self.waiting() >= MAX_WAITERS => {
@@ -88,8 +89,8 @@ impl Locks {
             }
         };
         let waiter = &mut self.waiters[id];
-        if (1..u64::MAX).contains(&waiter.terms.wait_ms) {
-            let deadline_ms = asked_ms + waiter.terms.wait_ms;
+        if (1..u64::MAX).contains(&waiter.options.wait_ms) {
+            let deadline_ms = asked_ms + waiter.options.wait_ms;
             waiter.timer = Some(store.timers.insert(deadline_ms, Timer::LockWait { waiter: id as u32 }));
         }
         let session = &mut sessions[waiter.session];

@@ -1,11 +1,8 @@
-//! What follows when a lock's key changes: a holder that has lost it is told, and a free lock is handed on.
+//! The *review* of a lock, which follows each request or timer that changes its key: a holder that has lost
+//! the lock is told, and a free lock is passed on.
 
-use super::turns::{TURN_MS, Vacancy};
 use crate::engine::Engine;
 use crate::engine::per_key::DbKey;
-use crate::engine::store::DATABASES;
-use crate::engine::timers::RealTimer;
-use crate::layout;
 use crate::resp::Error;
 
 impl Engine {
@@ -14,55 +11,22 @@ impl Engine {
     pub(in crate::engine) fn review_next_lock(&mut self) -> bool {
         let Some(DbKey { db, key }) = self.locks.to_review.pop_front() else { return false };
         self.report_loss(db, &key);
-        if self.store.db(db).lookup_write(&key).is_none() {
-            self.review_vacant(db, &key);
-        } else if let Some(waiter) = self.locks.end_turn_of_taken_lock(db, &key) {
-            self.refuse_waiter(waiter, None);
+        match self.store.db(db).lookup_write(&key) {
+            None => self.review_free_lock(db, &key),
+            Some(_) => self.review_taken_lock(db, &key),
         }
         // A hand-over's own changes need no review, so they are reported before this review ends.
         self.report_changes();
-        self.locks.end_review(&self.store, db, &key);
+        if let Some(channel) = self.locks.channels.of_lock(&key) {
+            channel.update_held(&self.store, db, &key);
+            channel.was_broadcast = false;
+        }
+        self.locks.update(&self.store, db, &key, |lock| lock.awaits_review = false);
         true
     }
 
-    fn review_vacant(&mut self, db: usize, key: &[u8]) {
-        match self.locks.assign_vacancy(db, key, self.subscribers(key) > 0) {
-            Vacancy::InTurn => {}
-            Vacancy::ForQueue => self.fill_vacancy(db, key),
-            Vacancy::NewTurn { is_published } => {
-                self.real_timers.insert(self.now.real_ms() + TURN_MS, RealTimer::Turn);
-                if !is_published {
-                    self.announce_vacancy(key);
-                }
-            }
-        }
-    }
-
-    fn fill_vacancy(&mut self, db: usize, key: &[u8]) {
-        while self.locks.first_waiter(db, key).is_some_and(|first| !self.hand_over(first)) {}
-    }
-
-    pub(in crate::engine) fn end_oldest_turn(&mut self) {
-        if let Some(DbKey { db, key }) = self.locks.end_oldest_turn() {
-            self.fill_vacancy(db, &key);
-            if self.subscribers(&key) == 0 {
-                self.locks.forget_turns(db, &key);
-            }
-        }
-    }
-
-    /// The last subscriber has left `channel`.
-    pub(in crate::engine) fn last_subscriber_left(&mut self, channel: &[u8]) {
-        if self.locks.follows_keys() {
-            for key in layout::parse_channel(channel).into_iter().flat_map(|channel| channel.locks) {
-                if self.subscribers(key) == 0 {
-                    (0..DATABASES).for_each(|db| self.locks.forget_turns(db, key));
-                }
-            }
-        }
-    }
-
-    /// Expires awaited locks ahead of a backlog of timers, so that nobody can jump their queues.
+    /// Expires the locks that have native waiters ahead of a backlog of timers. Otherwise a request could find
+    /// such a lock expired, and take it before its waiters.
     #[cold]
     pub(in crate::engine) fn expire_awaited_locks(&mut self) {
         for DbKey { db, key } in self.locks.overdue(self.store.due_ms) {
@@ -71,7 +35,7 @@ impl Engine {
         self.propagate_changes();
     }
 
-    /// After a flush, fails the database's waiters and tells its holders.
+    /// After a flush or `SWAPDB`, fails the database's native waiters and tells its holders of their loss.
     pub(in crate::engine) fn abandon_locks(&mut self, db: usize) {
         for DbKey { key, .. } in self.locks.in_database(db) {
             self.report_loss(db, &key);
@@ -81,8 +45,10 @@ impl Engine {
                     Some(Error::new("ERR the wait for the lock ended because of a flush")),
                 );
             }
+            self.end_vacancy(db, &key);
             self.locks.by_key.remove(db, &key);
         }
+        self.locks.channels.update_database(&self.store, db);
     }
 }
 

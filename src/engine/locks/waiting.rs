@@ -1,6 +1,6 @@
 //! How a wait for a native lock begins and ends.
 
-use super::Terms;
+use super::AcquireOptions;
 use super::acquire::reply_granted;
 use super::heartbeat::HandOver;
 use super::queue::Waiter;
@@ -10,7 +10,7 @@ use crate::engine::per_key::DbKey;
 use crate::engine::{Engine, SessionId};
 use crate::resp::{Error, Outcome, Reply};
 
-/// What a waiter is told in the end.
+/// What a waiter is told when its wait ends.
 enum Answer {
     Granted {
         token: Option<i64>,
@@ -29,15 +29,15 @@ impl Engine {
         &mut self,
         key: &[u8],
         owner: &[u8],
-        terms: Terms,
+        options: AcquireOptions,
         is_free: bool,
         reply: &mut dyn Reply,
     ) -> Outcome {
         let (db, session) = (self.current.db, self.current.session);
-        // If the lock is free and only reserved for Redisson's turn, even an acquire with no wait is queued
-        // until the turn ends. The turn may go unused, and a refusal would then have been wrong.
+        // If the lock is only being left free for a subscriber, even an acquire with no wait is queued until
+        // that vacancy ends. The subscriber may not come, and a refusal would then have been wrong.
         let mut is_next = || self.locks.first_waiter(db, key) == self.locks.find_waiter(db, key, owner);
-        let waits = terms.wait_ms > 0 || (is_free && is_next());
+        let waits = options.wait_ms > 0 || (is_free && is_next());
         if !waits || self.current.nested {
             self.withdraw(key, owner);
             self.locks.counters.refused += 1;
@@ -48,25 +48,36 @@ impl Engine {
             lock: DbKey::new(db, key),
             owner: owner.into(),
             session,
-            terms,
+            options,
+            arrival: self.locks.arrivals.next(),
             since_ms: self.now.ms(),
-            heartbeat_due_ms: self.next_heartbeat(terms),
+            heartbeat_due_ms: self.next_heartbeat(options),
             timer: None,
         };
         let (id, replaced) = self.locks.enqueue(&mut self.sessions, &mut self.store, waiter)?;
         if let Some(replaced) = replaced.filter(|replaced| replaced.session != session) {
             self.answer_waiter(&replaced, Answer::Refused);
         }
-        if terms.notify {
+        if options.notify {
             return reply.status(b"QUEUED");
         }
         self.block(Wait::Lock(id), None);
         Ok(())
     }
 
+    /// Grants a free lock to the first native waiter that can take it. Returns false if there is none.
+    pub(super) fn grant_to_first_waiter(&mut self, db: usize, key: &[u8]) -> bool {
+        while let Some(first) = self.locks.first_waiter(db, key) {
+            if self.hand_over(first) {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Gives the free lock to a waiter. The waiter leaves the queue either way. Returns false if it could not
     /// take the lock.
-    pub(super) fn hand_over(&mut self, id: usize) -> bool {
+    fn hand_over(&mut self, id: usize) -> bool {
         let waiter = self.dequeue(id);
         if self.sessions[waiter.session].is_closing() {
             return false;
@@ -75,8 +86,8 @@ impl Engine {
         let has_lock = matches!(answer, Answer::Granted { .. } | Answer::Offered { .. });
         if has_lock {
             self.locks.counters.note_wait(self.now.ms() - waiter.since_ms);
-            if waiter.terms.notify {
-                self.listen_for_loss(waiter.lock.db, &waiter.lock.key, &waiter.owner, waiter.session);
+            if waiter.options.notify {
+                self.notify_of_loss(waiter.lock.db, &waiter.lock.key, &waiter.owner, waiter.session);
             }
         }
         self.answer_waiter(&waiter, answer);
@@ -84,15 +95,15 @@ impl Engine {
     }
 
     fn grant_to_waiter(&mut self, waiter: &Waiter) -> Answer {
-        let hand_over = self.locks.listening.judge(waiter, self.now);
+        let hand_over = self.locks.heartbeat_clock.hand_over_for(waiter, self.now);
         self.store.acquisitions.current_slot = Some(waiter.session.slot);
-        let mut grant = |terms| self.grant(waiter.lock.db, &waiter.lock.key, &waiter.owner, terms);
+        let mut grant = |options| self.grant(waiter.lock.db, &waiter.lock.key, &waiter.owner, options);
         let outcome = match hand_over {
-            HandOver::Grant => grant(waiter.terms).map(|token| Answer::Granted { token }),
+            HandOver::Grant => grant(waiter.options).map(|token| Answer::Granted { token }),
             HandOver::Offer { lease_ms } => {
-                grant(Terms { lease_ms, ..waiter.terms }).map(|token| Answer::Offered { token })
+                grant(AcquireOptions { lease_ms, ..waiter.options }).map(|token| Answer::Offered { token })
             }
-            HandOver::PassOver => Ok(Answer::Refused),
+            HandOver::Refuse => Ok(Answer::Refused),
         };
         outcome.unwrap_or_else(Answer::Failed)
     }
@@ -134,7 +145,7 @@ impl Engine {
     }
 
     fn answer_waiter(&mut self, waiter: &Waiter, answer: Answer) {
-        if waiter.terms.notify {
+        if waiter.options.notify {
             let (event, token) = match answer {
                 Answer::Granted { token } => ("granted", token),
                 Answer::Offered { token } => ("offered", token),

@@ -1,4 +1,4 @@
-//! Everyone who waits for a lock now, whether in a native queue or by [retrying](super::retries).
+//! Everyone who waits for a lock now, whether in a native queue or by [retrying](super::retriers).
 
 use std::sync::Arc;
 

@@ -49,6 +49,7 @@ impl ServerBuilder {
         self.config.rising_tokens = false;
         let (outages, requested) = tokio::sync::mpsc::unbounded_channel();
         let server = self
+            .broadcast_releases()
             .before_listening(move |shared, addr| {
                 let (sender, tasks) = tokio::sync::mpsc::unbounded_channel();
                 shared.with_engine(|engine| sandbox::install(engine, shared.clock.clone(), sender, outages));

@@ -5,7 +5,7 @@ mod data;
 mod embedding;
 mod locks;
 mod sockets;
-mod turns;
+pub mod subscribers;
 
 use std::time::Duration;
 

@@ -1,24 +1,22 @@
-//! What clients are told about a lock unasked: pushes for `NOTIFY`, and messages on Redisson's channel.
+//! The pushes that `NOTIFY` asks for: how a wait has ended, and that a held lock has been lost.
 
 use crate::engine::hooks::Message;
-use crate::engine::pubsub::Topic;
 use crate::engine::{Engine, SessionId};
-use crate::layout;
 use crate::resp::Protocol;
 
 impl Engine {
     /// From now on, pushes `lost` to `session` if `owner` loses the lock.
-    pub(in crate::engine) fn listen_for_loss(
+    pub(in crate::engine) fn notify_of_loss(
         &mut self,
         db: usize,
         key: &[u8],
         owner: &[u8],
         session: SessionId,
     ) {
-        // The grant's own changes are reported before the listener is set, so that they do not cause a
-        // review.
+        // The grant's own changes are reported first, so that they do not cause a review.
         self.report_changes();
-        let earlier = self.locks.set_listener(db, key, owner.into(), session);
+        let earlier =
+            self.locks.by_key.get_or_default(db, key).holder_to_notify.replace((owner.into(), session));
         if let Some((earlier, session)) = earlier.filter(|(earlier, _)| **earlier != *owner) {
             self.push_lock_event(session, "lost", key, &earlier, None);
         }
@@ -26,9 +24,10 @@ impl Engine {
 
     /// Pushes `lost` to the holder that asked for it, if it no longer holds the lock.
     pub(super) fn report_loss(&mut self, db: usize, key: &[u8]) {
-        let Some((owner, session)) = self.locks.take_listener(db, key) else { return };
+        let lock = self.locks.by_key.get_mut(db, key);
+        let Some((owner, session)) = lock.and_then(|lock| lock.holder_to_notify.take()) else { return };
         if self.holds(db, key, &owner) {
-            self.locks.set_listener(db, key, owner, session);
+            self.locks.by_key.get_or_default(db, key).holder_to_notify = Some((owner, session));
         } else {
             self.push_lock_event(session, "lost", key, &owner, None);
         }
@@ -58,26 +57,5 @@ impl Engine {
                 None => out.null(),
             }
         });
-    }
-
-    /// How many clients listen on the lock's channel, as Redisson's waiters do.
-    #[inline]
-    pub(in crate::engine) fn subscribers(&self, key: &[u8]) -> usize {
-        if self.pubsub.is_idle() {
-            return 0;
-        }
-        let channel = layout::lock_channel(key);
-        self.pubsub.count(Topic::Channel, &channel) + self.pubsub.count(Topic::Shard, &channel)
-    }
-
-    /// Wakes the clients that subscribe to the lock's channel. Redisson subscribes to the shard channel where
-    /// it believes that it is on a cluster.
-    #[inline]
-    pub(super) fn announce_vacancy(&mut self, key: &[u8]) {
-        if !self.pubsub.is_idle() {
-            let channel = layout::lock_channel(key);
-            self.publish(Topic::Channel, &channel, layout::WAKE_ONE);
-            self.publish(Topic::Shard, &channel, layout::WAKE_ONE);
-        }
     }
 }

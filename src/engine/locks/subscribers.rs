@@ -1,0 +1,145 @@
+//! The subscribers of one lock's channel, in the order in which they are to be woken.
+//!
+//! The server cannot tell a waiter from an observer, a stopped process or a waiter in another database, nor
+//! which client a subscription belongs to. So it judges a subscriber by what follows its wake-up. If the lock
+//! stays free, the subscriber has *missed* it, and is *suspended* from the queue for a while.
+
+use std::collections::BTreeMap;
+
+use hashlink::LinkedHashMap;
+
+use super::Arrival;
+use crate::engine::SessionId;
+use crate::engine::pubsub::Topic;
+
+/// How long a subscriber is suspended after its first, second and later misses in a row, at the least.
+const SUSPENSIONS_MS: [u64; 4] = [8, 32, 128, 512];
+
+/// A subscriber that has been woken this often goes to the back of the queue, whoever took the lock.
+pub(super) const MAX_WAKE_UPS: u8 = 8;
+
+/// A session, and whether it subscribes to the channel or to the shard channel of the same name.
+pub(super) type Subscription = (SessionId, Topic);
+
+struct Subscriber {
+    arrival: Arrival,
+    /// The value of [`Subscribers::releases`] when it subscribed or was last sent a message.
+    heard: u64,
+    /// How many wake-ups in a row it has missed.
+    misses: u8,
+    /// How many times it has been woken and the lock has been taken, since it joined the back of the queue.
+    wake_ups: u8,
+    /// The real time at which its suspension ends, if it is suspended.
+    suspended_until_ms: Option<u64>,
+    /// The number of the last vacancy that it was woken for.
+    woken_for: Option<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Subscribers {
+    all: LinkedHashMap<Subscription, Subscriber>,
+    /// Those that are not suspended.
+    queue: BTreeMap<Arrival, Subscription>,
+    /// The others, by the end of their suspension.
+    suspended: BTreeMap<(u64, Arrival), Subscription>,
+    /// Counts the releases that the subscribers are to hear of.
+    pub releases: u64,
+}
+
+impl Subscribers {
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn add(&mut self, subscription: Subscription, arrival: Arrival) {
+        let subscriber = Subscriber {
+            arrival,
+            heard: self.releases,
+            misses: 0,
+            wake_ups: 0,
+            suspended_until_ms: None,
+            woken_for: None,
+        };
+        self.all.insert(subscription, subscriber);
+        self.queue.insert(arrival, subscription);
+    }
+
+    /// Removes a subscriber, and returns the number of the last vacancy that it was woken for.
+    pub fn remove(&mut self, subscription: Subscription) -> Option<usize> {
+        let subscriber = self.all.remove(&subscription)?;
+        match subscriber.suspended_until_ms {
+            Some(until_ms) => self.suspended.remove(&(until_ms, subscriber.arrival)),
+            None => self.queue.remove(&subscriber.arrival),
+        };
+        subscriber.woken_for
+    }
+
+    pub fn first_arrival(&self) -> Option<Arrival> {
+        self.queue.keys().next().copied()
+    }
+
+    /// Returns those whose suspension is over to the places that they had.
+    pub fn end_suspensions(&mut self, now_ms: u64) {
+        while let Some(entry) = self.suspended.first_entry().filter(|entry| entry.key().0 <= now_ms) {
+            let ((_, arrival), subscription) = entry.remove_entry();
+            self.all[&subscription].suspended_until_ms = None;
+            self.queue.insert(arrival, subscription);
+        }
+    }
+
+    /// Picks the first `count` of those that arrived before `before`, for the caller to send a message to.
+    pub fn pick_first(&mut self, count: usize, before: Arrival, vacancy: usize) -> Vec<Subscription> {
+        let picked: Vec<_> = self.queue.range(..before).take(count).map(|(_, &it)| it).collect();
+        for subscription in &picked {
+            let subscriber = &mut self.all[subscription];
+            (subscriber.heard, subscriber.woken_for) = (self.releases, Some(vacancy));
+        }
+        picked
+    }
+
+    /// Picks all that have yet to hear of the release with this number, for the caller to send a message to.
+    pub fn pick_unaware_of(&mut self, release: u64) -> Vec<Subscription> {
+        let unaware = self.all.iter_mut().filter(|(_, subscriber)| subscriber.heard < release);
+        let pick = |(&subscription, subscriber): (&Subscription, &mut Subscriber)| {
+            subscriber.heard = self.releases;
+            subscription
+        };
+        unaware.map(pick).collect()
+    }
+
+    pub fn misses(&self, subscription: Subscription) -> u8 {
+        self.all.get(&subscription).map_or(0, |subscriber| subscriber.misses)
+    }
+
+    /// The subscriber was woken, and the lock has stayed free.
+    pub fn note_miss(&mut self, subscription: Subscription, now_ms: u64) {
+        let Some(subscriber) = self.all.get_mut(&subscription) else { return };
+        if self.queue.remove(&subscriber.arrival).is_some() {
+            let span_ms = SUSPENSIONS_MS[usize::from(subscriber.misses).min(SUSPENSIONS_MS.len() - 1)];
+            // Rounding makes a lock's observers return together, so that they delay only one hand-over.
+            let until_ms = (now_ms + span_ms + 1).next_multiple_of(span_ms);
+            subscriber.misses = subscriber.misses.saturating_add(1);
+            subscriber.suspended_until_ms = Some(until_ms);
+            self.suspended.insert((until_ms, subscriber.arrival), subscription);
+        }
+    }
+
+    /// The subscriber was woken, and the lock has been taken, perhaps by its client. It keeps its place,
+    /// unless it has now done so too often. `back` is the place at the back of the queue.
+    pub fn note_possible_win(&mut self, subscription: Subscription, back: Arrival) {
+        let Some(subscriber) = self.all.get_mut(&subscription) else { return };
+        subscriber.wake_ups += 1;
+        if subscriber.wake_ups == MAX_WAKE_UPS {
+            self.note_win(subscription, back);
+        }
+    }
+
+    /// The subscriber's client has taken the lock. If it stays subscribed, that is for its other threads.
+    pub fn note_win(&mut self, subscription: Subscription, back: Arrival) {
+        if let Some(heard) = self.all.get(&subscription).map(|subscriber| subscriber.heard) {
+            self.remove(subscription);
+            self.add(subscription, back);
+            self.all[&subscription].heard = heard;
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Who hears what.
+
+use super::super::vacancy::ROUND_MS;
+use super::{CHANNEL, Fixture, RELEASE, owner};
+
+#[test]
+fn every_subscriber_hears_within_a_second_with_repeats_merged() {
+    // The release may come at any point between two catch-ups.
+    for earlier_ms in [0, 1, 399, 400, 401, 799] {
+        let mut it = Fixture::held();
+        it.subscribe();
+        it.unlock();
+        assert!(it.try_lock(0));
+        it.advance(earlier_ms);
+
+        (0..100).for_each(|thread| _ = it.wait_as_redisson(thread + 1));
+        let last = it.subscribe();
+        for thread in 1..=50 {
+            it.unlock();
+            assert!(it.try_lock(thread));
+        }
+        assert_eq!(it.heard([last]), [0]);
+        it.advance(999);
+        assert_eq!(it.output(last), format!(">3\r\n$7\r\nmessage\r\n$29\r\n{CHANNEL}\r\n$1\r\n0\r\n"));
+        it.advance(2000);
+        assert_eq!(it.heard([last]), [0]);
+    }
+}
+
+#[test]
+fn a_release_is_heard_even_if_its_transaction_takes_the_lock_again() {
+    let mut it = Fixture::held();
+    let subscriber = it.subscribe();
+    for command in ["MULTI", "DEL door", &format!("PUBLISH {CHANNEL} 0"), "HSET door ann 1", "EXEC"] {
+        it.run(command);
+    }
+    it.advance(999);
+    assert_eq!(it.heard([subscriber]), [1]);
+}
+
+#[test]
+fn an_observer_of_a_quiet_lock_hears_of_each_release_once_and_within_a_round() {
+    let mut it = Fixture::new();
+    let observer = it.subscribe();
+    for _ in 0..20 {
+        assert!(it.try_lock(0));
+        it.unlock();
+        it.advance(ROUND_MS);
+        assert_eq!(it.heard([observer]), [1]);
+        it.advance(100);
+    }
+}
+
+#[test]
+fn publish_counts_those_that_will_hear_later_and_patterns_hear_each_release_at_once() {
+    let mut it = Fixture::held();
+    let subscribers = [(); 3].map(|()| it.subscribe());
+    let patterns =
+        ["redisson_lock__channel:*", CHANNEL].map(|glob| it.connect(&format!("PSUBSCRIBE {glob}")));
+    assert_eq!(it.unlock(), ":5");
+    assert_eq!((it.heard(subscribers), it.heard(patterns)), ([1, 0, 0], [1, 1]));
+
+    assert!(it.try_lock(1));
+    it.run(&format!("LOCK.RELEASE door {}", owner(1)));
+    assert_eq!(it.heard(patterns), [1, 1]);
+    assert!(it.try_lock(2));
+    it.run("DEL door");
+    it.advance(1000);
+    assert_eq!(it.heard(patterns), [0, 0], "nothing was published");
+}
+
+#[test]
+fn shard_subscribers_queue_too() {
+    let mut it = Fixture::held();
+    let [first, second] = [(); 2].map(|()| it.connect(&format!("SSUBSCRIBE {CHANNEL}")));
+    assert_eq!(it.send(it.session, &["EVAL", RELEASE, "2", "door", CHANNEL, "spublish"]), ":2");
+    assert!(it.output(first).contains("smessage") && it.output(second).is_empty());
+    it.advance(ROUND_MS);
+    assert!(it.output(second).contains("smessage"));
+}
+
+#[test]
+fn a_lock_whose_name_has_braces_queues_too() {
+    for (key, tag) in [("{door}", "{door}"), ("a{b}c", "a{b}c"), ("a{", "a{")] {
+        let (mut it, channel) = (Fixture::new(), format!("redisson_lock__channel:{tag}"));
+        it.run(&format!("LOCK.ACQUIRE {key} ann LEASE 30000"));
+        let subscribers = [(); 2].map(|()| it.connect(&format!("SUBSCRIBE {channel}")));
+        it.run(&format!("LOCK.RELEASE {key} ann"));
+        assert_eq!(it.heard(subscribers), [1, 0], "{key}");
+    }
+}
+
+/// Runs `commands` as one transaction on a hash with these fields. Three subscribers must each hear one
+/// message at once, and none later.
+#[track_caller]
+fn assert_broadcast(fields: &str, channel: &str, commands: &[&str]) {
+    let mut it = Fixture::new();
+    it.run(&format!("HSET door {fields}"));
+    let subscribers = [(); 3].map(|()| it.connect(&format!("SUBSCRIBE {channel}")));
+    for command in ["MULTI"].iter().chain(commands).chain(&["EXEC"]) {
+        it.run(&command.replace("CHANNEL", channel));
+    }
+    assert_eq!(it.heard(subscribers), [1; 3]);
+    it.advance(1000);
+    assert_eq!(it.heard(subscribers), [0; 3]);
+}
+
+#[test]
+fn other_channels_and_messages_that_free_no_lock_are_untouched() {
+    assert_broadcast("ann 1", "news", &["DEL door", "PUBLISH CHANNEL 0"]);
+    assert_broadcast("ann 1", "redisson_lock__channel:door", &["DEL door", "PUBLISH CHANNEL 0"]);
+    assert_broadcast("ann 1", "redisson_lock__channel:{gate}", &["DEL door", "PUBLISH CHANNEL 0"]);
+    assert_broadcast("ann 1", CHANNEL, &["PUBLISH CHANNEL 0"]);
+}
+
+#[test]
+fn other_payloads_reach_everyone_at_once() {
+    let mut it = Fixture::held();
+    let subscribers = [(); 2].map(|()| it.subscribe());
+    for command in ["MULTI", "DEL door", &format!("PUBLISH {CHANNEL} 1"), "EXEC"] {
+        it.run(command);
+    }
+    assert!(subscribers.iter().all(|&subscriber| it.output(subscriber).contains("$1\r\n1\r\n")));
+}
+
+#[test]
+fn a_faster_multi_lock_is_untouched_whether_or_not_its_key_goes() {
+    let ann = owner(1);
+    let held = |value: &str| format!("{value} {ann} {value}:{ann}:expire_time 9 {value}:{ann}:lock_count 1");
+    let release = ["a".into(), format!("a:{ann}:expire_time"), format!("a:{ann}:lock_count")];
+    let release = release.map(|field| format!("HDEL door {field}"));
+    let commands = [&release[0], &release[1], &release[2], "PUBLISH CHANNEL 0"];
+    assert_broadcast(&held("a"), CHANNEL, &commands);
+    assert_broadcast(&format!("{} {}", held("a"), held("b")), CHANNEL, &commands);
+}
+
+#[test]
+fn read_write_and_fair_locks_are_untouched() {
+    let (ann, release) = (owner(1), ["DEL door", "PUBLISH CHANNEL 0"]);
+    assert_broadcast(&format!("mode read {ann} 1"), "redisson_rwlock:{door}", &release);
+    assert_broadcast(&format!("mode write {ann}:write 1"), "redisson_rwlock:{door}", &release);
+    assert_broadcast(&format!("{ann} 1"), &format!("{CHANNEL}:{}", owner(2)), &release);
+}
+
+#[test]
+fn a_server_that_broadcasts_sends_what_redis_sends() {
+    let mut it = Fixture::new();
+    it.engine.broadcast_releases();
+    let subscribers = [(); 3].map(|()| it.subscribe());
+    for _ in 0..3 {
+        assert!(it.try_lock(0));
+        it.unlock();
+        assert_eq!(it.heard(subscribers), [1; 3]);
+    }
+    assert!(it.try_lock(0));
+    it.advance(32_000);
+    assert_eq!((it.holder(), it.heard(subscribers)), (String::new(), [0; 3]));
+}

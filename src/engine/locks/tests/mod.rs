@@ -1,0 +1,122 @@
+//! The queue of a lock called `door`, on an engine whose time the tests set.
+
+mod messages;
+mod order;
+mod pollers;
+
+use std::time::Duration;
+
+use crate::clock::{Moment, Now};
+use crate::engine::{Config, Engine, Peer, SessionId};
+use crate::resp::Args;
+
+const CHANNEL: &str = "redisson_lock__channel:{door}";
+
+/// Takes the lock, or answers its TTL. Its arguments are the lease and the owner.
+const ACQUIRE: &str = "
+    if redis.call('exists', KEYS[1]) == 1 then return redis.call('pttl', KEYS[1]) end
+    redis.call('hincrby', KEYS[1], ARGV[2], 1)
+    redis.call('pexpire', KEYS[1], ARGV[1])";
+
+/// Frees the lock, and answers what publishing that answers. Its argument is `publish` or `spublish`.
+const RELEASE: &str = "redis.call('del', KEYS[1]) return redis.call(ARGV[1], KEYS[2], 0)";
+
+/// The owner that Redisson would give a thread.
+fn owner(thread: usize) -> String {
+    format!("0b7e1c52-6f0a-4c39-9d57-2f5d8c1e7a44:{thread}")
+}
+
+/// An engine, and a connection for commands that do not block.
+struct Fixture {
+    engine: Engine,
+    now: Now,
+    session: SessionId,
+}
+
+impl Fixture {
+    fn new() -> Fixture {
+        let start = Moment(1_024_000_000);
+        let now = Now { moment: start, real: start, ..Now::default() };
+        let mut engine = Engine::new(Config::default(), now);
+        let session = engine.open(Peer::in_process()).unwrap();
+        Fixture { engine, now, session }
+    }
+
+    /// The lock is held by Redisson's thread 0.
+    fn held() -> Fixture {
+        let mut fixture = Fixture::new();
+        assert!(fixture.try_lock(0));
+        fixture
+    }
+
+    fn advance(&mut self, ms: u64) {
+        for _ in 0..ms {
+            let later = self.now.real + Duration::from_millis(1);
+            (self.now.moment, self.now.real) = (later, later);
+            self.engine.tick(self.now);
+        }
+    }
+
+    /// What the session has been sent since the last call, as RESP.
+    fn output(&mut self, session: SessionId) -> String {
+        let mut output = Vec::new();
+        self.engine.take_output(session, &mut output);
+        String::from_utf8(output).unwrap()
+    }
+
+    fn send(&mut self, session: SessionId, words: &[&str]) -> String {
+        self.engine.execute(session, Args(&words.iter().map(|word| word.as_bytes()).collect::<Vec<_>>()));
+        let reply = self.output(session);
+        assert!(!reply.starts_with('-'), "{words:?}: {reply}");
+        reply.trim_end().into()
+    }
+
+    fn run(&mut self, command: &str) -> String {
+        self.send(self.session, &command.split(' ').collect::<Vec<_>>())
+    }
+
+    /// Sends a command on a new connection, and discards the reply.
+    fn connect(&mut self, command: &str) -> SessionId {
+        let session = self.engine.open(Peer::in_process()).unwrap();
+        self.send(session, &command.split(' ').collect::<Vec<_>>());
+        session
+    }
+
+    fn subscribe(&mut self) -> SessionId {
+        self.connect(&format!("SUBSCRIBE {CHANNEL}"))
+    }
+
+    fn try_lock_as(&mut self, owner: &str) -> bool {
+        self.send(self.session, &["EVAL", ACQUIRE, "1", "door", "30000", owner]) == "_"
+    }
+
+    fn try_lock(&mut self, thread: usize) -> bool {
+        self.try_lock_as(&owner(thread))
+    }
+
+    fn unlock(&mut self) -> String {
+        self.send(self.session, &["EVAL", RELEASE, "2", "door", CHANNEL, "publish"])
+    }
+
+    /// Waits as Redisson does: tries, subscribes and tries again. Returns the subscriber.
+    fn wait_as_redisson(&mut self, thread: usize) -> SessionId {
+        assert!(!self.try_lock(thread));
+        let subscriber = self.subscribe();
+        assert!(!self.try_lock(thread));
+        subscriber
+    }
+
+    fn wait_natively(&mut self, owner: &str) -> SessionId {
+        self.connect(&format!("LOCK.ACQUIRE door {owner} LEASE 30000 WAIT FOREVER"))
+    }
+
+    /// Empty if the lock is free.
+    fn holder(&mut self) -> String {
+        self.run("HKEYS door").lines().nth(2).unwrap_or_default().into()
+    }
+
+    /// How many messages each subscriber has been sent since the last call.
+    fn heard<const N: usize>(&mut self, subscribers: [SessionId; N]) -> [usize; N] {
+        subscribers.map(|session| self.output(session).matches("message\r\n").count())
+    }
+}

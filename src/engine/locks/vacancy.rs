@@ -1,0 +1,237 @@
+//! Passes a lock that has come free to whoever has waited longest, whatever kind of waiter that is.
+//!
+//! A native waiter is simply granted the lock. A subscriber or a [poller](super::pollers) must come and take
+//! it, so the lock is left free for a moment and native acquires are held back. That is a *vacancy*. It wakes
+//! the first subscriber and, each time that the lock stays free for [`ROUND_MS`], the next.
+//!
+//! A script's acquire is never held back, so a newcomer's first try can take the lock during a vacancy, as on
+//! Redis. The subscriber that was woken then keeps its place.
+//!
+//! All times here are real, so that nobody hangs on a frozen clock.
+
+use super::subscribers::Subscription;
+use super::{Arrival, Locks};
+use crate::engine::Engine;
+use crate::engine::per_key::DbKey;
+use crate::engine::timers::RealTimer;
+use crate::engine::wheel::TimerId;
+
+/// How long a subscriber has to take the lock before the next is woken.
+pub(super) const ROUND_MS: u64 = 5;
+
+/// This many rounds wake one subscriber each. Each later round wakes twice as many as the one before, so that
+/// even thousands of dead subscribers delay a lock only briefly.
+const SINGLE_ROUNDS: u32 = 4;
+
+/// The rounds end after this many, by which time 131,074 subscribers have been woken.
+const MAX_ROUNDS: u32 = 20;
+
+/// The longest that native waiters are held back for a subscriber that is slow to answer.
+const MAX_RESERVATION_MS: u64 = 50;
+
+pub(super) struct Vacancy {
+    lock: DbKey,
+    since_ms: u64,
+    /// Subscribers from this one on are not woken, since they subscribed after the release.
+    later_arrivals: Arrival,
+    /// How many times it has woken subscribers.
+    rounds: u32,
+    /// The subscribers of the last round.
+    woken: Vec<Subscription>,
+    /// Until when native acquires are held back for the woken subscribers, if they are.
+    reserved_until_ms: Option<u64>,
+    /// Until when native waiters are held back for a poller, if they are.
+    poll_due_ms: Option<u64>,
+    /// Set when an owner that was not waiting takes the lock.
+    is_taken_by_newcomer: bool,
+    /// Starts the next round.
+    timer: Option<TimerId>,
+}
+
+impl Locks {
+    fn vacancy_of(&mut self, db: usize, key: &[u8]) -> Option<usize> {
+        self.by_key.get_mut(db, key)?.vacancy
+    }
+
+    /// Whether a native acquire must not take a free lock, because others are ahead of it. An acquire in a
+    /// transaction or script cannot wait, so it gives way only to native waiters, who are sure to want the lock.
+    #[inline]
+    pub(super) fn is_reserved(&mut self, db: usize, key: &[u8], can_wait: bool) -> bool {
+        let Some(lock) = self.by_key.get_mut(db, key) else { return false };
+        let awaits_subscriber = |id: usize| self.vacancies[id].reserved_until_ms.is_some();
+        !lock.queue.is_empty() || (can_wait && lock.vacancy.is_some_and(awaits_subscriber))
+    }
+
+    pub(super) fn note_taken_by_newcomer(&mut self, db: usize, key: &[u8]) {
+        if let Some(id) = self.vacancy_of(db, key) {
+            self.vacancies[id].is_taken_by_newcomer = true;
+        }
+    }
+
+    /// A subscriber has left. If the vacancy was waiting for it alone, its next round starts at the review.
+    pub(super) fn stop_awaiting(&mut self, id: usize, subscription: Subscription) {
+        if let Some(vacancy) = self.vacancies.get_mut(id).filter(|it| it.woken == [subscription]) {
+            (vacancy.woken, vacancy.reserved_until_ms) = (Vec::new(), None);
+            let DbKey { db, key } = vacancy.lock.clone();
+            self.schedule_review(db, &key);
+        }
+    }
+}
+
+impl Engine {
+    /// Reviews a lock whose key is absent.
+    pub(super) fn review_free_lock(&mut self, db: usize, key: &[u8]) {
+        match self.locks.vacancy_of(db, key) {
+            Some(id) if self.locks.vacancies[id].woken.is_empty() => self.run_round(id),
+            Some(_) => {}
+            None => self.pass_on(db, key),
+        }
+    }
+
+    /// Begins a vacancy if a subscriber or a poller may be next, and otherwise serves the native queue.
+    fn pass_on(&mut self, db: usize, key: &[u8]) {
+        let (now_ms, first_native) = (self.now.real_ms(), self.locks.first_native_arrival(db, key));
+        let has_subscribers = self.prepare_subscribers(db, key, first_native.is_some());
+        let channel = self.locks.channels.of_lock(key).filter(|_| has_subscribers);
+        let first_subscriber = channel.and_then(|channel| channel.subscribers.first_arrival());
+        // Subscribers leave the lock free for a round trip anyway, so only native waiters starve a poller.
+        let first_other = first_native.map(|native| first_subscriber.map_or(native, |it| it.min(native)));
+        let poll_due_ms = first_other.and_then(|before| self.locks.next_poll_ms(db, key, before, now_ms));
+        if !has_subscribers && poll_due_ms.is_none() {
+            self.grant_to_first_waiter(db, key);
+            return;
+        }
+        let id = self.locks.vacancies.insert(Vacancy {
+            lock: DbKey::new(db, key),
+            since_ms: now_ms,
+            later_arrivals: if has_subscribers { self.locks.arrivals.next() } else { Arrival::FIRST },
+            rounds: 0,
+            woken: Vec::new(),
+            reserved_until_ms: None,
+            poll_due_ms,
+            is_taken_by_newcomer: false,
+            timer: None,
+        });
+        self.locks.by_key.get_or_default(db, key).vacancy = Some(id);
+        self.run_round(id);
+    }
+
+    /// Gets the lock's subscribers ready for a vacancy. Returns false if they are to have no part in it.
+    fn prepare_subscribers(&mut self, db: usize, key: &[u8], has_native_waiters: bool) -> bool {
+        let Some(channel) = self.locks.channels.of_lock(key) else { return false };
+        if !channel.update_held(&self.store, db, key) {
+            return false;
+        }
+        channel.subscribers.end_suspensions(self.now.real_ms());
+        if !self.locks.broadcasts_releases {
+            self.count_release(key);
+        } else if !channel.was_broadcast {
+            // Redis publishes nothing for an expiry or a `DEL`. Beside native waiters there must be a message,
+            // or the subscribers would never find the lock free.
+            if !has_native_waiters {
+                return false;
+            }
+            self.publish_release(key);
+        }
+        true
+    }
+
+    /// The vacancy's timer has fired, so those that it woke last have not taken the lock in time.
+    pub(in crate::engine) fn end_round(&mut self, id: usize) {
+        let vacancy = &mut self.locks.vacancies[id];
+        vacancy.timer = None;
+        if let Some(channel) = self.locks.channels.of_lock(&vacancy.lock.key) {
+            vacancy.woken.iter().for_each(|&it| channel.subscribers.note_miss(it, self.now.real_ms()));
+        }
+        self.run_round(id);
+    }
+
+    /// Wakes the next subscribers, grants the lock to a native waiter, or waits a little longer.
+    fn run_round(&mut self, id: usize) {
+        let (now_ms, vacancy) = (self.now.real_ms(), &self.locks.vacancies[id]);
+        let (DbKey { db, key }, first_round_ends_ms) = (vacancy.lock.clone(), vacancy.since_ms + ROUND_MS);
+        let held_back_until_ms = vacancy.reserved_until_ms.max(vacancy.poll_due_ms).filter(|&ms| ms > now_ms);
+        // While native waiters are held back anyway, the subscribers behind them may as well be woken.
+        let first_native = self.locks.first_native_arrival(db, &key).filter(|_| held_back_until_ms.is_none());
+
+        let next_round_ms = if self.wake_next_subscribers(id, first_native) {
+            Some(now_ms + ROUND_MS)
+        } else if first_native.is_some() && self.grant_to_first_waiter(db, &key) {
+            None
+        } else if now_ms < first_round_ends_ms {
+            // The suspended subscribers are not woken at once, since a busy lock will be taken before then.
+            Some(first_round_ends_ms)
+        } else {
+            self.wake_all_unaware(&key);
+            held_back_until_ms
+        };
+        match next_round_ms {
+            Some(at_ms) => {
+                let timer = self.real_timers.insert(at_ms, RealTimer::Vacancy(id));
+                if let Some(stale) = self.locks.vacancies[id].timer.replace(timer) {
+                    self.real_timers.cancel(stale);
+                }
+            }
+            None => drop(self.end_vacancy(db, &key)),
+        }
+    }
+
+    /// Wakes one round's subscribers, of those that arrived before `first_native`. Returns false if there are
+    /// none.
+    fn wake_next_subscribers(&mut self, id: usize, first_native: Option<Arrival>) -> bool {
+        let Locks { vacancies, channels, retriers, .. } = &mut self.locks;
+        let vacancy = &mut vacancies[id];
+        let channel = channels.of_lock(&vacancy.lock.key).filter(|_| vacancy.rounds < MAX_ROUNDS);
+        let Some(subscribers) = channel.map(|channel| &mut channel.subscribers) else { return false };
+        let count = 1 << (vacancy.rounds + 1).saturating_sub(SINGLE_ROUNDS);
+        let before = first_native.map_or(vacancy.later_arrivals, |it| it.min(vacancy.later_arrivals));
+        let woken = subscribers.pick_first(count, before, id);
+        let Some(&first) = woken.first() else { return false };
+        // If the lock is refusing somebody, a subscriber that has missed may just be far away. It gets twice as
+        // long with each miss.
+        let doublings =
+            if retriers.is_refusing(&vacancy.lock) { subscribers.misses(first).min(8) } else { 0 };
+        let until_ms = self.now.real_ms() + (ROUND_MS << doublings).min(MAX_RESERVATION_MS);
+        vacancy.reserved_until_ms = vacancy.reserved_until_ms.max(Some(until_ms));
+        vacancy.rounds += 1;
+        let key = vacancy.lock.key.clone();
+        self.wake(&key, &woken);
+        self.locks.vacancies[id].woken = woken;
+        true
+    }
+
+    /// Reviews a lock whose key exists. If it had a vacancy, somebody has just taken it.
+    pub(super) fn review_taken_lock(&mut self, db: usize, key: &[u8]) {
+        let Some(vacancy) = self.end_vacancy(db, key) else { return };
+        if let Some(channel) = self.locks.channels.of_lock(key) {
+            // After the first round, the winner may be any of the subscribers that have been woken.
+            let is_winner_known = vacancy.rounds == 1 && !vacancy.is_taken_by_newcomer;
+            for &subscription in &vacancy.woken {
+                let back = self.locks.arrivals.next();
+                match is_winner_known {
+                    true => channel.subscribers.note_win(subscription, back),
+                    false => channel.subscribers.note_possible_win(subscription, back),
+                }
+            }
+        }
+        // An acquire with no wait was queued only to learn how the vacancy would end.
+        let first = self.locks.first_waiter(db, key);
+        if let Some(waiter) = first.filter(|&first| self.locks.waiters[first].options.wait_ms == 0) {
+            self.refuse_waiter(waiter, None);
+        }
+    }
+
+    pub(super) fn end_vacancy(&mut self, db: usize, key: &[u8]) -> Option<Vacancy> {
+        let lock = self.locks.by_key.get_mut(db, key)?;
+        let vacancy = self.locks.vacancies.remove(lock.vacancy.take()?);
+        if vacancy.poll_due_ms.is_some() {
+            let now_ms = self.now.real_ms();
+            lock.ignores_pollers_until_ms = now_ms + (now_ms - vacancy.since_ms);
+        }
+        if let Some(timer) = vacancy.timer {
+            self.real_timers.cancel(timer);
+        }
+        self.locks.update(&self.store, db, key, |_| {});
+        Some(vacancy)
+    }
+}
