@@ -17,6 +17,8 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::uptime::uptime_us;
+
 /// How often the wall clock is consulted, and the least disagreement that counts as a step.
 const WALL_STEP_US: u64 = 20_000;
 
@@ -108,25 +110,6 @@ struct Inner {
     sleepers: Mutex<BTreeMap<Moment, usize>>,
     /// Notified when the clock is frozen, resumed or moved.
     changed: Notify,
-}
-
-/// The machine's uptime, which keeps counting while the machine is suspended, unlike `Instant` on Unix.
-/// Otherwise a holder would wake up trusting a lease that ended long ago.
-#[cfg(unix)]
-#[inline]
-fn uptime_us() -> u64 {
-    #[cfg(any(target_os = "linux", target_os = "android"))]
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-    #[cfg(not(any(target_os = "linux", target_os = "android")))]
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000
-}
-
-#[cfg(not(unix))]
-fn uptime_us() -> u64 {
-    static ORIGIN: std::sync::LazyLock<std::time::Instant> =
-        std::sync::LazyLock::new(std::time::Instant::now);
-    ORIGIN.elapsed().as_micros() as u64
 }
 
 fn unix_us() -> u64 {

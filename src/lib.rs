@@ -65,6 +65,7 @@ mod server;
 mod simulation;
 #[cfg(feature = "server")]
 mod tracker;
+mod uptime;
 
 /// A reply to an in-process command.
 pub use redis_protocol::resp3::types::BytesFrame as Frame;

@@ -6,7 +6,11 @@ mod cli;
 mod inline;
 #[path = "resp/memory_size.rs"]
 mod memory_size;
+#[cfg(any(target_env = "musl", test))]
+mod musl;
 mod password_file;
+#[cfg(unix)]
+mod uptime;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

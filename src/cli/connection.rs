@@ -6,7 +6,7 @@ use std::time::Duration;
 use leasehold::ClientOptions;
 
 use super::options::{self, Password};
-use super::status::Usage;
+use super::status::UsageError;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -42,15 +42,15 @@ pub struct Connection {
 
 impl Connection {
     /// The URLs, of which there is at least one.
-    pub fn urls(&self) -> Result<Vec<&str>, Usage> {
+    pub fn urls(&self) -> Result<Vec<&str>, UsageError> {
         let urls: Vec<_> = self.urls.iter().flat_map(|list| split_urls(list)).collect();
-        if urls.is_empty() { Err(Usage("--url is empty".into())) } else { Ok(urls) }
+        if urls.is_empty() { Err(UsageError("--url is empty".into())) } else { Ok(urls) }
     }
 
-    pub fn one_url(&self) -> Result<&str, Usage> {
+    pub fn one_url(&self) -> Result<&str, UsageError> {
         match self.urls()?[..] {
             [url] => Ok(url),
-            ref urls => Err(Usage(format!(
+            ref urls => Err(UsageError(format!(
                 "this takes one server at a time, and has the URLs of {}; give one",
                 urls.len()
             ))),
@@ -62,7 +62,7 @@ impl Connection {
         self.urls = vec![url];
     }
 
-    pub fn client_options(&self) -> Result<ClientOptions, Usage> {
+    pub fn client_options(&self) -> Result<ClientOptions, UsageError> {
         let mut options = self.password.client_options()?.timeout(self.timeout);
         if let Some(label) = &self.label {
             options = options.label(label);

@@ -6,11 +6,13 @@ use leasehold::{Client, ClientOptions, Error};
 
 use super::connection::Connection;
 
+/// Clients for the databases of one server.
 pub struct Databases {
     /// The client of the URL as it was given.
     pub first: Client,
     url: String,
     options: ClientOptions,
+    /// The clients that have been connected for databases other than 0.
     others: BTreeMap<u32, Client>,
 }
 
@@ -20,7 +22,8 @@ impl Databases {
         Ok(Databases { first: options.clone().connect(&url).await?, url, options, others: BTreeMap::new() })
     }
 
-    /// A client of each database that has keys, with its number. If the URL names one, that alone, without.
+    /// A client for each database that has keys, with its number. If the URL names a database, there is only
+    /// that one's client, with no number.
     pub async fn clients(&mut self) -> Result<Vec<(Option<u32>, Client)>, Error> {
         if with_database(&self.url, 0).is_none() {
             return Ok(vec![(None, self.first.clone())]);
@@ -39,7 +42,7 @@ impl Databases {
 /// The URL of another database, or `None` if this URL names one.
 fn with_database(url: &str, db: u32) -> Option<String> {
     let (scheme, rest) = url.split_once("://").unwrap_or(("redis", url));
-    let (place, query) = rest.split_at(rest.find(['?', '#']).unwrap_or(rest.len()));
+    let (address, query) = rest.split_at(rest.find(['?', '#']).unwrap_or(rest.len()));
     let kind = scheme.to_ascii_lowercase();
     if query.split(['?', '&']).any(|parameter| parameter.starts_with("db=")) {
         return None;
@@ -47,9 +50,9 @@ fn with_database(url: &str, db: u32) -> Option<String> {
         return Some(format!("{url}{}db={db}", if query.is_empty() { '?' } else { '&' }));
     }
     // A Sentinel URL has its service before the database.
-    let place = place.trim_end_matches('/');
-    let has_database = place.matches('/').count() > usize::from(kind.contains("sentinel"));
-    (!has_database).then(|| format!("{scheme}://{place}/{db}{query}"))
+    let address = address.trim_end_matches('/');
+    let has_database = address.matches('/').count() > usize::from(kind.contains("sentinel"));
+    (!has_database).then(|| format!("{scheme}://{address}/{db}{query}"))
 }
 
 #[cfg(test)]

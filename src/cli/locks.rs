@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::connection::Connection;
 use super::databases::Databases;
 use super::text::{ascii_json, escaped, exit_after, in_whole_seconds};
-use super::{Exit, complain, printable};
+use super::{Exit, printable, tell_user};
 
-const REFRESH: Duration = Duration::from_secs(1);
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 /// List the locks that are held, with who holds and who waits
@@ -35,9 +35,13 @@ pub struct Locks {
     connection: Connection,
 }
 
-/// A lock, and its database unless the URL names that.
-pub type Found = (Option<u32>, HeldLock);
+pub struct FoundLock {
+    pub lock: HeldLock,
+    /// The number of its database, or `None` if the URL names the database.
+    pub db: Option<u32>,
+}
 
+/// Refuses a URL that was given in place of a pattern.
 pub fn check_pattern(pattern: &str) -> Result<(), Error> {
     if redis::parse_redis_url(pattern).is_some() && pattern.contains("://") {
         return Err(Error::Misuse("that is a URL where a pattern belongs; put --url before it"));
@@ -53,28 +57,28 @@ impl Locks {
             match self.list(&mut databases).await.map(|(locks, deadlocks)| self.print(&locks, &deadlocks)) {
                 Ok(Ok(())) if self.watch => {}
                 Ok(printed) => return exit_after(printed),
-                Err(outage @ Error::Unavailable { .. }) if self.watch => complain(outage),
+                Err(outage @ Error::Unavailable { .. }) if self.watch => tell_user(outage),
                 Err(error) => return Err(error.into()),
             }
-            tokio::time::sleep(REFRESH).await;
+            tokio::time::sleep(WATCH_INTERVAL).await;
         }
     }
 
     /// The locks, and a sentence about each deadlock.
-    async fn list(&self, databases: &mut Databases) -> Result<(Vec<Found>, Vec<String>), Error> {
+    async fn list(&self, databases: &mut Databases) -> Result<(Vec<FoundLock>, Vec<String>), Error> {
         let mut found = Vec::new();
         for (db, client) in databases.clients().await? {
-            found.extend(client.locks(&self.pattern).await?.into_iter().map(|lock| (db, lock)));
+            found.extend(client.locks(&self.pattern).await?.into_iter().map(|lock| FoundLock { lock, db }));
         }
         Ok((found, databases.first.deadlocks().await?))
     }
 
-    fn print(&self, locks: &[Found], deadlocks: &[String]) -> io::Result<()> {
+    fn print(&self, locks: &[FoundLock], deadlocks: &[String]) -> io::Result<()> {
         let mut out = io::BufWriter::new(io::stdout().lock());
         if self.json {
             let objects: Vec<_> = locks.iter().map(|lock| ascii_json(&json(lock).to_string())).collect();
             writeln!(out, "[{}]", objects.join(","))?;
-            deadlocks.iter().for_each(complain);
+            deadlocks.iter().for_each(tell_user);
             return out.flush();
         } else if self.watch {
             out.write_all(if io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" }.as_bytes())?;
@@ -86,23 +90,25 @@ impl Locks {
 }
 
 /// A row for each lock with its first holder, and one for each further holder and each waiter.
-pub fn write_table(out: impl Write, locks: &[Found]) -> io::Result<()> {
+pub fn write_table(out: impl Write, locks: &[FoundLock]) -> io::Result<()> {
     let mut table = tabwriter::TabWriter::new(out);
     writeln!(table, "NAME\tKIND\tTIME LEFT\tWAITERS\tHOLDER\tFOR\tCLIENT")?;
-    for (db, lock) in locks {
-        let place = db.filter(|&db| db != 0).map(|db| format!(" (db {db})")).unwrap_or_default();
-        let doubt = if lock.candidate { " (candidate)" } else { "" };
+    for FoundLock { lock, db } in locks {
+        let database = db.filter(|&db| db != 0).map(|db| format!(" (db {db})")).unwrap_or_default();
+        let candidate = if lock.candidate { " (candidate)" } else { "" };
         let time_left = lock.time_left.map_or("no lease".into(), in_whole_seconds);
         let (name, kind) = (escaped(&lock.name), lock.kind.as_str());
-        let mut opening = Some(format!("{name}{place}\t{kind}{doubt}\t{time_left}\t{}", lock.waiters));
+        let mut lock_cells =
+            Some(format!("{name}{database}\t{kind}{candidate}\t{time_left}\t{}", lock.waiters));
         for hold in &lock.holds {
-            writeln!(table, "{}\t{}", opening.take().unwrap_or("\t\t\t".into()), cells(hold))?;
+            writeln!(table, "{}\t{}", lock_cells.take().unwrap_or("\t\t\t".into()), cells(hold))?;
         }
         lock.queue.iter().try_for_each(|waiter| writeln!(table, "\t\t\twaiting:\t{}", cells(waiter)))?;
     }
     table.flush()
 }
 
+/// The HOLDER, FOR and CLIENT cells of a holder or a waiter.
 fn cells(party: &HolderOrWaiter) -> String {
     let times = if party.count > 1 { format!(" ({} times)", party.count) } else { String::new() };
     let known = [&party.address, &party.client_name, &party.label].into_iter().flatten();
@@ -110,7 +116,7 @@ fn cells(party: &HolderOrWaiter) -> String {
     format!("{}{times}\t{}\t{client}", escaped(&party.owner), party.age.map_or("-".into(), in_whole_seconds))
 }
 
-fn json((db, lock): &Found) -> Value {
+fn json(FoundLock { lock, db }: &FoundLock) -> Value {
     let ms = |span: Option<Duration>| span.map(|span| span.as_millis() as u64);
     let party = |party: &HolderOrWaiter, age: &str| {
         json!({

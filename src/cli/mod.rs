@@ -1,7 +1,6 @@
 //! The `leasehold` command: arguments and printing, over the library's public API.
 
 mod check;
-mod child;
 mod connection;
 mod databases;
 mod explore;
@@ -9,11 +8,17 @@ mod health;
 mod history;
 mod locks;
 mod options;
+mod output_file;
 mod redis_server;
+#[cfg_attr(windows, path = "windows/run.rs")]
 mod run;
 mod sandbox;
 mod serve;
 mod status;
+// Both modules have the same items, so that no other code depends on the system.
+#[cfg_attr(unix, path = "unix/mod.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
+mod system;
 mod text;
 mod unlock;
 mod variables;
@@ -69,9 +74,9 @@ Examples:
 type Exit = Result<ExitCode, Box<dyn std::error::Error>>;
 
 pub fn main() -> ExitCode {
-    let exit = if run::keeper::is_this_process() { run::keeper::main() } else { run() };
+    let exit = run::as_keeper().unwrap_or_else(run_subcommand);
     exit.unwrap_or_else(|error| {
-        complain(&error);
+        tell_user(&error);
         status::of(&*error)
     })
 }
@@ -81,18 +86,18 @@ fn start_logging(writer: BoxMakeWriter, level: LevelFilter) {
     logger.with_target(false).log_internal_errors(false).init();
 }
 
-/// Unlike `eprintln!`, it survives a closed pipe or a terminal that has hung up.
-fn complain(message: impl Display) {
-    let _unheard = writeln!(std::io::stderr(), "leasehold: {}", printable(message));
+/// Prints a line on standard error. Unlike `eprintln!`, it survives a closed pipe or a terminal that has hung up.
+fn tell_user(message: impl Display) {
+    let _may_be_closed = writeln!(std::io::stderr(), "leasehold: {}", printable(message));
 }
 
-/// A message may quote a server, whose words must not reach the terminal as controls.
+/// Replaces control characters with spaces. A message may quote a server, which must not control the terminal.
 fn printable(message: impl Display) -> String {
     message.to_string().replace(char::is_control, " ")
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn run() -> Exit {
+async fn run_subcommand() -> Exit {
     let Cli { command } = variables::parse(redis_server::process_arguments())?;
     match &command {
         // That subcommand's settings say where it logs.

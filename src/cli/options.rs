@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use leasehold::ClientOptions;
 
-use super::status::Usage;
+use super::status::UsageError;
 use crate::password_file::passwords;
 
 const PASSWORD_VARIABLE: &str = "LEASEHOLD_PASSWORD";
@@ -26,7 +26,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// Expands `~`, as no shell has in a variable's file or after `--option=`.
+/// Reads a path and expands a leading `~`, which no shell does in an environment file or after `--option=`.
 pub fn path() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| match path.strip_prefix("~") {
         Ok(rest) => dirs::home_dir().map(|home| home.join(rest)).ok_or("this user has no home directory"),
@@ -45,7 +45,7 @@ pub struct Password {
 
 impl Password {
     /// The passwords that a server accepts.
-    pub fn read_all(&self) -> Result<Vec<String>, Usage> {
+    pub fn read_all(&self) -> Result<Vec<String>, UsageError> {
         let (source, text) = match (&self.password_file, std::env::var(PASSWORD_VARIABLE)) {
             (Some(path), _) => (format!("the password file {path:?}"), read_text(path)),
             (None, Err(std::env::VarError::NotPresent)) => return Ok(Vec::new()),
@@ -53,11 +53,11 @@ impl Password {
             (None, value) => (PASSWORD_VARIABLE.into(), value.map_err(|_| "it is not UTF-8".into())),
         };
         text.and_then(|text| Ok(passwords(&text)?))
-            .map_err(|why| Usage(format!("cannot use {source}: {why}")))
+            .map_err(|why| UsageError(format!("cannot use {source}: {why}")))
     }
 
     /// A client is given the file itself, which it reads again whenever it reconnects.
-    pub fn client_options(&self) -> Result<ClientOptions, Usage> {
+    pub fn client_options(&self) -> Result<ClientOptions, UsageError> {
         Ok(match (self.read_all()?.first(), &self.password_file) {
             (None, _) => ClientOptions::new(),
             (Some(_), Some(path)) => ClientOptions::new().password_file(path),
@@ -66,7 +66,7 @@ impl Password {
     }
 }
 
-/// The text of a file, less the byte order mark that some editors add.
+/// The text of a file, without the byte order mark that some editors add.
 pub fn read_text(path: &std::path::Path) -> Result<String, String> {
     let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
     Ok(text.trim_start_matches('\u{feff}').into())

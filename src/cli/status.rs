@@ -1,8 +1,12 @@
 //! Exit statuses, numbered as in `sysexits.h` so that a script can tell the failures apart.
 
+use std::ffi::OsStr;
+use std::io;
 use std::process::ExitCode;
 
 use leasehold::Error;
+
+use super::tell_user;
 
 /// The status for a usage error, which is the one that clap uses.
 const USAGE: u8 = 2;
@@ -11,21 +15,29 @@ pub const UNAVAILABLE: u8 = 69;
 pub const LOST: u8 = 70;
 pub const BUSY: u8 = 75;
 const DENIED: u8 = 77;
-/// The status for a timeout, which is the one that `timeout(1)` uses.
-pub const TIMED_OUT: u8 = 124;
+/// The statuses that a shell gives for a program that it cannot run, and for one that it cannot find.
+const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
 
 /// A mistake in an option, or in a file that an option names.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Usage(pub String);
+pub struct UsageError(pub String);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} does not look like a lock, so it was left alone")]
 pub struct NotALock(pub String);
 
+/// Says why a program did not start, and gives the status that a shell would.
+pub fn report_cannot_start(program: &OsStr, error: &io::Error) -> u8 {
+    tell_user(format_args!("cannot run {program:?}: {error}"));
+    if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN }
+}
+
+/// The status to exit with after this error.
 pub fn of(error: &(dyn std::error::Error + 'static)) -> ExitCode {
     match error.downcast_ref() {
-        None if error.is::<Usage>() => USAGE.into(),
+        None if error.is::<UsageError>() => USAGE.into(),
         None if error.is::<NotALock>() => WRONG_TYPE.into(),
         None => ExitCode::FAILURE,
         Some(Error::Busy { .. }) => BUSY.into(),

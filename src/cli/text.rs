@@ -1,4 +1,4 @@
-//! Printing what clients have chosen, such as names and labels, so that it stays text.
+//! Formats output. Clients choose the names and labels, which must not be able to control the terminal.
 
 use std::fmt::Write as _;
 use std::io;
@@ -7,17 +7,18 @@ use std::time::Duration;
 
 use super::Exit;
 
+/// A duration such as `1m 5s`. Only one below a second keeps its fraction.
 pub fn in_whole_seconds(span: Duration) -> String {
     let span = if span.as_secs() == 0 { span } else { Duration::from_secs(span.as_secs()) };
     humantime::format_duration(span).to_string()
 }
 
-/// Spells out whatever a terminal would obey or hide.
+/// Escapes control characters and invisible ones, and leaves quotes as they are.
 pub fn escaped(text: &str) -> String {
     text.escape_debug().to_string().replace("\\\"", "\"").replace("\\'", "'")
 }
 
-/// All ASCII, since JSON itself lets through characters that a terminal obeys.
+/// Escapes everything outside printable ASCII, since JSON allows some characters that control a terminal.
 pub fn ascii_json(json: &str) -> String {
     json.encode_utf16().fold(String::new(), |mut ascii, unit| {
         match u8::try_from(unit) {
@@ -28,7 +29,7 @@ pub fn ascii_json(json: &str) -> String {
     })
 }
 
-/// A reader that has had enough, as `head` does, is no failure.
+/// The exit status after printing. It is no failure if the reader has closed the pipe, as `head` does.
 pub fn exit_after(printed: io::Result<()>) -> Exit {
     match printed {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),

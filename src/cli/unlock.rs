@@ -7,9 +7,9 @@ use leasehold::{Client, Error, HeldLock, HolderOrWaiter};
 
 use super::connection::Connection;
 use super::databases::Databases;
-use super::locks::{Found, write_table};
-use super::status::{self, Usage};
-use super::{Exit, complain};
+use super::locks::{FoundLock, write_table};
+use super::status::{self, UsageError};
+use super::{Exit, tell_user};
 
 /// Free a stuck lock, after showing who holds it
 #[derive(clap::Args)]
@@ -38,8 +38,8 @@ impl Unlock {
     pub async fn run(self) -> Exit {
         let (client, found) = self.find().await?;
         write_table(io::stdout(), std::slice::from_ref(&found))?;
-        let (name, lock) = (&self.name, &found.1);
-        let hold = self.choose(lock)?;
+        let (name, lock) = (&self.name, &found.lock);
+        let hold = self.choose_holder(lock)?;
         if !self.yes && !confirm(name)? {
             return Err("nothing was freed; answer y, or give --yes".into());
         } else if !client.unlock(lock, hold).await? {
@@ -49,38 +49,41 @@ impl Unlock {
         Ok(ExitCode::SUCCESS)
     }
 
-    /// Looks in every database, unless the URL names one.
-    async fn find(&self) -> Result<(Client, Found), Failure> {
-        let (name, mut found, mut is_data) = (&self.name, Vec::new(), false);
+    /// Finds the lock, and a client for its database. It looks in every database, unless the URL names one.
+    async fn find(&self) -> Result<(Client, FoundLock), Failure> {
+        let (name, mut found, mut is_other_data) = (&self.name, Vec::new(), false);
         for (db, client) in Databases::connect(&self.connection).await?.clients().await? {
             match client.held_lock(name).await {
-                Err(Error::WrongType { .. }) => is_data = true,
-                lock => found.extend(lock?.map(|lock| (client, (db, lock)))),
+                Err(Error::WrongType { .. }) => is_other_data = true,
+                lock => found.extend(lock?.map(|lock| (client, FoundLock { lock, db }))),
             }
         }
         match found.len() {
-            0 if is_data => Err(status::NotALock(name.clone()).into()),
+            0 if is_other_data => Err(status::NotALock(name.clone()).into()),
             0 => Err(format!("{name:?} is not held").into()),
             1 => Ok(found.remove(0)),
             _ => {
-                let numbers: Vec<_> = found.iter().filter_map(|(_, (db, _))| *db).collect();
-                Err(Usage(format!("{name:?} is held in databases {numbers:?}; name one in the URL")).into())
+                let numbers: Vec<_> = found.iter().filter_map(|(_, found)| found.db).collect();
+                Err(UsageError(format!("{name:?} is held in databases {numbers:?}; name one in the URL"))
+                    .into())
             }
         }
     }
 
-    fn choose<'a>(&self, lock: &'a HeldLock) -> Result<&'a HolderOrWaiter, Failure> {
+    /// The holder to remove: the one that `--owner` names, or the only one.
+    fn choose_holder<'a>(&self, lock: &'a HeldLock) -> Result<&'a HolderOrWaiter, Failure> {
         match (&self.owner, &lock.holds[..]) {
             (None, [only]) => Ok(only),
-            (None, _) => Err(Usage("it has several holders; choose one with --owner".into()).into()),
+            (None, _) => Err(UsageError("it has several holders; choose one with --owner".into()).into()),
             (Some(owner), holds) => (holds.iter().find(|hold| hold.owner == *owner))
                 .ok_or_else(|| format!("{owner:?} does not hold it, so nothing was freed").into()),
         }
     }
 }
 
+/// Asks the user whether to free the lock.
 fn confirm(name: &str) -> io::Result<bool> {
-    complain(format_args!("the holder may go on working as if it had the lock. Free {name:?}? [y/N]"));
+    tell_user(format_args!("the holder may go on working as if it had the lock. Free {name:?}? [y/N]"));
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     Ok(["y", "yes"].iter().any(|yes| answer.trim().eq_ignore_ascii_case(yes)))

@@ -1,5 +1,5 @@
-//! Settings that can lose a lock although every command works. They come from `INFO` where it has
-//! them, since hosted servers refuse `CONFIG`.
+//! Settings that can lose a lock although every command works. They are read from `INFO` where
+//! possible, since hosted servers refuse `CONFIG`.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,7 @@ use super::endpoint::Endpoint;
 /// A topic's name in JSON, and what to say about it.
 pub type Advice = (&'static str, String);
 
-/// `info` is empty if the server withholds it.
+/// Reads the server's settings, and advises on them. `info` is empty if the server refuses `INFO`.
 pub async fn gather(endpoint: &Endpoint, info: &InfoDict) -> Vec<Advice> {
     let setting: Option<HashMap<String, String>> = endpoint.ask(&["CONFIG", "GET", "appendfsync"]).await;
     advise(info, setting.as_ref().and_then(|setting| setting.get("appendfsync")).map(String::as_str))

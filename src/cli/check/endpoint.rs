@@ -33,11 +33,11 @@ impl From<Error> for Failure {
 
 pub struct Endpoint {
     dialer: Dialer,
-    /// How long to wait for a message.
+    /// How long a subscriber waits for a message.
     pub timeout: Duration,
-    /// What the user says that all its keys begin with.
+    /// `--key-prefix`, for a Redis user who may touch only the keys that begin with it.
     pub key_prefix: String,
-    /// What the probes' keys begin with.
+    /// What the probes' keys begin with: `key_prefix`, and then a part that is unique to this check.
     prefix: String,
     /// The names that have been handed out, which [`Endpoint::clean_up`] removes.
     keys: RefCell<Vec<String>>,

@@ -1,4 +1,4 @@
-//! `leasehold check`: which kinds of lock work on someone else's endpoint.
+//! `leasehold check`: which kinds of lock work on a hosted Redis or a proxy.
 //!
 //! Each probe tries one thing that locks depend on. A kind of lock works if every probe that it needs has
 //! passed. The probes touch only keys of their own, which have TTLs and are removed at the end.
@@ -20,7 +20,7 @@ use self::endpoint::{Endpoint, Failure};
 use self::probes::Probe;
 use self::requirements::{COMMON_NEEDS, KINDS, Requirements};
 use super::connection::Connection;
-use super::{Exit, complain, printable, status};
+use super::{Exit, printable, status, tell_user};
 
 /// Find out which kinds of lock work on a hosted Redis or a proxy
 ///
@@ -60,9 +60,9 @@ impl Check {
             Err(error) => Err(error.into()),
         };
         let report = match opened {
-            Ok(endpoint) => Report::of(endpoint, address, self.connection.replicas).await,
+            Ok(endpoint) => Report::from_probing(endpoint, address, self.connection.replicas).await,
             Err(Failure(why)) => {
-                complain(format!("cannot use {address}: {why}"));
+                tell_user(format!("cannot use {address}: {why}"));
                 return Ok(status::UNAVAILABLE.into());
             }
         };
@@ -72,6 +72,7 @@ impl Check {
     }
 }
 
+/// How one probe went.
 enum Verdict {
     Passed,
     Failed(String),
@@ -86,8 +87,8 @@ struct Report {
 }
 
 impl Report {
-    /// `replicas` is the user's choice of how many must confirm a lock, if there is one.
-    async fn of(endpoint: Endpoint, address: String, replicas: Option<usize>) -> Report {
+    /// Runs the probes. `replicas` is the user's choice of how many must confirm a lock, if there is one.
+    async fn from_probing(endpoint: Endpoint, address: String, replicas: Option<usize>) -> Report {
         let info = endpoint.ask(&["INFO"]).await.unwrap_or_else(|| InfoDict::new(""));
         let waits_for_replicas = replicas.or(info.get("connected_slaves")).is_some_and(|count| count > 0);
         let mut report =

@@ -32,8 +32,9 @@ pub enum Probe {
 
 type Outcome = Result<(), Failure>;
 
-fn ensure(holds: bool, otherwise: &str) -> Outcome {
-    if holds { Ok(()) } else { Err(Failure(otherwise.to_owned())) }
+/// Fails the probe with this message unless the condition is true.
+fn ensure(condition: bool, message: &str) -> Outcome {
+    if condition { Ok(()) } else { Err(Failure(message.to_owned())) }
 }
 
 impl Probe {
@@ -52,7 +53,7 @@ impl Probe {
         Probe::Replication,
     ];
 
-    /// Its name in JSON, and what it shows.
+    /// Its name in JSON, and its title in the report.
     pub fn describe(self) -> (&'static str, &'static str) {
         match self {
             Probe::Exclusion => ("exclusion", "SET NX admits one client"),
@@ -97,8 +98,8 @@ impl Probe {
             Probe::TimeInScripts => time_in_scripts(connection, &key).await,
             Probe::StructInScripts => struct_in_scripts(connection, &key).await,
             Probe::PublishInScripts => {
-                let hearing = publish_in_scripts(connection, endpoint.subscriber().await?, &key);
-                timeout(endpoint.timeout, hearing)
+                let delivery = publish_in_scripts(connection, endpoint.subscriber().await?, &key);
+                timeout(endpoint.timeout, delivery)
                     .await
                     .unwrap_or_else(|_| ensure(false, "the subscriber heard nothing"))
             }
@@ -128,7 +129,7 @@ async fn exclusion(first: &mut Connection, second: &mut Connection, key: &str) -
 
 async fn expiry(connection: &mut Connection, key: &str) -> Outcome {
     let sent = Instant::now();
-    // Without NX, so that monitoring does not count it as a lock that ran out.
+    // The key is set without NX, so that monitoring does not count it as a lock that ran out.
     cmd("SET").arg(key).arg(1).arg("PX").arg(SHORT_LEASE.as_millis() as u64).exec_async(connection).await?;
     let answered = Instant::now();
     loop {

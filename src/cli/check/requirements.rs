@@ -7,7 +7,7 @@ pub struct Requirements {
     /// Its name in JSON.
     pub name: &'static str,
     pub title: &'static str,
-    /// Each probe that it needs beyond [`COMMON_NEEDS`], with what follows if that fails and what to use instead.
+    /// Each probe that it needs beyond [`COMMON_NEEDS`], with the report's text for its failure.
     pub needs: &'static [(Probe, &'static str)],
 }
 
@@ -15,6 +15,7 @@ pub struct Requirements {
 pub const COMMON_NEEDS: &[(Probe, &str)] =
     &[(Exclusion, "SET NX cannot be relied on: no lock is safe here; use a writable primary")];
 
+// Needs that several kinds share.
 const LEASE: (Probe, &str) =
     (Expiry, "keys do not expire on time: leases will end early or late; use another server");
 const SCRIPTS: (Probe, &str) = (

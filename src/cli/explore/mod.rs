@@ -1,7 +1,6 @@
 //! `leasehold explore`
 
 mod process;
-mod unix;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -13,10 +12,10 @@ use std::time::Duration;
 
 use leasehold::{Exploration, ExploreOptions, Explorer, Sandbox, Server, Trial, TrialOutcome};
 
-use self::process::{Run, Runner};
-use super::sandbox::Output;
-use super::status::Usage;
-use super::{Exit, complain, options, printable};
+use self::process::{RunOutcome, Runner};
+use super::output_file::OutputFile;
+use super::status::UsageError;
+use super::{Exit, options, printable, system, tell_user};
 
 /// How much of the end of the command's output the report shows. A replay shows all of it.
 const SHOWN_LINES: usize = 15;
@@ -59,45 +58,48 @@ pub struct Explore {
 impl Explore {
     pub async fn run(self) -> Exit {
         if [self.wait, self.timeout].contains(&Some(Duration::ZERO)) {
-            return Err(Usage("--wait and --timeout must be longer than 0".into()).into());
+            return Err(UsageError("--wait and --timeout must be longer than 0".into()).into());
         }
         let builder =
             self.lock.iter().fold(Server::builder().port(self.port), |it, glob| it.lock_pattern(glob));
         let sandbox = builder.start_sandbox()?;
-        self.ignore.iter().try_for_each(|glob| sandbox.always_ignore(glob, None)).map_err(Usage)?;
-        let timeline = self.timeline.as_deref().map(|path| Output::create("timeline", path)).transpose()?;
+        self.ignore.iter().try_for_each(|glob| sandbox.always_ignore(glob, None)).map_err(UsageError)?;
+        let timeline =
+            self.timeline.as_deref().map(|path| OutputFile::create("timeline", path)).transpose()?;
         let mut runner = Runner::new(&self.command, sandbox.url())?;
         let explorer = sandbox.explorer(self.options());
 
-        complain("running the command as it is");
+        tell_user("running the command as it is");
         let output = match runner.run(self.time_limit(None)).await? {
-            Run::Ended { ended, output } if ended.success() => output,
-            Run::Ended { ended, output } => {
-                show(&output, usize::MAX, "")?;
-                complain("the command fails with no rival and no fault, so fix that first");
+            RunOutcome::Ended { ended, output } if ended.success() => output,
+            RunOutcome::Ended { ended, output } => {
+                print_last_lines(&output, usize::MAX, "")?;
+                tell_user("the command fails with no rival and no fault, so fix that first");
                 return Ok(ended.exit());
             }
-            Run::TimedOut { output } => {
-                show(&output, usize::MAX, "")?;
-                return Err(Usage("the command outlasts --timeout with no rival and no fault".into()).into());
+            RunOutcome::TimedOut { output } => {
+                print_last_lines(&output, usize::MAX, "")?;
+                return Err(
+                    UsageError("the command outlasts --timeout with no rival and no fault".into()).into()
+                );
             }
-            Run::Abandoned(exit) => return Ok(exit),
+            RunOutcome::Abandoned(exit) => return Ok(exit),
         };
         let has_findings = !explorer.finish().await.findings.is_empty();
         let trials = match explorer.trials() {
             Err(_) if has_findings && self.replay.is_none() => Vec::new(),
-            trials => trials.map_err(|error| Usage(error.to_string()))?,
+            trials => trials.map_err(|error| UsageError(error.to_string()))?,
         };
-        let mut kept = Kept::default();
-        kept.add(&explorer, Trial::FIRST_RUN, output, has_findings);
-        if let Some(exit) = self.make_trials(&sandbox, &explorer, &mut runner, &trials, &mut kept).await? {
+        let mut saved = SavedRuns::default();
+        saved.add(&explorer, Trial::FIRST_RUN, output, has_findings);
+        if let Some(exit) = self.make_trials(&sandbox, &explorer, &mut runner, &trials, &mut saved).await? {
             return Ok(exit);
         }
         let exploration = explorer.report();
-        self.print(&exploration, &kept)?;
+        self.print(&exploration, &saved)?;
         if let Some(timeline) = timeline {
             timeline.write(
-                &kept.timeline.filter(|_| self.replay.is_none()).unwrap_or_else(|| explorer.timeline()),
+                &saved.timeline.filter(|_| self.replay.is_none()).unwrap_or_else(|| explorer.timeline()),
             )?;
         }
         Ok(u8::from(exploration.has_findings()).into())
@@ -126,43 +128,44 @@ impl Explore {
         explorer: &Explorer,
         runner: &mut Runner<'_>,
         trials: &[Trial],
-        kept: &mut Kept,
+        saved: &mut SavedRuns,
     ) -> Result<Option<ExitCode>, Box<dyn std::error::Error>> {
         for (number, Trial { id, .. }) in (1..).zip(trials) {
             sandbox.reset();
             explorer.begin(id)?;
             // The outcome is added to this line later, so that a slow trial's name shows while it runs.
-            let _unheard = write!(io::stderr(), "leasehold: trial {number} of {}, {id}: ", trials.len());
+            let _may_be_closed =
+                write!(io::stderr(), "leasehold: trial {number} of {}, {id}: ", trials.len());
             let (result, output) = match runner.run(self.time_limit(Some(explorer))).await? {
-                Run::Ended { output, .. } => (explorer.finish().await, output),
-                Run::TimedOut { output } => (explorer.abort().await, output),
-                Run::Abandoned(exit) => return Ok(Some(exit)),
+                RunOutcome::Ended { output, .. } => (explorer.finish().await, output),
+                RunOutcome::TimedOut { output } => (explorer.abort().await, output),
+                RunOutcome::Abandoned(exit) => return Ok(Some(exit)),
             };
-            let _unheard = writeln!(io::stderr(), "{}", result.outcome.name().replace('-', " "));
+            let _may_be_closed = writeln!(io::stderr(), "{}", result.outcome.name().replace('-', " "));
             if matches!(result.outcome, TrialOutcome::Failed | TrialOutcome::TimedOut)
                 || self.replay.is_some()
             {
-                kept.add(explorer, id, output, !result.findings.is_empty());
+                saved.add(explorer, id, output, !result.findings.is_empty());
             }
         }
         Ok(None)
     }
 
-    fn print(&self, exploration: &Exploration, kept: &Kept) -> io::Result<()> {
+    fn print(&self, exploration: &Exploration, saved: &SavedRuns) -> io::Result<()> {
         let mut out = io::stdout();
-        let show_end_of = |id: &str| match kept.outputs.get(id).filter(|it| !it.trim().is_empty()) {
+        let show_end_of = |id: &str| match saved.outputs.get(id).filter(|it| !it.trim().is_empty()) {
             Some(output) if self.replay.is_none() => {
                 writeln!(io::stdout(), "  Output of {id}:")?;
-                show(output, SHOWN_LINES, "    | ")
+                print_last_lines(output, SHOWN_LINES, "    | ")
             }
             _ => Ok(()),
         };
         if let (Some(_), Some(replayed)) = (&self.replay, exploration.results.last()) {
-            show(&kept.outputs[&replayed.trial.id], usize::MAX, "")?;
+            print_last_lines(&saved.outputs[&replayed.trial.id], usize::MAX, "")?;
         }
         for group in exploration.findings() {
             writeln!(out)?;
-            show(&group.to_string(), usize::MAX, "")?;
+            print_last_lines(&group.to_string(), usize::MAX, "")?;
             writeln!(out, "  Replay: {}", printable(self.replay_command(&group.trials[0].id)))?;
             show_end_of(&group.trials[0].id)?;
         }
@@ -177,10 +180,10 @@ impl Explore {
     /// The command line that makes one trial again, under the same options.
     fn replay_command(&self, id: &str) -> String {
         let mut words: Vec<String> = ["leasehold", "explore", "--replay", id].map(String::from).into();
-        let spelled = |span| humantime::format_duration(span).to_string();
+        let formatted = |span| humantime::format_duration(span).to_string();
         let options = [
-            ("--wait", Vec::from_iter(self.wait.map(spelled))),
-            ("--timeout", Vec::from_iter(self.timeout.map(spelled))),
+            ("--wait", Vec::from_iter(self.wait.map(formatted))),
+            ("--timeout", Vec::from_iter(self.timeout.map(formatted))),
             ("--port", Vec::from_iter((self.port != 0).then(|| self.port.to_string()))),
             ("--ignore", self.ignore.clone()),
             ("--lock", self.lock.clone()),
@@ -190,20 +193,20 @@ impl Explore {
         }
         words.push("--".into());
         words.extend(self.command.iter().map(|word| word.to_string_lossy().into_owned()));
-        shlex::try_join(words.iter().map(String::as_str)).expect("a process's arguments have no NUL")
+        system::command_line(&words)
     }
 }
 
 /// The output and the timeline that are kept for the report.
 #[derive(Default)]
-struct Kept {
-    /// By the trial's id.
+struct SavedRuns {
+    /// What the command printed, by the trial's id.
     outputs: HashMap<String, String>,
     /// The page for the first run that had a finding.
     timeline: Option<String>,
 }
 
-impl Kept {
+impl SavedRuns {
     fn add(&mut self, explorer: &Explorer, id: &str, output: String, has_findings: bool) {
         self.outputs.insert(id.into(), output);
         if has_findings && self.timeline.is_none() {
@@ -213,7 +216,7 @@ impl Kept {
 }
 
 /// Prints the last `count` lines of a text, with no control characters.
-fn show(text: &str, count: usize, margin: &str) -> io::Result<()> {
+fn print_last_lines(text: &str, count: usize, margin: &str) -> io::Result<()> {
     let mut lines = text.lines().skip(text.lines().count().saturating_sub(count));
     lines.try_for_each(|line| writeln!(io::stdout(), "{margin}{}", printable(line)))
 }

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use process_wrap::tokio::CommandWrap;
 use tokio::sync::oneshot;
 
-use super::unix::ProcessWatcher;
-use crate::cli::child::{self, Ended};
+use crate::cli::system::child::{self, Ended};
+use crate::cli::system::watcher::ProcessWatcher;
 
 /// How much of the end of one run's output is kept.
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
@@ -20,20 +20,20 @@ const MAX_OUTPUT_BYTES: usize = 1 << 20;
 /// How long to wait for the output to close. A daemon that the command started may keep it open.
 const OUTPUT_GRACE: Duration = Duration::from_millis(500);
 
-pub enum Run {
-    Ended {
-        ended: Ended,
-        output: String,
-    },
-    TimedOut {
-        output: String,
-    },
+/// How one run of the command went.
+pub enum RunOutcome {
+    /// The command ended by itself.
+    Ended { ended: Ended, output: String },
+    /// The command was killed at its time limit.
+    TimedOut { output: String },
     /// The command could not start, or we have been told to stop. This is our exit status.
     Abandoned(ExitCode),
 }
 
 pub struct Runner<'a> {
+    /// The command's program and arguments.
     words: &'a [OsString],
+    /// The sandbox's URL.
     url: String,
     watcher: ProcessWatcher,
 }
@@ -44,38 +44,39 @@ impl Runner<'_> {
     }
 
     /// Runs the command until it ends or `time_limit` completes.
-    pub async fn run(&mut self, time_limit: impl Future) -> io::Result<Run> {
+    pub async fn run(&mut self, time_limit: impl Future) -> io::Result<RunOutcome> {
         let (reader, writer) = io::pipe()?;
         let mut command = child::command(self.words);
         command.env("REDIS_URL", &self.url).env("REDIS_URLS", &self.url);
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
         let mut command = CommandWrap::from(tokio::process::Command::from(command));
         self.watcher.confine(&mut command);
-        let mut tree = match command.spawn() {
-            Ok(tree) => tree,
+        let mut process = match command.spawn() {
+            Ok(process) => process,
             Err(error) => {
                 let status = child::cannot_start(self.words, &error);
-                return Ok(Run::Abandoned(self.watcher.ended(status).exit()));
+                return Ok(RunOutcome::Abandoned(self.watcher.ended(status).exit()));
             }
         };
         // `command` holds the pipe's write end, which must close before the reader sees the end of the
         // output.
         drop(command);
         let output = Output::collect(reader)?;
-        let end = tokio::select! {
+        let (mut status, mut interrupted) = (None, None);
+        tokio::select! {
             biased;
-            exit = self.watcher.interrupted() => Err(Some(exit)),
-            status = tree.inner_mut().wait() => Ok(status?),
-            _ = time_limit => Err(None),
-        };
+            exit = self.watcher.interrupted() => interrupted = Some(exit),
+            ended = process.inner_mut().wait() => status = Some(ended?),
+            _ = time_limit => {}
+        }
         // Whatever is left of this run would disturb the next.
-        let _none_left = tree.start_kill();
-        tree.inner_mut().wait().await?;
-        self.watcher.clean_up(end.is_err()).await;
-        Ok(match end {
-            Ok(status) => Run::Ended { ended: self.watcher.ended(status), output: output.text().await },
-            Err(None) => Run::TimedOut { output: output.text().await },
-            Err(Some(exit)) => Run::Abandoned(exit),
+        self.watcher.kill(&mut *process, status.is_none()).await?;
+        Ok(match (status, interrupted) {
+            (Some(status), _) => {
+                RunOutcome::Ended { ended: self.watcher.ended(status), output: output.text().await }
+            }
+            (None, Some(exit)) => RunOutcome::Abandoned(exit),
+            (None, None) => RunOutcome::TimedOut { output: output.text().await },
         })
     }
 }

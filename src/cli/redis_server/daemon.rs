@@ -5,9 +5,9 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
-use crate::cli::Exit;
+use crate::cli::{Exit, system};
 
-/// Is set for the server's process, so that it does not start yet another.
+/// This variable is set in the daemon, so that it does not start yet another.
 const VARIABLE: &str = "LEASEHOLD_IS_DAEMON";
 
 pub fn is_this_process() -> bool {
@@ -19,10 +19,8 @@ pub fn is_this_process() -> bool {
 pub fn start(arguments: &[OsString], working_dir: &Path, stdin: &[u8]) -> Exit {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg(super::NAME).args(arguments).env(VARIABLE, "1").current_dir(working_dir);
-    // A group of its own keeps the terminal's Ctrl-C from it.
-    #[cfg(unix)]
-    std::os::unix::process::CommandExt::process_group(&mut command, 0);
-    // With pipes of its own, it does not keep open those that this process's parent reads to their end.
+    system::detach(&mut command)?;
+    // The daemon gets pipes of its own. If it kept ours open, a parent that reads them to their end would hang.
     let mut server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     let _ended_early = server.stdin.take().expect("it is piped").write_all(stdin);
     for line in BufReader::new(server.stdout.take().expect("it is piped")).lines() {

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use crate::cli::status::Usage;
+use crate::cli::status::UsageError;
 use crate::inline::split;
 
 /// One setting, as written.
@@ -17,10 +17,10 @@ pub struct Directive {
 
 impl Directive {
     /// An error that names the setting and its place. It leaves out the values, which may be secret.
-    pub fn error(&self, problem: &str) -> Usage {
+    pub fn error(&self, problem: &str) -> UsageError {
         match &self.place {
-            Some(place) => Usage(format!("{place}: {}: {problem}", self.name)),
-            None => Usage(format!("--{}: {problem}", self.name)),
+            Some(place) => UsageError(format!("{place}: {}: {problem}", self.name)),
+            None => UsageError(format!("--{}: {problem}", self.name)),
         }
     }
 }
@@ -33,7 +33,7 @@ pub struct CommandLine<'a> {
 }
 
 impl<'a> CommandLine<'a> {
-    pub fn parse(mut arguments: &'a [OsString]) -> Result<Self, Usage> {
+    pub fn parse(mut arguments: &'a [OsString]) -> Result<Self, UsageError> {
         let mut line = CommandLine { file: None, reads_stdin: false, options: Vec::new() };
         if let [file, rest @ ..] = arguments
             && !file.as_encoded_bytes().starts_with(b"-")
@@ -58,7 +58,7 @@ impl<'a> CommandLine<'a> {
                 }
                 (None, Some(option)) => option.values.push(argument.into()),
                 (None, None) => {
-                    return Err(Usage(
+                    return Err(UsageError(
                         "expected a configuration file first, and then --NAME VALUE; see --help".into(),
                     ));
                 }
@@ -69,7 +69,7 @@ impl<'a> CommandLine<'a> {
 }
 
 /// Reads what follows `--`. One argument may hold the values too, as in `--save 60 1` or `--port=6380`.
-fn parse_option(option: &[u8]) -> Result<Directive, Usage> {
+fn parse_option(option: &[u8]) -> Result<Directive, UsageError> {
     let (name, rest) =
         option.split_at(option.iter().position(|byte| b" =".contains(byte)).unwrap_or(option.len()));
     let mut directive = Directive { place: None, name: lower_case(name), values: Vec::new() };
@@ -81,9 +81,9 @@ fn parse_option(option: &[u8]) -> Result<Directive, Usage> {
 }
 
 /// Reads the text of a configuration file, which messages will call `source`.
-pub fn parse_file(source: &str, text: &[u8]) -> Result<Vec<Directive>, Usage> {
+pub fn parse_file(source: &str, text: &[u8]) -> Result<Vec<Directive>, UsageError> {
     if text.contains(&0) {
-        return Err(Usage(format!("{source} is UTF-16 or not text; save it as UTF-8")));
+        return Err(UsageError(format!("{source} is UTF-16 or not text; save it as UTF-8")));
     }
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     let lines =
@@ -92,7 +92,7 @@ pub fn parse_file(source: &str, text: &[u8]) -> Result<Vec<Directive>, Usage> {
     for (line, number) in lines.zip(1..).filter(|(line, _)| !line.trim_ascii().starts_with(b"#")) {
         let place = format!("{source}, line {number}");
         let mut words =
-            split(line).ok_or_else(|| Usage(format!("{place}: its quotes are unbalanced")))?.into_iter();
+            split(line).ok_or_else(|| UsageError(format!("{place}: its quotes are unbalanced")))?.into_iter();
         if let Some(name) = words.next() {
             directives.push(Directive {
                 place: Some(place),

@@ -1,7 +1,7 @@
 //! `leasehold redis-server`, for test harnesses and scripts that start that program themselves.
 //!
-//! `directives` reads Redis's syntax, `settings` and `unsupported` sort what it says, and `network` and
-//! `storage` turn that into a server, which then runs as `serve` does.
+//! `directives` reads Redis's syntax, `settings` has the settings that are honoured, and `unsupported` ignores
+//! or refuses the others. `network` and `storage` configure a server from them, which then runs as in `serve`.
 
 mod daemon;
 mod directives;
@@ -22,13 +22,13 @@ use tracing_subscriber::fmt::writer::BoxMakeWriter;
 
 use self::directives::CommandLine;
 use self::settings::Settings;
-use super::status::Usage;
+use super::status::UsageError;
 use super::{Exit, serve};
 
-/// The name of the subcommand. A program of this name runs it without being told.
+/// The name of the subcommand. If the binary is started under this name, it runs the subcommand.
 const NAME: &str = "redis-server";
 
-/// How the line starts that says that the server accepts connections.
+/// The start of the line that says that the server is ready.
 const READY: &str = "* Ready to accept connections";
 
 /// Redis's default.
@@ -94,7 +94,7 @@ impl RedisServer {
     }
 }
 
-/// Harnesses take the first version in it for Redis's.
+/// What `-v` prints. Harnesses read the first version in it as Redis's.
 fn version_line() -> String {
     let (redis, ours) = (Server::REDIS_VERSION, env!("CARGO_PKG_VERSION"));
     format!(
@@ -103,10 +103,10 @@ fn version_line() -> String {
     )
 }
 
-fn builder(settings: &Settings) -> Result<ServerBuilder, Usage> {
+fn builder(settings: &Settings) -> Result<ServerBuilder, UsageError> {
     if settings.evicts && settings.maxmemory.is_some_and(|bytes| bytes > 0) {
         let reason = "leasehold never evicts, since that would free held locks; use noeviction";
-        return Err(Usage(format!("maxmemory-policy: {reason}")));
+        return Err(UsageError(format!("maxmemory-policy: {reason}")));
     }
     let builder =
         serve::builder_for_this_machine().max_clients(settings.maxclients.unwrap_or(MAX_CLIENTS) as usize);
@@ -115,7 +115,7 @@ fn builder(settings: &Settings) -> Result<ServerBuilder, Usage> {
     Ok(storage::directory(settings)?.into_iter().fold(builder, ServerBuilder::dir))
 }
 
-/// Adds what the library cannot know: the names of the settings.
+/// Adds to an error the setting that mends it, which the library cannot know.
 fn with_remedy(error: StartError) -> String {
     match &error {
         StartError::PasswordRequired(_) => format!("bind: {error}; set requirepass, or bind 127.0.0.1"),
@@ -127,21 +127,21 @@ fn with_remedy(error: StartError) -> String {
 }
 
 /// Applies the settings that need a running server.
-fn finish_setup(server: &Server, settings: &Settings) -> Result<(), Usage> {
+fn finish_setup(server: &Server, settings: &Settings) -> Result<(), UsageError> {
     if let Some(classes) = &settings.notify_keyspace_events
         && let Frame::SimpleError { data, .. } =
             server.call(["CONFIG", "SET", "notify-keyspace-events", classes])
     {
-        return Err(Usage(format!("notify-keyspace-events: {data}")));
+        return Err(UsageError(format!("notify-keyspace-events: {data}")));
     }
     network::set_socket_mode(settings)
 }
 
 /// Logs to the `logfile`, or else to standard output, as Redis does.
-fn start_logging(settings: &Settings) -> Result<(), Usage> {
+fn start_logging(settings: &Settings) -> Result<(), UsageError> {
     let writer = match settings.logfile.clone() {
         Some(path) => {
-            open_log(&path).map_err(|error| Usage(format!("logfile: cannot open {path:?}: {error}")))?;
+            open_log(&path).map_err(|error| UsageError(format!("logfile: cannot open {path:?}: {error}")))?;
             // It is opened for each line, so that it can be rotated.
             BoxMakeWriter::new(move || -> Box<dyn Write> {
                 if let Ok(file) = open_log(&path) { Box::new(file) } else { Box::new(io::stderr()) }
@@ -166,7 +166,7 @@ fn announce(server: &Server, settings: &Settings) {
     };
     let line = format!("{READY} {kind}. The server is now ready to accept connections {place}\n");
     let _unwritten = settings.logfile.as_deref().map(|path| open_log(path)?.write_all(line.as_bytes()));
-    let _unheard = io::stdout().write_all(line.as_bytes());
+    let _may_be_closed = io::stdout().write_all(line.as_bytes());
 }
 
 /// A file with the process's id, which is removed when this is dropped.

@@ -1,13 +1,13 @@
 //! Where the server listens, and what it asks of a client.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
-use std::path::Path;
 
 use leasehold::ServerBuilder;
 
 use super::settings::Settings;
 use crate::cli::serve::read_pem;
-use crate::cli::status::Usage;
+use crate::cli::status::UsageError;
+use crate::cli::system;
 
 const DEFAULT_PORT: u16 = 6379;
 
@@ -16,13 +16,13 @@ pub fn port(settings: &Settings) -> u16 {
     settings.tls_port.or(settings.port).unwrap_or(DEFAULT_PORT)
 }
 
-pub fn configure(mut builder: ServerBuilder, settings: &Settings) -> Result<ServerBuilder, Usage> {
+pub fn configure(mut builder: ServerBuilder, settings: &Settings) -> Result<ServerBuilder, UsageError> {
     builder = settings.requirepass.clone().into_iter().fold(builder, ServerBuilder::password);
     if settings.tls_port.is_some() {
         builder = with_tls(builder, settings)?;
     }
     if let Some(path) = &settings.unixsocket {
-        builder = with_unix_socket(builder, path)?;
+        builder = system::with_unix_socket(builder, path)?;
     }
     let addresses = if port(settings) == 0 { Vec::new() } else { addresses(settings)? };
     match addresses.split_first() {
@@ -31,7 +31,7 @@ pub fn configure(mut builder: ServerBuilder, settings: &Settings) -> Result<Serv
             .copied()
             .fold(builder.bind(first).port(port(settings)), ServerBuilder::also_bind)),
         None if settings.unixsocket.is_some() => Ok(builder.without_tcp()),
-        None => Err(Usage(
+        None => Err(UsageError(
             "these settings listen nowhere; give a port and an address to bind, or a unixsocket".into(),
         )),
     }
@@ -39,7 +39,7 @@ pub fn configure(mut builder: ServerBuilder, settings: &Settings) -> Result<Serv
 
 /// What `bind` names, IPv4 first. By default that is every interface if there is a password, as in Redis, and
 /// otherwise only loopback.
-fn addresses(settings: &Settings) -> Result<Vec<IpAddr>, Usage> {
+fn addresses(settings: &Settings) -> Result<Vec<IpAddr>, UsageError> {
     let names: Vec<&str> = match (&settings.bind, &settings.requirepass) {
         (Some(names), _) => names.iter().map(String::as_str).collect(),
         (None, Some(_)) => vec!["*", "-::*"],
@@ -58,7 +58,7 @@ fn addresses(settings: &Settings) -> Result<Vec<IpAddr>, Usage> {
             "*" => Ipv4Addr::UNSPECIFIED.into(),
             "::*" => Ipv6Addr::UNSPECIFIED.into(),
             _ if name.eq_ignore_ascii_case("localhost") => Ipv4Addr::LOCALHOST.into(),
-            _ => name.parse().map_err(|_| Usage(format!("bind: {name:?} is not an IP address")))?,
+            _ => name.parse().map_err(|_| UsageError(format!("bind: {name:?} is not an IP address")))?,
         };
         if !is_optional || exists(ip) {
             addresses.push(ip);
@@ -69,7 +69,7 @@ fn addresses(settings: &Settings) -> Result<Vec<IpAddr>, Usage> {
     Ok(addresses)
 }
 
-/// Whether this machine has the address. For a wildcard, loopback stands for its family.
+/// Whether this machine has the address. It has a wildcard if it has that family's loopback address.
 fn exists(ip: IpAddr) -> bool {
     let tried = match ip {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
@@ -79,36 +79,25 @@ fn exists(ip: IpAddr) -> bool {
     UdpSocket::bind((tried, 0)).is_ok()
 }
 
-fn with_tls(builder: ServerBuilder, settings: &Settings) -> Result<ServerBuilder, Usage> {
+fn with_tls(builder: ServerBuilder, settings: &Settings) -> Result<ServerBuilder, UsageError> {
     if settings.port != Some(0) {
-        return Err(Usage("tls-port: leasehold has one port, with TLS or without; add `port 0`".into()));
+        return Err(UsageError("tls-port: leasehold has one port, with TLS or without; add `port 0`".into()));
     } else if settings.tls_auth_clients != Some(false) {
-        return Err(Usage(
+        return Err(UsageError(
             "tls-auth-clients: leasehold cannot check clients' certificates; set it to no".into(),
         ));
     }
     match (&settings.tls_cert_file, &settings.tls_key_file) {
         (Some(certificates), Some(key)) => Ok(builder.tls(read_pem(certificates)?, read_pem(key)?)),
-        _ => Err(Usage("tls-port: it needs tls-cert-file and tls-key-file".into())),
+        _ => Err(UsageError("tls-port: it needs tls-cert-file and tls-key-file".into())),
     }
 }
 
-#[cfg(unix)]
-fn with_unix_socket(builder: ServerBuilder, path: &Path) -> Result<ServerBuilder, Usage> {
-    Ok(builder.unix_socket(path))
-}
-
-#[cfg(not(unix))]
-fn with_unix_socket(_: ServerBuilder, _: &Path) -> Result<ServerBuilder, Usage> {
-    Err(Usage("unixsocket: this system has no Unix sockets".into()))
-}
-
 /// Applies `unixsocketperm` to the running server's socket.
-pub fn set_socket_mode(settings: &Settings) -> Result<(), Usage> {
-    #[cfg(unix)]
+pub fn set_socket_mode(settings: &Settings) -> Result<(), UsageError> {
     if let (Some(path), Some(mode)) = (&settings.unixsocket, settings.unixsocketperm) {
-        std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode))
-            .map_err(|error| Usage(format!("unixsocketperm: cannot change {path:?}: {error}")))?;
+        system::set_file_mode(path, mode)
+            .map_err(|error| UsageError(format!("unixsocketperm: cannot change {path:?}: {error}")))?;
     }
     Ok(())
 }

@@ -7,11 +7,11 @@ use tracing::level_filters::LevelFilter;
 
 use super::directives::{self, Directive};
 use super::unsupported;
-use crate::cli::status::Usage;
+use crate::cli::status::UsageError;
 use crate::memory_size;
 
 const DATABASES: u32 = 16;
-/// How deep files may include each other, which ends a file that includes itself.
+/// How deep files may include each other. The limit stops a file that includes itself.
 const MAX_INCLUDE_DEPTH: usize = 16;
 
 /// Each field is named after its setting. `None` means that it was not given.
@@ -50,20 +50,21 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn read_file(&mut self, path: &Path) -> Result<(), Usage> {
+    pub fn read_file(&mut self, path: &Path) -> Result<(), UsageError> {
         if self.include_depth == MAX_INCLUDE_DEPTH {
-            return Err(Usage(format!(
+            return Err(UsageError(format!(
                 "{path:?} is included {MAX_INCLUDE_DEPTH} files deep; does it include itself?"
             )));
         }
-        let text = std::fs::read(path).map_err(|error| Usage(format!("cannot read {path:?}: {error}")))?;
+        let text =
+            std::fs::read(path).map_err(|error| UsageError(format!("cannot read {path:?}: {error}")))?;
         self.include_depth += 1;
         self.apply_all(&directives::parse_file(&path.to_string_lossy(), &text)?)?;
         self.include_depth -= 1;
         Ok(())
     }
 
-    pub fn apply_all(&mut self, directives: &[Directive]) -> Result<(), Usage> {
+    pub fn apply_all(&mut self, directives: &[Directive]) -> Result<(), UsageError> {
         directives.iter().try_for_each(|directive| match &*directive.name {
             "include" => {
                 self.read_file(text(directive).map_err(|problem| directive.error(&problem))?.as_ref())

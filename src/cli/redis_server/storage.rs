@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 
 use super::network;
 use super::settings::Settings;
-use crate::cli::status::Usage;
+use crate::cli::status::UsageError;
 
 /// The directory for the journal, or `None` if the settings turn off both of Redis's ways to persist.
 ///
 /// As in Redis, `dir` and `dbfilename` identify the data. With neither, harnesses start several servers from
 /// one working directory, so each server's address identifies its data.
-pub fn directory(settings: &Settings) -> Result<Option<PathBuf>, Usage> {
-    let is_chosen = settings.has_dir || settings.dbfilename.is_some();
+pub fn directory(settings: &Settings) -> Result<Option<PathBuf>, UsageError> {
+    let is_named = settings.has_dir || settings.dbfilename.is_some();
     let mut name = match (network::port(settings), &settings.unixsocket) {
-        _ if is_chosen => snapshot(settings).with_extension("").into_os_string(),
+        _ if is_named => snapshot(settings).with_extension("").into_os_string(),
         (0, Some(socket)) => socket.into(),
         (port, _) => format!("dump-{port}").into(),
     };
@@ -21,14 +21,17 @@ pub fn directory(settings: &Settings) -> Result<Option<PathBuf>, Usage> {
     let directory = Some(PathBuf::from(name)).filter(|_| settings.appendonly || settings.save != Some(false));
     if let Some(file) = redis_data(settings).filter(|_| !directory.as_deref().is_some_and(Path::exists)) {
         let problem = format!("{file:?} is Redis's data, which leasehold cannot read");
-        if is_chosen {
-            return Err(Usage(format!("dir: {problem}; to start empty, move it away or choose another dir")));
+        if is_named {
+            return Err(UsageError(format!(
+                "dir: {problem}; to start empty, move it away or choose another dir"
+            )));
         }
         tracing::warn!("{problem}, so the server starts empty");
     }
     Ok(directory)
 }
 
+/// The file in which Redis would keep its snapshot.
 fn snapshot(settings: &Settings) -> &Path {
     settings.dbfilename.as_deref().unwrap_or("dump.rdb".as_ref())
 }

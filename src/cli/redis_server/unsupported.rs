@@ -2,8 +2,8 @@
 
 use super::directives::Directive;
 
-/// Settings that ask for something that leasehold lacks: the names, the value that asks for nothing if there
-/// is one, and the reason.
+/// Settings that turn on something that leasehold lacks. Each row has the names, the values that leave it off
+/// and so are accepted, and the reason for refusing any other.
 #[rustfmt::skip]
 const REFUSED: &[(&[&str], &[&str], &str)] = &[
     (&["replicaof", "slaveof"], &["no one"], "leasehold has no replication"),

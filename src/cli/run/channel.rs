@@ -1,4 +1,4 @@
-//! What the lock's holder and the keeper tell each other, a line each, over a socket pair.
+//! The messages between the process that holds the lock and the keeper. Each is one line on a socket pair.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -6,21 +6,15 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use rustix::time::{ClockId, clock_gettime};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 
-use crate::cli::child::Caught;
+use crate::cli::system::signals::CaughtSignal;
+use crate::uptime::uptime_us;
 
-/// Linux's monotonic clock stands still while the machine is suspended. The server's leases do not.
-#[cfg(target_os = "linux")]
-const CLOCK: ClockId = ClockId::Boottime;
-#[cfg(not(target_os = "linux"))]
-const CLOCK: ClockId = ClockId::Monotonic;
-
-/// The time on a clock that both processes share, so that a deadline cannot go stale on its way.
+/// The time on a clock that both processes share, so that a deadline means the same however late it arrives.
 pub fn now() -> Duration {
-    clock_gettime(CLOCK).try_into().expect("the time since boot is not negative")
+    Duration::from_micros(uptime_us())
 }
 
 #[derive(Clone, Copy)]
@@ -28,7 +22,7 @@ pub enum Message {
     /// To the keeper: the lock can be relied on until then.
     HeldUntil(Duration),
     /// To the keeper: pass this on to the command.
-    Signal(Caught),
+    Signal(CaughtSignal),
     /// To the keeper: the command has run for as long as it may, so end it.
     TimeIsUp,
     /// From the keeper: the command has ended, and what it left running is being ended too.
@@ -48,12 +42,12 @@ impl Channel {
         Ok(Channel(BufReader::new(UnixStream::from_std(socket)?).lines()))
     }
 
-    /// If the other side has gone, [`receive`](Self::receive) says so.
+    /// A failure to send is ignored, since [`receive`](Self::receive) reports that the other side has gone.
     pub async fn send(&mut self, message: Message) {
         let line = match message {
             Message::HeldUntil(deadline) => format!("until {}\n", deadline.as_micros()),
-            Message::Signal(Caught { signal, typed }) => {
-                format!("{} {}\n", if typed { "typed" } else { "sent" }, signal.as_raw())
+            Message::Signal(CaughtSignal { signal, from_terminal }) => {
+                format!("{} {}\n", if from_terminal { "terminal" } else { "sent" }, signal.as_raw())
             }
             Message::Exited(status) => format!("exited {}\n", status.into_raw()),
             Message::TimeIsUp => "end 0\n".into(),
@@ -67,9 +61,9 @@ impl Channel {
     pub async fn receive(&mut self) -> Option<Message> {
         match self.0.next_line().await.ok()??.split_once(' ')? {
             ("until", micros) => Some(Message::HeldUntil(Duration::from_micros(micros.parse().ok()?))),
-            (how @ ("typed" | "sent"), number) => {
+            (how @ ("terminal" | "sent"), number) => {
                 let signal = Signal::from_named_raw(number.parse().ok()?)?;
-                Some(Message::Signal(Caught { signal, typed: how == "typed" }))
+                Some(Message::Signal(CaughtSignal { signal, from_terminal: how == "terminal" }))
             }
             ("exited", status) => Some(Message::Exited(ExitStatus::from_raw(status.parse().ok()?))),
             ("end", _) => Some(Message::TimeIsUp),

@@ -1,9 +1,16 @@
-//! The process between the lock's holder and the command.
+//! The keeper: a process that starts the command, and ends it before the lock can run out.
 //!
-//! It starts the command in the holder's process group and then leaves that group and the terminal, so
-//! what stops or kills the job does not reach it. From then on it needs nothing from the holder to be
-//! safe: a closed socket, a stopped holder and a deadline that draws near each tell it what to do.
-//! It prints nothing while the command runs, because a full pipe or a held terminal would block it.
+//! Its parent, the *holder*, is the `leasehold run` that holds the lock. The keeper starts the command in the
+//! holder's process group and then leaves that group and the terminal, so a signal to the shell's job does
+//! not reach it. It needs no help from the holder to be safe:
+//!
+//! | When | The keeper |
+//! |---|---|
+//! | The holder dies, which closes the socket | Kills the command |
+//! | The holder is stopped | Stops the command, until the holder continues |
+//! | The lock's deadline draws near | Sends the command SIGTERM, and then SIGKILL |
+//!
+//! It prints nothing while the command runs, because a full pipe or a paused terminal would block it.
 
 use std::ffi::OsString;
 use std::io;
@@ -19,8 +26,9 @@ use rustix::process::{Pid, Signal, getpgrp, getppid, setsid};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::channel::{Channel, Message, now};
-use super::processes::Processes;
-use crate::cli::child::{self, Caught, Signals};
+use crate::cli::system::child;
+use crate::cli::system::descendants::Descendants;
+use crate::cli::system::signals::{CaughtSignal, Signals};
 use crate::cli::{Exit, options};
 
 /// The keeper's process name. It is not "leasehold", so that killing or stopping processes by that name
@@ -33,7 +41,7 @@ const FLAG: &str = "--keep";
 /// How often the keeper looks whether the holder has been stopped, since no system tells a child that.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// How long what the command leaves behind has to finish, before SIGTERM and before SIGKILL.
+/// How long what the command leaves running has to finish, before SIGTERM and before SIGKILL.
 const LEFTOVER_GRACE: Countdown =
     Countdown { terminate: Duration::from_millis(500), kill: Duration::from_secs(5) };
 
@@ -59,12 +67,13 @@ pub fn start(
     Ok((keeper, Channel::new(ours)?))
 }
 
-pub fn is_this_process() -> bool {
-    std::env::args_os().nth(1).is_some_and(|first| first == FLAG)
+/// Does the keeper's work if this process was started as one, and otherwise returns `None`.
+pub fn as_keeper() -> Option<Exit> {
+    std::env::args_os().nth(1).is_some_and(|first| first == FLAG).then(main)
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn main() -> Exit {
+async fn main() -> Exit {
     Keeper::parse().run().await
 }
 
@@ -89,7 +98,7 @@ struct Countdown {
 impl Countdown {
     /// The times at which to end a job whose lock is held until `deadline`. Renewals leave at least two
     /// thirds of the lease, so a quarter is left only after several fail.
-    fn to(deadline: Duration, lease: Duration) -> Countdown {
+    fn before(deadline: Duration, lease: Duration) -> Countdown {
         Countdown {
             terminate: deadline.saturating_sub((lease / 4).min(Duration::from_secs(30))),
             kill: deadline.saturating_sub((lease / 16).min(Duration::from_secs(1))),
@@ -110,15 +119,16 @@ impl Keeper {
         let _survived = Signals::catch()?;
         let mut channel = Channel::new(socket)?;
         if let Some(Message::HeldUntil(deadline)) = channel.receive().await {
-            let report = self.keep(deadline, &mut channel).await?;
+            let report = self.supervise(deadline, &mut channel).await?;
             channel.send(report).await;
         }
         Ok(ExitCode::SUCCESS)
     }
 
-    async fn keep(&self, deadline: Duration, channel: &mut Channel) -> io::Result<Message> {
-        let (processes, mut child_ended) = (Processes::adopt()?, signal(SignalKind::child())?);
-        let lease = Countdown::to(deadline, self.lease);
+    /// Runs the command until it and its descendants have ended, and gives the report for the holder.
+    async fn supervise(&self, deadline: Duration, channel: &mut Channel) -> io::Result<Message> {
+        let (descendants, mut child_ended) = (Descendants::adopt()?, signal(SignalKind::child())?);
+        let lease = Countdown::before(deadline, self.lease);
         if now() >= lease.terminate {
             return Ok(Message::Overdue);
         }
@@ -129,7 +139,7 @@ impl Keeper {
         let group = getpgrp();
         setsid()?;
         let mut job = Job {
-            processes,
+            descendants,
             command,
             group,
             lease,
@@ -146,10 +156,12 @@ impl Keeper {
             tokio::select! {
                 biased;
                 message = channel.receive() => match message {
-                    Some(Message::HeldUntil(deadline)) => job.follow(Countdown::to(deadline, self.lease)),
+                    Some(Message::HeldUntil(deadline)) => job.set_deadline(Countdown::before(deadline, self.lease)),
                     Some(Message::Signal(caught)) => job.forward(caught),
-                    Some(Message::TimeIsUp) => job.cutoff = Some(Countdown { terminate: now(), kill: now() + TIME_IS_UP_GRACE }),
-                    _ => job.processes.kill_all().await,
+                    Some(Message::TimeIsUp) => {
+                        job.cutoff = Some(Countdown { terminate: now(), kill: now() + TIME_IS_UP_GRACE });
+                    }
+                    _ => job.descendants.kill_all().await,
                 },
                 _ = child_ended.recv() => {}
                 () = tokio::time::sleep(pause) => {}
@@ -161,7 +173,7 @@ impl Keeper {
 
 /// The command and its descendants.
 struct Job {
-    processes: Processes,
+    descendants: Descendants,
     command: Pid,
     /// The holder's process group.
     group: Pid,
@@ -178,6 +190,7 @@ struct Job {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
+    /// The job is left to run.
     Running,
     /// The job has had SIGSTOP, because the holder is stopped.
     Stopped,
@@ -188,7 +201,7 @@ enum Phase {
 impl Job {
     /// Collects the processes that have ended, and returns whether any are left.
     fn reap(&mut self) -> bool {
-        self.processes.reap(|pid, status| {
+        self.descendants.reap(|pid, status| {
             if pid == self.command {
                 self.exit.get_or_insert((status, now()));
             }
@@ -196,20 +209,21 @@ impl Job {
     }
 
     /// Takes a new deadline. A renewal that comes after SIGTERM does not call off SIGKILL.
-    fn follow(&mut self, lease: Countdown) {
+    fn set_deadline(&mut self, lease: Countdown) {
         if !self.overdue || lease.kill < self.lease.kill {
             self.lease = lease;
         }
     }
 
-    fn forward(&mut self, caught: Caught) {
+    /// Passes a signal to the command, or to what it has left running once it has ended.
+    fn forward(&mut self, caught: CaughtSignal) {
         match self.exit {
             None => caught.forward(self.command, self.group),
-            Some(_) => self.processes.signal_all(caught.signal),
+            Some(_) => self.descendants.signal_all(caught.signal),
         }
     }
 
-    /// Does what is due, and returns how soon to look again.
+    /// Sends the signals that are due, and returns how soon to call this again.
     fn enforce(&mut self) -> Duration {
         let (now, mut due) = (now(), self.lease);
         self.overdue |= now >= due.terminate;
@@ -222,14 +236,14 @@ impl Job {
         }
         if now >= due.kill {
             // The command is killed first, because finding its descendants means searching every process.
-            self.forward(Caught { signal: Signal::KILL, typed: false });
-            self.processes.signal_all(Signal::KILL);
+            self.forward(CaughtSignal { signal: Signal::KILL, from_terminal: false });
+            self.descendants.signal_all(Signal::KILL);
             return POLL_INTERVAL;
         } else if now >= due.terminate {
             self.terminate();
             return POLL_INTERVAL.min(due.kill - now);
         }
-        match (self.phase, getppid().is_some_and(|holder| self.processes.is_stopped(holder))) {
+        match (self.phase, getppid().is_some_and(|holder| self.descendants.is_stopped(holder))) {
             (Phase::Running, true) => self.enter(Phase::Stopped, &[Signal::STOP]),
             (Phase::Stopped, false) => self.enter(Phase::Running, &[Signal::CONT]),
             _ => {}
@@ -246,6 +260,6 @@ impl Job {
 
     fn enter(&mut self, phase: Phase, signals: &[Signal]) {
         self.phase = phase;
-        signals.iter().for_each(|&signal| self.processes.signal_all(signal));
+        signals.iter().for_each(|&signal| self.descendants.signal_all(signal));
     }
 }

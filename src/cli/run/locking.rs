@@ -6,19 +6,21 @@ use leasehold::{Client, Error, Guard, Lock, Redlock};
 
 use crate::cli::connection::Connection;
 
-/// Lists the owners of the locks that the enclosing `run`s hold, with spaces between them.
+/// The environment variable that tells a nested `run` who holds the locks of the `run`s around it. It has
+/// their owners, separated by spaces.
 pub const ENCLOSING_OWNERS: &str = "LEASEHOLD_OWNERS";
 
+/// One server, or several independent ones for Redlock.
 pub enum Servers {
     One(Client),
     Several(Redlock),
 }
 
 impl Servers {
-    /// Keeps trying for the connection's timeout, or for `patience` if that is longer.
+    /// Keeps trying for the connection's timeout, or for `wait` if that is longer.
     pub async fn connect(
         connection: &Connection,
-        patience: Duration,
+        wait: Duration,
     ) -> Result<Servers, Box<dyn std::error::Error>> {
         let (urls, options, began) = (connection.urls()?, connection.client_options()?, Instant::now());
         let mut has_warned = false;
@@ -29,9 +31,9 @@ impl Servers {
                 _ => options.clone().connect_redlock(&urls).await.map(Servers::Several),
             };
             // The client gives up before its timeout only if trying again cannot help.
-            let may_pass = this_try.elapsed() >= connection.timeout.mul_f32(0.99);
+            let is_outage = this_try.elapsed() >= connection.timeout.mul_f32(0.99);
             match outcome {
-                Err(error @ Error::Unavailable { .. }) if may_pass && began.elapsed() < patience => {
+                Err(error @ Error::Unavailable { .. }) if is_outage && began.elapsed() < wait => {
                     if !std::mem::replace(&mut has_warned, true) {
                         tracing::warn!(%error, "waiting through an outage");
                     }
@@ -48,6 +50,7 @@ impl Servers {
         }
     }
 
+    /// Waits for the releases that are still being sent in the background.
     pub async fn flush(&self) {
         match self {
             Servers::One(client) => client.flush().await,

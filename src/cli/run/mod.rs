@@ -5,9 +5,8 @@
 //! command and all its descendants if no new one comes. The lock is released after the keeper has gone.
 
 mod channel;
-pub mod keeper;
+mod keeper;
 mod locking;
-pub(super) mod processes;
 
 use std::convert::Infallible;
 use std::ffi::OsString;
@@ -22,15 +21,20 @@ use leasehold::{Error, Guard, Lease, Lock, Loss, Wait};
 use rustix::process::{Pid, Signal, kill_process};
 
 use self::channel::{Channel, Message};
+pub use self::keeper::as_keeper;
 use self::locking::Servers;
-use self::processes::Processes;
-use super::child::{Caught, Signals};
 use super::connection::Connection;
-use super::status::{self, Usage};
-use super::{Exit, complain, options};
+use super::status::{self, UsageError};
+use super::system::child::Ended;
+use super::system::descendants::Descendants;
+use super::system::signals::{CaughtSignal, Signals};
+use super::{Exit, options, tell_user};
 
-/// After this long, someone at a terminal is told that the lock is awaited.
+/// After waiting for the lock for this long, we say so if standard error is a terminal.
 const SILENT_WAIT: Duration = Duration::from_secs(1);
+
+/// The exit status when `--hold-at-most` ends the command, which is the one that `timeout(1)` uses.
+const TIMED_OUT: u8 = 124;
 
 /// Run a command while holding a lock
 #[derive(clap::Args)]
@@ -86,6 +90,7 @@ fn wait(text: &str) -> Result<Duration, String> {
 
 /// How the command ended.
 enum End {
+    /// It ended by itself.
     Exited(ExitStatus),
     /// The keeper ended it, because it had run for as long as `--hold-at-most` allows.
     TimeWasUp,
@@ -100,9 +105,10 @@ enum End {
 impl Run {
     pub async fn run(mut self) -> Exit {
         if self.hold_at_most.is_some_and(|most| most.is_zero() || self.hold_at_least > Some(most)) {
-            return Err(
-                Usage("--hold-at-most must be above 0, and no less than --hold-at-least".into()).into()
-            );
+            return Err(UsageError(
+                "--hold-at-most must be above 0, and no less than --hold-at-least".into(),
+            )
+            .into());
         }
         let began = Instant::now();
         self.connection.label = self.label.take().or_else(|| Some(self.default_label()));
@@ -110,7 +116,7 @@ impl Run {
         let lock = servers.lock(&self.name).lease(Lease::renewed(self.lease));
         let lock = lock.hold_at_least(self.hold_at_least.unwrap_or_default());
         if locking::is_held_by_enclosing_run(&lock).await {
-            complain(format_args!(
+            tell_user(format_args!(
                 "the lock {:?} is held by the `leasehold run` that started this one, so waiting would never end",
                 self.name
             ));
@@ -123,9 +129,9 @@ impl Run {
         let mut signals = Signals::catch()?;
         let (guard, token) = tokio::select! {
             biased;
-            Caught { signal, .. } = signals.next() => {
+            CaughtSignal { signal, .. } = signals.next() => {
                 servers.flush().await;
-                return Ok(signals.ended(ExitStatus::from_raw(signal.as_raw())).exit());
+                return Ok(Ended::new(ExitStatus::from_raw(signal.as_raw()), &mut signals).exit());
             }
             never = self.say_why_it_waits() => match never {},
             acquired = self.acquire(lock, wait) => match acquired {
@@ -141,7 +147,7 @@ impl Run {
         self.report(end?, released, signals)
     }
 
-    /// The command's arguments are left out, since they may be secrets.
+    /// `HOST:PID:PROGRAM`. The command's arguments are left out, since they may be secrets.
     fn default_label(&self) -> String {
         let (host, program) =
             (sysinfo::System::host_name().unwrap_or_default(), Path::new(&self.command[0]).file_name());
@@ -152,25 +158,26 @@ impl Run {
     fn report(&self, end: End, released: Result<(), Error>, mut signals: Signals) -> Exit {
         match (end, released) {
             (End::Overdue, _) => {
-                complain(format_args!(
+                tell_user(format_args!(
                     "the lock {:?} was lost: it was not renewed in time, so the command was ended",
                     self.name
                 ));
                 Ok(status::LOST.into())
             }
             (End::Revoked(lost), _) | (_, Err(lost)) => Err(lost.into()),
-            (End::Exited(status), Ok(())) => Ok(signals.ended(status).exit()),
+            (End::Exited(status), Ok(())) => Ok(Ended::new(status, &mut signals).exit()),
             (End::TimeWasUp, Ok(())) => {
-                complain("the command ran for as long as --hold-at-most allows, so it was ended");
-                Ok(status::TIMED_OUT.into())
+                tell_user("the command ran for as long as --hold-at-most allows, so it was ended");
+                Ok(TIMED_OUT.into())
             }
             (End::KeeperKilled, Ok(())) => {
-                complain("the process that watched over the command was killed, so the command was too");
-                Ok(signals.ended(ExitStatus::from_raw(Signal::KILL.as_raw())).exit())
+                tell_user("the process that watched over the command was killed, so the command was too");
+                Ok(Ended::new(ExitStatus::from_raw(Signal::KILL.as_raw()), &mut signals).exit())
             }
         }
     }
 
+    /// Takes the lock, with its fencing token under `--fenced`.
     async fn acquire(&self, lock: Lock, wait: Wait) -> Result<(Guard, Option<u64>), Error> {
         if !self.fenced {
             return Ok((lock.acquire(wait).await?, None));
@@ -183,14 +190,14 @@ impl Run {
     async fn say_why_it_waits(&self) -> Infallible {
         tokio::time::sleep(SILENT_WAIT).await;
         if io::stderr().is_terminal() {
-            complain(format_args!("waiting for the lock {:?}", self.name));
+            tell_user(format_args!("waiting for the lock {:?}", self.name));
         }
         std::future::pending().await
     }
 
     /// Runs the command under a keeper, and returns once nothing that it started is left.
     async fn supervise(&self, guard: &Guard, token: Option<u64>, signals: &mut Signals) -> io::Result<End> {
-        let mut processes = Processes::adopt()?;
+        let mut descendants = Descendants::adopt()?;
         let mut variables = vec![(locking::ENCLOSING_OWNERS, locking::enclosing_owners_with(guard))];
         variables.extend(token.map(|token| ("LEASEHOLD_TOKEN", token.to_string())));
         let (mut keeper, mut channel) = keeper::start(&self.command, self.lease, &variables)?;
@@ -205,7 +212,7 @@ impl Run {
                     lost = renewal.is_err();
                     renewed = Box::pin(guard.renewed());
                     send_deadline(&mut channel, guard).await;
-                    // A stop that was meant for the job may have hit the keeper before it left the job's group.
+                    // Ctrl-Z may have stopped the keeper too, before it left our process group.
                     let _gone = kill_process(Pid::from_child(&keeper), Signal::CONT);
                 }
                 () = &mut limit, if !time_is_up => {
@@ -216,7 +223,7 @@ impl Run {
                 message = channel.receive() => match message {
                     Some(Message::Exited(_)) if time_is_up => end = End::TimeWasUp,
                     Some(Message::Exited(status)) => end = End::Exited(status),
-                    Some(Message::Leftovers) => complain("ending what the command left running"),
+                    Some(Message::Leftovers) => tell_user("ending what the command left running"),
                     Some(Message::Overdue) => end = match guard.check() {
                         Err(revoked @ Error::Lost { cause: Loss::Revoked, .. }) => End::Revoked(revoked),
                         _ => End::Overdue,
@@ -227,13 +234,14 @@ impl Run {
         }
         keeper.wait()?;
         if matches!(end, End::KeeperKilled) {
-            processes.kill_all().await;
+            descendants.kill_all().await;
         }
         Ok(end)
     }
 }
 
-/// The clock is read first, so a pause between the two readings can only bring the deadline forward.
+/// Tells the keeper until when the lock is held. The clock is read first, so a pause between the two readings
+/// can only bring the deadline forward.
 async fn send_deadline(channel: &mut Channel, guard: &Guard) {
     let now = channel::now();
     channel.send(Message::HeldUntil(now + guard.time_left())).await;
@@ -243,7 +251,7 @@ async fn send_deadline(channel: &mut Channel, guard: &Guard) {
 async fn release(guard: Guard) -> Result<(), Error> {
     match guard.release().await {
         Err(lost @ Error::Lost { .. }) => return Err(lost),
-        Err(error) => complain(format_args!("the lock stays held until its lease ends: {error}")),
+        Err(error) => tell_user(format_args!("the lock stays held until its lease ends: {error}")),
         Ok(()) => {}
     }
     Ok(())

@@ -4,7 +4,7 @@ use leasehold::{Sandbox, Sentinels, StartError};
 use serde_json::{Value, json};
 
 use crate::cli::options::Password;
-use crate::cli::status::Usage;
+use crate::cli::status::UsageError;
 
 #[derive(clap::Args)]
 #[group(id = "access")]
@@ -24,7 +24,8 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn password(&self) -> Result<Option<String>, Usage> {
+    /// The password from `--password`, or else the first from the file or the variable.
+    pub fn password(&self) -> Result<Option<String>, UsageError> {
         if self.password.is_some() {
             Ok(self.password.clone())
         } else {
@@ -65,7 +66,10 @@ impl Options {
         sentinels: Option<&Sentinels>,
         password: Option<&str>,
     ) -> Value {
-        let address = |node: &Sandbox| json!({ "url": with_password(&node.url(), password), "host": node.addr().ip().to_string(), "port": node.addr().port() });
+        let address = |node: &Sandbox| {
+            let (url, addr) = (with_password(&node.url(), password), node.addr());
+            json!({ "url": url, "host": addr.ip().to_string(), "port": addr.port() })
+        };
         let mut ready = json!({ "nodes": nodes.iter().map(address).collect::<Value>() });
         if let Some(password) = password {
             ready["password"] = password.into();
@@ -80,7 +84,7 @@ impl Options {
 
 fn with_password(url: &str, password: Option<&str>) -> String {
     let Some(password) = password else { return url.into() };
-    // This encoding writes a space as `+`, which only a query may.
+    // This encoding writes a space as `+`, which means a space only in a URL's query.
     let encoded =
         url::form_urlencoded::byte_serialize(password.as_bytes()).collect::<String>().replace('+', "%20");
     url.replacen("://", &format!("://:{encoded}@"), 1)

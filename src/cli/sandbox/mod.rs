@@ -3,24 +3,21 @@
 mod access;
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{BufReader, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use leasehold::{Sandbox, Sentinels, Server, StartError};
-use rustix::process::{Pid, Signal, getpid, getppid, kill_process};
 
-use super::{Exit, child, complain, options};
+use super::output_file::OutputFile;
+use super::system::signals::Signals;
+use super::system::{child, parent};
+use super::{Exit, options, tell_user};
 
-/// No system tells a process of its parent's end both portably and rightly: Linux's signal also comes
-/// when just the thread that spawned it ends, as a JVM's do.
-const PARENT_CHECK: Duration = Duration::from_millis(100);
-
-/// How long a command has to end by itself once there is nobody left to wait for it.
+/// How long the command has to end by itself, once the process that started the sandbox has ended.
 const ORPHAN_GRACE: Duration = Duration::from_secs(5);
 
 /// Run a server for tests, with a clock to move, faults on demand and a history of locks
@@ -86,28 +83,31 @@ impl Options {
         if self.control {
             let ready = self.access.ready_line(&nodes, sentinels.as_ref(), password.as_deref());
             writeln!(std::io::stdout(), "{ready}")?;
-            control(nodes.into(), orphaned).await;
+            serve_test_framework(nodes.into(), orphaned).await;
             return Ok(ExitCode::SUCCESS);
         }
         let orphaned = async {
             orphaned.await;
-            complain("stopping, since the process that started the sandbox has ended (see --outlive-parent)");
+            tell_user(
+                "stopping, since the process that started the sandbox has ended (see --outlive-parent)",
+            );
         };
-        let timeline = self.timeline.as_deref().map(|path| Output::create("timeline", path)).transpose()?;
-        let json = self.report.as_deref().map(|path| Output::create("report", path)).transpose()?;
+        let timeline =
+            self.timeline.as_deref().map(|path| OutputFile::create("timeline", path)).transpose()?;
+        let json = self.report.as_deref().map(|path| OutputFile::create("report", path)).transpose()?;
         let ended = if self.command.is_empty() {
             serve(&nodes, sentinels.as_ref(), orphaned).await.map(|()| None)?
         } else {
             let variables = self.access.variables(&nodes, sentinels.as_ref(), password.as_deref());
-            Some(wrap(&self.command, variables, orphaned).await?)
+            Some(run_command(&self.command, variables, orphaned).await?)
         };
-        let has_findings = report(&nodes);
+        let has_findings = print_findings(&nodes);
         let written = [
             timeline.map(|output| output.write(&Sandbox::timeline_of(&nodes))),
             json.map(|output| output.write(&Sandbox::report_of(&nodes))),
         ];
         let failures: Vec<_> = written.into_iter().filter_map(|written| written?.err()).collect();
-        failures.iter().for_each(complain);
+        failures.iter().for_each(tell_user);
         Ok(match ended {
             Some(ended) if !ended.success() => ended.exit(),
             _ if !failures.is_empty() || (has_findings && self.fail_on_findings) => ExitCode::FAILURE,
@@ -123,32 +123,13 @@ impl Options {
     }
 }
 
-/// A file that is written at the end. It is created at the start, so that a bad path does not cost a test run.
-pub struct Output {
-    file: File,
-    /// How the message of a failure begins.
-    failure: String,
-}
-
-impl Output {
-    pub fn create(what: &str, path: &Path) -> Result<Output, String> {
-        let failure = format!("cannot write the {what} to {path:?}");
-        let file = File::create(path).map_err(|error| format!("{failure}: {error}"))?;
-        Ok(Output { file, failure })
-    }
-
-    pub fn write(mut self, text: &str) -> Result<(), String> {
-        self.file.write_all(text.as_bytes()).map_err(|error| format!("{}: {error}", self.failure))
-    }
-}
-
 /// Serves until it is told to stop.
 async fn serve(
     nodes: &[Sandbox],
     sentinels: Option<&Sentinels>,
     orphaned: impl Future,
 ) -> std::io::Result<()> {
-    let mut signals = child::Signals::catch()?;
+    let mut signals = Signals::catch()?;
     let mut urls = nodes.iter().map(|node| node.url()).chain(sentinels.map(Sentinels::url));
     urls.try_for_each(|url| writeln!(std::io::stdout(), "{url}"))?;
     tokio::select! {
@@ -159,8 +140,9 @@ async fn serve(
     Ok(())
 }
 
-/// Serves a test framework until it has gone. Its input may stay open after that, in a child that it has forked.
-async fn control(nodes: Arc<[Sandbox]>, orphaned: impl Future) {
+/// Serves a test framework until our input closes or the framework ends. Both are watched, because a child that
+/// the framework has forked may keep the input open.
+async fn serve_test_framework(nodes: Arc<[Sandbox]>, orphaned: impl Future) {
     let (running, ended) = tokio::sync::oneshot::channel::<()>();
     std::thread::spawn(move || {
         Sandbox::control(nodes, BufReader::new(std::io::stdin()), std::io::stdout());
@@ -172,15 +154,15 @@ async fn control(nodes: Arc<[Sandbox]>, orphaned: impl Future) {
     }
 }
 
-async fn wrap(
+/// Runs the command, and ends it if `orphaned` completes first.
+async fn run_command(
     command: &[OsString],
     variables: Vec<(&str, String)>,
     orphaned: impl Future,
 ) -> std::io::Result<child::Ended> {
     let abandoned = async {
         orphaned.await;
-        // It is passed on to the command like any other.
-        kill_process(getpid(), Signal::TERM)?;
+        child::ask_to_end()?;
         tokio::time::sleep(ORPHAN_GRACE).await;
         Err(std::io::Error::other("the process that started the sandbox has ended"))
     };
@@ -191,36 +173,19 @@ async fn wrap(
     }
 }
 
-/// Completes once the process that started this one has ended.
-fn orphaned(never: bool) -> impl Future<Output = ()> {
-    let (me, parent) = (getpid(), getppid());
-    // It may have ended already. A process is born into its parent's session, unless it leads its own.
-    let adopted =
-        session_of(me) != me.as_raw_pid() && parent.is_some_and(|it| session_of(it) != session_of(me));
-    async move {
-        if never {
-            return std::future::pending().await;
-        }
-        while !adopted && getppid() == parent {
-            tokio::time::sleep(PARENT_CHECK).await;
-        }
-    }
-}
-
-/// In a container the answer can be 0, on which rustix's `getsid` panics.
-#[allow(unsafe_code)]
-fn session_of(process: Pid) -> i32 {
-    // SAFETY: the call takes a number and touches no memory.
-    unsafe { libc::getsid(process.as_raw_pid()) }
+/// Completes once the process that started this one has ended, unless the sandbox is to `outlive_parent`.
+fn orphaned(outlive_parent: bool) -> impl Future<Output = ()> {
+    let parent_ended = parent::ended();
+    async move { if outlive_parent { std::future::pending().await } else { parent_ended.await } }
 }
 
 /// Prints the findings, and returns whether there were any.
-fn report(nodes: &[Sandbox]) -> bool {
+fn print_findings(nodes: &[Sandbox]) -> bool {
     let mut count = 0;
     for (index, node) in nodes.iter().enumerate() {
         let place = if nodes.len() > 1 { format!("node {}: ", index + 1) } else { String::new() };
         for finding in node.findings_of_run() {
-            complain(format_args!("{place}{finding}"));
+            tell_user(format_args!("{place}{finding}"));
             count += 1;
         }
     }

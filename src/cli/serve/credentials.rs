@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use leasehold::{Server, ServerBuilder};
 
 use crate::cli::options::{self, Password};
-use crate::cli::status::Usage;
+use crate::cli::status::UsageError;
 
 #[derive(clap::Args)]
 pub struct Credentials {
@@ -23,7 +23,7 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn apply(&self, builder: ServerBuilder) -> Result<ServerBuilder, Usage> {
+    pub fn apply(&self, builder: ServerBuilder) -> Result<ServerBuilder, UsageError> {
         let builder = builder.passwords(self.password.read_all()?);
         Ok(match self.read_tls()? {
             Some((certificates, key)) => builder.tls(certificates, key),
@@ -43,7 +43,7 @@ impl Credentials {
 
     fn try_reload(&self, server: &Server) -> Result<String, Box<dyn Error>> {
         let (passwords, mut reloaded) = (self.password.read_all()?, Vec::new());
-        // This comes first because it can still fail, as passwords that have been read cannot.
+        // TLS is set first, because it can still fail, whereas passwords that have been read are valid.
         if let Some((certificates, key)) = self.read_tls()? {
             server.set_tls(certificates, key)?;
             reloaded.push("the TLS certificate".to_owned());
@@ -58,15 +58,15 @@ impl Credentials {
         })
     }
 
-    fn read_tls(&self) -> Result<Option<(String, String)>, Usage> {
+    fn read_tls(&self) -> Result<Option<(String, String)>, UsageError> {
         let (Some(certificates), Some(key)) = (&self.tls_cert, &self.tls_key) else { return Ok(None) };
         Ok(Some((read_pem(certificates)?, read_pem(key)?)))
     }
 }
 
-pub fn read_pem(path: &Path) -> Result<String, Usage> {
+pub fn read_pem(path: &Path) -> Result<String, UsageError> {
     let text =
-        options::read_text(path).map_err(|why| Usage(format!("cannot read {path:?} as PEM: {why}")))?;
+        options::read_text(path).map_err(|why| UsageError(format!("cannot read {path:?} as PEM: {why}")))?;
     // The lines may be indented, as they were in a YAML file.
     Ok(text.split(['\r', '\n']).flat_map(|line| [line.trim(), "\n"]).collect())
 }

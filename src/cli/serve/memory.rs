@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytesize::GIB;
 use leasehold::{Server, ServerBuilder};
 
-use super::rlimits;
+use crate::cli::system::limits;
 
 /// How often memory that has been freed goes back to the system.
 const RELEASE_PERIOD: Duration = Duration::from_secs(2);
@@ -15,17 +15,17 @@ const RELEASE_PERIOD: Duration = Duration::from_secs(2);
 pub fn builder_for_this_machine() -> ServerBuilder {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
-    let installed = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    let installed = system.cgroup_limits().map_or(system.total_memory(), |cgroup| cgroup.total_memory);
     // A system that does not say reports 0.
-    let known = [Some(installed).filter(|&bytes| bytes > 0), rlimits::max_memory_bytes()];
+    let known = [Some(installed).filter(|&bytes| bytes > 0), limits::max_memory_bytes()];
     let total = known.into_iter().flatten().min().unwrap_or(u64::MAX);
     Server::builder()
         .max_memory(GIB.min(total / 2) as usize)
         .max_client_memory((2 * GIB).min(total / 4) as usize)
 }
 
-/// Runs for ever. Left alone, the allocator returns freed pages only while it is allocating others, so a
-/// server that goes quiet after a burst would stay at its peak size.
+/// Keeps returning freed memory to the system. Left alone, the allocator does so only while it is allocating,
+/// so a server that goes quiet after a burst would stay at its peak size.
 #[allow(unsafe_code, reason = "the allocator's crate does not expose this call")]
 pub async fn release_freed_pages() {
     // SAFETY: this is mimalloc's signature for it, and any thread may call it at any time.

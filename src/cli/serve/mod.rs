@@ -2,8 +2,6 @@
 
 mod credentials;
 mod memory;
-mod rlimits;
-mod signals;
 
 use std::error::Error;
 use std::io::Write;
@@ -20,10 +18,10 @@ use tracing::level_filters::LevelFilter;
 use self::credentials::Credentials;
 pub use self::credentials::read_pem;
 pub use self::memory::builder_for_this_machine;
-use self::signals::{Request, Signals};
-use super::Exit;
-use super::options;
-use super::status::Usage;
+use super::status::UsageError;
+use super::system::server_signals::ServerSignals;
+use super::system::{self, limits};
+use super::{Exit, options};
 
 /// How long a stop waits for clients that are not reading their replies.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
@@ -100,7 +98,7 @@ impl Serve {
         until_stopped(self.max_clients, start, |server| self.credentials.reload(server)).await
     }
 
-    fn builder(&self) -> Result<ServerBuilder, Usage> {
+    fn builder(&self) -> Result<ServerBuilder, UsageError> {
         let mut builder = builder_for_this_machine()
             .bind(self.bind)
             .port(self.port)
@@ -114,16 +112,18 @@ impl Serve {
         // Clap would count a variable that says `false` as a conflict.
         if self.memory && (self.dir.is_some() || self.background_sync) {
             let conflict = "--memory keeps nothing on disk, so it cannot go with --dir or --background-sync";
-            return Err(Usage(format!("{conflict}, whether given as options or as LEASEHOLD_* variables")));
+            return Err(UsageError(format!(
+                "{conflict}, whether given as options or as LEASEHOLD_* variables"
+            )));
         } else if !self.memory {
             let dir = self.dir.clone().map_or_else(|| default_dir(self.port), Ok);
-            builder = builder.dir(dir.map_err(|why| Usage(why.into()))?);
+            builder = builder.dir(dir.map_err(|why| UsageError(why.into()))?);
         }
         if self.background_sync {
             builder = builder.background_sync();
         }
         if let Some(path) = &self.unix_socket {
-            builder = builder.unix_socket(path);
+            builder = system::with_unix_socket(builder, path)?;
         }
         self.credentials.apply(builder)
     }
@@ -132,9 +132,16 @@ impl Serve {
     fn announce(&self, server: &Server) {
         let socket = self.unix_socket.iter().flat_map(std::path::absolute).flat_map(url::Url::from_file_path);
         for url in [server.url()].into_iter().chain(socket.map(|file| format!("unix://{}", file.path()))) {
-            let _unheard = writeln!(std::io::stdout(), "{url}");
+            let _may_be_closed = writeln!(std::io::stdout(), "{url}");
         }
     }
+}
+
+/// What a signal asks of the server.
+pub enum SignalRequest {
+    Stop,
+    #[cfg_attr(windows, expect(dead_code, reason = "Windows has no SIGHUP"))]
+    Reload,
 }
 
 /// Runs the server that `start` gives, until it stops by itself or a signal stops it. SIGHUP calls `reload`.
@@ -143,9 +150,9 @@ pub async fn until_stopped(
     start: impl FnOnce() -> Result<Server, Box<dyn Error>>,
     reload: impl Fn(&Server),
 ) -> Exit {
-    // They are caught from the start, so that a stop during a long recovery is a clean one too.
-    let mut signals = Signals::catch()?;
-    let too_few_files = rlimits::allow_files(max_clients);
+    // Signals are caught from the start, so that a stop during a long recovery is a clean one too.
+    let mut signals = ServerSignals::catch()?;
+    let too_few_files = limits::raise_open_files(max_clients);
     let server = start()?;
     // A limit near the one wanted only trims the number of clients, which is no cause for alarm.
     if let Some(files) = too_few_files.filter(|&files| files < u64::from(max_clients) / 2) {
@@ -158,8 +165,8 @@ pub async fn until_stopped(
         tokio::select! {
             () = server.stopped() => break,
             request = signals.next() => match request {
-                Request::Reload => reload(&server),
-                Request::Stop => break drain(&server),
+                SignalRequest::Reload => reload(&server),
+                SignalRequest::Stop => break drain(&server),
             },
         }
     }
@@ -167,6 +174,7 @@ pub async fn until_stopped(
     Ok(ExitCode::SUCCESS)
 }
 
+/// Lets clients read the replies that are on their way, before the server stops.
 fn drain(server: &Server) {
     tracing::info!("stopping");
     if !server.drain(DRAIN_LIMIT) {
@@ -174,7 +182,7 @@ fn drain(server: &Server) {
     }
 }
 
-/// Adds what the library cannot know: the names of the options.
+/// Adds to an error the option that mends it, which the library cannot know.
 fn with_remedy(error: StartError) -> String {
     match &error {
         StartError::PasswordRequired(_) => format!("{error}; give --password-file or set LEASEHOLD_PASSWORD"),
@@ -204,7 +212,7 @@ fn size(text: &str) -> Result<ByteSize, &'static str> {
     if text != "0" && text.parse::<f64>().is_ok() { Err(hint) } else { text.parse().map_err(|_| hint) }
 }
 
-/// One for each port, so that a restart finds its own data and no other server's.
+/// Each port has its own directory, so that a restart finds its own data and no other server's.
 fn default_dir(port: u16) -> Result<PathBuf, &'static str> {
     if port == 0 {
         return Err("--port 0 has no default data directory: give --dir DIR, or --memory to keep nothing");

@@ -1,6 +1,6 @@
 //! The global functions that differ from Lua's own.
 
-use super::meter_callback;
+use super::{meter_callback, wide_integers};
 use crate::engine::lua::globals;
 use crate::engine::lua::vm::{Lua, NativeResult, Return, Value, native};
 use crate::resp::number;
@@ -78,6 +78,10 @@ fn tonumber(lua: Lua) -> NativeResult {
         && let Some(integer) = lua.with_string(1, number::parse_integer)
     {
         return lua.return_number(integer as f64);
+    } else if wide_integers::ARE_NEEDED
+        && let Some(number) = wide_integers::number_in_base(lua)
+    {
+        return lua.return_number(number);
     }
     Ok(Return::Original)
 }

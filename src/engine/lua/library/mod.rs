@@ -14,6 +14,7 @@ mod pattern;
 mod redis;
 mod string;
 mod table;
+mod wide_integers;
 
 use super::vm::{Index, Lua, Return, Value, native, thread_cpu_time};
 

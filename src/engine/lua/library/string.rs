@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::pattern::{Capture, Pattern};
+use super::wide_integers;
 use crate::engine::lua::helpers::{Buffer, until_zero};
 use crate::engine::lua::vm::{Lua, LuaResult, NativeResult, Return, Value, native};
 
@@ -17,6 +18,9 @@ pub(super) fn install(lua: Lua) {
         ("match", native(|lua| search(lua, false))),
         ("rep", native(rep)),
     ]);
+    if wide_integers::ARE_NEEDED {
+        lua.define(&[("format", native(wide_integers::format))]);
+    }
 }
 
 fn rep(lua: Lua) -> NativeResult {

@@ -1,4 +1,4 @@
-//! Numbers as the C library reads and prints them, which is what `cjson` does.
+//! Numbers as the C library reads and prints them, which is what Lua and `cjson` do.
 
 use std::ffi::c_int;
 use std::ptr;
@@ -31,5 +31,25 @@ pub(in crate::engine::lua) fn print(value: f64, precision: c_int) -> Digits {
     // SAFETY: the arguments match the format, and the size is that of `text`.
     let len =
         unsafe { libc::snprintf(text.as_mut_ptr().cast(), text.len(), c"%.*g".as_ptr(), precision, value) };
+    text[..(len as usize).min(text.len() - 1)].into()
+}
+
+/// `strtoull`: the number that `text` has in this base, if nothing but white space follows it.
+pub(in crate::engine::lua) fn read_unsigned(text: &[u8], base: c_int) -> Option<u64> {
+    let (terminated, mut end) = ([text, b"\0"].concat(), ptr::null_mut());
+    // SAFETY: `terminated` ends in a zero.
+    let value = unsafe { libc::strtoull(terminated.as_ptr().cast(), &raw mut end, base) };
+    let len = end.addr() - terminated.as_ptr().addr();
+    (len > 0 && text[len..].iter().all(|byte| b" \t\n\x0b\x0c\r".contains(byte))).then_some(value)
+}
+
+/// `%lld` or another conversion of a `long long`, with the flags, width and precision in `options`.
+pub(in crate::engine::lua) fn print_integer(value: i64, options: &[u8], conversion: u8) -> Vec<u8> {
+    assert!(b"diouxX".contains(&conversion) && options.iter().all(|byte| b"-+ #.0123456789".contains(byte)));
+    let format = [b"%", options, b"ll", &[conversion, 0]].concat();
+    // Lua allows a width or a precision of up to 99.
+    let mut text = [0_u8; 128];
+    // SAFETY: the format has been checked to take one `long long`, and the size is that of `text`.
+    let len = unsafe { libc::snprintf(text.as_mut_ptr().cast(), text.len(), format.as_ptr().cast(), value) };
     text[..(len as usize).min(text.len() - 1)].into()
 }

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use mlua::ffi;
 
+use super::cpu_time::thread_cpu_time;
 use super::native::shared_of;
 use super::{Lua, Shared};
 use crate::engine::lua::limits::{self, Stop};
@@ -37,13 +38,6 @@ pub(in crate::engine::lua) struct Meter {
     /// Extra time that is counted against each script, so that tests need not wait for the whole limit.
     #[cfg(test)]
     pub extra_time: Cell<Duration>,
-}
-
-pub(in crate::engine::lua) fn thread_cpu_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is valid for the write.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 impl Meter {

@@ -16,6 +16,7 @@
 pub(super) mod c_numbers;
 mod calls;
 mod compile;
+mod cpu_time;
 mod frame;
 mod heap;
 mod meter;
@@ -33,9 +34,9 @@ use std::ptr::NonNull;
 
 use mlua::ffi;
 
+pub(super) use cpu_time::thread_cpu_time;
 use frame::Frame;
 pub(super) use frame::{Index, Lua};
-pub(super) use meter::thread_cpu_time;
 pub(super) use native::{LuaResult, Native, NativeResult, Raised, Return, native};
 pub(super) use stack::Value;
 pub(super) use tables::{KeyCount, Registered};

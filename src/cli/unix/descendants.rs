@@ -12,16 +12,18 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait};
 use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
-/// A process that forks while it is being signalled is found by the next sweep.
+/// How many times to list and signal the descendants. A process that forks during one such sweep leaves a
+/// child for the next to find.
 const MAX_SWEEPS: usize = 8;
 
-pub struct Processes(System);
+pub struct Descendants(System);
 
-impl Processes {
-    pub fn adopt() -> io::Result<Processes> {
+impl Descendants {
+    /// From now on, orphans among the descendants become this process's children, where the system allows.
+    pub fn adopt() -> io::Result<Descendants> {
         #[cfg(target_os = "linux")]
         rustix::process::set_child_subreaper(Some(getpid()))?;
-        Ok(Processes(System::new()))
+        Ok(Descendants(System::new()))
     }
 
     /// Collects the children that have ended, and returns whether any others are left.
@@ -43,7 +45,7 @@ impl Processes {
         let mut signalled = HashSet::new();
         for _ in 0..sweeps {
             let known = signalled.len();
-            for pid in self.descendants().into_iter().filter(|&pid| signalled.insert(pid)) {
+            for pid in self.list().into_iter().filter(|&pid| signalled.insert(pid)) {
                 let _gone = kill_process(pid, signal);
             }
             if signalled.len() == known {
@@ -52,6 +54,7 @@ impl Processes {
         }
     }
 
+    /// Kills the descendants, and returns once none is left.
     pub async fn kill_all(&mut self) {
         while self.reap(|_, _| {}) {
             self.signal_all(Signal::KILL);
@@ -59,13 +62,15 @@ impl Processes {
         }
     }
 
+    /// Whether a process, which need not be a descendant, is stopped by a signal.
     pub fn is_stopped(&mut self, pid: Pid) -> bool {
         let pid = sysinfo::Pid::from_u32(pid.as_raw_pid() as u32);
         self.refresh(ProcessesToUpdate::Some(&[pid]));
         self.0.process(pid).is_some_and(|process| process.status() == ProcessStatus::Stop)
     }
 
-    fn descendants(&mut self) -> Vec<Pid> {
+    /// Their ids, parents first.
+    fn list(&mut self) -> Vec<Pid> {
         self.refresh(ProcessesToUpdate::All);
         let mut children = HashMap::<_, Vec<_>>::new();
         for (pid, process) in self.0.processes() {

@@ -1,4 +1,4 @@
-//! The process's resource limits, which are particular to Unix.
+//! The process's resource limits.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -6,7 +6,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 const OTHER_FILES: u64 = 64;
 
 /// Raises the limit on open files, which is often only 1,024, as far as allowed. Returns it if it is still too low.
-pub fn allow_files(clients: u32) -> Option<u64> {
+pub fn raise_open_files(clients: u32) -> Option<u64> {
     let (wanted, limit) = (u64::from(clients) + OTHER_FILES, getrlimit(Resource::Nofile));
     if limit.current.is_some_and(|current| current < wanted) {
         let _refused = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })

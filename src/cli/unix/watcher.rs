@@ -1,21 +1,22 @@
-//! What is particular to Unix in running the command: process groups, orphans and signals.
+//! Keeps track of the processes in each of the explorer's runs, and of signals to stop exploring.
 
 use std::io;
 use std::process::{ExitCode, ExitStatus};
 
-use process_wrap::tokio::{CommandWrap, ProcessGroup};
+use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessGroup};
 
-use crate::cli::child::{Ended, Signals};
-use crate::cli::run::processes::Processes;
+use super::child::Ended;
+use super::descendants::Descendants;
+use super::signals::Signals;
 
 pub struct ProcessWatcher {
-    descendants: Processes,
+    descendants: Descendants,
     signals: Signals,
 }
 
 impl ProcessWatcher {
     pub fn new() -> io::Result<ProcessWatcher> {
-        Ok(ProcessWatcher { descendants: Processes::adopt()?, signals: Signals::catch()? })
+        Ok(ProcessWatcher { descendants: Descendants::adopt()?, signals: Signals::catch()? })
     }
 
     /// Gives the command its own process group, so that killing it also kills the processes that it starts.
@@ -29,16 +30,19 @@ impl ProcessWatcher {
     }
 
     pub fn ended(&mut self, status: ExitStatus) -> Ended {
-        self.signals.ended(status)
+        Ended::new(status, &mut self.signals)
     }
 
-    /// Collects the processes that have ended. If the run `was_cut_short`, those that have left its group are
+    /// Kills the command's process group. If the run `was_cut_short`, processes that have left the group are
     /// killed too. Otherwise they stay, since a build tool's daemon makes the next run quicker.
-    pub async fn clean_up(&mut self, was_cut_short: bool) {
+    pub async fn kill(&mut self, command: &mut dyn ChildWrapper, was_cut_short: bool) -> io::Result<()> {
+        let _none_left = command.start_kill();
+        command.inner_mut().wait().await?;
         if was_cut_short {
             self.descendants.kill_all().await;
         } else {
             self.descendants.reap(|_, _| {});
         }
+        Ok(())
     }
 }

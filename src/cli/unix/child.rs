@@ -1,0 +1,95 @@
+//! Wrapping a command so that it behaves as it would unwrapped.
+//!
+//! The command stays in our process group and keeps our standard streams, so it can read the terminal,
+//! and Ctrl-C, Ctrl-Z and pipelines work without our help. What is left to do is to pass on the signals
+//! that were sent to us alone, and to end as the command did.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitCode, ExitStatus};
+
+use rustix::process::{Pid, Signal, getpgrp, getpid, kill_process};
+use signal_hook::consts::SIGINT;
+
+use super::signals::Signals;
+use crate::cli::status;
+
+/// Runs a command to its end, with these variables added.
+pub async fn run(words: &[OsString], variables: Vec<(&str, String)>) -> io::Result<Ended> {
+    let mut signals = Signals::catch()?;
+    let mut command = command(words);
+    command.envs(variables);
+    let mut child = match tokio::process::Command::from(command).spawn() {
+        Ok(child) => child,
+        Err(error) => return Ok(Ended::new(cannot_start(words, &error), &mut signals)),
+    };
+    loop {
+        tokio::select! {
+            status = child.wait() => return Ok(Ended::new(status?, &mut signals)),
+            caught = signals.next() => {
+                if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
+                    caught.forward(pid, getpgrp());
+                }
+            }
+        }
+    }
+}
+
+/// Asks the command that [`run`] is running to end, by sending this process a SIGTERM for it to pass on.
+pub fn ask_to_end() -> io::Result<()> {
+    Ok(kill_process(getpid(), Signal::TERM)?)
+}
+
+/// The command whose program and arguments are `words`. On Linux it is killed if the thread that spawns it dies.
+pub fn command(words: &[OsString]) -> Command {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    #[cfg(target_os = "linux")]
+    {
+        let parent = getpid();
+        let die_with_parent = move || {
+            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            let still_there = rustix::process::getppid() == Some(parent);
+            if still_there { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+        };
+        #[allow(unsafe_code)]
+        // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
+        unsafe {
+            command.pre_exec(die_with_parent)
+        };
+    }
+    command
+}
+
+/// Says why a command did not start, and gives the status that a shell would.
+pub fn cannot_start(words: &[OsString], error: &io::Error) -> ExitStatus {
+    ExitStatus::from_raw(i32::from(status::report_cannot_start(&words[0], error)) << 8)
+}
+
+/// How a command ended.
+pub struct Ended {
+    status: ExitStatus,
+    /// Whether Ctrl-C killed it.
+    interrupted: bool,
+}
+
+impl Ended {
+    pub fn new(status: ExitStatus, signals: &mut Signals) -> Ended {
+        Ended { status, interrupted: status.signal() == Some(SIGINT) && signals.last_was_ctrl_c() }
+    }
+
+    pub fn success(&self) -> bool {
+        self.status.success()
+    }
+
+    /// Our own exit status. If Ctrl-C killed the command, we die of that here and now: only then does
+    /// a shell break out of the script or loop that called us.
+    pub fn exit(self) -> ExitCode {
+        if self.interrupted {
+            let _survived = signal_hook::low_level::emulate_default_handler(SIGINT);
+        }
+        let code = self.status.code().or(self.status.signal().map(|signal| 128 + signal));
+        ExitCode::from(code.unwrap_or(1) as u8)
+    }
+}

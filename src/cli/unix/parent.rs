@@ -1,0 +1,30 @@
+//! Notices that the process which started this one has ended.
+
+use std::time::Duration;
+
+use rustix::process::{Pid, getpid, getppid};
+
+/// The parent is polled for. Only Linux has a signal for its end, and that also comes when just the thread
+/// that started us ends, as a JVM's threads do.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Completes once the process that started this one has ended.
+pub fn ended() -> impl Future<Output = ()> {
+    let (me, parent) = (getpid(), getppid());
+    // A process starts in its parent's session, unless it leads its own. So a parent in another session has
+    // adopted us, and the one that started us has ended already.
+    let is_adopted =
+        session_of(me) != me.as_raw_pid() && parent.is_some_and(|it| session_of(it) != session_of(me));
+    async move {
+        while !is_adopted && getppid() == parent {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+}
+
+/// In a container the answer can be 0, on which rustix's `getsid` panics.
+#[allow(unsafe_code)]
+fn session_of(process: Pid) -> i32 {
+    // SAFETY: the call takes a number and touches no memory.
+    unsafe { libc::getsid(process.as_raw_pid()) }
+}

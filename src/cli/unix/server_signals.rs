@@ -1,0 +1,37 @@
+//! The signals that a server acts on.
+
+use std::io;
+
+use rustix::process::Signal as SignalNumber;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::cli::serve::SignalRequest;
+
+pub struct ServerSignals {
+    terminate: Signal,
+    interrupt: Signal,
+    hangup: Signal,
+}
+
+impl ServerSignals {
+    /// From now on, none of them ends the process.
+    pub fn catch() -> io::Result<ServerSignals> {
+        // A write past `ulimit -f` then fails with an error that the journal reports. The handler stays
+        // when this is dropped.
+        let _caught = signal(SignalKind::from_raw(SignalNumber::XFSZ.as_raw()))?;
+        Ok(ServerSignals {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hangup: signal(SignalKind::hangup())?,
+        })
+    }
+
+    /// Waits for the next signal. Cancel safe.
+    pub async fn next(&mut self) -> SignalRequest {
+        tokio::select! {
+            _ = self.terminate.recv() => SignalRequest::Stop,
+            _ = self.interrupt.recv() => SignalRequest::Stop,
+            _ = self.hangup.recv() => SignalRequest::Reload,
+        }
+    }
+}

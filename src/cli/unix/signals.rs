@@ -1,0 +1,79 @@
+//! Catches the signals that would end this process, so that it can pass them on or clean up first.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use rustix::process::{Pid, Signal, getpgid, kill_process};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithOrigin;
+use tokio::sync::mpsc;
+
+/// A signal that this process has received.
+#[derive(Clone, Copy)]
+pub struct CaughtSignal {
+    pub signal: Signal,
+    /// Whether it is Ctrl-C or Ctrl-\, which the terminal sends to our whole process group.
+    pub from_terminal: bool,
+}
+
+impl CaughtSignal {
+    /// Passes the signal on, unless the command has had it from the terminal as a member of our `group`. Some
+    /// commands, such as `timeout`, leave that group.
+    pub fn forward(self, command: Pid, group: Pid) {
+        if !self.from_terminal || getpgid(Some(command)) != Ok(group) {
+            let _gone = kill_process(command, self.signal);
+        }
+    }
+}
+
+/// The signals that would otherwise end this process.
+pub struct Signals {
+    caught: mpsc::UnboundedReceiver<CaughtSignal>,
+    /// The latest signal that has been taken from `caught`.
+    last: Option<CaughtSignal>,
+}
+
+impl Signals {
+    /// A signal that is being ignored, as under `nohup`, stays ignored, and the command inherits that.
+    pub fn catch() -> io::Result<Signals> {
+        // If SIGCHLD stayed ignored, as a parent may leave it, the kernel would discard our children's statuses.
+        signal_hook::flag::register(SIGCHLD, Arc::new(AtomicBool::new(false)))?;
+        let wanted = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+        let mut source = SignalsInfo::<WithOrigin>::new(wanted.into_iter().filter(|&it| !is_ignored(it)))?;
+        let (sender, caught) = mpsc::unbounded_channel();
+        std::thread::Builder::new().spawn(move || {
+            for origin in &mut source {
+                let has_sender = origin.process.is_some_and(|process| process.pid != 0);
+                let from_terminal = matches!(origin.signal, SIGINT | SIGQUIT) && !has_sender;
+                let _closed = Signal::from_named_raw(origin.signal)
+                    .map(|signal| sender.send(CaughtSignal { signal, from_terminal }));
+            }
+        })?;
+        Ok(Signals { caught, last: None })
+    }
+
+    /// Waits for the next signal. Cancel safe.
+    pub async fn next(&mut self) -> CaughtSignal {
+        let Some(caught) = self.caught.recv().await else { return std::future::pending().await };
+        *self.last.insert(caught)
+    }
+
+    /// Whether the latest signal so far is the terminal's Ctrl-C, even if [`next`](Self::next) has not seen it.
+    pub fn last_was_ctrl_c(&mut self) -> bool {
+        while let Ok(caught) = self.caught.try_recv() {
+            self.last = Some(caught);
+        }
+        self.last.is_some_and(|last| last.from_terminal && last.signal == Signal::INT)
+    }
+}
+
+#[allow(unsafe_code)]
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}

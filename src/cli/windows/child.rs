@@ -1,0 +1,66 @@
+//! Wrapping a command so that it behaves as it would unwrapped.
+//!
+//! The command shares our console, so it gets Ctrl-C without our help. It runs in a job object, so that it and
+//! everything that it starts end when this process does, however that ends.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::windows::process::ExitStatusExt;
+use std::process::{Command, ExitCode, ExitStatus};
+
+use process_wrap::tokio::{CommandWrap, JobObject, KillOnDrop};
+
+use super::signals::Signals;
+use crate::cli::status;
+
+/// Runs a command to its end, with these variables added.
+pub async fn run(words: &[OsString], variables: Vec<(&str, String)>) -> io::Result<Ended> {
+    // The command decides what Ctrl-C means, and this process waits for it.
+    let _ignored = Signals::catch()?;
+    let mut command = command(words);
+    command.envs(variables);
+    let mut command = CommandWrap::from(tokio::process::Command::from(command));
+    put_in_job(&mut command);
+    match command.spawn() {
+        Ok(mut job) => job.inner_mut().wait().await.map(Ended),
+        Err(error) => Ok(Ended(cannot_start(words, &error))),
+    }
+}
+
+/// Windows has no way to ask one process to end. It is killed when the future of [`run`] is dropped.
+pub fn ask_to_end() -> io::Result<()> {
+    Ok(())
+}
+
+/// The command whose program and arguments are `words`.
+pub fn command(words: &[OsString]) -> Command {
+    // By itself `Command` finds only `.exe` files, while Maven, Gradle and npm are `.cmd` or `.bat` files.
+    let mut command = Command::new(which::which(&words[0]).unwrap_or_else(|_| words[0].clone().into()));
+    command.args(&words[1..]);
+    command
+}
+
+/// Has the command start in a job object, whose processes Windows kills when our handle to it closes.
+pub(super) fn put_in_job(command: &mut CommandWrap) {
+    command.wrap(KillOnDrop).wrap(JobObject);
+}
+
+/// Says why a command did not start, and gives the status that a shell would.
+pub fn cannot_start(words: &[OsString], error: &io::Error) -> ExitStatus {
+    ExitStatus::from_raw(status::report_cannot_start(&words[0], error).into())
+}
+
+/// How a command ended.
+pub struct Ended(pub(super) ExitStatus);
+
+impl Ended {
+    pub fn success(&self) -> bool {
+        self.0.success()
+    }
+
+    /// Our own exit status. An `ExitCode` holds only a byte, so with a larger status we exit here and now.
+    pub fn exit(self) -> ExitCode {
+        let code = self.0.code().expect("on Windows every process ends with a code");
+        u8::try_from(code).unwrap_or_else(|_| std::process::exit(code)).into()
+    }
+}

@@ -1,0 +1,70 @@
+//! What the subcommands need of Windows. `unix` has the same items.
+
+pub mod child;
+pub mod parent;
+pub mod signals;
+pub mod watcher;
+
+use std::io;
+use std::path::Path;
+use std::process::Command;
+
+use leasehold::ServerBuilder;
+
+use super::status::UsageError;
+
+/// Windows has no `ulimit`.
+pub mod limits {
+    pub fn raise_open_files(_clients: u32) -> Option<u64> {
+        None
+    }
+
+    pub fn max_memory_bytes() -> Option<u64> {
+        None
+    }
+}
+
+/// Windows has no signal that asks for a reload, so each one stops the server.
+pub mod server_signals {
+    use super::signals::Signals;
+    use crate::cli::serve::SignalRequest;
+
+    pub struct ServerSignals(Signals);
+
+    impl ServerSignals {
+        pub fn catch() -> std::io::Result<ServerSignals> {
+            Signals::catch().map(ServerSignals)
+        }
+
+        /// Waits for the next signal. Cancel safe.
+        pub async fn next(&mut self) -> SignalRequest {
+            self.0.next().await;
+            SignalRequest::Stop
+        }
+    }
+}
+
+pub fn with_unix_socket(_: ServerBuilder, path: &Path) -> Result<ServerBuilder, UsageError> {
+    Err(UsageError(format!(
+        "cannot listen on {path:?}: on Windows leasehold has no Unix sockets; use a port"
+    )))
+}
+
+pub fn set_file_mode(_: &Path, _mode: u32) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// Refuses to make a daemon. A child inherits our standard streams even if it is given others, so whoever
+/// reads ours to their end would wait for as long as the daemon runs.
+pub fn detach(_: &mut Command) -> Result<(), UsageError> {
+    Err(UsageError("daemonize: on Windows the server runs only in the foreground; set it to no".into()))
+}
+
+/// A command line with Windows's quotes around the words that need them.
+pub fn command_line(words: &[String]) -> String {
+    let quoted = |word: &String| {
+        let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || r"-_./\:".contains(c));
+        if is_plain { word.clone() } else { format!("\"{}\"", word.replace('"', "\"\"")) }
+    };
+    words.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,49 @@
+//! Notices that the process which started this one has ended.
+
+use std::io;
+use std::os::windows::io::{AsRawHandle, HandleOrNull, OwnedHandle};
+use std::time::Duration;
+
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+use windows_sys::Win32::Foundation::WAIT_TIMEOUT;
+use windows_sys::Win32::System::Threading::{OpenProcess, PROCESS_SYNCHRONIZE, WaitForSingleObject};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Completes once the process that started this one has ended. It never completes if there was none, or if
+/// we may not watch it, as when a service of another user has started us.
+pub fn ended() -> impl Future<Output = ()> {
+    let parent = parent_id().map(open);
+    async move {
+        match parent {
+            Some(Ok(parent)) => {
+                while is_running(&parent) {
+                    tokio::time::sleep(POLL_INTERVAL).await;
+                }
+            }
+            // No process has that id any more.
+            Some(Err(error)) if error.kind() == io::ErrorKind::InvalidInput => {}
+            _ => std::future::pending().await,
+        }
+    }
+}
+
+fn parent_id() -> Option<u32> {
+    let (me, mut system) = (Pid::from_u32(std::process::id()), System::new());
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[me]), false, ProcessRefreshKind::nothing());
+    Some(system.process(me)?.parent()?.as_u32())
+}
+
+/// While the handle is open, Windows does not give the id to another process.
+#[allow(unsafe_code)]
+fn open(id: u32) -> io::Result<OwnedHandle> {
+    // SAFETY: the call takes only numbers, and returns null or a handle that nothing else owns.
+    let handle = unsafe { HandleOrNull::from_raw_handle(OpenProcess(PROCESS_SYNCHRONIZE, 0, id)) };
+    handle.try_into().map_err(|_| io::Error::last_os_error())
+}
+
+#[allow(unsafe_code)]
+fn is_running(process: &OwnedHandle) -> bool {
+    // SAFETY: the handle is open.
+    unsafe { WaitForSingleObject(process.as_raw_handle(), 0) == WAIT_TIMEOUT }
+}

@@ -1,0 +1,42 @@
+//! Keeps track of the processes in each of the explorer's runs, and of signals to stop exploring.
+
+use std::io;
+use std::process::{ExitCode, ExitStatus};
+
+use process_wrap::tokio::{ChildWrapper, CommandWrap};
+
+use super::child::{self, Ended};
+use super::signals::Signals;
+
+/// The status after Ctrl-C, as on Unix.
+const INTERRUPTED: u8 = 130;
+
+pub struct ProcessWatcher(Signals);
+
+impl ProcessWatcher {
+    pub fn new() -> io::Result<ProcessWatcher> {
+        Signals::catch().map(ProcessWatcher)
+    }
+
+    /// Gives the command its own job object, so that killing it also kills the processes that it starts.
+    pub fn confine(&self, command: &mut CommandWrap) {
+        child::put_in_job(command);
+    }
+
+    /// Completes with our exit status once a signal tells us to stop. Cancel safe.
+    pub async fn interrupted(&mut self) -> ExitCode {
+        self.0.next().await;
+        INTERRUPTED.into()
+    }
+
+    pub fn ended(&mut self, status: ExitStatus) -> Ended {
+        Ended(status)
+    }
+
+    /// Kills the command's job, and waits until it is empty. No process can leave a job, so a build tool's
+    /// daemon is killed too.
+    pub async fn kill(&mut self, command: &mut dyn ChildWrapper, _was_cut_short: bool) -> io::Result<()> {
+        command.start_kill()?;
+        command.wait().await.map(drop)
+    }
+}

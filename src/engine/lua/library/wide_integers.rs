@@ -1,0 +1,61 @@
+//! 64-bit integers in `string.format` and `tonumber`, on systems where C's `long` has only 32 bits.
+//!
+//! Lua's own functions pass integers through a `long`. On Windows `string.format('%d', now_ms)` would give
+//! another number than on Redis, and lock scripts write their deadlines that way.
+
+use std::ffi::c_long;
+
+use crate::engine::lua::helpers::{Buffer, truncate, until_zero};
+use crate::engine::lua::vm::{Index, Lua, LuaResult, NativeResult, Return, c_numbers};
+
+/// Whether this system needs the functions here.
+pub(super) const ARE_NEEDED: bool = size_of::<c_long>() < size_of::<i64>();
+
+/// Prints the integers here, and leaves the rest of `string.format`, and every error, to Lua's own function.
+pub(super) fn format(lua: Lua) -> NativeResult {
+    if let Some(template) = lua.with_bytes(1, |template| print_integers(lua, template)).transpose()? {
+        lua.push_bytes(template.bytes());
+        lua.replace(1);
+    }
+    Ok(Return::Original)
+}
+
+/// Replaces each argument for an integer's conversion with its text, and gives the template with `%s` for it.
+fn print_integers<'a>(lua: Lua<'a>, mut template: &[u8]) -> LuaResult<Buffer<'a>> {
+    let (mut rewritten, mut argument): (_, Index) = (Buffer::new(lua), 1);
+    while let Some(percent) = memchr::memchr(b'%', template) {
+        let (text, rest) = template.split_at(percent + 1);
+        let (options, after) = rest.split_at(options_len(rest));
+        let Some((&conversion, after)) = after.split_first() else { break };
+        rewritten.add(text)?;
+        argument += Index::from(conversion != b'%');
+        match b"diouxX".contains(&conversion).then(|| lua.to_number(argument)).flatten() {
+            Some(number) => {
+                let is_large_unsigned = !b"di".contains(&conversion) && number >= i64::MAX as f64;
+                let bits = if is_large_unsigned { (number as u64).cast_signed() } else { truncate(number) };
+                lua.push_bytes(&c_numbers::print_integer(bits, options, conversion));
+                lua.replace(argument);
+                rewritten.add(b"s")?;
+            }
+            None => rewritten.add(&rest[..=options.len()])?,
+        }
+        template = after;
+    }
+    rewritten.add(template)?;
+    Ok(rewritten)
+}
+
+/// The length of the flags, width and precision that `text` begins with, as far as Lua accepts them.
+fn options_len(text: &[u8]) -> usize {
+    let skip = |start: usize, bytes: &[u8], most| {
+        start + text[start..].iter().take(most).take_while(|byte| bytes.contains(byte)).count()
+    };
+    let width_end = skip(skip(0, b"-+ #0", 5), b"0123456789", 2);
+    if text.get(width_end) == Some(&b'.') { skip(width_end + 1, b"0123456789", 2) } else { width_end }
+}
+
+/// The result of `tonumber(text, base)`, if that is a number and the base is not 10.
+pub(super) fn number_in_base(lua: Lua) -> Option<f64> {
+    let base = lua.to_number(2).map(truncate).filter(|&base| base != 10 && (2..=36).contains(&base))?;
+    lua.with_bytes(1, |text| c_numbers::read_unsigned(until_zero(text), base as i32))?.map(|it| it as f64)
+}

@@ -1,0 +1,80 @@
+//! Replaces musl's `memcmp` and `bcmp` in the static binary.
+//!
+//! musl compares a byte at a time, and every lookup of a key, an owner or a script ends in a comparison.
+//! These compare eight bytes at a time. Nothing here may use `==` or `cmp` on a slice or an array, since
+//! those call `memcmp`.
+
+use std::cmp::Ordering;
+
+#[cfg(target_env = "musl")]
+#[allow(unsafe_code)]
+mod exports {
+    use std::ffi::{c_int, c_void};
+    use std::slice;
+
+    /// # Safety
+    /// Each pointer is to `len` readable bytes.
+    #[unsafe(no_mangle)]
+    unsafe extern "C" fn memcmp(left: *const c_void, right: *const c_void, len: usize) -> c_int {
+        if len == 0 {
+            return 0;
+        }
+        // SAFETY: the caller's promise. With bytes to read, neither pointer is null.
+        let [left, right] = [left, right].map(|start| unsafe { slice::from_raw_parts(start.cast(), len) });
+        super::compare(left, right) as c_int
+    }
+
+    /// # Safety
+    /// As for [`memcmp`].
+    #[unsafe(no_mangle)]
+    unsafe extern "C" fn bcmp(left: *const c_void, right: *const c_void, len: usize) -> c_int {
+        // SAFETY: the caller's promise.
+        unsafe { memcmp(left, right, len) }
+    }
+}
+
+/// Orders two slices of the same length by their first difference.
+#[inline]
+fn compare(left: &[u8], right: &[u8]) -> Ordering {
+    let (Some(left_end), Some(right_end)) = (left.last_chunk(), right.last_chunk()) else {
+        return short_number(left).cmp(&short_number(right));
+    };
+    let mut words = left.as_chunks().0.iter().zip(right.as_chunks().0);
+    let differing = words.find(|&(left, right)| u64::from_ne_bytes(*left) != u64::from_ne_bytes(*right));
+    // The last eight bytes cover what is left after the whole words.
+    let (left, right) = differing.unwrap_or((left_end, right_end));
+    u64::from_be_bytes(*left).cmp(&u64::from_be_bytes(*right))
+}
+
+/// A number that sorts as these bytes do, which are fewer than eight.
+#[inline]
+fn short_number(bytes: &[u8]) -> u64 {
+    match (bytes.first_chunk(), bytes.last_chunk()) {
+        (Some(&first), Some(&last)) => {
+            u64::from(u32::from_be_bytes(first)) << 32 | u64::from(u32::from_be_bytes(last))
+        }
+        _ => bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_difference_decides_the_order() {
+        for len in 0..=33 {
+            let same = vec![0x7f; len];
+            assert_eq!(compare(&same, &same), Ordering::Equal);
+            for position in 0..len {
+                let mut greater = same.clone();
+                greater[position] = 0x80;
+                for rest in [0x7f, 0] {
+                    greater[position + 1..].fill(rest);
+                    assert_eq!(compare(&same, &greater), Ordering::Less, "at {position} of {len}");
+                    assert_eq!(compare(&greater, &same), Ordering::Greater, "at {position} of {len}");
+                }
+            }
+        }
+    }
+}
