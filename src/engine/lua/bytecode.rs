@@ -1,12 +1,13 @@
-//! Reads from a script's bytecode what it does with globals and tables.
+//! Scans a script's Lua 5.1 bytecode to learn which globals it reads and whether it can change a table.
 //!
-//! Lua code can change a table that it did not make only with two instructions, or through a few globals.
-//! A script with none of them needs no read-only proxies, and most lock scripts are such. What `interpreter`
-//! does with this knowledge saves a quarter of the instructions of a Redisson-shaped lock and unlock
-//! (docs/performance.md has the method).
+//! Scripts must not change the library tables that they share, so those are normally behind read-only
+//! proxies. But Lua code can change an existing table only with two instructions, or through a few globals
+//! such as `rawset`. Most lock scripts use none of these, so the interpreter runs them without proxies. The
+//! optimizations that rest on this scan save a quarter of the CPU instructions of a Redisson-style lock and
+//! unlock (docs/performance.md has the method).
 //!
-//! The bytecode comes straight from the compiler in this process, so it is well formed and has this
-//! machine's sizes and byte order.
+//! The bytecode comes straight from the compiler in this process, so it is well formed and has this machine's
+//! sizes and byte order.
 
 const HEADER_BYTES: usize = 12;
 
@@ -25,12 +26,19 @@ const STRING: u8 = 4;
 /// What a script's code does, in all of its functions.
 #[derive(Default)]
 pub(super) struct Usage<'a> {
-    /// It assigns to a global.
+    /// Whether the script assigns to a global.
     pub sets_global: bool,
-    /// It assigns to a key of some table.
+    /// Whether the script assigns to a key of any table.
     pub sets_field: bool,
-    /// Each read of a global: its name, and whether the next instruction indexes the value or takes its length.
-    reads: Vec<(&'a [u8], bool)>,
+    reads: Vec<GlobalRead<'a>>,
+}
+
+/// One instruction that reads a global.
+#[derive(PartialEq)]
+struct GlobalRead<'a> {
+    name: &'a [u8],
+    /// Whether the next instruction indexes the value or takes its length.
+    is_indexed: bool,
 }
 
 impl<'a> Usage<'a> {
@@ -41,16 +49,18 @@ impl<'a> Usage<'a> {
     }
 
     pub fn reads(&self, global: &str) -> bool {
-        self.reads.iter().any(|(name, _)| *name == global.as_bytes())
+        self.reads.iter().any(|read| read.name == global.as_bytes())
     }
 
-    /// Whether a global is read, but only to index it or take its length. Neither can fail on a table, so no
-    /// error message can then reveal whether it is a global or a local.
+    /// Whether the script reads a global, but only to index it or take its length. Such a global can be
+    /// replaced by a local unnoticed: both operations always succeed on a table, so no error message can call
+    /// it a local.
     pub fn only_indexes(&self, global: &str) -> bool {
-        self.reads(global) && !self.reads.contains(&(global.as_bytes(), false))
+        self.reads(global) && !self.reads.contains(&GlobalRead { name: global.as_bytes(), is_indexed: false })
     }
 
-    /// Recurses as deep as functions nest, which the compiler limits to 200.
+    /// Scans one function and, recursively, the functions inside it. The compiler limits their nesting to
+    /// 200.
     fn add_function(&mut self, reader: &mut Reader<'a>) {
         reader.string(); // The source's name.
         reader.take(12); // The first and last lines, and four counts of one byte.
@@ -61,20 +71,25 @@ impl<'a> Usage<'a> {
             match this.opcode() {
                 SET_GLOBAL => self.sets_global = true,
                 SET_TABLE => self.sets_field = true,
-                // The word after a long table constructor is a number, which may look like anything.
+                // A long table constructor is followed by a word of data, which may look like this
+                // instruction. Its constant may therefore not exist.
                 GET_GLOBAL => self.reads.extend(constants.get(this.constant()).map(|&name| {
-                    (name, matches!(next.opcode(), GET_TABLE | LENGTH) && next.operand() == this.target())
+                    let is_indexed =
+                        matches!(next.opcode(), GET_TABLE | LENGTH) && next.operand() == this.target();
+                    GlobalRead { name, is_indexed }
                 })),
                 _ => {}
             }
         }
         reader.list(|reader| self.add_function(reader));
         reader.list(Reader::word); // Line numbers.
-        reader.list(|reader| (reader.string(), reader.take(8))); // Locals.
-        reader.list(Reader::string); // Upvalues.
+        reader.list(|reader| (reader.string(), reader.take(8))); // Each local's name and scope.
+        reader.list(Reader::string); // The upvalues' names.
     }
 }
 
+/// From the lowest bit: a 6-bit opcode, the 8-bit field A, and then either the 9-bit fields C and B, or the
+/// 18-bit field Bx.
 struct Instruction(u32);
 
 impl Instruction {
@@ -82,22 +97,23 @@ impl Instruction {
         self.0 & 0x3f
     }
 
-    /// The register that it writes.
+    /// Field A: the register that the instruction writes.
     fn target(&self) -> u32 {
         self.0 >> 6 & 0xff
     }
 
-    /// The first register that it reads.
+    /// Field B: the first register that the instruction reads.
     fn operand(&self) -> u32 {
         self.0 >> 23
     }
 
-    /// The number of the constant that it names.
+    /// Field Bx: the index of the instruction's constant.
     fn constant(&self) -> usize {
         (self.0 >> 14) as usize
     }
 }
 
+/// The bytecode that is still to be read.
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
@@ -114,6 +130,7 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Reads a string, and drops its terminating NUL.
     fn string(&mut self) -> &'a [u8] {
         let len = usize::from_ne_bytes(self.array());
         &self.take(len)[..len.saturating_sub(1)]

@@ -1,9 +1,9 @@
 //! The script cache.
 //!
-//! A script is found by its digest or by its body, so `EVAL` computes SHA-1 only for a new one. The
-//! scripts from `EVAL` and those from `SCRIPT LOAD` are two pools with limits of their own, so that scripts
-//! built anew for each call cannot push out loaded ones. A full pool evicts its least recently used
-//! script. Clients load a script again when they get `NOSCRIPT`.
+//! A script is found by its digest or by its body, so `EVAL` computes SHA-1 only for a new script. Scripts
+//! from `EVAL` and scripts from `SCRIPT LOAD` are in two *pools* with separate limits, so that a client that
+//! generates a new script for each `EVAL` cannot evict the loaded scripts. A full pool evicts its least
+//! recently used script. Clients load a script again when they get `NOSCRIPT`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,9 +17,9 @@ use super::shebang::{self, Flags};
 use super::{Host, limits};
 use crate::resp::{Error, Outcome, Reply};
 
-/// A script is optimized only on this run, because one that is built anew for each call is not worth
-/// compiling twice.
-const RUNS_BEFORE_OPTIMIZING: u64 = 2;
+/// A script is optimized just before its second run. Optimizing means compiling again, which would be wasted
+/// on a script that runs only once.
+const RUN_TO_OPTIMIZE_ON: u64 = 2;
 
 /// SHA-1 in lower-case hexadecimal.
 type Digest = [u8; 40];
@@ -31,22 +31,23 @@ pub(super) fn digest(bytes: &[u8]) -> Digest {
 /// A reference to a cached script, which is valid until the cache next changes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Script {
-    slot: usize,
-    /// What its shebang declares, if it has one.
+    /// The script's key in [`Scripts::entries`].
+    id: usize,
+    /// The flags from the script's `#!lua` line, or `None` if it has no such line.
     pub flags: Option<Flags>,
 }
 
 /// The command that cached a script, which decides its pool.
 #[derive(Clone, Copy, PartialEq)]
-enum Origin {
+enum CachedBy {
     Eval,
     Load,
 }
 
 #[derive(Default)]
 struct Pool {
-    /// Each script's `indexed_use` and slot, oldest first. A run does not update this index. Eviction
-    /// corrects the outdated entries that it meets.
+    /// Each script's `indexed_use` and id, oldest first. To keep runs quick, a run does not update this
+    /// index. Eviction corrects the outdated entries that it meets.
     by_use: BTreeSet<(u64, usize)>,
     bytes: usize,
 }
@@ -56,12 +57,12 @@ struct Entry {
     digest: Digest,
     flags: Option<Flags>,
     function: Function,
-    origin: Origin,
-    /// The value of [`Scripts::uses`] when it last ran or was loaded.
+    cached_by: CachedBy,
+    /// The value of [`Scripts::use_clock`] when the script last ran or was loaded.
     last_use: u64,
     /// The `last_use` under which [`Pool::by_use`] has the script, which may be out of date.
     indexed_use: u64,
-    /// How many times it has run.
+    /// How many times the script has run.
     runs: u64,
 }
 
@@ -73,13 +74,14 @@ impl Entry {
 
 #[derive(Default)]
 pub(crate) struct Scripts {
+    /// `None` until the first script is compiled.
     pub(super) interpreter: Option<Interpreter>,
     entries: Slab<Entry>,
     by_digest: HashMap<Digest, usize>,
     by_body: HashMap<Arc<[u8]>, usize>,
-    /// How many runs and loads there have been, which orders them.
-    uses: u64,
-    /// One pool for each [`Origin`].
+    /// Counts runs and loads, and so orders them in time.
+    use_clock: u64,
+    /// One pool for each [`CachedBy`].
     pools: [Pool; 2],
 }
 
@@ -94,34 +96,34 @@ impl Scripts {
         bodies + self.interpreter.as_ref().map_or(0, |interpreter| interpreter.shared().heap.used())
     }
 
-    /// The script with this digest, in either case.
+    /// The script with this digest, which may be in upper or lower case.
     #[inline]
     pub fn find(&self, digest: &[u8]) -> Option<Script> {
         let digest: &Digest = digest.try_into().ok()?;
         let lower_case = || self.by_digest.get(&digest.map(|digit| digit.to_ascii_lowercase()));
-        self.by_digest.get(digest).or_else(lower_case).map(|&slot| self.script(slot))
+        self.by_digest.get(digest).or_else(lower_case).map(|&id| self.script(id))
     }
 
     /// The script with this body, which is compiled and cached if it is new.
     #[inline]
     pub fn find_or_compile(&mut self, body: &[u8]) -> Outcome<Script> {
         match self.by_body.get(body) {
-            Some(&slot) => Ok(self.script(slot)),
-            None => self.add(body, Origin::Eval).map(|slot| self.script(slot)),
+            Some(&id) => Ok(self.script(id)),
+            None => self.add(body, CachedBy::Eval).map(|id| self.script(id)),
         }
     }
 
-    /// Caches a script for `SCRIPT LOAD`, and gives its digest.
+    /// Caches a script for `SCRIPT LOAD`, and returns its digest.
     pub fn load(&mut self, body: &[u8]) -> Outcome<Digest> {
-        let slot = match self.by_body.get(body) {
-            Some(&slot) => {
-                self.leave_pool(slot);
-                self.join_pool(slot, Origin::Load);
-                slot
+        let id = match self.by_body.get(body) {
+            Some(&id) => {
+                self.leave_pool(id);
+                self.join_pool(id, CachedBy::Load);
+                id
             }
-            None => self.add(body, Origin::Load)?,
+            None => self.add(body, CachedBy::Load)?,
         };
-        Ok(self.entries[slot].digest)
+        Ok(self.entries[id].digest)
     }
 
     /// Runs a script with these `KEYS` and `ARGV`, and replies with its result.
@@ -133,28 +135,25 @@ impl Scripts {
         host: &mut (dyn Host + 'static),
         reply: &mut dyn Reply,
     ) -> Outcome {
-        let entry = &mut self.entries[script.slot];
-        self.uses += 1;
-        entry.last_use = self.uses;
+        let entry = &mut self.entries[script.id];
+        self.use_clock += 1;
+        entry.last_use = self.use_clock;
         let interpreter = self.interpreter.as_mut().expect("the interpreter compiled this script");
         entry.runs += 1;
-        if entry.runs == RUNS_BEFORE_OPTIMIZING {
+        if entry.runs == RUN_TO_OPTIMIZE_ON {
             interpreter.optimize(&mut entry.function, shebang::split(&entry.body)?.1);
         }
         interpreter.run(&entry.function, &entry.digest, [keys, arguments], host, reply)
     }
 
-    fn script(&self, slot: usize) -> Script {
-        Script { slot, flags: self.entries[slot].flags }
+    fn script(&self, id: usize) -> Script {
+        Script { id, flags: self.entries[id].flags }
     }
 
-    /// Compiles a new script, and gives its slot.
+    /// Compiles and caches a new script, and returns its id.
     #[cold]
-    fn add(&mut self, body: &[u8], origin: Origin) -> Outcome<usize> {
-        if body.len() > limits::SOURCE_BYTES {
-            let limit = limits::SOURCE_BYTES >> 20;
-            return Err(Error::from(format!("ERR script is longer than the limit of {limit} MiB")));
-        }
+    fn add(&mut self, body: &[u8], cached_by: CachedBy) -> Outcome<usize> {
+        limits::check_source_length(body).map_err(|message| Error::from(format!("ERR {message}")))?;
         let (flags, source) = shebang::split(body)?;
         let function = self.interpreter.get_or_insert_with(Interpreter::new).compile(source)?;
         let (body, digest) = (Arc::<[u8]>::from(body), digest(body));
@@ -163,59 +162,59 @@ impl Scripts {
             digest,
             flags,
             function,
-            origin,
+            cached_by,
             last_use: 0,
             indexed_use: 0,
             runs: 0,
         };
-        let slot = self.entries.insert(entry);
-        self.by_digest.insert(digest, slot);
-        self.by_body.insert(body, slot);
-        self.join_pool(slot, origin);
-        Ok(slot)
+        let id = self.entries.insert(entry);
+        self.by_digest.insert(digest, id);
+        self.by_body.insert(body, id);
+        self.join_pool(id, cached_by);
+        Ok(id)
     }
 
-    /// Makes room in a pool, and puts a script there as its most recently used.
-    fn join_pool(&mut self, slot: usize, origin: Origin) {
-        let bytes = self.entries[slot].bytes();
-        let max_scripts = if origin == Origin::Eval { limits::EVAL_SCRIPTS } else { usize::MAX };
-        while let pool = &self.pools[origin as usize]
-            && (pool.by_use.len() >= max_scripts || pool.bytes + bytes > limits::CACHE_BYTES)
-            && let Some(oldest) = self.least_recently_used(origin)
+    /// Adds a script to a pool as its most recently used script, after evicting others to make room.
+    fn join_pool(&mut self, id: usize, cached_by: CachedBy) {
+        let bytes = self.entries[id].bytes();
+        let max_scripts = if cached_by == CachedBy::Eval { limits::MAX_EVAL_SCRIPTS } else { usize::MAX };
+        while let pool = &self.pools[cached_by as usize]
+            && (pool.by_use.len() >= max_scripts || pool.bytes + bytes > limits::MAX_CACHE_BYTES)
+            && let Some(oldest) = self.least_recently_used(cached_by)
         {
             self.evict(oldest);
         }
-        self.uses += 1;
-        let (entry, pool) = (&mut self.entries[slot], &mut self.pools[origin as usize]);
-        (entry.origin, entry.last_use, entry.indexed_use) = (origin, self.uses, self.uses);
-        pool.by_use.insert((entry.indexed_use, slot));
+        self.use_clock += 1;
+        let (entry, pool) = (&mut self.entries[id], &mut self.pools[cached_by as usize]);
+        (entry.cached_by, entry.last_use, entry.indexed_use) = (cached_by, self.use_clock, self.use_clock);
+        pool.by_use.insert((entry.indexed_use, id));
         pool.bytes += bytes;
     }
 
-    fn leave_pool(&mut self, slot: usize) {
-        let entry = &self.entries[slot];
-        let pool = &mut self.pools[entry.origin as usize];
-        pool.by_use.remove(&(entry.indexed_use, slot));
+    fn leave_pool(&mut self, id: usize) {
+        let entry = &self.entries[id];
+        let pool = &mut self.pools[entry.cached_by as usize];
+        pool.by_use.remove(&(entry.indexed_use, id));
         pool.bytes -= entry.bytes();
     }
 
-    fn least_recently_used(&mut self, origin: Origin) -> Option<usize> {
-        let by_use = &mut self.pools[origin as usize].by_use;
+    fn least_recently_used(&mut self, cached_by: CachedBy) -> Option<usize> {
+        let by_use = &mut self.pools[cached_by as usize].by_use;
         loop {
-            let &(indexed_use, slot) = by_use.first()?;
-            let entry = &mut self.entries[slot];
+            let &(indexed_use, id) = by_use.first()?;
+            let entry = &mut self.entries[id];
             if entry.last_use == indexed_use {
-                return Some(slot);
+                return Some(id);
             }
             entry.indexed_use = entry.last_use;
             by_use.pop_first();
-            by_use.insert((entry.indexed_use, slot));
+            by_use.insert((entry.indexed_use, id));
         }
     }
 
-    fn evict(&mut self, slot: usize) {
-        self.leave_pool(slot);
-        let entry = self.entries.remove(slot);
+    fn evict(&mut self, id: usize) {
+        self.leave_pool(id);
+        let entry = self.entries.remove(id);
         self.by_digest.remove(&entry.digest);
         self.by_body.remove(&entry.body);
         self.interpreter.as_mut().expect("the interpreter compiled this script").forget(entry.function);

@@ -1,20 +1,23 @@
-//! The globals that scripts see, and cannot change.
+//! Builds the globals that scripts see, so that no script can change them.
 //!
-//! Lua has no read-only tables, so there are two environments.
+//! Lua has no read-only tables. The substitute is a *proxy*: an empty table whose metatable reads from the
+//! real table and refuses assignment. Proxies are slow, so there are two environments (tables of globals):
 //!
-//! - The *guarded* environment is made of empty proxies that read from the real tables and refuse
-//!   assignment. The library functions that ignore metatables are replaced by ones that know about proxies.
-//! - The *direct* environment holds the real tables, which is quicker. It serves scripts whose bytecode
-//!   changes no table, and lacks the globals through which they still could.
+//! - In the *guarded* environment, every library is a proxy, and so is the environment itself. The real table
+//!   behind the environment is its *backing* table. Functions that ignore metatables, such as `rawset` and
+//!   `next`, are replaced by versions that know about proxies.
+//! - The *direct* environment holds the real library tables. It is for scripts whose bytecode changes no
+//!   table, and it lacks the functions with which they still could.
 
 use super::library;
 use super::vm::{Index, Lua, LuaResult, NativeResult, Return, Value, native};
 
-/// The globals that can change a table, load code or reach the guarded environment.
+/// The globals that the direct environment lacks, because they can change a table, load code or reach the
+/// guarded environment.
 pub(super) const GUARDED_ONLY: &[&str] =
     &["_G", "getmetatable", "loadstring", "rawset", "setmetatable", "table"];
 
-/// Lua's own globals that scripts may have. `library` then replaces some of them.
+/// Lua's standard globals that scripts may use. [`library::install`] then replaces some of them.
 const INHERITED: &[&str] = &[
     "_VERSION",
     "assert",
@@ -39,57 +42,27 @@ const INHERITED: &[&str] = &[
     "xpcall",
 ];
 
+/// The number of fields that a table of globals is created with room for.
+const GLOBALS_CAPACITY: usize = 64;
+
 const READ_ONLY: &str = "Attempt to modify a readonly table";
 
-/// Pushes the direct environment, the table that backs the guarded one's proxy, and the guarded one.
+/// Pushes three tables: the direct environment, the guarded environment's backing table, and the guarded
+/// environment. The last also becomes the globals of newly compiled functions.
 pub(super) fn push_environments(lua: Lua) {
     let (direct, backing) = (lua.top() + 1, lua.top() + 2);
-    // The direct environment starts with everything.
-    lua.push_table(0, 64);
-    lua.push_globals();
-    for name in INHERITED {
-        lua.field(-1, name);
-        lua.set_field(direct, name);
-    }
-    lua.pop(1);
-    library::install(lua);
-
-    // The guarded one gets a copy in which each library is a proxy.
-    lua.push_table(0, 64);
-    lua.push_nil();
-    while lua.next(direct) {
-        if lua.value(-1) == Value::Table {
-            make_read_only(lua);
-        }
-        lua.push_copy(-2);
-        lua.insert(-2);
-        lua.set(backing);
-    }
-    lua.define(&[
-        ("getmetatable", native(getmetatable)),
-        ("next", native(read_through_proxy)),
-        ("rawget", native(read_through_proxy)),
-    ]);
-    lua.field(direct, "next");
-    lua.field(backing, "next");
-    lua.push_native(native(pairs), 2);
-    lua.set_field(backing, "pairs");
+    push_all_globals(lua);
+    push_backing_table(lua, direct);
     for name in GUARDED_ONLY {
         lua.push_nil();
         lua.set_field(direct, name);
     }
-
-    // The metatable of strings would otherwise lead to the real `string` library.
-    lua.push_bytes(b"");
-    lua.field(backing, "string");
-    lua.wrap_in("__index");
-    set_visible_metatable(lua);
-    lua.pop(1);
-
+    hide_string_metatable(lua, backing);
     for table in [direct, backing] {
         push_strict_metatable(lua);
         lua.set_metatable(table);
     }
+
     lua.push_copy(backing);
     make_read_only(lua);
     push_strict_metatable(lua);
@@ -100,13 +73,61 @@ pub(super) fn push_environments(lua: Lua) {
     lua.set_globals();
 }
 
+/// Pushes a table with every global that a script may use.
+fn push_all_globals(lua: Lua) {
+    lua.push_table(0, GLOBALS_CAPACITY);
+    let globals = lua.top();
+    lua.push_globals();
+    for name in INHERITED {
+        lua.push_field(-1, name);
+        lua.set_field(globals, name);
+    }
+    lua.pop(1);
+    library::install(lua);
+}
+
+/// Pushes a copy of the table at `globals` in which each library is a proxy, and in which the functions that
+/// ignore metatables read through proxies.
+fn push_backing_table(lua: Lua, globals: Index) {
+    lua.push_table(0, GLOBALS_CAPACITY);
+    let backing = lua.top();
+    lua.push_nil();
+    while lua.next(globals) {
+        if lua.value(-1) == Value::Table {
+            make_read_only(lua);
+        }
+        lua.push_copy(-2);
+        lua.insert(-2);
+        lua.raw_set(backing);
+    }
+    lua.set_functions(&[
+        ("getmetatable", native(getmetatable)),
+        ("next", native(read_through_proxy)),
+        ("rawget", native(read_through_proxy)),
+    ]);
+    lua.push_field(globals, "next");
+    lua.push_field(backing, "next");
+    lua.push_native(native(pairs), 2);
+    lua.set_field(backing, "pairs");
+}
+
+/// Makes `getmetatable("").__index` lead to the proxy of the `string` library, and not to the real table.
+fn hide_string_metatable(lua: Lua, backing: Index) {
+    lua.push_bytes(b"");
+    lua.push_field(backing, "string");
+    lua.wrap_in_table("__index");
+    set_visible_metatable(lua);
+    lua.pop(1);
+}
+
 /// Pushes a metatable that makes reading an unknown global an error.
 fn push_strict_metatable(lua: Lua) {
     lua.push_native(native(unknown_global), 0);
-    lua.wrap_in("__index");
+    lua.wrap_in_table("__index");
 }
 
-/// Pops a table. `getmetatable` will show a read-only proxy of it as the metatable of the value below.
+/// Pops a table, and makes `getmetatable` return a read-only proxy of that table for the value that is then
+/// on top. The value's real metatable stays in effect.
 fn set_visible_metatable(lua: Lua) {
     make_read_only(lua);
     lua.push_metatable(-2);
@@ -118,13 +139,15 @@ fn set_visible_metatable(lua: Lua) {
 /// Replaces the table on top with a read-only proxy. The registry maps each proxy to its table.
 pub(super) fn make_read_only(lua: Lua) {
     lua.push_table(0, 0);
+    // registry[proxy] = table
     lua.push_registry();
     lua.push_copy(-2);
     lua.push_copy(-4);
-    lua.set(-3);
+    lua.raw_set(-3);
     lua.pop(1);
+    // setmetatable(proxy, {__index = table, __newindex = fail, __metatable = false})
     lua.insert(-2);
-    lua.wrap_in("__index");
+    lua.wrap_in_table("__index");
     lua.push_native(native(|lua| Err(lua.fail(READ_ONLY))), 0);
     lua.set_field(-2, "__newindex");
     lua.push_boolean(false);
@@ -132,14 +155,14 @@ pub(super) fn make_read_only(lua: Lua) {
     lua.set_metatable(-2);
 }
 
-/// If the value at `index` is a proxy, puts the table behind it in its place.
+/// If the value at `index` is a proxy, replaces it with the real table and returns true.
 fn unwrap_proxy(lua: Lua, index: Index) -> bool {
     if !lua.push_metatable(index) {
         return false;
     }
     lua.push_registry();
     lua.push_copy(index);
-    lua.get(-2);
+    lua.raw_get(-2);
     let is_proxy = lua.value(-1) == Value::Table;
     if is_proxy {
         lua.replace(index)
@@ -150,28 +173,29 @@ fn unwrap_proxy(lua: Lua, index: Index) -> bool {
     is_proxy
 }
 
-/// Checks that the first argument is a table and not a proxy, for functions that ignore its metatable.
-pub(super) fn writable_argument(lua: Lua) -> LuaResult {
+/// Fails unless the first argument is a table and not a proxy. Functions that write without consulting the
+/// metatable need this check.
+pub(super) fn check_writable_argument(lua: Lua) -> LuaResult {
     lua.table_argument(1)?;
-    if unwrap_proxy(lua, 1) { Err(lua.raise(READ_ONLY.as_bytes())) } else { Ok(()) }
+    if unwrap_proxy(lua, 1) { Err(lua.fail_without_location(READ_ONLY.as_bytes())) } else { Ok(()) }
 }
 
-/// Hides the metatable of a library's proxy, since on Redis a library has none.
+/// `getmetatable`. It hides the metatable of a library's proxy, since on Redis a library has no metatable.
 fn getmetatable(lua: Lua) -> NativeResult {
     if lua.value(1) == Value::Table
         && lua.push_metatable(1)
-        && lua.field(-1, "__metatable") == Value::Boolean(false)
+        && lua.push_field(-1, "__metatable") == Value::Boolean(false)
     {
         unwrap_proxy(lua, 1);
     }
-    Ok(Return::Original)
+    Ok(Return::CallOriginal)
 }
 
-/// Runs `next` or `rawget` on the real table, if it was given a proxy.
+/// `next` and `rawget`. Given a proxy, they run on the real table.
 fn read_through_proxy(lua: Lua) -> NativeResult {
     lua.table_argument(1)?;
     unwrap_proxy(lua, 1);
-    Ok(Return::Original)
+    Ok(Return::CallOriginal)
 }
 
 /// `pairs`. Its upvalues are Lua's own `next` and the `next` that reads through proxies.
@@ -179,12 +203,14 @@ fn pairs(lua: Lua) -> NativeResult {
     lua.table_argument(1)?;
     lua.set_top(1);
     lua.push_copy(1);
+    // The results are the right `next`, the table as it was given, and nil.
     lua.push_upvalue(if unwrap_proxy(lua, 1) { 2 } else { 1 });
     lua.insert(-2);
     lua.push_nil();
     Ok(Return::Values(3))
 }
 
+/// The `__index` function of both environments, which fails with Redis's message.
 fn unknown_global(lua: Lua) -> NativeResult {
     Err(match lua.to_bytes(2) {
         Some(name) => {

@@ -1,7 +1,8 @@
-//! What native functions have in common: fields, argument checks, errors and output.
+//! Helpers for *native functions*, the Lua functions that are written in Rust: registering them, reading
+//! their arguments, and returning results and errors.
 
 use super::limits::Stop;
-use super::vm::{Index, KeyCount, Lua, LuaResult, Native, NativeResult, Raised, Return, Value};
+use super::vm::{Index, KeySummary, Lua, LuaResult, Native, NativeResult, Raised, Return, Value};
 
 impl Value {
     pub fn type_name(self) -> &'static str {
@@ -23,42 +24,44 @@ impl Value {
     }
 }
 
-/// Converts as C's cast does on x86, which is what scripts see on nearly every Redis.
+/// Converts a number to an integer as C's cast does on x86, where NaN and numbers out of range give
+/// `i64::MIN`. Scripts see this behaviour on nearly every Redis server.
 pub(super) fn truncate(number: f64) -> i64 {
     if number < i64::MAX as f64 { number as i64 } else { i64::MIN }
 }
 
-/// The bytes before the first zero, which is all that C would read of a string.
-pub(super) fn until_zero(bytes: &[u8]) -> &[u8] {
+/// The bytes before the first NUL, which is all of a string that C code would read.
+pub(super) fn until_nul(bytes: &[u8]) -> &[u8] {
     &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
 }
 
 impl<'a> Lua<'a> {
-    /// Replaces the top value with a table that has it as its only field.
-    pub fn wrap_in(self, name: &str) {
+    /// Replaces the top value with the table `{name = value}`.
+    pub fn wrap_in_table(self, name: &str) {
         self.push_table(0, 1);
         self.insert(-2);
         self.set_field(-2, name);
     }
 
-    /// As [`Self::count_keys`], and counts the work.
-    pub fn metered_key_count(self, table: Index) -> Result<KeyCount, Stop> {
-        let keys = self.count_keys(table);
-        // A table that was emptied takes longer to walk than its keys show.
+    /// As [`Self::summarize_keys`], and counts the work towards the script's limits.
+    pub fn summarize_keys_metered(self, table: Index) -> Result<KeySummary, Stop> {
+        let keys = self.summarize_keys(table);
+        // A table keeps its capacity when keys are removed, so the number of keys can understate the work.
         self.count_work(keys.count + self.shared.heap.table_walk_work()).map(|()| keys)
     }
 
-    /// Sets functions in the table on top. Each has the function that it replaces, or nil, as its upvalue.
-    pub fn define(self, functions: &[(&str, Native)]) {
+    /// Sets functions as fields of the table on top. Each function gets the field's previous value, or nil,
+    /// as its upvalue, for [`Return::CallOriginal`].
+    pub fn set_functions(self, functions: &[(&str, Native)]) {
         for &(name, function) in functions {
-            self.field(-1, name);
+            self.push_field(-1, name);
             self.push_native(function, 1);
             self.set_field(-2, name);
         }
     }
 
-    /// Sets a string in the table on top.
-    pub fn define_text(self, name: &str, text: &str) {
+    /// Sets a string as a field of the table on top.
+    pub fn set_text_field(self, name: &str, text: &str) {
         self.push_bytes(text.as_bytes());
         self.set_field(-2, name);
     }
@@ -79,22 +82,24 @@ impl<'a> Lua<'a> {
         Ok(Return::Values(1))
     }
 
-    /// An error of just `message`. It first pops what it can, since the stack may be full.
+    /// Pushes `message` as an error for the native function to return. Other values are popped first, since
+    /// the stack may be full.
     #[cold]
-    pub fn raise(self, message: &[u8]) -> Raised {
+    pub fn fail_without_location(self, message: &[u8]) -> Raised {
         self.pop_unborrowed();
         self.push_bytes(message);
         Raised::OnStack
     }
 
-    /// An error that starts with the caller's place in its source.
+    /// Pushes an error that starts with the calling script's name and line, as `luaL_error` does.
     #[cold]
     pub fn fail(self, message: impl AsRef<[u8]>) -> Raised {
         let caller = self.function_at(1).filter(|caller| caller.line > 0);
         let place = caller.map(|caller| [caller.short_source, format!(":{}: ", caller.line).into()].concat());
-        self.raise(&[&place.unwrap_or_default(), message.as_ref()].concat())
+        self.fail_without_location(&[&place.unwrap_or_default(), message.as_ref()].concat())
     }
 
+    /// Pushes an error about the argument at `index`, as `luaL_argerror` does.
     #[cold]
     pub fn bad_argument(self, index: Index, problem: &str) -> Raised {
         let (name, is_method) =
@@ -107,43 +112,44 @@ impl<'a> Lua<'a> {
     }
 
     #[cold]
-    pub fn expected(self, index: Index, wanted: &str) -> Raised {
+    pub fn type_error(self, index: Index, wanted: &str) -> Raised {
         self.bad_argument(index, &format!("{wanted} expected, got {}", self.value(index).type_name()))
     }
 
     #[cold]
     pub fn invalid_option(self, index: Index, option: &[u8]) -> Raised {
-        self.bad_argument(index, &format!("invalid option '{}'", String::from_utf8_lossy(until_zero(option))))
+        self.bad_argument(index, &format!("invalid option '{}'", String::from_utf8_lossy(until_nul(option))))
     }
 
     /// Fails with `problem` about the argument at `index`, unless `condition` holds.
-    pub fn require(self, condition: bool, index: Index, problem: &str) -> LuaResult {
+    pub fn check_argument(self, condition: bool, index: Index, problem: &str) -> LuaResult {
         if condition { Ok(()) } else { Err(self.bad_argument(index, problem)) }
     }
 
     pub fn table_argument(self, index: Index) -> LuaResult {
-        if self.value(index) == Value::Table { Ok(()) } else { Err(self.expected(index, "table")) }
+        if self.value(index) == Value::Table { Ok(()) } else { Err(self.type_error(index, "table")) }
     }
 
     pub fn bytes_argument(self, index: Index) -> LuaResult<&'a [u8]> {
-        self.to_bytes(index).ok_or_else(|| self.expected(index, "string"))
+        self.to_bytes(index).ok_or_else(|| self.type_error(index, "string"))
     }
 
     pub fn number_argument(self, index: Index) -> LuaResult<f64> {
-        self.to_number(index).ok_or_else(|| self.expected(index, "number"))
+        self.to_number(index).ok_or_else(|| self.type_error(index, "number"))
     }
 
+    /// An argument as a 64-bit integer.
     pub fn integer_argument(self, index: Index) -> LuaResult<i64> {
         self.number_argument(index).map(truncate)
     }
 
-    /// An argument that Lua's own libraries read as a C `int`.
+    /// An argument as a 32-bit integer, for the places where Lua's own libraries read a C `int`.
     pub fn int_argument(self, index: Index) -> LuaResult<i32> {
         self.integer_argument(index).map(|integer| integer as i32)
     }
 
     /// Reads an argument with `read`, unless it is nil or missing.
-    pub fn optional<T>(
+    pub fn optional_argument<T>(
         self,
         index: Index,
         read: impl FnOnce(Self, Index) -> LuaResult<T>,
@@ -169,15 +175,16 @@ impl<'a> Buffer<'a> {
 
     pub fn add(&mut self, bytes: &[u8]) -> LuaResult {
         self.lua.count_bytes(bytes.len())?;
-        self.lua.shared.heap.resize(0, bytes.len());
+        self.lua.shared.heap.count_resize(0, bytes.len());
         self.bytes.extend_from_slice(bytes);
         Ok(())
     }
 
+    /// Appends `times` copies of `bytes`.
     pub fn repeat(&mut self, bytes: &[u8], times: usize) -> LuaResult {
         let total = bytes.len().saturating_mul(times);
         self.lua.count_bytes(total)?;
-        self.lua.shared.heap.resize(0, total);
+        self.lua.shared.heap.count_resize(0, total);
         let start = self.bytes.len();
         self.bytes.extend_from_slice(&bytes[..bytes.len().min(total)]);
         while let done = self.bytes.len() - start
@@ -188,7 +195,7 @@ impl<'a> Buffer<'a> {
         Ok(())
     }
 
-    /// Pushes the string.
+    /// Pushes the string as the native function's result.
     pub fn finish(self) -> NativeResult {
         self.lua.return_bytes(self.bytes())
     }
@@ -196,6 +203,6 @@ impl<'a> Buffer<'a> {
 
 impl Drop for Buffer<'_> {
     fn drop(&mut self) {
-        self.lua.shared.heap.resize(self.bytes.len(), 0);
+        self.lua.shared.heap.count_resize(self.bytes.len(), 0);
     }
 }

@@ -1,45 +1,54 @@
 //! Compiles and runs scripts.
 //!
-//! What every run needs stays at the bottom of the main thread's stack, where it costs no look-up. A
-//! script that changes no table (see `bytecode`) runs in the direct environment, and gets the previous
-//! run's `KEYS` and `ARGV` tables, refilled. Any other gets the guarded environment and new tables.
+//! A script runs in one of two environments, which [`globals`] builds:
+//!
+//! - A script whose bytecode changes no table runs in the quicker *direct* environment. It cannot change
+//!   `KEYS` and `ARGV` either, so the same two tables are refilled for each run.
+//! - Any other script runs in the *guarded* environment, whose globals are read-only proxies, and gets new
+//!   `KEYS` and `ARGV` tables.
+//!
+//! The values that every run needs stay at the bottom of Lua's stack, where they are reached without a
+//! look-up.
 
 use super::bytecode::Usage;
-use super::helpers::until_zero;
+use super::helpers::until_nul;
 use super::limits::Stop;
-use super::vm::{Index, Lua, NativeResult, Registered, Return, Shared, Value, Vm, native};
+use super::vm::{Index, Lua, NativeResult, RegistryKey, Return, Shared, Value, Vm, native};
 use super::{Host, globals, result};
 use crate::resp::{Error, Outcome, Protocol, Reply};
 
-// The permanent values on the stack. The guarded environment itself is at 3, and new functions get it.
+// The indexes of the permanent values on the stack. Index 3 is the guarded environment, which needs no name
+// because newly compiled functions get it by default.
 const DIRECT_ENVIRONMENT: Index = 1;
-/// The table that the guarded environment reads from.
+/// The real table behind the guarded environment's proxy.
 const GUARDED_BACKING: Index = 2;
 const ERROR_HANDLER: Index = 4;
 /// The `KEYS` and `ARGV` of the direct environment.
 const REUSED_TABLES: [Index; 2] = [5, 6];
+/// How many values stay on the stack between runs.
 const PERMANENT_VALUES: Index = 6;
 
 const SOURCE_NAME: &[u8] = b"@user_script";
 /// The globals that are worth copying into locals.
 const COMMON_GLOBALS: [&str; 3] = ["redis", "KEYS", "ARGV"];
 const INPUT_NAMES: [&str; 2] = ["KEYS", "ARGV"];
-/// The length of the reused tables' array parts. Within it, `pairs` goes in the order of a new table.
-const REUSED_LEN: usize = 32;
-/// The memory that an input takes besides its text.
-const INPUT_BYTES: usize = 48;
+/// The size of the array parts of the reused `KEYS` and `ARGV`. Longer inputs get new tables, because `pairs`
+/// could otherwise visit their elements in another order than on Redis.
+const REUSED_TABLE_CAPACITY: usize = 32;
+/// An estimate of the memory that one element of `KEYS` or `ARGV` takes besides its text.
+const INPUT_OVERHEAD_BYTES: usize = 48;
 
 /// `KEYS` and `ARGV`.
 type Inputs<'a> = [&'a [&'a [u8]]; 2];
 
 /// A compiled script.
 pub(super) struct Function {
-    registered: Registered,
-    /// Whether it provably changes no table, and so runs in the direct environment.
+    registered: RegistryKey,
+    /// Whether the script provably changes no table, and so runs in the direct environment.
     is_direct: bool,
-    /// The globals that it could have as locals with no visible difference.
-    localizable: Vec<&'static str>,
-    /// An estimate of its memory.
+    /// The globals that [`Interpreter::optimize`] can copy into locals with no visible difference.
+    localizable_globals: Vec<&'static str>,
+    /// An estimate of the compiled script's memory.
     pub bytes: usize,
 }
 
@@ -51,20 +60,21 @@ impl Function {
         let can_write = usage.sets_field
             || usage.sets_global
             || globals::GUARDED_ONLY.iter().any(|name| usage.reads(name));
-        let localizable =
+        let localizable_globals =
             COMMON_GLOBALS.into_iter().filter(|name| !usage.sets_global && usage.only_indexes(name));
         // In memory, constants and prototypes take up to about three times their dumped size.
         Function {
             registered: register(lua, !can_write),
             is_direct: !can_write,
-            localizable: localizable.collect(),
+            localizable_globals: localizable_globals.collect(),
             bytes: 3 * bytecode.len(),
         }
     }
 }
 
-/// Pops a newly compiled function into the registry. It has the guarded environment unless `is_direct`.
-fn register(lua: Lua, is_direct: bool) -> Registered {
+/// Pops a newly compiled function into the registry. The function gets the direct environment if `is_direct`,
+/// and otherwise keeps the guarded environment.
+fn register(lua: Lua, is_direct: bool) -> RegistryKey {
     if is_direct {
         lua.push_copy(DIRECT_ENVIRONMENT);
         lua.set_environment(-2);
@@ -74,10 +84,10 @@ fn register(lua: Lua, is_direct: bool) -> Registered {
 
 pub(super) struct Interpreter {
     vm: Vm,
-    /// How many elements each reused table has.
+    /// How many elements the reused `KEYS` and `ARGV` have.
     reused_lens: [i32; 2],
-    /// The table that stands for `+OK` in the direct environment, where it is reused like `KEYS`.
-    ok_table: Registered,
+    /// The table `{ok = "OK"}`, which scripts in the direct environment reuse for their first `+OK` reply.
+    ok_table: RegistryKey,
 }
 
 impl Interpreter {
@@ -86,19 +96,19 @@ impl Interpreter {
         let ok_table = vm.enter(|lua| {
             lua.start_meter();
             globals::push_environments(lua);
-            lua.push_native(native(note_failure), 0);
+            lua.push_native(native(record_error_location), 0);
             for environment in [DIRECT_ENVIRONMENT, GUARDED_BACKING] {
                 lua.push_copy(ERROR_HANDLER);
                 lua.set_field(environment, "__redis__err__handler");
             }
             for name in INPUT_NAMES {
-                lua.push_table(REUSED_LEN, 0);
+                lua.push_table(REUSED_TABLE_CAPACITY, 0);
                 lua.push_copy(-1);
                 lua.set_field(DIRECT_ENVIRONMENT, name);
             }
             debug_assert_eq!(lua.top(), PERMANENT_VALUES);
             lua.push_bytes(b"OK");
-            lua.wrap_in("ok");
+            lua.wrap_in_table("ok");
             lua.register()
         });
         Interpreter { vm, reused_lens: [0; 2], ok_table }
@@ -122,11 +132,12 @@ impl Interpreter {
         })
     }
 
-    /// Compiles a script again with local copies of the globals that it uses most, which saves a look-up at
-    /// each use. They go on its first line, so line numbers stay. If that makes too many locals, nothing changes.
+    /// Compiles a script again with a prefix such as `local redis,KEYS=redis,KEYS;`, which saves a look-up at
+    /// each use of those globals. The prefix goes on the first line, so line numbers do not change. If the
+    /// script would then have too many locals, it stays as it was.
     #[cold]
     pub fn optimize(&mut self, function: &mut Function, source: &[u8]) {
-        let names = function.localizable.join(",");
+        let names = function.localizable_globals.join(",");
         self.vm.enter(|lua| {
             lua.start_meter();
             if !names.is_empty()
@@ -141,11 +152,12 @@ impl Interpreter {
         });
     }
 
+    /// Lets the garbage collector free a compiled script.
     pub fn forget(&mut self, function: Function) {
         self.vm.enter(|lua| lua.unregister(function.registered));
     }
 
-    /// Runs a script, and replies with its result. Its `digest` is for error messages.
+    /// Runs a script, and replies with its result. `digest` names the script in error messages.
     #[inline]
     pub fn run(
         &mut self,
@@ -159,10 +171,11 @@ impl Interpreter {
             lua.start_meter();
             lua.shared.runs.set(lua.shared.runs.get() + 1);
             lua.shared.protocol.set(Protocol::Resp2);
-            lua.shared.reusable_ok.set(function.is_direct.then_some(self.ok_table));
+            lua.shared.reusable_ok_table.set(function.is_direct.then_some(self.ok_table));
             lua.shared.failed_at.take();
             count_inputs(lua, inputs)?;
-            let reuses_tables = function.is_direct && inputs.iter().all(|input| input.len() <= REUSED_LEN);
+            let reuses_tables =
+                function.is_direct && inputs.iter().all(|input| input.len() <= REUSED_TABLE_CAPACITY);
             if reuses_tables {
                 refill_reused_tables(lua, &mut self.reused_lens, inputs);
             } else {
@@ -171,7 +184,7 @@ impl Interpreter {
             lua.push_registered(function.registered);
             let outcome = match lua.provide_host(host, || lua.call_with_handler(0, ERROR_HANDLER)) {
                 Ok(()) if lua.shared.meter.stopped().is_none() => result::reply_with(lua, reply),
-                _ => Err(failure(lua, digest)),
+                _ => Err(error_reply(lua, digest)),
             };
             if !reuses_tables {
                 remove_new_tables(lua, function);
@@ -195,7 +208,8 @@ fn clean_up(lua: Lua, reused_lens: &mut [i32; 2]) {
 /// Counts the inputs towards the script's limits, before Lua copies them.
 #[inline]
 fn count_inputs(lua: Lua, inputs: Inputs) -> Result<(), Stop> {
-    let bytes_of = |values: &[&[u8]]| values.iter().map(|value| value.len() + INPUT_BYTES).sum::<usize>();
+    let bytes_of =
+        |values: &[&[u8]]| values.iter().map(|value| value.len() + INPUT_OVERHEAD_BYTES).sum::<usize>();
     lua.count_bytes(bytes_of(inputs[0]) + bytes_of(inputs[1]))
 }
 
@@ -229,12 +243,13 @@ fn remove_new_tables(lua: Lua, function: &Function) {
     }
 }
 
-/// The error handler. It notes the script's line while the failed function is still on the call stack.
-fn note_failure(lua: Lua) -> NativeResult {
+/// The scripts' error handler. It records the script's line while the failed function is still on the call
+/// stack.
+fn record_error_location(lua: Lua) -> NativeResult {
     /// The most native functions that can be on the call stack above the script: a library function, its
     /// wrapper of a callback, and that callback.
-    const NATIVE_FUNCTIONS: u8 = 3;
-    let mut callers = (1..=NATIVE_FUNCTIONS + 1).map_while(|level| lua.function_at(level));
+    const MAX_NATIVE_FRAMES: u8 = 3;
+    let mut callers = (1..=MAX_NATIVE_FRAMES + 1).map_while(|level| lua.function_at(level));
     let script = callers.find(|caller| !caller.is_native);
     lua.shared
         .failed_at
@@ -243,14 +258,14 @@ fn note_failure(lua: Lua) -> NativeResult {
     Ok(Return::Values(1))
 }
 
-/// The reply to a script that failed with the value on top of the stack, or went past a limit.
+/// The error for a script that exceeded a limit, or that failed with the value on top of the stack.
 #[cold]
-fn failure(lua: Lua, digest: &[u8]) -> Error {
-    let top_text = || lua.with_bytes(-1, |text| until_zero(text).to_vec());
+fn error_reply(lua: Lua, digest: &[u8]) -> Error {
+    let top_text = || lua.with_bytes(-1, |text| until_nul(text).to_vec());
     let mut text = match (lua.shared.meter.stopped(), lua.value(-1)) {
         (Some(reason), _) => Error::from(reason).text().to_vec(),
         (None, Value::Table) => {
-            lua.field(-1, "err");
+            lua.push_field(-1, "err");
             top_text().unwrap_or_else(|| "ERR unknown error".into())
         }
         (None, Value::Boolean(value)) => format!("ERR {value}").into(),

@@ -1,9 +1,11 @@
-//! Lua scripts: the Lua 5.1 that Redis runs, with its conversions and libraries.
+//! Lua scripting: the Lua 5.1 that Redis runs, with Redis's conversions and libraries.
 //!
-//! [`Scripts`] is the cache, and makes the interpreter when the first script arrives. A script's
-//! `redis.call` borrows its arguments from Lua's stack and hands them to the [`Host`], whose reply goes
-//! straight back onto that stack. Scripts share one VM but can leave nothing in it (`globals`), and one
-//! that goes past a limit ends with an error (`limits`). All `unsafe` code is in `vm`.
+//! [`Scripts`] is the script cache, and creates the interpreter when the first script arrives. A script's
+//! `redis.call` passes its arguments from Lua's stack to the [`Host`], which is the engine. The command
+//! writes its reply straight back onto that stack.
+//!
+//! All scripts share one Lua VM, but no script can change what a later script sees (see `globals`). A script
+//! that exceeds a limit ends with an error (see `limits`). All `unsafe` code is in `vm`.
 
 mod bytecode;
 mod cache;

@@ -1,18 +1,22 @@
-//! A script's result, as a reply.
+//! Converts a script's result to a reply.
 //!
-//! A table with one of a few fields stands for the reply type of that name, and any other for the array
-//! of its elements up to the first nil. Tables can share parts or hold themselves, so a small value can
-//! be an endless reply: its depth is limited, and its size counts towards the script's memory.
+//! As in Redis, a table with a field such as `err`, `ok` or `map` becomes that type of reply. Any other table
+//! becomes an array of its elements up to the first nil.
+//!
+//! A table can contain itself, so a small Lua value could become an endless reply. The reply's depth is
+//! therefore limited, and its size counts towards the script's memory.
 
-use super::helpers::{truncate, until_zero};
+use super::helpers::{truncate, until_nul};
 use super::limits;
 use super::vm::{Lua, Value};
 use crate::resp::{Outcome, Protocol, Reply};
 
-/// The memory that an element is taken to cost its reader, besides its text.
+/// The memory that is counted for each element of the reply, besides its text.
 const ELEMENT_BYTES: usize = 64;
+/// The most values that converting one table pushes on Lua's stack.
+const STACK_VALUES_PER_TABLE: i32 = 12;
 
-/// Replies with the value on top of the stack, and may leave more above it.
+/// Replies with the value on top of the stack. Other values may be left above it.
 #[inline]
 pub(super) fn reply_with(lua: Lua, reply: &mut dyn Reply) -> Outcome {
     Conversion { lua, reply, bytes: 0 }.value(0)
@@ -43,7 +47,11 @@ impl Conversion<'_> {
                 self.reply.boolean(value)
             }
             Value::Boolean(true) => self.reply.integer(1),
-            Value::Table if depth < limits::RESULT_DEPTH && self.lua.make_room(12) => self.table(depth + 1),
+            Value::Table
+                if depth < limits::MAX_RESULT_DEPTH && self.lua.try_reserve(STACK_VALUES_PER_TABLE) =>
+            {
+                self.table(depth + 1)
+            }
             Value::Table => self.reply.error(b"ERR reached lua stack limit"),
             _ => self.reply.null(),
         }
@@ -62,7 +70,7 @@ impl Conversion<'_> {
     fn count(&mut self, bytes: usize) -> Outcome {
         self.bytes += bytes;
         self.lua.require_memory(self.bytes);
-        Ok(self.lua.count_work(bytes / 8 + 1)?)
+        Ok(self.lua.count_work(bytes / limits::BYTES_PER_WORK_UNIT + 1)?)
     }
 
     /// Counts the string on top, and replies with it through `write`.
@@ -77,41 +85,42 @@ impl Conversion<'_> {
         }
         for (name, is_map) in [("map", true), ("set", false)] {
             lua.set_top(table);
-            if lua.field(table, name) == Value::Table {
+            if lua.push_field(table, name) == Value::Table {
                 return self.entries(is_map, depth);
             }
         }
         let has = |position| {
             lua.set_top(table);
-            lua.get_at(table, position);
+            lua.push_element(table, position);
             lua.value(-1) != Value::Nil
         };
         let len = (1..).take_while(|&position| has(position)).count();
         self.reply.array(len)?;
         (1..=len as i32).try_for_each(|position| {
-            lua.get_at(table, position);
+            lua.push_element(table, position);
             self.element(depth)
         })
     }
 
-    /// Replies with the table on top if it stands for a single value.
+    /// Replies with the table on top if it represents a single value, such as `{err = "text"}`. Returns
+    /// `None` for any other table.
     fn scalar(&mut self) -> Option<Outcome> {
         let (lua, table) = (self.lua, self.lua.top());
-        Some(if lua.field(table, "err") == Value::String {
-            self.string(|reply, text| reply.error(trim_line_breaks(until_zero(text))))
-        } else if lua.field(table, "ok") == Value::String {
-            self.string(|reply, text| reply.status(until_zero(text)))
-        } else if let Value::Number(number) = lua.field(table, "double") {
+        Some(if lua.push_field(table, "err") == Value::String {
+            self.string(|reply, text| reply.error(trim_line_breaks(until_nul(text))))
+        } else if lua.push_field(table, "ok") == Value::String {
+            self.string(|reply, text| reply.status(until_nul(text)))
+        } else if let Value::Number(number) = lua.push_field(table, "double") {
             self.reply.double(number)
-        } else if lua.field(table, "big_number") == Value::String {
+        } else if lua.push_field(table, "big_number") == Value::String {
             let one_line = |&byte: &u8| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte };
             self.string(|reply, digits| reply.big_number(&digits.iter().map(one_line).collect::<Vec<_>>()))
-        } else if lua.field(table, "verbatim_string") == Value::Table
-            && lua.field(-1, "format") == Value::String
-            && lua.field(-2, "string") == Value::String
+        } else if lua.push_field(table, "verbatim_string") == Value::Table
+            && lua.push_field(-1, "format") == Value::String
+            && lua.push_field(-2, "string") == Value::String
         {
             let format = lua.with_string(-2, |format| {
-                let format = until_zero(&format[..format.len().min(3)]);
+                let format = until_nul(&format[..format.len().min(3)]);
                 std::array::from_fn(|at| format.get(at).copied().unwrap_or(b' '))
             });
             self.string(|reply, text| reply.verbatim(format, text))
@@ -120,10 +129,11 @@ impl Conversion<'_> {
         })
     }
 
-    /// Replies with the keys of the table on top, and for a map with their values.
+    /// Replies with the table on top, as a map of its keys and values if `is_map`, and otherwise as a set of
+    /// its keys.
     fn entries(&mut self, is_map: bool, depth: usize) -> Outcome {
         let (lua, table) = (self.lua, self.lua.top());
-        let len = lua.metered_key_count(table)?.count;
+        let len = lua.summarize_keys_metered(table)?.count;
         if is_map {
             self.reply.map(len)?
         } else {
@@ -131,7 +141,8 @@ impl Conversion<'_> {
         }
         lua.push_nil();
         for _ in 0..len {
-            // A weak table can lose entries after they were counted, and the reply must still add up.
+            // A weak table can lose entries after they were counted. The reply's length is already written,
+            // so nils take their place.
             if !lua.next(table) {
                 lua.push_nil();
                 lua.push_nil();

@@ -1,4 +1,5 @@
-//! The first line of a script that declares flags: `#!lua flags=no-writes,allow-oom`.
+//! Parses a script's *shebang*, the optional first line that declares flags: `#!lua
+//! flags=no-writes,allow-oom`.
 
 use crate::resp::{Error, Outcome, inline};
 
@@ -6,11 +7,12 @@ use crate::resp::{Error, Outcome, inline};
 pub(crate) struct Flags {
     /// The script may only read.
     pub no_writes: bool,
-    /// The script may write to a full server.
+    /// The script may write even when the data is past the memory limit.
     pub allow_oom: bool,
 }
 
-/// A script's flags, if it has a shebang, and its source. The line break stays, to keep line numbers.
+/// Splits a script into its flags, if it has a shebang, and its Lua source. The source keeps the shebang's
+/// line break, so that line numbers do not change.
 pub(super) fn split(body: &[u8]) -> Outcome<(Option<Flags>, &[u8])> {
     if !body.starts_with(b"#!") {
         return Ok((None, body));

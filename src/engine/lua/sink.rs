@@ -1,23 +1,29 @@
-//! A command's reply, as a Lua value.
+//! Converts the reply of a command that a script has called to a Lua value.
 //!
-//! Values go straight onto Lua's stack, with the unfinished aggregates below them. If the script goes
-//! past a limit meanwhile, the rest of the reply is thrown away and not refused, so that the command
-//! finishes its work.
+//! The command writes its reply to a [`Sink`], which pushes each value straight onto Lua's stack. An
+//! unfinished array, set or map stays on the stack below its next element.
+//!
+//! If the script exceeds a limit during the command, the rest of the reply is silently discarded. Returning
+//! an error instead would stop the command halfway through its work.
 
 use super::result::trim_line_breaks;
 use super::vm::Lua;
 use crate::resp::{Error, Outcome, Protocol, Reply, number};
 
-/// Past this even a discarded reply is refused, as on a connection, since a script can ask for an endless one.
+/// Once this much of a reply has been discarded, the command does get an error, since a script can ask for an
+/// endless reply. A connection has the same limit.
 const MAX_DISCARDED_BYTES: usize = 1 << 30;
 /// The memory that one element of a Lua table takes.
 const ELEMENT_BYTES: usize = 16;
-/// How many nested aggregates fit in the stack room that every native function starts with.
+/// How many nested aggregates fit in the stack room that Lua gives each call of a Rust function.
 const DEPTH_WITHOUT_GROWING: usize = 6;
+/// The stack room that is reserved for each aggregate that nests deeper.
+const STACK_VALUES_PER_AGGREGATE: i32 = 8;
+/// The most elements for which an array's table is allocated in advance.
 const MAX_PREALLOCATED: usize = 1024;
 
 #[derive(Clone, Copy)]
-enum Shape {
+enum AggregateType {
     Array,
     Set,
     Map,
@@ -25,8 +31,8 @@ enum Shape {
 
 /// An array, set or map whose elements are still arriving.
 struct Aggregate {
-    shape: Shape,
-    /// How many elements it will have. A map's keys and values count one each.
+    kind: AggregateType,
+    /// How many elements the aggregate will have. A map's keys and values count one each.
     len: usize,
     filled: usize,
 }
@@ -41,16 +47,16 @@ pub(super) struct Sink<'a> {
     pub failed: bool,
 }
 
-/// Pushes the table that stands for an error. One with no code gets `ERR`.
+/// Pushes the table `{err = text}`. A text of only one word gets the code `ERR` before it.
 pub(super) fn push_error(lua: Lua, text: &[u8]) {
-    let text = super::helpers::until_zero(text);
+    let text = super::helpers::until_nul(text);
     let (code, message) = match memchr::memchr(b' ', text) {
         Some(space) => (&text[..space], &text[space + 1..]),
         None => (&b"ERR"[..], text),
     };
     let leading = message.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
     lua.push_bytes(&[code, b" ", trim_line_breaks(&message[leading..])].concat());
-    lua.wrap_in("err");
+    lua.wrap_in_table("err");
 }
 
 /// As [`push_error`], with the field that Redis adds to a command's errors.
@@ -66,11 +72,11 @@ impl<'a> Sink<'a> {
         Sink { lua, open: Vec::new(), discarded_bytes: 0, failed: false }
     }
 
-    fn resp3(&self) -> bool {
+    fn is_resp3(&self) -> bool {
         self.protocol() == Protocol::Resp3
     }
 
-    /// Adds the value of about `bytes` that `push` pushes.
+    /// Adds one value to the reply. `push` pushes the value, and `bytes` is its approximate size.
     #[inline]
     fn add(&mut self, bytes: usize, push: impl FnOnce(Lua)) -> Outcome {
         if self.lua.count_bytes(bytes).is_err() {
@@ -78,7 +84,7 @@ impl<'a> Sink<'a> {
         }
         push(self.lua);
         if !self.open.is_empty() {
-            self.store();
+            self.store_in_aggregate();
         }
         Ok(())
     }
@@ -93,62 +99,66 @@ impl<'a> Sink<'a> {
         }
     }
 
-    /// Moves the top value into its aggregate, and that into its own if it is now whole.
-    fn store(&mut self) {
+    /// Moves the top value into the innermost open aggregate. If that completes the aggregate, the aggregate
+    /// is moved into its parent in the same way.
+    fn store_in_aggregate(&mut self) {
         while let Some(aggregate) = self.open.last_mut() {
             aggregate.filled += 1;
-            match aggregate.shape {
-                Shape::Array => self.lua.set_at(-2, aggregate.filled as i32),
-                Shape::Map if aggregate.filled % 2 == 1 => {}
-                // A pair is dropped if Lua cannot have its key, which is nil or NaN.
-                Shape::Map => _ = self.lua.try_set(-3),
-                Shape::Set => {
+            match aggregate.kind {
+                AggregateType::Array => self.lua.set_element(-2, aggregate.filled as i32),
+                AggregateType::Map if aggregate.filled % 2 == 1 => {}
+                // A pair is dropped if its key is nil or NaN, which Lua does not allow.
+                AggregateType::Map => _ = self.lua.try_raw_set(-3),
+                AggregateType::Set => {
                     self.lua.push_boolean(true);
-                    _ = self.lua.try_set(-3);
+                    _ = self.lua.try_raw_set(-3);
                 }
             }
             if aggregate.filled < aggregate.len {
                 return;
             }
-            wrap_aggregate(self.lua, aggregate.shape);
+            wrap_aggregate(self.lua, aggregate.kind);
             self.open.pop();
         }
     }
 
-    fn begin(&mut self, shape: Shape, len: usize) -> Outcome {
+    /// Starts an aggregate of `len` elements.
+    fn begin(&mut self, kind: AggregateType, len: usize) -> Outcome {
         let bytes = len.saturating_mul(ELEMENT_BYTES);
         if len == 0 {
             return self.add(0, |lua| {
                 lua.push_table(0, 0);
-                wrap_aggregate(lua, shape);
+                wrap_aggregate(lua, kind);
             });
         }
-        let has_room = self.open.len() < DEPTH_WITHOUT_GROWING || self.lua.make_room(8);
+        let has_room =
+            self.open.len() < DEPTH_WITHOUT_GROWING || self.lua.try_reserve(STACK_VALUES_PER_AGGREGATE);
+        // A full stack stops the script as if it had run out of memory.
         self.lua.require_memory(if has_room { bytes } else { usize::MAX });
         if self.lua.count_work(1).is_err() {
             return self.discard(bytes);
         }
-        let elements = if matches!(shape, Shape::Array) { len.min(MAX_PREALLOCATED) } else { 0 };
+        let elements = if matches!(kind, AggregateType::Array) { len.min(MAX_PREALLOCATED) } else { 0 };
         self.lua.push_table(elements, 0);
-        self.open.push(Aggregate { shape, len, filled: 0 });
+        self.open.push(Aggregate { kind, len, filled: 0 });
         Ok(())
     }
 
     /// Adds the table `{name = text}`.
-    fn wrapped(&mut self, name: &str, text: &[u8]) -> Outcome {
+    fn add_wrapped(&mut self, name: &str, text: &[u8]) -> Outcome {
         self.add(text.len(), |lua| {
             lua.push_bytes(text);
-            lua.wrap_in(name);
+            lua.wrap_in_table(name);
         })
     }
 }
 
-/// Wraps the finished set or map on top in the table that names its type.
-fn wrap_aggregate(lua: Lua, shape: Shape) {
-    match shape {
-        Shape::Array => {}
-        Shape::Set => lua.wrap_in("set"),
-        Shape::Map => lua.wrap_in("map"),
+/// Wraps the finished table on top as `{set = table}` or `{map = table}`. An array needs no wrapper.
+fn wrap_aggregate(lua: Lua, kind: AggregateType) {
+    match kind {
+        AggregateType::Array => {}
+        AggregateType::Set => lua.wrap_in_table("set"),
+        AggregateType::Map => lua.wrap_in_table("map"),
     }
 }
 
@@ -158,14 +168,14 @@ impl Reply for Sink<'_> {
     }
 
     fn ok(&mut self) -> Outcome {
-        match self.lua.shared.reusable_ok.take() {
+        match self.lua.shared.reusable_ok_table.take() {
             Some(table) => self.add(0, |lua| lua.push_registered(table)),
             None => self.status(b"OK"),
         }
     }
 
     fn status(&mut self, text: &[u8]) -> Outcome {
-        self.wrapped("ok", text)
+        self.add_wrapped("ok", text)
     }
 
     fn error(&mut self, text: &[u8]) -> Outcome {
@@ -182,38 +192,38 @@ impl Reply for Sink<'_> {
     }
 
     fn double(&mut self, value: f64) -> Outcome {
-        if !self.resp3() {
+        if !self.is_resp3() {
             return self.bulk(&number::format_double(value));
         }
         self.add(0, |lua| {
             lua.push_number(value);
-            lua.wrap_in("double");
+            lua.wrap_in_table("double");
         })
     }
 
     fn boolean(&mut self, value: bool) -> Outcome {
-        if self.resp3() { self.add(0, |lua| lua.push_boolean(value)) } else { self.flag(value) }
+        if self.is_resp3() { self.add(0, |lua| lua.push_boolean(value)) } else { self.flag(value) }
     }
 
     fn big_number(&mut self, digits: &[u8]) -> Outcome {
-        if self.resp3() { self.wrapped("big_number", digits) } else { self.bulk(digits) }
+        if self.is_resp3() { self.add_wrapped("big_number", digits) } else { self.bulk(digits) }
     }
 
     fn verbatim(&mut self, format: [u8; 3], text: &[u8]) -> Outcome {
-        if !self.resp3() {
+        if !self.is_resp3() {
             return self.bulk(text);
         }
         self.add(text.len(), |lua| {
             lua.push_bytes(text);
-            lua.wrap_in("string");
+            lua.wrap_in_table("string");
             lua.push_bytes(&format);
             lua.set_field(-2, "format");
-            lua.wrap_in("verbatim_string");
+            lua.wrap_in_table("verbatim_string");
         })
     }
 
     fn null(&mut self) -> Outcome {
-        if self.resp3() {
+        if self.is_resp3() {
             self.add(0, |lua| lua.push_nil())
         } else {
             self.add(0, |lua| lua.push_boolean(false))
@@ -225,15 +235,18 @@ impl Reply for Sink<'_> {
     }
 
     fn array(&mut self, len: usize) -> Outcome {
-        self.begin(Shape::Array, len)
+        self.begin(AggregateType::Array, len)
     }
 
     fn set(&mut self, len: usize) -> Outcome {
-        self.begin(if self.resp3() { Shape::Set } else { Shape::Array }, len)
+        self.begin(if self.is_resp3() { AggregateType::Set } else { AggregateType::Array }, len)
     }
 
     fn map(&mut self, pairs: usize) -> Outcome {
-        self.begin(if self.resp3() { Shape::Map } else { Shape::Array }, pairs.saturating_mul(2))
+        self.begin(
+            if self.is_resp3() { AggregateType::Map } else { AggregateType::Array },
+            pairs.saturating_mul(2),
+        )
     }
 
     fn push(&mut self, len: usize) -> Outcome {

@@ -1,18 +1,20 @@
-//! The global functions that differ from Lua's own.
+//! The global functions that replace or wrap Lua's standard ones.
+//!
+//! A function that returns [`Return::CallOriginal`] leaves the rest of the work to the standard function.
 
-use super::{meter_callback, wide_integers};
+use super::{wide_integers, wrap_with_limit_check};
 use crate::engine::lua::globals;
 use crate::engine::lua::vm::{Lua, NativeResult, Return, Value, native};
 use crate::resp::number;
 
 pub(super) fn install(lua: Lua) {
-    let change = native(|lua| globals::writable_argument(lua).map(|()| Return::Original));
-    lua.define(&[
+    let unless_read_only = native(|lua| globals::check_writable_argument(lua).map(|()| Return::CallOriginal));
+    lua.set_functions(&[
         ("collectgarbage", native(collectgarbage)),
         ("loadstring", native(loadstring)),
         ("pcall", native(pcall)),
-        ("rawset", change),
-        ("setmetatable", change),
+        ("rawset", unless_read_only),
+        ("setmetatable", unless_read_only),
         ("tonumber", native(tonumber)),
         ("tostring", native(tostring)),
         ("unpack", native(unpack)),
@@ -20,16 +22,17 @@ pub(super) fn install(lua: Lua) {
     ]);
 }
 
-/// The collector's settings are shared, so the options that would change them do nothing.
+/// All scripts share the garbage collector, so the options that would change its settings do nothing.
 fn collectgarbage(lua: Lua) -> NativeResult {
-    match lua.optional(1, Lua::bytes_argument)?.unwrap_or(b"collect") {
+    match lua.optional_argument(1, Lua::bytes_argument)?.unwrap_or(b"collect") {
         option @ (b"collect" | b"step") => {
-            lua.collect_within_script();
+            lua.run_collector_cycle();
             lua.check_limits()?;
             if option == b"step" { lua.return_boolean(true) } else { lua.return_number(0.0) }
         }
         b"count" => lua.return_number(lua.shared.heap.used() as f64 / 1024.0),
         b"stop" | b"restart" => lua.return_number(0.0),
+        // Lua returns the previous setting, and this is the default of both.
         b"setpause" | b"setstepmul" => lua.return_number(200.0),
         option => Err(lua.invalid_option(1, option)),
     }
@@ -37,7 +40,7 @@ fn collectgarbage(lua: Lua) -> NativeResult {
 
 fn loadstring(lua: Lua) -> NativeResult {
     let source = lua.bytes_argument(1)?;
-    let name = lua.optional(2, Lua::bytes_argument)?.unwrap_or(source);
+    let name = lua.optional_argument(2, Lua::bytes_argument)?.unwrap_or(source);
     lua.count_bytes(name.len())?;
     if lua.compile(source, name).is_ok() {
         return Ok(Return::Values(1));
@@ -47,31 +50,36 @@ fn loadstring(lua: Lua) -> NativeResult {
     Ok(Return::Values(2))
 }
 
-/// Gives a command's error as its text, as scripts from before Redis 7 expect.
+/// `pcall`. If the error is a table with an `err` field, the script gets only that field's text, as scripts
+/// from before Redis 7 expect.
 fn pcall(lua: Lua) -> NativeResult {
-    lua.require(lua.top() > 0, 1, "value expected")?;
+    lua.check_argument(lua.top() > 0, 1, "value expected")?;
     lua.push_boolean(true);
     lua.insert(1);
     if lua.call_for_all_results(lua.top() - 2).is_err() {
         lua.count_work(1)?;
         lua.push_boolean(false);
         lua.replace(1);
-        if lua.value(2) == Value::Table && matches!(lua.field(2, "err"), Value::String | Value::Number(_)) {
+        if lua.value(2) == Value::Table
+            && matches!(lua.push_field(2, "err"), Value::String | Value::Number(_))
+        {
             lua.replace(2);
         }
     }
     Ok(Return::Values(lua.top()))
 }
 
-/// Keeps the handler from running once the script is stopped, since it would run with the hook off.
+/// `xpcall`. The error handler must not run once the script has exceeded a limit. That error is raised from
+/// the instruction hook, and Lua would run the handler with the hook off, so nothing could stop it.
 fn xpcall(lua: Lua) -> NativeResult {
     if lua.value(2) == Value::Function {
-        meter_callback(lua, 2);
+        wrap_with_limit_check(lua, 2);
     }
-    Ok(Return::Original)
+    Ok(Return::CallOriginal)
 }
 
-/// Parses plain integers here. Most arguments are such, and Lua's own function calls `strtod` twice.
+/// `tonumber`, with a quick path for plain integers. Most arguments are integers, and Lua's own function
+/// calls `strtod` twice.
 fn tonumber(lua: Lua) -> NativeResult {
     if lua.top() == 1
         && lua.value(1) == Value::String
@@ -83,28 +91,29 @@ fn tonumber(lua: Lua) -> NativeResult {
     {
         return lua.return_number(number);
     }
-    Ok(Return::Original)
+    Ok(Return::CallOriginal)
 }
 
-/// Prints integers here, which is much quicker than the `sprintf` in Lua's own function.
+/// `tostring`, with a quick path for integers that avoids `sprintf`. Lua prints numbers from 10¹⁴ on with an
+/// exponent, so those are left to it.
 fn tostring(lua: Lua) -> NativeResult {
     match lua.value(1) {
         Value::Number(value) if (1.0..1e14).contains(&value.abs()) && value == value as i64 as f64 => {
             lua.return_bytes(&number::format_integer(value as i64))
         }
-        _ => Ok(Return::Original),
+        _ => Ok(Return::CallOriginal),
     }
 }
 
-/// Replaces Lua's own, in which the size of the range can overflow.
+/// `unpack`. Lua's own version can overflow when it computes the size of the range.
 fn unpack(lua: Lua) -> NativeResult {
     lua.table_argument(1)?;
-    let first = lua.optional(2, Lua::int_argument)?.unwrap_or(1);
-    let last = lua.optional(3, Lua::int_argument)?.unwrap_or_else(|| lua.length(1));
+    let first = lua.optional_argument(2, Lua::int_argument)?.unwrap_or(1);
+    let last = lua.optional_argument(3, Lua::int_argument)?.unwrap_or_else(|| lua.length(1));
     let count = (i64::from(last) - i64::from(first) + 1).clamp(0, i32::MAX.into()) as i32;
-    if !lua.make_room(count) {
+    if !lua.try_reserve(count) {
         return Err(lua.fail("too many results to unpack"));
     }
-    (first..=last).for_each(|position| lua.get_at(1, position));
+    (first..=last).for_each(|position| lua.push_element(1, position));
     Ok(Return::Values(count))
 }

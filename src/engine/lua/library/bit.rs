@@ -1,28 +1,29 @@
-//! The `bit` library: operations on numbers taken as 32-bit integers.
+//! The `bit` library: bitwise operations on numbers, which are first converted to 32-bit integers.
 
 use crate::engine::lua::vm::{Index, Lua, LuaResult, NativeResult, native};
 
-/// Adding this leaves a number's rounded value, modulo 2³², in the low bits of the sum.
+/// 2⁵² + 2⁵¹. At this magnitude an `f64` has no fraction, so adding this rounds a number and leaves its
+/// value, modulo 2³², in the low bits of the sum's representation.
 const BIAS: f64 = (3_u64 << 51) as f64;
 
 pub(super) fn install(lua: Lua) {
-    lua.define(&[
+    lua.set_functions(&[
         ("arshift", native(|lua| shift(lua, |bits, by| (bits as i32 >> by) as u32))),
         ("band", native(|lua| fold(lua, |left, right| left & right))),
-        ("bnot", native(|lua| return_bits(lua, !bits(lua, 1)?))),
+        ("bnot", native(|lua| return_bits(lua, !bits_argument(lua, 1)?))),
         ("bor", native(|lua| fold(lua, |left, right| left | right))),
-        ("bswap", native(|lua| return_bits(lua, bits(lua, 1)?.swap_bytes()))),
+        ("bswap", native(|lua| return_bits(lua, bits_argument(lua, 1)?.swap_bytes()))),
         ("bxor", native(|lua| fold(lua, |left, right| left ^ right))),
         ("lshift", native(|lua| shift(lua, |bits, by| bits << by))),
         ("rol", native(|lua| shift(lua, u32::rotate_left))),
         ("ror", native(|lua| shift(lua, u32::rotate_right))),
         ("rshift", native(|lua| shift(lua, |bits, by| bits >> by))),
-        ("tobit", native(|lua| return_bits(lua, bits(lua, 1)?))),
+        ("tobit", native(|lua| return_bits(lua, bits_argument(lua, 1)?))),
         ("tohex", native(tohex)),
     ]);
 }
 
-fn bits(lua: Lua, index: Index) -> LuaResult<u32> {
+fn bits_argument(lua: Lua, index: Index) -> LuaResult<u32> {
     Ok((lua.number_argument(index)? + BIAS).to_bits() as u32)
 }
 
@@ -31,21 +32,24 @@ fn return_bits(lua: Lua, bits: u32) -> NativeResult {
 }
 
 fn shift(lua: Lua, operation: fn(u32, u32) -> u32) -> NativeResult {
-    return_bits(lua, operation(bits(lua, 1)?, bits(lua, 2)? % 32))
+    return_bits(lua, operation(bits_argument(lua, 1)?, bits_argument(lua, 2)? % 32))
 }
 
+/// Combines all the arguments with `operation`.
 fn fold(lua: Lua, operation: fn(u32, u32) -> u32) -> NativeResult {
     let mut others = (2..=lua.top()).rev();
     return_bits(
         lua,
-        others.try_fold(bits(lua, 1)?, |sum, index| bits(lua, index).map(|other| operation(sum, other)))?,
+        others.try_fold(bits_argument(lua, 1)?, |sum, index| {
+            bits_argument(lua, index).map(|other| operation(sum, other))
+        })?,
     )
 }
 
-/// A negative count of digits asks for upper case.
+/// `bit.tohex(value, digits)`. A negative number of digits asks for upper case.
 fn tohex(lua: Lua) -> NativeResult {
-    let value = bits(lua, 1)?;
-    let count = if lua.top() < 2 { 8 } else { bits(lua, 2)? as i32 };
+    let value = bits_argument(lua, 1)?;
+    let count = if lua.top() < 2 { 8 } else { bits_argument(lua, 2)? as i32 };
     let digits = if count < 0 { format!("{value:08X}") } else { format!("{value:08x}") };
     lua.return_bytes(&digits.as_bytes()[8 - count.unsigned_abs().min(8) as usize..])
 }

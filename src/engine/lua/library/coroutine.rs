@@ -1,24 +1,28 @@
-//! Coroutines. Each counts its own instructions, so many short ones would never reach the hook. The
-//! limits are therefore checked at every resume.
+//! The `coroutine` functions that need a check of the script's limits.
+//!
+//! The limits are normally checked after a fixed number of instructions. Each coroutine counts its
+//! instructions separately, so a script that runs many short coroutines would never be checked. The limits
+//! are therefore also checked at every resume.
 
 use crate::engine::lua::vm::{Lua, NativeResult, Raised, Return, Value, native};
 
 pub(super) fn install(lua: Lua) {
-    lua.define(&[("resume", native(resume))]);
-    lua.field(-1, "resume");
+    lua.set_functions(&[("resume", native(resume))]);
+    lua.push_field(-1, "resume");
     lua.push_native(native(wrap), 1);
     lua.set_field(-2, "wrap");
 }
 
+/// `coroutine.resume`, which checks the limits and then runs Lua's own function.
 fn resume(lua: Lua) -> NativeResult {
-    lua.make_room_in(1, lua.top() - 1);
+    lua.reserve_in_coroutine(1, lua.top() - 1);
     lua.check_limits()?;
-    Ok(Return::Original)
+    Ok(Return::CallOriginal)
 }
 
 /// `coroutine.wrap`. Its upvalue is `resume`.
 fn wrap(lua: Lua) -> NativeResult {
-    lua.require(lua.value(1) == Value::Function && !lua.is_native(1), 1, "Lua function expected")?;
+    lua.check_argument(lua.value(1) == Value::Function && !lua.is_native(1), 1, "Lua function expected")?;
     lua.push_upvalue(1);
     lua.push_coroutine(1);
     lua.push_native(native(resume_wrapped), 2);
@@ -32,6 +36,7 @@ fn resume_wrapped(lua: Lua) -> NativeResult {
         lua.insert(1);
     }
     lua.call_for_all_results(lua.top() - 1)?;
+    // `resume` returns a success flag, and then the coroutine's results or its error.
     if lua.is_true(1) {
         return Ok(Return::Values(lua.top() - 1));
     }

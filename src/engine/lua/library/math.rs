@@ -1,19 +1,24 @@
-//! `math.random` with Redis's generator, POSIX's `lrand48`, so that a seed gives the same numbers. Lua's
-//! own would share its state with the rest of the process.
+//! `math.random` and `math.randomseed`.
+//!
+//! These use the same generator as Redis, POSIX's `lrand48`, so that a seed gives the same numbers. Lua's own
+//! functions would share their state with the rest of the process.
 
 use crate::engine::lua::vm::{Lua, NativeResult, Return, native};
 
+// These constants are those of `lrand48`, a linear congruential generator with 48 bits of state.
 const MULTIPLIER: u64 = 0x5_DEEC_E66D;
 const INCREMENT: u64 = 0xB;
-const FIRST_SEED: u32 = 0x1234_ABCD;
+/// The low 16 bits of the state after seeding.
+const SEED_LOW_BITS: u64 = 0x330E;
+const DEFAULT_SEED: u32 = 0x1234_ABCD;
 
 pub(super) fn install(lua: Lua) {
-    seed(lua, FIRST_SEED);
-    lua.define(&[("random", native(random)), ("randomseed", native(randomseed))]);
+    seed(lua, DEFAULT_SEED);
+    lua.set_functions(&[("random", native(random)), ("randomseed", native(randomseed))]);
 }
 
 fn seed(lua: Lua, seed: u32) {
-    lua.shared.random.set(u64::from(seed) << 16 | 0x330E);
+    lua.shared.random.set(u64::from(seed) << 16 | SEED_LOW_BITS);
 }
 
 fn randomseed(lua: Lua) -> NativeResult {
@@ -24,6 +29,7 @@ fn randomseed(lua: Lua) -> NativeResult {
 fn random(lua: Lua) -> NativeResult {
     let state = lua.shared.random.get().wrapping_mul(MULTIPLIER).wrapping_add(INCREMENT) % (1 << 48);
     lua.shared.random.set(state);
+    // The generator's output is the top 31 bits of its state.
     let fraction = f64::from((state >> 17) as i32 % i32::MAX) / f64::from(i32::MAX);
     let (low, high) = match lua.top() {
         0 => return lua.return_number(fraction),
@@ -31,7 +37,7 @@ fn random(lua: Lua) -> NativeResult {
         2 => (lua.int_argument(1)?, lua.int_argument(2)?),
         _ => return Err(lua.fail("wrong number of arguments")),
     };
-    lua.require(low <= high, lua.top(), "interval is empty")?;
+    lua.check_argument(low <= high, lua.top(), "interval is empty")?;
     let (low, high) = (f64::from(low), f64::from(high));
     lua.return_number((fraction * (high - low + 1.0)).floor() + low)
 }

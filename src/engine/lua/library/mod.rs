@@ -1,7 +1,8 @@
-//! The libraries that scripts can use.
+//! The libraries that scripts can use: Lua's standard libraries, and those that Redis adds.
 //!
-//! Lua's own functions stay where they are safe. Those that could run for ever where the hook cannot
-//! stop them, overflow, or change what scripts share are replaced or guarded. The rest is what Redis adds.
+//! A standard function is replaced or wrapped if it could overflow, change what scripts share, or run for a
+//! long time. Long runs matter because the time limit is checked by a hook that counts Lua instructions, and
+//! that hook never fires inside a function written in C.
 
 mod base;
 mod bit;
@@ -21,7 +22,7 @@ use super::vm::{Index, Lua, Return, Value, native, thread_cpu_time};
 /// Fills in the table on top of the stack.
 type Install = fn(Lua);
 
-/// Completes the table of globals on top of the stack.
+/// Adds the libraries to the table of globals on top of the stack, which already has Lua's standard globals.
 pub(super) fn install(lua: Lua) {
     base::install(lua);
     let libraries: &[(&str, Install)] = &[
@@ -31,7 +32,7 @@ pub(super) fn install(lua: Lua) {
         ("coroutine", coroutine::install),
         ("math", math::install),
         ("os", |lua| {
-            lua.define(&[("clock", native(|lua| lua.return_number(thread_cpu_time().as_secs_f64())))])
+            lua.set_functions(&[("clock", native(|lua| lua.return_number(thread_cpu_time().as_secs_f64())))])
         }),
         ("redis", redis::install),
         ("string", string::install),
@@ -39,7 +40,7 @@ pub(super) fn install(lua: Lua) {
         ("table", table::install),
     ];
     for (name, install) in libraries {
-        if lua.field(-1, name) == Value::Nil {
+        if lua.push_field(-1, name) == Value::Nil {
             lua.pop(1);
             lua.push_table(0, 0);
         }
@@ -48,11 +49,12 @@ pub(super) fn install(lua: Lua) {
     }
 }
 
-/// Makes the function at `index` check the limits before each call, for callers that the hook cannot stop.
-fn meter_callback(lua: Lua, index: Index) {
+/// Replaces the function at `index` with a wrapper that checks the script's limits before each call. This is
+/// for callbacks that may run without the instruction hook firing.
+fn wrap_with_limit_check(lua: Lua, index: Index) {
     let metered = native(|lua| {
         lua.check_limits()?;
-        Ok(Return::Call)
+        Ok(Return::CallUpvalue)
     });
     lua.push_copy(index);
     lua.push_native(metered, 1);

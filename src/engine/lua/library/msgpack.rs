@@ -6,27 +6,38 @@ use rmp::encode::{self, ByteBuf};
 use crate::engine::lua::helpers::Buffer;
 use crate::engine::lua::vm::{Lua, LuaResult, NativeResult, Return, Value, native};
 
-/// Deeper tables are packed as nil, which also ends a cycle.
+/// Tables nested deeper than this are packed as nil, so a table that contains itself can still be packed.
 const MAX_PACKED_DEPTH: usize = 16;
+/// The most values that packing one table keeps on Lua's stack.
+const STACK_VALUES_PER_TABLE: i32 = 4;
 
 pub(super) fn install(lua: Lua) {
-    lua.define(&[
+    lua.set_functions(&[
         ("pack", native(pack)),
         ("unpack", native(|lua| unpack(lua, 0, 0))),
-        ("unpack_one", native(|lua| unpack(lua, 1, lua.optional(2, Lua::int_argument)?.unwrap_or(0)))),
+        (
+            "unpack_one",
+            native(|lua| unpack(lua, 1, lua.optional_argument(2, Lua::int_argument)?.unwrap_or(0))),
+        ),
         (
             "unpack_limit",
-            native(|lua| unpack(lua, lua.int_argument(2)?, lua.optional(3, Lua::int_argument)?.unwrap_or(0))),
+            native(|lua| {
+                unpack(lua, lua.int_argument(2)?, lua.optional_argument(3, Lua::int_argument)?.unwrap_or(0))
+            }),
         ),
     ]);
-    lua.define_text("_NAME", "cmsgpack");
-    lua.define_text("_VERSION", "lua-cmsgpack 0.4.0");
-    lua.define_text("_DESCRIPTION", "MessagePack for Lua");
+    lua.set_text_field("_NAME", "cmsgpack");
+    lua.set_text_field("_VERSION", "lua-cmsgpack 0.4.0");
+    lua.set_text_field("_DESCRIPTION", "MessagePack for Lua");
 }
 
 fn pack(lua: Lua) -> NativeResult {
-    lua.require(lua.top() > 0, 0, "MessagePack pack needs input.")?;
-    lua.require(lua.make_room(4 * MAX_PACKED_DEPTH as i32), 0, "Too many arguments for MessagePack pack.")?;
+    lua.check_argument(lua.top() > 0, 0, "MessagePack pack needs input.")?;
+    lua.check_argument(
+        lua.try_reserve(STACK_VALUES_PER_TABLE * MAX_PACKED_DEPTH as i32),
+        0,
+        "Too many arguments for MessagePack pack.",
+    )?;
     let mut packer = Packer { lua, out: Buffer::new(lua), header: ByteBuf::new() };
     for index in 1..=lua.top() {
         lua.push_copy(index);
@@ -74,11 +85,11 @@ impl Packer<'_> {
 
     fn table(&mut self, depth: usize) -> LuaResult {
         let lua = self.lua;
-        let keys = lua.metered_key_count(-1)?;
-        if keys.highest_position == Some(keys.count) {
+        let keys = lua.summarize_keys_metered(-1)?;
+        if keys.max_array_index == Some(keys.count) {
             self.add(|out| encode::write_array_len(out, keys.count as u32))?;
             return (1..=keys.count as i32).try_for_each(|position| {
-                lua.get_at(-1, position);
+                lua.push_element(-1, position);
                 self.value(depth)
             });
         }
@@ -93,11 +104,13 @@ impl Packer<'_> {
     }
 }
 
-/// Unpacks `limit` values from `offset` and puts the next offset before them, or with neither all values.
+/// Unpacks up to `limit` values, starting at byte `offset`. Returns the offset after them, or -1 at the end
+/// of the data, followed by the values. If `limit` and `offset` are both 0, returns all the values and no
+/// offset.
 fn unpack(lua: Lua, limit: i32, offset: i32) -> NativeResult {
     let data = lua.bytes_argument(1)?;
     if limit < 0 || offset < 0 {
-        // Redis gives the length where it says the limit.
+        // Redis's message reports the data's length as the limit.
         let len = data.len();
         return Err(
             lua.fail(format!("Invalid request to unpack with offset of {offset} and limit of {len}."))
@@ -123,9 +136,10 @@ fn unpack(lua: Lua, limit: i32, offset: i32) -> NativeResult {
     Ok(Return::Values(lua.top() - 1))
 }
 
-/// An unfinished table on the stack. A map's keys and values count one each.
+/// A table on the stack whose elements are still being unpacked.
 struct OpenTable {
     is_map: bool,
+    /// How many elements the table will have. A map's keys and values count one each.
     len: u64,
     filled: u64,
 }
@@ -140,30 +154,32 @@ impl<'a> Unpacker<'a> {
         self.rest.split_off(..len as usize).ok_or_else(|| self.lua.fail("Missing bytes in input."))
     }
 
+    /// Reads a big-endian unsigned integer of this many bytes.
     fn unsigned(&mut self, bytes: u64) -> LuaResult<u64> {
         Ok(self.take(bytes)?.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
     }
 
-    /// Pushes one whole value.
+    /// Unpacks one value, with all that is nested in it, and pushes it.
     fn value(&mut self) -> LuaResult {
         let (lua, mut open) = (self.lua, Vec::new());
         loop {
             lua.count_work(1)?;
-            if !lua.make_room(2) {
+            if !lua.try_reserve(2) {
                 let problem = "too many return values at once; use unpack_one or unpack_limit instead.";
                 return Err(lua.fail(format!("stack overflow ({problem})")));
             }
-            if let Some((is_map, len @ 1..)) = self.item()? {
-                open.push(OpenTable { is_map, len: len << u8::from(is_map), filled: 0 });
+            if let Some(table) = self.item()?.filter(|table| table.len > 0) {
+                open.push(table);
                 continue;
             }
+            // The finished value goes into its table, which may finish that table in turn.
             loop {
                 let Some(table) = open.last_mut() else { return Ok(()) };
                 table.filled += 1;
                 if !table.is_map {
-                    lua.set_at(-2, table.filled as i32);
+                    lua.set_element(-2, table.filled as i32);
                 } else if table.filled % 2 == 0 {
-                    lua.try_set(-3).map_err(|problem| lua.raise(problem.as_bytes()))?;
+                    lua.try_raw_set(-3).map_err(|problem| lua.fail_without_location(problem.as_bytes()))?;
                 }
                 if table.filled < table.len {
                     break;
@@ -173,10 +189,12 @@ impl<'a> Unpacker<'a> {
         }
     }
 
-    /// Pushes a plain value and gives `None`, or pushes an empty table and gives whether it is a map, and its length.
-    fn item(&mut self) -> LuaResult<Option<(bool, u64)>> {
+    /// Reads one item and pushes it. For an array or a map, this pushes an empty table and returns what is
+    /// needed to fill it.
+    fn item(&mut self) -> LuaResult<Option<OpenTable>> {
         let lua = self.lua;
         let marker = Marker::from_u8(self.unsigned(1)? as u8);
+        // The operand is the item's numeric value, or the length of a string, array or map.
         let operand = match marker {
             Marker::FixPos(value)
             | Marker::FixStr(value)
@@ -208,11 +226,11 @@ impl<'a> Unpacker<'a> {
             }
             Marker::FixArray(_) | Marker::Array16 | Marker::Array32 => {
                 lua.push_table(0, 0);
-                return Ok(Some((false, operand)));
+                return Ok(Some(OpenTable { is_map: false, len: operand, filled: 0 }));
             }
             Marker::FixMap(_) | Marker::Map16 | Marker::Map32 => {
                 lua.push_table(0, 0);
-                return Ok(Some((true, operand)));
+                return Ok(Some(OpenTable { is_map: true, len: 2 * operand, filled: 0 }));
             }
             _ => return Err(lua.fail("Bad data format in input.")),
         }

@@ -1,12 +1,15 @@
-//! The `struct` library: values to and from bytes, as a format string lays them out.
+//! The `struct` library, which converts values to and from bytes as a format string describes.
+//!
+//! For example, `struct.pack(">Hs", 1, "a")` gives a big-endian 16-bit integer followed by a NUL-terminated
+//! string.
 
-use crate::engine::lua::helpers::{Buffer, truncate, until_zero};
+use crate::engine::lua::helpers::{Buffer, truncate, until_nul};
 use crate::engine::lua::vm::{Lua, LuaResult, NativeResult, Return, native};
 
 const MAX_INTEGER_BYTES: usize = 32;
 
 pub(super) fn install(lua: Lua) {
-    lua.define(&[("pack", native(pack)), ("size", native(size)), ("unpack", native(unpack))]);
+    lua.set_functions(&[("pack", native(pack)), ("size", native(size)), ("unpack", native(unpack))]);
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -15,46 +18,55 @@ enum FieldType {
     Unsigned,
     Float,
     Padding,
-    /// A string of the field's size or, if that is 0, of any.
+    /// `cN`: a string of `N` bytes. `c0` packs a whole string, and unpacks as many bytes as the previous
+    /// value says.
     Chars,
-    /// A string that ends in a zero.
-    Terminated,
+    /// `s`: a string that ends in a NUL.
+    NulTerminated,
 }
 
+/// One field of a format string.
 struct Field {
     kind: FieldType,
     size: usize,
-    /// The zeros before it that align it.
+    /// How many zero bytes come before the field, to align it.
     padding: usize,
     big_endian: bool,
 }
 
 impl Field {
-    /// Turns little-endian bytes into the field's order, or back.
-    fn order(&self, bytes: &mut [u8]) {
+    /// Converts between little-endian bytes and the field's byte order.
+    fn swap_if_big_endian(&self, bytes: &mut [u8]) {
         if self.big_endian {
             bytes.reverse();
         }
     }
 }
 
+/// A parser of a format string, with the settings that its options have made so far.
 struct Format<'a> {
     lua: Lua<'a>,
     rest: &'a [u8],
-    /// `size` passes over letters and digits that mean nothing.
-    is_lenient: bool,
+    /// Whether unknown letters and digits are skipped, as they are by `struct.size` on Redis.
+    ignores_unknown_options: bool,
     alignment: usize,
     big_endian: bool,
 }
 
 impl<'a> Format<'a> {
     fn new(lua: Lua<'a>) -> LuaResult<Self> {
-        let rest = until_zero(lua.bytes_argument(1)?);
+        let rest = until_nul(lua.bytes_argument(1)?);
         lua.count_work(rest.len())?;
-        Ok(Format { lua, rest, is_lenient: false, alignment: 1, big_endian: cfg!(target_endian = "big") })
+        Ok(Format {
+            lua,
+            rest,
+            ignores_unknown_options: false,
+            alignment: 1,
+            big_endian: cfg!(target_endian = "big"),
+        })
     }
 
-    /// The next field, which follows `offset` bytes.
+    /// Parses the next field, which comes after `offset` bytes of data.
     fn field(&mut self, offset: usize) -> LuaResult<Option<Field>> {
         while let Some(&option) = self.rest.split_off_first() {
             let integer = if option.is_ascii_lowercase() { FieldType::Signed } else { FieldType::Unsigned };
@@ -67,9 +79,9 @@ impl<'a> Format<'a> {
                 b'd' => (FieldType::Float, 8),
                 b'x' => (FieldType::Padding, 1),
                 b'c' => (FieldType::Chars, self.number(1)?),
-                b's' => (FieldType::Terminated, 0),
+                b's' => (FieldType::NulTerminated, 0),
                 _ => {
-                    self.set(option)?;
+                    self.apply_setting(option)?;
                     continue;
                 }
             };
@@ -80,10 +92,11 @@ impl<'a> Format<'a> {
         Ok(None)
     }
 
-    fn set(&mut self, option: u8) -> LuaResult {
+    /// Handles an option that is not a field, such as a byte order or an alignment.
+    fn apply_setting(&mut self, option: u8) -> LuaResult {
         match option {
             b' ' => {}
-            _ if self.is_lenient && option.is_ascii_alphanumeric() => {}
+            _ if self.ignores_unknown_options && option.is_ascii_alphanumeric() => {}
             b'<' | b'>' => self.big_endian = option == b'>',
             b'!' => self.alignment = self.number(8)?,
             _ => {
@@ -105,6 +118,7 @@ impl<'a> Format<'a> {
         }
     }
 
+    /// Parses the digits after an option, or returns `default` if there are none.
     fn number(&mut self, default: usize) -> LuaResult<usize> {
         let digits;
         (digits, self.rest) =
@@ -127,23 +141,24 @@ fn pack(lua: Lua) -> NativeResult {
         index += i32::from(field.kind != FieldType::Padding);
         match field.kind {
             FieldType::Padding => out.add(&[0])?,
-            FieldType::Terminated => out.add(lua.bytes_argument(index)?).and_then(|()| out.add(&[0]))?,
+            FieldType::NulTerminated => out.add(lua.bytes_argument(index)?).and_then(|()| out.add(&[0]))?,
             FieldType::Chars => {
                 let text = lua.bytes_argument(index)?;
-                lua.require(text.len() >= field.size, index + 1, "string too short")?;
+                lua.check_argument(text.len() >= field.size, index + 1, "string too short")?;
                 out.add(if field.size == 0 { text } else { &text[..field.size] })?;
             }
             kind => {
                 let bits = match lua.number_argument(index)? {
                     number if kind == FieldType::Float && field.size == 4 => (number as f32).to_bits().into(),
                     number if kind == FieldType::Float => number.to_bits(),
+                    // Redis gets 0 here from C's cast on x86.
                     number if number >= u64::MAX as f64 => 0,
                     number if number >= 0.0 => number as u64,
                     number => truncate(number) as u64,
                 };
                 let mut bytes = [0; MAX_INTEGER_BYTES];
                 bytes[..8].copy_from_slice(&bits.to_le_bytes());
-                field.order(&mut bytes[..field.size]);
+                field.swap_if_big_endian(&mut bytes[..field.size]);
                 out.add(&bytes[..field.size])?;
             }
         }
@@ -154,21 +169,21 @@ fn pack(lua: Lua) -> NativeResult {
 fn read_number(field: &Field, data: &[u8]) -> f64 {
     let mut bytes = [0; MAX_INTEGER_BYTES];
     bytes[..field.size].copy_from_slice(data);
-    field.order(&mut bytes[..field.size]);
+    field.swap_if_big_endian(&mut bytes[..field.size]);
     let bits = u64::from_le_bytes(std::array::from_fn(|at| bytes[at]));
-    let unused = 64 - 8 * field.size.clamp(1, 8);
+    let unused_bits = 64 - 8 * field.size.clamp(1, 8);
     match field.kind {
         FieldType::Float if field.size == 4 => f32::from_bits(bits as u32).into(),
         FieldType::Float => f64::from_bits(bits),
-        FieldType::Signed => ((bits << unused) as i64 >> unused) as f64,
+        FieldType::Signed => ((bits << unused_bits) as i64 >> unused_bits) as f64,
         _ => bits as f64,
     }
 }
 
 fn unpack(lua: Lua) -> NativeResult {
     let (mut format, data) = (Format::new(lua)?, lua.bytes_argument(2)?);
-    let start = lua.optional(3, Lua::integer_argument)?.unwrap_or(1);
-    lua.require(start != 0, 3, "offset must be 1 or greater")?;
+    let start = lua.optional_argument(3, Lua::integer_argument)?.unwrap_or(1);
+    lua.check_argument(start != 0, 3, "offset must be 1 or greater")?;
     let mut offset = (start as usize).wrapping_sub(1);
     let slice = |offset: usize, size: usize| {
         data.get(offset..)
@@ -182,13 +197,13 @@ fn unpack(lua: Lua) -> NativeResult {
     while let Some(field) = format.field(offset)? {
         offset = offset.saturating_add(field.padding);
         let mut bytes = slice(offset, field.size)?;
-        if !lua.make_room(2) {
+        if !lua.try_reserve(2) {
             return Err(lua.fail("stack overflow (too many results)"));
         }
         match field.kind {
             FieldType::Padding => {}
-            FieldType::Terminated => {
-                let text = until_zero(&data[offset..]);
+            FieldType::NulTerminated => {
+                let text = until_nul(&data[offset..]);
                 bytes = data
                     .get(offset..=offset + text.len())
                     .ok_or_else(|| lua.fail("unfinished string in data"))?;
@@ -212,10 +227,14 @@ fn unpack(lua: Lua) -> NativeResult {
 }
 
 fn size(lua: Lua) -> NativeResult {
-    let (mut format, mut total) = (Format { is_lenient: true, ..Format::new(lua)? }, 0);
+    let (mut format, mut total) = (Format { ignores_unknown_options: true, ..Format::new(lua)? }, 0);
     while let Some(field) = format.field(total)? {
-        lua.require(field.kind != FieldType::Terminated, 1, "option 's' has no fixed size")?;
-        lua.require(field.kind != FieldType::Chars || field.size > 0, 1, "option 'c0' has no fixed size")?;
+        lua.check_argument(field.kind != FieldType::NulTerminated, 1, "option 's' has no fixed size")?;
+        lua.check_argument(
+            field.kind != FieldType::Chars || field.size > 0,
+            1,
+            "option 'c0' has no fixed size",
+        )?;
         total = total.saturating_add(field.padding + field.size);
     }
     lua.return_number(total as f64)

@@ -1,35 +1,41 @@
-//! Lua patterns, matched without recursion and within the script's time.
+//! Lua's string patterns, with a matcher that does not recurse and that counts its work towards the script's
+//! time limit.
 //!
-//! A pattern has no alternatives, so it is a flat list of items, and which capture a parenthesis belongs
-//! to is known beforehand. Each repetition leaves a point to backtrack to. A malformed part becomes an
-//! item too, because Lua complains only if a match gets that far.
+//! A Lua pattern has no alternatives, so it parses to a flat list of [`Item`]s. The matcher tries the items
+//! in order. Each repetition, such as `a*`, records a [`BacktrackPoint`], and after a mismatch the latest
+//! such point tries its next length.
+//!
+//! A malformed part of a pattern also becomes an item, because Lua reports the error only if a match gets
+//! that far.
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::engine::lua::helpers::until_zero;
+use crate::engine::lua::helpers::until_nul;
 use crate::engine::lua::limits;
 use crate::engine::lua::vm::{Lua, LuaResult};
 
 const MAX_CAPTURES: usize = 32;
 
+/// The bytes that one position of a pattern can match.
 #[derive(Clone, Copy)]
-enum Set<'a> {
+enum ByteSet<'a> {
     Any,
     Byte(u8),
-    /// What follows a `%`.
+    /// A class such as `%d`, or an escaped byte such as `%.`. This holds the byte after the `%`.
     Class(u8),
-    /// What is between `[` and `]`.
+    /// A set such as `[a-z_]`. This holds the text between the brackets.
     Listed(&'a [u8]),
 }
 
 #[derive(Clone, Copy)]
 enum Item<'a> {
-    /// As many bytes of the set as possible, between a least and a most.
-    Greedy(Set<'a>, usize, usize),
+    /// As many bytes of the set as possible, from `min` to `max`. This covers `?`, `*`, `+` and a single
+    /// byte.
+    Greedy { set: ByteSet<'a>, min: usize, max: usize },
     /// `-`: as few bytes of the set as possible.
-    Lazy(Set<'a>),
+    Lazy(ByteSet<'a>),
     /// The start of the capture with this number.
     Open(usize),
     /// The end of the capture with this number.
@@ -38,24 +44,31 @@ enum Item<'a> {
     BackReference(usize),
     /// `%b`, with its opening and closing bytes.
     Balanced(u8, u8),
-    /// `%f`: the place where the set starts to match.
-    Frontier(Set<'a>),
+    /// `%f`: a place where the previous byte is not in the set and the next byte is.
+    Frontier(ByteSet<'a>),
     /// `$`
     End,
+    /// A syntax error, with its message.
     Malformed(&'static str),
 }
 
+/// What a pair of parentheses has captured, as offsets in the subject string.
 #[derive(Clone)]
 pub(super) enum Capture {
+    /// A capture whose `(` has no `)` in the pattern.
     Unfinished(usize),
+    /// `()`, which captures its own position.
     Position(usize),
     Text(Range<usize>),
 }
 
-/// A point to backtrack to: a repetition that now ends at `at`, and could end elsewhere.
-struct Choice {
+/// A repetition that has matched, and that could match another length.
+struct BacktrackPoint {
+    /// The repetition's index among the pattern's items.
     item: usize,
+    /// The earliest offset in the subject at which the repetition may end.
     shortest_end: usize,
+    /// The offset at which the repetition ends in the present attempt.
     at: usize,
 }
 
@@ -64,9 +77,10 @@ pub(super) struct Pattern<'a> {
     items: SmallVec<[Item<'a>; 8]>,
     /// The captures of the last match.
     pub captures: SmallVec<[Capture; 4]>,
-    choices: SmallVec<[Choice; 4]>,
+    backtrack_points: SmallVec<[BacktrackPoint; 4]>,
 }
 
+/// Whether `byte` is in the class whose letter is `class`. An upper-case letter is the complement.
 #[inline]
 fn in_class(class: u8, byte: u8) -> bool {
     let member = match class.to_ascii_lowercase() {
@@ -91,7 +105,8 @@ fn in_list(mut list: &[u8], byte: u8) -> bool {
         (member, list) = match list {
             [] => return false,
             [b'%', class, rest @ ..] => (in_class(*class, byte), rest),
-            // Only a range's end can leave a `%` last, and Lua then takes it to escape the bracket.
+            // A `%` is left at the end only after a range that ends in `%`, as in `[a-%%]`. Lua then reads it
+            // as escaping the closing bracket.
             [b'%'] => return byte == b']',
             [low, b'-', high, rest @ ..] => ((*low..=*high).contains(&byte), rest),
             [only, rest @ ..] => (*only == byte, rest),
@@ -102,54 +117,56 @@ fn in_list(mut list: &[u8], byte: u8) -> bool {
     }
 }
 
-impl<'a> Set<'a> {
+impl<'a> ByteSet<'a> {
     /// Splits a set off the front of a pattern.
     fn parse(pattern: &'a [u8]) -> Result<(Self, &'a [u8]), &'static str> {
         match pattern {
             [] | [b'%'] => Err("malformed pattern (ends with '%')"),
-            [b'%', class, rest @ ..] => Ok((Set::Class(*class), rest)),
-            [b'.', rest @ ..] => Ok((Set::Any, rest)),
+            [b'%', class, rest @ ..] => Ok((ByteSet::Class(*class), rest)),
+            [b'.', rest @ ..] => Ok((ByteSet::Any, rest)),
             [b'[', rest @ ..] => {
                 let mut end = usize::from(rest.starts_with(b"^"));
                 loop {
                     end += if rest.get(end) == Some(&b'%') { 2 } else { 1 };
                     if *rest.get(end).ok_or("malformed pattern (missing ']')")? == b']' {
-                        return Ok((Set::Listed(&rest[..end]), &rest[end + 1..]));
+                        return Ok((ByteSet::Listed(&rest[..end]), &rest[end + 1..]));
                     }
                 }
             }
-            [byte, rest @ ..] => Ok((Set::Byte(*byte), rest)),
+            [byte, rest @ ..] => Ok((ByteSet::Byte(*byte), rest)),
         }
     }
 
     #[inline(always)]
     fn contains(self, lua: Lua, byte: u8) -> LuaResult<bool> {
-        lua.count_work(if let Set::Listed(list) = self { list.len() } else { 1 })?;
+        lua.count_work(if let ByteSet::Listed(list) = self { list.len() } else { 1 })?;
         Ok(match self {
-            Set::Any => true,
-            Set::Byte(only) => byte == only,
-            Set::Class(class) => in_class(class, byte),
-            Set::Listed([b'^', list @ ..]) => !in_list(list, byte),
-            Set::Listed(list) => in_list(list, byte),
+            ByteSet::Any => true,
+            ByteSet::Byte(only) => byte == only,
+            ByteSet::Class(class) => in_class(class, byte),
+            ByteSet::Listed([b'^', list @ ..]) => !in_list(list, byte),
+            ByteSet::Listed(list) => in_list(list, byte),
         })
     }
 }
 
 impl<'a> Pattern<'a> {
-    /// A leading `^` is the caller's to handle. Boxed, since `gsub` can nest 200 deep on a small stack.
+    /// Parses a pattern, from which the caller has removed any leading `^`. The result is boxed because calls
+    /// of `gsub` can nest 200 deep on a small stack.
     pub fn new(lua: Lua<'a>, text: &'a [u8]) -> LuaResult<Box<Self>> {
-        let mut text = until_zero(text);
-        if text.len() > limits::PATTERN_BYTES {
-            return Err(
-                lua.fail(format!("pattern is longer than the limit of {} KiB", limits::PATTERN_BYTES >> 10))
-            );
+        let mut text = until_nul(text);
+        if text.len() > limits::MAX_PATTERN_BYTES {
+            return Err(lua.fail(format!(
+                "pattern is longer than the limit of {} KiB",
+                limits::MAX_PATTERN_BYTES >> 10
+            )));
         }
         lua.count_work(text.len() + 1)?;
         let mut pattern = Box::new(Pattern {
             lua,
             items: SmallVec::new(),
             captures: SmallVec::new(),
-            choices: SmallVec::new(),
+            backtrack_points: SmallVec::new(),
         });
         while !text.is_empty() {
             let (item, rest) = pattern.parse(text).unwrap_or_else(|problem| (Item::Malformed(problem), &[]));
@@ -159,6 +176,7 @@ impl<'a> Pattern<'a> {
         Ok(pattern)
     }
 
+    /// Parses the first item of `text`, and also returns the rest.
     fn parse(&mut self, text: &'a [u8]) -> Result<(Item<'a>, &'a [u8]), &'static str> {
         let is_open = |capture: &Capture| matches!(capture, Capture::Unfinished(_));
         Ok(match text {
@@ -177,7 +195,7 @@ impl<'a> Pattern<'a> {
             [b'%', b'b', open, close, rest @ ..] => (Item::Balanced(*open, *close), rest),
             [b'%', b'b', ..] => return Err("unbalanced pattern"),
             [b'%', b'f', b'[', ..] => {
-                Set::parse(&text[2..]).map(|(set, rest)| (Item::Frontier(set), rest))?
+                ByteSet::parse(&text[2..]).map(|(set, rest)| (Item::Frontier(set), rest))?
             }
             [b'%', b'f', ..] => return Err("missing '[' after '%f' in pattern"),
             [b'%', digit @ b'0'..=b'9', rest @ ..] => {
@@ -188,12 +206,12 @@ impl<'a> Pattern<'a> {
                     .ok_or("invalid capture index")?;
                 (Item::BackReference(number), rest)
             }
-            _ => match Set::parse(text)? {
-                (set, [b'?', rest @ ..]) => (Item::Greedy(set, 0, 1), rest),
-                (set, [b'*', rest @ ..]) => (Item::Greedy(set, 0, usize::MAX), rest),
-                (set, [b'+', rest @ ..]) => (Item::Greedy(set, 1, usize::MAX), rest),
+            _ => match ByteSet::parse(text)? {
+                (set, [b'?', rest @ ..]) => (Item::Greedy { set, min: 0, max: 1 }, rest),
+                (set, [b'*', rest @ ..]) => (Item::Greedy { set, min: 0, max: usize::MAX }, rest),
+                (set, [b'+', rest @ ..]) => (Item::Greedy { set, min: 1, max: usize::MAX }, rest),
                 (set, [b'-', rest @ ..]) => (Item::Lazy(set), rest),
-                (set, rest) => (Item::Greedy(set, 1, 1), rest),
+                (set, rest) => (Item::Greedy { set, min: 1, max: 1 }, rest),
             },
         })
     }
@@ -208,8 +226,9 @@ impl<'a> Pattern<'a> {
         Ok(None)
     }
 
+    /// Where a match that starts at offset `at` ends, if there is one.
     fn match_at(&mut self, subject: &[u8], mut at: usize) -> LuaResult<Option<usize>> {
-        self.choices.clear();
+        self.backtrack_points.clear();
         let mut item = 0;
         while item < self.items.len() {
             self.lua.count_work(1)?;
@@ -224,22 +243,22 @@ impl<'a> Pattern<'a> {
         Ok(Some(at))
     }
 
-    /// Where an item ends, on its first try from `at`.
+    /// Matches one item at offset `at` with its preferred length, and returns where it ends.
     fn advance(&mut self, item: usize, subject: &[u8], at: usize) -> LuaResult<Option<usize>> {
         let (lua, rest) = (self.lua, &subject[at..]);
         let len = match self.items[item] {
-            Item::Greedy(set, least, most) => {
+            Item::Greedy { set, min, max } => {
                 let mut len = 0;
-                while len < most.min(rest.len()) && set.contains(lua, rest[len])? {
+                while len < max.min(rest.len()) && set.contains(lua, rest[len])? {
                     len += 1;
                 }
-                if len > least {
-                    self.choices.push(Choice { item, shortest_end: at + least, at: at + len });
+                if len > min {
+                    self.backtrack_points.push(BacktrackPoint { item, shortest_end: at + min, at: at + len });
                 }
-                (len >= least).then_some(len)
+                (len >= min).then_some(len)
             }
             Item::Lazy(_) => {
-                self.choices.push(Choice { item, shortest_end: at, at });
+                self.backtrack_points.push(BacktrackPoint { item, shortest_end: at, at });
                 Some(0)
             }
             Item::Open(number) => {
@@ -260,7 +279,7 @@ impl<'a> Pattern<'a> {
             }
             Item::BackReference(number) => match self.captures[number].clone() {
                 Capture::Text(range) => {
-                    lua.count_work(range.len() / 8)?;
+                    lua.count_work(range.len() / limits::BYTES_PER_WORK_UNIT)?;
                     rest.starts_with(&subject[range.clone()]).then_some(range.len())
                 }
                 _ => None,
@@ -285,19 +304,20 @@ impl<'a> Pattern<'a> {
         Ok(len.map(|len| at + len))
     }
 
-    /// Takes the next way of the latest choice that has one: the item and the place to go on from.
+    /// Moves the latest repetition that has an untried length to that length. Returns the index of the next
+    /// item and the offset in the subject from which to continue, or `None` if nothing is left to try.
     fn backtrack(&mut self, subject: &[u8]) -> LuaResult<Option<(usize, usize)>> {
-        while let Some(choice) = self.choices.last_mut() {
-            let next = match (self.items[choice.item], subject.get(choice.at)) {
-                (Item::Lazy(set), Some(&byte)) => set.contains(self.lua, byte)?.then_some(choice.at + 1),
+        while let Some(point) = self.backtrack_points.last_mut() {
+            let next = match (self.items[point.item], subject.get(point.at)) {
+                (Item::Lazy(set), Some(&byte)) => set.contains(self.lua, byte)?.then_some(point.at + 1),
                 (Item::Lazy(_), None) => None,
-                _ => (choice.at > choice.shortest_end).then(|| choice.at - 1),
+                _ => (point.at > point.shortest_end).then(|| point.at - 1),
             };
             if let Some(at) = next {
-                choice.at = at;
-                return Ok(Some((choice.item + 1, at)));
+                point.at = at;
+                return Ok(Some((point.item + 1, at)));
             }
-            self.choices.pop();
+            self.backtrack_points.pop();
         }
         Ok(None)
     }

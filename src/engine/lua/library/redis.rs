@@ -1,4 +1,4 @@
-//! The `redis` table.
+//! The `redis` library: `redis.call` and the other functions and constants that Redis gives scripts.
 
 use crate::engine::REDIS_VERSION;
 use crate::engine::lua::cache::digest;
@@ -7,13 +7,14 @@ use crate::engine::lua::sink::{Sink, push_command_error, push_error};
 use crate::engine::lua::vm::{Index, Lua, NativeResult, Raised, Return, Value, native};
 use crate::resp::{Args, Error, Outcome, Protocol, number};
 
-/// The work that is counted for each command, besides its arguments and its reply.
+/// The units of work that each command counts towards the next check of the script's limits, besides those
+/// for its arguments and reply.
 const COMMAND_WORK: usize = 256;
 
 pub(super) fn install(lua: Lua) {
-    lua.define(&[
-        ("call", native(|lua| call(lua, true))),
-        ("pcall", native(|lua| call(lua, false))),
+    lua.set_functions(&[
+        ("call", native(|lua| call(lua, OnError::Raise))),
+        ("pcall", native(|lua| call(lua, OnError::Return))),
         ("acl_check_cmd", native(acl_check_cmd)),
         ("breakpoint", native(|lua| lua.return_boolean(false))),
         ("debug", native(|_| Ok(Return::Values(0)))),
@@ -26,7 +27,7 @@ pub(super) fn install(lua: Lua) {
         ("status_reply", native(status_reply)),
     ]);
     let version = REDIS_VERSION.split('.').fold(0, |sum, part| sum << 8 | part.parse::<u32>().unwrap_or(0));
-    lua.define_text("REDIS_VERSION", REDIS_VERSION);
+    lua.set_text_field("REDIS_VERSION", REDIS_VERSION);
     for (name, value) in [
         ("REDIS_VERSION_NUM", version),
         ("LOG_DEBUG", 0),
@@ -44,27 +45,28 @@ pub(super) fn install(lua: Lua) {
     }
 }
 
-/// An error in the form that a failed command has.
+/// Pushes the table `{err = text}` as an error for the function to return.
 #[cold]
 fn error_table(lua: Lua, text: &str) -> Raised {
     push_error(lua, text.as_bytes());
     Raised::OnStack
 }
 
-/// Hands `work` the arguments as a command: strings borrowed from the stack, and numbers printed.
+/// Calls `work` with the Lua function's arguments as a command. Strings are borrowed from Lua's stack, and
+/// numbers are formatted.
 #[inline]
 fn with_command<T>(lua: Lua, work: impl FnOnce(Args) -> T) -> Outcome<T> {
-    const FEW: usize = 8;
-    let (mut few, mut many);
+    const MAX_INLINE_ARGS: usize = 8;
+    let (mut inline, mut allocated);
     let args = match lua.top() as usize {
         0 => return Err(Error::new("ERR Please specify at least one argument for this redis lib call")),
-        count @ ..=FEW => {
-            few = [&[][..]; FEW];
-            &mut few[..count]
+        count @ ..=MAX_INLINE_ARGS => {
+            inline = [&[][..]; MAX_INLINE_ARGS];
+            &mut inline[..count]
         }
         count => {
-            many = vec![&[][..]; count];
-            &mut many[..]
+            allocated = vec![&[][..]; count];
+            &mut allocated[..]
         }
     };
     let mut filled = lua.fill_with_strings(args, 0);
@@ -73,19 +75,20 @@ fn with_command<T>(lua: Lua, work: impl FnOnce(Args) -> T) -> Outcome<T> {
         let Value::Number(number) = lua.value(index) else {
             return Err(Error::new("ERR Lua redis lib command arguments must be strings or integers"));
         };
-        args[filled] = print_argument(lua, index, number);
+        args[filled] = format_number_argument(lua, index, number);
         filled = lua.fill_with_strings(args, filled + 1);
     }
     let bytes = args.iter().fold(0, |sum: usize, arg| sum.saturating_add(arg.len()));
-    // One string passed thousands of times would have a single command copy far more than the script holds.
+    // The arguments count as memory, because a script could pass one large string thousands of times and have
+    // the command copy each.
     lua.count_bytes(bytes)?;
     Ok(work(Args(args)))
 }
 
-/// The commonest numbers need no printing. Any other becomes a string in its place on the stack, with
-/// all its digits, which Lua's own conversion would not keep.
+/// Formats the number at `index` with all its digits, some of which Lua's own conversion would drop. The
+/// commonest numbers are constants. Any other number is replaced on the stack by its string.
 #[inline]
-fn print_argument(lua: Lua<'_>, index: Index, number: f64) -> &[u8] {
+fn format_number_argument(lua: Lua<'_>, index: Index, number: f64) -> &[u8] {
     let integer = number as i64;
     lua.push_bytes(&match (integer as f64 == number).then_some(integer) {
         Some(-1) => return b"-1",
@@ -97,22 +100,33 @@ fn print_argument(lua: Lua<'_>, index: Index, number: f64) -> &[u8] {
     lua.to_bytes(index).unwrap_or_default()
 }
 
-/// `redis.call` and `redis.pcall`. A command's error is raised if `raises`, and otherwise returned.
+/// What happens to the error of a command that fails.
+#[derive(Clone, Copy)]
+enum OnError {
+    Raise,
+    Return,
+}
+
+/// `redis.call` and `redis.pcall`.
 #[inline]
-fn call(lua: Lua, raises: bool) -> NativeResult {
+fn call(lua: Lua, on_error: OnError) -> NativeResult {
     let mut sink = Sink::new(lua);
     let outcome = with_command(lua, |args| lua.with_host(|host| host.call(args, &mut sink)));
     lua.count_work(COMMAND_WORK)?;
     match outcome {
+        // The outer result says whether the arguments were valid, and the inner result is the command's.
         Ok(Ok(())) if !sink.failed => return Ok(Return::Values(1)),
         Ok(Ok(())) => {}
         Ok(Err(error)) => push_command_error(lua, error.text()),
         Err(error) => push_error(lua, error.text()),
     }
-    if raises { Err(Raised::OnStack) } else { Ok(Return::Values(1)) }
+    match on_error {
+        OnError::Raise => Err(Raised::OnStack),
+        OnError::Return => Ok(Return::Values(1)),
+    }
 }
 
-/// There is one user, who may run every command.
+/// `redis.acl_check_cmd`. The server has one user, who may run every command.
 fn acl_check_cmd(lua: Lua) -> NativeResult {
     match with_command(lua, |args| lua.with_host(|host| host.has_command(args))) {
         Ok(true) => lua.return_boolean(true),
@@ -140,7 +154,7 @@ fn error_reply(lua: Lua) -> NativeResult {
 
 fn status_reply(lua: Lua) -> NativeResult {
     match (lua.top(), lua.value(1)) {
-        (1, Value::String) => lua.wrap_in("ok"),
+        (1, Value::String) => lua.wrap_in_table("ok"),
         _ => push_error(lua, NOT_ONE_STRING),
     }
     Ok(Return::Values(1))
@@ -173,7 +187,8 @@ fn setresp(lua: Lua) -> NativeResult {
     Ok(Return::Values(0))
 }
 
-/// Only checks its argument: there are no replicas, and the journal keeps every write.
+/// `redis.set_repl`, which only checks its argument. There are no replicas, and the journal keeps every
+/// write.
 fn set_repl(lua: Lua) -> NativeResult {
     match only_integer(lua, "ERR redis.set_repl() requires one argument.")? {
         0..=3 => Ok(Return::Values(0)),
@@ -185,7 +200,7 @@ fn set_repl(lua: Lua) -> NativeResult {
 }
 
 fn log(lua: Lua) -> NativeResult {
-    /// As much of a message as Redis puts in a line of its own.
+    /// Redis cuts a log message to this length.
     const MAX_BYTES: usize = 1024;
     if lua.top() < 2 {
         return Err(error_table(lua, "ERR redis.log() requires two arguments or more."));

@@ -1,25 +1,27 @@
-//! The string functions that Lua's own library runs without bound: those on patterns, and `rep`.
+//! Replacements for the `string` functions whose time or memory Lua does not bound: `rep`, and those that
+//! match patterns.
 
 use std::ops::Range;
 
 use super::pattern::{Capture, Pattern};
 use super::wide_integers;
-use crate::engine::lua::helpers::{Buffer, until_zero};
+use crate::engine::lua::helpers::{Buffer, until_nul};
+use crate::engine::lua::limits;
 use crate::engine::lua::vm::{Lua, LuaResult, NativeResult, Return, Value, native};
 
 pub(super) fn install(lua: Lua) {
     lua.push_nil();
     lua.set_field(-2, "dump");
-    lua.define(&[
-        ("find", native(|lua| search(lua, true))),
+    lua.set_functions(&[
+        ("find", native(|lua| search(lua, Search::Find))),
         ("gfind", native(gmatch)),
         ("gmatch", native(gmatch)),
         ("gsub", native(gsub)),
-        ("match", native(|lua| search(lua, false))),
+        ("match", native(|lua| search(lua, Search::Match))),
         ("rep", native(rep)),
     ]);
     if wide_integers::ARE_NEEDED {
-        lua.define(&[("format", native(wide_integers::format))]);
+        lua.set_functions(&[("format", native(wide_integers::format))]);
     }
 }
 
@@ -36,7 +38,8 @@ struct Match<'a> {
 }
 
 impl Match<'_> {
-    /// With no captures, the whole match stands in for the first.
+    /// Pushes the capture with this number, counted from 0. If the pattern has no captures, capture 0 is the
+    /// whole match.
     fn push_capture(&self, lua: Lua, number: usize) -> NativeResult {
         match self.captures.get(number) {
             Some(Capture::Text(range)) => lua.return_bytes(&self.subject[range.clone()]),
@@ -47,9 +50,11 @@ impl Match<'_> {
         }
     }
 
+    /// Pushes all captures, and returns how many. With `at_least` 1, a pattern that has no captures gives the
+    /// whole match.
     fn push_captures(&self, lua: Lua, at_least: usize) -> LuaResult<i32> {
         let count = self.captures.len().max(at_least);
-        if !lua.make_room(count as i32) {
+        if !lua.try_reserve(count as i32) {
             return Err(lua.fail("stack overflow (too many captures)"));
         }
         (0..count).try_for_each(|number| self.push_capture(lua, number).map(drop))?;
@@ -57,23 +62,32 @@ impl Match<'_> {
     }
 }
 
+/// Whether the pattern starts with `^`, and the pattern without it.
 fn split_anchor(pattern: &[u8]) -> (bool, &[u8]) {
     pattern.strip_prefix(b"^").map_or((false, pattern), |rest| (true, rest))
 }
 
-/// `find` if it is to give `positions`, and otherwise `match`.
-fn search(lua: Lua, positions: bool) -> NativeResult {
+#[derive(Clone, Copy, PartialEq)]
+enum Search {
+    /// `string.find`, which returns the match's start and end, and then its captures.
+    Find,
+    /// `string.match`, which returns only the captures.
+    Match,
+}
+
+fn search(lua: Lua, kind: Search) -> NativeResult {
+    let returns_positions = kind == Search::Find;
     let (subject, text) = (lua.bytes_argument(1)?, lua.bytes_argument(2)?);
-    let from = match lua.optional(3, Lua::integer_argument)?.unwrap_or(1) {
+    let from = match lua.optional_argument(3, Lua::integer_argument)?.unwrap_or(1) {
         from @ ..0 => from + subject.len() as i64,
         from => from - 1,
     };
     let from = from.clamp(0, subject.len() as i64) as usize;
-    let is_plain = || lua.is_true(4) || !until_zero(text).iter().any(|byte| b"^$*+?.([%-".contains(byte));
+    let is_plain = || lua.is_true(4) || !until_nul(text).iter().any(|byte| b"^$*+?.([%-".contains(byte));
     let mut pattern;
-    let (range, captures) = if positions && is_plain() {
+    let (range, captures) = if returns_positions && is_plain() {
         let start = memchr::memmem::find(&subject[from..], text);
-        lua.count_work((start.unwrap_or(subject.len() - from) + text.len()) / 8)?;
+        lua.count_work((start.unwrap_or(subject.len() - from) + text.len()) / limits::BYTES_PER_WORK_UNIT)?;
         (start.map(|start| from + start..from + start + text.len()), &[][..])
     } else {
         let (anchored, text) = split_anchor(text);
@@ -84,12 +98,12 @@ fn search(lua: Lua, positions: bool) -> NativeResult {
         lua.push_nil();
         return Ok(Return::Values(1));
     };
-    if positions {
+    if returns_positions {
         lua.push_number(range.start as f64 + 1.0);
         lua.push_number(range.end as f64);
     }
-    let count = Match { subject, range, captures }.push_captures(lua, usize::from(!positions))?;
-    Ok(Return::Values(count + if positions { 2 } else { 0 }))
+    let count = Match { subject, range, captures }.push_captures(lua, usize::from(!returns_positions))?;
+    Ok(Return::Values(count + if returns_positions { 2 } else { 0 }))
 }
 
 fn gmatch(lua: Lua) -> NativeResult {
@@ -118,23 +132,26 @@ fn next_match(lua: Lua) -> NativeResult {
 
 fn gsub(lua: Lua) -> NativeResult {
     let (subject, (anchored, text)) = (lua.bytes_argument(1)?, split_anchor(lua.bytes_argument(2)?));
-    let most =
-        lua.optional(4, Lua::int_argument)?.unwrap_or(i32::MAX).min(if anchored { 1 } else { i32::MAX });
+    let max_count = lua.optional_argument(4, Lua::int_argument)?.unwrap_or(i32::MAX).min(if anchored {
+        1
+    } else {
+        i32::MAX
+    });
     let template = lua.to_bytes(3);
     let is_valid = template.is_some() || matches!(lua.value(3), Value::Function | Value::Table);
-    lua.require(is_valid, 3, "string/function/table expected")?;
+    lua.check_argument(is_valid, 3, "string/function/table expected")?;
     lua.set_top(3);
     let (mut pattern, mut out) = (Pattern::new(lua, text)?, Buffer::new(lua));
     let (mut count, mut copied, mut from) = (0, 0, 0);
-    while count < most
+    while count < max_count
         && let Some(range) = pattern.find(subject, from, anchored)?
     {
         out.add(&subject[copied..range.start])?;
         (count, copied, from) = (count + 1, range.end, range.end.max(range.start + 1));
         let found = Match { subject, range, captures: &pattern.captures };
         match template {
-            Some(template) => expand(lua, template, &found, &mut out)?,
-            None => look_up(lua, &found, &mut out)?,
+            Some(template) => add_template(lua, template, &found, &mut out)?,
+            None => add_computed_replacement(lua, &found, &mut out)?,
         }
     }
     out.add(&subject[copied..])?;
@@ -144,10 +161,10 @@ fn gsub(lua: Lua) -> NativeResult {
 }
 
 /// Adds a replacement string, with `%0` to `%9` filled in from the match.
-fn expand(lua: Lua, mut template: &[u8], found: &Match, out: &mut Buffer) -> LuaResult {
+fn add_template(lua: Lua, mut template: &[u8], found: &Match, out: &mut Buffer) -> LuaResult {
     while let Some(escape) = memchr::memchr(b'%', template) {
         out.add(&template[..escape])?;
-        // Lua reads the string's terminator after a final `%`.
+        // After a final `%`, Lua reads the string's terminating NUL.
         match template.get(escape + 1).copied().unwrap_or(0) {
             b'0' => out.add(&found.subject[found.range.clone()])?,
             digit @ b'1'..=b'9' => {
@@ -162,15 +179,16 @@ fn expand(lua: Lua, mut template: &[u8], found: &Match, out: &mut Buffer) -> Lua
     out.add(template)
 }
 
-/// Adds what the function or table that is the third argument gives for a match.
-fn look_up(lua: Lua, found: &Match, out: &mut Buffer) -> LuaResult {
+/// Adds the replacement for a match when the third argument of `gsub` is a function or a table.
+fn add_computed_replacement(lua: Lua, found: &Match, out: &mut Buffer) -> LuaResult {
     let arguments = if lua.value(3) == Value::Function {
         lua.push_copy(3);
         found.push_captures(lua, 1)?
     } else {
-        // The table's `__index` may be one of Lua's own functions, which the hook does not see.
+        // The table's `__index` may be a C function, whose time is not otherwise counted, so the worst case
+        // is counted here.
         lua.count_work(lua.shared.heap.table_walk_work())?;
-        lua.push_native(native(|_| Ok(Return::Lookup)), 0);
+        lua.push_native(native(|_| Ok(Return::IndexTable)), 0);
         lua.push_copy(3);
         found.push_capture(lua, 0)?;
         2

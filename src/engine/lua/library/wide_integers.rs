@@ -5,22 +5,24 @@
 
 use std::ffi::c_long;
 
-use crate::engine::lua::helpers::{Buffer, truncate, until_zero};
+use crate::engine::lua::helpers::{Buffer, truncate, until_nul};
 use crate::engine::lua::vm::{Index, Lua, LuaResult, NativeResult, Return, c_numbers};
 
 /// Whether this system needs the functions here.
 pub(super) const ARE_NEEDED: bool = size_of::<c_long>() < size_of::<i64>();
 
-/// Prints the integers here, and leaves the rest of `string.format`, and every error, to Lua's own function.
+/// `string.format`. The integers are formatted here. Everything else, including every error, is left to Lua's
+/// own function.
 pub(super) fn format(lua: Lua) -> NativeResult {
     if let Some(template) = lua.with_bytes(1, |template| print_integers(lua, template)).transpose()? {
         lua.push_bytes(template.bytes());
         lua.replace(1);
     }
-    Ok(Return::Original)
+    Ok(Return::CallOriginal)
 }
 
-/// Replaces each argument for an integer's conversion with its text, and gives the template with `%s` for it.
+/// Replaces each argument of an integer conversion, such as `%d`, with its formatted text. Returns the
+/// template with `%s` in place of those conversions.
 fn print_integers<'a>(lua: Lua<'a>, mut template: &[u8]) -> LuaResult<Buffer<'a>> {
     let (mut rewritten, mut argument): (_, Index) = (Buffer::new(lua), 1);
     while let Some(percent) = memchr::memchr(b'%', template) {
@@ -57,5 +59,6 @@ fn options_len(text: &[u8]) -> usize {
 /// The result of `tonumber(text, base)`, if that is a number and the base is not 10.
 pub(super) fn number_in_base(lua: Lua) -> Option<f64> {
     let base = lua.to_number(2).map(truncate).filter(|&base| base != 10 && (2..=36).contains(&base))?;
-    lua.with_bytes(1, |text| c_numbers::read_unsigned(until_zero(text), base as i32))?.map(|it| it as f64)
+    lua.with_bytes(1, |text| c_numbers::read_unsigned(until_nul(text), base as i32))?
+        .map(|number| number as f64)
 }

@@ -1,16 +1,17 @@
-//! What the script cache keeps.
+//! Tests of which scripts the cache keeps and which it evicts.
 
 use super::Fixture;
 use crate::engine::lua::cache::digest;
 use crate::engine::lua::limits;
 
+/// A different small script for each number.
 fn numbered(number: usize) -> String {
     format!("return {number}")
 }
 
 /// A different script of nearly the largest size for each number.
 fn large(number: usize) -> String {
-    format!("return {number} --{}", "x".repeat(limits::SOURCE_BYTES - 100))
+    format!("return {number} --{}", "x".repeat(limits::MAX_SOURCE_BYTES - 100))
 }
 
 impl Fixture {
@@ -55,22 +56,27 @@ fn evicted_scripts_give_their_memory_back() {
 #[test]
 fn a_full_cache_evicts_the_least_recently_used_script_of_the_same_origin() {
     let mut lua = Fixture::default();
-    let dense = |number| format!("return {number}, {{{}}}", "1,".repeat(200_000));
+    let with_large_bytecode = |number| format!("return {number}, {{{}}}", "1,".repeat(200_000));
     let [in_use, idle, evaluated] = ["return 'in use'", "return 'idle'", "return 'evaluated'"];
     for body in [in_use, idle] {
         lua.scripts.load(body.as_bytes()).unwrap();
     }
     lua.eval(evaluated);
     for number in 0..20 {
-        lua.scripts.load(dense(number).as_bytes()).unwrap();
-        assert!(lua.has(&dense(number)) && lua.has(in_use));
+        lua.scripts.load(with_large_bytecode(number).as_bytes()).unwrap();
+        assert!(lua.has(&with_large_bytecode(number)) && lua.has(in_use));
         lua.eval(in_use);
     }
-    assert!(!lua.has(idle) && !lua.has(&dense(0)) && lua.has(evaluated));
-    assert!(lua.scripts.bytes() < limits::CACHE_BYTES, "{}", lua.scripts.bytes());
+    assert!(!lua.has(idle) && !lua.has(&with_large_bytecode(0)) && lua.has(evaluated));
+    assert!(lua.scripts.bytes() < limits::MAX_CACHE_BYTES, "{}", lua.scripts.bytes());
     assert_eq!(lua.scripts.load(idle.as_bytes()), Ok(digest(idle.as_bytes())));
-    (100..120).for_each(|number| drop(lua.eval(&dense(number))));
-    assert!(!lua.has(evaluated) && lua.has(&dense(119)) && lua.has(&dense(19)) && lua.has(idle));
+    (100..120).for_each(|number| drop(lua.eval(&with_large_bytecode(number))));
+    assert!(
+        !lua.has(evaluated)
+            && lua.has(&with_large_bytecode(119))
+            && lua.has(&with_large_bytecode(19))
+            && lua.has(idle)
+    );
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! Commands called from scripts.
+//! Tests of the commands that scripts call. The commands, such as `halfway` and `nested`, are those of
+//! [`FakeHost`](super::FakeHost).
 
 use super::Fixture;
 use crate::resp::Protocol;

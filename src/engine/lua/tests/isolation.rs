@@ -1,4 +1,4 @@
-//! No script changes what a later one sees.
+//! Tests that no script can change what a later script sees.
 
 use super::Fixture;
 
@@ -50,13 +50,13 @@ fn bytecode_is_read_as_source() {
 #[test]
 fn keys_and_argv_hold_only_this_runs_values() {
     let mut lua = Fixture::default();
-    let spoilers =
+    let mutators =
         ["KEYS.x = 1", "table.insert(ARGV, 'x')", "setmetatable(ARGV, {__index = type})", "error()"];
     let reader =
         "local n = 0 for i in pairs(KEYS) do n = n + 1 assert(i == n) end return {n, #ARGV, ARGV[#ARGV + 1]}";
-    for (len, spoiler) in [3, 0, 32, 33, 1, 100, 2, 31].into_iter().zip(spoilers.iter().cycle()) {
+    for (len, mutator) in [3, 0, 32, 33, 1, 100, 2, 31].into_iter().zip(mutators.iter().cycle()) {
         let values = vec![&b"v"[..]; len];
-        lua.eval_with(spoiler, &values, &[b"a", b"b"]);
+        lua.eval_with(mutator, &values, &[b"a", b"b"]);
         assert_eq!(lua.eval_with(reader, &values, &values), format!("*2 :{len} :{len}"));
     }
 }
@@ -73,7 +73,7 @@ fn settings_end_with_the_script() {
 }
 
 #[test]
-fn a_failure_does_not_leave_its_line_to_the_next() {
+fn each_failure_reports_its_own_line() {
     let mut lua = Fixture::default();
     assert!(lua.eval("\n\nerror('a')").ends_with("@user_script:3."));
     assert!(lua.eval("error('a')").ends_with("@user_script:1."));
@@ -81,7 +81,7 @@ fn a_failure_does_not_leave_its_line_to_the_next() {
 
 #[test]
 fn a_script_answers_the_same_once_it_is_optimized() {
-    let crowded = format!("local {} return KEYS[1]", ["a"; 200].join(","));
+    let with_200_locals = format!("local {} return KEYS[1]", ["a"; 200].join(","));
     for script in [
         "return {KEYS[1], #ARGV, redis.call('echo', ARGV[1])}",
         "local function first() return KEYS[1] end\nreturn first() .. KEYS[2]",
@@ -92,7 +92,7 @@ fn a_script_answers_the_same_once_it_is_optimized() {
         "return {redis.call('ok') == redis.call('ok'), select('#', ...)}",
         "(redis.call)('absent')",
         "#!lua\nreturn redis.absent(KEYS[1])",
-        &crowded,
+        &with_200_locals,
     ] {
         let mut lua = Fixture::default();
         let replies = [(); 4].map(|()| lua.eval_with(script, &[b"k"], &[b"v"]));

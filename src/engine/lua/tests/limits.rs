@@ -1,4 +1,5 @@
-//! No script hangs, overflows the stack or takes all memory, and none is ended without cause.
+//! Tests of the limits on scripts: no script hangs, overflows the stack or takes all memory, and no script
+//! within the limits is stopped.
 
 use std::time::Duration;
 
@@ -9,32 +10,32 @@ use crate::resp::{Args, Outcome, Reply, Writer};
 const OUT_OF_TIME: &str = "-ERR Script exceeded the limit of 5 s of CPU time";
 const OUT_OF_MEMORY: &str = "-ERR Script exceeded the limit of 256 MiB of memory";
 
-/// A table of 30 elements whose length is 2²⁹.
-const SPARSE: &str = "local t = '' for i = 0, 29 do t = t .. '[2^' .. i .. '] = 1,' end t = loadstring('return {' .. t .. '}')()";
+/// Lua code that defines `t`, a table of 30 elements whose length is 2²⁹.
+const SPARSE_TABLE: &str = "local t = '' for i = 0, 29 do t = t .. '[2^' .. i .. '] = 1,' end t = loadstring('return {' .. t .. '}')()";
 
-/// A fixture in which each script has 10 ms.
-fn short_of_time() -> Fixture {
+fn fixture_with_10_ms_limit() -> Fixture {
     let mut lua = Fixture::default();
     lua.eval("");
     let interpreter = lua.scripts.interpreter.as_ref().unwrap();
-    interpreter.shared().meter.extra_time.set(limits::CPU_TIME - Duration::from_millis(10));
+    interpreter.shared().meter.extra_time.set(limits::MAX_CPU_TIME - Duration::from_millis(10));
     lua
 }
 
-/// Each script ends with `error`, runs no command after that, and leaves the VM usable.
+/// Checks that each script ends with `error`, even inside `pcall`, that it runs no command after that, and
+/// that the VM stays usable.
 fn assert_all_end_with(lua: &mut Fixture, error: &str, scripts: &[&str]) {
     for script in scripts {
         for script in [script.to_string(), format!("pcall(function() {script} end) redis.pcall('late')")] {
             let reply = lua.eval(&script);
             assert!(reply.starts_with(error), "{script} gave {reply:.200}");
-            assert!(!lua.host.0.iter().any(|command| command == "late"), "{script}");
+            assert!(!lua.host.calls.iter().any(|command| command == "late"), "{script}");
         }
     }
     assert_eq!(lua.eval("return redis.call('ok')"), "+OK");
 }
 
 #[test]
-fn nothing_can_swallow_the_time_limit() {
+fn a_script_cannot_catch_or_evade_the_time_limit() {
     let scripts = [
         "while true do end",
         "while true do redis.call('ok') end",
@@ -45,7 +46,7 @@ fn nothing_can_swallow_the_time_limit() {
         "local function f() pcall(f) pcall(f) end f()",
         "local function f() xpcall(error, f) xpcall(error, f) end f()",
     ];
-    assert_all_end_with(&mut short_of_time(), OUT_OF_TIME, &scripts);
+    assert_all_end_with(&mut fixture_with_10_ms_limit(), OUT_OF_TIME, &scripts);
 }
 
 #[test]
@@ -57,20 +58,20 @@ fn the_time_limit_holds_inside_library_functions() {
         "string.gmatch(('a'):rep(2^20), '(.*)%1b')()",
         "local t = {} for i = 1, 1e5 do t[i] = i end ('a'):rep(2^20):gsub('.', setmetatable(t, {__index = table.maxn}))",
         "table.insert({}, -2^31, 1)",
-        &format!("{SPARSE} table.remove(t, 1)"),
-        &format!("{SPARSE} table.foreachi(t, redis.debug)"),
-        &format!("{SPARSE} table.sort(t, redis.debug)"),
+        &format!("{SPARSE_TABLE} table.remove(t, 1)"),
+        &format!("{SPARSE_TABLE} table.foreachi(t, redis.debug)"),
+        &format!("{SPARSE_TABLE} table.sort(t, redis.debug)"),
         "local s, t = ('a'):rep(2^20), {} for i = 1, 10000 do t[i] = s end table.sort(t)",
         "local t = {} for i = 1, 100 do t = {t, t} end cjson.encode(t)",
         "local t = {} for i = 1, 100 do t[i] = t end cmsgpack.pack(t)",
         "loadstring('return a' .. (' or a'):rep(60000))",
     ];
-    assert_all_end_with(&mut short_of_time(), OUT_OF_TIME, &scripts);
+    assert_all_end_with(&mut fixture_with_10_ms_limit(), OUT_OF_TIME, &scripts);
 }
 
 #[test]
 fn a_script_that_compiles_too_slowly_is_refused() {
-    let reply = short_of_time().eval(&format!("return a{}", " or a".repeat(60_000)));
+    let reply = fixture_with_10_ms_limit().eval(&format!("return a{}", " or a".repeat(60_000)));
     assert!(reply.starts_with("-ERR Error compiling script") && reply.ends_with("of CPU time"), "{reply}");
 }
 
@@ -86,14 +87,14 @@ fn time_off_the_processor_is_not_counted() {
             true
         }
     }
-    let Fixture { mut scripts, .. } = short_of_time();
+    let Fixture { mut scripts, .. } = fixture_with_10_ms_limit();
     let script =
         scripts.find_or_compile(b"for i = 1, 5 do redis.call('ok') for j = 1, 500 do end end").unwrap();
     assert_eq!(scripts.run(script, (&[], &[]), &mut Paused, &mut Writer::default()), Ok(()));
 }
 
 #[test]
-fn nothing_can_swallow_the_memory_limit() {
+fn a_script_cannot_catch_or_evade_the_memory_limit() {
     let scripts = [
         "string.rep('x', 2^31 - 1)",
         "local s = ('x'):rep(2^22) loadstring('local s = ... return s' .. ('..s'):rep(100))(s)",
@@ -110,7 +111,7 @@ fn nothing_can_swallow_the_memory_limit() {
 fn a_command_finishes_even_if_its_reply_is_too_much_for_the_script() {
     let mut lua = Fixture::default();
     assert!(lua.eval("redis.call('many', 300, 2^20)").starts_with(OUT_OF_MEMORY));
-    assert_eq!(lua.host.0, ["many", "finished"]);
+    assert_eq!(lua.host.calls, ["many", "finished"]);
     assert!(lua.scripts.bytes() < 1 << 20, "the memory is given back at once");
 }
 
@@ -132,9 +133,9 @@ fn a_large_script_neither_keeps_memory_nor_lets_the_next_one_pile_up_garbage() {
 
 #[test]
 fn an_endless_result_is_cut_short() {
-    let mut lua = short_of_time();
+    let mut lua = fixture_with_10_ms_limit();
     let deep = lua.eval("local t = {} t[1] = t return t");
-    assert_eq!(deep, format!("{}-ERR reached lua stack limit", "*1 ".repeat(limits::RESULT_DEPTH)));
+    assert_eq!(deep, format!("{}-ERR reached lua stack limit", "*1 ".repeat(limits::MAX_RESULT_DEPTH)));
     assert_eq!(lua.eval("local t = {} t[1], t[2] = t, t return t"), OUT_OF_TIME);
     let wide = "local s, t = ('x'):rep(2^22), {} for i = 1, 1000 do t[i] = s end return t";
     assert_eq!(Fixture::default().eval(wide), OUT_OF_MEMORY);
@@ -147,7 +148,7 @@ fn the_deepest_scripts_fit_in_half_of_a_default_thread_stack() {
         let work = "string.find(('a'):rep(5000), ('a?'):rep(5000)) redis.call('nested')
             cjson.encode(cjson.decode(('['):rep(1000) .. (']'):rep(1000)))
             cmsgpack.pack(cmsgpack.unpack(('\\145'):rep(5000) .. '\\1'))";
-        for descent in [
+        for recursion in [
             "string.gsub('a', 'a', f)",
             "string.gsub('a', 'a', setmetatable({}, {__index = f}))",
             "table.sort({1, 2}, f)",
@@ -157,9 +158,9 @@ fn the_deepest_scripts_fit_in_half_of_a_default_thread_stack() {
             "tostring(setmetatable({}, {__tostring = f}))",
         ] {
             let script = format!(
-                "local n = 0 local function f() n = n + 1 if n % 98 < 2 then {work} end {descent} end f()"
+                "local n = 0 local function f() n = n + 1 if n % 98 < 2 then {work} end {recursion} end f()"
             );
-            assert!(lua.eval(&script).contains("stack overflow"), "{descent}");
+            assert!(lua.eval(&script).contains("stack overflow"), "{recursion}");
         }
         assert!(lua.eval(&format!("return {}", "{".repeat(1000))).contains("too many syntax levels"));
         assert_eq!(lua.eval(&format!("{} {}", "local function f() ".repeat(190), "end ".repeat(190))), "$-1");

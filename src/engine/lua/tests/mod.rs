@@ -1,4 +1,4 @@
-//! Scripts against a host that only echoes.
+//! Tests that run scripts against a fake host, with no engine.
 
 mod cache;
 mod calls;
@@ -8,13 +8,17 @@ mod limits;
 use super::{Host, Scripts};
 use crate::resp::{Args, Error, Outcome, Protocol, Reply, Writer};
 
-/// Remembers its commands, and has one for each kind of reply.
+/// A host with a command for each kind of reply. `halfway` fails after it has begun to reply.
+/// `many count size` replies with `count` strings of up to `size` bytes, and then logs a call of `finished`.
 #[derive(Default)]
-struct Echo(Vec<String>);
+struct FakeHost {
+    /// The names of the commands that have been called.
+    calls: Vec<String>,
+}
 
-impl Host for Echo {
+impl Host for FakeHost {
     fn call(&mut self, args: Args, reply: &mut dyn Reply) -> Outcome {
-        self.0.push(String::from_utf8_lossy(args[0]).into());
+        self.calls.push(String::from_utf8_lossy(args[0]).into());
         match args[0] {
             b"echo" => reply.bulks(args.rest(1)),
             b"ok" => reply.ok(),
@@ -32,7 +36,7 @@ impl Host for Echo {
                 let (count, value) = (args.integer(1)?, vec![b'x'; args.integer(2)? as usize]);
                 reply.array(count as usize)?;
                 (0..count).try_for_each(|at| reply.bulk(&value[at as usize % value.len()..]))?;
-                self.0.push("finished".into());
+                self.calls.push("finished".into());
                 Ok(())
             }
             _ => Err(Error::new("ERR Unknown Redis command called from script")),
@@ -47,12 +51,12 @@ impl Host for Echo {
 #[derive(Default)]
 struct Fixture {
     scripts: Scripts,
-    host: Echo,
+    host: FakeHost,
     protocol: Protocol,
 }
 
 impl Fixture {
-    /// The reply as on the wire, with spaces for line ends.
+    /// Runs a script, and returns its reply in RESP with spaces in place of line ends.
     fn eval_with(&mut self, body: &str, keys: &[&[u8]], arguments: &[&[u8]]) -> String {
         let mut writer = Writer { protocol: self.protocol, ..Writer::default() };
         let script = self.scripts.find_or_compile(body.as_bytes());

@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 
 use crate::resp::number::{Digits, format_integer};
 
-/// `strtod`: the number at the start of `text` and its length, which is 0 if there is none.
+/// Parses the number at the start of `text` with `strtod`. Also returns the number's length, which is 0 if
+/// there is no number.
 pub(in crate::engine::lua) fn read(text: &[u8]) -> (f64, usize) {
     let word = text.iter().copied().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte));
     let word: SmallVec<[u8; 32]> = word.chain([0]).collect();
@@ -17,7 +18,7 @@ pub(in crate::engine::lua) fn read(text: &[u8]) -> (f64, usize) {
     (value, end.addr() - word.as_ptr().addr())
 }
 
-/// `%.*g`
+/// Formats a number as `printf("%.*g", precision, value)` does.
 pub(in crate::engine::lua) fn print(value: f64, precision: c_int) -> Digits {
     // Most numbers are small integers, which `snprintf` prints in full, but slowly.
     let integer = value as i64;
@@ -34,7 +35,8 @@ pub(in crate::engine::lua) fn print(value: f64, precision: c_int) -> Digits {
     text[..(len as usize).min(text.len() - 1)].into()
 }
 
-/// `strtoull`: the number that `text` has in this base, if nothing but white space follows it.
+/// Parses `text` in this base with `strtoull`. Returns `None` unless the text is a number followed only by
+/// white space.
 pub(in crate::engine::lua) fn read_unsigned(text: &[u8], base: c_int) -> Option<u64> {
     let (terminated, mut end) = ([text, b"\0"].concat(), ptr::null_mut());
     // SAFETY: `terminated` ends in a zero.
@@ -43,7 +45,8 @@ pub(in crate::engine::lua) fn read_unsigned(text: &[u8], base: c_int) -> Option<
     (len > 0 && text[len..].iter().all(|byte| b" \t\n\x0b\x0c\r".contains(byte))).then_some(value)
 }
 
-/// `%lld` or another conversion of a `long long`, with the flags, width and precision in `options`.
+/// Formats an integer as `printf` does a `long long`. `conversion` is a letter such as `d` or `x`, and
+/// `options` has the flags, width and precision.
 pub(in crate::engine::lua) fn print_integer(value: i64, options: &[u8], conversion: u8) -> Vec<u8> {
     assert!(b"diouxX".contains(&conversion) && options.iter().all(|byte| b"-+ #.0123456789".contains(byte)));
     let format = [b"%", options, b"ll", &[conversion, 0]].concat();

@@ -1,4 +1,4 @@
-//! Calls from Rust into Lua, coroutines, and the call stack.
+//! Calling Lua functions from Rust, creating coroutines, and inspecting the call stack.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr::NonNull;
@@ -9,21 +9,23 @@ use super::{Index, Lua, LuaResult, Raised};
 
 /// What Lua knows about a function on the call stack.
 pub(in crate::engine::lua) struct FunctionInfo {
-    /// The name by which its caller reached it.
+    /// The name by which the function was called.
     pub name: Vec<u8>,
-    /// Whether it was called as `object:name()`.
+    /// Whether the function was called as `object:name()`.
     pub is_method: bool,
+    /// Whether the function is written in Rust or C.
     pub is_native: bool,
-    /// The name of its source, such as `@user_script`.
+    /// The name of the function's source, such as `@user_script`.
     pub source: Vec<u8>,
-    /// That name as error messages give it.
+    /// The source's name as error messages give it.
     pub short_source: Vec<u8>,
-    /// The line that it is running, or -1 if it is native.
+    /// The line that the function is running, or -1 for a native function.
     pub line: c_int,
 }
 
 impl Lua<'_> {
-    /// Calls the function below the top `arguments` values, and replaces them all with its first result.
+    /// Calls the function below the top `arguments` values, and replaces the function and its arguments with
+    /// its first result, or with its error.
     pub fn call(self, arguments: c_int) -> LuaResult {
         self.protected_call(arguments, 1, None)
     }
@@ -42,8 +44,8 @@ impl Lua<'_> {
     #[inline]
     fn protected_call(self, arguments: c_int, results: c_int, handler: Option<Index>) -> LuaResult {
         assert!(arguments >= 0, "a Lua call cannot have a negative number of arguments");
-        let function = self.frame.changeable(-1 - arguments);
-        let handler = handler.map_or(0, |handler| self.frame.existing(handler));
+        let function = self.frame.movable_index(-1 - arguments);
+        let handler = handler.map_or(0, |handler| self.frame.existing_index(handler));
         assert!(handler < function, "the error handler must be below the called function");
         self.shared.heap.may_refuse.set(true);
         // SAFETY: the values exist and are not borrowed, and Lua makes room for the results. The call is
@@ -56,17 +58,18 @@ impl Lua<'_> {
 
     /// Pushes a coroutine that will run the function at `function`.
     pub fn push_coroutine(self, function: Index) {
-        let function = self.frame.existing(function);
+        let function = self.frame.existing_index(function);
         self.frame.reserve(2);
-        let state = self.frame.apply(0, 1);
-        // SAFETY: there is room for the coroutine and the copy that moves into it, and a new one has room too.
+        let state = self.frame.begin_operation(0, 1);
+        // SAFETY: this stack has room for the coroutine and for a copy of the function, and a new coroutine's
+        // stack has room to receive that copy.
         unsafe { ffi::lua_xpush(state, ffi::lua_newthread(state), function) }
     }
 
-    /// Grows a coroutine's stack ahead of a resume, while the allocator refuses nothing. Does nothing if the
-    /// value is not a coroutine.
-    pub fn make_room_in(self, coroutine: Index, values: c_int) {
-        let Some(coroutine) = self.frame.find(coroutine).filter(|_| values > 0) else { return };
+    /// Grows a coroutine's stack before it is resumed. This is done from Rust because an allocation cannot
+    /// fail here. Does nothing if the value is not a coroutine.
+    pub fn reserve_in_coroutine(self, coroutine: Index, values: c_int) {
+        let Some(coroutine) = self.frame.absolute_index(coroutine).filter(|_| values > 0) else { return };
         // SAFETY: the value exists, and anything but a coroutine gives null.
         unsafe {
             if let Some(thread) = NonNull::new(ffi::lua_tothread(self.frame.state, coroutine)) {

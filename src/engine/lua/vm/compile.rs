@@ -9,7 +9,8 @@ use mlua::ffi;
 use super::{Lua, LuaResult, Raised};
 use crate::engine::lua::limits;
 
-/// Some source takes quadratic time to compile, so it is fed in pieces and the limits are checked between.
+/// Some source takes quadratic time to compile, so the parser gets it in pieces of this size, and the
+/// script's limits are checked between the pieces.
 const PIECE_BYTES: usize = 4096;
 
 /// The source that the parser has still to read.
@@ -18,14 +19,16 @@ struct Source<'a> {
     pieces: Chain<Once<&'a [u8]>, Chunks<'a, u8>>,
 }
 
+/// Gives the parser the next piece of source, or nothing once the script has exceeded a limit.
+///
 /// # Safety
-/// As `lua_Reader`, with a [`Source`] as the context.
+/// Only Lua calls this, as a `lua_Reader` whose context is a [`Source`].
 unsafe extern "C-unwind" fn read(
     _: *mut ffi::lua_State,
     source: *mut c_void,
     len: *mut usize,
 ) -> *const c_char {
-    // SAFETY: `compile` passes its `Source`, and Lua a place for the length.
+    // SAFETY: `compile` passes its `Source`, and Lua passes a valid place for the length.
     let (source, len) = unsafe { (&mut *source.cast::<Source>(), &mut *len) };
     let piece =
         source.pieces.next().filter(|piece| source.lua.count_work(piece.len()).is_ok()).unwrap_or_default();
@@ -33,8 +36,10 @@ unsafe extern "C-unwind" fn read(
     piece.as_ptr().cast()
 }
 
+/// Appends a piece of bytecode to the output.
+///
 /// # Safety
-/// As `lua_Writer`, with a `Vec<u8>` as the context.
+/// Only Lua calls this, as a `lua_Writer` whose context is a `Vec<u8>`.
 unsafe extern "C-unwind" fn write(
     _: *mut ffi::lua_State,
     piece: *const c_void,
@@ -42,7 +47,7 @@ unsafe extern "C-unwind" fn write(
     out: *mut c_void,
 ) -> c_int {
     if len > 0 {
-        // SAFETY: `bytecode` passes its vector, and Lua `len` bytes.
+        // SAFETY: `bytecode` passes its vector, and Lua passes `len` bytes.
         unsafe { (*out.cast::<Vec<u8>>()).extend_from_slice(slice::from_raw_parts(piece.cast(), len)) };
     }
     0
@@ -52,17 +57,17 @@ impl Lua<'_> {
     /// Pushes the function that `source` defines, or else an error message. Bytecode is never loaded,
     /// because Lua does not verify it.
     pub fn compile(self, source: &[u8], name: &[u8]) -> LuaResult {
-        if source.len() > limits::SOURCE_BYTES {
-            let limit = limits::SOURCE_BYTES >> 20;
-            self.push_bytes(format!("script is longer than the limit of {limit} MiB").as_bytes());
+        if let Err(message) = limits::check_source_length(source) {
+            self.push_bytes(message.as_bytes());
             return Err(Raised::OnStack);
         }
-        // The parser does not protect the name from the collector, so the same string waits on the stack.
+        // The parser does not protect the source's name from the garbage collector, so the name is kept on
+        // the stack. Lua interns strings, so this is the same string that the parser uses.
         self.push_bytes(name.split(|&byte| byte == 0).next().unwrap_or_default());
-        // Lua reads input as bytecode only if it starts with a signature, which the space rules out.
+        // Lua reads input as bytecode only if it starts with a signature. The leading space prevents that.
         let mut source =
             Source { lua: self, pieces: iter::once(&b" "[..]).chain(source.chunks(PIECE_BYTES)) };
-        let state = self.frame.apply(0, 1);
+        let state = self.frame.begin_operation(0, 1);
         // SAFETY: the parser runs protected and pushes one value, `source` outlives it, and Lua's strings end
         // in a zero.
         let status =
@@ -76,9 +81,10 @@ impl Lua<'_> {
         if status == ffi::LUA_OK { Ok(()) } else { Err(Raised::OnStack) }
     }
 
-    /// The function on top of the stack, in the format of `luac`. It is empty for any other value.
+    /// The bytecode of the function on top of the stack, in the format of `luac`. Any other value gives no
+    /// bytes.
     pub fn bytecode(self) -> Vec<u8> {
-        self.frame.existing(-1);
+        self.frame.existing_index(-1);
         let mut out = Vec::new();
         // SAFETY: the value exists, and `out` outlives the call.
         unsafe { ffi::lua_dump_(self.frame.state, write, (&raw mut out).cast()) };

@@ -8,7 +8,7 @@ pub(in crate::engine::lua) fn thread_cpu_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// Windows advances it at the scheduler's ticks, which are about 16 ms apart.
+/// Windows updates a thread's CPU time only at the scheduler's ticks, which are about 16 ms apart.
 #[cfg(windows)]
 pub(in crate::engine::lua) fn thread_cpu_time() -> Duration {
     use windows_sys::Win32::Foundation::FILETIME;

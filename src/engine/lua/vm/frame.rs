@@ -1,6 +1,9 @@
-//! The handle on a function's part of the Lua stack, and the checks that every operation makes.
+//! The [`Lua`] handle, and the checks that keep every stack operation within bounds.
 //!
-//! The stack's height is tracked here, so that a check is a comparison and not a call into Lua.
+//! Lua gives each call of a *native function* (one written in Rust) its own part of the stack. A [`Frame`]
+//! tracks the height of that part, so that a check is a comparison and not a call into Lua. It also tracks
+//! which values are *pinned*: Rust borrows a string among them, so they must not be popped, moved or
+//! replaced.
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -19,7 +22,7 @@ pub(in crate::engine::lua) struct Lua<'a> {
     pub shared: &'a Shared,
 }
 
-/// What is known of one function's stack. Always `pinned_for_good <= pinned <= top <= capacity`.
+/// The state of one function's part of the stack. Always `pinned_until_end <= pinned <= top <= capacity`.
 pub(super) struct Frame {
     pub state: *mut ffi::lua_State,
     /// Whether this is a native function's frame. The outermost frame has no function, and so no upvalues.
@@ -28,10 +31,10 @@ pub(super) struct Frame {
     top: Cell<Index>,
     /// How many values Lua has made room for.
     capacity: Cell<Index>,
-    /// Values up to here cannot be popped, moved or replaced, because Rust may be borrowing one of them.
+    /// The values up to this index are pinned.
     pinned: Cell<Index>,
-    /// The part of `pinned` that lasts as long as the frame.
-    pinned_for_good: Cell<Index>,
+    /// The values up to this index stay pinned until the frame ends.
+    pinned_until_end: Cell<Index>,
 }
 
 impl Frame {
@@ -39,7 +42,7 @@ impl Frame {
     /// `state` is a VM's main thread, which outlives the frame, runs no function and has no other frame.
     #[inline]
     pub unsafe fn outermost(state: *mut ffi::lua_State) -> Frame {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `state` is live.
         let top = unsafe { ffi::lua_gettop(state) };
         Frame::new(state, false, top, top.max(ffi::LUA_MINSTACK))
     }
@@ -48,7 +51,7 @@ impl Frame {
     /// Lua has just called a C function with `state`, and the frame ends before that function does.
     #[inline]
     pub unsafe fn of_native(state: *mut ffi::lua_State) -> Frame {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `state` is live.
         let top = unsafe { ffi::lua_gettop(state) };
         Frame::new(state, true, top, top + ffi::LUA_MINSTACK)
     }
@@ -56,7 +59,7 @@ impl Frame {
     #[inline]
     fn new(state: *mut ffi::lua_State, is_native: bool, top: Index, capacity: Index) -> Frame {
         let (top, capacity) = (Cell::new(top), Cell::new(capacity));
-        Frame { state, is_native, top, capacity, pinned: Cell::new(0), pinned_for_good: Cell::new(0) }
+        Frame { state, is_native, top, capacity, pinned: Cell::new(0), pinned_until_end: Cell::new(0) }
     }
 
     #[inline]
@@ -66,9 +69,10 @@ impl Frame {
         self.top.get()
     }
 
-    /// The positive index of a value, or `None` for an index past the top, as of a missing argument.
+    /// Converts an index to a positive one. Returns `None` for an index past the top, such as that of a
+    /// missing argument.
     #[inline]
-    pub fn find(&self, index: Index) -> Option<Index> {
+    pub fn absolute_index(&self, index: Index) -> Option<Index> {
         let top = self.top();
         if index > 0 {
             return (index <= top).then_some(index);
@@ -77,24 +81,25 @@ impl Frame {
         Some(top + 1 + index)
     }
 
-    /// The positive index of a value that must exist.
+    /// Converts an index to a positive one. Panics if there is no such value.
     #[inline]
-    pub fn existing(&self, index: Index) -> Index {
-        self.find(index).expect("the index is above the Lua stack")
+    pub fn existing_index(&self, index: Index) -> Index {
+        self.absolute_index(index).expect("the index is above the Lua stack")
     }
 
-    /// The positive index of a value that is about to be moved or replaced.
+    /// As [`Self::existing_index`], and also panics if the value is pinned.
     #[inline]
-    pub fn changeable(&self, index: Index) -> Index {
-        let index = self.existing(index);
+    pub fn movable_index(&self, index: Index) -> Index {
+        let index = self.existing_index(index);
         assert!(index > self.pinned(), "a borrowed Lua string must stay on the stack");
         index
     }
 
-    /// Checks and records an operation that pops `pops` values and then pushes `pushes`, and gives the state
-    /// to run it on. The operation must follow with nothing between that could panic.
+    /// Prepares for a call of the C API that pops `pops` values and then pushes `pushes`: checks the pops,
+    /// makes room for the pushes and records the new height. Returns the state for that call, which must
+    /// follow before anything can panic.
     #[inline]
-    pub fn apply(&self, pops: c_int, pushes: c_int) -> *mut ffi::lua_State {
+    pub fn begin_operation(&self, pops: c_int, pushes: c_int) -> *mut ffi::lua_State {
         let top = self.top();
         if pops != 0 {
             assert!(pops > 0 && pops <= top - self.pinned(), "a popped Lua value is missing or borrowed");
@@ -114,7 +119,7 @@ impl Frame {
         self.capacity.set(self.capacity.get().max(self.top.get()));
     }
 
-    /// Makes sure of room for `count` more values.
+    /// Makes room for `count` more values, or panics if the stack is full.
     #[inline]
     pub fn reserve(&self, count: c_int) {
         if count > self.capacity.get() - self.top.get() {
@@ -146,7 +151,7 @@ impl Frame {
     /// Keeps the values up to the positive `index` in place until the frame ends.
     #[inline]
     pub fn pin(&self, index: Index) {
-        self.pinned_for_good.set(self.pinned_for_good.get().max(index));
+        self.pinned_until_end.set(self.pinned_until_end.get().max(index));
         self.pinned.set(self.pinned().max(index));
     }
 
@@ -155,12 +160,12 @@ impl Frame {
     pub fn pin_during<T>(&self, index: Index, work: impl FnOnce() -> T) -> T {
         let before = self.pinned.replace(self.pinned().max(index));
         let result = work();
-        self.pinned.set(before.max(self.pinned_for_good.get()));
+        self.pinned.set(before.max(self.pinned_until_end.get()));
         result
     }
 
     /// Ends every pin. The exclusive borrow proves that no handle, and so no borrowed string, is left.
     pub fn unpin_all(&mut self) {
-        (self.pinned, self.pinned_for_good) = (Cell::new(0), Cell::new(0));
+        (self.pinned, self.pinned_until_end) = (Cell::new(0), Cell::new(0));
     }
 }

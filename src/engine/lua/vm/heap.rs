@@ -1,9 +1,12 @@
-//! Lua's allocator, and when its garbage is collected.
+//! Lua's allocator, and the schedule of garbage collection.
 //!
-//! Small blocks that Lua frees wait in a free list for their size, since the next script will want the
-//! same sizes again. Going over the memory limit always ends the script, but an allocation is refused only
-//! if it is large and comes from Lua's own code. Lua needs small blocks to report an error, and a refusal
-//! while Rust code runs would `longjmp` over it.
+//! Small blocks that Lua frees are kept in a free list for their size, since the next script will need the
+//! same sizes again.
+//!
+//! A script that exceeds its memory limit is always stopped at its next check. But the allocation itself
+//! fails only if it is large and Lua's own code asks for it. Small allocations must succeed, because Lua
+//! needs them to report the error. Allocations for Rust code must succeed, because Lua would raise the error
+//! with a `longjmp` over that code's destructors.
 
 use std::alloc::{self, Layout};
 use std::cell::Cell;
@@ -18,17 +21,18 @@ use crate::engine::lua::limits::{self, Stop};
 /// Sizes are rounded up to a multiple of this, and each multiple has its own free list.
 const SIZE_STEP_BYTES: usize = 16;
 /// The largest block that goes to a free list.
-const SMALL_BYTES: usize = 256;
+const MAX_FREE_LIST_BLOCK_BYTES: usize = 256;
 /// An allocation up to this size succeeds even past the memory limit, since Lua needs such blocks to report
 /// the error.
 const NEVER_REFUSED_BYTES: usize = 64 << 10;
-/// No script reaches this, since its limit is far lower. With blocks below it no table can have the 2²⁶ keys
-/// at which Lua raises "table overflow", so setting a key never raises.
+/// An upper bound on one block, far above a script's memory limit. A table with 2²⁶ keys, at which Lua raises
+/// "table overflow", would need a larger block. Setting a key therefore never raises an error.
 const MAX_BLOCK_BYTES: usize = 1 << 30;
 /// How much the free lists may hold. Debug builds keep little, so that memory checkers see most frees.
 const MAX_FREE_BYTES: usize = if cfg!(debug_assertions) { 1 << 10 } else { 1 << 20 };
-/// The garbage that is worth a collection: enough to pay for marking, and little enough to stay in cache.
-const GARBAGE_BYTES: usize = 256 << 10;
+/// How much is allocated before garbage is collected: enough to be worth a collection's fixed cost, and
+/// little enough to stay in the processor's cache.
+const MIN_BYTES_BETWEEN_COLLECTIONS: usize = 256 << 10;
 
 #[derive(Default)]
 pub(in crate::engine::lua) struct Heap {
@@ -36,13 +40,14 @@ pub(in crate::engine::lua) struct Heap {
     used: Cell<usize>,
     /// The value of `used` at which the running script is stopped.
     limit: Cell<usize>,
+    /// How much more may be allocated before a collection is due. It is negative once one is due.
     bytes_until_collection: Cell<isize>,
     /// The bytes that survived the last collection.
     live: Cell<usize>,
-    /// Whether Lua's own code is running, so that an allocation may be refused.
+    /// Whether Lua's own code is running, and not Rust code, so that an allocation may fail.
     pub(super) may_refuse: Cell<bool>,
     /// The first free block of each size, or null. A free block starts with the address of the next.
-    free_lists: [Cell<*mut u8>; SMALL_BYTES / SIZE_STEP_BYTES + 1],
+    free_lists: [Cell<*mut u8>; MAX_FREE_LIST_BLOCK_BYTES / SIZE_STEP_BYTES + 1],
     free_bytes: Cell<usize>,
 }
 
@@ -60,14 +65,16 @@ impl Heap {
         self.used.get()
     }
 
-    /// The work to count for walking a table of unknown size, which can be no larger than the heap.
+    /// The units of work to count for iterating over a table of unknown capacity. This is proportional to the
+    /// heap's size, which bounds the table's.
     pub fn table_walk_work(&self) -> usize {
-        self.used() / 4096
+        const HEAP_BYTES_PER_WORK_UNIT: usize = 4096;
+        self.used() / HEAP_BYTES_PER_WORK_UNIT
     }
 
-    /// Lets the script that is about to start add its full share of memory to what is in use.
+    /// Sets the limit for a script that is about to start, relative to the memory that is already in use.
     pub(super) fn reset_limit(&self) {
-        self.limit.set(self.used() + limits::MEMORY_BYTES);
+        self.limit.set(self.used() + limits::MAX_MEMORY_BYTES);
     }
 
     #[inline]
@@ -77,12 +84,12 @@ impl Heap {
 
     /// Counts a change in the memory that Lua, or a native function, holds for the script.
     #[inline]
-    pub fn resize(&self, old_bytes: usize, new_bytes: usize) {
+    pub fn count_resize(&self, old_bytes: usize, new_bytes: usize) {
         self.used.set(self.used() + new_bytes - old_bytes);
     }
 
     #[inline]
-    fn take(&self, size: usize) -> *mut u8 {
+    fn allocate_block(&self, size: usize) -> *mut u8 {
         let steps = size.div_ceil(SIZE_STEP_BYTES);
         if let Some(list) = self.free_lists.get(steps).filter(|list| !list.get().is_null()) {
             self.free_bytes.set(self.free_bytes.get() - steps * SIZE_STEP_BYTES);
@@ -95,9 +102,9 @@ impl Heap {
     }
 
     /// # Safety
-    /// `block` came from [`Self::take`] for `size`, and is not used again.
+    /// `block` came from [`Self::allocate_block`] for `size`, and is not used again.
     #[inline]
-    unsafe fn give_back(&self, block: *mut u8, size: usize) {
+    unsafe fn free_block(&self, block: *mut u8, size: usize) {
         let steps = size.div_ceil(SIZE_STEP_BYTES);
         let free_bytes = self.free_bytes.get() + steps * SIZE_STEP_BYTES;
         match self.free_lists.get(steps) {
@@ -117,21 +124,28 @@ impl Drop for Heap {
         for (steps, list) in self.free_lists.iter().enumerate() {
             while !list.get().is_null() {
                 // SAFETY: the list is not empty, so this takes one of its blocks, which have this layout.
-                unsafe { alloc::dealloc(self.take(steps * SIZE_STEP_BYTES), layout(steps * SIZE_STEP_BYTES)) }
+                unsafe {
+                    alloc::dealloc(
+                        self.allocate_block(steps * SIZE_STEP_BYTES),
+                        layout(steps * SIZE_STEP_BYTES),
+                    )
+                }
             }
         }
     }
 }
 
+/// Allocates, resizes or frees a block for Lua.
+///
 /// # Safety
-/// As `lua_Alloc`, with a [`Shared`] as the context.
+/// Only Lua calls this, as a `lua_Alloc` whose context is a [`Shared`].
 pub(super) unsafe extern "C" fn allocate(
     context: *mut c_void,
     old: *mut c_void,
     old_size: usize,
     size: usize,
 ) -> *mut c_void {
-    // SAFETY: the caller's promise.
+    // SAFETY: the context is the VM's `Shared`, which outlives the Lua state.
     let Shared { heap, meter, .. } = unsafe { &*context.cast::<Shared>() };
     let mut new = ptr::null_mut();
     if size > 0 {
@@ -142,18 +156,18 @@ pub(super) unsafe extern "C" fn allocate(
             }
         }
         heap.bytes_until_collection.set(heap.bytes_until_collection.get().saturating_sub_unsigned(size));
-        new = heap.take(size);
+        new = heap.allocate_block(size);
     }
     if !old.is_null() {
-        // SAFETY: Lua passes a block of ours with its size, and forgets it.
+        // SAFETY: Lua passes a block from this allocator with its size, and does not use the block again.
         unsafe {
             if size > 0 {
                 ptr::copy_nonoverlapping(old.cast(), new, old_size.min(size));
             }
-            heap.give_back(old.cast(), old_size);
+            heap.free_block(old.cast(), old_size);
         }
     }
-    heap.resize(old_size, size);
+    heap.count_resize(old_size, size);
     new.cast()
 }
 
@@ -163,33 +177,39 @@ impl Lua<'_> {
         self.shared.heap.bytes_until_collection.get() < 0
     }
 
-    /// Collects all garbage, between two scripts. Lua's own trigger is set well past the point at which
-    /// this is next due, so it fires only within a script that allocates much, and then keeps that
-    /// script's garbage in proportion to what it holds.
+    /// Collects all garbage between two scripts, and schedules the next collection.
+    ///
+    /// This also sets Lua's automatic collection to start well after the next scheduled one. The automatic
+    /// collection therefore runs only inside a script that allocates a lot.
     pub fn collect(self) {
         let heap = &self.shared.heap;
-        // The trigger is computed from the previous size, and Lua's buffers shrink only by half in a
-        // cycle, so a large change takes more cycles.
+        // One cycle is not enough if the heap's size has changed much: the pause below is computed from the
+        // previous size, and Lua's buffers shrink only by half in each cycle.
         loop {
-            let pause_percent = 200 + 400 * GARBAGE_BYTES / heap.live.get().max(GARBAGE_BYTES / 16);
-            let usual = self.control_collector(ffi::LUA_GCSETPAUSE, pause_percent as c_int);
-            self.collect_within_script();
-            self.control_collector(ffi::LUA_GCSETPAUSE, usual);
+            // Lua's *pause* is the heap size at which it next collects, as a percentage of the live size.
+            // This value means twice the live size, plus up to four times the minimum between collections.
+            let pause_percent = 200
+                + 400 * MIN_BYTES_BETWEEN_COLLECTIONS
+                    / heap.live.get().max(MIN_BYTES_BETWEEN_COLLECTIONS / 16);
+            let usual_pause = self.control_collector(ffi::LUA_GCSETPAUSE, pause_percent as c_int);
+            self.run_collector_cycle();
+            self.control_collector(ffi::LUA_GCSETPAUSE, usual_pause);
             let previous = heap.live.replace(heap.used());
-            if heap.used().abs_diff(previous) <= GARBAGE_BYTES + previous / 8 {
+            if heap.used().abs_diff(previous) <= MIN_BYTES_BETWEEN_COLLECTIONS + previous / 8 {
                 break;
             }
         }
-        heap.bytes_until_collection.set(GARBAGE_BYTES.max(heap.used() / 2) as isize);
+        heap.bytes_until_collection.set(MIN_BYTES_BETWEEN_COLLECTIONS.max(heap.used() / 2) as isize);
     }
 
     /// Runs one cycle of the collector.
-    pub fn collect_within_script(self) {
+    pub fn run_collector_cycle(self) {
         self.control_collector(ffi::LUA_GCSTEP, 0);
     }
 
     fn control_collector(self, operation: c_int, value: c_int) -> c_int {
-        // SAFETY: there are no finalizers, and the allocator refuses Rust nothing, so this cannot raise.
+        // SAFETY: this cannot raise an error, since there are no finalizers and no allocation fails while
+        // Rust code runs.
         unsafe { ffi::lua_gc(self.frame.state, operation, value) }
     }
 }

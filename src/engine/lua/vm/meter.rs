@@ -1,10 +1,13 @@
-//! Ends a script that has used too much time or memory.
+//! Stops a script that has used too much time or memory.
 //!
-//! The limits are checked after a small amount of work, which most lock scripts never reach. Lua's hook
-//! counts the script's instructions, and native functions count their own work. Time is the thread's CPU
-//! time, so a paused machine ends no script. The wall clock is cheaper to read, and decides when to read
-//! the CPU time. A stopped script stays stopped: if it catches the error, its next instruction or command
-//! raises it again.
+//! The limits are checked each time the script has done a small amount of work. Most lock scripts end before
+//! the first check. Lua's count hook measures the script's own instructions, and library functions written in
+//! Rust report their work through [`Lua::count_work`].
+//!
+//! The time limit is on the thread's CPU time, so a machine that is suspended or overloaded stops no script.
+//! Reading the CPU time is slow, so it is read only every few milliseconds of the wall clock.
+//!
+//! A script cannot continue by catching the error: its next instruction or command raises the error again.
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -15,20 +18,22 @@ use mlua::ffi;
 use super::cpu_time::thread_cpu_time;
 use super::native::shared_of;
 use super::{Lua, Shared};
-use crate::engine::lua::limits::{self, Stop};
+use crate::engine::lua::limits::{self, BYTES_PER_WORK_UNIT, Stop};
 
+/// How many Lua instructions run between two checks.
 const HOOK_INSTRUCTIONS: c_int = 200;
 /// One instruction can read a whole string or table, so with a heap this large the hook runs more often.
 const LARGE_HEAP_BYTES: usize = 16 << 20;
 const LARGE_HEAP_HOOK_INSTRUCTIONS: c_int = 16;
-/// The work that native functions may do between two checks. A unit is about one element or eight bytes.
+/// How much work library functions may do between two checks. One unit of work is about one table element, or
+/// [`BYTES_PER_WORK_UNIT`] of a string.
 const WORK_BETWEEN_CHECKS: usize = 4096;
 const CPU_READING_INTERVAL: Duration = Duration::from_millis(5);
 
-/// What the running script has used of its time.
+/// Measures the running script's time, and remembers whether the script has been stopped.
 #[derive(Default)]
 pub(in crate::engine::lua) struct Meter {
-    /// Why the script must end, once it must.
+    /// Why the script must stop, or `None` while it may go on.
     stopped: Cell<Option<Stop>>,
     work_until_check: Cell<usize>,
     /// When the CPU time is next read. It is `None` until the script's first check.
@@ -62,7 +67,7 @@ impl Meter {
                 self.first_cpu_reading.set(Some(first));
                 #[cfg(test)]
                 let reading = reading + self.extra_time.get();
-                if reading.saturating_sub(first) > limits::CPU_TIME {
+                if reading.saturating_sub(first) > limits::MAX_CPU_TIME {
                     self.stop(Stop::OutOfTime);
                 }
             }
@@ -75,7 +80,8 @@ impl Meter {
 /// # Safety
 /// Only Lua calls this.
 unsafe extern "C-unwind" fn hook(state: *mut ffi::lua_State, _: *mut ffi::lua_Debug) {
-    // SAFETY: Lua passes a thread of our VM with room on its stack, and this frame owns nothing.
+    // SAFETY: Lua passes a thread of our VM with room on its stack. Raising an error skips no destructor,
+    // because this function owns no values.
     unsafe {
         if check_limits(state, shared_of(state)).is_err() {
             ffi::lua_pushnil(state);
@@ -85,7 +91,7 @@ unsafe extern "C-unwind" fn hook(state: *mut ffi::lua_State, _: *mut ffi::lua_De
 }
 
 /// # Safety
-/// `state` is a live thread of the VM that has `shared`.
+/// `state` is a live Lua thread, and the `Shared` is that of its VM.
 #[cold]
 unsafe fn check_limits(state: *mut ffi::lua_State, Shared { meter, heap, .. }: &Shared) -> Result<(), Stop> {
     // SAFETY: a hook may be set at any time.
@@ -130,7 +136,7 @@ impl Lua<'_> {
         if left.get() == 0 { self.check_limits() } else { Ok(()) }
     }
 
-    /// Ends the script at its next check unless `bytes` more would fit in its memory.
+    /// Stops the script at its next check if `bytes` more would not fit in its memory limit.
     #[inline]
     pub fn require_memory(self, bytes: usize) {
         if bytes > 0 && !self.shared.heap.has_room(bytes) {
@@ -138,10 +144,11 @@ impl Lua<'_> {
         }
     }
 
-    /// Counts the work of making a value of `bytes`, which must fit in the script's memory.
+    /// Counts the work of making a value of `bytes` bytes, and fails if the value would not fit in the
+    /// script's memory limit.
     #[inline]
     pub fn count_bytes(self, bytes: usize) -> Result<(), Stop> {
         self.require_memory(bytes);
-        self.count_work(bytes / 8 + 1)
+        self.count_work(bytes / BYTES_PER_WORK_UNIT + 1)
     }
 }

@@ -1,15 +1,17 @@
 //! A safe wrapper over Lua's C API, and the only part of scripting with `unsafe` code.
 //!
-//! No use of this module's safe functions is undefined behaviour. A misuse panics, as a bad slice index does.
+//! Misusing this module's safe functions panics, as a bad slice index does, and is never undefined behaviour.
+//! A *handle* is a [`Lua`], through which Rust uses the stack. A *native function* is a Lua function that is
+//! written in Rust.
 //!
 //! | Hazard of the C API | What prevents it |
 //! |---|---|
 //! | A bad index, a value of the wrong type, or a push with no room | Each operation checks first (`frame`) |
 //! | A string that is collected while Rust borrows its bytes | A borrowed string cannot leave the stack (`strings`) |
-//! | Lua's `longjmp` over a Rust destructor | Operations are raw or protected, and the allocator refuses Rust nothing (`heap`). A native function returns its error, which is raised afterwards (`native`) |
-//! | A Rust panic that unwinds through Lua | It is caught, ends the script, and resumes once Lua has returned |
+//! | Lua's `longjmp` over a Rust destructor | Operations call no metamethod or run in `lua_pcall`, and no allocation fails while Rust code runs (`heap`). A native function returns its error, which is raised afterwards (`native`) |
+//! | A Rust panic that unwinds through Lua | The panic is caught, ends the script, and resumes once Lua has returned |
 //! | A handle that is used while another function runs | A handle cannot escape the closure or native function that it was given to |
-//! | Lua's own functions that corrupt memory on bad input | They are removed when the VM is made |
+//! | Lua's own functions that corrupt memory on bad input | Those functions are removed when the VM is made |
 
 #![allow(unsafe_code)]
 
@@ -19,8 +21,10 @@ mod compile;
 mod cpu_time;
 mod frame;
 mod heap;
+mod iteration;
 mod meter;
 mod native;
+mod registry;
 mod stack;
 mod strings;
 mod tables;
@@ -37,9 +41,10 @@ use mlua::ffi;
 pub(super) use cpu_time::thread_cpu_time;
 use frame::Frame;
 pub(super) use frame::{Index, Lua};
+pub(super) use iteration::KeySummary;
 pub(super) use native::{LuaResult, Native, NativeResult, Raised, Return, native};
+pub(super) use registry::RegistryKey;
 pub(super) use stack::Value;
-pub(super) use tables::{KeyCount, Registered};
 
 use super::Host;
 use crate::resp::Protocol;
@@ -57,15 +62,15 @@ const UNSOUND_FUNCTIONS: &[(&str, &[&str])] = &[
 pub(super) struct Shared {
     pub heap: heap::Heap,
     pub meter: meter::Meter,
-    /// What runs the script's commands. It is set only during [`Lua::provide_host`].
+    /// Runs the script's commands. It is set only during [`Lua::provide_host`].
     host: Cell<Option<NonNull<dyn Host>>>,
-    /// A panic from a native function, waiting for Lua to return.
+    /// A panic that was caught in a native function, to be resumed once Lua has returned.
     panic: Cell<Option<Box<dyn Any + Send>>>,
     /// The protocol in which the running script sees replies.
     pub protocol: Cell<Protocol>,
     /// A ready-made table for the running script's first `+OK` reply, if that script changes no table.
-    pub reusable_ok: Cell<Option<Registered>>,
-    /// How many scripts have started, which identifies the running one.
+    pub reusable_ok_table: Cell<Option<RegistryKey>>,
+    /// How many script runs have started. This also serves as the number of the present run.
     pub runs: Cell<u64>,
     /// The state of `math.random`.
     pub random: Cell<u64>,
@@ -88,22 +93,23 @@ impl Vm {
     pub fn new() -> Vm {
         let shared = NonNull::from(Box::leak(Box::<Shared>::default()));
         // SAFETY: `shared` outlives the state. Opening a library fails only for lack of memory, and the
-        // allocator refuses nothing yet.
+        // allocator does not fail before a script runs.
         let mut vm = unsafe {
             let state = ffi::lua_newstate(heap::allocate, shared.as_ptr().cast());
-            let state = NonNull::new(state).expect("the allocator refuses nothing yet");
+            let state = NonNull::new(state).expect("the allocator does not fail before a script runs");
             for open in [ffi::luaopen_base, ffi::luaopen_table, ffi::luaopen_string, ffi::luaopen_math] {
                 ffi::lua_pushcfunction(state.as_ptr(), open);
                 ffi::lua_call(state.as_ptr(), 0, 0);
             }
-            // With no bound on a step, each step is a whole cycle, which is less work than many small ones.
+            // A step multiplier of 0 makes each step of the garbage collector a whole cycle, which is less
+            // work than many small steps.
             ffi::lua_gc(state.as_ptr(), ffi::LUA_GCSETSTEPMUL, 0);
             Vm { state, shared }
         };
         vm.enter(|lua| {
             for (library, names) in UNSOUND_FUNCTIONS {
                 lua.push_globals();
-                lua.field(-1, library);
+                lua.push_field(-1, library);
                 for name in *names {
                     lua.push_nil();
                     lua.set_field(-2, name);
@@ -119,7 +125,8 @@ impl Vm {
         unsafe { self.shared.as_ref() }
     }
 
-    /// Gives `work` the main thread's stack, whose values last from one call to the next.
+    /// Calls `work` with a handle on the main thread's stack. Values that `work` leaves on the stack are
+    /// still there for the next call.
     #[inline]
     pub fn enter<T>(&mut self, work: impl FnOnce(Lua) -> T) -> T {
         // SAFETY: `self` is borrowed exclusively, so no Lua function runs and no other frame exists.
@@ -144,8 +151,8 @@ impl Drop for Vm {
 }
 
 impl Lua<'_> {
-    /// Lets native functions reach `host` for as long as `work` runs. The host is `'static` so that it
-    /// cannot carry this handle into them.
+    /// Lets native functions reach `host` while `work` runs. The host must be `'static` so that it cannot
+    /// contain this handle, which native functions must not use.
     #[inline]
     pub fn provide_host<T>(self, host: &mut (dyn Host + 'static), work: impl FnOnce() -> T) -> T {
         struct ClearOnDrop<'a>(&'a Shared);

@@ -1,7 +1,9 @@
-//! Rust functions that Lua can call.
+//! *Native functions*: Rust functions that Lua can call.
 //!
-//! Lua raises an error with `longjmp`, which must not cross a Rust frame that owns something. So a native
-//! function never raises: it returns what should happen, and a trampoline that owns nothing does it.
+//! Lua raises an error with `longjmp`, which would skip the destructors of any Rust function that it jumps
+//! over. So a native function never raises an error, and never does an operation that could. It returns a
+//! [`Raised`] or a [`Return`] that describes what to do. Its caller, the [`trampoline`], has no destructors
+//! to skip and carries that out.
 
 use std::ffi::c_int;
 use std::panic::{self, AssertUnwindSafe};
@@ -13,12 +15,12 @@ use super::{Frame, Lua, Shared};
 use crate::engine::lua::limits::Stop;
 use crate::resp::Error;
 
-/// A Lua error on its way to being raised.
+/// An error that a native function returns, for the trampoline to raise in Lua.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::engine::lua) enum Raised {
     /// The error's value is on top of the stack.
     OnStack,
-    /// The script must end.
+    /// The script has exceeded a limit or caused a panic, and must end.
     Stopped(Stop),
 }
 
@@ -28,19 +30,21 @@ impl From<Stop> for Raised {
     }
 }
 
-/// How a native function ends. All but the first are operations that may raise an error.
+/// What a native function returns to Lua. Every variant but `Values` is a final operation that may raise an
+/// error.
 #[derive(Clone, Copy)]
 pub(in crate::engine::lua) enum Return {
     /// Returns this many values from the top of the stack.
     Values(c_int),
-    /// Runs Lua's own function, which is the first upvalue, on the stack as it now is.
-    Original,
+    /// Runs the standard C function that the native function wraps, with the stack's values as its arguments.
+    /// That function must be the first upvalue.
+    CallOriginal,
     /// Calls the first upvalue with the stack's values, and returns its first result.
-    Call,
+    CallUpvalue,
     /// Returns `first < second`, for the stack's first two values.
-    Less,
+    LessThan,
     /// Returns `first[last]`, for the stack's first and last values.
-    Lookup,
+    IndexTable,
 }
 
 pub(in crate::engine::lua) type LuaResult<T = ()> = Result<T, Raised>;
@@ -56,20 +60,24 @@ pub(in crate::engine::lua) fn native<F: Fn(Lua) -> NativeResult + Copy + Send + 
     Native(trampoline::<F>)
 }
 
+/// Finds a VM's [`Shared`] from one of its Lua threads.
+///
 /// # Safety
 /// `state` is a thread of a [`super::Vm`] that outlives `'a`.
 #[inline]
 pub(super) unsafe fn shared_of<'a>(state: *mut ffi::lua_State) -> &'a Shared {
     let mut context = ptr::null_mut();
-    // SAFETY: such a state's allocator has the `Shared` as its context.
+    // SAFETY: the allocator of every VM has the VM's `Shared` as its context.
     unsafe {
         ffi::lua_getallocf(state, &raw mut context);
         &*context.cast()
     }
 }
 
+/// The C function that Lua calls for the native function `F`.
+///
 /// # Safety
-/// Only Lua calls this, and [`native`] was given an `F`.
+/// Only Lua calls this, and [`native`] was given a value of type `F`.
 unsafe extern "C-unwind" fn trampoline<F: Fn(Lua) -> NativeResult + Copy>(
     state: *mut ffi::lua_State,
 ) -> c_int {
@@ -77,7 +85,7 @@ unsafe extern "C-unwind" fn trampoline<F: Fn(Lua) -> NativeResult + Copy>(
     let (mut frame, shared, function) =
         unsafe { (Frame::of_native(state), shared_of(state), NonNull::<F>::dangling().as_ref()) };
     shared.heap.may_refuse.set(false);
-    let ending = panic::catch_unwind(AssertUnwindSafe(|| match function(Lua { frame: &frame, shared }) {
+    let result = panic::catch_unwind(AssertUnwindSafe(|| match function(Lua { frame: &frame, shared }) {
         Ok(Return::Values(count)) if (0..=frame.top()).contains(&count) => Ok(Return::Values(count)),
         other => {
             frame.unpin_all();
@@ -90,23 +98,24 @@ unsafe extern "C-unwind" fn trampoline<F: Fn(Lua) -> NativeResult + Copy>(
         Err(Raised::Stopped(Stop::Panic))
     });
     shared.heap.may_refuse.set(true);
-    match ending {
+    match result {
         Ok(Return::Values(count)) => count,
-        // SAFETY: `prepare` has checked the ending, or it is `Stopped`. This frame owns nothing now.
+        // SAFETY: the result has passed `prepare` or is `Stopped`, and no value with a destructor is left in
+        // this function.
         other => unsafe { finish(state, other) },
     }
 }
 
-/// Checks that the stack suits an ending, and arranges it for [`finish`].
-fn prepare(lua: Lua, ending: NativeResult) -> NativeResult {
-    match ending {
+/// Checks that the stack has what a native function's result needs, and arranges the stack for [`finish`].
+fn prepare(lua: Lua, result: NativeResult) -> NativeResult {
+    match result {
         Ok(Return::Values(_)) => panic!("a native function returned values that are not on the Lua stack"),
-        Ok(Return::Original) => lua.frame.reserve(ffi::LUA_MINSTACK),
-        Ok(Return::Call) => {
+        Ok(Return::CallOriginal) => lua.frame.reserve(ffi::LUA_MINSTACK),
+        Ok(Return::CallUpvalue) => {
             lua.push_upvalue(1);
             lua.insert(1);
         }
-        Ok(Return::Less | Return::Lookup) => {
+        Ok(Return::LessThan | Return::IndexTable) => {
             assert!(lua.top() >= 2, "an operand is not on the Lua stack");
             lua.frame.reserve(1);
         }
@@ -117,26 +126,27 @@ fn prepare(lua: Lua, ending: NativeResult) -> NativeResult {
             return Err(Raised::OnStack);
         }
     }
-    ending
+    result
 }
 
-/// Carries out a native function's ending, and gives the number of its results.
+/// Does what a native function's result describes, and returns the number of values for Lua.
 ///
 /// # Safety
-/// The ending is `Stopped` or has passed [`prepare`], and no Rust frame up to Lua's owns anything.
-unsafe fn finish(state: *mut ffi::lua_State, ending: NativeResult) -> c_int {
-    // SAFETY: the caller's promise. The C functions that the VM has need only their usual room, and check the
-    // types of their arguments and upvalues.
+/// `result` is `Stopped` or has passed [`prepare`]. No Rust function between here and Lua has a destructor to
+/// run.
+unsafe fn finish(state: *mut ffi::lua_State, result: NativeResult) -> c_int {
+    // SAFETY: `prepare` has checked the stack, and an error skips no destructor. Lua's standard C functions
+    // need only the usual stack room, and check the types of their arguments and upvalues.
     unsafe {
-        match ending {
+        match result {
             Ok(Return::Values(count)) => return count,
-            Ok(Return::Original) => {
+            Ok(Return::CallOriginal) => {
                 return ffi::lua_tocfunction(state, ffi::lua_upvalueindex(1))
                     .map_or(0, |original| original(state));
             }
-            Ok(Return::Call) => ffi::lua_call(state, ffi::lua_gettop(state) - 1, 1),
-            Ok(Return::Less) => ffi::lua_pushboolean(state, ffi::lua_lessthan(state, 1, 2)),
-            Ok(Return::Lookup) => ffi::lua_gettable_(state, 1),
+            Ok(Return::CallUpvalue) => ffi::lua_call(state, ffi::lua_gettop(state) - 1, 1),
+            Ok(Return::LessThan) => ffi::lua_pushboolean(state, ffi::lua_lessthan(state, 1, 2)),
+            Ok(Return::IndexTable) => ffi::lua_gettable_(state, 1),
             Err(Raised::OnStack) => ffi::lua_error(state),
             Err(Raised::Stopped(_)) => {
                 ffi::lua_settop(state, 0);
@@ -151,28 +161,31 @@ unsafe fn finish(state: *mut ffi::lua_State, ending: NativeResult) -> c_int {
 impl Lua<'_> {
     /// Pushes a function, which takes the top `upvalues` values as its upvalues.
     pub fn push_native(self, function: Native, upvalues: u8) {
-        // SAFETY: `apply` checks the pops and makes room.
-        unsafe { ffi::lua_pushcclosure(self.frame.apply(upvalues.into(), 1), function.0, upvalues.into()) }
+        // SAFETY: `begin_operation` checks the pops and makes room.
+        unsafe {
+            ffi::lua_pushcclosure(self.frame.begin_operation(upvalues.into(), 1), function.0, upvalues.into())
+        }
     }
 
     /// Pushes one of the running native function's upvalues, counted from 1, or nil if it has fewer.
     #[inline]
     pub fn push_upvalue(self, number: u8) {
         let upvalue = self.upvalue(number);
-        // SAFETY: Lua reads an upvalue that the function lacks as nil, and `apply` makes room.
-        unsafe { ffi::lua_pushvalue(self.frame.apply(0, 1), upvalue) }
+        // SAFETY: Lua reads an upvalue that the function lacks as nil, and `begin_operation` makes room.
+        unsafe { ffi::lua_pushvalue(self.frame.begin_operation(0, 1), upvalue) }
     }
 
     /// Pops a value into one of the running native function's upvalues.
     pub fn set_upvalue(self, number: u8) {
         let upvalue = self.upvalue(number);
-        // SAFETY: the upvalue is checked to exist and cannot be borrowed, and `apply` checks the pop.
+        // SAFETY: the upvalue is checked to exist and cannot be borrowed, and `begin_operation` checks the
+        // pop.
         unsafe {
             assert!(
                 ffi::lua_type(self.frame.state, upvalue) != ffi::LUA_TNONE,
                 "the Lua upvalue does not exist"
             );
-            ffi::lua_replace(self.frame.apply(1, 0), upvalue);
+            ffi::lua_replace(self.frame.begin_operation(1, 0), upvalue);
         }
     }
 

@@ -1,4 +1,8 @@
-//! Pushing, moving and reading values on the stack.
+//! Pushing, moving and reading values on Lua's stack.
+//!
+//! Each operation first checks its indexes with the [`Frame`](super::Frame), and panics on a mistake. A
+//! string is *borrowed* while Rust holds a slice of its bytes, and cannot be moved or popped during that
+//! time.
 
 use std::ffi::c_int;
 use std::ptr;
@@ -7,7 +11,7 @@ use mlua::ffi;
 
 use super::{Index, Lua};
 
-/// A value's type, with its content if that is a plain copy.
+/// The type of a value on the stack, and the value itself if it is a boolean or a number.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::engine::lua) enum Value {
     /// The index is past the top, as for an argument that was not given.
@@ -34,15 +38,15 @@ impl Lua<'_> {
     #[inline]
     pub fn set_top(self, top: Index) {
         assert!(top >= 0, "the Lua stack cannot have a negative height");
-        let state = self.frame.apply((self.top() - top).max(0), (top - self.top()).max(0));
-        // SAFETY: `apply` has checked the pops and the room.
+        let state = self.frame.begin_operation((self.top() - top).max(0), (top - self.top()).max(0));
+        // SAFETY: `begin_operation` has checked the pops and the room.
         unsafe { ffi::lua_settop(state, top) }
     }
 
     #[inline]
     pub fn pop(self, count: c_int) {
-        // SAFETY: `apply` checks the pops.
-        unsafe { ffi::lua_pop(self.frame.apply(count, 0), count) }
+        // SAFETY: `begin_operation` checks the pops.
+        unsafe { ffi::lua_pop(self.frame.begin_operation(count, 0), count) }
     }
 
     /// Pops every value above the highest borrowed string.
@@ -50,11 +54,13 @@ impl Lua<'_> {
         self.set_top(self.frame.pinned());
     }
 
-    /// Makes room for `count` more values, unless that takes one function past Lua's limit of 8,000. A push
-    /// past that limit panics, so code that pushes as many values as a script chooses asks here first. A
-    /// native function starts with room for 20, however many arguments it has.
+    /// Makes room for `count` more values. Returns false if that would exceed Lua's limit of 8,000 values for
+    /// one function.
+    ///
+    /// A push past that limit panics, so call this first wherever a script controls how many values are
+    /// pushed. A function called from Lua starts with room for 20 values besides its arguments.
     #[inline]
-    pub fn make_room(self, count: c_int) -> bool {
+    pub fn try_reserve(self, count: c_int) -> bool {
         self.frame.grow(count)
     }
 
@@ -62,51 +68,51 @@ impl Lua<'_> {
     #[inline]
     pub fn insert(self, index: Index) {
         // SAFETY: the value exists, and neither it nor any above it is borrowed.
-        unsafe { ffi::lua_insert(self.frame.state, self.frame.changeable(index)) }
+        unsafe { ffi::lua_insert(self.frame.state, self.frame.movable_index(index)) }
     }
 
     /// Pops a value into `index`.
     #[inline]
     pub fn replace(self, index: Index) {
-        let index = self.frame.changeable(index);
+        let index = self.frame.movable_index(index);
         // SAFETY: both values exist, and neither is borrowed.
-        unsafe { ffi::lua_replace(self.frame.apply(1, 0), index) }
+        unsafe { ffi::lua_replace(self.frame.begin_operation(1, 0), index) }
     }
 
     #[inline]
     pub fn push_copy(self, index: Index) {
-        let index = self.frame.existing(index);
-        // SAFETY: the value exists, and `apply` makes room.
-        unsafe { ffi::lua_pushvalue(self.frame.apply(0, 1), index) }
+        let index = self.frame.existing_index(index);
+        // SAFETY: the value exists, and `begin_operation` makes room.
+        unsafe { ffi::lua_pushvalue(self.frame.begin_operation(0, 1), index) }
     }
 
     #[inline]
     pub fn push_nil(self) {
-        // SAFETY: `apply` makes room.
-        unsafe { ffi::lua_pushnil(self.frame.apply(0, 1)) }
+        // SAFETY: `begin_operation` makes room.
+        unsafe { ffi::lua_pushnil(self.frame.begin_operation(0, 1)) }
     }
 
     /// Pushes `cjson.null`.
     pub fn push_null(self) {
-        // SAFETY: `apply` makes room, and Lua never follows the pointer.
-        unsafe { ffi::lua_pushlightuserdata(self.frame.apply(0, 1), ptr::null_mut()) }
+        // SAFETY: `begin_operation` makes room, and Lua never follows the pointer.
+        unsafe { ffi::lua_pushlightuserdata(self.frame.begin_operation(0, 1), ptr::null_mut()) }
     }
 
     #[inline]
     pub fn push_boolean(self, value: bool) {
-        // SAFETY: `apply` makes room.
-        unsafe { ffi::lua_pushboolean(self.frame.apply(0, 1), value.into()) }
+        // SAFETY: `begin_operation` makes room.
+        unsafe { ffi::lua_pushboolean(self.frame.begin_operation(0, 1), value.into()) }
     }
 
     #[inline]
     pub fn push_number(self, value: f64) {
-        // SAFETY: `apply` makes room.
-        unsafe { ffi::lua_pushnumber(self.frame.apply(0, 1), value) }
+        // SAFETY: `begin_operation` makes room.
+        unsafe { ffi::lua_pushnumber(self.frame.begin_operation(0, 1), value) }
     }
 
     #[inline]
     pub fn value(self, index: Index) -> Value {
-        let Some(index) = self.frame.find(index) else { return Value::Absent };
+        let Some(index) = self.frame.absolute_index(index) else { return Value::Absent };
         let state = self.frame.state;
         // SAFETY: the value exists, and these only read it.
         unsafe {
@@ -128,7 +134,7 @@ impl Lua<'_> {
     pub fn is_true(self, index: Index) -> bool {
         // SAFETY: the value exists.
         self.frame
-            .find(index)
+            .absolute_index(index)
             .is_some_and(|index| unsafe { ffi::lua_toboolean(self.frame.state, index) } != 0)
     }
 
@@ -136,14 +142,14 @@ impl Lua<'_> {
     pub fn is_native(self, index: Index) -> bool {
         // SAFETY: the value exists.
         self.frame
-            .find(index)
+            .absolute_index(index)
             .is_some_and(|index| unsafe { ffi::lua_iscfunction(self.frame.state, index) } != 0)
     }
 
-    /// Reads a number, or a string that spells one.
+    /// Reads a number, or a string that Lua can convert to a number.
     #[inline]
     pub fn to_number(self, index: Index) -> Option<f64> {
-        let (state, index) = (self.frame.state, self.frame.find(index)?);
+        let (state, index) = (self.frame.state, self.frame.absolute_index(index)?);
         // SAFETY: the value exists, and these only read it.
         unsafe {
             let number = ffi::lua_tonumber(state, index);

@@ -12,21 +12,22 @@ use super::{Index, Lua};
 impl<'a> Lua<'a> {
     #[inline]
     pub fn push_bytes(self, bytes: &[u8]) {
-        // SAFETY: `apply` makes room, and Lua copies the bytes.
-        unsafe { ffi::lua_pushlstring_(self.frame.apply(0, 1), bytes.as_ptr().cast(), bytes.len()) }
+        // SAFETY: `begin_operation` makes room, and Lua copies the bytes.
+        unsafe { ffi::lua_pushlstring_(self.frame.begin_operation(0, 1), bytes.as_ptr().cast(), bytes.len()) }
     }
 
-    /// Borrows a string for as long as the handle lives, which suits a function's arguments. A number
-    /// becomes a string in its place.
+    /// Borrows a string for as long as the handle lives, which suits a function's arguments. A number is
+    /// first converted to a string in place. Any other value gives `None`.
     #[inline]
     pub fn to_bytes(self, index: Index) -> Option<&'a [u8]> {
-        let index = self.frame.find(index)?;
+        let index = self.frame.absolute_index(index)?;
         // SAFETY: the value exists, and is pinned for `'a` if it is a string.
         unsafe { self.unpinned_bytes(index) }.inspect(|_| self.frame.pin(index))
     }
 
-    /// As [`Self::to_bytes`], for the stack's first values. Fills `strings` from `start` on, until it is full or
-    /// the stack has something other than a string, and gives the position at which it stopped.
+    /// Borrows many arguments at once, as [`Self::to_bytes`] does: `strings[n]` gets the value at stack index
+    /// `n + 1`, from `n = start` on. Stops at the end of `strings` or at a value that is not a string, and
+    /// returns the `n` at which it stopped.
     #[inline]
     pub fn fill_with_strings(self, strings: &mut [&'a [u8]], start: usize) -> usize {
         let (end, mut position) = (strings.len().min(self.top() as usize), start);
@@ -45,7 +46,7 @@ impl<'a> Lua<'a> {
     /// As [`Self::to_bytes`], for a string that will be popped: the borrow ends when `work` does.
     #[inline]
     pub fn with_bytes<T>(self, index: Index, work: impl FnOnce(&[u8]) -> T) -> Option<T> {
-        let index = self.frame.find(index)?;
+        let index = self.frame.absolute_index(index)?;
         // SAFETY: the value exists, and is pinned while `work` runs, which cannot keep the bytes.
         let bytes = unsafe { self.unpinned_bytes(index) }?;
         Some(self.frame.pin_during(index, || work(bytes)))
@@ -62,7 +63,7 @@ impl<'a> Lua<'a> {
     #[inline]
     unsafe fn unpinned_bytes(self, index: Index) -> Option<&'a [u8]> {
         let mut len = 0;
-        // SAFETY: the caller's promise. Lua gives null, or the address of `len` bytes.
+        // SAFETY: the caller keeps the value on the stack. Lua returns null or the address of `len` bytes.
         unsafe {
             let bytes = ffi::lua_tolstring(self.frame.state, index, &raw mut len);
             (!bytes.is_null()).then(|| slice::from_raw_parts(bytes.cast(), len))

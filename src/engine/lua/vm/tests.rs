@@ -1,4 +1,4 @@
-//! Misuse of the wrapper panics, and harms nothing.
+//! Tests that each misuse of the Lua wrapper panics and leaves the VM usable.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -36,11 +36,11 @@ fn a_borrowed_string_cannot_leave_the_stack() {
         |lua| lua.set_top(1),
         |lua| lua.replace(2),
         |lua| lua.insert(1),
-        |lua| lua.set(1),
+        |lua| lua.raw_set(1),
         |lua| lua.push_native(native(|_| Ok(Return::Values(0))), 2),
         |lua| _ = lua.call(1),
-        |lua| _ = (lua.pop(1), lua.get(1)),
-        |lua| _ = (lua.pop(1), lua.set_at(1, 1)),
+        |lua| _ = (lua.pop(1), lua.raw_get(1)),
+        |lua| _ = (lua.pop(1), lua.set_element(1, 1)),
         |lua| _ = (lua.pop(1), lua.set_field(1, "name")),
         |lua| _ = (lua.pop(1), lua.next(1)),
         |lua| _ = (lua.pop(1), lua.register()),
@@ -84,16 +84,16 @@ fn a_lasting_borrow_outlives_the_scoped_one_around_it() {
 #[test]
 fn a_table_operation_refuses_any_other_value() {
     let operations: &[fn(Lua)] = &[
-        |lua| lua.get(1),
-        |lua| lua.set(1),
-        |lua| lua.get_at(1, 1),
-        |lua| lua.set_at(1, 1),
-        |lua| _ = lua.field(1, "name"),
+        |lua| lua.raw_get(1),
+        |lua| lua.raw_set(1),
+        |lua| lua.push_element(1, 1),
+        |lua| lua.set_element(1, 1),
+        |lua| _ = lua.push_field(1, "name"),
         |lua| lua.set_field(1, "name"),
         |lua| lua.set_strings(1, &[b"text"], 0..0),
         |lua| _ = lua.next(1),
         |lua| _ = lua.length(1),
-        |lua| _ = lua.count_keys(1),
+        |lua| _ = lua.summarize_keys(1),
         |lua| lua.set_metatable(1),
         |lua| lua.set_environment(1),
         |lua| lua.set_globals(),
@@ -124,19 +124,19 @@ fn an_index_must_be_within_the_stack() {
 fn the_stack_grows_up_to_its_limit() {
     assert_panics("is full", |lua| {
         (0..8_000).for_each(|_| lua.push_nil());
-        assert!(!lua.make_room(1) && !lua.make_room(-1));
+        assert!(!lua.try_reserve(1) && !lua.try_reserve(-1));
         lua.push_nil();
     });
     assert_panics("is full", |lua| lua.set_top(i32::MAX));
 }
 
 #[test]
-fn a_native_function_cannot_end_with_values_that_it_lacks() {
+fn a_native_function_cannot_return_values_that_are_not_on_the_stack() {
     for (message, function) in [
         ("not on the Lua stack", native(|_| Ok(Return::Values(1)))),
         ("not on the Lua stack", native(|_| Ok(Return::Values(-1)))),
-        ("not on the Lua stack", native(|_| Ok(Return::Less))),
-        ("not on the Lua stack", native(|_| Ok(Return::Lookup))),
+        ("not on the Lua stack", native(|_| Ok(Return::LessThan))),
+        ("not on the Lua stack", native(|_| Ok(Return::IndexTable))),
         ("not on the Lua stack", native(|_| Err(Raised::OnStack))),
         (
             "upvalue does not exist",
@@ -174,7 +174,7 @@ fn a_lua_error_runs_the_destructors_of_a_native_function() {
         lua.push_table(0, 0);
         lua.push_nil();
         lua.push_nil();
-        assert_eq!(lua.try_set(-3), Err("table index is nil"));
+        assert_eq!(lua.try_raw_set(-3), Err("table index is nil"));
         lua.push_bytes(b"an unknown key");
         assert!(!lua.next(-2));
         lua.push_copy(1);
@@ -188,14 +188,14 @@ fn a_lua_error_runs_the_destructors_of_a_native_function() {
 }
 
 #[test]
-fn a_walk_goes_on_from_a_key_whose_value_was_collected() {
+fn iteration_continues_from_a_key_whose_value_was_collected() {
     Vm::new().enter(|lua| {
         lua.start_meter();
         let source = "kept = {} local t = setmetatable({}, {__mode = 'v'})
             for i = 1, 20 do kept['k' .. i] = {} t['k' .. i] = kept['k' .. i] end return t";
         run(lua, source, &[]).unwrap();
         lua.push_globals();
-        lua.field(2, "kept");
+        lua.push_field(2, "kept");
         lua.push_nil();
         let mut seen = 0;
         while lua.next(1) {
@@ -203,9 +203,9 @@ fn a_walk_goes_on_from_a_key_whose_value_was_collected() {
             lua.pop(1);
             lua.push_copy(-1);
             lua.push_nil();
-            lua.set(3);
+            lua.raw_set(3);
             lua.collect();
         }
-        assert_eq!((seen, lua.count_keys(1).count, lua.top()), (20, 0, 3));
+        assert_eq!((seen, lua.summarize_keys(1).count, lua.top()), (20, 0, 3));
     });
 }

@@ -1,10 +1,15 @@
-//! `cjson.decode`. Unfinished tables wait on Lua's stack, an object with its latest key above it.
+//! `cjson.decode`.
+//!
+//! The decoder does not recurse. Each unfinished table stays on Lua's stack until its closing bracket, and an
+//! object's latest key stays above the object until its value is complete.
 
-use super::{ARRAY_MARK, Setting};
-use crate::engine::lua::helpers::{Buffer, until_zero};
+use super::{ARRAY_MARK, STACK_VALUES_PER_TABLE, Setting};
+use crate::engine::lua::helpers::{Buffer, until_nul};
 use crate::engine::lua::vm::{Lua, LuaResult, NativeResult, Raised, Return, c_numbers};
 
-/// A token goes by the name that error messages give it. A value is pushed as it is read.
+/// A token is represented by the name that error messages give it. A malformed token is represented by a
+/// description of the problem. Reading a string, number, boolean or null also pushes its value on Lua's
+/// stack.
 type Token = &'static str;
 
 const OBJECT: Token = "T_OBJ_BEGIN";
@@ -19,6 +24,8 @@ const BOOLEAN: Token = "T_BOOLEAN";
 const NULL: Token = "T_NULL";
 const END: Token = "T_END";
 
+const UNICODE_ESCAPE_LEN: usize = r"\u0000".len();
+
 /// An unfinished table on the stack.
 enum OpenTable {
     Object,
@@ -30,8 +37,9 @@ struct Decoder<'a> {
     text: &'a [u8],
     /// The offset of the next byte to read.
     at: usize,
-    /// Where the latest token starts, or where it went wrong.
+    /// The offset that an error reports: where the latest token starts, or where it is malformed.
     error_at: usize,
+    /// The unfinished tables, outermost first.
     open: Vec<OpenTable>,
     max_depth: usize,
     allows_invalid_numbers: bool,
@@ -39,14 +47,14 @@ struct Decoder<'a> {
 }
 
 pub(super) fn decode(lua: Lua) -> NativeResult {
-    lua.require(lua.top() == 1, 1, "expected 1 argument")?;
+    lua.check_argument(lua.top() == 1, 1, "expected 1 argument")?;
     let text = lua.bytes_argument(1)?;
     if matches!(text, [0, _, ..] | [_, 0, ..]) {
         return Err(lua.fail("JSON parser does not support UTF-16 or UTF-32"));
     }
     let mut decoder = Decoder {
         lua,
-        text: until_zero(text),
+        text: until_nul(text),
         at: 0,
         error_at: 0,
         open: Vec::new(),
@@ -56,8 +64,8 @@ pub(super) fn decode(lua: Lua) -> NativeResult {
     };
     let mut next = Some(decoder.token()?);
     while let Some(token) = next {
-        next = match decoder.value(token)? {
-            None => decoder.store()?,
+        next = match decoder.begin_value(token)? {
+            None => decoder.finish_value()?,
             first_member => first_member,
         };
     }
@@ -67,7 +75,8 @@ pub(super) fn decode(lua: Lua) -> NativeResult {
     }
 }
 
-/// Whether only `strtod` would take this for a number: a plus sign, hexadecimal, leading zeros or a word.
+/// Whether the text starts with a number that `strtod` accepts but JSON does not: one with a plus sign or a
+/// leading zero, a hexadecimal number, `inf` or `nan`.
 fn is_invalid_number(text: &[u8]) -> bool {
     let digits = text.strip_prefix(b"-").unwrap_or(text);
     let is_word = |word: &[u8]| digits.get(..3).is_some_and(|start| start.eq_ignore_ascii_case(word));
@@ -77,13 +86,15 @@ fn is_invalid_number(text: &[u8]) -> bool {
         || is_word(b"nan")
 }
 
-/// The character of the `\u` escape, or pair of them, that `text` starts with.
+/// Decodes the `\u` escape, or the surrogate pair of two escapes, at the start of `text`.
 fn unicode_escape(text: &[u8]) -> Option<char> {
     let unit = |text: &[u8]| {
         let digits = text.strip_prefix(b"\\u")?.get(..4)?;
         digits.iter().try_fold(0, |sum, &digit| Some(sum << 4 | char::from(digit).to_digit(16)? as u16))
     };
-    char::decode_utf16([Some(unit(text)?), unit(&text[6..])].into_iter().flatten()).next()?.ok()
+    char::decode_utf16([Some(unit(text)?), unit(&text[UNICODE_ESCAPE_LEN..])].into_iter().flatten())
+        .next()?
+        .ok()
 }
 
 impl Decoder<'_> {
@@ -91,12 +102,15 @@ impl Decoder<'_> {
         self.lua.fail(format!("Expected {wanted} but found {found} at character {}", self.error_at + 1))
     }
 
-    /// Starts the value that `token` begins. If that is a table with members, gives the first's token.
-    fn value(&mut self, token: Token) -> LuaResult<Option<Token>> {
+    /// Begins the value that starts with `token`. If it is a table with members, returns the first token of
+    /// the first member's value. Returns `None` if the value is already complete.
+    fn begin_value(&mut self, token: Token) -> LuaResult<Option<Token>> {
         let (lua, depth) = (self.lua, self.open.len() + 1);
         match token {
             STRING | NUMBER | BOOLEAN | NULL => return Ok(None),
-            OBJECT | ARRAY if depth <= self.max_depth && lua.make_room(6) => lua.push_table(0, 0),
+            OBJECT | ARRAY if depth <= self.max_depth && lua.try_reserve(STACK_VALUES_PER_TABLE) => {
+                lua.push_table(0, 0)
+            }
             OBJECT | ARRAY => {
                 let at = self.at;
                 return Err(
@@ -107,7 +121,7 @@ impl Decoder<'_> {
         }
         if token == ARRAY && self.marks_arrays {
             lua.push_boolean(true);
-            lua.wrap_in(ARRAY_MARK);
+            lua.wrap_in_table(ARRAY_MARK);
             lua.set_metatable(-2);
         }
         match (token, self.token()?) {
@@ -123,6 +137,7 @@ impl Decoder<'_> {
         }
     }
 
+    /// Checks an object's key and the colon after it, and returns the first token of the key's value.
     fn after_key(&mut self, key: Token) -> LuaResult<Token> {
         if key != STRING {
             return Err(self.unexpected("object key string", key));
@@ -133,17 +148,18 @@ impl Decoder<'_> {
         }
     }
 
-    /// Moves the top value into its table, and so on for each that ends. Gives the next value's token.
-    fn store(&mut self) -> LuaResult<Option<Token>> {
+    /// Moves the complete value on top of the stack into its table, and does the same for each table that
+    /// then ends. Returns the first token of the next value, or `None` once the outermost value is complete.
+    fn finish_value(&mut self) -> LuaResult<Option<Token>> {
         while let Some(table) = self.open.last_mut() {
             let (end, wanted) = match table {
                 OpenTable::Object => {
-                    self.lua.set(-3);
+                    self.lua.raw_set(-3);
                     (OBJECT_END, "comma or object end")
                 }
                 OpenTable::Array { len } => {
                     *len += 1;
-                    self.lua.set_at(-2, *len);
+                    self.lua.set_element(-2, *len);
                     (ARRAY_END, "comma or array end")
                 }
             };
@@ -172,14 +188,14 @@ impl Decoder<'_> {
             [b']', ..] => (ARRAY_END, 1),
             [b':', ..] => (COLON, 1),
             [b',', ..] => (COMMA, 1),
-            rest => self.word(rest),
+            rest => self.literal_or_number(rest),
         };
         self.at += len;
         Ok(token)
     }
 
-    /// Reads a literal or a number, and gives its length too.
-    fn word(&self, rest: &[u8]) -> (Token, usize) {
+    /// Reads and pushes `true`, `false`, `null` or a number. Returns the token and its length.
+    fn literal_or_number(&self, rest: &[u8]) -> (Token, usize) {
         let is_invalid = is_invalid_number(rest);
         if let Some(word) = ["true", "false"].into_iter().find(|word| rest.starts_with(word.as_bytes())) {
             self.lua.push_boolean(word == "true");
@@ -216,7 +232,7 @@ impl Decoder<'_> {
                 [_, b'u', ..] => {
                     let Some(character) = unicode_escape(rest) else { break "invalid unicode escape code" };
                     out.add(character.encode_utf8(&mut [0; 4]).as_bytes())?;
-                    self.at += 6 * character.len_utf16();
+                    self.at += UNICODE_ESCAPE_LEN * character.len_utf16();
                 }
                 _ => {
                     let escape = super::ESCAPES.iter().find(|(letter, _)| Some(letter) == rest.get(1));

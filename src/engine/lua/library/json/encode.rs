@@ -1,13 +1,21 @@
-//! `cjson.encode`. Unfinished tables wait on Lua's stack, an object with its latest key above it.
+//! `cjson.encode`.
+//!
+//! The encoder does not recurse. Each table that is being written stays on Lua's stack, and an object's
+//! latest key stays above the object.
 
-use super::{ARRAY_MARK, Setting};
+use super::{ARRAY_MARK, STACK_VALUES_PER_TABLE, Setting};
 use crate::engine::lua::helpers::Buffer;
 use crate::engine::lua::vm::{Lua, LuaResult, NativeResult, Raised, Value, c_numbers};
+
+// Two of the values of `Setting::EncodeInvalid`.
+const INVALID_NUMBER_IS_ERROR: i32 = 0;
+const INVALID_NUMBER_IS_NULL: i32 = 2;
 
 /// An unfinished table on the stack.
 struct OpenTable {
     /// The length of an array, or `None` for an object.
     len: Option<usize>,
+    /// How many elements have been started.
     written: usize,
 }
 
@@ -20,7 +28,7 @@ struct Encoder<'a> {
 }
 
 pub(super) fn encode(lua: Lua) -> NativeResult {
-    lua.require(lua.top() == 1, 1, "expected 1 argument")?;
+    lua.check_argument(lua.top() == 1, 1, "expected 1 argument")?;
     let (max_depth, precision) = (Setting::EncodeDepth.get(lua) as usize, Setting::Precision.get(lua));
     let mut encoder = Encoder { lua, out: Buffer::new(lua), open: Vec::new(), max_depth, precision };
     encoder.value()?;
@@ -51,7 +59,7 @@ impl Encoder<'_> {
 
     fn open_table(&mut self) -> LuaResult {
         let depth = self.open.len() + 1;
-        if depth > self.max_depth || !self.lua.make_room(6) {
+        if depth > self.max_depth || !self.lua.try_reserve(STACK_VALUES_PER_TABLE) {
             return Err(self.lua.fail(format!("Cannot serialise, excessive nesting ({depth})")));
         }
         let len = self.array_len()?;
@@ -62,18 +70,19 @@ impl Encoder<'_> {
         self.out.add(if len.is_some() { b"[" } else { b"{" })
     }
 
+    /// The length of the table on top if it is to be written as an array, or `None` if as an object.
     fn array_len(&self) -> LuaResult<Option<usize>> {
         let lua = self.lua;
         if lua.push_metatable(-1) {
-            lua.field(-1, ARRAY_MARK);
+            lua.push_field(-1, ARRAY_MARK);
             let is_marked = lua.is_true(-1);
             lua.pop(2);
             if is_marked {
                 return Ok(Some(lua.length(-1) as usize));
             }
         }
-        let keys = lua.metered_key_count(-1)?;
-        let Some(len @ 1..) = keys.highest_position else { return Ok(None) };
+        let keys = lua.summarize_keys_metered(-1)?;
+        let Some(len @ 1..) = keys.max_array_index else { return Ok(None) };
         let (ratio, safe) = (Setting::SparseRatio.get(lua) as usize, Setting::SparseSafe.get(lua) as usize);
         if ratio == 0 || len <= keys.count.saturating_mul(ratio) || len <= safe {
             Ok(Some(len))
@@ -94,7 +103,7 @@ impl Encoder<'_> {
                 let position = table.written;
                 self.out.add(if position > 1 { b"," } else { b"" })?;
                 if is_array {
-                    lua.get_at(-1, position as i32)
+                    lua.push_element(-1, position as i32)
                 } else {
                     self.key()?
                 }
@@ -107,6 +116,7 @@ impl Encoder<'_> {
         Ok(false)
     }
 
+    /// Writes the object key that is below the top value, and the colon.
     fn key(&mut self) -> LuaResult {
         match self.lua.value(-2) {
             Value::String => self.lua.with_string(-2, |text| self.string(text))?,
@@ -121,11 +131,14 @@ impl Encoder<'_> {
     }
 
     fn number(&mut self, number: f64) -> LuaResult {
-        match if number.is_finite() { 1 } else { Setting::EncodeInvalid.get(self.lua) } {
-            0 => Err(self.refuse(Value::Number(number), "must not be NaN or Inf")),
-            1 if number.is_nan() => self.out.add(b"nan"),
-            1 => self.out.add(&c_numbers::print(number, self.precision)),
-            _ => self.out.add(b"null"),
+        if number.is_finite() {
+            return self.out.add(&c_numbers::print(number, self.precision));
+        }
+        match Setting::EncodeInvalid.get(self.lua) {
+            INVALID_NUMBER_IS_ERROR => Err(self.refuse(Value::Number(number), "must not be NaN or Inf")),
+            INVALID_NUMBER_IS_NULL => self.out.add(b"null"),
+            _ if number.is_nan() => self.out.add(b"nan"),
+            _ => self.out.add(&c_numbers::print(number, self.precision)),
         }
     }
 

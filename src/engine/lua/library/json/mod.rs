@@ -1,8 +1,11 @@
 //! The `cjson` library.
 //!
-//! Lua's strings need not be UTF-8 and scripts match on the error texts, so no JSON crate fits. Neither
-//! direction recurses. Each instance keeps its settings in a table that its functions have as their
-//! upvalue; a setting lasts until the script ends, so that no script changes how another's data reads.
+//! No JSON crate fits, because Lua's strings need not be UTF-8 and scripts compare the texts of errors.
+//! Neither encoding nor decoding recurses.
+//!
+//! Each instance of the library (`cjson.new` makes more) keeps its settings in a Lua table, which is the
+//! upvalue of its functions. A setting lasts only until the script ends, so that one script cannot affect
+//! another.
 
 mod decode;
 mod encode;
@@ -14,34 +17,45 @@ use crate::engine::lua::vm::{Index, Lua, LuaResult, NativeResult, Return, Value,
 /// A metatable with this field marks a table as an array, even when it is empty.
 const ARRAY_MARK: &str = "__is_cjson_array";
 
+/// The room on Lua's stack that encoding or decoding reserves for each nested table.
+const STACK_VALUES_PER_TABLE: i32 = 6;
+
 /// The letters that can follow a backslash, with the bytes that they stand for.
 const ESCAPES: [(u8, u8); 8] = [
     (b'"', b'"'),
     (b'/', b'/'),
     (b'\\', b'\\'),
-    (b'b', 8),
-    (b'f', 12),
+    (b'b', b'\x08'),
+    (b'f', b'\x0c'),
     (b'n', b'\n'),
     (b'r', b'\r'),
     (b't', b'\t'),
 ];
 
+/// A setting's number is its key in the settings table. Settings that are on or off have the value 1 or 0.
 #[derive(Clone, Copy)]
 enum Setting {
+    /// Whether an array that is too sparse is encoded as an object. Otherwise it is an error.
     ConvertSparse = 1,
+    /// An array is too sparse if its highest index is more than this many times its number of elements.
     SparseRatio,
+    /// An array whose highest index is at most this is never too sparse.
     SparseSafe,
     EncodeDepth,
     DecodeDepth,
+    /// The significant digits of an encoded number.
     Precision,
+    /// Has no effect here, but scripts can set and read it.
     KeepBuffer,
-    /// 0 refuses NaN and infinity, 1 prints them, and 2 prints null.
+    /// How NaN and infinity are encoded: 0 is an error, 1 prints them as they are, and 2 prints null.
     EncodeInvalid,
+    /// Whether numbers that JSON forbids, such as `nan` and `0x10`, are decoded.
     DecodeInvalid,
+    /// Whether decoded arrays get a metatable with [`ARRAY_MARK`].
     MarkArrays,
 }
 
-const SWITCH: &[&str] = &["off", "on"];
+const OFF_ON: &[&str] = &["off", "on"];
 
 impl Setting {
     fn default(self) -> i32 {
@@ -55,14 +69,14 @@ impl Setting {
         }
     }
 
-    /// The settings table has the value under the setting's number, and under the negative of that number
-    /// the run that set it. A value from an earlier run does not count.
+    /// The setting's value. The settings table has the value of setting `n` at index `n`, and at index `-n`
+    /// the number of the script run that set it. A value from an earlier run is ignored.
     fn get(self, lua: Lua) -> i32 {
         lua.push_upvalue(1);
-        lua.get_at(-1, -(self as i32));
+        lua.push_element(-1, -(self as i32));
         let mut value = None;
         if lua.value(-1) == Value::Number(lua.shared.runs.get() as f64) {
-            lua.get_at(-2, self as i32);
+            lua.push_element(-2, self as i32);
             value = lua.to_number(-1);
             lua.pop(1);
         }
@@ -73,27 +87,28 @@ impl Setting {
     fn set(self, lua: Lua, value: i32) {
         lua.push_upvalue(1);
         lua.push_number(value.into());
-        lua.set_at(-2, self as i32);
+        lua.set_element(-2, self as i32);
         lua.push_number(lua.shared.runs.get() as f64);
-        lua.set_at(-2, -(self as i32));
+        lua.set_element(-2, -(self as i32));
         lua.pop(1);
     }
 
-    /// Takes a new value from the argument at `index` if there is one, and pushes the value.
-    fn integer(self, lua: Lua, index: Index, range: RangeInclusive<i32>) -> NativeResult {
-        if let Some(value) = lua.optional(index, Lua::int_argument)? {
+    /// Sets the setting from the argument at `index`, if that is given, and returns the setting to the
+    /// script.
+    fn configure_integer(self, lua: Lua, index: Index, range: RangeInclusive<i32>) -> NativeResult {
+        if let Some(value) = lua.optional_argument(index, Lua::int_argument)? {
             let problem = format!("expected integer between {} and {}", range.start(), range.end());
-            lua.require(range.contains(&value), 1, &problem)?;
+            lua.check_argument(range.contains(&value), 1, &problem)?;
             self.set(lua, value);
         }
         lua.return_number(self.get(lua).into())
     }
 
-    /// As [`Self::integer`], for a first argument that is a boolean or one of `names`.
-    fn choice(self, lua: Lua, names: &[&str]) -> NativeResult {
+    /// As [`Self::configure_integer`], for a first argument that is a boolean or one of `names`.
+    fn configure_choice(self, lua: Lua, names: &[&str]) -> NativeResult {
         if let Value::Boolean(value) = lua.value(1) {
             self.set(lua, value.into());
-        } else if let Some(name) = lua.optional(1, Lua::bytes_argument)? {
+        } else if let Some(name) = lua.optional_argument(1, Lua::bytes_argument)? {
             let position = names.iter().position(|known| known.as_bytes() == name);
             self.set(lua, position.ok_or_else(|| lua.invalid_option(1, name))? as i32);
         }
@@ -105,8 +120,8 @@ impl Setting {
 }
 
 /// Pads a function's arguments with nils to `count`, and fails if there are more.
-fn padded(lua: Lua, count: Index) -> LuaResult<Lua> {
-    lua.require(lua.top() <= count, count + 1, "found too many arguments")?;
+fn pad_arguments(lua: Lua, count: Index) -> LuaResult<Lua> {
+    lua.check_argument(lua.top() <= count, count + 1, "found too many arguments")?;
     lua.set_top(count);
     Ok(lua)
 }
@@ -115,17 +130,37 @@ pub(super) fn install(lua: Lua) {
     lua.push_table(0, 0);
     for (name, function) in [
         ("decode", native(decode::decode)),
-        ("decode_array_with_array_mt", native(|lua| Setting::MarkArrays.choice(padded(lua, 1)?, SWITCH))),
-        ("decode_invalid_numbers", native(|lua| Setting::DecodeInvalid.choice(padded(lua, 1)?, SWITCH))),
-        ("decode_max_depth", native(|lua| Setting::DecodeDepth.integer(padded(lua, 1)?, 1, 1..=i32::MAX))),
+        (
+            "decode_array_with_array_mt",
+            native(|lua| Setting::MarkArrays.configure_choice(pad_arguments(lua, 1)?, OFF_ON)),
+        ),
+        (
+            "decode_invalid_numbers",
+            native(|lua| Setting::DecodeInvalid.configure_choice(pad_arguments(lua, 1)?, OFF_ON)),
+        ),
+        (
+            "decode_max_depth",
+            native(|lua| Setting::DecodeDepth.configure_integer(pad_arguments(lua, 1)?, 1, 1..=i32::MAX)),
+        ),
         ("encode", native(encode::encode)),
         (
             "encode_invalid_numbers",
-            native(|lua| Setting::EncodeInvalid.choice(padded(lua, 1)?, &["off", "on", "null"])),
+            native(|lua| {
+                Setting::EncodeInvalid.configure_choice(pad_arguments(lua, 1)?, &["off", "on", "null"])
+            }),
         ),
-        ("encode_keep_buffer", native(|lua| Setting::KeepBuffer.choice(padded(lua, 1)?, SWITCH))),
-        ("encode_max_depth", native(|lua| Setting::EncodeDepth.integer(padded(lua, 1)?, 1, 1..=i32::MAX))),
-        ("encode_number_precision", native(|lua| Setting::Precision.integer(padded(lua, 1)?, 1, 1..=14))),
+        (
+            "encode_keep_buffer",
+            native(|lua| Setting::KeepBuffer.configure_choice(pad_arguments(lua, 1)?, OFF_ON)),
+        ),
+        (
+            "encode_max_depth",
+            native(|lua| Setting::EncodeDepth.configure_integer(pad_arguments(lua, 1)?, 1, 1..=i32::MAX)),
+        ),
+        (
+            "encode_number_precision",
+            native(|lua| Setting::Precision.configure_integer(pad_arguments(lua, 1)?, 1, 1..=14)),
+        ),
         ("encode_sparse_array", native(encode_sparse_array)),
         ("new", native(new)),
     ] {
@@ -136,8 +171,8 @@ pub(super) fn install(lua: Lua) {
     lua.pop(1);
     lua.push_null();
     lua.set_field(-2, "null");
-    lua.define_text("_NAME", "cjson");
-    lua.define_text("_VERSION", "2.1.0");
+    lua.set_text_field("_NAME", "cjson");
+    lua.set_text_field("_VERSION", "2.1.0");
 }
 
 fn new(lua: Lua) -> NativeResult {
@@ -147,8 +182,8 @@ fn new(lua: Lua) -> NativeResult {
 }
 
 fn encode_sparse_array(lua: Lua) -> NativeResult {
-    Setting::ConvertSparse.choice(padded(lua, 3)?, SWITCH)?;
-    Setting::SparseRatio.integer(lua, 2, 0..=i32::MAX)?;
-    Setting::SparseSafe.integer(lua, 3, 0..=i32::MAX)?;
+    Setting::ConvertSparse.configure_choice(pad_arguments(lua, 3)?, OFF_ON)?;
+    Setting::SparseRatio.configure_integer(lua, 2, 0..=i32::MAX)?;
+    Setting::SparseSafe.configure_integer(lua, 3, 0..=i32::MAX)?;
     Ok(Return::Values(3))
 }
