@@ -1,5 +1,8 @@
 //! A batch is the group of commits that the writer thread takes from the queue at one time, and writes as one
 //! record with one sync (group commit). A commit holds the *effects*, or encoded changes, of whole commands.
+//!
+//! After a batch, the writer *lingers*: it waits briefly for the same clients' next commands, so that they
+//! share a sync again.
 
 use std::time::Duration;
 
@@ -34,7 +37,7 @@ pub(super) struct Batch {
     pub timestamp: Timestamp,
     /// How many commits made the batch, which is about how many clients wait for it.
     pub commits: usize,
-    /// The position of the last commit.
+    /// The number of commits since the server started, up to and including this batch's.
     pub position: Position,
 }
 

@@ -222,7 +222,7 @@ impl Queue {
     }
 
     /// Marks `batch` as secured, which releases the output that waits for it.
-    pub fn secure(&self, batch: &Batch, usage: DiskUsage) {
+    pub fn release_replies(&self, batch: &Batch, usage: DiskUsage) {
         let mut state = self.state.lock();
         (state.secured, state.usage) = (batch.position, usage);
         // Waiting for only seven eighths of the clients lets the rest be served while the next sync is under
@@ -236,6 +236,7 @@ impl Queue {
         self.state.lock().usage = usage;
     }
 
+    /// Stops writing effects to the compaction's file, and drops those that are queued for it.
     pub fn cancel_compaction(&self) {
         let mut state = self.state.lock();
         (state.is_compacting, state.batch.completes_compaction) = (false, false);

@@ -57,14 +57,17 @@ impl Writer {
         now: Now,
     ) -> Result<JoinHandle<()>, JournalError> {
         let last = recovered.files.last();
-        last.map(|last| appender::resync_tail(&*directory, last)).transpose()?;
+        if let Some(last) = last {
+            appender::resync_tail(&*directory, last)?;
+        }
         let header = FileHeader::new(
             last.map_or(1, |last| last.header.number + 1),
             last.map_or(0, |last| last.end()),
             Some(recovered.downtime_ms(now)),
             Timestamp::at(now, now.ms()),
         );
-        // This empties the file of any compaction that the last run left unfinished.
+        // This reuses the temporary name, and so empties the file of any compaction that a crash left
+        // unfinished.
         let mut current = FileAppender::create(&*directory, header)?;
         current.publish(&*directory)?;
 
@@ -110,6 +113,7 @@ impl Writer {
                     let began = Instant::now();
                     self.write(&mut batch)?;
                     let ended = Instant::now();
+                    // Wait briefly for these clients' next commands, so that they share the next sync too.
                     linger_until = ended + batch.linger(ended - began);
                     if ended < next_maintenance {
                         continue;
@@ -139,7 +143,7 @@ impl Writer {
         if let Some((compacted, _)) = self.compacted.take_if(|_| batch.completes_compaction) {
             self.switch_to(compacted)?;
         }
-        self.queue.secure(batch, self.usage());
+        self.queue.release_replies(batch, self.usage());
         if self.current.end().abs_diff(self.free_space_measured_at) > MEASURE_EVERY_BYTES {
             self.measure_free_space();
         }
@@ -211,7 +215,8 @@ impl Writer {
         }
     }
 
-    /// A failure to measure is ignored, since the free space only makes compactions begin sooner.
+    /// Measures the disk's free space, counting an unfinished compacted file as free. A failure is ignored,
+    /// because the measurement only makes compactions begin sooner.
     fn measure_free_space(&mut self) {
         let compacted_bytes = self.compacted.as_ref().map_or(0, |(compacted, _)| compacted.end());
         self.earlier_usage.free_bytes = self.directory.free_bytes().ok().map(|free| free + compacted_bytes);

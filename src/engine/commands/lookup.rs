@@ -36,8 +36,9 @@ impl Commands {
 
     /// Every top-level command, with its ACL category.
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, &'static Command)> {
+        // A command that a later group replaced is left out.
         let is_current = |command: &Command| {
-            self.named(command.name.as_bytes()).is_some_and(|named| std::ptr::eq(named, command))
+            self.top_level(command.name.as_bytes()).is_some_and(|found| std::ptr::eq(found, command))
         };
         let group = self
             .groups
@@ -46,13 +47,14 @@ impl Commands {
         group.filter(move |&(_, command)| is_current(command))
     }
 
+    /// The top-level command with this name.
     #[inline]
-    fn named(&self, name: &[u8]) -> Option<&'static Command> {
-        self.by_name.get(name).copied().or_else(|| self.named_in_mixed_case(name))
+    fn top_level(&self, name: &[u8]) -> Option<&'static Command> {
+        self.by_name.get(name).copied().or_else(|| self.top_level_in_mixed_case(name))
     }
 
     #[cold]
-    fn named_in_mixed_case(&self, name: &[u8]) -> Option<&'static Command> {
+    fn top_level_in_mixed_case(&self, name: &[u8]) -> Option<&'static Command> {
         let lower_case = (name.len() <= MAX_NAME_BYTES).then(|| name.to_ascii_lowercase())?;
         self.by_name.get(&lower_case[..]).copied()
     }
@@ -60,7 +62,7 @@ impl Commands {
     /// The command or subcommand that a request names.
     #[inline]
     pub fn get(&self, args: Args) -> Option<&'static Command> {
-        let command = self.named(args[0])?;
+        let command = self.top_level(args[0])?;
         if command.subcommands.is_empty() || args.len() == 1 {
             Some(command)
         } else {
@@ -82,7 +84,7 @@ impl Commands {
         let shown = |index: usize, max_bytes: usize| {
             args[index].iter().copied().take(max_bytes).take_while(|&byte| byte != 0)
         };
-        if let Some(parent) = self.named(args[0]) {
+        if let Some(parent) = self.top_level(args[0]) {
             let help = format!("'. Try {} HELP.", parent.name.to_uppercase());
             return Error::quoting(
                 "ERR unknown subcommand '",
@@ -114,7 +116,7 @@ mod tests {
             {
                 let mut name = command.name.as_bytes().to_vec();
                 name[at] = byte;
-                let is_found = commands.named(&name).is_some_and(|found| found.name == command.name);
+                let is_found = commands.top_level(&name).is_some_and(|found| found.name == command.name);
                 assert_eq!(
                     is_found,
                     name.eq_ignore_ascii_case(command.name.as_bytes()),

@@ -142,6 +142,7 @@ impl<'a> Options<'a> {
     }
 }
 
+/// The position of `STORE`'s key among the arguments, or an empty range if there is none.
 fn store_key_position(args: Args) -> Range<usize> {
     Options::parse(args, true).ok().and_then(|options| options.store_at).map_or(0..0, |at| at..at + 1)
 }

@@ -120,8 +120,8 @@ fn pfcount(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if args.len() > 2 {
         let mut registers = [0; REGISTERS];
         let dense = merge_keys(engine, args, &mut registers)?;
-        return reply
-            .integer(estimate(&histogram(dense.as_ref().map_or(&registers[..], |dense| dense.values()))));
+        let values = dense.as_ref().map_or(&registers[..], dense::Unpacked::values);
+        return reply.integer(estimate(&histogram(values)));
     }
     let Some(string) = engine.db().lookup_read_as::<Blob>(args[1])? else { return reply.integer(0) };
     let count = match parse_string(string)? {

@@ -12,6 +12,7 @@ const DEFAULT_LIMIT: usize = 10_000;
 /// `MAXLEN | MINID [= | ~] threshold [LIMIT count] [KEEPREF | DELREF | ACKED]`, in any order.
 #[derive(Default)]
 pub(super) struct TrimOptions {
+    /// `MAXLEN` or `MINID`, with its value.
     threshold: Option<Threshold>,
     /// `~`: the trim may stop early, where that saves work.
     approximate: bool,
