@@ -141,8 +141,8 @@ impl<'a> QueuedTask<'a> {
         subscription.is_some()
     }
 
-    /// Waits until a retry may succeed, after the refusal of a request that was sent at `sent_at`. `retry_after`
-    /// is the server's estimate of that time.
+    /// Waits until a retry may succeed, after the refusal of a request that was sent at `sent_at`.
+    /// `retry_after` is the server's estimate of that time.
     pub async fn wait_before_retry(&mut self, sent_at: Moment, retry_after: Option<Duration>, until: Moment) {
         if self.subscribe(until).await {
             // A release may have been published before the subscription began.
