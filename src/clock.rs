@@ -1,8 +1,11 @@
-//! Real or manual time, shared by a server and the clients in its process.
+//! The clock that a server shares with the clients in its process. It follows real time, or is moved by hand.
 //!
-//! A clock is monotonic. It starts at the Unix time of its creation, so wall time is normally the
-//! same number, but a step of the system clock only changes an offset and never moves a deadline.
-//! A server can freeze its clock and move it by hand; sleepers then wake when it passes them.
+//! A clock is monotonic, and starts at the Unix time of its creation. *Wall time*, the Unix time that
+//! commands see, is the clock's time plus an offset, which is normally zero. When the system clock is set,
+//! only the offset changes, so no deadline moves.
+//!
+//! A test can freeze the clock and move it forward. A task that sleeps on the clock, a *sleeper*, then wakes
+//! when the clock is moved past its deadline.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -19,7 +22,8 @@ use tokio::sync::Notify;
 
 use crate::uptime::uptime_us;
 
-/// How often the wall clock is consulted, and the least disagreement that counts as a step.
+/// How often the system clock is read, and the least difference from wall time that means that it has been
+/// set.
 const WALL_STEP_US: u64 = 20_000;
 
 /// Tokio's timers stand still while the machine is suspended, so sleepers read the clock this often.
@@ -58,9 +62,9 @@ pub(crate) struct Now {
     pub moment: Moment,
     /// What the clock would show had it never been frozen or moved.
     pub real: Moment,
-    /// Unix time less `moment`.
+    /// Wall time minus `moment`.
     pub wall_offset_ms: i64,
-    /// The clock stands still, and moves only by hand.
+    /// Whether the clock stands still, and moves only by hand.
     pub frozen: bool,
 }
 
@@ -81,8 +85,8 @@ impl Now {
         self.moment.0 as i64 + self.wall_offset_ms * 1000
     }
 
-    /// The latest deadline that has passed. Deadlines are whole milliseconds, rounded down, so on a running
-    /// clock one passes only when its millisecond is over.
+    /// The latest deadline that has passed. Deadlines are rounded down to whole milliseconds, so on a running
+    /// clock a deadline passes only when its millisecond is over.
     pub fn due_ms(self) -> u64 {
         self.ms() - u64::from(!self.frozen)
     }
@@ -94,6 +98,7 @@ pub(crate) struct Clock(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
+    /// The machine's uptime, and the Unix time, when the clock was created.
     origin_uptime_us: u64,
     origin_unix_us: u64,
     /// How far the clock is ahead of real time while it runs.
@@ -102,11 +107,11 @@ struct Inner {
     frozen_at_us: AtomicU64,
     /// See [`Now::wall_offset_ms`].
     wall_offset_ms: AtomicI64,
-    /// When the wall clock was last consulted, in real time.
+    /// When the system clock was last read, in real time.
     wall_checked_us: AtomicU64,
-    /// The part of `wall_offset_ms` that cancels out earlier freezes and jumps, since `rejoin_wall_time`.
+    /// The part of `wall_offset_ms` that `rejoin_wall_time` added to cancel out freezes and jumps.
     rejoined_ms: AtomicI64,
-    /// How many sleepers wait for each moment. Also serialises changes to the clock.
+    /// How many sleepers wait for each moment. The mutex also serialises changes to the clock.
     sleepers: Mutex<BTreeMap<Moment, usize>>,
     /// Notified when the clock is frozen, resumed or moved.
     changed: Notify,
@@ -154,17 +159,18 @@ impl Clock {
     #[inline]
     fn wall_offset_ms(&self, real_us: u64) -> i64 {
         if real_us > self.0.wall_checked_us.load(SeqCst) + WALL_STEP_US {
-            self.follow_wall_clock(real_us);
+            self.follow_system_clock(real_us);
         }
         self.0.wall_offset_ms.load(SeqCst)
     }
 
+    /// Updates the offset of wall time if the system clock has been set.
     #[cold]
-    fn follow_wall_clock(&self, real_us: u64) {
+    fn follow_system_clock(&self, real_us: u64) {
         let offset_ms = (unix_us() as i64 - real_us as i64) / 1000 + self.0.rejoined_ms.load(SeqCst);
         let read_by_us = self.real_us();
-        // If the thread was descheduled between the readings, their difference is not a step of the wall
-        // clock, and is ignored.
+        // If the thread was descheduled between the two readings, their difference says nothing about the
+        // system clock, and is ignored.
         if read_by_us - real_us < 1000 {
             self.0.wall_checked_us.store(real_us, SeqCst);
             if offset_ms.abs_diff(self.0.wall_offset_ms.load(SeqCst)) > WALL_STEP_US / 1000 {
@@ -177,7 +183,7 @@ impl Clock {
     /// Cancel safe.
     pub async fn sleep_until(&self, deadline: Moment) {
         let _sleeper = Sleeper::register(self, deadline);
-        let mut timer = pin!(self.reached(|_| deadline, LONGEST_TIMER));
+        let mut timer = pin!(self.wait_until(|_| deadline, LONGEST_TIMER));
         // A task that wakes for another reason after a suspend must see the deadline before it does more work.
         poll_fn(
             |context| if self.now() >= deadline { Poll::Ready(()) } else { timer.as_mut().poll(context) },
@@ -185,8 +191,9 @@ impl Clock {
         .await;
     }
 
-    /// Sleeps for at most `longest_timer` at a time.
-    async fn reached(&self, deadline: impl Fn(Now) -> Moment, longest_timer: Duration) {
+    /// Completes once the clock has reached `deadline`, which is computed afresh from each reading. It reads
+    /// the clock at least once in every `longest_timer`.
+    async fn wait_until(&self, deadline: impl Fn(Now) -> Moment, longest_timer: Duration) {
         loop {
             let mut changed = pin!(self.0.changed.notified());
             changed.as_mut().enable();
@@ -208,7 +215,7 @@ impl Clock {
     /// Completes once [`Now::due_ms`] has reached `deadline_ms`. Cancel safe.
     pub async fn due(&self, deadline_ms: u64) {
         let due = |now: Now| Moment(deadline_ms.saturating_add(now.ms() - now.due_ms()).saturating_mul(1000));
-        self.reached(due, Duration::MAX).await;
+        self.wait_until(due, Duration::MAX).await;
     }
 
     /// Stops the clock, on a whole millisecond so that deadlines fall due exactly.
@@ -216,7 +223,7 @@ impl Clock {
         self.change(|now| self.0.frozen_at_us.store(now.moment.0.next_multiple_of(1000), SeqCst));
     }
 
-    /// Lets the clock run on from where it stands.
+    /// Lets a frozen clock run again, from the time that it shows.
     pub fn resume(&self) {
         self.change(|now| {
             self.0.skew_us.store(now.moment.0 as i64 - now.real.0 as i64, SeqCst);
@@ -235,7 +242,7 @@ impl Clock {
         });
     }
 
-    /// Steps wall time back to the machine's. Like any such step, it moves no deadline.
+    /// Makes wall time match the system clock again, after freezes and jumps. This moves no deadline.
     pub fn rejoin_wall_time(&self) {
         self.change(|now| {
             let behind_ms = now.real_ms() as i64 - now.ms() as i64;
@@ -243,12 +250,13 @@ impl Clock {
         });
     }
 
-    /// The next moment, still ahead, for which something sleeps.
+    /// The earliest future moment for which a task sleeps.
     pub fn next_sleeper(&self) -> Option<Moment> {
         let after = Moment(self.now().0 + 1);
         self.0.sleepers.lock().range(after..).next().map(|(&moment, _)| moment)
     }
 
+    /// Applies a change to the clock, and wakes the sleepers so that they read it again.
     fn change(&self, change: impl FnOnce(Now)) {
         let serialised = self.0.sleepers.lock();
         change(self.read());
@@ -257,7 +265,7 @@ impl Clock {
     }
 }
 
-/// Keeps a deadline in the clock's table for as long as something sleeps until it.
+/// Keeps a deadline in the clock's table of sleepers for as long as a task sleeps until it.
 struct Sleeper<'a>(&'a Clock, Moment);
 
 impl<'a> Sleeper<'a> {
@@ -285,7 +293,7 @@ mod tests {
 
     const HOUR: Duration = Duration::from_secs(3600);
 
-    /// As in a real suspend, the clock moves on, no sleeper is told, and Tokio's timers count nothing.
+    /// As in a real suspend, the clock jumps forward, no sleeper is woken, and Tokio's timers do not advance.
     fn suspend_for_an_hour(clock: &Clock) {
         clock.0.skew_us.fetch_add(HOUR.as_micros() as i64, SeqCst);
     }

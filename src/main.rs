@@ -1,7 +1,8 @@
 //! The `leasehold` binary.
 
 mod cli;
-// `redis-server` reads its settings in the syntax that the server has for requests.
+// The `redis-server` subcommand parses its configuration file with the library's parsers for inline requests
+// and memory sizes. Those are private to the library, so the binary compiles the same files.
 #[path = "resp/inline.rs"]
 mod inline;
 #[path = "resp/memory_size.rs"]
