@@ -11,10 +11,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::JournalError;
 use super::directory::{Directory, File};
 use super::format::{FileHeader, RecordHeader, RecordLocation, Timestamp, UNFINISHED_FILE_NAME, file_name};
 use super::recovery::ScannedFile;
+use super::{JournalError, platform};
 
 /// This many zeros are written after the last record, so that most syncs need not change the file's size or
 /// allocate blocks.
@@ -77,12 +77,7 @@ impl FileAppender {
         match directory.open(&file_name(self.number())).and_then(|mut file| file.read_exact(&mut header)) {
             Ok(()) if header == self.header.encode() => Ok(()),
             // Another error, such as a shortage of descriptors, says nothing about the file.
-            Err(error)
-                if !matches!(
-                    error.kind(),
-                    ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::UnexpectedEof
-                ) =>
-            {
+            Err(error) if !platform::means_removed(&error) && error.kind() != ErrorKind::UnexpectedEof => {
                 Ok(())
             }
             _ => Err(JournalError::Removed { file: self.path.clone() }),

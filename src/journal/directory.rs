@@ -31,8 +31,7 @@ pub(crate) trait File: Read + Write + Seek + Send {
 /// A directory on the real file system, locked against other servers until it is dropped.
 pub(crate) struct SystemDirectory {
     path: PathBuf,
-    /// The locked handles: the file named `lock`, and the directory itself. Locking the directory too keeps
-    /// other servers out even if somebody removes the file.
+    /// The handles whose locks keep other servers out.
     locks: Vec<fs::File>,
 }
 
@@ -49,13 +48,14 @@ impl SystemDirectory {
             // The directory and its parents may be new, so their entries are synced. A parent that we cannot
             // open was not created by us, and needs no sync.
             for parent in path.ancestors().skip(1) {
-                let _ = sync_directory(parent);
+                let _ = platform::sync_directory(parent);
             }
         }
-        let file =
-            private_file().create(true).open(&lock_path).map_err(JournalError::io("write in", &path))?;
-        let directory_handle = platform::open_directory(&path).map_err(JournalError::io("open", &path))?;
-        let directory = SystemDirectory { path, locks: directory_handle.into_iter().chain([file]).collect() };
+        let mut options = private_file();
+        options.create(true);
+        let locks = platform::open_for_locking(&path, &lock_path, options)
+            .map_err(JournalError::io("write in", &path))?;
+        let directory = SystemDirectory { path, locks };
         match directory.locks.iter().try_for_each(fs::File::try_lock) {
             Ok(()) => Ok(directory),
             Err(TryLockError::WouldBlock) => Err(JournalError::InUse { dir: directory.path.clone() }),
@@ -80,10 +80,6 @@ fn private_file() -> fs::OpenOptions {
     platform::make_file_private(&mut options);
     options.read(true).write(true);
     options
-}
-
-fn sync_directory(path: &Path) -> io::Result<()> {
-    platform::open_directory(path)?.map_or(Ok(()), |directory| directory.sync_all())
 }
 
 impl Directory for SystemDirectory {
@@ -112,7 +108,7 @@ impl Directory for SystemDirectory {
     }
 
     fn sync(&self) -> io::Result<()> {
-        sync_directory(&self.path)
+        platform::sync_directory(&self.path)
     }
 
     fn free_bytes(&self) -> io::Result<u64> {

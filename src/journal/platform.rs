@@ -1,9 +1,9 @@
-//! What a data directory needs that is particular to Unix.
+//! What a data directory needs that differs between Unix and Windows.
 
-#[cfg(not(unix))]
-pub(super) use self::other::*;
 #[cfg(unix)]
 pub(super) use self::unix::*;
+#[cfg(windows)]
+pub(super) use self::windows::*;
 
 #[cfg(unix)]
 mod unix {
@@ -19,24 +19,59 @@ mod unix {
         options.mode(0o600);
     }
 
-    /// Opens the directory itself, to sync it or to lock it.
-    pub fn open_directory(path: &Path) -> io::Result<Option<fs::File>> {
-        fs::File::open(path).map(Some)
+    pub fn sync_directory(path: &Path) -> io::Result<()> {
+        fs::File::open(path)?.sync_all()
+    }
+
+    /// Opens the directory itself and its lock file. Locking both keeps other servers out even if somebody
+    /// removes the file.
+    pub fn open_for_locking(
+        directory: &Path,
+        file: &Path,
+        options: fs::OpenOptions,
+    ) -> io::Result<Vec<fs::File>> {
+        Ok(vec![fs::File::open(directory)?, options.open(file)?])
+    }
+
+    /// Whether a failure to open a file means that it has been removed.
+    pub fn means_removed(error: &io::Error) -> bool {
+        matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
     }
 }
 
-/// On Windows, files take their permissions from the directory above, and a directory is not opened as
-/// a file.
-#[cfg(not(unix))]
-mod other {
+#[cfg(windows)]
+mod windows {
+    use std::os::windows::fs::OpenOptionsExt;
     use std::path::Path;
     use std::{fs, io};
 
+    use windows_sys::Win32::Storage::FileSystem::{
+        FILE_FLAG_BACKUP_SEMANTICS, FILE_SHARE_READ, FILE_SHARE_WRITE,
+    };
+
+    /// The directory takes its permissions from the one above it.
     pub fn make_directory_private(_: &mut fs::DirBuilder) {}
 
+    /// The file takes its permissions from its directory.
     pub fn make_file_private(_: &mut fs::OpenOptions) {}
 
-    pub fn open_directory(_: &Path) -> io::Result<Option<fs::File>> {
-        Ok(None)
+    /// Windows opens a directory only with this flag, and flushes it only if it is open for writing.
+    pub fn sync_directory(path: &Path) -> io::Result<()> {
+        fs::File::options().write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)?.sync_all()
+    }
+
+    /// Opens the lock file so that nobody can remove or rename it. Windows cannot lock a directory.
+    pub fn open_for_locking(
+        _directory: &Path,
+        file: &Path,
+        mut options: fs::OpenOptions,
+    ) -> io::Result<Vec<fs::File>> {
+        Ok(vec![options.share_mode(FILE_SHARE_READ | FILE_SHARE_WRITE).open(file)?])
+    }
+
+    /// Whether a failure to open a file means that it has been removed. A file that is removed while it is
+    /// open may keep its name until it is closed, and access to it is denied meanwhile.
+    pub fn means_removed(error: &io::Error) -> bool {
+        matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied)
     }
 }
