@@ -16,6 +16,7 @@ use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 /// child for the next to find.
 const MAX_SWEEPS: usize = 8;
 
+#[derive(Default)]
 pub struct Descendants(System);
 
 impl Descendants {

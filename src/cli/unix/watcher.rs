@@ -16,7 +16,11 @@ pub struct ProcessWatcher {
 
 impl ProcessWatcher {
     pub fn new() -> io::Result<ProcessWatcher> {
-        Ok(ProcessWatcher { descendants: Descendants::adopt()?, signals: Signals::catch()? })
+        // QEMU cannot adopt orphans. There, as on macOS, killing the process group has to do.
+        Ok(ProcessWatcher {
+            descendants: Descendants::adopt().unwrap_or_default(),
+            signals: Signals::catch()?,
+        })
     }
 
     /// Gives the command its own process group, so that killing it also kills the processes that it starts.
