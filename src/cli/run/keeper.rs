@@ -28,7 +28,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::channel::{Channel, Message, now};
 use crate::cli::system::child;
 use crate::cli::system::descendants::Descendants;
-use crate::cli::system::signals::{CaughtSignal, Signals};
+use crate::cli::system::signals::{self, CaughtSignal, Signals};
 use crate::cli::{Exit, options};
 
 /// The keeper's process name. It is not "leasehold", so that killing or stopping processes by that name
@@ -117,6 +117,8 @@ impl Keeper {
         // A service manager signals every process. The holder forwards its signal to the command, and the
         // keeper must survive its own.
         let _survived = Signals::catch()?;
+        // The command starts before the keeper leaves the terminal, and a stopped keeper could not end it.
+        signals::survive_terminal_stops()?;
         let mut channel = Channel::new(socket)?;
         if let Some(Message::HeldUntil(deadline)) = channel.receive().await {
             let report = self.supervise(deadline, &mut channel).await?;

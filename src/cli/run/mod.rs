@@ -143,7 +143,7 @@ impl Run {
             },
         };
         let end = self.supervise(&guard, token, &mut signals).await;
-        let released = release(guard).await;
+        let released = guard.release_after_work().await;
         self.report(end?, released, signals)
     }
 
@@ -212,7 +212,7 @@ impl Run {
                     lost = renewal.is_err();
                     renewed = Box::pin(guard.renewed());
                     send_deadline(&mut channel, guard).await;
-                    // Ctrl-Z may have stopped the keeper too, before it left our process group.
+                    // A SIGSTOP to our process group may have hit the keeper too, before it left that group.
                     let _gone = kill_process(Pid::from_child(&keeper), Signal::CONT);
                 }
                 () = &mut limit, if !time_is_up => {
@@ -245,14 +245,4 @@ impl Run {
 async fn send_deadline(channel: &mut Channel, guard: &Guard) {
     let now = channel::now();
     channel.send(Message::HeldUntil(now + guard.time_left())).await;
-}
-
-/// Fails only if the lock was lost. Work that was done under it is not spoilt by a later outage.
-async fn release(guard: Guard) -> Result<(), Error> {
-    match guard.release().await {
-        Err(lost @ Error::Lost { .. }) => return Err(lost),
-        Err(error) => tell_user(format_args!("the lock stays held until its lease ends: {error}")),
-        Ok(()) => {}
-    }
-    Ok(())
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use rustix::process::{Pid, Signal, getpgid, kill_process};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::consts::{
+    SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2,
+};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use tokio::sync::mpsc;
@@ -67,6 +69,15 @@ impl Signals {
         }
         self.last.is_some_and(|last| last.from_terminal && last.signal == Signal::INT)
     }
+}
+
+/// Keeps the terminal from stopping this process, as Ctrl-Z would. The signals are caught rather than ignored,
+/// because a command inherits only the ignoring.
+pub fn survive_terminal_stops() -> io::Result<()> {
+    for signal in [SIGTSTP, SIGTTIN, SIGTTOU].into_iter().filter(|&it| !is_ignored(it)) {
+        signal_hook::flag::register(signal, Arc::default())?;
+    }
+    Ok(())
 }
 
 #[allow(unsafe_code)]
