@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from projects import VERSION
+from projects import ROOT, VERSION
 
 JAVA_FLAGS = os.environ["JAVA_FLAGS"]
 PARALLEL = {
@@ -90,6 +90,12 @@ def test_the_bare_launcher_with_no_spring(repository, new_project):
     project.run(*launcher, "execute", "--select-package=shop", "--reports-dir=reports", status=1)
     check(project, "reports/TEST-junit-jupiter.xml", PLAIN)
     project.check_killed_runner(*launcher, "execute", "--select-class=Hangs")
+
+
+def test_the_guide_names_this_version():
+    guide = (ROOT / "docs/junit.md").read_text()
+    assert f"<version>{VERSION}</version>" in guide
+    assert f"leasehold-junit:{VERSION}'" in guide
 
 
 @release

@@ -1,10 +1,10 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- packages/build runs this build, and gives it the binaries to carry. -->
+<!-- packages/build runs this build, and gives it Cargo.toml's version and the binaries to carry. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>dev.leasehold</groupId>
   <artifactId>leasehold-junit</artifactId>
-  <version>0.1.0</version>
+  <version>0</version>
   <description>Gives each JUnit test a Redis-protocol sandbox, and fails the test if it misuses a lock</description>
 
   <licenses>
