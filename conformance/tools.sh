@@ -214,6 +214,61 @@ need_gradle_and_java_8() {
     from_conda JAVA_8 openjdk 8.0.472 java
 }
 
+install_zig() {
+    python3 -m venv "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile ziglang==0.15.2 cargo-zigbuild==0.24.1
+}
+
+need_zig() {
+    zig_venv=$cache/zig-0.15.2-0.24.1
+    once "$zig_venv" install_zig
+}
+
+# Sets up the environment for `packages/build --platform`. This Rust comes with the standard library's source
+# and compiles that for each target, so it needs no download from rustup.
+need_cross_compiler() {
+    require micromamba
+    local rust=$cache/cross-rust-1.95.0
+    once "$rust" micromamba create --quiet --yes --override-channels --channel conda-forge rust{,-src}=1.95.0 --prefix
+    need_zig
+    export PATH=$rust/bin:$zig_venv/bin:$PATH CARGO_TARGET_DIR=$cache/cross-target
+    export RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_BUILD_STD=std,panic_abort,panic_unwind
+    # Zig supplies musl, which would otherwise come with the standard library.
+    export CARGO_TARGET_{X86_64,AARCH64}_UNKNOWN_LINUX_MUSL_RUSTFLAGS="-C link-self-contained=no"
+}
+
+# Windows's Python, Node and Java, with what the projects in conformance/packages import.
+install_windows_tools() {
+    micromamba create --quiet --yes --override-channels --channel conda-forge --platform win-64 \
+        python=3.12 nodejs=22 openjdk=17 --prefix "$1"
+    "$PYTHON" -m pip install --quiet --disable-pip-version-check --no-compile --target "$1/Lib/site-packages" \
+        --constraint "$conformance/python/requirements.txt" colorama pip pytest pytest-asyncio redis
+}
+
+# Rust's standard library takes its random numbers from a DLL that Wine 8 lacks, so one is made that forwards the call.
+install_wine_prefix() {
+    local zig=("$zig_venv/bin/python" -m ziglang)
+    WINEPREFIX=$1 WINEDLLOVERRIDES=mscoree,mshtml= wine winecfg -v win10
+    touch "$1/empty.c"
+    "${zig[@]}" cc -target x86_64-windows-gnu -c "$1/empty.c" -o "$1/empty.obj"
+    "${zig[@]}" lld-link "$1/empty.obj" -dll -noentry -export:ProcessPrng=advapi32.SystemFunction036 \
+        "-out:$1/drive_c/windows/system32/bcryptprimitives.dll"
+}
+
+# QEMU for arm64, and Wine with Windows's tools. The first two are too large to keep private copies of.
+need_emulators() {
+    require micromamba
+    if ! command -v wine >/dev/null || ! command -v qemu-aarch64 >/dev/null; then
+        { apt-get update --quiet && apt-get install --quiet --yes --no-install-recommends qemu-user wine wine64; } >&2 ||
+            die "install Wine and qemu-aarch64"
+    fi
+    need_python
+    need_zig
+    export WINEPREFIX=$cache/wine WINEDEBUG=-all WINDOWS_TOOLS=$cache/windows-${venv##*/}
+    once "$WINEPREFIX" install_wine_prefix
+    once "$WINDOWS_TOOLS" install_windows_tools
+}
+
 need_stand_ins() {
     local junit=$conformance/../packages/junit/src/main/java sources=("$conformance"/java/standins/*.java)
     need_jars stand-ins
