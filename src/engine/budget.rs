@@ -18,7 +18,8 @@ const UNAUTHENTICATED_POOL_BYTES: usize = 16 << 20;
 const MAX_UNAUTHENTICATED_BYTES: usize = 256 << 10;
 
 /// The most unused capacity of one buffer that is counted. A buffer doubles as it grows, and its unused part
-/// has never been touched. Counting all of that part would let the largest reply fill the pool alone.
+/// has never been touched. If all of that part were counted, one reply of the largest size would fill the
+/// pool.
 const MAX_COUNTED_SPARE_BYTES: usize = 32 << 20;
 
 /// How many bytes a buffer counts against the budget.
@@ -80,8 +81,8 @@ impl Share {
         (self.is_authenticated, self.bytes) = (is_authenticated, bytes);
         let pool = self.budget.pool(is_authenticated);
         let used_bytes = pool.used_bytes.fetch_add(bytes, Relaxed) + bytes;
-        (used_bytes <= pool.max_bytes || !has_grown)
-            && (is_authenticated || held_bytes <= MAX_UNAUTHENTICATED_BYTES)
+        let overfills_pool = has_grown && used_bytes > pool.max_bytes;
+        !overfills_pool && (is_authenticated || held_bytes <= MAX_UNAUTHENTICATED_BYTES)
     }
 
     /// Returns all of the connection's bytes to their pool.

@@ -21,7 +21,8 @@ pub(super) struct Current {
     pub script: Option<Script>,
     /// What the whole request has used of the memory limits.
     pub usage: RequestUsage,
-    /// The position in the output up to which the reply is sent, even if `CLIENT REPLY` silences the rest.
+    /// The output before this position is sent even if replies are now off. This matters when a transaction
+    /// runs `CLIENT REPLY OFF` partway through.
     sent_until: usize,
 }
 
@@ -47,6 +48,8 @@ impl Engine {
             self.pause.postpone(&mut self.sessions[id]);
             return Execution::Postponed;
         }
+        // A web page can make a browser send an HTTP request whose body holds commands. Redis has this check
+        // too.
         if lookup.is_err() && (args.is(0, "post") || args.is(0, "host:")) {
             warn_limited!("closing a connection that sent an HTTP request, perhaps from a web page");
             self.end_session(id);
@@ -74,7 +77,8 @@ impl Engine {
                 }
             }
         });
-        // The values are the arguments after the command's key, or after a script and its number of keys.
+        // The store looks for lock holders' names among the arguments. It skips the command's name and key,
+        // or the name, script and number of keys.
         let first_value = if command.is_some_and(|command| command.has(flag::SCRIPT)) { 3 } else { 2 };
         self.store.end_request(args.get(first_value..).unwrap_or_default());
         self.sessions[id].clear_caching_override(command);
@@ -82,8 +86,8 @@ impl Engine {
         if command.is_some_and(|command| command.has(flag::FAST)) { Execution::Fast } else { Execution::Slow }
     }
 
-    /// Runs `work` on behalf of a session, with the session's output as its reply sink. The reply
-    /// is dropped under `CLIENT REPLY OFF` or `SKIP`, unless `ignores_reply_mode` is set.
+    /// Runs `work` on behalf of a session, which receives whatever `work` writes as the reply. The reply is
+    /// dropped under `CLIENT REPLY OFF` or `SKIP`, unless `ignores_reply_mode` is set.
     #[inline]
     pub(super) fn respond(
         &mut self,
@@ -117,8 +121,8 @@ impl Engine {
         session.db = self.current.db;
     }
 
-    /// Sends or drops the part of a reply from `start` on, as `CLIENT REPLY` now says. `EXEC` does this for
-    /// each part of its reply, because one of its commands may change the mode.
+    /// Keeps the part of a reply from `start` on, or drops it if `CLIENT REPLY` has turned replies off.
+    /// `EXEC` does this for each part of its reply, because one of its commands may change the mode.
     pub(super) fn finish_reply_part(
         &mut self,
         reply: &mut dyn Reply,
@@ -193,7 +197,8 @@ impl Engine {
         self.monitors.show(&mut self.sessions, heading, command, args);
     }
 
-    /// Runs a script's body. A `SELECT` in the script does not change the caller's database.
+    /// Runs a script's body. `allows_oom` is the script's `allow-oom` flag. A `SELECT` in the script does not
+    /// change the caller's database.
     pub(super) fn run_script<T>(
         &mut self,
         read_only: bool,
@@ -230,6 +235,7 @@ impl Engine {
                 }
                 _ => self.check_memory(command, args, WriteContext::MidRequest)?,
             }
+            // The script is about to write, so refusing a later write would leave it half done.
             self.current.script = Some(Script { read_only: false, may_exceed_limit: true });
         }
         self.call(command, args, reply)

@@ -43,7 +43,7 @@ pub(crate) struct SessionStatus {
     pub output_bytes: usize,
 }
 
-/// Whether time passes for an engine.
+/// Whether the engine is running, or why it is not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
     Running,
@@ -58,13 +58,13 @@ pub(super) enum Phase {
 impl Engine {
     /// Opens a session for a new connection. Fails if the server has stopped or has too many clients.
     pub fn open(&mut self, peer: Peer) -> Outcome<SessionId> {
-        if self.phase == Phase::Halted || !self.hooks.accept_connections() {
+        if self.phase == Phase::Halted || !self.hooks.accepts_connections() {
             return Err(Error::new("ERR the server has stopped"));
         } else if self.sessions.len() >= self.config.max_clients {
             return Err(self.reject_connection());
         }
         self.counters.connections += 1;
-        let authenticated = self.config.passwords.is_empty() || peer.is_in_process();
+        let authenticated = self.config.trusts(&peer);
         let id = self.sessions.open(peer, authenticated, self.now.ms());
         self.update_identity(id, None);
         if !authenticated {
@@ -152,7 +152,7 @@ impl Engine {
         if self.phase != Phase::Halted {
             self.end_session(id);
             self.sessions.remove(id);
-            self.store.acquisitions.identify(id.slot, None);
+            self.store.acquisitions.set_identity(id.slot, None);
             self.propagate_changes();
         }
     }

@@ -45,7 +45,7 @@ impl Engine {
         self.sessions.get(id)
     }
 
-    /// Whether `owner` waits in the lock's native queue.
+    /// Whether `owner` is waiting for the lock with `LOCK.ACQUIRE`.
     pub fn is_queued(&self, lock: &DbKey, owner: &[u8]) -> bool {
         self.locks.is_queued(lock, owner)
     }

@@ -47,7 +47,8 @@ impl<'a> Matcher<'a> {
         is_match == Some(true)
     }
 
-    /// Fails if the matcher ran out of steps, since its answers may then have been wrong.
+    /// Call this after the last match. Fails if the matcher ran out of steps, since its answers may then have
+    /// been wrong.
     pub fn finish(&self) -> Outcome {
         self.steps_left
             .get()
@@ -65,8 +66,8 @@ pub(crate) fn matches(pattern: &[u8], text: &[u8]) -> bool {
 /// star is retried, so there is no recursion and no exponential case.
 fn matches_within(mut pattern: &[u8], mut text: &[u8], steps_left: &mut usize) -> Option<bool> {
     if text.is_empty() {
-        // In Redis, stars do not match an empty text. The exception is a lone `*`, which Redis takes to mean
-        // everything without matching at all.
+        // In Redis, stars do not match an empty text. The exception is a lone `*`, which Redis accepts for
+        // any text without running its matcher.
         return Some(matches!(pattern, b"" | b"*"));
     }
     // Where to resume after a mismatch: the pattern after the latest star, and the text after the bytes that

@@ -17,8 +17,8 @@ pub(crate) trait Observer: Any + Send {
     fn observe(&mut self, engine: &Engine, signal: Signal);
 }
 
-/// An interceptor also gets each [`Signal`], after the observers. It may read the observers' state while it
-/// decides.
+/// An interceptor also gets each [`Signal`], after the observers. While it decides about a request or
+/// message, it may read the observers' state.
 pub(crate) trait Interceptor: Observer {
     /// Decides what happens to a request, before the request runs.
     fn intercept(&mut self, engine: &Engine, request: Request) -> Verdict;
@@ -58,7 +58,7 @@ pub(crate) enum Verdict {
 pub(crate) enum Message<'a> {
     /// A pub/sub message.
     Published { channel: &'a [u8], subscribers: usize },
-    /// A push about the native lock `key`, for a client that sent `LOCK.ACQUIRE` with `NOTIFY`.
+    /// A push about the lock `key`, for a client that sent `LOCK.ACQUIRE` with `NOTIFY`.
     Notified { key: &'a [u8], to: SessionId },
 }
 
@@ -83,12 +83,12 @@ pub(crate) enum Signal<'a> {
     Published {
         channel: &'a [u8],
     },
-    /// A request, a timer or the serving of a waiter is complete. The next ready waiter, if any, is served
-    /// next.
+    /// The engine has finished running a request, firing a timer or serving a waiter. If a waiter can now be
+    /// served, that happens next.
     OperationEnded,
-    /// Every waiter that the last request or timer made ready has been served.
+    /// The engine has served all the waiters that it could after the last request or timer.
     WaitersServed,
-    /// An owner has left a native lock's queue, whether or not it got the lock.
+    /// An owner has stopped waiting in `LOCK.ACQUIRE`, whether or not it got the lock.
     Dequeued {
         lock: &'a DbKey,
         owner: &'a [u8],
@@ -118,7 +118,7 @@ impl Hooks {
         self.interceptor.is_some() || !self.observers.is_empty()
     }
 
-    pub fn accept_connections(&self) -> bool {
+    pub fn accepts_connections(&self) -> bool {
         self.interceptor.as_ref().is_none_or(|interceptor| interceptor.accepts_connections())
     }
 }
@@ -196,6 +196,7 @@ impl Engine {
     #[inline(never)]
     pub(super) fn execute_with_hooks(&mut self, id: SessionId, args: Args) -> Execution {
         let command = self.commands.get(args);
+        // `dispatch` postpones a paused request. The hooks see the request when it is submitted again.
         if command.is_some_and(|command| self.is_paused_for(id, command)) {
             return self.dispatch(id, args);
         }
@@ -224,6 +225,7 @@ impl Engine {
                 if !command.is_some_and(|command| command.has(flag::RUNS_QUEUED)) {
                     return Err(engine.reject_in_transaction(args, error));
                 }
+                // A failed `EXEC` gets the interceptor's error unchanged, and not as an `EXECABORT`.
                 engine.discard_transaction(id);
                 Err(error)
             }),

@@ -1,4 +1,4 @@
-//! Gives the store each session's address, name and library, so that the store can record who took a lock.
+//! Copies a session's address, name and library to the store, which uses them to record who took each lock.
 
 use super::store::{Identity, short_text};
 use super::{Engine, SessionId};
@@ -15,6 +15,6 @@ impl Engine {
             label: label.map_or_else(old_label, short_text),
             library: short_text(&session.library.name),
         };
-        acquisitions.identify(id.slot, Some(identity));
+        acquisitions.set_identity(id.slot, Some(identity));
     }
 }

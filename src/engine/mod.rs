@@ -66,9 +66,16 @@ pub(crate) struct Config {
     /// Whether each fencing token is higher than all earlier tokens of the whole server, and not only those
     /// of its lock: see [`tokens`].
     pub rising_tokens: bool,
-    /// Whether the journal syncs in the background. The engine only reports this, since the journal has its
-    /// own options.
+    /// Whether the journal syncs in the background. The engine uses this only to answer `CONFIG GET`. The
+    /// journal is configured separately.
     pub background_sync: bool,
+}
+
+impl Config {
+    /// Whether a connection from `peer` counts as authenticated without giving a password.
+    fn trusts(&self, peer: &Peer) -> bool {
+        self.passwords.is_empty() || peer.is_in_process()
+    }
 }
 
 impl Default for Config {
@@ -112,8 +119,8 @@ struct Counters {
     statistics: statistics::Statistics,
 }
 
-/// All of a server's state. Each part has its own logic, and the engine's methods are the steps that need
-/// several parts.
+/// All of a server's state. Each field's type has its own logic. The engine's methods do the work that
+/// involves several fields.
 pub(crate) struct Engine {
     config: Config,
     commands: commands::Commands,
@@ -129,6 +136,8 @@ pub(crate) struct Engine {
     /// The timers that run on real time, even when a test has frozen the server's clock.
     real_timers: wheel::Wheel<timers::RealTimer>,
     blocking: blocking::Blocking,
+    /// The clients that wait for locks or are to be told of their loss. The locks themselves are keys in
+    /// `store`.
     locks: locks::Locks,
     tokens: tokens::Tokens,
     watchers: transaction::Watchers,
@@ -193,7 +202,8 @@ impl Engine {
         &self.store
     }
 
-    /// Only compaction and the sandbox change the store directly. Other changes go through commands.
+    /// Only the journal's compaction and the sandbox (a server for tests) change the store directly. Other
+    /// changes go through commands.
     pub fn store_mut(&mut self) -> &mut Store {
         &mut self.store
     }
@@ -227,9 +237,10 @@ impl Engine {
         self.report_keys_replaced(db);
     }
 
-    /// Exchanges the keys of two different databases. Sessions stay with their database's number.
+    /// Exchanges the keys of two different databases. Each session keeps the database number that it has
+    /// selected.
     fn swap_databases(&mut self, first: usize, second: usize) {
-        // A watch breaks if its key exists before the swap or after it.
+        // A watched key counts as changed if it exists before the swap or after it.
         for db in [first, second] {
             self.watchers.break_on_existing_keys(db, &self.store, &mut self.sessions);
         }

@@ -1,7 +1,7 @@
 //! `CLIENT PAUSE`, which postpones requests for a time.
 //!
-//! A pause is measured in real time. On a clock that a test has frozen it would never end, because it would
-//! also postpone the command that moves the clock.
+//! A pause is measured in real time. On a clock that a test has frozen, a pause would never end, because the
+//! command that moves the clock would be postponed too.
 
 use super::commands::{Command, flag};
 use super::session::Sessions;

@@ -16,13 +16,13 @@ impl Engine {
         if self.store.changes.is_empty() {
             return;
         }
-        let is_any_change_needed = self.locks.follows_keys()
+        let is_anyone_listening = self.locks.follows_keys()
             | !self.watchers.is_empty()
             | (self.blocking.awaited_keys() > 0)
             | self.tracking.is_in_use()
             | self.notifications.is_on()
             | self.hooks.are_installed();
-        if is_any_change_needed { self.report_each_change() } else { self.store.changes.clear() }
+        if is_anyone_listening { self.report_each_change() } else { self.store.changes.clear() }
     }
 
     fn report_each_change(&mut self) {

@@ -20,7 +20,7 @@ use super::transaction::Transaction;
 use crate::log_limit::warn_limited;
 use crate::resp::{Outcome, OwnedArgs, Protocol, Reply, Writer};
 
-/// A session with more unread output than this is closed when it is next sent a message.
+/// A session with more unread output than this is closed when it is next sent a push.
 const MAX_UNREAD_PUSH_BYTES: usize = 32 << 20;
 
 /// Identifies a session. An id is never used twice.
@@ -106,7 +106,7 @@ pub(crate) struct Session {
     /// Whether `CLIENT PAUSE` has postponed the session's next request.
     pub(super) paused: bool,
     pub(super) blocked: Option<Blocked>,
-    /// The numbers of the session's waiters in the queues of native locks (`LOCK.ACQUIRE`).
+    /// The id of each waiter that the session has in a lock's queue, from `LOCK.ACQUIRE`.
     pub(super) lock_waits: LinkedHashSet<usize>,
     pub(super) transaction: Option<Transaction>,
     pub(super) watched: Vec<DbKey>,
@@ -130,6 +130,7 @@ impl Session {
         self.ended.unwrap_or(if self.is_blocked() { SessionState::Blocked } else { SessionState::Ready })
     }
 
+    /// Whether the session has ended, either as `Closing` or as `Aborted`.
     pub fn is_closing(&self) -> bool {
         self.ended.is_some()
     }
@@ -240,7 +241,7 @@ impl Sessions {
         self.last_serial += 1;
         let id = SessionId { serial: self.last_serial, slot: self.slots.vacant_key() as u32 };
         self.by_serial.insert(id.serial, id.slot);
-        // Replies in the same process are decoded as RESP3.
+        // A client in the server's own process always decodes its replies as RESP3.
         let protocol = if peer.is_in_process() { Protocol::Resp3 } else { Protocol::Resp2 };
         self.slots.insert(Session {
             id,
@@ -291,6 +292,7 @@ impl Sessions {
         self.slots[slot as usize].id
     }
 
+    /// The session with this `CLIENT ID`, unless it has been closed.
     pub fn with_serial(&mut self, serial: i64) -> Option<&mut Session> {
         self.get_mut(SessionId { serial, slot: *self.by_serial.get(&serial)? })
     }

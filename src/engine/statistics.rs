@@ -72,7 +72,7 @@ impl Statistics {
     }
 }
 
-/// Whether a code can be part of a field's name in `INFO`.
+/// Whether an error code can be part of a field's name in `INFO`.
 fn is_plain_word(code: &[u8]) -> bool {
     (1..=32).contains(&code.len()) && code.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }

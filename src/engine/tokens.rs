@@ -23,7 +23,7 @@ const MAX_TOKEN: i64 = (1 << 53) - 1;
 /// counter could use up the tokens of every other lock.
 const MAX_FLOOR: i64 = MAX_TOKEN - (1 << 48);
 
-/// A counter is kept while its token is among this many latest tokens, unless the server is full.
+/// A sweep keeps a counter whose token is less than this far below the floor, unless memory is full.
 const RECENT_TOKENS_KEPT: i64 = 10_000;
 /// New counters start no sweep while the data is smaller than this.
 const MIN_BYTES_TO_SWEEP: usize = 1 << 20;
@@ -58,7 +58,7 @@ impl Tokens {
         counter.map(|digits| number::parse_integer(digits).ok_or(NOT_A_COUNTER)).transpose()
     }
 
-    /// Issues a native lock's next token.
+    /// Issues the lock's next token, for `LOCK.ACQUIRE`.
     pub fn issue(&mut self, store: &mut Store, db: usize, lock: &[u8]) -> Outcome<i64> {
         let last = Tokens::last(store, db, lock)?;
         self.advance(store, db, &layout::token_key(lock), last, 1)
@@ -86,6 +86,7 @@ impl Tokens {
         let token = token.ok_or(EXHAUSTED)?;
         store.db(db).edit_or_create::<Blob>(counter, Event::IncrBy)?.assign(&number::format_integer(token));
         if self.are_rising {
+            // Beyond `MAX_FLOOR`, the floor still rises by one token at a time, but never jumps.
             if token <= MAX_FLOOR || token == floor + 1 {
                 store.raise_token_floor(token);
             }
@@ -96,8 +97,8 @@ impl Tokens {
         Ok(token)
     }
 
-    /// Deletes some counters of free locks, even recent ones. A full server calls this before it refuses a
-    /// write.
+    /// Deletes some counters of free locks, even recent ones. A server whose memory is full calls this before
+    /// it refuses a write.
     pub fn make_room(&mut self, store: &mut Store) {
         if self.are_rising {
             self.sweep(store, KEYS_SWEPT_WHEN_FULL, 0);

@@ -48,8 +48,8 @@ pub(super) struct Tracking {
     readers: LinkedHashMap<Blob, HashSet<SessionId>>,
     /// The length of all the keys in `readers`.
     key_bytes: usize,
-    /// The keys that the running request has changed, by broadcast client and the index of the matching
-    /// prefix.
+    /// The changed keys that have yet to be sent to broadcast clients. The map's key is a client and the
+    /// index of its prefix that matched.
     unsent: BTreeMap<(SessionId, usize), HashSet<Blob>>,
 }
 
@@ -81,7 +81,7 @@ impl Tracking {
         }
     }
 
-    /// Remembers the keys that a command has read, if its session asks for that.
+    /// Remembers the keys that a command has read, if the session's tracking options cover this read.
     pub fn note_read(&mut self, sessions: &mut Sessions, reader: SessionId, command: &Command, args: Args) {
         let tracks_this_read = |options: &TrackingOptions| {
             !options.broadcast
@@ -102,7 +102,8 @@ impl Tracking {
             if readers.is_empty() {
                 self.key_bytes += key.len();
             }
-            // Sessions that no longer track are removed whenever the set would otherwise have to grow.
+            // Sessions that have turned tracking off are removed only when the set is full, to save it from
+            // growing.
             if readers.len() == readers.capacity() {
                 readers.retain(|id| self.clients.contains(id));
             }
@@ -124,6 +125,7 @@ impl Tracking {
         KeyChange { key, event, .. }: KeyChange,
         writer: SessionId,
     ) {
+        // An expiry is not a client's write, so `NOLOOP` does not suppress its invalidation.
         let writer = (event != Event::Expired).then_some(writer);
         let wants_invalidation = |id, options: &TrackingOptions| !(options.no_loop && writer == Some(id));
         for &id in &self.broadcast_clients {

@@ -29,7 +29,8 @@ pub(super) enum Collection {
 /// A blocked `XREAD` or `XREADGROUP`.
 pub(super) struct StreamWait {
     pub request: OwnedArgs,
-    /// When the wait times out. The session's timer may fire earlier, for the request to run again.
+    /// When the wait times out. The session's timer may fire earlier, so that `XREADGROUP ... CLAIM` can look
+    /// for idle entries again.
     pub deadline_ms: Option<u64>,
     /// Whether the request fails once a key no longer holds a stream, as `XREADGROUP` does.
     pub needs_stream: bool,
@@ -41,11 +42,13 @@ pub(super) enum Wait {
     Pop { keys: Vec<DbKey>, collection: Collection, command: &'static Command, request: OwnedArgs },
     /// The session waits for new entries in one of the streams at `keys`.
     Stream { keys: Vec<DbKey>, wait: StreamWait },
-    /// The session waits in a native lock's queue. The number identifies its waiter, which has its own timer.
+    /// The session waits in `LOCK.ACQUIRE`. The number identifies its waiter in the lock's queue, and that
+    /// waiter has its own timer.
     Lock(usize),
     /// Only the timeout ends the wait, and this function then writes the reply.
     Timeout(fn(&Engine, &mut dyn Reply) -> Outcome),
-    /// A test server's fault has delayed the session's next request until the timeout. No reply is due.
+    /// A fault that a test injected has delayed the session's next request until the timeout. Ending this
+    /// wait sends no reply.
     Delay,
     /// The session waits for the [`DeferredReply`](super::DeferredReply) with this number.
     DeferredReply(u64),

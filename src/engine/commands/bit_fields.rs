@@ -49,7 +49,8 @@ struct Field {
 }
 
 impl Field {
-    /// Reads a type such as `i16`, and an offset that counts bits or, after a `#`, fields of that type.
+    /// Parses a type such as `i16`, and an offset. The offset is in bits, or in fields of that type if it
+    /// begins with `#`.
     fn parse(kind: &[u8], offset: &[u8]) -> Outcome<Field> {
         let width = kind.get(1..).and_then(number::parse_integer);
         let (signed, bits) = match (kind.first(), width) {
@@ -115,8 +116,8 @@ fn parse_operations(args: Args) -> Outcome<Vec<(Field, Action)>> {
     let (mut operations, mut overflow, mut at) = (Vec::new(), Overflow::Wrap, 2);
     while at < args.len() {
         let operand_counts = [("get", 2), ("set", 3), ("incrby", 3), ("overflow", 1)];
-        let operands = parse::choice(args, at, &operand_counts).filter(|operands| at + operands < args.len());
-        let operands = operands.ok_or(Error::SYNTAX)?;
+        let operand_count = parse::choice(args, at, &operand_counts).filter(|count| at + count < args.len());
+        let operand_count = operand_count.ok_or(Error::SYNTAX)?;
         if args.is(at, "overflow") {
             let names = [("wrap", Overflow::Wrap), ("sat", Overflow::Saturate), ("fail", Overflow::Fail)];
             overflow = parse::choice(args, at + 1, &names)
@@ -132,7 +133,7 @@ fn parse_operations(args: Args) -> Outcome<Vec<(Field, Action)>> {
             };
             operations.push((field, action));
         }
-        at += 1 + operands;
+        at += 1 + operand_count;
     }
     Ok(operations)
 }

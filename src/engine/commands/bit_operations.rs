@@ -78,6 +78,7 @@ fn combine(operation: Operation, sources: &[&[u8]]) -> Vec<u8> {
         result.resize(end, 0);
         let block = &mut result[start..];
         match operation {
+            // In the closures, `a` is a byte of the result so far, and `b` is a byte of the source.
             Operation::And => parts.for_each(|part| intersect(block, part)),
             Operation::Or => parts.for_each(|part| merge(block, part, |a, b| a | b)),
             Operation::Xor => parts.for_each(|part| merge(block, part, |a, b| a ^ b)),

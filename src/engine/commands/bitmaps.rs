@@ -97,6 +97,7 @@ fn bitcount(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         _ => return Err(Error::SYNTAX),
     };
     let bytes = engine.db().lookup_read_as::<Blob>(args[1])?.map_or(&[][..], Blob::as_ref);
+    // Both ends are negative and in the wrong order. Clamping them to the string could make them equal.
     if range.start < 0 && range.start > range.end {
         return reply.count(0);
     }

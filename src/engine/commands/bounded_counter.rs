@@ -25,7 +25,7 @@ enum Increment {
     Float(LongDouble),
 }
 
-/// The options of `INCREX`. Unlike those of `SET`, none may be repeated.
+/// The options of `INCREX`. No option may be repeated, although `SET` allows that.
 #[derive(Default)]
 struct Options<'a> {
     increment: Option<Increment>,
@@ -148,7 +148,8 @@ fn require_finite<N: Number>(what: &str, value: N) -> Outcome<N> {
     if N::range().contains(&value) { Ok(value) } else { Err(format!("ERR {what} cannot be Infinity").into()) }
 }
 
-/// The two kinds of counter. Sums and differences are `None` outside the type's range.
+/// The type of a counter: an integer or a float. `plus` and `minus` return `None` if the result is outside
+/// the type's range.
 trait Number: Copy + PartialOrd {
     const ZERO: Self;
     const EVENT: Event;

@@ -1,6 +1,6 @@
 //! `CLIENT`, which inspects and controls connections. This file has the table of its subcommands and the
-//! simpler handlers. `client_list` has those that select among connections, and `client_tracking` those for
-//! client-side caching.
+//! simpler handlers. `CLIENT LIST` and `CLIENT KILL` are in `client_list`, and the subcommands for
+//! client-side caching are in `client_tracking`.
 
 use super::flag::{ADMIN, NO_SCRIPT};
 use super::{Command, Keys, client_list, client_tracking, container, help, row};
@@ -62,6 +62,7 @@ fn getname(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
 /// `CLIENT SETINFO LIB-NAME | LIB-VER | LABEL value`
 fn setinfo(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if args.is(2, "label") {
+        // `LABEL` is not in Redis. It is free text that is recorded with each lock that the connection takes.
         engine.update_identity(engine.current.session, Some(args[3]));
         return reply.ok();
     }
@@ -115,7 +116,7 @@ fn pause(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         4 => return Err(Error::new("ERR CLIENT PAUSE mode must be WRITE or ALL")),
         _ => return Err(super::misused_subcommand(args)),
     };
-    if let Some(deadline_ms) = engine.timeout_in_ms(args, 2)? {
+    if let Some(deadline_ms) = engine.deadline_from_ms(args, 2)? {
         // The current millisecond has partly passed, so one is added to make the pause last at least as long
         // as was asked. A pause runs on real time, even when a test controls the server's clock.
         let until_real_ms = engine.now.real_ms() + (deadline_ms - engine.now.ms()) + 1;

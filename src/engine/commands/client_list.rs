@@ -70,8 +70,8 @@ pub(super) fn describe(engine: &Engine, ids: &[SessionId], reply: &mut dyn Reply
     reply.verbatim(*b"txt", lines.as_bytes())
 }
 
-/// One line of `CLIENT LIST`. It has every field that clients parse, and those about Redis's internal buffers
-/// are 0.
+/// One line of `CLIENT LIST`. It has every field that clients parse. The fields about Redis's internal
+/// buffers are always 0.
 fn description(session: &Session, now_ms: u64) -> String {
     let tracking = session.tracking.as_ref();
     let flags = [

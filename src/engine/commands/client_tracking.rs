@@ -1,6 +1,6 @@
 //! The `CLIENT` subcommands that configure client-side caching. A client that turns *tracking* on is sent an
-//! invalidation message when a key that it has read changes or, in `BCAST` mode, when any key with one of its
-//! prefixes does. `engine::tracking` sends the messages.
+//! invalidation message when a key that it has read changes. In `BCAST` mode, it is sent one for every change
+//! to a key with one of its prefixes. `engine::tracking` sends the messages.
 
 use crate::engine::store::Blob;
 use crate::engine::tracking::TrackingOptions;
@@ -122,8 +122,8 @@ pub(super) fn caching(engine: &mut Engine, args: Args, reply: &mut dyn Reply) ->
     reply.ok()
 }
 
-/// The id of the client that gets this session's invalidations: -1 without tracking, and 0 without
-/// redirection.
+/// The id of the client to which this session's invalidations are redirected. Returns 0 if they are not
+/// redirected, and -1 if tracking is off.
 pub(super) fn redirect_of(session: &Session) -> i64 {
     session.tracking.as_ref().map_or(-1, |options| options.redirect.unwrap_or(0))
 }

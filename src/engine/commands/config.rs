@@ -15,7 +15,7 @@ pub(super) const SUBCOMMANDS: &[Command] = &[
     row("config|set", -4, ADMIN | NO_SCRIPT, Keys::None, set),
 ];
 
-/// Applies a new value, or says what is wrong with it.
+/// Applies a new value, or returns the reason why the value is invalid.
 type Setter = fn(&mut Engine, &str) -> Result<(), &'static str>;
 
 struct Parameter {

@@ -56,9 +56,10 @@ fn quit(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
 fn reset(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     engine.unregister_session(engine.current.session);
     engine.current.db = 0;
-    let needs_no_password = engine.config.passwords.is_empty() || engine.session().peer.is_in_process();
+    let needs_no_password = engine.config.trusts(&engine.sessions[engine.current.session].peer);
     let session = engine.session();
     (session.name, session.authenticated) = (Default::default(), needs_no_password);
+    // After `CLIENT REPLY SKIP`, the reply to this `RESET` must still be skipped.
     if session.reply_mode != ReplyMode::SkipThis {
         session.reply_mode = ReplyMode::On;
     }
@@ -108,7 +109,7 @@ fn authenticate(engine: &mut Engine, user: &[u8], password: &[u8]) -> Outcome {
 
 /// Whether the argument is the user or the password that follows `AUTH`.
 fn is_hello_credential(args: Args, index: usize) -> bool {
-    (1..=2).any(|back| index > back && args.is(index - back, "auth"))
+    (1..=2).any(|distance| index > distance && args.is(index - distance, "auth"))
 }
 
 /// `HELLO [protocol [AUTH user password] [SETNAME name]]`
@@ -116,7 +117,8 @@ fn hello(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let not_integer = Error::new("ERR Protocol version is not an integer or out of range");
     let protocol = match args.get(1).map(|_| args.integer(1).map_err(|_| not_integer)).transpose()? {
         None => reply.protocol(),
-        // A connection in the same process cannot use RESP2, because its replies are always decoded as RESP3.
+        // A client in the server's own process cannot use RESP2, because it always decodes its replies as
+        // RESP3.
         Some(2) if !engine.session().peer.is_in_process() => Protocol::Resp2,
         Some(3) => Protocol::Resp3,
         Some(_) => return Err(Error::new("NOPROTO unsupported protocol version")),

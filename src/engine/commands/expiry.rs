@@ -98,7 +98,7 @@ impl Engine {
 fn expire(engine: &mut Engine, args: Args, unit: TimeUnit, reply: &mut dyn Reply) -> Outcome {
     let (key, conditions) = (args[1], Conditions::parse(args)?);
     let unix_ms = unit.unix_ms(engine, args.integer(2)?).ok_or_else(|| invalid_time(args))?;
-    // Without conditions, the key need not be looked up twice.
+    // With three arguments there are no conditions, so the key need not be looked up twice.
     let allowed = args.len() == 3 || {
         let old_unix_ms = engine.db().deadline_ms(key).map(|deadline_ms| engine.unix_ms_of(deadline_ms));
         conditions.allow(old_unix_ms, unix_ms)

@@ -37,7 +37,7 @@ fn every_command(engine: &Engine) -> impl Iterator<Item = (&'static str, &'stati
     })
 }
 
-/// A command's ACL categories: that of its group, and those that its flags imply.
+/// A command's ACL categories: its group's category, and the categories that its flags imply.
 fn categories(group_category: &'static str, command: &Command) -> Vec<&'static str> {
     let categories = [
         (group_category, !group_category.is_empty()),

@@ -66,7 +66,8 @@ impl Keys {
 }
 
 /// The positions from the first key to the last, given that `numkeys` is at `at` and the keys are `step`
-/// apart. If `numkeys` is not a positive integer, the range is out of bounds for every request.
+/// apart. If `numkeys` is not a positive integer, the range ends at `usize::MAX`, so that [`Keys::among`]
+/// finds no keys at all.
 fn counted(args: Args, at: usize, step: usize) -> Range<usize> {
     let count = args.get(at).and_then(|count| number::parse_integer(count)).filter(|&count| count > 0);
     at + 1..count.map_or(usize::MAX, |count| (at + 2).saturating_add((count as usize - 1) * step))

@@ -148,8 +148,8 @@ fn randomkey(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     )
 }
 
-/// `RENAME key new`, and `RENAMENX key new`, which does not `replace` an existing key. Returns whether the
-/// key was renamed.
+/// `RENAME key new`, and `RENAMENX key new`. `replace` is true for `RENAME`, which overwrites an existing
+/// key. Returns whether the key was renamed.
 fn rename(engine: &mut Engine, args: Args, replace: bool) -> Outcome<bool> {
     let (from, to) = (args[1], args[2]);
     let KeyExpiry { deadline_ms } = engine.db().expiry(from).ok_or(Error::NO_SUCH_KEY)?;

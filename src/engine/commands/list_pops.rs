@@ -106,7 +106,7 @@ fn pop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Outc
 
 /// `BLPOP key... timeout`, `BRPOP key... timeout`
 fn bpop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Outcome {
-    let (keys, deadline_ms) = (&args[1..args.len() - 1], engine.timeout_in_seconds(args, args.len() - 1)?);
+    let (keys, deadline_ms) = (&args[1..args.len() - 1], engine.deadline_from_seconds(args, args.len() - 1)?);
     if pop_from_first_key(engine, keys, end, None, reply)? {
         return Ok(());
     }
@@ -122,7 +122,7 @@ fn lmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 /// `BLMPOP timeout numkeys key... LEFT | RIGHT [COUNT count]`
 fn blmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let MultiPop { keys, end, count } = parse::multi_pop(args, 2, END_NAMES)?;
-    let deadline_ms = engine.timeout_in_seconds(args, 1)?;
+    let deadline_ms = engine.deadline_from_seconds(args, 1)?;
     if pop_from_first_key(engine, keys, end, Some(count), reply)? {
         return Ok(());
     }
@@ -145,7 +145,7 @@ fn lmove(engine: &mut Engine, args: Args, MoveEnds { from, to }: MoveEnds, reply
 
 /// `BLMOVE source destination from to timeout`, `BRPOPLPUSH source destination timeout`
 fn blmove(engine: &mut Engine, args: Args, ends: MoveEnds, reply: &mut dyn Reply) -> Outcome {
-    let deadline_ms = engine.timeout_in_seconds(args, args.len() - 1)?;
+    let deadline_ms = engine.deadline_from_seconds(args, args.len() - 1)?;
     // A command inside a transaction or script never blocks.
     if engine.current.nested || engine.db().lookup_write(args[1]).is_some() {
         return lmove(engine, args, ends, reply);

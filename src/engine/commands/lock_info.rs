@@ -1,12 +1,12 @@
-//! `LOCK.INFO`
+//! `LOCK.INFO`, which describes one lock: who holds it, since when, and who is waiting for it.
 
-use crate::engine::store::{Identity, KeyExpiry};
+use crate::engine::store::{Acquisition, Identity, KeyExpiry};
 use crate::engine::{DbKey, Engine};
 use crate::model::Class;
 use crate::resp::{Args, Error, Outcome, Reply};
 
 /// The most waiters that a reply describes.
-const MAX_QUEUE: usize = 100;
+const MAX_WAITERS_SHOWN: usize = 100;
 
 /// `LOCK.INFO key`
 pub(super) fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
@@ -16,11 +16,13 @@ pub(super) fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
     let (waiters, token) =
         (engine.locks.waiting_for(db, key), engine.last_token(db, key).unwrap_or_default());
     let (engine, store) = (&*engine, &engine.store);
-    // The caller has named the key, so it is described even if its class is data, provided that it can be read
-    // as a lock.
+    // The client has asked about this very key. So the key is described even if the store has not classified
+    // it as a lock, provided that its value has a lock's layout.
     let entry = store.database(db).entries.get(key).ok_or(Error::WRONG_TYPE)?;
     let (kind, holders) = entry.holders(key).ok_or(Error::WRONG_TYPE)?;
     let (is_candidate, acquisition) = (entry.class() != Class::Lock, store.acquisition(entry));
+    // Eight fields are always present. `candidate` marks a key that may not be a lock. `since` and `held_for`
+    // need the acquisition, which is the record of who took the lock and when.
     reply.map(8 + usize::from(is_candidate) + 2 * usize::from(acquisition.is_some()))?;
     reply.text("kind")?;
     reply.text(kind.as_str())?;
@@ -34,18 +36,19 @@ pub(super) fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
         Some(token) => reply.integer(token)?,
         None => reply.null()?,
     }
-    let times = acquisition.map(|it| [("since", it.since_ms), ("held_for", engine.age_ms(it.since_ms))]);
+    let times = acquisition
+        .map(|Acquisition { since_ms, .. }| [("since", since_ms), ("held_for", engine.age_ms(since_ms))]);
     write_numbers(reply, times.into_iter().flatten())?;
 
     reply.text("holds")?;
     reply.array(holders.len())?;
     for (owner, count) in holders {
         let acquisition = store.acquisition_by(db, key, entry, owner);
-        let age = acquisition.map(|it| ("held_for", engine.age_ms(it.since_ms)));
+        let age = acquisition.map(|acquisition| ("held_for", engine.age_ms(acquisition.since_ms)));
         let numbers: Vec<_> = [("count", count)].into_iter().chain(age).collect();
-        write_holder_or_waiter(reply, owner, &numbers, acquisition.map(|it| &**it.taker))?;
+        write_holder_or_waiter(reply, owner, &numbers, acquisition.map(|acquisition| &**acquisition.taker))?;
     }
-    let waits = engine.waits_for(&DbKey::new(db, key), MAX_QUEUE);
+    let waits = engine.waits_for(&DbKey::new(db, key), MAX_WAITERS_SHOWN);
     reply.text("queue")?;
     reply.array(waits.len())?;
     waits.iter().try_for_each(|wait| {
@@ -62,7 +65,7 @@ fn write_numbers<'a>(reply: &mut dyn Reply, fields: impl IntoIterator<Item = (&'
     fields.into_iter().try_for_each(|(name, value)| reply.text(name).and_then(|()| reply.integer(value)))
 }
 
-/// Writes a map, which leaves out what is not known.
+/// Writes a map with the owner, then `numbers`, and then the known parts of the client's identity.
 fn write_holder_or_waiter(
     reply: &mut dyn Reply,
     owner: &[u8],

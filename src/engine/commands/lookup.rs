@@ -13,8 +13,8 @@ const MAX_NAME_BYTES: usize = 32;
 pub(crate) struct Commands {
     /// The groups of related commands, each with its ACL category.
     groups: Vec<(&'static str, &'static [Command])>,
-    /// Each name is stored in both lower case, as scripts write it, and upper case, as clients do. So most
-    /// look-ups need no conversion.
+    /// Each name is stored twice: in lower case, which scripts usually use, and in upper case, which clients
+    /// usually use. So most look-ups need no conversion.
     by_name: HashMap<Box<[u8]>, &'static Command>,
 }
 
@@ -40,11 +40,11 @@ impl Commands {
         let is_current = |command: &Command| {
             self.top_level(command.name.as_bytes()).is_some_and(|found| std::ptr::eq(found, command))
         };
-        let group = self
+        let all = self
             .groups
             .iter()
             .flat_map(|&(category, group)| group.iter().map(move |command| (category, command)));
-        group.filter(move |&(_, command)| is_current(command))
+        all.filter(move |&(_, command)| is_current(command))
     }
 
     /// The top-level command with this name.

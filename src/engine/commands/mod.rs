@@ -100,13 +100,13 @@ pub(crate) mod flag {
     pub const DENY_OOM: u32 = 1 << 2;
     /// Administers the server, and is hidden from `MONITOR`.
     pub const ADMIN: u32 = 1 << 3;
-    /// Belongs to publish and subscribe.
+    /// Is a pub/sub command.
     pub const PUBSUB: u32 = 1 << 4;
     /// Refused inside a script.
     pub const NO_SCRIPT: u32 = 1 << 5;
     /// May make its connection wait.
     pub const BLOCKING: u32 = 1 << 6;
-    /// Takes so little time that the clock is not read again after it.
+    /// Takes so little time that the server need not read the clock again before the next request.
     pub const FAST: u32 = 1 << 7;
     /// Allowed before the password has been given.
     pub const NO_AUTH: u32 = 1 << 8;

@@ -39,7 +39,7 @@ pub(super) fn set_flag(args: Args, index: usize, flags: &mut [(&str, &mut bool)]
     true
 }
 
-/// Reads the count of `COMMAND key [count]` with `parse`.
+/// For a request such as `LPOP key [count]`, parses the count with `parse`, if there is one.
 pub(super) fn optional_count<T>(args: Args, parse: fn(Args, usize) -> Outcome<T>) -> Outcome<Option<T>> {
     match args.len() {
         2 => Ok(None),
@@ -73,8 +73,8 @@ pub(super) fn string_positions(start: i64, stop: i64, len: usize) -> Range<usize
     positions(start, stop.max(-(len as i64)), len)
 }
 
-/// Parses an argument that names an end of a collection, given the command's words for the two, such as `MIN`
-/// and `MAX`.
+/// Parses an argument that names an end of a collection. `left` and `right` are the command's words for the
+/// two ends, such as `MIN` and `MAX`.
 pub(super) fn end(args: Args, index: usize, [left, right]: [&str; 2]) -> Outcome<End> {
     choice(args, index, &[(left, End::Left), (right, End::Right)]).ok_or(Error::SYNTAX)
 }
@@ -106,7 +106,7 @@ pub(super) fn multi_pop<'a>(args: Args<'a>, at: usize, ends: [&str; 2]) -> Outco
 impl Engine {
     /// Parses a blocking command's timeout in seconds, and returns its deadline. A timeout of 0 means no
     /// deadline.
-    pub(super) fn timeout_in_seconds(&self, args: Args, index: usize) -> Outcome<Option<u64>> {
+    pub(super) fn deadline_from_seconds(&self, args: Args, index: usize) -> Outcome<Option<u64>> {
         let seconds = number::parse_double(args[index])
             .ok_or(Error::new("ERR timeout is not a float or out of range"))?;
         if seconds * 1000.0 > i64::MAX as f64 {
@@ -115,8 +115,8 @@ impl Engine {
         self.deadline_after((seconds * 1000.0).ceil() as i64)
     }
 
-    /// As [`Self::timeout_in_seconds`], for a timeout in milliseconds.
-    pub(super) fn timeout_in_ms(&self, args: Args, index: usize) -> Outcome<Option<u64>> {
+    /// As [`Self::deadline_from_seconds`], for a timeout in milliseconds.
+    pub(super) fn deadline_from_ms(&self, args: Args, index: usize) -> Outcome<Option<u64>> {
         let not_integer = Error::new("ERR timeout is not an integer or out of range");
         self.deadline_after(args.integer_in(index, i64::MIN..=i64::MAX, not_integer)?)
     }

@@ -1,4 +1,4 @@
-//! Subscribing and publishing.
+//! The pub/sub commands. `engine::pubsub` keeps the subscriptions and delivers the messages.
 
 use super::flag::{FAST, MAY_WRITE, NO_SCRIPT, PUBSUB, SUBSCRIBER};
 use super::{Command, Keys, Role, container, help, row};
@@ -7,42 +7,43 @@ use crate::engine::store::Blob;
 use crate::engine::{Engine, glob};
 use crate::resp::{Args, Error, Outcome, Reply};
 
-const SUBSCRIPTION: u32 = PUBSUB | NO_SCRIPT | SUBSCRIBER;
-const PUBLICATION: u32 = PUBSUB | FAST | MAY_WRITE;
+const SUBSCRIBE_FLAGS: u32 = PUBSUB | NO_SCRIPT | SUBSCRIBER;
+const PUBLISH_FLAGS: u32 = PUBSUB | FAST | MAY_WRITE;
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
-    row("psubscribe", -2, SUBSCRIPTION, Keys::None, |engine, args, reply| {
+    row("psubscribe", -2, SUBSCRIBE_FLAGS, Keys::None, |engine, args, reply| {
         subscribe(engine, args, Pattern, reply)
     }),
-    row("publish", 3, PUBLICATION, Keys::None, |engine, args, reply| {
+    row("publish", 3, PUBLISH_FLAGS, Keys::None, |engine, args, reply| {
         reply.count(engine.publish(Channel, args[1], args[2]))
     })
     .with_role(Role::Publishes),
-    container("pubsub", PUBSUB_COMMANDS),
-    row("punsubscribe", -1, SUBSCRIPTION, Keys::None, |engine, args, reply| {
+    container("pubsub", SUBCOMMANDS),
+    row("punsubscribe", -1, SUBSCRIBE_FLAGS, Keys::None, |engine, args, reply| {
         unsubscribe(engine, args, Pattern, reply)
     }),
-    row("spublish", 3, PUBLICATION, Keys::ONE, |engine, args, reply| {
+    row("spublish", 3, PUBLISH_FLAGS, Keys::ONE, |engine, args, reply| {
         reply.count(engine.publish(Shard, args[1], args[2]))
     })
     .with_role(Role::Publishes),
-    row("ssubscribe", -2, SUBSCRIPTION, Keys::ALL, |engine, args, reply| {
+    row("ssubscribe", -2, SUBSCRIBE_FLAGS, Keys::ALL, |engine, args, reply| {
         subscribe(engine, args, Shard, reply)
     })
     .with_role(Role::Subscribes),
-    row("subscribe", -2, SUBSCRIPTION, Keys::None, |engine, args, reply| {
+    row("subscribe", -2, SUBSCRIBE_FLAGS, Keys::None, |engine, args, reply| {
         subscribe(engine, args, Channel, reply)
     })
     .with_role(Role::Subscribes),
-    row("sunsubscribe", -1, SUBSCRIPTION, Keys::ALL, |engine, args, reply| {
+    row("sunsubscribe", -1, SUBSCRIBE_FLAGS, Keys::ALL, |engine, args, reply| {
         unsubscribe(engine, args, Shard, reply)
     }),
-    row("unsubscribe", -1, SUBSCRIPTION, Keys::None, |engine, args, reply| {
+    row("unsubscribe", -1, SUBSCRIBE_FLAGS, Keys::None, |engine, args, reply| {
         unsubscribe(engine, args, Channel, reply)
     }),
 ];
 
-const PUBSUB_COMMANDS: &[Command] = &[
+const SUBCOMMANDS: &[Command] = &[
     row("pubsub|channels", -2, PUBSUB, Keys::None, |engine, args, reply| {
         channels(engine, args, Channel, reply)
     }),
@@ -86,7 +87,8 @@ fn unsubscribe(engine: &mut Engine, args: Args, topic: Topic, reply: &mut dyn Re
     })
 }
 
-/// Writes the push that confirms one subscription or its end, with how many the session has now.
+/// Writes the push that confirms subscribing to or unsubscribing from `name`. The push ends with the number
+/// of subscriptions that the session now has.
 fn confirm(
     engine: &mut Engine,
     args: Args,

@@ -12,8 +12,8 @@ pub(crate) enum Role {
     ReadsTtl,
     /// Reads the values of strings, as `GET` does.
     ReadsValue,
-    /// Reads or changes the hash field or sorted-set member that is named after the key, as `HEXISTS` and
-    /// `ZREM` do.
+    /// Reads or changes a hash field or sorted-set member, which is the argument that follows the key.
+    /// Examples are `HEXISTS` and `ZREM`.
     Field,
     /// `SET`, which may be conditional, depending on its options.
     Set,

@@ -6,7 +6,7 @@ use super::parse;
 use crate::resp::{Args, Error, Outcome};
 
 /// Picks random positions in a collection of `len` elements. A positive `count` gives up to that many
-/// distinct positions. A negative `count` gives exactly that many, and may repeat them.
+/// distinct positions. A negative `count` gives exactly `-count` positions, which may repeat.
 pub(super) fn positions(len: usize, count: i64) -> impl ExactSizeIterator<Item = usize> {
     let wanted = count.unsigned_abs() as usize;
     let picks = if count < 0 && len > 0 { wanted } else { wanted.min(len) };

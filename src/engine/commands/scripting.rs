@@ -69,12 +69,14 @@ fn run(
         .split_at_checked(key_count)
         .ok_or(Error::new("ERR Number of keys can't be greater than number of args"))?;
     let script = find(engine.scripts.get_or_insert_default())?;
+    // A script has flags only if it begins with `#!lua`. An `_RO` command refuses such a script unless it
+    // declares `no-writes`.
     if read_only && script.flags.is_some_and(|flags| !flags.no_writes) {
         return Err(Error::new("ERR Can not execute a script with write flag using *_ro command."));
     }
     let flags = script.flags.unwrap_or_default();
     // The script cache is moved out of the engine while the script runs, because the script's commands borrow
-    // the whole engine. They cannot miss it, since a script may not call `EVAL` or `SCRIPT`.
+    // the whole engine. Those commands never need the cache, since a script may not call `EVAL` or `SCRIPT`.
     let mut scripts = engine.scripts.take().unwrap_or_default();
     let outcome = engine.run_script(read_only || flags.no_writes, flags.allow_oom, |engine| {
         scripts.run(script, keys_and_arguments, engine, reply)
@@ -85,10 +87,8 @@ fn run(
 
 /// `SCRIPT EXISTS sha1 [sha1 ...]`
 fn exists(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let scripts = engine.scripts.as_deref();
     reply.array(args.len() - 2)?;
-    args.rest(2)
-        .try_for_each(|digest| reply.flag(scripts.is_some_and(|scripts| scripts.find(digest).is_some())))
+    args.rest(2).try_for_each(|digest| reply.flag(engine.has_script(digest)))
 }
 
 /// `SCRIPT FLUSH [ASYNC | SYNC]`
@@ -96,7 +96,7 @@ fn flush(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if args.len() > 3 || (args.len() == 3 && !args.is(2, "async") && !args.is(2, "sync")) {
         return Err(Error::new("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
     }
-    engine.scripts = None;
+    engine.forget_scripts();
     reply.ok()
 }
 

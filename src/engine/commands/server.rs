@@ -26,8 +26,8 @@ pub(super) const COMMANDS: &[Command] = &[
     row("waitaof", 4, BLOCKING, Keys::None, waitaof),
 ];
 
-/// The server records no latencies or slow commands. Exporters ask for them anyway, and would report an error
-/// reply as a failure.
+/// The server records no latencies or slow commands. Metrics exporters ask for them anyway, and would report
+/// an error reply as a failure.
 const LATENCY: &[Command] = &[
     row("latency|help", 2, 0, Keys::None, help),
     row("latency|histogram", -2, ADMIN | NO_SCRIPT, Keys::None, |_, _, reply| reply.map(0)),
@@ -103,8 +103,8 @@ fn shutdown(engine: &mut Engine, args: Args, _: &mut dyn Reply) -> Outcome {
     Ok(())
 }
 
-/// Waits for `replicas` replicas, and then replies with `answer`. This server has none, so a wait for one or
-/// more lasts until its deadline. Inside a transaction or script there is no wait.
+/// Waits for `replicas` replicas, and then replies with `answer`. This server has no replicas, so a wait for
+/// one or more lasts until its deadline. Inside a transaction or script there is no wait.
 fn wait_for_replicas(
     engine: &mut Engine,
     replicas: i64,
@@ -121,7 +121,7 @@ fn wait_for_replicas(
 
 /// `WAIT replicas timeout`
 fn wait(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (replicas, deadline_ms) = (args.integer(1)?, engine.timeout_in_ms(args, 2)?);
+    let (replicas, deadline_ms) = (args.integer(1)?, engine.deadline_from_ms(args, 2)?);
     wait_for_replicas(engine, replicas, deadline_ms, |_, reply| reply.integer(0), reply)
 }
 
@@ -131,7 +131,7 @@ fn waitaof(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if !(0..=1).contains(&local) {
         return Err(Error::new("ERR value is out of range, value must between 0 and 1"));
     }
-    let (replicas, deadline_ms) = (super::parse::count(args, 2)? as i64, engine.timeout_in_ms(args, 3)?);
+    let (replicas, deadline_ms) = (super::parse::count(args, 2)? as i64, engine.deadline_from_ms(args, 3)?);
     if local == 1 && !engine.is_durable() {
         return Err(Error::new(
             "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.",

@@ -4,7 +4,7 @@
 use hashbrown::HashSet;
 
 use super::flag::{DENY_OOM, READ, WRITE};
-use super::set_difference::{self, Subtrahend};
+use super::set_difference::{self, ExcludedSet};
 use super::{Command, Growth, Keys, destination, parse, row};
 use crate::engine::Engine;
 use crate::engine::store::{Event, ManyKeys, Set, Value};
@@ -89,7 +89,7 @@ fn difference<'a>(sets: &[Option<&'a Set>]) -> Vec<&'a [u8]> {
     set_difference::subtract(first.members().collect(), |member| member, others)
 }
 
-impl<'a> Subtrahend<'a> for &'a Set {
+impl<'a> ExcludedSet<'a> for &'a Set {
     fn member_count(self) -> usize {
         self.len()
     }
@@ -144,7 +144,8 @@ fn sintercard(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome
     })
 }
 
-/// Reads any number of `LIMIT limit` from `at` on. The last one counts, and 0 is no limit.
+/// Parses the `LIMIT limit` options from `at` on. If there are several, the last one applies. 0 means no
+/// limit.
 pub(super) fn intersection_limit(args: Args, at: usize) -> Outcome<usize> {
     (at..args.len()).step_by(2).try_fold(usize::MAX, |_, at| {
         if !args.is(at, "limit") || at + 1 == args.len() {

@@ -39,7 +39,8 @@ pub(super) enum Existence {
     MustExist,
 }
 
-/// Each field is a group of options. An option may be repeated, but not mixed with another of its group.
+/// The parsed options. Options that share a field, such as `NX` and `XX`, exclude each other. The same option
+/// may be repeated.
 #[derive(Default)]
 pub(super) struct Options<'a> {
     pub existence: Option<Existence>,

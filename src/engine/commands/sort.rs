@@ -64,7 +64,7 @@ impl<'a> Pattern<'a> {
 }
 
 struct Options<'a> {
-    /// What to sort by. `None` keeps the stored order, which a `BY` without a `*` asks for.
+    /// What to sort by. This is `None` after a `BY` without a `*`, which asks to keep the stored order.
     by: Option<Pattern<'a>>,
     /// What to return for each element.
     gets: Vec<Pattern<'a>>,
@@ -237,7 +237,8 @@ fn ordered_elements<'a>(
     Ok(page.into_iter().map(|(_, element)| element).collect())
 }
 
-/// Most weights are integers, which are quicker to read. Adding zero makes -0 sort as 0.
+/// Parses a weight as a number. Most weights are integers, so that quicker parser is tried first. Adding zero
+/// makes -0 sort as 0.
 fn parse_weight(text: &[u8]) -> Option<f64> {
     let score = number::parse_integer(text).map(|integer| integer as f64);
     score.or_else(|| number::parse_double(text)).map(|score| score + 0.0)

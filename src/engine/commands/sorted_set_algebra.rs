@@ -5,7 +5,7 @@ use hashbrown::HashMap;
 
 use super::flag::{DENY_OOM, READ, WRITE};
 use super::set_algebra::{Searchable, intersection_limit};
-use super::set_difference::{self, Subtrahend};
+use super::set_difference::{self, ExcludedSet};
 use super::sorted_sets::reply_members;
 use super::{Command, Growth, Keys, destination, parse, row};
 use crate::engine::Engine;
@@ -45,13 +45,13 @@ enum Operation {
     Difference,
 }
 
-/// How the weighted scores that a member has in several sets become one.
+/// How a member's weighted scores from several sets are combined into one score.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Aggregate {
     Sum,
     Min,
     Max,
-    /// The sum of the weights, whatever the scores.
+    /// The sum of the weights of the sets that have the member. The scores are ignored.
     Count,
 }
 
@@ -78,8 +78,8 @@ fn zero_if_nan(score: f64) -> f64 {
 /// A member and its score.
 type ScoredMember<'a> = (&'a [u8], f64);
 
-/// One of the keys to combine. At most one of `set` and `sorted_set` is present, and neither is for a missing
-/// key.
+/// One of the keys to combine. At most one of `set` and `sorted_set` is present. For a missing key, both are
+/// `None`.
 #[derive(Clone, Copy)]
 struct Source<'a> {
     set: Option<&'a Set>,
@@ -215,7 +215,7 @@ fn difference<'a>(sources: &[Source<'a>]) -> Vec<ScoredMember<'a>> {
     )
 }
 
-impl<'a> Subtrahend<'a> for Source<'a> {
+impl<'a> ExcludedSet<'a> for Source<'a> {
     fn member_count(self) -> usize {
         self.len
     }

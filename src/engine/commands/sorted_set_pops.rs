@@ -106,7 +106,7 @@ fn zpop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Out
 
 /// `BZPOPMIN key... timeout`, `BZPOPMAX key... timeout`
 fn bzpop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Outcome {
-    let (keys, deadline_ms) = (&args[1..args.len() - 1], engine.timeout_in_seconds(args, args.len() - 1)?);
+    let (keys, deadline_ms) = (&args[1..args.len() - 1], engine.deadline_from_seconds(args, args.len() - 1)?);
     if pop_from_first_key(engine, keys, end, 1, Shape::KeyAndMember, reply)? {
         return Ok(());
     }
@@ -126,7 +126,7 @@ fn zmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 /// `BZMPOP timeout numkeys key... MIN | MAX [COUNT count]`
 fn bzmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let MultiPop { keys, end, count } = parse::multi_pop(args, 2, END_NAMES)?;
-    let deadline_ms = engine.timeout_in_seconds(args, 1)?;
+    let deadline_ms = engine.deadline_from_seconds(args, 1)?;
     if pop_from_first_key(engine, keys, end, count, Shape::KeyAndPairs, reply)? {
         return Ok(());
     }

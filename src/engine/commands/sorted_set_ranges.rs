@@ -64,9 +64,9 @@ enum Variant {
     Range,
     /// `ZRANGESTORE`
     RangeStore,
-    /// `ZRANGEBYSCORE` or `ZRANGEBYLEX`, whose name replaces the option `BYSCORE` or `BYLEX`.
+    /// `ZRANGEBYSCORE` or `ZRANGEBYLEX`, whose name implies the option `BYSCORE` or `BYLEX`.
     Ascending(RangeBy),
-    /// `ZREVRANGE`, `ZREVRANGEBYSCORE` or `ZREVRANGEBYLEX`, whose name replaces `REV` as well.
+    /// `ZREVRANGE`, `ZREVRANGEBYSCORE` or `ZREVRANGEBYLEX`, whose name also implies `REV`.
     Descending(RangeBy),
 }
 
@@ -114,7 +114,8 @@ impl LexBound<'_> {
         }
     }
 
-    /// The rank at which a range starts if this is its minimum, or ends if this is its maximum.
+    /// For a minimum, the rank of the range's first member. For a maximum, the rank just after its last
+    /// member.
     fn rank(self, set: &SortedSet, is_maximum: bool) -> usize {
         match (self, is_maximum) {
             (LexBound::Lowest, _) => 0,
@@ -173,7 +174,7 @@ struct Query<'a> {
 impl<'a> Query<'a> {
     /// Reads `start stop` at `at`, and then the options.
     fn parse(args: Args<'a>, at: usize, variant: Variant) -> Outcome<Query<'a>> {
-        let (mut by, mut reversed, is_older_variant) = match variant {
+        let (mut by, mut reversed, name_implies_options) = match variant {
             Variant::Range | Variant::RangeStore => (RangeBy::Rank, false, false),
             Variant::Ascending(by) => (by, false, true),
             Variant::Descending(by) => (by, true, true),
@@ -185,7 +186,7 @@ impl<'a> Query<'a> {
             } else if args.is(option, "limit") && option + 2 < args.len() {
                 (offset, count) = (args.integer(option + 1)?, args.integer(option + 2)?);
                 option += 2;
-            } else if is_older_variant {
+            } else if name_implies_options {
                 return Err(Error::SYNTAX);
             } else if !reversed && args.is(option, "rev") {
                 reversed = true;

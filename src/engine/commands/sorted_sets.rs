@@ -100,8 +100,8 @@ impl AddOptions {
     }
 }
 
-/// `ZADD key [NX | XX] [GT | LT] [CH] [INCR] score member...`, `ZINCRBY key increment member`. `options` has
-/// those that the command's name implies.
+/// `ZADD key [NX | XX] [GT | LT] [CH] [INCR] score member...`, `ZINCRBY key increment member`. `options`
+/// starts with the options that the command's name implies: `INCR` for `ZINCRBY`.
 fn zadd(engine: &mut Engine, args: Args, mut options: AddOptions, reply: &mut dyn Reply) -> Outcome {
     let at = options.parse(args)?;
     let AddOptions { only_new, only_existing, only_greater, only_less, count_changed, increment } = options;

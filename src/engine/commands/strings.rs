@@ -51,7 +51,7 @@ pub(super) const COMMANDS: &[Command] = &[
     row("substr", 4, READ, Keys::ONE, getrange),
 ];
 
-/// The keyspace events of a write with a TTL, in order. Only `MSETEX` sends them in the opposite order.
+/// The keyspace events of a write with a TTL, in the order in which every command but `MSETEX` sends them.
 const SET_THEN_EXPIRE: [Event; 2] = [Event::Set, Event::Expire];
 
 #[inline]
@@ -100,7 +100,7 @@ fn store_with_options(
     if let Some(unix_ms) = expiry_unix_ms {
         put_with_expiry(engine, key, string_entry(value, class), unix_ms, events);
     } else {
-        // The only TTL option left is `KEEPTTL`.
+        // There is no expiry time, so a TTL option here can only be `KEEPTTL`.
         let kept_deadline_ms = options.ttl.and_then(|_| engine.db().deadline_ms(key));
         engine.db().put(key, string_entry(value, class), kept_deadline_ms, Event::Set);
     }
@@ -149,8 +149,8 @@ fn get(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     reply.optional(engine.db().lookup_read_as::<Blob>(args[1])?.map(Blob::as_ref))
 }
 
-/// `GETSET key value`. Some locks store their expiry time as their value, and a client takes an expired one
-/// over with this command, so the key keeps its class.
+/// `GETSET key value`. Some locks store their expiry time as their value, and a client takes over an expired
+/// lock with this command. The key therefore keeps its class.
 fn getset(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     get(engine, args, reply)?;
     let class = current_class(engine, args[1]);
@@ -262,6 +262,7 @@ fn strlen(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 fn getrange(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (start, end) = (args.integer(2)?, args.integer(3)?);
     let value = engine.db().lookup_read_as::<Blob>(args[1])?.map_or(&[][..], Blob::as_ref);
+    // Both ends are negative and in the wrong order. Clamping them to the string could make them equal.
     if start < 0 && start > end {
         return reply.bulk(b"");
     }

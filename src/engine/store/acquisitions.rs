@@ -1,4 +1,4 @@
-//! Records who took each lock, and when.
+//! Records who took each lock, and when. Such a record is an *acquisition*.
 //!
 //! A key's entry has only three bytes to spare, so the record is split over two tables:
 //!
@@ -20,8 +20,8 @@ use slab::Slab;
 
 use crate::model::{Class, MAX_OWNER_BYTES};
 
-/// Up to this many acquisitions, each has its exact time. Beyond that, to save memory, the locks that a
-/// connection takes within [`SHARING_WINDOW_MS`] share one acquisition.
+/// While there are at most this many acquisitions, each has its exact time. When there are more, to save
+/// memory, the locks that a connection takes within [`SHARING_WINDOW_MS`] share one acquisition.
 const MAX_EXACT_ACQUISITIONS: usize = 16_384;
 const SHARING_WINDOW_MS: i64 = 1000;
 
@@ -148,7 +148,7 @@ pub(crate) struct Acquisitions {
 impl Acquisitions {
     /// Sets or clears the identity of the session in a slot. Locks that the session already holds keep the
     /// old identity.
-    pub fn identify(&mut self, slot: u32, identity: Option<Identity>) {
+    pub fn set_identity(&mut self, slot: u32, identity: Option<Identity>) {
         let (slot, taker) = (slot as usize, identity.map(|identity| self.add_taker(identity)));
         self.takers_by_slot.resize(self.takers_by_slot.len().max(slot + 1), None);
         if let Some(old) = std::mem::replace(&mut self.takers_by_slot[slot], taker) {
@@ -174,7 +174,8 @@ impl Acquisitions {
             .min()
     }
 
-    /// The memory that counts towards the data's size.
+    /// The memory that counts towards the server's limit on data. Only the identities of closed connections
+    /// count.
     #[inline]
     pub(super) fn bytes(&self) -> usize {
         self.disconnected_bytes
@@ -231,7 +232,7 @@ impl Acquisitions {
         std::mem::take(&mut self.replayed_takers).into_values().for_each(|taker| self.disconnect(taker));
     }
 
-    /// Notes that a key with this acquisition has changed its class.
+    /// Updates the acquisition's count of locks after one of its keys has changed class.
     #[inline]
     pub(super) fn reclassify(&mut self, id: AcquisitionId, old: Class, new: Class) {
         let acquisition = &mut self.stored[id.index()];
@@ -300,7 +301,7 @@ mod tests {
     #[test]
     fn many_locks_share_acquisitions_and_the_last_to_go_frees_their_taker() {
         let mut table = Acquisitions { current_slot: Some(0), ..Acquisitions::default() };
-        table.identify(0, Some(Identity::default()));
+        table.set_identity(0, Some(Identity::default()));
         let mut take_at = |now_ms| {
             table.now_ms = now_ms;
             table.take(Class::Lock).unwrap()
@@ -312,7 +313,7 @@ mod tests {
                 .zip(0..)
                 .all(|(&id, ms)| (0..SHARING_WINDOW_MS).contains(&(ms - table.get(id).since_ms)))
         );
-        table.identify(0, None);
+        table.set_identity(0, None);
         assert!(table.bytes() > 0 && table.oldest_lock_ms() == Some(0));
         ids.into_iter().for_each(|id| table.release(id, Class::Lock));
         assert_eq!((table.stored.len(), table.takers.len(), table.bytes()), (0, 0, 0));

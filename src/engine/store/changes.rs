@@ -194,13 +194,13 @@ pub(crate) enum Effect<'a> {
     },
     /// Changes a stream, and first creates it if the key is absent.
     Stream(StreamChange<'a>),
-    /// Exchanges the keys of two databases. The key is blank.
+    /// Exchanges the keys of two databases. It is recorded with an empty key.
     Swap {
         other: usize,
     },
-    /// Empties the database. The key is blank.
+    /// Empties the database. It is recorded with an empty key.
     Flush,
-    /// Raises the number that all new fencing tokens must exceed. The key is blank.
+    /// Raises the number that all new fencing tokens must exceed. It is recorded with an empty key.
     TokenFloor {
         floor: i64,
     },
@@ -213,10 +213,11 @@ pub(crate) trait Recorder: Send {
     /// The size of the effects that were recorded since the last commit.
     fn uncommitted_bytes(&self) -> usize;
 
-    /// Makes later output wait until the effects so far are synced to the disk, and not only written.
+    /// Makes later replies wait until the effects so far are synced to the disk. It is then not enough that
+    /// they have been written.
     fn require_sync(&mut self);
 
-    /// Ends a group of effects, which come from whole commands. Recovery replays all of a group or none of
+    /// Ends a group of effects. Call this only between commands. Recovery replays all of a group or none of
     /// it.
     fn commit(&mut self, now: Now);
 }

@@ -56,7 +56,8 @@ impl Classifier {
         !self.absent.is_empty() && self.absent.contains(&self.absent.hasher().hash_one(key))
     }
 
-    /// The class of an entry that is being stored or given a TTL, which is the last step of taking any lock.
+    /// Decides the class of an entry that is being stored or given a TTL. Every way of taking a lock ends
+    /// with one of those two steps.
     #[inline]
     pub(super) fn classify(&self, key: &[u8], entry: &Entry, has_ttl: bool) -> Class {
         if entry.class == Class::Lock { Class::Lock } else { self.classify_by_rules(key, entry, has_ttl) }
@@ -65,8 +66,8 @@ impl Classifier {
     fn classify_by_rules(&self, key: &[u8], entry: &Entry, has_ttl: bool) -> Class {
         let by_layout = if has_ttl { entry.class_by_layout(key) } else { Class::Data };
         let Some(holder) = entry.only_holder().filter(|_| by_layout == Class::Data) else { return by_layout };
-        // Scripts also check that a counter is absent before they create it, so the value must look like a
-        // lock's too.
+        // Having been absent is not enough, because scripts create counters in the same way. The value must
+        // also look like a lock's.
         let value_fits_lock = || match entry.value {
             Value::String(_) => has_ttl || model::looks_like_owner(holder),
             _ => has_ttl && model::resembles_lock(key, holder),
@@ -136,8 +137,9 @@ impl Entry {
         }
     }
 
-    /// The entry's class after a change in place. A string that is changed in place is data, such as a
-    /// counter, since no lock does that.
+    /// The entry's class after a change in place. The entry keeps its class only if it is a hash with one
+    /// field or still has a lock's layout. So a string becomes data: counters are changed in place, but
+    /// string locks never are.
     pub(super) fn class_after_edit(&self, key: &[u8]) -> Class {
         let has_one_field = matches!(&self.value, Value::Hash(hash) if hash.only_field().is_some());
         if has_one_field || self.class_by_layout(key) != Class::Data { self.class } else { Class::Data }
@@ -186,16 +188,19 @@ impl Db<'_> {
         // A lock stays a lock when a plain write replaces its value with another owner's token.
         let is_takeover = || old == Class::Lock && holder.is_some_and(model::looks_like_owner);
         let is_string = matches!(new.value, Value::String(_));
+        // Classes are ordered `Data < Candidate < Lock`.
         if is_string && (is_same_holder || is_takeover()) { old.max(new.class) } else { new.class }
     }
 
-    /// Called before a request deletes a key or renews it. If the key is a candidate and this treatment shows
-    /// it to be a lock, the key and its family become locks.
+    /// Called before a request deletes a key or renews it. `treatment` says which. If the key is a candidate
+    /// and that action shows it to be a lock, the key and its family become locks.
     #[inline]
     pub(super) fn classify_by_treatment(&mut self, key: &[u8], position: usize, treatment: Treatment) {
-        let entry = self.entry(position);
+        let (entry, was_compared) = (self.entry(position), false);
         if entry.class == Class::Candidate
-            && entry.only_holder().is_some_and(|holder| model::proves_lock(key, holder, treatment, false))
+            && entry
+                .only_holder()
+                .is_some_and(|holder| model::proves_lock(key, holder, treatment, was_compared))
         {
             self.store.classifier.families.insert(key);
             self.reclassify(key, position, Class::Lock);
@@ -237,7 +242,8 @@ impl Db<'_> {
 }
 
 impl Store {
-    /// Draws conclusions from a finished request. `values` are its arguments after the key or script. A
+    /// Called after each request. Decides whether the candidates that the request read are locks, and whether
+    /// its removals of locks were incidents. `values` are the request's arguments after the key or script. A
     /// request that has a lock's holder among its `values` is taken to come from that holder.
     #[inline]
     pub fn end_request(&mut self, values: &[&[u8]]) {
@@ -255,8 +261,8 @@ impl Store {
         }
     }
 
-    /// Handles a candidate that a request read while having its holder as an argument. What the request then
-    /// did to the key decides whether the key is a lock.
+    /// Handles a candidate whose holder the request both read and had as an argument, and so probably
+    /// compared. What the request then did to the key decides whether the key is a lock.
     fn note_comparison(
         &mut self,
         CandidateRead { key: DbKey { db, key }, holder, deadline_ms }: CandidateRead,
@@ -269,7 +275,8 @@ impl Store {
             Some(entry) if self.deadline_ms(entry) != deadline_ms => Treatment::Renewed,
             Some(_) => Treatment::Checked,
         };
-        if model::proves_lock(&key, &holder, treatment, true) {
+        let was_compared = true;
+        if model::proves_lock(&key, &holder, treatment, was_compared) {
             self.classifier.families.insert(&key);
             position.into_iter().for_each(|position| self.db(db).reclassify(&key, position, Class::Lock));
         }

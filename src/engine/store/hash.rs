@@ -18,10 +18,11 @@ pub(crate) enum Hash {
     Large(Box<Large>),
 }
 
+/// A hash that has outgrown the packed form.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Large {
     table: Table<Blob>,
-    /// What the fields and values have allocated.
+    /// The bytes that the fields and values have allocated on the heap.
     heap_bytes: usize,
 }
 
@@ -42,6 +43,7 @@ impl Hash {
 
     /// Builds a hash from fields that are all different, each with an empty value.
     pub(super) fn from_distinct_fields(fields: &[&[u8]]) -> Hash {
+        // Each field takes two length bytes: its own, and that of its empty value.
         let packed_bytes: usize = fields.iter().map(|field| field.len() + 2).sum();
         if packed_bytes <= MAX_PACKED_BYTES && fields.iter().all(|field| field.len() <= u8::MAX.into()) {
             let mut packed = Vec::with_capacity(packed_bytes);
@@ -102,8 +104,8 @@ impl Hash {
 
     #[inline]
     fn iter_from(&self, position: usize) -> impl Iterator<Item = (&[u8], &[u8])> {
-        // `at` is a byte offset in a packed hash, which must be read from its start, and a position in a
-        // table.
+        // In a table, `at` is a position. In a packed hash it is a byte offset, so the hash is read from its
+        // start and the earlier pairs are skipped.
         let (mut at, to_skip) = if let Hash::Packed(_) = self { (0, position) } else { (position, 0) };
         std::iter::from_fn(move || match self {
             Hash::Packed(packed) => {
@@ -176,8 +178,9 @@ impl Hash {
         match self {
             Hash::Packed(packed) => {
                 let value = find_packed(packed, field)?;
-                *packed =
-                    SmallBytes::concat([&packed[..value.start - field.len() - 2], &packed[value.end..]]);
+                // The value is preceded by the field and by two length bytes.
+                let pair_start = value.start - field.len() - 2;
+                *packed = SmallBytes::concat([&packed[..pair_start], &packed[value.end..]]);
             }
             Hash::Large(large) => {
                 let (field, value) = large.table.swap_remove(large.table.find(field)?);

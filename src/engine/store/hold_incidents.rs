@@ -1,8 +1,8 @@
 //! Records an [`Incident`] when a client's hold of a lock ends unusually: the lease runs out, another client
 //! deletes or overwrites the lock, or the hold was very long.
 //!
-//! [`Db`] calls these methods just before it removes or replaces a key. They record nothing on a server that
-//! keeps no history. A `position` is a key's index in its database's table.
+//! [`Db`] calls these methods just before it removes or replaces a key. They record nothing unless the server
+//! keeps a lock history for `LOCK.HISTORY`. A `position` is a key's index in its database's table.
 
 use super::incidents::{MAX_INCIDENTS_OF_A_KIND, PossibleIncident};
 use super::{Db, Entry, Incident, IncidentKind, Involvement, Store, Value, short_text};
@@ -11,15 +11,16 @@ use crate::model::{self, Class, LockKind};
 
 /// The most holders of one lock, such as its readers, for which an incident is recorded.
 const MAX_HOLDERS_RECORDED: usize = 8;
-/// The most locks for which one flush records an incident, so that a flush leaves most earlier incidents.
+/// The most locks for which one flush records an incident, so that a flush does not push out most of the
+/// earlier incidents.
 const MAX_LOCKS_RECORDED_PER_FLUSH: usize = MAX_INCIDENTS_OF_A_KIND / 10;
 
 impl Entry {
     /// Whether the entry is a hash in which every holder's count is 0. Redisson's release script brings the
     /// count to 0 before it deletes the key.
     fn has_only_zero_counts(&self) -> bool {
-        let is_empty = |(field, count): (&[u8], &[u8])| count == b"0" || field == layout::MODE_FIELD;
-        matches!(&self.value, Value::Hash(hash) if hash.iter().all(is_empty))
+        let is_zero_or_mode = |(field, count): (&[u8], &[u8])| count == b"0" || field == layout::MODE_FIELD;
+        matches!(&self.value, Value::Hash(hash) if hash.iter().all(is_zero_or_mode))
     }
 }
 
@@ -51,7 +52,8 @@ impl Db<'_> {
     }
 
     /// Called before a command deletes or overwrites a key without checking who holds it. Unless this is
-    /// plainly the holder's own release, the incident is left pending until the request ends.
+    /// plainly the holder's own release, the incident is left pending until the request ends, when its
+    /// arguments show whether it came from the holder.
     #[inline]
     pub(super) fn note_removal(&mut self, position: usize, kind: IncidentKind) {
         let (store, entry) = (&*self.store, self.entry(position));

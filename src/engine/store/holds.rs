@@ -1,8 +1,8 @@
 //! Attaches to each lock its [`Acquisition`]: the record of who took the lock, and when.
 //!
-//! Three kinds of key have an acquisition: locks, *candidates* (keys that may turn out to be locks), and the
-//! helper keys that carry a lease, such as the key that Redisson sets for each reader of a read-write lock. A
-//! `position` is a key's index in its database's table.
+//! Three kinds of key have an acquisition: locks, *candidates* (keys that may turn out to be locks), and
+//! auxiliary keys whose TTL is part of a lock's lease, such as the key that Redisson sets for each reader of
+//! a read-write lock. A `position` is a key's index in its database's table.
 
 use super::acquisitions::{AcquisitionId, LockBits};
 use super::{Acquisition, Db, Effect, Entry, Identity, Store, Value};
@@ -37,8 +37,8 @@ impl Store {
         entry.lock_bits.acquisition().map(|id| self.acquisitions.get(id))
     }
 
-    /// The acquisition of one holder of a lock. Each reader of a read-write lock has its own, on the helper
-    /// key that carries the reader's lease.
+    /// The acquisition of one holder of a lock. Each reader of a read-write lock has its own, on the separate
+    /// key whose TTL is that reader's lease.
     pub fn acquisition_by(
         &self,
         db: usize,

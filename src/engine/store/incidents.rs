@@ -1,6 +1,6 @@
 //! Incidents: unusual events on locks, such as a lease that ran out or a deadlock.
 //!
-//! A server with a history keeps the latest incidents of each kind, for `LOCK.HISTORY`.
+//! If the lock history is on, the server keeps the latest incidents of each kind, for `LOCK.HISTORY`.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -30,8 +30,8 @@ pub(crate) enum IncidentKind {
 pub(crate) struct Involvement {
     pub db: usize,
     pub key: String,
-    /// Empty for a string lock. Its owner is its secret value, which would let anyone who sees the history
-    /// release the lock.
+    /// Empty for a string lock, because such a lock's owner is a secret value. Anyone who saw that value in
+    /// the history could release the lock.
     pub owner: String,
     pub identity: Arc<Identity>,
     /// The Unix time at which the hold or wait began.
@@ -51,7 +51,7 @@ pub(crate) struct Incident {
 }
 
 impl Incident {
-    /// Whether the involvement at this index is a wait, and not a hold.
+    /// Whether `involved[index]` is a wait, and not a hold.
     pub fn is_wait(&self, index: usize) -> bool {
         self.kind == IncidentKind::LongWait || index % 2 == 1
     }
@@ -96,7 +96,7 @@ impl Incidents {
         self.count
     }
 
-    /// The kept incidents, oldest first, without the first `count` that were ever recorded.
+    /// The kept incidents that were recorded after [`count`](Self::count) had this value, oldest first.
     pub fn after(&self, count: u64) -> Vec<Arc<Incident>> {
         let newer =
             self.kept.values().flat_map(|kept| kept.iter().rev().take_while(|(serial, _)| *serial >= count));

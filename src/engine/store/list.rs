@@ -15,7 +15,7 @@ pub(crate) enum End {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct List {
     items: VecDeque<Blob>,
-    /// What the items have allocated.
+    /// The bytes that the items have allocated on the heap.
     heap_bytes: usize,
 }
 

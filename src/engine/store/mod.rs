@@ -3,8 +3,8 @@
 //!
 //! The store also knows which keys are locks. Each key has a [`Class`]: a *lock*, a *candidate* that may turn
 //! out to be a lock, or plain *data* (`classify`). For locks and candidates the store keeps an *acquisition*:
-//! who took the key, and when (`acquisitions`). A server with a history also records *incidents*, such as a
-//! lease that ran out (`incidents`).
+//! who took the key, and when (`acquisitions`). If the lock history is on, the store also records
+//! *incidents*, such as a lease that ran out (`incidents`).
 
 mod acquisitions;
 mod blob;
@@ -150,10 +150,10 @@ pub(crate) struct Store {
     pub token_floor: i64,
     pub classifier: Classifier,
     pub acquisitions: Acquisitions,
-    /// `None` on a server that keeps no history.
+    /// `None` if the lock history is off.
     pub incidents: Option<Box<Incidents>>,
-    /// Whether a lock's TTL has been read since the last script began. A lock script that is refused reads
-    /// the TTL to tell its client how long to wait.
+    /// Whether a lock's TTL has been read since the last script began. A script that fails to take a lock
+    /// reads the TTL to tell its client how long to wait, so this is a sign of a failed attempt.
     pub has_read_lock_ttl: bool,
 }
 
@@ -200,6 +200,7 @@ impl Store {
     /// Whether the entry's deadline has passed.
     #[inline]
     pub fn is_due(&self, entry: &Entry) -> bool {
+        // If no timer at all is due, the entry's deadline need not be looked up.
         self.timers.wake_ms() <= self.due_ms
             && self.deadline_ms(entry).is_some_and(|deadline| deadline <= self.due_ms)
     }
@@ -210,7 +211,7 @@ impl Store {
         self.bytes + self.acquisitions.bytes()
     }
 
-    /// Makes room for more keys, for a caller that is loading many.
+    /// Grows each database's hash index ahead of need. This speeds up loading many keys from the journal.
     pub fn grow_index_early(&mut self) {
         self.databases.iter_mut().for_each(|database| database.entries.grow_index_early());
     }

@@ -1,8 +1,8 @@
 //! Sorted sets.
 //!
-//! A set is stored twice: as a table from member to score, and in sorted order as a list of short vectors
-//! called *chunks*. An insertion shifts the items of only one chunk. Finding a member's place is two binary
-//! searches, and finding its rank also adds up the lengths of the earlier chunks.
+//! A sorted set's members are stored twice: as a table from member to score, and in sorted order as a list of
+//! short vectors called *chunks*. An insertion shifts the items of only one chunk. Finding a member's place
+//! is two binary searches, and finding its rank also adds up the lengths of the earlier chunks.
 
 use std::ops::Range;
 
@@ -27,6 +27,7 @@ impl SortedSet {
     pub fn from_sorted(members: &[(&[u8], f64)]) -> SortedSet {
         let mut set = SortedSet { scores: Table::with_capacity(members.len()), ..SortedSet::default() };
         for batch in members.chunks(MAX_CHUNK_LEN / 2) {
+            // Adding zero drops the sign of -0.
             let chunk: Vec<ScoredMember> =
                 batch.iter().map(|&(member, score)| (score + 0.0, member.into())).collect();
             for (score, member) in &chunk {
@@ -64,11 +65,14 @@ impl SortedSet {
 
     /// The members with these ranks, lowest first.
     pub fn range(&self, ranks: Range<usize>) -> impl DoubleEndedIterator<Item = (&[u8], f64)> {
-        let ((first, from), (last, to)) = (self.locate(ranks.start), self.locate(ranks.end));
-        (first..self.chunks.len().min(last + 1))
+        let (first_chunk, start_offset) = self.locate(ranks.start);
+        let (last_chunk, end_offset) = self.locate(ranks.end);
+        (first_chunk..self.chunks.len().min(last_chunk + 1))
             .flat_map(move |chunk| {
                 let items = &self.chunks[chunk];
-                &items[if chunk == first { from } else { 0 }..if chunk == last { to } else { items.len() }]
+                let start = if chunk == first_chunk { start_offset } else { 0 };
+                let end = if chunk == last_chunk { end_offset } else { items.len() };
+                &items[start..end]
             })
             .map(|(score, member)| (&**member, *score))
     }

@@ -95,7 +95,7 @@ impl<V> Table<V> {
     }
 
     /// Doubles all shards at once if they are nearly full. This is several times quicker than letting each
-    /// shard grow, but is one long pause, so only the journal's recovery does it.
+    /// shard grow. But it causes one long pause, so it is done only while the journal is loaded.
     pub fn grow_index_early(&mut self) {
         if self.index.len() > 1 && self.len() / SHARDS > self.index[0].capacity() * 3 / 4 {
             self.rebuild_index(2 * self.len());

@@ -27,7 +27,8 @@ impl Value {
         }
     }
 
-    /// An estimate of what the value has allocated. It takes constant time, and changes only with the value.
+    /// An estimate of the bytes that the value has allocated. Computing it takes constant time, and the
+    /// result changes only when the value does.
     #[inline]
     pub(super) fn heap_bytes(&self) -> usize {
         match self {

@@ -25,8 +25,8 @@ fn pack(values: [u8; 4], bytes: &mut [u8; 3]) {
     bytes[2] = values[2] >> 4 | values[3] << 2;
 }
 
-/// Returns the offset in `body`, and the bytes to write there, that raise register `index` to `value`.
-/// Returns `None` if the register is already that high.
+/// Works out how to raise register `index` to `value` in `body`, the encoded registers. Returns an offset in
+/// `body` and the bytes to write there. Returns `None` if the register is already that high.
 pub(super) fn patch_to_raise(body: &[u8], index: usize, value: u8) -> Option<(usize, [u8; 3])> {
     let mut bytes = body.as_chunks().0[index / 4];
     let mut values = unpack(&bytes);

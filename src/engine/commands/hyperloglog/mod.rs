@@ -38,8 +38,8 @@ type Histogram = [u32; 64];
 /// order.
 const HEADER_BYTES: usize = 16;
 const MAGIC: &[u8] = b"HYLL";
-const ENCODING_AT: usize = 4;
-const ESTIMATE_AT: usize = 8;
+const ENCODING_OFFSET: usize = 4;
+const ESTIMATE_OFFSET: usize = 8;
 /// The bit of the header's last byte that says that the estimate is out of date.
 const STALE_FLAG: u8 = 0x80;
 
@@ -55,9 +55,11 @@ enum Encoding {
 /// Checks that a string is a HyperLogLog, and returns its encoding and body.
 fn parse_string(string: &[u8]) -> Outcome<(Encoding, &[u8])> {
     match string.split_at_checked(HEADER_BYTES).filter(|(header, _)| header.starts_with(MAGIC)) {
-        Some((header, body)) if header[ENCODING_AT] == Encoding::Sparse as u8 => Ok((Encoding::Sparse, body)),
+        Some((header, body)) if header[ENCODING_OFFSET] == Encoding::Sparse as u8 => {
+            Ok((Encoding::Sparse, body))
+        }
         Some((header, body))
-            if header[ENCODING_AT] == Encoding::Dense as u8 && body.len() == dense::BYTES =>
+            if header[ENCODING_OFFSET] == Encoding::Dense as u8 && body.len() == dense::BYTES =>
         {
             Ok((Encoding::Dense, body))
         }
@@ -69,7 +71,7 @@ fn parse_string(string: &[u8]) -> Outcome<(Encoding, &[u8])> {
 fn replace_body(string: &mut Edit<Blob>, encoding: Encoding, body: &[u8]) {
     let mut header = string.first_chunk().copied().unwrap_or([0; HEADER_BYTES]);
     header[..MAGIC.len()].copy_from_slice(MAGIC);
-    header[ENCODING_AT] = encoding as u8;
+    header[ENCODING_OFFSET] = encoding as u8;
     header[HEADER_BYTES - 1] |= STALE_FLAG;
     string.assign(&[&header, body].concat());
 }
@@ -126,7 +128,7 @@ fn pfcount(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let Some(string) = engine.db().lookup_read_as::<Blob>(args[1])? else { return reply.integer(0) };
     let count = match parse_string(string)? {
         _ if string[HEADER_BYTES - 1] & STALE_FLAG == 0 => {
-            let cached = string[ESTIMATE_AT..].first_chunk().expect("the header was checked");
+            let cached = string[ESTIMATE_OFFSET..].first_chunk().expect("the header was checked");
             return reply.integer(i64::from_le_bytes(*cached));
         }
         (Encoding::Sparse, body) => estimate(&sparse::histogram(body)?),
@@ -136,7 +138,10 @@ fn pfcount(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
             estimate(&histogram(dense.values()))
         }
     };
-    engine.db().edit_or_create::<Blob>(args[1], Event::Modified)?.splice(ESTIMATE_AT, &count.to_le_bytes());
+    engine
+        .db()
+        .edit_or_create::<Blob>(args[1], Event::Modified)?
+        .splice(ESTIMATE_OFFSET, &count.to_le_bytes());
     reply.integer(count)
 }
 
@@ -180,8 +185,8 @@ fn merge_keys(
     Ok(dense_union)
 }
 
-/// Counts the registers that have each value. Their order does not matter. Few distinct values occur, so a
-/// vectorised count of each value in turn is quicker than one pass that tallies them all.
+/// Counts the registers that have each value. The registers may be in any order. Few distinct values occur,
+/// so a vectorised count of each value in turn is quicker than one pass that tallies them all.
 fn histogram(registers: &[u8]) -> Histogram {
     let mut uncounted = REGISTERS;
     std::array::from_fn(|value| {

@@ -8,7 +8,7 @@
 //! | `01llllll llllllll` | 1 to 16,384 zeros |
 //! | `1vvvvvll` | 1 to 4 registers with a value from 1 to 32 |
 //!
-//! Each length and value is stored as one less than it is.
+//! Lengths and values are stored minus one, so a length of 1 is stored as 0.
 
 use std::ops::Range;
 
@@ -136,8 +136,8 @@ pub(super) fn raise(body: &mut Vec<u8>, index: usize, value: u8) -> Outcome<Rais
     Ok(Raised::Yes)
 }
 
-/// Joins adjacent runs that have the same value, among the five runs from byte `at` on. Those five are the up
-/// to three runs that a split made, and one on each side.
+/// Joins adjacent runs that have the same value, among the five runs from byte `at` on. Five covers the runs
+/// that a split makes, at most three, and one neighbour on each side.
 fn join_equal_runs(body: &mut Vec<u8>, mut at: usize) {
     for _ in 0..5 {
         let Some((run, bytes)) = Run::read(body, at) else { return };

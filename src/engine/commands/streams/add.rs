@@ -36,6 +36,7 @@ impl<'a> AddOptions<'a> {
         };
         let mut at = 2;
         while at < args.len() && args[at] != b"*" {
+            // Each branch gives the number of arguments that its option takes.
             at += if let Some(len) = options.trim.read(args, at)? {
                 len
             } else if args.is(at, "nomkstream") {

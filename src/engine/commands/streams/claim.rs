@@ -21,7 +21,7 @@ struct Claim<'a> {
     consumer: &'a [u8],
     min_idle_ms: i64,
     now_unix_ms: i64,
-    /// The time of delivery to record, which `IDLE` and `TIME` put in the past.
+    /// The time of delivery to record. It is now, unless `IDLE` or `TIME` gives an earlier time.
     delivered_unix_ms: i64,
     /// `RETRYCOUNT`: the count of deliveries to record.
     retry_count: Option<i64>,

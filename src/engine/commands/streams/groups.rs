@@ -1,4 +1,5 @@
-//! `XGROUP`, which creates, moves and removes a stream's consumer groups and their consumers.
+//! `XGROUP`, which creates and removes a stream's consumer groups and their consumers, and sets how far a
+//! group has read.
 
 use super::{ids, no_group};
 use crate::engine::Engine;
@@ -16,8 +17,8 @@ const NO_STREAM: Error = Error::new(
 struct Options {
     /// Whether to create the stream if it does not exist.
     make_stream: bool,
-    /// How many entries the group is to count as already read, from which its lag is computed. `None` is
-    /// unknown.
+    /// How many entries count as already read by the group, or `None` if that is unknown. The group's lag is
+    /// computed from this.
     entries_read: Option<u64>,
 }
 

@@ -12,7 +12,7 @@ const INVALID_ID: Error = Error::new("ERR Invalid stream ID specified as stream 
 /// Redis refuses a longer ID, even if the excess is leading zeros.
 const MAX_ID_BYTES: usize = 127;
 
-/// Reads `ms-sequence`, or `ms` with `default_sequence`.
+/// Parses `ms-sequence`, or a bare `ms`, which gets `default_sequence`.
 fn parse_with_default(text: &[u8], default_sequence: u64) -> Outcome<StreamId> {
     let id = || match text.iter().position(|&byte| byte == b'-') {
         Some(dash) => {
@@ -28,12 +28,12 @@ fn parse_part(text: &[u8]) -> Option<u64> {
     str::from_utf8(text.trim_ascii_start()).ok()?.parse().ok()
 }
 
-/// Reads `ms-sequence`, or `ms` for `ms-0`.
+/// Parses `ms-sequence`, or a bare `ms`, which means `ms-0`.
 pub(super) fn parse(text: &[u8]) -> Outcome<StreamId> {
     parse_with_default(text, 0)
 }
 
-/// As [`parse`], and also `-` and `+` for the least and the greatest ID.
+/// As [`parse_with_default`], but also accepts `-` and `+` for the least and the greatest ID.
 pub(super) fn parse_or_extreme(text: &[u8], default_sequence: u64) -> Outcome<StreamId> {
     match text {
         b"-" => Ok(StreamId::ZERO),

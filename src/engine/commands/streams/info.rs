@@ -36,7 +36,7 @@ fn reply_fields(reply: &mut dyn Reply, fields: &[(&str, FieldValue)], more_pairs
     })
 }
 
-/// The stream that is named after the subcommand.
+/// Looks up the stream whose key is the argument that follows the subcommand.
 fn look_up<'a>(engine: &'a mut Engine, args: Args) -> Outcome<&'a Stream> {
     engine.db().lookup_read_as::<Stream>(args[2])?.ok_or(Error::NO_SUCH_KEY)
 }
@@ -153,7 +153,7 @@ fn stream_fields(stream: &Stream, now_unix_ms: i64) -> [(&'static str, FieldValu
 }
 
 /// Writes a group's map for `XINFO STREAM FULL`, except for the last pair, which [`describe_consumers`]
-/// writes.
+/// writes. `count` limits the pending entries shown.
 fn describe_group(
     reply: &mut dyn Reply,
     stream: &Stream,

@@ -2,8 +2,9 @@
 //!
 //! The stream counts the entries that were ever added, and each group counts the entries that it has read.
 //! The lag is the difference. Deleting entries from the middle, or moving the group with `XGROUP SETID`, can
-//! make the group's count unknown. It becomes known again at an ID whose position is certain, such as the
-//! last. The rules are Redis's, so that `XINFO` gives the same replies.
+//! make the group's count unknown. The count becomes known again when the group reaches an ID whose position
+//! in the stream is certain, such as the last ID. The rules are Redis's, so that `XINFO` gives the same
+//! replies.
 
 use crate::engine::store::{Progress, Stream, StreamId};
 
@@ -37,7 +38,7 @@ fn entries_up_to(stream: &Stream, id: StreamId) -> Option<i64> {
     }
 }
 
-/// A group's progress after it is delivered its next entry, `id`.
+/// A group's progress after it has read its next entry, `id`.
 pub(super) fn advance(stream: &Stream, progress: Progress, id: StreamId) -> Progress {
     let Progress { last_delivered, entries_read } = progress;
     let entries_read = match entries_read {

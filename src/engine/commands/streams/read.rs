@@ -39,7 +39,8 @@ pub(super) fn xrange(engine: &mut Engine, args: Args, from: End, reply: &mut dyn
     }
 }
 
-/// The positions of the keys of `XREAD` or `XREADGROUP`, which are half of what follows `STREAMS`.
+/// The positions of the keys of `XREAD` or `XREADGROUP`, which are the first half of the arguments after
+/// `STREAMS`.
 pub(super) fn key_positions(args: Args) -> Range<usize> {
     let mut at = 1;
     while at < args.len() && !args.is(at, "streams") {
@@ -107,7 +108,8 @@ impl<'a> Request<'a> {
                         .filter(|&count| count > 0)
                         .unwrap_or(usize::MAX);
                 } else if args.is(at, "block") {
-                    if_no_entries = IfNoEntries::Block { deadline_ms: engine.timeout_in_ms(args, at + 1)? };
+                    if_no_entries =
+                        IfNoEntries::Block { deadline_ms: engine.deadline_from_ms(args, at + 1)? };
                 } else if args.is(at, "claim") {
                     only_for_groups("CLAIM")?;
                     claim_idle_ms = Some(parse_min_idle_time(args, at + 1)?);
@@ -204,8 +206,8 @@ fn read(engine: &mut Engine, args: Args, request: Request, reply: &mut dyn Reply
     match request.if_no_entries {
         _ if has_replied => Ok(()),
         IfNoEntries::Block { deadline_ms } if !engine.current.nested => {
-            // The request is saved to run again. `$` is replaced by the ID that it means now, or the request
-            // would skip the entries that are added while it waits.
+            // The request is saved to run again. Each `$` is replaced by the stream's present last ID.
+            // Otherwise the request would skip the entries that are added while it waits.
             let mut saved_args: Vec<Vec<u8>> = args.rest(0).map(<[u8]>::to_vec).collect();
             for (id, (_, start)) in
                 saved_args[request.keys.end..].iter_mut().zip(&starts).filter(|(id, _)| *id == b"$")

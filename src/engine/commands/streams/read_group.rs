@@ -1,5 +1,5 @@
-//! The part of `XREADGROUP` that delivers entries to a consumer. `read` parses the request and handles
-//! blocking.
+//! The part of `XREADGROUP` that delivers entries to a consumer. The module `read` parses the request and
+//! handles blocking.
 //!
 //! The ID `>` asks for entries that the group has not delivered yet. Each then becomes *pending* for this
 //! consumer until it is acknowledged. Any other ID asks again for the consumer's own pending entries after
@@ -46,8 +46,8 @@ struct ClaimDetails {
 type DeliveredEntries = SmallVec<[DeliveredEntry; 1]>;
 
 /// Reads each stream in `starts`, which pairs a key with the ID to read after, or with `None` for `>`. Every
-/// stream must have the group. Returns whether it replied, which it does not if only new entries were wanted
-/// and there are none.
+/// stream must have the group. Returns false, without replying, if only new entries were wanted and there are
+/// none.
 pub(super) fn read(
     engine: &mut Engine,
     read: GroupRead,

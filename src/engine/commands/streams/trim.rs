@@ -6,7 +6,7 @@ use crate::engine::Engine;
 use crate::engine::store::{Edit, Event, Stream, StreamChange, Threshold};
 use crate::resp::{Args, Error, Outcome, Reply};
 
-/// How many entries an approximate trim removes at most, unless it has a `LIMIT`.
+/// The most entries that an approximate trim removes if the request has no `LIMIT`.
 const DEFAULT_LIMIT: usize = 10_000;
 
 /// `MAXLEN | MINID [= | ~] threshold [LIMIT count] [KEEPREF | DELREF | ACKED]`, in any order.

@@ -1,4 +1,4 @@
-//! A stream's entries, stored in *nodes* of up to a hundred.
+//! A stream's entries, stored in blocks called *nodes*, each of up to 100 entries.
 //!
 //! Finding an ID is two binary searches, and trimming drops whole nodes. A node has the same size limits as
 //! in Redis, because clients can see those limits in how much an approximate trim (`~`) removes.
@@ -146,7 +146,8 @@ impl Entries {
 
     /// The entries whose IDs are greater than `id`.
     pub fn after(&self, id: StreamId) -> impl Iterator<Item = (StreamId, Fields<'_>)> + Clone {
-        self.range(id.next().map_or(StreamId::MAX..=StreamId::ZERO, |next| next..=StreamId::MAX))
+        let no_ids = StreamId::MAX..=StreamId::ZERO;
+        self.range(id.next().map_or(no_ids, |next| next..=StreamId::MAX))
     }
 
     /// The index of the first node whose last ID is `id` or greater.
@@ -174,7 +175,9 @@ impl Entries {
         let node = self.nodes.back_mut().expect("there is a node with room");
         self.heap_bytes -= node.heap_bytes();
         node.headers.push(EntryHeader { id, offset: node.bytes.len() as u32, strings: fields.len() as u32 });
-        node.bytes.reserve(size + 4 * (size / usize::from(LONG_LENGTH_MARKER)).min(fields.len()));
+        // `size` allows one byte for each length, and a long string's length takes a `u32` more.
+        let max_long_strings = (size / usize::from(LONG_LENGTH_MARKER)).min(fields.len());
+        node.bytes.reserve(size + size_of::<u32>() * max_long_strings);
         for string in fields {
             match u8::try_from(string.len()) {
                 Ok(short) if short != LONG_LENGTH_MARKER => node.bytes.push(short),
@@ -236,6 +239,7 @@ impl Entries {
             if removed + node.headers.len() > limit || (whole_nodes_only && !is_whole_node_trimmed) {
                 break;
             }
+            // The node is handled in one step if all of it goes, and otherwise entry by entry.
             let step = if is_whole_node_trimmed && is_kept.is_none() { node.headers.len() } else { 1 };
             for headers in node.headers.chunks(step) {
                 let (first, last) = (headers[0].id, headers[headers.len() - 1].id);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::StreamId;
 
-/// An estimate of what a pending entry takes in the three trees that index it.
+/// An estimate of the memory that a pending entry takes in the three trees that index it.
 const PENDING_BYTES: usize = 180;
 
 /// The name of a group or a consumer. It is reference-counted because each pending entry names its consumer.
@@ -16,7 +16,7 @@ pub(crate) type Name = Arc<[u8]>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Progress {
     pub last_delivered: StreamId,
-    /// How many entries had been added to the stream up to `last_delivered`, if that is known.
+    /// How many entries were ever added to the stream up to and including `last_delivered`, if that is known.
     pub entries_read: Option<i64>,
 }
 

@@ -10,7 +10,7 @@ use hashlink::LinkedHashMap;
 use super::StreamId;
 use crate::engine::store::Blob;
 
-/// An estimate of what a remembered message takes, besides its names.
+/// An estimate of the memory that a remembered message takes, besides its name and its producer's.
 const MESSAGE_BYTES: usize = 200;
 
 /// How long a message is remembered, and how many messages are remembered for each producer.
@@ -61,7 +61,7 @@ impl Idempotency {
         all.into_iter().map(|((id, _), (producer, name))| (Message { producer, name }, *id))
     }
 
-    /// The Unix time up to which messages have expired by `now_unix_ms`.
+    /// The cut-off for expiry: messages from the returned Unix time or earlier have expired.
     pub fn expired_through_ms(&self, now_unix_ms: i64) -> u64 {
         now_unix_ms.cast_unsigned().saturating_sub(self.limits.seconds.saturating_mul(1000))
     }
@@ -71,8 +71,7 @@ impl Idempotency {
         self.oldest_first.first_key_value().is_some_and(|((id, _), _)| id.ms <= ms)
     }
 
-    /// Counts the messages that are later than `ms`. Returns the number of their producers, and then the
-    /// number of messages.
+    /// Counts the messages from after the Unix time `ms`. Returns `(producers, messages)`.
     pub fn count_after(&self, ms: u64) -> (usize, usize) {
         let expired = self.oldest_first.keys().take_while(|(id, _)| id.ms <= ms).count();
         let producers =
