@@ -1,7 +1,7 @@
 //! Binds the server's TCP ports, accepts connections on them, and starts a task for each connection.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::admission::AdmissionPermit;
-use super::connection;
 use super::shared::Shared;
+use super::{StartError, connection};
 use crate::engine::Peer;
 use crate::log_limit::warn_limited;
 
@@ -37,8 +37,21 @@ pub(super) fn reserve(addr: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-/// Listens on the server's first address. The address that it returns has the actual port.
-pub(super) fn bind(addr: SocketAddr) -> io::Result<(std::net::TcpListener, SocketAddr)> {
+/// Listens on `first`, and on the same port of each other address. Also returns `first` with the actual port.
+pub(super) fn bind_all(
+    first: SocketAddr,
+    other_ips: &[IpAddr],
+) -> Result<(Vec<std::net::TcpListener>, SocketAddr), StartError> {
+    let failed = |addr| move |cause| StartError::Listen { addr, cause };
+    let (socket, addr) = bind(first).map_err(failed(first))?;
+    let mut sockets = vec![socket];
+    for other in other_ips.iter().map(|&ip| SocketAddr::new(ip, addr.port())) {
+        sockets.push(bind_another(other).map_err(failed(other))?);
+    }
+    Ok((sockets, addr))
+}
+
+fn bind(addr: SocketAddr) -> io::Result<(std::net::TcpListener, SocketAddr)> {
     let socket = reserve(addr)?;
     socket.listen(BACKLOG)?;
     let listener = std::net::TcpListener::from(socket);
@@ -48,7 +61,7 @@ pub(super) fn bind(addr: SocketAddr) -> io::Result<(std::net::TcpListener, Socke
 
 /// Listens on an additional address. An IPv6 socket is made IPv6-only, so that it does not clash with the
 /// server's IPv4 sockets.
-pub(super) fn bind_another(addr: SocketAddr) -> io::Result<std::net::TcpListener> {
+fn bind_another(addr: SocketAddr) -> io::Result<std::net::TcpListener> {
     let socket = new_socket(addr)?;
     if addr.is_ipv6() {
         socket.set_only_v6(true)?;
@@ -58,12 +71,12 @@ pub(super) fn bind_another(addr: SocketAddr) -> io::Result<std::net::TcpListener
     Ok(socket.into())
 }
 
-/// Spawns the task that accepts connections, and stores it in [`Shared::accepting`]. Aborting that task
+/// Spawns the task that accepts connections, and adds it to [`Shared::accepting`]. Aborting that task
 /// closes the port.
 pub(super) fn start(socket: std::net::TcpListener, shared: &Arc<Shared>) -> io::Result<()> {
     let _in_runtime = shared.runtime.enter();
     let task = accept(TcpListener::from_std(socket)?, Arc::clone(shared));
-    *shared.accepting.lock() = Some(tokio::spawn(Arc::clone(shared).run_essential(task)));
+    shared.accepting.lock().push(tokio::spawn(Arc::clone(shared).run_essential(task)));
     Ok(())
 }
 

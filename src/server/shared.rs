@@ -35,8 +35,8 @@ pub(super) struct Shared {
     pub idle: Arc<Notify>,
     /// Held while the clock is being moved by hand, so that such moves happen one at a time.
     pub advancing: tokio::sync::Mutex<()>,
-    /// The task that accepts connections on the server's first TCP address. Aborting it closes the port.
-    pub accepting: Mutex<Option<JoinHandle<()>>>,
+    /// The tasks that accept connections, one for each TCP address. Aborting one closes its socket.
+    pub accepting: Mutex<Vec<JoinHandle<()>>>,
     /// Becomes true when the server is to stop.
     stopping: watch::Sender<bool>,
 }
@@ -69,7 +69,7 @@ impl Shared {
             earlier_alarm: Notify::new(),
             idle,
             advancing: tokio::sync::Mutex::new(()),
-            accepting: Mutex::new(None),
+            accepting: Mutex::default(),
             stopping: watch::Sender::new(false),
         }
     }

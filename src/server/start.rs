@@ -109,14 +109,7 @@ impl ServerBuilder {
         if !self.has_tcp {
             return Ok((Vec::new(), SocketAddr::new(self.ip, 0)));
         }
-        let failed = |addr| move |cause| StartError::Listen { addr, cause };
-        let wanted = SocketAddr::new(self.ip, self.config.port);
-        let (first, addr) = listener::bind(wanted).map_err(failed(wanted))?;
-        let mut sockets = vec![first];
-        for other in self.other_ips.iter().map(|&ip| SocketAddr::new(ip, addr.port())) {
-            sockets.push(listener::bind_another(other).map_err(failed(other))?);
-        }
-        Ok((sockets, addr))
+        listener::bind_all(SocketAddr::new(self.ip, self.config.port), &self.other_ips)
     }
 
     fn check_passwords(&self) -> Result<(), StartError> {
@@ -174,9 +167,7 @@ impl ThreadInput {
         ));
         self.setups.into_iter().for_each(|setup| setup(&shared, self.addr));
         runtime.block_on(async {
-            // Only the last task to start is kept in `Shared::accepting`. That must be the first address's,
-            // because a sandbox aborts it to simulate an outage.
-            self.sockets.into_iter().rev().try_for_each(|socket| listener::start(socket, &shared))?;
+            self.sockets.into_iter().try_for_each(|socket| listener::start(socket, &shared))?;
             let (for_time, for_journal) = (Arc::clone(&shared), Arc::clone(&shared));
             tokio::spawn(Arc::clone(&shared).run_essential(async move { for_time.run_timers().await }));
             tokio::spawn(Arc::clone(&shared).run_essential(async move { for_journal.run_journal().await }));

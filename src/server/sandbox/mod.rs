@@ -48,6 +48,7 @@ impl ServerBuilder {
     fn start_sandbox_with(mut self, setup: fn(&mut Engine, SocketAddr)) -> Result<Sandbox, StartError> {
         self.config.rising_tokens = false;
         let (outages, requested) = tokio::sync::mpsc::unbounded_channel();
+        let other_ips = self.other_ips.clone();
         let server = self
             .broadcast_releases()
             .before_listening(move |shared, addr| {
@@ -57,7 +58,7 @@ impl ServerBuilder {
                 shared.runtime.spawn(tasks::run_all(Arc::clone(shared), tasks));
             })
             .start()?;
-        let port = Arc::new(Port::new(Arc::clone(&server.shared), server.addr));
+        let port = Arc::new(Port::new(Arc::clone(&server.shared), server.addr, other_ips));
         server.shared.runtime.spawn(Arc::clone(&port).serve(requested));
         Ok(Sandbox { server, port })
     }

@@ -1,6 +1,6 @@
 //! Takes a sandbox down and brings it back on the same TCP port, to simulate an outage or a restart.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use socket2::Socket;
@@ -15,13 +15,15 @@ use crate::server::{Connection, StartError, block_on, listener};
 pub(super) struct Port {
     shared: Arc<Shared>,
     addr: SocketAddr,
-    /// While the sandbox is down, a socket that is bound to its port so that no other process gets it.
-    reservation: Mutex<Option<Socket>>,
+    /// The other addresses on which the sandbox listens, with the same port.
+    other_ips: Vec<IpAddr>,
+    /// While the sandbox is down, a socket for each address, bound to the port so that no other process gets it.
+    reservation: Mutex<Vec<Socket>>,
 }
 
 impl Port {
-    pub fn new(shared: Arc<Shared>, addr: SocketAddr) -> Port {
-        Port { shared, addr, reservation: Mutex::new(None) }
+    pub fn new(shared: Arc<Shared>, addr: SocketAddr, other_ips: Vec<IpAddr>) -> Port {
+        Port { shared, addr, other_ips, reservation: Mutex::default() }
     }
 
     /// Carries out the outages that clients ask for, in order.
@@ -46,12 +48,15 @@ impl Port {
             sandbox::simulate_restart(engine, spared);
             engine.suspend();
         });
-        let accepting = self.shared.accepting.lock().take();
-        if let Some(accepting) = accepting {
-            accepting.abort();
-            let _cancelled = accepting.await;
+        let accepting = std::mem::take(&mut *self.shared.accepting.lock());
+        for task in accepting {
+            task.abort();
+            let _cancelled = task.await;
+        }
+        if reservation.is_empty() {
+            let others = self.other_ips.iter().map(|&ip| SocketAddr::new(ip, self.addr.port()));
             // If reserving fails, the only risk is that another process takes the port before the restart.
-            *reservation = listener::reserve(self.addr).ok();
+            reservation.extend(others.chain([self.addr]).flat_map(listener::reserve));
         }
         match outage {
             Outage::Stop => return Ok(()),
@@ -59,11 +64,11 @@ impl Port {
             Outage::RestartEmpty => self.shared.with_engine(|engine| Checkpoint::default().restore(engine)),
         }
         self.shared.with_engine(Engine::resume);
-        let failed = |cause| StartError::Listen { addr: self.addr, cause };
-        drop(reservation.take());
-        let (socket, _) = listener::bind(self.addr).map_err(failed)?;
+        reservation.clear();
+        let (sockets, _) = listener::bind_all(self.addr, &self.other_ips)?;
         self.shared.with_engine(|engine| set_down(engine, false));
-        listener::start(socket, &self.shared).map_err(failed)
+        let started = sockets.into_iter().try_for_each(|socket| listener::start(socket, &self.shared));
+        started.map_err(|cause| StartError::Listen { addr: self.addr, cause })
     }
 
     /// Opens a connection for the test's own commands. This works even while the sandbox is down.

@@ -129,3 +129,25 @@ fn a_sandbox_on_a_fixed_port_is_ready_for_the_first_client_that_reaches_it() {
         assert!(reply == "[]" || has_failed.get().is_some(), "{reply}");
     }
 }
+
+/// Only Linux has more than one IPv4 loopback address by default.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_sandbox_goes_down_and_comes_back_on_all_its_addresses() {
+    let other_ip = std::net::Ipv4Addr::new(127, 0, 0, 2).into();
+    let sandbox = Server::builder().also_bind(other_ip).start_sandbox().unwrap();
+    let addresses = [sandbox.addr(), (other_ip, sandbox.addr().port()).into()];
+    for _ in 0..2 {
+        sandbox.stop();
+        for address in addresses {
+            assert_eq!(
+                TcpStream::connect(address).unwrap_err().kind(),
+                std::io::ErrorKind::ConnectionRefused
+            );
+        }
+        sandbox.restart().unwrap();
+        for address in addresses {
+            Peer::Socket(BufReader::new(TcpStream::connect(address).unwrap())).expect("PING", "PONG");
+        }
+    }
+}
