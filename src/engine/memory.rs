@@ -11,6 +11,7 @@
 //! a whole request                                       limit
 //! a script's first write, and creates a key             limit
 //! a script's first write, to existing keys              limit + reserve
+//! a delivery to a stream's consumer                     limit + reserve
 //! in the middle of a request                            limit + reserve
 //! in the middle of a request, and creates a small key   limit + 2 * reserve
 //! a receipt                                             2 * limit + 3 * reserve
@@ -112,6 +113,7 @@ impl Engine {
 
         let creates_key = command.keys(args).any(|key| self.db().lookup_write(key).is_none());
         let allowed_excess = match context {
+            _ if command.growth == Growth::Delivers => reserve,
             WriteContext::MidRequest if creates_key && is_small(command, args) => {
                 let receipts_left = &mut self.current.usage.receipts_left;
                 let is_receipt = *receipts_left > 0 || key.is_some_and(model::is_helper_key);

@@ -2,6 +2,7 @@
 //! client unblocks it.
 
 use super::{Collection, StreamWait, Wait};
+use crate::engine::memory::WriteContext;
 use crate::engine::per_key::DbKey;
 use crate::engine::store::Value;
 use crate::engine::{Engine, SessionId, commands};
@@ -146,9 +147,13 @@ impl Engine {
         }
         self.answer(id, |engine, reply| {
             let args = Args(&wait.request.borrow());
+            let command = engine.commands.get(args);
+            if let Some(command) = command {
+                engine.check_memory(command, args, WriteContext::WholeRequest)?;
+            }
             // The change that woke the reader also invalidated its keys for client-side caching, so the keys
             // must be tracked again.
-            if let Some(command) = engine.commands.get(args).filter(|_| engine.tracking.is_in_use()) {
+            if let Some(command) = command.filter(|_| engine.tracking.is_in_use()) {
                 engine.tracking.note_read(&mut engine.sessions, id, command, args);
             }
             commands::resume_read(engine, args, wait.deadline_ms, reply)

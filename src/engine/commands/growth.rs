@@ -31,6 +31,8 @@ pub(crate) enum Growth {
     ScoresMembers,
     /// The command renames its first key to its second.
     Renames,
+    /// The command can add a stream's consumers and pending entries. Consumers need it to empty the stream.
+    Delivers,
 }
 
 impl Growth {

@@ -98,6 +98,37 @@ fn a_full_server_takes_no_entries_but_lets_consumers_finish_theirs() {
 }
 
 #[test]
+fn consumers_cannot_take_a_full_server_beyond_its_reserve() {
+    const RESERVE: usize = 4 << 20;
+    for command in [
+        "XREADGROUP GROUP workers NAME STREAMS jobs >",
+        "XCLAIM jobs workers NAME 0 1 FORCE",
+        "XAUTOCLAIM jobs workers NAME 0 0",
+    ] {
+        let server = frozen();
+        let talk = Talk::to(&server);
+        talk.expect("XADD jobs 1 n 1", "1-0").expect("XGROUP CREATE jobs workers 0", "OK");
+        talk.expect("CONFIG SET maxmemory 1", "OK");
+        talk.ask("XREADGROUP GROUP workers ann STREAMS jobs >");
+
+        let as_new_consumer = |number| command.replace("NAME", &format!("{number}{}", "x".repeat(60_000)));
+        assert!((0..100).any(|number| talk.ask(&as_new_consumer(number)).starts_with("OOM")), "{command}");
+        assert!((RESERVE..RESERVE + (1 << 20)).contains(&used_memory(&talk)));
+        talk.expect("XACK jobs workers 1", "1");
+    }
+}
+
+#[test]
+fn a_blocked_consumer_is_refused_too_once_the_reserve_is_used_up() {
+    let server = frozen();
+    let (talk, reader) = (Talk::to(&server), Talk::to(&server));
+    talk.expect("XGROUP CREATE jobs workers 0 MKSTREAM", "OK").expect("CONFIG SET maxmemory 100000", "OK");
+    let waiting = reader.begin("XREADGROUP GROUP workers ann BLOCK 0 STREAMS jobs >");
+    talk.expect(&format!("XADD jobs 1 n {}", "x".repeat(5 << 20)), "1-0");
+    assert!(answer(waiting).starts_with("OOM"));
+}
+
+#[test]
 fn sort_refuses_to_store_more_than_a_gibibyte() {
     let server = frozen();
     let talk = Talk::to(&server);
