@@ -9,7 +9,12 @@
     allow(dead_code, reason = "the client and the server each use only some of these names")
 )]
 
+use std::time::Duration;
+
 use smallvec::SmallVec;
+
+/// The longest lease that the server grants and the client asks for: a leap year.
+pub(crate) const MAX_LEASE: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 /// A derived name, which needs no allocation unless it is unusually long.
 pub(crate) type Name = SmallVec<[u8; 96]>;

@@ -16,8 +16,9 @@ const MAX_TIMERS_PER_TICK: usize = 500;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Timer {
     /// A key expires. `db` is the number that the key's database had before any `SWAPDB`, and `position` is
-    /// the key's position in that database's table.
-    Key { db: u8, position: u32 },
+    /// the key's position in that database's table. `is_intended` says that the key is a lock whose lease is
+    /// meant to run out then.
+    Key { db: u8, position: u32, is_intended: bool },
     /// A blocked command, such as `BLPOP`, times out.
     Blocked { session_slot: u32 },
     /// The deadline of a waiter in a native lock's queue has come.
@@ -125,9 +126,9 @@ impl Engine {
 
     fn fire(&mut self, timer: Timer) {
         match timer {
-            Timer::Key { db, position } => {
+            Timer::Key { db, position, is_intended } => {
                 let db = self.store.db_from_origin(db);
-                self.store.db(db).timer_fired(position as usize);
+                self.store.db(db).timer_fired(position as usize, is_intended);
             }
             Timer::Blocked { session_slot } => self.block_timer_fired(self.sessions.in_slot(session_slot)),
             Timer::LockWait { waiter } => self.lock_wait_timer_fired(waiter as usize),

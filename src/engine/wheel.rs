@@ -100,8 +100,8 @@ impl<T: Copy> Wheel<T> {
         self.timers[(id.0.get() - HEAD_NODES) as usize].deadline_ms
     }
 
-    pub fn set_payload(&mut self, id: TimerId, payload: T) {
-        self.timer(id.0.get()).payload = payload;
+    pub fn payload_mut(&mut self, id: TimerId) -> &mut T {
+        &mut self.timer(id.0.get()).payload
     }
 
     /// Removes the earliest timer, if its deadline is at or before `now_ms`.

@@ -98,6 +98,12 @@ impl<K> Guard<K> {
         self.first().hold_count()
     }
 
+    /// Lets a release free the lock at once, although [`hold_at_least`](crate::Lock::hold_at_least) has not
+    /// passed. Call this if the work never began, so that another process can do it.
+    pub fn cancel_hold_at_least(&self) {
+        self.acquisitions().for_each(|it| it.cancel_hold_at_least());
+    }
+
     /// Gives the lock up. Fails with [`Error::Lost`] if it was lost meanwhile, so that what was done
     /// under it may have overlapped with another holder.
     ///

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::error::Error;
+use crate::layout::MAX_LEASE;
 
 /// How long to wait for a lock that someone else holds, or whose server is unreachable.
 ///
@@ -29,7 +30,7 @@ impl Wait {
     }
 }
 
-/// How long a lock outlives a holder that has stopped: from 10 ms to 365 days.
+/// How long a lock outlives a holder that has stopped: from 10 ms to 366 days.
 ///
 /// The default is a renewed lease of 30 seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,11 +59,13 @@ impl Default for Lease {
     }
 }
 
-pub(in crate::client) const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-
 /// Refuses a lease that is too short to outlast clock drift, or too long to be meant.
 pub(in crate::client) fn check_term(term: Duration) -> Result<(), Error> {
-    if (Duration::from_millis(10)..=YEAR).contains(&term) { Ok(()) } else { Err(Error::InvalidLease(term)) }
+    if (Duration::from_millis(10)..=MAX_LEASE).contains(&term) {
+        Ok(())
+    } else {
+        Err(Error::InvalidLease(term))
+    }
 }
 
 /// The part of a lease's term that is safe to rely on even if the server's clock runs fast: all but 1% and 2

@@ -107,7 +107,7 @@ pub enum Error {
     },
 
     /// The lease is too short to outlast clock drift, or so long that it must be a mistake.
-    #[error("a lease must be from 10 ms to 365 days, not {0:?}")]
+    #[error("a lease must be from 10 ms to 366 days, not {0:?}")]
     InvalidLease(Duration),
 
     /// A lock was given no name.

@@ -53,6 +53,8 @@ struct State {
     lease_end: Moment,
     /// When the caller got the lock. It is `None` while a multi-lock waits for its other members.
     held_since: Option<Moment>,
+    /// Whether a release frees the lock at once, although `hold_at_least` has not passed.
+    ignores_hold_at_least: bool,
     /// The key under which this acquisition was last scheduled. The watchdog may have removed the entry
     /// since.
     schedule_key: Option<ScheduleKey>,
@@ -130,6 +132,10 @@ impl Acquisition {
 
     pub fn hold_count(&self) -> usize {
         self.state.lock().reentries + 1
+    }
+
+    pub fn cancel_hold_at_least(&self) {
+        self.state.lock().ignores_hold_at_least = true;
     }
 
     /// Locks the state, marks the lock as lost if its deadline has passed, and returns the state and the
@@ -340,7 +346,8 @@ impl Acquisition {
             state.reentries -= 1;
             return (outcome, None);
         }
-        let held_since = state.held_since.filter(|_| state.phase == Phase::Held);
+        let held_since =
+            state.held_since.filter(|_| state.phase == Phase::Held && !state.ignores_hold_at_least);
         let release = PendingRelease {
             was_granted: state.phase != Phase::Requesting,
             keep_for: held_since.map_or(Duration::ZERO, |since| since + self.lock.hold_at_least - now),

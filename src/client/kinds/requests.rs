@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::definitions::{ExtraKeys, Grant, Keys};
 use super::settings::LockSettings;
-use crate::client::base::{Error, YEAR, millis_rounded_up, time_to_live};
+use crate::client::base::{Error, millis_rounded_up, time_to_live};
 use crate::client::transport::{Answer, ConnectionState, Reply, Request, RequestWriter, SentCommand};
 use crate::clock::Moment;
 use crate::layout::{self, Name};
@@ -107,7 +107,11 @@ impl Acquire<'_> {
         let mut digits = Buffer::new();
         let mut args = Args::from_slice(&[b"LOCK.ACQUIRE", self.lock.key(), self.owner, b"LEASE", term]);
         if !self.wait.is_zero() {
-            let wait = if self.wait > YEAR { "FOREVER" } else { digits.format(millis_rounded_up(self.wait)) };
+            let wait = if self.wait > layout::MAX_LEASE {
+                "FOREVER"
+            } else {
+                digits.format(millis_rounded_up(self.wait))
+            };
             args.extend_from_slice(&[b"WAIT", wait.as_bytes()]);
             if writer.capabilities().needs_heartbeats {
                 args.extend_from_slice(&[b"HEARTBEAT", HEARTBEAT_TIMEOUT_MS]);
@@ -203,8 +207,16 @@ impl Request for Release<'_> {
         let call = ScriptCall { lock, op: "release", owner, args: &[], must_be_replicated: false };
         let (mut ms_digits, mut permit_digits) = (Buffer::new(), Buffer::new());
         if !self.keep_for.is_zero() {
-            let args = [b"shorten", ms_digits.format(millis_rounded_up(self.keep_for)).as_bytes(), owner];
-            writer.script(lock.kind.script, &keys(lock, lock.kind.renewal_keys, owner), &args)
+            let delay = ms_digits.format(millis_rounded_up(self.keep_for)).as_bytes();
+            if is_native(lock, writer) {
+                writer.command(&[b"LOCK.RELEASE", lock.key(), owner, b"AFTER", delay])
+            } else {
+                writer.script(
+                    lock.kind.script,
+                    &keys(lock, lock.kind.renewal_keys, owner),
+                    &[b"shorten", delay, owner],
+                )
+            }
         } else if is_native(lock, writer) {
             writer.command(&[b"LOCK.RELEASE", lock.key(), owner])
         } else if lock.kind.grant == Grant::Lease {

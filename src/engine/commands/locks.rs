@@ -17,15 +17,12 @@ pub(super) const COMMANDS: &[Command] = &[
         .grows(Growth::OnlyByCreating),
     row("lock.info", 2, READ | FAST, Keys::ONE, lock_info::info),
     row("lock.list", -2, READ, Keys::None, list),
-    row("lock.release", 3, WRITE | FAST, Keys::ONE, |engine, args, reply| {
-        reply.flag(engine.release(args[1], args[2])?)
-    })
-    .with_role(Role::Release),
+    row("lock.release", -3, WRITE | FAST, Keys::ONE, release).with_role(Role::Release),
     row("lock.renew", -4, WRITE | FAST, Keys::Range { first: 2, last: -2, step: 2 }, renew)
         .with_role(Role::Renew),
 ];
 
-const MAX_LEASE_MS: i64 = 366 * 24 * 60 * 60 * 1000;
+const MAX_LEASE_MS: i64 = layout::MAX_LEASE.as_millis() as i64;
 
 const USAGE: Error = Error::new(
     "ERR syntax error, expected LOCK.ACQUIRE key owner LEASE ms [WAIT ms|FOREVER] [FENCED] [NOTIFY [HEARTBEAT ms]]",
@@ -92,6 +89,16 @@ fn acquire(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         return Err(Error::new("ERR HEARTBEAT needs NOTIFY: a blocked connection cannot repeat its request"));
     }
     engine.acquire(key, owner, options, reply)
+}
+
+/// `LOCK.RELEASE key owner [AFTER ms]`
+fn release(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let was_held = match args.len() {
+        3 => engine.release(args[1], args[2])?,
+        5 if args.is(3, "after") => engine.release_after(args[1], args[2], lease_ms(args, 4)?)?,
+        _ => return Err(Error::new("ERR syntax error, expected LOCK.RELEASE key owner [AFTER ms]")),
+    };
+    reply.flag(was_held)
 }
 
 fn require_resp3(engine: &mut Engine) -> Outcome {

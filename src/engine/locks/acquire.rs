@@ -51,6 +51,23 @@ impl Engine {
         Ok(true)
     }
 
+    /// `LOCK.RELEASE ... AFTER`: the holder has finished, and the lock stays taken for `delay_ms` more.
+    pub(in crate::engine) fn release_after(
+        &mut self,
+        key: &[u8],
+        owner: &[u8],
+        delay_ms: u64,
+    ) -> Outcome<bool> {
+        self.withdraw(key, owner);
+        let held = self.db().lookup_write_as::<Hash>(key)?.is_some_and(|hash| is_held_by(hash, owner));
+        if held {
+            let deadline_ms = self.now.ms() + delay_ms;
+            self.db().expire_at(key, Some(deadline_ms));
+            self.db().intend_expiry(key);
+        }
+        Ok(held)
+    }
+
     /// `LOCK.RENEW`, for one lock. A key of another type counts as a lost lock, not as an error.
     pub(in crate::engine) fn renew(&mut self, key: &[u8], owner: &[u8], lease_ms: u64) -> bool {
         let held = self.holds(self.current.db, key, owner);

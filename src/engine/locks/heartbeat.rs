@@ -130,6 +130,9 @@ mod tests {
             queue.run(answer);
             queue.tick(9..=10);
             assert!(queue.is_held_by(holder), "{answer}");
+            assert_eq!(queue.0.store.counters.locks_expired, 0, "an unused offer is no lease that ran out");
+            queue.tick([40]);
+            assert_eq!(queue.0.store.counters.locks_expired, u64::from(holder == "bob"), "{answer}");
         }
     }
 

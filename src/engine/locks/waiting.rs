@@ -105,6 +105,10 @@ impl Engine {
             }
             HandOver::Refuse => Ok(Answer::Refused),
         };
+        if let Ok(Answer::Offered { .. }) = outcome {
+            // A waiter that lets an offer run out has never used the lock.
+            self.store.db(waiter.lock.db).intend_expiry(&waiter.lock.key);
+        }
         outcome.unwrap_or_else(Answer::Failed)
     }
 

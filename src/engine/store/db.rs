@@ -13,6 +13,7 @@
 
 use super::entries::Stored;
 use super::{Database, Edit, Effect, Entry, Event, IncidentKind, KeyChange, Store, ValueType};
+use crate::engine::timers::Timer;
 use crate::model::{Class, Treatment};
 use crate::resp::{Error, Outcome};
 
@@ -215,10 +216,29 @@ impl<'a> Db<'a> {
     }
 
     /// Removes the key whose timer has just fired.
-    pub fn timer_fired(mut self, position: usize) {
+    pub fn timer_fired(mut self, position: usize, is_intended: bool) {
         self.entry_mut(position).timer = None;
         self.database().keys_with_ttl -= 1;
-        self.expire(position);
+        self.remove_expired(position, is_intended);
+    }
+
+    /// Records that the lock's present lease is meant to run out, so that its end is not reported as a fault.
+    /// A new deadline undoes this.
+    pub fn intend_expiry(mut self, key: &[u8]) {
+        if let Some(position) = self.find(key)
+            && let Some(is_intended) = self.expiry_intent(position)
+        {
+            *is_intended = true;
+        }
+    }
+
+    /// Whether the entry's expiry is intended, or `None` if the entry has no TTL.
+    fn expiry_intent(&mut self, position: usize) -> Option<&mut bool> {
+        let timer = self.entry(position).timer?;
+        match self.store.timers.payload_mut(timer) {
+            Timer::Key { is_intended, .. } => Some(is_intended),
+            _ => None,
+        }
     }
 
     /// Expires the key at once, whatever its deadline. Returns whether the key existed.
@@ -255,9 +275,16 @@ impl<'a> Db<'a> {
 
     #[cold]
     fn expire(&mut self, position: usize) {
-        self.record_incidents(position, IncidentKind::Expired);
+        let is_intended = self.expiry_intent(position).is_some_and(|is_intended| *is_intended);
+        self.remove_expired(position, is_intended);
+    }
+
+    fn remove_expired(&mut self, position: usize, is_intended: bool) {
+        if !is_intended {
+            self.record_incidents(position, IncidentKind::Expired);
+        }
         let (key, entry) = self.remove_entry(position);
-        self.store.counters.locks_expired += u64::from(entry.is_likely_lock(&key));
+        self.store.counters.locks_expired += u64::from(!is_intended && entry.is_likely_lock(&key));
         self.store.counters.expired += 1;
         self.journal(&key, Effect::Remove);
         self.note_change(&key, Event::Expired);

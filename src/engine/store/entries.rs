@@ -74,11 +74,10 @@ impl Db<'_> {
         let (key, entry) = database.entries.at(position);
         self.store.bytes -= entry.bytes(key);
         // The table's last entry is about to move to this position, so its timer must point here.
-        if let Some(last_timer) = database.entries.at(database.entries.len() - 1).1.timer {
-            self.store.timers.set_payload(
-                last_timer,
-                Timer::Key { db: self.store.origins[self.index], position: position as u32 },
-            );
+        if let Some(last_timer) = database.entries.at(database.entries.len() - 1).1.timer
+            && let Timer::Key { position: moved, .. } = self.store.timers.payload_mut(last_timer)
+        {
+            *moved = position as u32;
         }
         database.entries.swap_remove(position)
     }
@@ -94,9 +93,10 @@ impl Db<'_> {
             database.keys_with_ttl -= 1;
         }
         if let Some(deadline_ms) = deadline_ms {
-            entry.timer = Some(
-                timers.insert(deadline_ms, Timer::Key { db: origins[self.index], position: position as u32 }),
-            );
+            entry.timer = Some(timers.insert(
+                deadline_ms,
+                Timer::Key { db: origins[self.index], position: position as u32, is_intended: false },
+            ));
             database.keys_with_ttl += 1;
         }
     }

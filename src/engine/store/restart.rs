@@ -5,7 +5,6 @@
 //! downtime a lock that had 20 s left still has 20 s, and a lock that had 5 minutes left has 30 s.
 
 use super::{Entry, Store};
-use crate::engine::timers::Timer;
 use crate::engine::wheel::Wheel;
 use crate::model;
 
@@ -45,13 +44,13 @@ impl Store {
     /// Moves every key's deadline to the later run's clock. No client may be waiting on a timer.
     pub fn rebase_deadlines(&mut self, restart: Restart) {
         let mut timers = Wheel::new(restart.started_ms.saturating_sub(1));
-        for (db, database) in self.origins.into_iter().zip(&mut self.databases) {
+        for database in &mut self.databases {
             for position in 0..database.entries.len() {
                 let (key, entry) = database.entries.at(position);
                 let Some(timer) = entry.timer else { continue };
                 let deadline_ms = restart.rebase(self.timers.deadline_ms(timer), key, entry);
                 database.entries.value_mut(position).timer =
-                    Some(timers.insert(deadline_ms, Timer::Key { db, position: position as u32 }));
+                    Some(timers.insert(deadline_ms, *self.timers.payload_mut(timer)));
             }
         }
         self.timers = timers;

@@ -246,3 +246,29 @@ async fn the_limits_on_a_hold_are_counted_from_the_grant() {
     server.advance(SECOND);
     assert!(matches!(guard.check(), Err(Error::Lost { cause: Loss::HeldTooLong, .. })));
 }
+
+#[tokio::test]
+async fn a_least_hold_is_no_lease_that_ran_out_and_can_be_cancelled() {
+    let sandbox = Server::builder().manual_clock().start_sandbox().unwrap();
+    let lock = sandbox.client().lock("a").hold_at_least(60 * SECOND);
+    lock.run(Wait::NONE, async |_| ()).await.unwrap();
+    assert_eq!(number(&sandbox, "PTTL a"), 60_000);
+    sandbox.advance(60 * SECOND);
+    assert!(format!("{:?}", sandbox.call(["INFO", "locks"])).contains("locks_expired_while_held:0"));
+
+    lock.run(Wait::NONE, async |guard| guard.cancel_hold_at_least()).await.unwrap();
+    assert_eq!(number(&sandbox, "EXISTS a"), 0);
+    assert_eq!((sandbox.findings(), sandbox.hints()), (vec![], vec![]));
+}
+
+#[tokio::test]
+async fn the_client_and_the_server_have_the_same_longest_lease() {
+    let server = frozen();
+    let longest = 366 * 24 * 3600 * SECOND;
+    let acquire = |term| server.client().lock("a").lease(Lease::fixed(term)).acquire(Wait::NONE);
+    assert!(matches!(acquire(longest + MILLISECOND).await, Err(Error::InvalidLease(_))));
+    let too_long = (longest + MILLISECOND).as_millis().to_string();
+    let refusal = server.call(["LOCK.ACQUIRE", "a", "ann", "LEASE", &too_long]);
+    assert!(matches!(refusal, leasehold::Frame::SimpleError { .. }));
+    assert!(acquire(longest).await.is_ok());
+}

@@ -299,3 +299,26 @@ fn an_owner_that_the_hash_cannot_hold_is_refused() {
     talk.expect("EXISTS door", "0").expect("LOCK.ACQUIRE door MODE LEASE 1000", "OK");
     assert!(talk.ask("LOCK.INFO door").contains("MODE"));
 }
+
+#[test]
+fn a_delayed_release_sets_the_lease_and_its_end_is_no_expiry_while_held() {
+    let server = frozen();
+    let talk = Talk::to(&server);
+    for key in ["other", "renewed", "door"] {
+        talk.expect(&format!("LOCK.ACQUIRE {key} ann LEASE 9000"), "OK");
+    }
+    talk.expect("LOCK.RELEASE door bob AFTER 100", "0").expect("PTTL door", "9000");
+    assert!(talk.ask("LOCK.RELEASE door ann AFTER").contains("[AFTER ms]"));
+    assert!(talk.ask("LOCK.RELEASE door ann AFTER 0").contains("from 1 to"));
+    talk.expect("LOCK.RELEASE renewed ann AFTER 100", "1").expect("LOCK.RENEW 200 renewed ann", "[1]");
+    talk.expect("LOCK.RELEASE door ann after 100", "1").expect("PTTL door", "100");
+    talk.expect("LOCK.RELEASE other ann", "1");
+    let waiter = Talk::to(&server);
+    let waiting = waiter.begin("LOCK.ACQUIRE door bob LEASE 9000 WAIT FOREVER");
+
+    server.advance(ms(100));
+    assert_eq!(answer(waiting), "OK");
+    assert!(talk.ask("INFO locks").contains("locks_expired_while_held:0"));
+    server.advance(ms(100));
+    assert!(talk.ask("INFO locks").contains("locks_expired_while_held:1"));
+}

@@ -193,7 +193,7 @@ pub async fn tokens_rise_across_clients_and_kinds(site: Site) {
 
 pub async fn bad_terms_are_refused_and_change_nothing(site: Site) {
     let client = site.client().await;
-    for term in [Duration::ZERO, Duration::from_millis(9), Duration::from_secs(366 * 86_400), Duration::MAX] {
+    for term in [Duration::ZERO, Duration::from_millis(9), Duration::from_secs(367 * 86_400), Duration::MAX] {
         let lock = client.lock("a").lease(Lease::renewed(term));
         assert_eq!(lock.acquire(Wait::NONE).await.unwrap_err(), Error::InvalidLease(term));
     }
