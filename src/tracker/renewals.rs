@@ -71,6 +71,12 @@ impl Lock {
         if operation == Some(Intent::Check) {
             return;
         }
+        let is_release = operation == Some(Intent::Release)
+            || ctx
+                .activity
+                .explicit_attempts
+                .iter()
+                .any(|(intent, named)| *intent == Intent::Release && named == owner);
         let is_symfony_lock = self.is_sorted_set && self.kind != LockKind::Semaphore;
         let hold = self.holds.get_mut(owner).expect("the caller found this owner among the holds");
         if let Some((old, new)) = hold.lease.zip(lease) {
@@ -78,7 +84,7 @@ impl Lock {
             // Symfony sets the lease again as part of each acquisition, and ShedLock as part of each release.
             // Neither of those shows that the lease is being kept alive.
             if is_shorter
-                || operation == Some(Intent::Release)
+                || is_release
                 || model::is_shedlock_owner(owner)
                 || (is_symfony_lock && hold.lease_mode == LeaseMode::Fixed)
             {
