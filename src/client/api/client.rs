@@ -53,8 +53,8 @@ impl Client {
         ClientOptions::new().connect(url).await
     }
 
-    /// A client of a server in this process. `ordinal` gives it a different UUID from other clients with the
-    /// same seed.
+    /// A client of a server in this process. Clients with the same [seed](ClientOptions::seed) must each get
+    /// a different `ordinal`, so that their UUIDs differ.
     #[cfg(feature = "server")]
     pub(crate) fn in_process(
         host: Arc<dyn crate::local::LocalServer>,
@@ -90,7 +90,7 @@ impl Client {
         Counter(ClientLock::new(&self.state, LockSettings::new(kind, name.into())))
     }
 
-    /// The exclusive lock, and the one to use unless there is a reason for another. Redisson's `RLock`.
+    /// The exclusive lock, which is the right kind for most uses. Redisson's `RLock`.
     ///
     /// A leasehold server grants it in order of arrival.
     pub fn lock(&self, name: impl Into<String>) -> Lock {
@@ -102,7 +102,7 @@ impl Client {
         self.lock_of(&kinds::SPIN, name)
     }
 
-    /// An exclusive lock that any server grants in order of arrival. Redisson's `RFairLock`.
+    /// An exclusive lock that is granted in order of arrival, even on Redis. Redisson's `RFairLock`.
     pub fn fair_lock(&self, name: impl Into<String>) -> Lock {
         self.lock_of(&kinds::FAIR, name)
     }
@@ -148,7 +148,7 @@ impl Client {
         Latch(self.counter_of(&kinds::LATCH, name))
     }
 
-    /// Waits for the releases that dropped guards and cancelled acquires have left under way.
+    /// Waits for the background releases that were started by dropping a guard or cancelling an acquire.
     ///
     /// Call it before the runtime shuts down, or those locks stay held until their leases end.
     pub async fn flush(&self) {

@@ -14,7 +14,7 @@ use crate::client::kinds::LockSettings;
 pub(super) struct Counter(pub ClientLock);
 
 impl Counter {
-    /// Sets the number unless the key exists, and returns whether it did.
+    /// Sets the number unless the key exists. Returns whether the number was set.
     async fn create(&self, value: u32) -> Result<bool, Error> {
         Ok(self.run_script("init", value.into()).await? == 1)
     }
@@ -32,6 +32,7 @@ impl Counter {
     /// remembers the result for a while, so that a resent request does not change the number twice.
     async fn run_script(&self, op: &'static str, amount: i64) -> Result<i64, Error> {
         let client = &self.0.client;
+        // The ids that name lock holders are unique, so a new one can serve as the request's id.
         let (_, request_id) = client.new_owner("");
         let remember_ms = millis_rounded_up(client.context.options.resend_window()).to_string();
         let reply =
@@ -89,7 +90,7 @@ pub struct LeasedSemaphore(pub(super) Counter);
 impl LeasedSemaphore {
     common_semaphore_methods!();
 
-    /// Returns a lock that takes and releases `count` permits together. `count` may be from 1 to 10,000.
+    /// Returns a lock that takes and releases `count` permits together. `count` must be from 1 to 10,000.
     pub fn permits(&self, count: u32) -> Lock {
         let Counter(semaphore) = &self.0;
         Lock::new(&semaphore.client, self.0.settings_for(count))
@@ -130,7 +131,8 @@ impl Permits {
         self.0.release().await
     }
 
-    /// Keeps the permits out of the semaphore for good. This suits a semaphore that counts items to consume.
+    /// Keeps the permits out of the semaphore permanently. This suits a semaphore that counts items to
+    /// consume.
     pub fn forget(mut self) {
         self.0.holds[0].mark_nothing_on_server();
     }

@@ -17,7 +17,7 @@ use crate::layout;
 pub use crate::model::LockKind;
 use crate::model::{self, Class, Holders};
 
-/// The `COUNT` of each step of a scan.
+/// The `COUNT` argument of each `SCAN` or `LOCK.LIST`.
 const KEYS_PER_PAGE: &[u8] = b"500";
 
 /// A hash with more fields than this is assumed not to be a lock.
@@ -40,7 +40,7 @@ pub(super) enum KeysWithoutTtl {
 pub struct HeldLock {
     /// The lock's key. Bytes that are not UTF-8 appear as U+FFFD.
     pub name: String,
-    /// The kind of lock, as recognised from its layout.
+    /// The kind of lock, as recognised from the key's type and contents.
     pub kind: LockKind,
     /// The id of each holder. For a string lock, this is the string's value.
     pub holders: Vec<String>,
@@ -54,12 +54,12 @@ pub struct HeldLock {
     pub candidate: bool,
     /// How long ago the lock was last free. Only a leasehold server reports this.
     pub held_for: Option<Duration>,
-    /// The details of each holder.
+    /// The same holders as in `holders`, with their details.
     pub holds: Vec<HolderOrWaiter>,
     /// The details of the first hundred or so waiters, as far as the server knows them.
     pub queue: Vec<HolderOrWaiter>,
-    /// The Unix time at which the lock was taken, which distinguishes this hold from a later one by the same
-    /// holder.
+    /// The Unix time at which the lock was taken, which shows later whether the same holder has since
+    /// released the lock and taken it again.
     pub(super) since_ms: Option<i64>,
 }
 
@@ -113,11 +113,12 @@ impl ServerInspector<'_> {
 
     /// Adds the server's locks whose names match `pattern` to `found`, by key.
     async fn scan(&self, pattern: &str, found: &mut BTreeMap<Vec<u8>, HeldLock>) -> Result<(), Error> {
-        let verb: &[u8] = if self.is_native() { b"LOCK.LIST" } else { b"SCAN" };
+        let command: &[u8] = if self.is_native() { b"LOCK.LIST" } else { b"SCAN" };
         let mut cursor = b"0".to_vec();
         loop {
-            let page =
-                self.query(&[verb, &cursor, b"MATCH", pattern.as_bytes(), b"COUNT", KEYS_PER_PAGE]).await?;
+            let page = self
+                .query(&[command, &cursor, b"MATCH", pattern.as_bytes(), b"COUNT", KEYS_PER_PAGE])
+                .await?;
             let [next, keys] = page.items() else {
                 return Err(Error::unexpected(&self.route.connection.state.server, &page));
             };
@@ -135,6 +136,7 @@ impl ServerInspector<'_> {
     /// gives `Nil` instead: the key may have changed type or moved to another node since the scan, and `SCAN`
     /// also lists keys that this user may not read.
     pub async fn query(&self, args: &[&[u8]]) -> Result<Reply, Error> {
+        // A `NOPERM` error that says "to run the" forbids the command itself, not the key.
         let is_about_the_key = |error: &str| {
             ["WRONGTYPE", "MOVED", "ASK"].iter().any(|code| error.starts_with(code))
                 || (error.starts_with("NOPERM") && !error.contains("to run the"))
@@ -148,7 +150,7 @@ impl ServerInspector<'_> {
 
     /// Describes the lock at `key`, or returns `None` if the key is not a lock.
     pub async fn describe(&self, key: &[u8], without_ttl: KeysWithoutTtl) -> Result<Option<HeldLock>, Error> {
-        // A helper key, such as a fair lock's queue, belongs to a lock that is listed under its own name.
+        // A helper key, such as a fair lock's queue, is part of a lock whose main key is listed instead.
         let lock = if model::is_helper_key(key) {
             None
         } else if self.is_native() {
@@ -172,8 +174,8 @@ impl ServerInspector<'_> {
         Ok(Some(lock))
     }
 
-    /// Moves the waiters in a fair lock's list to the front of `queue`, in the list's order. Any details that
-    /// `queue` already has about them are kept.
+    /// Reads the Redis list in which a fair lock's waiters queue, and puts those waiters at the front of
+    /// `queue`, in the list's order. Any details that `queue` already has about them are kept.
     async fn add_fair_queue(&self, key: &[u8], queue: &mut Vec<HolderOrWaiter>) -> Result<(), Error> {
         let owners =
             self.query(&[b"LRANGE", &layout::fair_queue(key), b"0", LAST_LISTED_WAITER_INDEX]).await?;
@@ -185,10 +187,10 @@ impl ServerInspector<'_> {
     }
 
     async fn subscribers(&self, channel: &[u8]) -> Result<usize, Error> {
-        let verb: &[u8] = if self.is_sharded() { b"SHARDNUMSUB" } else { b"NUMSUB" };
+        let command: &[u8] = if self.is_sharded() { b"SHARDNUMSUB" } else { b"NUMSUB" };
         // Some proxies and ACL users cannot run `PUBSUB`. The error counts as zero, so that the lock is still
         // listed.
-        let counts = self.call(&[b"PUBSUB", verb, channel]).await?;
+        let counts = self.call(&[b"PUBSUB", command, channel]).await?;
         Ok(counts.items().get(1).and_then(Reply::integer).unwrap_or(0) as usize)
     }
 
@@ -221,8 +223,8 @@ impl ServerInspector<'_> {
                 model::scanned_hash(key, fields).map(|(kind, holders, class)| lock(kind, holders, class))
             }
             b"zset" => {
-                let first = self.query(&[b"ZRANGE", key, b"0", b"1"]).await?;
-                let Some(kind) = model::kind_of_sorted_set(key, first.items().iter().map(Reply::bytes))
+                let first_two = self.query(&[b"ZRANGE", key, b"0", b"1"]).await?;
+                let Some(kind) = model::kind_of_sorted_set(key, first_two.items().iter().map(Reply::bytes))
                 else {
                     return Ok(None);
                 };

@@ -1,5 +1,5 @@
-//! [`Lock`], a handle that holds a lock's name and settings. It holds no lock itself: acquiring it gives a
-//! [`Guard`].
+//! [`Lock`], which is only a lock's name and settings. Acquiring it gives a [`Guard`], which stands for the
+//! held lock.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -19,8 +19,8 @@ use crate::client::transport::Reply;
 /// A named lock of any kind, made by a [`Client`](crate::Client) or a [`Redlock`](crate::Redlock).
 ///
 /// It is cheap to make and to clone, and any number of tasks may use it at once. Every acquisition counts as
-/// a different holder, so two tasks exclude each other even on one thread. `K` marks the extra methods that
-/// its guards have.
+/// a different holder, so two tasks exclude each other even on one thread. The marker type `K` says which
+/// extra methods the lock's guards have.
 #[must_use = "a lock does nothing until it is acquired"]
 pub struct Lock<K = Plain> {
     /// The one lock, or those that make up a multi-lock.
@@ -58,13 +58,14 @@ impl<K> Lock<K> {
     /// Keeps the lock taken for this long after each grant, even if it is released sooner or its holder
     /// crashes. An early release returns at once, and leaves the server to free the lock.
     ///
-    /// With [`Wait::NONE`], this makes a short job that several machines start at about one time run once.
+    /// Use this with [`Wait::NONE`] if several machines start the same short job at about the same time, and
+    /// only one of them should run it.
     pub fn hold_at_least(self, span: Duration) -> Lock<K> {
         self.change(|settings| settings.hold_at_least = span)
     }
 
-    /// Lets the lease end this long after each grant, so that work that hangs cannot keep the lock for ever.
-    /// The guard then reports [`Loss::HeldTooLong`](crate::Loss::HeldTooLong).
+    /// Ends the lease no later than this long after each grant, so that hung work cannot keep the lock for
+    /// ever. The guard then reports [`Loss::HeldTooLong`](crate::Loss::HeldTooLong).
     pub fn hold_at_most(self, span: Duration) -> Lock<K> {
         self.change(|settings| settings.hold_at_most = span)
     }
@@ -92,8 +93,8 @@ impl<K> Lock<K> {
     /// Does `work` under the lock and releases it.
     ///
     /// If the lock is lost, the work is dropped at its next `await` and the result is [`Error::Lost`].
-    /// Work that finished under the lock has its result returned even if the server then cannot be
-    /// reached, in which case the lease runs out by itself.
+    /// If the work finishes while the lock is held, its result is returned even if the release cannot reach
+    /// the server. The lease then runs out by itself.
     pub fn run<T, W>(&self, wait: Wait, work: W) -> impl Future<Output = Result<T, Error>> + use<K, T, W>
     where
         W: AsyncFnOnce(&Guard<K>) -> T,
@@ -145,14 +146,14 @@ impl<K> Lock<K> {
 impl Lock {
     /// A multi-lock: all of `locks` or none, from any clients and of any kinds.
     ///
-    /// They are taken in order of name, which cannot deadlock, and each is renewed while the rest are
-    /// awaited. The guard is lost if any member is.
+    /// The locks are taken in order of name, which cannot deadlock, and each is renewed while the rest are
+    /// awaited. If any one of them is lost, the guard reports a loss.
     pub fn all(locks: impl IntoIterator<Item = Lock>) -> Lock {
         Lock { members: locks.into_iter().flat_map(|lock| lock.members).collect(), marker: PhantomData }
     }
 
-    /// Gives each guard a [`token`](Guard::token) that is higher than every earlier token. The counter is a
-    /// key that stays on the server.
+    /// Gives each guard a [`token`](Guard::token) that is higher than every earlier token. The tokens come
+    /// from a counter, whose key stays on the server after the release.
     ///
     /// Each member of a multi-lock gets its own token: see [`Guard::token_of`].
     ///

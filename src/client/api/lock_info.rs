@@ -1,5 +1,5 @@
-//! Parses the reply to leasehold's `LOCK.INFO`, and uses that command to add the holders to the error about a
-//! busy lock.
+//! Parses the reply to leasehold's `LOCK.INFO`, and uses that command to name the holders in an
+//! [`Error::Busy`].
 
 use std::time::Duration;
 

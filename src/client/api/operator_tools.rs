@@ -22,8 +22,8 @@ impl Client {
             if !lock.candidate {
                 true
             } else if inspector.is_native() {
-                // `LOCK.INFO` describes any string, but gives an age only if the string was written in the
-                // way that locks are taken.
+                // `LOCK.INFO` describes any string, but reports `held_for` only if the string was written
+                // like a lock, for example with `SET NX PX`.
                 lock.held_for.is_some() && (has_owner_like_value || says_lock(key))
             } else {
                 (lock.time_left.is_some() && has_owner_like_value) || says_lock(key)
@@ -45,7 +45,8 @@ impl Client {
         }
         let key = lock.name.as_bytes();
         let Some(inspector) = self.inspector_with_key(key).await? else { return Ok(false) };
-        // The script explains why the owner has a prefix.
+        // The script strips this prefix. With the exact id in the request, a leasehold server's history would
+        // show the removal as the holder's own release.
         let owner = [b"=", &*hold.raw_owner].concat();
         let since = lock.since_ms.map(|ms| ms.to_string()).unwrap_or_default();
         let freed =
@@ -124,9 +125,10 @@ impl ServerInspector<'_> {
     /// refused `PUBLISH` is ignored, because the lock has been freed all the same.
     async fn wake_waiters(&self, key: &[u8]) -> Result<(), Error> {
         let channel = layout::lock_channel(key).to_vec();
-        let first = self.query(&[b"LINDEX", &layout::fair_queue(key), b"0"]).await?;
-        let fair =
-            (first != Reply::Nil).then(|| ([&channel, &b":"[..], first.bytes()].concat(), layout::WAKE_ONE));
+        let first_waiter = self.query(&[b"LINDEX", &layout::fair_queue(key), b"0"]).await?;
+        // Each waiter for a fair lock has a channel of its own, and only the first waiter is woken.
+        let fair = (first_waiter != Reply::Nil)
+            .then(|| ([&channel, &b":"[..], first_waiter.bytes()].concat(), layout::WAKE_ONE));
         let read_write = (layout::read_write_channel(key).to_vec(), layout::WAKE_ALL);
         for (channel, message) in [(channel, layout::WAKE_ONE), read_write].into_iter().chain(fair) {
             self.call(&[b"PUBLISH", &channel, message]).await?;

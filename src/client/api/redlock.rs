@@ -54,10 +54,10 @@ impl ClientOptions {
         self,
         urls: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Redlock, Error> {
-        let sources = urls.into_iter().map(|url| parse_url(url.as_ref())).collect::<Result<Vec<_>, _>>()?;
-        if sources.is_empty() {
+        let locations = urls.into_iter().map(|url| parse_url(url.as_ref())).collect::<Result<Vec<_>, _>>()?;
+        if locations.is_empty() {
             return Err(Error::Misuse("Redlock needs at least one URL, and three to survive a failure"));
         }
-        Client::open(self, sources).await.map(Redlock)
+        Client::open(self, locations).await.map(Redlock)
     }
 }

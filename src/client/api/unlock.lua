@@ -1,5 +1,5 @@
--- Removes one holder from the lock KEYS[1] on behalf of an operator, and returns 1 if it held the lock. The
--- lock may be a string, a hash or a sorted set.
+-- Removes one holder from the lock KEYS[1] on behalf of an operator, and returns 1 if that holder still had
+-- the lock. The lock may be a string, a hash or a sorted set.
 --
 -- ARGV[1] is the holder's id, its "owner", with one character in front. A leasehold server treats a request
 -- that contains the exact owner as the holder's own release. The prefix makes the server record this request
@@ -24,10 +24,10 @@ if since and not was_taken_at(since) then
   return 0
 end
 
-local layout = redis.call('type', key).ok
-if layout == 'string' and redis.call('get', key) == owner then
+local key_type = redis.call('type', key).ok
+if key_type == 'string' and redis.call('get', key) == owner then
   return redis.call('del', key)
-elseif layout == 'hash' and redis.call('hexists', key, owner) == 1 then
+elseif key_type == 'hash' and redis.call('hexists', key, owner) == 1 then
   -- The last holder's removal deletes the lock. A read-write lock's field `mode` is not a holder.
   if redis.call('hlen', key) - redis.call('hexists', key, 'mode') == 1 then
     return redis.call('del', key)
@@ -37,7 +37,7 @@ elseif layout == 'hash' and redis.call('hexists', key, owner) == 1 then
     redis.call('hset', key, 'mode', 'read')
   end
   return redis.call('hdel', key, owner)
-elseif layout == 'zset' then
+elseif key_type == 'zset' then
   local own_members, other_holders = {}, 0
   for _, member in ipairs(redis.call('zrange', key, 0, -1)) do
     -- An owner of several permits has one member for each, named "<owner>_<number>". The member "__write__"

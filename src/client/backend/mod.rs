@@ -9,7 +9,7 @@ mod releases;
 
 use std::sync::Arc;
 
-use self::redlock::Nodes;
+use self::redlock::RedlockNodes;
 use self::releases::BackgroundReleases;
 use super::base::{Backoff, Context, Error};
 use super::kinds::{Acquire, AcquireOutcome, Release, Renew, ScriptCall};
@@ -23,7 +23,7 @@ pub(super) struct Backend {
 
 enum Servers {
     One(Arc<Deployment>),
-    Redlock(Nodes),
+    Redlock(RedlockNodes),
 }
 
 impl Backend {
@@ -38,7 +38,7 @@ impl Backend {
         let connector = Connector::new(context, observer);
         let servers = match locations.len() {
             1 => Servers::One(Deployment::new(&connector, locations.remove(0), retries)),
-            _ => Servers::Redlock(Nodes(
+            _ => Servers::Redlock(RedlockNodes(
                 locations
                     .into_iter()
                     .map(|location| Deployment::new(&connector, location, Retries::Few))
@@ -52,7 +52,7 @@ impl Backend {
     pub fn deployments(&self) -> &[Arc<Deployment>] {
         match &self.servers {
             Servers::One(deployment) => std::slice::from_ref(deployment),
-            Servers::Redlock(Nodes(nodes)) => nodes,
+            Servers::Redlock(RedlockNodes(nodes)) => nodes,
         }
     }
 
@@ -64,12 +64,14 @@ impl Backend {
     /// Connects for the first time, and retries until the client's timeout.
     pub async fn connect(&self) -> Result<(), Error> {
         let context = self.deployments()[0].context();
-        let give_up = context.clock.now() + context.options.timeout;
+        let give_up_at = context.clock.now() + context.options.timeout;
         let mut backoff = Backoff::for_reconnecting();
         loop {
             let outcome = match &self.servers {
                 Servers::One(deployment) => {
-                    match context.with_deadline(context.connect_deadline(give_up), deployment.connect()).await
+                    match context
+                        .with_deadline(context.connect_deadline(give_up_at), deployment.connect())
+                        .await
                     {
                         Some(connected) => connected.map(drop),
                         None => Err(Error::no_reply(&deployment.address())),
@@ -80,8 +82,8 @@ impl Backend {
             if !outcome.as_ref().is_err_and(Error::is_temporary_outage) {
                 return outcome;
             }
-            backoff.pause(context, give_up).await;
-            if context.clock.now() >= give_up {
+            backoff.pause(context, give_up_at).await;
+            if context.clock.now() >= give_up_at {
                 return outcome;
             }
         }

@@ -3,7 +3,7 @@
 //! Every operation goes to all the nodes at once. Each node's answer is its *vote*, and the operation ends
 //! when the votes decide it or a time limit passes. If an acquire gets no majority, the caller sends a
 //! release to every node. That release follows the acquire on each connection, so it also undoes a grant that
-//! was late.
+//! came after the vote had ended.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,11 +18,12 @@ use crate::client::kinds::{Acquire, AcquireOutcome, Release, Renew, ScriptCall};
 use crate::client::transport::{Answer, Deployment, Reply, Request};
 
 /// After a majority has decided an operation, the other connected nodes get this much longer to answer.
-const STRAGGLER_GRACE: Duration = Duration::from_millis(20);
+const SLOW_NODE_GRACE: Duration = Duration::from_millis(20);
 
-pub(super) struct Nodes(pub Vec<Arc<Deployment>>);
+/// The independent servers of a Redlock, each of which is called a *node* here.
+pub(super) struct RedlockNodes(pub Vec<Arc<Deployment>>);
 
-impl Nodes {
+impl RedlockNodes {
     fn context(&self) -> &Context {
         self.0[0].context()
     }
@@ -67,28 +68,29 @@ impl Nodes {
         let granted = |answer: &Answer| {
             matches!(AcquireOutcome::from_answer(answer), Ok(AcquireOutcome::Granted { .. }))
         };
-        let decided = |votes: &Votes| votes.has_quorum() && votes.outcome(granted).is_some();
+        let decided = |votes: &Votes| votes.majority_has_answered() && votes.outcome(granted).is_some();
         let limit = self.context().options.peer_timeout().min(request.lock.renewal_period());
         let votes = self.vote(&request, limit, decided).await;
         match votes.outcome(granted) {
             Some(true) => AcquireOutcome::Granted { token: 0 },
-            _ => AcquireOutcome::NoMajority((!votes.has_quorum()).then(|| votes.error())),
+            _ => AcquireOutcome::NoMajority((!votes.majority_has_answered()).then(|| votes.error())),
         }
     }
 
     pub async fn renew(&self, request: Renew<'_>) -> Vec<Result<bool, Error>> {
-        // Losing the lock on one node does not lose the lock, so no node is asked to push a loss.
+        // Losing the lock on one node does not lose the lock, so no node is asked to notify the client of a
+        // loss.
         let request = Renew { notify: false, ..request };
-        let held = |votes: &Votes, hold: usize| {
-            votes.outcome(|answer| answer.reply.items().get(hold) == Some(&Reply::Integer(1)))
+        let held = |votes: &Votes, index: usize| {
+            votes.outcome(|answer| answer.reply.items().get(index) == Some(&Reply::Integer(1)))
         };
-        let holds = 0..request.holds.len();
-        let decided = |votes: &Votes| holds.clone().all(|hold| held(votes, hold).is_some());
-        // Nodes get longer to answer than for an acquire, but the limit leaves time to retry before the lease
-        // ends.
+        let indexes = 0..request.holds.len();
+        let decided = |votes: &Votes| indexes.clone().all(|index| held(votes, index).is_some());
+        // The nodes may take longer to answer a renewal than an acquire, but the limit leaves time to retry
+        // before the lease ends.
         let limit = (2 * self.context().options.timeout).min(request.holds[0].0.renewal_period());
         let votes = self.vote(&request, limit, decided).await;
-        holds.clone().map(|hold| held(&votes, hold).ok_or_else(|| votes.error())).collect()
+        indexes.clone().map(|index| held(&votes, index).ok_or_else(|| votes.error())).collect()
     }
 
     /// Returns whether the owner still held the lock. The release goes on in the background on nodes that are
@@ -106,21 +108,22 @@ impl Nodes {
             pending.push(PendingVote { was_connected, answer });
         }
         let limit = self.context().options.peer_timeout();
-        let votes = Votes::gather(self, limit, pending, |votes| votes.has_quorum()).await;
+        let votes = Votes::gather(self, limit, pending, |votes| votes.majority_has_answered()).await;
         match votes.outcome(Release::was_held) {
             Some(held) => Ok(held),
-            // The lock is now free on a majority, and the nodes that did not answer may have completed the
-            // owner's majority. The caller's own deadline had not passed, so the lock counts as held.
-            None if votes.has_quorum() => Ok(true),
+            // The lock is now free on a majority. Whether the owner still had a majority depends on the nodes
+            // that did not answer. The caller has checked that its lease had not run out, so the lock counts
+            // as held.
+            None if votes.majority_has_answered() => Ok(true),
             None => Err(votes.error()),
         }
     }
 
-    /// Runs `inspect` or `force` on every node, and combines the replies into the one that a single server
-    /// would give.
+    /// Runs the lock script's operation `inspect` or `force` on every node, and combines the replies into the
+    /// one that a single server would give.
     pub async fn call(&self, request: ScriptCall<'_>) -> Result<Reply, Error> {
         let votes = self.vote(&request, self.context().options.peer_timeout(), |_| false).await;
-        if !votes.has_quorum() {
+        if !votes.majority_has_answered() {
             return Err(votes.error());
         }
         // `force` replies 1 if it freed the lock.
@@ -164,14 +167,15 @@ impl Nodes {
 
 /// One node's answer, which is still to come.
 struct PendingVote<F> {
-    /// Whether the node had an open connection when the request began. Only such nodes get the grace period.
+    /// Whether the node had an open connection when the request began. Only such nodes get
+    /// [`SLOW_NODE_GRACE`].
     was_connected: bool,
     answer: F,
 }
 
 /// The nodes' answers to one request.
 struct Votes<'a> {
-    nodes: &'a Nodes,
+    nodes: &'a RedlockNodes,
     /// `None` for a node that has neither answered nor failed.
     by_node: Vec<Option<Result<Answer, Error>>>,
 }
@@ -179,7 +183,7 @@ struct Votes<'a> {
 impl<'a> Votes<'a> {
     /// Awaits the nodes' answers until `decided` is true or `limit` has passed.
     async fn gather(
-        nodes: &'a Nodes,
+        nodes: &'a RedlockNodes,
         limit: Duration,
         pending: Vec<PendingVote<impl Future<Output = Result<Answer, Error>>>>,
         decided: impl Fn(&Votes) -> bool,
@@ -201,7 +205,7 @@ impl<'a> Votes<'a> {
                 if connected_and_pending == 0 {
                     break;
                 }
-                deadline = deadline.min(context.clock.now() + STRAGGLER_GRACE);
+                deadline = deadline.min(context.clock.now() + SLOW_NODE_GRACE);
             }
         }
         votes
@@ -226,12 +230,12 @@ impl<'a> Votes<'a> {
     }
 
     /// Whether a majority of the nodes has answered, whatever they said.
-    fn has_quorum(&self) -> bool {
+    fn majority_has_answered(&self) -> bool {
         self.answers().count() >= self.nodes.majority()
     }
 
-    /// Returns true if `agrees` holds for a majority of the nodes, false if it fails for so many that no
-    /// majority is possible, and `None` while the vote is undecided.
+    /// Returns true if a majority of the nodes gave an answer that `agrees` accepts, false if so many gave
+    /// other answers that no such majority is possible, and `None` while the vote is undecided.
     fn outcome(&self, agrees: impl Fn(&Answer) -> bool) -> Option<bool> {
         let agreeing = self.answers().filter(|answer| agrees(answer)).count();
         let disagreeing = self.answers().count() - agreeing;

@@ -15,7 +15,7 @@ pub(in crate::client) struct Context {
     /// The runtime on which background tasks run.
     pub runtime: Handle,
     pub options: ClientOptions,
-    /// Identifies this client. Each acquisition names itself to the server as `uuid:number`, its *owner*.
+    /// Identifies this client. The id under which each acquisition holds its lock is `uuid:number`.
     pub uuid: String,
     /// Randomises the pauses of a [`Backoff`].
     jitter: Mutex<fastrand::Rng>,
@@ -34,7 +34,7 @@ impl Context {
         // could draw the same bits from it.
         let [high, low] = uuid_bits.unwrap_or_else(|| [0, 1].map(|half| RandomState::new().hash_one(half)));
         let hex = format!("{high:016x}{low:016x}");
-        // The UUID's version is 8, which distinguishes our owners from Redisson's, whose version is 4.
+        // The UUID's version is 8, which distinguishes this client's ids from Redisson's, whose version is 4.
         let uuid =
             format!("{}-{}-8{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..]);
         let jitter = Mutex::new(fastrand::Rng::with_seed(high ^ low));
@@ -51,10 +51,10 @@ impl Context {
     }
 
     /// The deadline for an attempt to connect that begins now, as part of an operation that ends at
-    /// `give_up`. A late attempt may run past `give_up`, so that it can fail with the real cause instead of a
+    /// `give_up_at`. A late attempt may run past `give_up_at`, so that it can fail with the real cause instead of a
     /// timeout.
-    pub fn connect_deadline(&self, give_up: Moment) -> Moment {
-        give_up.max(self.clock.now() + self.options.peer_timeout())
+    pub fn connect_deadline(&self, give_up_at: Moment) -> Moment {
+        give_up_at.max(self.clock.now() + self.options.peer_timeout())
     }
 
     /// Awaits `work`, or gives `None` if that takes longer than `limit`.

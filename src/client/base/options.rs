@@ -54,8 +54,8 @@ impl ClientOptions {
         }
     }
 
-    /// Names the client's connections, as `CLIENT SETNAME` does. Servers allow only printable ASCII
-    /// without spaces, so other characters become `_`.
+    /// Names the client's connections, as `CLIENT SETNAME` does. Servers allow only printable ASCII without
+    /// spaces, so other characters become `_`.
     pub fn name(mut self, name: impl AsRef<str>) -> Self {
         self.name = Some(name.as_ref().replace(|c: char| !c.is_ascii_graphic(), "_"));
         self
@@ -83,7 +83,7 @@ impl ClientOptions {
         self
     }
 
-    /// Presents this certificate to `rediss://` servers, as Redis demands by default.
+    /// Presents this certificate to `rediss://` servers. By default, Redis demands one of every TLS client.
     ///
     /// Both files are PEM, and are read again for each new connection.
     pub fn client_certificate(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
@@ -91,8 +91,8 @@ impl ClientOptions {
         self
     }
 
-    /// How long connecting, or a request, is retried before it fails as [`Error::Unavailable`]; 5 seconds
-    /// by default. Waits and renewals go on for longer: until the wait or the lease ends.
+    /// How long the client retries a connection or a request before it fails with [`Error::Unavailable`]; 5
+    /// seconds by default. Waits and renewals go on for longer: until the wait or the lease ends.
     ///
     /// A connection that is silent for half of the timeout is replaced if a new connection gets an answer.
     /// Replicas, sentinels and Redlock nodes get a fifth of the timeout to answer.
@@ -101,7 +101,8 @@ impl ClientOptions {
         self
     }
 
-    /// How many replicas must confirm each grant and renewal. By default, every replica that is online must.
+    /// How many replicas must confirm each grant and renewal. The default is all the replicas that are
+    /// online.
     ///
     /// If fewer are required, a failover can promote a replica that does not have the lock.
     pub fn replicas(mut self, required: usize) -> Self {

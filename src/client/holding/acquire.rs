@@ -2,8 +2,9 @@
 //!
 //! The wait is a state machine whose states are the variants of [`Stage`]. The reply to each request decides
 //! what comes next: waiting in a leasehold server's queue, waiting in this client's own queue until a release
-//! is published, another round of Redlock, or pausing through an outage. Once the wait's time is up, one last
-//! request goes out with a wait of zero, so that a refusal leaves no queue entry on the server.
+//! is published, another *round* of Redlock (one attempt to get a majority of its servers), or pausing
+//! through an outage. Once the wait's time is up, one last request goes out with a wait of zero, so that a
+//! refusal leaves no queue entry on the server.
 //!
 //! An *owner* is the id under which the lock is requested. The wait switches to a new owner whenever a late
 //! reply to an earlier request could be mistaken for a valid grant.
@@ -60,11 +61,11 @@ struct Waiter<'a> {
     sent_at: Moment,
     /// How many of the client's connections had closed when the last request was sent.
     disconnections: Disconnections,
-    /// Whether the server may already have queued or granted an earlier request of this owner when the last
-    /// request was sent.
+    /// Whether the last request repeated an earlier one under the same owner, which the server may already
+    /// have queued or granted.
     is_repeat: bool,
     /// Whether a delayed copy of some request may still reach the server and be granted.
-    has_stray_requests: bool,
+    has_unanswered_requests: bool,
     /// This task's entry in the client's own queue for the lock, once it has joined that queue.
     queue_entry: Option<Box<QueuedTask<'a>>>,
     /// The pauses between requests during an outage. It is `None` while the server answers.
@@ -118,7 +119,7 @@ impl<'a> Waiter<'a> {
             sent_at,
             disconnections: client.router.schedule.disconnections(),
             is_repeat: false,
-            has_stray_requests: false,
+            has_unanswered_requests: false,
             queue_entry: None,
             outage_backoff: None,
             expired_grants: 0,
@@ -150,7 +151,7 @@ impl<'a> Waiter<'a> {
             Ok(AcquireOutcome::Granted { token }) => self.stage_after_grant(token),
             Ok(AcquireOutcome::Queued(connection)) => Stage::Queued(connection),
             Ok(AcquireOutcome::Refused { retry_after, resent }) => {
-                self.has_stray_requests |= resent;
+                self.has_unanswered_requests |= resent;
                 Stage::Refused { retry_after }
             }
         };
@@ -168,7 +169,8 @@ impl<'a> Waiter<'a> {
         if is_fresh { Stage::Granted { token, since: self.sent_at } } else { Stage::GrantedAtUnknownTime }
     }
 
-    /// Waits for the server to push the outcome, until it is time to repeat the request as a heartbeat.
+    /// Waits for the server to push the outcome of the queued request. If none comes in time, the request is
+    /// sent again, which shows the server that this waiter is alive.
     async fn wait_in_server_queue(&mut self, connection: &ConnectionState) -> Result<Stage, Error> {
         let repeat_at = (self.sent_at + HEARTBEAT_PERIOD).min(self.until.max(self.sent_at) + REFUSAL_GRACE);
         let event =
@@ -196,8 +198,8 @@ impl<'a> Waiter<'a> {
     /// over.
     async fn wait_for_release(&mut self, retry_after: Option<Duration>) -> Result<Stage, Error> {
         let was_last_request = self.sent_at >= self.until;
-        let keeps_place = self.lock.settings.kind.has_fair_queue && !was_last_request;
-        if !keeps_place && !self.has_stray_requests {
+        let stays_in_fair_queue = self.lock.settings.kind.has_fair_queue && !was_last_request;
+        if !stays_in_fair_queue && !self.has_unanswered_requests {
             self.hold.mark_nothing_on_server();
         }
         match &mut self.queue_entry {
@@ -215,12 +217,14 @@ impl<'a> Waiter<'a> {
         );
     }
 
-    /// Releases a failed round of Redlock, which a minority of the nodes may have granted or may still grant.
+    /// Sends a release after a failed round of Redlock, because a minority of the nodes may have granted the
+    /// lock or may still grant it.
     async fn undo_round(&mut self, error: Option<Error>) -> Stage {
         // With a new owner, no late answer to this round can count in the next.
         let failed_round = std::mem::replace(&mut self.hold, ReleaseOnDrop::new(self.lock));
         match error {
-            // Dropping the round releases it in the background, so that unreachable nodes cause no delay.
+            // Dropping `failed_round` sends the release in the background, so that unreachable nodes cause no
+            // delay.
             Some(error) => Stage::Failed(error),
             None => {
                 // The release reports the lock as lost, which is expected because it was never held.
@@ -234,8 +238,9 @@ impl<'a> Waiter<'a> {
     /// left, and otherwise returns the error.
     async fn wait_for_server(&mut self, error: Error) -> Result<Stage, Error> {
         match error {
-            Error::Unavailable { .. } => self.has_stray_requests = true,
-            // The lock may be granted, but a failover could undo that.
+            Error::Unavailable { .. } => self.has_unanswered_requests = true,
+            // The primary granted the lock, but too few replicas confirmed it, so a failover could undo the
+            // grant.
             Error::Unconfirmed { .. } => {
                 let unconfirmed = std::mem::replace(&mut self.hold, ReleaseOnDrop::new(self.lock));
                 // If this release fails, the lock is freed when its lease ends.
@@ -265,6 +270,7 @@ impl<'a> Waiter<'a> {
     /// Renews a grant, so that its lease can be counted from a known moment.
     async fn renew_grant(&mut self) -> Stage {
         let (lock, since) = (&self.lock.settings, self.now());
+        // The result is the fencing token (0 if the lock is not fenced), or `None` if the grant has gone.
         let token = if lock.fenced {
             // The owner may have been granted the lock a second time, with a newer token. Acquiring again
             // renews the lease and returns the current token.

@@ -20,8 +20,8 @@ use crate::client::transport::Subscription;
 use crate::clock::Moment;
 use crate::layout::Name;
 
-/// How often a subscribed task retries although no release was published, and how often a failed subscription
-/// is tried again.
+/// How often a subscribed task retries even if no release has been published, and how often a failed
+/// subscription is tried again.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 const SHORTEST_POLL: Duration = Duration::from_millis(1);
 const LONGEST_POLL: Duration = Duration::from_millis(128);
@@ -83,7 +83,7 @@ pub(super) struct QueuedTask<'a> {
     context: &'a Context,
     name: Name,
     woken: watch::Receiver<()>,
-    /// The guard of the queue's [`Head`], once this task is first.
+    /// The guard of the queue's [`Head`] mutex, once this task is first.
     head: Option<OwnedMutexGuard<Option<Subscription>>>,
     /// The earliest time for the next attempt to subscribe, or `NEVER` if the lock has no channel.
     subscribe_at: Moment,
@@ -153,8 +153,8 @@ impl<'a> QueuedTask<'a> {
         } else {
             self.backoff.next_end(self.context)
         };
-        let free = retry_after.map_or(Moment::NEVER, |span| sent_at + span.max(SHORTEST_POLL));
-        self.context.with_deadline(until.min(next_poll).min(free), self.woken.changed()).await;
+        let may_be_free_at = retry_after.map_or(Moment::NEVER, |span| sent_at + span.max(SHORTEST_POLL));
+        self.context.with_deadline(until.min(next_poll).min(may_be_free_at), self.woken.changed()).await;
     }
 }
 

@@ -3,9 +3,10 @@
 //! Locks are taken in order of name, so that two processes cannot each hold a lock that the other waits for.
 //!
 //! Locks with the same name on different servers have no order on which every process would agree, because a
-//! server can have many addresses and can change its id. So a round waits only for the first lock of each
-//! name, and tries the others without waiting. If one of the others is busy, the round releases everything,
-//! and the next round puts the busy lock first among those of its name.
+//! server can have many addresses and can change its id. So each attempt to take all the locks, called a
+//! *round*, waits only for the first lock of each name, and tries the others of that name without waiting. If
+//! one of the others is busy, the round releases everything, and the next round puts the busy lock first
+//! among those of its name.
 
 use futures_util::StreamExt;
 use futures_util::future::{join_all, try_join_all};
@@ -42,8 +43,8 @@ pub(in crate::client) async fn acquire_all(locks: &[ClientLock], wait: Wait) -> 
             return Err(error);
         }
         if failed_index < locks.len() {
-            let first = first_with_same_name(&locks, failed_index);
-            locks.swap(first, failed_index);
+            let first_of_name = first_with_same_name(&locks, failed_index);
+            locks.swap(first_of_name, failed_index);
         }
         if !is_member_lost {
             // A random pause keeps two processes from blocking each other in every round.
@@ -95,6 +96,7 @@ async fn sort_and_deduplicate(locks: &[ClientLock]) -> Result<Vec<&ClientLock>, 
             let keyspace = join_all(keyspaces).await.into_iter().min();
             match seen.iter().find(|(other, _)| *other == keyspace) {
                 None => seen.push((keyspace, lock)),
+                // The same lock is listed twice. Two sets of one semaphore's permits are not a repeat.
                 Some((_, earlier))
                     if earlier.settings.kind.display_name == lock.settings.kind.display_name
                         && earlier.settings.permits.is_none() => {}

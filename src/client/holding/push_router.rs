@@ -70,6 +70,7 @@ impl ConnectionObserver for PushRouter {
             b"lost" => OwnerEvent::Lost,
             _ => return,
         };
+        // The owner id is `uuid:number`, and the number identifies the acquisition.
         let digits = owner.bytes().get(self.schedule.context.uuid.len() + 1..).unwrap_or_default();
         let number = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok());
         match (number.and_then(|number| self.acquisitions.get(&number)), event) {

@@ -1,5 +1,4 @@
-//! Releases whatever an acquisition may have on the server, be it the lock or a place in a queue, even if the
-//! caller is cancelled.
+//! Releases an acquisition's lock, or its place in the server's queue, even if the caller is cancelled.
 //!
 //! An *owner* is the id under which one acquisition requests and holds a lock.
 
@@ -95,7 +94,8 @@ impl ReleaseOnDrop {
         if was_held? { Ok(()) } else { Err(self.acquisition.lock.lost_error(Loss::Revoked)) }
     }
 
-    /// Moves on from the state `NothingOnServer` or `MaybeOnServer`. Returns an error if the lock was lost.
+    /// Stops counting this reference as a guard, and records in `state` whether a release must be sent. Call
+    /// this only in the state `NothingOnServer` or `MaybeOnServer`. Returns an error if the lock was lost.
     fn give_up_reference(&mut self) -> Result<(), Error> {
         let (still_held, pending) = self.acquisition.remove_guard();
         self.state = match pending {

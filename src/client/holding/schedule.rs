@@ -1,8 +1,8 @@
 //! Records when each lock that a client holds is next due for renewal.
 //!
-//! The watchdog task, which renews leases, sleeps in [`Schedule::next_due`] until the *alarm*. The alarm is
-//! never later than the earliest entry. A new entry moves the alarm only if the entry is due sooner, and a
-//! removal never moves it, so a series of short holds does not wake the watchdog.
+//! The watchdog task, which renews leases, sleeps in [`Schedule::next_due`] until a time called the *alarm*,
+//! which is never later than the earliest entry. A new entry moves the alarm only if the entry is due sooner,
+//! and a removal never moves it, so a series of short holds does not wake the watchdog.
 //!
 //! When a connection closes, a *full check* makes every entry due at once, to find out which locks the server
 //! still has.
@@ -52,7 +52,7 @@ struct Entry<T> {
     early_margin: Duration,
 }
 
-/// A reading of the count of closed connections. If two readings differ, a connection closed between them.
+/// How many connections had closed at some moment. If two of these differ, a connection closed in between.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Disconnections(u64);
 
@@ -81,7 +81,7 @@ impl<T> Schedule<T> {
             entries.by_due_time.remove(&old_key);
         }
         entries.by_due_time.insert(key, Entry { item: item.clone(), early_margin });
-        self.wake_by(&mut entries, key.due);
+        self.move_alarm_earlier(&mut entries, key.due);
     }
 
     pub fn remove(&self, key: ScheduleKey) {
@@ -89,7 +89,7 @@ impl<T> Schedule<T> {
     }
 
     /// Schedules a full check. A lock may have been lost while the connection was down, and a leasehold
-    /// server must be told on which connection to push losses from now on.
+    /// server must be told to report lost locks on the new connection.
     pub fn connection_closed(&self) {
         self.disconnections.fetch_add(1, SeqCst);
         self.schedule_full_check();
@@ -99,9 +99,9 @@ impl<T> Schedule<T> {
         Disconnections(self.disconnections.load(SeqCst))
     }
 
-    /// Schedules a full check if a connection has closed since the reading `before`. Call this after
-    /// inserting an entry: if a connection closed while that entry's request was under way, the resulting
-    /// check may have run before the entry existed.
+    /// Schedules a full check if a connection has closed since [`disconnections`](Self::disconnections)
+    /// returned `before`. Call this after inserting an entry: if a connection closed while that entry's
+    /// request was under way, the resulting check may have run before the entry existed.
     pub fn check_if_disconnected_since(&self, before: Disconnections) {
         if self.disconnections() != before {
             self.schedule_full_check();
@@ -114,12 +114,12 @@ impl<T> Schedule<T> {
             let at =
                 self.context.clock.now().max(entries.last_check + CHECK_INTERVAL).min(entries.next_check);
             entries.next_check = at;
-            self.wake_by(&mut entries, at);
+            self.move_alarm_earlier(&mut entries, at);
         }
     }
 
     /// Moves the alarm to `at`, unless it is already earlier.
-    fn wake_by(&self, entries: &mut Entries<T>, at: Moment) {
+    fn move_alarm_earlier(&self, entries: &mut Entries<T>, at: Moment) {
         if at < entries.alarm {
             entries.alarm = at;
             self.alarm_moved.notify_one();

@@ -35,7 +35,7 @@ struct Batch {
     acquisitions: Vec<Arc<Acquisition>>,
     /// The length of the new lease.
     term: Duration,
-    /// The latest of their deadlines.
+    /// The time by which all of these locks will be lost, unless they are renewed.
     until: Moment,
 }
 

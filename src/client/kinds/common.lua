@@ -16,10 +16,10 @@
 --   release owner publish_command channel ...
 --     Returns 1 if the owner held the lock. `publish_command` is 'publish' or 'spublish'.
 --   force '' publish_command channel
---     Frees the lock whoever holds it, and returns 1 if anyone did.
+--     Frees the lock whoever holds it, and returns 1 if it was held.
 --
--- A kind's own operations take the same first four arguments as release. Scripts use the server's time, so
--- that clients' clocks need not agree. Every script keeps to these rules:
+-- An operation that only one kind has, such as downgrade, takes the same first four arguments as release.
+-- Scripts use the server's time, so that clients' clocks need not agree. Every script keeps to these rules:
 --
 -- * Each operation is safe to repeat, because the client resends after a lost reply. A repeated grant or
 --   renewal writes again, because WAIT confirms only the writes of its own connection.

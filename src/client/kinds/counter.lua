@@ -10,6 +10,7 @@ local function read_count()
   if value == false or value == '0' then
     return 0
   end
+  -- Any number of up to 18 digits fits in 64 bits.
   return type(value) == 'string' and #value <= 18 and string.find(value, '^-?[1-9]%d*$') and tonumber(value)
 end
 
@@ -20,7 +21,8 @@ local function run_once(change)
   return result
 end
 
--- Creates the count unless it exists, and returns 1 if it did. It publishes `message`, or else the amount.
+-- Creates the count unless it exists, and returns 1 if it was created. Waiters are then sent `message`, or
+-- the initial count if `message` is nil.
 local function create_count(message)
   return run_once(function(amount)
     if redis.call('exists', key) == 1 then

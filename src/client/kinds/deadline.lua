@@ -1,7 +1,7 @@
--- A string whose value is its deadline in epoch milliseconds, which anyone may take over once that has
--- passed. The value does not say who holds the lock, so KEYS[2], the owner key, holds "<deadline> <owner>"
--- for the last deadline that a leasehold client wrote. If the two deadlines differ, another library holds the
--- lock. This file follows common.lua, which describes the operations.
+-- A string whose value is its deadline in epoch milliseconds, after which anyone may take the lock over. The
+-- value does not say who holds the lock, so KEYS[2], the owner key, holds "<deadline> <owner>" for the last
+-- deadline that a leasehold client wrote. If the two deadlines differ, another library holds the lock. This
+-- file follows common.lua, which describes the operations.
 
 local function holds(holder, name, owner_key)
   local deadline = redis.pcall('get', name)
@@ -27,12 +27,12 @@ local value = redis.call('get', key)
 if value and not string.find(value, '^%d+$') then
   return redis.error_reply('WRONGTYPE the value is not a deadline')
 end
-local left = value and value - now_ms() or -1
+local ms_left = value and value - now_ms() or -1
 
 if op == 'acquire' then
   local is_new_grant = not holds(owner, key, KEYS[2])
-  if is_new_grant and left >= 0 then
-    return { left }
+  if is_new_grant and ms_left >= 0 then
+    return { ms_left }
   end
   local lease, token = ARGV[3], fencing_token(is_new_grant)
   if is_new_grant then
@@ -45,8 +45,8 @@ elseif op == 'release' or op == 'force' then
     return 0
   end
   redis.call('del', key, KEYS[2])
-  return left >= 0 and 1 or 0
+  return ms_left >= 0 and 1 or 0
 elseif op == 'inspect' then
-  local holder = left >= 0 and string.match(redis.call('get', KEYS[2]) or '', '^' .. value .. ' (.*)')
-  return left >= 0 and { left, { holder or nil } }
+  local holder = ms_left >= 0 and string.match(redis.call('get', KEYS[2]) or '', '^' .. value .. ' (.*)')
+  return ms_left >= 0 and { ms_left, { holder or nil } }
 end

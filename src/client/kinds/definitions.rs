@@ -104,8 +104,8 @@ pub(in crate::client) static WRITE: KindDefinition = KindDefinition {
     ..KindDefinition::new("write lock", script!("write.lua", "exclusive.lua"))
 };
 
-/// The key whose TTL is a reader's lease. Our readers re-enter locally, so the server sees only their first
-/// hold.
+/// The key whose TTL is a reader's lease. Redisson has one such key for each re-entry, numbered from 1. This
+/// client re-enters without telling the server, so it needs only key number 1.
 fn read_hold_key(name: &[u8], reader: &[u8]) -> Keys {
     smallvec![layout::read_hold(name, reader, 1)]
 }

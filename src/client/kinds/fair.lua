@@ -1,6 +1,6 @@
 -- The fair lock, laid out as Redisson's RFairLock: an exclusive lock that is granted in order of arrival.
--- This file follows common.lua, which describes the operations. It handles the queue, and any operation for
--- which it does not return falls through to exclusive.lua.
+-- This file follows common.lua, which describes the operations. This file handles the queue. Unless it
+-- returns, the script continues in exclusive.lua.
 --
 -- `queue` is a list of the waiting owners. `deadlines` is a sorted set that gives, for each waiter, the time
 -- after which the waiter is presumed dead and may be removed from the head of the queue. A leasehold client

@@ -12,8 +12,9 @@ local function add_reader(lease)
   apply_lease(key, lease)
 end
 
--- Returns the longest lease among the readers other than `me`, and a list of those whose lease has not ended.
--- The names of their hold keys are derived from `my_hold_key`, by replacing the reader and the number.
+-- Returns the longest lease among the readers other than `me`, and a list of those readers whose lease has
+-- not ended. The names of their hold keys are derived from `my_hold_key`, by replacing the reader and the
+-- number.
 local function other_readers(me, my_hold_key)
   -- `infix` is the text between the reader and the number of the hold.
   local infix = string.match(my_hold_key, '(:[%a_]+:)1$')
@@ -59,8 +60,9 @@ elseif op == 'release' then
     return 0
   end
   local left, ttl = redis.call('pttl', KEYS[2]), redis.call('pttl', key)
-  -- The hash's TTL changes only if this reader had the longest lease, give or take a millisecond, or was the
-  -- last reader. Otherwise `longest` is false, which saves reading every other reader's lease.
+  -- The hash's TTL changes only if this reader had the longest lease, give or take a millisecond, or is the
+  -- last reader, so that the hash has only `mode` and one other field. Otherwise `longest` is false, which
+  -- saves reading every other reader's lease.
   local longest = (left + 1 >= ttl or redis.call('hlen', key) == 2) and other_readers(owner, KEYS[2])
   redis.call('hdel', key, owner)
   redis.call('del', KEYS[2])

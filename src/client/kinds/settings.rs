@@ -40,6 +40,7 @@ impl LockSettings {
             hold_at_least: Duration::ZERO,
             hold_at_most: Duration::MAX,
             fenced: false,
+            // The only kind with an owner suffix is the write lock, which has no fencing tokens.
             fenceable: kind.is_exclusive && kind.owner_suffix.is_empty(),
             permits: None,
         }

@@ -1,6 +1,6 @@
 -- The write half of Redisson's RReadWriteLock: an exclusive lock whose hash also has the field `mode`, and
--- whose owner ends in ":write". This file follows common.lua, which describes the operations. Any operation
--- for which it does not return falls through to exclusive.lua.
+-- whose owner ends in ":write". This file follows common.lua, which describes the operations. Unless this
+-- file returns, the script continues in exclusive.lua.
 
 if op == 'acquire' and redis.call('exists', key) == 0 then
   redis.call('hset', key, 'mode', 'write', owner, '1')

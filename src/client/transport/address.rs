@@ -7,9 +7,9 @@ use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
 
 use crate::client::base::Error;
 
-/// Other libraries' URLs carry tuning parameters that have one of these words in their names. Such parameters
-/// change neither where a lock is nor who takes it, so they are ignored, and a URL can be shared with such a
-/// library.
+/// A URL parameter is ignored if its name contains one of these strings ("retr" matches "retry" and
+/// "retries"). These are other libraries' tuning parameters, which change neither the server nor the user.
+/// Ignoring them lets one URL serve both libraries.
 const TUNING_WORDS: [&str; 14] = [
     "timeout",
     "pool",

@@ -76,11 +76,11 @@ impl Batcher {
         if keys.len() > MAX_KEYS || self.refused.load(Relaxed) {
             return None;
         }
-        let mut open = self.batch.lock();
-        if let Some(full) = open.take_if(|batch| !batch.admits(script, keys, args)) {
+        let mut current = self.batch.lock();
+        if let Some(full) = current.take_if(|batch| !batch.admits(script, keys, args)) {
             self.send(full);
         }
-        let batch = open.get_or_insert_with(|| {
+        let batch = current.get_or_insert_with(|| {
             let batcher = self.clone();
             self.runtime.spawn(tokio::task::yield_now().map(move |()| batcher.flush()));
             let (keys_per_call, args_per_call) = (keys.len(), args.len());
@@ -99,13 +99,14 @@ impl Batcher {
 
     /// Sends the batch that is being filled, if there is one.
     pub fn flush(&self) {
-        let mut open = self.batch.lock();
-        if let Some(batch) = open.take() {
+        let mut current = self.batch.lock();
+        if let Some(batch) = current.take() {
             self.send(batch);
         }
     }
 
-    /// Sends a batch. The caller must hold the mutex `batch`, so that no later command overtakes this one.
+    /// Sends a batch. The caller must hold the mutex `self.batch`, so that no later command overtakes this
+    /// one.
     fn send(&self, Batch { script, keys, args, callers, .. }: Batch) {
         let mut count = itoa::Buffer::new();
         let args = args.iter().map(|arg| &arg[..]).chain([count.format(callers.len()).as_bytes()]);
@@ -134,7 +135,7 @@ async fn distribute_replies(
         Ok(reply) => {
             tracing::debug!(?reply, "the server refuses batches");
             refused.store(true, Relaxed);
-            // Each caller sends its own call again, and gets its own outcome.
+            // `TRYAGAIN` makes each caller resend its call by itself, and so get its own outcome.
             Ok(Reply::Error("TRYAGAIN outside a batch".into()))
         }
         Err(cause) => Err(cause),

@@ -28,7 +28,7 @@ const NODES_TO_ASK: usize = 3;
 /// A cluster's slot map and nodes.
 pub(super) struct Cluster {
     connector: Arc<Connector>,
-    /// The node in the URL.
+    /// The node that the URL names, through which the others are discovered.
     seed: Arc<Node>,
     /// The address in the URL, whose credentials are used for all nodes.
     seed_address: Address,
@@ -38,14 +38,14 @@ pub(super) struct Cluster {
     primaries: RwLock<BTreeMap<u16, Arc<Node>>>,
     /// When the map was last read. A task keeps this mutex locked while it reads the map, so that other tasks
     /// wait for its result instead of reading the map too.
-    refreshed: tokio::sync::Mutex<Moment>,
+    refreshed_at: tokio::sync::Mutex<Moment>,
 }
 
 impl Cluster {
     pub fn new(connector: &Arc<Connector>, seed: &Arc<Node>, address: &Address) -> Arc<Cluster> {
-        let (nodes, primaries, refreshed) = Default::default();
+        let (nodes, primaries, refreshed_at) = Default::default();
         let (seed, seed_address) = (seed.clone(), address.clone());
-        Arc::new(Cluster { connector: connector.clone(), seed, seed_address, nodes, primaries, refreshed })
+        Arc::new(Cluster { connector: connector.clone(), seed, seed_address, nodes, primaries, refreshed_at })
     }
 
     pub fn primary_of(&self, key: &[u8]) -> Option<Arc<Node>> {
@@ -83,15 +83,15 @@ impl Cluster {
     pub async fn refresh(&self) -> Result<(), Error> {
         let clock = &self.connector.context.clock;
         let started_at = clock.now();
-        let mut refreshed = self.refreshed.lock().await;
-        if started_at < *refreshed + REFRESH_INTERVAL {
+        let mut refreshed_at = self.refreshed_at.lock().await;
+        if started_at < *refreshed_at + REFRESH_INTERVAL {
             return Ok(());
         }
         let mut nodes = fastrand::choose_multiple(self.nodes.lock().values().cloned(), NODES_TO_ASK);
         nodes.push(self.seed.clone());
         let limit = self.connector.context.options.reply_timeout();
         let answer = select_ok(nodes.iter().map(|node| Box::pin(self.slot_map_from(node, limit)))).await;
-        *refreshed = clock.now();
+        *refreshed_at = clock.now();
         self.set_slot_map(answer?.0.items());
         Ok(())
     }
@@ -115,8 +115,8 @@ impl Cluster {
     /// its replicas.
     fn set_slot_map(&self, ranges: &[Reply]) {
         let mut primaries = BTreeMap::new();
-        // Holding the replicas here keeps them in `nodes`. After a failover they may be the only nodes left
-        // to ask.
+        // The end of this function removes unreferenced nodes from `self.nodes`. These references keep the
+        // replicas, which after a failover may be the only nodes left to ask.
         let mut replicas = Vec::new();
         for range in ranges {
             if let [_, Reply::Integer(last), primary, others @ ..] = range.items() {

@@ -27,11 +27,11 @@ impl Deployment {
             || self.context().options.replicas.is_some_and(|required| required > 0)
     }
 
-    /// The server's eviction policy as last read, if that policy can evict keys and the user has not allowed
-    /// eviction.
-    pub(super) fn eviction_policy(&self, route: &Route) -> Option<String> {
-        let is_known = route.connection.capabilities.replica_counting == ReplicaCounting::ByInfo;
-        if !is_known || self.context().options.allow_eviction {
+    /// The server's eviction policy as last read, if that policy can evict keys and the client's options do
+    /// not allow eviction.
+    pub(super) fn forbidden_eviction_policy(&self, route: &Route) -> Option<String> {
+        let server_answers_info = route.connection.capabilities.replica_counting == ReplicaCounting::ByInfo;
+        if !server_answers_info || self.context().options.allow_eviction {
             return None;
         }
         route.node.record.lock().status.eviction_policy.clone()
@@ -39,12 +39,12 @@ impl Deployment {
 
     /// Fails with [`Error::Evicting`] if the server evicts keys, unless the user allows that.
     pub(super) async fn refuse_if_evicting(&self, route: &Route, deadline: Moment) -> Result<(), Error> {
-        if self.eviction_policy(route).is_some() {
+        if self.forbidden_eviction_policy(route).is_some() {
             // The policy may have been corrected since it was last read.
             self.refresh_status(route, deadline).await?;
         }
         let server = route.connection.server();
-        self.eviction_policy(route)
+        self.forbidden_eviction_policy(route)
             .map_or(Ok(()), |policy| Err(Error::Evicting { server: server.into(), policy }))
     }
 
@@ -55,6 +55,8 @@ impl Deployment {
         if record.lock().claim_refresh(context.clock.now()) {
             Box::pin(self.refresh_status(route, deadline)).await?;
         }
+        // `awaited` is the number that `WAIT` asks for. It is less than `required` while a replica is offline
+        // or hangs.
         let (awaited, required) = match context.options.replicas {
             Some(required) => (required, required),
             None => {
@@ -143,8 +145,8 @@ impl Deployment {
     }
 
     /// Whether a primary with neither sentinels nor a cluster still has a majority. An operator or a hosting
-    /// service may have promoted any missing replica, so each one counts against the primary unless its port
-    /// refuses connections.
+    /// service may have promoted any missing replica, so each one counts against the primary. The exception
+    /// is a replica whose port refuses connections, because its process has ended.
     async fn outnumbers_missing_replicas(&self, node: &Node, confirmed: usize) -> bool {
         if node.record.lock().accept_majority(confirmed) {
             return true;

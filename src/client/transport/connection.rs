@@ -23,10 +23,10 @@ const MAX_UNBATCHED_REQUESTS: usize = 6;
 pub(in crate::client) struct Capabilities {
     /// The client takes exclusive locks with the `LOCK.*` commands.
     pub native_locks: bool,
-    /// The server takes a label, and `LOCK.INFO` says which client holds a lock.
+    /// The server accepts `CLIENT SETINFO LABEL`, and `LOCK.INFO` says which client holds a lock.
     pub reports_holders: bool,
-    /// Waiters must send heartbeats, because the server is in another process and would not otherwise know
-    /// that this process has been suspended.
+    /// A queued waiter must repeat its request regularly, because the server is in another process and would
+    /// not otherwise know that this process has been suspended.
     pub needs_heartbeats: bool,
     /// The connection speaks RESP3, so the server can push messages on it.
     pub speaks_resp3: bool,
@@ -106,7 +106,8 @@ impl Connection {
         if self.pipe.is_local() {
             Box::pin(self.context.with_timeout(limit, reply)).await
         } else {
-            // Tests move the clock by hand only for in-process clients, and Tokio's plain timer is cheaper.
+            // Tokio's timer is cheaper than the client's clock. It is enough here, because only a client of a
+            // server in this process can have a manual clock.
             tokio::time::timeout(limit, reply).await.ok()
         }
     }
@@ -120,7 +121,7 @@ impl Connection {
         })
     }
 
-    /// Awaits a reply for as long as it takes. The caller sets the limit.
+    /// Awaits a reply with no timeout, so the caller must add one.
     async fn receive(&self, sent: SentCommand) -> Result<Reply, Error> {
         self.record_reply(match sent {
             SentCommand::Ready(received) => received,
@@ -128,7 +129,7 @@ impl Connection {
         })
     }
 
-    /// Runs a command, for as long as it takes. The caller sets the limit.
+    /// Runs a command with no timeout, so the caller must add one.
     pub(super) async fn call(&self, args: &[&[u8]]) -> Result<Reply, Error> {
         self.receive(self.send(args)).await
     }
@@ -144,7 +145,8 @@ impl Connection {
         let subscription = Subscription { connection: self.clone(), channel: channel.into() };
         let Some(reply) = self.with_timeout(self.context.options.reply_timeout(), self.receive(sent)).await
         else {
-            // The server may only be slow, but waiters poll meanwhile, so closing costs them little.
+            // The server may only be slow, but closing the connection does little harm: waiters without a
+            // subscription poll.
             self.state.close();
             return Err(Error::no_reply(self.server()));
         };

@@ -42,7 +42,7 @@ pub(super) struct NewConnection {
     pub is_replica_count_unknown: bool,
 }
 
-/// How to interpret it if the server closes the connection instead of answering a command.
+/// What it means when the server closes the connection instead of answering a command.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum OnClose {
     /// The server is known not to be a proxy, so it has stopped or the network has failed.
@@ -119,7 +119,9 @@ impl Connector {
         if is_resp3_refused {
             return self.sign_in_with_resp2(address).await;
         } else if error.is_connection_dropped() && on_close == OnClose::MayBeProxy {
-            // A server that was only restarting answers `HELLO` now. A proxy closes the connection again.
+            // Signing in with RESP3 sends `HELLO`, so `HELLO` is tried once more. A proxy closes the
+            // connection again, and needs RESP2. A server that was only restarting answers, and the caller
+            // retries after the error below.
             let connection = self.sign_in_with_resp2(address).await?;
             connection.call(&[b"PING"]).await?;
             if connection.call(&[b"HELLO"]).await.is_err() {
@@ -155,10 +157,10 @@ impl Connector {
             });
         }
         Ok(MultiplexedConnection::new_with_config(&login, stream, config).await.map(|(socket, driver)| {
-            let driven = state.clone();
+            let state_to_close = state.clone();
             let driver = self.context.runtime.spawn(async move {
                 driver.await;
-                driven.close();
+                state_to_close.close();
             });
             let mut connection =
                 Connection::new(&self.context, Pipe::remote(socket, driver.abort_handle()), state);
@@ -209,15 +211,16 @@ impl Handshake<'_> {
             Err(_) if self.on_close == OnClose::MayBeProxy => {
                 // If a new connection answers `PING`, the close was a proxy's refusal of the command.
                 self.connection = self.connector.sign_in_with_resp2(self.address).await?;
-                self.none_if_unavailable(self.connection.call(&[b"PING"]).await?)?;
+                self.none_if_unsupported(self.connection.call(&[b"PING"]).await?)?;
                 Ok(None)
             }
-            reply => self.none_if_unavailable(reply?),
+            reply => self.none_if_unsupported(reply?),
         }
     }
 
-    /// Gives `None` for an error that only means that the command is not available.
-    fn none_if_unavailable(&self, reply: Reply) -> Result<Option<Reply>, Error> {
+    /// Gives `None` for an error reply that only means that the server lacks the command or does not allow
+    /// it.
+    fn none_if_unsupported(&self, reply: Reply) -> Result<Option<Reply>, Error> {
         let server = self.connection.server();
         match reply {
             Reply::Error(message) if is_transient(&message) => Err(Error::unavailable(server, message)),
@@ -249,7 +252,8 @@ impl Handshake<'_> {
             && !self.connector.context.options.scripts_only
             && NATIVE_CAPABILITIES.iter().all(listed);
         capabilities.reports_holders = listed(&"label");
-        // Anything but a plain server may be a proxy that spreads keys over shards.
+        // A batch mixes unrelated keys, so it needs a server that has all keys. One that lacks RESP3 or
+        // `cluster_enabled:0` may be a cluster node or a sharding proxy.
         capabilities.allows_batches = capabilities.speaks_resp3 && field("cluster_enabled") == "0";
         if let Some(run_id) = info_field(info, "run_id") {
             capabilities.server_id = run_id.into();

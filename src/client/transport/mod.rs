@@ -11,7 +11,8 @@
 //! | `handshake` | Signs in, and learns what the server can do |
 //! | `node` | One server's connections, opened again when they break |
 //! | `sentinel`, `cluster` | Say which server is the primary |
-//! | `deployment` | Sends a [`Request`], follows redirects and resends |
+//! | `deployment` | Finds the server and the connection for a key |
+//! | `sending` | Sends a [`Request`], follows redirects and resends |
 //! | `replicas`, `quorum`, `confirm` | Check that a grant or renewal would survive a failover |
 //! | `dialer` | Opens plain connections for `leasehold check` |
 //!
@@ -33,6 +34,7 @@ mod replicas;
 mod reply;
 mod request;
 mod script;
+mod sending;
 mod sentinel;
 mod socket;
 mod state;

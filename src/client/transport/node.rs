@@ -55,7 +55,7 @@ pub(super) struct Node {
 struct ConnectionCell {
     /// The newest connection, which may have closed since.
     connection: RwLock<Option<Arc<Connection>>>,
-    /// Locked while a connection is being opened. It holds the last attempt's failure, if that attempt
+    /// Locked while a connection is being opened. It contains the error of the last attempt, if that attempt
     /// failed.
     opening: Arc<tokio::sync::Mutex<Option<Failure>>>,
 }
@@ -146,6 +146,7 @@ impl Node {
             let (context, replies) = (node.context(), silent.replies.load(Relaxed));
             if let Ok(opened) = node.open_with_timeout(context.options.reply_timeout()).await {
                 // A server that has just caught up answers both connections at about the same time.
+                // This pause lets the old connection's reply arrive.
                 context.clock.sleep_until(context.clock.now() + context.options.timeout / 20).await;
                 if silent.state.is_open() && silent.replies.load(Relaxed) == replies {
                     node.install(Purpose::Locks, opened);
@@ -228,7 +229,8 @@ impl Node {
                     return Err(Error::unavailable(opened.connection.server(), cause));
                 }
                 if opened.is_replica_count_unknown && primary.replicas > 0 {
-                    // The sentinels know of replicas, so a refused `WAIT` must be an error.
+                    // The sentinels know of replicas. With this setting each grant sends `WAIT`, and fails if
+                    // that is refused, instead of going unconfirmed.
                     opened.connection.capabilities.replica_counting =
                         ReplicaCounting::ByWait { blocking: false };
                     opened.status.replicas = primary.replicas;

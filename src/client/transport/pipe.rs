@@ -68,8 +68,8 @@ impl Pipe {
         }
     }
 
-    /// Writes two commands with nothing between them. `replies` is how many replies the two get, and the last
-    /// of those is the result.
+    /// Writes two commands with nothing between them. `replies` is how many replies the two commands get in
+    /// all, not counting pushes. The last reply is the result.
     pub fn write_pair(&self, first: &[&[u8]], second: &[&[u8]], replies: usize) -> SentCommand {
         let Endpoint::Remote(socket, _) = &self.endpoint else { unreachable!("only a cluster needs this") };
         let (mut socket, mut both) = (socket.clone(), redis::pipe());

@@ -15,8 +15,8 @@ use crate::clock::Moment;
 /// How often the server's status is read again, to learn of a new replica or a changed eviction policy.
 const STATUS_LIFETIME: Duration = Duration::from_secs(1);
 
-/// For this long, writes do not wait for a replica that failed to confirm a write which another replica
-/// confirmed.
+/// If one replica fails to confirm a write and another confirms it, later writes do not wait for the first
+/// replica for this long.
 const SKIP_HUNG_REPLICA_FOR: Duration = Duration::from_secs(10);
 
 /// How the replicas of a server can be counted.
@@ -37,7 +37,7 @@ impl ReplicaCounting {
     /// The `WAIT` whose reply is the number of replicas.
     pub fn wait_command(self) -> &'static [&'static [u8]] {
         match self {
-            // This waits for an unreachable number of replicas, 1000, for 100 ms.
+            // No server has 1000 replicas, so this waits the full 100 ms.
             ReplicaCounting::ByWait { blocking: true } => &[b"WAIT", b"1000", b"100"],
             _ => &[b"WAIT", b"0", b"0"],
         }
@@ -84,8 +84,8 @@ fn replica_address(line: &str) -> Option<HostAndPort> {
 pub(super) struct PrimaryRecord {
     /// What the primary last said about itself.
     pub status: ServerStatus,
-    /// How many replicas the primary should have: the most that have been online, or the number that its
-    /// sentinels know.
+    /// How many replicas the primary should have: the most that have been online at once, or the number that
+    /// its sentinels know of.
     pub expected: usize,
     /// How many replicas a write waits for: those that are online, minus any that have just failed to confirm
     /// a write.
@@ -131,8 +131,8 @@ impl PrimaryRecord {
         is_due
     }
 
-    /// Classifies a write by how many replicas confirmed it. Later writes do not wait for the replicas that
-    /// did not.
+    /// Classifies a write by how many replicas confirmed it. If only some did, later writes wait for only
+    /// that many.
     pub fn classify_write(&mut self, confirmed: usize, now: Moment) -> Confirmation {
         if confirmed >= self.expected {
             Confirmation::Complete

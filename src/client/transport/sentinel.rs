@@ -94,16 +94,16 @@ impl Sentinels {
         let (host, port) = (host.text(), port.text());
 
         // Late in a failover the address is the new primary's, while the state still describes the old one.
-        let is_promoted = host != state.field("ip") || port != state.field("port");
+        let replica_is_promoted = host != state.field("ip") || port != state.field("port");
         let number = |name| state.field(name).parse::<u64>().unwrap_or(0);
         let has_flag = |flag| state.field("flags").contains(flag);
-        let failing_over = !is_promoted && has_flag("failover_in_progress");
-        let is_heard = !has_flag("_down") && number("last-ok-ping-reply") < MAX_PING_SILENCE_MS;
+        let failing_over = !replica_is_promoted && has_flag("failover_in_progress");
+        let answers_pings = !has_flag("_down") && number("last-ok-ping-reply") < MAX_PING_SILENCE_MS;
         let is_isolated = matches!(&quorum, Reply::Error(message) if message.starts_with("NOQUORUM"));
         Ok(Report {
             epoch: number("config-epoch"),
             failing_over,
-            healthy: !is_isolated && !failing_over && (is_promoted || is_heard),
+            healthy: !is_isolated && !failing_over && (replica_is_promoted || answers_pings),
             replicas: number("num-slaves") as usize,
             host,
             port: port.parse().map_err(|_| Error::unexpected(server, &address))?,

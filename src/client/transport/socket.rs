@@ -33,8 +33,8 @@ pub(super) struct Sockets {
     tls: LastGood<Arc<ClientConfig>>,
 }
 
-/// The last value that was read successfully from some files. It is used while the files are unusable, as in
-/// the middle of a rotation.
+/// The last value that was read successfully from some files. It is used while the files are unusable, for
+/// example while a password or certificate is being replaced.
 struct LastGood<T>(Mutex<Option<T>>);
 
 impl<T: Clone> LastGood<T> {
@@ -91,7 +91,7 @@ impl Sockets {
             _ => Err(io::ErrorKind::Unsupported.into()),
         };
         opened.map_err(|error| {
-            Error::unavailable(&address.to_string(), with_remedy(error.to_string()))
+            Error::unavailable(&address.to_string(), with_advice(error.to_string()))
                 .caused_by(Cause::new(error))
         })
     }
@@ -186,13 +186,13 @@ pub(super) fn explain(error: &RedisError) -> String {
     let mut message = error.to_string();
     // A server that does not know a command quotes its arguments, which may include the password.
     message.truncate(message.find("with args").unwrap_or(message.len()));
-    with_remedy(message)
+    with_advice(message)
 }
 
 /// Adds advice to the message of a well-known mistake about TLS.
-fn with_remedy(message: String) -> String {
+fn with_advice(message: String) -> String {
     // The TLS library's errors arrive as text.
-    let remedy = if message.contains("corrupt message") {
+    let advice = if message.contains("corrupt message") {
         "if the port does not speak TLS, use redis://"
     } else if message.contains("CaUsedAsEndEntity") {
         "issue the server's certificate again, with basicConstraints=CA:FALSE"
@@ -203,5 +203,5 @@ fn with_remedy(message: String) -> String {
     } else {
         return message;
     };
-    format!("{message}; {remedy}")
+    format!("{message}; {advice}")
 }

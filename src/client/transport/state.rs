@@ -48,7 +48,7 @@ pub(in crate::client) struct ConnectionState {
     pub id: u64,
     /// The address to name in errors.
     pub server: String,
-    /// Set once lock commands are sent on this connection.
+    /// Set if this is the connection for lock commands, and not one for subscriptions or to a sentinel.
     pub(super) carries_locks: AtomicBool,
     /// The channels to which the connection subscribes.
     pub(super) channels: Mutex<HashMap<Name, Channel>>,
