@@ -22,8 +22,8 @@ use tokio::sync::Notify;
 
 use crate::uptime::uptime_us;
 
-/// How often the system clock is read, and the least difference from wall time that means that it has been
-/// set.
+/// How often the system clock is read. If it then differs from wall time by more than this same amount, it is
+/// taken to have been set.
 const WALL_STEP_US: u64 = 20_000;
 
 /// Tokio's timers stand still while the machine is suspended, so sleepers read the clock this often.
@@ -110,8 +110,8 @@ struct Inner {
     /// When the system clock was last read, in real time.
     wall_checked_us: AtomicU64,
     /// The part of `wall_offset_ms` that `rejoin_wall_time` added to cancel out freezes and jumps.
-    rejoined_ms: AtomicI64,
-    /// How many sleepers wait for each moment. The mutex also serialises changes to the clock.
+    resync_offset_ms: AtomicI64,
+    /// How many sleepers have each deadline. The mutex also serialises changes to the clock.
     sleepers: Mutex<BTreeMap<Moment, usize>>,
     /// Notified when the clock is frozen, resumed or moved.
     changed: Notify,
@@ -131,7 +131,7 @@ impl Clock {
             frozen_at_us: AtomicU64::new(RUNNING),
             wall_offset_ms: AtomicI64::new(0),
             wall_checked_us: AtomicU64::new(0),
-            rejoined_ms: AtomicI64::new(0),
+            resync_offset_ms: AtomicI64::new(0),
             sleepers: Mutex::default(),
             changed: Notify::new(),
         }))
@@ -167,11 +167,11 @@ impl Clock {
     /// Updates the offset of wall time if the system clock has been set.
     #[cold]
     fn follow_system_clock(&self, real_us: u64) {
-        let offset_ms = (unix_us() as i64 - real_us as i64) / 1000 + self.0.rejoined_ms.load(SeqCst);
-        let read_by_us = self.real_us();
+        let offset_ms = (unix_us() as i64 - real_us as i64) / 1000 + self.0.resync_offset_ms.load(SeqCst);
+        let real_after_reading_us = self.real_us();
         // If the thread was descheduled between the two readings, their difference says nothing about the
         // system clock, and is ignored.
-        if read_by_us - real_us < 1000 {
+        if real_after_reading_us - real_us < 1000 {
             self.0.wall_checked_us.store(real_us, SeqCst);
             if offset_ms.abs_diff(self.0.wall_offset_ms.load(SeqCst)) > WALL_STEP_US / 1000 {
                 self.0.wall_offset_ms.store(offset_ms, SeqCst);
@@ -191,8 +191,8 @@ impl Clock {
         .await;
     }
 
-    /// Completes once the clock has reached `deadline`, which is computed afresh from each reading. It reads
-    /// the clock at least once in every `longest_timer`.
+    /// Completes once the clock has reached `deadline`, which is computed afresh from each reading of the
+    /// clock. Two readings are at most `longest_timer` apart.
     async fn wait_until(&self, deadline: impl Fn(Now) -> Moment, longest_timer: Duration) {
         loop {
             let mut changed = pin!(self.0.changed.notified());
@@ -246,11 +246,13 @@ impl Clock {
     pub fn rejoin_wall_time(&self) {
         self.change(|now| {
             let behind_ms = now.real_ms() as i64 - now.ms() as i64;
-            self.0.wall_offset_ms.fetch_add(behind_ms - self.0.rejoined_ms.swap(behind_ms, SeqCst), SeqCst);
+            self.0
+                .wall_offset_ms
+                .fetch_add(behind_ms - self.0.resync_offset_ms.swap(behind_ms, SeqCst), SeqCst);
         });
     }
 
-    /// The earliest future moment for which a task sleeps.
+    /// The earliest future moment at which a sleeping task is due to wake.
     pub fn next_sleeper(&self) -> Option<Moment> {
         let after = Moment(self.now().0 + 1);
         self.0.sleepers.lock().range(after..).next().map(|(&moment, _)| moment)

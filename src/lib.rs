@@ -1,8 +1,8 @@
 //! A small Redis-protocol server with native locks, and the lock client that goes with it.
 //!
 //! A [`Client`] takes locks on leasehold, Redis or Valkey, and shares them with Redisson. A [`Server`]
-//! runs inside your process, for tests or for production, and a [`Sandbox`] is one that also takes
-//! faults and keeps a history of every lock.
+//! runs inside your process, for tests or for production, and a [`Sandbox`] is a server that also lets tests
+//! inject faults, and keeps a history of every lock.
 //!
 //! ```
 //! use std::time::Duration;

@@ -19,9 +19,9 @@ pub(crate) trait LocalServer: Send + Sync {
         false
     }
 
-    /// Whether this server simulates one across a network. Its clients then batch their calls and send
+    /// Whether the server is reached through a simulated network. Its clients then batch their calls and send
     /// heartbeats, as they do over a socket.
-    fn is_distant(&self) -> bool {
+    fn simulates_network(&self) -> bool {
         false
     }
 

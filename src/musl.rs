@@ -1,8 +1,8 @@
 //! Replaces musl's `memcmp` and `bcmp` in the static binary.
 //!
 //! musl compares a byte at a time, and every lookup of a key, an owner or a script ends in a comparison.
-//! These compare eight bytes at a time. Nothing here may use `==` or `cmp` on a slice or an array, since
-//! those call `memcmp`.
+//! The replacements compare eight bytes at a time. Nothing here may use `==` or `cmp` on a slice or an array,
+//! since those call `memcmp`.
 
 use std::cmp::Ordering;
 
@@ -19,7 +19,7 @@ mod exports {
         if len == 0 {
             return 0;
         }
-        // SAFETY: the caller's promise. With bytes to read, neither pointer is null.
+        // SAFETY: the caller guarantees `len` readable bytes. Since `len` is not 0, neither pointer is null.
         let [left, right] = [left, right].map(|start| unsafe { slice::from_raw_parts(start.cast(), len) });
         super::compare(left, right) as c_int
     }
@@ -28,7 +28,7 @@ mod exports {
     /// As for [`memcmp`].
     #[unsafe(no_mangle)]
     unsafe extern "C" fn bcmp(left: *const c_void, right: *const c_void, len: usize) -> c_int {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller meets the same conditions as for `memcmp`.
         unsafe { memcmp(left, right, len) }
     }
 }
@@ -46,7 +46,7 @@ fn compare(left: &[u8], right: &[u8]) -> Ordering {
     u64::from_be_bytes(*left).cmp(&u64::from_be_bytes(*right))
 }
 
-/// A number that sorts as these bytes do, which are fewer than eight.
+/// Packs fewer than eight bytes into a number. For slices of equal length, the numbers sort as the slices do.
 #[inline]
 fn short_number(bytes: &[u8]) -> u64 {
     match (bytes.first_chunk(), bytes.last_chunk()) {

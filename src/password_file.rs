@@ -2,8 +2,7 @@
 
 /// The passwords in a file's text, one for each line that is not blank. There is at least one.
 ///
-/// A space before or after a password could be deliberate or a mistake, so it is an error rather than a
-/// guess.
+/// A space before or after a password could be deliberate or a mistake, so it is refused.
 pub(crate) fn passwords(text: &str) -> Result<Vec<String>, &'static str> {
     // Some editors begin a file with a byte order mark.
     let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);

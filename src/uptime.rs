@@ -1,6 +1,7 @@
 //! A monotonic clock that keeps counting while the machine is suspended.
 //!
-//! On Unix, `Instant` stands still then, so a holder would wake up trusting a lease that ended long ago.
+//! On Unix, `Instant` stands still during a suspend, so a lock's holder would wake up trusting a lease that
+//! ended long ago.
 
 /// The time since the machine started, which is the same in every process.
 #[cfg(unix)]
@@ -15,7 +16,7 @@ pub(crate) fn uptime_us() -> u64 {
     time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000
 }
 
-/// The time since the first call. On Windows, `Instant` does count a suspend.
+/// The time since the first call. On Windows, `Instant` keeps counting during a suspend.
 #[cfg(windows)]
 pub(crate) fn uptime_us() -> u64 {
     use std::sync::LazyLock;

@@ -12,8 +12,8 @@ use super::queue::LARGE_RECORD_BYTES;
 
 /// Roughly the time needed to answer one client and read its next request.
 const LINGER_PER_COMMIT: Duration = Duration::from_micros(10);
-/// The longest that the writer waits for more commits. Clients that will send another request have done so by
-/// then.
+/// The longest that the writer waits for more commits. A client that is going to send another request at once
+/// will have sent it by then.
 const MAX_LINGER: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ pub(super) struct Batch {
     pub needs_sync: bool,
     /// The time of the last commit.
     pub timestamp: Timestamp,
-    /// How many commits made the batch, which is about how many clients wait for it.
+    /// How many commits the batch contains. This is roughly the number of clients that wait for the batch.
     pub commits: usize,
     /// The number of commits since the server started, up to and including this batch's.
     pub position: Position,

@@ -40,7 +40,7 @@ pub(super) struct DiskUsage {
     pub no_compaction_before: Option<Instant>,
 }
 
-/// When to take the next step.
+/// When a compaction should take its next step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NextStep {
     /// After the writer has finished with this step's keys.
@@ -57,12 +57,12 @@ pub(crate) struct Compaction {
     encoder: Encoder,
     /// The database that is being copied, identified by its [original number](Store::db_from_origin), so that
     /// `SWAPDB` cannot make the compaction skip one.
-    db_origin: usize,
-    /// The keys of that database at positions below this are still to be copied. It is `usize::MAX` until the
-    /// first has been.
+    original_db: usize,
+    /// The keys of that database at positions below this are still to be copied. It is `usize::MAX` before
+    /// the copying of that database begins.
     keys_left: usize,
-    /// The compaction aims to copy one byte for each byte that clients write. This is the value of the
-    /// queue's `queued_bytes` up to which it has done so.
+    /// The compaction aims to copy one byte for each byte that clients write. This is how much of the queue's
+    /// running total, `queued_bytes`, it has matched so far.
     caught_up_to_bytes: u64,
     /// The disk was nearly full when the compaction began, so it runs at [`LOW_SPACE_COPY_RATIO`].
     is_space_low: bool,
@@ -74,20 +74,22 @@ impl Compaction {
     /// previous compaction must be finished and on disk.
     pub fn begin_if_due(journal: &Journal, now: Now, store: &mut Store) -> Option<Compaction> {
         let (usage, slack_bytes) = (journal.queue.usage(), journal.options.slack_bytes);
-        // `copy_bytes` estimates the size of a compacted file, and `live_bytes` the part of the last one that
-        // is still live. Both err on the high side, because data takes more room in memory than on disk.
+        // `copy_bytes` estimates the size of the file that a compaction would write now. `live_bytes`
+        // estimates how much of the previous compaction's output is still live. Both err on the high side,
+        // because data takes more room in memory than on disk.
         let copy_bytes = usage.bytes.min(store.bytes() as u64);
         let live_bytes = usage.compacted_bytes.min(copy_bytes);
 
-        let wanted_bytes = slack_bytes + copy_bytes * 3 / 2;
-        let low_free_bytes = usage.free_bytes.filter(|&free_bytes| free_bytes < wanted_bytes);
+        let wanted_free_bytes = slack_bytes + copy_bytes * 3 / 2;
+        let low_free_bytes = usage.free_bytes.filter(|&free_bytes| free_bytes < wanted_free_bytes);
         if let Some(free_bytes) = low_free_bytes {
-            let [free, wanted] = [free_bytes >> 20, wanted_bytes.div_ceil(1 << 20)];
+            let [free, wanted] = [free_bytes >> 20, wanted_free_bytes.div_ceil(1 << 20)];
             warn_limited!(
                 "disk space is low: {free} MiB is free, and the journal should have {wanted} MiB. \
                  The server stops if the disk fills"
             );
         }
+        // This is the size that the files may reach before a compaction is due.
         let max_bytes = match low_free_bytes {
             Some(_) => live_bytes + (slack_bytes + live_bytes) / 8,
             None => 2 * live_bytes + slack_bytes,
@@ -100,7 +102,7 @@ impl Compaction {
         journal.queue.start_compaction(now);
         Some(Compaction {
             encoder: journal.queue.encoder(),
-            db_origin: 0,
+            original_db: 0,
             keys_left: usize::MAX,
             caught_up_to_bytes: journal.queue.queued_bytes(),
             is_space_low: low_free_bytes.is_some(),
@@ -109,8 +111,8 @@ impl Compaction {
 
     /// Copies some keys, in proportion to what clients have written since the last step.
     pub fn step(&mut self, journal: &Journal, now: Now, store: &mut Store) -> NextStep {
-        // Pending changes are queued first. If one followed a copy that already includes it, replay would
-        // apply it twice.
+        // Pending changes are queued first. If a change were written after a copy of its key that already
+        // includes the change, replay would apply it twice.
         store.commit(now);
         let (queued_bytes, slack_bytes) = (journal.queue.queued_bytes(), journal.options.slack_bytes);
         let behind_bytes = queued_bytes - self.caught_up_to_bytes;
@@ -121,7 +123,7 @@ impl Compaction {
         let step_bytes = step_bytes.max(slack_bytes / MIN_STEP_DIVISOR);
         self.copy_keys(store, step_bytes as usize);
 
-        let is_last = self.db_origin == DATABASES;
+        let is_last = self.original_db == DATABASES;
         let is_accepted = journal.queue.push_copied_keys(&self.encoder.bytes, now, is_last);
         self.encoder.bytes.clear();
         self.caught_up_to_bytes = queued_bytes.min(self.caught_up_to_bytes + step_bytes);
@@ -134,15 +136,15 @@ impl Compaction {
         }
     }
 
-    /// Encodes keys until the encoder holds `bytes` bytes or no key is left. The floor of fencing tokens
-    /// follows the last key.
+    /// Encodes keys until the encoder holds `bytes` bytes or no key is left. After the last key it encodes
+    /// the token floor: the number that every later fencing token must exceed.
     fn copy_keys(&mut self, store: &Store, bytes: usize) {
-        while self.db_origin < DATABASES && self.encoder.bytes.len() < bytes {
-            let db = store.db_from_origin(self.db_origin as u8);
+        while self.original_db < DATABASES && self.encoder.bytes.len() < bytes {
+            let db = store.db_from_origin(self.original_db as u8);
             let entries = &store.database(db).entries;
             self.keys_left = self.keys_left.min(entries.len());
             if self.keys_left == 0 {
-                (self.db_origin, self.keys_left) = (self.db_origin + 1, usize::MAX);
+                (self.original_db, self.keys_left) = (self.original_db + 1, usize::MAX);
                 continue;
             }
             self.keys_left -= 1;
@@ -152,7 +154,7 @@ impl Compaction {
                 self.encoder.effect(db, key, Effect::Acquired(acquisition));
             }
         }
-        if self.db_origin == DATABASES {
+        if self.original_db == DATABASES {
             self.encoder.effect(0, b"", Effect::TokenFloor { floor: store.token_floor });
         }
     }

@@ -53,12 +53,12 @@ mod code {
     pub const PER_DATABASE: u64 = 32;
 }
 
-/// The bit in a stored key's flags that is set unless the key is a native lock whose holder has the latest
-/// fencing token.
+/// A bit in a stored key's flags. It is clear only if the key is a lock taken with `LOCK.ACQUIRE` whose
+/// holder has the latest fencing token.
 const UNFENCED_FLAG: u64 = 2;
 
 /// The bit in a stored key's flags that gives its class: a lock, a candidate that may be a lock, or data.
-/// Format 1 wrote only the candidate's bit.
+/// Version 1 of the file format had only the candidate's bit.
 const fn class_flag(class: Class) -> u64 {
     match class {
         Class::Candidate => 1,
@@ -73,7 +73,8 @@ fn class_of(flags: u64, value: &Value) -> Class {
         .into_iter()
         .find(|&class| flags & class_flag(class) != 0);
     flagged.unwrap_or_else(|| match value {
-        // Format 1 stored a native lock, which is a hash of one owner with a count of 1, with no flag.
+        // Version 1 of the file format had no flag for a lock taken with `LOCK.ACQUIRE`. Such a lock is a
+        // hash with one field, whose value is 1.
         Value::Hash(hash) if hash.only_field().is_some() && hash.nth(0).1 == b"1" => Class::Lock,
         _ => Class::Data,
     })

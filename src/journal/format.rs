@@ -56,7 +56,7 @@ impl Timestamp {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct FileHeader {
     pub version: u32,
-    /// A random number that every checksum of a record covers.
+    /// A random number that is mixed into the checksums of this file's records.
     pub salt: u32,
     /// The number in the file's name.
     pub number: u64,
@@ -136,8 +136,8 @@ impl RecordLocation {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct RecordHeader {
-    /// How many bytes of the file had been synced when this record was written. A crash cannot have torn
-    /// those bytes.
+    /// How many bytes of the file had been synced when this record was written. A crash cannot have left
+    /// those bytes half written.
     pub synced_bytes: u64,
     pub body_bytes: u64,
     pub timestamp: Timestamp,

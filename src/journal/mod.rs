@@ -5,8 +5,8 @@
 //! [`queue`]. That is a *commit*. The [`writer`] thread appends all the queued commits to a file as one
 //! checksummed [record](format), and syncs the file.
 //!
-//! A commit is *secured* once clients may learn of it. Normally that is when it has been synced. With
-//! [`Options::background_sync`], it is when it has been written. Each connection's output waits at a
+//! A commit is *secured* once clients may learn of it. Normally the commit must have been synced for that.
+//! With [`Options::background_sync`], it need only have been written. Each connection's output waits at a
 //! [`Barrier`] until all earlier commits are secured.
 //!
 //! [`compaction`] copies the live keys to a new file, which then replaces the older files. [`recovery`]
@@ -53,7 +53,7 @@ use crate::engine::store::Store;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Options {
-    /// Whether a change is secured once it is written, and synced a little later.
+    /// Whether clients are answered as soon as a change is written. The sync then follows a little later.
     pub background_sync: bool,
     /// How many bytes of outdated records the files may hold without causing a compaction.
     pub slack_bytes: u64,

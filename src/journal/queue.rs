@@ -1,13 +1,13 @@
-//! The queue between the engine and the writer thread. It holds the next [`Batch`] while that grows, and
-//! decides when the batch is written.
+//! The queue between the engine and the writer thread. It collects the next [`Batch`], and decides when that
+//! batch is written.
 //!
 //! The engine adds *commits*: the effects, or encoded changes, of whole commands. The writer takes the batch,
 //! writes it, and marks it *secured*, which lets the replies to those commands be sent.
 //!
 //! Clients that wait for each reply send their next requests at about the same time. If the writer began at
 //! the first commit, the clients would split into two groups, each waiting for the other's sync. So after a
-//! sync the writer *lingers*: it waits briefly until nearly as many clients have committed as it has just
-//! answered. A lone client is never kept waiting.
+//! sync the writer *lingers*: it waits briefly, until most of the clients that it has just answered have
+//! committed again. A lone client is never kept waiting.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -201,8 +201,9 @@ impl Queue {
 
 /// The methods for the writer's side of the queue.
 impl Queue {
-    /// Swaps the writer's finished `batch` for the queued one. Waits for the expected number of commits until
-    /// `linger_until`, and then for any commit until `idle_at`.
+    /// Swaps the writer's finished `batch` for the queued one. Until `linger_until`, this waits for the
+    /// expected number of commits. After that one commit is enough. If there is none by `idle_at`, the result
+    /// is [`Next::Idle`].
     pub fn take(&self, batch: &mut Batch, linger_until: Instant, idle_at: Instant) -> Next {
         batch.reset();
         let mut state = self.state.lock();
@@ -243,8 +244,8 @@ impl Queue {
         state.batch.compacted_record.truncate(RecordHeader::BYTES);
     }
 
-    /// Stops the journal for good. A failed sync is not retried, because a retry can succeed though the data
-    /// was lost.
+    /// Stops the journal permanently. A failed sync is not retried, because a retry can succeed though the
+    /// data was lost.
     pub fn fail(&self, failure: JournalError) {
         self.state.lock().failure.get_or_insert(failure);
         self.close();

@@ -1,13 +1,13 @@
 //! Rebuilds the store from the journal's files when a server starts. Nothing here changes the files.
 //!
-//! [`scan`] checks every record, going back from the newest file to the first one that needs no earlier file.
-//! [`JournalFiles::replay`] then applies the records in order. The files may span several *runs* (lives of a
-//! server), so at each restart between them, replay adjusts the deadlines for the downtime just as that
-//! restart did.
+//! [`scan`] checks every record, going back from the newest file until it reaches a file that does not build
+//! on an earlier one. [`JournalFiles::replay`] then applies the records in order. The files may span several
+//! *runs* (lives of a server), so at each restart between them, replay adjusts the deadlines for the downtime
+//! just as that restart did.
 //!
-//! A crash can tear or reorder only writes that had not been synced. So a bad record is dropped as an
-//! unfinished write, unless a later record or the next file's header shows that it had been synced. In that
-//! case the file is reported as damaged.
+//! Only writes that had not been synced can be cut short or reordered by a crash. So a bad record is dropped
+//! as an unfinished write, unless a later record or the next file's header shows that it had been synced. In
+//! that case the file is reported as damaged.
 
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -22,9 +22,9 @@ use crate::engine::store::{Restart, Store};
 
 const READ_BUFFER_BYTES: usize = 64 << 10;
 /// During replay the store's clock stays at 0, and each run's times are shifted to start here. So no key
-/// expires partway through, which matters because a later record may renew the key. The value is 2 because a
-/// key that fell due during downtime gets a deadline 1 ms before the run's start, which must still be after
-/// 0.
+/// expires partway through, which matters because a later record may renew the key. A key that expired during
+/// downtime gets a deadline 1 ms before its run's start. That deadline must still be after 0, so the value is
+/// 2.
 const REPLAY_ORIGIN_MS: u64 = 2;
 
 /// The result of [`scan`].
@@ -102,6 +102,8 @@ impl JournalFiles {
         let (mut store, mut stopped_ms) = (Store::new(0), REPLAY_ORIGIN_MS);
         for file in &self.files {
             if let Some(downtime_ms) = file.header.downtime_ms {
+                // After downtime, a lock keeps part of its TTL as a grace period. The servers that wrote
+                // format version 1 gave that to every key.
                 let has_grace_for_all_keys = file.header.version == 1;
                 store.rebase_deadlines(Restart {
                     stopped_ms,

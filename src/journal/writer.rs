@@ -20,11 +20,11 @@ use super::{JournalError, Options};
 use crate::clock::Now;
 use crate::log_limit::warn_limited;
 
-/// How often the writer starts a background sync, [seals](FileAppender::seal) its file, and checks that its
-/// files still exist.
+/// How often the writer starts a background sync, checks that its files still exist, and *seals* the current
+/// file: appends an empty record which confirms that the earlier records were synced.
 const MAINTENANCE_PERIOD: Duration = Duration::from_secs(1);
 /// The free space is measured again once this much has been written.
-const MEASURE_EVERY_BYTES: u64 = 256 << 10;
+const BYTES_BETWEEN_SPACE_CHECKS: u64 = 256 << 10;
 /// After a compaction runs out of space, the next one is delayed by this multiple of the time that it ran, so
 /// that failing attempts take little of the disk's time.
 const RETRY_PAUSE_FACTOR: u32 = 10;
@@ -44,7 +44,7 @@ pub(super) struct Writer {
     /// The disk usage, with `files` and `bytes` counting only the files before the current one.
     earlier_usage: DiskUsage,
     /// Where the current file ended when the free space was last measured.
-    free_space_measured_at: u64,
+    end_at_last_space_check: u64,
 }
 
 impl Writer {
@@ -82,7 +82,7 @@ impl Writer {
             compacted: None,
             first_needed_file: recovered.files.first().map_or(header.number, |first| first.header.number),
             earlier_usage: recovered.usage(),
-            free_space_measured_at: 0,
+            end_at_last_space_check: 0,
         };
         thread::Builder::new().name("leasehold-sync".into()).spawn(|| writer.run()).map_err(spawn_error())
     }
@@ -144,7 +144,7 @@ impl Writer {
             self.switch_to(compacted)?;
         }
         self.queue.release_replies(batch, self.usage());
-        if self.current.end().abs_diff(self.free_space_measured_at) > MEASURE_EVERY_BYTES {
+        if self.current.end().abs_diff(self.end_at_last_space_check) > BYTES_BETWEEN_SPACE_CHECKS {
             self.measure_free_space();
         }
         Ok(())
@@ -201,7 +201,7 @@ impl Writer {
         compacted.publish(&*self.directory)?;
         // The free space stays unknown until the older files have gone and it is measured again.
         self.earlier_usage = DiskUsage { compacted_bytes: compacted.end(), ..DiskUsage::default() };
-        (self.first_needed_file, self.free_space_measured_at) = (compacted.number(), compacted.end());
+        (self.first_needed_file, self.end_at_last_space_check) = (compacted.number(), compacted.end());
         self.current = compacted;
         self.remove_older_files();
         Ok(())
@@ -220,7 +220,7 @@ impl Writer {
     fn measure_free_space(&mut self) {
         let compacted_bytes = self.compacted.as_ref().map_or(0, |(compacted, _)| compacted.end());
         self.earlier_usage.free_bytes = self.directory.free_bytes().ok().map(|free| free + compacted_bytes);
-        self.free_space_measured_at = self.current.end();
+        self.end_at_last_space_check = self.current.end();
         self.queue.set_usage(self.usage());
     }
 

@@ -62,7 +62,7 @@ impl<'a> Args<'a> {
     }
 }
 
-/// A copy of a request that will run later, as one queued by `MULTI` does.
+/// A copy of a request that will run later, such as one that `MULTI` has queued.
 #[derive(Clone, Debug)]
 pub(crate) struct OwnedArgs(Box<[Box<[u8]>]>);
 

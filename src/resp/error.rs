@@ -26,10 +26,10 @@ impl Error {
         Error(Cow::Borrowed(text.as_bytes()))
     }
 
-    /// An error whose text is `before`, a client's `argument`, and `after`. The argument is cut at its first
-    /// zero byte, because Redis formats it with C's `%s`.
+    /// An error whose text is `before`, followed by a client's `argument` and then `after`. The argument is
+    /// cut at its first zero byte, because Redis formats it with C's `%s`.
     pub fn quoting(before: &str, argument: &[u8], after: &str) -> Error {
-        let quoted = argument.split(|&byte| byte == 0).next().unwrap_or_default();
+        let quoted = super::until_nul(argument);
         [before.as_bytes(), quoted, after.as_bytes()].concat().into()
     }
 

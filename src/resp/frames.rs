@@ -76,6 +76,7 @@ fn take_nested(input: &mut &[u8], depth_left: usize) -> Option<Frame> {
 fn aggregate(kind: u8, data: Vec<Frame>) -> Frame {
     let (attributes, hashable) = (None, |step| data.iter().step_by(step).all(|key| key.kind().can_hash()));
     match kind {
+        // `hashable(1)` checks every element of a set, and `hashable(2)` checks the keys of a map.
         b'>' => Frame::Push { data, attributes },
         b'~' if hashable(1) => Frame::Set { data: data.into_iter().collect(), attributes },
         b'%' if hashable(2) => {

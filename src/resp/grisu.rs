@@ -1,9 +1,10 @@
 //! Chooses the decimal digits of a double with Florian Loitsch's Grisu2 algorithm, as Redis does.
 //!
-//! Any decimal between the midpoints from a double to its two neighbours parses back as that double. Grisu2
-//! scales the double and both midpoints by a power of ten, and takes the shortest decimal between the scaled
-//! midpoints. It works in 64 bits and narrows the interval to allow for rounding, so it sometimes gives more
-//! digits than Rust's own printing: 1e23 comes out as 9.999999999999999e22.
+//! A double has two *midpoints*, halfway to the next double below and above it. Any decimal between them
+//! parses back as that double. Grisu2 scales the double and both midpoints by a power of ten, and takes the
+//! shortest decimal between the scaled midpoints. It works in 64 bits and narrows the interval to allow for
+//! rounding, so it sometimes gives more digits than Rust's own printing: 1e23 comes out as
+//! 9.999999999999999e22.
 
 use std::sync::LazyLock;
 

@@ -23,3 +23,8 @@ pub(crate) use long_double::LongDouble;
 pub(crate) use reader::{MAX_BUFFERED_BYTES, MAX_BULK_BYTES, Reader};
 pub(crate) use reply::{Protocol, Reply};
 pub(crate) use writer::Writer;
+
+/// The bytes before the first NUL, which is all of a string that Redis's C code would read.
+pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
+    &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
+}

@@ -5,7 +5,7 @@ use rustc_apfloat::ieee::Double;
 use rustc_apfloat::{Float, Round, Status, StatusAnd};
 use smallvec::SmallVec;
 
-/// The number of digits in `i64::MAX`. So many digits cannot overflow a `u64`.
+/// The number of digits in `i64::MAX`. Any number with this many digits fits in a `u64`.
 const MAX_INTEGER_DIGITS: usize = 19;
 
 /// A printed number.
@@ -32,22 +32,22 @@ pub(crate) fn parse_integer(text: &[u8]) -> Option<i64> {
 pub(crate) fn parse_double(text: &[u8]) -> Option<f64> {
     match str::from_utf8(text).ok()?.parse::<f64>() {
         Ok(value) if value.is_normal() || text == b"0" => Some(value),
-        _ => parse_in_range(text).map(to_native),
+        _ => parse_in_range(text).map(to_f64),
     }
 }
 
 /// Parses one end of a sorted set's score range. Unlike [`parse_double`], it allows leading spaces, overflow,
 /// and an empty string, which is 0. The text ends at its first zero byte.
 pub(crate) fn parse_score_bound(text: &[u8]) -> Option<f64> {
-    let text = text.split(|&byte| byte == 0).next().unwrap_or_default();
+    let text = super::until_nul(text);
     if text.is_empty() {
         return Some(0.0);
     }
     let start = text.iter().position(|byte| !matches!(byte, b' ' | b'\t'..=b'\r'))?;
-    parse_double(&text[start..]).or_else(|| parse_c_float(&text[start..]).map(|read| to_native(read.value)))
+    parse_double(&text[start..]).or_else(|| parse_c_float(&text[start..]).map(|read| to_f64(read.value)))
 }
 
-fn to_native(value: Double) -> f64 {
+fn to_f64(value: Double) -> f64 {
     f64::from_bits(value.to_bits() as u64)
 }
 

@@ -33,7 +33,7 @@ pub(crate) struct Reader {
     /// The start and end, in `buffer`, of each argument parsed so far.
     spans: Vec<(u32, u32)>,
     /// How many arguments are still to come, once the request's header has been read.
-    missing_arguments: Option<usize>,
+    remaining_arguments: Option<usize>,
 }
 
 fn protocol_error(what: &str) -> Error {
@@ -72,7 +72,7 @@ impl Reader {
     #[inline]
     pub fn consume(&mut self) {
         self.buffer.advance(self.scanned_bytes);
-        // One huge request must not pin its memory for the life of the connection.
+        // One huge request must not keep its memory allocated for the life of the connection.
         if self.scanned_bytes > LARGE_REQUEST_BYTES {
             self.spans = Vec::new();
             if self.buffer.len() < self.scanned_bytes {
@@ -80,13 +80,13 @@ impl Reader {
             }
         }
         self.spans.clear();
-        (self.scanned_bytes, self.missing_arguments) = (0, None);
+        (self.scanned_bytes, self.remaining_arguments) = (0, None);
     }
 
     /// Parses as much of the current request as has arrived, and returns whether it is whole.
     fn scan(&mut self, authenticated: bool) -> Outcome<bool> {
-        let mut missing = match (self.missing_arguments, self.buffer.first()) {
-            (Some(missing), _) => missing,
+        let mut remaining = match (self.remaining_arguments, self.buffer.first()) {
+            (Some(remaining), _) => remaining,
             (None, None) => return Ok(false),
             (None, Some(b'*')) => match self.argument_count(authenticated)? {
                 Some(count) => count,
@@ -95,15 +95,15 @@ impl Reader {
             (None, Some(_)) => return self.scan_inline(),
         };
         let (buffer, mut scanned) = (&self.buffer[..], self.scanned_bytes);
-        while missing > 0
+        while remaining > 0
             && let Some(bulk) = bulk_string(&buffer[scanned..], authenticated)?
         {
             self.spans.push(((scanned + bulk.start) as u32, (scanned + bulk.end) as u32));
             scanned += bulk.end + 2;
-            missing -= 1;
+            remaining -= 1;
         }
-        (self.scanned_bytes, self.missing_arguments) = (scanned, Some(missing));
-        Ok(missing == 0)
+        (self.scanned_bytes, self.remaining_arguments) = (scanned, Some(remaining));
+        Ok(remaining == 0)
     }
 
     /// Parses the `*count` line that begins a request, or returns `None` if the line is incomplete.
@@ -142,7 +142,7 @@ impl Reader {
             self.spans.push((to as u32, (to + word.len()) as u32));
             to += word.len();
         }
-        (self.scanned_bytes, self.missing_arguments) = (line_len + 1, Some(0));
+        (self.scanned_bytes, self.remaining_arguments) = (line_len + 1, Some(0));
         Ok(true)
     }
 }

@@ -23,7 +23,8 @@ impl Protocol {
 pub(crate) trait Reply {
     fn protocol(&self) -> Protocol;
 
-    /// Called by `HELLO` and `RESET`, whose own replies already use the new protocol.
+    /// Changes the protocol. `HELLO` and `RESET` call this before they reply, so that their own replies use
+    /// the new protocol.
     fn switch_protocol(&mut self, _protocol: Protocol) {}
 
     fn status(&mut self, text: &[u8]) -> Outcome;
@@ -50,7 +51,7 @@ pub(crate) trait Reply {
     }
 
     /// Discards what was written after `position`. `EXEC` uses this to replace the partial reply of a failed
-    /// command. An implementation that `EXEC` never writes to need not provide it.
+    /// command. Only the implementations that `EXEC` writes to need this method.
     fn rewind(&mut self, _position: usize) {}
 
     /// Writes a double that is already printed, and may have more digits than an `f64` keeps.

@@ -10,7 +10,7 @@ const MAX_BYTES: usize = 1 << 30;
 pub(crate) struct Writer {
     pub bytes: Vec<u8>,
     pub protocol: Protocol,
-    /// A reply that would take `bytes` past this fails.
+    /// A reply fails if it would make `bytes` longer than this.
     pub max_bytes: usize,
 }
 

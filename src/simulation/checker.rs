@@ -1,7 +1,8 @@
 //! Reads the history of a simulated run, and reports each guarantee that it violates.
 //!
-//! The checker shares no code with the client or the server. An *attempt* is one call to acquire, and a guard
-//! is *valid* until the deadline that it last reported.
+//! The checker shares no code with the client or the server. A lock has a number of *units*, such as a
+//! semaphore's permits, of which each holder takes some or all. An *attempt* is one call to acquire, and a
+//! guard is *valid* until the deadline that it last reported.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,7 +11,8 @@ use super::history::{Attempt, AttemptEvent, HistoryEvent, QueueReply};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Violation {
-    /// The valid guards hold more units than the lock has, or another writer got in during a downgrade.
+    /// The valid guards together hold more than the lock allows (one holder, or a semaphore's permits), or
+    /// another writer got in during a downgrade.
     TwoHolders,
     /// A fencing token was not higher than the one before it.
     TokenDidNotRise,
@@ -39,7 +41,7 @@ pub struct Rules {
     /// The latch's initial count.
     pub latch_count: usize,
     /// The prefixes of the keys that are meant to remain at the end.
-    pub lasting_keys: &'static [&'static str],
+    pub permanent_key_prefixes: &'static [&'static str],
 }
 
 /// In a run without faults, a refusal must come within this long after the end of its wait.
@@ -162,7 +164,7 @@ impl<'a> Checker<'a> {
             HistoryEvent::FinalCheck => self.is_final_check = true,
             HistoryEvent::Leftover(name) => {
                 self.require(
-                    rules.lasting_keys.iter().any(|key| name.starts_with(key)),
+                    rules.permanent_key_prefixes.iter().any(|key| name.starts_with(key)),
                     Violation::LeftBehind,
                 );
             }
@@ -176,7 +178,7 @@ impl<'a> Checker<'a> {
         step: &AttemptEvent,
         rules: Rules,
     ) {
-        let (in_time, was_forced) = (self.now < state.valid_until, state.was_forced);
+        let (is_before_deadline, was_forced) = (self.now < state.valid_until, state.was_forced);
         match *step {
             AttemptEvent::Granted { until, token } => {
                 state.valid_until = until;
@@ -187,13 +189,13 @@ impl<'a> Checker<'a> {
                 self.require(last == Some(&from), Violation::TwoHolders);
             }
             AttemptEvent::Renewed { until } => {
-                self.require(in_time, Violation::SilentLoss);
+                self.require(is_before_deadline, Violation::SilentLoss);
                 self.require(until >= state.valid_until || was_forced, Violation::EndedEarly);
                 state.valid_until = until;
             }
             AttemptEvent::Lost | AttemptEvent::Done { valid: false } => {
                 let resumed = self.paused_until.get(&state.attempt.process).copied().unwrap_or_default();
-                self.require(!in_time || was_forced, Violation::EndedEarly);
+                self.require(!is_before_deadline || was_forced, Violation::EndedEarly);
                 self.require(
                     state.release_must_fail || self.now <= state.valid_until.max(resumed),
                     Violation::SilentLoss,
@@ -204,14 +206,14 @@ impl<'a> Checker<'a> {
                 self.guards.remove(&number);
             }
             AttemptEvent::Done { valid: true } => {
-                self.require(in_time, Violation::SilentLoss);
+                self.require(is_before_deadline, Violation::SilentLoss);
                 self.guards.remove(&number);
             }
             AttemptEvent::Released { held: true } => {
                 self.require(!state.release_must_fail, Violation::SilentLoss)
             }
             AttemptEvent::Released { held: false } => {
-                self.require(!in_time || was_forced, Violation::EndedEarly)
+                self.require(!is_before_deadline || was_forced, Violation::EndedEarly)
             }
             AttemptEvent::Busy => {
                 let (waited, wait) = (self.now - state.requested_at, state.attempt.wait);

@@ -24,8 +24,7 @@ pub struct Attempt {
     /// One share for each member of a multi-lock, or else a single share.
     pub shares: Vec<Share>,
     pub wait: Duration,
-    /// The least time for which a grant must be valid, counted from the request and before the allowance for
-    /// drift.
+    /// How long after the request a grant must stay valid, apart from the allowance for clock drift.
     pub lease: Duration,
     /// Whether the client renews the lease.
     pub renewed: bool,

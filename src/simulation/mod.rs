@@ -29,7 +29,7 @@ use std::time::Duration;
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 
-/// A random duration that is equally likely to be of any order of magnitude in the range, because races occur
+/// A random duration from `least` to `most`. Every order of magnitude is equally likely, because races occur
 /// at every scale.
 fn random_duration(random: &mut fastrand::Rng, least: Duration, most: Duration) -> Duration {
     let (least, most) = (least.as_micros() as u64, most.as_micros() as u64);

@@ -62,7 +62,7 @@ pub struct Network {
     pub fault_level: FaultLevel,
     /// Every connection that was ever opened. A connection's number is its index here.
     pub connections: Vec<Connection>,
-    /// How many connections their clients have not dropped yet.
+    /// How many connections have not yet been dropped by their clients.
     pub in_use: usize,
     pub is_up: [bool; NODES],
     /// For each process, the time until which it can reach no node.
@@ -147,6 +147,7 @@ impl Network {
             && self.now >= *fault_free_until
             && one_in(&mut self.random, chances);
         if has_fault && self.fault_level == FaultLevel::Network {
+            // At this level the client gets time to recover between faults.
             *fault_free_until = self.now + LONGEST_FAULT + 2 * SECOND;
         }
         has_fault
@@ -243,7 +244,7 @@ impl LocalServer for NodeEndpoint {
         Ok(Arc::new(Socket { network: Arc::clone(&self.network), connection: network.connections.len() - 1 }))
     }
 
-    fn is_distant(&self) -> bool {
+    fn simulates_network(&self) -> bool {
         true
     }
 

@@ -1,7 +1,7 @@
 //! A simulated server: a real engine and journal, on a clock that may run a little fast or slow.
 //!
-//! The node drives the engine as a real server does, and its output waits for the journal at the same
-//! [`Barrier`]. Stopping a node simulates a power cut.
+//! A *node* is one such server. It drives the engine as a real server does, and likewise holds its output in
+//! a [`Barrier`] until the journal has synced. Stopping a node simulates a power cut.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -23,7 +23,7 @@ pub enum FaultLevel {
     All,
 }
 
-/// Where a restarted server gets its data from. Only the journal is safe, and the other two are for showing
+/// Where a restarted server gets its data from. Only `Journal` is safe. The other two variants let tests show
 /// that the checker detects lost locks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Recovery {

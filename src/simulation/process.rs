@@ -37,7 +37,7 @@ pub struct Process {
     /// The packets that have arrived and are still unread, each with the number of its connection.
     pub inbox: VecDeque<(usize, Packet)>,
     pub paused_until: Duration,
-    /// The earliest time for which a task of this process sleeps.
+    /// The earliest time at which a sleeping task of this process wakes.
     next_timer: Option<Duration>,
 }
 

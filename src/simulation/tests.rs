@@ -17,7 +17,7 @@ const RULES: Rules = Rules {
     fault_free: false,
     safe_lease: Duration::MAX,
     latch_count: LATCH_COUNT,
-    lasting_keys: &["redisson_lock_token:", "count:"],
+    permanent_key_prefixes: &["redisson_lock_token:", "count:"],
 };
 
 struct Run {
@@ -50,7 +50,7 @@ fn seeds() -> Range<u64> {
 fn count_events(history: &[(Duration, HistoryEvent)], counts: &mut BTreeMap<&str, u64>) {
     for (_, event) in history {
         let name = match event {
-            HistoryEvent::Attempt(asked, AttemptEvent::Granted { .. }) => match &history[*asked].1 {
+            HistoryEvent::Attempt(requested, AttemptEvent::Granted { .. }) => match &history[*requested].1 {
                 HistoryEvent::Attempt(_, AttemptEvent::Requested(Attempt { shares, .. }))
                     if shares.len() == 1 =>
                 {
@@ -109,8 +109,8 @@ fn a_seed_replays_the_same_way() {
     }
 }
 
-/// Makes plans that restart a server unsafe with `make_unsafe`, and runs them until the checker has reported
-/// all of `expected`.
+/// Takes plans in which a server restarts, applies `make_unsafe` to each, and runs them until the checker has
+/// reported all of `expected`.
 #[track_caller]
 fn assert_caught(make_unsafe: impl Fn(&mut Plan), expected: &[Violation]) {
     let mut missed = BTreeSet::from_iter(expected);
@@ -149,7 +149,7 @@ fn the_checker_catches_a_server_whose_clock_runs_too_fast() {
 fn the_checker_catches_each_other_violation() {
     let step = |second: u32, step| (second * SECOND, HistoryEvent::Attempt(0, step));
     let shares = vec![Share { lock: "a", units: 1, capacity: 1 }];
-    let asked = step(
+    let requested = step(
         0,
         AttemptEvent::Requested(Attempt { process: 0, shares, wait: SECOND, lease: SECOND, renewed: true }),
     );
@@ -189,7 +189,7 @@ fn the_checker_catches_each_other_violation() {
         (Violation::LeftBehind, vec![event(HistoryEvent::Leftover("a".into()))]),
     ];
     for (violation, mut history) in cases {
-        history.insert(0, asked.clone());
+        history.insert(0, requested.clone());
         assert_eq!(check(&history, RULES), [(violation, history.len() - 1)], "{history:?}");
     }
 }

@@ -20,10 +20,10 @@ pub const LATCH_COUNT: usize = 6;
 /// The checker treats the read-write lock as having this many units, of which a writer takes all.
 const READ_WRITE_CAPACITY: u32 = 1000;
 
-/// The leases to choose from. The longest exceeds [`TRUSTED_BY_READERS`].
+/// The leases to choose from. The longest exceeds [`MAX_TRUSTED_READ_LEASE`].
 const LEASES_MS: [u64; 8] = [60, 60, 200, 200, 1000, 3000, 16_000, 36_000];
 /// The longest lease that a reader relies on without renewing it.
-const TRUSTED_BY_READERS: Duration = Duration::from_secs(30);
+const MAX_TRUSTED_READ_LEASE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LockType {
@@ -45,8 +45,8 @@ pub const LOCK_TYPES: [LockType; 10] = {
 };
 
 impl LockType {
-    /// The name of the run's only lock of this type. Names that begin with `count:` are keys that remain at
-    /// the end.
+    /// The name of the run's only lock of this type. A name begins with `count:` if its key is a counter,
+    /// which is meant to remain after the run.
     pub fn name(self) -> &'static str {
         match self {
             LockType::Exclusive => "exclusive",
@@ -66,7 +66,7 @@ impl LockType {
         !matches!(self, LockType::Semaphore | LockType::Latch)
     }
 
-    /// A share of the whole lock.
+    /// The share that takes all of the lock's units.
     fn whole_share(self) -> Share {
         let capacity = match self {
             LockType::ReadWrite => READ_WRITE_CAPACITY,
@@ -122,7 +122,7 @@ impl AttemptSettings {
     }
 }
 
-/// What each task of a process works with.
+/// The clients, the clock and the history that the tasks of one process share.
 #[derive(Clone)]
 pub struct Worker {
     pub process: usize,
@@ -279,7 +279,7 @@ impl Worker {
         let is_reader = shares
             .iter()
             .any(|share| share.capacity == READ_WRITE_CAPACITY && share.units < READ_WRITE_CAPACITY);
-        let lease = if is_reader { lease.min(TRUSTED_BY_READERS) } else { lease };
+        let lease = if is_reader { lease.min(MAX_TRUSTED_READ_LEASE) } else { lease };
         self.history.begin(self.now(), Attempt { process: self.process, shares, wait, lease, renewed })
     }
 

@@ -14,7 +14,7 @@ use super::{SECOND, one_in};
 use crate::{ClientOptions, Frame};
 
 /// Every abandoned lease has expired after this long, even if a restart has extended it.
-const ABANDONED_LEASES_END: Duration = Duration::from_secs(70);
+const MAX_ABANDONED_LEASE: Duration = Duration::from_secs(70);
 
 /// A run that has not finished by this time is stuck.
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
@@ -83,7 +83,7 @@ impl World {
     /// leases to expire.
     fn final_check(&mut self) {
         if self.plan.fault_level != FaultLevel::None {
-            self.run_until(self.now + ABANDONED_LEASES_END, |_| false);
+            self.run_until(self.now + MAX_ABANDONED_LEASE, |_| false);
         }
         if self.plan.fault_level == FaultLevel::All {
             // A plain semaphore's permits have no lease, so those of a killed process never come back.

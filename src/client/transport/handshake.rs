@@ -63,10 +63,10 @@ impl Connector {
         let mut connection = Connection::new(&self.context, Pipe::local(pipe), state);
         connection.capabilities = Capabilities {
             native_locks: !self.context.options.scripts_only,
-            reports_holders: !local.is_distant(),
-            needs_heartbeats: local.is_distant(),
+            reports_holders: !local.simulates_network(),
+            needs_heartbeats: local.simulates_network(),
             speaks_resp3: true,
-            allows_batches: local.is_distant(),
+            allows_batches: local.simulates_network(),
             server_id: server.into(),
             ..Capabilities::default()
         };

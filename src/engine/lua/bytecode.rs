@@ -52,9 +52,9 @@ impl<'a> Usage<'a> {
         self.reads.iter().any(|read| read.name == global.as_bytes())
     }
 
-    /// Whether the script reads a global, but only to index it or take its length. Such a global can be
-    /// replaced by a local unnoticed: both operations always succeed on a table, so no error message can call
-    /// it a local.
+    /// Whether the script reads a global, but only to index it or take its length. Copying such a global into
+    /// a local makes no visible difference. Only an error message could show the change, by saying "local"
+    /// for "global", and these two operations never fail on a table.
     pub fn only_indexes(&self, global: &str) -> bool {
         self.reads(global) && !self.reads.contains(&GlobalRead { name: global.as_bytes(), is_indexed: false })
     }
@@ -71,8 +71,8 @@ impl<'a> Usage<'a> {
             match this.opcode() {
                 SET_GLOBAL => self.sets_global = true,
                 SET_TABLE => self.sets_field = true,
-                // A long table constructor is followed by a word of data, which may look like this
-                // instruction. Its constant may therefore not exist.
+                // After a long table constructor, the code contains a word of data, which may look like a
+                // `GET_GLOBAL`. So the constant's index may be out of range.
                 GET_GLOBAL => self.reads.extend(constants.get(this.constant()).map(|&name| {
                     let is_indexed =
                         matches!(next.opcode(), GET_TABLE | LENGTH) && next.operand() == this.target();

@@ -46,8 +46,9 @@ enum CachedBy {
 
 #[derive(Default)]
 struct Pool {
-    /// Each script's `indexed_use` and id, oldest first. To keep runs quick, a run does not update this
-    /// index. Eviction corrects the outdated entries that it meets.
+    /// Each script's [`Entry::indexed_use`] and id, least recently used first. To keep runs quick, running a
+    /// script does not update this index. Instead, eviction moves any outdated entry that it finds at the
+    /// front.
     by_use: BTreeSet<(u64, usize)>,
     bytes: usize,
 }
@@ -58,7 +59,7 @@ struct Entry {
     flags: Option<Flags>,
     function: Function,
     cached_by: CachedBy,
-    /// The value of [`Scripts::use_clock`] when the script last ran or was loaded.
+    /// The value of [`Scripts::use_counter`] when the script last ran or was loaded.
     last_use: u64,
     /// The `last_use` under which [`Pool::by_use`] has the script, which may be out of date.
     indexed_use: u64,
@@ -79,8 +80,8 @@ pub(crate) struct Scripts {
     entries: Slab<Entry>,
     by_digest: HashMap<Digest, usize>,
     by_body: HashMap<Arc<[u8]>, usize>,
-    /// Counts runs and loads, and so orders them in time.
-    use_clock: u64,
+    /// Rises by one at each run or load of a script, which gives the order for eviction.
+    use_counter: u64,
     /// One pool for each [`CachedBy`].
     pools: [Pool; 2],
 }
@@ -136,8 +137,8 @@ impl Scripts {
         reply: &mut dyn Reply,
     ) -> Outcome {
         let entry = &mut self.entries[script.id];
-        self.use_clock += 1;
-        entry.last_use = self.use_clock;
+        self.use_counter += 1;
+        entry.last_use = self.use_counter;
         let interpreter = self.interpreter.as_mut().expect("the interpreter compiled this script");
         entry.runs += 1;
         if entry.runs == RUN_TO_OPTIMIZE_ON {
@@ -184,9 +185,10 @@ impl Scripts {
         {
             self.evict(oldest);
         }
-        self.use_clock += 1;
+        self.use_counter += 1;
         let (entry, pool) = (&mut self.entries[id], &mut self.pools[cached_by as usize]);
-        (entry.cached_by, entry.last_use, entry.indexed_use) = (cached_by, self.use_clock, self.use_clock);
+        (entry.cached_by, entry.last_use, entry.indexed_use) =
+            (cached_by, self.use_counter, self.use_counter);
         pool.by_use.insert((entry.indexed_use, id));
         pool.bytes += bytes;
     }

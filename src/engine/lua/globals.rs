@@ -7,7 +7,7 @@
 //!   behind the environment is its *backing* table. Functions that ignore metatables, such as `rawset` and
 //!   `next`, are replaced by versions that know about proxies.
 //! - The *direct* environment holds the real library tables. It is for scripts whose bytecode changes no
-//!   table, and it lacks the functions with which they still could.
+//!   table, and it lacks functions such as `rawset`, through which a script could change a table anyway.
 
 use super::library;
 use super::vm::{Index, Lua, LuaResult, NativeResult, Return, Value, native};
@@ -42,7 +42,7 @@ const INHERITED: &[&str] = &[
     "xpcall",
 ];
 
-/// The number of fields that a table of globals is created with room for.
+/// The initial capacity of a table of globals.
 const GLOBALS_CAPACITY: usize = 64;
 
 const READ_ONLY: &str = "Attempt to modify a readonly table";
@@ -126,8 +126,8 @@ fn push_strict_metatable(lua: Lua) {
     lua.wrap_in_table("__index");
 }
 
-/// Pops a table, and makes `getmetatable` return a read-only proxy of that table for the value that is then
-/// on top. The value's real metatable stays in effect.
+/// The stack has a value and then a table on top. This pops the table, and makes `getmetatable(value)` return
+/// a read-only proxy of that table. The value's real metatable stays in effect.
 fn set_visible_metatable(lua: Lua) {
     make_read_only(lua);
     lua.push_metatable(-2);
@@ -203,7 +203,7 @@ fn pairs(lua: Lua) -> NativeResult {
     lua.table_argument(1)?;
     lua.set_top(1);
     lua.push_copy(1);
-    // The results are the right `next`, the table as it was given, and nil.
+    // The results are the `next` that suits the table, the table as it was given, and nil.
     lua.push_upvalue(if unwrap_proxy(lua, 1) { 2 } else { 1 });
     lua.insert(-2);
     lua.push_nil();

@@ -3,6 +3,7 @@
 
 use super::limits::Stop;
 use super::vm::{Index, KeySummary, Lua, LuaResult, Native, NativeResult, Raised, Return, Value};
+pub(super) use crate::resp::until_nul;
 
 impl Value {
     pub fn type_name(self) -> &'static str {
@@ -30,11 +31,6 @@ pub(super) fn truncate(number: f64) -> i64 {
     if number < i64::MAX as f64 { number as i64 } else { i64::MIN }
 }
 
-/// The bytes before the first NUL, which is all of a string that C code would read.
-pub(super) fn until_nul(bytes: &[u8]) -> &[u8] {
-    &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
-}
-
 impl<'a> Lua<'a> {
     /// Replaces the top value with the table `{name = value}`.
     pub fn wrap_in_table(self, name: &str) {
@@ -51,7 +47,8 @@ impl<'a> Lua<'a> {
     }
 
     /// Sets functions as fields of the table on top. Each function gets the field's previous value, or nil,
-    /// as its upvalue, for [`Return::CallOriginal`].
+    /// as its upvalue, so that it can run the function that it replaces by returning
+    /// [`Return::CallOriginal`].
     pub fn set_functions(self, functions: &[(&str, Native)]) {
         for &(name, function) in functions {
             self.push_field(-1, name);
@@ -76,6 +73,8 @@ impl<'a> Lua<'a> {
         Ok(Return::Values(1))
     }
 
+    /// Pushes a string, after counting it towards the script's limits. Functions with several results also
+    /// use this to push each of them.
     pub fn return_bytes(self, bytes: &[u8]) -> NativeResult {
         self.count_bytes(bytes.len())?;
         self.push_bytes(bytes);

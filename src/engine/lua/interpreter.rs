@@ -29,11 +29,12 @@ const REUSED_TABLES: [Index; 2] = [5, 6];
 const PERMANENT_VALUES: Index = 6;
 
 const SOURCE_NAME: &[u8] = b"@user_script";
-/// The globals that are worth copying into locals.
+/// The globals that scripts read so often that [`Interpreter::optimize`] copies them into locals.
 const COMMON_GLOBALS: [&str; 3] = ["redis", "KEYS", "ARGV"];
 const INPUT_NAMES: [&str; 2] = ["KEYS", "ARGV"];
-/// The size of the array parts of the reused `KEYS` and `ARGV`. Longer inputs get new tables, because `pairs`
-/// could otherwise visit their elements in another order than on Redis.
+/// The size of the array parts of the reused `KEYS` and `ARGV`. Longer inputs get new tables. In a reused
+/// table the extra elements could land in the hash part, and `pairs` would then visit them in a different
+/// order than on Redis.
 const REUSED_TABLE_CAPACITY: usize = 32;
 /// An estimate of the memory that one element of `KEYS` or `ARGV` takes besides its text.
 const INPUT_OVERHEAD_BYTES: usize = 48;

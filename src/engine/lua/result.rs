@@ -22,7 +22,7 @@ pub(super) fn reply_with(lua: Lua, reply: &mut dyn Reply) -> Outcome {
     Conversion { lua, reply, bytes: 0 }.value(0)
 }
 
-/// Redis drops line breaks that end an error's text.
+/// Removes the line breaks at the end of an error's text, as Redis does.
 pub(super) fn trim_line_breaks(mut text: &[u8]) -> &[u8] {
     while let [rest @ .., b'\r' | b'\n'] = text {
         text = rest;

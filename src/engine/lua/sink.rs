@@ -15,7 +15,7 @@ use crate::resp::{Error, Outcome, Protocol, Reply, number};
 const MAX_DISCARDED_BYTES: usize = 1 << 30;
 /// The memory that one element of a Lua table takes.
 const ELEMENT_BYTES: usize = 16;
-/// How many nested aggregates fit in the stack room that Lua gives each call of a Rust function.
+/// How many nested arrays, sets or maps fit on Lua's stack before the stack has to grow.
 const DEPTH_WITHOUT_GROWING: usize = 6;
 /// The stack room that is reserved for each aggregate that nests deeper.
 const STACK_VALUES_PER_AGGREGATE: i32 = 8;

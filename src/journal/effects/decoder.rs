@@ -13,7 +13,8 @@ use crate::engine::store::{
 };
 use crate::resp::MAX_BULK_BYTES;
 
-/// The store wants a keyspace event for each change. Replay sends no notifications, so any event will do.
+/// The store's methods take the keyspace event to notify for each change. Replay sends no notifications, so
+/// any event will do.
 const REPLAY_EVENT: Event = Event::Set;
 
 /// Applies the effects in a record's body. `to_store_time` converts a deadline on disk to the store's clock.
@@ -144,6 +145,7 @@ impl<'a, F: Fn(u64) -> u64> Decoder<'a, F> {
         })
     }
 
+    /// Reads a deadline, which is stored as 0 if there is none, and otherwise as its time plus 1.
     #[inline]
     fn deadline(&mut self) -> Decoded<Option<u64>> {
         Some(self.number()?.checked_sub(1).map(&self.to_store_time))

@@ -65,7 +65,8 @@ impl Encoder {
         }
     }
 
-    /// Writes 0 for no deadline, or else the time since the server's start plus 1.
+    /// Writes 0 for no deadline, and otherwise 1 more than the milliseconds from the server's start to the
+    /// deadline.
     #[inline]
     fn deadline(&mut self, deadline_ms: Option<u64>) -> &mut Self {
         self.number(deadline_ms.map_or(0, |ms| ms.saturating_sub(self.origin_ms).saturating_add(1)))

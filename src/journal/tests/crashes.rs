@@ -4,7 +4,7 @@
 use super::disk::{Disk, Fault};
 use super::{Run, START_MS, clock_at};
 
-/// A run with so much history that a compaction is due.
+/// A running engine whose journal has so many outdated records that a compaction is due.
 fn run_due_for_compaction(disk: &Disk) -> Run {
     let mut run = Run::start(disk, START_MS);
     (0..200)

@@ -157,7 +157,7 @@ impl Disk {
         state.names.iter().map(|(name, &inode)| (name.clone(), state.inodes[inode].cached.clone())).collect()
     }
 
-    /// Returns a new disk in a random one of the states that a power cut at this moment could leave.
+    /// Returns a new disk in one of the states that a power cut at this moment could leave, chosen at random.
     pub fn after_power_cut(&self, random: &mut fastrand::Rng) -> Disk {
         let (state, keep_probability) = (self.state.lock(), [0.0, 0.5, 0.9][random.usize(..3)]);
         let mut names = state.synced_names.clone();
@@ -311,7 +311,7 @@ impl File for Handle {
 
     fn sync(&mut self) -> io::Result<()> {
         drop(self.disk.sync_gate.lock());
-        // This delay gives a reply that wrongly did not wait for the sync the time to reach its client.
+        // If a reply is wrongly sent before the sync, this delay gives it time to reach its client.
         std::thread::sleep(Duration::from_micros(100));
         let (mut inode, fault) = self.begin_operation()?;
         let changes = std::mem::take(&mut inode.unsynced);

@@ -25,7 +25,8 @@ use crate::resp::Args;
 
 /// The Unix time at which most tests start.
 const START_MS: u64 = 1_800_000_000_000;
-/// Options with so little slack that a few dozen commands trigger a compaction, which then takes many steps.
+/// Options that allow so few outdated records that a few dozen commands trigger a compaction, which then
+/// takes many steps.
 const SMALL_SLACK: Options = Options { background_sync: false, slack_bytes: 2048 };
 
 /// A clock reading at the given Unix time. Its monotonic time is arbitrary, as after a real restart.

@@ -32,7 +32,7 @@ fn collectgarbage(lua: Lua) -> NativeResult {
         }
         b"count" => lua.return_number(lua.shared.heap.used() as f64 / 1024.0),
         b"stop" | b"restart" => lua.return_number(0.0),
-        // Lua returns the previous setting, and this is the default of both.
+        // These options return the previous setting, which is always Lua's default of 200.
         b"setpause" | b"setstepmul" => lua.return_number(200.0),
         option => Err(lua.invalid_option(1, option)),
     }
@@ -69,8 +69,9 @@ fn pcall(lua: Lua) -> NativeResult {
     Ok(Return::Values(lua.top()))
 }
 
-/// `xpcall`. The error handler must not run once the script has exceeded a limit. That error is raised from
-/// the instruction hook, and Lua would run the handler with the hook off, so nothing could stop it.
+/// `xpcall`. The error handler must not run once the script has exceeded a limit. The limits are checked by a
+/// hook that Lua calls every few instructions. For an error that the hook raises, Lua runs the handler with
+/// the hook off, so nothing could stop the handler.
 fn xpcall(lua: Lua) -> NativeResult {
     if lua.value(2) == Value::Function {
         wrap_with_limit_check(lua, 2);

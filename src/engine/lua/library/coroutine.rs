@@ -20,7 +20,7 @@ fn resume(lua: Lua) -> NativeResult {
     Ok(Return::CallOriginal)
 }
 
-/// `coroutine.wrap`. Its upvalue is `resume`.
+/// `coroutine.wrap`. Its upvalue is the [`resume`] above, which checks the limits.
 fn wrap(lua: Lua) -> NativeResult {
     lua.check_argument(lua.value(1) == Value::Function && !lua.is_native(1), 1, "Lua function expected")?;
     lua.push_upvalue(1);

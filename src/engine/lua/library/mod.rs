@@ -50,7 +50,7 @@ pub(super) fn install(lua: Lua) {
 }
 
 /// Replaces the function at `index` with a wrapper that checks the script's limits before each call. This is
-/// for callbacks that may run without the instruction hook firing.
+/// for callbacks during which the hook that normally checks the limits may never fire.
 fn wrap_with_limit_check(lua: Lua, index: Index) {
     let metered = native(|lua| {
         lua.check_limits()?;

@@ -18,8 +18,8 @@ enum FieldType {
     Unsigned,
     Float,
     Padding,
-    /// `cN`: a string of `N` bytes. `c0` packs a whole string, and unpacks as many bytes as the previous
-    /// value says.
+    /// `cN`: a string of `N` bytes. `c0` packs a whole string. When unpacking, `c0` takes its length from the
+    /// value that was unpacked just before it.
     Chars,
     /// `s`: a string that ends in a NUL.
     NulTerminated,
@@ -43,7 +43,7 @@ impl Field {
     }
 }
 
-/// A parser of a format string, with the settings that its options have made so far.
+/// A parser of a format string, with the byte order and alignment that the string has chosen so far.
 struct Format<'a> {
     lua: Lua<'a>,
     rest: &'a [u8],
@@ -85,6 +85,8 @@ impl<'a> Format<'a> {
                     continue;
                 }
             };
+            // A field is aligned to its own size or to `self.alignment`, whichever is less. Strings are not
+            // aligned.
             let mask = if kind == FieldType::Chars { 0 } else { size.min(self.alignment).saturating_sub(1) };
             let padding = (mask + 1 - (offset & mask)) & mask;
             return Ok(Some(Field { kind, size, padding, big_endian: self.big_endian }));

@@ -243,7 +243,8 @@ impl<'a> Pattern<'a> {
         Ok(Some(at))
     }
 
-    /// Matches one item at offset `at` with its preferred length, and returns where it ends.
+    /// Matches one item at offset `at`, and returns where the match ends. A greedy repetition first tries its
+    /// longest length, and a lazy one its shortest.
     fn advance(&mut self, item: usize, subject: &[u8], at: usize) -> LuaResult<Option<usize>> {
         let (lua, rest) = (self.lua, &subject[at..]);
         let len = match self.items[item] {
@@ -304,8 +305,9 @@ impl<'a> Pattern<'a> {
         Ok(len.map(|len| at + len))
     }
 
-    /// Moves the latest repetition that has an untried length to that length. Returns the index of the next
-    /// item and the offset in the subject from which to continue, or `None` if nothing is left to try.
+    /// Finds the latest repetition that could match another length, and makes it match that length. Returns
+    /// the index of the next item and the offset in the subject from which to continue, or `None` if nothing
+    /// is left to try.
     fn backtrack(&mut self, subject: &[u8]) -> LuaResult<Option<(usize, usize)>> {
         while let Some(point) = self.backtrack_points.last_mut() {
             let next = match (self.items[point.item], subject.get(point.at)) {

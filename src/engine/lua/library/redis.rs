@@ -7,8 +7,8 @@ use crate::engine::lua::sink::{Sink, push_command_error, push_error};
 use crate::engine::lua::vm::{Index, Lua, NativeResult, Raised, Return, Value, native};
 use crate::resp::{Args, Error, Outcome, Protocol, number};
 
-/// The units of work that each command counts towards the next check of the script's limits, besides those
-/// for its arguments and reply.
+/// A script's limits are checked after a certain amount of work. Each command counts as this many units of
+/// work, in addition to those for its arguments and its reply.
 const COMMAND_WORK: usize = 256;
 
 pub(super) fn install(lua: Lua) {
@@ -85,8 +85,8 @@ fn with_command<T>(lua: Lua, work: impl FnOnce(Args) -> T) -> Outcome<T> {
     Ok(work(Args(args)))
 }
 
-/// Formats the number at `index` with all its digits, some of which Lua's own conversion would drop. The
-/// commonest numbers are constants. Any other number is replaced on the stack by its string.
+/// Formats the number at `index` with all its digits, unlike Lua's own conversion. For the commonest numbers
+/// the result is a constant string. Any other number is replaced on the stack by its string.
 #[inline]
 fn format_number_argument(lua: Lua<'_>, index: Index, number: f64) -> &[u8] {
     let integer = number as i64;

@@ -1,7 +1,7 @@
 //! 64-bit integers in `string.format` and `tonumber`, on systems where C's `long` has only 32 bits.
 //!
-//! Lua's own functions pass integers through a `long`. On Windows `string.format('%d', now_ms)` would give
-//! another number than on Redis, and lock scripts write their deadlines that way.
+//! Lua's own functions pass integers through a `long`. On Windows `string.format('%d', now_ms)` would give a
+//! different number than on Redis, and lock scripts write their deadlines that way.
 
 use std::ffi::c_long;
 

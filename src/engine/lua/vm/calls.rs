@@ -47,11 +47,11 @@ impl Lua<'_> {
         let function = self.frame.movable_index(-1 - arguments);
         let handler = handler.map_or(0, |handler| self.frame.existing_index(handler));
         assert!(handler < function, "the error handler must be below the called function");
-        self.shared.heap.may_refuse.set(true);
+        self.shared.heap.allocation_may_fail.set(true);
         // SAFETY: the values exist and are not borrowed, and Lua makes room for the results. The call is
         // protected, and no panic unwinds out of it.
         let status = unsafe { ffi::lua_pcall(self.frame.state, arguments, results, handler) };
-        self.shared.heap.may_refuse.set(false);
+        self.shared.heap.allocation_may_fail.set(false);
         self.frame.reload_top();
         if status == ffi::LUA_OK { Ok(()) } else { Err(Raised::OnStack) }
     }
@@ -66,8 +66,9 @@ impl Lua<'_> {
         unsafe { ffi::lua_xpush(state, ffi::lua_newthread(state), function) }
     }
 
-    /// Grows a coroutine's stack before it is resumed. This is done from Rust because an allocation cannot
-    /// fail here. Does nothing if the value is not a coroutine.
+    /// Grows a coroutine's stack before it is resumed. This is done in advance because the allocator never
+    /// fails while Rust code runs, whereas it may fail inside Lua's `resume`. Does nothing if the value is
+    /// not a coroutine.
     pub fn reserve_in_coroutine(self, coroutine: Index, values: c_int) {
         let Some(coroutine) = self.frame.absolute_index(coroutine).filter(|_| values > 0) else { return };
         // SAFETY: the value exists, and anything but a coroutine gives null.

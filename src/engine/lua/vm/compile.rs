@@ -63,7 +63,7 @@ impl Lua<'_> {
         }
         // The parser does not protect the source's name from the garbage collector, so the name is kept on
         // the stack. Lua interns strings, so this is the same string that the parser uses.
-        self.push_bytes(name.split(|&byte| byte == 0).next().unwrap_or_default());
+        self.push_bytes(crate::resp::until_nul(name));
         // Lua reads input as bytecode only if it starts with a signature. The leading space prevents that.
         let mut source =
             Source { lua: self, pieces: iter::once(&b" "[..]).chain(source.chunks(PIECE_BYTES)) };

@@ -22,7 +22,8 @@ pub(in crate::engine::lua) struct Lua<'a> {
     pub shared: &'a Shared,
 }
 
-/// The state of one function's part of the stack. Always `pinned_until_end <= pinned <= top <= capacity`.
+/// The state of one function's part of the stack. The invariant is `pinned_until_end <= pinned <= top <=
+/// capacity`.
 pub(super) struct Frame {
     pub state: *mut ffi::lua_State,
     /// Whether this is a native function's frame. The outermost frame has no function, and so no upvalues.

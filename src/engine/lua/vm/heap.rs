@@ -3,10 +3,10 @@
 //! Small blocks that Lua frees are kept in a free list for their size, since the next script will need the
 //! same sizes again.
 //!
-//! A script that exceeds its memory limit is always stopped at its next check. But the allocation itself
-//! fails only if it is large and Lua's own code asks for it. Small allocations must succeed, because Lua
-//! needs them to report the error. Allocations for Rust code must succeed, because Lua would raise the error
-//! with a `longjmp` over that code's destructors.
+//! A script that exceeds its memory limit is always stopped at its next check. But the allocation that
+//! crosses the limit fails only if it is large and Lua's own code asks for it. Small allocations must
+//! succeed, because Lua needs them to report the error. Allocations for Rust code must succeed, because Lua
+//! would raise the error with a `longjmp` over that code's destructors.
 
 use std::alloc::{self, Layout};
 use std::cell::Cell;
@@ -45,9 +45,10 @@ pub(in crate::engine::lua) struct Heap {
     /// The bytes that survived the last collection.
     live: Cell<usize>,
     /// Whether Lua's own code is running, and not Rust code, so that an allocation may fail.
-    pub(super) may_refuse: Cell<bool>,
+    pub(super) allocation_may_fail: Cell<bool>,
     /// The first free block of each size, or null. A free block starts with the address of the next.
     free_lists: [Cell<*mut u8>; MAX_FREE_LIST_BLOCK_BYTES / SIZE_STEP_BYTES + 1],
+    /// The total size of the blocks in `free_lists`.
     free_bytes: Cell<usize>,
 }
 
@@ -151,7 +152,7 @@ pub(super) unsafe extern "C" fn allocate(
     if size > 0 {
         if size > old_size && !heap.has_room(size - old_size) {
             meter.stop(Stop::OutOfMemory);
-            if size > NEVER_REFUSED_BYTES && heap.may_refuse.get() {
+            if size > NEVER_REFUSED_BYTES && heap.allocation_may_fail.get() {
                 return ptr::null_mut();
             }
         }

@@ -5,7 +5,7 @@
 //! Rust report their work through [`Lua::count_work`].
 //!
 //! The time limit is on the thread's CPU time, so a machine that is suspended or overloaded stops no script.
-//! Reading the CPU time is slow, so it is read only every few milliseconds of the wall clock.
+//! Reading the CPU time is slow, so it is read at most once in every few milliseconds of real time.
 //!
 //! A script cannot continue by catching the error: its next instruction or command raises the error again.
 
@@ -108,7 +108,7 @@ unsafe fn check_limits(state: *mut ffi::lua_State, Shared { meter, heap, .. }: &
 }
 
 impl Lua<'_> {
-    /// Gives the script or compilation that is about to start its full time and memory.
+    /// Resets the limits on time and memory, for a script or a compilation that is about to start.
     #[inline]
     pub fn start_meter(self) {
         let meter = &self.shared.meter;
@@ -128,7 +128,8 @@ impl Lua<'_> {
         unsafe { check_limits(self.frame.state, self.shared) }
     }
 
-    /// Counts work that the hook cannot see, and checks the limits if that is due.
+    /// Counts work that was done in Rust, which Lua's instruction hook cannot see, and checks the limits if a
+    /// check is due.
     #[inline]
     pub fn count_work(self, amount: usize) -> Result<(), Stop> {
         let left = &self.shared.meter.work_until_check;

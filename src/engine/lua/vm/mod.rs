@@ -49,15 +49,16 @@ pub(super) use stack::Value;
 use super::Host;
 use crate::resp::Protocol;
 
-/// Lua's functions that can corrupt memory, by library. They load unverified bytecode, make userdata
-/// with finalizers, overflow an integer or the C stack, or trust their upvalue.
+/// Lua's functions that can corrupt memory, by library. Each one loads unverified bytecode, makes userdata
+/// with finalizers, overflows an integer or the C stack, or uses an upvalue without checking its type.
 const UNSOUND_FUNCTIONS: &[(&str, &[&str])] = &[
     ("_G", &["dofile", "load", "loadfile", "loadstring", "newproxy", "unpack"]),
     ("coroutine", &["wrap"]),
     ("string", &["find", "gfind", "gmatch", "gsub", "match"]),
 ];
 
-/// The state that all native functions of one VM share. Lua hands it back as the allocator's context.
+/// The state that all native functions of one VM share. Lua stores a pointer to it as the allocator's
+/// context, which is how native functions find it.
 #[derive(Default)]
 pub(super) struct Shared {
     pub heap: heap::Heap,

@@ -2,8 +2,8 @@
 //!
 //! Lua raises an error with `longjmp`, which would skip the destructors of any Rust function that it jumps
 //! over. So a native function never raises an error, and never does an operation that could. It returns a
-//! [`Raised`] or a [`Return`] that describes what to do. Its caller, the [`trampoline`], has no destructors
-//! to skip and carries that out.
+//! [`Raised`] or a [`Return`] that describes what to do. Its caller, the [`trampoline`], then raises the
+//! error or does the operation, which is safe because the trampoline has no destructors to skip.
 
 use std::ffi::c_int;
 use std::panic::{self, AssertUnwindSafe};
@@ -30,8 +30,8 @@ impl From<Stop> for Raised {
     }
 }
 
-/// What a native function returns to Lua. Every variant but `Values` is a final operation that may raise an
-/// error.
+/// What a native function returns to Lua. Every variant but `Values` asks the trampoline for one last
+/// operation, which the function cannot do itself because the operation may raise an error.
 #[derive(Clone, Copy)]
 pub(in crate::engine::lua) enum Return {
     /// Returns this many values from the top of the stack.
@@ -84,7 +84,7 @@ unsafe extern "C-unwind" fn trampoline<F: Fn(Lua) -> NativeResult + Copy>(
     // SAFETY: Lua passes a thread of our VM. `F` has no size, so any address holds a copy of it.
     let (mut frame, shared, function) =
         unsafe { (Frame::of_native(state), shared_of(state), NonNull::<F>::dangling().as_ref()) };
-    shared.heap.may_refuse.set(false);
+    shared.heap.allocation_may_fail.set(false);
     let result = panic::catch_unwind(AssertUnwindSafe(|| match function(Lua { frame: &frame, shared }) {
         Ok(Return::Values(count)) if (0..=frame.top()).contains(&count) => Ok(Return::Values(count)),
         other => {
@@ -97,7 +97,7 @@ unsafe extern "C-unwind" fn trampoline<F: Fn(Lua) -> NativeResult + Copy>(
         shared.meter.stop(Stop::Panic);
         Err(Raised::Stopped(Stop::Panic))
     });
-    shared.heap.may_refuse.set(true);
+    shared.heap.allocation_may_fail.set(true);
     match result {
         Ok(Return::Values(count)) => count,
         // SAFETY: the result has passed `prepare` or is `Stopped`, and no value with a destructor is left in

@@ -43,7 +43,8 @@ impl Encoder<'_> {
         self.lua.fail(format!("Cannot serialise {}: {reason}", value.type_name()))
     }
 
-    /// Writes the top value and pops it, or opens it if it is a table.
+    /// Writes the top value and pops it. For a table, this writes only the opening bracket and leaves the
+    /// table on the stack.
     fn value(&mut self) -> LuaResult {
         match self.lua.value(-1) {
             Value::Table => return self.open_table(),
@@ -70,7 +71,7 @@ impl Encoder<'_> {
         self.out.add(if len.is_some() { b"[" } else { b"{" })
     }
 
-    /// The length of the table on top if it is to be written as an array, or `None` if as an object.
+    /// The length of the table on top if it is to be written as an array, or `None` if it is to be an object.
     fn array_len(&self) -> LuaResult<Option<usize>> {
         let lua = self.lua;
         if lua.push_metatable(-1) {
@@ -83,8 +84,9 @@ impl Encoder<'_> {
         }
         let keys = lua.summarize_keys_metered(-1)?;
         let Some(len @ 1..) = keys.max_array_index else { return Ok(None) };
-        let (ratio, safe) = (Setting::SparseRatio.get(lua) as usize, Setting::SparseSafe.get(lua) as usize);
-        if ratio == 0 || len <= keys.count.saturating_mul(ratio) || len <= safe {
+        let (ratio, safe_len) =
+            (Setting::SparseRatio.get(lua) as usize, Setting::SparseSafeLen.get(lua) as usize);
+        if ratio == 0 || len <= keys.count.saturating_mul(ratio) || len <= safe_len {
             Ok(Some(len))
         } else if Setting::ConvertSparse.get(lua) == 1 {
             Ok(None)

@@ -40,7 +40,7 @@ enum Setting {
     /// An array is too sparse if its highest index is more than this many times its number of elements.
     SparseRatio,
     /// An array whose highest index is at most this is never too sparse.
-    SparseSafe,
+    SparseSafeLen,
     EncodeDepth,
     DecodeDepth,
     /// The significant digits of an encoded number.
@@ -63,14 +63,14 @@ impl Setting {
             Setting::ConvertSparse | Setting::EncodeInvalid | Setting::MarkArrays => 0,
             Setting::KeepBuffer | Setting::DecodeInvalid => 1,
             Setting::SparseRatio => 2,
-            Setting::SparseSafe => 10,
+            Setting::SparseSafeLen => 10,
             Setting::Precision => 14,
             Setting::EncodeDepth | Setting::DecodeDepth => 1000,
         }
     }
 
-    /// The setting's value. The settings table has the value of setting `n` at index `n`, and at index `-n`
-    /// the number of the script run that set it. A value from an earlier run is ignored.
+    /// The setting's value. For setting `n`, index `n` of the settings table holds the value, and index `-n`
+    /// holds the number of the script run that set it. A value from an earlier run is ignored.
     fn get(self, lua: Lua) -> i32 {
         lua.push_upvalue(1);
         lua.push_element(-1, -(self as i32));
@@ -93,8 +93,8 @@ impl Setting {
         lua.pop(1);
     }
 
-    /// Sets the setting from the argument at `index`, if that is given, and returns the setting to the
-    /// script.
+    /// Changes this setting if the script passed an argument at `index`, and returns the setting's value to
+    /// the script.
     fn configure_integer(self, lua: Lua, index: Index, range: RangeInclusive<i32>) -> NativeResult {
         if let Some(value) = lua.optional_argument(index, Lua::int_argument)? {
             let problem = format!("expected integer between {} and {}", range.start(), range.end());
@@ -184,6 +184,6 @@ fn new(lua: Lua) -> NativeResult {
 fn encode_sparse_array(lua: Lua) -> NativeResult {
     Setting::ConvertSparse.configure_choice(pad_arguments(lua, 3)?, OFF_ON)?;
     Setting::SparseRatio.configure_integer(lua, 2, 0..=i32::MAX)?;
-    Setting::SparseSafe.configure_integer(lua, 3, 0..=i32::MAX)?;
+    Setting::SparseSafeLen.configure_integer(lua, 3, 0..=i32::MAX)?;
     Ok(Return::Values(3))
 }
