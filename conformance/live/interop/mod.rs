@@ -1,10 +1,11 @@
 //! Rust and another language on the same keys: each side holds while the other contends.
 //!
-//! Every test runs on leasehold, on Redis and on a Redis Cluster. Leases are long and Redisson's watchdog is
+//! Most tests run on leasehold, on Redis and on a Redis Cluster. Leases are long and Redisson's watchdog is
 //! too, so a Java waiter gets in only if Rust's release wakes it.
 
 mod counters;
 mod locks;
+mod queue;
 mod redis_py;
 
 use std::any::Any;
@@ -144,6 +145,11 @@ on! { [leasehold = Leasehold, redis = Redis, cluster = Cluster];
     counters::leased_permits_are_shared,
     counters::an_expired_permit_goes_to_the_other_side,
     counters::a_latch_is_shared,
+}
+
+on! { [leasehold = Leasehold];
+    queue::java_waiters_are_woken_when_the_lock_is_deleted,
+    queue::busy_native_waiters_starve_neither_a_java_lock_nor_a_spin_lock,
 }
 
 on! { [leasehold = Leasehold, redis = Redis];
