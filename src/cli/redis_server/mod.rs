@@ -111,7 +111,8 @@ fn builder(settings: &Settings) -> Result<ServerBuilder, UsageError> {
     let builder =
         serve::builder_for_this_machine().max_clients(settings.maxclients.unwrap_or(MAX_CLIENTS) as usize);
     let builder = settings.maxmemory.into_iter().fold(builder, ServerBuilder::max_memory);
-    let builder = network::configure(builder, settings)?;
+    // It stands in for Redis in tests, so its subscribers must hear what they would from Redis.
+    let builder = network::configure(builder.broadcast_releases(), settings)?;
     Ok(storage::directory(settings)?.into_iter().fold(builder, ServerBuilder::dir))
 }
 

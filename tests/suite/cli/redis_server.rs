@@ -11,6 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{TempDir, tempdir};
 
 use super::support::{BINARY, Running, Served, finish, leasehold, program, until};
+use crate::server::subscribers::{CHANNEL, messages_for_two_releases};
 
 /// Runs in `dir`, with the arguments split at spaces. `''` stands for an empty one.
 fn redis_server(dir: &TempDir, arguments: &str) -> Command {
@@ -204,4 +205,15 @@ fn a_daemon_is_ready_when_its_starter_exits_and_keeps_its_files_in_dir() {
     second.failure(1, "cannot listen on \"sock\"");
     let log = std::fs::read_to_string(data.join("log")).unwrap();
     assert!(log.contains("Ready to accept connections") && log.contains("stopping"), "{log}");
+}
+
+#[test]
+fn it_broadcasts_each_release_of_a_lock_where_serve_merges_them() {
+    let dir = tempdir().unwrap();
+    for (server, messages) in [(served(&dir, "--save ''"), 2), (Served::plain(), 1)] {
+        let (mut talk, mut subscriber) = (server.talk(), server.talk());
+        subscriber.ask(&format!("SUBSCRIBE {CHANNEL}"));
+        let next_message = || subscriber.hear().rsplit([' ', ']']).nth(1).unwrap().into();
+        assert_eq!(messages_for_two_releases(|command| drop(talk.ask(command)), next_message), messages);
+    }
 }

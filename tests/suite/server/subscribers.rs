@@ -1,5 +1,5 @@
-//! Which servers queue a lock's subscribers, and how our own client fares as one. The queue's rules are tested
-//! in `src/engine/locks/tests`, where a test can set real time too.
+//! Which servers queue a lock's subscribers, and how our own client fares as one. The queue's rules are
+//! tested in `src/engine/locks/tests`, where a test can set real time too.
 
 use futures_util::FutureExt;
 use leasehold::{ClientOptions, Server, Wait};
@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 
 use super::{PATIENCE, Talk, frozen};
 
-const CHANNEL: &str = "redisson_lock__channel:{door}";
+pub const CHANNEL: &str = "redisson_lock__channel:{door}";
 
 /// How many messages a subscriber gets for two releases, after each of which the lock is taken again at once.
 pub fn messages_for_two_releases(
