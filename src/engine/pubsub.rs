@@ -165,10 +165,10 @@ impl Engine {
         }
     }
 
-    /// Publishes on a channel or a shard channel, and returns how many subscriptions it reaches. Those that are
-    /// to hear later of a lock's release count too.
+    /// Publishes on a channel or a shard channel, and returns how many subscriptions it reaches. Those that
+    /// are to hear later of a lock's release count too.
     pub(super) fn publish(&mut self, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
-        let is_held_back = self.holds_back(channel, message);
+        let is_held_back = self.holds_back(topic, channel, message);
         if self.hooks.are_installed() {
             let subscribers = self.pubsub.count(topic, channel);
             if self.interceptor_drops(Message::Published { channel, subscribers }) {

@@ -5,7 +5,7 @@
 //! in order. A *catch-up* then sends one message to each of those that were left out, so that nobody depends
 //! on the server's guess about who is waiting.
 
-use hashlink::LinkedHashMap;
+use hashlink::{LinkedHashMap, LinkedHashSet};
 
 use super::subscribers::{Subscribers, Subscription};
 use crate::engine::Engine;
@@ -17,6 +17,9 @@ use crate::layout;
 /// The real time between catch-ups. Each covers the releases before the previous one, so a subscriber hears
 /// within twice this time, and one in a queue that moves quickly is never woken out of order.
 const CATCH_UP_MS: u64 = 400;
+
+/// About what a place in a lock's queue adds to a subscription's memory, if its channel has no other.
+const SUBSCRIBER_BYTES: usize = 1024;
 
 /// A channel serves the locks `name` and `{name}`, in every database.
 #[derive(Default)]
@@ -68,9 +71,12 @@ impl Channel {
 /// The channels that have subscribers.
 #[derive(Default)]
 pub(super) struct Channels {
-    /// By the lock's name without braces, so that a change to a key finds its channel without building a name.
+    /// By the lock's name without braces, so that a change to a key finds its channel without building a
+    /// name.
     by_lock: LinkedHashMap<Blob, Channel>,
-    is_catch_up_scheduled: bool,
+    /// The channels with releases that some subscriber may not have heard of. The next catch-up is scheduled
+    /// unless this is empty.
+    to_catch_up: LinkedHashSet<Blob>,
 }
 
 impl Channels {
@@ -112,10 +118,12 @@ impl Engine {
             }
         }
         channel.subscribers.add(subscription, arrival);
+        self.sessions[subscription.0].quota_bytes += SUBSCRIBER_BYTES;
     }
 
     pub(in crate::engine) fn note_unsubscribed(&mut self, subscription: Subscription, name: &[u8]) {
-        let Some([key, _]) = locks_of(name) else { return };
+        let Some([key, _]) = locks_of(name).filter(|_| subscription.1 != Topic::Pattern) else { return };
+        self.sessions[subscription.0].quota_bytes -= SUBSCRIBER_BYTES;
         let Some(channel) = self.locks.channels.of_lock(key) else { return };
         let vacancy = channel.subscribers.remove(subscription);
         if channel.subscribers.is_empty() {
@@ -129,8 +137,11 @@ impl Engine {
     /// Whether a message that is being published is held back from those who subscribe to its channel by
     /// name. It is if it announces that the running request has freed a plain exclusive lock.
     #[inline]
-    pub(in crate::engine) fn holds_back(&mut self, name: &[u8], message: &[u8]) -> bool {
-        !self.locks.channels.is_empty() && message == layout::WAKE_ONE && self.holds_back_release(name)
+    pub(in crate::engine) fn holds_back(&mut self, topic: Topic, name: &[u8], message: &[u8]) -> bool {
+        !self.locks.channels.is_empty()
+            && message == layout::WAKE_ONE
+            && self.pubsub.count(topic, name) > 0
+            && self.holds_back_release(name)
     }
 
     fn holds_back_release(&mut self, name: &[u8]) -> bool {
@@ -148,35 +159,35 @@ impl Engine {
         true
     }
 
-    /// Counts a release that every subscriber of the lock's channel is to hear of, by a catch-up at the latest.
+    /// Counts a release that every subscriber of the lock's channel is to hear of, by a catch-up at the
+    /// latest.
     pub(super) fn count_release(&mut self, key: &[u8]) {
-        if let Some(channel) = self.locks.channels.of_lock(key) {
-            channel.subscribers.releases += 1;
-            self.schedule_catch_up();
+        let Some(channel) = self.locks.channels.of_lock(key) else { return };
+        channel.subscribers.releases += 1;
+        if channel.subscribers.releases == channel.releases_heard + 1 {
+            self.schedule_catch_up(without_braces(key).into());
         }
     }
 
-    fn schedule_catch_up(&mut self) {
-        if !std::mem::replace(&mut self.locks.channels.is_catch_up_scheduled, true) {
+    fn schedule_catch_up(&mut self, key: Blob) {
+        if self.locks.channels.to_catch_up.is_empty() {
             self.real_timers.insert(self.now.real_ms() + CATCH_UP_MS, RealTimer::CatchUp);
         }
+        self.locks.channels.to_catch_up.insert(key);
     }
 
     /// Sends a message to each subscriber that has not heard of a release from before the previous catch-up.
     pub(in crate::engine) fn catch_up_subscribers(&mut self) {
-        let (mut overdue, mut has_more) = (Vec::new(), false);
-        for (key, channel) in &mut self.locks.channels.by_lock {
-            if channel.releases_heard < channel.releases_due {
-                overdue.push((key.clone(), channel.subscribers.pick_unaware_of(channel.releases_due)));
-                channel.releases_heard = channel.releases_due;
+        for key in std::mem::take(&mut self.locks.channels.to_catch_up) {
+            let Some(channel) = self.locks.channels.of_lock(&key) else { continue };
+            let overdue = channel.subscribers.pick_unaware_of(channel.releases_due);
+            channel.releases_heard =
+                std::mem::replace(&mut channel.releases_due, channel.subscribers.releases);
+            let has_more = channel.releases_heard < channel.releases_due;
+            self.wake(&key, &overdue);
+            if has_more {
+                self.schedule_catch_up(key);
             }
-            channel.releases_due = channel.subscribers.releases;
-            has_more |= channel.releases_heard < channel.releases_due;
-        }
-        overdue.iter().for_each(|(key, subscriptions)| self.wake(key, subscriptions));
-        self.locks.channels.is_catch_up_scheduled = false;
-        if has_more {
-            self.schedule_catch_up();
         }
     }
 

@@ -155,7 +155,8 @@ impl Locks {
         (self.by_key.len() > 0) | !self.channels.is_empty()
     }
 
-    /// Schedules a review if the key is that of a lock that needs one. A new TTL matters only to native waiters.
+    /// Schedules a review if the key is that of a lock that needs one. A new TTL matters only to native
+    /// waiters.
     #[inline]
     pub fn note(&mut self, KeyChange { db, key, event }: KeyChange) {
         let needs_review = match self.by_key.get_mut(db, key) {

@@ -37,8 +37,8 @@ struct Poller {
 pub(super) struct Pollers(LinkedHashMap<Thread, Poller>);
 
 impl Pollers {
-    /// Notes a refusal that came `pause_ms` after the thread's previous one. `back` is the place at the back of
-    /// the queue.
+    /// Notes a refusal that came `pause_ms` after the thread's previous one. `back` is the place at the back
+    /// of the queue.
     pub fn note_retry(&mut self, thread: Thread, now_ms: u64, pause_ms: u64, back: Arrival) {
         let expected_ms = now_ms + pause_ms;
         // A poller that backs off doubles its pause, and adds some jitter.

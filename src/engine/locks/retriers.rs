@@ -121,8 +121,8 @@ impl Engine {
             Some(owner) => hash.get(owner).is_some(),
             None => hash.only_field().is_some_and(|holder| args.rest(4).any(|word| word == holder)),
         };
-        // A port of Redisson's script may name its owners otherwise. It is known by having two more arguments,
-        // for the owner and the lease, and is followed only where native waiters would starve it.
+        // A port of Redisson's script may name its owners otherwise. It is known by having two more
+        // arguments, for the owner and the lease, and is followed only where native waiters would starve it.
         let is_acquire = owner.is_some() || (args.len() >= 6 && self.locks.waiting_for(db, key) > 0);
         if is_holder {
             self.note_holder(&DbKey::new(db, key), owner);

@@ -25,8 +25,8 @@ impl Engine {
         true
     }
 
-    /// Expires the locks that have native waiters ahead of a backlog of timers. Otherwise a request could find
-    /// such a lock expired, and take it before its waiters.
+    /// Expires the locks that have native waiters ahead of a backlog of timers. Otherwise a request could
+    /// find such a lock expired, and take it before its waiters.
     #[cold]
     pub(in crate::engine) fn expire_awaited_locks(&mut self) {
         for DbKey { db, key } in self.locks.overdue(self.store.due_ms) {

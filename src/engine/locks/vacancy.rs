@@ -54,7 +54,8 @@ impl Locks {
     }
 
     /// Whether a native acquire must not take a free lock, because others are ahead of it. An acquire in a
-    /// transaction or script cannot wait, so it gives way only to native waiters, who are sure to want the lock.
+    /// transaction or script cannot wait, so it gives way only to native waiters, who are sure to want the
+    /// lock.
     #[inline]
     pub(super) fn is_reserved(&mut self, db: usize, key: &[u8], can_wait: bool) -> bool {
         let Some(lock) = self.by_key.get_mut(db, key) else { return false };
@@ -126,8 +127,8 @@ impl Engine {
         if !self.locks.broadcasts_releases {
             self.count_release(key);
         } else if !channel.was_broadcast {
-            // Redis publishes nothing for an expiry or a `DEL`. Beside native waiters there must be a message,
-            // or the subscribers would never find the lock free.
+            // Redis publishes nothing for an expiry or a `DEL`. Beside native waiters there must be a
+            // message, or the subscribers would never find the lock free.
             if !has_native_waiters {
                 return false;
             }
@@ -187,8 +188,8 @@ impl Engine {
         let before = first_native.map_or(vacancy.later_arrivals, |it| it.min(vacancy.later_arrivals));
         let woken = subscribers.pick_first(count, before, id);
         let Some(&first) = woken.first() else { return false };
-        // If the lock is refusing somebody, a subscriber that has missed may just be far away. It gets twice as
-        // long with each miss.
+        // If the lock is refusing somebody, a subscriber that has missed may just be far away. It gets twice
+        // as long with each miss.
         let doublings =
             if retriers.is_refusing(&vacancy.lock) { subscribers.misses(first).min(8) } else { 0 };
         let until_ms = self.now.real_ms() + (ROUND_MS << doublings).min(MAX_RESERVATION_MS);

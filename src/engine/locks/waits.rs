@@ -1,4 +1,5 @@
-//! Everyone who waits for a lock now, whether in a native queue or by [retrying](super::retriers).
+//! Describes the waits for locks, of native waiters and of [retriers](super::retriers) alike, for
+//! `LOCK.INFO`, `INFO`, the history and the search for deadlocks.
 
 use std::sync::Arc;
 
@@ -11,9 +12,10 @@ use crate::model;
 /// A thread of the application. While it waits for one lock, it cannot release another.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Thread {
+    /// A thread that is known by its owner, without a writer's `:write`.
     Owner(Blob),
-    /// A string lock's value does not identify a thread, so its connection is used. The number is the memory
-    /// address of the connection's `Identity`.
+    /// A thread that is known only by its connection, as for a string lock, whose value names no thread. The
+    /// number is the memory address of the connection's `Identity`.
     Connection(usize),
 }
 
@@ -27,9 +29,10 @@ impl Thread {
     }
 }
 
+/// One thread's wait for one lock.
 pub(in crate::engine) struct Wait {
     pub(super) lock: DbKey,
-    /// Empty for a string lock.
+    /// Empty if the owner is not known, as for a string lock.
     pub owner: Blob,
     pub(super) thread: Thread,
     pub identity: Arc<Identity>,
@@ -50,13 +53,13 @@ impl Wait {
 }
 
 impl Engine {
-    /// The first `most` waits for a lock, longest first.
-    pub(in crate::engine) fn waits_for(&self, lock: &DbKey, most: usize) -> Vec<Wait> {
+    /// The longest waits for a lock, longest first, and at most `limit` of them.
+    pub(in crate::engine) fn waits_for(&self, lock: &DbKey, limit: usize) -> Vec<Wait> {
         let queue = self.locks.by_key.get(lock).into_iter().flat_map(|lock| lock.queue.values());
-        let queued = queue.take(most).map(|&id| self.wait_of(&self.locks.waiters[id]));
+        let queued = queue.take(limit).map(|&id| self.wait_of(&self.locks.waiters[id]));
         let mut waits: Vec<_> = queued.chain(self.retrying_for(lock)).collect();
         waits.sort_by_key(|wait| wait.since_ms);
-        waits.truncate(most);
+        waits.truncate(limit);
         waits
     }
 

@@ -70,6 +70,17 @@ fn publish_counts_those_that_will_hear_later_and_patterns_hear_each_release_at_o
 }
 
 #[test]
+fn a_place_in_the_queue_counts_against_the_quota_until_it_is_left() {
+    let mut it = Fixture::new();
+    let [other, subscriber] = [it.connect(&format!("PSUBSCRIBE {CHANNEL}")), it.subscribe()];
+    assert!(it.engine.sessions[subscriber].quota_bytes > it.engine.sessions[other].quota_bytes);
+    for (session, command) in [(other, "PUNSUBSCRIBE"), (subscriber, "UNSUBSCRIBE")] {
+        it.send(session, &[command]);
+        assert_eq!(it.engine.sessions[session].quota_bytes, 0);
+    }
+}
+
+#[test]
 fn shard_subscribers_queue_too() {
     let mut it = Fixture::held();
     let [first, second] = [(); 2].map(|()| it.connect(&format!("SSUBSCRIBE {CHANNEL}")));

@@ -14,8 +14,8 @@ impl Fixture {
     }
 }
 
-/// Counts the grants to the poller and to the native clients in 3 s. `pause` is given how often the poller has
-/// been refused in a row, and returns the time until its next try.
+/// Counts the grants to the poller and to the native clients in 3 s. `pause` is given how often the poller
+/// has been refused in a row, and returns the time until its next try.
 fn grants(poller: &str, pause: impl Fn(u32) -> u64) -> (usize, usize) {
     let mut it = Fixture::held();
     let natives = ["ann", "bob"].map(|name| (name, it.wait_natively(name)));
