@@ -1,14 +1,14 @@
 //! Lock clients, as people call them: ours by every route, rslock, and real Redisson.
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use leasehold::{Client, Lock, Wait};
 use tokio::task::JoinSet;
 
+use crate::redisson;
 use crate::report::{Contender, Report, Sample, Unit, Workload, contender};
-use crate::servers::{self, LEASEHOLD, Product, Server, tool};
+use crate::servers::{self, LEASEHOLD, Product, Server};
 use crate::wire::{ROUND, block_on};
 
 type Kind = fn(&Client, String) -> Lock;
@@ -52,12 +52,12 @@ pub fn run(report: &mut Report) {
                 vec![
                     us,
                     contender("rslock", move || rslock(redis, tasks)),
-                    Redisson::contender("Redisson", redis, tasks),
+                    redisson::cycles("Redisson", redis, tasks),
                 ]
             },
         );
         report.compare(rate(format!("Real Redisson, {tasks} at once")), servers::all, |servers| {
-            servers.iter().map(|server| Redisson::contender(server.name, server, tasks)).collect()
+            servers.iter().map(|server| redisson::cycles(server.name, server, tasks)).collect()
         });
     }
     for &(name, kind) in KINDS {
@@ -147,32 +147,4 @@ fn rslock(server: &Server, tasks: usize) -> Sample {
             cycles
         }
     }))
-}
-
-/// A JVM that stays between rounds, since on one core it takes long to compile its hot paths.
-struct Redisson(Child);
-
-impl Redisson {
-    const WARM_UP: Duration = Duration::from_secs(20);
-    const ROUND: Duration = Duration::from_secs(1);
-
-    fn contender<'a>(name: &'a str, server: &Server, threads: usize) -> Contender<'a> {
-        let mut java = Command::new("java");
-        java.args(["-cp", &tool("REDISSON_BENCH_CLASSPATH"), "Cycles", &server.url(), &threads.to_string()]);
-        let mut redisson = Redisson(java.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
-        redisson.rate(Redisson::WARM_UP);
-        contender(name, move || redisson.rate(Redisson::ROUND))
-    }
-
-    fn rate(&mut self, time: Duration) -> f64 {
-        writeln!(self.0.stdin.as_mut().unwrap(), "{}", time.as_millis()).unwrap();
-        let line = BufReader::new(self.0.stdout.as_mut().unwrap()).lines().next();
-        line.expect("Redisson has failed").unwrap().parse().unwrap()
-    }
-}
-
-impl Drop for Redisson {
-    fn drop(&mut self) {
-        let _ends_with_its_input = self.0.wait();
-    }
 }

@@ -15,6 +15,7 @@ mod packages;
 #[path = "../conformance/live/real.rs"]
 #[expect(dead_code, reason = "shared with the live tests")]
 mod real;
+mod redisson;
 mod report;
 mod scale;
 mod servers;

@@ -58,11 +58,13 @@ pub struct Workload {
     pub rounds: usize,
     /// The least ratio that is good enough.
     pub goal: Option<f64>,
+    /// If set, the p99 has a row of its own, with this goal.
+    pub p99_goal: Option<f64>,
 }
 
 impl Workload {
     pub fn new(name: impl Into<String>, unit: Unit) -> Workload {
-        Workload { name: name.into(), unit, rounds: 5, goal: Some(1.0) }
+        Workload { name: name.into(), unit, rounds: 5, goal: Some(1.0), p99_goal: None }
     }
 
     pub fn rounds(self, rounds: usize) -> Workload {
@@ -71,6 +73,10 @@ impl Workload {
 
     pub fn goal(self, goal: impl Into<Option<f64>>) -> Workload {
         Workload { goal: goal.into(), ..self }
+    }
+
+    pub fn p99_goal(self, goal: f64) -> Workload {
+        Workload { p99_goal: Some(goal), ..self }
     }
 }
 
@@ -117,6 +123,12 @@ impl Report {
         let results: Vec<_> =
             contenders.iter().map(|(name, _)| *name).zip(samples.into_iter().map(median)).collect();
         self.add_row(&workload, &results);
+        if let Some(goal) = workload.p99_goal {
+            let p99 = |&(name, sample): &(_, Sample)| (name, sample.p99.expect("the row has a p99").into());
+            let workload =
+                Workload::new(format!("{}: p99 wait", workload.name), Unit::Milliseconds).goal(goal);
+            self.add_row(&workload, &results.iter().map(p99).collect::<Vec<_>>());
+        }
     }
 
     fn add_row(&mut self, workload: &Workload, results: &[(&str, Sample)]) {

@@ -286,6 +286,8 @@ need_bench() {
     require go
     export REDISSON_BENCH_CLASSPATH=$classes:$jars MINIREDIS=$cache/miniredis
     go -C "$conformance/go" build -o "$MINIREDIS" ./miniredis
+    need_jars redisson "${redisson_releases[-2]}"
+    export REDISSON_3_BENCH_CLASSPATH=$classes:$jars
     # Ten thousand connections take a descriptor at each end.
     ulimit -n 16384
 }
