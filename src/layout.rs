@@ -46,8 +46,7 @@ pub(crate) fn lock_channel(name: &[u8]) -> Name {
 /// What can be read from the name of a lock's channel.
 #[cfg(feature = "server")]
 pub(crate) struct LockChannel<'a> {
-    /// The two names that the lock may have: the braces of the hash tag may have been added, or may be part
-    /// of the name.
+    /// The two names that the lock may have, since both `job` and `{job}` give the hash tag `{job}`.
     pub locks: [&'a [u8]; 2],
     /// The waiter that the channel belongs to. Only a fair lock has a channel for each waiter.
     pub owner: Option<&'a [u8]>,
@@ -89,7 +88,8 @@ pub(crate) fn locks_of_token_key(key: &[u8]) -> Option<[&[u8]; 2]> {
     key.strip_prefix(TOKEN_KEY.as_bytes()).filter(|tag| tag.contains(&b'{')).map(names_of_tag)
 }
 
-/// The two lock names that give this hash tag: its braces may have been added, or may be part of the name.
+/// The two lock names that give this hash tag. For `{job}` they are `job`, to which braces were added, and
+/// `{job}` itself.
 #[cfg(feature = "server")]
 #[inline]
 pub(crate) fn names_of_tag(tag: &[u8]) -> [&[u8]; 2] {
@@ -156,7 +156,8 @@ pub(crate) fn request_record(name: &[u8], request: &[u8]) -> Name {
 pub(crate) enum Mention {
     /// A lock's channel, which Redisson passes only to scripts that release the lock.
     LockChannel,
-    /// The key in which Redisson notes the result of an unlock, in case it is sent again.
+    /// The key in which Redisson records the result of an unlock, in case the unlock is sent again. Despite
+    /// Redisson's name for it, it has nothing to do with countdown latches.
     UnlockLatch,
     FairQueue,
     SemaphoreChannel,

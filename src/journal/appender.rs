@@ -1,9 +1,9 @@
 //! Appends records to one journal file, and tracks how much of the file has been synced.
 //!
 //! Each record's header says how much of the file had been synced when the record was written. Recovery uses
-//! that to tell corruption, which it reports, from a write that a crash interrupted, which it drops. The last
-//! record has no later record to confirm that it was synced, so an idle or stopping server appends an empty
-//! record for that purpose, called a *seal*.
+//! that to judge a bad record: if the record had been synced, the file is corrupt, and otherwise a crash
+//! interrupted the write and the record is dropped. The last record has no later record to confirm that it
+//! was synced, so an idle or stopping server appends an empty record for that purpose, called a *seal*.
 
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
@@ -118,7 +118,7 @@ impl FileAppender {
         if self.padded_to.is_some_and(|padded_to| end > padded_to) && record.len() <= MAX_PADDED_RECORD_BYTES
         {
             self.padded_to = Some(end + PADDING_BYTES as u64);
-            // Padding only saves time, so a disk that has no room for it is still used.
+            // Padding only saves time, so a failure to write it, as on a nearly full disk, is ignored.
             let _ = self.file.write_all(&vec![0; PADDING_BYTES]);
         }
         Ok(())

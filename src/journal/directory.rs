@@ -45,8 +45,8 @@ impl SystemDirectory {
 
         let lock_path = path.join("lock");
         if !lock_path.exists() {
-            // The directory and its parents may be new, so their entries are synced. A parent that we cannot
-            // open was not created by us, and needs no sync.
+            // The directory and its parents may be new, so their entries are synced. A parent that cannot be
+            // opened was not created here, and needs no sync.
             for parent in path.ancestors().skip(1) {
                 let _ = platform::sync_directory(parent);
             }

@@ -20,7 +20,8 @@ use crate::client::transport::Reply;
 /// A held lock. It may move between tasks and threads.
 ///
 /// [`release`](Guard::release) says whether the lock was held to the end. Dropping the guard releases
-/// too, in the background. A renewed lease is renewed for exactly as long as the guard lives.
+/// too, in the background. Unless the lease is fixed, the client renews it for exactly as long as the guard
+/// lives.
 #[must_use = "dropping the guard releases the lock"]
 pub struct Guard<K = Plain> {
     /// The one lock that is held, or each member of a multi-lock.
@@ -58,15 +59,15 @@ impl<K> Guard<K> {
 
     /// How long the lock can be relied on if no further renewal succeeds; zero once it is lost.
     ///
-    /// This local deadline is the time at which the last confirmed request was sent, plus the lease,
-    /// minus 1% and 2 ms for clock drift.
+    /// The end of that time is called the *local deadline*. It is the time at which the last successful
+    /// acquire or renewal was sent, plus the lease, minus 1% and 2 ms for clock drift.
     pub fn time_left(&self) -> Duration {
         let left = self.acquisitions().map(|it| it.deadline().map_or(Duration::ZERO, |(_, left)| left));
         left.min().unwrap_or_default()
     }
 
-    /// Completes with [`Error::Lost`] when the lock is lost, at the local deadline if not before,
-    /// even while a renewal hangs. Cancel safe.
+    /// Completes with [`Error::Lost`] when the lock is lost. That is at the [local
+    /// deadline](Guard::time_left) at the latest, even if a renewal hangs. Cancel safe.
     pub async fn lost(&self) -> Error {
         first_loss(&self.holds).await
     }
@@ -74,10 +75,11 @@ impl<K> Guard<K> {
     /// Completes with the new [`time_left`](Guard::time_left) when the local deadline has moved since
     /// this call, or with [`Error::Lost`]. Cancel safe.
     pub fn renewed(&self) -> impl Future<Output = Result<Duration, Error>> {
-        let known = |it: &Acquisition| it.deadline().map(|(deadline, _)| deadline).unwrap_or_default();
-        let mut moves: FuturesUnordered<_> =
-            self.acquisitions().map(|it| it.deadline_moved(known(it))).collect();
-        async move { moves.select_next_some().await.map(|_| self.time_left()) }
+        let current_deadline =
+            |it: &Acquisition| it.deadline().map(|(deadline, _)| deadline).unwrap_or_default();
+        let mut new_deadlines: FuturesUnordered<_> =
+            self.acquisitions().map(|it| it.deadline_moved(current_deadline(it))).collect();
+        async move { new_deadlines.select_next_some().await.map(|_| self.time_left()) }
     }
 
     /// Makes the lease last at least `term` from now. This never shortens the lease, revives a lost lock or
@@ -87,7 +89,8 @@ impl<K> Guard<K> {
         try_join_all(self.holds.iter().map(|hold| hold.extend(term))).await.map(drop)
     }
 
-    /// Enters the lock again, without a request to the server. The lock is released when its last guard is.
+    /// Enters the lock again, without a request to the server. The lock stays held until all its guards have
+    /// been released.
     pub fn reenter(&self) -> Result<Guard<K>, Error> {
         self.check()?;
         Ok(Guard::new(self.holds.iter().map(ReleaseOnDrop::reenter).collect()))
@@ -98,14 +101,14 @@ impl<K> Guard<K> {
         self.first().hold_count()
     }
 
-    /// Lets a release free the lock at once, although [`hold_at_least`](crate::Lock::hold_at_least) has not
+    /// Lets a release free the lock at once, even if [`hold_at_least`](crate::Lock::hold_at_least) has not
     /// passed. Call this if the work never began, so that another process can do it.
     pub fn cancel_hold_at_least(&self) {
         self.acquisitions().for_each(|it| it.cancel_hold_at_least());
     }
 
-    /// Gives the lock up. Fails with [`Error::Lost`] if it was lost meanwhile, so that what was done
-    /// under it may have overlapped with another holder.
+    /// Gives the lock up. Fails with [`Error::Lost`] if the lock was lost meanwhile, in which case the work
+    /// under it may have overlapped with another holder's.
     ///
     /// Cancel safe: the release carries on in the background.
     ///
@@ -145,8 +148,8 @@ impl Guard<Fenced> {
     /// No lease protects against a process that pauses and then carries on. For that, the protected resource
     /// must refuse any token lower than the highest that it has seen.
     ///
-    /// Each member of a multi-lock has its own sequence of tokens, which [`token_of`](Guard::token_of) reads.
-    /// This method returns the token of the member that [`name`](Guard::name) gives.
+    /// Each member of a multi-lock has its own sequence of tokens. This method returns the token of the
+    /// member whose name sorts first, and [`token_of`](Guard::token_of) returns any member's.
     pub fn token(&self) -> u64 {
         self.first().token()
     }

@@ -51,8 +51,8 @@ impl Context {
     }
 
     /// The deadline for an attempt to connect that begins now, as part of an operation that ends at
-    /// `give_up_at`. A late attempt may run past `give_up_at`, so that it can fail with the real cause instead of a
-    /// timeout.
+    /// `give_up_at`. A late attempt may run past `give_up_at`, so that it can fail with the real cause
+    /// instead of a timeout.
     pub fn connect_deadline(&self, give_up_at: Moment) -> Moment {
         give_up_at.max(self.clock.now() + self.options.peer_timeout())
     }

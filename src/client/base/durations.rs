@@ -7,7 +7,7 @@ use crate::layout::MAX_LEASE;
 
 /// How long to wait for a lock that someone else holds, or whose server is unreachable.
 ///
-/// A lease cannot be given where a wait is meant, nor a bare duration for either:
+/// Passing a [`Lease`] or a bare `Duration` in place of a `Wait` does not compile:
 ///
 /// ```compile_fail,E0308
 /// # async fn example(lock: leasehold::Lock) {
@@ -59,7 +59,7 @@ impl Default for Lease {
     }
 }
 
-/// Refuses a lease that is too short to outlast clock drift, or too long to be meant.
+/// Refuses a lease that is too short to outlast clock drift, or so long that it must be a mistake.
 pub(in crate::client) fn check_term(term: Duration) -> Result<(), Error> {
     if (Duration::from_millis(10)..=MAX_LEASE).contains(&term) {
         Ok(())

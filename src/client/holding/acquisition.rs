@@ -48,12 +48,12 @@ struct State {
     token: u64,
     /// The local deadline, until which the lock can be relied on.
     deadline: Moment,
-    /// When the server was told to end the lease. This is later than `deadline`, by the allowance for drift
-    /// and by any part of the term beyond [`LockSettings::max_trusted_term`].
+    /// The end of the lease that the client asked the server for. This is later than `deadline`, by the
+    /// allowance for drift and by any part of the term beyond [`LockSettings::max_trusted_term`].
     lease_end: Moment,
     /// When the caller got the lock. It is `None` while a multi-lock waits for its other members.
     held_since: Option<Moment>,
-    /// Whether a release frees the lock at once, although `hold_at_least` has not passed.
+    /// Whether a release frees the lock at once, even if `hold_at_least` has not passed.
     ignores_hold_at_least: bool,
     /// The key under which this acquisition was last scheduled. The watchdog may have removed the entry
     /// since.
@@ -82,8 +82,8 @@ enum Phase {
 pub(super) enum OwnerEvent {
     /// The owner's queued request has been granted.
     Granted { token: u64 },
-    /// The request has been granted, but only for a few seconds unless the owner renews to show that it is
-    /// alive.
+    /// The request has been granted, but the server takes the lock back after a few seconds unless the owner
+    /// renews it to show that it is alive.
     Offered,
     /// The wait has ended without the lock.
     Refused,
@@ -100,11 +100,12 @@ pub(in crate::client) enum HoldStart {
     Deferred,
 }
 
-/// What the release request must say, once the last guard of an acquisition has gone.
+/// The arguments of the release request that is sent once the last guard of an acquisition has gone.
 #[derive(Clone, Copy)]
 pub(super) struct PendingRelease {
+    /// Whether the client saw a grant. If not, the release only withdraws the request.
     pub was_granted: bool,
-    /// What is left of `hold_at_least`.
+    /// How much longer the lock must stay taken, because of [`LockSettings::hold_at_least`].
     pub keep_for: Duration,
 }
 
@@ -162,7 +163,7 @@ impl Acquisition {
     }
 
     /// Whether the watchdog should renew the lease.
-    fn is_renewed(&self, state: &State) -> bool {
+    fn needs_renewal(&self, state: &State) -> bool {
         (self.lock.lease.renewed || state.held_since.is_none()) && !self.has_reached_hold_limit(state)
     }
 
@@ -273,7 +274,7 @@ impl Acquisition {
     /// is not held. A term of zero only checks that the server still has the lock.
     pub(super) fn next_renewal(&self) -> Option<(Duration, Moment)> {
         let (state, now) = self.refreshed_state();
-        let renewal = self.is_renewed(&state).then(|| self.lock.lease.term.min(self.lock.hold_at_most));
+        let renewal = self.needs_renewal(&state).then(|| self.lock.lease.term.min(self.lock.hold_at_most));
         // A Redisson reader may have shortened a read lock's lease, so even a fixed lease is asked for again,
         // up to its original end.
         let rest_of_lease = (self.lock.max_trusted_term != Duration::MAX).then(|| state.lease_end - now);
@@ -315,10 +316,11 @@ impl Acquisition {
         let max_trusted_term = self.lock.max_trusted_term;
         state.lease_end = state.lease_end.max(sent + term);
         state.deadline = state.deadline.max(sent + minus_clock_drift(term.min(max_trusted_term)));
-        let due = if self.is_renewed(state) {
+        let due = if self.needs_renewal(state) {
             sent + self.lock.renewal_period().min(term / 3)
         } else if state.lease_end - sent > max_trusted_term {
-            // The lease is fixed, but longer than can be relied on, so it must be asked for again.
+            // The lease is fixed, but another client could shorten it to `max_trusted_term`, so it must be
+            // asked for again.
             sent + max_trusted_term.min(term) / 3
         } else {
             // The hold needs no renewal, but stays in the schedule to be checked after a connection closes.
@@ -329,7 +331,8 @@ impl Acquisition {
 
     fn reschedule(self: &Arc<Self>, state: &mut State, due: Moment) {
         let key = ScheduleKey { due, id: self.number };
-        self.schedule.insert(state.schedule_key.replace(key), key, self, self.lock.renewal_period() / 10);
+        let early_margin = self.lock.renewal_period() / 10;
+        self.schedule.insert(state.schedule_key.replace(key), key, self, early_margin);
     }
 
     /// Counts one more guard.
@@ -337,8 +340,8 @@ impl Acquisition {
         self.state.lock().reentries += 1;
     }
 
-    /// Counts one guard fewer. Returns an error if the lock was lost and, if that guard was the last, what
-    /// the release must say.
+    /// Counts one guard fewer. The first result is an error if the lock was lost. The second is the release
+    /// to send, if that guard was the last.
     pub(super) fn remove_guard(&self) -> (Result<(), Error>, Option<PendingRelease>) {
         let (mut state, now) = self.refreshed_state();
         let outcome = self.fail_if_lost(&state);

@@ -49,8 +49,9 @@ pub(in crate::client) struct Acquire<'a> {
     /// Whether to send `NOTIFY`, with which a leasehold server replies `QUEUED` instead of blocking, and
     /// later pushes the outcome and any loss of the lock.
     pub notify: bool,
-    /// How long the server must remember that it granted a plain semaphore's permits. Those permits have no
-    /// owner on the server, so without that record a resent request would take them twice.
+    /// How long the server must remember that it granted a plain semaphore's permits. A plain semaphore,
+    /// unlike a leased one, does not store who has its permits, so without that record a resent request would
+    /// take them twice.
     pub resend_window: Duration,
 }
 
@@ -167,8 +168,8 @@ pub(in crate::client) struct Release<'a> {
     /// Whether the caller saw a grant. A plain semaphore needs to be told, because the server's record of the
     /// grant may have expired.
     pub was_granted: bool,
-    /// What is left of the lock's `hold_at_least`. Unless this is zero, the request does not free the lock,
-    /// and instead sets its lease to end after this long.
+    /// How much longer the lock must stay taken, because of its `hold_at_least` setting. Unless this is zero,
+    /// the request does not free the lock, and instead sets its lease to end after this long.
     pub keep_for: Duration,
     /// How long the server must remember that a plain semaphore's permits were returned, so that a resent
     /// request does not return them twice.
@@ -236,6 +237,7 @@ impl Release<'_> {
     /// Whether the owner still held the lock when it was released. The answer is assumed to be yes if the
     /// request was resent, because an earlier copy may have freed the lock.
     pub fn was_held(answer: &Answer) -> bool {
+        // The reply is a list if the release ran the script's operation `shorten`, because of `keep_for`.
         answer.reply == Reply::Integer(1) || answer.reply.items() == [Reply::Integer(1)] || answer.resent
     }
 }
@@ -263,7 +265,8 @@ impl Request for Renew<'_> {
     fn write(&self, writer: RequestWriter) -> SentCommand {
         let ((first, _), mut digits) = (self.holds[0], Buffer::new());
         if is_native(first, writer) {
-            // The command needs a term of at least a millisecond, which is too short to lengthen a lease.
+            // `LOCK.RENEW` refuses a term of zero. A term of 1 ms also only checks the lock, because a
+            // renewal never shortens a lease.
             let mut args = Args::from_slice(&[
                 b"LOCK.RENEW",
                 digits.format(millis_rounded_up(self.term).max(1)).as_bytes(),

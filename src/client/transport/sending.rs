@@ -149,8 +149,8 @@ impl Deployment {
         Ok(SentRequest { route, sent })
     }
 
-    /// Turns an error reply into a final error, or into [`Error::Unavailable`] after it has recorded in `state`
-    /// what the next attempt must do differently.
+    /// Turns an error reply into a final error, or into [`Error::Unavailable`] if the request should be tried
+    /// again. In that case `state` records what the next attempt must do differently.
     fn handle_error_reply(
         &self,
         request: &impl Request,
