@@ -37,14 +37,15 @@ impl HistoryFile {
         (HistoryFile { path, appended_bytes: None }, incidents)
     }
 
-    /// Whether the next [`write`](Self::write) must be given every incident, and not only the new ones.
-    pub fn needs_all(&self) -> bool {
+    /// Whether the next [`write`](Self::write) replaces the file, and so must be given every incident and not
+    /// only the new ones.
+    pub fn is_rewrite_due(&self) -> bool {
         self.appended_bytes.is_none_or(|bytes| bytes > MAX_APPENDED_BYTES)
     }
 
     pub fn write(&mut self, incidents: &[Arc<Incident>]) {
         let lines: String = incidents.iter().map(|incident| json::write(incident) + "\n").collect();
-        let written = match self.appended_bytes.filter(|_| !self.needs_all()) {
+        let written = match self.appended_bytes.filter(|_| !self.is_rewrite_due()) {
             Some(bytes) => append(&self.path, &lines).map(|()| bytes + lines.len()),
             None => self.replace(&lines).map(|()| 0),
         };
@@ -67,6 +68,7 @@ impl HistoryFile {
 
 fn append(path: &Path, lines: &str) -> io::Result<()> {
     let mut options = OpenOptions::new();
+    // Only the server's user may read the file.
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options.create(true).append(true).open(path)?.write_all(lines.as_bytes())

@@ -49,19 +49,21 @@ pub(crate) fn incidents_after(engine: &Engine, count: u64) -> (Vec<Arc<Incident>
 
 /// Finds the incidents that need a periodic check: deadlocks, and the long waits of clients that gave up.
 #[derive(Default)]
-pub(crate) struct Inspector {
+pub(crate) struct PeriodicCheck {
     /// The deadlocks found by the last check, so that each is recorded only once. A deadlock is identified by
     /// the key and the start time of each of its holds and waits.
     deadlocks: HashSet<Vec<(String, i64)>>,
 }
 
-impl Inspector {
-    pub fn inspect(&mut self, engine: &mut Engine) {
+impl PeriodicCheck {
+    pub fn run(&mut self, engine: &mut Engine) {
         engine.forget_silent_retriers();
-        let known = std::mem::take(&mut self.deadlocks);
+        let already_recorded = std::mem::take(&mut self.deadlocks);
         for deadlock in engine.deadlocks() {
             let id: Vec<_> = deadlock.involved.iter().map(|it| (it.key.clone(), it.since_ms)).collect();
-            if let Some(incidents) = engine.store_mut().incidents.as_mut().filter(|_| !known.contains(&id)) {
+            if let Some(incidents) =
+                engine.store_mut().incidents.as_mut().filter(|_| !already_recorded.contains(&id))
+            {
                 incidents.record(deadlock);
             }
             self.deadlocks.insert(id);

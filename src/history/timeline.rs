@@ -36,6 +36,7 @@ struct EventIdentity {
     client: String,
 }
 
+/// The page's events, as they are collected from the incidents.
 struct Events {
     /// The Unix time that the page shows as 0.
     origin_ms: i64,
@@ -48,6 +49,7 @@ impl Events {
         Duration::from_millis((ms - self.origin_ms).max(0) as u64)
     }
 
+    /// Returns the event of this kind for one hold or wait. The event is added unless it is there already.
     fn add(
         &mut self,
         kind: EventKind,
@@ -82,15 +84,15 @@ impl Events {
             let kind = if incident.is_wait(index) { EventKind::Waiting } else { EventKind::Acquired };
             events.push(self.add(kind, involvement.since_ms, involvement, None));
         }
-        let removal =
+        let foreign_release =
             Some((FindingKind::ForeignRelease, "Unless this was on purpose, release only as the owner."));
         let (end, finding) = match incident.kind {
             IncidentKind::Expired => {
                 let remedy = "Unless the holder had crashed, renew the lease or make it longer.";
                 (Some(EventKind::Expired), Some((FindingKind::ExpiredWhileHeld, remedy)))
             }
-            IncidentKind::Removed => (Some(EventKind::Removed), removal),
-            IncidentKind::Overwritten => (Some(EventKind::Overwritten), removal),
+            IncidentKind::Removed => (Some(EventKind::Removed), foreign_release),
+            IncidentKind::Overwritten => (Some(EventKind::Overwritten), foreign_release),
             IncidentKind::LongHold => (Some(EventKind::Released), None),
             IncidentKind::LongWait => (Some(EventKind::StoppedWaiting), None),
             IncidentKind::Deadlock => {

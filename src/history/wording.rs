@@ -20,7 +20,7 @@ pub(super) fn name_of(kind: IncidentKind) -> &'static str {
 pub(super) fn sentence(incident: &Incident) -> String {
     let first = &incident.involved[0];
     let (who, lock, time) =
-        (owner_and_client(first), lock(first), duration_text(incident.at_ms - first.since_ms));
+        (owner_and_client(first), describe_lock(first), duration_text(incident.at_ms - first.since_ms));
     let sender = incident.sender.as_deref().map(client).unwrap_or_default();
     match incident.kind {
         IncidentKind::Expired => format!("The lease on {lock} ran out after {who} had held it for {time}."),
@@ -48,10 +48,10 @@ pub(super) fn is_proven(deadlock: &Incident) -> bool {
 
 fn describe_participant(hold_and_wait: &[Involvement]) -> String {
     let (hold, wait) = (&hold_and_wait[0], &hold_and_wait[1]);
-    format!("{} holds {} and waits for {}", owner_and_client(hold), lock(hold), lock(wait))
+    format!("{} holds {} and waits for {}", owner_and_client(hold), describe_lock(hold), describe_lock(wait))
 }
 
-fn lock(Involvement { db, key, .. }: &Involvement) -> String {
+fn describe_lock(Involvement { db, key, .. }: &Involvement) -> String {
     if *db == 0 { format!("{key:?}") } else { format!("{key:?} in database {db}") }
 }
 

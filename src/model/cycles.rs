@@ -19,11 +19,11 @@ impl LockKind {
 /// common, each as its edges in order.
 ///
 /// `edges_from` gives a node's edges, each with the node that it leads to. It is called at most once for a
-/// node. A cycle counts only if `may_close` accepts the node at which the search entered it.
+/// node. A cycle counts only if `may_start_cycle` accepts the node at which the search entered it.
 pub(crate) fn find_cycles<Node: Copy + Eq + Hash, Edge, Edges: Iterator<Item = (Edge, Node)>>(
     starts: impl IntoIterator<Item = Node>,
     mut edges_from: impl FnMut(Node) -> Edges,
-    may_close: impl Fn(Node) -> bool,
+    may_start_cycle: impl Fn(Node) -> bool,
 ) -> Vec<Vec<Edge>> {
     let (mut visited, mut cycles) = (HashSet::new(), Vec::new());
     for start in starts {
@@ -36,6 +36,8 @@ pub(crate) fn find_cycles<Node: Copy + Eq + Hash, Edge, Edges: Iterator<Item = (
         // The edges between the nodes of `path`.
         let mut followed = Vec::new();
         while let Some((_, edges)) = path.last_mut() {
+            // This is how many nodes stay on the path: the search backs out of a finished node or a whole
+            // cycle.
             let kept_depth = match edges.next() {
                 None => path.len() - 1,
                 Some((edge, next)) if visited.insert(next) => {
@@ -45,7 +47,7 @@ pub(crate) fn find_cycles<Node: Copy + Eq + Hash, Edge, Edges: Iterator<Item = (
                     continue;
                 }
                 Some((edge, next)) => {
-                    let Some(&depth) = depths.get(&next).filter(|_| may_close(next)) else { continue };
+                    let Some(&depth) = depths.get(&next).filter(|_| may_start_cycle(next)) else { continue };
                     cycles.push(followed.drain(depth..).chain([edge]).collect());
                     depth
                 }
@@ -62,12 +64,12 @@ mod tests {
     use super::find_cycles;
 
     /// Each word of `graph` is an edge, such as `ab` from `a` to `b`.
-    fn cycles(graph: &str, starts: &str, may_close: impl Fn(char) -> bool) -> Vec<String> {
+    fn cycles(graph: &str, starts: &str, may_start_cycle: impl Fn(char) -> bool) -> Vec<String> {
         let edges_from = |node: char| {
             let edges = graph.split(' ').filter(move |edge| edge.starts_with(node));
             edges.map(|edge| (edge, edge.chars().last().unwrap()))
         };
-        find_cycles(starts.chars(), edges_from, may_close).iter().map(|cycle| cycle.join(" ")).collect()
+        find_cycles(starts.chars(), edges_from, may_start_cycle).iter().map(|cycle| cycle.join(" ")).collect()
     }
 
     #[test]

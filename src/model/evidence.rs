@@ -25,15 +25,16 @@ pub(crate) enum Treatment {
     Checked,
 }
 
-/// Whether this treatment shows that a candidate is a lock. `holder` is the key's value, and `compared` is
-/// true if the request read the key and had that value among its arguments.
-pub(crate) fn proves_lock(key: &[u8], holder: &[u8], treatment: Treatment, compared: bool) -> bool {
+/// Whether what a request did with a candidate shows that the candidate is a lock. `holder` is the key's
+/// value, and `value_was_compared` is true if the request read the key and had that value among its
+/// arguments.
+pub(crate) fn proves_lock(key: &[u8], holder: &[u8], treatment: Treatment, value_was_compared: bool) -> bool {
     // A counter's value is often equal to an argument by chance.
     let is_number = || holder.iter().all(u8::is_ascii_digit);
     match treatment {
-        Treatment::Released => compared || resembles_lock(key, holder),
-        Treatment::Renewed => (compared && !is_number()) || resembles_lock(key, holder),
-        Treatment::Checked => compared && looks_like_owner(holder),
+        Treatment::Released => value_was_compared || resembles_lock(key, holder),
+        Treatment::Renewed => (value_was_compared && !is_number()) || resembles_lock(key, holder),
+        Treatment::Checked => value_was_compared && looks_like_owner(holder),
     }
 }
 
@@ -57,12 +58,14 @@ impl Families {
     }
 }
 
-/// Returns the id of a name's family, which is a hash of the name's words without its ids. A name that
-/// consists only of ids is a family of its own.
+/// Returns the id of a name's family, which is a hash of the name's words. The numbers and random strings in
+/// the name are left out. A name that consists only of ids is a family of its own.
 pub(crate) fn family(key: &[u8]) -> u64 {
     let (mut hasher, mut has_words) = (FixedState::default().build_hasher(), false);
     let mut follows_id = false;
     for part in key.split(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric()) {
+        // A part such as `job7` is a word and a number. A part is an id as a whole if it has no word, is
+        // hexadecimal, or has letters after its digits.
         let (word, number) = part.split_at(part.iter().position(u8::is_ascii_digit).unwrap_or(part.len()));
         let is_hex = part.len() >= 4 && part.iter().all(u8::is_ascii_hexdigit);
         let is_id = word.is_empty() || is_hex || !number.iter().all(u8::is_ascii_digit);
@@ -70,7 +73,8 @@ pub(crate) fn family(key: &[u8]) -> u64 {
             hasher.write(word);
             has_words = true;
         }
-        // The parts of a UUID count as one id.
+        // One byte after each part records whether the part has an id, so that `job7` differs from `job`.
+        // Adjacent ids, such as the parts of a UUID, count as one.
         if !(is_id && follows_id) {
             hasher.write_u8(u8::from(is_id || !number.is_empty()));
         }

@@ -3,7 +3,7 @@
 //! Redis stores a lock as just another key, so each key is put in a [`Class`]: by its layout (`shape`), by
 //! its name (`name`), by its value (`owner`) and by how requests treat it (`evidence`). These rules are pure
 //! functions of bytes. The store applies them as keys change. When the client scans a server that does not
-//! classify keys, it applies the rules that need no view of requests.
+//! classify keys, it applies only the rules about layouts, names and values, since it cannot see requests.
 
 #![cfg_attr(
     not(all(feature = "client", feature = "server")),
@@ -22,9 +22,9 @@ mod shape;
 pub(crate) use self::cycles::find_cycles;
 #[cfg(feature = "server")]
 pub(crate) use self::evidence::{Families, Treatment, family, proves_lock};
-pub(crate) use self::name::{carries_lease, is_helper_key, says_lock};
+pub(crate) use self::name::{is_helper_key, is_lease_helper_key, says_lock};
 pub(crate) use self::owner::{
-    MAX_OWNER_BYTES, is_redisson_owner, is_shedlock_owner, looks_like_owner, stated_time_ms, thread_id,
+    MAX_OWNER_BYTES, is_redisson_owner, is_shedlock_owner, looks_like_owner, parse_timestamp_ms, thread_id,
     without_mode,
 };
 pub(crate) use self::shape::{
@@ -57,7 +57,8 @@ pub enum LockKind {
     Write,
     /// A string whose value is its holder.
     String,
-    /// Redisson's `FasterMultiLock`, whose holders each hold some values of one group.
+    /// Redisson's `FasterMultiLock`: one hash in which each holder has locked some of a named group of
+    /// values.
     Group,
     /// A sorted set whose members hold permits, as the redis-semaphore library stores it.
     Semaphore,
@@ -89,8 +90,8 @@ impl LockKind {
     }
 }
 
-/// Whether a string that was created by a set-if-absent could be a lock. An encoded object with no TTL is far
-/// more likely to be data.
+/// Whether a string that was created by a set-if-absent could be a lock. A binary or JSON value with no TTL
+/// is far more likely to be data.
 pub(crate) fn could_be_lock(key: &[u8], value: &[u8], has_ttl: bool) -> bool {
     has_ttl || owner::as_text(value).is_some() || name::says_lock(key)
 }

@@ -14,7 +14,7 @@ const HELPER_PREFIXES: [&[u8]; 6] = [
 
 /// Whether the key is a library's bookkeeping, which is never a lock however it was written.
 pub(crate) fn is_helper_key(key: &[u8]) -> bool {
-    let is_derived = || {
+    let is_named_after_other_key = || {
         HELPER_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
             || is_read_lease(key)
             // This key holds the batch size of Redisson's id generator.
@@ -22,11 +22,13 @@ pub(crate) fn is_helper_key(key: &[u8]) -> bool {
     };
     // sidekiq-unique-jobs keeps a key for each queued job. The key has no TTL, since a background task
     // removes it.
-    key.starts_with(b"redisson__") || key.starts_with(b"uniquejobs:") || (key.contains(&b'{') && is_derived())
+    key.starts_with(b"redisson__")
+        || key.starts_with(b"uniquejobs:")
+        || (key.contains(&b'{') && is_named_after_other_key())
 }
 
 /// Whether the key is a helper whose TTL is part of a lock's lease, and so must last as long as the lock.
-pub(crate) fn carries_lease(key: &[u8]) -> bool {
+pub(crate) fn is_lease_helper_key(key: &[u8]) -> bool {
     (key.starts_with(b"leasehold_owner:") || is_read_lease(key)) && key.contains(&b'{')
 }
 
@@ -39,12 +41,12 @@ fn is_read_lease(key: &[u8]) -> bool {
 
 /// Whether the name has the word `lock` or `mutex`, as `order_lock:7` and `orderLock` do and `block` does not.
 pub(crate) fn says_lock(key: &[u8]) -> bool {
-    let is_one_word = |left: &u8, right: &u8| {
+    let are_in_same_word = |left: &u8, right: &u8| {
         left.is_ascii_alphabetic()
             && right.is_ascii_alphabetic()
             && !(left.is_ascii_lowercase() && right.is_ascii_uppercase())
     };
-    key.chunk_by(is_one_word)
+    key.chunk_by(are_in_same_word)
         .any(|word| ["lock", "locks", "mutex"].iter().any(|it| word.eq_ignore_ascii_case(it.as_bytes())))
 }
 

@@ -15,19 +15,22 @@ const MIN_TOKEN_CHARS: usize = 13;
 
 /// The position of the version digit in a UUID written with hyphens.
 const UUID_VERSION_INDEX: usize = 14;
+/// The UUID version that leasehold's own client uses, which sets its owners apart from Redisson's.
+const OWN_CLIENT_UUID_VERSION: u8 = b'8';
 
-/// From this length on, a run of mostly capitals and digits counts as a token. Real words are seldom so long.
+/// From this length on, a word with many capitals and digits counts as a token. Real words are seldom so
+/// long.
 const LONG_TOKEN_CHARS: usize = 20;
 
 /// Whether the value is a random token, a host and a process id, or a deadline.
 pub(crate) fn looks_like_owner(value: &[u8]) -> bool {
     as_text(value).is_some_and(|text| is_random(text) || is_host_and_pid(text))
-        || stated_time_ms(value).is_some()
+        || parse_timestamp_ms(value).is_some()
 }
 
 /// Parses the value as a Unix time in seconds or milliseconds, and returns milliseconds. Only the years 2001
 /// to 2099 are accepted.
-pub(crate) fn stated_time_ms(value: &[u8]) -> Option<i64> {
+pub(crate) fn parse_timestamp_ms(value: &[u8]) -> Option<i64> {
     let text = as_text(value).filter(|text| text.starts_with(|first: char| first.is_ascii_digit()))?;
     let number: f64 = text.parse().ok()?;
     [number, number * 1000.0].into_iter().find(|ms| (1e12..4.1e12).contains(ms)).map(|ms| ms as i64)
@@ -36,7 +39,7 @@ pub(crate) fn stated_time_ms(value: &[u8]) -> Option<i64> {
 /// Whether Redisson made this owner. The owners of leasehold's own client have the same form, but with a UUID
 /// of version 8.
 pub(crate) fn is_redisson_owner(owner: &[u8]) -> bool {
-    layout::client_of_owner(owner).is_some_and(|uuid| uuid[UUID_VERSION_INDEX] != b'8')
+    layout::client_of_owner(owner).is_some_and(|uuid| uuid[UUID_VERSION_INDEX] != OWN_CLIENT_UUID_VERSION)
 }
 
 pub(crate) fn is_shedlock_owner(owner: &[u8]) -> bool {
@@ -54,10 +57,11 @@ pub(crate) fn thread_id(owner: &[u8]) -> Option<&[u8]> {
     let owner = without_mode(owner);
     let at = owner.iter().rposition(|byte| !byte.is_ascii_digit())?;
     let (uuid, [b':' | b'-', number @ ..]) = owner.split_at(at) else { return None };
+    // A UUID has 32 characters without its hyphens, and 36 with them.
     let is_uuid = match uuid.len() {
         32 => uuid.iter().all(u8::is_ascii_hexdigit),
         36 => {
-            uuid[UUID_VERSION_INDEX] != b'8'
+            uuid[UUID_VERSION_INDEX] != OWN_CLIENT_UUID_VERSION
                 && uuid.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-')
         }
         _ => false,
@@ -95,16 +99,17 @@ fn mixes_character_classes(word: &[u8]) -> bool {
     word.windows(2).filter(is_change).count() >= 3
 }
 
-/// Whether the word is all hexadecimal, or is long and has more capitals and digits than real words have.
-/// This catches the tokens that switch too seldom by chance, as one in thirty of Go's base-32 tokens does.
+/// Whether the word is all hexadecimal, or is long and at least a third capitals and digits. This catches the
+/// random tokens that [`mixes_character_classes`] misses by chance, such as one in thirty of Go's base-32
+/// tokens.
 fn has_token_alphabet(word: &[u8]) -> bool {
-    let is_long_and_dense = || {
+    let is_long_with_many_capitals_or_digits = || {
         word.len() >= LONG_TOKEN_CHARS
             && word.iter().all(u8::is_ascii_alphanumeric)
             && 3 * word.iter().filter(|byte| !byte.is_ascii_lowercase()).count() >= word.len()
     };
     word.iter().any(u8::is_ascii_alphabetic)
-        && (word.iter().all(u8::is_ascii_hexdigit) || is_long_and_dense())
+        && (word.iter().all(u8::is_ascii_hexdigit) || is_long_with_many_capitals_or_digits())
 }
 
 /// Whether the text is the JVM's `4242@host`, ShedLock's `ADDED:time@host`, or `host:4242`.

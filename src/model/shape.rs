@@ -23,19 +23,20 @@ pub(crate) type Holders<'a> = Vec<(&'a [u8], i64)>;
 ///
 /// A count of 0 is accepted, since a release script decrements the count before it deletes the key.
 pub(crate) fn class_of_hash<'a>(mode: Option<&[u8]>, fields: impl Iterator<Item = Field<'a>>) -> Class {
-    let (mut owners, mut are_counts, mut are_redisson_owners) = (0, true, true);
+    let (mut owners, mut all_values_are_counts, mut all_fields_are_redisson_owners) = (0, true, true);
     for (field, value) in fields.take(MAX_FIELDS_EXAMINED).filter(|(field, _)| *field != layout::MODE_FIELD) {
+        // Only Redisson's `FasterMultiLock` has fields with these suffixes.
         if [&b":lock_count"[..], b":expire_time"].iter().any(|suffix| group_owner(field, suffix).is_some()) {
             return Class::Lock;
         }
         owners += 1;
-        are_counts &= count(value).is_some();
-        are_redisson_owners &= layout::client_of_owner(field).is_some();
+        all_values_are_counts &= parse_count(value).is_some();
+        all_fields_are_redisson_owners &= layout::client_of_owner(field).is_some();
     }
     match mode {
-        _ if !are_counts || owners == 0 => Class::Data,
-        None if owners == 1 && are_redisson_owners => Class::Lock,
-        Some(b"read" | b"write") if are_redisson_owners => Class::Lock,
+        _ if !all_values_are_counts || owners == 0 => Class::Data,
+        None if owners == 1 && all_fields_are_redisson_owners => Class::Lock,
+        Some(b"read" | b"write") if all_fields_are_redisson_owners => Class::Lock,
         Some(b"read" | b"write") => Class::Candidate,
         _ => Class::Data,
     }
@@ -46,7 +47,7 @@ pub(crate) fn hash_holders<'a>(fields: impl Iterator<Item = Field<'a>>) -> Optio
     let (mut kind, mut holders, mut group_holders, mut has_other_fields) =
         (LockKind::Exclusive, vec![], vec![], false);
     for (field, value) in fields {
-        match (value, count(value), group_owner(field, b":lock_count")) {
+        match (value, parse_count(value), group_owner(field, b":lock_count")) {
             (b"read" | b"write", ..) if field == layout::MODE_FIELD => kind = LockKind::named(value)?,
             (_, Some(count @ 1..), Some(owner)) => group_holders.push((owner, count)),
             (_, Some(count @ 1..), None) => holders.push((field, count)),
@@ -113,7 +114,8 @@ pub(crate) fn scanned_hash<'a>(
     Some((kind, holders, class))
 }
 
-fn count(value: &[u8]) -> Option<i64> {
+/// Parses a hash field's value as a re-entry count.
+fn parse_count(value: &[u8]) -> Option<i64> {
     str::from_utf8(value).ok()?.parse().ok().filter(|&count| count >= 0)
 }
 

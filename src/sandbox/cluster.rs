@@ -51,8 +51,9 @@ impl Node {
     /// Returns the node, with the address through which the caller connected.
     fn of(engine: &mut Engine) -> Node {
         with_hooks(engine, |hooks, engine| {
-            let node = hooks.cluster.clone().expect("these commands come with a node");
-            let local_addr = engine.open_session(engine.caller().0).and_then(|it| it.peer.local.parse().ok());
+            let node = hooks.cluster.clone().expect("only a cluster sandbox has the cluster commands");
+            let (caller, _) = engine.caller();
+            let local_addr = engine.open_session(caller).and_then(|it| it.peer.local.parse().ok());
             Node { addr: local_addr.unwrap_or(node.addr), ..node }
         })
     }
@@ -116,6 +117,7 @@ fn nodes(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
 /// `CLUSTER SLOTS`
 fn slots(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     let Node { id, addr } = Node::of(engine);
+    // The reply is `[[first slot, last slot, [ip, port, id, {}]]]`.
     reply.array(1)?;
     reply.array(3)?;
     [0, SLOTS - 1].into_iter().try_for_each(|slot| reply.integer(slot))?;

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::faults::misuse;
+use super::faults::usage_error;
 use super::fields::Field;
 use super::{Fault, Task, change_clock, with_hooks};
 use crate::clock::Clock;
@@ -13,22 +13,23 @@ use crate::engine::{DbKey, DeferredReply, Engine};
 use crate::resp::{Args, Error, Outcome, Reply, number};
 
 /// The flags of every `SANDBOX.*` command.
-pub(super) const SANDBOX: u32 = ADMIN | CONTROL | NO_SCRIPT | NO_MULTI;
+pub(super) const SANDBOX_FLAGS: u32 = ADMIN | CONTROL | NO_SCRIPT | NO_MULTI;
 
 pub(super) const COMMANDS: &[Command] = &[
-    row("sandbox.await", -1, SANDBOX | BLOCKING, Keys::ONE, await_waiters),
-    row("sandbox.checkpoint", 1, SANDBOX, Keys::None, |engine, _, reply| {
+    row("sandbox.await", -1, SANDBOX_FLAGS | BLOCKING, Keys::ONE, await_waiters),
+    row("sandbox.checkpoint", 1, SANDBOX_FLAGS, Keys::None, |engine, _, reply| {
         super::checkpoint(engine);
         reply.ok()
     }),
-    row("sandbox.clock", -1, SANDBOX | BLOCKING, Keys::None, clock),
-    row("sandbox.expire", 2, SANDBOX, Keys::ONE, expire),
-    row("sandbox.failover", 1, SANDBOX, Keys::None, |engine, _, reply| {
-        super::fail_over(engine, Some(engine.caller().0));
+    row("sandbox.clock", -1, SANDBOX_FLAGS | BLOCKING, Keys::None, clock),
+    row("sandbox.expire", 2, SANDBOX_FLAGS, Keys::ONE, expire),
+    row("sandbox.failover", 1, SANDBOX_FLAGS, Keys::None, |engine, _, reply| {
+        let (caller, _) = engine.caller();
+        super::fail_over(engine, Some(caller));
         reply.ok()
     }),
-    row("sandbox.fault", -1, SANDBOX, Keys::None, fault),
-    row("sandbox.reset", 1, SANDBOX, Keys::None, |engine, _, reply| {
+    row("sandbox.fault", -1, SANDBOX_FLAGS, Keys::None, fault),
+    row("sandbox.reset", 1, SANDBOX_FLAGS, Keys::None, |engine, _, reply| {
         super::reset(engine);
         reply.ok()
     }),
@@ -39,26 +40,26 @@ const MAX_UNIX_TIME_MS: i64 = 253_402_300_799_999;
 
 /// `SANDBOX.CLOCK FREEZE | RESUME | ADVANCE ms [RENEWING]`
 fn clock(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    const FORM: &str = "the form is SANDBOX.CLOCK FREEZE | RESUME | ADVANCE ms [RENEWING]";
+    const USAGE: &str = "the form is SANDBOX.CLOCK FREEZE | RESUME | ADVANCE ms [RENEWING]";
     match args.len() {
         2 if args.is(1, "freeze") => change_clock(engine, Clock::freeze),
         2 if args.is(1, "resume") => change_clock(engine, Clock::resume),
         3 | 4 if args.is(1, "advance") && (args.len() == 3 || args.is(3, "renewing")) => {
             let problem = "the clock moves forward by whole milliseconds, as far as the year 9999";
             let max_advance_ms = MAX_UNIX_TIME_MS - engine.now().ms() as i64;
-            let ms = args.integer_in(2, 0..=max_advance_ms, format!("ERR {problem}; {FORM}").into())?;
+            let ms = args.integer_in(2, 0..=max_advance_ms, format!("ERR {problem}; {USAGE}").into())?;
             let (span, is_renewing) = (Duration::from_millis(ms as u64), args.len() == 4);
-            return delegate(engine, |reply| Task::Advance { span, is_renewing, reply });
+            return reply_after_task(engine, |reply| Task::Advance { span, is_renewing, reply });
         }
-        _ => return Err(format!("ERR syntax error; {FORM}").into()),
+        _ => return Err(format!("ERR syntax error; {USAGE}").into()),
     }
     reply.ok()
 }
 
 /// Hands a task to the server's thread, which sends the reply when the task is done.
-pub(super) fn delegate(engine: &mut Engine, task: impl FnOnce(DeferredReply) -> Task) -> Outcome {
+pub(super) fn reply_after_task(engine: &mut Engine, task: impl FnOnce(DeferredReply) -> Task) -> Outcome {
     let task = task(engine.defer_reply());
-    with_hooks(engine, |hooks, _| hooks.start(task));
+    with_hooks(engine, |hooks, _| hooks.start_task(task));
     Ok(())
 }
 
@@ -66,7 +67,7 @@ pub(super) fn delegate(engine: &mut Engine, task: impl FnOnce(DeferredReply) -> 
 fn fault(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     with_hooks(engine, |hooks, engine| match args.len() {
         _ if args.is(1, "add") => {
-            hooks.faults.add(engine, Fault::parse(Args(&args[2..]))?).map_err(misuse)?;
+            hooks.faults.add(engine, Fault::parse(Args(&args[2..]))?).map_err(usage_error)?;
             reply.ok()
         }
         2 if args.is(1, "list") => {
@@ -80,13 +81,14 @@ fn fault(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
             hooks.faults.clear();
             reply.ok()
         }
-        _ => Err(misuse("SANDBOX.FAULT takes ADD, LIST or CLEAR".into())),
+        _ => Err(usage_error("SANDBOX.FAULT takes ADD, LIST or CLEAR".into())),
     })
 }
 
 /// `SANDBOX.EXPIRE key`
 fn expire(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    if super::expire(engine, engine.caller().1, args[1]) { reply.ok() } else { Err(Error::NO_SUCH_KEY) }
+    let (_, db) = engine.caller();
+    if super::expire(engine, db, args[1]) { reply.ok() } else { Err(Error::NO_SUCH_KEY) }
 }
 
 /// `SANDBOX.AWAIT key WAITERS n TIMEOUT ms`
@@ -98,7 +100,8 @@ fn await_waiters(engine: &mut Engine, args: Args, _: &mut dyn Reply) -> Outcome 
     let form =
         "ERR syntax error; the form is SANDBOX.AWAIT key WAITERS n TIMEOUT ms, with whole numbers, 0 or more";
     let (count, timeout_ms) = option("waiters").zip(option("timeout")).ok_or(Error::new(form))?;
-    let lock = DbKey::new(engine.caller().1, args[1]);
+    let (_, db) = engine.caller();
+    let lock = DbKey::new(db, args[1]);
     let (count, timeout) = (count as usize, Duration::from_millis(timeout_ms));
-    delegate(engine, |reply| Task::Await { lock, count, timeout, reply })
+    reply_after_task(engine, |reply| Task::Await { lock, count, timeout, reply })
 }

@@ -36,7 +36,7 @@ use crate::engine::store::{Event, KeyChange};
 use crate::engine::{DbKey, DeferredReply, Engine, SessionId};
 use crate::tracker::{IgnoreRule, Tracker};
 
-/// The clock counts as moved once its lead over real time has changed by more than this.
+/// The clock counts as moved once its offset from real time has changed by more than this.
 const CLOCK_TOLERANCE_US: u64 = 1000;
 
 /// Work for the server's thread.
@@ -47,7 +47,7 @@ pub(crate) enum Task {
     Await { lock: DbKey, count: usize, timeout: Duration, reply: DeferredReply },
     /// Calls [`wake_waiters`] for a lock that has expired.
     WakeWaiters(DbKey),
-    /// Calls [`explorer::update_obstacle`] after a delay in real time.
+    /// After a delay in real time, lets the explorer's simulated competitor take or free its lock.
     UpdateObstacle { after: Duration },
     /// `SANDBOX.EXPLORE FINISH` and `ABORT`
     ConcludeRun { ending: explorer::Ending, reply: DeferredReply },
@@ -59,19 +59,22 @@ pub(crate) struct SandboxHooks {
     /// Whether the clock was frozen at the start. A reset returns the clock to that state.
     starts_frozen: bool,
     /// How far the clock was ahead of real time at the last reset, in microseconds.
-    lead_at_reset_us: i64,
+    clock_offset_at_reset_us: i64,
     tasks: UnboundedSender<Task>,
     outages: UnboundedSender<OutageRequest>,
     pub faults: Faults,
     /// The sandbox has stopped this server, so new connections are refused.
     pub is_down: bool,
-    /// Notified after every request and timer, but only while a task holds a clone of the `Arc`.
+    /// Wakes the tasks of `SANDBOX.AWAIT` after every request and timer. Each such task holds a clone of the
+    /// `Arc`, and without one nothing is notified.
     pub activity: Arc<Notify>,
     /// The data that a failover goes back to.
     checkpoint: Arc<Checkpoint>,
     /// How many failovers there have been. The sandbox's sentinels watch this, and announce each one.
     pub failovers: watch::Sender<u64>,
+    /// Set if the sandbox behaves as a Redis Cluster of one node.
     cluster: Option<cluster::Node>,
+    /// Which findings have been read, and the unread findings of earlier tests.
     report: report::Report,
     explorer: Option<Box<explorer::ExplorerState>>,
     /// The ignore rules that are applied again after every reset.
@@ -87,7 +90,7 @@ pub(crate) fn install(
 ) {
     let hooks = SandboxHooks {
         starts_frozen: engine.now().frozen,
-        lead_at_reset_us: lead_us(engine),
+        clock_offset_at_reset_us: clock_offset_us(engine),
         clock,
         tasks,
         outages,
@@ -110,7 +113,7 @@ pub(crate) fn install(
 }
 
 /// How far the clock is ahead of real time, in microseconds.
-fn lead_us(engine: &Engine) -> i64 {
+fn clock_offset_us(engine: &Engine) -> i64 {
     engine.now().moment.0 as i64 - engine.now().real.0 as i64
 }
 
@@ -133,10 +136,10 @@ pub(crate) fn checkpoint(engine: &mut Engine) {
     with_hooks(engine, |hooks, engine| hooks.checkpoint = Arc::new(Checkpoint::of(engine)));
 }
 
-/// Simulates the promotion of a replica that has only the checkpoint's data. Every connection but `spared` is
-/// closed.
-pub(crate) fn fail_over(engine: &mut Engine, spared: Option<SessionId>) {
-    simulate_restart(engine, spared);
+/// Simulates the promotion of a replica that has only the checkpoint's data. Every connection but `kept_open`
+/// is closed.
+pub(crate) fn fail_over(engine: &mut Engine, kept_open: Option<SessionId>) {
+    simulate_restart(engine, kept_open);
     let checkpoint = with_hooks(engine, |hooks, _| Arc::clone(&hooks.checkpoint));
     checkpoint.restore(engine);
     with_hooks(engine, |hooks, _| hooks.failovers.send_modify(|count| *count += 1));
@@ -163,7 +166,7 @@ pub(crate) fn reset(engine: &mut Engine) {
         clock.rejoin_wall_time();
     });
     let ignored = with_hooks(engine, |hooks, engine| {
-        hooks.lead_at_reset_us = lead_us(engine);
+        hooks.clock_offset_at_reset_us = clock_offset_us(engine);
         hooks.always_ignored.clone()
     });
     engine.with_observer(|tracker: &mut Tracker, engine| {
@@ -192,7 +195,7 @@ impl Interceptor for SandboxHooks {
             command.filter(|it| self.cluster.is_some() && session.authenticated && it.accepts(args.len()));
         match cluster_command.and_then(|command| cluster::refusal(session, command, args)) {
             Some(error) => Verdict::Fail(error),
-            None => match self.explore(engine, request) {
+            None => match self.intercept_for_exploration(engine, request) {
                 None | Some(Verdict::Run) => self.faults.intercept(request),
                 Some(verdict) => verdict,
             },
@@ -217,7 +220,7 @@ impl Observer for SandboxHooks {
             Signal::Changed(KeyChange { db, key, event: Event::Expired })
                 if engine.has_subscribers() && self.is_clock_moved(engine) =>
             {
-                self.start(Task::WakeWaiters(DbKey::new(db, key)));
+                self.start_task(Task::WakeWaiters(DbKey::new(db, key)));
             }
             _ => {}
         }
@@ -225,13 +228,14 @@ impl Observer for SandboxHooks {
 }
 
 impl SandboxHooks {
-    fn start(&self, task: Task) {
+    fn start_task(&self, task: Task) {
         let _server_stopping = self.tasks.send(task);
     }
 
     /// Whether the clock is frozen or has been moved, so that leases no longer end when the clients' own
     /// timers expect.
     fn is_clock_moved(&self, engine: &Engine) -> bool {
-        engine.now().frozen || lead_us(engine).abs_diff(self.lead_at_reset_us) > CLOCK_TOLERANCE_US
+        engine.now().frozen
+            || clock_offset_us(engine).abs_diff(self.clock_offset_at_reset_us) > CLOCK_TOLERANCE_US
     }
 }

@@ -1,7 +1,7 @@
 //! Simulates outages in a sandbox's engine: an early expiry, a restart, and the loss of data in a failover.
 //! The listening socket is handled by `server::sandbox::port`.
 
-use super::commands::SANDBOX;
+use super::commands::SANDBOX_FLAGS;
 use crate::engine::commands::flag::BLOCKING;
 use crate::engine::commands::{Command, Keys, row};
 use crate::engine::store::{DATABASES, Entry, Event};
@@ -9,12 +9,14 @@ use crate::engine::{DbKey, DeferredReply, Engine, SessionId};
 use crate::resp::{Error, Outcome};
 
 pub(super) const COMMANDS: &[Command] = &[
-    row("sandbox.restart", -1, SANDBOX | BLOCKING, Keys::None, |engine, args, _| match args.len() {
+    row("sandbox.restart", -1, SANDBOX_FLAGS | BLOCKING, Keys::None, |engine, args, _| match args.len() {
         1 => request(engine, Outage::Restart),
         2 if args.is(1, "empty") => request(engine, Outage::RestartEmpty),
         _ => Err(Error::new("ERR syntax error; the form is SANDBOX.RESTART [EMPTY]")),
     }),
-    row("sandbox.stop", 1, SANDBOX | BLOCKING, Keys::None, |engine, _, _| request(engine, Outage::Stop)),
+    row("sandbox.stop", 1, SANDBOX_FLAGS | BLOCKING, Keys::None, |engine, _, _| {
+        request(engine, Outage::Stop)
+    }),
 ];
 
 /// The kinds of outage.
@@ -37,7 +39,8 @@ pub(crate) struct OutageRequest {
 }
 
 fn request(engine: &mut Engine, outage: Outage) -> Outcome {
-    let request = OutageRequest { outage, sender: engine.caller().0, reply: engine.defer_reply() };
+    let (sender, _) = engine.caller();
+    let request = OutageRequest { outage, sender, reply: engine.defer_reply() };
     let _server_stopping = super::with_hooks(engine, |hooks, _| hooks.outages.send(request));
     Ok(())
 }
@@ -94,10 +97,10 @@ pub(crate) fn expire(engine: &mut Engine, db: usize, key: &[u8]) -> bool {
     existed
 }
 
-/// Makes the engine look like a new process to its clients: closes every connection but `spared`, forgets all
-/// scripts and changes the run id.
-pub(crate) fn simulate_restart(engine: &mut Engine, spared: Option<SessionId>) {
-    let others = engine.open_sessions().map(|session| session.id).filter(|&id| Some(id) != spared);
+/// Makes the engine look like a new process to its clients: closes every connection but `kept_open`, forgets
+/// all scripts and changes the run id.
+pub(crate) fn simulate_restart(engine: &mut Engine, kept_open: Option<SessionId>) {
+    let others = engine.open_sessions().map(|session| session.id).filter(|&id| Some(id) != kept_open);
     others.collect::<Vec<_>>().into_iter().for_each(|id| engine.abort(id));
     engine.end_pause();
     engine.forget_scripts();

@@ -12,7 +12,7 @@ use super::{fields, with_hooks};
 use crate::engine::Engine;
 use crate::tracker::{Finding, FindingKind, History, Severity, Tracker};
 
-/// A single unread finding fails the run, so findings past this limit are dropped.
+/// Unread findings past this limit are dropped. That hides no failure, since one is enough to fail the run.
 const MAX_UNREAD_FINDINGS: usize = 10_000;
 const MAX_UNREAD_EVENTS: usize = 100_000;
 
@@ -54,8 +54,8 @@ pub(super) fn finding_statuses(engine: &mut Engine) -> Vec<FindingStatus> {
     })
 }
 
-/// Returns a record of the history since the last reset with these findings, numbered as if no reset had
-/// happened.
+/// Returns a record with these findings and the history since the last reset. Its count of resets is 0, since
+/// it is shown on its own.
 pub(super) fn current_record(engine: &mut Engine, findings: Vec<Finding>) -> Record {
     let history = engine.with_observer(|tracker: &mut Tracker, engine| tracker.history(engine.now(), None));
     record(engine, 0, history, findings)
@@ -73,9 +73,9 @@ pub(super) fn end_test(engine: &mut Engine) {
         (*resets - 1, unread.iter().map(|it| it.history.events.len()).sum::<usize>() < MAX_UNREAD_EVENTS)
     });
     if !findings.is_empty() {
-        let with_events = if has_room_for_events { &findings[..] } else { &[] };
+        let findings_to_get_history = if has_room_for_events { &findings[..] } else { &[] };
         let history = engine.with_observer(|tracker: &mut Tracker, engine| {
-            tracker.history_for_findings(engine.now(), with_events)
+            tracker.history_for_findings(engine.now(), findings_to_get_history)
         });
         let record = record(engine, reset, history, findings);
         with_hooks(engine, |hooks, _| hooks.report.unread.push(record));

@@ -1,7 +1,7 @@
 //! The `SANDBOX.*` commands that read the lock history and the findings, and those that give the tracker
 //! ignore rules and annotations.
 
-use super::commands::SANDBOX;
+use super::commands::SANDBOX_FLAGS;
 use super::fields::{self, Field};
 use super::{report, timeline};
 use crate::engine::commands::{Command, Keys, row};
@@ -10,23 +10,23 @@ use crate::resp::{Args, Error, Outcome, Reply};
 use crate::tracker::{Annotation, AnnotationTarget, FindingKind, IgnoreRule, Tracker};
 
 pub(super) const COMMANDS: &[Command] = &[
-    row("sandbox.annotate", -1, SANDBOX, Keys::None, annotate),
-    row("sandbox.findings", -1, SANDBOX, Keys::None, findings),
-    row("sandbox.history", -1, SANDBOX, Keys::None, history),
-    row("sandbox.ignore", -1, SANDBOX, Keys::None, ignore),
-    row("sandbox.timeline", 1, SANDBOX, Keys::None, |engine, _, reply| {
+    row("sandbox.annotate", -1, SANDBOX_FLAGS, Keys::None, annotate),
+    row("sandbox.findings", -1, SANDBOX_FLAGS, Keys::None, findings),
+    row("sandbox.history", -1, SANDBOX_FLAGS, Keys::None, history),
+    row("sandbox.ignore", -1, SANDBOX_FLAGS, Keys::None, ignore),
+    row("sandbox.timeline", 1, SANDBOX_FLAGS, Keys::None, |engine, _, reply| {
         reply.text(&timeline::page(&report::records(engine, 1)))
     }),
 ];
 
-fn misuse(problem: &str, form: &str) -> Error {
+fn usage_error(problem: &str, form: &str) -> Error {
     format!("ERR {problem}; the form is {form}").into()
 }
 
 /// `SANDBOX.HISTORY [key]`
 fn history(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if args.len() > 2 {
-        return Err(misuse("syntax error", "SANDBOX.HISTORY [key]"));
+        return Err(usage_error("syntax error", "SANDBOX.HISTORY [key]"));
     }
     let key = args.get(1).copied();
     let history = engine.with_observer(|tracker: &mut Tracker, engine| tracker.history(engine.now(), key));
@@ -48,7 +48,7 @@ fn history(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 fn findings(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let with_hints = args.is(1, "all");
     if args.len() > 1 + usize::from(with_hints) {
-        return Err(misuse("syntax error", "SANDBOX.FINDINGS [ALL]"));
+        return Err(usage_error("syntax error", "SANDBOX.FINDINGS [ALL]"));
     }
     Field::List(report::read_findings(engine, with_hints).iter().map(fields::of_finding).collect())
         .write(reply)
@@ -56,15 +56,15 @@ fn findings(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `SANDBOX.IGNORE glob [KIND kind]`
 fn ignore(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    const FORM: &str = "SANDBOX.IGNORE glob [KIND kind]";
+    const USAGE: &str = "SANDBOX.IGNORE glob [KIND kind]";
     let kind = match args.len() {
         2 => None,
         4 if args.is(2, "kind") => {
-            Some(FindingKind::named(args[3]).map_err(|problem| misuse(&problem, FORM))?)
+            Some(FindingKind::named(args[3]).map_err(|problem| usage_error(&problem, USAGE))?)
         }
-        _ => return Err(misuse("syntax error", FORM)),
+        _ => return Err(usage_error("syntax error", USAGE)),
     };
-    let ignore = IgnoreRule::new(args[1], kind).map_err(|problem| misuse(&problem, FORM))?;
+    let ignore = IgnoreRule::new(args[1], kind).map_err(|problem| usage_error(&problem, USAGE))?;
     engine.with_observer(|tracker: &mut Tracker, _| tracker.ignore(ignore));
     reply.ok()
 }
@@ -72,7 +72,7 @@ fn ignore(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 /// `SANDBOX.ANNOTATE key (OWNER owner | THREAD-ID id) [THREAD name] [AT location]`
 fn annotate(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let invalid = || {
-        misuse(
+        usage_error(
             "syntax error",
             "SANDBOX.ANNOTATE key (OWNER owner | THREAD-ID id) [THREAD name] [AT location]",
         )
@@ -82,12 +82,13 @@ fn annotate(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     };
     let (thread, location) = (option("thread"), option("at"));
     let target = match thread.iter().chain(&location).count() {
-        given if given == 0 || args.len() != 4 + 2 * given => return Err(invalid()),
+        option_count if option_count == 0 || args.len() != 4 + 2 * option_count => return Err(invalid()),
         _ if args.is(2, "owner") => AnnotationTarget::Owner(args[3]),
         _ if args.is(2, "thread-id") => AnnotationTarget::ThreadId(args[3]),
         _ => return Err(invalid()),
     };
-    let lock = DbKey::new(engine.caller().1, args[1]);
+    let (_, db) = engine.caller();
+    let lock = DbKey::new(db, args[1]);
     engine.with_observer(|tracker: &mut Tracker, _| {
         tracker.annotate(&lock, target, Annotation::new(thread, location))
     });

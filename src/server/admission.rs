@@ -26,14 +26,14 @@ pub(super) struct Admission {
     /// handshake.
     sockets: Arc<Semaphore>,
     /// Becomes true when the server stops admitting connections. Each listener and socket holds a receiver,
-    /// so that [`emptied`](Self::emptied) can wait until the last receiver is dropped.
+    /// so that [`all_closed`](Self::all_closed) can wait until the last receiver is dropped.
     closed: watch::Sender<bool>,
 }
 
 /// A socket's permission to be open. Its task keeps the permit until the socket closes.
 pub(super) struct AdmissionPermit {
     _socket_permit: OwnedSemaphorePermit,
-    /// Keeps [`Admission::emptied`] waiting.
+    /// Keeps [`Admission::all_closed`] waiting.
     _receiver: watch::Receiver<bool>,
 }
 
@@ -50,7 +50,7 @@ impl Admission {
     }
 
     /// Awaits `work`, or returns `None` if the server stops admitting connections first.
-    pub async fn while_open<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+    pub async fn unless_closed<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut closed = self.closed.subscribe();
         tokio::select! {
             biased;
@@ -65,7 +65,7 @@ impl Admission {
     }
 
     /// Completes once no listener or socket is left.
-    pub async fn emptied(&self) {
+    pub async fn all_closed(&self) {
         self.closed.closed().await;
     }
 }

@@ -27,7 +27,7 @@ impl Server {
 
     /// Like [`client`](Server::client), with these settings. The client needs no password.
     pub fn client_with(&self, options: ClientOptions) -> Client {
-        let (host, name) = (Arc::new(Arc::clone(&self.shared)), format!("{} in this process", self.addr));
-        Client::in_process(host, name, options, self.clients_made.fetch_add(1, Relaxed))
+        let (server, name) = (Arc::new(Arc::clone(&self.shared)), format!("{} in this process", self.addr));
+        Client::in_process(server, name, options, self.clients_made.fetch_add(1, Relaxed))
     }
 }

@@ -31,7 +31,8 @@ const MAX_UNSENT_BYTES: usize = 16 << 20;
 const MAX_DEFERRED_WRITE_BYTES: usize = 16 << 10;
 /// An input buffer that has grown past this is freed once it is empty.
 const KEPT_INPUT_BYTES: usize = 1 << 20;
-/// Reporting the size of the buffers to the engine takes its mutex, so smaller changes are not reported.
+/// A change in the size of the buffers is reported to the engine only if it is at least this large, since
+/// reporting takes the engine's mutex.
 const MIN_REPORTED_BYTES: usize = 1 << 10;
 /// The least and the most buffer space that is reserved for one read.
 const READ_BYTES: std::ops::RangeInclusive<usize> = 1 << 10..=64 << 10;
@@ -140,9 +141,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         Poll::Pending
     }
 
-    /// Whether to write only after the other ready connections have run. Waking a client's CPU core is
-    /// costly, and writes that come in a burst wake it only once. With a journal there is no need, because
-    /// replies are already released in bursts after each sync.
+    /// Whether to write only after the other ready connections have run. A write may have to wake the CPU
+    /// core on which the client sleeps, which is costly. Writes that come in a burst wake that core only
+    /// once. With a journal there is no need, because replies are already released in bursts after each sync.
     #[inline]
     fn should_defer_write(&self) -> bool {
         self.outgoing.len() <= MAX_DEFERRED_WRITE_BYTES && !self.barrier.is_active()
@@ -166,14 +167,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     /// waiting.
     fn read(&mut self, cx: &mut Context) -> io::Result<bool> {
         let buffer = &mut self.reader.buffer;
-        let bound = buffer.len() + READ_BYTES.end();
+        let stop_at_len = buffer.len() + READ_BYTES.end();
         while !self.input_ended {
             if buffer.len() > MAX_BUFFERED_BYTES {
                 warn_limited!(
                     "closing a client that has sent more than 1 GiB of requests that cannot run yet"
                 );
                 return Err(io::ErrorKind::OutOfMemory.into());
-            } else if buffer.len() >= bound {
+            } else if buffer.len() >= stop_at_len {
                 self.has_large_buffer |= buffer.len() > KEPT_INPUT_BYTES;
                 return Ok(true);
             }
@@ -237,7 +238,7 @@ impl<S> Drop for Connection<S> {
 
 /// Runs the complete requests that `reader` has. Returns true if it stopped only because the batch is full.
 fn run_requests(engine: &mut Engine, id: SessionId, reader: &mut Reader, shared: &Shared) -> bool {
-    let (batch_ends, mut last) = (engine.now().real + MAX_BATCH_TIME, Execution::Fast);
+    let (batch_deadline, mut last_execution) = (engine.now().real + MAX_BATCH_TIME, Execution::Fast);
     for _ in 0..MAX_BATCH_REQUESTS {
         let status = engine.status(id);
         if status.state != SessionState::Ready || status.output_bytes > MAX_UNSENT_BYTES {
@@ -251,14 +252,15 @@ fn run_requests(engine: &mut Engine, id: SessionId, reader: &mut Reader, shared:
                 return false;
             }
         }
-        if last == Execution::Slow {
+        // The clock is read only after a request that may have been slow, since reading it has a cost.
+        if last_execution == Execution::Slow {
             engine.tick(shared.clock.read());
-            if engine.now().real > batch_ends {
+            if engine.now().real > batch_deadline {
                 return true;
             }
         }
-        last = reader.with_request(|args| engine.execute(id, args));
-        if last == Execution::Postponed {
+        last_execution = reader.with_request(|args| engine.execute(id, args));
+        if last_execution == Execution::Postponed {
             return false;
         }
         reader.consume();

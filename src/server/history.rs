@@ -13,9 +13,9 @@ use super::durable::Location;
 use super::shared::Shared;
 use crate::engine::Engine;
 use crate::engine::store::Incidents;
-use crate::history::{self, HistoryFile, Inspector};
+use crate::history::{self, HistoryFile, PeriodicCheck};
 
-const PERIOD: Duration = Duration::from_secs(1);
+const CHECK_PERIOD: Duration = Duration::from_secs(1);
 
 /// A hold or a wait that lasts at least this long is an incident.
 #[derive(Clone, Copy)]
@@ -64,11 +64,11 @@ impl Shared {
     /// Checks for incidents and writes them out, for as long as the server runs. It returns at once if the
     /// server keeps no history.
     pub async fn run_history(self: Arc<Shared>) {
-        let mut inspector = Inspector::default();
+        let mut periodic_check = PeriodicCheck::default();
         while let Some(writer) = &self.history {
-            tokio::time::sleep(PERIOD).await;
+            tokio::time::sleep(CHECK_PERIOD).await;
             let count = self.with_engine(|engine| {
-                inspector.inspect(engine);
+                periodic_check.run(engine);
                 engine.store().incidents.as_ref().map(|incidents| incidents.count())
             });
             if count != Some(writer.lock().count) {
@@ -85,9 +85,9 @@ impl Shared {
     pub fn write_history(&self) {
         let Some(mut writer) = self.history.as_ref().map(Mutex::lock) else { return };
         // If the file is to be rewritten instead of appended to, it needs every incident that is in memory.
-        let needs_all = writer.file.as_ref().is_some_and(HistoryFile::needs_all);
+        let is_rewrite_due = writer.file.as_ref().is_some_and(HistoryFile::is_rewrite_due);
         let ((new, count), all) = self.read_engine(|engine| {
-            let all = needs_all.then(|| history::incidents_after(engine, 0).0);
+            let all = is_rewrite_due.then(|| history::incidents_after(engine, 0).0);
             (history::incidents_after(engine, writer.count), all)
         });
         new.iter().for_each(|incident| history::log(incident));

@@ -100,7 +100,7 @@ pub(super) async fn next_connection<T, F: Future<Output = io::Result<T>>>(
     accept: impl Fn() -> F,
 ) -> Option<T> {
     loop {
-        match shared.admission.while_open(accept()).await? {
+        match shared.admission.unless_closed(accept()).await? {
             Ok(connection) => return Some(connection),
             // The likeliest cause is that the process is out of file descriptors, which ends when something
             // closes.
@@ -132,7 +132,7 @@ async fn serve_tls(
     shared: Arc<Shared>,
     permit: AdmissionPermit,
 ) {
-    match shared.admission.while_open(tokio::time::timeout(TLS_HANDSHAKE_TIMEOUT, handshake)).await {
+    match shared.admission.unless_closed(tokio::time::timeout(TLS_HANDSHAKE_TIMEOUT, handshake)).await {
         Some(Ok(Ok(stream))) => connection::serve(stream, peer, shared, permit).await,
         Some(Ok(Err(error))) if error.kind() == io::ErrorKind::InvalidData => {
             warn_limited!(

@@ -55,7 +55,8 @@ pub struct Server {
     shared: Arc<Shared>,
     addr: SocketAddr,
     thread: Option<JoinHandle<()>>,
-    /// How many in-process clients have been made. The count gives clients with the same seed different ids.
+    /// How many in-process clients have been made. Each new client mixes this count into its id, so that
+    /// clients with the same random seed get different ids.
     #[cfg(feature = "client")]
     clients_made: std::sync::atomic::AtomicU64,
 }
@@ -139,7 +140,7 @@ impl Server {
             // last time.
             tokio::task::yield_now().await;
             shared.with_engine(|engine| engine.drain());
-            tokio::time::timeout(limit, shared.admission.emptied()).await.is_ok()
+            tokio::time::timeout(limit, shared.admission.all_closed()).await.is_ok()
         });
         block_on(draining).unwrap_or(true)
     }
@@ -156,10 +157,10 @@ impl Server {
     /// change that was acknowledged to a client is lost, unless syncs were [in the
     /// background](ServerBuilder::background_sync).
     pub fn stop(mut self) -> Result<(), JournalError> {
-        self.finish()
+        self.stop_and_close_journal()
     }
 
-    fn finish(&mut self) -> Result<(), JournalError> {
+    fn stop_and_close_journal(&mut self) -> Result<(), JournalError> {
         self.shared.stop();
         if let Some(thread) = self.thread.take() {
             // A panic in the engine or in an essential task has been recorded, and is reported below.
@@ -173,7 +174,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let Err(failure) = self.finish() {
+        if let Err(failure) = self.stop_and_close_journal() {
             tracing::error!("{failure}");
         }
     }

@@ -80,11 +80,11 @@ impl ServerBuilder {
         };
         let history =
             self.history.map(|thresholds| HistoryWriter::install(&mut engine, thresholds, directory));
-        let parts =
+        let input =
             ThreadInput { sockets, addr, engine, journal, history, clock, admission, setups: self.setups };
         let (started, outcome) = mpsc::sync_channel(1);
         let thread = std::thread::Builder::new().name("leasehold".into()).spawn(move || {
-            if let Err(error) = parts.run(|shared| drop(started.send(Ok(shared)))) {
+            if let Err(error) = input.run(|shared| drop(started.send(Ok(shared)))) {
                 drop(started.send(Err(error)));
             }
         });
@@ -168,8 +168,8 @@ impl ThreadInput {
         self.setups.into_iter().for_each(|setup| setup(&shared, self.addr));
         runtime.block_on(async {
             self.sockets.into_iter().try_for_each(|socket| listener::start(socket, &shared))?;
-            let (for_time, for_journal) = (Arc::clone(&shared), Arc::clone(&shared));
-            tokio::spawn(Arc::clone(&shared).run_essential(async move { for_time.run_timers().await }));
+            let (for_timers, for_journal) = (Arc::clone(&shared), Arc::clone(&shared));
+            tokio::spawn(Arc::clone(&shared).run_essential(async move { for_timers.run_timers().await }));
             tokio::spawn(Arc::clone(&shared).run_essential(async move { for_journal.run_journal().await }));
             tokio::spawn(Arc::clone(&shared).run_essential(Arc::clone(&shared).run_history()));
             started(Arc::clone(&shared));

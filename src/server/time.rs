@@ -72,6 +72,7 @@ impl Shared {
                 // This fails only if the journal has failed, and then the server is stopping.
                 let _ = journal.secured(position).await;
             }
+            // Another round is needed only if the thread went idle after writing more to the journal.
             if !self.goes_idle().await
                 || written.is_none_or(|(journal, position)| journal.position() == position)
             {

@@ -1,4 +1,4 @@
-//! What only a server on Unix has: a Unix socket, and a limit on open files.
+//! The parts of the server that exist only on Unix: the Unix socket, and the limit on open files.
 
 use std::io;
 use std::os::unix::fs::FileTypeExt;
@@ -19,14 +19,15 @@ pub(super) fn max_open_files() -> Option<u64> {
     getrlimit(Resource::Nofile).current
 }
 
-/// A listening Unix socket, whose file goes when it does.
+/// A listening Unix socket. Dropping it removes its file.
 pub(super) struct SocketFile {
     listener: UnixListener,
     path: PathBuf,
 }
 
 impl SocketFile {
-    /// Replaces a socket that a crashed server left behind, and nothing else.
+    /// Listens at `path`. A socket file that a crashed server left there is replaced. Any other file there is
+    /// an error.
     pub fn bind(path: &Path) -> io::Result<SocketFile> {
         if let Ok(existing) = path.symlink_metadata() {
             if !existing.file_type().is_socket() {
@@ -40,7 +41,7 @@ impl SocketFile {
         Ok(file)
     }
 
-    /// Accepts connections until the server takes no more.
+    /// Spawns a task that accepts connections until the server stops admitting them.
     pub fn start(self, shared: &Arc<Shared>) -> io::Result<()> {
         let _in_runtime = shared.runtime.enter();
         let listener = tokio::net::UnixListener::from_std(self.listener.try_clone()?)?;
@@ -49,7 +50,8 @@ impl SocketFile {
     }
 
     async fn accept(self, listener: tokio::net::UnixListener, shared: Arc<Shared>) {
-        // This is Redis's form. `CLIENT LIST` separates its fields with spaces.
+        // Redis shows a Unix socket's address as `path:0`. Whitespace is replaced, because `CLIENT LIST`
+        // separates its fields with spaces.
         let name = format!("{}:0", self.path.display()).replace(char::is_whitespace, "_");
         while let Some((stream, _)) = next_connection(&shared, || listener.accept()).await {
             if let Some(permit) = admit(&shared, SockRef::from(&stream), true) {

@@ -99,6 +99,7 @@ impl KeyActivity {
     /// empty. For most lock commands, that argument is the owner.
     fn note_call(&mut self, command: &Command, args: Args, after_key: &[u8], in_script: bool) {
         let role = command.role;
+        // This returns the index of an option such as `NX`. Options follow the key and the value or owner.
         let option = |name| (3..args.len()).find(|&at| args.is(at, name));
         if in_script {
             self.calls.first_in_script.get_or_insert(role);
@@ -164,8 +165,9 @@ impl ActivityByKey {
         self.has_flushed = false;
     }
 
-    /// Returns the key's activity, which is created if necessary. A library's helper key, or a key past
-    /// [`MAX_KEYS`], gets `None` unless `is_needed` returns true.
+    /// Returns the key's activity, which is created if necessary. Returns `None` for a key that a lock
+    /// library uses only for bookkeeping, and for any new key once there are [`MAX_KEYS`], unless `is_needed`
+    /// returns true.
     fn get_or_insert(
         &mut self,
         db: usize,
@@ -194,7 +196,8 @@ impl ActivityByKey {
     }
 
     pub fn note_call(&mut self, db: usize, command: &Command, args: Args, in_script: bool) {
-        // A command with several owners alternates keys and owners. `LOCK.RENEW` has its lease before them.
+        // A command with several owners lists `key owner key owner ...`. The list starts at index 1, or at
+        // index 2 in `LOCK.RENEW`, which has its lease first.
         let first_owner = if command.role == Role::Renew { 3 } else { 2 };
         for (key, owner_index) in command.keys(args).zip((first_owner..).step_by(2)) {
             if let Some(activity) = self.get_or_insert(db, key, || command.role == Role::Acquire) {
@@ -218,6 +221,7 @@ impl ActivityByKey {
         let Some(KeyActivity { changes, .. }) = self.get_or_insert(db, key, is_tracked) else { return };
         match event {
             Event::Expired if !changes.written => return changes.expired = true,
+            // A checkpoint is restored by emptying the database and then copying each key in.
             Event::CopyTo => changes.restored = has_flushed,
             Event::Set => changes.set = true,
             Event::Expire | Event::Persist => changes.ttl_changed = true,

@@ -45,9 +45,9 @@ impl ExcusedOwners {
     }
 }
 
-/// Whether a request may be a failed attempt on a lock, although the key is untracked and is absent or plain
-/// data.
-pub(super) fn may_concern_lock(request: Option<&Request>, activity: &KeyActivity) -> bool {
+/// Whether a request looks like a failed attempt on a lock. This is asked about keys that the tracker would
+/// otherwise skip, because they are absent or hold plain data.
+pub(super) fn may_be_failed_attempt(request: Option<&Request>, activity: &KeyActivity) -> bool {
     let is_scripted =
         |request: &Request| activity.calls.first_in_script.is_some() && request.redisson_owner().is_some();
     !activity.changes.written && (!activity.explicit_attempts.is_empty() || request.is_some_and(is_scripted))
@@ -55,17 +55,19 @@ pub(super) fn may_concern_lock(request: Option<&Request>, activity: &KeyActivity
 
 /// Returns what a script is for, if its arguments or its earlier calls show that.
 pub(super) fn known_intent(request: &Request, key: &[u8], scripts: &Scripts) -> Option<Intent> {
+    // Redisson passes a lock's channel, and the key that records an unlock's result, only to release scripts.
     let is_release = request.mentions(Mention::LockChannel) || request.mentions(Mention::UnlockLatch);
-    let learnt = || scripts.purpose(request).map(|purpose| purpose.intent);
+    let from_earlier_calls = || scripts.purpose(request).map(|purpose| purpose.intent);
     request
         .operations_on(key)
         .next()
         .map(|(intent, _)| intent)
         .or(is_release.then_some(Intent::Release))
-        .or_else(learnt)
+        .or_else(from_earlier_calls)
 }
 
-/// Guesses that a script is a renewal if an argument equals the holder's lease, and otherwise a release.
+/// Guesses that a script is a renewal if an argument equals the holder's lease in milliseconds or seconds,
+/// and otherwise a release.
 pub(super) fn guessed_intent(request: &Request, lease_ms: Option<u64>) -> Intent {
     let is_given = |lease: u64| request.names(itoa::Buffer::new().format(lease).as_bytes());
     if lease_ms.is_some_and(|ms| is_given(ms) || is_given(ms / 1000)) {
@@ -79,7 +81,7 @@ impl Lock {
     /// Records each failed attempt that the request made on this lock.
     pub(super) fn note_attempts(&mut self, ctx: &mut KeyContext, request: &Request) {
         let activity = ctx.activity;
-        if request.has_operations() {
+        if request.is_own_client_script() {
             let operations = request.operations_on(&activity.key.key);
             return operations.for_each(|(intent, owner)| self.note_attempt(ctx, request, intent, owner));
         }
@@ -114,7 +116,8 @@ impl Lock {
             };
         };
         let purpose = scripts.purpose(request);
-        let learnt_owner = || request.values().nth(purpose?.owner_index);
+        // Earlier calls of the same script have shown which argument is the owner.
+        let owner_by_position = || request.values().nth(purpose?.owner_index);
         // An acquire script either starts with `EXISTS`, or reads the TTL to tell its caller how long to
         // wait.
         let looks_like_acquire =
@@ -122,7 +125,7 @@ impl Lock {
         let intent = known_intent(request, &activity.key.key, scripts)
             .or(looks_like_acquire.then_some(Intent::Acquire));
         let owner = match intent {
-            Some(Intent::Acquire) => request.redisson_owner().or(field).or_else(learnt_owner)?,
+            Some(Intent::Acquire) => request.redisson_owner().or(field).or_else(owner_by_position)?,
             _ => {
                 let refused = self
                     .last_refusal
@@ -133,15 +136,15 @@ impl Lock {
                     .or_else(former_owner)
                     .or_else(|| request.redisson_owner())
                     .or(refused)
-                    .or_else(learnt_owner)?
+                    .or_else(owner_by_position)?
             }
         };
         let intent = intent.or_else(|| match self.former_holders.get(owner) {
             Some(former) => Some(guessed_intent(request, former.lease_ms)),
             None if self.kind == LockKind::String => Some(Intent::Release),
             // In old versions of Redisson, a spin lock's release has the same two arguments as a watchdog's
-            // renewal. A renewal finds another holder only just after its own owner's release, so if no
-            // release has been seen at all, the script is a release.
+            // renewal. A renewal can find the lock in other hands only when it races with its owner's
+            // release. So if no release has been seen at all, this script is not a renewal.
             None => (request.values().count() == 2 && !self.holds.is_empty() && !scripts.has_seen_release())
                 .then_some(Intent::Release),
         });
@@ -157,9 +160,9 @@ impl Lock {
             Intent::Acquire if is_holder && (activity.changes.set || self.kind != LockKind::String) => {}
             Intent::Acquire if is_holder && request.script.is_some() => {}
             Intent::Acquire if is_holder && model::looks_like_owner(owner) => {
-                // The holder sent its own token again and was refused. A deadline does not prove that,
-                // because two owners can compute the same deadline.
-                self.holds[owner].was_own_token_refused = model::stated_time_ms(owner).is_none();
+                // The holder sent its own token again and was refused. If the value is a deadline, though,
+                // the sender may be another client that computed the same deadline.
+                self.holds[owner].was_own_token_refused = model::parse_timestamp_ms(owner).is_none();
             }
             // The holder's own value can reach this case too: if all clients use one value, such as `1`, the
             // request may be another client's.
@@ -196,7 +199,7 @@ impl Lock {
                 log.record(&self.name, EventKind::Refused, actor.clone());
                 None
             }
-            () => Some(self.waiters.refuse(log, actor.clone())),
+            () => Some(self.waiters.note_refusal(log, actor.clone())),
         };
         if let Some(event) = event {
             if is_fair && self.holds.is_empty() {
@@ -207,8 +210,8 @@ impl Lock {
         self.last_refusal = Some(actor);
     }
 
-    /// Reports a release by an owner that is not known to have held the lock. The report is a finding only
-    /// for Redisson, whose `unlock` throws an exception in this case.
+    /// Reports a release by an owner that is not known to have held the lock. The report is a proven finding,
+    /// and not just a hint, only for Redisson, whose `unlock` throws an exception in this case.
     fn note_release_without_hold(&mut self, ctx: &mut KeyContext, request: &Request, owner: &[u8]) {
         let shared = &mut *ctx.shared;
         let is_redisson_unlock =
@@ -222,9 +225,9 @@ impl Lock {
         let is_misuse = is_redisson_unlock && !is_redlock && !shared.excused.take(&self.name, owner);
         let actor = shared.clients.actor(&self.name.key, owner, request.sender().clone());
         let (holder, attempt) =
-            (self.first_hold().cloned(), self.record_failure(ctx, actor, Intent::Release));
+            (self.oldest_acquisition().cloned(), self.record_failure(ctx, actor, Intent::Release));
         self.is_confirmed_lock |= is_redisson_unlock;
-        self.report(ctx, Cause::ReleaseWithoutHold { holder, attempt }, Severity::of(is_misuse));
+        self.report(ctx, Cause::ReleaseWithoutHold { holder, attempt }, Severity::finding_if(is_misuse));
     }
 
     /// Logs that an attempt failed, and returns the event.

@@ -23,7 +23,7 @@ pub(super) enum Attribution {
 }
 
 impl Lock {
-    /// Attributes a request by its arguments and its connection.
+    /// Decides who sent a request, from its arguments and its connection.
     pub(super) fn attribute(&self, ctx: &KeyContext, request: &Request, hold: &Hold) -> Attribution {
         let (sender, holder) = (request.sender(), &hold.actor.client);
         let unaware_holder = self.former_holders.unaware_holder().map(|former| &former.ended.actor);
@@ -47,7 +47,8 @@ impl Lock {
         }
     }
 
-    /// Attributes a delete or an overwrite by whether a holder of this kind of lock would send it.
+    /// Decides who deleted or overwrote the lock, by asking whether the holder of this kind of lock would
+    /// ever send that command.
     pub(super) fn attribute_by_command(
         &self,
         ctx: &KeyContext,
@@ -58,9 +59,9 @@ impl Lock {
         let is_other_connection = !sender.is_same_process(&hold.actor.client);
         let other = |owner| Attribution::Other(self.actor(ctx, owner, request));
         if self.kind != LockKind::String {
-            // The holder of a hash or a sorted set releases it with a script. A plain command from another
-            // connection is therefore someone else's, unless it may be a test that cleans up a Redisson lock
-            // which nobody renews.
+            // A lock in a hash or a sorted set is released with a script, so a plain command from another
+            // connection is not the holder's. The exception is a Redisson lock that nobody renews: the
+            // holder's own test may be deleting it as a clean-up.
             let is_in_use = hold.is_renewing() || !model::is_redisson_owner(owner);
             return if request.script.is_none() && is_other_connection && is_in_use {
                 other(UNKNOWN_OWNER)
@@ -72,7 +73,9 @@ impl Lock {
         }
         match ctx.entry.filter(|entry| entry.class() == Class::Lock).map(|entry| &entry.value) {
             // A holder may move its own deadline, but it has no reason to change its token.
-            Some(Value::String(token)) if is_other_connection && model::stated_time_ms(token).is_none() => {
+            Some(Value::String(token))
+                if is_other_connection && model::parse_timestamp_ms(token).is_none() =>
+            {
                 other(&abridged(token))
             }
             _ => Attribution::Ambiguous,

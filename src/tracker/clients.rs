@@ -26,7 +26,8 @@ pub(super) struct Client {
     pub session: SessionId,
     /// The name from `CLIENT SETNAME`, or empty.
     name: Blob,
-    /// The id of the Redisson instance, taken from the `uuid:thread` owners that the connection has sent.
+    /// The UUID of the Redisson client object (its *instance*), taken from the `uuid:thread` owners that the
+    /// connection has sent.
     pub instance: Option<Blob>,
 }
 
@@ -62,13 +63,13 @@ impl fmt::Display for Client {
     }
 }
 
-/// The open connections, and the annotations that tests have made.
+/// The open connections, and the annotations in which tests have given an owner's thread and source line.
 #[derive(Default)]
 pub(super) struct Clients {
     by_session: HashMap<SessionId, Arc<Client>>,
     /// The annotations by a hash of their key and target, oldest first.
     annotations: LinkedHashMap<u64, Arc<Annotation>>,
-    /// The callback that is asked about owners with no annotation.
+    /// The callback that finds the thread and source line of an owner that has no annotation.
     pub locate: Option<CallerLookup>,
 }
 
@@ -94,9 +95,9 @@ impl Clients {
             || self.by_session.values().any(|open| open.is_same_process(client))
     }
 
-    /// Whether the owner's Redisson instance has an open connection. This is true for an owner that is not
-    /// Redisson's.
-    pub fn has_instance_of(&self, owner: &[u8]) -> bool {
+    /// Whether the Redisson instance named in `owner` has an open connection. An owner that names no instance
+    /// is assumed to be connected.
+    pub fn is_instance_connected(&self, owner: &[u8]) -> bool {
         let instance = layout::client_of_owner(owner);
         instance.is_none() || self.by_session.values().any(|open| open.instance.as_deref() == instance)
     }

@@ -136,7 +136,9 @@ pub(super) fn report_cycle(shared: &mut SharedState, locks: &HashMap<DbKey, Box<
     }
     let sides = cycle.iter().map(|(hold, wait)| [hold.acquired.clone(), wait.event.clone()]).collect();
     let threads: Vec<_> = cycle.iter().map(|(hold, _)| hold.thread.clone()).collect();
-    shared.findings.report(Cause::Deadlock { sides, at_ms: shared.log.now.ms() }, Severity::of(is_proven));
+    shared
+        .findings
+        .report(Cause::Deadlock { sides, at_ms: shared.log.now.ms() }, Severity::finding_if(is_proven));
     for thread in threads {
         shared.waits.by_thread.entry(thread).and_modify(|wait| wait.is_reported = true);
     }

@@ -19,14 +19,15 @@ use crate::model::LockKind;
 
 /// A time in a lock's value counts as a deadline only if it is at least this far ahead. A nearer time may be
 /// the time of acquisition, from a clock that runs fast.
-const MIN_STATED_LEASE_MS: u64 = 1000;
+const MIN_TIME_TO_DEADLINE_MS: u64 = 1000;
 
 impl Lock {
-    /// Records the end of a hold whose owner is no longer in the key. `is_by_co_holder` is true if the
-    /// request ended several holds and named one of their owners.
-    pub(super) fn end_hold(&mut self, ctx: &mut KeyContext, hold: Hold, is_by_co_holder: bool) {
+    /// Records the end of a hold whose owner is no longer in the key. `is_sent_by_another_holder` is true if
+    /// the request ended several holds and named one of their owners.
+    pub(super) fn end_hold(&mut self, ctx: &mut KeyContext, hold: Hold, is_sent_by_another_holder: bool) {
         let (changes, now_ms) = (&ctx.activity.changes, ctx.shared.log.now.ms());
-        // With no request, the hold vanished in a simulated failover or restart, which its owner cannot see.
+        // A flush loses the hold with the server's data. If no request is running, the cause is a simulated
+        // failover or restart instead, and the owner may then be unaware of the loss.
         let Some(request) = ctx.request.filter(|_| !changes.flushed) else {
             let lost = self.log_end(ctx, &hold, EventKind::Lost, None);
             let flush = ctx.request.map(|request| EndDetail::Flush(request.sender().clone()));
@@ -35,6 +36,10 @@ impl Lock {
         let owner = &hold.actor.owner.name;
         let passed_deadline_ms =
             self.deadline_in_value_ms(ctx, &hold).filter(|&deadline_ms| deadline_ms < now_ms);
+        // A time that had already passed when the lock was taken may be just a timestamp. It counts as a
+        // deadline only if the value has been replaced.
+        let is_real_deadline = |&deadline_ms: &u64| deadline_ms > hold.acquired.at_ms || ctx.key_exists();
+        let passed_deadline_ms = passed_deadline_ms.filter(is_real_deadline);
         if ctx.entry.is_none() && ctx.key_exists() && !changes.set && !changes.deleted {
             // The string was changed in place, so it is a counter and not a lock.
             ctx.shared.log.amend(hold.acquired.serial, None);
@@ -42,15 +47,15 @@ impl Lock {
         } else if ctx.request_naming(owner).is_some() {
             ctx.shared.scripts.learn(request, Intent::Release, owner);
             if self.kind == LockKind::String {
-                ctx.shared.scripts.released_by_name.insert(&self.name.key);
+                ctx.shared.scripts.released_with_token.insert(&self.name.key);
             }
             self.release(ctx, request, &hold);
             self.former_holders.forget_unaware_holder();
-        } else if let Some(deadline_ms) =
-            passed_deadline_ms.filter(|&deadline_ms| ctx.key_exists() || deadline_ms > hold.acquired.at_ms)
-        {
+        } else if let Some(deadline_ms) = passed_deadline_ms {
             self.end_after_deadline_in_value(ctx, request, hold, deadline_ms);
-        } else if is_by_co_holder || (self.is_sorted_set && ctx.activity.calls.first_in_script.is_some()) {
+        } else if is_sent_by_another_holder
+            || (self.is_sorted_set && ctx.activity.calls.first_in_script.is_some())
+        {
             // The scripts of a lock with several holders remove the holders whose leases have run out.
             self.expire(ctx, hold, now_ms, None);
         } else {
@@ -71,7 +76,7 @@ impl Lock {
         let is_own_delete = !ctx.key_exists()
             && self.last_read_ms <= deadline_ms
             && request.sender().is_same_process(&hold.actor.client)
-            && hold.acquired.lease_ms >= Some(MIN_STATED_LEASE_MS);
+            && hold.acquired.lease_ms >= Some(MIN_TIME_TO_DEADLINE_MS);
         let stale_delete = (!ctx.key_exists() && !is_own_delete).then_some(EndDetail::StaleDelete);
         self.expire(ctx, hold, deadline_ms, stale_delete);
         if is_own_delete {
@@ -83,7 +88,7 @@ impl Lock {
     /// also had a TTL, the deadline counts only when another owner has replaced the value.
     fn deadline_in_value_ms(&self, ctx: &KeyContext, hold: &Hold) -> Option<u64> {
         let in_value = || time_in_value_ms(&hold.actor.owner.name, ctx.engine.now());
-        hold.stated_deadline_ms.or_else(|| in_value().filter(|_| ctx.entry.is_some()))
+        hold.stored_deadline_ms.or_else(|| in_value().filter(|_| ctx.entry.is_some()))
     }
 
     /// Records a release by the holder, and reports a hint if the work used over four fifths of a fixed
@@ -110,8 +115,8 @@ impl Lock {
     /// Ends a hold whose key was deleted or overwritten by a request that did not name the holder.
     fn end_by_anonymous_request(&mut self, ctx: &mut KeyContext, request: &Request, hold: Hold) {
         let (sender, is_replaced) = (request.sender(), ctx.key_exists());
-        // An owner that was just refused may have sent the request, unless the connections point to the
-        // holder instead.
+        // An owner that was just refused may have sent the request, unless the request came from the holder's
+        // process and not from that owner's.
         let refused = self
             .last_refusal
             .take()
@@ -129,7 +134,7 @@ impl Lock {
             Attribution::Other(actor) => Some(Sender::Known(actor)),
             Attribution::Ambiguous => Some(Sender::Unknown(sender.clone())),
         };
-        let is_foreign = matches!(sender, Some(Sender::Known(_)));
+        let is_by_non_holder = matches!(sender, Some(Sender::Known(_)));
         let ended = if sender.is_none() {
             self.release(ctx, request, &hold)
         } else {
@@ -139,7 +144,7 @@ impl Lock {
             ended
         };
         let acquired = hold.acquired.clone();
-        if is_foreign {
+        if is_by_non_holder {
             self.judge_if_from_former_holder(ctx, request, Intent::Release);
             self.report(
                 ctx,
@@ -154,9 +159,9 @@ impl Lock {
         } else if !request.is_watching && (!is_replaced || self.is_confirmed_lock) {
             self.report(ctx, Cause::UncheckedRelease { acquired, ended: ended.clone() }, Severity::Hint);
         }
-        if !is_foreign && !is_replaced && !request.is_watching {
+        if !is_by_non_holder && !is_replaced && !request.is_watching {
             // A refused owner that has read the key since its refusal knows that it is not the holder, so it
-            // is not a suspect.
+            // is assumed not to have sent the delete.
             self.former_holders.note_ambiguous_delete(
                 &hold,
                 &ended,
@@ -193,16 +198,17 @@ impl Lock {
         ctx.shared.log.amend(expired.serial, Some(expired.clone()));
         let failure = hold.failure.clone().filter(|failure| failure.kind == EventKind::RenewalFailed);
         if failure.is_some() || hold.lease_mode != LeaseMode::Shortened {
-            let severity = Severity::of(failure.is_some());
+            let severity = Severity::finding_if(failure.is_some());
             self.report(
                 ctx,
                 Cause::LeaseExpired { acquired: hold.acquired.clone(), failure, expired: expired.clone() },
                 severity,
             );
         }
-        // A deadline that had passed when it was written may be the time of acquisition, or a test's set-up.
-        let was_stale = at_ms == hold.acquired.at_ms && !ctx.activity.changes.expired;
-        let may_be_unaware = hold.lease_mode != LeaseMode::Shortened && !was_stale;
+        // If the time in the value had already passed when it was written, no owner was relying on it: it is
+        // the time of acquisition, or a stale lock that a test planted.
+        let was_expired_from_start = at_ms == hold.acquired.at_ms && !ctx.activity.changes.expired;
+        let may_be_unaware = hold.lease_mode != LeaseMode::Shortened && !was_expired_from_start;
         self.former_holders.remember(hold, expired, end_detail, may_be_unaware);
     }
 

@@ -125,7 +125,7 @@ pub struct LockEvent {
 }
 
 impl LockEvent {
-    /// The [`sender`](Self::sender) of a request that could have come from more than one owner.
+    /// The value of [`sender`](Self::sender) when the request could have come from more than one owner.
     pub const UNKNOWN_SENDER: &str = "unknown";
 }
 
@@ -175,7 +175,7 @@ impl History {
 
 impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.dropped_warning().iter().try_for_each(|dropped_warning| writeln!(f, "{dropped_warning}"))?;
+        self.dropped_warning().iter().try_for_each(|warning| writeln!(f, "{warning}"))?;
         self.events.iter().try_for_each(|event| writeln!(f, "{event}"))
     }
 }

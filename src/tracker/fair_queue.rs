@@ -23,8 +23,8 @@ const MAX_JAMS: usize = 1000;
 pub(super) struct Jams(LinkedHashMap<Blob, Cause>);
 
 impl Jams {
-    /// Withdraws the report about a waiter that uses its queue again, since that waiter was only reconnecting
-    /// or leaving.
+    /// Withdraws the report about a waiter if this request comes from that waiter and uses the queue. The
+    /// waiter had then not gone for good: it was reconnecting, or about to leave the queue properly.
     pub fn note_request(&mut self, findings: &mut Findings, request: &Request) {
         if !self.0.is_empty() && request.mentions(Mention::FairQueue) {
             request
@@ -42,7 +42,7 @@ impl Lock {
         let queue = find_entry(ctx.engine, key.db, &layout::fair_queue(&key.key)).map(|entry| &entry.value);
         let Some(Value::List(queue)) = queue else { return };
         let Some(head) = queue.iter().next().map(|head| Blob::from(&*abridged(head))) else { return };
-        let has_gone = self.waiters.has_departed(&head) || !ctx.shared.clients.has_instance_of(&head);
+        let has_gone = self.waiters.has_given_up(&head) || !ctx.shared.clients.is_instance_connected(&head);
         if !has_gone || self.waiters.is_queued_or_subscribed(&head) || ctx.shared.jams.0.contains_key(&head) {
             return;
         }
@@ -52,7 +52,7 @@ impl Lock {
         };
         // The waiters of leasehold's own client lose their places within seconds, so their jams are only
         // hints.
-        let severity = Severity::of(model::is_redisson_owner(&head));
+        let severity = Severity::finding_if(model::is_redisson_owner(&head));
         ctx.shared.findings.report(cause.clone(), severity);
         let jams = &mut ctx.shared.jams.0;
         jams.insert(head, cause);

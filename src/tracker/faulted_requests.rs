@@ -13,8 +13,8 @@ use crate::model::{self, LockKind};
 
 impl Tracker {
     /// Records a request that an injected fault has hit. If the fault kept a holder's release or renewal from
-    /// running (`is_run` is false), the hold is marked with that failure.
-    pub(super) fn note_faulted(&mut self, faulted: hooks::Request, is_run: bool) {
+    /// running (`still_runs` is false), the hold is marked with that failure.
+    pub(super) fn note_faulted(&mut self, faulted: hooks::Request, still_runs: bool) {
         let hooks::Request { session, command, args } = faulted;
         let Some(command) = command.filter(|command| command.accepts(args.len())) else { return };
         let (shared, mut request) = (&mut self.shared, Request::default());
@@ -22,16 +22,16 @@ impl Tracker {
         request.note_command(command, args, &mut shared.scripts);
         for key in command.keys(args).map(|key| DbKey::new(session.db(), key)) {
             request.redisson_owner().into_iter().for_each(|owner| shared.excused.insert(&key, owner));
-            let Some(lock) = self.locks.get_mut(&key).filter(|_| !is_run) else { continue };
+            let Some(lock) = self.locks.get_mut(&key).filter(|_| !still_runs) else { continue };
             // A plain `DEL` or `EXPIRE` carries no token, and is assumed to be the holder's unless it is known
             // to come from another process.
-            let is_unchecked_command =
+            let is_plain_delete_or_expire =
                 lock.kind == LockKind::String && matches!(command.role, Role::Deletes | Role::SetsTtl);
             let named_holder = request.values().find(|value| lock.holds.contains_key(*value));
             let hold = match named_holder {
                 Some(owner) => lock.holds.get_mut(owner),
                 None => lock.holds.values_mut().next().filter(|hold| {
-                    is_unchecked_command && !request.sender().is_other_process(&hold.actor.client)
+                    is_plain_delete_or_expire && !request.sender().is_other_process(&hold.actor.client)
                 }),
             };
             let Some(hold) = hold else { continue };
@@ -45,8 +45,8 @@ impl Tracker {
             if matches!(intent, Intent::Release | Intent::Renew) {
                 let actor = hold.actor.with_client(request.sender());
                 hold.failure = Some(shared.log.record(&lock.name, failure_kind(intent), actor).clone());
-                // The request shows that the key is a lock, but the store cannot learn that from a request
-                // that never ran.
+                // The request may show that the key is a lock. The store classifies keys only by the requests
+                // that run, so the tracker has to draw that conclusion itself.
                 let treatment = if intent == Intent::Release {
                     model::Treatment::Released
                 } else {

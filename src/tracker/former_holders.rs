@@ -57,7 +57,8 @@ pub(super) enum EndDetail {
 pub(super) struct AmbiguousDelete {
     pub acquired: LoggedEvent,
     pub deleted: LoggedEvent,
-    /// The other possible sender if that is an owner that had been refused. `None` means the unaware holder.
+    /// The owner that had just been refused, if that owner is the other possible sender. With `None`, the
+    /// other possible sender is the unaware holder.
     pub refused: Option<Actor>,
 }
 
@@ -67,8 +68,8 @@ pub(super) struct FormerHolders {
     by_owner: LinkedHashMap<Blob, FormerHold>,
     /// The owner that is the unaware holder.
     unaware_holder: Option<Blob>,
-    /// The delete is kept because a second delete for the same hold would prove that one of the two was not
-    /// the holder's.
+    /// The latest ambiguous delete. It is kept because a second delete for the same hold would prove that one
+    /// of the two was not the holder's.
     pub ambiguous_delete: Option<Box<AmbiguousDelete>>,
     /// An anonymous renewal that was reported as a hint. It becomes a finding if a former holder proves to be
     /// still using the lock.
@@ -107,14 +108,15 @@ impl FormerHolders {
         may_be_unaware: bool,
     ) {
         let (owner, was_renewing) = (hold.actor.owner.name.clone(), hold.is_renewing());
-        let lease = hold.lease.filter(|_| !was_renewing);
+        let fixed_lease = hold.lease.filter(|_| !was_renewing);
         let believed_held_until_ms =
-            lease.map_or(u64::MAX, |lease| lease.since_ms.saturating_add(lease.length_ms));
+            fixed_lease.map_or(u64::MAX, |lease| lease.since_ms.saturating_add(lease.length_ms));
         let (acquired, lease_ms) = (hold.acquired, hold.lease.map(|lease| lease.length_ms));
         if may_be_unaware {
             (self.unaware_holder, self.later_holds) = (Some(owner.clone()), 0);
         } else if self.unaware_holder.as_ref() == Some(&owner) {
-            // All holders of this lock use the same value, so this entry would replace the unaware holder's.
+            // This owner has the same value as the unaware holder, as when every client writes `1`. Storing
+            // this hold would overwrite the unaware holder's hold.
             return;
         }
         let former = FormerHold {
@@ -165,8 +167,9 @@ impl FormerHolders {
         self.ambiguous_renewal.get_or_insert_with(|| Box::new(cause));
     }
 
-    /// Records `acquired` as the successor of each former hold that has none yet. Returns the latest of those
-    /// holds that was lost with the server's data, since its owner may still be relying on the lock.
+    /// Records the new acquisition `acquired` as the successor of each former hold that has none yet. If any
+    /// of those holds vanished in a flush, a failover or a restart, returns the latest such hold, since its
+    /// owner may still be relying on the lock.
     pub fn set_successor(&mut self, acquired: &LoggedEvent) -> Option<FormerHold> {
         self.later_holds = self.later_holds.saturating_add(1);
         if self.later_holds > MAX_LATER_HOLDS {

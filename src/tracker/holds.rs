@@ -36,13 +36,14 @@ pub(super) struct Hold {
     /// `None` while the lock has no TTL.
     pub lease: Option<Lease>,
     pub lease_mode: LeaseMode,
-    /// For a string with no TTL whose value is a time, that time on the engine's clock.
-    pub stated_deadline_ms: Option<u64>,
+    /// Some string locks have no TTL, and store their deadline as their value. This is that deadline, on the
+    /// engine's clock.
+    pub stored_deadline_ms: Option<u64>,
     /// The first event that left the hold with neither a TTL nor a deadline in its value.
     pub first_without_lease: Option<LoggedEvent>,
     /// The holder's release or renewal that got an error, unless a later request has succeeded.
     pub failure: Option<LoggedEvent>,
-    /// The last event in which the holder set its lease again.
+    /// The holder's last renewal, re-entry or exit, each of which may set the lease again.
     pub last_renewal: Option<Box<LoggedEvent>>,
     /// Whether an acquire with the holder's own token has been refused, as happens when a client resends its
     /// acquire.
@@ -100,13 +101,14 @@ impl Hold {
             }
             (_, LeaseMode::Watchdog) => HeldReason::Watchdog,
             (_, LeaseMode::Renewed) => HeldReason::Renewed,
-            _ if self.lease.is_none() && self.stated_deadline_ms.is_none() => HeldReason::NoLease,
+            _ if self.lease.is_none() && self.stored_deadline_ms.is_none() => HeldReason::NoLease,
             _ if self.was_own_token_refused => HeldReason::OwnTokenRefused,
             _ => HeldReason::FixedLease,
         }
     }
 
-    /// Logs a re-entry, an exit or a renewal by the holder, after which the hold has `lease`.
+    /// Logs a re-entry, an exit (the undoing of a re-entry) or a renewal by the holder, after which the hold
+    /// has `lease`.
     pub fn record(&mut self, ctx: &mut KeyContext, kind: EventKind, lease: Option<Lease>) {
         if let Some(request) = ctx.request_naming(&self.actor.owner.name) {
             self.actor.client = request.sender().clone();
@@ -114,7 +116,7 @@ impl Hold {
         let event = ctx.shared.log.record(&self.acquired.lock, kind, self.actor.clone());
         event.lease_ms = lease.map(|lease| lease.length_ms);
         event.count = (kind != EventKind::Renewed).then_some(self.count);
-        if lease.is_none() && self.stated_deadline_ms.is_none() && self.first_without_lease.is_none() {
+        if lease.is_none() && self.stored_deadline_ms.is_none() && self.first_without_lease.is_none() {
             self.first_without_lease = Some(event.clone());
         }
         self.last_renewal = Some(Box::new(event.clone()));
@@ -130,15 +132,15 @@ impl Lock {
         let queued_client = self.waiters.note_acquired(ctx.shared, owner);
         let client = request.map(|request| request.sender().clone()).or(queued_client).unwrap_or_default();
         let actor = ctx.shared.clients.actor(&self.name.key, owner, client);
-        let stated_deadline_ms = match ctx.entry.map(|entry| &entry.value) {
+        let stored_deadline_ms = match ctx.entry.map(|entry| &entry.value) {
             Some(Value::String(value)) if lease.is_none() => time_in_value_ms(value, ctx.engine.now()),
             _ => None,
         };
         let kind = if activity.changes.restored { EventKind::Restored } else { EventKind::Acquired };
         let event = ctx.shared.log.record(&self.name, kind, actor.clone());
-        let stated_lease_ms = stated_deadline_ms
+        let ms_until_stored_deadline = stored_deadline_ms
             .and_then(|deadline_ms| deadline_ms.checked_sub(event.at_ms.max(ctx.engine.now().real_ms())));
-        event.lease_ms = lease.map(|lease| lease.length_ms).or(stated_lease_ms);
+        event.lease_ms = lease.map(|lease| lease.length_ms).or(ms_until_stored_deadline);
         let acquired = event.clone();
         let lease_mode = match () {
             // ShedLock shortens its lease by writing a new value with `SET XX`.
@@ -146,7 +148,7 @@ impl Lock {
             () if !activity.changes.restored && self.has_watchdog(owner, lease) => LeaseMode::Watchdog,
             () => LeaseMode::Fixed,
         };
-        let first_without_lease = (lease.is_none() && stated_deadline_ms.is_none()).then(|| acquired.clone());
+        let first_without_lease = (lease.is_none() && stored_deadline_ms.is_none()).then(|| acquired.clone());
         let thread = actor.thread(self.kind);
         let hold = Hold {
             acquired,
@@ -156,7 +158,7 @@ impl Lock {
             exits: 0,
             lease,
             lease_mode,
-            stated_deadline_ms,
+            stored_deadline_ms,
             first_without_lease,
             failure: None,
             last_renewal: None,
@@ -185,7 +187,8 @@ impl Lock {
         hold.record(ctx, if has_entered { EventKind::Reentered } else { EventKind::Exited }, lease);
     }
 
-    /// Whether the owner has Redisson's form and the lease has a watchdog's length.
+    /// Whether a watchdog probably renews this lease: the owner has the form `uuid:thread`, and the lease has
+    /// a watchdog's default length.
     fn has_watchdog(&self, owner: &[u8], lease: Option<Lease>) -> bool {
         lease.is_some_and(|lease| lease.length_ms == WATCHDOG_LEASE_MS)
             && layout::client_of_owner(owner).is_some()
@@ -204,8 +207,8 @@ impl Lock {
     }
 }
 
-/// Returns the Unix time that a lock's value holds, on the engine's clock. The time may be in the past, since
-/// the client has its own clock.
+/// Reads a lock's value as a Unix time, and converts that time to the engine's clock. The time may be in the
+/// past, since the client has its own clock.
 pub(super) fn time_in_value_ms(value: &[u8], now: Now) -> Option<u64> {
-    Some(now.ms().saturating_add_signed(model::stated_time_ms(value)? - now.unix_ms()))
+    Some(now.ms().saturating_add_signed(model::parse_timestamp_ms(value)? - now.unix_ms()))
 }

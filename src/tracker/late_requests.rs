@@ -29,7 +29,8 @@ impl Lock {
         if self.former_holders.is_empty() {
             return;
         }
-        // If all holders use one value, such as `1`, the new holder need not be the former holder of that value.
+        // An owner that takes the lock again is no longer a former holder. But a value such as `1` may be
+        // shared by all clients, so it does not show that this is the same owner.
         if self.kind != LockKind::String || model::looks_like_owner(owner) {
             self.former_holders.forget(owner);
         }
@@ -96,8 +97,8 @@ impl Lock {
         }
     }
 
-    /// Called when someone other than the holder has changed the lock. If the sender is a former holder, by
-    /// name or by connection, this judges the request as a late one.
+    /// Called when someone other than the holder has changed the lock. If the request names a former holder,
+    /// or comes from the unaware holder's process, it is judged as a late request.
     pub(super) fn judge_if_from_former_holder(
         &mut self,
         ctx: &mut KeyContext,
@@ -133,10 +134,10 @@ impl Lock {
             .take_if(|delete| intent == Intent::Release && may_be_sender(&delete.acquired.actor));
         let unaware_holder =
             self.former_holders.unaware_holder().filter(|former| may_be_sender(&former.ended.actor)).cloned();
-        let owner = unaware_holder.as_ref().map_or(&[][..], |former| &former.ended.actor.owner.name);
+        let owner = unaware_holder.as_ref().map_or(UNKNOWN_OWNER, |former| &former.ended.actor.owner.name);
         // Caches also delete expired keys, so the request counts only if the value was a token, another owner
         // took the lock, or the key is already known to be a lock.
-        let is_token = model::looks_like_owner(owner) && model::stated_time_ms(owner).is_none();
+        let is_token = model::looks_like_owner(owner) && model::parse_timestamp_ms(owner).is_none();
         if is_token {
             self.confirm_as_lock(ctx);
         }
@@ -176,8 +177,8 @@ impl Lock {
     }
 
     /// Whether a delete that found no key may be a test's clean-up rather than a release. That is so if the
-    /// key had just been read, if this lock's owners release it by name, or if no possible owner has used the
-    /// sender's connection.
+    /// key had just been read, if this lock's releases normally name their owner, or if no possible owner has
+    /// used the sender's connection.
     fn is_clean_up(&self, ctx: &KeyContext, request: &Request) -> bool {
         let mut suspects =
             Vec::from_iter(self.former_holders.unaware_holder().map(|former| &former.ended.actor.client));
@@ -193,14 +194,14 @@ impl Lock {
             suspects.extend(self.former_holders.latest().map(|last| &last.acquired.actor.client));
         }
         self.was_just_read
-            || ctx.shared.scripts.released_by_name.contains(&self.name.key)
+            || ctx.shared.scripts.released_with_token.contains(&self.name.key)
             || !suspects.iter().any(|client| client.is_same_process(request.sender()))
     }
 
     /// Whether the key is known to be a lock and the former owner is not a timestamp. Keys that enforce a
     /// pause between actions often hold a timestamp, and are meant to expire.
     fn is_lock_without_timestamp(&self, former: &FormerHold) -> bool {
-        self.is_confirmed_lock && model::stated_time_ms(&former.ended.actor.owner.name).is_none()
+        self.is_confirmed_lock && model::parse_timestamp_ms(&former.ended.actor.owner.name).is_none()
     }
 
     /// Reports an anonymous request that is attributed to the owner of `former`.
@@ -248,10 +249,11 @@ impl Lock {
             && successor.at_ms < former.believed_held_until_ms
             && !are_readers
         {
-            // One node of a Redlock proves nothing, since the others may have turned the second owner down.
+            // A grant from one node of a Redlock proves nothing, since the other nodes may have refused the
+            // second owner.
             let has_acquired =
                 ctx.shared.quorum.as_ref().is_none_or(|quorum| quorum.has_acquired(&self.name, second));
-            let severity = Severity::of(attempt.is_some() && has_acquired);
+            let severity = Severity::finding_if(attempt.is_some() && has_acquired);
             let flushed_by = match &former.end_detail {
                 Some(EndDetail::Flush(client)) => Some(client.clone()),
                 _ => None,
@@ -260,15 +262,16 @@ impl Lock {
         }
     }
 
-    /// Marks the key and similarly named keys as locks. The store cannot do so, because the request that
-    /// proves it came after the key was gone.
+    /// Marks the key and similarly named keys as locks. The store's own classifier misses this proof, because
+    /// the request came after the key was gone.
     fn confirm_as_lock(&mut self, ctx: &mut KeyContext) {
         self.is_confirmed_lock = true;
         ctx.shared.findings.families.insert(&self.name.key);
     }
 }
 
-/// Corrects an event that was attributed to the holder into a removal by an unknown sender.
+/// Rewrites an event that was logged as the holder's own release, so that it shows a removal by an unknown
+/// sender.
 fn attribute_to_unknown_sender(ctx: &mut KeyContext, mut ended: LoggedEvent) -> LoggedEvent {
     if ended.sender.is_none() {
         (ended.kind, ended.sender) = (EventKind::Removed, Some(Sender::Unknown(ended.actor.client.clone())));

@@ -2,7 +2,8 @@
 //!
 //! After each request, [`Lock::update`] reads the owners that are now in the key and compares them with the
 //! recorded *holds* (one for each owner that has the lock). A new owner is an acquisition, a missing owner is
-//! the end of a hold, a changed count is a re-entry or an exit, and a changed TTL alone is a renewal.
+//! the end of a hold, a changed count is a re-entry or an *exit* (the undoing of a re-entry), and a changed
+//! TTL alone is a renewal.
 
 use hashlink::LinkedHashMap;
 use smallvec::SmallVec;
@@ -29,8 +30,8 @@ pub(super) struct Lock {
     /// Whether the holders are the members of a sorted set. The scripts of such a lock remove expired members
     /// themselves.
     pub is_sorted_set: bool,
-    /// Whether the key is known to be a lock. If not, it only might be one, like any key that a set-if-absent
-    /// created.
+    /// Whether the key is known to be a lock. Otherwise the key is only a possible lock, as is any key that
+    /// `SET NX` created.
     pub is_confirmed_lock: bool,
     /// The current holds by owner, oldest first.
     pub holds: LinkedHashMap<Blob, Hold>,
@@ -50,6 +51,7 @@ pub(super) struct KeyContext<'a> {
     pub shared: &'a mut SharedState,
     /// `None` if the cause was a timer, a grant to a queued waiter, or an action of the sandbox.
     pub request: Option<&'a Request>,
+    /// The commands that were called on the key, and the changes that resulted.
     pub activity: &'a KeyActivity,
     /// The key's current content. `None` if the key is absent or is classified as plain data.
     pub entry: Option<&'a Entry>,
@@ -103,7 +105,8 @@ impl Lock {
         ctx.shared.clients.actor(&self.name.key, owner, request.sender().clone())
     }
 
-    /// Reports a cause. The report is listed as a hint for as long as the key is not known to be a lock.
+    /// Reports a mistake on this lock. Until the key is known to be a lock, the report is listed only as a
+    /// hint (a suspected mistake), whatever its `severity`.
     pub fn report(&self, ctx: &mut KeyContext, cause: Cause, severity: Severity) {
         let is_lock =
             self.is_confirmed_lock || ctx.engine.store().classifier.families.contains(&self.name.key);
@@ -132,10 +135,11 @@ impl Lock {
                 self.last_read_ms = ctx.shared.log.now.ms();
             }
         }
-        let is_attempt =
+        let has_tried_to_write =
             activity.calls.delete || activity.calls.set_ttl || !activity.explicit_attempts.is_empty();
-        self.was_just_read =
-            !activity.changes.written && !is_attempt && ctx.request.is_some_and(|it| it.script.is_none());
+        self.was_just_read = !activity.changes.written
+            && !has_tried_to_write
+            && ctx.request.is_some_and(|it| it.script.is_none());
     }
 
     /// Ends, begins and updates holds so that they match the owners in the key.
@@ -143,11 +147,11 @@ impl Lock {
         let (kind, counts) = self.read_holders(ctx);
         let has_ended = |(owner, count): &&(Blob, i64)| *count == 0 && self.holds.contains_key(owner);
         let ended: SmallVec<[&Blob; 1]> = counts.iter().filter(has_ended).map(|(owner, _)| owner).collect();
-        let is_by_co_holder =
+        let is_sent_by_another_holder =
             ended.len() > 1 && ended.iter().any(|owner| ctx.request_naming(owner).is_some());
         for &owner in &ended {
             let hold = self.holds.remove(owner).expect("`ended` lists only current holders");
-            self.end_hold(ctx, hold, is_by_co_holder);
+            self.end_hold(ctx, hold, is_sent_by_another_holder);
         }
         self.kind = kind;
         self.is_sorted_set =
@@ -171,8 +175,8 @@ impl Lock {
 
     /// Reads the lock's kind, and the owners whose holds may have changed, from the key.
     fn read_holders(&self, ctx: &KeyContext) -> (LockKind, OwnerCounts) {
-        if let Some(read) = self.read_used_fields(ctx) {
-            return read;
+        if let Some(holders) = self.read_holders_in_used_fields(ctx) {
+            return holders;
         }
         let (kind, holders) = ctx
             .entry
@@ -194,9 +198,9 @@ impl Lock {
     }
 
     /// For a read-write lock, reads only the hash fields that the request used, so that the cost of adding a
-    /// reader does not grow with the number of readers. Returns `None` if those fields do not explain the
-    /// hash's new size.
-    fn read_used_fields(&self, ctx: &KeyContext) -> Option<(LockKind, OwnerCounts)> {
+    /// reader does not grow with the number of readers. Returns `None` if the hash's new size shows that
+    /// other fields have changed too.
+    fn read_holders_in_used_fields(&self, ctx: &KeyContext) -> Option<(LockKind, OwnerCounts)> {
         let (Value::Hash(hash), activity) = (&ctx.entry?.value, ctx.activity) else { return None };
         let kind = LockKind::named(hash.get(layout::MODE_FIELD)?)?;
         let count = |owner: &Blob| hash.get(owner).and_then(number::parse_integer).unwrap_or(0).max(0);
@@ -211,7 +215,7 @@ impl Lock {
     }
 
     /// The acquisition of the hold that has lasted longest.
-    pub fn first_hold(&self) -> Option<&LoggedEvent> {
+    pub fn oldest_acquisition(&self) -> Option<&LoggedEvent> {
         self.holds.front().map(|(_, hold)| &hold.acquired)
     }
 }

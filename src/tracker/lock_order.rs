@@ -17,16 +17,17 @@ use super::lock::{KeyContext, Lock};
 use crate::model::{self, LockKind};
 
 /// If a thread holds more locks than this, only its earliest and its latest holds are tracked.
-const MAX_HELD: usize = 16;
+const MAX_HOLDS_PER_THREAD: usize = 16;
 const MAX_EDGES: usize = 50_000;
-/// The limit on pending edges for a hold whose thread is only guessed. Many such holds are never released.
-const MAX_GUESSED_PENDING: usize = 64;
-/// How many edges are kept between two locks. Such edges differ in their read modes or in the other locks
-/// held.
+/// The limit on [pending edges](ThreadHold::pending) for a hold whose thread is unknown. Many such holds are
+/// never released, so their edges would pile up.
+const MAX_PENDING_OF_UNKNOWN_THREAD: usize = 64;
+/// How many edges are kept between two locks. Such edges differ in which of the two locks were taken as a
+/// reader, or in which other locks were held.
 const MAX_PARALLEL_EDGES: usize = 4;
 const MAX_CYCLE_LENGTH: usize = 5;
 /// How many edges one search for a cycle examines.
-const MAX_VISITS: usize = 512;
+const MAX_EDGES_PER_SEARCH: usize = 512;
 
 /// A lock that a thread held while it took another.
 #[derive(Clone, PartialEq)]
@@ -65,7 +66,8 @@ impl Edge {
         !(self.inner.is_shared && next.outer.is_shared)
     }
 
-    /// Whether two edges between the same locks have the same read modes and the same other locks.
+    /// Whether two edges between the same locks took each lock in the same mode, and under the same other
+    /// locks.
     fn is_equivalent(&self, other: &Edge) -> bool {
         self.outer.is_shared == other.outer.is_shared
             && self.inner.is_shared == other.inner.is_shared
@@ -77,9 +79,9 @@ impl Edge {
 struct ThreadHold {
     acquired: LoggedEvent,
     is_shared: bool,
-    /// The edges from this hold that are not in the graph yet. They are added when the hold is released,
-    /// because a lease that is left to run out, such as a debouncer's, does not protect the thread's later
-    /// work.
+    /// The edges from this hold that are not in the graph yet. They are added only if the hold is released. A
+    /// lease that is left to run out, such as a debouncer's, was never meant to enclose the locks that the
+    /// thread takes next.
     pending: Vec<Edge>,
     /// Whether the lease is being renewed. The edges from such a hold enter the graph at once.
     is_renewing: bool,
@@ -87,7 +89,9 @@ struct ThreadHold {
 
 #[derive(Default)]
 pub(super) struct LockOrder {
+    /// The graph of the holds whose thread is known. Its cycles are proven mistakes.
     of_threads: Graph,
+    /// The graph of the other holds, in which each connection stands for a thread. Its cycles are only hints.
     of_connections: Graph,
 }
 
@@ -108,10 +112,11 @@ fn has_known_thread(hold: &Hold) -> bool {
 
 #[derive(Default)]
 struct Graph {
+    /// Each thread's current holds, oldest first.
     held: HashMap<Thread, SmallVec<[ThreadHold; 1]>>,
     /// The edges, by outer lock and then by inner lock.
     edges: HashMap<LockName, HashMap<LockName, Vec<Edge>>>,
-    /// How many edges there are, kept or pending.
+    /// How many edges there are, counting those in `edges` and those still pending in `held`.
     edge_count: usize,
 }
 
@@ -131,8 +136,9 @@ impl Graph {
     /// Adds an edge. If the edge closes a cycle, returns the cause to report.
     fn add(&mut self, edge: Edge) -> Option<Cause> {
         let (outer, inner) = (edge.outer.event.lock.clone(), edge.inner.event.lock.clone());
-        let known = self.edges.get(&outer).and_then(|edges| edges.get(&inner)).map_or(&[][..], Vec::as_slice);
-        if known.len() == MAX_PARALLEL_EDGES || known.iter().any(|other| other.is_equivalent(&edge)) {
+        let parallel =
+            self.edges.get(&outer).and_then(|edges| edges.get(&inner)).map_or(&[][..], Vec::as_slice);
+        if parallel.len() == MAX_PARALLEL_EDGES || parallel.iter().any(|other| other.is_equivalent(&edge)) {
             return None;
         }
         let mut visits = 0;
@@ -169,7 +175,7 @@ impl Graph {
         }
         for edge in outgoing.values().flatten() {
             *visits += 1;
-            if *visits > MAX_VISITS {
+            if *visits > MAX_EDGES_PER_SEARCH {
                 break;
             }
             let reaches_new_lock =
@@ -194,8 +200,8 @@ impl Lock {
         if !may_be_lock || matches!(self.kind, LockKind::Group | LockKind::Semaphore) {
             return;
         }
-        let (order, is_shared) = (ctx.shared.order.graph_of(hold), self.is_shared_by(&hold.actor.owner.name));
-        let (held, mut ready) = (order.held.entry(hold.thread.clone()).or_default(), Vec::new());
+        let (graph, is_shared) = (ctx.shared.order.graph_of(hold), self.is_shared_by(&hold.actor.owner.name));
+        let (held, mut edges_to_add) = (graph.held.entry(hold.thread.clone()).or_default(), Vec::new());
         // Two kinds of acquisition cannot block, and so get no edges: `LOCK.ACQUIRE` with no wait, and a
         // writer that takes the read side of its own lock.
         if !ctx.activity.calls.try_acquire && held.iter().all(|outer| outer.acquired.lock != self.name) {
@@ -212,17 +218,17 @@ impl Lock {
                     other_locks,
                 };
                 if outer.is_renewing {
-                    ready.push(edge);
-                } else if order.edge_count < MAX_EDGES
-                    && (is_thread_known || outer.pending.len() < MAX_GUESSED_PENDING)
+                    edges_to_add.push(edge);
+                } else if graph.edge_count < MAX_EDGES
+                    && (is_thread_known || outer.pending.len() < MAX_PENDING_OF_UNKNOWN_THREAD)
                 {
-                    order.edge_count += 1;
+                    graph.edge_count += 1;
                     outer.pending.push(edge);
                 }
             }
         }
-        if held.len() == MAX_HELD {
-            order.edge_count -= held.remove(MAX_HELD / 2).pending.len();
+        if held.len() == MAX_HOLDS_PER_THREAD {
+            graph.edge_count -= held.remove(MAX_HOLDS_PER_THREAD / 2).pending.len();
         }
         held.push(ThreadHold {
             acquired: hold.acquired.clone(),
@@ -230,7 +236,7 @@ impl Lock {
             pending: Vec::new(),
             is_renewing: hold.is_renewing(),
         });
-        self.add_edges(ctx, hold, ready);
+        self.add_edges(ctx, hold, edges_to_add);
     }
 
     /// Adds the pending edges of a hold that its owner has released.
@@ -242,7 +248,7 @@ impl Lock {
     fn add_edges(&self, ctx: &mut KeyContext, hold: &Hold, edges: Vec<Edge>) {
         for edge in edges {
             if let Some(cause) = ctx.shared.order.graph_of(hold).add(edge) {
-                self.report(ctx, cause, Severity::of(has_known_thread(hold)));
+                self.report(ctx, cause, Severity::finding_if(has_known_thread(hold)));
             }
         }
     }

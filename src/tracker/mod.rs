@@ -102,10 +102,15 @@ struct SharedState {
     log: EventLog,
     findings: Findings,
     clients: Clients,
+    /// What each Lua script has been seen to do.
     scripts: scripts::Scripts,
+    /// The lock that each thread waits for, which is used to find deadlocks.
     waits: deadlock::Waits,
+    /// The orders in which threads have nested locks.
     order: lock_order::LockOrder,
+    /// The owners that may release a lock which they do not hold, without a finding.
     excused: attempts::ExcusedOwners,
+    /// The reports about fair locks that are blocked by a waiter that has gone.
     jams: fair_queue::Jams,
     /// The answers of all nodes, if this server is one node of a Redlock.
     quorum: Option<Quorum>,
@@ -142,7 +147,7 @@ impl Tracker {
         if !self.request.is_running() {
             return;
         }
-        let (db, in_script) = (engine.caller().1, engine.is_in_script());
+        let ((_, db), in_script) = (engine.caller(), engine.is_in_script());
         if !in_script {
             self.request.note_command(command, args, &mut self.shared.scripts);
         }
@@ -155,8 +160,8 @@ impl Tracker {
 
     fn note_unsupported(&mut self, engine: &Engine, args: Args) {
         // Arguments may be secrets, so only a subcommand is quoted.
-        let words = if engine.find_command(Args(&args[..1])).is_some() { 2 } else { 1 };
-        let name = text::to_text(&args[..words].join(&b' ')).to_uppercase();
+        let word_count = if engine.find_command(Args(&args[..1])).is_some() { 2 } else { 1 };
+        let name = text::to_text(&args[..word_count].join(&b' ')).to_uppercase();
         if let Some(client) = self.request.client().filter(|_| !OPTIONAL_COMMANDS.contains(&&*name)) {
             let at_ms = self.shared.log.now.ms();
             let cause = findings::Cause::Unsupported { name, client: client.clone(), at_ms };
@@ -210,7 +215,7 @@ impl Tracker {
             let entry = entry.filter(|entry| entry.class() != Class::Data);
             let lock = match self.locks.get_mut(&activity.key) {
                 Some(lock) => lock,
-                None if entry.is_some() || attempts::may_concern_lock(request, activity) => {
+                None if entry.is_some() || attempts::may_be_failed_attempt(request, activity) => {
                     self.locks.entry(activity.key.clone()).or_insert(Lock::new(&activity.key))
                 }
                 None => continue,

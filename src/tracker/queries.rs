@@ -21,7 +21,7 @@ struct OpenProblem {
 
 /// The limit on lease keys listed for one reader. A reader has one such key for each re-entry, and re-entries
 /// are unbounded.
-const MAX_READ_HOLDS: i64 = 1000;
+const MAX_LEASE_KEYS_PER_READER: i64 = 1000;
 
 impl Tracker {
     /// Returns the events of the lock named `key` in any database, or of all locks.
@@ -48,8 +48,8 @@ impl Tracker {
         self.shared.log.span()
     }
 
-    /// How many clients wait for a lock.
-    pub fn waiting(&self, now: Now, lock: &DbKey) -> usize {
+    /// Returns how many clients wait for a lock.
+    pub fn waiter_count(&self, now: Now, lock: &DbKey) -> usize {
         self.locks.get(lock).map_or(0, |lock| lock.waiters.count(now))
     }
 
@@ -61,8 +61,9 @@ impl Tracker {
         let mut open = self.open_problems(engine);
         open.sort_by_key(|problem| problem.cause.events().first().map(|event| event.serial));
         for OpenProblem { cause, severity, is_lock } in open {
-            let is_of_family = |key: &[u8]| engine.store().classifier.families.contains(key);
-            let is_lock = is_lock || cause.events().iter().any(|event| is_of_family(&event.lock.key));
+            let is_named_like_known_lock = |key: &[u8]| engine.store().classifier.families.contains(key);
+            let is_lock =
+                is_lock || cause.events().iter().any(|event| is_named_like_known_lock(&event.lock.key));
             findings.report_about_key(cause, severity, is_lock);
         }
         findings.list(&self.shared.log, &engine.store().classifier.families)
@@ -86,7 +87,7 @@ impl Tracker {
                     );
                 }
                 let why = hold.held_reason(engine, &self.shared);
-                let severity = Severity::of(why.is_proven());
+                let severity = Severity::finding_if(why.is_proven());
                 add(Cause::StillHeld { acquired, why, at_ms }, severity, lock.is_confirmed_lock);
             }
         }
@@ -113,12 +114,12 @@ impl Tracker {
 
     /// Sets the callback that finds the thread and source line of an owner with no annotation. It is called
     /// while that owner's request runs.
-    pub fn locate_callers(&mut self, locate: CallerLookup) {
+    pub fn set_caller_lookup(&mut self, locate: CallerLookup) {
         self.shared.clients.locate = Some(locate);
     }
 
     /// Makes this tracker one node of a Redlock.
-    pub fn join(&mut self, quorum: Quorum) {
+    pub fn join_quorum(&mut self, quorum: Quorum) {
         self.shared.quorum = Some(quorum);
     }
 
@@ -131,9 +132,9 @@ impl Tracker {
                 let is_renewing = hold.is_renewing() && hold.failure.is_none();
                 let Some(lease) = hold.lease.filter(|_| is_renewing) else { continue };
                 if self.shared.clients.is_connected(engine, &hold.actor.client) {
-                    let read_holds =
-                        if lock.is_shared_by(owner) { hold.count.min(MAX_READ_HOLDS) } else { 0 };
-                    let reader_keys = (1..=read_holds)
+                    let lease_key_count =
+                        if lock.is_shared_by(owner) { hold.count.min(MAX_LEASE_KEYS_PER_READER) } else { 0 };
+                    let reader_keys = (1..=lease_key_count)
                         .map(|number| DbKey::new(key.db, &layout::read_hold(&key.key, owner, number)));
                     leases.extend(reader_keys.chain([key.clone()]).map(|key| (key, lease.length_ms)));
                 }
@@ -142,8 +143,8 @@ impl Tracker {
         leases
     }
 
-    /// Clears the history and the findings, but keeps the open connections. The caller must have just removed
-    /// the data. The owners that lost locks in that way may still release them without a finding.
+    /// Clears the history and the findings, but keeps the open connections. The caller must have just emptied
+    /// the databases. The owners that thereby lost their locks may still release them without a finding.
     pub fn reset(&mut self, now: Now) {
         let Tracker { shared: old, locks, .. } = std::mem::replace(self, Tracker::new(now));
         let shared = &mut self.shared;

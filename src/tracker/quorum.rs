@@ -27,8 +27,8 @@ pub(crate) struct Quorum {
     /// The answers by a hash of the lock and the owner, oldest first.
     answers: Arc<Mutex<LinkedHashMap<u64, Answers>>>,
     /// This node's bit in [`Answers`].
-    node: u64,
-    nodes: u32,
+    node_bit: u64,
+    node_count: u32,
 }
 
 impl Quorum {
@@ -39,29 +39,31 @@ impl Quorum {
         let answers = Arc::default();
         (0..nodes).map(move |node| Quorum {
             answers: Arc::clone(&answers),
-            node: 1 << node,
-            nodes: nodes as u32,
+            node_bit: 1 << node,
+            node_count: nodes as u32,
         })
     }
 
     pub(super) fn note_answer(&self, lock: &DbKey, owner: &[u8], is_granted: bool) {
         let mut all = self.answers.lock();
         let answers = all.entry(hash_of((lock, owner))).or_insert_with(Answers::default);
-        answers.asked |= self.node;
-        answers.granted = if is_granted { answers.granted | self.node } else { answers.granted & !self.node };
+        answers.asked |= self.node_bit;
+        answers.granted =
+            if is_granted { answers.granted | self.node_bit } else { answers.granted & !self.node_bit };
         if all.len() > MAX_OWNERS {
             all.pop_front();
         }
     }
 
     pub(super) fn has_asked_others(&self, lock: &DbKey, owner: &[u8]) -> bool {
-        self.answers_to(lock, owner).asked & !self.node != 0
+        self.answers_to(lock, owner).asked & !self.node_bit != 0
     }
 
-    /// Whether the owner got the lock: from a majority of the nodes, or from this node if it asked no other.
+    /// Whether the owner got the lock: from a majority of the nodes, or from this node if the owner asked no
+    /// other node.
     pub(super) fn has_acquired(&self, lock: &DbKey, owner: &[u8]) -> bool {
         let Answers { asked, granted } = self.answers_to(lock, owner);
-        asked == self.node || granted.count_ones() * 2 > self.nodes
+        asked == self.node_bit || granted.count_ones() * 2 > self.node_count
     }
 
     fn answers_to(&self, lock: &DbKey, owner: &[u8]) -> Answers {

@@ -15,8 +15,8 @@ use crate::engine::store::Blob;
 use crate::model::{self, LockKind};
 
 impl Lock {
-    /// Records a change that left the holders as they were. If it set the TTL, it is a renewal, by the holder
-    /// or by someone else.
+    /// Records a write that left the lock's holders as they were. A write that set the TTL is a renewal, by
+    /// the holder or by someone else.
     pub(super) fn renew(&mut self, ctx: &mut KeyContext, owner: &Blob) {
         let (activity, hold) = (ctx.activity, &self.holds[owner]);
         let Some(request) = ctx.request.filter(|_| activity.changes.ttl_changed || activity.changes.set)
@@ -25,13 +25,13 @@ impl Lock {
         };
         let lease = self.lease_of(ctx, owner, hold.count);
         // A script that runs `EXPIRE` after a failed `SETNX` renews the lock of the current holder.
-        let refused = activity
+        let refused_acquire = activity
             .explicit_attempts
             .iter()
             .find(|(intent, named)| *intent == Intent::Acquire && named != owner);
-        let is_named = ctx.request_naming(owner).is_some();
-        let attribution = match refused {
-            _ if is_named => Attribution::Holder,
+        let request_names_holder = ctx.request_naming(owner).is_some();
+        let attribution = match refused_acquire {
+            _ if request_names_holder => Attribution::Holder,
             // The holders of a shared lock all set its TTL, so the request may be any holder's.
             _ if self.holds.len() > 1 => return,
             Some((_, other)) => Attribution::Other(self.actor(ctx, other, request)),
@@ -40,14 +40,14 @@ impl Lock {
             None => self.attribute(ctx, request, hold),
         };
         let sender = match attribution {
-            Attribution::Holder => return self.renew_as_holder(ctx, owner, lease, is_named),
+            Attribution::Holder => return self.renew_as_holder(ctx, owner, lease, request_names_holder),
             Attribution::Other(actor) => Sender::Known(actor),
             Attribution::Ambiguous => Sender::Unknown(request.sender().clone()),
         };
-        let severity = Severity::of(matches!(sender, Sender::Known(_)));
+        let severity = Severity::finding_if(matches!(sender, Sender::Known(_)));
         let event = ctx.shared.log.record(&self.name, EventKind::Extended, hold.actor.clone());
         (event.sender, event.lease_ms) = (Some(sender), lease.map(|lease| lease.length_ms));
-        let was_refused = refused.is_some()
+        let was_refused = refused_acquire.is_some()
             || self.last_refusal.as_ref().is_some_and(|it| it.client.is_same_process(request.sender()));
         let cause =
             Cause::ForeignRenewal { acquired: hold.acquired.clone(), renewal: event.clone(), was_refused };
@@ -59,19 +59,26 @@ impl Lock {
         self.report(ctx, cause, severity);
     }
 
-    /// Records that the holder has set its own lease. `is_named` is true if the request named the holder.
-    fn renew_as_holder(&mut self, ctx: &mut KeyContext, owner: &Blob, lease: Option<Lease>, is_named: bool) {
-        let operation = |request: &Request| {
+    /// Records that the holder has set its own lease.
+    fn renew_as_holder(
+        &mut self,
+        ctx: &mut KeyContext,
+        owner: &Blob,
+        lease: Option<Lease>,
+        request_names_holder: bool,
+    ) {
+        // The scripts of leasehold's own client state their intent in their arguments.
+        let stated_intent = |request: &Request| {
             request
                 .operations_on(&self.name.key)
                 .find(|(_, named)| **named == **owner)
                 .map(|(intent, _)| intent)
         };
-        let operation = ctx.request.and_then(operation);
-        if operation == Some(Intent::Check) {
+        let stated_intent = ctx.request.and_then(stated_intent);
+        if stated_intent == Some(Intent::Check) {
             return;
         }
-        let is_release = operation == Some(Intent::Release)
+        let is_release = stated_intent == Some(Intent::Release)
             || ctx
                 .activity
                 .explicit_attempts
@@ -89,7 +96,7 @@ impl Lock {
                 || (is_symfony_lock && hold.lease_mode == LeaseMode::Fixed)
             {
                 hold.lease_mode = LeaseMode::Shortened;
-            } else if is_named {
+            } else if request_names_holder {
                 hold.lease_mode = LeaseMode::Renewed;
             }
         }

@@ -18,6 +18,8 @@ use crate::resp::{Args, number};
 
 /// The limit on arguments that are kept. No lock library sends more in one request.
 const MAX_VALUES: usize = 4096;
+/// The index of the first key in `EVAL script numkeys key... value...`.
+const FIRST_SCRIPT_KEY: usize = 3;
 
 /// The request that is running. A transaction counts as one request. The buffers are reused for the next
 /// request.
@@ -38,6 +40,7 @@ pub(super) struct Request {
     bytes: Vec<u8>,
     /// The position of each argument in `bytes`.
     values: Vec<Range<usize>>,
+    /// What the request does to each lock. This is empty unless it runs a script of leasehold's own client.
     operations: Vec<Operation>,
 }
 
@@ -72,26 +75,27 @@ impl Request {
 
     /// Like [`client`](Self::client), for callers that know that a request is running.
     pub fn sender(&self) -> &Arc<Client> {
-        self.client().expect("only a running request is reviewed")
+        self.client().expect("the caller has checked that a request is running")
     }
 
     /// Records the request's own command, or one command of its transaction.
     pub fn note_command(&mut self, command: &Command, args: Args, scripts: &mut Scripts) {
-        let keys = command.keys(args).count();
-        // A script call is `EVAL script numkeys key... value...`, so its keys start at index 3.
+        let key_count = command.keys(args).count();
         let first_value = if command.has(flag::SCRIPT) {
+            let keys_end = FIRST_SCRIPT_KEY + key_count;
             self.script = Some(scripts.identify(args[1]));
-            self.is_keyless_script = keys == 0;
-            for mention in args.rest(3).filter_map(layout::mention) {
+            self.is_keyless_script = key_count == 0;
+            for mention in args.rest(FIRST_SCRIPT_KEY).filter_map(layout::mention) {
                 if !self.mentions(mention) {
                     self.mentions.push(mention);
                 }
             }
-            if keys > 0 && parse_operation(&args[3 + keys..]).is_some() {
-                self.note_operations(&args[3..3 + keys], &args[3 + keys..]);
+            if key_count > 0 && parse_operation(&args[keys_end..]).is_some() {
+                self.note_operations(&args[FIRST_SCRIPT_KEY..keys_end], &args[keys_end..]);
             }
-            3 + keys
-        } else if keys + 1 < args.len() {
+            keys_end
+        } else if key_count + 1 < args.len() {
+            // A plain command's values follow its name and its first key.
             2
         } else {
             return;
@@ -118,13 +122,13 @@ impl Request {
     }
 
     /// Returns the Redisson owner among the arguments. A reader also sends its name with `:write` appended,
-    /// so the smallest match is the right one.
+    /// and `min` picks the name without that suffix.
     pub fn redisson_owner(&self) -> Option<&[u8]> {
         self.values().filter(|value| layout::client_of_owner(value).is_some()).min()
     }
 
     /// Whether the request runs a script of leasehold's own client, whose arguments state what it does.
-    pub fn has_operations(&self) -> bool {
+    pub fn is_own_client_script(&self) -> bool {
         !self.operations.is_empty()
     }
 
@@ -138,15 +142,16 @@ impl Request {
     /// calls.
     fn note_operations(&mut self, keys: &[&[u8]], values: &[&[u8]]) {
         let count = values.last().and_then(|last| usize::try_from(number::parse_integer(last)?).ok());
-        let is_batch = |&count: &usize| {
+        let is_batch_size = |&count: &usize| {
             (2..=keys.len()).contains(&count)
                 && (values.len() - 1).is_multiple_of(count)
                 && parse_operation(&values[(values.len() - 1) / count..]).is_some()
         };
-        let count = count.filter(is_batch).unwrap_or(1);
+        let count = count.filter(is_batch_size).unwrap_or(1);
         let calls = keys.chunks(keys.len() / count).zip(values.chunks(values.len() / count));
         for (keys, values) in calls {
             let Some((intent, owners)) = parse_operation(values) else { continue };
+            // Each owner has an equal share of the keys, and the first key of each share is the lock.
             for (key, &owner) in keys.iter().step_by((keys.len() / owners.len()).max(1)).zip(owners) {
                 if layout::client_of_owner(owner).is_some() && self.operations.len() < MAX_VALUES {
                     self.operations.push(Operation {

@@ -35,20 +35,22 @@ pub(super) struct Scripts {
     has_seen_release: bool,
     /// The string locks that have been released by a request with the holder among its arguments. Names that
     /// differ only in ids count as one.
-    pub released_by_name: Families,
+    pub released_with_token: Families,
 }
 
 impl Scripts {
+    /// Returns a script's id, given either its text (from `EVAL`) or its SHA-1 digest in hex (from
+    /// `EVALSHA`).
     pub fn identify(&mut self, text_or_digest: &[u8]) -> ScriptId {
         if self.ids.len() > MAX_SCRIPTS {
             *self = Scripts::default();
         }
         *self.ids.entry(hash_of(text_or_digest)).or_insert_with(|| {
             let as_digest = str::from_utf8(text_or_digest).ok().filter(|digest| digest.len() == 40);
-            let given = as_digest.and_then(|digest| u64::from_str_radix(digest.get(..16)?, 16).ok());
-            let computed =
+            let from_digest = as_digest.and_then(|digest| u64::from_str_radix(digest.get(..16)?, 16).ok());
+            let from_text =
                 || Sha1::digest(text_or_digest)[..8].iter().fold(0, |id, &byte| id << 8 | u64::from(byte));
-            ScriptId(given.unwrap_or_else(computed))
+            ScriptId(from_digest.unwrap_or_else(from_text))
         })
     }
 
@@ -56,7 +58,7 @@ impl Scripts {
     /// acquire.
     pub fn learn(&mut self, request: &Request, intent: Intent, owner: &[u8]) {
         self.has_seen_release |= intent == Intent::Release;
-        let Some(script) = request.script.filter(|_| !request.has_operations()) else { return };
+        let Some(script) = request.script.filter(|_| !request.is_own_client_script()) else { return };
         let is_new =
             self.purposes.get(&script).is_none_or(|it| intent == Intent::Acquire && it.intent != intent);
         if is_new && let Some(owner_index) = request.values().position(|value| value == owner) {

@@ -26,7 +26,8 @@ pub(super) fn abridged(name: &[u8]) -> Cow<'_, [u8]> {
 
 fn replace_middle(name: &[u8]) -> Vec<u8> {
     // A cut moves back by up to three bytes, to the start of a UTF-8 character.
-    let cut = |at: usize| (at - 3..=at).rfind(|&at| name[at] & 0xc0 != 0x80).unwrap_or(at);
+    let is_continuation_byte = |byte: u8| byte & 0xc0 == 0x80;
+    let cut = |at: usize| (at - 3..=at).rfind(|&at| !is_continuation_byte(name[at])).unwrap_or(at);
     let middle = format!("…{:016x}…", hash_of(name));
     [&name[..cut(END_BYTES)], middle.as_bytes(), &name[cut(name.len() - END_BYTES)..]].concat()
 }

@@ -2,8 +2,8 @@
 //!
 //! - A *queued* waiter has called `LOCK.ACQUIRE`, and waits in the server's own queue.
 //! - A *sleeper* waits for a message on the lock's channel, as Redisson does. It is refused, subscribes on
-//!   another connection, is refused again and then sends nothing. Its subscription is matched to the latest
-//!   refusal, and then covers every thread of that process.
+//!   another connection, is refused again and then sends nothing. A subscription does not say which owner it
+//!   is for, so it is matched to the latest refusal. It then counts for every thread of that owner's process.
 //! - A *poller* has been refused at least twice, and is still retrying.
 
 use std::sync::Arc;
@@ -35,8 +35,8 @@ pub(crate) const RETRY_AFTER_SUBSCRIBE: Duration = Duration::from_millis(500);
 /// than this.
 const MAX_SLEEP_AFTER_RELEASE_MS: u64 = 1500;
 
-/// The limit on pollers, and separately on departed owners. A limit is needed because no poller times out
-/// under a frozen clock.
+/// The limit on pollers, and separately on the owners that are remembered to have given up. A limit is needed
+/// because no poller times out under a frozen clock.
 const MAX_POLLERS: usize = 1024;
 
 struct Waiter {
@@ -69,7 +69,7 @@ pub(super) struct Waiters {
 }
 
 /// The waiters of a contended lock. Pollers and sleepers are keyed by *thread*, which is their owner without
-/// its `:write` suffix, since Redisson also sends that suffix when it asks for a read lock.
+/// its `:write` suffix, since a Redisson thread sends its name both with and without that suffix.
 #[derive(Default)]
 struct Contention {
     /// The owners in the `LOCK.ACQUIRE` queue.
@@ -81,7 +81,7 @@ struct Contention {
     /// For each connection and channel, the key in `groups` that the subscription belongs to.
     subscriptions: HashMap<(SessionId, Blob), Blob>,
     /// The owners that unsubscribed without getting the lock, and have not asked for it since.
-    departed: LinkedHashSet<Blob>,
+    gave_up: LinkedHashSet<Blob>,
     /// Whether a message has reached the sleepers since the lock was last taken.
     woken: bool,
     unannounced_release: Option<UnannouncedRelease>,
@@ -98,9 +98,9 @@ impl Contention {
         self.groups.get_mut(group_key)
     }
 
-    /// Removes a thread from the pollers, the sleepers and the departed owners, and returns its wait.
+    /// Removes a thread from the pollers, the sleepers and the owners that gave up, and returns its wait.
     fn remove(&mut self, thread: &[u8]) -> Option<Waiter> {
-        self.departed.remove(thread);
+        self.gave_up.remove(thread);
         self.pollers.remove(thread).or_else(|| self.group_of(thread)?.sleepers.remove(thread))
     }
 
@@ -134,7 +134,7 @@ impl Waiters {
             && self
                 .contention
                 .as_ref()
-                .is_none_or(|state| state.pollers.is_empty() && state.departed.is_empty())
+                .is_none_or(|state| state.pollers.is_empty() && state.gave_up.is_empty())
     }
 
     /// Whether anyone is queued or subscribed.
@@ -150,8 +150,9 @@ impl Waiters {
         state.queued.contains_key(owner) || is_in(thread) || is_in(process_of(thread))
     }
 
-    pub fn has_departed(&self, owner: &[u8]) -> bool {
-        self.contention.as_ref().is_some_and(|state| state.departed.contains(owner))
+    /// Whether the owner unsubscribed without getting the lock, and has not asked for it since.
+    pub fn has_given_up(&self, owner: &[u8]) -> bool {
+        self.contention.as_ref().is_some_and(|state| state.gave_up.contains(owner))
     }
 
     /// How many owners wait for the lock now.
@@ -194,7 +195,7 @@ impl Waiters {
 
     /// Records that an owner was refused. Returns the refusal, or the event that began the wait if the owner
     /// was refused before.
-    pub fn refuse(&mut self, log: &mut EventLog, actor: Actor) -> LoggedEvent {
+    pub fn note_refusal(&mut self, log: &mut EventLog, actor: Actor) -> LoggedEvent {
         let (state, thread) =
             (self.contention.get_or_insert_default(), Blob::from(without_mode(&actor.owner.name)));
         let (event, waiting_from) = match state.remove(&thread) {
@@ -239,11 +240,12 @@ impl Waiters {
                 .map(|(owner, _)| owner.clone())
         };
         // If there is no refusal to match, the subscriber is tracked under a placeholder name.
-        let unknown = || format!("subscriber {}", client.session.serial).as_bytes().into();
-        let thread = owner.map(Blob::from).or_else(latest_refused).unwrap_or_else(unknown);
+        let placeholder = || format!("subscriber {}", client.session.serial).as_bytes().into();
+        let thread = owner.map(Blob::from).or_else(latest_refused).unwrap_or_else(placeholder);
         let waiter = match state.remove(&thread) {
             Some(waiter) if waiter.waiting_from.is_some() => waiter,
             refused => {
+                // A refused owner is expected to try once more after it subscribes, so it is not waiting yet.
                 let waiting_from =
                     Some(if refused.is_some() { log.now.real + RETRY_AFTER_SUBSCRIBE } else { log.now.real });
                 let anonymous =
@@ -275,9 +277,9 @@ impl Waiters {
         }
         for (thread, waiter) in state.groups.remove(&group_key).unwrap_or_default().sleepers {
             shared.log.record(&self.lock, EventKind::StoppedWaiting, waiter.event.actor);
-            state.departed.insert(thread);
-            if state.departed.len() > MAX_POLLERS {
-                state.departed.pop_front();
+            state.gave_up.insert(thread);
+            if state.gave_up.len() > MAX_POLLERS {
+                state.gave_up.pop_front();
             }
         }
     }

@@ -178,7 +178,7 @@ impl Db<'_> {
         let is_same_holder = holder.is_some() && holder == old.only_holder();
         // Some locks store their deadline as their value. They are renewed or taken over by a `GETSET` of a
         // new deadline.
-        let is_deadline = |holder: Option<&[u8]>| holder.and_then(model::stated_time_ms).is_some();
+        let is_deadline = |holder: Option<&[u8]>| holder.and_then(model::parse_timestamp_ms).is_some();
         let moves_deadline =
             new.class == Class::Candidate && is_deadline(holder) && is_deadline(old.only_holder());
         if (is_same_holder && old.has_ttl()) || moves_deadline {

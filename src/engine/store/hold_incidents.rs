@@ -113,7 +113,7 @@ impl Db<'_> {
             // Some locks store their deadline as their value. Overwriting such a lock after that deadline
             // counts as an expiry.
             let has_deadline_passed = lock_kind == LockKind::String
-                && model::stated_time_ms(owner).is_some_and(|deadline_ms| deadline_ms < at_ms);
+                && model::parse_timestamp_ms(owner).is_some_and(|deadline_ms| deadline_ms < at_ms);
             let is_takeover = kind == IncidentKind::Overwritten && has_deadline_passed;
             let kind = if is_takeover { IncidentKind::Expired } else { kind };
             let has_sender = matches!(kind, IncidentKind::Removed | IncidentKind::Overwritten);

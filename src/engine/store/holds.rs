@@ -62,7 +62,7 @@ impl Db<'_> {
     pub(super) fn ensure_acquisition(&mut self, key: &[u8], position: usize) {
         let entry = self.entry(position);
         let class = entry.class;
-        if (class != Class::Data || (entry.has_ttl() && model::carries_lease(key)))
+        if (class != Class::Data || (entry.has_ttl() && model::is_lease_helper_key(key)))
             && entry.lock_bits.acquisition().is_none()
         {
             let id = self.store.acquisitions.take(class);

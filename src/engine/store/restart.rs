@@ -30,8 +30,9 @@ impl Restart {
     #[inline]
     fn rebase(self, deadline_ms: u64, key: &[u8], entry: &Entry) -> u64 {
         let left_ms = deadline_ms.saturating_sub(self.stopped_ms);
-        let has_grace =
-            self.has_grace_for_all_keys || entry.class() == model::Class::Lock || model::carries_lease(key);
+        let has_grace = self.has_grace_for_all_keys
+            || entry.class() == model::Class::Lock
+            || model::is_lease_helper_key(key);
         let grace_ms = if has_grace { left_ms.min(GRACE_MS) } else { 0 };
         match left_ms.saturating_sub(self.downtime_ms).max(grace_ms) {
             0 => self.started_ms.saturating_sub(1),

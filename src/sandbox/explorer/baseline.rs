@@ -34,13 +34,13 @@ pub(super) struct Baseline {
     pub releases: HashMap<FamilyId, RecordedRelease>,
     /// The mistakes that the first run made.
     findings: HashSet<MistakeId>,
-    /// One lock from each family whose holds were all released. The locks of other families are meant to
-    /// expire.
+    /// The families in which the program released every hold, each with one of its locks as an example. The
+    /// locks of other families are assumed to be meant to expire.
     released: HashMap<FamilyId, KeyName>,
     /// Every operation that the first run sent.
     operations: HashSet<Operation>,
-    /// The clean-up requests, by their operation and the family of the lock that they delete. The value is
-    /// one lock of that family. The family and the lock are `None` for a request such as `FLUSHDB`.
+    /// The clean-up requests, by their operation and the family of the lock that they delete. Each maps to
+    /// one example lock of that family. The family and the lock are `None` for a request such as `FLUSHDB`.
     cleanups: HashMap<(Operation, Option<FamilyId>), Option<KeyName>>,
 }
 
@@ -94,11 +94,11 @@ impl Baseline {
     fn find_released(&mut self, recording: &Recording) {
         let (mut holds, mut abandoned) = (HeldLocks::default(), HashSet::new());
         for recorded in &recording.requests {
-            let is_release =
+            let is_normal_work =
                 recorded.call.as_ref().is_some_and(|call| !self.may_clean_up(&holds, recorded, call));
             for event in recorded.events.iter().filter(|event| self.locks.contains(&event.name)) {
                 holds.note(event.kind, &event.name, || false);
-                if is_release && matches!(event.kind, EventKind::Released | EventKind::Removed) {
+                if is_normal_work && matches!(event.kind, EventKind::Released | EventKind::Removed) {
                     self.released.entry(event.name.family).or_insert_with(|| event.name.clone());
                 } else if ends_hold(event.kind) {
                     abandoned.insert(event.name.family);
@@ -110,8 +110,8 @@ impl Baseline {
         self.released.retain(|family, _| !abandoned.contains(family));
     }
 
-    /// Whether a request looks like a clean-up: it covers all keys, deletes a lock that is free, or deletes a
-    /// lock together with data.
+    /// Whether a request looks like a clean-up: it empties or lists a whole database, deletes a lock that is
+    /// free, or deletes a lock together with data.
     pub fn may_clean_up(&self, holds: &HeldLocks, recorded: &RecordedRequest, call: &Call) -> bool {
         let is_held = |name: &KeyName| holds.state(name) != KeyState::Free;
         let mut locks = call.names().filter(|&name| self.locks.contains(name)).peekable();
@@ -142,12 +142,13 @@ impl Baseline {
                 }
             }
             for event in &recorded.events {
-                holds.note(event.kind, &event.name, || self.releases_all(&event.name));
+                holds.note(event.kind, &event.name, || self.always_releases(&event.name));
             }
         }
         self.cleanups.retain(|id, _| !used_in_normal_work.contains(id));
     }
 
+    /// Whether a request in a trial matches one of the first run's clean-ups.
     pub fn is_cleanup(&self, call: &Call) -> bool {
         let is_named = |lock: &KeyName| call.names().any(|name| self.names.matches(lock, name));
         let mut same_operation =
@@ -156,15 +157,15 @@ impl Baseline {
     }
 
     /// Whether the program released every lock in the family of `lock`.
-    pub fn releases_all(&self, lock: &KeyName) -> bool {
+    pub fn always_releases(&self, lock: &KeyName) -> bool {
         self.released.contains_key(&lock.family)
     }
 
-    /// As [`releases_all`](Self::releases_all), but a name that the first run never used also matches if it
-    /// differs from a released lock in one part. That guess is safe only before a trial's fault, since the
-    /// code that handles the fault may use new keys.
-    pub fn releases_all_like(&self, lock: &KeyName) -> bool {
-        self.releases_all(lock)
+    /// As [`always_releases`](Self::always_releases), but a name that the first run never used also matches
+    /// if it differs from a released lock in one part. That guess is safe only before a trial's fault, since
+    /// the code that handles the fault may use new keys.
+    pub fn always_releases_similar(&self, lock: &KeyName) -> bool {
+        self.always_releases(lock)
             || (!self.names.is_known(lock) && self.released.values().any(|it| self.names.matches(it, lock)))
     }
 
@@ -176,8 +177,8 @@ impl Baseline {
     /// Whether the `live` step of a trial is the same place in the program as the `recorded` step of the
     /// first run.
     pub fn matches(&self, recorded: &Step, live: &Step) -> bool {
-        // A script that the first run never sent is assumed to be the recorded script with a new token in its
-        // text.
+        // Some programs put a random token in a script's text. So a script that the first run never sent is
+        // assumed to be the recorded script with a new token.
         let is_same_operation = match (recorded.operation, live.operation) {
             (Operation::Script { .. }, new @ Operation::Script { .. }) if !self.operations.contains(&new) => {
                 true

@@ -12,11 +12,11 @@ use crate::engine::commands::flag::BLOCKING;
 use crate::engine::commands::{Command, Keys, row};
 use crate::resp::{Args, Error, Outcome, Reply};
 use crate::sandbox::Task;
-use crate::sandbox::commands::{SANDBOX, delegate};
+use crate::sandbox::commands::{SANDBOX_FLAGS, reply_after_task};
 use crate::sandbox::fields::{self, Field};
 
 pub(in crate::sandbox) const COMMANDS: &[Command] =
-    &[row("sandbox.explore", -1, SANDBOX | BLOCKING, Keys::None, explore)];
+    &[row("sandbox.explore", -1, SANDBOX_FLAGS | BLOCKING, Keys::None, explore)];
 
 const SYNTAX: Error = Error::new(
     "ERR syntax error; the form is SANDBOX.EXPLORE RECORD [TRIALS n] [WAIT ms] | FINISH | ABORT | TRIALS | BEGIN id | REPORT | END",
@@ -31,7 +31,7 @@ fn explore(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
             // This fails at once if no exploration is in progress.
             with_runs(engine, |_, _| Ok(()))?;
             let ending = if args.is(1, "finish") { Ending::Finished } else { Ending::Aborted };
-            return delegate(engine, |reply| Task::ConcludeRun { ending, reply });
+            return reply_after_task(engine, |reply| Task::ConcludeRun { ending, reply });
         }
         2 if args.is(1, "trials") => {
             let trials = with_runs(engine, |runs, _| runs.trials())?;

@@ -15,8 +15,8 @@ use super::running_trial::{RunningTrial, TrialFault};
 use crate::engine::Engine;
 use crate::tracker::{EventKind, Finding, FindingKind, RELEASE_ON_EVERY_PATH, Severity, Tracker};
 
-/// Returns the trial's findings. Locks that are still held are reported only if the program
-/// `had_chance_to_release` them.
+/// Returns the trial's findings. Locks that are still held are reported only if `had_chance_to_release` is
+/// true.
 pub(super) fn findings(
     engine: &mut Engine,
     trial: &RunningTrial,
@@ -67,7 +67,8 @@ impl FindingFilter<'_> {
             }
             FindingKind::NoTtl => Some(format!("you held {key:?} with no lease")),
             FindingKind::StillHeld if is_rivals_hold || !self.is_usually_released(&lock) => None,
-            // The program may have no connection left to release its other locks on.
+            // A lost reply closes the connection, so the program may have no way to release its locks. The
+            // only mistake that can be proven is a resent acquire that counted twice.
             FindingKind::StillHeld if self.trial.planned.kind == TrialKind::Unanswered => self
                 .is_counted_twice(&lock)
                 .then(|| format!("you sent it again, it counted twice, and {key:?} stayed held")),
@@ -80,11 +81,12 @@ impl FindingFilter<'_> {
         }
     }
 
+    /// Whether the program releases this lock when nothing goes wrong, instead of letting it expire.
     fn is_usually_released(&self, lock: &KeyName) -> bool {
         let (baseline, fault) = (&self.trial.baseline, self.fault);
-        baseline.releases_all(lock)
+        baseline.always_releases(lock)
             || fault.held.contains(lock)
-            || (*lock == fault.lock && baseline.releases_all(&self.trial.planned.step.key))
+            || (*lock == fault.lock && baseline.always_releases(&self.trial.planned.step.key))
     }
 
     /// Whether the fault has left the program unable to know if it holds this lock.
@@ -113,7 +115,7 @@ impl FindingFilter<'_> {
     /// it.
     fn is_counted_twice(&self, lock: &KeyName) -> bool {
         let RunningTrial { planned, baseline, acquisition_count, .. } = self.trial;
-        let is_old_redisson = planned.layout.is_redisson_lock() && self.fault.has_script_text;
+        let is_old_redisson = planned.layout.is_redisson_lock() && self.fault.was_sent_with_eval;
         let has_extra_entry = baseline
             .acquisition_counts
             .get(&planned.step.key.family)
@@ -124,16 +126,20 @@ impl FindingFilter<'_> {
     /// Turns a hint about a lease that ran out after the program's last request into a `still-held` finding.
     /// The program left that lock held, and the run merely lasted longer than the lease.
     fn expiry_as_still_held(&self, finding: Finding) -> Finding {
-        let is_last = finding.events.last().is_some_and(|event| {
-            event.kind == EventKind::Expired && event.serial >= self.trial.active_serial
+        let expired_after_last_request = finding.events.last().is_some_and(|event| {
+            event.kind == EventKind::Expired && event.serial >= self.trial.first_serial_after_activity
         });
         match finding.kind {
-            FindingKind::ExpiredWhileHeld if is_last && finding.severity == Severity::Hint => Finding {
-                kind: FindingKind::StillHeld,
-                severity: Severity::Finding,
-                remedy: RELEASE_ON_EVERY_PATH,
-                ..finding
-            },
+            FindingKind::ExpiredWhileHeld
+                if expired_after_last_request && finding.severity == Severity::Hint =>
+            {
+                Finding {
+                    kind: FindingKind::StillHeld,
+                    severity: Severity::Finding,
+                    remedy: RELEASE_ON_EVERY_PATH,
+                    ..finding
+                }
+            }
             _ => finding,
         }
     }

@@ -140,11 +140,12 @@ pub(crate) fn with_state<T>(
     Some(result)
 }
 
-/// Lets the rival take the lock, or frees the lock for the program, if it is time to.
+/// Adds or removes the current trial's *obstacle*, which is whatever keeps the program from getting its lock,
+/// if it is time to. The rival then takes the lock, or the lock is freed for the program.
 pub(crate) fn update_obstacle(engine: &mut Engine) {
     with_state(engine, |state, engine| {
         if let Run::Trial(trial) = &mut state.runs.current
-            && trial.is_due(engine.now().real)
+            && trial.is_obstacle_update_due(engine.now().real)
         {
             trial.update_obstacle(engine);
         }
@@ -165,7 +166,7 @@ impl ExplorerState {
 
 impl SandboxHooks {
     /// Decides what the exploration does with a request. `None` leaves the decision to the injected faults.
-    pub(super) fn explore(&mut self, engine: &Engine, request: Request) -> Option<Verdict> {
+    pub(super) fn intercept_for_exploration(&mut self, engine: &Engine, request: Request) -> Option<Verdict> {
         let state = self.explorer.as_mut()?;
         state.next_serial = tracker(engine).next_serial();
         let call = Call::of(engine, request)?;
@@ -178,7 +179,7 @@ impl SandboxHooks {
             if verdict.is_some() {
                 let _server_stopping = self.tasks.send(Task::UpdateObstacle { after: wait });
             }
-            if trial.is_due(engine.now().real) {
+            if trial.is_obstacle_update_due(engine.now().real) {
                 return Some(Verdict::CallFirst(update_obstacle));
             }
         }
@@ -208,8 +209,8 @@ impl SandboxHooks {
                             connection.is_some_and(|it| it.is_blocked()),
                             &events,
                         );
-                        if trial.is_due(engine.now().real) {
-                            self.start(Task::UpdateObstacle { after: Duration::ZERO });
+                        if trial.is_obstacle_update_due(engine.now().real) {
+                            self.start_task(Task::UpdateObstacle { after: Duration::ZERO });
                         }
                     }
                     Run::Over => {}

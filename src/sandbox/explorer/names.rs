@@ -49,7 +49,7 @@ impl KeyName {
 
     /// Returns the word that stands for this key in a trial's id: the first part that is neither an id nor
     /// `lock`. The last of several parts is skipped, since it may be an id of letters alone.
-    pub fn word(&self) -> String {
+    pub fn word_for_trial_id(&self) -> String {
         let parts: Vec<_> = self.text.split(|it: char| !it.is_ascii_alphanumeric()).collect();
         let is_word = |part: &&&str| {
             part.bytes().all(|byte| byte.is_ascii_alphabetic())
@@ -87,14 +87,16 @@ impl RecordedNames {
         self.wider_families.contains_key(&name.family)
     }
 
-    /// Returns an id that is equal for recorded names which can share one set of trials.
+    /// Returns an id that is equal for recorded names which can share one set of trials. It is the name's
+    /// family, or a wider family if that covers more than [`MAX_SIBLINGS`] families.
     pub fn group(&self, name: &KeyName) -> FamilyId {
         let mut wider = self.wider_families.get(&name.family).into_iter().flatten();
         *wider.find(|&family| self.siblings[family] > MAX_SIBLINGS).unwrap_or(&name.family)
     }
 
-    /// Whether the `live` key of a trial corresponds to the `recorded` key of the first run. Before its
-    /// fault, a trial does what the first run did, so a name that is new must have a random part.
+    /// Whether the `live` key of a trial corresponds to the `recorded` key of the first run. Until its fault
+    /// is injected, a trial does what the first run did. So a name that the first run never used must have a
+    /// random part, and matches a recorded name that differs only in one part.
     pub fn matches(&self, recorded: &KeyName, live: &KeyName) -> bool {
         let differs_in_one_part = || {
             let wider = recorded.wider_families();

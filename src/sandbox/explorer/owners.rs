@@ -19,7 +19,7 @@ fn words(value: &[u8]) -> impl Iterator<Item = Range<usize>> {
 /// and the names of JSON fields are never changed.
 pub(super) fn different_owner(owner: &[u8]) -> Vec<u8> {
     let can_change = |word: &Range<usize>| {
-        !owner[word.end..].starts_with(b"\":") && model::stated_time_ms(&owner[word.clone()]).is_none()
+        !owner[word.end..].starts_with(b"\":") && model::parse_timestamp_ms(&owner[word.clone()]).is_none()
     };
     let mut other = owner.to_vec();
     match words(owner).filter(can_change).max_by_key(Range::len) {
@@ -39,7 +39,7 @@ pub(super) fn different_owner(owner: &[u8]) -> Vec<u8> {
 pub(super) fn shift_times(value: &[u8], by_ms: i64) -> Vec<u8> {
     let mut moved = value.to_vec();
     for word in words(value) {
-        let Some(time_ms) = model::stated_time_ms(&value[word.clone()]) else { continue };
+        let Some(time_ms) = model::parse_timestamp_ms(&value[word.clone()]) else { continue };
         // A time in seconds has the first digits of the same time in milliseconds.
         if let Some(digits) = (time_ms + by_ms).to_string().as_bytes().get(..word.len()) {
             moved[word].copy_from_slice(digits);

@@ -52,8 +52,8 @@ impl PlannedTrial {
     }
 }
 
-/// Returns the lock that a trial tests. For a `Failing` trial, that is the lock held around the failing
-/// request.
+/// Returns the lock that a trial tests. For a `Failing` trial, that is the lock which the program holds while
+/// its request fails.
 fn lock_of(kind: TrialKind, step: &Step) -> &KeyName {
     step.outer.as_ref().filter(|_| kind == TrialKind::Failing).unwrap_or(&step.key)
 }
@@ -106,8 +106,8 @@ struct LockState {
     has_lease: bool,
     /// The label of the last request on the lock.
     last_request: String,
-    /// The step and the label of the first read since the lock was last held or deleted. A program that
-    /// checks a lock before taking it gets a trial at that check.
+    /// The first request that read the free lock since it was last held or deleted, as its step and its name.
+    /// A program that checks a lock before taking it gets a trial at that check.
     first_read: Option<(Step, String)>,
 }
 
@@ -126,10 +126,11 @@ struct Planner<'a> {
     holds: HeldLocks,
     locks: HashMap<KeyName, LockState>,
     trials: Vec<PlannedTrial>,
+    /// The combinations that already have a trial.
     planned: HashSet<(TrialKind, StepClass)>,
     /// How many trials of each kind each group of locks has.
     repeats: HashMap<(TrialKind, FamilyId), usize>,
-    /// How many trials have each base id, so that duplicates can be numbered.
+    /// How often each trial id has been used, so that the second use can get the suffix `-2`, and so on.
     ids: HashMap<String, usize>,
 }
 
@@ -162,7 +163,7 @@ impl Planner<'_> {
             }
         }
         for event in &recorded.events {
-            self.holds.note(event.kind, &event.name, || baseline.releases_all(&event.name));
+            self.holds.note(event.kind, &event.name, || baseline.always_releases(&event.name));
             if matches!(event.kind, EventKind::Acquired | EventKind::Renewed) {
                 self.locks.entry(event.name.clone()).or_default().has_lease = event.has_lease;
             }
@@ -249,7 +250,7 @@ impl Planner<'_> {
             TrialKind::Unanswered => "unanswered",
         };
         let request = label.split(' ').next().unwrap_or_default().trim_start_matches("LOCK.").to_lowercase();
-        let id = format!("{kind}-{}-{request}", lock.word()).trim_end_matches('-').to_owned();
+        let id = format!("{kind}-{}-{request}", lock.word_for_trial_id()).trim_end_matches('-').to_owned();
         let count = self.ids.entry(id.clone()).or_default();
         *count += 1;
         if *count == 1 { id } else { format!("{id}-{count}") }

@@ -91,7 +91,8 @@ impl Recording {
         if !recorded.has_event(EventKind::Released) {
             recorded.wake_ups = Vec::new();
         }
-        // The script with which leasehold's own client forces a release calls no delete if the lock is free.
+        // A forced release by leasehold's own client counts as a delete, although its script calls `DEL` only
+        // if the lock is held.
         recorded.deletes |= matches!(operation, Some(Operation::Script { verb: Some("force"), .. }));
         self.requests.push(recorded);
     }

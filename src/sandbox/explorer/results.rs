@@ -97,7 +97,7 @@ impl fmt::Display for FindingGroup<'_> {
         let place = finding.key.as_ref().map(|key| format!(" on {key:?}")).unwrap_or_default();
         writeln!(f, "{}{place}: {story}.", finding.kind.name())?;
         writeln!(f, "  Detail: {}\n  Fix:    {}", finding.text, finding.remedy)?;
-        write!(f, "  Trials: {}", ids(self.trials.iter().copied()))
+        write!(f, "  Trials: {}", list_ids(self.trials.iter().copied()))
     }
 }
 
@@ -143,13 +143,16 @@ impl Exploration {
         let trials = || self.results.iter().filter(|result| result.trial.id != Trial::FIRST_RUN);
         let with_outcome = |outcome| trials().filter(move |it| it.outcome == outcome).map(|it| &it.trial);
         let lists = [
-            ("Not reached, since the program went another way", ids(with_outcome(TrialOutcome::NotReached))),
-            ("Timed out, with no finding until then", ids(with_outcome(TrialOutcome::TimedOut))),
+            (
+                "Not reached, since the program went another way",
+                list_ids(with_outcome(TrialOutcome::NotReached)),
+            ),
+            ("Timed out, with no finding until then", list_ids(with_outcome(TrialOutcome::TimedOut))),
             (
                 "Never turned away, since the program waited for longer than the rival stays",
-                ids(trials().filter(|it| it.outwaited_rival).map(|it| &it.trial)),
+                list_ids(trials().filter(|it| it.outwaited_rival).map(|it| &it.trial)),
             ),
-            ("Left out, since the budget of trials was spent", ids(self.left_out.iter())),
+            ("Left out, since the budget of trials was spent", list_ids(self.left_out.iter())),
         ];
         let lists = lists.iter().filter(|(_, ids)| !ids.is_empty());
         let mut lines: Vec<_> = lists.map(|(heading, ids)| format!("{heading}: {ids}")).collect();
@@ -187,7 +190,7 @@ fn count_with_noun(count: usize, noun: &str) -> String {
 }
 
 /// Lists the trials' ids for a message, and shortens a long list.
-pub(super) fn ids<'a>(mut trials: impl Iterator<Item = &'a Trial>) -> String {
+pub(super) fn list_ids<'a>(mut trials: impl Iterator<Item = &'a Trial>) -> String {
     const MAX_LISTED: usize = 12;
     let listed = trials.by_ref().take(MAX_LISTED).map(|trial| &*trial.id).collect::<Vec<_>>().join(", ");
     match trials.count() {
@@ -210,7 +213,7 @@ pub enum ExploreError {
         candidate: Option<String>,
     },
     /// No trial has this id.
-    #[error("no trial is named {id:?}; the trials are {}", ids(.known.iter()))]
+    #[error("no trial is named {id:?}; the trials are {}", list_ids(.known.iter()))]
     UnknownTrial {
         /// The id that was asked for.
         id: String,

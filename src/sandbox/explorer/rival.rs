@@ -75,17 +75,17 @@ impl Layout {
 #[derive(Clone)]
 pub(super) struct WakeUp {
     words: CommandWords,
-    is_push: bool,
+    is_list_push: bool,
 }
 
 impl WakeUp {
     /// Adds the command to `wake_ups` if it may wake waiters. Redisson's channels are skipped, because
     /// [`sandbox::wake_waiters`] handles them.
     pub fn add(wake_ups: &mut Vec<WakeUp>, command: &Command, args: Args) {
-        let is_push = matches!(command.name, "lpush" | "rpush");
+        let is_list_push = matches!(command.name, "lpush" | "rpush");
         let is_message = command.role == Role::Publishes && layout::parse_channel(args[1]).is_none();
-        if (is_push || is_message) && wake_ups.len() < MAX_WAKE_UPS {
-            wake_ups.push(WakeUp { words: args.iter().map(|word| word.to_vec()).collect(), is_push });
+        if (is_list_push || is_message) && wake_ups.len() < MAX_WAKE_UPS {
+            wake_ups.push(WakeUp { words: args.iter().map(|word| word.to_vec()).collect(), is_list_push });
         }
     }
 
@@ -93,9 +93,11 @@ impl WakeUp {
     /// another id.
     pub fn for_lock(&self, recorded: &[u8], live: &[u8]) -> WakeUp {
         let common_length = recorded.iter().zip(live).take_while(|(one, other)| one == other).count();
+        // The id is taken to start after the last separator in the prefix that the two names share.
         let id_at =
             recorded[..common_length].iter().rposition(u8::is_ascii_punctuation).map_or(0, |at| at + 1);
         let words = self.words.iter().map(|word| replace_last(word, &recorded[id_at..], &live[id_at..]));
+        // The first word is the command's name, which stays as it is.
         WakeUp { words: self.words[..1].iter().cloned().chain(words.skip(1)).collect(), ..*self }
     }
 }
@@ -111,6 +113,7 @@ fn replace_last(text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
 pub(super) struct Rival {
     key: DbKey,
     owner: Vec<u8>,
+    /// The command with which the rival releases the lock.
     release: CommandWords,
 }
 
@@ -162,9 +165,10 @@ impl Rival {
 /// Tells the waiters that a lock is free, as a release by the program would.
 pub(super) fn wake(engine: &mut Engine, key: &DbKey, wake_ups: &[WakeUp]) {
     sandbox::wake_waiters(engine, key);
-    // A list push is sent only if some client is blocked. Otherwise it would stay behind as data.
+    // A list push is sent only if some client is blocked. Otherwise the pushed element would stay in the
+    // list.
     let is_anyone_blocked = engine.open_sessions().any(|session| session.is_blocked());
-    let to_send = wake_ups.iter().filter(|wake_up| is_anyone_blocked || !wake_up.is_push);
+    let to_send = wake_ups.iter().filter(|wake_up| is_anyone_blocked || !wake_up.is_list_push);
     send(engine, key.db, to_send.map(|wake_up| wake_up.words.clone()));
 }
 

@@ -28,7 +28,8 @@ use crate::tracker::EventKind;
 /// No client library retries this error, so the program has to deal with it.
 const FAILURE: Error = Error::new("ERR leasehold's explorer has made this request fail");
 
-/// The rival's lease outlasts its hold by this much, so that the hold ends with a release and not an expiry.
+/// The rival's lease is this much longer than the time for which it keeps the lock, so that the rival
+/// releases the lock before it expires.
 const LEASE_MARGIN: Duration = Duration::from_secs(1);
 
 pub(super) struct RunningTrial {
@@ -42,9 +43,9 @@ pub(super) struct RunningTrial {
     pub fault: Option<TrialFault>,
     /// The real time of the program's last activity: its last request on a key other than a renewal, or the
     /// end of its last wait.
-    active_at: Moment,
-    /// The serial number of the tracker's next event at `active_at`.
-    pub active_serial: u64,
+    last_active_at: Moment,
+    /// The serial number of the tracker's next event at `last_active_at`.
+    pub first_serial_after_activity: u64,
 }
 
 /// A fault that has been injected: the request that it hit, and what the program has done since.
@@ -57,11 +58,12 @@ pub(super) struct TrialFault {
     pub keys: Vec<KeyName>,
     /// The locks that the program held at the fault and was going to release, oldest first.
     pub held: Vec<KeyName>,
-    /// Whether the request was `EVAL`, with the script's text.
-    pub has_script_text: bool,
+    /// Whether the request was `EVAL`, as opposed to `EVALSHA` or a plain command.
+    pub was_sent_with_eval: bool,
     /// Whether the program has undone a re-entry of the lock since the fault.
     pub has_exited: bool,
-    /// The label of the first request that deleted, overwrote or renewed the rival's lock.
+    /// The name, as shown in a trial's description, of the first request that deleted, overwrote or renewed
+    /// the rival's lock.
     pub offending_request: Option<String>,
     obstacle: Obstacle,
     /// How often the program has sent each operation to the lock while the obstacle was there.
@@ -85,15 +87,15 @@ enum Obstacle {
 
 impl RunningTrial {
     pub fn new(engine: &Engine, planned: Arc<PlannedTrial>, baseline: Arc<Baseline>) -> RunningTrial {
-        let (holds, active_at) = (HeldLocks::default(), engine.now().real);
+        let (holds, last_active_at) = (HeldLocks::default(), engine.now().real);
         RunningTrial {
             planned,
             baseline,
             holds,
             acquisition_count: 0,
             fault: None,
-            active_at,
-            active_serial: 0,
+            last_active_at,
+            first_serial_after_activity: 0,
         }
     }
 
@@ -119,7 +121,7 @@ impl RunningTrial {
             key,
             lock,
             keys: call.names().cloned().collect(),
-            has_script_text: call.command.name == "eval",
+            was_sent_with_eval: call.command.name == "eval",
             has_exited: false,
             offending_request: None,
             obstacle,
@@ -141,14 +143,15 @@ impl RunningTrial {
     ) {
         let (baseline, planned) = (&self.baseline, &self.planned);
         for ObservedEvent { kind, name, .. } in events {
-            self.holds.note(*kind, name, || baseline.releases_all_like(name));
+            self.holds.note(*kind, name, || baseline.always_releases_similar(name));
             let is_acquisition = matches!(kind, EventKind::Acquired | EventKind::Reentered);
             self.acquisition_count +=
                 usize::from(is_acquisition && baseline.names.matches(&planned.step.key, name));
         }
         let is_renewal = !events.is_empty() && events.iter().all(|event| event.kind == EventKind::Renewed);
         if call.is_some_and(|it| !it.keys.is_empty() || it.command.replies_with_pushes()) && !is_renewal {
-            (self.active_at, self.active_serial) = (engine.now().real, super::tracker(engine).next_serial());
+            (self.last_active_at, self.first_serial_after_activity) =
+                (engine.now().real, super::tracker(engine).next_serial());
         }
         let Some(fault) = &mut self.fault else { return };
         if let Some(call) = call {
@@ -172,18 +175,20 @@ impl RunningTrial {
     }
 
     /// Whether it is time to add or remove the obstacle.
-    pub fn is_due(&self, now: Moment) -> bool {
+    pub fn is_obstacle_update_due(&self, now: Moment) -> bool {
         let Some(fault) = &self.fault else { return false };
         let is_late = now >= fault.ends_at;
         match fault.obstacle {
             Obstacle::None => false,
             Obstacle::RivalPending => true,
+            // In a `Busy` trial the rival stays until the time limit, even if the program waits.
             Obstacle::Rival(_) => is_late || (fault.has_waited && self.planned.kind != TrialKind::Busy),
             Obstacle::UnconfirmedHold => fault.has_waited || (is_late && !fault.tries.is_empty()),
         }
     }
 
-    /// Adds or removes the obstacle. Call this when [`is_due`](Self::is_due) returns true.
+    /// Adds or removes the obstacle. Call this when [`is_obstacle_update_due`](Self::is_obstacle_update_due)
+    /// returns true.
     pub fn update_obstacle(&mut self, engine: &mut Engine) {
         match self.fault.as_ref().map(|fault| &fault.obstacle) {
             Some(Obstacle::RivalPending) => self.add_rival(engine),
@@ -196,7 +201,7 @@ impl RunningTrial {
     fn free_lock(&mut self, engine: &mut Engine) {
         let Some(fault) = &mut self.fault else { return };
         if !fault.tries.is_empty() {
-            self.active_at = engine.now().real;
+            self.last_active_at = engine.now().real;
         }
         if matches!(fault.obstacle, Obstacle::UnconfirmedHold) {
             let key = &fault.key;
@@ -209,8 +214,8 @@ impl RunningTrial {
     fn add_rival(&mut self, engine: &mut Engine) {
         let Some(fault) = &mut self.fault else { return };
         let (key, now) = (&fault.key, engine.now().real);
-        // The first run showed that this key is a lock. The store is told so, because a run that fails early
-        // may never show it.
+        // The first run showed that this key is a lock. The store is told so now, because this run may fail
+        // before it gives the same evidence.
         engine.store_mut().classifier.families.insert(&key.key);
         if self.planned.kind == TrialKind::Overtaken {
             sandbox::expire(engine, key.db, &key.key);
@@ -232,9 +237,10 @@ impl RunningTrial {
         self.fault.as_ref().is_some_and(|fault| fault.has_waited)
     }
 
-    /// Whether the program was still waiting when the rival of a `Busy` trial reached its time limit.
+    /// Whether the program was still waiting when the rival reached its time limit. This applies only to a
+    /// `Busy` trial, in which the rival keeps the lock until then.
     pub fn has_outwaited_rival(&self) -> bool {
-        let is_late = |fault: &TrialFault| fault.has_waited && self.active_at > fault.ends_at;
+        let is_late = |fault: &TrialFault| fault.has_waited && self.last_active_at > fault.ends_at;
         self.planned.kind == TrialKind::Busy && self.fault.as_ref().is_some_and(is_late)
     }
 
@@ -242,7 +248,11 @@ impl RunningTrial {
     /// not count.
     pub fn idle_time(&self, now: Moment) -> Duration {
         let is_unobstructed = |it: &TrialFault| matches!(it.obstacle, Obstacle::None) || it.tries.is_empty();
-        if self.fault.as_ref().is_some_and(is_unobstructed) { now - self.active_at } else { Duration::ZERO }
+        if self.fault.as_ref().is_some_and(is_unobstructed) {
+            now - self.last_active_at
+        } else {
+            Duration::ZERO
+        }
     }
 }
 

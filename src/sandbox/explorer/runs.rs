@@ -42,14 +42,16 @@ pub(crate) struct Runs {
     pub(super) current: Run,
     /// The real time at which the first run began.
     started_at: Moment,
-    /// The first run's findings so far. A finding that the program has read is one that it expects.
+    /// The first run's findings so far. If the program has itself read a finding, as with `SANDBOX.FINDINGS`,
+    /// that finding counts as expected.
     first_findings: Vec<FindingStatus>,
     baseline: Arc<Baseline>,
     plan: Vec<Arc<PlannedTrial>>,
     /// Whether the first run sent more requests than could be recorded.
     is_recording_truncated: bool,
     results: Vec<TrialResult>,
-    /// The history of the last run, with only the findings of its result.
+    /// The history of the last run for the timeline page, with only the findings that were the program's own
+    /// mistakes.
     last_record: Option<Record>,
 }
 

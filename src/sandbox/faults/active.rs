@@ -36,6 +36,7 @@ impl MatchTarget {
 struct InjectedFault {
     id: u64,
     fault: Fault,
+    /// The command that the fault's `COMMAND` filter names.
     command: Option<&'static Command>,
     matches: u64,
 }
@@ -53,6 +54,7 @@ impl InjectedFault {
     /// Counts `target` if it passes the fault's filters. Returns whether the fault acts on it.
     fn acts_on(&mut self, target: &MatchTarget) -> bool {
         let Fault { key, client, .. } = &self.fault;
+        // A subcommand is named like `client|setname`, and also matches a filter for `client`.
         let parent = target.command.split('|').next();
         let matches = !self.is_exhausted()
             && self.command.is_none_or(|it| it.name == target.command || Some(it.name) == parent)
@@ -111,6 +113,8 @@ impl Faults {
 
     /// Decides what the faults do to a request that is about to run.
     pub fn intercept(&mut self, Request { session, command, args }: Request) -> Verdict {
+        // A request that comes back from a delay is tried only against the faults after the one that delayed
+        // it.
         let last_tried_id = self.delayed.remove(&session.id).unwrap_or(0);
         if self.active.is_empty() {
             return Verdict::Run;
@@ -120,9 +124,9 @@ impl Faults {
             request.command = command.name;
             request.keys.extend(command.keys(args).map(Blob::from));
             // Every argument of a subscription command is a channel. For a publish, only the first is.
-            let channels =
+            let channel_count =
                 if command.replies_with_pushes() { args.len() } else { command.has(flag::PUBSUB).into() };
-            args.rest(1).take(channels).for_each(|channel| request.add_channel(channel));
+            args.rest(1).take(channel_count).for_each(|channel| request.add_channel(channel));
         }
         for entry in self.active.iter_mut().filter(|entry| entry.id > last_tried_id) {
             let verdict = match &entry.fault.action {
@@ -155,8 +159,8 @@ impl Faults {
         }
         let mut target = MatchTarget { command: self.request.command, ..MatchTarget::default() };
         let actions: &[Action] = match message {
-            // A release is published on both a plain and a shard channel. The message with no subscribers
-            // must not use up a fault.
+            // The server announces a lock's release on both a plain and a shard channel. The copy that has no
+            // subscribers must not count towards a fault's `TIMES`.
             Message::Published { subscribers: 0, .. } if !is_from_publish => return false,
             Message::Published { channel, .. } => {
                 target.client = self.request.client.clone();

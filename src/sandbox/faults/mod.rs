@@ -11,7 +11,7 @@ use crate::engine::commands::{Command, flag};
 use crate::engine::{Engine, glob};
 use crate::resp::{Args, Error, Outcome, number};
 
-const FORM: &str = "SANDBOX.FAULT ADD (ERROR text | DELAY ms | DISCONNECT | DROP-REPLY | DROP-PUBLISH | \
+const USAGE: &str = "SANDBOX.FAULT ADD (ERROR text | DELAY ms | DISCONNECT | DROP-REPLY | DROP-PUBLISH | \
     DROP-SCRIPT-PUBLISH | DROP-NOTIFY) [COMMAND name] [KEY glob] [CLIENT name] [SKIP n] [TIMES n]";
 
 /// A failure to simulate, for [`Sandbox::inject`](crate::Sandbox::inject).
@@ -125,32 +125,33 @@ impl Fault {
     /// Parses the arguments that follow `SANDBOX.FAULT ADD`.
     pub(super) fn parse(args: Args) -> Outcome<Fault> {
         let text = |at: usize| args.get(at).map(|word| String::from_utf8_lossy(word).into_owned());
-        let value =
-            |at: usize| text(at + 1).ok_or_else(|| misuse(format!("{} needs a value", quoted(args[at]))));
+        let value = |at: usize| {
+            text(at + 1).ok_or_else(|| usage_error(format!("{} needs a value", quoted(args[at]))))
+        };
         let count = |at: usize| {
             let count = number::parse_integer(value(at)?.as_bytes()).and_then(|it| u64::try_from(it).ok());
-            count.ok_or_else(|| misuse(format!("{} needs a whole number, 0 or more", quoted(args[at]))))
+            count.ok_or_else(|| usage_error(format!("{} needs a whole number, 0 or more", quoted(args[at]))))
         };
         let (action, first_option) = match PLAIN_ACTIONS.into_iter().find(|(name, _)| args.is(0, name)) {
             Some((_, action)) => (action, 1),
             None if args.is(0, "error") => (Action::Error(value(0)?), 2),
             None if args.is(0, "delay") => (Action::Delay { ms: count(0)? }, 2),
-            None if args.is_empty() => return Err(misuse("a fault needs an action".into())),
-            None => return Err(misuse(format!("{} is no kind of fault", quoted(args[0])))),
+            None if args.is_empty() => return Err(usage_error("a fault needs an action".into())),
+            None => return Err(usage_error(format!("{} is no kind of fault", quoted(args[0])))),
         };
         (first_option..args.len()).step_by(2).try_fold(Fault::new(action), |fault, at| match () {
             () if (first_option..at)
                 .step_by(2)
                 .any(|earlier| args[earlier].eq_ignore_ascii_case(args[at])) =>
             {
-                Err(misuse(format!("{} is given twice", quoted(args[at]))))
+                Err(usage_error(format!("{} is given twice", quoted(args[at]))))
             }
             () if args.is(at, "command") => Ok(fault.command(value(at)?)),
             () if args.is(at, "key") => value(at).map(|_| fault.key(args[at + 1])),
             () if args.is(at, "client") => Ok(fault.client(value(at)?)),
             () if args.is(at, "skip") => Ok(fault.skip(count(at)?)),
             () if args.is(at, "times") => Ok(fault.times(count(at)?)),
-            () => Err(misuse(format!(
+            () => Err(usage_error(format!(
                 "{} is no option of a fault (quote a text that has spaces)",
                 quoted(args[at])
             ))),
@@ -208,6 +209,6 @@ fn quoted(word: &[u8]) -> String {
     format!("'{}'", word[..word.len().min(64)].escape_ascii())
 }
 
-pub(super) fn misuse(problem: String) -> Error {
-    format!("ERR {problem}; the form is {FORM}").into()
+pub(super) fn usage_error(problem: String) -> Error {
+    format!("ERR {problem}; the form is {USAGE}").into()
 }

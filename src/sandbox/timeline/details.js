@@ -38,7 +38,7 @@ function itemsAt({ lanes, viewport }, x, y) {
   const lane = lanes.find(({ top, height }) => y >= top && y < top + height);
   if (!lane || x < viewport.left) return { lane, items: [] };
   const row = lane.items.filter((item) => y >= lane.topOf(item) && y < lane.topOf(item) + ROW_HEIGHT[item.type]);
-  const within = (slack) => row.filter((item) => viewport.xOf(item.first) - slack <= x && x <= viewport.xOf(item.last) + slack);
+  const within = (margin) => row.filter((item) => viewport.xOf(item.first) - margin <= x && x <= viewport.xOf(item.last) + margin);
   const exact = within(0.5);
   return { lane, items: exact.length ? exact : within(2 * MIN_WIDTH) };
 }

@@ -17,15 +17,15 @@ class Period {
   /** The smallest distance between two moments on the time scale. */
   finestTime = 1;
 
-  constructor(title, records, nameNodes) {
+  constructor(title, records, showsNodeNumbers) {
     Object.assign(this, { title, records });
     const origin = Math.min(...records.map((record) => record.origin));
-    for (const record of records) this.#read(record, record.origin - origin, nameNodes && `node ${record.node}`);
+    for (const record of records) this.#read(record, record.origin - origin, showsNodeNumbers && `node ${record.node}`);
     this.#placeMoments();
     this.#sortLanes();
   }
 
-  /** Adds one record. `delay` is how much later than the earliest node this record's node started. */
+  /** Adds one record. Its node started `delay` ms after the earliest node. `node` is its label, or false. */
   #read(record, delay, node) {
     const lanes = new Map();
     const laneOf = ({ db, key }) => {

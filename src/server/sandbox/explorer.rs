@@ -63,7 +63,7 @@ impl Sandbox {
             let run =
                 poll_fn(|context| match catch_unwind(AssertUnwindSafe(|| run.as_mut().poll(context))) {
                     Ok(Poll::Pending) => Poll::Pending,
-                    _ended => Poll::Ready(()),
+                    _returned_or_panicked => Poll::Ready(()),
                 });
             tokio::select! {
                 biased;
@@ -119,7 +119,7 @@ impl Explorer {
 
     /// Returns the result of a run that has ended by itself, whether it failed or not. If the run has left a
     /// lock held and a connection open, this waits up to a second for a release. The run's findings then
-    /// count as read.
+    /// count as read, so [`Sandbox::findings_of_run`] drops them at the next reset.
     pub async fn finish(&self) -> TrialResult {
         self.conclude(Ending::Finished).await
     }
@@ -129,8 +129,8 @@ impl Explorer {
         block_on(self.finish())
     }
 
-    /// Returns the result of a run that the caller has stopped. A held lock is a finding only if the program
-    /// had stalled.
+    /// Returns the result of a run that the caller has stopped. A lock that is still held is a finding only
+    /// if the program had long been idle, and so was not about to release it.
     pub async fn abort(&self) -> TrialResult {
         self.conclude(Ending::Aborted).await
     }

@@ -21,8 +21,8 @@ use super::{Server, ServerBuilder, StartError, block_on};
 use crate::engine::Engine;
 use crate::sandbox::{self, Fault, Outage, SandboxHooks};
 
-/// A [`Server`] for tests, with faults on demand and a record of who held what. It has all of a
-/// server's methods, and clients in other languages reach the rest through the `SANDBOX.*` commands.
+/// A [`Server`] for tests, with faults on demand and a record of who held what. It has all of a server's
+/// methods. Clients in other languages control the sandbox through the `SANDBOX.*` commands.
 ///
 /// ```
 /// use leasehold::{Frame, Sandbox};
@@ -44,7 +44,7 @@ impl ServerBuilder {
         self.start_sandbox_with(|_, _| {})
     }
 
-    /// `setup` gets the engine and its address once the sandbox is installed.
+    /// Starts a sandbox, and calls `setup` with the engine and its address once the sandbox is installed.
     fn start_sandbox_with(mut self, setup: fn(&mut Engine, SocketAddr)) -> Result<Sandbox, StartError> {
         self.config.rising_tokens = false;
         let (outages, requested) = tokio::sync::mpsc::unbounded_channel();
@@ -119,8 +119,8 @@ impl Sandbox {
         self.shared.with_engine(sandbox::checkpoint);
     }
 
-    /// Promotes the simulated replica. The data goes back to the checkpoint (or is emptied if there is none),
-    /// scripts are forgotten, and every connection is dropped.
+    /// Promotes the simulated replica. The data goes back to the checkpoint (or is emptied if there is
+    /// none), scripts are forgotten, and every connection is dropped.
     pub fn failover(&self) {
         self.shared.with_engine(|engine| sandbox::fail_over(engine, None));
     }
@@ -143,7 +143,8 @@ impl Sandbox {
     /// downtime counts against TTLs as it does on a durable server: a lock comes back with at least 30 s of
     /// its lease, or with all that it had left.
     pub fn stop(&self) {
-        let _only_a_restart_fails = block_on(self.port.simulate_outage(Outage::Stop, None));
+        // Only a restart can fail, since only a restart binds the port.
+        let _ = block_on(self.port.simulate_outage(Outage::Stop, None));
     }
 
     /// Stops, unless it is stopped, and comes back on the same port with its data, as a durable server does.

@@ -39,13 +39,17 @@ impl Port {
         }
     }
 
-    /// Carries out an outage. Every connection is dropped except `spared`, which asked for the outage and may
-    /// later end it.
-    pub async fn simulate_outage(&self, outage: Outage, spared: Option<SessionId>) -> Result<(), StartError> {
+    /// Carries out an outage. Every connection is dropped except `kept_open`, which asked for the outage and
+    /// may later end it.
+    pub async fn simulate_outage(
+        &self,
+        outage: Outage,
+        kept_open: Option<SessionId>,
+    ) -> Result<(), StartError> {
         let mut reservation = self.reservation.lock().await;
         self.shared.with_engine(|engine| {
             set_down(engine, true);
-            sandbox::simulate_restart(engine, spared);
+            sandbox::simulate_restart(engine, kept_open);
             engine.suspend();
         });
         let accepting = std::mem::take(&mut *self.shared.accepting.lock());
@@ -73,7 +77,8 @@ impl Port {
 
     /// Opens a connection for the test's own commands. This works even while the sandbox is down.
     pub fn control_connection(&self) -> Connection {
-        let _no_outage_meanwhile = block_on(self.reservation.lock());
+        // Holding this mutex keeps an outage from starting or ending while the connection is opened.
+        let _reservation = block_on(self.reservation.lock());
         let was_down = self.shared.with_engine(|engine| set_down(engine, false));
         let connection = Connection::open(&self.shared);
         self.shared.with_engine(|engine| set_down(engine, was_down));

@@ -39,8 +39,8 @@ impl Sandbox {
         self.with_tracker(|tracker, engine| tracker.history(engine.now(), Some(key.as_ref())))
     }
 
-    /// The mistakes that the traffic since the last reset proves, if this is the end of the test. Correct lock
-    /// code has none.
+    /// The mistakes that the traffic since the last reset proves. The test is assumed to be over, so a lock
+    /// that would stay held counts too. Correct lock code has none.
     ///
     /// ```
     /// let sandbox = leasehold::Server::builder().manual_clock().start_sandbox()?;
@@ -70,7 +70,7 @@ impl Sandbox {
     }
 
     /// Reports nothing, or nothing of one kind, about the keys that match a glob, until the next reset.
-    /// Fails, with advice, if the glob is unfinished.
+    /// Fails, with advice, if the glob is incomplete, as with an unclosed `[`.
     pub fn ignore(&self, glob: impl AsRef<[u8]>, kind: Option<FindingKind>) -> Result<(), String> {
         let ignore = IgnoreRule::new(glob.as_ref(), kind)?;
         self.with_tracker(|tracker, _| tracker.ignore(ignore));
@@ -93,7 +93,7 @@ impl Sandbox {
     pub fn group(nodes: &[Sandbox]) {
         assert!(nodes.len() <= Quorum::MAX_NODES, "a group has at most {} nodes", Quorum::MAX_NODES);
         for (node, quorum) in nodes.iter().zip(Quorum::of(nodes.len())) {
-            node.with_tracker(|tracker, _| tracker.join(quorum));
+            node.with_tracker(|tracker, _| tracker.join_quorum(quorum));
         }
     }
 

@@ -62,14 +62,15 @@ impl Sandbox {
 
 fn start_one(service: Arc<Service>, port: u16) -> Result<Server, StartError> {
     let set_up = move |shared: &Arc<Shared>, addr| {
-        let (mut epoch, announcer) = (service.epoch.clone(), Arc::clone(shared));
+        // The epoch is the number of failovers so far.
+        let (mut epoch, sentinel_server) = (service.epoch.clone(), Arc::clone(shared));
         let mut announced = *epoch.borrow();
         shared.with_engine(|engine| sentinel::install(engine, service, addr));
         shared.runtime.spawn(async move {
             // The wait fails once the sandbox is gone.
             while epoch.wait_for(|&epoch| epoch > announced).await.is_ok() {
                 announced += 1;
-                announcer.with_engine(|engine| sentinel::announce_failover(engine, announced));
+                sentinel_server.with_engine(|engine| sentinel::announce_failover(engine, announced));
             }
         });
     };

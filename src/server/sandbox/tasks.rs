@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedReceiver;
 
+use crate::clock::Moment;
 use crate::engine::{DbKey, Engine};
 use crate::sandbox::{self, Task};
 use crate::server::shared::Shared;
@@ -51,14 +52,14 @@ async fn run(shared: Arc<Shared>, task: Task) {
 /// own renewal between jumps shortens its lease again.
 pub(super) async fn advance_renewing(shared: &Shared, span: Duration) {
     shared
-        .advance_with(span, |end| {
-            shared.with_engine(|engine| sandbox::extend_renewed_leases(engine, end.0 / 1000))
+        .advance_with(span, |Moment(end_us)| {
+            shared.with_engine(|engine| sandbox::extend_renewed_leases(engine, end_us / 1000))
         })
         .await;
 }
 
-/// Returns whether `count` clients were waiting for the lock before the timeout. The wait also ends when
-/// `caller_is_waiting` returns false.
+/// Waits until `count` clients wait for the lock, and returns whether that happened before the timeout. The
+/// wait also ends when `caller_is_waiting` returns false.
 pub(super) async fn await_waiters(
     shared: &Shared,
     lock: &DbKey,
@@ -72,8 +73,8 @@ pub(super) async fn await_waiters(
     loop {
         let next_activity = activity.notified();
         let (waiting, now, is_caller_waiting) = shared.with_engine(|engine| {
-            let waiting =
-                engine.with_observer(|tracker: &mut Tracker, engine| tracker.waiting(engine.now(), lock));
+            let waiting = engine
+                .with_observer(|tracker: &mut Tracker, engine| tracker.waiter_count(engine.now(), lock));
             (waiting, engine.now().real, caller_is_waiting(engine))
         });
         if waiting >= count || now >= deadline || !is_caller_waiting {

@@ -35,7 +35,8 @@ pub(in crate::tracker) enum Cause {
     ForeignRelease {
         acquired: LoggedEvent,
         ended: LoggedEvent,
-        /// The holder's later attempt to use the lock, which is the proof if the sender is unknown.
+        /// The holder's later attempt to use the lock. If the sender is unknown, this attempt proves that the
+        /// sender was not the holder.
         holder_attempt: Option<LoggedEvent>,
         /// Whether the request deleted many keys at once.
         is_bulk_delete: bool,
@@ -54,10 +55,11 @@ pub(in crate::tracker) enum Cause {
     },
     /// An owner tried to release a lock that it did not hold. `holder` is the actual holder's acquisition.
     ReleaseWithoutHold { holder: Option<LoggedEvent>, attempt: LoggedEvent },
-    /// Threads wait for each other in a cycle. Each side is one thread's acquisition and its wait.
+    /// Threads wait for each other in a cycle. `sides` has a pair of events for each thread: the acquisition
+    /// of the lock that it holds, and its wait for the next lock.
     Deadlock { sides: Vec<[LoggedEvent; 2]>, at_ms: u64 },
-    /// Locks were nested in conflicting orders. Each side is one thread's outer acquisition and its inner
-    /// one.
+    /// Locks were nested in conflicting orders. `sides` has a pair of events for each thread: its acquisition
+    /// of the outer lock, and its acquisition of the inner lock.
     LockOrder { sides: Vec<[LoggedEvent; 2]> },
     /// A hold was `lost` with the server's data, and a `successor` took the lock while the first owner relied
     /// on it.
@@ -92,15 +94,16 @@ pub(in crate::tracker) enum HeldReason {
         entries: i64,
         exits: i64,
     },
-    /// The lease is the one that a watchdog renews for as long as its process lives.
+    /// The lease has the length that Redisson's watchdog uses, so it will be renewed for as long as the
+    /// holder's process lives.
     Watchdog,
     /// The holder has been renewing the lease.
     Renewed,
     NoLease,
     /// Nothing renews the lease, so it will run out.
     FixedLease,
-    /// The lease is fixed, and the holder's own token was refused, so the holder may not know that it has the
-    /// lock.
+    /// The lease is fixed, and a second acquire with the holder's own token was refused, so the holder may
+    /// not know that it has the lock.
     OwnTokenRefused,
 }
 

@@ -84,7 +84,8 @@ impl Severity {
         }
     }
 
-    pub(in crate::tracker) fn of(is_proven: bool) -> Severity {
+    /// Returns `Finding` if the mistake is proven, and otherwise `Hint`.
+    pub(in crate::tracker) fn finding_if(is_proven: bool) -> Severity {
         if is_proven { Severity::Finding } else { Severity::Hint }
     }
 }

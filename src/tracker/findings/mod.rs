@@ -57,7 +57,7 @@ struct Report {
 struct ReportKey {
     kind: FindingKind,
     severity: Severity,
-    /// Whether `id` is a family of names. Otherwise it is the [`Cause::id`].
+    /// Whether `id` identifies a family of names. Otherwise `id` is the [`Cause::id`].
     is_family: bool,
     id: u64,
 }
@@ -68,8 +68,8 @@ pub(super) struct Findings {
     /// How many reports of each kind and severity there have been, kept or not.
     counts: BTreeMap<(FindingKind, Severity), usize>,
     ignored: Vec<IgnoreRule>,
-    /// The families that the tracker has found to be locks, from requests that the store could not learn
-    /// from.
+    /// The families that only the tracker knows to be locks. The store missed the proof, because the request
+    /// that gave it came after the key was gone.
     pub families: Families,
 }
 
@@ -85,6 +85,7 @@ impl Findings {
         Findings { ignored: self.ignored.clone(), ..Findings::default() }
     }
 
+    /// Whether a rule suppresses every kind of report about this key.
     pub fn ignores_all_about(&self, key: &[u8]) -> bool {
         self.ignored.iter().any(|rule| rule.kind.is_none() && glob::matches(&rule.glob, key))
     }
@@ -117,7 +118,7 @@ impl Findings {
             report.repeats += u64::from(key.is_family && report.cause.id() != cause.id());
             return;
         }
-        let count = self.counts.entry((kind, Severity::of(is_finding))).or_default();
+        let count = self.counts.entry((kind, Severity::finding_if(is_finding))).or_default();
         *count += 1;
         if *count <= MAX_REPORTS_PER_KIND {
             self.reports.insert(key, Report { cause, severity, is_lock, repeats: 0 });
@@ -135,7 +136,9 @@ impl Findings {
     fn remove(&mut self, key: ReportKey, cause: &Cause) {
         if self.reports.get(&key).is_some_and(|report| report.cause.id() == cause.id()) {
             self.reports.remove(&key);
-            self.counts.entry((key.kind, Severity::of(!key.is_family))).and_modify(|count| *count -= 1);
+            self.counts
+                .entry((key.kind, Severity::finding_if(!key.is_family)))
+                .and_modify(|count| *count -= 1);
         }
     }
 
@@ -143,8 +146,9 @@ impl Findings {
     pub fn list(&self, log: &EventLog, families: &Families) -> Vec<Finding> {
         let kept = self.reports.values().filter(|report| !self.is_ignored(&report.cause));
         let findings = kept.map(|Report { cause, severity, is_lock, repeats }| {
-            let is_of_family = |name: &&[u8]| families.contains(name) || self.families.contains(name);
-            let is_lock = *is_lock || cause.subjects().iter().any(is_of_family);
+            let is_named_like_known_lock =
+                |name: &&[u8]| families.contains(name) || self.families.contains(name);
+            let is_lock = *is_lock || cause.subjects().iter().any(is_named_like_known_lock);
             summary::finding(log, cause, if is_lock { *severity } else { Severity::Hint }, *repeats)
         });
         let overflowing = self.counts.iter().filter(|&(_, &count)| count > MAX_REPORTS_PER_KIND);

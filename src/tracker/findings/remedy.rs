@@ -95,7 +95,7 @@ fn has_redisson_owner(event: &LoggedEvent) -> bool {
 }
 
 fn has_deadline_as_value(event: &LoggedEvent) -> bool {
-    model::stated_time_ms(&event.actor.owner.name).is_some()
+    model::parse_timestamp_ms(&event.actor.owner.name).is_some()
 }
 
 fn is_in_wrong_unit(renewal: &LoggedEvent, acquired: &LoggedEvent) -> bool {

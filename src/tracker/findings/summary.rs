@@ -8,7 +8,7 @@ use super::{Cause, Finding, FindingKind, Severity};
 use crate::tracker::event_log::{EventLog, Sender};
 use crate::tracker::text::to_text;
 
-/// `repeats` is the number of similar reports that were merged into this one.
+/// Builds the finding for `cause`. `repeats` is the number of similar reports that were merged into this one.
 pub(super) fn finding(log: &EventLog, cause: &Cause, severity: Severity, repeats: u64) -> Finding {
     let events: Vec<_> = cause.events().into_iter().map(|event| log.to_public(event)).collect();
     let locks: LinkedHashSet<_> = events.iter().map(|event| event.key.clone()).collect();
@@ -38,7 +38,7 @@ pub(super) fn finding(log: &EventLog, cause: &Cause, severity: Severity, repeats
     }
 }
 
-/// Returns a placeholder for `count` reports of one kind that were dropped at the limit.
+/// Returns a placeholder for `count` reports of one kind that were dropped because there were too many.
 pub(super) fn dropped(log: &EventLog, kind: FindingKind, severity: Severity, count: usize) -> Finding {
     let text = format!("{count} more {}s of this kind were dropped.", severity.name());
     let (remedy, (locks, owners, events)) = ("Deal with the others first.", Default::default());

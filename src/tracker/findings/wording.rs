@@ -21,7 +21,12 @@ impl Wording<'_> {
 
     /// Describes a hold, as in `"door", which "ann" (web) had held since 1.000s`.
     fn describe_hold(&self, acquired: &LoggedEvent) -> String {
-        format!("{}, which {} had held since {}", lock(acquired), acquired.actor, self.time_of(acquired))
+        format!(
+            "{}, which {} had held since {}",
+            quoted_key(acquired),
+            acquired.actor,
+            self.time_of(acquired)
+        )
     }
 
     pub fn text(&self, cause: &Cause, severity: Severity) -> String {
@@ -35,12 +40,12 @@ impl Wording<'_> {
     fn describe_cause(&self, cause: &Cause) -> String {
         match cause {
             Cause::LeaseExpired { acquired, failure, expired } => {
-                let end = match failure {
+                let explanation = match failure {
                     Some(failure) => format!("Its renewal at {} had failed.", self.time_of(failure)),
                     None => "Nobody came back for it.".into(),
                 };
                 format!(
-                    "At {}, the lease ran out on {}. {end}",
+                    "At {}, the lease ran out on {}. {explanation}",
                     self.time_of(expired),
                     self.describe_hold(acquired)
                 )
@@ -50,30 +55,32 @@ impl Wording<'_> {
                     .lease_ms
                     .map(|ms| format!(" with a lease of {:?}", duration(ms)))
                     .unwrap_or_default();
-                let (holder, name, taken) = (&acquired.actor, lock(acquired), self.time_of(acquired));
-                let rival = successor
+                let (holder, name, taken) = (&acquired.actor, quoted_key(acquired), self.time_of(acquired));
+                let takeover = successor
                     .as_ref()
                     .map(|it| format!(" {} took the lock at {}.", it.actor, self.time_of(it)));
-                let (ran_out, rival, tried) =
-                    (self.time_of(expired), rival.unwrap_or_default(), self.describe_attempt(attempt));
+                let (ran_out, takeover, tried) =
+                    (self.time_of(expired), takeover.unwrap_or_default(), self.describe_attempt(attempt));
                 let renewal = last_renewal.as_ref().and_then(|it| Some((self.time_of(it), it.lease_ms?)));
-                let end = match renewal {
+                let clause = match renewal {
                     Some((at, 0)) => format!(". At {at}, its lease was set to 0ms, and"),
                     Some((at, ms)) => format!(". At {at}, its lease was set to {:?}, and", duration(ms)),
                     None => ", and the lease".into(),
                 };
-                format!("{holder} took {name} at {taken}{lease}{end} ran out at {ran_out}.{rival} {tried}")
+                format!(
+                    "{holder} took {name} at {taken}{lease}{clause} ran out at {ran_out}.{takeover} {tried}"
+                )
             }
             Cause::StillHeld { acquired, why, at_ms } => {
                 let (now, name, holder, since) =
-                    (self.time(*at_ms), lock(acquired), &acquired.actor, self.time_of(acquired));
+                    (self.time(*at_ms), quoted_key(acquired), &acquired.actor, self.time_of(acquired));
                 format!(
                     "At {now}, {name} is still held by {holder}, who took it at {since}. {}",
                     self.why_held(why)
                 )
             }
             Cause::NoLease { since, .. } => {
-                let (from, holder, name) = (self.time_of(since), &since.actor, lock(since));
+                let (from, holder, name) = (self.time_of(since), &since.actor, quoted_key(since));
                 format!(
                     "From {from}, {holder} held {name} with no TTL, so a crash would leave the key behind for ever."
                 )
@@ -86,7 +93,7 @@ impl Wording<'_> {
                 format!(
                     "At {}, {} {} {}.{holder_attempt}",
                     self.time_of(ended),
-                    sender(ended),
+                    describe_sender(ended),
                     verb(ended),
                     self.describe_hold(acquired)
                 )
@@ -109,21 +116,26 @@ impl Wording<'_> {
                 format!(
                     "At {}, {}{refusal} set the TTL of {}.",
                     self.time_of(renewal),
-                    sender(renewal),
+                    describe_sender(renewal),
                     self.describe_hold(acquired)
                 )
             }
             Cause::ReleaseWithoutHold { holder, attempt } => {
-                let lock = holder.as_ref().map_or_else(
-                    || format!("{}, which nobody held", lock(attempt)),
+                let target = holder.as_ref().map_or_else(
+                    || format!("{}, which nobody held", quoted_key(attempt)),
                     |it| self.describe_hold(it),
                 );
-                format!("At {}, {} tried to release {lock}.", self.time_of(attempt), attempt.actor)
+                format!("At {}, {} tried to release {target}.", self.time_of(attempt), attempt.actor)
             }
             Cause::Deadlock { sides, at_ms } => {
                 let side = |[held, wanted]: &[LoggedEvent; 2]| match held.lock == wanted.lock {
-                    true => format!("{} held {} and waited for it too", held.actor, lock(held)),
-                    false => format!("{} held {} and waited for {}", held.actor, lock(held), lock(wanted)),
+                    true => format!("{} held {} and waited for it too", held.actor, quoted_key(held)),
+                    false => format!(
+                        "{} held {} and waited for {}",
+                        held.actor,
+                        quoted_key(held),
+                        quoted_key(wanted)
+                    ),
                 };
                 format!(
                     "At {}, {}.",
@@ -139,8 +151,8 @@ impl Wording<'_> {
                         "At {}, {} took {} while it held {}.",
                         self.time_of(inner),
                         inner.actor,
-                        lock(inner),
-                        lock(outer)
+                        quoted_key(inner),
+                        quoted_key(outer)
                     )
                 };
                 sides.into_iter().map(side).collect::<Vec<_>>().join(" ")
@@ -161,19 +173,19 @@ impl Wording<'_> {
                 format!("At {at}, {loss} {held}. {second} took it at {taken}.{tried}")
             }
             Cause::JammedQueue { head, refused } => {
-                let (at, asker, name) = (self.time_of(refused), &refused.actor, lock(refused));
+                let (at, asker, name) = (self.time_of(refused), &refused.actor, quoted_key(refused));
                 format!(
                     "At {at}, {asker} was refused {name} though it was free, since {head} heads its queue and has gone."
                 )
             }
             Cause::LeakedPermits { taken, initial, left } => {
-                let (name, taker, at) = (lock(taken), &taken.actor, self.time_of(taken));
+                let (name, taker, at) = (quoted_key(taken), &taken.actor, self.time_of(taken));
                 format!(
                     "{name} has {left} of its {initial} permits left. The last were taken by {taker} at {at}."
                 )
             }
             Cause::NearExpiry { released, used_ms, lease_ms, .. } => {
-                let (at, holder, name) = (self.time_of(released), &released.actor, lock(released));
+                let (at, holder, name) = (self.time_of(released), &released.actor, quoted_key(released));
                 format!(
                     "At {at}, {holder} released {name} after {:?} of a lease of {:?}.",
                     duration(*used_ms),
@@ -182,7 +194,7 @@ impl Wording<'_> {
             }
             Cause::SleptPastRelease { waiter, released_ms, slept_ms, .. } => {
                 let (at, name, waiter, slept) =
-                    (self.time(*released_ms), lock(waiter), &waiter.actor, duration(*slept_ms));
+                    (self.time(*released_ms), quoted_key(waiter), &waiter.actor, duration(*slept_ms));
                 format!(
                     "At {at}, {name} was released, but no message reached {waiter}, who slept on for {slept:?}."
                 )
@@ -226,7 +238,7 @@ impl Wording<'_> {
     }
 }
 
-fn lock(event: &LoggedEvent) -> String {
+fn quoted_key(event: &LoggedEvent) -> String {
     format!("{:?}", to_text(&event.lock.key))
 }
 
@@ -242,7 +254,7 @@ fn times(count: i64) -> String {
     }
 }
 
-fn sender(event: &LoggedEvent) -> String {
+fn describe_sender(event: &LoggedEvent) -> String {
     match &event.sender {
         Some(Sender::Known(actor)) => actor.to_string(),
         Some(Sender::Unknown(client)) => format!("an unknown sender on {client}"),

@@ -18,6 +18,7 @@ use crate::{Sandbox, model};
 /// a client's usual timeout.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Looks up the thread and source line behind a request. All nodes share it, and ask one question at a time.
 #[derive(Clone)]
 pub(super) struct Callers(Arc<Mutex<Questions>>);
 
@@ -29,7 +30,8 @@ struct Questions {
 }
 
 impl Callers {
-    /// Also returns the channel to which the caller must forward `located` messages.
+    /// Returns the new value, and the channel into which the `located` messages from the test's process must
+    /// be sent.
     pub fn new(output: Output) -> (Callers, Sender<Value>) {
         let (located, answers) = mpsc::channel();
         (Callers(Arc::new(Mutex::new(Questions { output, answers, asked: 0 }))), located)
@@ -40,7 +42,7 @@ impl Callers {
         let callers = self.clone();
         let locate = Box::new(move |owner: &[u8]| callers.0.lock().ask(owner));
         node.shared.with_engine(|engine| {
-            engine.with_observer(|tracker: &mut Tracker, _| tracker.locate_callers(locate));
+            engine.with_observer(|tracker: &mut Tracker, _| tracker.set_caller_lookup(locate));
         });
     }
 }

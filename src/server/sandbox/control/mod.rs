@@ -26,7 +26,7 @@ type Answer = Result<Value, String>;
 
 impl Sandbox {
     /// Lets a test framework in another process drive these nodes, until its `requests` end. This is what
-    /// `leasehold sandbox --control` does once it has written its ready line.
+    /// `leasehold sandbox --control` does once it has printed the line that says it is ready.
     pub fn control(
         nodes: Arc<[Sandbox]>,
         requests: impl BufRead + Send + 'static,
@@ -56,8 +56,8 @@ impl Sandbox {
                     output.reply(id, Ok(Value::Null));
                 }
                 command @ [name, ..] if name.starts_with("TEST.") => output.reply(id, tests.run(command)),
-                // This command waits on its own thread, because the test may need other requests answered
-                // before its waiters start.
+                // This command blocks until clients wait for a lock. It gets its own thread, because the test
+                // may need other requests answered before it starts those clients.
                 ["SANDBOX.AWAIT", ..] => {
                     let (nodes, output) = (Arc::clone(&nodes), output.clone());
                     std::thread::spawn(move || output.reply(id, relay::call(&nodes, node, &words)));

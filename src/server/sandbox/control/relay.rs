@@ -6,8 +6,9 @@ use serde_json::Value;
 use super::Answer;
 use crate::{Frame, Sandbox};
 
-/// Runs the command on node `only`, counting from 1, or on every node. Lists are concatenated, with the
-/// node's number added to each map. If the replies are numbers, the smallest is returned.
+/// Runs the command on the node with the number `only`, counting from 1, or else on every node. Replies that
+/// are lists are concatenated, with the node's number added to each map. If the replies are numbers, the
+/// smallest is returned.
 pub(super) fn call(nodes: &[Sandbox], only: Option<u64>, command: &[String]) -> Answer {
     let chosen = (1..).zip(nodes).filter(|(number, _)| only.is_none_or(|only| only == *number));
     // The command is sent to every node before any reply is awaited, so that the nodes' timeouts run at the
@@ -18,8 +19,10 @@ pub(super) fn call(nodes: &[Sandbox], only: Option<u64>, command: &[String]) -> 
             (number, connection.send(command), connection)
         })
         .collect();
-    let replies: Vec<_> =
-        sent.into_iter().map(|(number, reply, _open)| to_json(reply.wait(), number)).collect();
+    let replies: Vec<_> = sent
+        .into_iter()
+        .map(|(number, reply, _connection_kept_open)| to_json(reply.wait(), number))
+        .collect();
     let results = replies.into_iter().collect::<Result<Vec<_>, _>>()?;
     let merged = results.into_iter().reduce(|first, second| match (first, second) {
         (Value::Array(first), Value::Array(second)) => first.into_iter().chain(second).collect(),

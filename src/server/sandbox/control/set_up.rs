@@ -11,7 +11,7 @@ pub(super) struct SetUp(Vec<SetUpKey>);
 struct SetUpKey {
     key: DbKey,
     entry: Entry,
-    /// The remaining TTL. A deadline would not do, since tests move the clock.
+    /// The remaining TTL. An absolute deadline would go stale, since tests move the clock.
     ttl_ms: Option<u64>,
 }
 

@@ -60,12 +60,15 @@ impl Tests {
         }
     }
 
+    /// Saves every node's data as a new set-up, and returns the set-up's id.
     fn save(&mut self) -> usize {
         let data = self.nodes.iter().map(|node| node.shared.with_engine(|engine| SetUp::of(engine)));
         self.set_ups.push(data.collect());
         self.set_ups.len() - 1
     }
 
+    /// Begins a test from the set-up with this id. If the test is explored, `run` is `first-run` or a trial's
+    /// id.
     fn begin(&mut self, set_up: &str, run: Option<&str>) -> Result<(), String> {
         let previous = std::mem::replace(&mut self.run, Run::Plain);
         self.reset(set_up)?;
@@ -73,8 +76,8 @@ impl Tests {
             (None, _) => Run::Plain,
             (Some(_), _) if self.nodes.len() > 1 => return Err("the explorer needs a single node".into()),
             (Some(Trial::FIRST_RUN), previous) => {
-                // The old explorer must go first, because dropping an explorer ends whichever exploration is
-                // in progress.
+                // The old explorer must be dropped before the new one is made, because dropping an explorer
+                // ends whichever exploration is in progress.
                 drop(previous);
                 Run::First(self.nodes[0].explorer(ExploreOptions::default()))
             }
