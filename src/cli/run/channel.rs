@@ -27,6 +27,8 @@ pub enum Message {
     TimeIsUp,
     /// From the keeper: the command has ended, and what it left running is being ended too.
     Leftovers,
+    /// From the keeper: the command was never started. Its last message says why.
+    NotStarted,
     /// From the keeper: the command ended with this status, and nothing that it started is left.
     Exited(ExitStatus),
     /// From the keeper: the deadline came too close, and nothing is left running.
@@ -51,6 +53,7 @@ impl Channel {
             }
             Message::Exited(status) => format!("exited {}\n", status.into_raw()),
             Message::TimeIsUp => "end 0\n".into(),
+            Message::NotStarted => "not-started 0\n".into(),
             Message::Leftovers => "leftovers 0\n".into(),
             Message::Overdue => "overdue 0\n".into(),
         };
@@ -67,6 +70,7 @@ impl Channel {
             }
             ("exited", status) => Some(Message::Exited(ExitStatus::from_raw(status.parse().ok()?))),
             ("end", _) => Some(Message::TimeIsUp),
+            ("not-started", _) => Some(Message::NotStarted),
             ("leftovers", _) => Some(Message::Leftovers),
             ("overdue", _) => Some(Message::Overdue),
             _ => None,

@@ -132,11 +132,15 @@ impl Keeper {
         let (descendants, mut child_ended) = (Descendants::adopt()?, signal(SignalKind::child())?);
         let lease = Countdown::before(deadline, self.lease);
         if now() >= lease.terminate {
+            channel.send(Message::NotStarted).await;
             return Ok(Message::Overdue);
         }
         let command = match child::command(&self.command).spawn() {
             Ok(command) => Pid::from_child(&command),
-            Err(error) => return Ok(Message::Exited(child::cannot_start(&self.command, &error))),
+            Err(error) => {
+                channel.send(Message::NotStarted).await;
+                return Ok(Message::Exited(child::cannot_start(&self.command, &error)));
+            }
         };
         let group = getpgrp();
         setsid()?;

@@ -197,10 +197,13 @@ impl Run {
 
     /// Runs the command under a keeper, and returns once nothing that it started is left.
     async fn supervise(&self, guard: &Guard, token: Option<u64>, signals: &mut Signals) -> io::Result<End> {
-        let mut descendants = Descendants::adopt()?;
+        // If the command never starts, another machine should be free to run it.
+        let not_started = |_: &io::Error| guard.cancel_hold_at_least();
+        let mut descendants = Descendants::adopt().inspect_err(not_started)?;
         let mut variables = vec![(locking::ENCLOSING_OWNERS, locking::enclosing_owners_with(guard))];
         variables.extend(token.map(|token| ("LEASEHOLD_TOKEN", token.to_string())));
-        let (mut keeper, mut channel) = keeper::start(&self.command, self.lease, &variables)?;
+        let (mut keeper, mut channel) =
+            keeper::start(&self.command, self.lease, &variables).inspect_err(not_started)?;
         // The lock is renewed past this limit, so that the command is gone before the lock is free.
         let (mut limit, mut time_is_up) =
             (pin!(tokio::time::sleep(self.hold_at_most.unwrap_or(Duration::MAX))), false);
@@ -223,6 +226,7 @@ impl Run {
                 message = channel.receive() => match message {
                     Some(Message::Exited(_)) if time_is_up => end = End::TimeWasUp,
                     Some(Message::Exited(status)) => end = End::Exited(status),
+                    Some(Message::NotStarted) => guard.cancel_hold_at_least(),
                     Some(Message::Leftovers) => tell_user("ending what the command left running"),
                     Some(Message::Overdue) => end = match guard.check() {
                         Err(revoked @ Error::Lost { cause: Loss::Revoked, .. }) => End::Revoked(revoked),

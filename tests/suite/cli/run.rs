@@ -214,6 +214,19 @@ fn with_a_least_hold_a_short_job_runs_once() {
 }
 
 #[test]
+fn a_least_hold_is_not_kept_for_a_command_that_never_started() {
+    let server = Served::plain();
+    let args = ["run", "--url", &server.url, "--hold-at-least", "10m", "job", "--", "no-such-program"];
+    finish(&mut leasehold(args)).failure(127, "no-such-program");
+    server.talk().expect("EXISTS job", "0");
+    assert_eq!(
+        finish(&mut run(&server.url, &["--hold-at-least", "10m"], "exit 127")).status.code(),
+        Some(127)
+    );
+    server.talk().expect("EXISTS job", "1");
+}
+
+#[test]
 fn a_longest_hold_ends_a_hung_job_before_it_frees_the_lock() {
     let server = Served::plain();
     let script = "trap 'echo ending; read x; exit' TERM; while :; do sleep 0.05; done 2>/dev/null";
