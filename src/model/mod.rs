@@ -22,10 +22,10 @@ mod shape;
 pub(crate) use self::cycles::find_cycles;
 #[cfg(feature = "server")]
 pub(crate) use self::evidence::{Families, Treatment, family, proves_lock};
-pub(crate) use self::name::{is_helper_key, is_lease_helper_key, says_lock};
+pub(crate) use self::name::{has_lock_word, is_helper_key, is_lease_helper_key};
 pub(crate) use self::owner::{
     MAX_OWNER_BYTES, is_redisson_owner, is_shedlock_owner, looks_like_owner, parse_timestamp_ms, thread_id,
-    without_mode,
+    without_write_suffix,
 };
 pub(crate) use self::shape::{
     Holders, WRITE_MEMBER, class_of_hash, hash_holders, kind_of_sorted_set, scanned_hash, sorted_set_holders,
@@ -93,11 +93,11 @@ impl LockKind {
 /// Whether a string that was created by a set-if-absent could be a lock. A binary or JSON value with no TTL
 /// is far more likely to be data.
 pub(crate) fn could_be_lock(key: &[u8], value: &[u8], has_ttl: bool) -> bool {
-    has_ttl || owner::as_text(value).is_some() || name::says_lock(key)
+    has_ttl || owner::as_text(value).is_some() || name::has_lock_word(key)
 }
 
 /// Whether a key's name or its holder suggests a lock. This is the only evidence when requests cannot be
 /// seen, as in a scan of Redis.
 pub(crate) fn resembles_lock(key: &[u8], holder: &[u8]) -> bool {
-    looks_like_owner(holder) || ((1..=MAX_OWNER_BYTES).contains(&holder.len()) && name::says_lock(key))
+    looks_like_owner(holder) || ((1..=MAX_OWNER_BYTES).contains(&holder.len()) && name::has_lock_word(key))
 }

@@ -40,7 +40,7 @@ fn is_read_lease(key: &[u8]) -> bool {
 }
 
 /// Whether the name has the word `lock` or `mutex`, as `order_lock:7` and `orderLock` do and `block` does not.
-pub(crate) fn says_lock(key: &[u8]) -> bool {
+pub(crate) fn has_lock_word(key: &[u8]) -> bool {
     let are_in_same_word = |left: &u8, right: &u8| {
         left.is_ascii_alphabetic()
             && right.is_ascii_alphabetic()
@@ -70,7 +70,7 @@ mod tests {
         for (key, expected) in
             [("LOCK:a", true), ("orderLock7", true), ("a.mutex", true), ("block:clock", false)]
         {
-            assert_eq!(says_lock(key.as_bytes()), expected, "{key}");
+            assert_eq!(has_lock_word(key.as_bytes()), expected, "{key}");
         }
     }
 }

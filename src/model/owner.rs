@@ -47,14 +47,14 @@ pub(crate) fn is_shedlock_owner(owner: &[u8]) -> bool {
 }
 
 /// Strips the `:write` suffix, so that a thread has one name as a reader and as a writer.
-pub(crate) fn without_mode(owner: &[u8]) -> &[u8] {
+pub(crate) fn without_write_suffix(owner: &[u8]) -> &[u8] {
     owner.strip_suffix(b":write").unwrap_or(owner)
 }
 
 /// Returns the thread number of an owner that consists of a process's UUID and that number, as Redisson's
 /// owners do.
 pub(crate) fn thread_id(owner: &[u8]) -> Option<&[u8]> {
-    let owner = without_mode(owner);
+    let owner = without_write_suffix(owner);
     let at = owner.iter().rposition(|byte| !byte.is_ascii_digit())?;
     let (uuid, [b':' | b'-', number @ ..]) = owner.split_at(at) else { return None };
     // A UUID has 32 characters without its hyphens, and 36 with them.

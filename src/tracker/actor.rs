@@ -54,7 +54,7 @@ impl Actor {
             _ if kind == LockKind::String && model::thread_id(name).is_none() => {
                 Thread::Guessed(self.client.session)
             }
-            _ => Thread::Known(model::without_mode(name).into()),
+            _ => Thread::Known(model::without_write_suffix(name).into()),
         }
     }
 

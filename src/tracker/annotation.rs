@@ -34,7 +34,7 @@ impl AnnotationTarget<'_> {
         let thread_id = model::thread_id(owner).map(AnnotationTarget::ThreadId);
         [
             Some(AnnotationTarget::Owner(owner)),
-            Some(AnnotationTarget::Owner(model::without_mode(owner))),
+            Some(AnnotationTarget::Owner(model::without_write_suffix(owner))),
             thread_id,
         ]
         .into_iter()

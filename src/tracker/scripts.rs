@@ -19,6 +19,7 @@ const MAX_SCRIPTS: usize = 10_000;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct ScriptId(u64);
 
+/// What a script was seen to do when it succeeded.
 #[derive(Clone, Copy)]
 pub(super) struct Purpose {
     pub intent: Intent,

@@ -21,7 +21,7 @@ use crate::clock::{Moment, Now};
 use crate::engine::SessionId;
 use crate::engine::store::Blob;
 use crate::layout;
-use crate::model::without_mode;
+use crate::model::without_write_suffix;
 
 /// A poller that has not retried for this long has given up. Redisson's spin lock pauses for 128 ms at most,
 /// and redis-py for 100 ms.
@@ -144,7 +144,7 @@ impl Waiters {
 
     /// Whether the owner is queued or subscribed, and so waits without sending anything.
     pub fn is_queued_or_subscribed(&self, owner: &[u8]) -> bool {
-        let (Some(state), thread) = (&self.contention, without_mode(owner)) else { return false };
+        let (Some(state), thread) = (&self.contention, without_write_suffix(owner)) else { return false };
         let is_in =
             |group: &[u8]| state.groups.get(group).is_some_and(|group| group.sleepers.contains_key(thread));
         state.queued.contains_key(owner) || is_in(thread) || is_in(process_of(thread))
@@ -197,7 +197,7 @@ impl Waiters {
     /// was refused before.
     pub fn note_refusal(&mut self, log: &mut EventLog, actor: Actor) -> LoggedEvent {
         let (state, thread) =
-            (self.contention.get_or_insert_default(), Blob::from(without_mode(&actor.owner.name)));
+            (self.contention.get_or_insert_default(), Blob::from(without_write_suffix(&actor.owner.name)));
         let (event, waiting_from) = match state.remove(&thread) {
             None => (log.record(&self.lock, EventKind::Refused, actor).clone(), None),
             Some(Waiter { waiting_from: None, .. }) => {
@@ -218,7 +218,7 @@ impl Waiters {
         self.wake(shared);
         let state = self.contention.as_mut()?;
         state.woken = false;
-        state.remove(without_mode(owner));
+        state.remove(without_write_suffix(owner));
         state.queued.remove(owner).map(|actor| actor.client)
     }
 

@@ -5,7 +5,7 @@ use super::listing::{HeldLock, KeysWithoutTtl, LockKind, ServerInspector};
 use crate::client::base::{Error, HolderOrWaiter};
 use crate::client::transport::Reply;
 use crate::layout;
-use crate::model::{looks_like_owner, says_lock};
+use crate::model::{has_lock_word, looks_like_owner};
 
 const UNLOCK: &str = include_str!("unlock.lua");
 
@@ -24,9 +24,9 @@ impl Client {
             } else if inspector.is_native() {
                 // `LOCK.INFO` describes any string, but reports `held_for` only if the string was written
                 // like a lock, for example with `SET NX PX`.
-                lock.held_for.is_some() && (has_owner_like_value || says_lock(key))
+                lock.held_for.is_some() && (has_owner_like_value || has_lock_word(key))
             } else {
-                (lock.time_left.is_some() && has_owner_like_value) || says_lock(key)
+                (lock.time_left.is_some() && has_owner_like_value) || has_lock_word(key)
             }
         };
         match inspector.describe(key, KeysWithoutTtl::Include).await?.filter(is_lock) {

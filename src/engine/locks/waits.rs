@@ -21,7 +21,7 @@ pub(super) enum Thread {
 
 impl Thread {
     pub fn of_owner(owner: &[u8]) -> Thread {
-        Thread::Owner(model::without_mode(owner).into())
+        Thread::Owner(model::without_write_suffix(owner).into())
     }
 
     pub fn of_connection(identity: &Arc<Identity>) -> Thread {

@@ -113,6 +113,7 @@ fn script_operation(engine: &Engine, command: &Command, args: Args) -> Option<Op
         true => engine.has_script(args[1]).then(|| args[1].to_ascii_lowercase())?,
         false => format!("{:x}", Sha1::digest(args[1])).into_bytes(),
     };
+    // A script call is `EVAL script numkeys key... argument...`.
     let first_argument = args.get(3 + command.keys(args).count());
     let verb = CLIENT_VERBS.into_iter().find(|verb| first_argument == Some(&verb.as_bytes()));
     Some(Operation::Script { digest: FixedState::default().hash_one(digest), verb })

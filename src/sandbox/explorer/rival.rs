@@ -27,7 +27,7 @@ fn words<const N: usize>(words: [&[u8]; N]) -> CommandWords {
     words.map(Vec::from).into()
 }
 
-/// How the program stored a lock when it took it.
+/// How the program stored a lock in Redis, as seen just after the acquisition.
 pub(super) struct Layout {
     shape: Shape,
     owner: Vec<u8>,
@@ -50,7 +50,7 @@ impl Layout {
         let shape = match &entry.value {
             // Only a writer keeps out both readers and writers.
             Value::Hash(_) if matches!(kind, LockKind::Read | LockKind::Write) => {
-                owner = [model::without_mode(&owner), b":write"].concat();
+                owner = [model::without_write_suffix(&owner), b":write"].concat();
                 Shape::Hash(vec![[layout::MODE_FIELD.into(), b"write".into()], [owner.clone(), b"1".into()]])
             }
             Value::Hash(hash) => {
