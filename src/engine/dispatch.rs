@@ -16,7 +16,7 @@ pub(super) struct Current {
     /// The selected database. A script may change this without changing its session's.
     pub db: usize,
     /// Whether the command is inside `EXEC` or a script, where nothing may block.
-    pub nested: bool,
+    pub in_exec_or_script: bool,
     /// `None` unless a script has called the command.
     pub script: Option<Script>,
     /// What the whole request has used of the memory limits.
@@ -98,8 +98,14 @@ impl Engine {
         let session = &mut self.sessions[id];
         self.store.acquisitions.current_slot = Some(id.slot);
         let usage = RequestUsage::starting_at(self.store.bytes());
-        self.current =
-            Current { session: id, db: session.db, nested: false, script: None, usage, sent_until: 0 };
+        self.current = Current {
+            session: id,
+            db: session.db,
+            in_exec_or_script: false,
+            script: None,
+            usage,
+            sent_until: 0,
+        };
         // The session's buffer is moved out while the command runs. Pushes to the same session collect in the
         // empty buffer that is left, and are appended after the reply.
         let mut out = Writer { bytes: std::mem::take(&mut session.out.bytes), ..session.out };
@@ -205,11 +211,11 @@ impl Engine {
         allows_oom: bool,
         body: impl FnOnce(&mut Engine) -> T,
     ) -> T {
-        let caller = (self.current.db, std::mem::replace(&mut self.current.nested, true));
+        let caller = (self.current.db, std::mem::replace(&mut self.current.in_exec_or_script, true));
         self.store.has_read_lock_ttl = false;
         self.current.script = Some(Script { read_only, may_exceed_limit: allows_oom });
         let result = body(self);
-        (self.current.db, self.current.nested) = caller;
+        (self.current.db, self.current.in_exec_or_script) = caller;
         self.current.script = None;
         result
     }

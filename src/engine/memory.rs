@@ -2,9 +2,9 @@
 //!
 //! Past the memory limit, a command may change existing data but not add to it. That is enough to renew and
 //! release locks. Refusing a write in the middle of a script or transaction would leave the request half
-//! done, so such writes may go further, by an amount called the *reserve*. Unlock scripts may go furthest.
-//! They end by writing a *receipt*: a small key, such as Redisson's unlock latch, that lets the client repeat
-//! the request safely.
+//! done, so such writes may exceed the limit by an amount called the *reserve*. Unlock scripts may exceed it
+//! the most. They end by writing a *receipt*: a small key, such as Redisson's unlock latch, that lets the
+//! client repeat the request safely.
 //!
 //! ```text
 //! A write that adds data, and is                        is allowed while the data is at most

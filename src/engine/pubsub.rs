@@ -11,7 +11,8 @@ use super::{Engine, Session, SessionId, quota};
 use crate::log_limit::warn_limited;
 use crate::resp::{Error, Outcome};
 
-/// Every message is tried against every pattern, so this limits the total length of all patterns.
+/// The limit on the total length of all patterns. It is needed because every published message is matched
+/// against every pattern.
 const MAX_PATTERN_BYTES: usize = 256 << 10;
 /// Each pattern counts as at least this long, which also limits their number.
 const MIN_PATTERN_BYTES: usize = 32;
@@ -21,37 +22,42 @@ const MIN_PATTERN_BYTES: usize = 32;
 pub(super) enum Topic {
     Channel,
     Pattern,
-    /// A channel of `SSUBSCRIBE` and `SPUBLISH`, whose names are apart from those of ordinary channels.
+    /// A shard channel, which `SSUBSCRIBE` and `SPUBLISH` use. It is unrelated to an ordinary channel of the
+    /// same name.
     Shard,
 }
 
 #[derive(Default)]
 pub(super) struct PubSub {
-    /// The subscribers of each name, indexed by [`Topic`].
+    /// For each [`Topic`], the subscribers of each channel or pattern.
     subscribers: [HashMap<Blob, LinkedHashSet<SessionId>>; 3],
-    /// What all subscribed patterns count against their limit.
+    /// The total of [`pattern_bytes`] over all subscribed patterns.
     pattern_bytes: usize,
 }
 
+/// How many bytes a subscribed name counts against [`MAX_PATTERN_BYTES`].
 fn pattern_bytes(topic: Topic, name: &[u8]) -> usize {
     if topic == Topic::Pattern { name.len().max(MIN_PATTERN_BYTES) } else { 0 }
 }
 
 impl PubSub {
+    /// Whether there are no subscriptions at all.
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.subscribers.iter().all(HashMap::is_empty)
     }
 
+    /// The channels or patterns that have subscribers.
     pub fn names(&self, topic: Topic) -> impl ExactSizeIterator<Item = &Blob> {
         self.subscribers[topic as usize].keys()
     }
 
+    /// The number of sessions that subscribe to this channel or pattern.
     pub fn count(&self, topic: Topic, name: &[u8]) -> usize {
         self.subscribers[topic as usize].get(name).map_or(0, LinkedHashSet::len)
     }
 
-    /// How many subscribe to the channel or to the shard channel of this name.
+    /// The number of subscriptions to the channel and the shard channel of this name. Patterns do not count.
     pub fn count_by_name(&self, channel: &[u8]) -> usize {
         self.count(Topic::Channel, channel) + self.count(Topic::Shard, channel)
     }
@@ -102,24 +108,28 @@ impl PubSub {
         true
     }
 
-    /// Sends a message to those who subscribe to the channel or shard channel by name, and counts them.
+    /// Sends a message to the subscribers of a channel or shard channel, but not to those of patterns.
+    /// Returns the number of subscribers.
     fn send_by_name(&self, sessions: &mut Sessions, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
         let Some(ids) = self.subscribers[topic as usize].get(channel) else { return 0 };
         ids.iter().for_each(|&id| send_message(&mut sessions[id], topic, channel, message));
         ids.len()
     }
 
-    /// Sends a message to those whose patterns match the channel, and counts them.
+    /// Sends a message to the subscribers of each pattern that matches the channel. Returns the number of
+    /// subscriptions reached.
     fn send_by_pattern(&self, sessions: &mut Sessions, channel: &[u8], message: &[u8]) -> usize {
         let mut reached = 0;
         for (pattern, ids) in &self.subscribers[Topic::Pattern as usize] {
             let matcher = Matcher::new(pattern);
-            // Unlike `KEYS`, Redis does not let a star stand for an empty name here.
+            // In Redis, the pattern `*` matches an empty key in `KEYS`, but does not match an empty channel
+            // name.
             if matcher.matches(channel) && (!channel.is_empty() || pattern.is_empty()) {
                 ids.iter().for_each(|&id| send(&mut sessions[id], &[b"pmessage", pattern, channel, message]));
                 reached += ids.len();
             } else if matcher.finish().is_err() {
-                // The publisher may be releasing a lock, so it must not be the one that fails.
+                // The publisher may be releasing a lock, so its command must not fail. The pattern's
+                // subscribers are disconnected instead.
                 warn_limited!("closing the subscribers of a pattern that is too costly to match");
                 ids.iter().for_each(|&id| sessions[id].abort());
             }
@@ -128,7 +138,8 @@ impl PubSub {
     }
 }
 
-/// These go through the engine, because locks and hooks must be told of them.
+/// Subscribing and publishing are methods of the engine, because the lock queues and hooks must be told of
+/// them.
 impl Engine {
     pub(super) fn subscribe(&mut self, id: SessionId, topic: Topic, name: &[u8]) {
         if self.pubsub.subscribe(&mut self.sessions[id], topic, name) {
@@ -155,8 +166,8 @@ impl Engine {
         !self.pubsub.is_idle()
     }
 
-    /// Sends a message to those who subscribe to a channel or a shard channel by name. The interceptor cannot
-    /// drop it.
+    /// Sends a message to the subscribers of the channel and the shard channel of this name, but not to those
+    /// of patterns. Unlike with [`publish`](Self::publish), an injected fault cannot drop the message.
     pub fn deliver(&mut self, channel: &[u8], message: &[u8]) {
         for topic in [Topic::Channel, Topic::Shard] {
             if self.pubsub.send_by_name(&mut self.sessions, topic, channel, message) > 0 {
@@ -165,8 +176,9 @@ impl Engine {
         }
     }
 
-    /// Publishes on a channel or a shard channel, and returns how many subscriptions it reaches. Those that
-    /// are to hear later of a lock's release count too.
+    /// Publishes on a channel or a shard channel, and returns how many subscriptions the message reaches. A
+    /// message that announces a lock's release may be held back, so that the lock's waiters can be woken one
+    /// at a time. Its subscribers still count as reached.
     pub(super) fn publish(&mut self, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
         let is_held_back = self.holds_back(topic, channel, message);
         if self.hooks.are_installed() {

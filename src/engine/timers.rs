@@ -16,12 +16,12 @@ const MAX_TIMERS_PER_TICK: usize = 500;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Timer {
     /// A key expires. `db` is the number that the key's database had before any `SWAPDB`, and `position` is
-    /// the key's position in that database's table. `is_intended` says that the key is a lock whose lease is
-    /// meant to run out then.
+    /// the key's position in that database's table. `is_intended` is true for a lock whose lease is meant to
+    /// run out, as after `LOCK.RELEASE ... AFTER`.
     Key { db: u8, position: u32, is_intended: bool },
     /// A blocked command, such as `BLPOP`, times out.
     Blocked { session_slot: u32 },
-    /// The deadline of a waiter in a native lock's queue has come.
+    /// The deadline of a waiting `LOCK.ACQUIRE` has come.
     LockWait { waiter: u32 },
 }
 
@@ -30,10 +30,11 @@ pub(crate) enum Timer {
 pub(super) enum RealTimer {
     /// The end of a `CLIENT PAUSE`.
     Pause,
-    /// The next round of the vacancy with this number, in which a free lock is left for a subscriber or a
-    /// poller to take. See `locks::vacancy`.
+    /// A free lock has been left for a waiting client to take, and that client's time is up. The number
+    /// identifies the *vacancy*, which is the record of that free lock. See `locks::vacancy`.
     Vacancy(usize),
-    /// Subscribers that have not been woken for a lock's release are told of it. See `locks::channels`.
+    /// Held-back messages about released locks are due to be sent to the remaining subscribers. See
+    /// `locks::channels`.
     CatchUp,
     /// A tick of the clock that measures how long lock waiters have sent no heartbeat. See
     /// `locks::heartbeat`.

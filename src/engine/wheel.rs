@@ -4,9 +4,9 @@
 //! level 1, and 64ⁿ ms on level `n`. A timer starts on the lowest level that reaches its deadline, *cascades*
 //! to lower levels as the deadline nears, and fires from level 0.
 //!
-//! Each level has 128 buckets, and so covers two buckets of the level above. A bucket can therefore start to
-//! cascade one whole bucket's time before it is due, a few timers per call. A million timers in one bucket
-//! thus delay nothing else.
+//! Each level has 128 buckets, and so covers two buckets of the level above. So the level below has room for
+//! a bucket's timers one whole bucket span before they are due. They cascade during that time, a few per
+//! call, and even a million timers in one bucket cause no long pause.
 //!
 //! Each bucket is a circular doubly linked list, so inserting and cancelling are O(1). The list's *nodes* are
 //! numbered: first the heads of all buckets, and then the timers.
@@ -21,7 +21,7 @@ const LEVELS: usize = 64usize.div_ceil(LEVEL_BITS);
 const BUCKETS_PER_LEVEL: u64 = u128::BITS as u64;
 /// Nodes below this number are the heads of the buckets' lists. The other nodes are timers.
 const HEAD_NODES: u32 = LEVELS as u32 * BUCKETS_PER_LEVEL as u32;
-/// How many timers of each level one call cascades before their bucket is due.
+/// On each level, the most timers that one call of `pop_due` cascades ahead of time.
 const EARLY_CASCADE_TIMERS: usize = 256;
 
 /// Identifies a timer until it fires or is cancelled. The number is the timer's node.
@@ -81,7 +81,9 @@ impl<T: Copy> Wheel<T> {
                 self.free = NonZeroU32::new(std::mem::replace(self.timer(node.get()), timer).links.next);
                 node
             }
-            None => NonZeroU32::new(HEAD_NODES + self.timers.push(timer) as u32).expect("HEADS is not zero"),
+            None => {
+                NonZeroU32::new(HEAD_NODES + self.timers.push(timer) as u32).expect("HEAD_NODES is not zero")
+            }
         };
         self.add_to_bucket(node.get(), deadline_ms);
         TimerId(node)

@@ -30,7 +30,7 @@ impl Engine {
         deadline_ms: Option<u64>,
         reply: &mut dyn Reply,
     ) -> Outcome {
-        if self.current.nested {
+        if self.current.in_exec_or_script {
             return reply.null_array();
         }
         let keys = self.keys_to_await(keys)?;
@@ -161,8 +161,8 @@ impl Engine {
         self.report_changes();
     }
 
-    /// The earliest waiter that can pop from the key now. Closing sessions are dropped from the queue on the
-    /// way.
+    /// The earliest waiter that can pop from the key now. Any closing sessions ahead of that waiter are
+    /// removed from the queue.
     fn first_servable(&mut self, db: usize, key: &[u8]) -> Option<SessionId> {
         let collection = match self.store.db(db).lookup_write(key)?.value {
             Value::List(_) => Collection::List,

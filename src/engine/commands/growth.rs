@@ -1,5 +1,5 @@
 //! Predicts whether a command will add data. A server that has reached its memory limit refuses commands that
-//! could, but must still let clients renew and release the locks that they hold.
+//! could add data, but must still let clients renew and release the locks that they hold.
 
 use crate::engine::store::Value;
 use crate::resp::Args;
@@ -9,8 +9,8 @@ use crate::resp::Args;
 pub(in crate::engine) const SMALL_VALUE_BYTES: usize = 512;
 
 /// How a command can add data. The default is `ByArguments` for a command with the `DENY_OOM` flag, and
-/// `Never` for any other. The variants after `Unbounded` describe writes that renewing and releasing locks
-/// need, so that those can be allowed when they add nothing.
+/// `Never` for any other. Most other variants describe the writes that renew or release locks, so that such a
+/// write can be allowed when it adds nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Growth {
     /// The command never adds data.
@@ -19,7 +19,7 @@ pub(crate) enum Growth {
     ByArguments,
     /// A short request can add any amount, as `COPY` can.
     Unbounded,
-    /// The command adds nothing to a key that exists, as `INCR` and `SETNX` do.
+    /// The command adds data only if it creates the key. Examples are `INCR` and `SETNX`.
     OnlyByCreating,
     /// The command replaces a string with the argument at `value_index`. Options may follow that.
     ReplacesString { value_index: usize },
@@ -31,7 +31,8 @@ pub(crate) enum Growth {
     ScoresMembers,
     /// The command renames its first key to its second.
     Renames,
-    /// The command can add a stream's consumers and pending entries. Consumers need it to empty the stream.
+    /// The command can add a stream's consumers and pending entries. It may exceed the memory limit a little,
+    /// because consumers must be able to read a stream in order to empty it.
     Delivers,
 }
 

@@ -58,8 +58,8 @@ fn server(engine: &Engine, report: &mut Report) {
     // The Rust client reads this to learn that it can use the `LOCK.*` commands, and which of their options.
     report.field("leasehold_capabilities", "locks,heartbeat,renew-notify,label");
     report.field("redis_mode", engine.mode.name());
-    // If this field mentions Windows, Redisson assumes that the format `L` of Lua's `struct` library has 4
-    // bytes. In this server it always has 8.
+    // `os` must not contain `Windows`, or Redisson would assume that the format `L` of Lua's `struct` library
+    // has 4 bytes. Here it always has 8. Redisson's check is case-sensitive, and `FAMILY` is in lower case.
     report.field("os", format_args!("{} {}", std::env::consts::FAMILY, std::env::consts::ARCH));
     report.field("arch_bits", usize::BITS);
     report.field("process_id", std::process::id());

@@ -159,7 +159,7 @@ fn rename(engine: &mut Engine, args: Args, replace: bool) -> Outcome<bool> {
     engine.db().note_change(to, Event::New);
     let mut entry = engine.db().remove(from, Event::RenameFrom).ok_or(Error::NO_SUCH_KEY)?;
     // Fencing tokens are counted for each lock name, so a renamed lock no longer has a token.
-    entry.set_unfenced(true);
+    entry.set_fenced(false);
     engine.db().put_transferred(to, entry, deadline_ms, Event::RenameTo);
     Ok(true)
 }
@@ -177,7 +177,7 @@ fn move_key(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     engine.store.db(db).note_change(key, Event::New);
     let mut entry = engine.db().remove(key, Event::MoveFrom).ok_or(Error::NO_SUCH_KEY)?;
     // A lock's fencing tokens are counted in the database that issued them, so the moved lock has none.
-    entry.set_unfenced(true);
+    entry.set_fenced(false);
     engine.store.db(db).put_transferred(key, entry, deadline_ms, Event::MoveTo);
     reply.flag(true)
 }

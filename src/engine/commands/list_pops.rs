@@ -147,7 +147,7 @@ fn lmove(engine: &mut Engine, args: Args, MoveEnds { from, to }: MoveEnds, reply
 fn blmove(engine: &mut Engine, args: Args, ends: MoveEnds, reply: &mut dyn Reply) -> Outcome {
     let deadline_ms = engine.deadline_from_seconds(args, args.len() - 1)?;
     // A command inside a transaction or script never blocks.
-    if engine.current.nested || engine.db().lookup_write(args[1]).is_some() {
+    if engine.current.in_exec_or_script || engine.db().lookup_write(args[1]).is_some() {
         return lmove(engine, args, ends, reply);
     }
     engine.block_to_pop(args, &args[1..2], Collection::List, deadline_ms, reply)

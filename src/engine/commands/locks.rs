@@ -1,4 +1,5 @@
-//! The `LOCK.*` commands.
+//! Parses the `LOCK.*` commands, which Redis does not have. `engine::locks` grants, renews and releases the
+//! locks.
 
 use smallvec::SmallVec;
 
@@ -11,6 +12,7 @@ use crate::layout;
 use crate::model::Class;
 use crate::resp::{Args, Error, Outcome, Protocol, Reply};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("lock.acquire", -5, WRITE | DENY_OOM | BLOCKING | FAST, Keys::ONE, acquire)
         .with_role(Role::Acquire)

@@ -62,7 +62,7 @@ const SUBCOMMANDS: &[Command] = &[
 
 /// `SUBSCRIBE channel...`, `PSUBSCRIBE pattern...`, `SSUBSCRIBE channel...`
 fn subscribe(engine: &mut Engine, args: Args, topic: Topic, reply: &mut dyn Reply) -> Outcome {
-    if topic == Shard && engine.current.nested {
+    if topic == Shard && engine.current.in_exec_or_script {
         return Err(Error::new("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client"));
     }
     engine.pubsub.check_limits(&engine.sessions[engine.current.session], topic, args.rest(1))?;

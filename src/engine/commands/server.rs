@@ -78,7 +78,7 @@ fn memory_usage(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outco
 
 /// `MONITOR`
 fn monitor(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
-    if engine.current.nested {
+    if engine.current.in_exec_or_script {
         return Err(Error::new("ERR MONITOR isn't allowed for DENY BLOCKING client"));
     } else if !engine.monitors.add(&mut engine.sessions[engine.current.session]) {
         // As in Redis, a connection that is already monitoring gets no reply.
@@ -112,7 +112,7 @@ fn wait_for_replicas(
     answer: fn(&Engine, &mut dyn Reply) -> Outcome,
     reply: &mut dyn Reply,
 ) -> Outcome {
-    if replicas <= 0 || engine.current.nested {
+    if replicas <= 0 || engine.current.in_exec_or_script {
         return answer(engine, reply);
     }
     engine.block(Wait::Timeout(answer), deadline_ms);

@@ -35,7 +35,7 @@ fn exec(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     } else if watched_key_changed {
         return reply.null_array();
     }
-    engine.current.nested = true;
+    engine.current.in_exec_or_script = true;
     engine.current.usage.queued_bytes = transaction.bytes;
     // Every command runs even if the reply has grown too large, because losing the reply does less harm than
     // running half of a transaction.
@@ -51,7 +51,7 @@ fn exec(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
         }
         engine.finish_reply_part(reply, start, command.replies_with_pushes());
     }
-    engine.current.nested = false;
+    engine.current.in_exec_or_script = false;
     written
 }
 

@@ -27,7 +27,7 @@ impl Engine {
         let held_by_owner = self.db().lookup_write_as::<Hash>(key)?.map(|hash| is_held_by(hash, owner));
         let token = match held_by_owner {
             Some(true) => self.grant_again(key, owner, options)?,
-            None if !self.locks.is_reserved(db, key, !self.current.nested) => {
+            None if !self.locks.is_reserved(db, key, !self.current.in_exec_or_script) => {
                 self.grant(db, key, owner, options)?
             }
             _ => return self.wait_for_lock(key, owner, options, held_by_owner.is_none(), reply),
@@ -98,7 +98,7 @@ impl Engine {
     ) -> Outcome<Option<i64>> {
         let token = options.fenced.then(|| self.tokens.issue(&mut self.store, db, key)).transpose()?;
         let mut entry = Entry::new(Value::Hash(Hash::of_one(owner, b"1"))).with_class(Class::Lock);
-        entry.set_unfenced(!options.fenced);
+        entry.set_fenced(options.fenced);
         self.store.db(db).put(key, entry, Some(self.now.ms() + options.lease_ms), Event::HSet);
         self.store.db(db).note_change(key, Event::Expire);
         Ok(token)

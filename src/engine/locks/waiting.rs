@@ -38,7 +38,7 @@ impl Engine {
         // that vacancy ends. The subscriber may not come, and a refusal would then have been wrong.
         let mut is_next = || self.locks.first_waiter(db, key) == self.locks.find_waiter(db, key, owner);
         let waits = options.wait_ms > 0 || (is_free && is_next());
-        if !waits || self.current.nested {
+        if !waits || self.current.in_exec_or_script {
             self.withdraw(key, owner);
             self.locks.counters.refused += 1;
             return reply.null();

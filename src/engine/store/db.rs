@@ -184,10 +184,10 @@ impl<'a> Db<'a> {
 
     /// Marks the lock's holder as having a fencing token. Returns true if the holder had none before.
     pub fn fence(mut self, key: &[u8]) -> bool {
-        let Some(position) = self.find(key).filter(|&position| self.entry(position).is_unfenced()) else {
+        let Some(position) = self.find(key).filter(|&position| !self.entry(position).is_fenced()) else {
             return false;
         };
-        self.entry_mut(position).set_unfenced(false);
+        self.entry_mut(position).set_fenced(true);
         self.journal(key, Effect::Fence);
         true
     }
@@ -215,15 +215,16 @@ impl<'a> Db<'a> {
         self.store.origins.swap(self.index, other);
     }
 
-    /// Removes the key whose timer has just fired.
+    /// Removes the key whose timer has just fired. For `is_intended`, see
+    /// [`intend_expiry`](Self::intend_expiry).
     pub fn timer_fired(mut self, position: usize, is_intended: bool) {
         self.entry_mut(position).timer = None;
         self.database().keys_with_ttl -= 1;
         self.remove_expired(position, is_intended);
     }
 
-    /// Records that the lock's present lease is meant to run out, so that its end is not reported as a fault.
-    /// A new deadline undoes this.
+    /// Records that the lock's present lease is meant to run out, as after `LOCK.RELEASE ... AFTER`. Its
+    /// expiry is then not reported as an incident. A new deadline undoes this.
     pub fn intend_expiry(mut self, key: &[u8]) {
         if let Some(position) = self.find(key)
             && let Some(is_intended) = self.expiry_intent(position)

@@ -10,16 +10,16 @@ use crate::layout;
 use crate::model::{self, Class};
 
 impl Entry {
-    /// Whether the key's holder lacks a fencing token. This is false only for a native lock whose holder was
-    /// given the lock's latest token.
+    /// Whether the key's holder has a fencing token. This is true only if `LOCK.ACQUIRE` gave the holder the
+    /// lock's latest token.
     #[inline]
-    pub fn is_unfenced(&self) -> bool {
-        !self.lock_bits.is_fenced()
+    pub fn is_fenced(&self) -> bool {
+        self.lock_bits.is_fenced()
     }
 
     #[inline]
-    pub fn set_unfenced(&mut self, is_unfenced: bool) {
-        self.lock_bits = LockBits::new(self.lock_bits.acquisition(), !is_unfenced);
+    pub fn set_fenced(&mut self, is_fenced: bool) {
+        self.lock_bits = LockBits::new(self.lock_bits.acquisition(), is_fenced);
     }
 
     /// Sets the entry's acquisition, and returns the previous one.

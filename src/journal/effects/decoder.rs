@@ -59,7 +59,7 @@ impl<'a, F: Fn(u64) -> u64> Decoder<'a, F> {
                 let value = self.value(code)?;
                 let class = class_of(flags, &value);
                 let mut entry = Entry::new(value).with_class(class);
-                entry.set_unfenced(flags & UNFENCED_FLAG != 0);
+                entry.set_fenced(flags & UNFENCED_FLAG == 0);
                 db.put(key, entry, deadline_ms, REPLAY_EVENT);
             }
             code::REMOVE => drop(db.remove(key, REPLAY_EVENT)),

@@ -50,7 +50,7 @@ impl Encoder {
     /// Writes a key's flags and its whole value.
     #[inline]
     fn entry(&mut self, entry: &Entry) -> &mut Self {
-        let out = self.number(class_flag(entry.class()) + u64::from(entry.is_unfenced()) * UNFENCED_FLAG);
+        let out = self.number(class_flag(entry.class()) + u64::from(!entry.is_fenced()) * UNFENCED_FLAG);
         match &entry.value {
             Value::String(string) => out.string(string),
             Value::Hash(hash) => {

@@ -126,8 +126,7 @@ impl Run {
         for db in 0..DATABASES {
             for (key, entry) in store.database(db).entries.iter() {
                 let left_ms = store.deadline_ms(entry).map(|deadline_ms| deadline_ms.saturating_sub(now_ms));
-                let mut line =
-                    format!("{db} {key:?} {left_ms:?} {:?} {} ", entry.class(), entry.is_unfenced());
+                let mut line = format!("{db} {key:?} {left_ms:?} {:?} {} ", entry.class(), entry.is_fenced());
                 let acquisition = store.acquisition(entry);
                 line += &format!("{:?} ", acquisition.map(|it| (it.since_ms, &it.taker.address)));
                 line += entry.value.type_name();

@@ -205,7 +205,7 @@ fn read(engine: &mut Engine, args: Args, request: Request, reply: &mut dyn Reply
     };
     match request.if_no_entries {
         _ if has_replied => Ok(()),
-        IfNoEntries::Block { deadline_ms } if !engine.current.nested => {
+        IfNoEntries::Block { deadline_ms } if !engine.current.in_exec_or_script => {
             // The request is saved to run again. Each `$` is replaced by the stream's present last ID.
             // Otherwise the request would skip the entries that are added while it waits.
             let mut saved_args: Vec<Vec<u8>> = args.rest(0).map(<[u8]>::to_vec).collect();
