@@ -153,7 +153,7 @@ pub(crate) fn request_record(name: &[u8], request: &[u8]) -> Name {
 /// script does.
 #[cfg(feature = "server")]
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mention {
+pub(crate) enum HelperKind {
     /// A lock's channel, which Redisson passes only to scripts that release the lock.
     LockChannel,
     /// The key in which Redisson records the result of an unlock, in case the unlock is sent again. Despite
@@ -166,16 +166,16 @@ pub(crate) enum Mention {
 
 /// Classifies one of a script's keys or arguments by its prefix.
 #[cfg(feature = "server")]
-pub(crate) fn mention(word: &[u8]) -> Option<Mention> {
+pub(crate) fn helper_kind(word: &[u8]) -> Option<HelperKind> {
     let prefixes = [
-        (LOCK_CHANNEL, Mention::LockChannel),
-        (READ_WRITE_CHANNEL, Mention::LockChannel),
-        ("redisson_unlock_latch:", Mention::UnlockLatch),
-        (FAIR_QUEUE, Mention::FairQueue),
-        (SEMAPHORE_CHANNEL, Mention::SemaphoreChannel),
-        (LATCH_CHANNEL, Mention::LatchChannel),
+        (LOCK_CHANNEL, HelperKind::LockChannel),
+        (READ_WRITE_CHANNEL, HelperKind::LockChannel),
+        ("redisson_unlock_latch:", HelperKind::UnlockLatch),
+        (FAIR_QUEUE, HelperKind::FairQueue),
+        (SEMAPHORE_CHANNEL, HelperKind::SemaphoreChannel),
+        (LATCH_CHANNEL, HelperKind::LatchChannel),
     ];
-    prefixes.into_iter().find(|(prefix, _)| word.starts_with(prefix.as_bytes())).map(|(_, mention)| mention)
+    prefixes.into_iter().find(|(prefix, _)| word.starts_with(prefix.as_bytes())).map(|(_, kind)| kind)
 }
 
 /// Wraps `name` in a hash tag, unless it has one, so that derived keys share its cluster slot.

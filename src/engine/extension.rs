@@ -50,9 +50,14 @@ impl Engine {
         self.locks.is_queued(lock, owner)
     }
 
-    /// The session whose command is running, and the database that the command has selected.
-    pub fn caller(&self) -> (SessionId, usize) {
-        (self.current.session, self.current.db)
+    /// The session whose command is running.
+    pub fn current_session(&self) -> SessionId {
+        self.current.session
+    }
+
+    /// The database that the running command has selected.
+    pub fn selected_db(&self) -> usize {
+        self.current.db
     }
 
     pub fn is_in_script(&self) -> bool {

@@ -5,9 +5,9 @@
 //! [`queue`]. That is a *commit*. The [`writer`] thread appends all the queued commits to a file as one
 //! checksummed [record](format), and syncs the file.
 //!
-//! A commit is *secured* once clients may learn of it. Normally the commit must have been synced for that.
+//! A commit is *persisted* once clients may learn of it. Normally the commit must have been synced for that.
 //! With [`Options::background_sync`], it need only have been written. Each connection's output waits at a
-//! [`Barrier`] until all earlier commits are secured.
+//! [`Barrier`] until all earlier commits are persisted.
 //!
 //! [`compaction`] copies the live keys to a new file, which then replaces the older files. [`recovery`]
 //! replays the files when a server starts. A *run* is the life of one server, from its start to its stop.
@@ -66,16 +66,16 @@ impl Default for Options {
 }
 
 /// The number of commits so far in this run. Output that was produced at some position may be sent once that
-/// position is secured.
+/// position is persisted.
 pub(crate) type Position = u64;
 
 /// The handle to an open data directory and its writer thread.
 pub(crate) struct Journal {
     queue: Arc<Queue>,
     options: Options,
-    /// Publishes the latest secured position to async tasks. It holds `None` once the journal has failed or
+    /// Publishes the latest persisted position to async tasks. It holds `None` once the journal has failed or
     /// closed.
-    secured: watch::Sender<Option<Position>>,
+    persisted: watch::Sender<Option<Position>>,
     /// The writer thread, until the journal is closed. The thread owns the directory's file lock, so that
     /// lock is released when the thread ends.
     writer: Mutex<Option<JoinHandle<()>>>,
@@ -93,8 +93,8 @@ impl Journal {
         let queue = Arc::new(Queue::new(now, files.usage()));
         let writer = Writer::start(directory, Arc::clone(&queue), options, &files, now)?;
         store.recorder = Some(Box::new(JournalRecorder::new(Arc::clone(&queue))));
-        let (secured, writer) = (watch::Sender::new(Some(0)), Mutex::new(Some(writer)));
-        Ok((Journal { queue, options, secured, writer }, store))
+        let (persisted, writer) = (watch::Sender::new(Some(0)), Mutex::new(Some(writer)));
+        Ok((Journal { queue, options, persisted, writer }, store))
     }
 
     /// The position of the latest commit, which covers every change that a client can have seen.
@@ -103,36 +103,39 @@ impl Journal {
         self.queue.position()
     }
 
-    /// Completes once `position` is secured, or fails if it never will be. Cancel safe.
-    pub fn secured(&self, position: Position) -> impl Future<Output = io::Result<()>> + use<> {
-        let mut secured = self.secured.subscribe();
+    /// Completes once `position` is persisted, or fails if it never will be. Cancel safe.
+    pub fn wait_until_persisted(&self, position: Position) -> impl Future<Output = io::Result<()>> + use<> {
+        let mut persisted = self.persisted.subscribe();
         async move {
-            match secured.wait_for(|secured| secured.is_none_or(|secured| secured >= position)).await {
-                Ok(secured) if secured.is_some() => Ok(()),
+            match persisted
+                .wait_for(|persisted| persisted.is_none_or(|persisted| persisted >= position))
+                .await
+            {
+                Ok(persisted) if persisted.is_some() => Ok(()),
                 _ => Err(io::Error::other("the journal has stopped")),
             }
         }
     }
 
-    /// Wakes the writer when a batch is ready to write, and wakes the waiting tasks when a batch is secured.
-    /// Nothing is secured unless this future is being polled. It returns only if the journal fails.
+    /// Wakes the writer when a batch is ready to write, and wakes the waiting tasks when a batch is persisted.
+    /// Nothing is persisted unless this future is being polled. It returns only if the journal fails.
     ///
     /// It runs as a task on the connections' thread. So the writer is woken only after every ready connection
     /// has added its commits to the batch, and one cross-thread wake-up releases all the connections.
     pub async fn coordinate(&self) {
         loop {
-            let secured = self.queue.next_event().await;
-            self.secured.send_if_modified(|known| std::mem::replace(known, secured) != secured);
-            if secured.is_none() {
+            let persisted = self.queue.next_event().await;
+            self.persisted.send_if_modified(|known| std::mem::replace(known, persisted) != persisted);
+            if persisted.is_none() {
                 return;
             }
         }
     }
 
-    /// Completes when the secured position next advances. Cancel safe.
+    /// Completes when the persisted position next advances. Cancel safe.
     pub async fn progress(&self) {
         // This cannot fail, because `self` owns the sender.
-        let _ = self.secured.subscribe().changed().await;
+        let _ = self.persisted.subscribe().changed().await;
     }
 
     /// Queues an empty record, which tells the next run that this server was still running at `now`. The next
@@ -141,7 +144,7 @@ impl Journal {
         self.queue.push(&[], now, false);
     }
 
-    /// Stops the journal as a failed write does: nothing more is written or secured.
+    /// Stops the journal as a failed write does: nothing more is written or persisted.
     pub fn fail(&self, failure: JournalError) {
         self.queue.fail(failure);
     }
@@ -153,7 +156,7 @@ impl Journal {
         self.queue.close();
         // The writer catches its own panics and stores them in the queue as failures.
         let _ = writer.join();
-        self.secured.send_replace(None);
+        self.persisted.send_replace(None);
         self.queue.take_failure().map_or(Ok(()), Err)
     }
 }

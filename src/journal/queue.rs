@@ -2,7 +2,7 @@
 //! batch is written.
 //!
 //! The engine adds *commits*: the effects, or encoded changes, of whole commands. The writer takes the batch,
-//! writes it, and marks it *secured*, which lets the replies to those commands be sent.
+//! writes it, and marks it *persisted*, which lets the replies to those commands be sent.
 //!
 //! Clients that wait for each reply send their next requests at about the same time. If the writer began at
 //! the first commit, the clients would split into two groups, each waiting for the other's sync. So after a
@@ -56,8 +56,8 @@ struct State {
     /// The number of commits that makes the batch ready to write. It is `usize::MAX` while the writer is busy
     /// with the previous batch.
     expected_commits: usize,
-    /// The position of the last secured commit.
-    secured: Position,
+    /// The position of the last persisted commit.
+    persisted: Position,
     /// The total size of the effects that commands have queued since the server started.
     queued_bytes: u64,
     /// The writer's latest measurement, from which compactions are scheduled.
@@ -85,7 +85,7 @@ impl Queue {
             state: Mutex::new(State {
                 batch: Batch::new(),
                 expected_commits: 1,
-                secured: 0,
+                persisted: 0,
                 queued_bytes: 0,
                 usage,
                 is_compacting: false,
@@ -152,7 +152,7 @@ impl Queue {
     }
 
     /// Advances the position, and applies `change` unless the queue is closed. If it is closed, the new
-    /// position is never secured, so no later output is sent to clients.
+    /// position is never persisted, so no later output is sent to clients.
     #[inline]
     fn commit(&self, now: Now, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
@@ -175,17 +175,17 @@ impl Queue {
         }
     }
 
-    /// Waits until a batch is ready to write or has been secured, and wakes the writer in the first case.
-    /// Returns the secured position, or `None` if the journal has failed. Cancel safe.
+    /// Waits until a batch is ready to write or has been persisted, and wakes the writer in the first case.
+    /// Returns the persisted position, or `None` if the journal has failed. Cancel safe.
     pub async fn next_event(&self) -> Option<Position> {
         self.wake_coordinator.notified().await;
         let state = self.state.lock();
-        let (is_ready, secured) = (state.is_ready(), state.failure.is_none().then_some(state.secured));
+        let (is_ready, persisted) = (state.is_ready(), state.failure.is_none().then_some(state.persisted));
         drop(state);
         if is_ready {
             self.wake_writer.notify_one();
         }
-        secured
+        persisted
     }
 
     pub fn close(&self) {
@@ -222,10 +222,10 @@ impl Queue {
         Next::Write
     }
 
-    /// Marks `batch` as secured, which releases the output that waits for it.
+    /// Marks `batch` as persisted, which releases the output that waits for it.
     pub fn release_replies(&self, batch: &Batch, usage: DiskUsage) {
         let mut state = self.state.lock();
-        (state.secured, state.usage) = (batch.position, usage);
+        (state.persisted, state.usage) = (batch.position, usage);
         // Waiting for only seven eighths of the clients lets the rest be served while the next sync is under
         // way.
         state.expected_commits = ((batch.commits + state.batch.commits) * 7).div_ceil(8);

@@ -24,7 +24,7 @@ pub(super) const COMMANDS: &[Command] = &[
     row("sandbox.clock", -1, SANDBOX_FLAGS | BLOCKING, Keys::None, clock),
     row("sandbox.expire", 2, SANDBOX_FLAGS, Keys::ONE, expire),
     row("sandbox.failover", 1, SANDBOX_FLAGS, Keys::None, |engine, _, reply| {
-        let (caller, _) = engine.caller();
+        let caller = engine.current_session();
         super::fail_over(engine, Some(caller));
         reply.ok()
     }),
@@ -87,7 +87,7 @@ fn fault(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `SANDBOX.EXPIRE key`
 fn expire(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (_, db) = engine.caller();
+    let db = engine.selected_db();
     if super::expire(engine, db, args[1]) { reply.ok() } else { Err(Error::NO_SUCH_KEY) }
 }
 
@@ -100,7 +100,7 @@ fn await_waiters(engine: &mut Engine, args: Args, _: &mut dyn Reply) -> Outcome 
     let form =
         "ERR syntax error; the form is SANDBOX.AWAIT key WAITERS n TIMEOUT ms, with whole numbers, 0 or more";
     let (count, timeout_ms) = option("waiters").zip(option("timeout")).ok_or(Error::new(form))?;
-    let (_, db) = engine.caller();
+    let db = engine.selected_db();
     let lock = DbKey::new(db, args[1]);
     let (count, timeout) = (count as usize, Duration::from_millis(timeout_ms));
     reply_after_task(engine, |reply| Task::Await { lock, count, timeout, reply })

@@ -39,7 +39,7 @@ pub(crate) struct OutageRequest {
 }
 
 fn request(engine: &mut Engine, outage: Outage) -> Outcome {
-    let (sender, _) = engine.caller();
+    let sender = engine.current_session();
     let request = OutageRequest { outage, sender, reply: engine.defer_reply() };
     let _server_stopping = super::with_hooks(engine, |hooks, _| hooks.outages.send(request));
     Ok(())
@@ -58,10 +58,16 @@ pub(crate) struct Checkpoint(Vec<SavedKey>);
 
 impl Checkpoint {
     pub fn of(engine: &Engine) -> Checkpoint {
+        Checkpoint::of_some(engine, |_, _| true)
+    }
+
+    /// Copies only the keys that `is_wanted` accepts, given each one's entry and deadline.
+    pub fn of_some(engine: &Engine, is_wanted: impl Fn(&Entry, Option<u64>) -> bool) -> Checkpoint {
         let store = engine.store();
         let entries = (0..DATABASES).flat_map(|db| {
             let entries = store.database(db).entries.iter();
-            entries.map(move |(key, entry)| SavedKey {
+            let wanted = entries.filter(|(_, entry)| is_wanted(entry, store.deadline_ms(entry)));
+            wanted.map(move |(key, entry)| SavedKey {
                 key: DbKey::new(db, key),
                 entry: entry.duplicate(),
                 deadline_ms: store.deadline_ms(entry),
@@ -74,13 +80,19 @@ impl Checkpoint {
     pub fn restore(&self, engine: &mut Engine) {
         (0..DATABASES).for_each(|db| engine.flush(db));
         engine.invalidate_everything();
+        engine.forget_scripts();
+        self.write_keys(engine, 0);
+    }
+
+    /// Writes the keys with their deadlines put off by `delay_ms`, leaving out those that have expired.
+    pub fn write_keys(&self, engine: &mut Engine, delay_ms: u64) {
         let store = engine.store_mut();
         for SavedKey { key: DbKey { db, key }, entry, deadline_ms } in &self.0 {
+            let deadline_ms = deadline_ms.map(|deadline_ms| deadline_ms + delay_ms);
             if deadline_ms.is_none_or(|deadline_ms| deadline_ms > store.due_ms) {
-                store.db(*db).put(key, entry.duplicate(), *deadline_ms, Event::CopyTo);
+                store.db(*db).put(key, entry.duplicate(), deadline_ms, Event::CopyTo);
             }
         }
-        engine.forget_scripts();
         engine.propagate_changes();
     }
 }

@@ -87,7 +87,7 @@ fn annotate(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         _ if args.is(2, "thread-id") => AnnotationTarget::ThreadId(args[3]),
         _ => return Err(invalid()),
     };
-    let (_, db) = engine.caller();
+    let db = engine.selected_db();
     let lock = DbKey::new(db, args[1]);
     engine.with_observer(|tracker: &mut Tracker, _| {
         tracker.annotate(&lock, target, Annotation::new(thread, location))

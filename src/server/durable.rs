@@ -68,13 +68,12 @@ impl Shared {
             };
             loop {
                 match self.with_engine(|engine| compaction.step(journal, engine.now(), engine.store_mut())) {
-                    // `secured` waits until the journal is safely stored up to the given position.
-                    NextStep::AfterSync => journal.secured(journal.position()).await?,
+                    NextStep::AfterSync => journal.wait_until_persisted(journal.position()).await?,
                     NextStep::AtOnce => tokio::task::yield_now().await,
                     NextStep::Done => break,
                 }
             }
-            journal.secured(journal.position()).await?;
+            journal.wait_until_persisted(journal.position()).await?;
         }
     }
 

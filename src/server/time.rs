@@ -70,7 +70,7 @@ impl Shared {
             let written = self.journal.as_ref().map(|journal| (journal, journal.position()));
             if let Some((journal, position)) = written {
                 // This fails only if the journal has failed, and then the server is stopping.
-                let _ = journal.secured(position).await;
+                let _ = journal.wait_until_persisted(position).await;
             }
             // Another round is needed only if the thread went idle after writing more to the journal.
             if !self.goes_idle().await

@@ -20,7 +20,7 @@ use super::{EventKind, Severity};
 use crate::engine::DbKey;
 use crate::engine::commands::Role;
 use crate::engine::store::Blob;
-use crate::layout::Mention;
+use crate::layout::HelperKind;
 use crate::model::{self, LockKind};
 
 const MAX_EXCUSED: usize = 10_000;
@@ -56,7 +56,8 @@ pub(super) fn may_be_failed_attempt(request: Option<&Request>, activity: &KeyAct
 /// Returns what a script is for, if its arguments or its earlier calls show that.
 pub(super) fn known_intent(request: &Request, key: &[u8], scripts: &Scripts) -> Option<Intent> {
     // Redisson passes a lock's channel, and the key that records an unlock's result, only to release scripts.
-    let is_release = request.mentions(Mention::LockChannel) || request.mentions(Mention::UnlockLatch);
+    let is_release =
+        request.has_argument(HelperKind::LockChannel) || request.has_argument(HelperKind::UnlockLatch);
     let from_earlier_calls = || scripts.purpose(request).map(|purpose| purpose.intent);
     request
         .operations_on(key)
@@ -181,7 +182,7 @@ impl Lock {
     /// Records that `owner` asked for the lock and did not get it.
     fn note_refusal(&mut self, ctx: &mut KeyContext, request: &Request, owner: &[u8]) {
         let is_queued = ctx.engine.is_queued(&ctx.activity.key, owner);
-        let is_fair = request.mentions(Mention::FairQueue);
+        let is_fair = request.has_argument(HelperKind::FairQueue);
         if !is_queued && !is_fair && self.holds.is_empty() {
             return;
         } else if self.kind != LockKind::String {

@@ -14,7 +14,7 @@ use super::request::Request;
 use super::{EventKind, SharedState};
 use crate::engine::DbKey;
 use crate::engine::store::{Entry, Value};
-use crate::layout::Mention;
+use crate::layout::HelperKind;
 use crate::resp::number;
 
 const MAX_COUNTERS: usize = 10_000;
@@ -41,9 +41,9 @@ impl Counters {
         activity: &KeyActivity,
         entry: Option<&Entry>,
     ) {
-        let mentions = |channel| request.is_some_and(|request| request.mentions(channel));
-        let is_latch = mentions(Mention::LatchChannel);
-        let has_channel = is_latch || mentions(Mention::SemaphoreChannel);
+        let has_argument = |channel| request.is_some_and(|request| request.has_argument(channel));
+        let is_latch = has_argument(HelperKind::LatchChannel);
+        let has_channel = is_latch || has_argument(HelperKind::SemaphoreChannel);
         if (self.0.is_empty() && !has_channel) || !(activity.changes.written || activity.changes.expired) {
             return;
         }

@@ -13,7 +13,7 @@ use super::request::Request;
 use super::text::abridged;
 use super::{Severity, find_entry};
 use crate::engine::store::{Blob, Value};
-use crate::layout::{self, Mention};
+use crate::layout::{self, HelperKind};
 use crate::model;
 
 const MAX_JAMS: usize = 1000;
@@ -26,7 +26,7 @@ impl Jams {
     /// Withdraws the report about a waiter if this request comes from that waiter and uses the queue. The
     /// waiter had then not gone for good: it was reconnecting, or about to leave the queue properly.
     pub fn note_request(&mut self, findings: &mut Findings, request: &Request) {
-        if !self.0.is_empty() && request.mentions(Mention::FairQueue) {
+        if !self.0.is_empty() && request.has_argument(HelperKind::FairQueue) {
             request
                 .values()
                 .filter_map(|owner| self.0.remove(owner))

@@ -147,7 +147,7 @@ impl Tracker {
         if !self.request.is_running() {
             return;
         }
-        let ((_, db), in_script) = (engine.caller(), engine.is_in_script());
+        let (db, in_script) = (engine.selected_db(), engine.is_in_script());
         if !in_script {
             self.request.note_command(command, args, &mut self.shared.scripts);
         }

@@ -13,7 +13,7 @@ use super::text::abridged;
 use crate::engine::Session;
 use crate::engine::commands::{Command, flag};
 use crate::engine::store::Blob;
-use crate::layout::{self, Mention};
+use crate::layout::{self, HelperKind};
 use crate::resp::{Args, number};
 
 /// The limit on arguments that are kept. No lock library sends more in one request.
@@ -35,7 +35,7 @@ pub(super) struct Request {
     pub is_keyless_script: bool,
     /// The kinds of Redisson helper keys and channels among the script's arguments, which show what the
     /// script is for.
-    mentions: Vec<Mention>,
+    helper_kinds: Vec<HelperKind>,
     /// The arguments that are not keys, concatenated.
     bytes: Vec<u8>,
     /// The position of each argument in `bytes`.
@@ -59,7 +59,7 @@ impl Request {
 
     pub fn end(&mut self) {
         (self.client, self.script, self.is_keyless_script) = (None, None, false);
-        self.mentions.clear();
+        self.helper_kinds.clear();
         self.bytes.clear();
         self.values.clear();
         self.operations.clear();
@@ -85,9 +85,9 @@ impl Request {
             let keys_end = FIRST_SCRIPT_KEY + key_count;
             self.script = Some(scripts.identify(args[1]));
             self.is_keyless_script = key_count == 0;
-            for mention in args.rest(FIRST_SCRIPT_KEY).filter_map(layout::mention) {
-                if !self.mentions(mention) {
-                    self.mentions.push(mention);
+            for kind in args.rest(FIRST_SCRIPT_KEY).filter_map(layout::helper_kind) {
+                if !self.has_argument(kind) {
+                    self.helper_kinds.push(kind);
                 }
             }
             if key_count > 0 && parse_operation(&args[keys_end..]).is_some() {
@@ -107,8 +107,9 @@ impl Request {
         }
     }
 
-    pub fn mentions(&self, mention: Mention) -> bool {
-        self.mentions.contains(&mention)
+    /// Whether the script was given a key or channel of this kind.
+    pub fn has_argument(&self, kind: HelperKind) -> bool {
+        self.helper_kinds.contains(&kind)
     }
 
     /// Returns the arguments that are not keys.

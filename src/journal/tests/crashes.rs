@@ -29,7 +29,7 @@ fn a_crash_at_any_step_of_a_compaction_loses_nothing() {
         let mut run = run_due_for_compaction(&disk);
         let expected = run.dump();
         disk.fail(Fault::Halt, changes);
-        while !run.step_compaction() && run.try_wait_until_secured() {}
+        while !run.step_compaction() && run.try_wait_until_persisted() {}
         let finished = run.journal.close().is_ok();
         assert_survives_power_cuts(&disk, &expected, &format!("after {changes} changes"));
         if finished {

@@ -79,20 +79,20 @@ impl Run {
     /// Runs a command and waits for the disk, so that the command's changes get a record of their own.
     fn call(&mut self, command: &str) -> String {
         let reply = self.send(command);
-        self.wait_until_secured();
+        self.wait_until_persisted();
         reply
     }
 
-    fn wait_until_secured(&self) {
-        assert!(self.try_wait_until_secured(), "the journal failed");
+    fn wait_until_persisted(&self) {
+        assert!(self.try_wait_until_persisted(), "the journal failed");
     }
 
     /// Waits until every change so far is on disk. Returns false if the journal fails first.
-    fn try_wait_until_secured(&self) -> bool {
+    fn try_wait_until_persisted(&self) -> bool {
         pollster::block_on(async {
             tokio::select! {
                 () = self.journal.coordinate() => false,
-                secured = self.journal.secured(self.journal.position()) => secured.is_ok(),
+                persisted = self.journal.wait_until_persisted(self.journal.position()) => persisted.is_ok(),
             }
         })
     }
@@ -113,7 +113,7 @@ impl Run {
         let is_done = compaction.step(&self.journal, now, store) == NextStep::Done;
         if is_done {
             self.compaction = None;
-            self.try_wait_until_secured();
+            self.try_wait_until_persisted();
         }
         is_done
     }

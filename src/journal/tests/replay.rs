@@ -109,7 +109,7 @@ fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
                 4..18 => compactions += usize::from(run.step_compaction()),
                 choice @ 18..23 if choice == 18 || run.compaction.is_some() => {
                     run.journal.record_heartbeat(run.engine.now());
-                    run.wait_until_secured();
+                    run.wait_until_persisted();
                     let survivor = disk.after_power_cut(&mut random);
                     let mut restarted = Run::start(&survivor, run.engine.now().unix_ms() as u64);
                     assert_eq!(restarted.dump(), run.dump(), "seed {seed}");
@@ -118,7 +118,7 @@ fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
                         (disk, run) = (survivor, restarted);
                     }
                 }
-                19..25 => run.wait_until_secured(),
+                19..25 => run.wait_until_persisted(),
                 _ => run_random_commands(&mut run, &mut random),
             }
         }
@@ -140,12 +140,12 @@ fn the_files_follow_the_live_data_up_and_down() {
     for turn in 0..3000 {
         run.send(&format!("lock.acquire lock:{} owner lease {}", turn % 500, 1000 + turn));
     }
-    run.wait_until_secured();
+    run.wait_until_persisted();
     // Each of the 500 locks takes about 60 bytes, half of them to say who took it.
     let bytes = settled_bytes(&mut run);
     assert!((25_000..40_000).contains(&bytes), "{bytes}");
     run.advance_clock(5000);
-    run.wait_until_secured();
+    run.wait_until_persisted();
     assert!(settled_bytes(&mut run) < 200);
     run.journal.close().unwrap();
     assert!(disk.files().values().map(Vec::len).sum::<usize>() < 300);

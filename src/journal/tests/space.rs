@@ -33,7 +33,7 @@ fn a_compaction_that_runs_out_of_space_frees_its_file_and_the_server_continues()
     for _ in 0..3 {
         let mut run = Run::start(&disk, START_MS);
         while !run.step_compaction() {
-            run.wait_until_secured();
+            run.wait_until_persisted();
         }
         assert_eq!(run.call("dbsize"), format!(":{KEYS}"));
         assert!(used_bytes(&disk) < before + 1000);
@@ -51,7 +51,7 @@ fn a_clients_write_takes_the_space_of_a_compaction() {
     let disk = Disk::default();
     let mut run = run_due_for_compaction(&disk);
     (0..10).for_each(|_| assert!(!run.step_compaction()));
-    run.wait_until_secured();
+    run.wait_until_persisted();
     disk.set_capacity(used_bytes(&disk));
     overwrite(&mut run, 0);
     assert!(!disk.files().contains_key(UNFINISHED_FILE_NAME));
@@ -66,7 +66,7 @@ fn crashes_during_compactions_do_not_accumulate_files() {
         let mut run = Run::start(&disk, START_MS);
         assert!(used_bytes(&disk) < before + 1000);
         (0..50).for_each(|_| assert!(!run.step_compaction()));
-        run.wait_until_secured();
+        run.wait_until_persisted();
         disk.fail(Fault::Halt, 0);
         drop(run);
         disk.clear_fault();

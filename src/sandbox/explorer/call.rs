@@ -19,7 +19,7 @@ const MAX_KEYS: usize = 64;
 
 /// Leasehold's own client has one script for each kind of lock, and selects the action with one of these
 /// words as the first argument.
-const CLIENT_VERBS: [&str; 5] = ["acquire", "release", "renew", "inspect", "force"];
+const CLIENT_VERBS: [&str; 6] = ["acquire", "release", "renew", "shorten", "inspect", "force"];
 
 /// The keys that Redisson and StackExchange.Redis read when they connect.
 const CONNECTION_PROBE_KEYS: [&[&str]; 2] = [&["test1", "test2"], &["__Booksleeve_TieBreak"]];
