@@ -7,7 +7,7 @@ use crate::engine::tokens::Tokens;
 use crate::model::Class;
 use crate::resp::{Outcome, Reply};
 
-/// Whether `owner` holds `hash` alone. A reader of a read-write lock does not, since that hash also has a `mode`.
+/// Whether `owner` holds `hash` alone. A reader does not, since a read-write lock's hash also has a `mode`.
 #[inline]
 fn is_held_by(hash: &Hash, owner: &[u8]) -> bool {
     hash.only_field() == Some(owner)

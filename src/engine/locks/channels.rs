@@ -122,7 +122,9 @@ impl Engine {
     }
 
     pub(in crate::engine) fn note_unsubscribed(&mut self, subscription: Subscription, name: &[u8]) {
-        let Some([key, _]) = locks_of(name).filter(|_| subscription.1 != Topic::Pattern) else { return };
+        let Some(keys @ [key, _]) = locks_of(name).filter(|_| subscription.1 != Topic::Pattern) else {
+            return;
+        };
         self.sessions[subscription.0].quota_bytes -= SUBSCRIBER_BYTES;
         let Some(channel) = self.locks.channels.of_lock(key) else { return };
         let vacancy = channel.subscribers.remove(subscription);
@@ -130,7 +132,7 @@ impl Engine {
             self.locks.channels.by_lock.remove(key);
         }
         if let Some(vacancy) = vacancy {
-            self.locks.stop_awaiting(vacancy, subscription);
+            self.locks.stop_awaiting(vacancy, subscription, keys);
         }
     }
 

@@ -5,7 +5,7 @@
 
 use hashbrown::HashMap;
 
-use super::waits::{Thread, Wait};
+use super::waits::{Thread, WaitSummary};
 use crate::engine::Engine;
 use crate::engine::per_key::DbKey;
 use crate::engine::store::{Incident, IncidentKind, Involvement};
@@ -21,7 +21,7 @@ const MAX_WAITS: usize = 20_000;
 const MAX_THREADS_DESCRIBED: usize = 16;
 
 /// A thread's hold of one lock, and its wait for the next.
-type Edge<'a> = (Involvement, &'a Wait);
+type Edge<'a> = (Involvement, &'a WaitSummary);
 
 impl Engine {
     /// The deadlocks that exist now. No lock is in more than one of them.
@@ -37,7 +37,7 @@ impl Engine {
     fn waiting_holders<'a>(
         &self,
         lock: &DbKey,
-        waits: &HashMap<&Thread, &'a Wait>,
+        waits: &HashMap<&Thread, &'a WaitSummary>,
     ) -> Vec<(Edge<'a>, &'a DbKey)> {
         let Some(entry) = self.store.database(lock.db).entries.get(&lock.key) else { return Vec::new() };
         let Some((kind, holders)) = entry.holders(&lock.key).filter(|(kind, _)| kind.can_deadlock()) else {

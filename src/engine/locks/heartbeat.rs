@@ -5,7 +5,7 @@
 //! the lock: its lease ends when its heartbeat would, unless it renews.
 
 use super::AcquireOptions;
-use super::queue::Waiter;
+use super::native_queue::Waiter;
 use crate::clock::Now;
 use crate::engine::Engine;
 use crate::engine::timers::RealTimer;

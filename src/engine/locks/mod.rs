@@ -7,7 +7,7 @@
 //!
 //! | Kind of waiter | How it waits | Where it is kept |
 //! |---|---|---|
-//! | Native waiter | It sends `LOCK.ACQUIRE ... WAIT`, and the server grants it the lock | [`queue`] |
+//! | Native waiter | It sends `LOCK.ACQUIRE ... WAIT`, and the server grants it the lock | [`native_queue`] |
 //! | Subscriber | It tries again when it hears of a release, as Redisson's `RLock` does | [`subscribers`] |
 //! | Poller | It tries again after a pause | [`pollers`] |
 //!
@@ -17,9 +17,9 @@ mod acquire;
 mod channels;
 mod deadlocks;
 mod heartbeat;
+mod native_queue;
 mod pollers;
 mod pushes;
-mod queue;
 mod retriers;
 mod review;
 mod subscribers;
@@ -36,7 +36,7 @@ use slab::Slab;
 
 use self::channels::Channels;
 use self::heartbeat::HeartbeatClock;
-use self::queue::Waiter;
+use self::native_queue::Waiter;
 use self::retriers::Retriers;
 use self::vacancy::Vacancy;
 use super::SessionId;
@@ -82,7 +82,7 @@ impl Arrivals {
 #[derive(Default)]
 struct Lock {
     /// Its native waiters by owner, longest waiting first. Each is an index into [`Locks::waiters`].
-    queue: LinkedHashMap<Blob, usize>,
+    native_queue: LinkedHashMap<Blob, usize>,
     /// The holder and its session, if it gave `NOTIFY` and so is to be told of a loss.
     holder_to_notify: Option<(Blob, SessionId)>,
     /// An index into [`Locks::vacancies`], while the lock is left free for a subscriber or a poller.
@@ -98,14 +98,14 @@ struct Lock {
 impl Lock {
     /// Whether there is nothing to remember about the lock.
     fn is_idle(&self) -> bool {
-        self.queue.is_empty()
+        self.native_queue.is_empty()
             && self.holder_to_notify.is_none()
             && self.vacancy.is_none()
             && !self.awaits_review
     }
 
     fn first_waiter(&self) -> Option<usize> {
-        self.queue.front().map(|(_, &waiter)| waiter)
+        self.native_queue.front().map(|(_, &waiter)| waiter)
     }
 }
 
@@ -160,7 +160,7 @@ impl Locks {
     #[inline]
     pub fn note(&mut self, KeyChange { db, key, event }: KeyChange) {
         let needs_review = match self.by_key.get_mut(db, key) {
-            Some(lock) => !lock.awaits_review && (event != Event::Expire || !lock.queue.is_empty()),
+            Some(lock) => !lock.awaits_review && (event != Event::Expire || !lock.native_queue.is_empty()),
             None => event != Event::Expire && self.channels.of_lock(key).is_some(),
         };
         if needs_review {

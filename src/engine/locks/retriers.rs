@@ -11,7 +11,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::pollers::Pollers;
-use super::waits::{Thread, Wait};
+use super::waits::{Thread, WaitSummary};
 use crate::engine::Engine;
 use crate::engine::per_key::{DbKey, PerKey};
 use crate::engine::store::{Blob, Identity, Value};
@@ -80,8 +80,8 @@ impl Retriers {
 }
 
 impl Retrier {
-    fn wait(&self, lock: &DbKey, thread: &Thread) -> Wait {
-        Wait {
+    fn wait(&self, lock: &DbKey, thread: &Thread) -> WaitSummary {
+        WaitSummary {
             lock: lock.clone(),
             owner: self.owner.clone(),
             thread: thread.clone(),
@@ -198,14 +198,14 @@ impl Engine {
     }
 
     /// The current waits of the retriers of one lock.
-    pub(super) fn retrying_for<'a>(&'a self, lock: &'a DbKey) -> impl Iterator<Item = Wait> + 'a {
+    pub(super) fn retrying_for<'a>(&'a self, lock: &'a DbKey) -> impl Iterator<Item = WaitSummary> + 'a {
         let all = self.locks.retriers.by_lock.get(lock).into_iter().flat_map(|it| &it.by_thread);
         let waiting = all.filter(|(_, it)| it.has_retried && self.is_still_trying(&lock.key, it));
         waiting.map(|(thread, retrier)| retrier.wait(lock, thread))
     }
 
     /// The current waits of the retriers of all locks.
-    pub(super) fn retrying(&self) -> impl Iterator<Item = Wait> {
+    pub(super) fn retrying(&self) -> impl Iterator<Item = WaitSummary> {
         self.locks.retriers.by_lock.iter().flat_map(|(lock, _)| self.retrying_for(lock))
     }
 

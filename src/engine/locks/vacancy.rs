@@ -29,9 +29,11 @@ const MAX_ROUNDS: u32 = 20;
 /// The longest that native waiters are held back for a subscriber that is slow to answer.
 const MAX_RESERVATION_MS: u64 = 50;
 
+/// A lock that is being left free for a subscriber or a poller.
 pub(super) struct Vacancy {
     lock: DbKey,
-    since_ms: u64,
+    /// When the lock came free.
+    pub since_ms: u64,
     /// Subscribers from this one on are not woken, since they subscribed after the release.
     later_arrivals: Arrival,
     /// How many times it has woken subscribers.
@@ -60,7 +62,7 @@ impl Locks {
     pub(super) fn is_reserved(&mut self, db: usize, key: &[u8], can_wait: bool) -> bool {
         let Some(lock) = self.by_key.get_mut(db, key) else { return false };
         let awaits_subscriber = |id: usize| self.vacancies[id].reserved_until_ms.is_some();
-        !lock.queue.is_empty() || (can_wait && lock.vacancy.is_some_and(awaits_subscriber))
+        !lock.native_queue.is_empty() || (can_wait && lock.vacancy.is_some_and(awaits_subscriber))
     }
 
     pub(super) fn note_taken_by_newcomer(&mut self, db: usize, key: &[u8]) {
@@ -69,9 +71,12 @@ impl Locks {
         }
     }
 
-    /// A subscriber has left. If the vacancy was waiting for it alone, its next round starts at the review.
-    pub(super) fn stop_awaiting(&mut self, id: usize, subscription: Subscription) {
-        if let Some(vacancy) = self.vacancies.get_mut(id).filter(|it| it.woken == [subscription]) {
+    /// A subscriber has left the channel of the locks `keys`. If the vacancy was waiting for it alone, its next
+    /// round starts at the review.
+    pub(super) fn stop_awaiting(&mut self, id: usize, subscription: Subscription, keys: [&[u8]; 2]) {
+        // The number may by now be that of another lock's vacancy, which has woken the same connection.
+        let is_waiting = |it: &&mut Vacancy| it.woken == [subscription] && keys.contains(&&*it.lock.key);
+        if let Some(vacancy) = self.vacancies.get_mut(id).filter(is_waiting) {
             (vacancy.woken, vacancy.reserved_until_ms) = (Vec::new(), None);
             let DbKey { db, key } = vacancy.lock.clone();
             self.schedule_review(db, &key);

@@ -3,7 +3,7 @@
 use super::AcquireOptions;
 use super::acquire::reply_granted;
 use super::heartbeat::HandOver;
-use super::queue::Waiter;
+use super::native_queue::Waiter;
 use crate::engine::blocking::Wait;
 use crate::engine::hooks::Signal;
 use crate::engine::per_key::DbKey;

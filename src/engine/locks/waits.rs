@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::queue::Waiter;
+use super::native_queue::Waiter;
 use crate::engine::Engine;
 use crate::engine::per_key::DbKey;
 use crate::engine::store::{Blob, Identity, Incident, IncidentKind, Involvement, short_text};
@@ -30,7 +30,7 @@ impl Thread {
 }
 
 /// One thread's wait for one lock.
-pub(in crate::engine) struct Wait {
+pub(in crate::engine) struct WaitSummary {
     pub(super) lock: DbKey,
     /// Empty if the owner is not known, as for a string lock.
     pub owner: Blob,
@@ -40,7 +40,7 @@ pub(in crate::engine) struct Wait {
     pub since_ms: i64,
 }
 
-impl Wait {
+impl WaitSummary {
     pub(super) fn involvement(&self) -> Involvement {
         Involvement {
             db: self.lock.db,
@@ -54,8 +54,8 @@ impl Wait {
 
 impl Engine {
     /// The longest waits for a lock, longest first, and at most `limit` of them.
-    pub(in crate::engine) fn waits_for(&self, lock: &DbKey, limit: usize) -> Vec<Wait> {
-        let queue = self.locks.by_key.get(lock).into_iter().flat_map(|lock| lock.queue.values());
+    pub(in crate::engine) fn waits_for(&self, lock: &DbKey, limit: usize) -> Vec<WaitSummary> {
+        let queue = self.locks.by_key.get(lock).into_iter().flat_map(|lock| lock.native_queue.values());
         let queued = queue.take(limit).map(|&id| self.wait_of(&self.locks.waiters[id]));
         let mut waits: Vec<_> = queued.chain(self.retrying_for(lock)).collect();
         waits.sort_by_key(|wait| wait.since_ms);
@@ -64,7 +64,7 @@ impl Engine {
     }
 
     /// The waits for any lock that have lasted at least `least_ms`.
-    pub(super) fn waits_of_at_least(&self, least_ms: u64) -> impl Iterator<Item = Wait> {
+    pub(super) fn waits_of_at_least(&self, least_ms: u64) -> impl Iterator<Item = WaitSummary> {
         let waiters = self.locks.waiters.iter().map(|(_, waiter)| waiter);
         let queued = waiters.filter(move |waiter| waiter.since_ms + least_ms <= self.now.ms());
         let retrying = self.retrying().filter(move |it| it.since_ms + least_ms as i64 <= self.now.unix_ms());
@@ -82,8 +82,8 @@ impl Engine {
         self.now.unix_ms().saturating_sub(since_ms).max(0)
     }
 
-    pub(super) fn wait_of(&self, waiter: &Waiter) -> Wait {
-        Wait {
+    pub(super) fn wait_of(&self, waiter: &Waiter) -> WaitSummary {
+        WaitSummary {
             lock: waiter.lock.clone(),
             owner: waiter.owner.clone(),
             thread: Thread::of_owner(&waiter.owner),
@@ -98,7 +98,7 @@ impl Engine {
         self.store.incidents.as_ref().is_some_and(|incidents| waited_ms >= incidents.long_wait_ms)
     }
 
-    pub(super) fn record_long_wait(&mut self, wait: &Wait, at_ms: i64) {
+    pub(super) fn record_long_wait(&mut self, wait: &WaitSummary, at_ms: i64) {
         if let Some(incidents) = &mut self.store.incidents {
             let involved = vec![wait.involvement()];
             incidents.record(Incident { at_ms, kind: IncidentKind::LongWait, involved, sender: None });

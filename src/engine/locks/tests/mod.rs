@@ -3,6 +3,7 @@
 mod messages;
 mod order;
 mod pollers;
+mod random;
 
 use std::time::Duration;
 

@@ -82,6 +82,18 @@ fn a_woken_subscriber_that_leaves_is_not_waited_for() {
 }
 
 #[test]
+fn a_subscriber_that_leaves_another_locks_channel_is_still_waited_for() {
+    let (mut it, gate) = (Fixture::held(), "redisson_lock__channel:{gate}");
+    it.run("HSET gate ann 1");
+    let subscriber = it.connect(&format!("SUBSCRIBE {gate} {CHANNEL}"));
+    it.run("DEL gate");
+    it.run("HSET gate bob 1");
+    it.unlock();
+    assert_eq!(it.heard([subscriber]), [2]);
+    assert!(!it.send(subscriber, &["UNSUBSCRIBE", gate]).contains(CHANNEL), "it was woken twice");
+}
+
+#[test]
 fn a_process_that_wins_and_stays_subscribed_for_its_other_threads_goes_to_the_back() {
     let mut it = Fixture::held();
     let processes = [10, 20].map(|thread| it.wait_as_redisson(thread));

@@ -42,11 +42,11 @@ impl Locks {
 
     /// How many native waiters one lock has.
     pub fn waiting_for(&mut self, db: usize, key: &[u8]) -> usize {
-        self.by_key.get_mut(db, key).map_or(0, |lock| lock.queue.len())
+        self.by_key.get_mut(db, key).map_or(0, |lock| lock.native_queue.len())
     }
 
     pub fn is_queued(&self, lock: &DbKey, owner: &[u8]) -> bool {
-        self.by_key.get(lock).is_some_and(|lock| lock.queue.contains_key(owner))
+        self.by_key.get(lock).is_some_and(|lock| lock.native_queue.contains_key(owner))
     }
 
     pub(super) fn first_native_arrival(&mut self, db: usize, key: &[u8]) -> Option<Arrival> {
@@ -59,7 +59,7 @@ impl Locks {
 
     #[inline]
     pub(super) fn find_waiter(&mut self, db: usize, key: &[u8], owner: &[u8]) -> Option<usize> {
-        self.by_key.get_mut(db, key)?.queue.get(owner).copied()
+        self.by_key.get_mut(db, key)?.native_queue.get(owner).copied()
     }
 
     /// Queues a waiter, and returns its index. If the same owner is queued already, the new waiter takes the
@@ -83,7 +83,7 @@ impl Locks {
             }
             None => {
                 let (key, id) = (&waiter.lock.key, self.waiters.vacant_key());
-                self.by_key.get_or_default(db, key).queue.insert(waiter.owner.clone(), id);
+                self.by_key.get_or_default(db, key).native_queue.insert(waiter.owner.clone(), id);
                 self.update(store, db, key, |_| {});
                 (self.waiters.insert(waiter), None)
             }
@@ -102,7 +102,9 @@ impl Locks {
     pub(super) fn dequeue(&mut self, sessions: &mut Sessions, store: &mut Store, id: usize) -> Waiter {
         self.detach(sessions, store, id);
         let waiter = self.waiters.remove(id);
-        self.update(store, waiter.lock.db, &waiter.lock.key, |lock| _ = lock.queue.remove(&waiter.owner));
+        self.update(store, waiter.lock.db, &waiter.lock.key, |lock| {
+            _ = lock.native_queue.remove(&waiter.owner)
+        });
         waiter
     }
 
