@@ -237,12 +237,15 @@ need_cross_compiler() {
     export CARGO_TARGET_{X86_64,AARCH64}_UNKNOWN_LINUX_MUSL_RUSTFLAGS="-C link-self-contained=no"
 }
 
-# Windows's Python, Node and Java, with what the projects in conformance/packages import.
+# Windows's Python, Node and Java, with what the projects in conformance/packages import. Wine 8 crashes on a call
+# that Python 3.12 makes.
 install_windows_tools() {
+    local libraries
+    mapfile -t libraries < <(grep -E '^(pytest|pytest-asyncio|redis)==' "$conformance/python/requirements.txt")
     micromamba create --quiet --yes --override-channels --channel conda-forge --platform win-64 \
-        python=3.12 nodejs=22 openjdk=17 --prefix "$1"
+        python=3.11 nodejs=22 openjdk=17 --prefix "$1"
     "$PYTHON" -m pip install --quiet --disable-pip-version-check --no-compile --target "$1/Lib/site-packages" \
-        --constraint "$conformance/python/requirements.txt" colorama pip pytest pytest-asyncio redis
+        colorama pip "${libraries[@]}"
 }
 
 # Rust's standard library takes its random numbers from a DLL that Wine 8 lacks, so one is made that forwards the call.

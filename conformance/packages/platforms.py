@@ -37,8 +37,9 @@ def free_port() -> int:
 @contextlib.contextmanager
 def running(*command: str | Path, folder: Path | None = None) -> Iterator["subprocess.Popen[str]"]:
     """A process that is killed at the end."""
+    # Under Wine, Python cannot start if it inherits one of pytest's files as a stream.
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, cwd=folder, stdin=pipe, stdout=pipe, text=True) as process:
+    with subprocess.Popen(command, cwd=folder, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
         try:
             yield process
         finally:
@@ -70,6 +71,7 @@ class Platform:
         """Starts a subcommand that prints a URL first. Gives that URL and the process."""
         with running(*self.command(), *arguments, folder=self.folder) as process:
             assert process.stdout
+            assert process.stderr
             url = process.stdout.readline().strip()
-            assert url.startswith("redis://"), f"{arguments} did not start"
+            assert url.startswith("redis://"), process.stderr.read()
             yield url, process

@@ -49,9 +49,28 @@ def test_each_package_has_the_platforms_binary(dist, platform, tmp_path):
         assert (tmp_path / tag / "bin" / binary.name).read_bytes() == content
 
 
+#: Runs a command with Windows's own pipes, since Node cannot use those of Linux under Wine. If the command
+#: prints "running on", this waits for a line of input and then kills it.
+RELAY = """
+import subprocess, sys
+runner = subprocess.Popen(sys.argv[1:], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+for line in runner.stdout:
+    sys.stdout.buffer.write(line)
+    sys.stdout.flush()
+    if b"running on" in line:
+        input()
+        runner.kill()
+sys.exit(runner.wait())
+"""
+
+
+def on_windows(*command):
+    return ["wine", windows_tool("python.exe"), "-c", RELAY, *command]
+
+
 class WindowsProject(Project):
     def run(self, *command, status=0, **variables):
-        super().run("wine", *command, status=status, **variables)
+        super().run(*on_windows(*command), status=status, **variables)
 
     def _check_finding(self, name, failure, timelines):
         failure = re.sub(r"Timeline: Z:(.*)", lambda it: "Timeline: " + it[1].replace("\\", "/"), failure)
@@ -59,10 +78,11 @@ class WindowsProject(Project):
 
     def check_killed_runner(self, *command):
         """The command prints "running on PORT" and hangs. Its sandbox must end when it is killed."""
-        with running("wine", *command, folder=self.folder) as runner:
-            port = int(next(it for line in runner.stdout for it in re.findall(r"running on (\d+)", line)))
+        with running(*on_windows(*command), folder=self.folder) as relay:
+            port = int(next(it for line in relay.stdout for it in re.findall(r"running on (\d+)", line)))
             assert is_listening(port)
-        wait_until(lambda: not is_listening(port), "the sandbox has outlived its runner")
+            print(file=relay.stdin, flush=True)
+            wait_until(lambda: not is_listening(port), "the sandbox has outlived its runner")
 
 
 def test_pytest_on_windows(dist, new_project):

@@ -107,7 +107,8 @@ def recorded_scripts():
 
 #: Scripts that depend on the C library, beyond the recorded ones.
 C_LIBRARY_SCRIPTS = [
-    b"return string.format('%d|%-16d|%+.15i|%#x|%X|%o|%u|%%|%s', 17e11, -17e11, 17e11, 2^40, 2^63, 2^40, 2^33, 1)",
+    b"return string.format('%d|%-16d|%+.15i|%%|%s', 17e11, -17e11, 17e11, 1)",
+    b"return string.format('%#x|%X|%o|%u', 2^40, 2^63, 2^40, 2^33)",
     b"return string.format('%5.2f%d%q%c', 1.5, '4294967296', 'a', 65)",
     b"return string.format('%d %d', 1, 'x')",
     b"return string.format('%123d', 1)",
