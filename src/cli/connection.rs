@@ -77,7 +77,8 @@ impl Connection {
     }
 }
 
-/// Splits a list at spaces, and at the commas that a scheme follows. Other commas may be part of a URL.
+/// Splits a list at spaces, and at each comma that comes just before a scheme such as `redis://`. Other
+/// commas may be part of a URL.
 fn split_urls(list: &str) -> Vec<&str> {
     let is_scheme = |text: &str| text.chars().all(|c| c.is_ascii_alphabetic() || c == '+');
     let begins_url = |text: &str| text.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme));

@@ -1,4 +1,4 @@
-//! Reaching every database of a server, for a URL that names none.
+//! Connects to every database of a server, if the URL does not name one database.
 
 use std::collections::BTreeMap;
 
@@ -39,7 +39,7 @@ impl Databases {
     }
 }
 
-/// The URL of another database, or `None` if this URL names one.
+/// Adds the database `db` to a URL. Returns `None` if the URL already names a database.
 fn with_database(url: &str, db: u32) -> Option<String> {
     let (scheme, rest) = url.split_once("://").unwrap_or(("redis", url));
     let (address, query) = rest.split_at(rest.find(['?', '#']).unwrap_or(rest.len()));

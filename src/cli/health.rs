@@ -17,7 +17,8 @@ pub struct Health {
 }
 
 impl Health {
-    /// Connecting signs in and reads a reply, which a server sends only once its journal has caught up.
+    /// Connecting signs in and reads a reply, which a server sends only once its journal has saved all
+    /// earlier writes.
     pub async fn run(self) -> Exit {
         self.connection.client_options()?.connect(self.connection.one_url()?).await?;
         Ok(ExitCode::SUCCESS)

@@ -11,7 +11,7 @@ use super::connection::Connection;
 use super::text::{ascii_json, exit_after};
 use super::{Exit, locks, options, printable};
 
-/// The last time that RFC 3339 can spell.
+/// The last time that RFC 3339 can represent.
 const END_OF_YEAR_9999_MS: u64 = 253_402_300_799_999;
 
 /// Show expired leases, forced releases, deadlocks, and long holds and waits

@@ -74,6 +74,7 @@ Examples:
 type Exit = Result<ExitCode, Box<dyn std::error::Error>>;
 
 pub fn main() -> ExitCode {
+    // `leasehold run` starts this binary again as a keeper, the process that supervises its command.
     let exit = run::as_keeper().unwrap_or_else(run_subcommand);
     exit.unwrap_or_else(|error| {
         tell_user(&error);
@@ -100,7 +101,7 @@ fn printable(message: impl Display) -> String {
 async fn run_subcommand() -> Exit {
     let Cli { command } = variables::parse(redis_server::process_arguments())?;
     match &command {
-        // That subcommand's settings say where it logs.
+        // `redis-server` starts logging later, once it has read its `logfile` setting.
         Command::RedisServer(_) => {}
         Command::Serve(serve) => start_logging(BoxMakeWriter::new(std::io::stderr), serve.log_level),
         _ => start_logging(BoxMakeWriter::new(std::io::stderr), LevelFilter::INFO),

@@ -34,7 +34,7 @@ pub fn path() -> impl TypedValueParser<Value = PathBuf> {
     })
 }
 
-/// A password is never an argument, since other users of the machine can read those.
+/// A password is never an argument, since other users of the machine can read a process's arguments.
 #[derive(clap::Args)]
 pub struct Password {
     /// A file with a password on each line: a server accepts any, and a client sends the first.

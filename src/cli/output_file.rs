@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
-/// The file is created before the run, so that a bad path does not waste one.
+/// The file is created before the run, so that a bad path does not waste a whole run.
 pub struct OutputFile {
     file: File,
     /// How an error message about this file begins.

@@ -1,5 +1,5 @@
 //! The search for deadlocks, which are cycles of holds and waits. A production server looks for all of them
-//! once a second, and the tracker looks for one through each new wait.
+//! once a second, and the sandbox's tracker looks for a cycle whenever a new wait begins.
 
 use std::hash::Hash;
 
@@ -9,7 +9,7 @@ use super::LockKind;
 
 impl LockKind {
     /// Whether a wait for such a lock can be part of a deadlock. A wait for a group or a semaphore cannot,
-    /// since it does not depend on any one holder.
+    /// since such a wait does not depend on any one holder.
     pub(crate) fn can_deadlock(self) -> bool {
         !matches!(self, LockKind::Group | LockKind::Semaphore)
     }
@@ -18,7 +18,7 @@ impl LockKind {
 /// Searches a directed graph depth first from each of `starts`, and returns cycles that have no node in
 /// common, each as its edges in order.
 ///
-/// `edges_from` gives a node's edges, each with the node that it leads to. It is called at most once for a
+/// `edges_from` gives a node's edges, each with the node that it leads to. It is called at most once for each
 /// node. A cycle counts only if `may_start_cycle` accepts the node at which the search entered it.
 pub(crate) fn find_cycles<Node: Copy + Eq + Hash, Edge, Edges: Iterator<Item = (Edge, Node)>>(
     starts: impl IntoIterator<Item = Node>,

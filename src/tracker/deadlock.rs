@@ -1,8 +1,8 @@
 //! Reports a deadlock: threads that wait for each other in a cycle.
 //!
-//! A thread waits for a lock once it is in the native queue, or has been refused twice with no acquisition
-//! or release in between. One refusal is not enough, since a thread that then backs off is correct. Only a
-//! new wait can close a cycle, so that is when one is looked for.
+//! A thread waits for a lock once `LOCK.ACQUIRE` has queued it, or has been refused twice with no acquisition
+//! or release in between. One refusal is not enough, since the thread may then give up, which breaks the
+//! cycle. Only a new wait can close a cycle, so the search runs after each new wait.
 
 use std::cell::Cell;
 
@@ -28,7 +28,9 @@ struct Wait {
     lock: DbKey,
     /// The event of its latest try.
     event: LoggedEvent,
+    /// The sequence number of its first try.
     first_try: u64,
+    /// The sequence number of its latest try.
     latest_try: u64,
     /// Its request joined the native queue, instead of being refused.
     is_queued: bool,
@@ -42,7 +44,7 @@ pub(super) struct Waits {
     by_thread: HashMap<Thread, Wait>,
     /// How many tries there have been.
     tries: u64,
-    /// The thread whose wait has yet to be looked at.
+    /// The thread that made the latest try, until [`report_cycle`] has searched from it.
     latest: Option<Thread>,
 }
 
@@ -125,13 +127,15 @@ pub(super) fn report_cycle(shared: &mut SharedState, locks: &HashMap<DbKey, Box<
     let graph = Graph { waits: &shared.waits.by_thread, locks };
     let wait = graph.wait_of(&start).filter(|wait| !wait.is_reported);
     let Some(cycle) = wait.and_then(|_| graph.cycle_through(&start)) else { return };
-    // A poller may have given up silently, so it counts only if it has retried since the newest wait began.
-    let last_began = cycle.iter().map(|(_, wait)| wait.first_try).max();
-    let all_wait = cycle
+    // A thread that polls may have given up silently, so it counts only if it has retried since the newest
+    // wait began.
+    let newest_wait_began = cycle.iter().map(|(_, wait)| wait.first_try).max();
+    let are_all_waiting = cycle
         .iter()
-        .all(|(_, wait)| Some(wait.latest_try) >= last_began || graph.is_queued_or_subscribed(wait));
+        .all(|(_, wait)| Some(wait.latest_try) >= newest_wait_began || graph.is_queued_or_subscribed(wait));
+    // A thread that is not `Known` is only a guess, and may really be several threads.
     let is_proven = cycle.iter().all(|(hold, _)| matches!(hold.thread, Thread::Known(_)));
-    if !all_wait || (cycle.len() == 1 && !is_proven) {
+    if !are_all_waiting || (cycle.len() == 1 && !is_proven) {
         return;
     }
     let sides = cycle.iter().map(|(hold, wait)| [hold.acquired.clone(), wait.event.clone()]).collect();

@@ -57,7 +57,8 @@ impl Endpoint {
             _ => {}
         }
         let mut prefix = String::new();
-        // A cluster's node serves only some hash tags. Finding one keeps the check on the node it was given.
+        // A cluster's node serves only some hash tags. Using such a tag keeps the check on the node in the
+        // URL.
         for _ in 0..TAG_ATTEMPTS {
             prefix = format!("{key_prefix}leasehold-check:{{{:016x}}}:", fastrand::u64(..));
             let Err(error) = cmd("EXISTS").arg(&prefix).exec_async(&mut connection).await else { break };
@@ -75,7 +76,8 @@ impl Endpoint {
         Ok(Endpoint { dialer, timeout, key_prefix: key_prefix.into(), prefix, keys: RefCell::default() })
     }
 
-    /// Each probe has its own connections, since a proxy may close one that sends what it does not know.
+    /// Each probe has its own connections, since a proxy may close a connection that sends an unknown
+    /// command.
     pub async fn connect(&self) -> Result<MultiplexedConnection, Failure> {
         Ok(self.dialer.commands().await?)
     }
@@ -96,7 +98,7 @@ impl Endpoint {
         name
     }
 
-    /// Removes the probes' keys. Should that fail, their TTLs remove them.
+    /// Removes the probes' keys. If that fails, their TTLs remove them.
     pub async fn clean_up(self) {
         let keys = self.keys.take();
         let words: Vec<_> = ["DEL"].into_iter().chain(keys.iter().map(String::as_str)).collect();

@@ -76,7 +76,7 @@ impl Check {
 enum Verdict {
     Passed,
     Failed(String),
-    /// The probe that it builds on did not pass.
+    /// The probe was not run, because a probe that it depends on did not pass.
     Skipped,
 }
 
@@ -110,7 +110,8 @@ impl Report {
         report
     }
 
-    /// The kinds of lock, except those that need something that does not apply to this server.
+    /// The kinds of lock to report on. A kind is left out if it needs a probe that does not apply to this
+    /// server.
     fn kinds(&self) -> impl Iterator<Item = &'static Requirements> {
         let applies = |(needed, _): &(Probe, _)| self.probes.iter().any(|(probe, _)| probe == needed);
         KINDS.iter().filter(move |kind| kind.needs.iter().all(applies))
@@ -124,7 +125,7 @@ impl Report {
     }
 
     /// Why a kind of lock would misbehave. A skipped probe is not listed, since the failure that caused the
-    /// skip is.
+    /// skip is listed.
     fn problems(&self, kind: &Requirements) -> Vec<&'static str> {
         let needs = COMMON_NEEDS.iter().chain(kind.needs);
         needs

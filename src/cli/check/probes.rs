@@ -1,4 +1,4 @@
-//! What locks depend on, each tried in the way that lock libraries use it.
+//! The probes. Each tries one server feature that locks depend on, in the way that lock libraries use it.
 
 use std::time::{Duration, Instant};
 
@@ -38,7 +38,7 @@ fn ensure(condition: bool, message: &str) -> Outcome {
 }
 
 impl Probe {
-    /// Each comes after the one that it [builds on](Self::builds_on).
+    /// Each probe comes after the one that it [builds on](Self::builds_on).
     pub const ALL: [Probe; 11] = [
         Probe::Exclusion,
         Probe::Expiry,
@@ -53,7 +53,7 @@ impl Probe {
         Probe::Replication,
     ];
 
-    /// Its name in JSON, and its title in the report.
+    /// The probe's name in JSON, and its title in the report.
     pub fn describe(self) -> (&'static str, &'static str) {
         match self {
             Probe::Exclusion => ("exclusion", "SET NX admits one client"),

@@ -1,4 +1,4 @@
-//! The kinds of lock, what each depends on, and what happens to it without that.
+//! The kinds of lock, the probes that each kind needs, and what goes wrong if such a probe fails.
 
 use super::probes::Probe::{self, *};
 
@@ -11,7 +11,7 @@ pub struct Requirements {
     pub needs: &'static [(Probe, &'static str)],
 }
 
-/// What no lock can do without.
+/// The probes that every kind of lock needs.
 pub const COMMON_NEEDS: &[(Probe, &str)] =
     &[(Exclusion, "SET NX cannot be relied on: no lock is safe here; use a writable primary")];
 

@@ -1,4 +1,5 @@
-//! `leasehold explore`
+//! `leasehold explore` runs a test once undisturbed, and then once for each *trial*. A trial injects one
+//! fault, or a rival client that competes for a lock.
 
 mod process;
 
@@ -112,7 +113,8 @@ impl Explore {
         self.replay.iter().fold(options, ExploreOptions::replay)
     }
 
-    /// Completes when a run has had its time. Without `--timeout`, only a trial has a limit.
+    /// Completes when a run reaches its time limit. `trial_of` is `None` for the first run, which has a limit
+    /// only under `--timeout`.
     async fn time_limit(&self, trial_of: Option<&Explorer>) {
         match (self.timeout, trial_of) {
             (Some(timeout), _) => tokio::time::sleep(timeout).await,
@@ -121,7 +123,7 @@ impl Explore {
         }
     }
 
-    /// Gives an exit status if the trials had to be abandoned.
+    /// Runs each trial. Returns an exit status only if the trials had to be abandoned.
     async fn make_trials(
         &self,
         sandbox: &Sandbox,

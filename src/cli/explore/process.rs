@@ -84,7 +84,7 @@ impl Runner<'_> {
 /// The end of what a run has written to its standard output and error.
 struct Output {
     bytes: Arc<Mutex<VecDeque<u8>>>,
-    /// Its sender is dropped at the end of the output.
+    /// Completes at the end of the output, when the reading thread drops the sender.
     ended: oneshot::Receiver<()>,
 }
 

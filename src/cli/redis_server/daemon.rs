@@ -1,4 +1,4 @@
-//! `daemonize yes`: starts the server as another process, and exits once that one is ready.
+//! `daemonize yes`: starts the server as another process, and exits once that process is ready.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
@@ -14,8 +14,8 @@ pub fn is_this_process() -> bool {
     std::env::var_os(VARIABLE).is_some()
 }
 
-/// Starts a process with this one's `arguments`, working directory and standard input. If that one fails to
-/// start, this one ends with its message and status.
+/// Starts the daemon with this process's `arguments`, working directory and standard input. If the daemon
+/// fails to start, this process ends with the daemon's message and status.
 pub fn start(arguments: &[OsString], working_dir: &Path, stdin: &[u8]) -> Exit {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg(super::NAME).args(arguments).env(VARIABLE, "1").current_dir(working_dir);

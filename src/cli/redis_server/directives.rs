@@ -10,7 +10,7 @@ use crate::inline::split;
 pub struct Directive {
     /// Where it was written, for messages: `redis.conf, line 3`, or nothing for an option.
     pub place: Option<String>,
-    /// In lower case.
+    /// The setting's name, in lower case.
     pub name: String,
     pub values: Vec<Vec<u8>>,
 }
@@ -43,7 +43,7 @@ impl<'a> CommandLine<'a> {
         for (position, argument) in arguments.iter().enumerate() {
             let argument = argument.as_encoded_bytes();
             let previous = line.options.last_mut();
-            // A value may start with dashes. Only `--save` and `--sentinel` can go without one.
+            // A value may start with dashes. Only `--save` and `--sentinel` may have no value.
             let is_value = previous.as_ref().is_some_and(|option| {
                 option.values.is_empty() && !["save", "sentinel"].contains(&&*option.name)
             });

@@ -1,7 +1,8 @@
 //! `leasehold redis-server`, for test harnesses and scripts that start that program themselves.
 //!
-//! `directives` reads Redis's syntax, `settings` has the settings that are honoured, and `unsupported` ignores
-//! or refuses the others. `network` and `storage` configure a server from them, which then runs as in `serve`.
+//! `directives` reads Redis's syntax, `settings` has the settings that are honoured, and `unsupported`
+//! ignores or refuses the others. `network` and `storage` configure a server from the settings, which then
+//! runs as in `serve`.
 
 mod daemon;
 mod directives;
@@ -111,12 +112,12 @@ fn builder(settings: &Settings) -> Result<ServerBuilder, UsageError> {
     let builder =
         serve::builder_for_this_machine().max_clients(settings.maxclients.unwrap_or(MAX_CLIENTS) as usize);
     let builder = settings.maxmemory.into_iter().fold(builder, ServerBuilder::max_memory);
-    // It stands in for Redis in tests, so its subscribers must hear what they would from Redis.
+    // This server stands in for Redis in tests, so its subscribers must hear what they would from Redis.
     let builder = network::configure(builder.broadcast_releases(), settings)?;
     Ok(storage::directory(settings)?.into_iter().fold(builder, ServerBuilder::dir))
 }
 
-/// Adds to an error the setting that mends it, which the library cannot know.
+/// Adds to an error the setting that would fix it, which the library cannot know.
 fn with_remedy(error: StartError) -> String {
     match &error {
         StartError::PasswordRequired(_) => format!("bind: {error}; set requirepass, or bind 127.0.0.1"),
@@ -143,7 +144,7 @@ fn start_logging(settings: &Settings) -> Result<(), UsageError> {
     let writer = match settings.logfile.clone() {
         Some(path) => {
             open_log(&path).map_err(|error| UsageError(format!("logfile: cannot open {path:?}: {error}")))?;
-            // It is opened for each line, so that it can be rotated.
+            // The file is opened for each line, so that it can be rotated.
             BoxMakeWriter::new(move || -> Box<dyn Write> {
                 if let Ok(file) = open_log(&path) { Box::new(file) } else { Box::new(io::stderr()) }
             })

@@ -37,8 +37,8 @@ pub fn configure(mut builder: ServerBuilder, settings: &Settings) -> Result<Serv
     }
 }
 
-/// What `bind` names, IPv4 first. By default that is every interface if there is a password, as in Redis, and
-/// otherwise only loopback.
+/// The addresses that `bind` names, IPv4 first. By default that is every interface if there is a password, as
+/// in Redis, and otherwise only loopback.
 fn addresses(settings: &Settings) -> Result<Vec<IpAddr>, UsageError> {
     let names: Vec<&str> = match (&settings.bind, &settings.requirepass) {
         (Some(names), _) => names.iter().map(String::as_str).collect(),
@@ -69,7 +69,8 @@ fn addresses(settings: &Settings) -> Result<Vec<IpAddr>, UsageError> {
     Ok(addresses)
 }
 
-/// Whether this machine has the address. It has a wildcard if it has that family's loopback address.
+/// Whether this machine has the address. For a wildcard address, the loopback address of the same family is
+/// tried.
 fn exists(ip: IpAddr) -> bool {
     let tried = match ip {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),

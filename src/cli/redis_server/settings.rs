@@ -28,7 +28,7 @@ pub struct Settings {
     pub tls_key_file: Option<PathBuf>,
     /// Whether `tls-auth-clients` demands a certificate of every client.
     pub tls_auth_clients: Option<bool>,
-    /// Whether `dir` was given. It has become the working directory, as in Redis.
+    /// Whether `dir` was given. If so, it is now the working directory, as in Redis.
     pub has_dir: bool,
     /// Whether `save` has any schedule for snapshots.
     pub save: Option<bool>,
@@ -143,7 +143,7 @@ impl Settings {
     }
 }
 
-/// The value of a setting that takes one.
+/// The value of a setting that takes exactly one value.
 fn bytes(given: &Directive) -> Result<&[u8], &'static str> {
     match &given.values[..] {
         [value] => Ok(value),

@@ -8,8 +8,8 @@ use crate::cli::status::UsageError;
 
 /// The directory for the journal, or `None` if the settings turn off both of Redis's ways to persist.
 ///
-/// As in Redis, `dir` and `dbfilename` identify the data. With neither, harnesses start several servers from
-/// one working directory, so each server's address identifies its data.
+/// As in Redis, `dir` and `dbfilename` identify the data. If neither is given, the server's address
+/// identifies its data, because test harnesses start several servers from one working directory.
 pub fn directory(settings: &Settings) -> Result<Option<PathBuf>, UsageError> {
     let is_named = settings.has_dir || settings.dbfilename.is_some();
     let mut name = match (network::port(settings), &settings.unixsocket) {

@@ -1,4 +1,5 @@
-//! The messages between the process that holds the lock and the keeper. Each is one line on a socket pair.
+//! The messages between `leasehold run`, which holds the lock, and the *keeper*, its child process that
+//! supervises the command. Each message is one line on a socket pair.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -19,19 +20,19 @@ pub fn now() -> Duration {
 
 #[derive(Clone, Copy)]
 pub enum Message {
-    /// To the keeper: the lock can be relied on until then.
+    /// To the keeper: the lock can be relied on until this time, on the clock of [`now`].
     HeldUntil(Duration),
-    /// To the keeper: pass this on to the command.
+    /// To the keeper: pass this signal on to the command.
     Signal(CaughtSignal),
     /// To the keeper: the command has run for as long as it may, so end it.
     TimeIsUp,
     /// From the keeper: the command has ended, and what it left running is being ended too.
     Leftovers,
-    /// From the keeper: the command was never started. Its last message says why.
+    /// From the keeper: the command was never started. The keeper's next message says why.
     NotStarted,
     /// From the keeper: the command ended with this status, and nothing that it started is left.
     Exited(ExitStatus),
-    /// From the keeper: the deadline came too close, and nothing is left running.
+    /// From the keeper: the lock was not renewed in time, so the command was ended or never started.
     Overdue,
 }
 

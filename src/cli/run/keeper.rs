@@ -38,17 +38,18 @@ const NAME: &std::ffi::CStr = c"lease-keeper";
 /// The first argument of a keeper. It is not a subcommand, so that help and completions never offer it.
 const FLAG: &str = "--keep";
 
-/// How often the keeper looks whether the holder has been stopped, since no system tells a child that.
+/// How often the keeper looks whether the holder has been stopped, since no system notifies a child of that.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// How long what the command leaves running has to finish, before SIGTERM and before SIGKILL.
+/// How long after the command's end its leftover processes get SIGTERM, and then SIGKILL.
 const LEFTOVER_GRACE: Countdown =
     Countdown { terminate: Duration::from_millis(500), kill: Duration::from_secs(5) };
 
 /// How long a command that has run out of time has between SIGTERM and SIGKILL.
 const TIME_IS_UP_GRACE: Duration = Duration::from_secs(5);
 
-/// Starts a keeper for `command`, with these variables added. It runs nothing until it has been sent a deadline.
+/// Starts a keeper for `command`, with these variables added. The keeper runs nothing until it has been sent
+/// a deadline.
 pub fn start(
     command: &[OsString],
     lease: Duration,
@@ -88,7 +89,7 @@ struct Keeper {
     command: Vec<OsString>,
 }
 
-/// When to send SIGTERM, and when SIGKILL.
+/// When to send SIGTERM, and when to send SIGKILL.
 #[derive(Clone, Copy)]
 struct Countdown {
     terminate: Duration,
@@ -96,8 +97,8 @@ struct Countdown {
 }
 
 impl Countdown {
-    /// The times at which to end a job whose lock is held until `deadline`. Renewals leave at least two
-    /// thirds of the lease, so a quarter is left only after several fail.
+    /// The times at which to end a command whose lock is held until `deadline`. While renewals succeed, at
+    /// least two thirds of the lease is left. So the time left falls to a quarter only after several fail.
     fn before(deadline: Duration, lease: Duration) -> Countdown {
         Countdown {
             terminate: deadline.saturating_sub((lease / 4).min(Duration::from_secs(30))),
@@ -115,7 +116,7 @@ impl Keeper {
         #[cfg(target_os = "linux")]
         rustix::thread::set_name(NAME)?;
         // A service manager signals every process. The holder forwards its signal to the command, and the
-        // keeper must survive its own.
+        // keeper must survive the signal that it gets itself.
         let _survived = Signals::catch()?;
         // The command starts before the keeper leaves the terminal, and a stopped keeper could not end it.
         signals::survive_terminal_stops()?;

@@ -59,7 +59,7 @@ impl Servers {
     }
 }
 
-/// Whether a `run` that this process descends from holds `lock`. It is false if the server cannot be asked.
+/// Whether a `run` that this process descends from holds `lock`. Returns false if the server cannot be asked.
 pub async fn is_held_by_enclosing_run(lock: &Lock) -> bool {
     let Ok(owners) = std::env::var(ENCLOSING_OWNERS) else { return false };
     let holders = lock.info().await.ok().flatten().map(|info| info.holders).unwrap_or_default();

@@ -1,8 +1,9 @@
 //! `leasehold run`
 //!
 //! This process takes the lock and renews it. It cannot act once it has been killed or stopped, so the
-//! command runs under a second process, the [`keeper`], which is told each new deadline and ends the
-//! command and all its descendants if no new one comes. The lock is released after the keeper has gone.
+//! command runs under a second process, the [`keeper`], which is told each new deadline and ends the command
+//! and all its descendants if no later deadline comes in time. The lock is released after the keeper has
+//! gone.
 
 mod channel;
 mod keeper;
@@ -133,7 +134,7 @@ impl Run {
                 servers.flush().await;
                 return Ok(Ended::new(ExitStatus::from_raw(signal.as_raw()), &mut signals).exit());
             }
-            never = self.say_why_it_waits() => match never {},
+            never = self.announce_long_wait() => match never {},
             acquired = self.acquire(lock, wait) => match acquired {
                 Ok(acquired) => acquired,
                 Err(error) => {
@@ -187,7 +188,7 @@ impl Run {
         Ok((guard.into(), Some(token)))
     }
 
-    async fn say_why_it_waits(&self) -> Infallible {
+    async fn announce_long_wait(&self) -> Infallible {
         tokio::time::sleep(SILENT_WAIT).await;
         if io::stderr().is_terminal() {
             tell_user(format_args!("waiting for the lock {:?}", self.name));
@@ -198,13 +199,14 @@ impl Run {
     /// Runs the command under a keeper, and returns once nothing that it started is left.
     async fn supervise(&self, guard: &Guard, token: Option<u64>, signals: &mut Signals) -> io::Result<End> {
         // If the command never starts, another machine should be free to run it.
-        let not_started = |_: &io::Error| guard.cancel_hold_at_least();
-        let mut descendants = Descendants::adopt().inspect_err(not_started)?;
+        let cancel_min_hold = |_: &io::Error| guard.cancel_hold_at_least();
+        let mut descendants = Descendants::adopt().inspect_err(cancel_min_hold)?;
         let mut variables = vec![(locking::ENCLOSING_OWNERS, locking::enclosing_owners_with(guard))];
         variables.extend(token.map(|token| ("LEASEHOLD_TOKEN", token.to_string())));
         let (mut keeper, mut channel) =
-            keeper::start(&self.command, self.lease, &variables).inspect_err(not_started)?;
-        // The lock is renewed past this limit, so that the command is gone before the lock is free.
+            keeper::start(&self.command, self.lease, &variables).inspect_err(cancel_min_hold)?;
+        // Renewal continues after `--hold-at-most` has passed, so that the command is gone before the lock is
+        // free.
         let (mut limit, mut time_is_up) =
             (pin!(tokio::time::sleep(self.hold_at_most.unwrap_or(Duration::MAX))), false);
         let (mut end, mut lost, mut renewed) = (End::KeeperKilled, false, Box::pin(guard.renewed()));
@@ -245,7 +247,7 @@ impl Run {
 }
 
 /// Tells the keeper until when the lock is held. The clock is read first, so a pause between the two readings
-/// can only bring the deadline forward.
+/// can only make the deadline earlier.
 async fn send_deadline(channel: &mut Channel, guard: &Guard) {
     let now = channel::now();
     channel.send(Message::HeldUntil(now + guard.time_left())).await;

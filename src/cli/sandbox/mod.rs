@@ -123,7 +123,7 @@ impl Options {
     }
 }
 
-/// Serves until it is told to stop.
+/// Prints the URLs, and serves until a signal comes, the parent process ends or every node stops.
 async fn serve(
     nodes: &[Sandbox],
     sentinels: Option<&Sentinels>,
@@ -160,7 +160,7 @@ async fn run_command(
     variables: Vec<(&str, String)>,
     orphaned: impl Future,
 ) -> std::io::Result<child::Ended> {
-    let abandoned = async {
+    let end_when_orphaned = async {
         orphaned.await;
         child::ask_to_end()?;
         tokio::time::sleep(ORPHAN_GRACE).await;
@@ -169,7 +169,7 @@ async fn run_command(
     tokio::select! {
         biased;
         ended = child::run(command, variables) => ended,
-        ended = abandoned => ended,
+        ended = end_when_orphaned => ended,
     }
 }
 

@@ -31,7 +31,7 @@ impl Credentials {
         })
     }
 
-    /// Reads the files again, and logs what came of it. If any is bad, none is used.
+    /// Reads the files again, and logs the outcome. If any file is bad, none is used.
     pub fn reload(&self, server: &Server) {
         match self.try_reload(server) {
             Ok(outcome) => tracing::info!("{outcome}"),

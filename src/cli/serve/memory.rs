@@ -11,12 +11,12 @@ use crate::cli::system::limits;
 const RELEASE_PERIOD: Duration = Duration::from_secs(2);
 
 /// A builder whose limits on memory fit what this process may use, in a small container too. Refusing a
-/// request is better than being killed for want of memory.
+/// request is better than being killed for lack of memory.
 pub fn builder_for_this_machine() -> ServerBuilder {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
     let installed = system.cgroup_limits().map_or(system.total_memory(), |cgroup| cgroup.total_memory);
-    // A system that does not say reports 0.
+    // The size is 0 if the system does not report it.
     let known = [Some(installed).filter(|&bytes| bytes > 0), limits::max_memory_bytes()];
     let total = known.into_iter().flatten().min().unwrap_or(u64::MAX);
     Server::builder()

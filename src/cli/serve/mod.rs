@@ -109,7 +109,7 @@ impl Serve {
         if let Some(size) = self.max_memory {
             builder = builder.max_memory(size.as_u64().try_into().unwrap_or(0));
         }
-        // Clap would count a variable that says `false` as a conflict.
+        // This conflict is checked here, because clap would also report it for a variable that says `false`.
         if self.memory && (self.dir.is_some() || self.background_sync) {
             let conflict = "--memory keeps nothing on disk, so it cannot go with --dir or --background-sync";
             return Err(UsageError(format!(
@@ -152,10 +152,10 @@ pub async fn until_stopped(
 ) -> Exit {
     // Signals are caught from the start, so that a stop during a long recovery is a clean one too.
     let mut signals = ServerSignals::catch()?;
-    let too_few_files = limits::raise_open_files(max_clients);
+    let low_file_limit = limits::raise_open_files(max_clients);
     let server = start()?;
-    // A limit near the one wanted only trims the number of clients, which is no cause for alarm.
-    if let Some(files) = too_few_files.filter(|&files| files < u64::from(max_clients) / 2) {
+    // A limit that still allows half of `max_clients` is not worth a warning.
+    if let Some(files) = low_file_limit.filter(|&files| files < u64::from(max_clients) / 2) {
         tracing::warn!(
             "only {files} files may be open, too few for {max_clients} clients; raise `ulimit -n`"
         );
@@ -182,7 +182,7 @@ fn drain(server: &Server) {
     }
 }
 
-/// Adds to an error the option that mends it, which the library cannot know.
+/// Adds to an error the option that would fix it, which the library cannot know.
 fn with_remedy(error: StartError) -> String {
     match &error {
         StartError::PasswordRequired(_) => format!("{error}; give --password-file or set LEASEHOLD_PASSWORD"),

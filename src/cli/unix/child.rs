@@ -1,4 +1,4 @@
-//! Wrapping a command so that it behaves as it would unwrapped.
+//! Runs a command as a child process, so that it behaves as if the shell had run it directly.
 //!
 //! The command stays in our process group and keeps our standard streams, so it can read the terminal,
 //! and Ctrl-C, Ctrl-Z and pipelines work without our help. What is left to do is to pass on the signals
@@ -83,8 +83,8 @@ impl Ended {
         self.status.success()
     }
 
-    /// Our own exit status. If Ctrl-C killed the command, we die of that here and now: only then does
-    /// a shell break out of the script or loop that called us.
+    /// Our own exit status. If Ctrl-C killed the command, this process kills itself with SIGINT instead of
+    /// returning. Only then does a shell break out of the script or loop that called us.
     pub fn exit(self) -> ExitCode {
         if self.interrupted {
             let _survived = signal_hook::low_level::emulate_default_handler(SIGINT);

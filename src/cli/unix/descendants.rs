@@ -70,7 +70,7 @@ impl Descendants {
         self.0.process(pid).is_some_and(|process| process.status() == ProcessStatus::Stop)
     }
 
-    /// Their ids, parents first.
+    /// The descendants' ids, parents first.
     fn list(&mut self) -> Vec<Pid> {
         self.refresh(ProcessesToUpdate::All);
         let mut children = HashMap::<_, Vec<_>>::new();

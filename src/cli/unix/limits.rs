@@ -2,10 +2,11 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// The server's own files, and some to spare.
+/// How many files to allow for besides clients: the server's own, and some to spare.
 const OTHER_FILES: u64 = 64;
 
-/// Raises the limit on open files, which is often only 1,024, as far as allowed. Returns it if it is still too low.
+/// Raises the limit on open files, which is often only 1,024, as far as allowed. Returns the limit if it is
+/// still too low for this many clients.
 pub fn raise_open_files(clients: u32) -> Option<u64> {
     let (wanted, limit) = (u64::from(clients) + OTHER_FILES, getrlimit(Resource::Nofile));
     if limit.current.is_some_and(|current| current < wanted) {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use rustix::process::{Pid, getpid, getppid};
 
-/// The parent is polled for. Only Linux has a signal for its end, and that also comes when just the thread
-/// that started us ends, as a JVM's threads do.
+/// How often to check for the parent. Only Linux has a signal for a parent's end, and that signal also comes
+/// when only the thread that started us ends, as happens in a JVM.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Completes once the process that started this one has ended.
@@ -22,7 +22,8 @@ pub fn ended() -> impl Future<Output = ()> {
     }
 }
 
-/// In a container the answer can be 0, on which rustix's `getsid` panics.
+/// The process's session id. This calls libc, because in a container the id can be 0, on which rustix's
+/// `getsid` panics.
 #[allow(unsafe_code)]
 fn session_of(process: Pid) -> i32 {
     // SAFETY: the call takes a number and touches no memory.

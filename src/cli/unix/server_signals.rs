@@ -14,10 +14,10 @@ pub struct ServerSignals {
 }
 
 impl ServerSignals {
-    /// From now on, none of them ends the process.
+    /// From now on, none of these signals ends the process.
     pub fn catch() -> io::Result<ServerSignals> {
-        // A write past `ulimit -f` then fails with an error that the journal reports. The handler stays
-        // when this is dropped.
+        // With SIGXFSZ caught, a write past `ulimit -f` fails with an error that the journal reports. The
+        // handler stays installed after `_caught` is dropped.
         let _caught = signal(SignalKind::from_raw(SignalNumber::XFSZ.as_raw()))?;
         Ok(ServerSignals {
             terminate: signal(SignalKind::terminate())?,

@@ -72,7 +72,7 @@ impl Signals {
 }
 
 /// Keeps the terminal from stopping this process, as Ctrl-Z would. The signals are caught rather than ignored,
-/// because a command inherits only the ignoring.
+/// because the command would inherit an ignored signal, but does not inherit a handler.
 pub fn survive_terminal_stops() -> io::Result<()> {
     for signal in [SIGTSTP, SIGTTIN, SIGTTOU].into_iter().filter(|&it| !is_ignored(it)) {
         signal_hook::flag::register(signal, Arc::default())?;

@@ -1,4 +1,5 @@
-//! Keeps track of the processes in each of the explorer's runs, and of signals to stop exploring.
+//! Keeps track of the processes in each test run of `leasehold explore`, and of the signals that tell it to
+//! stop.
 
 use std::io;
 use std::process::{ExitCode, ExitStatus};
@@ -16,7 +17,8 @@ pub struct ProcessWatcher {
 
 impl ProcessWatcher {
     pub fn new() -> io::Result<ProcessWatcher> {
-        // QEMU cannot adopt orphans. There, as on macOS, killing the process group has to do.
+        // Under QEMU a process cannot adopt orphans. There, as on macOS, killing the process group must be
+        // enough.
         Ok(ProcessWatcher {
             descendants: Descendants::adopt().unwrap_or_default(),
             signals: Signals::catch()?,

@@ -1,4 +1,4 @@
-//! Wrapping a command so that it behaves as it would unwrapped.
+//! Runs a command as a child process, so that it behaves as if the shell had run it directly.
 //!
 //! The command shares our console, so it gets Ctrl-C without our help. It runs in a job object, so that it and
 //! everything that it starts end when this process does, however that ends.
@@ -27,7 +27,7 @@ pub async fn run(words: &[OsString], variables: Vec<(&str, String)>) -> io::Resu
     }
 }
 
-/// Windows has no way to ask one process to end. It is killed when the future of [`run`] is dropped.
+/// Windows has no way to ask one process to end. The command is killed when the future of [`run`] is dropped.
 pub fn ask_to_end() -> io::Result<()> {
     Ok(())
 }
@@ -58,7 +58,8 @@ impl Ended {
         self.0.success()
     }
 
-    /// Our own exit status. An `ExitCode` holds only a byte, so with a larger status we exit here and now.
+    /// Our own exit status. An `ExitCode` holds only a byte, so with a larger status this process exits
+    /// instead of returning.
     pub fn exit(self) -> ExitCode {
         let code = self.0.code().expect("on Windows every process ends with a code");
         u8::try_from(code).unwrap_or_else(|_| std::process::exit(code)).into()

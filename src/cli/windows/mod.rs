@@ -24,7 +24,7 @@ pub mod limits {
     }
 }
 
-/// Windows has no signal that asks for a reload, so each one stops the server.
+/// Windows has no signal that asks for a reload, so every signal stops the server.
 pub mod server_signals {
     use super::signals::Signals;
     use crate::cli::serve::SignalRequest;

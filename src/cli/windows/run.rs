@@ -1,7 +1,7 @@
 //! `leasehold run`, which Windows does not have.
 //!
 //! `run` promises to end its command before the lock can pass to anyone else, even if `run` itself is
-//! suspended. A job object covers only its being killed.
+//! suspended. A job object ends the command only if `run` is killed.
 
 use std::ffi::OsString;
 
@@ -23,7 +23,8 @@ impl Run {
     }
 }
 
-/// Without `run`, no process is a keeper.
+/// On Unix, `run` starts this binary again as a keeper, which supervises the command. That never happens
+/// here.
 pub fn as_keeper() -> Option<Exit> {
     None
 }

@@ -1,4 +1,5 @@
-//! Keeps track of the processes in each of the explorer's runs, and of signals to stop exploring.
+//! Keeps track of the processes in each test run of `leasehold explore`, and of the signals that tell it to
+//! stop.
 
 use std::io;
 use std::process::{ExitCode, ExitStatus};

@@ -116,7 +116,7 @@ impl Deployment {
         let reply_by = deadline.max(request.useful_until());
         match self.receive(&route, sent, reply_by).await? {
             Reply::Error(message) => {
-                // The server refused this copy, so it has changed nothing.
+                // The server refused this attempt, so the attempt has changed nothing.
                 state.resent = resent;
                 Err(self.handle_error_reply(request, &route, message, state))
             }

@@ -139,7 +139,7 @@ fn locks(engine: &Engine, report: &mut Report) {
     let databases = || (0..DATABASES).map(|db| engine.store.database(db));
     report.field("locks_held", databases().map(|db| db.locks + db.candidates).sum::<usize>());
     report.field("locks_candidates", databases().map(|db| db.candidates).sum::<usize>());
-    report.field("locks_waiting", engine.locks.waiting());
+    report.field("locks_waiting", engine.locks.waiter_count());
     report.field("locks_granted", engine.store.counters.locks_taken);
     report.field("locks_expired_while_held", engine.store.counters.locks_expired);
     report.field("locks_released", counters.released);

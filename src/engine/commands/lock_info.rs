@@ -14,7 +14,7 @@ pub(super) fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
     let Some(KeyExpiry { deadline_ms }) = engine.db().expiry(key) else { return reply.null() };
     let ttl = deadline_ms.map_or(-1, |deadline_ms| engine.ms_until(deadline_ms));
     let (waiters, token) =
-        (engine.locks.waiting_for(db, key), engine.last_token(db, key).unwrap_or_default());
+        (engine.locks.waiter_count_of(db, key), engine.last_token(db, key).unwrap_or_default());
     let (engine, store) = (&*engine, &engine.store);
     // The client has asked about this very key. So the key is described even if the store has not classified
     // it as a lock, provided that its value has a lock's layout.

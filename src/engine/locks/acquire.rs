@@ -25,11 +25,10 @@ impl Engine {
     ) -> Outcome {
         let db = self.current.db;
         let held_by_owner = self.db().lookup_write_as::<Hash>(key)?.map(|hash| is_held_by(hash, owner));
+        let can_wait = !self.current.in_exec_or_script;
         let token = match held_by_owner {
             Some(true) => self.grant_again(key, owner, options)?,
-            None if !self.locks.is_reserved(db, key, !self.current.in_exec_or_script) => {
-                self.grant(db, key, owner, options)?
-            }
+            None if !self.locks.is_reserved(db, key, can_wait) => self.grant(db, key, owner, options)?,
             _ => return self.wait_for_lock(key, owner, options, held_by_owner.is_none(), reply),
         };
         if options.notify {
@@ -104,13 +103,13 @@ impl Engine {
         Ok(token)
     }
 
-    /// Renews the lease of a holder that acquires again, and returns its token. Nobody else can have advanced
-    /// the token while it held the lock.
+    /// Renews the lease of a holder that acquires again, and returns its token. Nobody else can have been
+    /// issued a token while this owner held the lock.
     fn grant_again(&mut self, key: &[u8], owner: &[u8], options: AcquireOptions) -> Outcome<Option<i64>> {
         let db = self.current.db;
         let token = match options.fenced.then(|| self.last_token(db, key)).transpose()? {
-            // If this holder was granted no token, the last one belongs to an earlier holder, so a new one is
-            // issued.
+            // `fence` returns true if this holder has had no token. The last token then belongs to an earlier
+            // holder, so a new one is issued.
             Some(last) => match (self.db().fence(key), last) {
                 (false, Some(own)) => Some(own),
                 _ => Some(self.tokens.issue(&mut self.store, db, key)?),

@@ -1,9 +1,12 @@
 //! The channels on which Redisson's waiters hear that a lock has been released.
 //!
 //! Redis sends each release to every subscriber. They all try for the lock, and all but one fail. Here, the
-//! message about a plain exclusive lock is held back, and a [vacancy](super::vacancy) wakes the subscribers
-//! in order. A *catch-up* then sends one message to each of those that were left out, so that nobody depends
-//! on the server's guess about who is waiting.
+//! message is held back if the lock is *plain exclusive*, which means a hash whose one field is its owner.
+//! The subscribers are instead woken in order, while the lock is left free for them (a
+//! [vacancy](super::vacancy)).
+//!
+//! The server may guess wrongly which subscribers are waiting. So a periodic *catch-up* sends one message to
+//! each subscriber that has not been told of a release.
 
 use hashlink::{LinkedHashMap, LinkedHashSet};
 
@@ -14,22 +17,22 @@ use crate::engine::store::{Blob, DATABASES, Store, Value};
 use crate::engine::timers::RealTimer;
 use crate::layout;
 
-/// The real time between catch-ups. Each covers the releases before the previous one, so a subscriber hears
-/// within twice this time, and one in a queue that moves quickly is never woken out of order.
+/// The real time between catch-ups. A catch-up reports only the releases from before the previous catch-up.
+/// So every subscriber hears within twice this time, and a queue that moves quickly stays in order.
 const CATCH_UP_MS: u64 = 400;
 
-/// About what a place in a lock's queue adds to a subscription's memory, if its channel has no other.
+/// Roughly the memory that a subscriber's place in the queue takes, if it is its channel's only subscriber.
 const SUBSCRIBER_BYTES: usize = 1024;
 
 /// A channel serves the locks `name` and `{name}`, in every database.
 #[derive(Default)]
 pub(super) struct Channel {
     pub subscribers: Subscribers,
-    /// For each of its locks, at [`lock_bit`], whether the last review found a plain exclusive lock.
-    held: u32,
+    /// A bit for each of the channel's locks, set if it was held as a plain exclusive lock when last checked.
+    held_bits: u32,
     /// The running request has published a release to all subscribers.
     pub was_broadcast: bool,
-    /// The count of releases at the last catch-up.
+    /// The count of releases at the last catch-up. The next catch-up reports these releases.
     releases_due: u64,
     /// Every subscriber has heard of this many releases.
     releases_heard: u64,
@@ -37,6 +40,7 @@ pub(super) struct Channel {
 
 const _: () = assert!(2 * DATABASES <= u32::BITS as usize);
 
+/// The lock's bit in [`Channel::held_bits`]. Each database has two, for `name` and for `{name}`.
 fn lock_bit(db: usize, key: &[u8]) -> u32 {
     1 << (2 * db + usize::from(without_braces(key).len() < key.len()))
 }
@@ -46,14 +50,15 @@ fn without_braces(key: &[u8]) -> &[u8] {
     layout::names_of_tag(key)[0]
 }
 
-/// The locks whose releases are published on `channel`. A read-write lock's channel, and that of a fair
-/// lock's waiter, have none.
+/// The locks whose releases are published on `channel`. Returns `None` for any other channel, including those
+/// of read-write locks and of a fair lock's waiters.
 fn locks_of(channel: &[u8]) -> Option<[&[u8]; 2]> {
     let locks = layout::parse_channel(channel)?.locks;
     (*layout::lock_channel(locks[0]) == *channel).then_some(locks)
 }
 
-/// A read-write lock has a `mode` field, and a `FasterMultiLock` has three fields for each value.
+/// Whether the key is a hash whose one field is its owner. That rules out a read-write lock, which has a
+/// `mode` field, and Redisson's `FasterMultiLock`, which has three fields for each value.
 fn is_plain_exclusive(store: &Store, db: usize, key: &[u8]) -> bool {
     let value = store.database(db).entries.get(key).map(|entry| &entry.value);
     matches!(value, Some(Value::Hash(hash)) if hash.only_field().is_some_and(|it| it != layout::MODE_FIELD))
@@ -62,8 +67,8 @@ fn is_plain_exclusive(store: &Store, db: usize, key: &[u8]) -> bool {
 impl Channel {
     /// Records whether one of the channel's locks is held now. Returns whether it was held before.
     pub fn update_held(&mut self, store: &Store, db: usize, key: &[u8]) -> bool {
-        let (bit, before) = (lock_bit(db, key), self.held);
-        self.held = if is_plain_exclusive(store, db, key) { before | bit } else { before & !bit };
+        let (bit, before) = (lock_bit(db, key), self.held_bits);
+        self.held_bits = if is_plain_exclusive(store, db, key) { before | bit } else { before & !bit };
         before & bit != 0
     }
 }
@@ -71,11 +76,11 @@ impl Channel {
 /// The channels that have subscribers.
 #[derive(Default)]
 pub(super) struct Channels {
-    /// By the lock's name without braces, so that a change to a key finds its channel without building a
+    /// Keyed by the lock's name without braces, so that finding a key's channel does not need the channel's
     /// name.
     by_lock: LinkedHashMap<Blob, Channel>,
-    /// The channels with releases that some subscriber may not have heard of. The next catch-up is scheduled
-    /// unless this is empty.
+    /// The channels with releases that some subscriber may not have heard of. The catch-up's timer is set
+    /// whenever this is not empty.
     to_catch_up: LinkedHashSet<Blob>,
 }
 
@@ -90,7 +95,7 @@ impl Channels {
         if self.is_empty() { None } else { self.by_lock.get_mut(without_braces(key)) }
     }
 
-    /// Looks at the locks of a database again, after all its keys have been replaced.
+    /// Records again which locks of a database are held, after all its keys have been replaced.
     pub fn update_database(&mut self, store: &Store, db: usize) {
         for (name, channel) in &mut self.by_lock {
             for key in locks_of(&layout::lock_channel(name)).into_iter().flatten() {
@@ -136,8 +141,9 @@ impl Engine {
         }
     }
 
-    /// Whether a message that is being published is held back from those who subscribe to its channel by
-    /// name. It is if it announces that the running request has freed a plain exclusive lock.
+    /// Whether to hold a published message back from its channel's subscribers. That is done if the message
+    /// announces that the running request has freed a plain exclusive lock. Pattern subscribers always get
+    /// it.
     #[inline]
     pub(in crate::engine) fn holds_back(&mut self, topic: Topic, name: &[u8], message: &[u8]) -> bool {
         !self.locks.channels.is_empty()
@@ -150,13 +156,16 @@ impl Engine {
         let Some(keys) = locks_of(name) else { return false };
         let Some(channel) = self.locks.channels.of_lock(keys[0]) else { return false };
         let (db, entries) = (self.current.db, &self.store.database(self.current.db).entries);
-        if !keys.iter().any(|key| channel.held & lock_bit(db, key) != 0 && entries.get(key).is_none()) {
+        let was_just_freed =
+            |key: &&[u8]| channel.held_bits & lock_bit(db, key) != 0 && entries.get(key).is_none();
+        if !keys.iter().any(was_just_freed) {
             return false;
         } else if self.locks.broadcasts_releases {
             channel.was_broadcast = true;
             return false;
         }
-        // The request may yet take the lock again, and there would then be no vacancy to count the release.
+        // A vacancy counts its release too, but there will be no vacancy if this request takes the lock
+        // again.
         self.count_release(keys[0]);
         true
     }
@@ -166,7 +175,8 @@ impl Engine {
     pub(super) fn count_release(&mut self, key: &[u8]) {
         let Some(channel) = self.locks.channels.of_lock(key) else { return };
         channel.subscribers.releases += 1;
-        if channel.subscribers.releases == channel.releases_heard + 1 {
+        let is_first_unheard = channel.subscribers.releases == channel.releases_heard + 1;
+        if is_first_unheard {
             self.schedule_catch_up(without_braces(key).into());
         }
     }
@@ -201,7 +211,8 @@ impl Engine {
         }
     }
 
-    /// Sends these subscribers the message of a release. A server that broadcasts has sent it already.
+    /// Tells these subscribers of a release, unless the server broadcasts releases and so has told them
+    /// already.
     pub(super) fn wake(&mut self, key: &[u8], subscriptions: &[Subscription]) {
         if !self.locks.broadcasts_releases {
             let channel = layout::lock_channel(key);

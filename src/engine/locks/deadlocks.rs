@@ -1,18 +1,19 @@
 //! Finds deadlocks, which are cycles among the current holds and waits.
 //!
-//! The search runs over locks: one leads to another if a holder of the first waits for the second. So each
-//! awaited lock's holders are read once, however many wait for it.
+//! The search runs over locks: there is an edge from lock A to lock B if a holder of A waits for B. So a
+//! lock's holders are read once, however many threads wait for that lock.
 
 use hashbrown::HashMap;
 
-use super::waits::{Thread, WaitSummary};
+use super::wait_summary::{Thread, WaitSummary};
 use crate::engine::Engine;
 use crate::engine::per_key::DbKey;
 use crate::engine::store::{Incident, IncidentKind, Involvement};
 use crate::model::{self, LockKind};
 
-/// A cycle counts once all its waits have lasted this long, since an owner that backs off is correct.
-const LEAST_WAIT_MS: u64 = 1000;
+/// A cycle counts once all its waits have lasted this long, since a shorter cycle may end when a thread gives
+/// up.
+const MIN_WAIT_MS: u64 = 1000;
 
 /// How many waits one search follows.
 const MAX_WAITS: usize = 20_000;
@@ -26,7 +27,7 @@ type Edge<'a> = (Involvement, &'a WaitSummary);
 impl Engine {
     /// The deadlocks that exist now. No lock is in more than one of them.
     pub fn deadlocks(&self) -> Vec<Incident> {
-        let waits: Vec<_> = self.waits_of_at_least(LEAST_WAIT_MS).take(MAX_WAITS).collect();
+        let waits: Vec<_> = self.waits_of_at_least(MIN_WAIT_MS).take(MAX_WAITS).collect();
         let by_thread: HashMap<_, _> = waits.iter().map(|wait| (&wait.thread, wait)).collect();
         let edges_from = |lock| self.waiting_holders(lock, &by_thread).into_iter();
         let cycles = model::find_cycles(waits.iter().map(|wait| &wait.lock), edges_from, |_| true);
@@ -57,7 +58,8 @@ impl Engine {
         holders.into_iter().filter_map(edge).collect()
     }
 
-    /// Describes a cycle as an incident. It starts at the longest wait, so that the text is always the same.
+    /// Describes a cycle as an incident. The description starts at the longest wait, so that one cycle always
+    /// gives the same text.
     fn describe_deadlock(&self, mut cycle: Vec<Edge>) -> Incident {
         let first = (0..cycle.len()).min_by_key(|&at| (cycle[at].1.since_ms, &cycle[at].0.key));
         cycle.rotate_left(first.unwrap_or(0));

@@ -1,8 +1,9 @@
 //! Keeps a waiter whose process has been stopped from holding up a lock's queue.
 //!
-//! A waiter that gives `HEARTBEAT ms` promises to repeat its request more often than that. If it has not,
-//! it is refused. Otherwise it may still have stopped since its last request, so it is only *offered*
-//! the lock: its lease ends when its heartbeat would, unless it renews.
+//! A waiter that gives `HEARTBEAT ms` promises to repeat its request more often than that. If its turn comes
+//! and it has broken that promise, it is refused. If it has kept the promise, it may still have stopped since
+//! its last request, so it is only *offered* the lock: unless it renews, its lease ends when its next
+//! heartbeat is due.
 
 use super::AcquireOptions;
 use super::native_queue::Waiter;
@@ -23,7 +24,7 @@ const JUST_QUEUED_MS: u64 = 100;
 #[derive(Default)]
 pub(super) struct HeartbeatClock {
     ms: u64,
-    /// Its timer is set. The clock stops while there are no native waiters.
+    /// Whether the timer for the next tick is set. The clock stops while there are no native waiters.
     is_ticking: bool,
 }
 
@@ -53,7 +54,7 @@ impl HeartbeatClock {
 
 impl Engine {
     /// Starts the heartbeat clock if need be, for a waiter that has just sent its request. Returns the time
-    /// on the heartbeat clock by which it must ask again.
+    /// on the heartbeat clock by which the waiter must ask again, or `None` if it gave no `HEARTBEAT`.
     pub(super) fn next_heartbeat(&mut self, options: AcquireOptions) -> Option<u64> {
         let heartbeat_ms = options.heartbeat_ms?;
         if !std::mem::replace(&mut self.locks.heartbeat_clock.is_ticking, true) {
@@ -64,7 +65,7 @@ impl Engine {
 
     pub(in crate::engine) fn tick_heartbeat_clock(&mut self) {
         self.locks.heartbeat_clock.ms += TICK_MS;
-        self.locks.heartbeat_clock.is_ticking = self.locks.waiting() > 0;
+        self.locks.heartbeat_clock.is_ticking = self.locks.waiter_count() > 0;
         if self.locks.heartbeat_clock.is_ticking {
             self.real_timers.insert(self.now.real_ms() + TICK_MS, RealTimer::Heartbeat);
         }
@@ -77,7 +78,7 @@ mod tests {
     use crate::engine::{Config, Engine, Peer, SessionId};
     use crate::resp::Args;
 
-    const STOPPED: &str = "LOCK.ACQUIRE door bob LEASE 30000 WAIT FOREVER HEARTBEAT 9000 NOTIFY";
+    const BOB_ACQUIRES: &str = "LOCK.ACQUIRE door bob LEASE 30000 WAIT FOREVER HEARTBEAT 9000 NOTIFY";
 
     /// Ann holds a lock, for which Bob waits with a heartbeat and then Cat without one.
     struct Queue(Engine, SessionId);
@@ -93,7 +94,7 @@ mod tests {
             let session = engine.open(Peer::in_process()).unwrap();
             let mut queue = Queue(engine, session);
             queue.run("LOCK.ACQUIRE door ann LEASE 600000");
-            queue.run(STOPPED);
+            queue.run(BOB_ACQUIRES);
             queue.run("LOCK.ACQUIRE door cat LEASE 600000 WAIT FOREVER NOTIFY");
             queue
         }
@@ -121,7 +122,8 @@ mod tests {
 
     #[test]
     fn an_offer_ends_with_the_heartbeat_unless_it_is_renewed() {
-        for (answer, holder) in [("PING", "cat"), ("LOCK.RENEW 30000 door bob", "bob"), (STOPPED, "bob")] {
+        for (answer, holder) in [("PING", "cat"), ("LOCK.RENEW 30000 door bob", "bob"), (BOB_ACQUIRES, "bob")]
+        {
             let mut queue = Queue::new();
             queue.tick(1..=2);
             queue.run("LOCK.RELEASE door ann");
@@ -130,7 +132,7 @@ mod tests {
             queue.run(answer);
             queue.tick(9..=10);
             assert!(queue.is_held_by(holder), "{answer}");
-            assert_eq!(queue.0.store.counters.locks_expired, 0, "an unused offer is no lease that ran out");
+            assert_eq!(queue.0.store.counters.locks_expired, 0, "an unused offer does not count as expired");
             queue.tick([40]);
             assert_eq!(queue.0.store.counters.locks_expired, u64::from(holder == "bob"), "{answer}");
         }

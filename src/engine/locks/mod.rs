@@ -1,9 +1,9 @@
-//! Native locks, and the one queue in which all of a lock's waiters stand.
+//! Native locks, and the queue that orders all of a lock's waiters, whatever their kind.
 //!
 //! Only the keyspace says who holds a lock: the key is a hash with one owner and a TTL, as in Redisson.
-//! [`Locks`] adds what a key cannot hold, and only while there is something to add, so an uncontended lock is
-//! just its key. Whenever the key of such a lock changes, by whatever command, the engine makes a [`review`]
-//! of the lock before anything else runs.
+//! [`Locks`] keeps the state that a key cannot store, such as the waiters, so an uncontended lock is just its
+//! key. When any command changes the key of a lock that has such state, the engine does a [`review`] of the
+//! lock before anything else runs: it tells a holder that has lost the lock, and passes on a free lock.
 //!
 //! | Kind of waiter | How it waits | Where it is kept |
 //! |---|---|---|
@@ -11,7 +11,9 @@
 //! | Subscriber | It tries again when it hears of a release, as Redisson's `RLock` does | [`subscribers`] |
 //! | Poller | It tries again after a pause | [`pollers`] |
 //!
-//! Each has an [`Arrival`], by which a [`vacancy`] merges the three into one order.
+//! Every waiter has an [`Arrival`] number, which puts the three kinds in one order. If a subscriber or a
+//! poller is next, the lock is left free for a moment so that this client can take it. That period is a
+//! [`vacancy`].
 
 mod acquire;
 mod channels;
@@ -26,8 +28,8 @@ mod subscribers;
 #[cfg(test)]
 mod tests;
 mod vacancy;
+mod wait_summary;
 mod waiting;
-mod waits;
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -49,11 +51,11 @@ pub(super) struct AcquireOptions {
     pub lease_ms: u64,
     /// How long the request may wait. `u64::MAX` is for ever.
     pub wait_ms: u64,
-    /// How long the waiter may go without repeating its request.
+    /// The waiter promises to repeat its request within this time, to show that it is still running.
     pub heartbeat_ms: Option<u64>,
     /// The grant carries a fencing token.
     pub fenced: bool,
-    /// The connection does not block. It is sent pushes for the end of the wait and for a loss.
+    /// The connection does not block. It gets a push when the wait ends, and another if it loses the lock.
     pub notify: bool,
 }
 
@@ -83,7 +85,7 @@ impl Arrivals {
 struct Lock {
     /// Its native waiters by owner, longest waiting first. Each is an index into [`Locks::waiters`].
     native_queue: LinkedHashMap<Blob, usize>,
-    /// The holder and its session, if it gave `NOTIFY` and so is to be told of a loss.
+    /// The holder and its session, if the holder gave `NOTIFY` and so must be told when it loses the lock.
     holder_to_notify: Option<(Blob, SessionId)>,
     /// An index into [`Locks::vacancies`], while the lock is left free for a subscriber or a poller.
     vacancy: Option<usize>,
@@ -112,7 +114,9 @@ impl Lock {
 /// Figures about native locks, for `INFO`.
 #[derive(Default)]
 pub(super) struct Counters {
+    /// How many locks `LOCK.RELEASE` has freed.
     pub released: u64,
+    /// How many acquires have ended without the lock, at once or after a wait.
     pub refused: u64,
     /// How many grants followed a wait.
     pub waited: u64,
@@ -138,12 +142,12 @@ pub(super) struct Locks {
     retriers: Retriers,
     arrivals: Arrivals,
     vacancies: Slab<Vacancy>,
-    /// The locks whose keys have changed.
+    /// The locks whose keys have changed, and which have yet to be reviewed.
     to_review: VecDeque<DbKey>,
     /// For each lock that has native waiters, the end of its lease and the index of its first waiter.
     expiries: BTreeSet<(u64, usize)>,
     heartbeat_clock: HeartbeatClock,
-    /// Each release is published to all subscribers at once, as by Redis.
+    /// Whether a release is sent to all subscribers at once, as in Redis, instead of to one at a time.
     broadcasts_releases: bool,
     pub counters: Counters,
 }
@@ -155,8 +159,8 @@ impl Locks {
         (self.by_key.len() > 0) | !self.channels.is_empty()
     }
 
-    /// Schedules a review if the key is that of a lock that needs one. A new TTL matters only to native
-    /// waiters.
+    /// Schedules a review if the changed key is a lock with state here or with subscribers. A new TTL
+    /// (`Event::Expire`) matters only if the lock has native waiters.
     #[inline]
     pub fn note(&mut self, KeyChange { db, key, event }: KeyChange) {
         let needs_review = match self.by_key.get_mut(db, key) {
@@ -185,7 +189,7 @@ impl Locks {
     }
 
     /// The locks that have native waiters, and whose leases ended at or before `due_ms`.
-    fn overdue(&self, due_ms: u64) -> impl Iterator<Item = &DbKey> {
+    fn with_expired_leases(&self, due_ms: u64) -> impl Iterator<Item = &DbKey> {
         self.expiries.range(..=(due_ms, usize::MAX)).map(|&(_, waiter)| &self.waiters[waiter].lock)
     }
 
@@ -193,7 +197,8 @@ impl Locks {
         self.by_key.iter().map(|(key, _)| key).filter(|key| key.db == db).cloned().collect()
     }
 
-    /// Changes a lock, and then brings its entry in `expiries` up to date, or forgets it if it is idle.
+    /// Applies `change` to a lock, updates the lock's entry in `expiries`, and forgets the lock if it is
+    /// idle.
     fn update(&mut self, store: &Store, db: usize, key: &[u8], change: impl FnOnce(&mut Lock)) {
         self.by_key.remove_if(db, key, |lock| {
             change(lock);

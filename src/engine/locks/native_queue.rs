@@ -1,4 +1,5 @@
-//! How a native waiter joins and leaves a lock's queue. It is known by its index in [`Locks::waiters`].
+//! How a native waiter joins and leaves a lock's queue. A native waiter is a `LOCK.ACQUIRE ... WAIT`, and its
+//! `id` is its index in [`Locks::waiters`].
 
 use super::{AcquireOptions, Arrival, Locks};
 use crate::engine::per_key::DbKey;
@@ -23,12 +24,12 @@ pub(super) struct Waiter {
     /// When the waiter must have repeated its request, on the
     /// [`HeartbeatClock`](super::heartbeat::HeartbeatClock).
     pub heartbeat_due_ms: Option<u64>,
-    /// Ends its wait, unless that is for ever.
+    /// Ends the wait at its deadline. There is none if the wait is 0 or for ever.
     pub timer: Option<TimerId>,
 }
 
 impl Waiter {
-    /// What it counts against its session's quota.
+    /// The bytes that the waiter counts against its session's memory quota.
     fn cost(&self) -> usize {
         quota::cost(&self.lock.key) + quota::cost(&self.owner)
     }
@@ -36,12 +37,12 @@ impl Waiter {
 
 impl Locks {
     /// How many native waiters there are, for all locks.
-    pub fn waiting(&self) -> usize {
+    pub fn waiter_count(&self) -> usize {
         self.waiters.len()
     }
 
     /// How many native waiters one lock has.
-    pub fn waiting_for(&mut self, db: usize, key: &[u8]) -> usize {
+    pub fn waiter_count_of(&mut self, db: usize, key: &[u8]) -> usize {
         self.by_key.get_mut(db, key).map_or(0, |lock| lock.native_queue.len())
     }
 
@@ -78,7 +79,7 @@ impl Locks {
                 let waiter = Waiter { arrival, since_ms, ..waiter };
                 (id, Some(std::mem::replace(&mut self.waiters[id], waiter)))
             }
-            None if self.waiting() >= MAX_WAITERS => {
+            None if self.waiter_count() >= MAX_WAITERS => {
                 return Err(Error::new("ERR too many lock waiters: the limit is 1,000,000"));
             }
             None => {

@@ -1,26 +1,28 @@
 //! Gives clients that poll for a lock, as Redisson's spin lock does, places in its queue.
 //!
-//! Native waiters pass a lock on without its ever being free, so a poller would never get it. A
-//! [retrier](super::retriers) that is refused again while there are native waiters therefore joins the queue.
-//! When it is first and its next try is near, the lock is left free for that try.
+//! Native waiters pass a lock on without its ever being free, so a poller would never get it. So a client
+//! that is [refused repeatedly](super::retriers) while there are native waiters joins the queue. When that
+//! client is first and its next try is near, the lock is left free for that try, which is called a *vacancy*.
 //!
-//! The lock is idle meanwhile. So it then ignores pollers for as long again, which leaves native waiters at
-//! least half of its time. All times here are real.
+//! Nobody uses the lock during a vacancy. So afterwards pollers are ignored for as long as the vacancy
+//! lasted, which leaves native waiters at least half of the lock's time. All times here are real time, which
+//! a test cannot freeze.
 
 use hashlink::LinkedHashMap;
 
 use super::vacancy::ROUND_MS;
-use super::waits::Thread;
+use super::wait_summary::Thread;
 use super::{Arrival, Locks};
 
-/// A try is near if it is expected within this time, and it may be this much later than expected. This is the
-/// longest pause of Redisson's spin lock.
+/// A try is near if it is expected within this time. A try may also come up to this much later than expected.
+/// This is the longest pause of Redisson's spin lock.
 const NEAR_MS: u64 = 128;
 
-/// How many vacancies a poller gets at one place. Other clients may take the lock during them.
+/// How many vacancies a poller gets before it loses its place. It needs several, since another client may
+/// take the lock during one.
 const VACANCIES_PER_PLACE: u8 = 3;
 
-/// How many pollers are examined for one whose try is near.
+/// The search for a poller whose try is near examines at most this many pollers.
 const MAX_EXAMINED: usize = 16;
 
 struct Poller {
@@ -29,6 +31,7 @@ struct Poller {
     expected_ms: u64,
     /// If it has not tried by this time, it has given up.
     overdue_ms: u64,
+    /// Counts down from [`VACANCIES_PER_PLACE`].
     vacancies_left: u8,
 }
 
@@ -56,22 +59,26 @@ impl Pollers {
         self.0.remove(thread);
     }
 
-    fn next_poll_ms(&mut self, before: Arrival, now_ms: u64) -> Option<u64> {
-        let is_spent = |poller: &Poller| poller.overdue_ms <= now_ms || poller.vacancies_left == 0;
-        while self.0.front().is_some_and(|(_, poller)| is_spent(poller)) {
+    /// Gives a vacancy to the first poller that arrived before `before` and whose try is near. Returns the
+    /// time by which that poller must try.
+    fn reserve_for_poller(&mut self, before: Arrival, now_ms: u64) -> Option<u64> {
+        let has_lost_place = |poller: &Poller| poller.overdue_ms <= now_ms || poller.vacancies_left == 0;
+        while self.0.front().is_some_and(|(_, poller)| has_lost_place(poller)) {
             self.0.pop_front();
         }
         let mut ahead = self.0.values_mut().take(MAX_EXAMINED).take_while(|poller| poller.arrival < before);
-        let poller = ahead.find(|poller| !is_spent(poller) && poller.expected_ms <= now_ms + NEAR_MS)?;
+        let poller =
+            ahead.find(|poller| !has_lost_place(poller) && poller.expected_ms <= now_ms + NEAR_MS)?;
         poller.vacancies_left -= 1;
         Some(poller.overdue_ms)
     }
 }
 
 impl Locks {
-    /// If a free lock is to be left for a poller that arrived before `before`, the time until which it is.
+    /// Decides whether to leave a free lock for a poller that arrived before `before`. If so, uses up one of
+    /// that poller's vacancies, and returns the time until which the lock stays free.
     #[inline]
-    pub(super) fn next_poll_ms(
+    pub(super) fn reserve_for_poller(
         &mut self,
         db: usize,
         key: &[u8],
@@ -80,6 +87,6 @@ impl Locks {
     ) -> Option<u64> {
         let pollers = self.retriers.pollers_of(db, key)?;
         self.by_key.get_mut(db, key).filter(|lock| lock.ignores_pollers_until_ms <= now_ms)?;
-        pollers.next_poll_ms(before, now_ms)
+        pollers.reserve_for_poller(before, now_ms)
     }
 }

@@ -13,7 +13,8 @@ impl Engine {
         owner: &[u8],
         session: SessionId,
     ) {
-        // The grant's own changes are reported first, so that they do not cause a review.
+        // The grant's own changes to the key are reported first, so that they do not make the engine check
+        // this holder for a loss.
         self.report_changes();
         let earlier =
             self.locks.by_key.get_or_default(db, key).holder_to_notify.replace((owner.into(), session));
@@ -22,7 +23,7 @@ impl Engine {
         }
     }
 
-    /// Pushes `lost` to the holder that asked for it, if it no longer holds the lock.
+    /// Pushes `lost` to a holder that gave `NOTIFY`, if that holder no longer has the lock.
     pub(super) fn report_loss(&mut self, db: usize, key: &[u8]) {
         let lock = self.locks.by_key.get_mut(db, key);
         let Some((owner, session)) = lock.and_then(|lock| lock.holder_to_notify.take()) else { return };
@@ -33,6 +34,7 @@ impl Engine {
         }
     }
 
+    /// Sends the push `lock <event> <key> <owner> <token or null>`.
     pub(super) fn push_lock_event(
         &mut self,
         session: SessionId,

@@ -1,17 +1,17 @@
 //! Follows the *retriers*: clients that wait for a lock by trying again, which the server knows only from
-//! their refused requests. They are listed as waiters, take part in deadlocks, and may become
-//! [pollers](super::pollers).
+//! their refused requests. They are listed as waiters, take part in deadlocks, and may get a place in the
+//! lock's queue as [pollers](super::pollers).
 //!
-//! A thread counts as waiting once it has been refused twice. One that polls stops waiting when it stops
-//! trying. A Redisson waiter sleeps instead, so it counts while its channel has a subscriber, until the
-//! holder's lease ends, when it would try again.
+//! A thread counts as waiting once it has been refused twice. A thread that polls stops counting when it
+//! stops trying. A Redisson waiter instead sleeps until it hears of a release or the holder's lease ends. So
+//! it keeps counting until the end of that lease, provided that the lock's channel has a subscriber.
 
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 
 use super::pollers::Pollers;
-use super::waits::{Thread, WaitSummary};
+use super::wait_summary::{Thread, WaitSummary};
 use crate::engine::Engine;
 use crate::engine::per_key::{DbKey, PerKey};
 use crate::engine::store::{Blob, Identity, Value};
@@ -24,7 +24,8 @@ const MAX_PAUSE_MS: i64 = 1500;
 /// Past this many, further refused threads are not followed.
 const MAX_RETRIERS: usize = 20_000;
 
-/// A thread that has been refused a lock. Times are Unix times, unless they are called real.
+/// A thread that has been refused a lock. Times are Unix times on the server's clock, except for
+/// `last_try_real_ms`, which a test cannot freeze or move.
 struct Retrier {
     /// Empty if the owner is not known, as for a string lock.
     owner: Blob,
@@ -34,7 +35,7 @@ struct Retrier {
     last_try_ms: i64,
     last_try_real_ms: u64,
     /// When the holder's lease ends, which is when a sleeping waiter tries again.
-    wakes_ms: i64,
+    wakes_at_ms: i64,
     /// It has been refused more than once, so it counts as waiting.
     has_retried: bool,
 }
@@ -50,14 +51,15 @@ struct LockRetriers {
 #[derive(Default)]
 pub(super) struct Retriers {
     by_lock: PerKey<LockRetriers>,
+    /// How many retriers there are, for all locks.
     count: usize,
-    /// When those that had given up were last removed.
-    pruned_ms: i64,
+    /// When the retriers that had given up were last removed.
+    pruned_at_ms: i64,
 }
 
 impl Retriers {
     /// Whether the lock has refused a client that may still want it.
-    pub fn is_refusing(&self, lock: &DbKey) -> bool {
+    pub fn has_retriers(&self, lock: &DbKey) -> bool {
         self.by_lock.get(lock).is_some()
     }
 
@@ -105,15 +107,17 @@ impl Engine {
     #[inline]
     pub(in crate::engine) fn note_script(&mut self, args: Args) {
         let has_read_ttl = self.store.has_read_lock_ttl;
+        // The arguments are `EVAL script numkeys key ...`, and a lock script's first key is the lock.
         let Some(&key) = args.get(3) else { return };
         if has_read_ttl || self.locks.retriers.by_lock.get_mut(self.current.db, key).is_some() {
             self.note_contended_script(key, args, has_read_ttl);
         }
     }
 
+    /// Works out whether the sender of a script now holds the lock `key`, or has been refused it.
     fn note_contended_script(&mut self, key: &[u8], args: Args, has_read_ttl: bool) {
         let db = self.current.db;
-        // A reader also sends its name with `:write`, which sorts later, so `min` picks the plain name.
+        // A reader sends both `owner` and `owner:write`. The second sorts later, so `min` picks the first.
         let owner = args.rest(4).filter(|word| layout::client_of_owner(word).is_some()).min();
         let value = self.store.database(db).entries.get(key).map(|entry| &entry.value);
         let Some(Value::Hash(hash)) = value else { return };
@@ -121,9 +125,10 @@ impl Engine {
             Some(owner) => hash.get(owner).is_some(),
             None => hash.only_field().is_some_and(|holder| args.rest(4).any(|word| word == holder)),
         };
-        // A port of Redisson's script may name its owners otherwise. It is known by having two more
-        // arguments, for the owner and the lease, and is followed only where native waiters would starve it.
-        let is_acquire = owner.is_some() || (args.len() >= 6 && self.locks.waiting_for(db, key) > 0);
+        // Ports of Redisson to other languages may use another form of owner. Their acquire is recognised by
+        // the two arguments after its key, the owner and the lease. That is a guess, so it is made only if
+        // there are native waiters, who would otherwise starve the client.
+        let is_acquire = owner.is_some() || (args.len() >= 6 && self.locks.waiter_count_of(db, key) > 0);
         if is_holder {
             self.note_holder(&DbKey::new(db, key), owner);
         } else if has_read_ttl && is_acquire {
@@ -140,29 +145,31 @@ impl Engine {
     fn note_holder(&mut self, lock: &DbKey, owner: Option<&[u8]>) {
         let Some(retriers) = self.locks.retriers.by_lock.get(lock) else { return };
         let Some(thread) = self.current_thread(owner) else { return };
-        // If nobody is known to wait, the server cannot tell a newcomer from a subscriber that it has woken.
+        // A newcomer is a thread that takes the lock without having waited. If no retrier is known to wait,
+        // the server cannot tell a newcomer from a subscriber that it has woken.
         if retriers.waiting > 0 && !retriers.by_thread.get(&thread).is_some_and(|it| it.has_retried) {
             self.locks.note_taken_by_newcomer(lock.db, &lock.key);
         }
         self.end_retrying(lock, &thread, self.now.unix_ms());
     }
 
+    /// Records that the sender of the running request has been refused the lock `key`.
     fn note_refusal(&mut self, key: &[u8], owner: Option<&[u8]>) {
         let (db, now_ms, real_ms) = (self.current.db, self.now.unix_ms(), self.now.real_ms());
-        if now_ms.abs_diff(self.locks.retriers.pruned_ms) > MAX_PAUSE_MS as u64 {
+        if now_ms.abs_diff(self.locks.retriers.pruned_at_ms) > MAX_PAUSE_MS as u64 {
             self.forget_silent_retriers();
         }
         let Some(thread) = self.current_thread(owner) else { return };
         let entry = self.store.database(db).entries.get(key);
         let deadline_ms = entry.and_then(|entry| self.store.deadline_ms(entry));
-        let wakes_ms = deadline_ms.map_or(i64::MAX, |deadline_ms| self.unix_ms_of(deadline_ms));
-        let has_native_waiters = self.locks.waiting_for(db, key) > 0;
+        let wakes_at_ms = deadline_ms.map_or(i64::MAX, |deadline_ms| self.unix_ms_of(deadline_ms));
+        let has_native_waiters = self.locks.waiter_count_of(db, key) > 0;
         let retriers = &mut self.locks.retriers;
         if let Some(of_lock) = retriers.by_lock.get_mut(db, key)
             && let Some(known) = of_lock.by_thread.get_mut(&thread)
         {
             let pause_ms = real_ms.saturating_sub(known.last_try_real_ms);
-            (known.last_try_ms, known.last_try_real_ms, known.wakes_ms) = (now_ms, real_ms, wakes_ms);
+            (known.last_try_ms, known.last_try_real_ms, known.wakes_at_ms) = (now_ms, real_ms, wakes_at_ms);
             of_lock.waiting += usize::from(!std::mem::replace(&mut known.has_retried, true));
             if has_native_waiters && pause_ms <= MAX_PAUSE_MS as u64 {
                 of_lock.pollers.note_retry(thread, real_ms, pause_ms, self.locks.arrivals.next());
@@ -174,7 +181,7 @@ impl Engine {
                 since_ms: now_ms,
                 last_try_ms: now_ms,
                 last_try_real_ms: real_ms,
-                wakes_ms,
+                wakes_at_ms,
                 has_retried: false,
             };
             retriers.by_lock.get_or_default(db, key).by_thread.insert(thread, retrier);
@@ -188,42 +195,44 @@ impl Engine {
         let has_subscribers = |channel: &[u8]| self.pubsub.count_by_name(channel) > 0;
         let is_asleep = || {
             let channel = layout::lock_channel(key);
-            let shares_channel =
+            let has_subscribed_channel =
                 has_subscribers(&channel) || has_subscribers(&layout::read_write_channel(key));
             // A fair lock has a channel for each waiter.
-            (shares_channel && now_ms - MAX_PAUSE_MS <= retrier.wakes_ms)
+            (has_subscribed_channel && now_ms - MAX_PAUSE_MS <= retrier.wakes_at_ms)
                 || has_subscribers(&[&channel, &b":"[..], &retrier.owner].concat())
         };
         now_ms - retrier.last_try_ms <= MAX_PAUSE_MS || (retrier.has_retried && is_asleep())
     }
 
     /// The current waits of the retriers of one lock.
-    pub(super) fn retrying_for<'a>(&'a self, lock: &'a DbKey) -> impl Iterator<Item = WaitSummary> + 'a {
+    pub(super) fn retrier_waits_for<'a>(&'a self, lock: &'a DbKey) -> impl Iterator<Item = WaitSummary> + 'a {
         let all = self.locks.retriers.by_lock.get(lock).into_iter().flat_map(|it| &it.by_thread);
         let waiting = all.filter(|(_, it)| it.has_retried && self.is_still_trying(&lock.key, it));
         waiting.map(|(thread, retrier)| retrier.wait(lock, thread))
     }
 
     /// The current waits of the retriers of all locks.
-    pub(super) fn retrying(&self) -> impl Iterator<Item = WaitSummary> {
-        self.locks.retriers.by_lock.iter().flat_map(|(lock, _)| self.retrying_for(lock))
+    pub(super) fn retrier_waits(&self) -> impl Iterator<Item = WaitSummary> {
+        self.locks.retriers.by_lock.iter().flat_map(|(lock, _)| self.retrier_waits_for(lock))
     }
 
-    /// Ends the waits of those that have given up, or have got a string lock.
+    /// Ends the waits of the retriers that have stopped trying. They have given up, or have got a string
+    /// lock, which the server does not notice otherwise.
     pub fn forget_silent_retriers(&mut self) {
-        let (now_ms, pruned_ms) = (self.now.unix_ms(), self.locks.retriers.pruned_ms);
+        let (now_ms, pruned_at_ms) = (self.now.unix_ms(), self.locks.retriers.pruned_at_ms);
         let mut gone = Vec::new();
         for (lock, retriers) in self.locks.retriers.by_lock.iter() {
             let silent = retriers.by_thread.iter().filter(|(_, it)| !self.is_still_trying(&lock.key, it));
             for (thread, retrier) in silent {
-                // A retrier that was silent but kept at the last pruning was asleep, so it waited until then.
-                let was_asleep = pruned_ms - retrier.last_try_ms > MAX_PAUSE_MS;
-                let ended_ms = if was_asleep { pruned_ms } else { retrier.last_try_ms };
+                // If the last call kept this retrier although it had already stopped trying, it was asleep,
+                // so its wait lasted at least until that call.
+                let was_asleep = pruned_at_ms - retrier.last_try_ms > MAX_PAUSE_MS;
+                let ended_ms = if was_asleep { pruned_at_ms } else { retrier.last_try_ms };
                 gone.push((lock.clone(), thread.clone(), ended_ms));
             }
         }
         gone.into_iter().for_each(|(lock, thread, ended_ms)| self.end_retrying(&lock, &thread, ended_ms));
-        self.locks.retriers.pruned_ms = now_ms;
+        self.locks.retriers.pruned_at_ms = now_ms;
     }
 
     /// Forgets a retrier, and records its wait in the history if that was long.

@@ -15,7 +15,8 @@ impl Engine {
             None => self.review_free_lock(db, &key),
             Some(_) => self.review_taken_lock(db, &key),
         }
-        // A hand-over's own changes need no review, so they are reported before this review ends.
+        // Granting the lock changes its key. Reporting that now, while `awaits_review` is still set, avoids a
+        // second review.
         self.report_changes();
         if let Some(channel) = self.locks.channels.of_lock(&key) {
             channel.update_held(&self.store, db, &key);
@@ -25,11 +26,12 @@ impl Engine {
         true
     }
 
-    /// Expires the locks that have native waiters ahead of a backlog of timers. Otherwise a request could
-    /// find such a lock expired, and take it before its waiters.
+    /// When more timers are due than one tick can fire, expires the overdue locks that have native waiters.
+    /// Otherwise a request could find such a lock expired, and take it before its waiters.
     #[cold]
     pub(in crate::engine) fn expire_awaited_locks(&mut self) {
-        for DbKey { db, key } in self.locks.overdue(self.store.due_ms) {
+        for DbKey { db, key } in self.locks.with_expired_leases(self.store.due_ms) {
+            // Looking up an overdue key deletes it.
             self.store.db(*db).lookup_write(key);
         }
         self.propagate_changes();
@@ -79,7 +81,7 @@ mod tests {
             engine.tick(at(501));
             assert!(engine.store.database(0).entries.len() > 1000, "there was no backlog");
             assert!(engine.holds(0, b"door", holder.as_bytes()), "{commands:?}");
-            assert_eq!(engine.locks.expiries.len(), engine.locks.waiting());
+            assert_eq!(engine.locks.expiries.len(), engine.locks.waiter_count());
         }
     }
 }

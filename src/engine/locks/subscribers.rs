@@ -2,7 +2,10 @@
 //!
 //! The server cannot tell a waiter from an observer, a stopped process or a waiter in another database, nor
 //! which client a subscription belongs to. So it judges a subscriber by what follows its wake-up. If the lock
-//! stays free, the subscriber has *missed* it, and is *suspended* from the queue for a while.
+//! stays free, the subscriber has *missed* that wake-up, and is *suspended* from the queue for a while.
+//!
+//! A [vacancy](super::vacancy) is the period for which a released lock is left free for the woken
+//! subscribers.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +15,7 @@ use super::Arrival;
 use crate::engine::SessionId;
 use crate::engine::pubsub::Topic;
 
-/// How long a subscriber is suspended after its first, second and later misses in a row, at the least.
+/// The shortest suspension after a subscriber's first, second, third and any later miss in a row.
 const SUSPENSIONS_MS: [u64; 4] = [8, 32, 128, 512];
 
 /// A subscriber that has been woken this often goes to the back of the queue, whoever took the lock.
@@ -31,16 +34,16 @@ struct Subscriber {
     wake_ups: u8,
     /// The real time at which its suspension ends, if it is suspended.
     suspended_until_ms: Option<u64>,
-    /// The number of the last vacancy that it was woken for.
+    /// The index of the last vacancy that it was woken for. That vacancy may have ended since.
     woken_for: Option<usize>,
 }
 
 #[derive(Default)]
 pub(super) struct Subscribers {
     all: LinkedHashMap<Subscription, Subscriber>,
-    /// Those that are not suspended.
+    /// The subscribers that are not suspended.
     queue: BTreeMap<Arrival, Subscription>,
-    /// The others, by the end of their suspension.
+    /// The suspended subscribers, by the end of their suspension.
     suspended: BTreeMap<(u64, Arrival), Subscription>,
     /// Counts the releases that the subscribers are to hear of.
     pub releases: u64,
@@ -64,7 +67,7 @@ impl Subscribers {
         self.queue.insert(arrival, subscription);
     }
 
-    /// Removes a subscriber, and returns the number of the last vacancy that it was woken for.
+    /// Removes a subscriber, and returns the index of the last vacancy that it was woken for.
     pub fn remove(&mut self, subscription: Subscription) -> Option<usize> {
         let subscriber = self.all.remove(&subscription)?;
         match subscriber.suspended_until_ms {
@@ -78,7 +81,7 @@ impl Subscribers {
         self.queue.keys().next().copied()
     }
 
-    /// Returns those whose suspension is over to the places that they had.
+    /// Puts each subscriber whose suspension is over back in its old place in the queue.
     pub fn end_suspensions(&mut self, now_ms: u64) {
         while let Some(entry) = self.suspended.first_entry().filter(|entry| entry.key().0 <= now_ms) {
             let ((_, arrival), subscription) = entry.remove_entry();
@@ -87,7 +90,8 @@ impl Subscribers {
         }
     }
 
-    /// Picks the first `count` of those that arrived before `before`, for the caller to send a message to.
+    /// Picks the first `count` queued subscribers that arrived before `before`, for the caller to send a
+    /// message to.
     pub fn pick_first(&mut self, count: usize, before: Arrival, vacancy: usize) -> Vec<Subscription> {
         let picked: Vec<_> = self.queue.range(..before).take(count).map(|(_, &it)| it).collect();
         for subscription in &picked {
@@ -97,7 +101,8 @@ impl Subscribers {
         picked
     }
 
-    /// Picks all that have yet to hear of the release with this number, for the caller to send a message to.
+    /// Picks all subscribers that have yet to hear of the release with this number, for the caller to send a
+    /// message to.
     pub fn pick_unaware_of(&mut self, release: u64) -> Vec<Subscription> {
         let unaware = self.all.iter_mut().filter(|(_, subscriber)| subscriber.heard < release);
         let pick = |(&subscription, subscriber): (&Subscription, &mut Subscriber)| {
@@ -111,12 +116,13 @@ impl Subscribers {
         self.all.get(&subscription).map_or(0, |subscriber| subscriber.misses)
     }
 
-    /// The subscriber was woken, and the lock has stayed free.
+    /// Suspends a subscriber, because it was woken and the lock has stayed free.
     pub fn note_miss(&mut self, subscription: Subscription, now_ms: u64) {
         let Some(subscriber) = self.all.get_mut(&subscription) else { return };
         if self.queue.remove(&subscriber.arrival).is_some() {
             let span_ms = SUSPENSIONS_MS[usize::from(subscriber.misses).min(SUSPENSIONS_MS.len() - 1)];
-            // Rounding makes a lock's observers return together, so that they delay only one hand-over.
+            // Rounding up makes subscribers that only observe rejoin the queue together, so that they delay
+            // only one hand-over.
             let until_ms = (now_ms + span_ms + 1).next_multiple_of(span_ms);
             subscriber.misses = subscriber.misses.saturating_add(1);
             subscriber.suspended_until_ms = Some(until_ms);
@@ -125,7 +131,7 @@ impl Subscribers {
     }
 
     /// The subscriber was woken, and the lock has been taken, perhaps by its client. It keeps its place,
-    /// unless it has now done so too often. `back` is the place at the back of the queue.
+    /// unless this has now happened [`MAX_WAKE_UPS`] times. `back` is the place at the back of the queue.
     pub fn note_possible_win(&mut self, subscription: Subscription, back: Arrival) {
         let Some(subscriber) = self.all.get_mut(&subscription) else { return };
         subscriber.wake_ups += 1;
@@ -134,7 +140,8 @@ impl Subscribers {
         }
     }
 
-    /// The subscriber's client has taken the lock. If it stays subscribed, that is for its other threads.
+    /// Moves a subscriber to the back of the queue, because its client has taken the lock. The client may
+    /// stay subscribed for its other threads.
     pub fn note_win(&mut self, subscription: Subscription, back: Arrival) {
         if let Some(heard) = self.all.get(&subscription).map(|subscriber| subscriber.heard) {
             self.remove(subscription);

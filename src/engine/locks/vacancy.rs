@@ -1,13 +1,16 @@
 //! Passes a lock that has come free to whoever has waited longest, whatever kind of waiter that is.
 //!
-//! A native waiter is simply granted the lock. A subscriber or a [poller](super::pollers) must come and take
-//! it, so the lock is left free for a moment and native acquires are held back. That is a *vacancy*. It wakes
-//! the first subscriber and, each time that the lock stays free for [`ROUND_MS`], the next.
+//! A native waiter, which has sent `LOCK.ACQUIRE ... WAIT`, is simply granted the lock. A subscriber to the
+//! lock's channel, or a client that [polls](super::pollers), must send another request to take it. So the
+//! lock is left free for a moment, and native acquires are held back. That period is a *vacancy*.
 //!
-//! A script's acquire is never held back, so a newcomer's first try can take the lock during a vacancy, as on
-//! Redis. The subscriber that was woken then keeps its place.
+//! A vacancy runs in *rounds*. The first round wakes the first subscriber. Each time that the lock stays free
+//! for [`ROUND_MS`], another round wakes the next.
 //!
-//! All times here are real, so that nobody hangs on a frozen clock.
+//! A script's acquire is never held back, so a client that has not waited (a *newcomer*) can take the lock
+//! during a vacancy, as on Redis. The subscriber that was woken then keeps its place.
+//!
+//! All times here are real time, so that nobody hangs when a test freezes the server's clock.
 
 use super::subscribers::Subscription;
 use super::{Arrival, Locks};
@@ -29,14 +32,18 @@ const MAX_ROUNDS: u32 = 20;
 /// The longest that native waiters are held back for a subscriber that is slow to answer.
 const MAX_RESERVATION_MS: u64 = 50;
 
+/// Keeps the doubling of a reservation from overflowing.
+const MAX_DOUBLINGS: u8 = 8;
+
 /// A lock that is being left free for a subscriber or a poller.
 pub(super) struct Vacancy {
     lock: DbKey,
     /// When the lock came free.
     pub since_ms: u64,
-    /// Subscribers from this one on are not woken, since they subscribed after the release.
+    /// Subscribers with this arrival number or a higher one are not woken, since they subscribed after the
+    /// release.
     later_arrivals: Arrival,
-    /// How many times it has woken subscribers.
+    /// How many rounds have woken subscribers.
     rounds: u32,
     /// The subscribers of the last round.
     woken: Vec<Subscription>,
@@ -71,10 +78,10 @@ impl Locks {
         }
     }
 
-    /// A subscriber has left the channel of the locks `keys`. If the vacancy was waiting for it alone, its next
-    /// round starts at the review.
+    /// A subscriber has left the channel of the locks `keys`. If vacancy `id` was waiting for that subscriber
+    /// alone, its next round starts as soon as the running request ends.
     pub(super) fn stop_awaiting(&mut self, id: usize, subscription: Subscription, keys: [&[u8]; 2]) {
-        // The number may by now be that of another lock's vacancy, which has woken the same connection.
+        // `id` may by now be the index of another lock's vacancy, which has woken the same connection.
         let is_waiting = |it: &&mut Vacancy| it.woken == [subscription] && keys.contains(&&*it.lock.key);
         if let Some(vacancy) = self.vacancies.get_mut(id).filter(is_waiting) {
             (vacancy.woken, vacancy.reserved_until_ms) = (Vec::new(), None);
@@ -85,7 +92,7 @@ impl Locks {
 }
 
 impl Engine {
-    /// Reviews a lock whose key is absent.
+    /// Acts on a change that has left the lock free: passes the lock on, or continues its vacancy.
     pub(super) fn review_free_lock(&mut self, db: usize, key: &[u8]) {
         match self.locks.vacancy_of(db, key) {
             Some(id) if self.locks.vacancies[id].woken.is_empty() => self.run_round(id),
@@ -101,8 +108,10 @@ impl Engine {
         let channel = self.locks.channels.of_lock(key).filter(|_| has_subscribers);
         let first_subscriber = channel.and_then(|channel| channel.subscribers.first_arrival());
         // Subscribers leave the lock free for a round trip anyway, so only native waiters starve a poller.
-        let first_other = first_native.map(|native| first_subscriber.map_or(native, |it| it.min(native)));
-        let poll_due_ms = first_other.and_then(|before| self.locks.next_poll_ms(db, key, before, now_ms));
+        let first_non_poller =
+            first_native.map(|native| first_subscriber.map_or(native, |it| it.min(native)));
+        let poll_due_ms =
+            first_non_poller.and_then(|before| self.locks.reserve_for_poller(db, key, before, now_ms));
         if !has_subscribers && poll_due_ms.is_none() {
             self.grant_to_first_waiter(db, key);
             return;
@@ -125,15 +134,16 @@ impl Engine {
     /// Gets the lock's subscribers ready for a vacancy. Returns false if they are to have no part in it.
     fn prepare_subscribers(&mut self, db: usize, key: &[u8], has_native_waiters: bool) -> bool {
         let Some(channel) = self.locks.channels.of_lock(key) else { return false };
-        if !channel.update_held(&self.store, db, key) {
+        let was_held = channel.update_held(&self.store, db, key);
+        if !was_held {
             return false;
         }
         channel.subscribers.end_suspensions(self.now.real_ms());
         if !self.locks.broadcasts_releases {
             self.count_release(key);
         } else if !channel.was_broadcast {
-            // Redis publishes nothing for an expiry or a `DEL`. Beside native waiters there must be a
-            // message, or the subscribers would never find the lock free.
+            // Redis publishes nothing for an expiry or a `DEL`. But if there are native waiters, the
+            // subscribers need a message, or they would never find the lock free.
             if !has_native_waiters {
                 return false;
             }
@@ -142,7 +152,7 @@ impl Engine {
         true
     }
 
-    /// The vacancy's timer has fired, so those that it woke last have not taken the lock in time.
+    /// The vacancy's timer has fired, so the subscribers of its last round have not taken the lock in time.
     pub(in crate::engine) fn end_round(&mut self, id: usize) {
         let vacancy = &mut self.locks.vacancies[id];
         vacancy.timer = None;
@@ -165,7 +175,8 @@ impl Engine {
         } else if first_native.is_some() && self.grant_to_first_waiter(db, &key) {
             None
         } else if now_ms < first_round_ends_ms {
-            // The suspended subscribers are not woken at once, since a busy lock will be taken before then.
+            // Subscribers that have been skipped are told only after one round, since a busy lock will have
+            // been taken by then.
             Some(first_round_ends_ms)
         } else {
             self.wake_all_unaware(&key);
@@ -182,8 +193,8 @@ impl Engine {
         }
     }
 
-    /// Wakes one round's subscribers, of those that arrived before `first_native`. Returns false if there are
-    /// none.
+    /// Wakes the next round's subscribers, who must have arrived before `first_native`. Returns false if
+    /// there are none.
     fn wake_next_subscribers(&mut self, id: usize, first_native: Option<Arrival>) -> bool {
         let Locks { vacancies, channels, retriers, .. } = &mut self.locks;
         let vacancy = &mut vacancies[id];
@@ -193,10 +204,13 @@ impl Engine {
         let before = first_native.map_or(vacancy.later_arrivals, |it| it.min(vacancy.later_arrivals));
         let woken = subscribers.pick_first(count, before, id);
         let Some(&first) = woken.first() else { return false };
-        // If the lock is refusing somebody, a subscriber that has missed may just be far away. It gets twice
-        // as long with each miss.
-        let doublings =
-            if retriers.is_refusing(&vacancy.lock) { subscribers.misses(first).min(8) } else { 0 };
+        // If some client has lately been refused this lock, a subscriber that did not take it in time may
+        // just have a slow connection. So the reservation doubles with each wake-up that it has missed.
+        let doublings = if retriers.has_retriers(&vacancy.lock) {
+            subscribers.misses(first).min(MAX_DOUBLINGS)
+        } else {
+            0
+        };
         let until_ms = self.now.real_ms() + (ROUND_MS << doublings).min(MAX_RESERVATION_MS);
         vacancy.reserved_until_ms = vacancy.reserved_until_ms.max(Some(until_ms));
         vacancy.rounds += 1;
@@ -206,7 +220,7 @@ impl Engine {
         true
     }
 
-    /// Reviews a lock whose key exists. If it had a vacancy, somebody has just taken it.
+    /// Acts on a change that has left the lock taken. If the lock had a vacancy, this ends it.
     pub(super) fn review_taken_lock(&mut self, db: usize, key: &[u8]) {
         let Some(vacancy) = self.end_vacancy(db, key) else { return };
         if let Some(channel) = self.locks.channels.of_lock(key) {
@@ -227,6 +241,8 @@ impl Engine {
         }
     }
 
+    /// Removes the lock's vacancy, if it has one. After a vacancy for a poller, pollers are ignored for as
+    /// long as it lasted.
     pub(super) fn end_vacancy(&mut self, db: usize, key: &[u8]) -> Option<Vacancy> {
         let lock = self.locks.by_key.get_mut(db, key)?;
         let vacancy = self.locks.vacancies.remove(lock.vacancy.take()?);

@@ -15,7 +15,7 @@ enum Answer {
     Granted {
         token: Option<i64>,
     },
-    /// The waiter holds the lock, but with a shorter lease than it asked for: see `heartbeat`.
+    /// The waiter holds the lock, but its lease ends when its next heartbeat is due, unless it renews.
     Offered {
         token: Option<i64>,
     },
@@ -35,9 +35,10 @@ impl Engine {
     ) -> Outcome {
         let (db, session) = (self.current.db, self.current.session);
         // If the lock is only being left free for a subscriber, even an acquire with no wait is queued until
-        // that vacancy ends. The subscriber may not come, and a refusal would then have been wrong.
-        let mut is_next = || self.locks.first_waiter(db, key) == self.locks.find_waiter(db, key, owner);
-        let waits = options.wait_ms > 0 || (is_free && is_next());
+        // the subscriber's time is up. The subscriber may not come, and a refusal would then have been wrong.
+        let mut is_first_in_queue =
+            || self.locks.first_waiter(db, key) == self.locks.find_waiter(db, key, owner);
+        let waits = options.wait_ms > 0 || (is_free && is_first_in_queue());
         if !waits || self.current.in_exec_or_script {
             self.withdraw(key, owner);
             self.locks.counters.refused += 1;
@@ -106,7 +107,7 @@ impl Engine {
             HandOver::Refuse => Ok(Answer::Refused),
         };
         if let Ok(Answer::Offered { .. }) = outcome {
-            // A waiter that lets an offer run out has never used the lock.
+            // A waiter that lets an offer run out has never used the lock, so that expiry is not an incident.
             self.store.db(waiter.lock.db).intend_expiry(&waiter.lock.key);
         }
         outcome.unwrap_or_else(Answer::Failed)

@@ -1,4 +1,4 @@
-//! Who hears what.
+//! Which subscribers are told of a release, and when.
 
 use super::super::vacancy::ROUND_MS;
 use super::{CHANNEL, Fixture, RELEASE, owner};
@@ -7,97 +7,97 @@ use super::{CHANNEL, Fixture, RELEASE, owner};
 fn every_subscriber_hears_within_a_second_with_repeats_merged() {
     // The release may come at any point between two catch-ups.
     for earlier_ms in [0, 1, 399, 400, 401, 799] {
-        let mut it = Fixture::held();
-        it.subscribe();
-        it.unlock();
-        assert!(it.try_lock(0));
-        it.advance(earlier_ms);
+        let mut fixture = Fixture::held();
+        fixture.subscribe();
+        fixture.unlock();
+        assert!(fixture.try_lock(0));
+        fixture.advance(earlier_ms);
 
-        (0..100).for_each(|thread| _ = it.wait_as_redisson(thread + 1));
-        let last = it.subscribe();
+        (0..100).for_each(|thread| _ = fixture.wait_as_redisson(thread + 1));
+        let last = fixture.subscribe();
         for thread in 1..=50 {
-            it.unlock();
-            assert!(it.try_lock(thread));
+            fixture.unlock();
+            assert!(fixture.try_lock(thread));
         }
-        assert_eq!(it.heard([last]), [0]);
-        it.advance(999);
-        assert_eq!(it.output(last), format!(">3\r\n$7\r\nmessage\r\n$29\r\n{CHANNEL}\r\n$1\r\n0\r\n"));
-        it.advance(2000);
-        assert_eq!(it.heard([last]), [0]);
+        assert_eq!(fixture.heard([last]), [0]);
+        fixture.advance(999);
+        assert_eq!(fixture.output(last), format!(">3\r\n$7\r\nmessage\r\n$29\r\n{CHANNEL}\r\n$1\r\n0\r\n"));
+        fixture.advance(2000);
+        assert_eq!(fixture.heard([last]), [0]);
     }
 }
 
 #[test]
 fn a_release_is_heard_even_if_its_transaction_takes_the_lock_again() {
-    let mut it = Fixture::held();
-    let subscriber = it.subscribe();
+    let mut fixture = Fixture::held();
+    let subscriber = fixture.subscribe();
     for command in ["MULTI", "DEL door", &format!("PUBLISH {CHANNEL} 0"), "HSET door ann 1", "EXEC"] {
-        it.run(command);
+        fixture.run(command);
     }
-    it.advance(999);
-    assert_eq!(it.heard([subscriber]), [1]);
+    fixture.advance(999);
+    assert_eq!(fixture.heard([subscriber]), [1]);
 }
 
 #[test]
 fn an_observer_of_a_quiet_lock_hears_of_each_release_once_and_within_a_round() {
-    let mut it = Fixture::new();
-    let observer = it.subscribe();
+    let mut fixture = Fixture::new();
+    let observer = fixture.subscribe();
     for _ in 0..20 {
-        assert!(it.try_lock(0));
-        it.unlock();
-        it.advance(ROUND_MS);
-        assert_eq!(it.heard([observer]), [1]);
-        it.advance(100);
+        assert!(fixture.try_lock(0));
+        fixture.unlock();
+        fixture.advance(ROUND_MS);
+        assert_eq!(fixture.heard([observer]), [1]);
+        fixture.advance(100);
     }
 }
 
 #[test]
 fn publish_counts_those_that_will_hear_later_and_patterns_hear_each_release_at_once() {
-    let mut it = Fixture::held();
-    let subscribers = [(); 3].map(|()| it.subscribe());
+    let mut fixture = Fixture::held();
+    let subscribers = [(); 3].map(|()| fixture.subscribe());
     let patterns =
-        ["redisson_lock__channel:*", CHANNEL].map(|glob| it.connect(&format!("PSUBSCRIBE {glob}")));
-    assert_eq!(it.unlock(), ":5");
-    assert_eq!((it.heard(subscribers), it.heard(patterns)), ([1, 0, 0], [1, 1]));
+        ["redisson_lock__channel:*", CHANNEL].map(|glob| fixture.connect(&format!("PSUBSCRIBE {glob}")));
+    assert_eq!(fixture.unlock(), ":5");
+    assert_eq!((fixture.heard(subscribers), fixture.heard(patterns)), ([1, 0, 0], [1, 1]));
 
-    assert!(it.try_lock(1));
-    it.run(&format!("LOCK.RELEASE door {}", owner(1)));
-    assert_eq!(it.heard(patterns), [1, 1]);
-    assert!(it.try_lock(2));
-    it.run("DEL door");
-    it.advance(1000);
-    assert_eq!(it.heard(patterns), [0, 0], "nothing was published");
+    assert!(fixture.try_lock(1));
+    fixture.run(&format!("LOCK.RELEASE door {}", owner(1)));
+    assert_eq!(fixture.heard(patterns), [1, 1]);
+    assert!(fixture.try_lock(2));
+    fixture.run("DEL door");
+    fixture.advance(1000);
+    assert_eq!(fixture.heard(patterns), [0, 0], "nothing was published");
 }
 
 #[test]
 fn a_place_in_the_queue_counts_against_the_quota_until_it_is_left() {
-    let mut it = Fixture::new();
-    let [other, subscriber] = [it.connect(&format!("PSUBSCRIBE {CHANNEL}")), it.subscribe()];
-    assert!(it.engine.sessions[subscriber].quota_bytes > it.engine.sessions[other].quota_bytes);
+    let mut fixture = Fixture::new();
+    let [other, subscriber] = [fixture.connect(&format!("PSUBSCRIBE {CHANNEL}")), fixture.subscribe()];
+    assert!(fixture.engine.sessions[subscriber].quota_bytes > fixture.engine.sessions[other].quota_bytes);
     for (session, command) in [(other, "PUNSUBSCRIBE"), (subscriber, "UNSUBSCRIBE")] {
-        it.send(session, &[command]);
-        assert_eq!(it.engine.sessions[session].quota_bytes, 0);
+        fixture.send(session, &[command]);
+        assert_eq!(fixture.engine.sessions[session].quota_bytes, 0);
     }
 }
 
 #[test]
 fn shard_subscribers_queue_too() {
-    let mut it = Fixture::held();
-    let [first, second] = [(); 2].map(|()| it.connect(&format!("SSUBSCRIBE {CHANNEL}")));
-    assert_eq!(it.send(it.session, &["EVAL", RELEASE, "2", "door", CHANNEL, "spublish"]), ":2");
-    assert!(it.output(first).contains("smessage") && it.output(second).is_empty());
-    it.advance(ROUND_MS);
-    assert!(it.output(second).contains("smessage"));
+    let mut fixture = Fixture::held();
+    let [first, second] = [(); 2].map(|()| fixture.connect(&format!("SSUBSCRIBE {CHANNEL}")));
+    assert_eq!(fixture.send(fixture.session, &["EVAL", RELEASE, "2", "door", CHANNEL, "spublish"]), ":2");
+    assert!(fixture.output(first).contains("smessage") && fixture.output(second).is_empty());
+    fixture.advance(ROUND_MS);
+    assert!(fixture.output(second).contains("smessage"));
 }
 
 #[test]
 fn a_lock_whose_name_has_braces_queues_too() {
     for (key, tag) in [("{door}", "{door}"), ("a{b}c", "a{b}c"), ("a{", "a{")] {
-        let (mut it, channel) = (Fixture::new(), format!("redisson_lock__channel:{tag}"));
-        it.run(&format!("LOCK.ACQUIRE {key} ann LEASE 30000"));
-        let subscribers = [(); 2].map(|()| it.connect(&format!("SUBSCRIBE {channel}")));
-        it.run(&format!("LOCK.RELEASE {key} ann"));
-        assert_eq!(it.heard(subscribers), [1, 0], "{key}");
+        let (mut fixture, channel) = (Fixture::new(), format!("redisson_lock__channel:{tag}"));
+        fixture.run(&format!("LOCK.ACQUIRE {key} ann LEASE 30000"));
+        let subscribers = [(); 2].map(|()| fixture.connect(&format!("SUBSCRIBE {channel}")));
+        fixture.run(&format!("LOCK.RELEASE {key} ann"));
+        assert_eq!(fixture.heard(subscribers), [1, 0], "{key}");
     }
 }
 
@@ -105,15 +105,15 @@ fn a_lock_whose_name_has_braces_queues_too() {
 /// message at once, and none later.
 #[track_caller]
 fn assert_broadcast(fields: &str, channel: &str, commands: &[&str]) {
-    let mut it = Fixture::new();
-    it.run(&format!("HSET door {fields}"));
-    let subscribers = [(); 3].map(|()| it.connect(&format!("SUBSCRIBE {channel}")));
+    let mut fixture = Fixture::new();
+    fixture.run(&format!("HSET door {fields}"));
+    let subscribers = [(); 3].map(|()| fixture.connect(&format!("SUBSCRIBE {channel}")));
     for command in ["MULTI"].iter().chain(commands).chain(&["EXEC"]) {
-        it.run(&command.replace("CHANNEL", channel));
+        fixture.run(&command.replace("CHANNEL", channel));
     }
-    assert_eq!(it.heard(subscribers), [1; 3]);
-    it.advance(1000);
-    assert_eq!(it.heard(subscribers), [0; 3]);
+    assert_eq!(fixture.heard(subscribers), [1; 3]);
+    fixture.advance(1000);
+    assert_eq!(fixture.heard(subscribers), [0; 3]);
 }
 
 #[test]
@@ -126,12 +126,12 @@ fn other_channels_and_messages_that_free_no_lock_are_untouched() {
 
 #[test]
 fn other_payloads_reach_everyone_at_once() {
-    let mut it = Fixture::held();
-    let subscribers = [(); 2].map(|()| it.subscribe());
+    let mut fixture = Fixture::held();
+    let subscribers = [(); 2].map(|()| fixture.subscribe());
     for command in ["MULTI", "DEL door", &format!("PUBLISH {CHANNEL} 1"), "EXEC"] {
-        it.run(command);
+        fixture.run(command);
     }
-    assert!(subscribers.iter().all(|&subscriber| it.output(subscriber).contains("$1\r\n1\r\n")));
+    assert!(subscribers.iter().all(|&subscriber| fixture.output(subscriber).contains("$1\r\n1\r\n")));
 }
 
 #[test]
@@ -155,15 +155,15 @@ fn read_write_and_fair_locks_are_untouched() {
 
 #[test]
 fn a_server_that_broadcasts_sends_what_redis_sends() {
-    let mut it = Fixture::new();
-    it.engine.broadcast_releases();
-    let subscribers = [(); 3].map(|()| it.subscribe());
+    let mut fixture = Fixture::new();
+    fixture.engine.broadcast_releases();
+    let subscribers = [(); 3].map(|()| fixture.subscribe());
     for _ in 0..3 {
-        assert!(it.try_lock(0));
-        it.unlock();
-        assert_eq!(it.heard(subscribers), [1; 3]);
+        assert!(fixture.try_lock(0));
+        fixture.unlock();
+        assert_eq!(fixture.heard(subscribers), [1; 3]);
     }
-    assert!(it.try_lock(0));
-    it.advance(32_000);
-    assert_eq!((it.holder(), it.heard(subscribers)), (String::new(), [0; 3]));
+    assert!(fixture.try_lock(0));
+    fixture.advance(32_000);
+    assert_eq!((fixture.holder(), fixture.heard(subscribers)), (String::new(), [0; 3]));
 }

@@ -13,13 +13,14 @@ use crate::resp::Args;
 
 const CHANNEL: &str = "redisson_lock__channel:{door}";
 
-/// Takes the lock, or answers its TTL. Its arguments are the lease and the owner.
+/// Takes the lock, or returns its TTL. Its arguments are the lease and the owner.
 const ACQUIRE: &str = "
     if redis.call('exists', KEYS[1]) == 1 then return redis.call('pttl', KEYS[1]) end
     redis.call('hincrby', KEYS[1], ARGV[2], 1)
     redis.call('pexpire', KEYS[1], ARGV[1])";
 
-/// Frees the lock, and answers what publishing that answers. Its argument is `publish` or `spublish`.
+/// Frees the lock, publishes the release and returns the number of receivers. Its argument is `publish` or
+/// `spublish`.
 const RELEASE: &str = "redis.call('del', KEYS[1]) return redis.call(ARGV[1], KEYS[2], 0)";
 
 /// The owner that Redisson would give a thread.

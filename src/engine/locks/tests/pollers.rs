@@ -1,4 +1,4 @@
-//! Pollers beside two native waiters that pass the lock between them every millisecond.
+//! A client that polls, competing with two native waiters that pass the lock between them every millisecond.
 
 use super::{Fixture, owner};
 use crate::engine::SessionId;
@@ -17,21 +17,21 @@ impl Fixture {
 /// Counts the grants to the poller and to the native clients in 3 s. `pause` is given how often the poller
 /// has been refused in a row, and returns the time until its next try.
 fn grants(poller: &str, pause: impl Fn(u32) -> u64) -> (usize, usize) {
-    let mut it = Fixture::held();
-    let natives = ["ann", "bob"].map(|name| (name, it.wait_natively(name)));
-    it.unlock();
+    let mut fixture = Fixture::held();
+    let natives = ["ann", "bob"].map(|name| (name, fixture.wait_natively(name)));
+    fixture.unlock();
     let (mut polled, mut native, mut refusals, mut next_try_ms) = (0, 0, 0, 0);
     for ms in 0..3000 {
         if ms == next_try_ms {
             refusals += 1;
-            if it.try_lock_as(poller) {
-                it.run("DEL door");
+            if fixture.try_lock_as(poller) {
+                fixture.run("DEL door");
                 (polled, refusals) = (polled + 1, 0);
             }
             next_try_ms = ms + pause(refusals);
         }
-        native += usize::from(it.pass_between(&natives));
-        it.advance(1);
+        native += usize::from(fixture.pass_between(&natives));
+        fixture.advance(1);
     }
     (polled, native)
 }

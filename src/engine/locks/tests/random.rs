@@ -12,40 +12,46 @@ struct Subscriber {
 #[test]
 fn every_subscriber_hears_in_time_and_no_lock_stays_free_beside_native_waiters() {
     for seed in 0..20 {
-        let (mut it, mut random) = (Fixture::new(), fastrand::Rng::with_seed(seed));
+        let (mut fixture, mut random) = (Fixture::new(), fastrand::Rng::with_seed(seed));
         let mut subscribers: Vec<Subscriber> = Vec::new();
         for step in 0..300 {
             match random.u8(..12) {
-                0 => subscribers.push(Subscriber { session: it.subscribe(), unaware_since_ms: None }),
+                0 => subscribers.push(Subscriber { session: fixture.subscribe(), unaware_since_ms: None }),
                 1 if subscribers.len() > 2 => {
-                    it.engine.close(subscribers.swap_remove(random.usize(..subscribers.len())).session)
+                    fixture.engine.close(subscribers.swap_remove(random.usize(..subscribers.len())).session)
                 }
-                2 => drop(it.run(&format!("SELECT {}", random.u8(..2)))),
-                3 => drop(it.run(&format!("LOCK.ACQUIRE door {step} LEASE 900 WAIT 700 NOTIFY"))),
-                4..=6 => drop(it.try_lock(random.usize(..4))),
-                7..=9 if !it.holder().is_empty() => {
-                    it.unlock();
+                2 => drop(fixture.run(&format!("SELECT {}", random.u8(..2)))),
+                3 => drop(fixture.run(&format!("LOCK.ACQUIRE door {step} LEASE 900 WAIT 700 NOTIFY"))),
+                4..=6 => drop(fixture.try_lock(random.usize(..4))),
+                7..=9 if !fixture.holder().is_empty() => {
+                    fixture.unlock();
                     for subscriber in &mut subscribers {
-                        subscriber.unaware_since_ms.get_or_insert(it.now.real_ms());
+                        subscriber.unaware_since_ms.get_or_insert(fixture.now.real_ms());
                     }
                 }
-                _ => it.advance([1, 4, 6, 40, 200][random.usize(..5)]),
+                _ => fixture.advance([1, 4, 6, 40, 200][random.usize(..5)]),
             }
-            it.output(it.session);
+            fixture.output(fixture.session);
             for Subscriber { session, unaware_since_ms } in &mut subscribers {
-                let waited_ms = unaware_since_ms.map_or(0, |since_ms| it.now.real_ms() - since_ms);
+                let waited_ms = unaware_since_ms.map_or(0, |since_ms| fixture.now.real_ms() - since_ms);
                 assert!(waited_ms < 1000, "seed {seed}, step {step}");
-                unaware_since_ms.take_if(|_| it.output(*session).contains(CHANNEL));
+                unaware_since_ms.take_if(|_| fixture.output(*session).contains(CHANNEL));
             }
-            for (lock, state) in it.engine.locks.by_key.iter() {
-                let is_free = it.engine.store.database(lock.db).entries.get(&lock.key).is_none();
+            for (lock, state) in fixture.engine.locks.by_key.iter() {
+                let is_free = fixture.engine.store.database(lock.db).entries.get(&lock.key).is_none();
                 assert!(!is_free || state.vacancy.is_some(), "seed {seed}, step {step}");
             }
-            let mut vacancies = it.engine.locks.vacancies.iter();
-            assert!(vacancies.all(|(_, vacancy)| it.now.real_ms() - vacancy.since_ms < 300), "seed {seed}");
+            let mut vacancies = fixture.engine.locks.vacancies.iter();
+            assert!(
+                vacancies.all(|(_, vacancy)| fixture.now.real_ms() - vacancy.since_ms < 300),
+                "seed {seed}"
+            );
         }
-        subscribers.iter().for_each(|subscriber| it.engine.close(subscriber.session));
-        it.advance(2000);
-        assert!(!it.engine.locks.follows_keys() && it.engine.locks.vacancies.is_empty(), "seed {seed}");
+        subscribers.iter().for_each(|subscriber| fixture.engine.close(subscriber.session));
+        fixture.advance(2000);
+        assert!(
+            !fixture.engine.locks.follows_keys() && fixture.engine.locks.vacancies.is_empty(),
+            "seed {seed}"
+        );
     }
 }

@@ -49,6 +49,7 @@ fn print_integers<'a>(lua: Lua<'a>, mut template: &[u8]) -> LuaResult<Buffer<'a>
 
 /// The length of the flags, width and precision that `text` begins with, as far as Lua accepts them.
 fn options_len(text: &[u8]) -> usize {
+    // Lua accepts up to five flags, and two digits each for the width and the precision.
     let skip = |start: usize, bytes: &[u8], most| {
         start + text[start..].iter().take(most).take_while(|byte| bytes.contains(byte)).count()
     };

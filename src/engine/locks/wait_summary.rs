@@ -1,5 +1,6 @@
-//! Describes the waits for locks, of native waiters and of [retriers](super::retriers) alike, for
-//! `LOCK.INFO`, `INFO`, the history and the search for deadlocks.
+//! Describes the waits for locks, whether the client is queued by `LOCK.ACQUIRE` or [keeps
+//! retrying](super::retriers). The descriptions serve `LOCK.INFO`, `INFO`, the history and the search for
+//! deadlocks.
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::model;
 /// A thread of the application. While it waits for one lock, it cannot release another.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Thread {
-    /// A thread that is known by its owner, without a writer's `:write`.
+    /// A thread that is known by its owner name, without the `:write` suffix that Redisson's writers add.
     Owner(Blob),
     /// A thread that is known only by its connection, as for a string lock, whose value names no thread. The
     /// number is the memory address of the connection's `Identity`.
@@ -57,7 +58,7 @@ impl Engine {
     pub(in crate::engine) fn waits_for(&self, lock: &DbKey, limit: usize) -> Vec<WaitSummary> {
         let queue = self.locks.by_key.get(lock).into_iter().flat_map(|lock| lock.native_queue.values());
         let queued = queue.take(limit).map(|&id| self.wait_of(&self.locks.waiters[id]));
-        let mut waits: Vec<_> = queued.chain(self.retrying_for(lock)).collect();
+        let mut waits: Vec<_> = queued.chain(self.retrier_waits_for(lock)).collect();
         waits.sort_by_key(|wait| wait.since_ms);
         waits.truncate(limit);
         waits
@@ -67,13 +68,14 @@ impl Engine {
     pub(super) fn waits_of_at_least(&self, least_ms: u64) -> impl Iterator<Item = WaitSummary> {
         let waiters = self.locks.waiters.iter().map(|(_, waiter)| waiter);
         let queued = waiters.filter(move |waiter| waiter.since_ms + least_ms <= self.now.ms());
-        let retrying = self.retrying().filter(move |it| it.since_ms + least_ms as i64 <= self.now.unix_ms());
+        let retrying =
+            self.retrier_waits().filter(move |it| it.since_ms + least_ms as i64 <= self.now.unix_ms());
         retrying.chain(queued.map(|waiter| self.wait_of(waiter)))
     }
 
     pub(in crate::engine) fn longest_current_wait_ms(&self) -> i64 {
         let queued = self.locks.waiters.iter().map(|(_, waiter)| self.unix_ms_of(waiter.since_ms));
-        let earliest_ms = queued.chain(self.retrying().map(|wait| wait.since_ms)).min();
+        let earliest_ms = queued.chain(self.retrier_waits().map(|wait| wait.since_ms)).min();
         earliest_ms.map_or(0, |since_ms| self.age_ms(since_ms))
     }
 
