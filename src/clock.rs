@@ -22,9 +22,11 @@ use tokio::sync::Notify;
 
 use crate::uptime::uptime_us;
 
-/// How often the system clock is read. If it then differs from wall time by more than this same amount, it is
-/// taken to have been set.
-const WALL_STEP_US: u64 = 20_000;
+/// How often the system clock is read.
+const WALL_CHECK_INTERVAL_US: u64 = 20_000;
+
+/// If the system clock differs from wall time by more than this, it is taken to have been set.
+const WALL_TOLERANCE_MS: u64 = 20;
 
 /// Tokio's timers stand still while the machine is suspended, so sleepers read the clock this often.
 const LONGEST_TIMER: Duration = Duration::from_millis(500);
@@ -110,7 +112,7 @@ struct Inner {
     /// When the system clock was last read, in real time.
     wall_checked_us: AtomicU64,
     /// The part of `wall_offset_ms` that `rejoin_wall_time` added to cancel out freezes and jumps.
-    resync_offset_ms: AtomicI64,
+    rejoin_offset_ms: AtomicI64,
     /// How many sleepers have each deadline. The mutex also serialises changes to the clock.
     sleepers: Mutex<BTreeMap<Moment, usize>>,
     /// Notified when the clock is frozen, resumed or moved.
@@ -126,12 +128,14 @@ impl Clock {
     pub fn new() -> Clock {
         Clock(Arc::new(Inner {
             origin_uptime_us: uptime_us(),
+            // The clock never shows less than 1 ms, so a reading is never `RUNNING` and `due_ms` cannot
+            // underflow.
             origin_unix_us: unix_us().max(1000),
             skew_us: AtomicI64::new(0),
             frozen_at_us: AtomicU64::new(RUNNING),
             wall_offset_ms: AtomicI64::new(0),
             wall_checked_us: AtomicU64::new(0),
-            resync_offset_ms: AtomicI64::new(0),
+            rejoin_offset_ms: AtomicI64::new(0),
             sleepers: Mutex::default(),
             changed: Notify::new(),
         }))
@@ -158,7 +162,7 @@ impl Clock {
 
     #[inline]
     fn wall_offset_ms(&self, real_us: u64) -> i64 {
-        if real_us > self.0.wall_checked_us.load(SeqCst) + WALL_STEP_US {
+        if real_us > self.0.wall_checked_us.load(SeqCst) + WALL_CHECK_INTERVAL_US {
             self.follow_system_clock(real_us);
         }
         self.0.wall_offset_ms.load(SeqCst)
@@ -167,13 +171,13 @@ impl Clock {
     /// Updates the offset of wall time if the system clock has been set.
     #[cold]
     fn follow_system_clock(&self, real_us: u64) {
-        let offset_ms = (unix_us() as i64 - real_us as i64) / 1000 + self.0.resync_offset_ms.load(SeqCst);
+        let offset_ms = (unix_us() as i64 - real_us as i64) / 1000 + self.0.rejoin_offset_ms.load(SeqCst);
         let real_after_reading_us = self.real_us();
         // If the thread was descheduled between the two readings, their difference says nothing about the
         // system clock, and is ignored.
         if real_after_reading_us - real_us < 1000 {
             self.0.wall_checked_us.store(real_us, SeqCst);
-            if offset_ms.abs_diff(self.0.wall_offset_ms.load(SeqCst)) > WALL_STEP_US / 1000 {
+            if offset_ms.abs_diff(self.0.wall_offset_ms.load(SeqCst)) > WALL_TOLERANCE_MS {
                 self.0.wall_offset_ms.store(offset_ms, SeqCst);
             }
         }
@@ -248,7 +252,7 @@ impl Clock {
             let behind_ms = now.real_ms() as i64 - now.ms() as i64;
             self.0
                 .wall_offset_ms
-                .fetch_add(behind_ms - self.0.resync_offset_ms.swap(behind_ms, SeqCst), SeqCst);
+                .fetch_add(behind_ms - self.0.rejoin_offset_ms.swap(behind_ms, SeqCst), SeqCst);
         });
     }
 

@@ -28,7 +28,7 @@ pub(crate) const WAKE_ALL: &[u8] = b"1";
 /// The field of a read-write lock's hash that says `read` or `write`.
 pub(crate) const MODE_FIELD: &[u8] = b"mode";
 
-/// The text between the reader and the number in the name of a [`read_hold`] key.
+/// The text between the reader and the number in the name of a [`reader_lease_key`] key.
 pub(crate) const READ_HOLD_INFIX: &[u8] = b":rwlock_timeout:";
 
 const LOCK_CHANNEL: &str = "redisson_lock__channel:";
@@ -114,7 +114,7 @@ pub(crate) fn read_write_channel(name: &[u8]) -> Name {
 
 /// The key whose TTL is the lease of one hold of a read lock. A reader that re-enters the lock has several
 /// holds, which are numbered from 1.
-pub(crate) fn read_hold(name: &[u8], reader: &[u8], number: i64) -> Name {
+pub(crate) fn reader_lease_key(name: &[u8], reader: &[u8], number: i64) -> Name {
     let mut key = with_hash_tag("", name, ":");
     for part in [reader, READ_HOLD_INFIX, itoa::Buffer::new().format(number).as_bytes()] {
         key.extend_from_slice(part);

@@ -37,7 +37,7 @@ mod exports {
 #[inline]
 fn compare(left: &[u8], right: &[u8]) -> Ordering {
     let (Some(left_end), Some(right_end)) = (left.last_chunk(), right.last_chunk()) else {
-        return short_number(left).cmp(&short_number(right));
+        return pack_short_slice(left).cmp(&pack_short_slice(right));
     };
     let mut words = left.as_chunks().0.iter().zip(right.as_chunks().0);
     let differing = words.find(|&(left, right)| u64::from_ne_bytes(*left) != u64::from_ne_bytes(*right));
@@ -48,7 +48,7 @@ fn compare(left: &[u8], right: &[u8]) -> Ordering {
 
 /// Packs fewer than eight bytes into a number. For slices of equal length, the numbers sort as the slices do.
 #[inline]
-fn short_number(bytes: &[u8]) -> u64 {
+fn pack_short_slice(bytes: &[u8]) -> u64 {
     match (bytes.first_chunk(), bytes.last_chunk()) {
         (Some(&first), Some(&last)) => {
             u64::from(u32::from_be_bytes(first)) << 32 | u64::from(u32::from_be_bytes(last))

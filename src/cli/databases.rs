@@ -9,7 +9,7 @@ use super::connection::Connection;
 /// Clients for the databases of one server.
 pub struct Databases {
     /// The client of the URL as it was given.
-    pub first: Client,
+    pub url_client: Client,
     url: String,
     options: ClientOptions,
     /// The clients that have been connected for databases other than 0.
@@ -19,17 +19,22 @@ pub struct Databases {
 impl Databases {
     pub async fn connect(connection: &Connection) -> Result<Databases, Box<dyn std::error::Error>> {
         let (url, options) = (connection.one_url()?.to_owned(), connection.client_options()?);
-        Ok(Databases { first: options.clone().connect(&url).await?, url, options, others: BTreeMap::new() })
+        Ok(Databases {
+            url_client: options.clone().connect(&url).await?,
+            url,
+            options,
+            others: BTreeMap::new(),
+        })
     }
 
     /// A client for each database that has keys, with its number. If the URL names a database, there is only
     /// that one's client, with no number.
     pub async fn clients(&mut self) -> Result<Vec<(Option<u32>, Client)>, Error> {
         if with_database(&self.url, 0).is_none() {
-            return Ok(vec![(None, self.first.clone())]);
+            return Ok(vec![(None, self.url_client.clone())]);
         }
-        let mut clients = vec![(Some(0), self.first.clone())];
-        for db in self.first.databases().await?.into_iter().flatten().filter(|&db| db != 0) {
+        let mut clients = vec![(Some(0), self.url_client.clone())];
+        for db in self.url_client.databases().await?.into_iter().flatten().filter(|&db| db != 0) {
             if let Some(url) = with_database(&self.url, db).filter(|_| !self.others.contains_key(&db)) {
                 self.others.insert(db, self.options.clone().connect(url).await?);
             }

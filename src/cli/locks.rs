@@ -70,7 +70,7 @@ impl Locks {
         for (db, client) in databases.clients().await? {
             found.extend(client.locks(&self.pattern).await?.into_iter().map(|lock| FoundLock { lock, db }));
         }
-        Ok((found, databases.first.deadlocks().await?))
+        Ok((found, databases.url_client.deadlocks().await?))
     }
 
     fn print(&self, locks: &[FoundLock], deadlocks: &[String]) -> io::Result<()> {
@@ -109,25 +109,26 @@ pub fn write_table(out: impl Write, locks: &[FoundLock]) -> io::Result<()> {
 }
 
 /// The HOLDER, FOR and CLIENT cells of a holder or a waiter.
-fn cells(party: &HolderOrWaiter) -> String {
-    let times = if party.count > 1 { format!(" ({} times)", party.count) } else { String::new() };
-    let known = [&party.address, &party.client_name, &party.label].into_iter().flatten();
+fn cells(who: &HolderOrWaiter) -> String {
+    let times = if who.count > 1 { format!(" ({} times)", who.count) } else { String::new() };
+    let known = [&who.address, &who.client_name, &who.label].into_iter().flatten();
     let client = known.map(|text| escaped(text)).reduce(|all, next| all + " " + &next).unwrap_or("-".into());
-    format!("{}{times}\t{}\t{client}", escaped(&party.owner), party.age.map_or("-".into(), in_whole_seconds))
+    format!("{}{times}\t{}\t{client}", escaped(&who.owner), who.age.map_or("-".into(), in_whole_seconds))
 }
 
 fn json(FoundLock { lock, db }: &FoundLock) -> Value {
     let ms = |span: Option<Duration>| span.map(|span| span.as_millis() as u64);
-    let party = |party: &HolderOrWaiter, age: &str| {
+    let describe = |client: &HolderOrWaiter, age_field: &str| {
         json!({
-            "owner": party.owner,
-            "count": party.count,
-            age: ms(party.age),
-            "address": party.address,
-            "client_name": party.client_name,
-            "label": party.label,
+            "owner": client.owner,
+            "count": client.count,
+            age_field: ms(client.age),
+            "address": client.address,
+            "client_name": client.client_name,
+            "label": client.label,
         })
     };
+    // `holders` has only the owners and `waiters` is a count. `holds` and `queue` give the details of each.
     json!({
         "name": lock.name,
         "db": db,
@@ -137,7 +138,7 @@ fn json(FoundLock { lock, db }: &FoundLock) -> Value {
         "waiters": lock.waiters,
         "candidate": lock.candidate,
         "held_for_ms": ms(lock.held_for),
-        "holds": lock.holds.iter().map(|hold| party(hold, "held_for_ms")).collect::<Value>(),
-        "queue": lock.queue.iter().map(|waiter| party(waiter, "waited_ms")).collect::<Value>(),
+        "holds": lock.holds.iter().map(|hold| describe(hold, "held_for_ms")).collect::<Value>(),
+        "queue": lock.queue.iter().map(|waiter| describe(waiter, "waited_ms")).collect::<Value>(),
     })
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Exit;
 
-/// A duration such as `1m 5s`. Only one below a second keeps its fraction.
+/// Formats a duration, as in `1m 5s`. Fractions of a second are dropped, unless it is shorter than a second.
 pub fn in_whole_seconds(span: Duration) -> String {
     let span = if span.as_secs() == 0 { span } else { Duration::from_secs(span.as_secs()) };
     humantime::format_duration(span).to_string()

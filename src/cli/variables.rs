@@ -1,4 +1,4 @@
-//! Options from the environment.
+//! Parses the command line together with the environment variables that can stand in for its options.
 
 use std::ffi::OsString;
 
@@ -11,9 +11,10 @@ use super::status::UsageError;
 /// it. Such a variable may have lost its value by mistake, and the default could be the wrong server or
 /// directory.
 pub fn parse<P: Parser>(arguments: Vec<OsString>) -> Result<P, UsageError> {
-    let without_empty = |arg: Arg| if empty_variable(&arg).is_some() { arg.env(None) } else { arg };
-    let matches =
-        P::command().mut_subcommands(|command| command.mut_args(without_empty)).get_matches_from(arguments);
+    let ignore_empty_variable = |arg: Arg| if empty_variable(&arg).is_some() { arg.env(None) } else { arg };
+    let matches = P::command()
+        .mut_subcommands(|command| command.mut_args(ignore_empty_variable))
+        .get_matches_from(arguments);
     for command in P::command().get_subcommands() {
         let Some(given) = matches.subcommand_matches(command.get_name()) else { continue };
         let is_on_command_line =

@@ -45,7 +45,8 @@ impl Budget {
 
     /// The most memory that one connection could use, if it had the whole pool.
     pub fn max_held_bytes(&self) -> usize {
-        self.pool(true).max_bytes.saturating_add(ALLOWANCE_BYTES)
+        let is_authenticated = true;
+        self.pool(is_authenticated).max_bytes.saturating_add(ALLOWANCE_BYTES)
     }
 
     /// An empty share, for a new connection.
@@ -102,7 +103,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_empty_pool_stops_only_those_that_grow_past_their_allowance() {
+    fn a_used_up_pool_stops_only_those_that_grow_past_their_allowance() {
         let budget = Budget::new(2 << 30);
         let [mut first, mut second, mut third, mut unauthenticated] = [(); 4].map(|()| budget.share());
         assert!(first.update(true, 1 << 30) && second.update(true, 1 << 30));

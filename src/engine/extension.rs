@@ -8,6 +8,8 @@ use super::{DbKey, Engine, Mode, Session, SessionId};
 use crate::clock::Now;
 use crate::resp::{Args, Outcome, Reply};
 
+const NO_ACL_CATEGORY: &str = "";
+
 impl Engine {
     /// Adds commands, which `COMMAND` lists under the ACL category `category`.
     pub fn add_commands(&mut self, category: &'static str, commands: &'static [Command]) {
@@ -17,14 +19,14 @@ impl Engine {
     /// Makes `INFO` and `HELLO` report a cluster, and adds `commands`, which replace any of the same names.
     pub fn emulate_cluster(&mut self, commands: &'static [Command]) {
         if std::mem::replace(&mut self.mode, Mode::Cluster) != Mode::Cluster {
-            self.commands.add("", commands);
+            self.commands.add(NO_ACL_CATEGORY, commands);
         }
     }
 
     /// Makes `INFO` and `HELLO` report a sentinel, and adds `commands`, which replace any of the same names.
     pub fn emulate_sentinel(&mut self, commands: &'static [Command]) {
         self.mode = Mode::Sentinel;
-        self.commands.add("", commands);
+        self.commands.add(NO_ACL_CATEGORY, commands);
     }
 
     /// Publishes a message that no client has sent.
@@ -36,12 +38,12 @@ impl Engine {
         self.commands.get(name)
     }
 
-    pub fn open_sessions(&self) -> impl Iterator<Item = &Session> {
+    pub fn live_sessions(&self) -> impl Iterator<Item = &Session> {
         self.sessions.iter()
     }
 
     /// The session, unless it has been closed.
-    pub fn open_session(&self, id: SessionId) -> Option<&Session> {
+    pub fn live_session(&self, id: SessionId) -> Option<&Session> {
         self.sessions.get(id)
     }
 
@@ -100,7 +102,7 @@ impl Engine {
     }
 
     /// Changes the `run_id` in `INFO`, so that clients conclude that the server has restarted.
-    pub fn renew_run_id(&mut self) {
+    pub fn change_run_id(&mut self) {
         self.run_id = super::new_run_id();
     }
 

@@ -115,21 +115,24 @@ fn match_one(pattern: &[u8], byte: u8) -> (bool, &[u8]) {
     match pattern {
         [] => (false, pattern),
         [b'?', rest @ ..] => (true, rest),
-        [b'[', b'^', class @ ..] => match_class(class, byte, false),
-        [b'[', class @ ..] => match_class(class, byte, true),
+        [b'[', b'^', class @ ..] => {
+            let (is_member, rest) = match_class(class, byte);
+            (!is_member, rest)
+        }
+        [b'[', class @ ..] => match_class(class, byte),
         [b'\\', literal, rest @ ..] | [literal, rest @ ..] => (*literal == byte, rest),
     }
 }
 
-/// Matches `byte` against a class, given from just after its `[` or `[^`. Also returns the pattern after the
-/// class. `matches_members` is false for a negated class.
-fn match_class(mut class: &[u8], byte: u8, matches_members: bool) -> (bool, &[u8]) {
+/// Whether `byte` is a member of a class, given from just after its `[` or `[^`. Also returns the pattern
+/// after the class.
+fn match_class(mut class: &[u8], byte: u8) -> (bool, &[u8]) {
     let mut found = false;
     loop {
         let (low, high, rest) = match *class {
             [b'\\', literal, ref rest @ ..] => (literal, literal, rest),
-            [] => return (found == matches_members, class),
-            [b']', ref rest @ ..] => return (found == matches_members, rest),
+            [] => return (found, class),
+            [b']', ref rest @ ..] => return (found, rest),
             [from, b'-', to, ref rest @ ..] => (from.min(to), from.max(to), rest),
             [literal, ref rest @ ..] => (literal, literal, rest),
         };

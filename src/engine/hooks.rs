@@ -67,11 +67,11 @@ pub(crate) enum Message<'a> {
 pub(crate) enum Signal<'a> {
     /// A request is about to run, or to be queued in a transaction.
     Received(Request<'a>),
-    /// The interceptor has interfered with a request. `is_run` is true if the request still runs, now or
+    /// The interceptor has interfered with a request. `still_runs` is true if the request still runs, now or
     /// after a delay, and false if it is rejected or its connection is closed.
     Interfered {
         request: Request<'a>,
-        is_run: bool,
+        still_runs: bool,
     },
     /// A command is about to run, either as a request or inside a transaction or script.
     Calling(&'static Command, Args<'a>),
@@ -205,10 +205,10 @@ impl Engine {
         });
         let verdict = verdict.unwrap_or(Verdict::Run);
         if !matches!(verdict, Verdict::Run | Verdict::CallFirst(_)) {
-            let is_run = matches!(verdict, Verdict::Delay(_) | Verdict::RunUnanswered);
+            let still_runs = matches!(verdict, Verdict::Delay(_) | Verdict::RunUnanswered);
             self.for_each_hook(|hook, engine| {
                 let request = Request { session: &engine.sessions[id], command, args };
-                hook.observe(engine, Signal::Interfered { request, is_run });
+                hook.observe(engine, Signal::Interfered { request, still_runs });
             });
         }
         if matches!(verdict, Verdict::Run | Verdict::RunUnanswered) {
@@ -221,14 +221,18 @@ impl Engine {
         }
         match verdict {
             Verdict::Run => return self.dispatch(id, args),
-            Verdict::Fail(error) => self.respond(id, false, |engine, _| {
-                if !command.is_some_and(|command| command.has(flag::RUNS_QUEUED)) {
-                    return Err(engine.reject_in_transaction(args, error));
-                }
-                // A failed `EXEC` gets the interceptor's error unchanged, and not as an `EXECABORT`.
-                engine.discard_transaction(id);
-                Err(error)
-            }),
+            Verdict::Fail(error) => {
+                let ignores_reply_mode = false;
+                let is_exec = command.is_some_and(|command| command.has(flag::RUNS_QUEUED));
+                self.respond(id, ignores_reply_mode, |engine, _| {
+                    if !is_exec {
+                        return Err(engine.reject_in_transaction(args, error));
+                    }
+                    // A failed `EXEC` gets the interceptor's error unchanged, and not as an `EXECABORT`.
+                    engine.discard_transaction(id);
+                    Err(error)
+                });
+            }
             Verdict::Delay(ms) => {
                 self.current.session = id;
                 self.block(Wait::Delay, Some(self.now.ms().saturating_add(ms)));

@@ -105,7 +105,7 @@ impl Engine {
         let existing = existing.map(|entry| &entry.value);
         // A write that adds nothing is always allowed. If it takes something away, it may be a release.
         if !command.growth.could_add(args, existing) {
-            if existing.is_some() && command.role != Role::SetsTtl && command.growth.takes_away(args) {
+            if existing.is_some() && command.role != Role::SetsTtl && command.growth.may_be_release(args) {
                 self.current.usage.receipts_left += RECEIPTS_PER_RELEASE;
             }
             return true;
@@ -113,7 +113,7 @@ impl Engine {
 
         let creates_key = command.keys(args).any(|key| self.db().lookup_write(key).is_none());
         let allowed_excess = match context {
-            _ if command.growth == Growth::Delivers => reserve,
+            _ if command.growth == Growth::DeliversStreamEntries => reserve,
             WriteContext::MidRequest if creates_key && is_small(command, args) => {
                 let receipts_left = &mut self.current.usage.receipts_left;
                 let is_receipt = *receipts_left > 0 || key.is_some_and(model::is_helper_key);

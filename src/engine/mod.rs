@@ -232,7 +232,7 @@ impl Engine {
 
     /// Empties a database, and tells the clients that watch or wait for its keys.
     pub fn flush(&mut self, db: usize) {
-        self.watchers.break_on_existing_keys(db, &self.store, &mut self.sessions);
+        self.watchers.break_watches_on_existing_keys(db, &self.store, &mut self.sessions);
         self.store.db(db).flush();
         self.report_keys_replaced(db);
     }
@@ -242,11 +242,11 @@ impl Engine {
     fn swap_databases(&mut self, first: usize, second: usize) {
         // A watched key counts as changed if it exists before the swap or after it.
         for db in [first, second] {
-            self.watchers.break_on_existing_keys(db, &self.store, &mut self.sessions);
+            self.watchers.break_watches_on_existing_keys(db, &self.store, &mut self.sessions);
         }
         self.store.db(first).swap_with(second);
         for db in [first, second] {
-            self.watchers.break_on_existing_keys(db, &self.store, &mut self.sessions);
+            self.watchers.break_watches_on_existing_keys(db, &self.store, &mut self.sessions);
             self.report_keys_replaced(db);
         }
     }

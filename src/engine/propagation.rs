@@ -16,7 +16,7 @@ impl Engine {
         if self.store.changes.is_empty() {
             return;
         }
-        let is_anyone_listening = self.locks.follows_keys()
+        let is_anyone_listening = self.locks.needs_key_changes()
             | !self.watchers.is_empty()
             | (self.blocking.awaited_keys() > 0)
             | self.tracking.is_in_use()
@@ -29,7 +29,7 @@ impl Engine {
         let mut changes = std::mem::take(&mut self.store.changes);
         for change in changes.iter() {
             if !change.event.is_notification_only() {
-                self.watchers.break_on_change(change, &mut self.sessions);
+                self.watchers.break_watches_on_change(change, &mut self.sessions);
                 self.blocking.note_change(change);
                 self.locks.note(change);
                 self.signal(Signal::Changed(change));
@@ -46,7 +46,8 @@ impl Engine {
     }
 
     /// Reports changes and serves the waiters on the changed keys, before any other request can run. Serving
-    /// a waiter may change more keys, so this repeats until no waiter is ready.
+    /// a waiter may change more keys, so this repeats until no waiter is ready. A changed lock is *reviewed*:
+    /// a holder that has lost it is told, and a free lock is passed on.
     #[inline]
     pub fn propagate_changes(&mut self) {
         loop {

@@ -61,7 +61,8 @@ impl Tokens {
     /// Issues the lock's next token, for `LOCK.ACQUIRE`.
     pub fn issue(&mut self, store: &mut Store, db: usize, lock: &[u8]) -> Outcome<i64> {
         let last = Tokens::last(store, db, lock)?;
-        self.advance(store, db, &layout::token_key(lock), last, 1)
+        let step = 1;
+        self.advance(store, db, &layout::token_key(lock), last, step)
     }
 
     /// Whether incrementing this key must go through [`advance`](Self::advance). Redisson gets a token by an
@@ -101,14 +102,15 @@ impl Tokens {
     /// it refuses a write.
     pub fn make_room(&mut self, store: &mut Store) {
         if self.are_rising {
-            self.sweep(store, KEYS_SWEPT_WHEN_FULL, 0);
+            let recent_tokens_kept = 0;
+            self.sweep(store, KEYS_SWEPT_WHEN_FULL, recent_tokens_kept);
         }
     }
 
-    /// Visits the next `keys` keys, and deletes each counter whose lock is free and whose token is not among
-    /// the latest `recent_tokens_kept`.
-    fn sweep(&mut self, store: &mut Store, keys: usize, recent_tokens_kept: i64) {
-        for _ in 0..keys {
+    /// Visits the next `key_count` keys, and deletes each counter whose lock is free and whose token is not
+    /// among the latest `recent_tokens_kept`.
+    fn sweep(&mut self, store: &mut Store, key_count: usize, recent_tokens_kept: i64) {
+        for _ in 0..key_count {
             let Some((db, position)) = self.advance_cursor(store) else { return };
             let entries = &store.database(db).entries;
             let (key, entry) = entries.at(position);

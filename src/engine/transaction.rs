@@ -13,7 +13,7 @@ use crate::resp::{Args, Error, MAX_BUFFERED_BYTES, Outcome, OwnedArgs, Reply};
 
 const MAX_QUEUED_COMMANDS: usize = 1_000_000;
 /// An estimate of a queued argument's memory besides its bytes: its pointer, length and smallest allocation.
-const ARGUMENT_BYTES: usize = 24;
+const ARGUMENT_OVERHEAD_BYTES: usize = 24;
 
 #[derive(Default)]
 pub(super) struct Transaction {
@@ -28,7 +28,7 @@ impl Transaction {
     /// Queues a command, unless the transaction has failed already. Fails if it would be too large.
     fn push(&mut self, command: &'static Command, args: Args) -> Outcome {
         if !self.has_failed {
-            self.bytes += args.iter().map(|argument| argument.len() + ARGUMENT_BYTES).sum::<usize>();
+            self.bytes += args.iter().map(|argument| argument.len() + ARGUMENT_OVERHEAD_BYTES).sum::<usize>();
             if self.queued.len() == MAX_QUEUED_COMMANDS || self.bytes > MAX_BUFFERED_BYTES {
                 return Err(Error::new(
                     "ERR transaction is larger than the limit of 1,000,000 commands or 1 GiB",
@@ -52,7 +52,7 @@ impl Watchers {
 
     /// Breaks the watches on a key that has changed.
     #[inline]
-    pub fn break_on_change(&mut self, KeyChange { db, key, .. }: KeyChange, sessions: &mut Sessions) {
+    pub fn break_watches_on_change(&mut self, KeyChange { db, key, .. }: KeyChange, sessions: &mut Sessions) {
         // The key's entry is removed, since a broken watch cannot break again. `get_mut` comes first because
         // it skips hashing when nothing is watched.
         if self.0.get_mut(db, key).is_some() {
@@ -61,7 +61,7 @@ impl Watchers {
     }
 
     /// Breaks the watches on all keys that exist in the database, for a flush or a swap.
-    pub fn break_on_existing_keys(&self, db: usize, store: &Store, sessions: &mut Sessions) {
+    pub fn break_watches_on_existing_keys(&self, db: usize, store: &Store, sessions: &mut Sessions) {
         let exists = |key: &DbKey| key.db == db && store.database(db).entries.find(&key.key).is_some();
         for &id in self.0.iter().filter(|(key, _)| exists(key)).flat_map(|(_, ids)| ids) {
             sessions[id].watch_broken = true;

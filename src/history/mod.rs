@@ -29,14 +29,14 @@ pub(crate) const COMMANDS: &[Command] = &[
 
 /// `LOCK.HISTORY [pattern [TIMELINE]]`
 fn history(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let wants_page = args.is(2, "timeline");
-    if args.len() > 2 + usize::from(wants_page) {
+    let wants_timeline = args.is(2, "timeline");
+    if args.len() > 2 + usize::from(wants_timeline) {
         return Err(Error::new("ERR syntax error, expected LOCK.HISTORY [pattern [TIMELINE]]"));
     }
     let pattern = args.get(1).copied().unwrap_or(b"*");
     let mut incidents = incidents_after(engine, 0).0;
     incidents.retain(|it| it.involved.iter().any(|one| glob::matches(pattern, one.key.as_bytes())));
-    match wants_page {
+    match wants_timeline {
         true => reply.text(&timeline::page(&incidents, engine.now().unix_ms())),
         false => reply.bulks(incidents.iter().map(|incident| json::write(incident))),
     }

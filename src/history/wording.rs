@@ -41,7 +41,7 @@ pub(super) fn sentence(incident: &Incident) -> String {
 }
 
 /// Whether each participant in a deadlock is known to be a single thread. For a string lock, only the
-/// connection is known, and several threads may share it.
+/// connection is known, and several threads may share it. Such a participant has an empty `owner`.
 pub(super) fn is_proven(deadlock: &Incident) -> bool {
     deadlock.involved.iter().all(|it| !it.owner.is_empty())
 }

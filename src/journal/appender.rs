@@ -154,7 +154,8 @@ impl FileAppender {
     /// Appends a seal, if the last record is synced and has none yet.
     pub fn seal(&mut self) -> Result<(), JournalError> {
         if self.unsealed_end.is_some() && self.is_synced() {
-            self.append(&mut [0; RecordHeader::BYTES], self.timestamp, false)?;
+            let completes_compaction = false;
+            self.append(&mut [0; RecordHeader::BYTES], self.timestamp, completes_compaction)?;
             self.unsealed_end = None;
         }
         Ok(())

@@ -66,7 +66,7 @@ impl Batch {
 
     /// How long the writer should wait, after writing this batch, for its clients to send their next
     /// commands. `write_time` is how long the batch took to write and sync.
-    pub fn linger(&self, write_time: Duration) -> Duration {
+    pub fn linger_time(&self, write_time: Duration) -> Duration {
         (write_time + LINGER_PER_COMMIT.saturating_mul(self.commits as u32)).min(MAX_LINGER)
     }
 }

@@ -141,7 +141,8 @@ impl Journal {
     /// Queues an empty record, which tells the next run that this server was still running at `now`. The next
     /// run measures its downtime from the last record.
     pub fn record_heartbeat(&self, now: Now) {
-        self.queue.push(&[], now, false);
+        let needs_sync = false;
+        self.queue.push(&[], now, needs_sync);
     }
 
     /// Stops the journal as a failed write does: nothing more is written or persisted.

@@ -114,7 +114,7 @@ impl Writer {
                     self.write(&mut batch)?;
                     let ended = Instant::now();
                     // Wait briefly for these clients' next commands, so that they share the next sync too.
-                    linger_until = ended + batch.linger(ended - began);
+                    linger_until = ended + batch.linger_time(ended - began);
                     if ended < next_maintenance {
                         continue;
                     }
@@ -152,11 +152,13 @@ impl Writer {
 
     /// Appends the batch's record to the current file, and syncs it unless that is left to the background.
     fn append(&mut self, batch: &mut Batch) -> Result<(), JournalError> {
-        match self.current.append(&mut batch.record, batch.timestamp, false) {
+        // Only a record of the compacted file can complete a compaction.
+        let completes_compaction = false;
+        match self.current.append(&mut batch.record, batch.timestamp, completes_compaction) {
             // The compaction may have taken the last of the space, and clients' writes have priority over it.
             Err(failure) if failure.is_out_of_space() && self.compacted.is_some() => {
                 self.cancel_compaction(&failure)?;
-                self.current.append(&mut batch.record, batch.timestamp, false)?;
+                self.current.append(&mut batch.record, batch.timestamp, completes_compaction)?;
             }
             outcome => outcome?,
         }

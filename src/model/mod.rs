@@ -28,7 +28,8 @@ pub(crate) use self::owner::{
     without_write_suffix,
 };
 pub(crate) use self::shape::{
-    Holders, WRITE_MEMBER, class_of_hash, hash_holders, kind_of_sorted_set, scanned_hash, sorted_set_holders,
+    Holders, WRITE_MEMBER, class_of_hash, classify_scanned_hash, hash_holders, kind_of_sorted_set,
+    sorted_set_holders,
 };
 
 /// How certain it is that a key is a lock.

@@ -12,7 +12,7 @@ const HELPER_PREFIXES: [&[u8]; 6] = [
     b"leasehold_request:",
 ];
 
-/// Whether the key is a library's bookkeeping, which is never a lock however it was written.
+/// Whether the key is a library's bookkeeping, which is never a lock whichever command created it.
 pub(crate) fn is_helper_key(key: &[u8]) -> bool {
     let is_named_after_other_key = || {
         HELPER_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
@@ -20,9 +20,9 @@ pub(crate) fn is_helper_key(key: &[u8]) -> bool {
             // This key holds the batch size of Redisson's id generator.
             || key.ends_with(b":allocation")
     };
-    // sidekiq-unique-jobs keeps a key for each queued job. The key has no TTL, since a background task
-    // removes it.
     key.starts_with(b"redisson__")
+        // sidekiq-unique-jobs keeps a key for each queued job. The key has no TTL, since a background task
+        // removes it.
         || key.starts_with(b"uniquejobs:")
         || (key.contains(&b'{') && is_named_after_other_key())
 }

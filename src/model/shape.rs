@@ -26,7 +26,10 @@ pub(crate) fn class_of_hash<'a>(mode: Option<&[u8]>, fields: impl Iterator<Item 
     let (mut owners, mut all_values_are_counts, mut all_fields_are_redisson_owners) = (0, true, true);
     for (field, value) in fields.take(MAX_FIELDS_EXAMINED).filter(|(field, _)| *field != layout::MODE_FIELD) {
         // Only Redisson's `FasterMultiLock` has fields with these suffixes.
-        if [&b":lock_count"[..], b":expire_time"].iter().any(|suffix| group_owner(field, suffix).is_some()) {
+        if [&b":lock_count"[..], b":expire_time"]
+            .iter()
+            .any(|suffix| multi_lock_owner(field, suffix).is_some())
+        {
             return Class::Lock;
         }
         owners += 1;
@@ -44,21 +47,21 @@ pub(crate) fn class_of_hash<'a>(mode: Option<&[u8]>, fields: impl Iterator<Item 
 
 /// Reads a hash as a lock, and returns its kind and its holders. Returns `None` if the hash cannot be a lock.
 pub(crate) fn hash_holders<'a>(fields: impl Iterator<Item = Field<'a>>) -> Option<(LockKind, Holders<'a>)> {
-    let (mut kind, mut holders, mut group_holders, mut has_other_fields) =
+    let (mut kind, mut holders, mut multi_lock_holders, mut has_other_fields) =
         (LockKind::Exclusive, vec![], vec![], false);
     for (field, value) in fields {
-        match (value, parse_count(value), group_owner(field, b":lock_count")) {
+        match (value, parse_count(value), multi_lock_owner(field, b":lock_count")) {
             (b"read" | b"write", ..) if field == layout::MODE_FIELD => kind = LockKind::named(value)?,
-            (_, Some(count @ 1..), Some(owner)) => group_holders.push((owner, count)),
+            (_, Some(count @ 1..), Some(owner)) => multi_lock_holders.push((owner, count)),
             (_, Some(count @ 1..), None) => holders.push((field, count)),
             _ => has_other_fields = true,
         }
     }
-    if group_holders.is_empty() {
+    if multi_lock_holders.is_empty() {
         return (!has_other_fields && !holders.is_empty()).then_some((kind, holders));
     }
     // In a `FasterMultiLock`, an owner has a separate count for each value that it has locked.
-    Some((LockKind::Group, deduplicate(group_holders)))
+    Some((LockKind::Group, deduplicate(multi_lock_holders)))
 }
 
 /// Removes duplicate owners, and keeps each owner's highest count.
@@ -100,7 +103,7 @@ pub(crate) fn sorted_set_holders<'a>(members: impl Iterator<Item = &'a [u8]>) ->
 
 /// Classifies a hash that a scan has found. Returns its kind, holders and class, or `None` if it is plain
 /// data.
-pub(crate) fn scanned_hash<'a>(
+pub(crate) fn classify_scanned_hash<'a>(
     key: &[u8],
     fields: impl Iterator<Item = Field<'a>> + Clone,
 ) -> Option<(LockKind, Holders<'a>, Class)> {
@@ -121,7 +124,7 @@ fn parse_count(value: &[u8]) -> Option<i64> {
 
 /// Returns the owner in a field of Redisson's `FasterMultiLock`. Such a field is `digest:owner` followed by
 /// `suffix`.
-fn group_owner<'a>(field: &'a [u8], suffix: &[u8]) -> Option<&'a [u8]> {
+fn multi_lock_owner<'a>(field: &'a [u8], suffix: &[u8]) -> Option<&'a [u8]> {
     let owner = field.strip_suffix(suffix)?.splitn(2, |&byte| byte == b':').nth(1)?;
     layout::client_of_owner(owner).map(|_| owner)
 }

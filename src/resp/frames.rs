@@ -74,12 +74,14 @@ fn take_nested(input: &mut &[u8], depth_left: usize) -> Option<Frame> {
 /// Builds the array, set, map or push whose type byte is `kind`. [`Frame`] cannot hold a map or set whose
 /// keys are themselves collections, so those become arrays, as in RESP2.
 fn aggregate(kind: u8, data: Vec<Frame>) -> Frame {
-    let (attributes, hashable) = (None, |step| data.iter().step_by(step).all(|key| key.kind().can_hash()));
+    let attributes = None;
+    // Every element of a set is a key, and every second element of a map.
+    let step = if kind == b'%' { 2 } else { 1 };
+    let has_hashable_keys = || data.iter().step_by(step).all(|key| key.kind().can_hash());
     match kind {
-        // `hashable(1)` checks every element of a set, and `hashable(2)` checks the keys of a map.
         b'>' => Frame::Push { data, attributes },
-        b'~' if hashable(1) => Frame::Set { data: data.into_iter().collect(), attributes },
-        b'%' if hashable(2) => {
+        b'~' if has_hashable_keys() => Frame::Set { data: data.into_iter().collect(), attributes },
+        b'%' if has_hashable_keys() => {
             let mut items = data.into_iter();
             Frame::Map { data: std::iter::from_fn(|| items.next().zip(items.next())).collect(), attributes }
         }

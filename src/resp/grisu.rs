@@ -71,6 +71,7 @@ fn fewest_digits(mut lower: u128, mut target: u128, mut upper: u128, one: u128) 
     // `unit` is the fixed-point value of the last digit. It shrinks until some multiple of it is within the
     // bounds. Once it reaches `one`, the bounds are multiplied instead, which loses no precision.
     let (mut unit, mut power) = (one * 1_000_000_000, 9);
+    // After the decimal point (`power < 0`), the multiple must be strictly above `lower`.
     while upper - upper % unit < lower + u128::from(power < 0) {
         if power > 0 {
             unit /= 10;

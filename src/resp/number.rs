@@ -44,7 +44,7 @@ pub(crate) fn parse_score_bound(text: &[u8]) -> Option<f64> {
         return Some(0.0);
     }
     let start = text.iter().position(|byte| !matches!(byte, b' ' | b'\t'..=b'\r'))?;
-    parse_double(&text[start..]).or_else(|| parse_c_float(&text[start..]).map(|read| to_f64(read.value)))
+    parse_double(&text[start..]).or_else(|| parse_c_float(&text[start..]).map(|parsed| to_f64(parsed.value)))
 }
 
 fn to_f64(value: Double) -> f64 {
@@ -72,7 +72,7 @@ fn parse_c_float<F: Float>(text: &[u8]) -> Option<StatusAnd<F>> {
     } else if text.ends_with(['e', '+', '-']) {
         return None;
     }
-    F::from_str_r(&text, Round::NearestTiesToEven).ok().filter(|read| !read.value.is_nan())
+    F::from_str_r(&text, Round::NearestTiesToEven).ok().filter(|parsed| !parsed.value.is_nan())
 }
 
 pub(crate) fn format_integer(value: i64) -> Digits {

@@ -54,7 +54,7 @@ pub(crate) trait Reply {
     /// command. Only the implementations that `EXEC` writes to need this method.
     fn rewind(&mut self, _position: usize) {}
 
-    /// Writes a double that is already printed, and may have more digits than an `f64` keeps.
+    /// Writes a double that is already formatted as text, and may have more digits than an `f64` keeps.
     fn decimal(&mut self, digits: &[u8]) -> Outcome {
         match self.protocol() {
             Protocol::Resp2 => self.bulk(digits),

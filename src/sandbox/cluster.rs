@@ -53,7 +53,7 @@ impl Node {
         with_hooks(engine, |hooks, engine| {
             let node = hooks.cluster.clone().expect("only a cluster sandbox has the cluster commands");
             let caller = engine.current_session();
-            let local_addr = engine.open_session(caller).and_then(|it| it.peer.local.parse().ok());
+            let local_addr = engine.live_session(caller).and_then(|it| it.peer.local.parse().ok());
             Node { addr: local_addr.unwrap_or(node.addr), ..node }
         })
     }

@@ -41,13 +41,14 @@ const CLOCK_TOLERANCE_US: u64 = 1000;
 
 /// Work for the server's thread.
 pub(crate) enum Task {
-    /// `SANDBOX.CLOCK ADVANCE`
+    /// `SANDBOX.CLOCK ADVANCE`. With `is_renewing`, the leases that their holders renew stay alive meanwhile.
     Advance { span: Duration, is_renewing: bool, reply: DeferredReply },
-    /// `SANDBOX.AWAIT`
+    /// `SANDBOX.AWAIT`, which waits until the lock has `count` waiters.
     Await { lock: DbKey, count: usize, timeout: Duration, reply: DeferredReply },
     /// Calls [`wake_waiters`] for a lock that has expired.
     WakeWaiters(DbKey),
-    /// After a delay in real time, lets the explorer's simulated competitor take or free its lock.
+    /// After a delay in real time, adds or removes the *obstacle* of the explorer's trial. That is whatever
+    /// keeps the program under test from getting its lock, such as the rival's hold.
     UpdateObstacle { after: Duration },
     /// `SANDBOX.EXPLORE FINISH` and `ABORT`
     ConcludeRun { ending: explorer::Ending, reply: DeferredReply },

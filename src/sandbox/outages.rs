@@ -58,11 +58,11 @@ pub(crate) struct Checkpoint(Vec<SavedKey>);
 
 impl Checkpoint {
     pub fn of(engine: &Engine) -> Checkpoint {
-        Checkpoint::of_some(engine, |_, _| true)
+        Checkpoint::of_matching_keys(engine, |_, _| true)
     }
 
     /// Copies only the keys that `is_wanted` accepts, given each one's entry and deadline.
-    pub fn of_some(engine: &Engine, is_wanted: impl Fn(&Entry, Option<u64>) -> bool) -> Checkpoint {
+    pub fn of_matching_keys(engine: &Engine, is_wanted: impl Fn(&Entry, Option<u64>) -> bool) -> Checkpoint {
         let store = engine.store();
         let entries = (0..DATABASES).flat_map(|db| {
             let entries = store.database(db).entries.iter();
@@ -112,11 +112,11 @@ pub(crate) fn expire(engine: &mut Engine, db: usize, key: &[u8]) -> bool {
 /// Makes the engine look like a new process to its clients: closes every connection but `kept_open`, forgets
 /// all scripts and changes the run id.
 pub(crate) fn simulate_restart(engine: &mut Engine, kept_open: Option<SessionId>) {
-    let others = engine.open_sessions().map(|session| session.id).filter(|&id| Some(id) != kept_open);
+    let others = engine.live_sessions().map(|session| session.id).filter(|&id| Some(id) != kept_open);
     others.collect::<Vec<_>>().into_iter().for_each(|id| engine.abort(id));
     engine.end_pause();
     engine.forget_scripts();
-    engine.renew_run_id();
+    engine.change_run_id();
     engine.propagate_changes();
 }
 
@@ -124,7 +124,7 @@ pub(crate) fn simulate_restart(engine: &mut Engine, kept_open: Option<SessionId>
 /// woken, so its connection is closed instead.
 pub(super) fn end_waits(engine: &mut Engine) {
     engine.end_pause();
-    let blocked = engine.open_sessions().filter(|session| session.is_blocked()).map(|session| session.id);
+    let blocked = engine.live_sessions().filter(|session| session.is_blocked()).map(|session| session.id);
     for id in blocked.collect::<Vec<_>>() {
         if engine.is_delayed(id) {
             engine.end_session(id);

@@ -58,13 +58,13 @@ pub(super) fn finding_statuses(engine: &mut Engine) -> Vec<FindingStatus> {
 /// it is shown on its own.
 pub(super) fn current_record(engine: &mut Engine, findings: Vec<Finding>) -> Record {
     let history = engine.with_observer(|tracker: &mut Tracker, engine| tracker.history(engine.now(), None));
-    record(engine, 0, history, findings)
+    new_record(engine, 0, history, findings)
 }
 
 /// Keeps the unread findings of a test that a reset is about to end.
 pub(super) fn end_test(engine: &mut Engine) {
     let mut findings = engine.with_observer(Tracker::findings);
-    let (reset, has_room_for_events) = with_hooks(engine, |hooks, _| {
+    let (earlier_resets, has_room_for_events) = with_hooks(engine, |hooks, _| {
         let Report { resets, read, unread } = &mut hooks.report;
         let read = std::mem::take(read);
         findings.retain(|it| it.severity == Severity::Finding && !read.contains(&(it.kind, it.id)));
@@ -73,29 +73,29 @@ pub(super) fn end_test(engine: &mut Engine) {
         (*resets - 1, unread.iter().map(|it| it.history.events.len()).sum::<usize>() < MAX_UNREAD_EVENTS)
     });
     if !findings.is_empty() {
-        let findings_to_get_history = if has_room_for_events { &findings[..] } else { &[] };
+        let findings_with_history = if has_room_for_events { &findings[..] } else { &[] };
         let history = engine.with_observer(|tracker: &mut Tracker, engine| {
-            tracker.history_for_findings(engine.now(), findings_to_get_history)
+            tracker.history_for_findings(engine.now(), findings_with_history)
         });
-        let record = record(engine, reset, history, findings);
+        let record = new_record(engine, earlier_resets, history, findings);
         with_hooks(engine, |hooks, _| hooks.report.unread.push(record));
     }
 }
 
-fn record(engine: &mut Engine, reset: u64, history: History, findings: Vec<Finding>) -> Record {
-    let (length, origin) = engine.with_observer(|tracker: &mut Tracker, _| tracker.span());
-    Record { node: 1, reset, history, findings, length, origin }
+fn new_record(engine: &mut Engine, earlier_resets: u64, history: History, findings: Vec<Finding>) -> Record {
+    let (length, origin) = engine.with_observer(|tracker: &mut Tracker, _| tracker.length_and_origin());
+    Record { node: 1, reset: earlier_resets, history, findings, length, origin }
 }
 
 /// Returns the records of the earlier tests that left findings unread, followed by the current test's record,
 /// which includes hints. `node` is this sandbox's number, counted from 1.
 pub(crate) fn records(engine: &mut Engine, node: usize) -> Vec<Record> {
-    let (mut records, reset) =
+    let (mut records, earlier_resets) =
         with_hooks(engine, |hooks, _| (hooks.report.unread.clone(), hooks.report.resets));
     let (history, findings) = engine.with_observer(|tracker: &mut Tracker, engine| {
         (tracker.history(engine.now(), None), tracker.findings(engine))
     });
-    records.push(record(engine, reset, history, findings));
+    records.push(new_record(engine, earlier_resets, history, findings));
     records.into_iter().map(|record| Record { node, ..record }).collect()
 }
 

@@ -15,7 +15,8 @@ pub(super) const COMMANDS: &[Command] = &[
     row("sandbox.history", -1, SANDBOX_FLAGS, Keys::None, history),
     row("sandbox.ignore", -1, SANDBOX_FLAGS, Keys::None, ignore),
     row("sandbox.timeline", 1, SANDBOX_FLAGS, Keys::None, |engine, _, reply| {
-        reply.text(&timeline::page(&report::records(engine, 1)))
+        let node_number = 1;
+        reply.text(&timeline::page(&report::records(engine, node_number)))
     }),
 ];
 
@@ -30,15 +31,15 @@ fn history(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     }
     let key = args.get(1).copied();
     let history = engine.with_observer(|tracker: &mut Tracker, engine| tracker.history(engine.now(), key));
-    let dropped_entry = history.dropped_warning().map(|text| {
+    let dropped_events_warning = history.dropped_warning().map(|text| {
         Field::map([
             ("event", Field::text("dropped")),
             ("text", Field::text(text)),
             ("count", Field::number(history.dropped)),
         ])
     });
-    reply.array(history.events.len() + usize::from(dropped_entry.is_some()))?;
-    dropped_entry
+    reply.array(history.events.len() + usize::from(dropped_events_warning.is_some()))?;
+    dropped_events_warning
         .into_iter()
         .chain(history.events.iter().map(fields::of_event))
         .try_for_each(|entry| entry.write(reply))

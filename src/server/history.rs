@@ -43,7 +43,7 @@ pub(super) struct HistoryWriter {
     /// The history file, if the server has a data directory.
     file: Option<HistoryFile>,
     /// How many incidents have been written so far, including those of earlier runs.
-    count: u64,
+    written_count: u64,
 }
 
 impl HistoryWriter {
@@ -53,7 +53,7 @@ impl HistoryWriter {
         let mut incidents = Incidents::new(ms(thresholds.hold), ms(thresholds.wait));
         let (file, earlier) = directory.as_deref().map(HistoryFile::open).unzip();
         earlier.into_iter().flatten().for_each(|incident| incidents.record(incident));
-        let writer = HistoryWriter { file, count: incidents.count() };
+        let writer = HistoryWriter { file, written_count: incidents.count() };
         engine.store_mut().incidents = Some(Box::new(incidents));
         engine.add_commands("lock", history::COMMANDS);
         writer
@@ -67,11 +67,11 @@ impl Shared {
         let mut periodic_check = PeriodicCheck::default();
         while let Some(writer) = &self.history {
             tokio::time::sleep(CHECK_PERIOD).await;
-            let count = self.with_engine(|engine| {
+            let recorded_count = self.with_engine(|engine| {
                 periodic_check.run(engine);
                 engine.store().incidents.as_ref().map(|incidents| incidents.count())
             });
-            if count != Some(writer.lock().count) {
+            if recorded_count != Some(writer.lock().written_count) {
                 let shared = Arc::clone(&self);
                 // An error means that the server is stopping, and it writes the history once more as it
                 // stops.
@@ -86,12 +86,12 @@ impl Shared {
         let Some(mut writer) = self.history.as_ref().map(Mutex::lock) else { return };
         // If the file is to be rewritten instead of appended to, it needs every incident that is in memory.
         let is_rewrite_due = writer.file.as_ref().is_some_and(HistoryFile::is_rewrite_due);
-        let ((new, count), all) = self.read_engine(|engine| {
+        let ((new, recorded_count), all) = self.read_engine(|engine| {
             let all = is_rewrite_due.then(|| history::incidents_after(engine, 0).0);
-            (history::incidents_after(engine, writer.count), all)
+            (history::incidents_after(engine, writer.written_count), all)
         });
         new.iter().for_each(|incident| history::log(incident));
-        writer.count = count;
+        writer.written_count = recorded_count;
         if let Some(file) = writer.file.as_mut().filter(|_| !new.is_empty()) {
             file.write(&all.unwrap_or(new));
         }

@@ -46,7 +46,7 @@ pub(super) fn bind_all(
     let (socket, addr) = bind(first).map_err(failed(first))?;
     let mut sockets = vec![socket];
     for other in other_ips.iter().map(|&ip| SocketAddr::new(ip, addr.port())) {
-        sockets.push(bind_another(other).map_err(failed(other))?);
+        sockets.push(bind_additional_address(other).map_err(failed(other))?);
     }
     Ok((sockets, addr))
 }
@@ -61,7 +61,7 @@ fn bind(addr: SocketAddr) -> io::Result<(std::net::TcpListener, SocketAddr)> {
 
 /// Listens on an additional address. An IPv6 socket is made IPv6-only, so that it does not clash with the
 /// server's IPv4 sockets.
-fn bind_another(addr: SocketAddr) -> io::Result<std::net::TcpListener> {
+fn bind_additional_address(addr: SocketAddr) -> io::Result<std::net::TcpListener> {
     let socket = new_socket(addr)?;
     if addr.is_ipv6() {
         socket.set_only_v6(true)?;

@@ -67,14 +67,14 @@ impl Shared {
     /// idle, because it still has replies to send.
     pub async fn wait_until_idle(&self) {
         for _ in 0..MAX_SYNC_WAITS {
-            let written = self.journal.as_ref().map(|journal| (journal, journal.position()));
-            if let Some((journal, position)) = written {
+            let journal_at_start = self.journal.as_ref().map(|journal| (journal, journal.position()));
+            if let Some((journal, position)) = journal_at_start {
                 // This fails only if the journal has failed, and then the server is stopping.
                 let _ = journal.wait_until_persisted(position).await;
             }
             // Another round is needed only if the thread went idle after writing more to the journal.
             if !self.goes_idle().await
-                || written.is_none_or(|(journal, position)| journal.position() == position)
+                || journal_at_start.is_none_or(|(journal, position)| journal.position() == position)
             {
                 return;
             }

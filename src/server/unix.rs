@@ -54,7 +54,8 @@ impl SocketFile {
         // separates its fields with spaces.
         let name = format!("{}:0", self.path.display()).replace(char::is_whitespace, "_");
         while let Some((stream, _)) = next_connection(&shared, || listener.accept()).await {
-            if let Some(permit) = admit(&shared, SockRef::from(&stream), true) {
+            let is_plain_text = true;
+            if let Some(permit) = admit(&shared, SockRef::from(&stream), is_plain_text) {
                 let peer = Peer { remote: name.clone(), local: name.clone() };
                 tokio::spawn(connection::serve(stream, peer, Arc::clone(&shared), permit));
             }

@@ -1,8 +1,8 @@
 //! Reads the history of a simulated run, and reports each guarantee that it violates.
 //!
 //! The checker shares no code with the client or the server. A lock has a number of *units*, such as a
-//! semaphore's permits, of which each holder takes some or all. An *attempt* is one call to acquire, and a
-//! guard is *valid* until the deadline that it last reported.
+//! semaphore's permits, of which each holder takes some or all, called its *share*. An *attempt* is one call
+//! to acquire, and a guard is *valid* until the deadline that it last reported.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -126,9 +126,9 @@ impl<'a> Checker<'a> {
                 };
                 self.attempts.insert(*number, state);
             }
-            HistoryEvent::Attempt(number, step) => {
+            HistoryEvent::Attempt(number, attempt_event) => {
                 let mut state = self.attempts.remove(number).expect("an attempt begins with its request");
-                self.check_attempt_event(*number, &mut state, step, rules);
+                self.check_attempt_event(*number, &mut state, attempt_event, rules);
                 self.attempts.insert(*number, state);
             }
             HistoryEvent::Answered { answer, node, connection, lock, owner } => {
@@ -175,11 +175,11 @@ impl<'a> Checker<'a> {
         &mut self,
         number: usize,
         state: &mut AttemptState,
-        step: &AttemptEvent,
+        event: &AttemptEvent,
         rules: Rules,
     ) {
         let (is_before_deadline, was_forced) = (self.now < state.valid_until, state.was_forced);
-        match *step {
+        match *event {
             AttemptEvent::Granted { until, token } => {
                 state.valid_until = until;
                 self.check_grant(number, state, token);

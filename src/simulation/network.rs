@@ -141,11 +141,11 @@ impl Network {
     /// Decides at random whether this packet meets a fault.
     fn has_fault(&mut self, process: usize, packet: &Packet) -> bool {
         // Pushes are rare and each one matters, so they get faults more often.
-        let chances = if matches!(packet, Packet::Push(_)) { 3 } else { self.packets_per_fault };
+        let packets_per_fault = if matches!(packet, Packet::Push(_)) { 3 } else { self.packets_per_fault };
         let fault_free_until = self.fault_free_until.entry(process).or_default();
         let has_fault = self.fault_level != FaultLevel::None
             && self.now >= *fault_free_until
-            && one_in(&mut self.random, chances);
+            && one_in(&mut self.random, packets_per_fault);
         if has_fault && self.fault_level == FaultLevel::Network {
             // At this level the client gets time to recover between faults.
             *fault_free_until = self.now + LONGEST_FAULT + 2 * SECOND;

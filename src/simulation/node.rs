@@ -13,7 +13,7 @@ use super::plan::{Plan, Recovery};
 use crate::Frame;
 use crate::clock::{Moment, Now};
 use crate::engine::{Config, Engine, Peer, SessionId, SessionState};
-use crate::journal::tests::{Disk, release};
+use crate::journal::tests::{Disk, wait_for_barrier};
 use crate::journal::{Barrier, Journal, Options};
 use crate::resp::{Args, frames};
 use crate::sandbox::Checkpoint;
@@ -90,8 +90,8 @@ impl Node {
         }
     }
 
-    /// The simulated time at which the engine's next timer fires. A deadline fires only once its own
-    /// millisecond is over.
+    /// The simulated time at which the engine's next timer fires. A deadline of `n` ms has passed only when
+    /// the clock shows `n + 1`.
     pub fn next_timer(&self) -> Option<Duration> {
         let alarm = self.engine.as_ref()?.alarm();
         let moment_us = alarm.clock_ms.saturating_add(1).min(alarm.real_ms).checked_mul(1000)?;
@@ -110,7 +110,7 @@ impl Node {
         self.tick(network);
         let Some(engine) = &mut self.engine else { return };
         if let Packet::Request(words) = packet {
-            let id = *self.sessions.entry(connection).or_insert_with(|| open(engine));
+            let id = *self.sessions.entry(connection).or_insert_with(|| new_session(engine));
             let args: Vec<_> = words.iter().map(Vec::as_slice).collect();
             if args[0] == b"EVAL" && args[1].ends_with(include_bytes!("../client/kinds/batch.lua")) {
                 self.history.record(network.now, HistoryEvent::Note("batch script", connection));
@@ -129,7 +129,7 @@ impl Node {
     pub fn call(&mut self, network: &mut Network, command: &str) -> Option<Frame> {
         self.tick(network);
         let engine = self.engine.as_mut()?;
-        let (id, args) = (open(engine), Vec::from_iter(command.split(' ').map(str::as_bytes)));
+        let (id, args) = (new_session(engine), Vec::from_iter(command.split(' ').map(str::as_bytes)));
         engine.execute(id, Args(&args));
         let reply = frames(&take_output(engine, id)).next();
         engine.close(id);
@@ -148,7 +148,7 @@ impl Node {
         let mut barrier = Barrier::new(self.journal.clone());
         barrier.hold(outputs);
         let mut answers = Vec::new();
-        for (connection, output) in release(&mut barrier, self.journal.as_deref()) {
+        for (connection, output) in wait_for_barrier(&mut barrier, self.journal.as_deref()) {
             let mut unanswered = request.filter(|request| request.0 == connection);
             for frame in frames(&output) {
                 let packet = match frame {
@@ -181,7 +181,7 @@ impl Node {
     }
 }
 
-fn open(engine: &mut Engine) -> SessionId {
+fn new_session(engine: &mut Engine) -> SessionId {
     engine.open(Peer::in_process()).unwrap()
 }
 

@@ -42,7 +42,7 @@ pub type NodeNumber = usize;
 #[derive(Clone, Copy, Debug)]
 pub enum PlannedEvent {
     /// An operator deletes the exclusive lock.
-    Force,
+    ForceRelease,
     /// A process does not run for this long.
     Pause(ProcessPick, Duration),
     /// A process can reach no node for this long.
@@ -117,7 +117,7 @@ impl Plan {
         let process = usize::from(random.u8(..));
         let node = if self.kinds.contains(&LockType::Redlock) { random.usize(..NODES) } else { 0 };
         let planned = match (self.fault_level, random.u8(..9)) {
-            (FaultLevel::None, _) if one_in(random, 3) => PlannedEvent::Force,
+            (FaultLevel::None, _) if one_in(random, 3) => PlannedEvent::ForceRelease,
             (FaultLevel::None | FaultLevel::Network, _) | (_, 0) => PlannedEvent::ForgetScripts(node),
             (_, 1 | 2) => PlannedEvent::Pause(process, length),
             // This pause is longer than the heartbeat period. A queued waiter resumes with unread pushes and

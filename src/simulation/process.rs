@@ -72,14 +72,14 @@ impl Process {
         clock.freeze();
         let origin = clock.now();
 
-        let hosts = Vec::from_iter((0..NODES).map(|node| -> Arc<dyn LocalServer> {
+        let endpoints = Vec::from_iter((0..NODES).map(|node| -> Arc<dyn LocalServer> {
             let (network, clock, runtime) = (Arc::clone(network), clock.clone(), runtime.handle().clone());
             Arc::new(NodeEndpoint { network, process: number, node, clock, runtime })
         }));
         let worker = Worker {
             process: number,
-            client: Client::simulated(&hosts[..1], options.clone(), random.u64(..)),
-            redlock: Client::simulated(&hosts, options, random.u64(..)).into_redlock(),
+            client: Client::simulated(&endpoints[..1], options.clone(), random.u64(..)),
+            redlock: Client::simulated(&endpoints, options, random.u64(..)).into_redlock(),
             clock: clock.clone(),
             origin,
             history: history.clone(),

@@ -166,7 +166,7 @@ fn a_redlock_holder_replaces_connections_that_have_gone_silent() {
 }
 
 #[test]
-fn a_multi_lock_waits_through_an_outage_that_begins_as_its_fixed_leases_do() {
+fn a_multi_lock_waits_through_an_outage_that_begins_once_all_its_members_are_granted() {
     let mut scenario = Scenario::new(async |worker| {
         let lock = crate::Lock::all(["a", "b"].map(|name| worker.client.lock(name)));
         lock.lease(Lease::fixed(600 * SECOND)).acquire(Wait::FOREVER).await.map(drop)

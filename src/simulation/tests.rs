@@ -76,13 +76,13 @@ fn count_events(history: &[(Duration, HistoryEvent)], counts: &mut BTreeMap<&str
 #[test]
 fn every_promise_holds_for_every_seed() {
     let (seeds, mut counts, mut failures) = (seeds(), BTreeMap::new(), Vec::new());
-    let how_many = seeds.end - seeds.start;
+    let seed_count = seeds.end - seeds.start;
     for seed in seeds {
         let Ok(Run { history, violations }) = catch_unwind(|| run(Plan::new(seed))) else {
             failures.push(format!("SIMULATION_SEEDS={seed}: a panic"));
             continue;
         };
-        if how_many == 1 {
+        if seed_count == 1 {
             println!("{:?}", Plan::new(seed));
             history.iter().for_each(|(at, event)| println!("{:11.6} {event:?}", at.as_secs_f64()));
         }
@@ -91,9 +91,9 @@ fn every_promise_holds_for_every_seed() {
         }
         count_events(&history, &mut counts);
     }
-    println!("{how_many} seeds: {counts:?}");
+    println!("{seed_count} seeds: {counts:?}");
     assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures.join("\n"));
-    if how_many >= DEFAULT_SEEDS.end {
+    if seed_count >= DEFAULT_SEEDS.end {
         let others = "multi-lock,downgrade,loss,cancellation,hand-over,forced release,pause,kill,\
             partition,slow server,stop,stall,disconnect,lost reply,lost push,batch script";
         for name in LOCK_TYPES.iter().map(|kind| kind.name()).chain(others.split(',')) {
@@ -109,7 +109,7 @@ fn a_seed_replays_the_same_way() {
     }
 }
 
-/// Takes plans in which a server restarts, applies `make_unsafe` to each, and runs them until the checker has
+/// Takes plans in which node 0 restarts, applies `make_unsafe` to each, and runs them until the checker has
 /// reported all of `expected`.
 #[track_caller]
 fn assert_caught(make_unsafe: impl Fn(&mut Plan), expected: &[Violation]) {
@@ -142,18 +142,22 @@ fn the_checker_catches_a_failover_to_a_replica_that_lags() {
 
 #[test]
 fn the_checker_catches_a_server_whose_clock_runs_too_fast() {
-    assert_caught(|plan| plan.clock_rates = [1200; NODES], &[Violation::TwoHolders, Violation::EndedEarly]);
+    let micros_per_ms = 1200;
+    assert_caught(
+        |plan| plan.clock_rates = [micros_per_ms; NODES],
+        &[Violation::TwoHolders, Violation::EndedEarly],
+    );
 }
 
 #[test]
 fn the_checker_catches_each_other_violation() {
-    let step = |second: u32, step| (second * SECOND, HistoryEvent::Attempt(0, step));
+    let at_second = |second: u32, event| (second * SECOND, HistoryEvent::Attempt(0, event));
     let shares = vec![Share { lock: "a", units: 1, capacity: 1 }];
-    let requested = step(
+    let requested = at_second(
         0,
         AttemptEvent::Requested(Attempt { process: 0, shares, wait: SECOND, lease: SECOND, renewed: true }),
     );
-    let granted = step(0, AttemptEvent::Granted { until: SECOND, token: None });
+    let granted = at_second(0, AttemptEvent::Granted { until: SECOND, token: None });
     let event = |event| (Duration::ZERO, event);
     let answered = |answer, owner: &str| {
         event(HistoryEvent::Answered {
@@ -166,26 +170,33 @@ fn the_checker_catches_each_other_violation() {
     };
     let queued = |owner| answered(QueueReply::Queued, owner);
     let cases = [
-        (Violation::SilentLoss, vec![granted.clone(), step(1, AttemptEvent::Done { valid: true })]),
-        (Violation::SilentLoss, vec![granted.clone(), step(2, AttemptEvent::Lost)]),
-        (Violation::SilentLoss, vec![granted.clone(), step(1, AttemptEvent::Renewed { until: 2 * SECOND })]),
+        (Violation::SilentLoss, vec![granted.clone(), at_second(1, AttemptEvent::Done { valid: true })]),
+        (Violation::SilentLoss, vec![granted.clone(), at_second(2, AttemptEvent::Lost)]),
         (
             Violation::SilentLoss,
-            vec![granted, event(HistoryEvent::Forced("a")), step(0, AttemptEvent::Released { held: true })],
+            vec![granted.clone(), at_second(1, AttemptEvent::Renewed { until: 2 * SECOND })],
+        ),
+        (
+            Violation::SilentLoss,
+            vec![
+                granted,
+                event(HistoryEvent::Forced("a")),
+                at_second(0, AttemptEvent::Released { held: true }),
+            ],
         ),
         (
             Violation::QueueJumped,
             vec![queued("ann"), queued("bob"), answered(QueueReply::GrantedAfterWaiting, "bob")],
         ),
         (Violation::QueueJumped, vec![queued("ann"), answered(QueueReply::GrantedAtOnce, "bob")]),
-        (Violation::WrongWait, vec![step(0, AttemptEvent::Busy)]),
-        (Violation::WrongWait, vec![step(0, AttemptEvent::Unavailable)]),
+        (Violation::WrongWait, vec![at_second(0, AttemptEvent::Busy)]),
+        (Violation::WrongWait, vec![at_second(0, AttemptEvent::Unavailable)]),
         (Violation::WrongWait, vec![event(HistoryEvent::Latch { requested_at: Duration::ZERO, open: true })]),
         (
             Violation::NeedlessFailure,
-            vec![event(HistoryEvent::FinalCheck), step(0, AttemptEvent::Failed(String::new()))],
+            vec![event(HistoryEvent::FinalCheck), at_second(0, AttemptEvent::Failed(String::new()))],
         ),
-        (Violation::LeftBehind, vec![event(HistoryEvent::FinalCheck), step(1, AttemptEvent::Busy)]),
+        (Violation::LeftBehind, vec![event(HistoryEvent::FinalCheck), at_second(1, AttemptEvent::Busy)]),
         (Violation::LeftBehind, vec![event(HistoryEvent::Leftover("a".into()))]),
     ];
     for (violation, mut history) in cases {

@@ -16,6 +16,7 @@ use crate::{Client, Error, Guard, Lease, Lock, Redlock, Wait};
 const ROUNDS: usize = 5;
 /// How many permits each semaphore has.
 pub const PERMITS: u32 = 3;
+/// The count at which the latch starts.
 pub const LATCH_COUNT: usize = 6;
 /// The checker treats the read-write lock as having this many units, of which a writer takes all.
 const READ_WRITE_CAPACITY: u32 = 1000;
@@ -196,26 +197,26 @@ impl Worker {
     async fn use_lock(&self, members: &[(LockType, Share)], settings: AttemptSettings, random: &mut Rng) {
         let lock =
             Lock::all(members.iter().map(|&(kind, share)| self.lock(kind, share))).lease(settings.lease());
-        let number = self.begin(members.iter().map(|member| member.1).collect(), settings);
+        let attempt = self.begin(members.iter().map(|member| member.1).collect(), settings);
         let wait = Wait::up_to(settings.wait);
         match *members {
             [(LockType::ReadWrite, share)] if share.units == READ_WRITE_CAPACITY && random.bool() => {
-                self.write_then_read(number, share, settings, random).await;
+                self.write_then_read(attempt, share, settings, random).await;
             }
             [(kind, Share { capacity: 1, .. })] if kind != LockType::Redlock && !one_in(random, 4) => {
-                let Some(guard) = self.await_grant(number, settings, lock.fenced().acquire(wait)).await
+                let Some(guard) = self.await_grant(attempt, settings, lock.fenced().acquire(wait)).await
                 else {
                     return;
                 };
-                self.hold(number, &guard, Some(guard.token()), settings, random).await;
-                self.release_or_drop(number, guard, Guard::release, random).await;
+                self.hold(attempt, &guard, Some(guard.token()), settings, random).await;
+                self.release_or_drop(attempt, guard, Guard::release, random).await;
             }
             _ => {
-                let Some(guard) = self.await_grant(number, settings, lock.acquire(wait)).await else {
+                let Some(guard) = self.await_grant(attempt, settings, lock.acquire(wait)).await else {
                     return;
                 };
-                self.hold(number, &guard, None, settings, random).await;
-                self.release_or_drop(number, guard, Guard::release, random).await;
+                self.hold(attempt, &guard, None, settings, random).await;
+                self.release_or_drop(attempt, guard, Guard::release, random).await;
             }
         }
     }
@@ -247,24 +248,24 @@ impl Worker {
     }
 
     async fn use_semaphore(&self, share: Share, settings: AttemptSettings, random: &mut Rng) {
-        let (semaphore, number) = (self.client.semaphore(share.lock), self.begin(vec![share], settings));
+        let (semaphore, attempt) = (self.client.semaphore(share.lock), self.begin(vec![share], settings));
         let acquiring = semaphore.acquire(share.units, Wait::up_to(settings.wait));
-        let Some(permits) = self.await_grant(number, settings, acquiring).await else { return };
-        self.record_step(number, AttemptEvent::Granted { until: Duration::MAX, token: None });
+        let Some(permits) = self.await_grant(attempt, settings, acquiring).await else { return };
+        self.record_step(attempt, AttemptEvent::Granted { until: Duration::MAX, token: None });
         self.sleep(random_duration(random, MILLISECOND, 2 * SECOND)).await;
-        self.record_step(number, AttemptEvent::Done { valid: true });
-        self.release_or_drop(number, permits, crate::Permits::release, random).await;
+        self.record_step(attempt, AttemptEvent::Done { valid: true });
+        self.release_or_drop(attempt, permits, crate::Permits::release, random).await;
     }
 
     async fn use_latch(&self, settings: AttemptSettings, random: &mut Rng) {
         let (latch, requested_at) = (self.client.latch(LockType::Latch.name()), self.now());
         if one_in(random, 3) {
             self.history.record(requested_at, HistoryEvent::CountingDown);
-            if let Some(Ok(_)) = self.within(settings.cancel_after, latch.count_down()).await {
+            if let Some(Ok(_)) = self.with_timeout(settings.cancel_after, latch.count_down()).await {
                 self.history.record(self.now(), HistoryEvent::CountedDown);
             }
         } else if let Some(outcome @ (Ok(()) | Err(Error::Busy { .. }))) =
-            self.within(settings.cancel_after, latch.wait(Wait::up_to(settings.wait))).await
+            self.with_timeout(settings.cancel_after, latch.wait(Wait::up_to(settings.wait))).await
         {
             self.history.record(self.now(), HistoryEvent::Latch { requested_at, open: outcome.is_ok() });
         }
@@ -286,18 +287,18 @@ impl Worker {
     /// Awaits an acquire unless it is time to cancel it. Returns the guard, or records why there is none.
     async fn await_grant<T>(
         &self,
-        number: usize,
+        attempt: usize,
         settings: AttemptSettings,
         acquiring: impl Future<Output = Result<T, Error>>,
     ) -> Option<T> {
-        let step = match self.within(settings.cancel_after, acquiring).await {
+        let step = match self.with_timeout(settings.cancel_after, acquiring).await {
             Some(Ok(guard)) => return Some(guard),
             Some(Err(Error::Busy { .. })) => AttemptEvent::Busy,
             Some(Err(Error::Unavailable { .. })) => AttemptEvent::Unavailable,
             Some(Err(error)) => failure(error),
             None => AttemptEvent::Cancelled,
         };
-        self.record_step(number, step);
+        self.record_step(attempt, step);
         None
     }
 
@@ -305,22 +306,22 @@ impl Worker {
     /// reports.
     async fn hold<K>(
         &self,
-        number: usize,
+        attempt: usize,
         guard: &Guard<K>,
         token: Option<u64>,
         settings: AttemptSettings,
         random: &mut Rng,
     ) {
-        self.record_step(number, AttemptEvent::Granted { until: self.now() + guard.time_left(), token });
+        self.record_step(attempt, AttemptEvent::Granted { until: self.now() + guard.time_left(), token });
         let watching = async {
             while let Ok(left) = guard.renewed().await {
                 if left.is_zero() {
                     break;
                 }
-                self.record_step(number, AttemptEvent::Renewed { until: self.now() + left });
+                self.record_step(attempt, AttemptEvent::Renewed { until: self.now() + left });
             }
             guard.lost().await;
-            self.record_step(number, AttemptEvent::Lost);
+            self.record_step(attempt, AttemptEvent::Lost);
         };
         let working = async {
             let longest = (3 * settings.lease).min(12 * SECOND);
@@ -337,13 +338,13 @@ impl Worker {
             () = watching => {}
             () = working => {}
         }
-        self.record_step(number, AttemptEvent::Done { valid: guard.check().is_ok() });
+        self.record_step(attempt, AttemptEvent::Done { valid: guard.check().is_ok() });
     }
 
     /// Chooses at random whether to drop the guard, to cancel its release part way, or to release it in full.
     async fn release_or_drop<T>(
         &self,
-        number: usize,
+        attempt: usize,
         held: T,
         release: impl AsyncFnOnce(T) -> Result<(), Error>,
         random: &mut Rng,
@@ -353,17 +354,17 @@ impl Worker {
             1 => random_duration(random, MILLISECOND / 20, 4 * MILLISECOND),
             _ => Duration::MAX,
         };
-        let step = match self.within(cancel_after, release(held)).await {
+        let step = match self.with_timeout(cancel_after, release(held)).await {
             Some(Ok(())) => AttemptEvent::Released { held: true },
             Some(Err(Error::Lost { .. })) => AttemptEvent::Released { held: false },
             Some(Err(error)) => failure(error),
             None => AttemptEvent::Cancelled,
         };
-        self.record_step(number, step);
+        self.record_step(attempt, step);
     }
 
-    fn record_step(&self, number: usize, step: AttemptEvent) {
-        self.history.record(self.now(), HistoryEvent::Attempt(number, step));
+    fn record_step(&self, attempt: usize, step: AttemptEvent) {
+        self.history.record(self.now(), HistoryEvent::Attempt(attempt, step));
     }
 
     fn now(&self) -> Duration {
@@ -374,7 +375,7 @@ impl Worker {
         self.clock.sleep_until(self.clock.now() + span).await;
     }
 
-    async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+    async fn with_timeout<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
             () = self.sleep(limit) => None,

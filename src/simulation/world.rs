@@ -33,8 +33,8 @@ struct World {
 
 pub fn run(mut plan: Plan) -> Vec<(Duration, HistoryEvent)> {
     let (history, network) = (History::default(), Network::new(&mut plan));
-    let in_use = if plan.kinds.contains(&LockType::Redlock) { NODES } else { 1 };
-    let nodes = (0..in_use).map(|number| Node::new(number, &plan, &history)).collect();
+    let node_count = if plan.kinds.contains(&LockType::Redlock) { NODES } else { 1 };
+    let nodes = (0..node_count).map(|number| Node::new(number, &plan, &history)).collect();
     let processes = BTreeMap::new();
     let mut world = World { plan, now: Duration::ZERO, network, nodes, processes, started: 0, history };
     let (leased, plain, latch) =
@@ -83,7 +83,7 @@ impl World {
     /// leases to expire.
     fn final_check(&mut self) {
         if self.plan.fault_level != FaultLevel::None {
-            self.run_until(self.now + MAX_ABANDONED_LEASE, |_| false);
+            self.run_for(MAX_ABANDONED_LEASE);
         }
         if self.plan.fault_level == FaultLevel::All {
             // A plain semaphore's permits have no lease, so those of a killed process never come back.
@@ -94,7 +94,7 @@ impl World {
         self.start_process(|process, worker, plan| {
             process.spawn(worker.final_check(plan.kinds.clone(), plan.random.fork()));
         });
-        self.run_until(self.now + TIME_LIMIT, |_| false);
+        self.run_for(TIME_LIMIT);
     }
 
     fn record_leftovers(&mut self) {
@@ -109,6 +109,11 @@ impl World {
         }
         left.sort();
         left.into_iter().for_each(|name| self.history.record(self.now, HistoryEvent::Leftover(name)));
+    }
+
+    fn run_for(&mut self, span: Duration) {
+        let never_done_early = |_: &World| false;
+        self.run_until(self.now + span, never_done_early);
     }
 
     fn run_until(&mut self, end: Duration, is_done: fn(&World) -> bool) {
@@ -152,24 +157,24 @@ impl World {
 
     fn apply(&mut self, planned: PlannedEvent) {
         let now = self.now;
-        let pick = |any: usize| *self.processes.keys().nth(any % self.processes.len()).unwrap();
+        let pick = |selector: usize| *self.processes.keys().nth(selector % self.processes.len()).unwrap();
         let event = match planned {
-            PlannedEvent::Force => {
+            PlannedEvent::ForceRelease => {
                 self.call(0, &format!("DEL {}", LockType::Exclusive.name()));
                 HistoryEvent::Forced(LockType::Exclusive.name())
             }
-            PlannedEvent::Pause(any, length) => {
-                let process = pick(any);
+            PlannedEvent::Pause(selector, length) => {
+                let process = pick(selector);
                 let until = &mut self.processes.get_mut(&process).unwrap().paused_until;
                 *until = (now + length).max(*until);
                 HistoryEvent::Paused { process, until: *until }
             }
-            PlannedEvent::Partition(any, length) => {
-                self.network.lock().partitions.insert(pick(any), now + length);
-                HistoryEvent::Note("partition", pick(any))
+            PlannedEvent::Partition(selector, length) => {
+                self.network.lock().partitions.insert(pick(selector), now + length);
+                HistoryEvent::Note("partition", pick(selector))
             }
-            PlannedEvent::Kill(any) => {
-                let process = pick(any);
+            PlannedEvent::Kill(selector) => {
+                let process = pick(selector);
                 // The process's destructors do run, but the partition keeps their releases from reaching a
                 // server.
                 self.network.lock().partitions.insert(process, Duration::MAX);

@@ -198,9 +198,10 @@ impl ActivityByKey {
     pub fn note_call(&mut self, db: usize, command: &Command, args: Args, in_script: bool) {
         // A command with several owners lists `key owner key owner ...`. The list starts at index 1, or at
         // index 2 in `LOCK.RENEW`, which has its lease first.
-        let first_owner = if command.role == Role::Renew { 3 } else { 2 };
-        for (key, owner_index) in command.keys(args).zip((first_owner..).step_by(2)) {
-            if let Some(activity) = self.get_or_insert(db, key, || command.role == Role::Acquire) {
+        let first_owner_index = if command.role == Role::Renew { 3 } else { 2 };
+        for (key, owner_index) in command.keys(args).zip((first_owner_index..).step_by(2)) {
+            let is_needed = || command.role == Role::Acquire;
+            if let Some(activity) = self.get_or_insert(db, key, is_needed) {
                 activity.note_call(
                     command,
                     args,
@@ -232,7 +233,8 @@ impl ActivityByKey {
     }
 
     pub fn note_dequeued(&mut self, lock: &DbKey, owner: &[u8]) {
-        if let Some(activity) = self.get_or_insert(lock.db, &lock.key, || true) {
+        let is_needed = || true;
+        if let Some(activity) = self.get_or_insert(lock.db, &lock.key, is_needed) {
             activity.dequeued.push((*abridged(owner)).into());
         }
     }
@@ -240,7 +242,8 @@ impl ActivityByKey {
     pub fn note_flush<'a>(&mut self, locks: impl Iterator<Item = &'a DbKey>) {
         self.has_flushed = true;
         for lock in locks {
-            if let Some(KeyActivity { changes, .. }) = self.get_or_insert(lock.db, &lock.key, || true) {
+            let is_needed = || true;
+            if let Some(KeyActivity { changes, .. }) = self.get_or_insert(lock.db, &lock.key, is_needed) {
                 (changes.flushed, changes.written) = (true, true);
             }
         }

@@ -56,8 +56,8 @@ pub(super) fn may_be_failed_attempt(request: Option<&Request>, activity: &KeyAct
 /// Returns what a script is for, if its arguments or its earlier calls show that.
 pub(super) fn known_intent(request: &Request, key: &[u8], scripts: &Scripts) -> Option<Intent> {
     // Redisson passes a lock's channel, and the key that records an unlock's result, only to release scripts.
-    let is_release =
-        request.has_argument(HelperKind::LockChannel) || request.has_argument(HelperKind::UnlockLatch);
+    let is_release = request.has_helper_argument(HelperKind::LockChannel)
+        || request.has_helper_argument(HelperKind::UnlockLatch);
     let from_earlier_calls = || scripts.purpose(request).map(|purpose| purpose.intent);
     request
         .operations_on(key)
@@ -70,8 +70,8 @@ pub(super) fn known_intent(request: &Request, key: &[u8], scripts: &Scripts) -> 
 /// Guesses that a script is a renewal if an argument equals the holder's lease in milliseconds or seconds,
 /// and otherwise a release.
 pub(super) fn guessed_intent(request: &Request, lease_ms: Option<u64>) -> Intent {
-    let is_given = |lease: u64| request.names(itoa::Buffer::new().format(lease).as_bytes());
-    if lease_ms.is_some_and(|ms| is_given(ms) || is_given(ms / 1000)) {
+    let is_among_arguments = |lease: u64| request.names(itoa::Buffer::new().format(lease).as_bytes());
+    if lease_ms.is_some_and(|ms| is_among_arguments(ms) || is_among_arguments(ms / 1000)) {
         Intent::Renew
     } else {
         Intent::Release
@@ -182,7 +182,7 @@ impl Lock {
     /// Records that `owner` asked for the lock and did not get it.
     fn note_refusal(&mut self, ctx: &mut KeyContext, request: &Request, owner: &[u8]) {
         let is_queued = ctx.engine.is_queued(&ctx.activity.key, owner);
-        let is_fair = request.has_argument(HelperKind::FairQueue);
+        let is_fair = request.has_helper_argument(HelperKind::FairQueue);
         if !is_queued && !is_fair && self.holds.is_empty() {
             return;
         } else if self.kind != LockKind::String {
@@ -190,7 +190,8 @@ impl Lock {
             self.former_holders.forget(owner);
         }
         let actor = self.actor(ctx, owner, request);
-        ctx.shared.quorum.iter().for_each(|quorum| quorum.note_answer(&self.name, owner, false));
+        let is_granted = false;
+        ctx.shared.quorum.iter().for_each(|quorum| quorum.note_answer(&self.name, owner, is_granted));
         let log = &mut ctx.shared.log;
         let event = match () {
             () if is_queued => self.waiters.enqueue(log, actor.clone()),
@@ -204,7 +205,7 @@ impl Lock {
         };
         if let Some(event) = event {
             if is_fair && self.holds.is_empty() {
-                self.look_for_jam(ctx, &event);
+                self.look_for_stuck_queue(ctx, &event);
             }
             ctx.shared.waits.note_try(actor.thread(self.kind), &ctx.activity.key, event, is_queued);
         }

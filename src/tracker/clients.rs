@@ -45,10 +45,10 @@ impl Client {
     /// [`is_same_process`](Self::is_same_process): both are false when there is no evidence.
     pub fn is_other_process(&self, other: &Client) -> bool {
         let differ = self.name != other.name || (self.instance.is_some() && other.instance.is_some());
-        differ && self.is_identified() && other.is_identified() && !self.is_same_process(other)
+        differ && self.is_known_connection() && other.is_known_connection() && !self.is_same_process(other)
     }
 
-    fn is_identified(&self) -> bool {
+    fn is_known_connection(&self) -> bool {
         self.session != SessionId::default()
     }
 }
@@ -56,7 +56,7 @@ impl Client {
 impl fmt::Display for Client {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.name.is_empty() {
-            _ if !self.is_identified() => Ok(()),
+            _ if !self.is_known_connection() => Ok(()),
             true => write!(f, "connection {}", self.session.serial),
             false => f.write_str(&to_text(&self.name)),
         }
@@ -78,7 +78,10 @@ impl Clients {
     pub fn identify(&mut self, session: &Session, args: Args) -> Arc<Client> {
         let client = self.by_session.entry(session.id).or_default();
         let instance = args.rest(1).find_map(layout::client_of_owner).or(client.instance.as_deref());
-        if !client.is_identified() || client.name != session.name || client.instance.as_deref() != instance {
+        if !client.is_known_connection()
+            || client.name != session.name
+            || client.instance.as_deref() != instance
+        {
             let (name, instance) = (session.name.clone(), instance.map(Blob::from));
             *client = Arc::new(Client { session: session.id, name, instance });
         }
@@ -91,20 +94,20 @@ impl Clients {
 
     /// Whether this connection, or another of the same process, is open.
     pub fn is_connected(&self, engine: &Engine, client: &Client) -> bool {
-        engine.open_session(client.session).is_some()
+        engine.live_session(client.session).is_some()
             || self.by_session.values().any(|open| open.is_same_process(client))
     }
 
     /// Whether the Redisson instance named in `owner` has an open connection. An owner that names no instance
     /// is assumed to be connected.
-    pub fn is_instance_connected(&self, owner: &[u8]) -> bool {
+    pub fn is_redisson_instance_connected(&self, owner: &[u8]) -> bool {
         let instance = layout::client_of_owner(owner);
         instance.is_none() || self.by_session.values().any(|open| open.instance.as_deref() == instance)
     }
 
     /// Builds the actor for an owner of the lock `key`, with the owner's annotation if there is one.
     pub fn actor(&self, key: &[u8], owner: &[u8], client: Arc<Client>) -> Actor {
-        let locate = self.locate.as_ref().filter(|_| !owner.is_empty() && client.is_identified());
+        let locate = self.locate.as_ref().filter(|_| !owner.is_empty() && client.is_known_connection());
         let annotation = self.annotation(key, owner).or_else(|| locate?(owner).map(Arc::new));
         let annotation = annotation.map_or_else(OnceLock::new, OnceLock::from);
         Actor { owner: Arc::new(Owner { name: owner.into(), annotation }), client }

@@ -41,9 +41,10 @@ impl Counters {
         activity: &KeyActivity,
         entry: Option<&Entry>,
     ) {
-        let has_argument = |channel| request.is_some_and(|request| request.has_argument(channel));
-        let is_latch = has_argument(HelperKind::LatchChannel);
-        let has_channel = is_latch || has_argument(HelperKind::SemaphoreChannel);
+        let has_helper_argument =
+            |channel| request.is_some_and(|request| request.has_helper_argument(channel));
+        let is_latch = has_helper_argument(HelperKind::LatchChannel);
+        let has_channel = is_latch || has_helper_argument(HelperKind::SemaphoreChannel);
         if (self.0.is_empty() && !has_channel) || !(activity.changes.written || activity.changes.expired) {
             return;
         }

@@ -1,8 +1,8 @@
 //! Reports a deadlock: threads that wait for each other in a cycle.
 //!
-//! A thread waits for a lock once `LOCK.ACQUIRE` has queued it, or has been refused twice with no acquisition
-//! or release in between. One refusal is not enough, since the thread may then give up, which breaks the
-//! cycle. Only a new wait can close a cycle, so the search runs after each new wait.
+//! A thread waits for a lock once `LOCK.ACQUIRE` has queued it, or once it has been refused twice with no
+//! acquisition or release in between. One refusal is not enough, since the thread may then give up, which
+//! breaks the cycle. Only a new wait can close a cycle, so the search runs after each new wait.
 
 use std::cell::Cell;
 
@@ -38,7 +38,7 @@ struct Wait {
     is_reported: bool,
 }
 
-/// The lock that each thread was last refused.
+/// Each thread's latest wait, which is for a lock that it was refused or is queued for.
 #[derive(Default)]
 pub(super) struct Waits {
     by_thread: HashMap<Thread, Wait>,
@@ -138,6 +138,7 @@ pub(super) fn report_cycle(shared: &mut SharedState, locks: &HashMap<DbKey, Box<
     if !are_all_waiting || (cycle.len() == 1 && !is_proven) {
         return;
     }
+    // A thread's side of the deadlock is two events: taking the lock that it holds, and asking for the next.
     let sides = cycle.iter().map(|(hold, wait)| [hold.acquired.clone(), wait.event.clone()]).collect();
     let threads: Vec<_> = cycle.iter().map(|(hold, _)| hold.thread.clone()).collect();
     shared

@@ -31,7 +31,8 @@ impl Lock {
         let Some(request) = ctx.request.filter(|_| !changes.flushed) else {
             let lost = self.log_end(ctx, &hold, EventKind::Lost, None);
             let flush = ctx.request.map(|request| EndDetail::Flush(request.sender().clone()));
-            return self.former_holders.remember(hold, lost, flush, ctx.request.is_none());
+            let may_be_unaware = ctx.request.is_none();
+            return self.former_holders.remember(hold, lost, flush, may_be_unaware);
         };
         let owner = &hold.actor.owner.name;
         let passed_deadline_ms =
@@ -41,7 +42,8 @@ impl Lock {
         let is_real_deadline = |&deadline_ms: &u64| deadline_ms > hold.acquired.at_ms || ctx.key_exists();
         let passed_deadline_ms = passed_deadline_ms.filter(is_real_deadline);
         if ctx.entry.is_none() && ctx.key_exists() && !changes.set && !changes.deleted {
-            // The string was changed in place, so it is a counter and not a lock.
+            // The string was changed in place and is now classified as data, so it is a counter and not a
+            // lock. Its acquisition is erased from the log.
             ctx.shared.log.amend(hold.acquired.serial, None);
             ctx.shared.order.forget(&hold);
         } else if ctx.request_naming(owner).is_some() {
@@ -128,18 +130,19 @@ impl Lock {
         let calls = &ctx.activity.calls;
         let is_bulk_delete = !is_replaced && (calls.delete_among_others || request.is_keyless_script);
         let is_zero_lease = !is_replaced && calls.set_ttl && !calls.delete && !calls.delete_among_others;
-        let sender = match attribution {
+        // This is `None` if the holder itself sent the request.
+        let other_sender = match attribution {
             Attribution::Holder if is_zero_lease => return self.end_by_zero_lease(ctx, hold),
             Attribution::Holder => None,
             Attribution::Other(actor) => Some(Sender::Known(actor)),
             Attribution::Ambiguous => Some(Sender::Unknown(sender.clone())),
         };
-        let is_by_non_holder = matches!(sender, Some(Sender::Known(_)));
-        let ended = if sender.is_none() {
+        let is_by_non_holder = matches!(other_sender, Some(Sender::Known(_)));
+        let ended = if other_sender.is_none() {
             self.release(ctx, request, &hold)
         } else {
             let kind = if is_replaced { EventKind::Overwritten } else { EventKind::Removed };
-            let ended = LoggedEvent { sender, ..self.log_end(ctx, &hold, kind, None) };
+            let ended = LoggedEvent { sender: other_sender, ..self.log_end(ctx, &hold, kind, None) };
             ctx.shared.log.amend(ended.serial, Some(ended.clone()));
             ended
         };
@@ -172,7 +175,8 @@ impl Lock {
             Some(_) => Some(EndDetail::AfterRefusal),
             None => is_bulk_delete.then_some(EndDetail::BulkDelete),
         };
-        self.former_holders.remember(hold, ended, end_detail, false);
+        let may_be_unaware = false;
+        self.former_holders.remember(hold, ended, end_detail, may_be_unaware);
     }
 
     /// Ends a hold whose holder set a TTL that expired at once. That may be a release, or a faulty renewal.

@@ -78,7 +78,7 @@ impl EventLog {
     }
 
     /// Returns how long the log has been running, and the real time at which it began.
-    pub fn span(&self) -> (Duration, Moment) {
+    pub fn length_and_origin(&self) -> (Duration, Moment) {
         (self.since_origin(self.now.ms()), self.origin.real)
     }
 

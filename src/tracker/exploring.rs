@@ -26,7 +26,7 @@ impl Tracker {
     /// Returns a `still-held` finding for every current hold, even one whose fixed lease will run out. The
     /// caller knows from another run which holds should have ended. A hold is left out if its holder
     /// shortened the lease, which is how some libraries release.
-    pub fn held_locks(&mut self, engine: &Engine) -> Vec<Finding> {
+    pub fn still_held_findings(&mut self, engine: &Engine) -> Vec<Finding> {
         self.shared.log.now = engine.now();
         let mut holds: Vec<_> = self.locks.values().flat_map(|lock| lock.holds.values()).collect();
         holds.retain(|hold| hold.lease_mode != LeaseMode::Shortened);

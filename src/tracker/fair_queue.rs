@@ -26,7 +26,7 @@ impl Jams {
     /// Withdraws the report about a waiter if this request comes from that waiter and uses the queue. The
     /// waiter had then not gone for good: it was reconnecting, or about to leave the queue properly.
     pub fn note_request(&mut self, findings: &mut Findings, request: &Request) {
-        if !self.0.is_empty() && request.has_argument(HelperKind::FairQueue) {
+        if !self.0.is_empty() && request.has_helper_argument(HelperKind::FairQueue) {
             request
                 .values()
                 .filter_map(|owner| self.0.remove(owner))
@@ -37,12 +37,13 @@ impl Jams {
 
 impl Lock {
     /// Reports a jam if a free lock was refused because the first waiter in its queue has gone.
-    pub(super) fn look_for_jam(&mut self, ctx: &mut KeyContext, refused: &LoggedEvent) {
+    pub(super) fn look_for_stuck_queue(&mut self, ctx: &mut KeyContext, refused: &LoggedEvent) {
         let key = &ctx.activity.key;
         let queue = find_entry(ctx.engine, key.db, &layout::fair_queue(&key.key)).map(|entry| &entry.value);
         let Some(Value::List(queue)) = queue else { return };
         let Some(head) = queue.iter().next().map(|head| Blob::from(&*abridged(head))) else { return };
-        let has_gone = self.waiters.has_given_up(&head) || !ctx.shared.clients.is_instance_connected(&head);
+        let has_gone =
+            self.waiters.has_given_up(&head) || !ctx.shared.clients.is_redisson_instance_connected(&head);
         if !has_gone || self.waiters.is_queued_or_subscribed(&head) || ctx.shared.jams.0.contains_key(&head) {
             return;
         }

@@ -166,7 +166,8 @@ impl Lock {
         };
         if kind == EventKind::Acquired {
             request.into_iter().for_each(|request| ctx.shared.scripts.learn(request, Intent::Acquire, owner));
-            ctx.shared.quorum.iter().for_each(|quorum| quorum.note_answer(&self.name, owner, true));
+            let is_granted = true;
+            ctx.shared.quorum.iter().for_each(|quorum| quorum.note_answer(&self.name, owner, is_granted));
             ctx.shared.waits.end(&hold.thread);
             self.note_lock_order(ctx, &hold);
         }
@@ -200,7 +201,7 @@ impl Lock {
         let (engine, key, now) = (ctx.engine, &ctx.activity.key, ctx.engine.now());
         let is_reader = matches!(self.kind, LockKind::Read | LockKind::Write) && self.is_shared_by(owner);
         let reader_entry = is_reader
-            .then(|| find_entry(engine, key.db, &layout::read_hold(&key.key, owner, count)))
+            .then(|| find_entry(engine, key.db, &layout::reader_lease_key(&key.key, owner, count)))
             .flatten();
         let deadline_ms = engine.store().deadline_ms(reader_entry.or(ctx.entry)?)?;
         Some(Lease::starting(now, deadline_ms.saturating_sub(now.ms())))

@@ -106,13 +106,13 @@ impl Lock {
         intent: Intent,
     ) {
         let named = request.values().find(|value| self.former_holders.get(value).is_some());
-        let by_connection = self
+        let from_same_process = self
             .former_holders
             .unaware_holder()
             .filter(|former| former.ended.actor.client.is_same_process(request.sender()));
         if let Some(owner) = named {
             self.judge_late_request(ctx, request, owner, intent);
-        } else if let Some(former) = by_connection.cloned() {
+        } else if let Some(former) = from_same_process.cloned() {
             self.report_anonymous_late_request(ctx, request, former, intent);
         }
     }
@@ -165,9 +165,9 @@ impl Lock {
             unaware_holder.filter(|former| !matches!(former.end_detail, Some(EndDetail::StaleDelete)));
         let AmbiguousDelete { acquired, deleted, refused } = first;
         let other = refused.or_else(|| Some(unaware_holder.as_ref()?.ended.actor.clone()));
-        let unknown = self.actor(ctx, UNKNOWN_OWNER, request);
+        let unknown_actor = self.actor(ctx, UNKNOWN_OWNER, request);
         let deleted = attribute_to_unknown_sender(ctx, deleted);
-        let second = self.record_failure(ctx, unknown, Intent::Release);
+        let second = self.record_failure(ctx, unknown_actor, Intent::Release);
         let cause = Cause::DeletedTwice { acquired, deleted, second: second.clone(), other };
         self.report(ctx, cause, Severity::Finding);
         if let Some(former) = unaware_holder {

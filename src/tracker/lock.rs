@@ -120,7 +120,8 @@ impl Lock {
         if activity.changes.expired {
             self.was_just_read = false;
             while let Some((_, hold)) = self.holds.pop_front() {
-                self.expire(ctx, hold, ctx.shared.log.now.ms(), None);
+                let (at_ms, end_detail) = (ctx.shared.log.now.ms(), None);
+                self.expire(ctx, hold, at_ms, end_detail);
             }
         }
         // The second condition picks up a lock that was taken before the tracker started, such as one
@@ -161,9 +162,10 @@ impl Lock {
             |(owner, count): &(Blob, i64)| self.holds.get(owner).map_or(0, |it| it.count) == *count;
         // When one reader comes or goes, the hash's TTL changes although no other reader has renewed.
         let only_lease_changed = ended.is_empty() && counts.iter().all(is_unchanged);
+        let replaces_hold = !ended.is_empty();
         for (owner, count) in counts.iter().filter(|(_, count)| *count > 0) {
             match self.holds.get(owner).map(|hold| hold.count) {
-                None => self.begin_hold(ctx, owner, *count, !ended.is_empty()),
+                None => self.begin_hold(ctx, owner, *count, replaces_hold),
                 Some(_) if ctx.activity.changes.restored => {}
                 Some(old) if old != *count => self.update_count(ctx, owner, *count),
                 Some(_) if only_lease_changed => self.renew(ctx, owner),
@@ -221,7 +223,7 @@ impl Lock {
 }
 
 /// Returns the owner of a string lock, which is normally its value. When the value is a deadline, leasehold's
-/// own client stores the real owner in a helper key, as `deadline owner`.
+/// own client stores the real owner in a helper key, whose value is the deadline, a space and the owner.
 fn string_owner(ctx: &KeyContext, value: &[u8]) -> Blob {
     let DbKey { db, key } = &ctx.activity.key;
     let is_deadline = value.iter().all(u8::is_ascii_digit);

@@ -141,11 +141,12 @@ impl Graph {
         if parallel.len() == MAX_PARALLEL_EDGES || parallel.iter().any(|other| other.is_equivalent(&edge)) {
             return None;
         }
-        let mut visits = 0;
-        let cycle =
-            (2..=MAX_CYCLE_LENGTH).find_map(|length| self.complete_cycle(vec![&edge], length, &mut visits));
-        let side = |edge: &Edge| [edge.outer.event.clone(), edge.inner.event.clone()];
-        let cause = cycle.map(|cycle| Cause::LockOrder { sides: cycle.into_iter().map(side).collect() });
+        let mut edges_examined = 0;
+        let cycle = (2..=MAX_CYCLE_LENGTH)
+            .find_map(|length| self.complete_cycle(vec![&edge], length, &mut edges_examined));
+        let event_pair = |edge: &Edge| [edge.outer.event.clone(), edge.inner.event.clone()];
+        let cause =
+            cycle.map(|cycle| Cause::LockOrder { sides: cycle.into_iter().map(event_pair).collect() });
         if self.edge_count < MAX_EDGES {
             self.edge_count += 1;
             self.edges.entry(outer).or_default().entry(inner).or_default().push(edge);
@@ -158,7 +159,7 @@ impl Graph {
         &'a self,
         path: Vec<&'a Edge>,
         length: usize,
-        visits: &mut usize,
+        edges_examined: &mut usize,
     ) -> Option<Vec<&'a Edge>> {
         let (first, last) = (path[0], path[path.len() - 1]);
         let outgoing = self.edges.get(&last.inner.event.lock)?;
@@ -174,15 +175,15 @@ impl Graph {
                 .map(extended);
         }
         for edge in outgoing.values().flatten() {
-            *visits += 1;
-            if *visits > MAX_EDGES_PER_SEARCH {
+            *edges_examined += 1;
+            if *edges_examined > MAX_EDGES_PER_SEARCH {
                 break;
             }
             let reaches_new_lock =
                 path.iter().all(|earlier| earlier.outer.event.lock != edge.inner.event.lock);
             if reaches_new_lock
                 && can_follow(&edge)
-                && let Some(cycle) = self.complete_cycle(extended(edge), length, visits)
+                && let Some(cycle) = self.complete_cycle(extended(edge), length, edges_examined)
             {
                 return Some(cycle);
             }

@@ -75,7 +75,8 @@ use crate::layout;
 use crate::model::Class;
 use crate::resp::Args;
 
-/// When this many locks are tracked, the state of the locks that nobody holds or waits for is dropped.
+/// The state of the locks that nobody holds or waits for is dropped once the number of tracked locks has
+/// grown by at least this much.
 const MAX_FREE_LOCKS: usize = 10_000;
 
 /// Commands that clients send only to learn whether the server supports them. The senders tolerate an error,
@@ -241,7 +242,7 @@ impl Observer for Tracker {
         self.shared.log.now = engine.now();
         match signal {
             Signal::Received(request) => self.begin_request(engine, request),
-            Signal::Interfered { request, is_run } => self.note_faulted(request, is_run),
+            Signal::Interfered { request, still_runs } => self.note_faulted(request, still_runs),
             Signal::Calling(command, args) => self.note_call(engine, command, args),
             Signal::UnknownCommand(args) => self.note_unsupported(engine, args),
             Signal::Changed(change) => {

@@ -44,8 +44,8 @@ impl Tracker {
     }
 
     /// Returns how long the history is, and the real time at which it began.
-    pub fn span(&self) -> (Duration, Moment) {
-        self.shared.log.span()
+    pub fn length_and_origin(&self) -> (Duration, Moment) {
+        self.shared.log.length_and_origin()
     }
 
     /// Returns how many clients wait for a lock.
@@ -72,10 +72,12 @@ impl Tracker {
     fn open_problems(&self, engine: &Engine) -> Vec<OpenProblem> {
         let mut open = Vec::new();
         let mut add = |cause, severity, is_lock| open.push(OpenProblem { cause, severity, is_lock });
-        self.counters.leaks().for_each(|cause| add(cause, Severity::Hint, true));
+        // Leaked permits and missed wake-ups are reported whether or not the key is a confirmed lock.
+        let is_lock = true;
+        self.counters.leaks().for_each(|cause| add(cause, Severity::Hint, is_lock));
         for lock in self.locks.values() {
             if let Some(cause) = lock.waiters.missed_wakeup(engine.now()) {
-                add(cause, Severity::Finding, true);
+                add(cause, Severity::Finding, is_lock);
             }
             for hold in lock.holds.values() {
                 let (acquired, at_ms) = (hold.acquired.clone(), engine.now().ms());
@@ -94,8 +96,8 @@ impl Tracker {
         open
     }
 
-    pub fn ignore(&mut self, ignore: IgnoreRule) {
-        self.shared.findings.ignore(ignore);
+    pub fn ignore(&mut self, rule: IgnoreRule) {
+        self.shared.findings.ignore(rule);
     }
 
     /// Adds an annotation, which applies to later events and to any current hold that has no annotation yet.
@@ -135,7 +137,7 @@ impl Tracker {
                     let lease_key_count =
                         if lock.is_shared_by(owner) { hold.count.min(MAX_LEASE_KEYS_PER_READER) } else { 0 };
                     let reader_keys = (1..=lease_key_count)
-                        .map(|number| DbKey::new(key.db, &layout::read_hold(&key.key, owner, number)));
+                        .map(|number| DbKey::new(key.db, &layout::reader_lease_key(&key.key, owner, number)));
                     leases.extend(reader_keys.chain([key.clone()]).map(|key| (key, lease.length_ms)));
                 }
             }

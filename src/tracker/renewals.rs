@@ -25,12 +25,12 @@ impl Lock {
         };
         let lease = self.lease_of(ctx, owner, hold.count);
         // A script that runs `EXPIRE` after a failed `SETNX` renews the lock of the current holder.
-        let refused_acquire = activity
+        let failed_acquire_by_other = activity
             .explicit_attempts
             .iter()
             .find(|(intent, named)| *intent == Intent::Acquire && named != owner);
         let request_names_holder = ctx.request_naming(owner).is_some();
-        let attribution = match refused_acquire {
+        let attribution = match failed_acquire_by_other {
             _ if request_names_holder => Attribution::Holder,
             // The holders of a shared lock all set its TTL, so the request may be any holder's.
             _ if self.holds.len() > 1 => return,
@@ -47,7 +47,7 @@ impl Lock {
         let severity = Severity::finding_if(matches!(sender, Sender::Known(_)));
         let event = ctx.shared.log.record(&self.name, EventKind::Extended, hold.actor.clone());
         (event.sender, event.lease_ms) = (Some(sender), lease.map(|lease| lease.length_ms));
-        let was_refused = refused_acquire.is_some()
+        let was_refused = failed_acquire_by_other.is_some()
             || self.last_refusal.as_ref().is_some_and(|it| it.client.is_same_process(request.sender()));
         let cause =
             Cause::ForeignRenewal { acquired: hold.acquired.clone(), renewal: event.clone(), was_refused };

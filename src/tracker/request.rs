@@ -1,7 +1,7 @@
 //! What the tracker keeps of the running request: who sent it, which script it runs, and its arguments.
 //!
-//! The arguments matter because an owner's token among them shows on whose behalf the request was sent. The
-//! request is then said to *name* that owner.
+//! The arguments matter because an owner among them shows on whose behalf the request was sent. The request
+//! is then said to *name* that owner.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,7 +16,8 @@ use crate::engine::store::Blob;
 use crate::layout::{self, HelperKind};
 use crate::resp::{Args, number};
 
-/// The limit on arguments that are kept. No lock library sends more in one request.
+/// The limit on the *values* that are kept, which are the arguments that are not keys. No lock library sends
+/// more in one request.
 const MAX_VALUES: usize = 4096;
 /// The index of the first key in `EVAL script numkeys key... value...`.
 const FIRST_SCRIPT_KEY: usize = 3;
@@ -86,7 +87,7 @@ impl Request {
             self.script = Some(scripts.identify(args[1]));
             self.is_keyless_script = key_count == 0;
             for kind in args.rest(FIRST_SCRIPT_KEY).filter_map(layout::helper_kind) {
-                if !self.has_argument(kind) {
+                if !self.has_helper_argument(kind) {
                     self.helper_kinds.push(kind);
                 }
             }
@@ -108,7 +109,7 @@ impl Request {
     }
 
     /// Whether the script was given a key or channel of this kind.
-    pub fn has_argument(&self, kind: HelperKind) -> bool {
+    pub fn has_helper_argument(&self, kind: HelperKind) -> bool {
         self.helper_kinds.contains(&kind)
     }
 
@@ -142,14 +143,14 @@ impl Request {
     /// or `renew lease owner...`. A batch is several such calls of equal length, followed by the number of
     /// calls.
     fn note_operations(&mut self, keys: &[&[u8]], values: &[&[u8]]) {
-        let count = values.last().and_then(|last| usize::try_from(number::parse_integer(last)?).ok());
+        let last_number = values.last().and_then(|last| usize::try_from(number::parse_integer(last)?).ok());
         let is_batch_size = |&count: &usize| {
             (2..=keys.len()).contains(&count)
                 && (values.len() - 1).is_multiple_of(count)
                 && parse_operation(&values[(values.len() - 1) / count..]).is_some()
         };
-        let count = count.filter(is_batch_size).unwrap_or(1);
-        let calls = keys.chunks(keys.len() / count).zip(values.chunks(values.len() / count));
+        let call_count = last_number.filter(is_batch_size).unwrap_or(1);
+        let calls = keys.chunks(keys.len() / call_count).zip(values.chunks(values.len() / call_count));
         for (keys, values) in calls {
             let Some((intent, owners)) = parse_operation(values) else { continue };
             // Each owner has an equal share of the keys, and the first key of each share is the lock.

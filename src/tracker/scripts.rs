@@ -60,9 +60,9 @@ impl Scripts {
     pub fn learn(&mut self, request: &Request, intent: Intent, owner: &[u8]) {
         self.has_seen_release |= intent == Intent::Release;
         let Some(script) = request.script.filter(|_| !request.is_own_client_script()) else { return };
-        let is_new =
+        let should_learn =
             self.purposes.get(&script).is_none_or(|it| intent == Intent::Acquire && it.intent != intent);
-        if is_new && let Some(owner_index) = request.values().position(|value| value == owner) {
+        if should_learn && let Some(owner_index) = request.values().position(|value| value == owner) {
             self.purposes.insert(script, Purpose { intent, owner_index });
         }
     }

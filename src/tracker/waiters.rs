@@ -27,8 +27,8 @@ use crate::model::without_write_suffix;
 /// and redis-py for 100 ms.
 const POLLER_TIMEOUT_MS: u64 = 1000;
 
-/// Redisson tries the lock once more after it subscribes. If that try does not come within this real time,
-/// the subscriber counts as waiting anyway.
+/// Redisson tries the lock once more after it subscribes. If that try does not come within this much real
+/// time, the subscriber counts as waiting anyway.
 pub(crate) const RETRY_AFTER_SUBSCRIBE: Duration = Duration::from_millis(500);
 
 /// A sleeper that still waits this long after a release is reported. Leasehold's own client retries sooner
@@ -76,7 +76,7 @@ struct Contention {
     queued: HashMap<Blob, Actor>,
     /// The refused owners that have no subscription, ordered by the time of their last try.
     pollers: LinkedHashMap<Blob, Waiter>,
-    /// The groups of sleepers, by process id or, for a fair lock, by owner.
+    /// The groups of sleepers, by their process's UUID or, for a fair lock, by owner.
     groups: HashMap<Blob, SleeperGroup>,
     /// For each connection and channel, the key in `groups` that the subscription belongs to.
     subscriptions: HashMap<(SessionId, Blob), Blob>,
@@ -87,7 +87,8 @@ struct Contention {
     unannounced_release: Option<UnannouncedRelease>,
 }
 
-/// Returns the process id in an owner of the form `uuid:thread`. Any other owner counts as its own process.
+/// Returns the UUID in an owner of the form `uuid:thread`, which identifies the owner's process. Any other
+/// owner counts as its own process.
 fn process_of(owner: &[u8]) -> &[u8] {
     layout::client_of_owner(owner).unwrap_or(owner)
 }

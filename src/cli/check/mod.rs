@@ -55,7 +55,9 @@ impl Check {
         // Only the address is ever printed, since the URL may hold a password.
         let address = dialer.address();
         let opened = match dialer.commands().await {
-            Ok(first) => Endpoint::open(dialer, first, &self.key_prefix, self.connection.timeout).await,
+            Ok(first_connection) => {
+                Endpoint::open(dialer, first_connection, &self.key_prefix, self.connection.timeout).await
+            }
             Err(error @ Error::InvalidFile { .. }) => return Err(error.into()),
             Err(error) => Err(error.into()),
         };

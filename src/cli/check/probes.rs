@@ -109,7 +109,8 @@ impl Probe {
     }
 }
 
-/// Proxies route a script by its first key, so every script here has one.
+/// Builds an `EVAL` with `key` as `KEYS[1]` and [`TTL_MS`] as `ARGV[1]`. Proxies route a script by its first
+/// key, so every script here has one.
 fn eval(script: &str, key: &str) -> Cmd {
     let mut command = cmd("EVAL");
     command.arg(script).arg(1).arg(key).arg(TTL_MS);
@@ -175,8 +176,9 @@ async fn undeclared_keys(connection: &mut Connection, key: &str, derived: &str) 
     )
 }
 
-/// Redisson puts a prefix of its own before a lock's name, which an ACL for the user's prefix does not cover.
-/// Only a denial fails this probe, since the names may belong to another node of a cluster.
+/// Redisson derives key and channel names by putting its own prefix before a lock's name. An ACL that allows
+/// only the user's prefix denies those names. No other error fails this probe, since the names may belong to
+/// another node of a cluster.
 async fn derived_names(connection: &mut Connection, key_prefix: &str) -> Outcome {
     let name = format!("{key_prefix}leasehold-check");
     let tagged = if name.contains('{') { name } else { format!("{{{name}}}") };

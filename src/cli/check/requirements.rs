@@ -30,7 +30,7 @@ const WAKE_UP: (Probe, &str) = (
     PublishInScripts,
     "PUBLISH inside scripts is not delivered: Redisson waiters will sleep out the whole lease; use the spin lock",
 );
-const DERIVED: (Probe, &str) = (
+const REDISSON_NAMES: (Probe, &str) = (
     DerivedNames,
     "Redisson's own keys or channels are denied: fencing, releases or wake-ups will fail; allow ~redisson_* and &redisson_*",
 );
@@ -69,7 +69,7 @@ pub const KINDS: &[Requirements] = &[
     Requirements {
         name: "lock",
         title: "Redisson lock, fair lock, fenced lock and multi-lock",
-        needs: &[LEASE, SCRIPTS, CACHE, DERIVED, WAKE_UP],
+        needs: &[LEASE, SCRIPTS, CACHE, REDISSON_NAMES, WAKE_UP],
     },
     Requirements {
         name: "read-write",
@@ -78,7 +78,7 @@ pub const KINDS: &[Requirements] = &[
             LEASE,
             SCRIPTS,
             CACHE,
-            DERIVED,
+            REDISSON_NAMES,
             WAKE_UP,
             (
                 UndeclaredKeys,
@@ -92,7 +92,7 @@ pub const KINDS: &[Requirements] = &[
         needs: &[
             SCRIPTS,
             CACHE,
-            DERIVED,
+            REDISSON_NAMES,
             (
                 PublishInScripts,
                 "PUBLISH inside scripts is not delivered: waiters may never wake; poll without waiting",

@@ -72,14 +72,14 @@ impl Explore {
 
         tell_user("running the command as it is");
         let output = match runner.run(self.time_limit(None)).await? {
-            RunOutcome::Ended { ended, output } if ended.success() => output,
-            RunOutcome::Ended { ended, output } => {
-                print_last_lines(&output, usize::MAX, "")?;
+            RunOutcome::Ended { ended: status, output } if status.success() => output,
+            RunOutcome::Ended { ended: status, output } => {
+                print_all_lines(&output)?;
                 tell_user("the command fails with no rival and no fault, so fix that first");
-                return Ok(ended.exit());
+                return Ok(status.exit());
             }
             RunOutcome::TimedOut { output } => {
-                print_last_lines(&output, usize::MAX, "")?;
+                print_all_lines(&output)?;
                 return Err(
                     UsageError("the command outlasts --timeout with no rival and no fault".into()).into()
                 );
@@ -93,7 +93,7 @@ impl Explore {
         };
         let mut saved = SavedRuns::default();
         saved.add(&explorer, Trial::FIRST_RUN, output, has_findings);
-        if let Some(exit) = self.make_trials(&sandbox, &explorer, &mut runner, &trials, &mut saved).await? {
+        if let Some(exit) = self.run_trials(&sandbox, &explorer, &mut runner, &trials, &mut saved).await? {
             return Ok(exit);
         }
         let exploration = explorer.report();
@@ -113,10 +113,10 @@ impl Explore {
         self.replay.iter().fold(options, ExploreOptions::replay)
     }
 
-    /// Completes when a run reaches its time limit. `trial_of` is `None` for the first run, which has a limit
-    /// only under `--timeout`.
-    async fn time_limit(&self, trial_of: Option<&Explorer>) {
-        match (self.timeout, trial_of) {
+    /// Completes when a run reaches its time limit. `trial_explorer` is `None` for the first run, which has a
+    /// limit only under `--timeout`.
+    async fn time_limit(&self, trial_explorer: Option<&Explorer>) {
+        match (self.timeout, trial_explorer) {
             (Some(timeout), _) => tokio::time::sleep(timeout).await,
             (None, Some(explorer)) => explorer.timed_out().await,
             (None, None) => std::future::pending().await,
@@ -124,7 +124,7 @@ impl Explore {
     }
 
     /// Runs each trial. Returns an exit status only if the trials had to be abandoned.
-    async fn make_trials(
+    async fn run_trials(
         &self,
         sandbox: &Sandbox,
         explorer: &Explorer,
@@ -163,11 +163,11 @@ impl Explore {
             _ => Ok(()),
         };
         if let (Some(_), Some(replayed)) = (&self.replay, exploration.results.last()) {
-            print_last_lines(&saved.outputs[&replayed.trial.id], usize::MAX, "")?;
+            print_all_lines(&saved.outputs[&replayed.trial.id])?;
         }
         for group in exploration.findings() {
             writeln!(out)?;
-            print_last_lines(&group.to_string(), usize::MAX, "")?;
+            print_all_lines(&group.to_string())?;
             writeln!(out, "  Replay: {}", printable(self.replay_command(&group.trials[0].id)))?;
             show_end_of(&group.trials[0].id)?;
         }
@@ -179,7 +179,7 @@ impl Explore {
         writeln!(out, "\n{}", exploration.summary())
     }
 
-    /// The command line that makes one trial again, under the same options.
+    /// The command line that reruns one trial, under the same options.
     fn replay_command(&self, id: &str) -> String {
         let mut words: Vec<String> = ["leasehold", "explore", "--replay", id].map(String::from).into();
         let formatted = |span| humantime::format_duration(span).to_string();
@@ -217,7 +217,11 @@ impl SavedRuns {
     }
 }
 
-/// Prints the last `count` lines of a text, with no control characters.
+fn print_all_lines(text: &str) -> io::Result<()> {
+    print_last_lines(text, usize::MAX, "")
+}
+
+/// Prints the last `count` lines of a text, each after `margin` and with no control characters.
 fn print_last_lines(text: &str, count: usize, margin: &str) -> io::Result<()> {
     let mut lines = text.lines().skip(text.lines().count().saturating_sub(count));
     lines.try_for_each(|line| writeln!(io::stdout(), "{margin}{}", printable(line)))

@@ -70,7 +70,8 @@ impl Runner<'_> {
             _ = time_limit => {}
         }
         // Whatever is left of this run would disturb the next.
-        self.watcher.kill(&mut *process, status.is_none()).await?;
+        let was_cut_short = status.is_none();
+        self.watcher.kill(&mut *process, was_cut_short).await?;
         Ok(match (status, interrupted) {
             (Some(status), _) => {
                 RunOutcome::Ended { ended: self.watcher.ended(status), output: output.text().await }
@@ -81,16 +82,16 @@ impl Runner<'_> {
     }
 }
 
-/// The end of what a run has written to its standard output and error.
+/// The last [`MAX_OUTPUT_BYTES`] that a run has written to its standard output and error.
 struct Output {
     bytes: Arc<Mutex<VecDeque<u8>>>,
     /// Completes at the end of the output, when the reading thread drops the sender.
-    ended: oneshot::Receiver<()>,
+    closed: oneshot::Receiver<()>,
 }
 
 impl Output {
     fn collect(mut reader: PipeReader) -> io::Result<Output> {
-        let ((sender, ended), bytes) = (oneshot::channel(), Arc::<Mutex<VecDeque<u8>>>::default());
+        let ((sender, closed), bytes) = (oneshot::channel(), Arc::<Mutex<VecDeque<u8>>>::default());
         let collected = Arc::clone(&bytes);
         std::thread::Builder::new().spawn(move || {
             let mut chunk = [0; 8192];
@@ -102,11 +103,11 @@ impl Output {
             }
             drop(sender);
         })?;
-        Ok(Output { bytes, ended })
+        Ok(Output { bytes, closed })
     }
 
     async fn text(self) -> String {
-        let _still_open = tokio::time::timeout(OUTPUT_GRACE, self.ended).await;
+        let _still_open = tokio::time::timeout(OUTPUT_GRACE, self.closed).await;
         String::from_utf8_lossy(self.bytes.lock().make_contiguous()).into_owned()
     }
 }

@@ -10,7 +10,7 @@ use crate::cli::{Exit, system};
 /// This variable is set in the daemon, so that it does not start yet another.
 const VARIABLE: &str = "LEASEHOLD_IS_DAEMON";
 
-pub fn is_this_process() -> bool {
+pub fn is_running_as_daemon() -> bool {
     std::env::var_os(VARIABLE).is_some()
 }
 

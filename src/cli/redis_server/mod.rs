@@ -33,7 +33,7 @@ const NAME: &str = "redis-server";
 const READY: &str = "* Ready to accept connections";
 
 /// Redis's default.
-const MAX_CLIENTS: u32 = 10_000;
+const DEFAULT_MAX_CLIENTS: u32 = 10_000;
 
 /// Stand in for redis-server, with its options and configuration files
 #[derive(clap::Args)]
@@ -78,7 +78,7 @@ impl RedisServer {
         command_line.file.map(|file| settings.read_file(file)).transpose()?;
         settings.apply_all(&directives::parse_file("standard input", &stdin)?)?;
         settings.apply_all(&command_line.options)?;
-        if settings.daemonize && !daemon::is_this_process() {
+        if settings.daemonize && !daemon::is_running_as_daemon() {
             return daemon::start(&self.arguments, &starting_dir, &stdin);
         }
         start_logging(&settings)?;
@@ -90,8 +90,8 @@ impl RedisServer {
             announce(&server, &settings);
             Ok(server)
         };
-        // Redis ignores SIGHUP.
-        serve::until_stopped(settings.maxclients.unwrap_or(MAX_CLIENTS), start, |_| {}).await
+        // The last argument handles SIGHUP, which Redis ignores.
+        serve::until_stopped(settings.maxclients.unwrap_or(DEFAULT_MAX_CLIENTS), start, |_| {}).await
     }
 }
 
@@ -109,8 +109,8 @@ fn builder(settings: &Settings) -> Result<ServerBuilder, UsageError> {
         let reason = "leasehold never evicts, since that would free held locks; use noeviction";
         return Err(UsageError(format!("maxmemory-policy: {reason}")));
     }
-    let builder =
-        serve::builder_for_this_machine().max_clients(settings.maxclients.unwrap_or(MAX_CLIENTS) as usize);
+    let builder = serve::builder_for_this_machine()
+        .max_clients(settings.maxclients.unwrap_or(DEFAULT_MAX_CLIENTS) as usize);
     let builder = settings.maxmemory.into_iter().fold(builder, ServerBuilder::max_memory);
     // This server stands in for Redis in tests, so its subscribers must hear what they would from Redis.
     let builder = network::configure(builder.broadcast_releases(), settings)?;
@@ -167,8 +167,9 @@ fn announce(server: &Server, settings: &Settings) {
         (port, _) => (if settings.tls_port.is_some() { "tls" } else { "tcp" }, format!("on port {port}")),
     };
     let line = format!("{READY} {kind}. The server is now ready to accept connections {place}\n");
-    let _unwritten = settings.logfile.as_deref().map(|path| open_log(path)?.write_all(line.as_bytes()));
-    let _may_be_closed = io::stdout().write_all(line.as_bytes());
+    // A failure to write the line does not stop the server.
+    let _ = settings.logfile.as_deref().map(|path| open_log(path)?.write_all(line.as_bytes()));
+    let _ = io::stdout().write_all(line.as_bytes());
 }
 
 /// A file with the process's id, which is removed when this is dropped.

@@ -1,4 +1,4 @@
-//! Where the server listens, and what it asks of a client.
+//! Where the server listens, and whether clients need a password or TLS.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
@@ -60,7 +60,7 @@ fn addresses(settings: &Settings) -> Result<Vec<IpAddr>, UsageError> {
             _ if name.eq_ignore_ascii_case("localhost") => Ipv4Addr::LOCALHOST.into(),
             _ => name.parse().map_err(|_| UsageError(format!("bind: {name:?} is not an IP address")))?,
         };
-        if !is_optional || exists(ip) {
+        if !is_optional || is_local_address(ip) {
             addresses.push(ip);
         }
     }
@@ -71,7 +71,7 @@ fn addresses(settings: &Settings) -> Result<Vec<IpAddr>, UsageError> {
 
 /// Whether this machine has the address. For a wildcard address, the loopback address of the same family is
 /// tried.
-fn exists(ip: IpAddr) -> bool {
+fn is_local_address(ip: IpAddr) -> bool {
     let tried = match ip {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
         IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),

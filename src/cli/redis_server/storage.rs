@@ -11,17 +11,19 @@ use crate::cli::status::UsageError;
 /// As in Redis, `dir` and `dbfilename` identify the data. If neither is given, the server's address
 /// identifies its data, because test harnesses start several servers from one working directory.
 pub fn directory(settings: &Settings) -> Result<Option<PathBuf>, UsageError> {
-    let is_named = settings.has_dir || settings.dbfilename.is_some();
+    let is_location_given = settings.has_dir || settings.dbfilename.is_some();
     let mut name = match (network::port(settings), &settings.unixsocket) {
-        _ if is_named => snapshot(settings).with_extension("").into_os_string(),
+        _ if is_location_given => snapshot(settings).with_extension("").into_os_string(),
         (0, Some(socket)) => socket.into(),
         (port, _) => format!("dump-{port}").into(),
     };
     name.push(".leasehold");
     let directory = Some(PathBuf::from(name)).filter(|_| settings.appendonly || settings.save != Some(false));
-    if let Some(file) = redis_data(settings).filter(|_| !directory.as_deref().is_some_and(Path::exists)) {
+    if let Some(file) =
+        existing_redis_file(settings).filter(|_| !directory.as_deref().is_some_and(Path::exists))
+    {
         let problem = format!("{file:?} is Redis's data, which leasehold cannot read");
-        if is_named {
+        if is_location_given {
             return Err(UsageError(format!(
                 "dir: {problem}; to start empty, move it away or choose another dir"
             )));
@@ -37,7 +39,7 @@ fn snapshot(settings: &Settings) -> &Path {
 }
 
 /// A file that Redis would load with these settings.
-fn redis_data(settings: &Settings) -> Option<&Path> {
+fn existing_redis_file(settings: &Settings) -> Option<&Path> {
     let files = if settings.appendonly {
         let directory = settings.appenddirname.as_deref().unwrap_or("appendonlydir".as_ref());
         vec![directory, settings.appendfilename.as_deref().unwrap_or("appendonly.aof".as_ref())]

@@ -131,8 +131,8 @@ impl Keeper {
     /// Runs the command until it and its descendants have ended, and gives the report for the holder.
     async fn supervise(&self, deadline: Duration, channel: &mut Channel) -> io::Result<Message> {
         let (descendants, mut child_ended) = (Descendants::adopt()?, signal(SignalKind::child())?);
-        let lease = Countdown::before(deadline, self.lease);
-        if now() >= lease.terminate {
+        let lease_countdown = Countdown::before(deadline, self.lease);
+        if now() >= lease_countdown.terminate {
             channel.send(Message::NotStarted).await;
             return Ok(Message::Overdue);
         }
@@ -149,15 +149,19 @@ impl Keeper {
             descendants,
             command,
             group,
-            lease,
+            lease_countdown,
             exit: None,
-            cutoff: None,
+            time_limit_countdown: None,
             phase: Phase::Running,
             overdue: false,
         };
         while job.reap() {
-            let (was_terminating, pause) = (job.phase == Phase::Terminating, job.enforce());
-            if job.phase == Phase::Terminating && !was_terminating && !job.overdue && job.cutoff.is_none() {
+            let (was_terminating, pause) = (job.phase == Phase::Terminating, job.send_due_signals());
+            if job.phase == Phase::Terminating
+                && !was_terminating
+                && !job.overdue
+                && job.time_limit_countdown.is_none()
+            {
                 channel.send(Message::Leftovers).await;
             }
             tokio::select! {
@@ -166,7 +170,8 @@ impl Keeper {
                     Some(Message::HeldUntil(deadline)) => job.set_deadline(Countdown::before(deadline, self.lease)),
                     Some(Message::Signal(caught)) => job.forward(caught),
                     Some(Message::TimeIsUp) => {
-                        job.cutoff = Some(Countdown { terminate: now(), kill: now() + TIME_IS_UP_GRACE });
+                        job.time_limit_countdown =
+                            Some(Countdown { terminate: now(), kill: now() + TIME_IS_UP_GRACE });
                     }
                     _ => job.descendants.kill_all().await,
                 },
@@ -185,9 +190,9 @@ struct Job {
     /// The holder's process group.
     group: Pid,
     /// When the job must end for the lock's sake, unless a renewal comes first.
-    lease: Countdown,
+    lease_countdown: Countdown,
     /// When it must end because of `--hold-at-most`, once that time has come.
-    cutoff: Option<Countdown>,
+    time_limit_countdown: Option<Countdown>,
     /// How and when the command itself ended.
     exit: Option<(ExitStatus, Duration)>,
     phase: Phase,
@@ -216,9 +221,9 @@ impl Job {
     }
 
     /// Takes a new deadline. A renewal that comes after SIGTERM does not call off SIGKILL.
-    fn set_deadline(&mut self, lease: Countdown) {
-        if !self.overdue || lease.kill < self.lease.kill {
-            self.lease = lease;
+    fn set_deadline(&mut self, countdown: Countdown) {
+        if !self.overdue || countdown.kill < self.lease_countdown.kill {
+            self.lease_countdown = countdown;
         }
     }
 
@@ -231,14 +236,14 @@ impl Job {
     }
 
     /// Sends the signals that are due, and returns how soon to call this again.
-    fn enforce(&mut self) -> Duration {
-        let (now, mut due) = (now(), self.lease);
+    fn send_due_signals(&mut self) -> Duration {
+        let (now, mut due) = (now(), self.lease_countdown);
         self.overdue |= now >= due.terminate;
         let leftovers = self.exit.map(|(_, ended)| Countdown {
             terminate: ended + LEFTOVER_GRACE.terminate,
             kill: ended + LEFTOVER_GRACE.kill,
         });
-        for other in [leftovers, self.cutoff].into_iter().flatten() {
+        for other in [leftovers, self.time_limit_countdown].into_iter().flatten() {
             due = Countdown { terminate: due.terminate.min(other.terminate), kill: due.kill.min(other.kill) };
         }
         if now >= due.kill {

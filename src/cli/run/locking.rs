@@ -25,13 +25,13 @@ impl Servers {
         let (urls, options, began) = (connection.urls()?, connection.client_options()?, Instant::now());
         let mut has_warned = false;
         loop {
-            let this_try = Instant::now();
+            let attempt_began = Instant::now();
             let outcome = match urls[..] {
                 [url] => options.clone().connect(url).await.map(Servers::One),
                 _ => options.clone().connect_redlock(&urls).await.map(Servers::Several),
             };
             // The client gives up before its timeout only if trying again cannot help.
-            let is_outage = this_try.elapsed() >= connection.timeout.mul_f32(0.99);
+            let is_outage = attempt_began.elapsed() >= connection.timeout.mul_f32(0.99);
             match outcome {
                 Err(error @ Error::Unavailable { .. }) if is_outage && began.elapsed() < wait => {
                     if !std::mem::replace(&mut has_warned, true) {

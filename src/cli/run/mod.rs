@@ -53,7 +53,7 @@ Exit status: the command's, or 75 if the lock was busy, 69 if the servers could 
 pub struct Run {
     /// Give up if the lock is busy, or the server away, for this long; 0 fails at once
     /// [default: forever, or 0 with --hold-at-least]
-    #[arg(long, value_name = "DURATION", env = "LEASEHOLD_WAIT", value_parser = wait)]
+    #[arg(long, value_name = "DURATION", env = "LEASEHOLD_WAIT", value_parser = parse_wait)]
     wait: Option<Duration>,
     /// How long the lock outlives a crash. It is renewed for as long as the command runs
     #[arg(long, value_name = "DURATION", env = "LEASEHOLD_LEASE", value_parser = options::duration)]
@@ -81,7 +81,7 @@ pub struct Run {
     connection: Connection,
 }
 
-fn wait(text: &str) -> Result<Duration, String> {
+fn parse_wait(text: &str) -> Result<Duration, String> {
     if text.replace(' ', "").eq_ignore_ascii_case("forever") {
         Ok(Duration::MAX)
     } else {
@@ -207,20 +207,20 @@ impl Run {
             keeper::start(&self.command, self.lease, &variables).inspect_err(cancel_min_hold)?;
         // Renewal continues after `--hold-at-most` has passed, so that the command is gone before the lock is
         // free.
-        let (mut limit, mut time_is_up) =
+        let (mut hold_at_most_timer, mut time_is_up) =
             (pin!(tokio::time::sleep(self.hold_at_most.unwrap_or(Duration::MAX))), false);
-        let (mut end, mut lost, mut renewed) = (End::KeeperKilled, false, Box::pin(guard.renewed()));
+        let (mut end, mut is_lost, mut next_renewal) = (End::KeeperKilled, false, Box::pin(guard.renewed()));
         send_deadline(&mut channel, guard).await;
         loop {
             tokio::select! {
-                renewal = &mut renewed, if !lost => {
-                    lost = renewal.is_err();
-                    renewed = Box::pin(guard.renewed());
+                renewal = &mut next_renewal, if !is_lost => {
+                    is_lost = renewal.is_err();
+                    next_renewal = Box::pin(guard.renewed());
                     send_deadline(&mut channel, guard).await;
                     // A SIGSTOP to our process group may have hit the keeper too, before it left that group.
                     let _gone = kill_process(Pid::from_child(&keeper), Signal::CONT);
                 }
-                () = &mut limit, if !time_is_up => {
+                () = &mut hold_at_most_timer, if !time_is_up => {
                     time_is_up = true;
                     channel.send(Message::TimeIsUp).await;
                 }

@@ -20,7 +20,7 @@ pub struct Options {
     #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     password: Option<String>,
     #[command(flatten)]
-    secret_password: Password,
+    password_from_file_or_variable: Password,
 }
 
 impl Options {
@@ -29,7 +29,7 @@ impl Options {
         if self.password.is_some() {
             Ok(self.password.clone())
         } else {
-            Ok(self.secret_password.read_all()?.into_iter().next())
+            Ok(self.password_from_file_or_variable.read_all()?.into_iter().next())
         }
     }
 

@@ -94,7 +94,7 @@ impl Options {
         };
         let timeline =
             self.timeline.as_deref().map(|path| OutputFile::create("timeline", path)).transpose()?;
-        let json = self.report.as_deref().map(|path| OutputFile::create("report", path)).transpose()?;
+        let report = self.report.as_deref().map(|path| OutputFile::create("report", path)).transpose()?;
         let ended = if self.command.is_empty() {
             serve(&nodes, sentinels.as_ref(), orphaned).await.map(|()| None)?
         } else {
@@ -104,7 +104,7 @@ impl Options {
         let has_findings = print_findings(&nodes);
         let written = [
             timeline.map(|output| output.write(&Sandbox::timeline_of(&nodes))),
-            json.map(|output| output.write(&Sandbox::report_of(&nodes))),
+            report.map(|output| output.write(&Sandbox::report_of(&nodes))),
         ];
         let failures: Vec<_> = written.into_iter().filter_map(|written| written?.err()).collect();
         failures.iter().for_each(tell_user);
@@ -143,13 +143,13 @@ async fn serve(
 /// Serves a test framework until our input closes or the framework ends. Both are watched, because a child that
 /// the framework has forked may keep the input open.
 async fn serve_test_framework(nodes: Arc<[Sandbox]>, orphaned: impl Future) {
-    let (running, ended) = tokio::sync::oneshot::channel::<()>();
+    let (held_while_serving, input_closed) = tokio::sync::oneshot::channel::<()>();
     std::thread::spawn(move || {
         Sandbox::control(nodes, BufReader::new(std::io::stdin()), std::io::stdout());
-        drop(running);
+        drop(held_while_serving);
     });
     tokio::select! {
-        _ = ended => {}
+        _ = input_closed => {}
         _ = orphaned => {}
     }
 }

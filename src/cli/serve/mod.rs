@@ -128,7 +128,7 @@ impl Serve {
         self.credentials.apply(builder)
     }
 
-    /// Prints the server's URLs. It is no error if nobody is reading.
+    /// Prints the server's URLs. A closed standard output is not an error.
     fn announce(&self, server: &Server) {
         let socket = self.unix_socket.iter().flat_map(std::path::absolute).flat_map(url::Url::from_file_path);
         for url in [server.url()].into_iter().chain(socket.map(|file| format!("unix://{}", file.path()))) {

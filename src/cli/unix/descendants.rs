@@ -77,15 +77,20 @@ impl Descendants {
         for (pid, process) in self.0.processes() {
             children.entry(process.parent()).or_default().push(*pid);
         }
-        let (mut family, mut visited) = (vec![sysinfo::Pid::from_u32(getpid().as_raw_pid() as u32)], 0);
-        while let Some(&parent) = family.get(visited) {
-            family.extend(children.remove(&Some(parent)).unwrap_or_default());
+        let (mut process_tree, mut visited) = (vec![sysinfo::Pid::from_u32(getpid().as_raw_pid() as u32)], 0);
+        while let Some(&parent) = process_tree.get(visited) {
+            process_tree.extend(children.remove(&Some(parent)).unwrap_or_default());
             visited += 1;
         }
-        family[1..].iter().filter_map(|pid| Pid::from_raw(pid.as_u32() as i32)).collect()
+        process_tree[1..].iter().filter_map(|pid| Pid::from_raw(pid.as_u32() as i32)).collect()
     }
 
     fn refresh(&mut self, which: ProcessesToUpdate) {
-        self.0.refresh_processes_specifics(which, true, ProcessRefreshKind::nothing().without_tasks());
+        let remove_dead_processes = true;
+        self.0.refresh_processes_specifics(
+            which,
+            remove_dead_processes,
+            ProcessRefreshKind::nothing().without_tasks(),
+        );
     }
 }

@@ -42,7 +42,8 @@ impl ProcessWatcher {
     /// Kills the command's process group. If the run `was_cut_short`, processes that have left the group are
     /// killed too. Otherwise they stay, since a build tool's daemon makes the next run quicker.
     pub async fn kill(&mut self, command: &mut dyn ChildWrapper, was_cut_short: bool) -> io::Result<()> {
-        let _none_left = command.start_kill();
+        // This fails if the group has no processes left.
+        let _ = command.start_kill();
         command.inner_mut().wait().await?;
         if was_cut_short {
             self.descendants.kill_all().await;

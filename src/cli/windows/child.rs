@@ -1,7 +1,7 @@
 //! Runs a command as a child process, so that it behaves as if the shell had run it directly.
 //!
-//! The command shares our console, so it gets Ctrl-C without our help. It runs in a job object, so that it and
-//! everything that it starts end when this process does, however that ends.
+//! The command shares our console, so it gets Ctrl-C without our help. It runs in a job object, so that
+//! it and its descendants are killed when this process ends, even by a crash.
 
 use std::ffi::OsString;
 use std::io;
@@ -13,7 +13,7 @@ use process_wrap::tokio::{CommandWrap, JobObject, KillOnDrop};
 use super::signals::Signals;
 use crate::cli::status;
 
-/// Runs a command to its end, with these variables added.
+/// Runs a command to its end, with these environment variables added.
 pub async fn run(words: &[OsString], variables: Vec<(&str, String)>) -> io::Result<Ended> {
     // The command decides what Ctrl-C means, and this process waits for it.
     let _ignored = Signals::catch()?;

@@ -30,7 +30,12 @@ pub fn ended() -> impl Future<Output = ()> {
 
 fn parent_id() -> Option<u32> {
     let (me, mut system) = (Pid::from_u32(std::process::id()), System::new());
-    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[me]), false, ProcessRefreshKind::nothing());
+    let remove_dead_processes = false;
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&[me]),
+        remove_dead_processes,
+        ProcessRefreshKind::nothing(),
+    );
     Some(system.process(me)?.parent()?.as_u32())
 }
 

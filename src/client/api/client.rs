@@ -57,14 +57,14 @@ impl Client {
     /// a different `ordinal`, so that their UUIDs differ.
     #[cfg(feature = "server")]
     pub(crate) fn in_process(
-        host: Arc<dyn crate::local::LocalServer>,
+        server: Arc<dyn crate::local::LocalServer>,
         name: String,
         options: ClientOptions,
         ordinal: u64,
     ) -> Client {
         let uuid_bits = options.seed.map(|seed| [fastrand::Rng::with_seed(seed).u64(..), ordinal]);
-        let context = Context::new(host.clock(), host.runtime(), options, uuid_bits);
-        Client::new(ClientState::new(context, vec![Location::Local(host, name)], Retries::Few))
+        let context = Context::new(server.clock(), server.runtime(), options, uuid_bits);
+        Client::new(ClientState::new(context, vec![Location::Local(server, name)], Retries::Few))
     }
 
     pub(super) fn new(state: Arc<ClientState>) -> Client {

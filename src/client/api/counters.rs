@@ -9,6 +9,9 @@ use crate::client::base::{Error, Wait, millis_rounded_up};
 use crate::client::holding::{ClientLock, HoldStart, acquire_one};
 use crate::client::kinds::LockSettings;
 
+/// The amount passed to a script operation that takes none.
+const NO_AMOUNT: i64 = 0;
+
 /// The number behind a semaphore or a latch: how many permits are free, or how many count-downs remain.
 #[derive(Clone)]
 pub(super) struct Counter(pub ClientLock);
@@ -25,7 +28,7 @@ impl Counter {
     }
 
     async fn get(&self) -> Result<i64, Error> {
-        self.run_script("count", 0).await
+        self.run_script("count", NO_AMOUNT).await
     }
 
     /// Runs one operation of the counter's Lua script. Each request gets a new id, under which the server
@@ -153,7 +156,7 @@ impl Latch {
 
     /// Subtracts one from the count, and returns the new count. A count of zero stays at zero.
     pub async fn count_down(&self) -> Result<u64, Error> {
-        Ok(self.0.run_script("count down", 0).await?.max(0) as u64)
+        Ok(self.0.run_script("count down", NO_AMOUNT).await?.max(0) as u64)
     }
 
     /// The current count.

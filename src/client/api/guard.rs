@@ -188,12 +188,13 @@ impl Guard<Writer> {
         let args = &[term.as_bytes(), &writer.owner];
         let call =
             ScriptCall { lock: &lock.settings, op: "downgrade", owner, args, must_be_replicated: true };
-        let sent = client.context.clock.now();
+        let sent_at = client.context.clock.now();
         if client.backend.call(call).await? == Reply::Nil {
             return Err(lock.settings.lost_error(Loss::Revoked));
         }
         self.holds[0].mark_nothing_on_server();
-        reader.acquisition.record_grant(sent, 0, HoldStart::AtGrant);
+        let no_token = 0;
+        reader.acquisition.record_grant(sent_at, no_token, HoldStart::AtGrant);
         let guard = Guard::new(smallvec![reader]);
         guard.check().map(|()| guard)
     }

@@ -26,6 +26,9 @@ const MAX_HOLDERS: i64 = 10_000;
 /// Only the first hundred of a fair lock's waiters are listed.
 const LAST_LISTED_WAITER_INDEX: &[u8] = b"99";
 
+/// Stands for the key in the error of a command that has no key.
+const NO_KEY: &[u8] = b"";
+
 /// Whether a key without a TTL may be recognised as a lock, on a server that is not leasehold.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum KeysWithoutTtl {
@@ -143,7 +146,9 @@ impl ServerInspector<'_> {
         };
         match self.call(args).await? {
             Reply::Error(message) if is_about_the_key(&message) => Ok(Reply::Nil),
-            Reply::Error(message) => Err(Error::refused(&self.route.connection.state.server, b"", message)),
+            Reply::Error(message) => {
+                Err(Error::refused(&self.route.connection.state.server, NO_KEY, message))
+            }
             reply => Ok(reply),
         }
     }
@@ -179,9 +184,10 @@ impl ServerInspector<'_> {
     async fn add_fair_queue(&self, key: &[u8], queue: &mut Vec<HolderOrWaiter>) -> Result<(), Error> {
         let owners =
             self.query(&[b"LRANGE", &layout::fair_queue(key), b"0", LAST_LISTED_WAITER_INDEX]).await?;
+        let reentry_count = 0;
         for owner in owners.items().iter().rev().map(Reply::bytes) {
             let known = queue.iter().position(|waiter| waiter.raw_owner == owner).map(|at| queue.remove(at));
-            queue.insert(0, known.unwrap_or_else(|| HolderOrWaiter::new(owner, 0)));
+            queue.insert(0, known.unwrap_or_else(|| HolderOrWaiter::new(owner, reentry_count)));
         }
         Ok(())
     }
@@ -220,7 +226,8 @@ impl ServerInspector<'_> {
             b"hash" if self.query(&[b"HLEN", key]).await?.integer() <= Some(MAX_HOLDERS) => {
                 let hash = self.query(&[b"HGETALL", key]).await?;
                 let fields = hash.items().chunks_exact(2).map(|pair| (pair[0].bytes(), pair[1].bytes()));
-                model::scanned_hash(key, fields).map(|(kind, holders, class)| lock(kind, holders, class))
+                model::classify_scanned_hash(key, fields)
+                    .map(|(kind, holders, class)| lock(kind, holders, class))
             }
             b"zset" => {
                 let first_two = self.query(&[b"ZRANGE", key, b"0", b"1"]).await?;

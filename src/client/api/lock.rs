@@ -16,6 +16,9 @@ use crate::client::holding::{ClientLock, ClientState, HoldStart, acquire_all, ac
 use crate::client::kinds::LockSettings;
 use crate::client::transport::Reply;
 
+/// The owner argument of the script operations that act on a lock whoever holds it.
+const NO_OWNER: &[u8] = b"";
+
 /// A named lock of any kind, made by a [`Client`](crate::Client) or a [`Redlock`](crate::Redlock).
 ///
 /// It is cheap to make and to clone, and any number of tasks may use it at once. Every acquisition counts as
@@ -116,7 +119,7 @@ impl<K> Lock<K> {
     pub async fn info(&self) -> Result<Option<LockInfo>, Error> {
         let mut all: Option<LockInfo> = None;
         for member in &self.members {
-            let reply = member.call("inspect", b"", &[]).await?;
+            let reply = member.call("inspect", NO_OWNER, &[]).await?;
             let [Reply::Integer(ms), holders] = reply.items() else { continue };
             let all = all.get_or_insert(LockInfo { holders: Vec::new(), time_left: Some(Duration::ZERO) });
             all.holders.extend(holders.items().iter().map(Reply::text));
@@ -137,7 +140,7 @@ impl<K> Lock<K> {
     pub async fn force_release(&self) -> Result<bool, Error> {
         let mut freed = false;
         for member in &self.members {
-            freed |= member.call("force", b"", &[]).await? == Reply::Integer(1);
+            freed |= member.call("force", NO_OWNER, &[]).await? == Reply::Integer(1);
         }
         Ok(freed)
     }

@@ -45,9 +45,10 @@ impl Client {
         }
         let key = lock.name.as_bytes();
         let Some(inspector) = self.inspector_with_key(key).await? else { return Ok(false) };
-        // The script strips this prefix. With the exact id in the request, a leasehold server's history would
-        // show the removal as the holder's own release.
+        // The script strips the prefix `=`. With the exact id in the request, a leasehold server's history
+        // would show the removal as the holder's own release.
         let owner = [b"=", &*hold.raw_owner].concat();
+        // The script removes nothing if the same owner has taken the lock again since this time.
         let since = lock.since_ms.map(|ms| ms.to_string()).unwrap_or_default();
         let freed =
             inspector.query(&[b"EVAL", UNLOCK.as_bytes(), b"1", key, &owner, since.as_bytes()]).await?;
@@ -94,7 +95,8 @@ impl Client {
             Reply::Error(message) => message,
             reply => return Ok(reply),
         };
-        Err(Error::refused(&self.state.backend.deployments()[0].address(), b"", message))
+        let no_key = b"";
+        Err(Error::refused(&self.state.backend.deployments()[0].address(), no_key, message))
     }
 
     /// Runs a command on the first primary, and leaves any error reply to the caller.

@@ -11,14 +11,14 @@ use crate::client::transport::{Location, Retries};
 use crate::local::LocalServer;
 
 impl Client {
-    /// The first host supplies the clock and the runtime. `seed` becomes the client's UUID, so it must be
+    /// The first server supplies the clock and the runtime. `seed` becomes the client's UUID, so it must be
     /// unique.
-    pub(crate) fn simulated(hosts: &[Arc<dyn LocalServer>], options: ClientOptions, seed: u64) -> Client {
-        let context = Context::new(hosts[0].clock(), hosts[0].runtime(), options, Some([seed, 0]));
-        let locations = hosts
+    pub(crate) fn simulated(servers: &[Arc<dyn LocalServer>], options: ClientOptions, seed: u64) -> Client {
+        let context = Context::new(servers[0].clock(), servers[0].runtime(), options, Some([seed, 0]));
+        let locations = servers
             .iter()
             .enumerate()
-            .map(|(node, host)| Location::Local(host.clone(), format!("node {node}")));
+            .map(|(node, server)| Location::Local(server.clone(), format!("node {node}")));
         Client::new(ClientState::new(context, locations.collect(), Retries::UntilTimeout))
     }
 

@@ -122,7 +122,8 @@ impl RedlockNodes {
     /// Runs the lock script's operation `inspect` or `force` on every node, and combines the replies into the
     /// one that a single server would give.
     pub async fn call(&self, request: ScriptCall<'_>) -> Result<Reply, Error> {
-        let votes = self.vote(&request, self.context().options.peer_timeout(), |_| false).await;
+        let never_decided_early = |_: &Votes| false;
+        let votes = self.vote(&request, self.context().options.peer_timeout(), never_decided_early).await;
         if !votes.majority_has_answered() {
             return Err(votes.error());
         }

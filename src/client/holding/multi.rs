@@ -93,6 +93,7 @@ async fn sort_and_deduplicate(locks: &[ClientLock]) -> Result<Vec<&ClientLock>, 
         for &lock in same_name {
             let keyspaces =
                 lock.client.backend.deployments().iter().map(|it| it.keyspace_of(lock.settings.key()));
+            // A Redlock has several keyspaces, and the least one stands for them all.
             let keyspace = join_all(keyspaces).await.into_iter().min();
             match seen.iter().find(|(other, _)| *other == keyspace) {
                 None => seen.push((keyspace, lock)),

@@ -82,11 +82,11 @@ impl ConnectionObserver for PushRouter {
         }
     }
 
-    fn closed(&self, carried_locks: bool) {
+    fn closed(&self, was_for_commands: bool) {
         // Every waiter is woken to check whether the connection that it relies on is still open.
         self.acquisitions.iter().for_each(|acquisition| acquisition.changed.notify_waiters());
         self.queues.wake_all();
-        if carried_locks {
+        if was_for_commands {
             self.schedule.connection_closed();
         }
     }

@@ -75,10 +75,10 @@ impl ReleaseOnDrop {
     /// Makes the lease last at least `term` from now, as far as `hold_at_most` allows.
     pub async fn extend(&self, term: Duration) -> Result<(), Error> {
         let (acquisition, schedule) = (&self.acquisition, &self.client.router.schedule);
-        let (sent, disconnections) = (self.client.context.clock.now(), schedule.disconnections());
+        let (sent_at, disconnections) = (self.client.context.clock.now(), schedule.disconnections());
         let term = term.min(acquisition.longest_term()?);
-        let held = self.client.renew(acquisition, term).await?;
-        acquisition.record_renewal(sent, term, held)?;
+        let is_held = self.client.renew(acquisition, term).await?;
+        acquisition.record_renewal(sent_at, term, is_held)?;
         schedule.check_if_disconnected_since(disconnections);
         Ok(())
     }
@@ -86,24 +86,24 @@ impl ReleaseOnDrop {
     /// Gives up this reference. If it is the last one, this sends a release even if the lock seems to be
     /// lost.
     pub async fn release(mut self) -> Result<(), Error> {
-        let still_held = self.give_up_reference();
-        let State::Releasing(pending) = self.state else { return still_held };
+        let loss_check = self.give_up_reference();
+        let State::Releasing(pending) = self.state else { return loss_check };
         let was_held = self.client.backend.release(self.release_request(pending)).await;
         self.state = State::Released;
-        still_held?;
+        loss_check?;
         if was_held? { Ok(()) } else { Err(self.acquisition.lock.lost_error(Loss::Revoked)) }
     }
 
     /// Stops counting this reference as a guard, and records in `state` whether a release must be sent. Call
     /// this only in the state `NothingOnServer` or `MaybeOnServer`. Returns an error if the lock was lost.
     fn give_up_reference(&mut self) -> Result<(), Error> {
-        let (still_held, pending) = self.acquisition.remove_guard();
+        let (loss_check, pending) = self.acquisition.remove_guard();
         self.state = match pending {
             Some(pending) if self.may_be_on_server() => State::Releasing(pending),
             Some(_) => State::Released,
             None => State::HeldByOtherGuards,
         };
-        still_held
+        loss_check
     }
 
     fn release_request(&self, PendingRelease { was_granted, keep_for }: PendingRelease) -> Release<'_> {

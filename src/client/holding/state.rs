@@ -55,6 +55,7 @@ impl ClientState {
     /// Renews one lease now, and returns whether the server still has it.
     pub(super) async fn renew(&self, acquisition: &Acquisition, term: Duration) -> Result<bool, Error> {
         let holds = &[(&*acquisition.lock, &acquisition.owner[..])];
+        // With the default `until`, the reply is awaited only for the client's usual timeout.
         self.backend.renew(Renew { holds, term, until: Default::default(), notify: true }).await.remove(0)
     }
 }

@@ -70,20 +70,20 @@ async fn renew(
     backend: Arc<Backend>,
 ) {
     let holds: Vec<_> = acquisitions.iter().map(|it| (&*it.lock, &it.owner[..])).collect();
-    let (sent, disconnections) = (schedule.context.clock.now(), schedule.disconnections());
+    let (sent_at, disconnections_before) = (schedule.context.clock.now(), schedule.disconnections());
     let outcomes = backend.renew(Renew { holds: &holds, term, until, notify: true }).await;
     let failure = outcomes.iter().find_map(|outcome| outcome.as_ref().err());
     if let Some(error) = failure {
-        tracing::warn!(lock = holds[0].0.name, locks = holds.len(), %error, "renewal failed");
+        tracing::warn!(lock = acquisitions[0].lock.name, locks = holds.len(), %error, "renewal failed");
     }
     for (acquisition, outcome) in acquisitions.iter().zip(&outcomes) {
         match outcome {
             // The error of a lost lock is ignored here, because the holder learns of the loss from its guard.
-            Ok(held) => drop(acquisition.record_renewal(sent, term, *held)),
+            Ok(held) => drop(acquisition.record_renewal(sent_at, term, *held)),
             Err(_) => acquisition.retry_renewal(),
         }
     }
     if failure.is_none() {
-        schedule.check_if_disconnected_since(disconnections);
+        schedule.check_if_disconnected_since(disconnections_before);
     }
 }

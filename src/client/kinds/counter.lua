@@ -1,4 +1,5 @@
--- Helpers for semaphores and latches, whose key is a string that holds a count. This file follows common.lua.
+-- Helpers for semaphores and latches, whose key is a string that holds a count. This file is appended to
+-- common.lua.
 --
 -- A count does not show who changed it, so a resent request could change it twice. To prevent that, KEYS[2]
 -- is a key for this request alone, which records the request's result. ARGV[5] is how many milliseconds to

@@ -107,7 +107,7 @@ pub(in crate::client) static WRITE: KindDefinition = KindDefinition {
 /// The key whose TTL is a reader's lease. Redisson has one such key for each re-entry, numbered from 1. This
 /// client re-enters without telling the server, so it needs only key number 1.
 fn read_hold_key(name: &[u8], reader: &[u8]) -> Keys {
-    smallvec![layout::read_hold(name, reader, 1)]
+    smallvec![layout::reader_lease_key(name, reader, 1)]
 }
 
 pub(in crate::client) static READ: KindDefinition = KindDefinition {

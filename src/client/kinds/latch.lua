@@ -1,7 +1,7 @@
 -- The countdown latch, laid out as Redisson's RCountDownLatch: a count whose key is deleted when it reaches
--- zero. This file follows common.lua and counter.lua. Waiting for the latch is an acquire that succeeds once
--- the count is zero and changes nothing. Redisson's waiters expect the message '1' when a latch is created,
--- and '0' when it reaches zero.
+-- zero. This file is appended to common.lua and counter.lua. Waiting for the latch is an acquire that changes
+-- nothing, and succeeds once the count is zero. Redisson's waiters expect the message '1' when a latch is
+-- created, and '0' when it reaches zero.
 
 if op == 'acquire' then
   return read_count() > 0 and { redis.call('pttl', key) } or 0

@@ -4,6 +4,8 @@
 -- has a "hold key", named "{<lock>}:<reader>:rwlock_timeout:<number of the hold>", whose TTL is that hold's
 -- lease. The hash's TTL is the longest of those leases. KEYS[2] is the caller's hold key. Passing it as a key
 -- makes a cluster or an ACL refuse an unusable name before anything is written.
+--
+-- As in Redisson, the message '0' wakes one waiter in each client, and '1' wakes them all.
 
 local function add_reader(lease)
   local ttl = new_ttl(KEYS[2], lease)

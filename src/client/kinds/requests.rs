@@ -79,6 +79,7 @@ impl Request for Acquire<'_> {
     }
 
     fn write(&self, writer: RequestWriter) -> SentCommand {
+        // A kind that has no lease sends the resend window in the lease's place.
         let term =
             if self.lock.kind.grant == Grant::Lease { self.lock.initial_term() } else { self.resend_window };
         let mut digits = Buffer::new();
@@ -129,6 +130,7 @@ impl Acquire<'_> {
 
     fn write_script(&self, term: &[u8], writer: RequestWriter) -> SentCommand {
         let (lock, mut digits) = (self.lock, Buffer::new());
+        // This argument tells a semaphore how many permits to take, or a fair lock to queue the caller.
         let detail = match lock.permits {
             Some(permits) => digits.format(permits),
             None if lock.kind.has_fair_queue && !self.wait.is_zero() => "waiting",

@@ -110,7 +110,9 @@ impl Batcher {
     fn send(&self, Batch { script, keys, args, callers, .. }: Batch) {
         let mut count = itoa::Buffer::new();
         let args = args.iter().map(|arg| &arg[..]).chain([count.format(callers.len()).as_bytes()]);
-        let sent = script.batched.call(&self.pipe, false, &keys, args, |command| self.pipe.write(command));
+        let resend_script = false;
+        let sent =
+            script.batched.call(&self.pipe, resend_script, &keys, args, |command| self.pipe.write(command));
         self.runtime.spawn(distribute_replies(sent, callers, self.refused.clone()));
     }
 }

@@ -25,6 +25,9 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(100);
 /// How many random nodes, besides the one in the URL, are asked for the slot map at once.
 const NODES_TO_ASK: usize = 3;
 
+/// Stands for the key in the error of a command that has no key.
+const NO_KEY: &[u8] = b"";
+
 /// A cluster's slot map and nodes.
 pub(super) struct Cluster {
     connector: Arc<Connector>,
@@ -138,13 +141,13 @@ impl Cluster {
 
     /// One node's reply to `CLUSTER SLOTS`.
     async fn slot_map_from(&self, node: &Arc<Node>, limit: Duration) -> Result<Reply, Error> {
-        let query = async { node.connect(Purpose::Locks).await?.call(&[b"CLUSTER", b"SLOTS"]).await };
+        let query = async { node.connect(Purpose::Commands).await?.call(&[b"CLUSTER", b"SLOTS"]).await };
         let Some(reply) = self.connector.context.with_timeout(limit, query).await else {
-            node.connection_if_open(Purpose::Locks).inspect(|silent| node.replace_if_dead(silent));
+            node.connection_if_open(Purpose::Commands).inspect(|silent| node.replace_if_dead(silent));
             return Err(Error::no_reply(&node.address()));
         };
         match reply? {
-            Reply::Error(message) => Err(Error::refused(&node.address(), b"", message)),
+            Reply::Error(message) => Err(Error::refused(&node.address(), NO_KEY, message)),
             ranges if ranges.items().is_empty() => {
                 Err(Error::unavailable(&node.address(), "no slot is served"))
             }

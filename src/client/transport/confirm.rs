@@ -50,7 +50,11 @@ impl Deployment {
 
     /// Waits until enough replicas have everything that was written on this route's connection, or fails with
     /// [`Error::Unconfirmed`].
-    pub(super) async fn confirm(&self, route: &Route, deadline: Moment) -> Result<(), Error> {
+    pub(super) async fn wait_for_replica_confirmation(
+        &self,
+        route: &Route,
+        deadline: Moment,
+    ) -> Result<(), Error> {
         let (context, record) = (self.context(), &route.node.record);
         if record.lock().claim_refresh(context.clock.now()) {
             Box::pin(self.refresh_status(route, deadline)).await?;
@@ -61,7 +65,7 @@ impl Deployment {
             Some(required) => (required, required),
             None => {
                 let record = record.lock();
-                (record.awaited, record.expected)
+                (record.awaited, record.expected_replicas)
             }
         };
         if required == 0 {

@@ -181,10 +181,11 @@ impl Drop for Subscription {
                 if connection.capabilities.has_shard_channels {
                     // The `redis` crate treats the reply to `SUNSUBSCRIBE` as a push, so a `PING` follows to
                     // give it a reply to wait for.
+                    let reply_count = 1;
                     connection.discard(connection.pipe.write_pair(
                         &[b"SUNSUBSCRIBE", &self.channel],
                         &[b"PING"],
-                        1,
+                        reply_count,
                     ));
                 } else {
                     connection.send_and_forget(&[b"UNSUBSCRIBE", &self.channel]);

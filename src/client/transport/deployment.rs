@@ -59,7 +59,7 @@ impl Deployment {
 
     /// Tries once to connect, and returns the server's id.
     pub async fn connect(&self) -> Result<String, Error> {
-        let connection = self.seed.connect(Purpose::Locks).await?;
+        let connection = self.seed.connect(Purpose::Commands).await?;
         if let Some(cluster) =
             connection.capabilities.is_cluster_node.then(|| self.enter_cluster_mode()).flatten()
         {
@@ -87,7 +87,7 @@ impl Deployment {
         let context = self.context();
         let node = self.node_of(key);
         let connection =
-            context.with_timeout(context.options.peer_timeout(), node.connect(Purpose::Locks)).await;
+            context.with_timeout(context.options.peer_timeout(), node.connect(Purpose::Commands)).await;
         let server_id = connection.and_then(Result::ok).map(|it| it.capabilities.server_id.clone());
         (server_id.unwrap_or_else(|| self.address()), database)
     }
@@ -97,7 +97,7 @@ impl Deployment {
         // A server without RESP3 may be a proxy, which could send a whole command to the shard of its first
         // key.
         let is_proxied =
-            || self.seed.latest_connection(Purpose::Locks).is_some_and(|it| !it.capabilities.speaks_resp3);
+            || self.seed.latest_connection(Purpose::Commands).is_some_and(|it| !it.capabilities.speaks_resp3);
         self.cluster.get().is_some() || self.has_seen_cross_slot_error.load(Relaxed) || is_proxied()
     }
 
@@ -115,14 +115,14 @@ impl Deployment {
     /// The route for `key`, if its connection is open.
     pub fn route_if_open(&self, key: &[u8]) -> Option<Route> {
         let node = self.node_of(key);
-        Some(Route { connection: node.connection_if_open(Purpose::Locks)?, node })
+        Some(Route { connection: node.connection_if_open(Purpose::Commands)?, node })
     }
 
     /// Returns the route to `node`, after connecting to it if necessary.
     pub(super) async fn route_to(&self, node: Arc<Node>, deadline: Moment) -> Result<Route, Error> {
         match self
             .context()
-            .with_deadline(self.context().connect_deadline(deadline), node.connect(Purpose::Locks))
+            .with_deadline(self.context().connect_deadline(deadline), node.connect(Purpose::Commands))
             .await
         {
             Some(connection) => Ok(Route { connection: connection?, node }),
@@ -154,7 +154,7 @@ impl Deployment {
     pub async fn subscribe(&self, channel: &[u8]) -> Result<Option<Subscription>, Error> {
         let node = self.node_of(channel);
         if node
-            .latest_connection(Purpose::Locks)
+            .latest_connection(Purpose::Commands)
             .is_some_and(|connection| !connection.capabilities.speaks_resp3)
         {
             return Ok(None);

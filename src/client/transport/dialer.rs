@@ -24,7 +24,8 @@ impl Dialer {
     /// Reads the URL and, if it names sentinels, asks them for the primary.
     pub async fn new(url: &str, options: ClientOptions) -> Result<Dialer, Error> {
         options.check()?;
-        let context = Context::new(Clock::new(), tokio::runtime::Handle::current(), options, None);
+        let fixed_uuid_bits = None;
+        let context = Context::new(Clock::new(), tokio::runtime::Handle::current(), options, fixed_uuid_bits);
         let connector = Connector::new(&context, std::sync::Arc::new(NoObserver));
         let address = match url::parse(url)? {
             Location::Address(address) => address,

@@ -25,6 +25,9 @@ const WRITE_QUEUE_CAPACITY: usize = 1 << 26;
 /// The capabilities that a leasehold server must list in `INFO` for the client to use its `LOCK.*` commands.
 const NATIVE_CAPABILITIES: [&str; 3] = ["locks", "heartbeat", "renew-notify"];
 
+/// Stands for the key in the error of a command that has no key.
+const NO_KEY: &[u8] = b"";
+
 /// Opens one client's connections.
 pub(in crate::client) struct Connector {
     pub(super) context: Arc<Context>,
@@ -225,7 +228,7 @@ impl Handshake<'_> {
         match reply {
             Reply::Error(message) if is_transient(&message) => Err(Error::unavailable(server, message)),
             Reply::Error(message) if message.starts_with("NOAUTH") => {
-                Err(Error::refused(server, b"", message))
+                Err(Error::refused(server, NO_KEY, message))
             }
             Reply::Error(_) => Ok(None),
             reply => Ok(Some(reply)),

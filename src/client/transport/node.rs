@@ -34,7 +34,7 @@ pub(in crate::client) enum Location {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
     /// This connection carries every command except subscriptions.
-    Locks,
+    Commands,
     /// Subscriptions have a connection of their own, so that a server or proxy that mishandles them can delay
     /// a waiter but never confuse the reply to a lock command. No data is ever written through it.
     Subscriptions,
@@ -143,13 +143,13 @@ impl Node {
         }
         let (node, silent) = (self.clone(), silent.clone());
         self.context().runtime.spawn(async move {
-            let (context, replies) = (node.context(), silent.replies.load(Relaxed));
+            let (context, replies_before) = (node.context(), silent.replies.load(Relaxed));
             if let Ok(opened) = node.open_with_timeout(context.options.reply_timeout()).await {
                 // A server that has just caught up answers both connections at about the same time.
                 // This pause lets the old connection's reply arrive.
                 context.clock.sleep_until(context.clock.now() + context.options.timeout / 20).await;
-                if silent.state.is_open() && silent.replies.load(Relaxed) == replies {
-                    node.install(Purpose::Locks, opened);
+                if silent.state.is_open() && silent.replies.load(Relaxed) == replies_before {
+                    node.install(Purpose::Commands, opened);
                 }
             }
             silent.is_being_probed.store(false, Relaxed);
@@ -158,7 +158,7 @@ impl Node {
 
     /// Closes the connection for commands, so that the requests that wait on it are retried.
     pub fn disconnect(&self) {
-        if let Some(connection) = self.connection_if_open(Purpose::Locks) {
+        if let Some(connection) = self.connection_if_open(Purpose::Commands) {
             connection.state.close();
         }
     }
@@ -170,7 +170,7 @@ impl Node {
         NewConnection { connection, status, .. }: NewConnection,
     ) -> Arc<Connection> {
         let connection = Arc::new(connection);
-        if purpose == Purpose::Locks {
+        if purpose == Purpose::Commands {
             connection.state.carries_locks.store(true, SeqCst);
             let mut record = self.record.lock();
             if self.is_another_standalone_server(&connection) {
@@ -179,7 +179,7 @@ impl Node {
             record.update(status, self.context().clock.now());
         }
         let previous = self.connections[purpose as usize].connection.write().replace(connection.clone());
-        if let (Purpose::Locks, Some(previous)) = (purpose, previous) {
+        if let (Purpose::Commands, Some(previous)) = (purpose, previous) {
             previous.state.close();
             // The connection for subscriptions may be broken too, or lead to a former primary, and nothing
             // else would reveal that.
@@ -196,7 +196,7 @@ impl Node {
         matches!(self.location, Location::Address(_))
             && !is_cluster_node
             && self
-                .latest_connection(Purpose::Locks)
+                .latest_connection(Purpose::Commands)
                 .is_some_and(|old| old.capabilities.server_id != *server_id)
     }
 
@@ -210,7 +210,7 @@ impl Node {
 
     async fn open(&self) -> Result<NewConnection, Error> {
         let has_spoken_resp3 =
-            self.latest_connection(Purpose::Locks).is_some_and(|it| it.capabilities.speaks_resp3);
+            self.latest_connection(Purpose::Commands).is_some_and(|it| it.capabilities.speaks_resp3);
         let opened = match &self.location {
             Location::Local(local, name) => {
                 let opened = self.connector.open_local(&**local, name)?;
@@ -235,7 +235,7 @@ impl Node {
                         ReplicaCounting::ByWait { blocking: false };
                     opened.status.replicas = primary.replicas;
                 }
-                self.record.lock().expected = primary.replicas.max(opened.status.replicas);
+                self.record.lock().expected_replicas = primary.replicas.max(opened.status.replicas);
                 opened
             }
         };

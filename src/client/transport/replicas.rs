@@ -86,7 +86,7 @@ pub(super) struct PrimaryRecord {
     pub status: ServerStatus,
     /// How many replicas the primary should have: the most that have been online at once, or the number that
     /// its sentinels know of.
-    pub expected: usize,
+    pub expected_replicas: usize,
     /// How many replicas a write waits for: those that are online, minus any that have just failed to confirm
     /// a write.
     pub awaited: usize,
@@ -113,11 +113,12 @@ pub(super) enum Confirmation {
 impl PrimaryRecord {
     /// Records a status that has just been read from the server.
     pub fn update(&mut self, status: ServerStatus, now: Moment) {
-        (self.awaited, self.expected) = (status.replicas, self.expected.max(status.replicas));
+        (self.awaited, self.expected_replicas) =
+            (status.replicas, self.expected_replicas.max(status.replicas));
         self.missing.append(&mut self.status.replica_addresses);
         self.missing.retain(|address| !status.replica_addresses.contains(address));
         // A new replica takes the place of the one that has been missing longest.
-        self.missing.drain(..self.missing.len().saturating_sub(self.expected - status.replicas));
+        self.missing.drain(..self.missing.len().saturating_sub(self.expected_replicas - status.replicas));
         (self.status, self.refresh_at) = (status, now + STATUS_LIFETIME);
     }
 
@@ -134,7 +135,7 @@ impl PrimaryRecord {
     /// Classifies a write by how many replicas confirmed it. If only some did, later writes wait for only
     /// that many.
     pub fn classify_write(&mut self, confirmed: usize, now: Moment) -> Confirmation {
-        if confirmed >= self.expected {
+        if confirmed >= self.expected_replicas {
             Confirmation::Complete
         } else if confirmed == 0 && self.status.replicas > 0 {
             self.refresh_at = now;
@@ -150,9 +151,9 @@ impl PrimaryRecord {
     /// Whether the primary and the replicas that confirmed are a majority of all the expected servers. If
     /// they are, the missing replicas are no longer expected.
     pub fn accept_majority(&mut self, confirmed: usize) -> bool {
-        let has_majority = is_majority(confirmed + 1, self.expected + 1);
+        let has_majority = is_majority(confirmed + 1, self.expected_replicas + 1);
         if has_majority {
-            self.expected = self.status.replicas;
+            self.expected_replicas = self.status.replicas;
             self.missing.clear();
         }
         has_majority
@@ -162,7 +163,7 @@ impl PrimaryRecord {
     pub fn forget_replica(&mut self, address: &HostAndPort) {
         if let Some(index) = self.missing.iter().position(|missing| missing == address) {
             self.missing.remove(index);
-            self.expected = self.status.replicas.max(self.expected.saturating_sub(1));
+            self.expected_replicas = self.status.replicas.max(self.expected_replicas.saturating_sub(1));
         }
     }
 }

@@ -89,7 +89,8 @@ impl<'a> RequestWriter<'a> {
 
     pub fn command(self, args: &[&[u8]]) -> SentCommand {
         if self.asking {
-            self.connection.pipe.write_pair(&[b"ASKING"], args, 2)
+            let reply_count = 2;
+            self.connection.pipe.write_pair(&[b"ASKING"], args, reply_count)
         } else {
             self.connection.send(args)
         }

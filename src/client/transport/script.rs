@@ -59,10 +59,11 @@ impl ScriptText {
         };
         let ScriptId { digest, bit } = self.id.get_or_init(identify);
         let loaded = !resend_script && pipe.loaded_scripts.load(SeqCst) & bit != 0;
-        let (verb, code) = if loaded { ("EVALSHA", digest.as_str()) } else { ("EVAL", self.text) };
-        let mut count = itoa::Buffer::new();
+        let (command_name, digest_or_text) =
+            if loaded { ("EVALSHA", digest.as_str()) } else { ("EVAL", self.text) };
+        let mut key_count = itoa::Buffer::new();
         let mut command = SmallVec::<[&[u8]; 16]>::new();
-        command.extend([verb, code, count.format(keys.len())].map(str::as_bytes));
+        command.extend([command_name, digest_or_text, key_count.format(keys.len())].map(str::as_bytes));
         command.extend(keys.iter().map(|key| &key[..]));
         args.for_each(|arg| command.push(arg));
         let sent = send(&command);

@@ -122,7 +122,7 @@ impl Deployment {
             }
             reply => {
                 if self.may_have_replicas(&route) && request.must_be_replicated(&reply) {
-                    self.confirm(&route, reply_by).await?;
+                    self.wait_for_replica_confirmation(&route, reply_by).await?;
                 }
                 Ok(Answer { reply, connection: route.connection, resent })
             }
@@ -208,7 +208,7 @@ impl Deployment {
         deadline: Moment,
     ) -> Result<Reply, Error> {
         let context = self.context();
-        for round in 0.. {
+        for extra_waits in 0.. {
             let now = context.clock.now();
             node.replace_if_dead(connection);
             if let Some(cluster) = self.cluster.get().cloned() {
@@ -216,7 +216,7 @@ impl Deployment {
             }
             if now >= deadline {
                 break;
-            } else if round == 1 {
+            } else if extra_waits == 1 {
                 tracing::warn!(server = connection.server(), "the server does not answer; still waiting");
             }
             tokio::select! {

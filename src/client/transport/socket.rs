@@ -39,9 +39,9 @@ struct LastGood<T>(Mutex<Option<T>>);
 
 impl<T: Clone> LastGood<T> {
     /// Takes the result of reading the files again, and returns the value to use.
-    fn update(&self, read: Result<T, Error>) -> Result<T, Error> {
+    fn update(&self, reread: Result<T, Error>) -> Result<T, Error> {
         let mut last = self.0.lock();
-        match (read, &*last) {
+        match (reread, &*last) {
             (Ok(value), _) => Ok(last.insert(value).clone()),
             (Err(error), Some(value)) => {
                 tracing::warn!(%error, "using what the file held before");
@@ -73,13 +73,15 @@ impl Sockets {
 
     pub async fn open(&self, address: &Address) -> Result<Box<dyn Stream>, Error> {
         let opened = match address.info.addr() {
-            ConnectionAddr::Tcp(host, port) => self.tcp(host, *port).await.map(|tcp| Box::new(tcp) as _),
+            ConnectionAddr::Tcp(host, port) => {
+                self.connect_tcp(host, *port).await.map(|tcp| Box::new(tcp) as _)
+            }
             ConnectionAddr::TcpTls { host, port, .. } => {
                 let config = self.tls_config().await?;
-                match (self.tls(&config, host, *port, host).await, &address.given_host) {
+                match (self.connect_tls(&config, host, *port, host).await, &address.given_host) {
                     // Clusters and sentinels announce IP addresses, while certificates usually carry names.
                     (Err(error), Some(name)) if is_for_another_name(&error) => {
-                        self.tls(&config, host, *port, name).await
+                        self.connect_tls(&config, host, *port, name).await
                     }
                     (opened, _) => opened,
                 }
@@ -99,11 +101,13 @@ impl Sockets {
     /// Whether the host refuses connections to the port. If a connection opens, it is closed without sending
     /// anything.
     pub async fn is_port_closed(&self, host: &str, port: u16) -> bool {
-        self.tcp(host, port).await.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        self.connect_tcp(host, port)
+            .await
+            .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
     }
 
     /// Tries all of the host's addresses at once, since some may be unreachable.
-    async fn tcp(&self, host: &str, port: u16) -> io::Result<TcpStream> {
+    async fn connect_tcp(&self, host: &str, port: u16) -> io::Result<TcpStream> {
         let addresses = tokio::net::lookup_host((host, port)).await?;
         let attempts: Vec<_> = addresses.map(|address| Box::pin(TcpStream::connect(address))).collect();
         if attempts.is_empty() {
@@ -115,7 +119,7 @@ impl Sockets {
     }
 
     /// Connects to `host`, and expects a certificate for `name`.
-    async fn tls(
+    async fn connect_tls(
         &self,
         config: &Arc<ClientConfig>,
         host: &str,
@@ -123,7 +127,7 @@ impl Sockets {
         name: &str,
     ) -> io::Result<Box<dyn Stream>> {
         let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
-        let tcp = self.tcp(host, port).await?;
+        let tcp = self.connect_tcp(host, port).await?;
         Ok(Box::new(TlsConnector::from(config.clone()).connect(name, tcp).await?))
     }
 

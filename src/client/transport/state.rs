@@ -27,8 +27,8 @@ pub(in crate::client) trait ConnectionObserver: Send + Sync {
     /// push without its first word, `lock`.
     fn lock_event(&self, connection: u64, message: &[Reply]);
 
-    /// A connection has closed. `carried_locks` is false if it was only for subscriptions, or to a sentinel.
-    fn closed(&self, carried_locks: bool);
+    /// A connection has closed. `was_for_commands` is false if it was only for subscriptions, or to a sentinel.
+    fn closed(&self, was_for_commands: bool);
 }
 
 /// The observer of connections that expect no pushes.

@@ -99,9 +99,10 @@ impl Engine {
         write: impl FnOnce(&mut Engine, &mut dyn Reply) -> Outcome,
     ) {
         self.end_block(id);
-        let interrupted = std::mem::take(&mut self.current);
-        self.respond(id, false, write);
-        self.current = interrupted;
+        let outer_command = std::mem::take(&mut self.current);
+        let ignores_reply_mode = false;
+        self.respond(id, ignores_reply_mode, write);
+        self.current = outer_command;
     }
 
     /// Serves the waiters of the next key that has changed. Returns false if no awaited key has changed.

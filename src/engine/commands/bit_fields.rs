@@ -16,11 +16,13 @@ use crate::resp::{Args, Error, Outcome, Reply, number};
 /// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("bitfield", -2, WRITE | DENY_OOM, Keys::ONE, |engine, args, reply| {
-        bitfield(engine, args, true, reply)
+        let may_write = true;
+        bitfield(engine, args, may_write, reply)
     })
     .grows(Growth::Unbounded),
     row("bitfield_ro", -2, READ | FAST, Keys::ONE, |engine, args, reply| {
-        bitfield(engine, args, false, reply)
+        let may_write = false;
+        bitfield(engine, args, may_write, reply)
     }),
 ];
 

@@ -18,6 +18,9 @@ pub(super) const COMMANDS: &[Command] = &[
     row("setbit", 4, WRITE | DENY_OOM, Keys::ONE, setbit).grows(Growth::Unbounded),
 ];
 
+/// The unit of the offsets in `GETBIT` and `SETBIT`.
+const ONE_BIT: usize = 1;
+
 /// Parses an offset that counts in units of `unit_bits`, and returns it in bits. It must be within the
 /// largest possible string.
 pub(super) fn bit_offset(text: &[u8], unit_bits: usize) -> Outcome<usize> {
@@ -34,13 +37,13 @@ fn bit(bytes: &[u8], offset: usize) -> bool {
 
 /// `GETBIT key offset`
 fn getbit(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let offset = bit_offset(args[2], 1)?;
+    let offset = bit_offset(args[2], ONE_BIT)?;
     reply.flag(engine.db().lookup_read_as::<Blob>(args[1])?.is_some_and(|bytes| bit(bytes, offset)))
 }
 
 /// `SETBIT key offset value`
 fn setbit(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let offset = bit_offset(args[2], 1)?;
+    let offset = bit_offset(args[2], ONE_BIT)?;
     let value = args.integer_in(3, 0..=1, Error::new("ERR bit is not an integer or out of range"))?;
     let mut bytes = engine.db().edit_or_create::<Blob>(args[1], Event::SetBit)?;
     let (old_byte, was_set, mask) =

@@ -39,6 +39,9 @@ const SUBCOMMANDS: &[Command] = &[
 /// The end of the error for a name or attribute that is not [`printable`].
 const ILLEGAL_CHARACTERS: &str = " cannot contain spaces, newlines or special characters.";
 
+/// Tells `update_identity` to leave the connection's label as it is.
+const KEEP_LABEL: Option<&[u8]> = None;
+
 pub(super) fn valid_name(name: &[u8]) -> Outcome<Blob> {
     printable(name).ok_or_else(|| format!("ERR Client names{ILLEGAL_CHARACTERS}").into())
 }
@@ -50,7 +53,7 @@ fn printable(text: &[u8]) -> Option<Blob> {
 /// `CLIENT SETNAME name`
 fn setname(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     engine.session().name = valid_name(args[2])?;
-    engine.update_identity(engine.current.session, None);
+    engine.update_identity(engine.current.session, KEEP_LABEL);
     reply.ok()
 }
 
@@ -75,7 +78,7 @@ fn setinfo(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         return Err(Error::quoting("ERR Unrecognized option '", args[2], "'"));
     };
     *attribute = printable(args[3]).ok_or_else(|| Error::quoting("ERR ", args[2], ILLEGAL_CHARACTERS))?;
-    engine.update_identity(engine.current.session, None);
+    engine.update_identity(engine.current.session, KEEP_LABEL);
     reply.ok()
 }
 

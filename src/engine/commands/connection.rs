@@ -66,7 +66,8 @@ fn reset(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     if !session.peer.is_in_process() {
         switch_protocol(engine, Protocol::Resp2, reply);
     }
-    engine.update_identity(engine.current.session, None);
+    let new_label = None;
+    engine.update_identity(engine.current.session, new_label);
     reply.status(b"RESET")
 }
 
@@ -147,7 +148,8 @@ fn hello(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     }
     if let Some(name) = name {
         engine.session().name = name;
-        engine.update_identity(engine.current.session, None);
+        let new_label = None;
+        engine.update_identity(engine.current.session, new_label);
     }
     switch_protocol(engine, protocol, reply);
     reply.map(7)?;

@@ -33,7 +33,7 @@ pub(crate) enum Growth {
     Renames,
     /// The command can add a stream's consumers and pending entries. It may exceed the memory limit a little,
     /// because consumers must be able to read a stream in order to empty it.
-    Delivers,
+    DeliversStreamEntries,
 }
 
 impl Growth {
@@ -65,7 +65,7 @@ impl Growth {
 
     /// For a request that adds no data, whether it may be releasing a lock, by removing something or lowering
     /// a count.
-    pub(in crate::engine) fn takes_away(self, args: Args) -> bool {
+    pub(in crate::engine) fn may_be_release(self, args: Args) -> bool {
         self == Growth::Never || (self == Growth::IncrementsField && args[3].starts_with(b"-"))
     }
 }

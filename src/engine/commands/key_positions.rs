@@ -15,9 +15,9 @@ pub(crate) enum Keys {
     /// As `Counted`, with a value after each key.
     CountedPairs(u8),
     /// The function returns the keys' positions. A command needs this if options may come before its keys.
-    Found(fn(Args) -> Range<usize>),
+    Computed(fn(Args) -> Range<usize>),
     /// The first argument is a key, and the function finds any others.
-    OneAndFound(fn(Args) -> Range<usize>),
+    OneAndComputed(fn(Args) -> Range<usize>),
 }
 
 impl Keys {
@@ -26,7 +26,7 @@ impl Keys {
     pub const ALL: Keys = Keys::Range { first: 1, last: -1, step: 1 };
     pub const ALL_BUT_LAST: Keys = Keys::Range { first: 1, last: -2, step: 1 };
     /// `destination numkeys key...`
-    pub const DESTINATION_AND_COUNTED: Keys = Keys::OneAndFound(|args| counted(args, 2, 1));
+    pub const DESTINATION_AND_COUNTED: Keys = Keys::OneAndComputed(|args| counted(args, 2, 1));
 
     /// The keys of a request. There are none if the request's `numkeys` argument is invalid.
     pub fn among<'a>(self, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
@@ -39,8 +39,8 @@ impl Keys {
             }
             Keys::Counted(at) => (0, counted(args, at.into(), 1), 1),
             Keys::CountedPairs(at) => (0, counted(args, at.into(), 2), 2),
-            Keys::Found(find) => (0, find(args), 1),
-            Keys::OneAndFound(find) => (1, find(args), 1),
+            Keys::Computed(find) => (0, find(args), 1),
+            Keys::OneAndComputed(find) => (1, find(args), 1),
         };
         let keys = args
             .0
@@ -54,7 +54,7 @@ impl Keys {
     pub fn fixed_positions(self) -> [i64; 3] {
         match self {
             Keys::Range { first, last, step } => [first.into(), last.into(), step.into()],
-            Keys::OneAndFound(_) => [1; 3],
+            Keys::OneAndComputed(_) => [1; 3],
             _ => [0; 3],
         }
     }

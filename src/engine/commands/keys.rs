@@ -11,8 +11,9 @@ use crate::resp::{Args, Error, Outcome, Reply};
 /// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("copy", -3, WRITE | DENY_OOM, Keys::TWO, copy).grows(Growth::Unbounded).refused_in_cluster(|args| {
-        let to_other = (3..args.len()).any(|at| args.is(at, "db") && is_other_database(args, at + 1));
-        to_other.then_some(Error::new("ERR DB index is out of range"))
+        let is_to_other_database =
+            (3..args.len()).any(|at| args.is(at, "db") && is_other_database(args, at + 1));
+        is_to_other_database.then_some(Error::new("ERR DB index is out of range"))
     }),
     row("dbsize", 1, READ | FAST, Keys::None, dbsize),
     row("del", -2, WRITE, Keys::ALL, del).with_role(Role::Deletes),
@@ -26,11 +27,13 @@ pub(super) const COMMANDS: &[Command] = &[
         .refused_in_cluster(|_| Some(Error::new("ERR MOVE is not allowed in cluster mode"))),
     row("randomkey", 1, READ, Keys::None, randomkey),
     row("rename", 3, WRITE, Keys::TWO, |engine, args, reply| {
-        rename(engine, args, true).and_then(|_| reply.ok())
+        let replace = true;
+        rename(engine, args, replace).and_then(|_| reply.ok())
     })
     .grows(Growth::Renames),
     row("renamenx", 3, WRITE | FAST, Keys::TWO, |engine, args, reply| {
-        reply.flag(rename(engine, args, false)?)
+        let replace = false;
+        reply.flag(rename(engine, args, replace)?)
     })
     .grows(Growth::Renames),
     row("scan", -2, READ, Keys::None, scan),

@@ -105,7 +105,7 @@ fn ltrim(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `LREM key count item`
 fn lrem(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let count = parse::negatable(args, 2)?;
+    let count = parse::negatable_integer(args, 2)?;
     let from = if count < 0 { End::Right } else { End::Left };
     let max_removed = if count == 0 { usize::MAX } else { count.unsigned_abs() as usize };
     reply.count(
@@ -123,7 +123,7 @@ fn lpos(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         if at + 1 == args.len() {
             return Err(Error::SYNTAX);
         } else if args.is(at, "rank") {
-            rank = parse::negatable(args, at + 1)?;
+            rank = parse::negatable_integer(args, at + 1)?;
         } else if args.is(at, "count") {
             count = Some(parse::limit(args, at + 1, "ERR COUNT can't be negative")?);
         } else if args.is(at, "maxlen") {

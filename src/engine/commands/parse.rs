@@ -49,7 +49,7 @@ pub(super) fn optional_count<T>(args: Args, parse: fn(Args, usize) -> Outcome<T>
 }
 
 /// Parses any integer except `i64::MIN`, which cannot be negated.
-pub(super) fn negatable(args: Args, index: usize) -> Outcome<i64> {
+pub(super) fn negatable_integer(args: Args, index: usize) -> Outcome<i64> {
     match args.integer(index)? {
         i64::MIN => {
             Err(format!("ERR value is out of range, value must between {} and {}", -i64::MAX, i64::MAX)

@@ -28,7 +28,7 @@ pub(super) fn positions(len: usize, count: i64) -> impl ExactSizeIterator<Item =
 /// Parses `count [option]` after the key, as in `HRANDFIELD key 3 WITHVALUES`. Returns the count, and whether
 /// the option was given.
 pub(super) fn count_and_option(args: Args, option: &str) -> Outcome<(i64, bool)> {
-    let count = parse::negatable(args, 2)?;
+    let count = parse::negatable_integer(args, 2)?;
     match args.len() {
         3 => Ok((count, false)),
         4 if !args.is(3, option) => Err(Error::SYNTAX),

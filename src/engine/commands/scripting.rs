@@ -12,10 +12,10 @@ const EVAL_FLAGS: u32 = NO_SCRIPT | SCRIPT;
 /// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("eval",       -3, EVAL_FLAGS | MAY_WRITE, Keys::Counted(2), |engine, args, reply| eval(engine, args, reply, false)),
-    row("eval_ro",    -3, EVAL_FLAGS | READ,      Keys::Counted(2), |engine, args, reply| eval(engine, args, reply, true)),
-    row("evalsha",    -3, EVAL_FLAGS | MAY_WRITE, Keys::Counted(2), |engine, args, reply| evalsha(engine, args, reply, false)),
-    row("evalsha_ro", -3, EVAL_FLAGS | READ,      Keys::Counted(2), |engine, args, reply| evalsha(engine, args, reply, true)),
+    row("eval",       -3, EVAL_FLAGS | MAY_WRITE, Keys::Counted(2), |engine, args, reply| eval(engine, args, reply, Access::ReadWrite)),
+    row("eval_ro",    -3, EVAL_FLAGS | READ,      Keys::Counted(2), |engine, args, reply| eval(engine, args, reply, Access::ReadOnly)),
+    row("evalsha",    -3, EVAL_FLAGS | MAY_WRITE, Keys::Counted(2), |engine, args, reply| evalsha(engine, args, reply, Access::ReadWrite)),
+    row("evalsha_ro", -3, EVAL_FLAGS | READ,      Keys::Counted(2), |engine, args, reply| evalsha(engine, args, reply, Access::ReadOnly)),
     container("script", &[
         row("script|exists", -3, NO_SCRIPT, Keys::None, exists),
         row("script|flush",  -2, NO_SCRIPT, Keys::None, flush),
@@ -27,6 +27,13 @@ pub(super) const COMMANDS: &[Command] = &[
 
 const SHA1_HEX_DIGITS: usize = 40;
 const NOT_CACHED: Error = Error::new("NOSCRIPT No matching script. Please use EVAL.");
+
+/// Whether the command lets its script write. The `_RO` commands do not.
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    ReadWrite,
+    ReadOnly,
+}
 
 /// Lets a script run commands, through `redis.call`.
 impl Host for Engine {
@@ -41,28 +48,28 @@ impl Host for Engine {
 }
 
 /// `EVAL script numkeys [key ...] [arg ...]`
-fn eval(engine: &mut Engine, args: Args, reply: &mut dyn Reply, read_only: bool) -> Outcome {
-    run(engine, args, reply, read_only, |scripts| scripts.find_or_compile(args[1]))
+fn eval(engine: &mut Engine, args: Args, reply: &mut dyn Reply, access: Access) -> Outcome {
+    run(engine, args, reply, access, |scripts| scripts.find_or_compile(args[1]))
 }
 
 /// `EVALSHA sha1 numkeys [key ...] [arg ...]`
-fn evalsha(engine: &mut Engine, args: Args, reply: &mut dyn Reply, read_only: bool) -> Outcome {
+fn evalsha(engine: &mut Engine, args: Args, reply: &mut dyn Reply, access: Access) -> Outcome {
     if args[1].len() != SHA1_HEX_DIGITS {
         return Err(NOT_CACHED);
     }
-    run(engine, args, reply, read_only, |scripts| scripts.find(args[1]).ok_or(NOT_CACHED))
+    run(engine, args, reply, access, |scripts| scripts.find(args[1]).ok_or(NOT_CACHED))
 }
 
-/// Runs the script that `find` returns, with the request's keys and arguments. `read_only` is true for the
-/// `_RO` commands.
+/// Runs the script that `find` returns, with the request's keys and arguments.
 #[inline]
 fn run(
     engine: &mut Engine,
     args: Args,
     reply: &mut dyn Reply,
-    read_only: bool,
+    access: Access,
     find: impl FnOnce(&mut Scripts) -> Outcome<Script>,
 ) -> Outcome {
+    let read_only = access == Access::ReadOnly;
     let key_count =
         usize::try_from(args.integer(2)?).map_err(|_| Error::new("ERR Number of keys can't be negative"))?;
     let keys_and_arguments = args[3..]

@@ -93,7 +93,10 @@ fn spop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `SRANDMEMBER key [count]`
 fn srandmember(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    match (parse::optional_count(args, parse::negatable)?, engine.db().lookup_read_as::<Set>(args[1])?) {
+    match (
+        parse::optional_count(args, parse::negatable_integer)?,
+        engine.db().lookup_read_as::<Set>(args[1])?,
+    ) {
         (None, set) => reply.optional(set.map(|set| set.nth(fastrand::usize(..set.len())).0)),
         (Some(count), Some(set)) => {
             reply.bulks(sample::positions(set.len(), count).map(|position| set.nth(position).0))

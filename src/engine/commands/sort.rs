@@ -15,12 +15,14 @@ use crate::resp::{Args, Error, MAX_BUFFERED_BYTES, Outcome, Reply, number};
 
 /// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
-    row("sort", -2, WRITE | DENY_OOM, Keys::OneAndFound(store_key_position), |engine, args, reply| {
-        sort(engine, args, &Options::parse(args, true)?, reply)
+    row("sort", -2, WRITE | DENY_OOM, Keys::OneAndComputed(store_key_position), |engine, args, reply| {
+        let allows_store = true;
+        sort(engine, args, &Options::parse(args, allows_store)?, reply)
     })
     .grows(Growth::Unbounded),
-    row("sort_ro", -2, READ, Keys::OneAndFound(|_| 0..0), |engine, args, reply| {
-        sort(engine, args, &Options::parse(args, false)?, reply)
+    row("sort_ro", -2, READ, Keys::OneAndComputed(|_| 0..0), |engine, args, reply| {
+        let allows_store = false;
+        sort(engine, args, &Options::parse(args, allows_store)?, reply)
     }),
 ];
 
@@ -144,22 +146,23 @@ impl<'a> Options<'a> {
 
 /// The position of `STORE`'s key among the arguments, or an empty range if there is none.
 fn store_key_position(args: Args) -> Range<usize> {
-    Options::parse(args, true).ok().and_then(|options| options.store_at).map_or(0..0, |at| at..at + 1)
+    let allows_store = true;
+    Options::parse(args, allows_store).ok().and_then(|options| options.store_at).map_or(0..0, |at| at..at + 1)
 }
 
 /// `SORT key [BY pattern] [LIMIT offset count] [GET pattern]... [ASC | DESC] [ALPHA] [STORE destination]`,
 /// and `SORT_RO`, which has no `STORE`.
 fn sort(engine: &mut Engine, args: Args, options: &Options, reply: &mut dyn Reply) -> Outcome {
-    let is_in_script = engine.current.script.is_some();
+    let must_be_repeatable = engine.current.script.is_some() || options.store_at.is_some();
     let Some(store_at) = options.store_at else {
         return engine.db().read_many(|keys| {
-            let elements = ordered_elements(keys, args[1], options, is_in_script)?;
+            let elements = ordered_elements(keys, args[1], options, must_be_repeatable)?;
             reply.array(elements.len().saturating_mul(options.gets.len()))?;
             fetch(keys, &elements, options).try_for_each(|value| reply.optional(value))
         });
     };
     let result = engine.db().read_many(|keys| {
-        let elements = ordered_elements(keys, args[1], options, true)?;
+        let elements = ordered_elements(keys, args[1], options, must_be_repeatable)?;
         // Each `GET` multiplies the result, so a short request could otherwise exhaust the memory.
         let (mut items, mut bytes) = (Vec::new(), 0);
         for item in fetch(keys, &elements, options).map(Option::unwrap_or_default) {

@@ -234,7 +234,8 @@ impl<'a> ExcludedSet<'a> for Source<'a> {
 /// with the same options, and `ZDIFF numkeys key... [WITHSCORES]`
 fn combine(engine: &mut Engine, args: Args, operation: Operation, reply: &mut dyn Reply) -> Outcome {
     engine.db().read_many(|keys| {
-        let (members, with_scores) = evaluate(keys, args, 1, operation, true)?;
+        let (numkeys_at, allows_with_scores) = (1, true);
+        let (members, with_scores) = evaluate(keys, args, numkeys_at, operation, allows_with_scores)?;
         reply_members(reply, members.len(), members.into_iter(), with_scores)
     })
 }
@@ -248,7 +249,8 @@ fn combine_and_store(
     reply: &mut dyn Reply,
 ) -> Outcome {
     let result = engine.db().read_many(|keys| {
-        let (members, _) = evaluate(keys, args, 2, operation, false)?;
+        let (numkeys_at, allows_with_scores) = (2, false);
+        let (members, _) = evaluate(keys, args, numkeys_at, operation, allows_with_scores)?;
         Outcome::Ok((Value::SortedSet(Box::new(SortedSet::from_sorted(&members))), members.len()))
     })?;
     destination::store(engine, args[1], result, event, reply)

@@ -114,18 +114,23 @@ impl LexBound<'_> {
         }
     }
 
-    /// For a minimum, the rank of the range's first member. For a maximum, the rank just after its last
-    /// member.
-    fn rank(self, set: &SortedSet, is_maximum: bool) -> usize {
-        match (self, is_maximum) {
-            (LexBound::Lowest, _) => 0,
-            (LexBound::Highest, _) => set.len(),
-            (LexBound::Inclusive(bound), false) | (LexBound::Exclusive(bound), true) => {
-                set.count_while(|_, member| member < bound)
-            }
-            (LexBound::Inclusive(bound), true) | (LexBound::Exclusive(bound), false) => {
-                set.count_while(|_, member| member <= bound)
-            }
+    /// The rank of the first member of a range that has this minimum.
+    fn start_rank(self, set: &SortedSet) -> usize {
+        match self {
+            LexBound::Lowest => 0,
+            LexBound::Highest => set.len(),
+            LexBound::Inclusive(bound) => set.count_while(|_, member| member < bound),
+            LexBound::Exclusive(bound) => set.count_while(|_, member| member <= bound),
+        }
+    }
+
+    /// The rank just after the last member of a range that has this maximum.
+    fn end_rank(self, set: &SortedSet) -> usize {
+        match self {
+            LexBound::Lowest => 0,
+            LexBound::Highest => set.len(),
+            LexBound::Inclusive(bound) => set.count_while(|_, member| member <= bound),
+            LexBound::Exclusive(bound) => set.count_while(|_, member| member < bound),
         }
     }
 }
@@ -154,7 +159,7 @@ impl<'a> Bounds<'a> {
             Bounds::Scores(min, max) => {
                 (min.count_below(set, min.exclusive), max.count_below(set, !max.exclusive))
             }
-            Bounds::Members(min, max) => (min.rank(set, false), max.rank(set, true)),
+            Bounds::Members(min, max) => (min.start_rank(set), max.end_rank(set)),
         };
         start..end.max(start)
     }

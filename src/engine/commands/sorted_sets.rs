@@ -212,5 +212,7 @@ fn zscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let found = members.into_iter().filter(|(member, _)| scan.matches(member));
     let items: Vec<_> =
         found.flat_map(|(member, score)| [member.into(), number::format_double(score)]).collect();
-    scan.reply(reply, page.start, &items)
+    // A scan goes from the last position to the first.
+    let next_cursor = page.start;
+    scan.reply(reply, next_cursor, &items)
 }

@@ -39,20 +39,21 @@ fn exec(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     engine.current.usage.queued_bytes = transaction.bytes;
     // Every command runs even if the reply has grown too large, because losing the reply does less harm than
     // running half of a transaction.
-    let (start, mut written) = (reply.position(), reply.array(transaction.queued.len()));
-    engine.finish_reply_part(reply, start, false);
+    let (start, mut write_result) = (reply.position(), reply.array(transaction.queued.len()));
+    let ignores_reply_mode = false;
+    engine.finish_reply_part(reply, start, ignores_reply_mode);
     for (command, args) in &transaction.queued {
         let (start, arguments) = (reply.position(), args.borrow());
         let allowed = engine.check_memory(command, Args(&arguments), WriteContext::MidRequest);
         if let Err(error) = allowed.and_then(|()| engine.call(command, Args(&arguments), reply)) {
             reply.rewind(start);
             engine.counters.statistics.count_error(&error);
-            written = written.and(reply.error(error.text()));
+            write_result = write_result.and(reply.error(error.text()));
         }
         engine.finish_reply_part(reply, start, command.replies_with_pushes());
     }
     engine.current.in_exec_or_script = false;
-    written
+    write_result
 }
 
 /// `DISCARD`

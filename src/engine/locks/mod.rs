@@ -155,7 +155,7 @@ pub(super) struct Locks {
 impl Locks {
     /// Whether any lock needs to hear of changes to its key.
     #[inline]
-    pub fn follows_keys(&self) -> bool {
+    pub fn needs_key_changes(&self) -> bool {
         (self.by_key.len() > 0) | !self.channels.is_empty()
     }
 

@@ -19,7 +19,7 @@ use crate::resp::{Error, Outcome, Reply};
 
 /// A script is optimized just before its second run. Optimizing means compiling again, which would be wasted
 /// on a script that runs only once.
-const RUN_TO_OPTIMIZE_ON: u64 = 2;
+const FIRST_OPTIMIZED_RUN: u64 = 2;
 
 /// SHA-1 in lower-case hexadecimal.
 type Digest = [u8; 40];
@@ -141,7 +141,7 @@ impl Scripts {
         entry.last_use = self.use_counter;
         let interpreter = self.interpreter.as_mut().expect("the interpreter compiled this script");
         entry.runs += 1;
-        if entry.runs == RUN_TO_OPTIMIZE_ON {
+        if entry.runs == FIRST_OPTIMIZED_RUN {
             interpreter.optimize(&mut entry.function, shebang::split(&entry.body)?.1);
         }
         interpreter.run(&entry.function, &entry.digest, [keys, arguments], host, reply)

@@ -138,13 +138,13 @@ impl<'a> Lua<'a> {
     }
 
     /// An argument as a 64-bit integer.
-    pub fn integer_argument(self, index: Index) -> LuaResult<i64> {
+    pub fn i64_argument(self, index: Index) -> LuaResult<i64> {
         self.number_argument(index).map(truncate)
     }
 
     /// An argument as a 32-bit integer, for the places where Lua's own libraries read a C `int`.
-    pub fn int_argument(self, index: Index) -> LuaResult<i32> {
-        self.integer_argument(index).map(|integer| integer as i32)
+    pub fn i32_argument(self, index: Index) -> LuaResult<i32> {
+        self.i64_argument(index).map(|integer| integer as i32)
     }
 
     /// Reads an argument with `read`, unless it is nil or missing.

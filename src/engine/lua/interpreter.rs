@@ -183,10 +183,12 @@ impl Interpreter {
                 set_new_tables(lua, function, inputs);
             }
             lua.push_registered(function.registered);
-            let outcome = match lua.provide_host(host, || lua.call_with_handler(0, ERROR_HANDLER)) {
-                Ok(()) if lua.shared.meter.stopped().is_none() => result::reply_with(lua, reply),
-                _ => Err(error_reply(lua, digest)),
-            };
+            let argument_count = 0;
+            let outcome =
+                match lua.provide_host(host, || lua.call_with_handler(argument_count, ERROR_HANDLER)) {
+                    Ok(()) if lua.shared.meter.stopped().is_none() => result::reply_with(lua, reply),
+                    _ => Err(error_reply(lua, digest)),
+                };
             if !reuses_tables {
                 remove_new_tables(lua, function);
             }
@@ -218,14 +220,16 @@ fn count_inputs(lua: Lua, inputs: Inputs) -> Result<(), Stop> {
 fn refill_reused_tables(lua: Lua, lens: &mut [i32; 2], inputs: Inputs) {
     for ((table, len), values) in REUSED_TABLES.into_iter().zip(lens).zip(inputs) {
         let old_len = std::mem::replace(len, values.len() as i32);
-        lua.set_strings(table, values, *len + 1..old_len + 1);
+        let positions_to_clear = *len + 1..old_len + 1;
+        lua.set_strings(table, values, positions_to_clear);
     }
 }
 
 fn set_new_tables(lua: Lua, function: &Function, inputs: Inputs) {
     for (name, values) in INPUT_NAMES.into_iter().zip(inputs) {
         lua.push_table(values.len(), 0);
-        lua.set_strings(-1, values, 0..0);
+        let nothing_to_clear = 0..0;
+        lua.set_strings(-1, values, nothing_to_clear);
         lua.set_field(if function.is_direct { DIRECT_ENVIRONMENT } else { GUARDED_BACKING }, name);
     }
 }

@@ -60,14 +60,14 @@ impl Conversion<'_> {
     /// Replies with the top value and pops it.
     fn element(&mut self, depth: usize) -> Outcome {
         let top = self.lua.top();
-        self.count(ELEMENT_BYTES)?;
+        self.count_bytes(ELEMENT_BYTES)?;
         self.value(depth)?;
         self.lua.set_top(top - 1);
         Ok(())
     }
 
     /// Counts more of the reply towards the script's limits.
-    fn count(&mut self, bytes: usize) -> Outcome {
+    fn count_bytes(&mut self, bytes: usize) -> Outcome {
         self.bytes += bytes;
         self.lua.require_memory(self.bytes);
         Ok(self.lua.count_work(bytes / limits::BYTES_PER_WORK_UNIT + 1)?)
@@ -75,7 +75,7 @@ impl Conversion<'_> {
 
     /// Counts the string on top, and replies with it through `write`.
     fn string(&mut self, write: impl FnOnce(&mut dyn Reply, &[u8]) -> Outcome) -> Outcome {
-        self.lua.with_string(-1, |text| self.count(text.len()).and_then(|()| write(self.reply, text)))
+        self.lua.with_string(-1, |text| self.count_bytes(text.len()).and_then(|()| write(self.reply, text)))
     }
 
     fn table(&mut self, depth: usize) -> Outcome {
@@ -89,12 +89,12 @@ impl Conversion<'_> {
                 return self.entries(is_map, depth);
             }
         }
-        let has = |position| {
+        let has_element = |position| {
             lua.set_top(table);
             lua.push_element(table, position);
             lua.value(-1) != Value::Nil
         };
-        let len = (1..).take_while(|&position| has(position)).count();
+        let len = (1..).take_while(|&position| has_element(position)).count();
         self.reply.array(len)?;
         (1..=len as i32).try_for_each(|position| {
             lua.push_element(table, position);

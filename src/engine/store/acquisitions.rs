@@ -157,7 +157,7 @@ impl Acquisitions {
     }
 
     pub fn identity(&self, slot: u32) -> Option<&Arc<Identity>> {
-        Some(&self.takers[self.taker_in(slot)? as usize].identity)
+        Some(&self.takers[self.taker_in_slot(slot)? as usize].identity)
     }
 
     /// The identity of the session whose command is running.
@@ -193,8 +193,8 @@ impl Acquisitions {
     /// Returns the acquisition for a key that the current session is taking now. Returns `None` if there is
     /// no current session, or if all ids are in use.
     #[inline]
-    pub(super) fn take(&mut self, class: Class) -> Option<AcquisitionId> {
-        let taker = self.taker_in(self.current_slot?)?;
+    pub(super) fn record_taking(&mut self, class: Class) -> Option<AcquisitionId> {
+        let taker = self.taker_in_slot(self.current_slot?)?;
         let window_ms = if self.stored.len() > MAX_EXACT_ACQUISITIONS { SHARING_WINDOW_MS } else { 1 };
         let is_recent =
             |id: &AcquisitionId| (0..window_ms).contains(&(self.now_ms - self.stored[id.index()].since_ms));
@@ -203,7 +203,7 @@ impl Acquisitions {
         Some(self.add_key(id, class))
     }
 
-    /// As [`take`](Self::take), for an acquisition that the journal recorded.
+    /// As [`record_taking`](Self::record_taking), for an acquisition that the journal recorded.
     pub(super) fn replay(
         &mut self,
         identity: Identity,
@@ -254,7 +254,7 @@ impl Acquisitions {
     }
 
     #[inline]
-    fn taker_in(&self, slot: u32) -> Option<u32> {
+    fn taker_in_slot(&self, slot: u32) -> Option<u32> {
         *self.takers_by_slot.get(slot as usize)?
     }
 
@@ -304,7 +304,7 @@ mod tests {
         table.set_identity(0, Some(Identity::default()));
         let mut take_at = |now_ms| {
             table.now_ms = now_ms;
-            table.take(Class::Lock).unwrap()
+            table.record_taking(Class::Lock).unwrap()
         };
         let ids: Vec<_> = (0..100_000).map(&mut take_at).collect();
         assert!(table.stored.len() < MAX_EXACT_ACQUISITIONS + 100);

@@ -100,7 +100,8 @@ impl<'a> Db<'a> {
     pub fn edit<T: ValueType>(mut self, key: &'a [u8], event: Event) -> Outcome<Option<Edit<'a, T>>> {
         let Some(position) = self.find(key) else { return Ok(None) };
         value_as::<T>(Some(self.entry(position)))?;
-        Ok(Some(Edit::new(self, key, position, event, false)))
+        let created = false;
+        Ok(Some(Edit::new(self, key, position, event, created)))
     }
 
     /// As [`edit`](Self::edit), but starts with an empty value if the key is absent.
@@ -109,7 +110,8 @@ impl<'a> Db<'a> {
         let found = self.find(key);
         value_as::<T>(found.map(|position| self.entry(position)))?;
         let position = found.unwrap_or_else(|| self.insert_entry(key, Entry::new(T::empty())));
-        Ok(Edit::new(self, key, position, event, found.is_none()))
+        let created = found.is_none();
+        Ok(Edit::new(self, key, position, event, created))
     }
 
     /// Makes the key hold `entry` until `deadline_ms`, whatever it held before.
@@ -227,14 +229,14 @@ impl<'a> Db<'a> {
     /// expiry is then not reported as an incident. A new deadline undoes this.
     pub fn intend_expiry(mut self, key: &[u8]) {
         if let Some(position) = self.find(key)
-            && let Some(is_intended) = self.expiry_intent(position)
+            && let Some(is_intended) = self.intended_expiry_flag(position)
         {
             *is_intended = true;
         }
     }
 
-    /// Whether the entry's expiry is intended, or `None` if the entry has no TTL.
-    fn expiry_intent(&mut self, position: usize) -> Option<&mut bool> {
+    /// The flag that says whether the entry's expiry is intended, or `None` if the entry has no TTL.
+    fn intended_expiry_flag(&mut self, position: usize) -> Option<&mut bool> {
         let timer = self.entry(position).timer?;
         match self.store.timers.payload_mut(timer) {
             Timer::Key { is_intended, .. } => Some(is_intended),
@@ -276,7 +278,7 @@ impl<'a> Db<'a> {
 
     #[cold]
     fn expire(&mut self, position: usize) {
-        let is_intended = self.expiry_intent(position).is_some_and(|is_intended| *is_intended);
+        let is_intended = self.intended_expiry_flag(position).is_some_and(|is_intended| *is_intended);
         self.remove_expired(position, is_intended);
     }
 

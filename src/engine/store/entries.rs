@@ -18,6 +18,7 @@ impl Db<'_> {
     /// Adds a key that is not in the table, with no TTL, and returns its position.
     #[inline]
     pub(super) fn insert_entry(&mut self, key: &[u8], entry: Entry) -> usize {
+        // For the counts of locks, an absent key is the same as data.
         self.count_class_change(Class::Data, entry.class);
         let database = &mut self.store.databases[self.index];
         let position = database.entries.push(key, entry);

@@ -13,7 +13,8 @@ const MAX_PACKED_BYTES: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Hash {
-    /// The inline size fits a lock with one Redisson owner, so such a lock needs no allocation.
+    /// Up to 46 bytes are stored inline. That fits a lock with one Redisson owner, so such a lock needs no
+    /// allocation.
     Packed(SmallBytes<46>),
     Large(Box<Large>),
 }

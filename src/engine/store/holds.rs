@@ -49,7 +49,7 @@ impl Store {
         let is_read_write =
             matches!(&entry.value, Value::Hash(hash) if hash.get(layout::MODE_FIELD).is_some());
         // A reader has a lease key for each time that it has entered the lock, numbered from 1.
-        let first_lease = || self.database(db).entries.get(&layout::read_hold(key, owner, 1));
+        let first_lease = || self.database(db).entries.get(&layout::reader_lease_key(key, owner, 1));
         let lease = if is_read_write { first_lease() } else { None };
         lease.and_then(|lease| self.acquisition(lease)).or_else(|| self.acquisition(entry))
     }
@@ -65,7 +65,7 @@ impl Db<'_> {
         if (class != Class::Data || (entry.has_ttl() && model::is_lease_helper_key(key)))
             && entry.lock_bits.acquisition().is_none()
         {
-            let id = self.store.acquisitions.take(class);
+            let id = self.store.acquisitions.record_taking(class);
             self.entry_mut(position).set_acquisition(id);
             self.journal_acquisition(key, position);
         }

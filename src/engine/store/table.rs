@@ -87,6 +87,7 @@ impl<V> Table<V> {
     #[inline]
     pub fn push(&mut self, key: &[u8], value: V) -> usize {
         if self.len() == MAX_UNSHARDED_LEN && self.index.len() == 1 {
+            // The index is split into shards, with no room reserved in advance.
             self.rebuild_index(0);
         }
         let position = self.entries.push((key.into(), value));

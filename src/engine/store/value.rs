@@ -34,6 +34,7 @@ impl Value {
         match self {
             Value::String(string) => string.heap_bytes(),
             Value::Hash(hash) => hash.heap_bytes(),
+            // A set is stored as a boxed hash.
             Value::Set(set) => size_of::<Hash>() + set.heap_bytes(),
             Value::List(list) => size_of::<List>() + list.heap_bytes(),
             Value::SortedSet(set) => size_of::<SortedSet>() + set.heap_bytes(),

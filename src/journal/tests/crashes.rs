@@ -24,14 +24,14 @@ fn assert_survives_power_cuts(disk: &Disk, expected: &[String], when: &str) {
 
 #[test]
 fn a_crash_at_any_step_of_a_compaction_loses_nothing() {
-    for changes in 0.. {
+    for disk_operations in 0.. {
         let disk = Disk::default();
         let mut run = run_due_for_compaction(&disk);
         let expected = run.dump();
-        disk.fail(Fault::Halt, changes);
+        disk.fail(Fault::Halt, disk_operations);
         while !run.step_compaction() && run.try_wait_until_persisted() {}
         let finished = run.journal.close().is_ok();
-        assert_survives_power_cuts(&disk, &expected, &format!("after {changes} changes"));
+        assert_survives_power_cuts(&disk, &expected, &format!("after {disk_operations} changes"));
         if finished {
             assert_eq!(disk.files().into_keys().collect::<Vec<_>>(), ["journal-00000002"]);
             return;
@@ -41,15 +41,18 @@ fn a_crash_at_any_step_of_a_compaction_loses_nothing() {
 
 #[test]
 fn crashes_at_any_steps_of_two_starts_in_a_row_lose_nothing() {
-    const CHANGES_IN_A_START: usize = 9;
+    const DISK_OPERATIONS_IN_A_START: usize = 9;
     let disk = Disk::default();
     let expected = run_due_for_compaction(&disk).dump();
-    let steps = || 0..=CHANGES_IN_A_START;
+    let steps = || 0..=DISK_OPERATIONS_IN_A_START;
     for halts in steps().flat_map(|first| steps().map(move |second| [first, second])) {
         let disk = Disk::with_files(disk.files());
-        for changes in halts {
-            disk.fail(Fault::Halt, changes);
-            assert!(Run::try_start(&disk, clock_at(START_MS)).is_ok() || changes < CHANGES_IN_A_START);
+        for disk_operations in halts {
+            disk.fail(Fault::Halt, disk_operations);
+            assert!(
+                Run::try_start(&disk, clock_at(START_MS)).is_ok()
+                    || disk_operations < DISK_OPERATIONS_IN_A_START
+            );
         }
         assert_survives_power_cuts(&disk, &expected, &format!("after {halts:?} changes"));
     }

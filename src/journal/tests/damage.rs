@@ -53,6 +53,7 @@ fn any_changed_byte_before_the_seal_stops_the_start_and_is_located() {
                     assert_eq!(file, Path::new("disk").join(file_name(number)));
                     assert!((offset..offset + 60).contains(&(at as u64)), "{at} is reported at {offset}");
                 }
+                // Bytes 8 to 11 of the file's header are the format's version.
                 JournalError::NewerFormat { .. } => assert!((8..12).contains(&at)),
                 other => panic!("{other}"),
             }
@@ -87,7 +88,8 @@ fn a_newer_format_is_named() {
 
 #[test]
 fn cutting_the_file_at_the_reported_offset_keeps_what_came_before() {
-    let damaged = changed(&two_files(), 2, |bytes| bytes[FileHeader::BYTES + 70] ^= 1);
+    let in_second_record = FileHeader::BYTES + 70;
+    let damaged = changed(&two_files(), 2, |bytes| bytes[in_second_record] ^= 1);
     let JournalError::Damaged { offset, .. } = refusal(damaged.clone()) else { panic!("not damage") };
     assert_eq!(count_in(changed(&damaged, 2, |bytes| bytes.truncate(offset as usize))), ":4");
 }
@@ -113,5 +115,7 @@ fn a_server_that_goes_quiet_seals_its_last_record() {
         std::thread::sleep(std::time::Duration::from_millis(50));
     }
     let damaged = changed(&disk.files(), 1, |bytes| bytes[FileHeader::BYTES + RecordHeader::BYTES] ^= 1);
-    assert!(matches!(refusal(damaged), JournalError::Damaged { offset: 60, .. }));
+    assert!(
+        matches!(refusal(damaged), JournalError::Damaged { offset, .. } if offset == FileHeader::BYTES as u64)
+    );
 }

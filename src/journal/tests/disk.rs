@@ -173,6 +173,7 @@ impl Disk {
                     Change::Write(offset, bytes) => {
                         for (sector, at) in bytes.chunks(SECTOR_BYTES).zip((*offset..).step_by(SECTOR_BYTES))
                         {
+                            // A `kept` beyond the sector's length means that the whole sector is lost.
                             let kept = if random.f64() < keep_probability {
                                 sector.len()
                             } else {

@@ -11,6 +11,10 @@ use crate::journal::format::{FileHeader, UNFINISHED_FILE_NAME};
 use crate::server::durable::{Location, Storage};
 use crate::{Frame, JournalError, Server, StartError};
 
+/// The two values of a `background_sync` argument.
+const SYNC_IN_BACKGROUND: bool = true;
+const SYNC_BEFORE_REPLY: bool = false;
+
 fn start(disk: &Disk, background_sync: bool) -> Result<Server, StartError> {
     let mut builder = Server::builder();
     let options = Options { background_sync, slack_bytes: 8192 };
@@ -26,11 +30,13 @@ fn run_until_fault(
     workload: &Workload,
     random: &mut fastrand::Rng,
 ) {
-    disk.fail(fault, if random.u8(..4) == 0 { random.usize(..14) } else { random.usize(..120) });
+    let after_changes = if random.u8(..4) == 0 { random.usize(..14) } else { random.usize(..120) };
+    disk.fail(fault, after_changes);
     match start(disk, background_sync) {
         Ok(server) => {
             if workload.audit(&server.url()).is_ok() {
-                workload.run(&server.url(), 4, 600, || {});
+                let (clients, filler_bytes) = (4, 600);
+                workload.run(&server.url(), clients, filler_bytes, || {});
             }
             assert!(matches!(server.stop(), Err(JournalError::Io { .. })));
         }
@@ -55,7 +61,8 @@ fn assert_nothing_is_lost(faults: &[Fault], background_sync: bool) {
             );
             let after_power_cut = disk.after_power_cut(&mut random);
             if background_sync {
-                start(&after_power_cut, true).expect("what was not synced is a torn tail, not damage");
+                start(&after_power_cut, SYNC_IN_BACKGROUND)
+                    .expect("what was not synced is a torn tail, not damage");
             } else if random.bool() {
                 disk = after_power_cut;
             }
@@ -69,17 +76,17 @@ fn assert_nothing_is_lost(faults: &[Fault], background_sync: bool) {
 
 #[test]
 fn kills_and_power_cuts_lose_no_acknowledged_lock_and_repeat_no_token() {
-    assert_nothing_is_lost(&[Fault::Halt], false);
+    assert_nothing_is_lost(&[Fault::Halt], SYNC_BEFORE_REPLY);
 }
 
 #[test]
 fn a_full_disk_or_a_failed_sync_stops_the_server_and_loses_nothing_acknowledged() {
-    assert_nothing_is_lost(&[Fault::Full, Fault::FailedSync], false);
+    assert_nothing_is_lost(&[Fault::Full, Fault::FailedSync], SYNC_BEFORE_REPLY);
 }
 
 #[test]
 fn syncing_in_the_background_survives_a_kill_and_still_starts_after_a_power_cut() {
-    assert_nothing_is_lost(&[Fault::Halt, Fault::Full, Fault::FailedSync], true);
+    assert_nothing_is_lost(&[Fault::Halt, Fault::Full, Fault::FailedSync], SYNC_IN_BACKGROUND);
 }
 
 /// Connects, sends inline commands, and returns the socket once they have all run.
@@ -97,7 +104,7 @@ fn socket(server: &Server, commands: &str) -> TcpStream {
 #[test]
 fn no_reply_read_message_or_grant_leaves_before_the_change_is_on_disk() {
     let (disk, quiet_period) = (Disk::default(), Duration::from_millis(50));
-    let server = start(&disk, false).unwrap();
+    let server = start(&disk, SYNC_BEFORE_REPLY).unwrap();
     let wait = |key| ["LOCK.ACQUIRE", key, "bob", "LEASE", "60000", "WAIT", "FOREVER", "NOTIFY"];
     for key in ["a", "b", "c"] {
         server.call(["LOCK.ACQUIRE", key, "ann", "LEASE", "60000"]);
@@ -108,6 +115,7 @@ fn no_reply_read_message_or_grant_leaves_before_the_change_is_on_disk() {
     subscriber.call(["SUBSCRIBE", "news"]);
     subscriber.next_push(Duration::MAX).unwrap();
     notified.call(wait("b"));
+    // Without its last word, `NOTIFY`, the request blocks.
     let grant = blocked.send(&wait("c")[..7]);
 
     let blocked_syncs = disk.sync_gate.lock();
@@ -138,7 +146,7 @@ fn no_reply_read_message_or_grant_leaves_before_the_change_is_on_disk() {
 #[test]
 fn commands_that_wait_together_share_a_sync() {
     let disk = Disk::default();
-    let server = start(&disk, false).unwrap();
+    let server = start(&disk, SYNC_BEFORE_REPLY).unwrap();
     let (connection, blocked_syncs) = (server.connection(), disk.sync_gate.lock());
     let replies: Vec<_> = (0..100).map(|_| connection.send(["INCR", "count"])).collect();
     // Two writes and two syncs must be enough: one pair is under way, and one covers the rest.
@@ -150,11 +158,12 @@ fn commands_that_wait_together_share_a_sync() {
 #[test]
 fn waitaof_waits_for_a_sync_that_would_be_in_the_background() {
     let disk = Disk::default();
-    let server = start(&disk, true).unwrap();
+    let server = start(&disk, SYNC_IN_BACKGROUND).unwrap();
     server.call(["SET", "door", "ann"]);
     server.call(["WAITAOF", "1", "0", "0"]);
     for seed in 0..10 {
-        let survivor = start(&disk.after_power_cut(&mut fastrand::Rng::with_seed(seed)), true).unwrap();
+        let survivor =
+            start(&disk.after_power_cut(&mut fastrand::Rng::with_seed(seed)), SYNC_IN_BACKGROUND).unwrap();
         assert_ne!(survivor.call(["GET", "door"]), Frame::Null);
     }
 }

@@ -36,7 +36,7 @@ fn clock_at(unix_ms: u64) -> Now {
 }
 
 /// Blocks until the barrier releases the output that it holds.
-pub(crate) fn release<T>(barrier: &mut Barrier<T>, journal: Option<&Journal>) -> T {
+pub(crate) fn wait_for_barrier<T>(barrier: &mut Barrier<T>, journal: Option<&Journal>) -> T {
     pollster::block_on(async {
         tokio::select! {
             biased;

@@ -110,12 +110,12 @@ fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
                 choice @ 18..23 if choice == 18 || run.compaction.is_some() => {
                     run.journal.record_heartbeat(run.engine.now());
                     run.wait_until_persisted();
-                    let survivor = disk.after_power_cut(&mut random);
-                    let mut restarted = Run::start(&survivor, run.engine.now().unix_ms() as u64);
+                    let disk_after_cut = disk.after_power_cut(&mut random);
+                    let mut restarted = Run::start(&disk_after_cut, run.engine.now().unix_ms() as u64);
                     assert_eq!(restarted.dump(), run.dump(), "seed {seed}");
                     cut_short += usize::from(run.compaction.is_some());
                     if random.u8(..8) == 0 {
-                        (disk, run) = (survivor, restarted);
+                        (disk, run) = (disk_after_cut, restarted);
                     }
                 }
                 19..25 => run.wait_until_persisted(),
@@ -127,7 +127,7 @@ fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
 }
 
 #[test]
-fn the_files_follow_the_live_data_up_and_down() {
+fn the_files_grow_and_shrink_with_the_live_data() {
     let disk = Disk::default();
     let mut run = Run::start(&disk, START_MS);
     let settled_bytes = |run: &mut Run| {
@@ -163,8 +163,9 @@ fn a_malformed_record_is_refused_without_a_panic() {
     let refused = (0..3000).filter(|_| {
         let mut body = encoder.bytes.clone();
         for _ in 0..3 {
-            let most = if random.bool() { 21 } else { u8::MAX };
-            body[random.usize(..encoder.bytes.len())] = random.u8(..=most);
+            // A small byte is likely to be read as the code of another effect.
+            let max_byte = if random.bool() { 21 } else { u8::MAX };
+            body[random.usize(..encoder.bytes.len())] = random.u8(..=max_byte);
         }
         effects::replay(&body, &mut Store::new(clock_at(START_MS).ms()), |ms| ms).is_none()
     });

@@ -67,7 +67,8 @@ fn crashes_during_compactions_do_not_accumulate_files() {
         assert!(used_bytes(&disk) < before + 1000);
         (0..50).for_each(|_| assert!(!run.step_compaction()));
         run.wait_until_persisted();
-        disk.fail(Fault::Halt, 0);
+        let changes_before_fault = 0;
+        disk.fail(Fault::Halt, changes_before_fault);
         drop(run);
         disk.clear_fault();
         assert!(used_bytes(&disk) > before + DATA_BYTES / 3);

@@ -36,7 +36,7 @@ pub(super) struct Baseline {
     findings: HashSet<MistakeId>,
     /// The families in which the program released every hold, each with one of its locks as an example. The
     /// locks of other families are assumed to be meant to expire.
-    released: HashMap<FamilyId, KeyName>,
+    always_released: HashMap<FamilyId, KeyName>,
     /// Every operation that the first run sent.
     operations: HashSet<Operation>,
     /// The clean-up requests, by their operation and the family of the lock that they delete. Each maps to
@@ -57,7 +57,7 @@ impl Baseline {
         for recorded in &recording.requests {
             baseline.note_request(recording, recorded);
         }
-        baseline.find_released(recording);
+        baseline.find_always_released(recording);
         baseline.find_cleanups(recording);
         baseline
     }
@@ -91,28 +91,30 @@ impl Baseline {
     }
 
     /// Finds the families whose locks the program always releases.
-    fn find_released(&mut self, recording: &Recording) {
+    fn find_always_released(&mut self, recording: &Recording) {
         let (mut holds, mut abandoned) = (HeldLocks::default(), HashSet::new());
+        // Which locks the program goes on to release is what this pass finds out, so none is assumed to be.
+        let is_due_for_release = || false;
         for recorded in &recording.requests {
             let is_normal_work =
-                recorded.call.as_ref().is_some_and(|call| !self.may_clean_up(&holds, recorded, call));
+                recorded.call.as_ref().is_some_and(|call| !self.looks_like_clean_up(&holds, recorded, call));
             for event in recorded.events.iter().filter(|event| self.locks.contains(&event.name)) {
-                holds.note(event.kind, &event.name, || false);
+                holds.note(event.kind, &event.name, is_due_for_release);
                 if is_normal_work && matches!(event.kind, EventKind::Released | EventKind::Removed) {
-                    self.released.entry(event.name.family).or_insert_with(|| event.name.clone());
+                    self.always_released.entry(event.name.family).or_insert_with(|| event.name.clone());
                 } else if ends_hold(event.kind) {
                     abandoned.insert(event.name.family);
                 }
             }
         }
         let still_held = self.locks.iter().filter(|lock| holds.state(lock) != KeyState::Free);
-        abandoned.extend(still_held.filter(|_| !recording.is_full()).map(|lock| lock.family));
-        self.released.retain(|family, _| !abandoned.contains(family));
+        abandoned.extend(still_held.filter(|_| !recording.is_at_size_limit()).map(|lock| lock.family));
+        self.always_released.retain(|family, _| !abandoned.contains(family));
     }
 
-    /// Whether a request looks like a clean-up: it empties or lists a whole database, deletes a lock that is
-    /// free, or deletes a lock together with data.
-    pub fn may_clean_up(&self, holds: &HeldLocks, recorded: &RecordedRequest, call: &Call) -> bool {
+    /// Whether a request looks like a clean-up: it empties a whole database or lists its keys (as a test does
+    /// in order to delete them), deletes a lock that is free, or deletes a lock together with data.
+    pub fn looks_like_clean_up(&self, holds: &HeldLocks, recorded: &RecordedRequest, call: &Call) -> bool {
         let is_held = |name: &KeyName| holds.state(name) != KeyState::Free;
         let mut locks = call.names().filter(|&name| self.locks.contains(name)).peekable();
         let deletes_more_than_held = match call.command.role {
@@ -130,7 +132,8 @@ impl Baseline {
         let (mut holds, mut used_in_normal_work) = (HeldLocks::default(), HashSet::new());
         for recorded in &recording.requests {
             if let Some(call) = &recorded.call {
-                let is_cleanup = holds.to_release().is_empty() && self.may_clean_up(&holds, recorded, call);
+                let is_cleanup =
+                    holds.due_for_release().is_empty() && self.looks_like_clean_up(&holds, recorded, call);
                 let locks = call.names().filter(|&name| self.locks.contains(name)).map(Some);
                 for lock in locks.chain(call.covers_all_keys().then_some(None)) {
                     let id = (call.operation, lock.map(|lock| lock.family));
@@ -158,15 +161,16 @@ impl Baseline {
 
     /// Whether the program released every lock in the family of `lock`.
     pub fn always_releases(&self, lock: &KeyName) -> bool {
-        self.released.contains_key(&lock.family)
+        self.always_released.contains_key(&lock.family)
     }
 
     /// As [`always_releases`](Self::always_releases), but a name that the first run never used also matches
-    /// if it differs from a released lock in one part. That guess is safe only before a trial's fault, since
+    /// if it differs from a released lock in one segment. That guess is safe only before a trial's fault, since
     /// the code that handles the fault may use new keys.
     pub fn always_releases_similar(&self, lock: &KeyName) -> bool {
         self.always_releases(lock)
-            || (!self.names.is_known(lock) && self.released.values().any(|it| self.names.matches(it, lock)))
+            || (!self.names.is_known(lock)
+                && self.always_released.values().any(|it| self.names.matches(it, lock)))
     }
 
     /// Whether the first run had a finding about the same mistake.
@@ -186,9 +190,13 @@ impl Baseline {
             (recorded, live) => recorded == live,
         };
         is_same_operation
-            && (recorded.state, recorded.outer_count) == (live.state, live.outer_count)
+            && (recorded.state, recorded.other_held_count) == (live.state, live.other_held_count)
             && self.names.matches(&recorded.key, &live.key)
-            && recorded.outer.iter().zip(&live.outer).all(|(one, other)| self.names.matches(one, other))
+            && recorded
+                .latest_other_held
+                .iter()
+                .zip(&live.latest_other_held)
+                .all(|(one, other)| self.names.matches(one, other))
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) fn findings(
 ) -> Vec<TrialFinding> {
     let Some(fault) = &trial.fault else { return Vec::new() };
     let (mut all, held) = engine.with_observer(|tracker: &mut Tracker, engine| {
-        (tracker.findings(engine), tracker.held_locks(engine))
+        (tracker.findings(engine), tracker.still_held_findings(engine))
     });
     all.retain(|finding| finding.kind != FindingKind::StillHeld);
     all.extend(held);
@@ -106,21 +106,23 @@ impl FindingFilter<'_> {
     /// script that checks no owner.
     fn is_multi_lock_renewal(&self) -> bool {
         let planned = &self.trial.planned;
-        planned.layout.is_redisson_lock() && planned.step.outer.is_some() && planned.label == "renewal script"
+        planned.layout.is_redisson_lock()
+            && planned.step.latest_other_held.is_some()
+            && planned.label == "renewal script"
     }
 
-    /// Whether a resent acquire was counted as a re-entry: the program entered the lock more often than in
-    /// the first run, and its release only undid one entry. Old versions of Redisson, recognised by their use
-    /// of `EVAL`, are excluded because they resend an acquire by themselves and their users cannot prevent
-    /// it.
+    /// Whether a resent acquire was counted as a re-entry: the program acquired the lock more often than in
+    /// the first run, and its release only lowered the re-entry count. Old versions of Redisson, recognised
+    /// by their use of `EVAL`, are excluded because they resend an acquire by themselves and their users
+    /// cannot prevent it.
     fn is_counted_twice(&self, lock: &KeyName) -> bool {
         let RunningTrial { planned, baseline, acquisition_count, .. } = self.trial;
         let is_old_redisson = planned.layout.is_redisson_lock() && self.fault.was_sent_with_eval;
-        let has_extra_entry = baseline
+        let has_extra_acquisition = baseline
             .acquisition_counts
             .get(&planned.step.key.family)
             .is_some_and(|it| acquisition_count > it);
-        *lock == self.fault.lock && self.fault.has_exited && has_extra_entry && !is_old_redisson
+        *lock == self.fault.lock && self.fault.has_undone_reentry && has_extra_acquisition && !is_old_redisson
     }
 
     /// Turns a hint about a lease that ran out after the program's last request into a `still-held` finding.

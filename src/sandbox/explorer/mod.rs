@@ -196,13 +196,14 @@ impl SandboxHooks {
         match (signal, &mut state.runs.current) {
             (Signal::Calling(command, args), Run::First(recording)) => recording.note_command(command, args),
             (Signal::Closed(connection), _) => drop(state.connections.remove(&connection)),
+            // Serving the waiters is the last thing that a request or a timer does.
             (Signal::WaitersServed, run) => {
                 let (call, connection) = state.call.take().unzip();
                 let events = read_events(engine, &mut state.next_serial);
                 match run {
                     Run::First(recording) => recording.note_finished(engine, call, events),
                     Run::Trial(trial) => {
-                        let connection = connection.and_then(|id| engine.open_session(id));
+                        let connection = connection.and_then(|id| engine.live_session(id));
                         trial.note_finished(
                             engine,
                             call.as_ref(),

@@ -55,7 +55,7 @@ impl PlannedTrial {
 /// Returns the lock that a trial tests. For a `Failing` trial, that is the lock which the program holds while
 /// its request fails.
 fn lock_of(kind: TrialKind, step: &Step) -> &KeyName {
-    step.outer.as_ref().filter(|_| kind == TrialKind::Failing).unwrap_or(&step.key)
+    step.latest_other_held.as_ref().filter(|_| kind == TrialKind::Failing).unwrap_or(&step.key)
 }
 
 /// What a request does to one lock.
@@ -116,7 +116,7 @@ struct LockState {
 struct StepClass {
     operation: Operation,
     state: KeyState,
-    outer_count: usize,
+    other_held_count: usize,
     key_group: FamilyId,
     outer_group: Option<FamilyId>,
 }
@@ -154,7 +154,7 @@ impl Planner<'_> {
         }
         if let Some(call) = &recorded.call {
             let mut locks = call.names().filter(|&name| baseline.locks.contains(name)).peekable();
-            if baseline.may_clean_up(&self.holds, recorded, call) {
+            if baseline.looks_like_clean_up(&self.holds, recorded, call) {
                 locks.for_each(|name| self.locks.entry(name.clone()).or_default().first_read = None);
             } else if locks.peek().is_some() {
                 locks.for_each(|name| self.plan_lock_request(recorded, call, name));
@@ -210,7 +210,7 @@ impl Planner<'_> {
 
     /// Adds a `Failing` trial if the program holds a lock at this step.
     fn add_failing(&mut self, step: Step, label: &str) {
-        if let Some(outer) = &step.outer {
+        if let Some(outer) = &step.latest_other_held {
             let text = format!("your {label} on {:?} failed while you held {:?}", step.key.text, outer.text);
             self.add(TrialKind::Failing, &step, label, text);
         }
@@ -225,9 +225,9 @@ impl Planner<'_> {
         let class = StepClass {
             operation: step.operation,
             state: step.state,
-            outer_count: step.outer_count,
+            other_held_count: step.other_held_count,
             key_group: names.group(&step.key),
-            outer_group: step.outer.as_ref().map(|outer| names.group(outer)),
+            outer_group: step.latest_other_held.as_ref().map(|outer| names.group(outer)),
         };
         if !self.planned.insert((kind, class)) {
             return;

@@ -53,7 +53,7 @@ pub(super) struct Recording {
 }
 
 impl Recording {
-    pub fn is_full(&self) -> bool {
+    pub fn is_at_size_limit(&self) -> bool {
         self.requests.len() == MAX_REQUESTS
     }
 
@@ -67,7 +67,7 @@ impl Recording {
     pub fn note_finished(&mut self, engine: &Engine, call: Option<Call>, events: Vec<ObservedEvent>) {
         let mut recorded = RecordedRequest { call, events, ..std::mem::take(&mut self.current) };
         let names_keys = recorded.call.as_ref().is_some_and(|it| !it.keys.is_empty() || it.covers_all_keys());
-        if self.is_full() || (!names_keys && recorded.events.is_empty()) {
+        if self.is_at_size_limit() || (!names_keys && recorded.events.is_empty()) {
             return;
         }
         let (store, operation) = (engine.store(), recorded.call.as_ref().map(|call| call.operation));

@@ -124,14 +124,14 @@ impl Exploration {
     pub fn findings(&self) -> Vec<FindingGroup<'_>> {
         let mut groups = LinkedHashMap::<_, FindingGroup>::new();
         for TrialResult { trial, findings, .. } in &self.results {
-            for first in findings {
-                match groups.get_mut(&mistake_id(&first.finding)) {
+            for found in findings {
+                match groups.get_mut(&mistake_id(&found.finding)) {
                     Some(group) if group.trials.last() == Some(&trial) => {}
                     Some(group) => group.trials.push(trial),
-                    None => drop(
-                        groups
-                            .insert(mistake_id(&first.finding), FindingGroup { first, trials: vec![trial] }),
-                    ),
+                    None => drop(groups.insert(
+                        mistake_id(&found.finding),
+                        FindingGroup { first: found, trials: vec![trial] },
+                    )),
                 }
             }
         }

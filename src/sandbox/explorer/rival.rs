@@ -89,14 +89,14 @@ impl WakeUp {
         }
     }
 
-    /// Adapts the command, which was recorded for the lock `recorded`, to the lock `live`, whose name has
+    /// Adapts the command, which was recorded for the lock `recorded`, to the lock `current`, whose name has
     /// another id.
-    pub fn for_lock(&self, recorded: &[u8], live: &[u8]) -> WakeUp {
-        let common_length = recorded.iter().zip(live).take_while(|(one, other)| one == other).count();
+    pub fn for_lock(&self, recorded: &[u8], current: &[u8]) -> WakeUp {
+        let common_length = recorded.iter().zip(current).take_while(|(one, other)| one == other).count();
         // The id is taken to start after the last separator in the prefix that the two names share.
         let id_at =
             recorded[..common_length].iter().rposition(u8::is_ascii_punctuation).map_or(0, |at| at + 1);
-        let words = self.words.iter().map(|word| replace_last(word, &recorded[id_at..], &live[id_at..]));
+        let words = self.words.iter().map(|word| replace_last(word, &recorded[id_at..], &current[id_at..]));
         // The first word is the command's name, which stays as it is.
         WakeUp { words: self.words[..1].iter().cloned().chain(words.skip(1)).collect(), ..*self }
     }
@@ -167,7 +167,7 @@ pub(super) fn wake(engine: &mut Engine, key: &DbKey, wake_ups: &[WakeUp]) {
     sandbox::wake_waiters(engine, key);
     // A list push is sent only if some client is blocked. Otherwise the pushed element would stay in the
     // list.
-    let is_anyone_blocked = engine.open_sessions().any(|session| session.is_blocked());
+    let is_anyone_blocked = engine.live_sessions().any(|session| session.is_blocked());
     let to_send = wake_ups.iter().filter(|wake_up| is_anyone_blocked || !wake_up.is_list_push);
     send(engine, key.db, to_send.map(|wake_up| wake_up.words.clone()));
 }

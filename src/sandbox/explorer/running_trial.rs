@@ -61,7 +61,7 @@ pub(super) struct TrialFault {
     /// Whether the request was `EVAL`, as opposed to `EVALSHA` or a plain command.
     pub was_sent_with_eval: bool,
     /// Whether the program has undone a re-entry of the lock since the fault.
-    pub has_exited: bool,
+    pub has_undone_reentry: bool,
     /// The name, as shown in a trial's description, of the first request that deleted, overwrote or renewed
     /// the rival's lock.
     pub offending_request: Option<String>,
@@ -99,9 +99,14 @@ impl RunningTrial {
         }
     }
 
-    /// If `call` is the planned step, injects the fault and returns what to do with the request. `wait` is
-    /// the longest time that the obstacle stays.
-    pub fn inject_if_at_step(&mut self, engine: &Engine, call: &Call, wait: Duration) -> Option<Verdict> {
+    /// If `call` is the planned step, injects the fault and returns what to do with the request. The
+    /// obstacle stays for at most `time_limit`.
+    pub fn inject_if_at_step(
+        &mut self,
+        engine: &Engine,
+        call: &Call,
+        time_limit: Duration,
+    ) -> Option<Verdict> {
         let PlannedTrial { step, kind, .. } = &*self.planned;
         let is_step = |name| self.baseline.matches(step, &self.holds.step(call.operation, name));
         let (key, lock) = call.keys.iter().find(|(_, name)| self.fault.is_none() && is_step(name))?.clone();
@@ -117,17 +122,17 @@ impl RunningTrial {
             _ => (Obstacle::RivalPending, Verdict::Run),
         };
         self.fault = Some(TrialFault {
-            held: self.holds.to_release().iter().cloned().collect(),
+            held: self.holds.due_for_release().iter().cloned().collect(),
             key,
             lock,
             keys: call.names().cloned().collect(),
             was_sent_with_eval: call.command.name == "eval",
-            has_exited: false,
+            has_undone_reentry: false,
             offending_request: None,
             obstacle,
             tries: HashMap::new(),
             has_waited: false,
-            ends_at: engine.now().real + wait,
+            ends_at: engine.now().real + time_limit,
         });
         Some(verdict)
     }
@@ -158,7 +163,7 @@ impl RunningTrial {
             fault.note_try(call, is_blocked, events);
         }
         for event in events.iter().filter(|event| event.name == fault.lock) {
-            fault.has_exited |= event.kind == EventKind::Exited;
+            fault.has_undone_reentry |= event.kind == EventKind::Exited;
             if matches!(event.kind, EventKind::Removed | EventKind::Overwritten | EventKind::Extended) {
                 let is_step = |call: &Call| call.operation == planned.step.operation;
                 let label =
@@ -240,8 +245,8 @@ impl RunningTrial {
     /// Whether the program was still waiting when the rival reached its time limit. This applies only to a
     /// `Busy` trial, in which the rival keeps the lock until then.
     pub fn has_outwaited_rival(&self) -> bool {
-        let is_late = |fault: &TrialFault| fault.has_waited && self.last_active_at > fault.ends_at;
-        self.planned.kind == TrialKind::Busy && self.fault.as_ref().is_some_and(is_late)
+        let waited_past_limit = |fault: &TrialFault| fault.has_waited && self.last_active_at > fault.ends_at;
+        self.planned.kind == TrialKind::Busy && self.fault.as_ref().is_some_and(waited_past_limit)
     }
 
     /// How long the program has been inactive since the fault. Time spent waiting for the obstacle to go does

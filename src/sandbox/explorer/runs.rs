@@ -82,7 +82,8 @@ impl Runs {
         }
         // The findings are marked as read, so that the findings caused by a trial's fault do not fail the
         // enclosing test run.
-        report::read_findings(engine, false);
+        let with_hints = false;
+        report::read_findings(engine, with_hints);
         self.results.last().expect("the first run has a result by now").clone()
     }
 
@@ -92,7 +93,7 @@ impl Runs {
         self.baseline = Arc::new(Baseline::of(recording, engine.now().real - self.started_at, &all));
         self.plan = plan::plan(recording, &self.baseline);
         self.plan.retain(|planned| !super::tracker(engine).ignores_all_about(planned.lock().text.as_bytes()));
-        self.is_recording_truncated = recording.is_full();
+        self.is_recording_truncated = recording.is_at_size_limit();
         let trial = Trial::first_run();
         let unread = self.first_findings.drain(..).filter(|status| !status.is_read);
         let findings = unread
@@ -108,7 +109,7 @@ impl Runs {
         // A program that is stopped in the middle of its work, or of a wait, has had no chance to release its
         // locks.
         let is_waiting = trial.has_waited()
-            && engine.open_sessions().any(|session| session.is_blocked() || session.is_subscribed());
+            && engine.live_sessions().any(|session| session.is_blocked() || session.is_subscribed());
         let had_chance_to_release = ending == Ending::Finished || (has_stalled(engine, trial) && !is_waiting);
         let outcome = match ending {
             _ if trial.fault.is_none() => TrialOutcome::NotReached,
@@ -191,9 +192,14 @@ impl Runs {
     pub(super) fn has_left_lock_held(&self, engine: &mut Engine) -> bool {
         let findings = match &self.current {
             Run::First(_) => {
-                return !engine.with_observer(|it: &mut Tracker, engine| it.held_locks(engine)).is_empty();
+                return !engine
+                    .with_observer(|it: &mut Tracker, engine| it.still_held_findings(engine))
+                    .is_empty();
             }
-            Run::Trial(trial) => mistakes::findings(engine, trial, true),
+            Run::Trial(trial) => {
+                let had_chance_to_release = true;
+                mistakes::findings(engine, trial, had_chance_to_release)
+            }
             Run::Over => Vec::new(),
         };
         findings.iter().any(|it| it.finding.kind == FindingKind::StillHeld)

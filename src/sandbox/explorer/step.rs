@@ -11,20 +11,19 @@ use super::call::Operation;
 use super::names::KeyName;
 use crate::tracker::EventKind;
 
-/// Outer locks are counted only up to this number, so that a loop which takes many locks produces only a few
-/// distinct steps.
-const MAX_OUTER_LOCKS: usize = 2;
+/// The other locks held at a step are counted only up to this number, so that a loop which takes many locks
+/// produces only a few distinct steps.
+const MAX_OTHER_HELD_LOCKS: usize = 2;
 
 #[derive(Clone)]
 pub(super) struct Step {
     pub operation: Operation,
     pub key: KeyName,
     pub state: KeyState,
-    /// The latest of the *outer* locks, which are the other locks that the program holds and is going to
-    /// release.
-    pub outer: Option<KeyName>,
-    /// The number of outer locks, up to [`MAX_OUTER_LOCKS`].
-    pub outer_count: usize,
+    /// The latest of the other locks that the program holds and is going to release.
+    pub latest_other_held: Option<KeyName>,
+    /// The number of those other locks, up to [`MAX_OTHER_HELD_LOCKS`].
+    pub other_held_count: usize,
 }
 
 /// Whether the program holds a step's own key.
@@ -39,7 +38,7 @@ pub(super) enum KeyState {
 #[derive(Default)]
 pub(super) struct HeldLocks {
     counts: HashMap<KeyName, Counts>,
-    to_release: LinkedHashSet<KeyName>,
+    due_for_release: LinkedHashSet<KeyName>,
 }
 
 #[derive(Default)]
@@ -60,7 +59,7 @@ impl HeldLocks {
         if matches!(kind, EventKind::Acquired | EventKind::Restored) {
             self.counts.entry(lock.clone()).or_default().holders += 1;
             if will_release() {
-                self.to_release.insert(lock.clone());
+                self.due_for_release.insert(lock.clone());
             }
         }
         let Some(counts) = self.counts.get_mut(lock) else { return };
@@ -72,13 +71,13 @@ impl HeldLocks {
         }
         if counts.holders == 0 {
             self.counts.remove(lock);
-            self.to_release.remove(lock);
+            self.due_for_release.remove(lock);
         }
     }
 
     /// The held locks that the program is going to release, oldest first.
-    pub fn to_release(&self) -> &LinkedHashSet<KeyName> {
-        &self.to_release
+    pub fn due_for_release(&self) -> &LinkedHashSet<KeyName> {
+        &self.due_for_release
     }
 
     pub fn state(&self, key: &KeyName) -> KeyState {
@@ -91,13 +90,13 @@ impl HeldLocks {
 
     /// Returns the step of a request that is sent now.
     pub fn step(&self, operation: Operation, key: &KeyName) -> Step {
-        let outer = || self.to_release.iter().rev().filter(|&lock| lock != key);
+        let other_held = || self.due_for_release.iter().rev().filter(|&lock| lock != key);
         Step {
             operation,
             key: key.clone(),
             state: self.state(key),
-            outer: outer().next().cloned(),
-            outer_count: outer().take(MAX_OUTER_LOCKS).count(),
+            latest_other_held: other_held().next().cloned(),
+            other_held_count: other_held().take(MAX_OTHER_HELD_LOCKS).count(),
         }
     }
 }

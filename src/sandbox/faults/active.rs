@@ -101,6 +101,7 @@ impl Faults {
         self.active.clear();
     }
 
+    /// How many times the fault with this id has acted.
     pub fn hits(&self, id: u64) -> u64 {
         self.active.iter().find(|entry| entry.id == id).map_or(0, InjectedFault::hits)
     }
@@ -173,7 +174,7 @@ impl Faults {
                 }
             }
             Message::Notified { key, to } => {
-                let Some(session) = engine.open_session(to) else { return false };
+                let Some(session) = engine.live_session(to) else { return false };
                 target.client = session.name.clone();
                 target.keys.push(key.into());
                 &[Action::DropNotify]

@@ -118,8 +118,8 @@ impl Explorer {
     }
 
     /// Returns the result of a run that has ended by itself, whether it failed or not. If the run has left a
-    /// lock held and a connection open, this waits up to a second for a release. The run's findings then
-    /// count as read, so [`Sandbox::findings_of_run`] drops them at the next reset.
+    /// lock held and a connection open, this waits up to a second for a release. The result reports the
+    /// run's findings, so [`Sandbox::findings_of_run`] does not keep them past the next reset.
     pub async fn finish(&self) -> TrialResult {
         self.conclude(Ending::Finished).await
     }

@@ -47,7 +47,7 @@ impl ServerBuilder {
     /// Starts a sandbox, and calls `setup` with the engine and its address once the sandbox is installed.
     fn start_sandbox_with(mut self, setup: fn(&mut Engine, SocketAddr)) -> Result<Sandbox, StartError> {
         self.config.rising_tokens = false;
-        let (outages, requested) = tokio::sync::mpsc::unbounded_channel();
+        let (outages, outage_requests) = tokio::sync::mpsc::unbounded_channel();
         let other_ips = self.other_ips.clone();
         let server = self
             .broadcast_releases()
@@ -59,7 +59,7 @@ impl ServerBuilder {
             })
             .start()?;
         let port = Arc::new(Port::new(Arc::clone(&server.shared), server.addr, other_ips));
-        server.shared.runtime.spawn(Arc::clone(&port).serve(requested));
+        server.shared.runtime.spawn(Arc::clone(&port).serve(outage_requests));
         Ok(Sandbox { server, port })
     }
 
@@ -110,7 +110,7 @@ impl Sandbox {
     /// This simulates slow work, whereas `advance` simulates a paused process.
     pub fn advance_renewing(&self, span: Duration) {
         let shared = Arc::clone(&self.shared);
-        let _stopped =
+        let _server_stopped =
             block_on(self.shared.runtime.spawn(async move { tasks::advance_renewing(&shared, span).await }));
     }
 

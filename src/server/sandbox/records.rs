@@ -18,8 +18,10 @@ impl Sandbox {
     /// after `timeout` of real time. Queued, subscribed and polling waiters all count. Cancel safe.
     pub async fn await_waiters(&self, key: impl AsRef<[u8]>, count: usize, timeout: Duration) -> bool {
         let (shared, lock) = (Arc::clone(&self.shared), DbKey::new(0, key.as_ref()));
+        let caller_is_waiting = |_: &Engine| true;
         // The wait runs on the server's thread, so that the caller needs no runtime.
-        let wait = async move { tasks::await_waiters(&shared, &lock, count, timeout, |_| true).await };
+        let wait =
+            async move { tasks::await_waiters(&shared, &lock, count, timeout, caller_is_waiting).await };
         self.shared.runtime.spawn(wait).await.unwrap_or(false)
     }
 
@@ -51,7 +53,8 @@ impl Sandbox {
     /// # Ok::<(), leasehold::StartError>(())
     /// ```
     pub fn findings(&self) -> Vec<Finding> {
-        self.shared.with_engine(|engine| report::read_findings(engine, false))
+        let with_hints = false;
+        self.shared.with_engine(|engine| report::read_findings(engine, with_hints))
     }
 
     /// The suspected mistakes since the last reset, which the traffic does not prove. Correct lock code may

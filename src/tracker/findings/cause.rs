@@ -50,7 +50,7 @@ pub(in crate::tracker) enum Cause {
     ForeignRenewal {
         acquired: LoggedEvent,
         renewal: LoggedEvent,
-        /// Whether the renewal was part of an attempt to acquire.
+        /// Whether the renewal was part of an attempt to acquire that was refused.
         was_refused: bool,
     },
     /// An owner tried to release a lock that it did not hold. `holder` is the actual holder's acquisition.

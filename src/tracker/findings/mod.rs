@@ -74,9 +74,9 @@ pub(super) struct Findings {
 }
 
 impl Findings {
-    pub fn ignore(&mut self, ignore: IgnoreRule) {
-        if !self.ignored.contains(&ignore) {
-            self.ignored.push(ignore);
+    pub fn ignore(&mut self, rule: IgnoreRule) {
+        if !self.ignored.contains(&rule) {
+            self.ignored.push(rule);
         }
     }
 
@@ -97,7 +97,8 @@ impl Findings {
 
     /// Adds a report that does not depend on whether its key turns out to be a lock.
     pub fn report(&mut self, cause: Cause, severity: Severity) {
-        self.report_about_key(cause, severity, true);
+        let is_lock = true;
+        self.report_about_key(cause, severity, is_lock);
     }
 
     /// Adds a report. `is_lock` says whether the key is known to be a lock. Hints are common in correct
@@ -131,7 +132,7 @@ impl Findings {
         self.remove(ReportKey::of_family(cause, Severity::Hint), cause);
     }
 
-    /// Removes the report under `key` if that report is about `cause`, and not about another key of the
+    /// Removes the report under `key` if that report is about `cause`, and not about another lock of the
     /// family.
     fn remove(&mut self, key: ReportKey, cause: &Cause) {
         if self.reports.get(&key).is_some_and(|report| report.cause.id() == cause.id()) {

@@ -43,7 +43,7 @@ pub(super) fn dropped(log: &EventLog, kind: FindingKind, severity: Severity, cou
     let text = format!("{count} more {}s of this kind were dropped.", severity.name());
     let (remedy, (locks, owners, events)) = ("Deal with the others first.", Default::default());
     Finding {
-        at: log.span().0,
+        at: log.length_and_origin().0,
         kind,
         severity,
         db: 0,

@@ -128,7 +128,7 @@ impl Wording<'_> {
                 format!("At {}, {} tried to release {target}.", self.time_of(attempt), attempt.actor)
             }
             Cause::Deadlock { sides, at_ms } => {
-                let side = |[held, wanted]: &[LoggedEvent; 2]| match held.lock == wanted.lock {
+                let describe_thread = |[held, wanted]: &[LoggedEvent; 2]| match held.lock == wanted.lock {
                     true => format!("{} held {} and waited for it too", held.actor, quoted_key(held)),
                     false => format!(
                         "{} held {} and waited for {}",
@@ -140,13 +140,13 @@ impl Wording<'_> {
                 format!(
                     "At {}, {}.",
                     self.time(*at_ms),
-                    sides.iter().map(side).collect::<Vec<_>>().join(", while ")
+                    sides.iter().map(describe_thread).collect::<Vec<_>>().join(", while ")
                 )
             }
             Cause::LockOrder { sides } => {
                 let mut sides: Vec<_> = sides.iter().collect();
                 sides.sort_by_key(|[_, inner]| inner.serial);
-                let side = |[outer, inner]: &[LoggedEvent; 2]| {
+                let describe_thread = |[outer, inner]: &[LoggedEvent; 2]| {
                     format!(
                         "At {}, {} took {} while it held {}.",
                         self.time_of(inner),
@@ -155,7 +155,7 @@ impl Wording<'_> {
                         quoted_key(outer)
                     )
                 };
-                sides.into_iter().map(side).collect::<Vec<_>>().join(" ")
+                sides.into_iter().map(describe_thread).collect::<Vec<_>>().join(" ")
                     + " If these overlap, they deadlock."
             }
             Cause::TwoHolders { acquired, lost, flushed_by, successor, attempt } => {

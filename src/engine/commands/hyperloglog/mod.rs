@@ -86,10 +86,10 @@ fn pfadd(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     // Apply updates in the sparse encoding until one does not fit. The string is then converted, and the loop
     // below applies the rest in the dense encoding.
     if let (Encoding::Sparse, body) = parse_string(&string)? {
-        let (mut body, mut is_raised) = (body.to_vec(), false);
+        let (mut body, mut any_register_raised) = (body.to_vec(), false);
         while let Some(&(index, value)) = updates.peek() {
             match sparse::raise(&mut body, index, value)? {
-                sparse::Raised::Yes => is_raised = true,
+                sparse::Raised::Yes => any_register_raised = true,
                 sparse::Raised::AlreadyAsHigh => {}
                 sparse::Raised::NeedsDense => break,
             }
@@ -99,10 +99,10 @@ fn pfadd(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
             let mut registers = [0; REGISTERS];
             sparse::merge_into(&mut registers, &body)?;
             replace_body(&mut string, Encoding::Dense, &dense::Unpacked::from(&registers).encode());
-        } else if is_raised {
+        } else if any_register_raised {
             replace_body(&mut string, Encoding::Sparse, &body);
         }
-        changed |= is_raised;
+        changed |= any_register_raised;
     }
     for (index, value) in updates {
         if let Some((offset, patch)) = dense::patch_to_raise(&string[HEADER_BYTES..], index, value) {

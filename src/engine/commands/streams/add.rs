@@ -58,7 +58,8 @@ impl<'a> AddOptions<'a> {
                 "ERR syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs",
             ));
         }
-        options.trim.check(false)?;
+        let needs_threshold = false;
+        options.trim.check(needs_threshold)?;
         let fields =
             args.0.get(at + 1..).filter(|fields| !fields.is_empty() && fields.len().is_multiple_of(2));
         Ok((options, fields.ok_or_else(|| Error::arity("xadd"))?))

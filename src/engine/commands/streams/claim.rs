@@ -133,8 +133,9 @@ pub(super) fn xclaim(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
     let mut claim = Claim::parse(args, "XCLAIM", now_unix_ms)?;
     // The options begin at the first argument that is not an ID.
     let mut ids: Vec<_> = args.rest(5).map_while(|text| ids::parse(text).ok()).collect();
-    let (last_delivered, progress) =
-        (claim.read_options(args, 5 + ids.len())?, stream.groups[claim.group].progress);
+    // This is the value of the `LASTID` option.
+    let last_delivered = claim.read_options(args, 5 + ids.len())?;
+    let progress = stream.groups[claim.group].progress;
     if last_delivered > progress.last_delivered {
         stream.apply(StreamChange::SetGroup {
             group: claim.group,

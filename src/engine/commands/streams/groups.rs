@@ -57,7 +57,8 @@ fn edit_with_group<'a>(engine: &'a mut Engine, args: Args<'a>, event: Event) -> 
 
 /// `XGROUP CREATE key group id | $ [MKSTREAM] [ENTRIESREAD count]`
 pub(super) fn create(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (key, group, options) = (args[2], args[3], Options::parse(args, true)?);
+    let allows_make_stream = true;
+    let (key, group, options) = (args[2], args[3], Options::parse(args, allows_make_stream)?);
     let mut stream = engine.db().edit_or_create::<Stream>(key, Event::XGroupCreate)?;
     let is_new = stream.is_new();
     if is_new && !options.make_stream {
@@ -80,12 +81,17 @@ pub(super) fn create(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
 
 /// `XGROUP SETID key group id | $ [ENTRIESREAD count]`
 pub(super) fn set_id(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let options = Options::parse(args, false)?;
+    let (allows_make_stream, default_sequence) = (false, 0);
+    let options = Options::parse(args, allows_make_stream)?;
     let mut stream = edit_with_group(engine, args, Event::XGroupSetId)?;
     if args.len() > 7 {
         return Err(misused_subcommand(args));
     }
-    let id = if args[4] == b"$" { stream.counters.last_id } else { ids::parse_or_extreme(args[4], 0)? };
+    let id = if args[4] == b"$" {
+        stream.counters.last_id
+    } else {
+        ids::parse_or_extreme(args[4], default_sequence)?
+    };
     stream.apply(StreamChange::SetGroup { group: args[3], progress: options.progress(&stream, id) });
     reply.ok()
 }

@@ -25,6 +25,7 @@ pub(super) fn forget_expired_messages(stream: &mut Edit<Stream>, now_unix_ms: i6
 
 /// The name that `IDMPAUTO` gives a message. The order of the fields does not matter.
 pub(super) fn digest_of(fields: &[&[u8]]) -> [u8; 16] {
+    // Two 64-bit hashes with different seeds make up the 128-bit digest of each field and its value.
     let hash =
         |seed, pair: &[&[u8]]| pair.iter().fold(seed, |seed, text| XxHash3_64::oneshot_with_seed(seed, text));
     let pair_digests =

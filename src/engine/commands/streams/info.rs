@@ -173,7 +173,8 @@ fn describe_group(
         ("nacked-count", FieldValue::Count(nacked)),
     ];
     reply_fields(reply, &fields, 2)?;
-    describe_pending(reply, group.pending_from(StreamId::ZERO).take(count).collect(), true)
+    let with_consumer = true;
+    describe_pending(reply, group.pending_from(StreamId::ZERO).take(count).collect(), with_consumer)
 }
 
 fn describe_consumers(reply: &mut dyn Reply, group: &Group, count: usize, started_unix_ms: i64) -> Outcome {
@@ -187,7 +188,9 @@ fn describe_consumers(reply: &mut dyn Reply, group: &Group, count: usize, starte
             ("pel-count", FieldValue::Count(consumer.pending.len())),
         ];
         reply_fields(reply, &fields, 1)?;
-        describe_pending(reply, group.pending_of(consumer, StreamId::ZERO).take(count).collect(), false)
+        let pending = group.pending_of(consumer, StreamId::ZERO).take(count).collect();
+        let with_consumer = false;
+        describe_pending(reply, pending, with_consumer)
     })
 }
 

@@ -30,21 +30,21 @@ pub(super) const COMMANDS: &[Command] = &[
     row("xack", -4, WRITE | FAST, Keys::ONE, acknowledge::xack),
     row("xackdel", -6, WRITE | FAST, Keys::ONE, delete::xackdel),
     row("xadd", -5, WRITE | DENY_OOM | FAST, Keys::ONE, add::xadd),
-    row("xautoclaim", -6, WRITE | FAST, Keys::ONE, claim::xautoclaim).grows(Growth::Delivers),
+    row("xautoclaim", -6, WRITE | FAST, Keys::ONE, claim::xautoclaim).grows(Growth::DeliversStreamEntries),
     row("xcfgset", -2, WRITE | FAST, Keys::ONE, idempotency::xcfgset),
-    row("xclaim", -6, WRITE | FAST, Keys::ONE, claim::xclaim).grows(Growth::Delivers),
+    row("xclaim", -6, WRITE | FAST, Keys::ONE, claim::xclaim).grows(Growth::DeliversStreamEntries),
     row("xdel", -3, WRITE | FAST, Keys::ONE, delete::xdel),
     row("xdelex", -5, WRITE | FAST, Keys::ONE, delete::xdelex),
     container("xgroup", XGROUP),
     row("xidmprecord", 5, WRITE | DENY_OOM | FAST, Keys::ONE, idempotency::xidmprecord),
     container("xinfo", XINFO),
     row("xlen", 2, READ | FAST, Keys::ONE, read::xlen),
-    row("xnack", -7, WRITE | FAST, Keys::ONE, acknowledge::xnack).grows(Growth::Delivers),
+    row("xnack", -7, WRITE | FAST, Keys::ONE, acknowledge::xnack).grows(Growth::DeliversStreamEntries),
     row("xpending", -3, READ, Keys::ONE, pending::xpending),
     row("xrange", -4, READ, Keys::ONE, |engine, args, reply| read::xrange(engine, args, End::Left, reply)),
-    row("xread", -4, READ | BLOCKING, Keys::Found(read::key_positions), read::xread),
-    row("xreadgroup", -7, WRITE | BLOCKING, Keys::Found(read::key_positions), read::xread)
-        .grows(Growth::Delivers),
+    row("xread", -4, READ | BLOCKING, Keys::Computed(read::key_positions), read::xread),
+    row("xreadgroup", -7, WRITE | BLOCKING, Keys::Computed(read::key_positions), read::xread)
+        .grows(Growth::DeliversStreamEntries),
     row("xrevrange", -4, READ, Keys::ONE, |engine, args, reply| {
         read::xrange(engine, args, End::Right, reply)
     }),

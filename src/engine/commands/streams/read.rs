@@ -142,7 +142,7 @@ impl<'a> Request<'a> {
 
     /// Checks a key, and resolves its ID argument to the ID after which to read. Returns `None` for `>`,
     /// which asks for the entries that the group has not delivered yet.
-    fn start(&self, engine: &mut Engine, key: &[u8], id: &[u8]) -> Outcome<Option<StreamId>> {
+    fn resolve_start_id(&self, engine: &mut Engine, key: &[u8], id: &[u8]) -> Outcome<Option<StreamId>> {
         let stream = engine.db().lookup_read_as::<Stream>(key)?;
         if let Some(GroupRead { group, .. }) = self.group
             && !stream.is_some_and(|stream| stream.groups.contains_key(group))
@@ -197,7 +197,7 @@ pub(in crate::engine) fn resume_read(
 
 fn read(engine: &mut Engine, args: Args, request: Request, reply: &mut dyn Reply) -> Outcome {
     let (keys, ids) = (&args[request.keys.clone()], &args[request.keys.end..]);
-    let starts = keys.iter().zip(ids).map(|(key, id)| Ok((*key, request.start(engine, key, id)?)));
+    let starts = keys.iter().zip(ids).map(|(key, id)| Ok((*key, request.resolve_start_id(engine, key, id)?)));
     let starts = starts.collect::<Outcome<SmallVec<[_; 4]>>>()?;
     let has_replied = match request.group {
         Some(group) => read_group::read(engine, group, &starts, request.count, reply)?,

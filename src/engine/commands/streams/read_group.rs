@@ -88,9 +88,9 @@ fn reply_entry(reply: &mut dyn Reply, stream: &Stream, delivered: &DeliveredEntr
 }
 
 impl GroupRead<'_> {
-    /// Makes an entry pending for this consumer, as delivered now for the `count`th time.
-    fn deliver(self, stream: &mut Edit<Stream>, id: StreamId, count: i64, now_unix_ms: i64) {
-        let delivery = Delivery { consumer: Some(self.consumer), unix_ms: now_unix_ms, count };
+    /// Makes an entry pending for this consumer, as delivered now. `deliveries` includes this delivery.
+    fn deliver(self, stream: &mut Edit<Stream>, id: StreamId, deliveries: i64, now_unix_ms: i64) {
+        let delivery = Delivery { consumer: Some(self.consumer), unix_ms: now_unix_ms, count: deliveries };
         stream.apply(StreamChange::SetPending { group: self.group, id, delivery });
     }
 

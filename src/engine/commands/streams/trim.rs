@@ -101,7 +101,8 @@ pub(super) fn xtrim(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> O
     while at < args.len() {
         at += options.read(args, at)?.ok_or(Error::SYNTAX)?;
     }
-    options.check(true)?;
+    let needs_threshold = true;
+    options.check(needs_threshold)?;
     let stream = engine.db().edit::<Stream>(args[1], Event::XTrim)?;
     reply.count(stream.map_or(0, |mut stream| options.trim(&mut stream)))
 }

@@ -253,7 +253,7 @@ fn ten_thousand_dead_subscribers_delay_a_native_waiter_briefly_and_leave_nothing
     subscribers.into_iter().for_each(|subscriber| fixture.engine.close(subscriber));
     fixture.advance(1000);
     let locks = &fixture.engine.locks;
-    assert!(!locks.follows_keys() && locks.vacancies.is_empty());
+    assert!(!locks.needs_key_changes() && locks.vacancies.is_empty());
     assert_eq!(fixture.engine.alarm().real_ms, u64::MAX);
 }
 

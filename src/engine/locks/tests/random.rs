@@ -50,7 +50,7 @@ fn every_subscriber_hears_in_time_and_no_lock_stays_free_beside_native_waiters()
         subscribers.iter().for_each(|subscriber| fixture.engine.close(subscriber.session));
         fixture.advance(2000);
         assert!(
-            !fixture.engine.locks.follows_keys() && fixture.engine.locks.vacancies.is_empty(),
+            !fixture.engine.locks.needs_key_changes() && fixture.engine.locks.vacancies.is_empty(),
             "seed {seed}"
         );
     }

@@ -109,8 +109,8 @@ fn tostring(lua: Lua) -> NativeResult {
 /// `unpack`. Lua's own version can overflow when it computes the size of the range.
 fn unpack(lua: Lua) -> NativeResult {
     lua.table_argument(1)?;
-    let first = lua.optional_argument(2, Lua::int_argument)?.unwrap_or(1);
-    let last = lua.optional_argument(3, Lua::int_argument)?.unwrap_or_else(|| lua.length(1));
+    let first = lua.optional_argument(2, Lua::i32_argument)?.unwrap_or(1);
+    let last = lua.optional_argument(3, Lua::i32_argument)?.unwrap_or_else(|| lua.length(1));
     let count = (i64::from(last) - i64::from(first) + 1).clamp(0, i32::MAX.into()) as i32;
     if !lua.try_reserve(count) {
         return Err(lua.fail("too many results to unpack"));

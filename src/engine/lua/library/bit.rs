@@ -40,8 +40,8 @@ fn fold(lua: Lua, operation: fn(u32, u32) -> u32) -> NativeResult {
     let mut others = (2..=lua.top()).rev();
     return_bits(
         lua,
-        others.try_fold(bits_argument(lua, 1)?, |sum, index| {
-            bits_argument(lua, index).map(|other| operation(sum, other))
+        others.try_fold(bits_argument(lua, 1)?, |combined, index| {
+            bits_argument(lua, index).map(|other| operation(combined, other))
         })?,
     )
 }

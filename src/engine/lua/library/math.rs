@@ -22,7 +22,7 @@ fn seed(lua: Lua, seed: u32) {
 }
 
 fn randomseed(lua: Lua) -> NativeResult {
-    seed(lua, lua.int_argument(1)? as u32);
+    seed(lua, lua.i32_argument(1)? as u32);
     Ok(Return::Values(0))
 }
 
@@ -33,8 +33,8 @@ fn random(lua: Lua) -> NativeResult {
     let fraction = f64::from((state >> 17) as i32 % i32::MAX) / f64::from(i32::MAX);
     let (low, high) = match lua.top() {
         0 => return lua.return_number(fraction),
-        1 => (1, lua.int_argument(1)?),
-        2 => (lua.int_argument(1)?, lua.int_argument(2)?),
+        1 => (1, lua.i32_argument(1)?),
+        2 => (lua.i32_argument(1)?, lua.i32_argument(2)?),
         _ => return Err(lua.fail("wrong number of arguments")),
     };
     lua.check_argument(low <= high, lua.top(), "interval is empty")?;

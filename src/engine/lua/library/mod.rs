@@ -52,11 +52,12 @@ pub(super) fn install(lua: Lua) {
 /// Replaces the function at `index` with a wrapper that checks the script's limits before each call. This is
 /// for callbacks during which the hook that normally checks the limits may never fire.
 fn wrap_with_limit_check(lua: Lua, index: Index) {
-    let metered = native(|lua| {
+    let wrapper = native(|lua| {
         lua.check_limits()?;
         Ok(Return::CallUpvalue)
     });
     lua.push_copy(index);
-    lua.push_native(metered, 1);
+    let upvalue_count = 1;
+    lua.push_native(wrapper, upvalue_count);
     lua.replace(index);
 }

@@ -14,15 +14,21 @@ const STACK_VALUES_PER_TABLE: i32 = 4;
 pub(super) fn install(lua: Lua) {
     lua.set_functions(&[
         ("pack", native(pack)),
-        ("unpack", native(|lua| unpack(lua, 0, 0))),
+        (
+            "unpack",
+            native(|lua| {
+                let (limit, offset) = (0, 0);
+                unpack(lua, limit, offset)
+            }),
+        ),
         (
             "unpack_one",
-            native(|lua| unpack(lua, 1, lua.optional_argument(2, Lua::int_argument)?.unwrap_or(0))),
+            native(|lua| unpack(lua, 1, lua.optional_argument(2, Lua::i32_argument)?.unwrap_or(0))),
         ),
         (
             "unpack_limit",
             native(|lua| {
-                unpack(lua, lua.int_argument(2)?, lua.optional_argument(3, Lua::int_argument)?.unwrap_or(0))
+                unpack(lua, lua.i32_argument(2)?, lua.optional_argument(3, Lua::i32_argument)?.unwrap_or(0))
             }),
         ),
     ]);

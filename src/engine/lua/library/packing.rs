@@ -184,7 +184,7 @@ fn read_number(field: &Field, data: &[u8]) -> f64 {
 
 fn unpack(lua: Lua) -> NativeResult {
     let (mut format, data) = (Format::new(lua)?, lua.bytes_argument(2)?);
-    let start = lua.optional_argument(3, Lua::integer_argument)?.unwrap_or(1);
+    let start = lua.optional_argument(3, Lua::i64_argument)?.unwrap_or(1);
     lua.check_argument(start != 0, 3, "offset must be 1 or greater")?;
     let mut offset = (start as usize).wrapping_sub(1);
     let slice = |offset: usize, size: usize| {

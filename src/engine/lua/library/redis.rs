@@ -47,15 +47,15 @@ pub(super) fn install(lua: Lua) {
 
 /// Pushes the table `{err = text}` as an error for the function to return.
 #[cold]
-fn error_table(lua: Lua, text: &str) -> Raised {
+fn fail_with_error_table(lua: Lua, text: &str) -> Raised {
     push_error(lua, text.as_bytes());
     Raised::OnStack
 }
 
-/// Calls `work` with the Lua function's arguments as a command. Strings are borrowed from Lua's stack, and
+/// Calls `run` with the Lua function's arguments as a command. Strings are borrowed from Lua's stack, and
 /// numbers are formatted.
 #[inline]
-fn with_command<T>(lua: Lua, work: impl FnOnce(Args) -> T) -> Outcome<T> {
+fn with_command<T>(lua: Lua, run: impl FnOnce(Args) -> T) -> Outcome<T> {
     const MAX_INLINE_ARGS: usize = 8;
     let (mut inline, mut allocated);
     let args = match lua.top() as usize {
@@ -82,7 +82,7 @@ fn with_command<T>(lua: Lua, work: impl FnOnce(Args) -> T) -> Outcome<T> {
     // The arguments count as memory, because a script could pass one large string thousands of times and have
     // the command copy each.
     lua.count_bytes(bytes)?;
-    Ok(work(Args(args)))
+    Ok(run(Args(args)))
 }
 
 /// Formats the number at `index` with all its digits, unlike Lua's own conversion. For the commonest numbers
@@ -130,7 +130,7 @@ fn call(lua: Lua, on_error: OnError) -> NativeResult {
 fn acl_check_cmd(lua: Lua) -> NativeResult {
     match with_command(lua, |args| lua.with_host(|host| host.has_command(args))) {
         Ok(true) => lua.return_boolean(true),
-        Ok(false) => Err(error_table(lua, "ERR Invalid command passed to redis.acl_check_cmd()")),
+        Ok(false) => Err(fail_with_error_table(lua, "ERR Invalid command passed to redis.acl_check_cmd()")),
         Err(error) => {
             push_error(lua, error.text());
             Err(Raised::OnStack)
@@ -162,7 +162,7 @@ fn status_reply(lua: Lua) -> NativeResult {
 
 fn sha1hex(lua: Lua) -> NativeResult {
     if lua.top() != 1 {
-        return Err(error_table(lua, "ERR wrong number of arguments"));
+        return Err(fail_with_error_table(lua, "ERR wrong number of arguments"));
     }
     let bytes = lua.to_bytes(1).unwrap_or_default();
     lua.count_work(bytes.len())?;
@@ -170,29 +170,31 @@ fn sha1hex(lua: Lua) -> NativeResult {
 }
 
 /// Reads a function's only argument as an integer, or fails with `usage`.
-fn only_integer(lua: Lua, usage: &str) -> Result<i64, Raised> {
+fn sole_integer_argument(lua: Lua, usage: &str) -> Result<i64, Raised> {
     if lua.top() == 1 {
         Ok(truncate(lua.to_number(1).unwrap_or_default()))
     } else {
-        Err(error_table(lua, usage))
+        Err(fail_with_error_table(lua, usage))
     }
 }
 
 fn setresp(lua: Lua) -> NativeResult {
-    lua.shared.protocol.set(match only_integer(lua, "ERR redis.setresp() requires one argument.")? {
-        2 => Protocol::Resp2,
-        3 => Protocol::Resp3,
-        _ => return Err(error_table(lua, "ERR RESP version must be 2 or 3.")),
-    });
+    lua.shared.protocol.set(
+        match sole_integer_argument(lua, "ERR redis.setresp() requires one argument.")? {
+            2 => Protocol::Resp2,
+            3 => Protocol::Resp3,
+            _ => return Err(fail_with_error_table(lua, "ERR RESP version must be 2 or 3.")),
+        },
+    );
     Ok(Return::Values(0))
 }
 
 /// `redis.set_repl`, which only checks its argument. There are no replicas, and the journal keeps every
 /// write.
 fn set_repl(lua: Lua) -> NativeResult {
-    match only_integer(lua, "ERR redis.set_repl() requires one argument.")? {
+    match sole_integer_argument(lua, "ERR redis.set_repl() requires one argument.")? {
         0..=3 => Ok(Return::Values(0)),
-        _ => Err(error_table(
+        _ => Err(fail_with_error_table(
             lua,
             "ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.",
         )),
@@ -203,11 +205,11 @@ fn log(lua: Lua) -> NativeResult {
     /// Redis cuts a log message to this length.
     const MAX_BYTES: usize = 1024;
     if lua.top() < 2 {
-        return Err(error_table(lua, "ERR redis.log() requires two arguments or more."));
+        return Err(fail_with_error_table(lua, "ERR redis.log() requires two arguments or more."));
     }
     let level = lua
         .to_number(1)
-        .ok_or_else(|| error_table(lua, "ERR First argument must be a number (log level)."))?;
+        .ok_or_else(|| fail_with_error_table(lua, "ERR First argument must be a number (log level)."))?;
     let words = (2..=lua.top()).filter_map(|index| lua.to_bytes(index));
     let line: Vec<u8> =
         words.flat_map(|word| b" ".iter().chain(word)).skip(1).take(MAX_BYTES).copied().collect();
@@ -217,7 +219,7 @@ fn log(lua: Lua) -> NativeResult {
         1 => tracing::debug!(script = ?line),
         2 => tracing::info!(script = ?line),
         3 => tracing::warn!(script = ?line),
-        _ => return Err(error_table(lua, "ERR Invalid log level.")),
+        _ => return Err(fail_with_error_table(lua, "ERR Invalid log level.")),
     }
     Ok(Return::Values(0))
 }

@@ -27,7 +27,7 @@ pub(super) fn install(lua: Lua) {
 
 fn rep(lua: Lua) -> NativeResult {
     let mut out = Buffer::new(lua);
-    out.repeat(lua.bytes_argument(1)?, lua.int_argument(2)?.max(0) as usize)?;
+    out.repeat(lua.bytes_argument(1)?, lua.i32_argument(2)?.max(0) as usize)?;
     out.finish()
 }
 
@@ -77,21 +77,24 @@ enum Search {
 
 fn search(lua: Lua, kind: Search) -> NativeResult {
     let returns_positions = kind == Search::Find;
-    let (subject, text) = (lua.bytes_argument(1)?, lua.bytes_argument(2)?);
-    let from = match lua.optional_argument(3, Lua::integer_argument)?.unwrap_or(1) {
+    let (subject, pattern_text) = (lua.bytes_argument(1)?, lua.bytes_argument(2)?);
+    let from = match lua.optional_argument(3, Lua::i64_argument)?.unwrap_or(1) {
         from @ ..0 => from + subject.len() as i64,
         from => from - 1,
     };
     let from = from.clamp(0, subject.len() as i64) as usize;
-    let is_plain = || lua.is_true(4) || !until_nul(text).iter().any(|byte| b"^$*+?.([%-".contains(byte));
+    let is_plain =
+        || lua.is_true(4) || !until_nul(pattern_text).iter().any(|byte| b"^$*+?.([%-".contains(byte));
     let mut pattern;
     let (range, captures) = if returns_positions && is_plain() {
-        let start = memchr::memmem::find(&subject[from..], text);
-        lua.count_work((start.unwrap_or(subject.len() - from) + text.len()) / limits::BYTES_PER_WORK_UNIT)?;
-        (start.map(|start| from + start..from + start + text.len()), &[][..])
+        let start = memchr::memmem::find(&subject[from..], pattern_text);
+        lua.count_work(
+            (start.unwrap_or(subject.len() - from) + pattern_text.len()) / limits::BYTES_PER_WORK_UNIT,
+        )?;
+        (start.map(|start| from + start..from + start + pattern_text.len()), &[][..])
     } else {
-        let (anchored, text) = split_anchor(text);
-        pattern = Pattern::new(lua, text)?;
+        let (anchored, pattern_text) = split_anchor(pattern_text);
+        pattern = Pattern::new(lua, pattern_text)?;
         (pattern.find(subject, from, anchored)?, &pattern.captures[..])
     };
     let Some(range) = range else {
@@ -122,7 +125,8 @@ fn next_match(lua: Lua) -> NativeResult {
     (1..=3).for_each(|number| lua.push_upvalue(number));
     let subject = lua.bytes_argument(1)?;
     let mut pattern = Pattern::new(lua, lua.bytes_argument(2)?)?;
-    let Some(range) = pattern.find(subject, lua.integer_argument(3)? as usize, false)? else {
+    let (from, anchored) = (lua.i64_argument(3)? as usize, false);
+    let Some(range) = pattern.find(subject, from, anchored)? else {
         return Ok(Return::Values(0));
     };
     lua.push_number(range.end.max(range.start + 1) as f64);
@@ -131,8 +135,8 @@ fn next_match(lua: Lua) -> NativeResult {
 }
 
 fn gsub(lua: Lua) -> NativeResult {
-    let (subject, (anchored, text)) = (lua.bytes_argument(1)?, split_anchor(lua.bytes_argument(2)?));
-    let max_count = lua.optional_argument(4, Lua::int_argument)?.unwrap_or(i32::MAX).min(if anchored {
+    let (subject, (anchored, pattern_text)) = (lua.bytes_argument(1)?, split_anchor(lua.bytes_argument(2)?));
+    let max_count = lua.optional_argument(4, Lua::i32_argument)?.unwrap_or(i32::MAX).min(if anchored {
         1
     } else {
         i32::MAX
@@ -141,20 +145,20 @@ fn gsub(lua: Lua) -> NativeResult {
     let is_valid = template.is_some() || matches!(lua.value(3), Value::Function | Value::Table);
     lua.check_argument(is_valid, 3, "string/function/table expected")?;
     lua.set_top(3);
-    let (mut pattern, mut out) = (Pattern::new(lua, text)?, Buffer::new(lua));
-    let (mut count, mut copied, mut from) = (0, 0, 0);
+    let (mut pattern, mut out) = (Pattern::new(lua, pattern_text)?, Buffer::new(lua));
+    let (mut count, mut copied_up_to, mut from) = (0, 0, 0);
     while count < max_count
         && let Some(range) = pattern.find(subject, from, anchored)?
     {
-        out.add(&subject[copied..range.start])?;
-        (count, copied, from) = (count + 1, range.end, range.end.max(range.start + 1));
+        out.add(&subject[copied_up_to..range.start])?;
+        (count, copied_up_to, from) = (count + 1, range.end, range.end.max(range.start + 1));
         let found = Match { subject, range, captures: &pattern.captures };
         match template {
             Some(template) => add_template(lua, template, &found, &mut out)?,
             None => add_computed_replacement(lua, &found, &mut out)?,
         }
     }
-    out.add(&subject[copied..])?;
+    out.add(&subject[copied_up_to..])?;
     out.finish()?;
     lua.push_number(count.into());
     Ok(Return::Values(2))

@@ -62,7 +62,7 @@ fn insert(lua: Lua) -> NativeResult {
     let end = lua.length(1).saturating_add(1);
     let position = match lua.top() {
         2 => end,
-        3 => lua.int_argument(2)?,
+        3 => lua.i32_argument(2)?,
         _ => return Err(lua.fail("wrong number of arguments to 'insert'")),
     };
     (position..end).rev().try_for_each(|from| move_element(lua, from, from + 1))?;
@@ -73,7 +73,7 @@ fn insert(lua: Lua) -> NativeResult {
 fn remove(lua: Lua) -> NativeResult {
     globals::check_writable_argument(lua)?;
     let last = lua.length(1);
-    let position = lua.optional_argument(2, Lua::int_argument)?.unwrap_or(last);
+    let position = lua.optional_argument(2, Lua::i32_argument)?.unwrap_or(last);
     if !(1..=last).contains(&position) {
         return Ok(Return::Values(0));
     }

@@ -15,9 +15,10 @@ const SPARSE_TABLE: &str = "local t = '' for i = 0, 29 do t = t .. '[2^' .. i ..
 
 fn fixture_with_10_ms_limit() -> Fixture {
     let mut lua = Fixture::default();
+    // The first script creates the interpreter.
     lua.eval("");
     let interpreter = lua.scripts.interpreter.as_ref().unwrap();
-    interpreter.shared().meter.extra_time.set(limits::MAX_CPU_TIME - Duration::from_millis(10));
+    interpreter.shared().meter.time_already_used.set(limits::MAX_CPU_TIME - Duration::from_millis(10));
     lua
 }
 
@@ -77,8 +78,8 @@ fn a_script_that_compiles_too_slowly_is_refused() {
 
 #[test]
 fn time_off_the_processor_is_not_counted() {
-    struct Paused;
-    impl super::Host for Paused {
+    struct SleepingHost;
+    impl super::Host for SleepingHost {
         fn call(&mut self, _: Args, reply: &mut dyn Reply) -> Outcome {
             std::thread::sleep(Duration::from_millis(20));
             reply.ok()
@@ -90,7 +91,7 @@ fn time_off_the_processor_is_not_counted() {
     let Fixture { mut scripts, .. } = fixture_with_10_ms_limit();
     let script =
         scripts.find_or_compile(b"for i = 1, 5 do redis.call('ok') for j = 1, 500 do end end").unwrap();
-    assert_eq!(scripts.run(script, (&[], &[]), &mut Paused, &mut Writer::default()), Ok(()));
+    assert_eq!(scripts.run(script, (&[], &[]), &mut SleepingHost, &mut Writer::default()), Ok(()));
 }
 
 #[test]

@@ -7,6 +7,8 @@ use mlua::ffi;
 
 use super::{Index, Lua, LuaResult, Raised};
 
+const ONE_RESULT: c_int = 1;
+
 /// What Lua knows about a function on the call stack.
 pub(in crate::engine::lua) struct FunctionInfo {
     /// The name by which the function was called.
@@ -27,7 +29,7 @@ impl Lua<'_> {
     /// Calls the function below the top `arguments` values, and replaces the function and its arguments with
     /// its first result, or with its error.
     pub fn call(self, arguments: c_int) -> LuaResult {
-        self.protected_call(arguments, 1, None)
+        self.protected_call(arguments, ONE_RESULT, None)
     }
 
     /// As [`Self::call`], but keeps every result.
@@ -38,7 +40,7 @@ impl Lua<'_> {
     /// As [`Self::call`]. An error first goes through the function at `handler`, before the stack unwinds.
     #[inline]
     pub fn call_with_handler(self, arguments: c_int, handler: Index) -> LuaResult {
-        self.protected_call(arguments, 1, Some(handler))
+        self.protected_call(arguments, ONE_RESULT, Some(handler))
     }
 
     #[inline]

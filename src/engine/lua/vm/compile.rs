@@ -84,6 +84,7 @@ impl Lua<'_> {
     /// The bytecode of the function on top of the stack, in the format of `luac`. Any other value gives no
     /// bytes.
     pub fn bytecode(self) -> Vec<u8> {
+        // This panics if the stack is empty.
         self.frame.existing_index(-1);
         let mut out = Vec::new();
         // SAFETY: the value exists, and `out` outlives the call.

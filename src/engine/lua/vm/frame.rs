@@ -45,7 +45,8 @@ impl Frame {
     pub unsafe fn outermost(state: *mut ffi::lua_State) -> Frame {
         // SAFETY: the caller guarantees that `state` is live.
         let top = unsafe { ffi::lua_gettop(state) };
-        Frame::new(state, false, top, top.max(ffi::LUA_MINSTACK))
+        let is_native = false;
+        Frame::new(state, is_native, top, top.max(ffi::LUA_MINSTACK))
     }
 
     /// # Safety
@@ -54,7 +55,8 @@ impl Frame {
     pub unsafe fn of_native(state: *mut ffi::lua_State) -> Frame {
         // SAFETY: the caller guarantees that `state` is live.
         let top = unsafe { ffi::lua_gettop(state) };
-        Frame::new(state, true, top, top + ffi::LUA_MINSTACK)
+        let is_native = true;
+        Frame::new(state, is_native, top, top + ffi::LUA_MINSTACK)
     }
 
     #[inline]

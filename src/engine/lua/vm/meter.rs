@@ -42,7 +42,7 @@ pub(in crate::engine::lua) struct Meter {
     first_cpu_reading: Cell<Option<Duration>>,
     /// Extra time that is counted against each script, so that tests need not wait for the whole limit.
     #[cfg(test)]
-    pub extra_time: Cell<Duration>,
+    pub time_already_used: Cell<Duration>,
 }
 
 impl Meter {
@@ -66,7 +66,7 @@ impl Meter {
                 let first = self.first_cpu_reading.get().unwrap_or(reading);
                 self.first_cpu_reading.set(Some(first));
                 #[cfg(test)]
-                let reading = reading + self.extra_time.get();
+                let reading = reading + self.time_already_used.get();
                 if reading.saturating_sub(first) > limits::MAX_CPU_TIME {
                     self.stop(Stop::OutOfTime);
                 }

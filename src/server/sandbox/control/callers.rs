@@ -38,7 +38,7 @@ impl Callers {
     }
 
     /// Makes this sandbox's tracker ask about each owner that has no annotation.
-    pub fn locate_for(&self, node: &Sandbox) {
+    pub fn install_in(&self, node: &Sandbox) {
         let callers = self.clone();
         let locate = Box::new(move |owner: &[u8]| callers.0.lock().ask(owner));
         node.shared.with_engine(|engine| {

@@ -36,7 +36,7 @@ pub(super) fn describe(finding: &Finding) -> String {
 
 /// Writes a failed test's timeline page to a file, and returns the failure message, which lists the problems
 /// and the file's path.
-pub(super) fn failure(mut problems: Vec<String>, timeline: &str, folder: &str, test: &str) -> String {
+pub(super) fn report_failure(mut problems: Vec<String>, timeline: &str, folder: &str, test: &str) -> String {
     if problems.len() > MAX_LISTED {
         let rest = problems.split_off(MAX_LISTED);
         problems.push(format!("The timeline has {} more.", rest.len()));

@@ -33,26 +33,28 @@ impl Sandbox {
         replies: impl Write + Send + 'static,
     ) {
         let output = Output(Arc::new(Mutex::new(replies)));
-        let (callers, located) = Callers::new(output.clone());
-        let (queue, queued) = mpsc::channel();
-        // A node may hold its engine's mutex while it waits for a `located` message (see `callers`). So
-        // messages are read on a separate thread, which never takes that mutex.
+        let (callers, location_sender) = Callers::new(output.clone());
+        let (request_sender, request_queue) = mpsc::channel();
+        // A `located` message tells a node which source line sent a lock request (see `callers`). The node
+        // may hold its engine's mutex while it waits for one. So messages are read on a separate thread,
+        // which never takes that mutex.
         std::thread::spawn(move || {
             for line in requests.split(b'\n').map_while(Result::ok) {
                 let message: Value = serde_json::from_slice(&line).unwrap_or_default();
-                let receiver = if message.get("located").is_some() { &located } else { &queue };
-                let _finished = receiver.send(message);
+                let sender =
+                    if message.get("located").is_some() { &location_sender } else { &request_sender };
+                let _ = sender.send(message);
             }
         });
 
         let mut tests = Tests::new(Arc::clone(&nodes));
-        for request in queued {
+        for request in request_queue {
             let words = words_of(&request);
             let (id, node) = (request["id"].clone(), request["node"].as_u64());
             match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
                 [] => output.reply(id, Err("a request is an object with a `command` of strings".into())),
                 ["TEST.LOCATE"] => {
-                    nodes.iter().for_each(|node| callers.locate_for(node));
+                    nodes.iter().for_each(|node| callers.install_in(node));
                     output.reply(id, Ok(Value::Null));
                 }
                 command @ [name, ..] if name.starts_with("TEST.") => output.reply(id, tests.run(command)),

@@ -16,7 +16,7 @@ impl SetUp {
     /// Copies the engine's data, except keys that may be locks. A copied lock would never be released, so it
     /// would block every later test.
     pub fn of(engine: &Engine) -> SetUp {
-        let keys = Checkpoint::of_some(engine, |entry, deadline_ms| match entry.class() {
+        let keys = Checkpoint::of_matching_keys(engine, |entry, deadline_ms| match entry.class() {
             Class::Data => true,
             Class::Candidate => deadline_ms.is_none(),
             Class::Lock => false,

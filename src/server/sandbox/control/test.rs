@@ -28,11 +28,11 @@ pub(super) struct Tests {
     /// The saved data of each node, by the id of the set-up. The first set-up is empty.
     set_ups: Vec<Vec<SetUp>>,
     expectations: Vec<Expectation>,
-    run: Run,
+    run_kind: RunKind,
 }
 
 /// The kind of run that the current test is.
-enum Run {
+enum RunKind {
     /// The test runs without the explorer.
     Plain,
     /// The explorer is recording the test's first run.
@@ -43,14 +43,14 @@ enum Run {
 impl Tests {
     pub fn new(nodes: Arc<[Sandbox]>) -> Tests {
         let empty = nodes.iter().map(|_| SetUp::default()).collect();
-        Tests { nodes, set_ups: vec![empty], expectations: Vec::new(), run: Run::Plain }
+        Tests { nodes, set_ups: vec![empty], expectations: Vec::new(), run_kind: RunKind::Plain }
     }
 
     pub fn run(&mut self, command: &[&str]) -> Answer {
         match *command {
             ["TEST.SAVE"] => Ok(self.save().into()),
             ["TEST.BEGIN", set_up] => self.begin(set_up, None).map(Value::from),
-            ["TEST.BEGIN", set_up, run] => self.begin(set_up, Some(run)).map(Value::from),
+            ["TEST.BEGIN", set_up, run_id] => self.begin(set_up, Some(run_id)).map(Value::from),
             ["TEST.TRIALS"] => Ok(self.trials()?.into_iter().map(|trial| trial.id).collect()),
             ["TEST.EXPECT", kind] => self.expect(kind, None).map(Value::from),
             ["TEST.EXPECT", kind, key] => self.expect(kind, Some(key)).map(Value::from),
@@ -67,33 +67,33 @@ impl Tests {
         self.set_ups.len() - 1
     }
 
-    /// Begins a test from the set-up with this id. If the test is explored, `run` is `first-run` or a trial's
-    /// id.
-    fn begin(&mut self, set_up: &str, run: Option<&str>) -> Result<(), String> {
-        let previous = std::mem::replace(&mut self.run, Run::Plain);
+    /// Begins a test from the set-up with this id. If the test is explored, `run_id` is `first-run` or a
+    /// trial's id.
+    fn begin(&mut self, set_up: &str, run_id: Option<&str>) -> Result<(), String> {
+        let previous = std::mem::replace(&mut self.run_kind, RunKind::Plain);
         self.reset(set_up)?;
-        self.run = match (run, previous) {
-            (None, _) => Run::Plain,
+        self.run_kind = match (run_id, previous) {
+            (None, _) => RunKind::Plain,
             (Some(_), _) if self.nodes.len() > 1 => return Err("the explorer needs a single node".into()),
             (Some(Trial::FIRST_RUN), previous) => {
                 // The old explorer must be dropped before the new one is made, because dropping an explorer
                 // ends whichever exploration is in progress.
                 drop(previous);
-                Run::First(self.nodes[0].explorer(ExploreOptions::default()))
+                RunKind::First(self.nodes[0].explorer(ExploreOptions::default()))
             }
-            (Some(id), Run::First(explorer) | Run::Trial(explorer)) => {
+            (Some(id), RunKind::First(explorer) | RunKind::Trial(explorer)) => {
                 explorer.begin(id).map_err(|error| error.to_string())?;
-                Run::Trial(explorer)
+                RunKind::Trial(explorer)
             }
-            (Some(_), Run::Plain) => return Err(NOT_EXPLORING.into()),
+            (Some(_), RunKind::Plain) => return Err(NOT_EXPLORING.into()),
         };
         Ok(())
     }
 
     fn trials(&self) -> Result<Vec<Trial>, String> {
-        match &self.run {
-            Run::Plain => Err(NOT_EXPLORING.into()),
-            Run::First(explorer) | Run::Trial(explorer) => {
+        match &self.run_kind {
+            RunKind::Plain => Err(NOT_EXPLORING.into()),
+            RunKind::First(explorer) | RunKind::Trial(explorer) => {
                 explorer.trials().map_err(|error| error.to_string())
             }
         }
@@ -128,17 +128,17 @@ impl Tests {
 
     /// Ends the test called `name`. If it fails, its timeline is written to `folder`.
     fn end(&self, folder: &str, name: &str) -> Value {
-        if let Run::Trial(explorer) = &self.run {
+        if let RunKind::Trial(explorer) = &self.run_kind {
             return self.end_trial(explorer, folder, name);
         }
         let (mut problems, mut left_out) = (self.problems(), 0);
-        if let Run::First(explorer) = &self.run {
+        if let RunKind::First(explorer) = &self.run_kind {
             explorer.finish_blocking();
             problems.extend(self.trials().err());
             left_out = explorer.report().left_out.len();
         }
-        let failure =
-            (!problems.is_empty()).then(|| expectations::failure(problems, &self.timeline(), folder, name));
+        let failure = (!problems.is_empty())
+            .then(|| expectations::report_failure(problems, &self.timeline(), folder, name));
         let notice =
             (left_out > 0).then(|| format!("the explorer's budget leaves out {left_out} trials of {name}"));
         json!({ "failure": failure, "notice": notice })
@@ -153,8 +153,9 @@ impl Tests {
         let described = unexpected
             .map(|it| format!("In the trial {id}, {}.\n{}", it.story, expectations::describe(&it.finding)));
         let problems: Vec<_> = described.collect();
-        let failure = (!problems.is_empty())
-            .then(|| expectations::failure(problems, &explorer.timeline(), folder, &format!("{name} {id}")));
+        let failure = (!problems.is_empty()).then(|| {
+            expectations::report_failure(problems, &explorer.timeline(), folder, &format!("{name} {id}"))
+        });
         let skipped = (result.outcome == TrialOutcome::NotReached)
             .then(|| format!("the trial {id} was not reached, since the test went another way"));
         json!({ "failure": failure, "skipped": skipped })

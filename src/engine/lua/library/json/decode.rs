@@ -42,7 +42,9 @@ struct Decoder<'a> {
     /// The unfinished tables, outermost first.
     open: Vec<OpenTable>,
     max_depth: usize,
+    /// Whether numbers that JSON forbids, such as `nan` and `0x10`, are accepted.
     allows_invalid_numbers: bool,
+    /// Whether each decoded array gets a metatable that identifies it as an array.
     marks_arrays: bool,
 }
 

@@ -16,7 +16,7 @@ struct OpenTable {
     /// The length of an array, or `None` for an object.
     len: Option<usize>,
     /// How many elements have been started.
-    written: usize,
+    started: usize,
 }
 
 struct Encoder<'a> {
@@ -31,28 +31,28 @@ pub(super) fn encode(lua: Lua) -> NativeResult {
     lua.check_argument(lua.top() == 1, 1, "expected 1 argument")?;
     let (max_depth, precision) = (Setting::EncodeDepth.get(lua) as usize, Setting::Precision.get(lua));
     let mut encoder = Encoder { lua, out: Buffer::new(lua), open: Vec::new(), max_depth, precision };
-    encoder.value()?;
+    encoder.write_value()?;
     while encoder.advance()? {
-        encoder.value()?;
+        encoder.write_value()?;
     }
     encoder.out.finish()
 }
 
 impl Encoder<'_> {
-    fn refuse(&self, value: Value, reason: &str) -> Raised {
+    fn serialise_error(&self, value: Value, reason: &str) -> Raised {
         self.lua.fail(format!("Cannot serialise {}: {reason}", value.type_name()))
     }
 
     /// Writes the top value and pops it. For a table, this writes only the opening bracket and leaves the
     /// table on the stack.
-    fn value(&mut self) -> LuaResult {
+    fn write_value(&mut self) -> LuaResult {
         match self.lua.value(-1) {
             Value::Table => return self.open_table(),
-            Value::String => self.lua.with_string(-1, |text| self.string(text)),
-            Value::Number(number) => self.number(number),
+            Value::String => self.lua.with_string(-1, |text| self.write_string(text)),
+            Value::Number(number) => self.write_number(number),
             Value::Boolean(value) => self.out.add(if value { b"true" } else { b"false" }),
             Value::Nil | Value::Null => self.out.add(b"null"),
-            value => Err(self.refuse(value, "type not supported")),
+            value => Err(self.serialise_error(value, "type not supported")),
         }?;
         self.lua.pop(1);
         Ok(())
@@ -64,7 +64,7 @@ impl Encoder<'_> {
             return Err(self.lua.fail(format!("Cannot serialise, excessive nesting ({depth})")));
         }
         let len = self.array_len()?;
-        self.open.push(OpenTable { len, written: 0 });
+        self.open.push(OpenTable { len, started: 0 });
         if len.is_none() {
             self.lua.push_nil();
         }
@@ -91,7 +91,7 @@ impl Encoder<'_> {
         } else if Setting::ConvertSparse.get(lua) == 1 {
             Ok(None)
         } else {
-            Err(self.refuse(Value::Table, "excessively sparse array"))
+            Err(self.serialise_error(Value::Table, "excessively sparse array"))
         }
     }
 
@@ -100,14 +100,14 @@ impl Encoder<'_> {
         let lua = self.lua;
         while let Some(table) = self.open.last_mut() {
             let is_array = table.len.is_some();
-            if table.len.map_or_else(|| lua.next(-2), |len| table.written < len) {
-                table.written += 1;
-                let position = table.written;
+            if table.len.map_or_else(|| lua.next(-2), |len| table.started < len) {
+                table.started += 1;
+                let position = table.started;
                 self.out.add(if position > 1 { b"," } else { b"" })?;
                 if is_array {
                     lua.push_element(-1, position as i32)
                 } else {
-                    self.key()?
+                    self.write_key()?
                 }
                 return Ok(true);
             }
@@ -119,32 +119,34 @@ impl Encoder<'_> {
     }
 
     /// Writes the object key that is below the top value, and the colon.
-    fn key(&mut self) -> LuaResult {
+    fn write_key(&mut self) -> LuaResult {
         match self.lua.value(-2) {
-            Value::String => self.lua.with_string(-2, |text| self.string(text))?,
+            Value::String => self.lua.with_string(-2, |text| self.write_string(text))?,
             Value::Number(number) => {
                 self.out.add(b"\"")?;
-                self.number(number)?;
+                self.write_number(number)?;
                 self.out.add(b"\"")?;
             }
-            key => return Err(self.refuse(key, "table key must be a number or string")),
+            key => return Err(self.serialise_error(key, "table key must be a number or string")),
         }
         self.out.add(b":")
     }
 
-    fn number(&mut self, number: f64) -> LuaResult {
+    fn write_number(&mut self, number: f64) -> LuaResult {
         if number.is_finite() {
             return self.out.add(&c_numbers::print(number, self.precision));
         }
         match Setting::EncodeInvalid.get(self.lua) {
-            INVALID_NUMBER_IS_ERROR => Err(self.refuse(Value::Number(number), "must not be NaN or Inf")),
+            INVALID_NUMBER_IS_ERROR => {
+                Err(self.serialise_error(Value::Number(number), "must not be NaN or Inf"))
+            }
             INVALID_NUMBER_IS_NULL => self.out.add(b"null"),
             _ if number.is_nan() => self.out.add(b"nan"),
             _ => self.out.add(&c_numbers::print(number, self.precision)),
         }
     }
 
-    fn string(&mut self, mut text: &[u8]) -> LuaResult {
+    fn write_string(&mut self, mut text: &[u8]) -> LuaResult {
         self.out.add(b"\"")?;
         while let Some(at) = text.iter().position(|byte| matches!(byte, ..b' ' | b'"' | b'/' | b'\\' | 0x7f))
         {

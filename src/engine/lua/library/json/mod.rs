@@ -96,7 +96,7 @@ impl Setting {
     /// Changes this setting if the script passed an argument at `index`, and returns the setting's value to
     /// the script.
     fn configure_integer(self, lua: Lua, index: Index, range: RangeInclusive<i32>) -> NativeResult {
-        if let Some(value) = lua.optional_argument(index, Lua::int_argument)? {
+        if let Some(value) = lua.optional_argument(index, Lua::i32_argument)? {
             let problem = format!("expected integer between {} and {}", range.start(), range.end());
             lua.check_argument(range.contains(&value), 1, &problem)?;
             self.set(lua, value);
@@ -126,7 +126,9 @@ fn pad_arguments(lua: Lua, count: Index) -> LuaResult<Lua> {
     Ok(lua)
 }
 
+/// Adds the library's fields to the table on top.
 pub(super) fn install(lua: Lua) {
+    // This is the settings table, which becomes the one upvalue of each function.
     lua.push_table(0, 0);
     for (name, function) in [
         ("decode", native(decode::decode)),
