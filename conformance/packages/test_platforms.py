@@ -225,7 +225,9 @@ def test_it_serves_from_an_empty_root_as_the_dockerfile_has_it(platform):
     platform.folder.chmod(0o755)
     chroot = ["chroot", "--userspec=65532:65532", platform.folder, "/leasehold"]
     with running(*chroot, "serve", "--port=0", "--dir=/data") as server:
-        subprocess.run([*chroot, "health", "--url", server.stdout.readline()], check=True)
+        url = server.stdout.readline()
+        assert url, server.stderr.read()
+        subprocess.run([*chroot, "health", "--url", url], check=True)
 
 
 @on_windows

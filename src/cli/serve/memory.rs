@@ -15,9 +15,10 @@ const RELEASE_PERIOD: Duration = Duration::from_secs(2);
 pub fn builder_for_this_machine() -> ServerBuilder {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
-    let installed = system.cgroup_limits().map_or(system.total_memory(), |cgroup| cgroup.total_memory);
-    // The size is 0 if the system does not report it.
-    let known = [Some(installed).filter(|&bytes| bytes > 0), limits::max_memory_bytes()];
+    // The size is 0 if it is unknown, as on Linux without /proc. Asking for the cgroup would then panic.
+    let installed = Some(system.total_memory()).filter(|&bytes| bytes > 0);
+    let cgroup = installed.and_then(|_| system.cgroup_limits()).map(|cgroup| cgroup.total_memory);
+    let known = [installed, cgroup, limits::max_memory_bytes()];
     let total = known.into_iter().flatten().min().unwrap_or(u64::MAX);
     Server::builder()
         .max_memory(GIB.min(total / 2) as usize)
