@@ -53,7 +53,8 @@ def test_each_package_has_the_platforms_binary(dist, platform, tmp_path):
 #: prints "running on", this waits for a line of input and then kills it.
 RELAY = """
 import subprocess, sys
-runner = subprocess.Popen(sys.argv[1:], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+pipe = subprocess.PIPE
+runner = subprocess.Popen(sys.argv[1:], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
 for line in runner.stdout:
     sys.stdout.buffer.write(line)
     sys.stdout.flush()
@@ -88,6 +89,9 @@ class WindowsProject(Project):
 def test_pytest_on_windows(dist, new_project):
     project = WindowsProject(new_project("python").folder)
     project.run(windows_tool("python.exe"), "-m", "venv", "--without-pip", "--system-site-packages", "venv")
+    # redis-py sets the keepalive options that Python has, and Wine 8 refuses them.
+    without_keepalive = "import socket; del socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT"
+    (project.folder / "venv/Lib/site-packages/sitecustomize.py").write_text(without_keepalive)
     python = project.folder / "venv/Scripts/python.exe"
     project.run(python, "-m", "pip", "install", "--no-index", f"--find-links={dist}", "leasehold")
     project.run(python, "-m", "pytest", "--junitxml=report.xml", status=1)
