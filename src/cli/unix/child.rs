@@ -6,7 +6,7 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
 
 use rustix::process::{Pid, Signal, getpgrp, getpid, kill_process};
@@ -47,6 +47,8 @@ pub fn command(words: &[OsString]) -> Command {
     command.args(&words[1..]);
     #[cfg(target_os = "linux")]
     {
+        use std::os::unix::process::CommandExt;
+
         let parent = getpid();
         let die_with_parent = move || {
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
