@@ -44,7 +44,9 @@ pub fn cycles<'a>(name: &'a str, server: &Server, threads: usize) -> Contender<'
 
 /// On each server, this many clients after one lock. They share one JVM, so that it is warmed up only once.
 pub fn contention(servers: &[Server], clients: usize) -> Vec<Contender<'_>> {
-    const WARM_UP_MS: u64 = 10_000;
+    // The JVM compiles mostly while its core has time to spare, which it has only on the first server.
+    const FIRST_WARM_UP_MS: u64 = 26_000;
+    const WARM_UP_MS: u64 = 2000;
     // A round must be well over the longest waits, which are seconds on Redis.
     const ROUND_MS: u64 = 5000;
     let args = std::iter::once(clients.to_string()).chain(servers.iter().map(Server::url));
@@ -53,7 +55,8 @@ pub fn contention(servers: &[Server], clients: usize) -> Vec<Contender<'_>> {
         let numbers = driver.borrow_mut().ask(format!("{index} {ms}"));
         Sample { value: numbers[0], p99: Some(Duration::from_nanos(numbers[1] as u64)), cpu: None }
     };
-    (0..servers.len()).for_each(|index| _ = measure(index, WARM_UP_MS));
+    measure(0, FIRST_WARM_UP_MS);
+    (1..servers.len()).for_each(|index| _ = measure(index, WARM_UP_MS));
     let on_server = |(index, server): (usize, &Server)| {
         let measure = measure.clone();
         contender(server.name, move || measure(index, ROUND_MS))
