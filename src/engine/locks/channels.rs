@@ -21,6 +21,9 @@ use crate::layout;
 /// So every subscriber hears within twice this time, and a queue that moves quickly stays in order.
 const CATCH_UP_MS: u64 = 400;
 
+/// For this long after a catch-up has woken subscribers, any of them may be the one that takes the lock.
+const CATCH_UP_RESPONSE_MS: u64 = 100;
+
 /// Roughly the memory that a subscriber's place in the queue takes, if it is its channel's only subscriber.
 const SUBSCRIBER_BYTES: usize = 1024;
 
@@ -36,6 +39,8 @@ pub(super) struct Channel {
     releases_due: u64,
     /// Every subscriber has heard of this many releases.
     releases_heard: u64,
+    /// Until this real time, subscribers that a catch-up has woken may be trying for the lock.
+    pub catch_up_ends_ms: u64,
 }
 
 const _: () = assert!(2 * DATABASES <= u32::BITS as usize);
@@ -193,6 +198,9 @@ impl Engine {
         for key in std::mem::take(&mut self.locks.channels.to_catch_up) {
             let Some(channel) = self.locks.channels.of_lock(&key) else { continue };
             let overdue = channel.subscribers.pick_unaware_of(channel.releases_due);
+            if !overdue.is_empty() {
+                channel.catch_up_ends_ms = self.now.real_ms() + CATCH_UP_RESPONSE_MS;
+            }
             channel.releases_heard =
                 std::mem::replace(&mut channel.releases_due, channel.subscribers.releases);
             let has_more = channel.releases_heard < channel.releases_due;

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::pollers::Pollers;
+use super::subscribers::Winner;
 use super::wait_summary::{Thread, WaitSummary};
 use crate::engine::Engine;
 use crate::engine::per_key::{DbKey, PerKey};
@@ -145,11 +146,15 @@ impl Engine {
     fn note_holder(&mut self, lock: &DbKey, owner: Option<&[u8]>) {
         let Some(retriers) = self.locks.retriers.by_lock.get(lock) else { return };
         let Some(thread) = self.current_thread(owner) else { return };
-        // A newcomer is a thread that takes the lock without having waited. If no retrier is known to wait,
-        // the server cannot tell a newcomer from a subscriber that it has woken.
-        if retriers.waiting > 0 && !retriers.by_thread.get(&thread).is_some_and(|it| it.has_retried) {
-            self.locks.note_taken_by_newcomer(lock.db, &lock.key);
-        }
+        let winner = match retriers.by_thread.get(&thread) {
+            Some(retrier) if retrier.has_retried => Winner::Woken,
+            // If nobody is known to wait, the subscribers must be of a kind that sleeps without trying twice.
+            _ if retriers.waiting == 0 => Winner::Woken,
+            // Redisson's second try comes before it sleeps, but our client may sleep after its first.
+            Some(_) => Winner::Unknown,
+            None => Winner::Newcomer,
+        };
+        self.locks.note_winner(lock.db, &lock.key, winner);
         self.end_retrying(lock, &thread, self.now.unix_ms());
     }
 

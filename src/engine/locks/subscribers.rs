@@ -18,11 +18,29 @@ use crate::engine::pubsub::Topic;
 /// The shortest suspension after a subscriber's first, second, third and any later miss in a row.
 const SUSPENSIONS_MS: [u64; 4] = [8, 32, 128, 512];
 
-/// A subscriber that has been woken this often goes to the back of the queue, whoever took the lock.
-pub(super) const MAX_WAKE_UPS: u8 = 8;
+/// After this many grants that may have been its own, a subscriber goes to the back of the queue.
+pub(super) const MAX_POSSIBLE_WINS: u8 = 8;
+
+/// After this many grants to newcomers it does so too, so that those behind it are not held up for ever. On a
+/// busy lock newcomers can win half of the time, so a lower limit would send many a waiter to the back.
+pub(super) const MAX_LOSSES: u8 = 32;
+
+/// A slower response counts as this long, since it may include the rounds of dead subscribers.
+const MAX_RESPONSE_MS: u64 = 16;
 
 /// A session, and whether it subscribes to the channel or to the shard channel of the same name.
 pub(super) type Subscription = (SessionId, Topic);
+
+/// Who has taken a lock that a subscriber was woken for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Winner {
+    /// The subscriber's client.
+    Woken,
+    /// A thread at its first try.
+    Newcomer,
+    /// The server cannot tell.
+    Unknown,
+}
 
 struct Subscriber {
     arrival: Arrival,
@@ -30,8 +48,10 @@ struct Subscriber {
     heard: u64,
     /// How many wake-ups in a row it has missed.
     misses: u8,
-    /// How many times it has been woken and the lock has been taken, since it joined the back of the queue.
-    wake_ups: u8,
+    /// At its present place, how often it has been woken and the server could not tell who took the lock.
+    possible_wins: u8,
+    /// At its present place, how often it has been woken and a newcomer took the lock.
+    losses: u8,
     /// The real time at which its suspension ends, if it is suspended.
     suspended_until_ms: Option<u64>,
     /// The index of the last vacancy that it was woken for. That vacancy may have ended since.
@@ -47,6 +67,8 @@ pub(super) struct Subscribers {
     suspended: BTreeMap<(u64, Arrival), Subscription>,
     /// Counts the releases that the subscribers are to hear of.
     pub releases: u64,
+    /// A moving average of the time from a lock's coming free to a woken subscriber's taking it.
+    response_us: u64,
 }
 
 impl Subscribers {
@@ -59,7 +81,8 @@ impl Subscribers {
             arrival,
             heard: self.releases,
             misses: 0,
-            wake_ups: 0,
+            possible_wins: 0,
+            losses: 0,
             suspended_until_ms: None,
             woken_for: None,
         };
@@ -112,6 +135,15 @@ impl Subscribers {
         unaware.map(pick).collect()
     }
 
+    /// How long a live subscriber may well need to take the lock: three times the usual response.
+    pub fn slow_response_ms(&self) -> u64 {
+        3 * self.response_us / 1000
+    }
+
+    pub fn note_response(&mut self, response_ms: u64) {
+        self.response_us = (7 * self.response_us + 1000 * response_ms.min(MAX_RESPONSE_MS)) / 8;
+    }
+
     pub fn misses(&self, subscription: Subscription) -> u8 {
         self.all.get(&subscription).map_or(0, |subscriber| subscriber.misses)
     }
@@ -130,20 +162,17 @@ impl Subscribers {
         }
     }
 
-    /// The subscriber was woken, and the lock has been taken, perhaps by its client. It keeps its place,
-    /// unless this has now happened [`MAX_WAKE_UPS`] times. `back` is the place at the back of the queue.
-    pub fn note_possible_win(&mut self, subscription: Subscription, back: Arrival) {
+    /// The subscriber was woken, and the lock has been taken. If its client has won, it goes to `back`, the
+    /// place at the back of the queue: it stays subscribed only for its other threads.
+    pub fn note_taken(&mut self, subscription: Subscription, winner: Winner, back: Arrival) {
         let Some(subscriber) = self.all.get_mut(&subscription) else { return };
-        subscriber.wake_ups += 1;
-        if subscriber.wake_ups == MAX_WAKE_UPS {
-            self.note_win(subscription, back);
-        }
-    }
-
-    /// Moves a subscriber to the back of the queue, because its client has taken the lock. The client may
-    /// stay subscribed for its other threads.
-    pub fn note_win(&mut self, subscription: Subscription, back: Arrival) {
-        if let Some(heard) = self.all.get(&subscription).map(|subscriber| subscriber.heard) {
+        subscriber.possible_wins += u8::from(winner == Winner::Unknown);
+        subscriber.losses += u8::from(winner == Winner::Newcomer);
+        if winner == Winner::Woken
+            || subscriber.possible_wins == MAX_POSSIBLE_WINS
+            || subscriber.losses == MAX_LOSSES
+        {
+            let heard = subscriber.heard;
             self.remove(subscription);
             self.add(subscription, back);
             self.all[&subscription].heard = heard;

@@ -12,14 +12,15 @@
 //!
 //! All times here are real time, so that nobody hangs when a test freezes the server's clock.
 
-use super::subscribers::Subscription;
+use super::subscribers::{Subscription, Winner};
 use super::{Arrival, Locks};
 use crate::engine::Engine;
 use crate::engine::per_key::DbKey;
 use crate::engine::timers::RealTimer;
 use crate::engine::wheel::TimerId;
 
-/// How long a subscriber has to take the lock before the next is woken.
+/// How long a subscriber has to take the lock before the next is woken. A vacancy's first round is longer if
+/// the lock's subscribers are usually slow, since they would otherwise all be taken for dead.
 pub(super) const ROUND_MS: u64 = 5;
 
 /// This many rounds wake one subscriber each. Each later round wakes twice as many as the one before, so that
@@ -51,8 +52,8 @@ pub(super) struct Vacancy {
     reserved_until_ms: Option<u64>,
     /// Until when native waiters are held back for a poller, if they are.
     poll_due_ms: Option<u64>,
-    /// Set when an owner that was not waiting takes the lock.
-    is_taken_by_newcomer: bool,
+    /// Who is presumed to have taken the lock, once it is taken.
+    winner: Winner,
     /// Starts the next round.
     timer: Option<TimerId>,
 }
@@ -72,9 +73,9 @@ impl Locks {
         !lock.native_queue.is_empty() || (can_wait && lock.vacancy.is_some_and(awaits_subscriber))
     }
 
-    pub(super) fn note_taken_by_newcomer(&mut self, db: usize, key: &[u8]) {
+    pub(super) fn note_winner(&mut self, db: usize, key: &[u8], winner: Winner) {
         if let Some(id) = self.vacancy_of(db, key) {
-            self.vacancies[id].is_taken_by_newcomer = true;
+            self.vacancies[id].winner = winner;
         }
     }
 
@@ -124,7 +125,7 @@ impl Engine {
             woken: Vec::new(),
             reserved_until_ms: None,
             poll_due_ms,
-            is_taken_by_newcomer: false,
+            winner: Winner::Woken,
             timer: None,
         });
         self.locks.by_key.get_or_default(db, key).vacancy = Some(id);
@@ -170,8 +171,8 @@ impl Engine {
         // While native waiters are held back anyway, the subscribers behind them may as well be woken.
         let first_native = self.locks.first_native_arrival(db, &key).filter(|_| held_back_until_ms.is_none());
 
-        let next_round_ms = if self.wake_next_subscribers(id, first_native) {
-            Some(now_ms + ROUND_MS)
+        let next_round_ms = if let Some(round_ms) = self.wake_next_subscribers(id, first_native) {
+            Some(now_ms + round_ms)
         } else if first_native.is_some() && self.grant_to_first_waiter(db, &key) {
             None
         } else if now_ms < first_round_ends_ms {
@@ -193,17 +194,19 @@ impl Engine {
         }
     }
 
-    /// Wakes the next round's subscribers, who must have arrived before `first_native`. Returns false if
-    /// there are none.
-    fn wake_next_subscribers(&mut self, id: usize, first_native: Option<Arrival>) -> bool {
+    /// Wakes the next round's subscribers, who must have arrived before `first_native`. Returns the round's
+    /// length, unless there are none.
+    fn wake_next_subscribers(&mut self, id: usize, first_native: Option<Arrival>) -> Option<u64> {
         let Locks { vacancies, channels, retriers, .. } = &mut self.locks;
         let vacancy = &mut vacancies[id];
         let channel = channels.of_lock(&vacancy.lock.key).filter(|_| vacancy.rounds < MAX_ROUNDS);
-        let Some(subscribers) = channel.map(|channel| &mut channel.subscribers) else { return false };
+        let subscribers = &mut channel?.subscribers;
         let count = 1 << (vacancy.rounds + 1).saturating_sub(SINGLE_ROUNDS);
         let before = first_native.map_or(vacancy.later_arrivals, |it| it.min(vacancy.later_arrivals));
         let woken = subscribers.pick_first(count, before, id);
-        let Some(&first) = woken.first() else { return false };
+        let first = *woken.first()?;
+        let round_ms =
+            if vacancy.rounds == 0 { subscribers.slow_response_ms().max(ROUND_MS) } else { ROUND_MS };
         // If some client has lately been refused this lock, a subscriber that did not take it in time may
         // just have a slow connection. So the reservation doubles with each wake-up that it has missed.
         let doublings = if retriers.has_retriers(&vacancy.lock) {
@@ -211,27 +214,30 @@ impl Engine {
         } else {
             0
         };
-        let until_ms = self.now.real_ms() + (ROUND_MS << doublings).min(MAX_RESERVATION_MS);
+        let until_ms = self.now.real_ms() + (ROUND_MS << doublings).min(MAX_RESERVATION_MS).max(round_ms);
         vacancy.reserved_until_ms = vacancy.reserved_until_ms.max(Some(until_ms));
         vacancy.rounds += 1;
         let key = vacancy.lock.key.clone();
         self.wake(&key, &woken);
         self.locks.vacancies[id].woken = woken;
-        true
+        Some(round_ms)
     }
 
     /// Acts on a change that has left the lock taken. If the lock had a vacancy, this ends it.
     pub(super) fn review_taken_lock(&mut self, db: usize, key: &[u8]) {
         let Some(vacancy) = self.end_vacancy(db, key) else { return };
         if let Some(channel) = self.locks.channels.of_lock(key) {
-            // After the first round, the winner may be any of the subscribers that have been woken.
-            let is_winner_known = vacancy.rounds == 1 && !vacancy.is_taken_by_newcomer;
+            if !vacancy.woken.is_empty() && vacancy.winner == Winner::Woken {
+                channel.subscribers.note_response(self.now.real_ms() - vacancy.since_ms);
+            }
+            // After the first round or a catch-up, the winner may be any subscriber that has been woken.
+            let are_several_awake = vacancy.rounds > 1 || channel.catch_up_ends_ms > self.now.real_ms();
+            let winner = match vacancy.winner {
+                Winner::Woken if are_several_awake => Winner::Unknown,
+                winner => winner,
+            };
             for &subscription in &vacancy.woken {
-                let back = self.locks.arrivals.next();
-                match is_winner_known {
-                    true => channel.subscribers.note_win(subscription, back),
-                    false => channel.subscribers.note_possible_win(subscription, back),
-                }
+                channel.subscribers.note_taken(subscription, winner, self.locks.arrivals.next());
             }
         }
         // An acquire with no wait was queued only to learn how the vacancy would end.

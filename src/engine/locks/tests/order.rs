@@ -1,6 +1,6 @@
 //! Who gets the lock next.
 
-use super::super::subscribers::MAX_WAKE_UPS;
+use super::super::subscribers::{MAX_LOSSES, MAX_POSSIBLE_WINS};
 use super::super::vacancy::ROUND_MS;
 use super::{CHANNEL, Fixture, owner};
 
@@ -108,16 +108,33 @@ fn a_process_that_wins_and_stays_subscribed_for_its_other_threads_goes_to_the_ba
 }
 
 #[test]
-fn a_subscriber_that_a_newcomer_beats_keeps_its_place_but_not_for_ever() {
-    let mut fixture = Fixture::held();
-    let subscribers = [1, 2].map(|thread| fixture.wait_as_redisson(thread));
-    for newcomer in 0..usize::from(MAX_WAKE_UPS) {
+fn a_subscriber_that_a_first_or_second_try_beats_keeps_its_place_but_not_for_ever() {
+    for (is_second_try, limit) in [(false, MAX_LOSSES), (true, MAX_POSSIBLE_WINS)] {
+        let mut fixture = Fixture::held();
+        let subscribers = [1, 2].map(|thread| fixture.wait_as_redisson(thread));
+        for newcomer in 100..100 + usize::from(limit) {
+            assert!(!is_second_try || !fixture.try_lock(newcomer));
+            fixture.unlock();
+            assert_eq!(fixture.heard(subscribers), [1, 0]);
+            assert!(fixture.try_lock(newcomer) && !fixture.try_lock(1));
+        }
         fixture.unlock();
-        assert_eq!(fixture.heard(subscribers), [1, 0]);
-        assert!(fixture.try_lock(100 + newcomer) && !fixture.try_lock(1));
+        assert_eq!(fixture.heard(subscribers), [0, 1]);
     }
+}
+
+#[test]
+fn a_subscriber_keeps_its_place_if_one_that_was_woken_by_a_catch_up_beats_it() {
+    let mut fixture = Fixture::held();
+    let subscribers = [1, 2, 3].map(|thread| fixture.wait_as_redisson(thread));
     fixture.unlock();
-    assert_eq!(fixture.heard(subscribers), [0, 1]);
+    assert!(fixture.try_lock(100));
+    fixture.advance(800);
+    fixture.unlock();
+    assert_eq!(fixture.heard(subscribers), [2, 1, 1]);
+    assert!(fixture.try_lock(3));
+    fixture.unlock();
+    assert_eq!(fixture.heard(subscribers), [1, 0, 0]);
 }
 
 #[test]
@@ -216,6 +233,22 @@ fn a_distant_subscriber_is_given_longer_until_it_beats_the_native_waiters() {
         fixture.advance(1);
     }
     panic!("it never got the lock, though it tried at {tries:?}");
+}
+
+#[test]
+fn where_all_subscribers_are_slow_they_are_still_woken_one_at_a_time_until_they_speed_up() {
+    let mut fixture = Fixture::held();
+    let subscribers = [(); 20].map(|()| fixture.subscribe());
+    let mut woken_for_a_grant = |response_ms| {
+        fixture.unlock();
+        fixture.advance(response_ms);
+        assert!(fixture.try_lock(1));
+        fixture.heard(subscribers).iter().sum::<usize>()
+    };
+    let woken = [12; 10].map(&mut woken_for_a_grant);
+    assert_eq!((woken[0], &woken[5..]), (3, &[1; 5][..]));
+    assert_eq!([0; 20].map(&mut woken_for_a_grant), [1; 20]);
+    assert_eq!(woken_for_a_grant(ROUND_MS), 2);
 }
 
 #[test]
