@@ -44,8 +44,8 @@ struct Retrier {
 #[derive(Default)]
 struct LockRetriers {
     by_thread: HashMap<Thread, Retrier>,
-    /// How many of them have retried.
-    waiting: usize,
+    /// For each [client](Retrier::client) with threads that have retried, how many those are.
+    waiting: HashMap<Blob, usize>,
     pollers: Pollers,
 }
 
@@ -73,7 +73,14 @@ impl Retriers {
         let mut removed = None;
         self.by_lock.remove_if(lock.db, &lock.key, |retriers| {
             removed = retriers.by_thread.remove(thread);
-            retriers.waiting -= usize::from(removed.as_ref().is_some_and(|it| it.has_retried));
+            if let Some(client) = removed.as_ref().filter(|it| it.has_retried).map(Retrier::client)
+                && let Some(threads) = retriers.waiting.get_mut(client)
+            {
+                *threads -= 1;
+                if *threads == 0 {
+                    retriers.waiting.remove(client);
+                }
+            }
             retriers.pollers.remove(thread);
             retriers.by_thread.is_empty()
         });
@@ -83,6 +90,11 @@ impl Retriers {
 }
 
 impl Retrier {
+    /// The UUID of its Redisson client. It is empty if the owner is not known.
+    fn client(&self) -> &[u8] {
+        layout::client_of_owner(&self.owner).unwrap_or_default()
+    }
+
     fn wait(&self, lock: &DbKey, thread: &Thread) -> WaitSummary {
         WaitSummary {
             lock: lock.clone(),
@@ -147,9 +159,11 @@ impl Engine {
         let Some(retriers) = self.locks.retriers.by_lock.get(lock) else { return };
         let Some(thread) = self.current_thread(owner) else { return };
         let winner = match retriers.by_thread.get(&thread) {
-            Some(retrier) if retrier.has_retried => Winner::Woken,
+            Some(retrier) if retrier.has_retried => {
+                Winner::Woken { threads: retriers.waiting[retrier.client()] }
+            }
             // If nobody is known to wait, the subscribers must be of a kind that sleeps without trying twice.
-            _ if retriers.waiting == 0 => Winner::Woken,
+            _ if retriers.waiting.is_empty() => Winner::Woken { threads: 1 },
             // Redisson's second try comes before it sleeps, but our client may sleep after its first.
             Some(_) => Winner::Unknown,
             None => Winner::Newcomer,
@@ -175,7 +189,9 @@ impl Engine {
         {
             let pause_ms = real_ms.saturating_sub(known.last_try_real_ms);
             (known.last_try_ms, known.last_try_real_ms, known.wakes_at_ms) = (now_ms, real_ms, wakes_at_ms);
-            of_lock.waiting += usize::from(!std::mem::replace(&mut known.has_retried, true));
+            if !std::mem::replace(&mut known.has_retried, true) {
+                *of_lock.waiting.entry(known.client().into()).or_default() += 1;
+            }
             if has_native_waiters && pause_ms <= MAX_PAUSE_MS as u64 {
                 of_lock.pollers.note_retry(thread, real_ms, pause_ms, self.locks.arrivals.next());
             }

@@ -15,8 +15,12 @@ use super::Arrival;
 use crate::engine::SessionId;
 use crate::engine::pubsub::Topic;
 
-/// The shortest suspension after a subscriber's first, second, third and any later miss in a row.
+/// The shortest suspension after a subscriber's first, second, third and any later miss.
 const SUSPENSIONS_MS: [u64; 4] = [8, 32, 128, 512];
+
+/// One subscription serves all the threads of a client, so it may take the lock once for each waiting thread
+/// before it goes to the back of the queue, up to this many times.
+const MAX_WINS: usize = 32;
 
 /// After this many grants that may have been its own, a subscriber goes to the back of the queue.
 pub(super) const MAX_POSSIBLE_WINS: u8 = 8;
@@ -32,10 +36,10 @@ const MAX_RESPONSE_MS: u64 = 16;
 pub(super) type Subscription = (SessionId, Topic);
 
 /// Who has taken a lock that a subscriber was woken for.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) enum Winner {
-    /// The subscriber's client.
-    Woken,
+    /// The subscriber's client, which had this many threads waiting, the winner included.
+    Woken { threads: usize },
     /// A thread at its first try.
     Newcomer,
     /// The server cannot tell.
@@ -46,8 +50,13 @@ struct Subscriber {
     arrival: Arrival,
     /// The value of [`Subscribers::releases`] when it subscribed or was last sent a message.
     heard: u64,
-    /// How many wake-ups in a row it has missed.
+    /// How many wake-ups it has missed since its client last took the lock, or it joined the back of the
+    /// queue.
     misses: u8,
+    /// At its present place, how often its client has taken the lock.
+    wins: usize,
+    /// The most threads that its client had waiting at any of those wins.
+    threads: usize,
     /// At its present place, how often it has been woken and the server could not tell who took the lock.
     possible_wins: u8,
     /// At its present place, how often it has been woken and a newcomer took the lock.
@@ -81,6 +90,8 @@ impl Subscribers {
             arrival,
             heard: self.releases,
             misses: 0,
+            wins: 0,
+            threads: 0,
             possible_wins: 0,
             losses: 0,
             suspended_until_ms: None,
@@ -162,16 +173,27 @@ impl Subscribers {
         }
     }
 
-    /// The subscriber was woken, and the lock has been taken. If its client has won, it goes to `back`, the
-    /// place at the back of the queue: it stays subscribed only for its other threads.
+    /// The subscriber was woken, and the lock has been taken. If that has used up its place, it goes to
+    /// `back`, the place at the back of the queue.
     pub fn note_taken(&mut self, subscription: Subscription, winner: Winner, back: Arrival) {
         let Some(subscriber) = self.all.get_mut(&subscription) else { return };
-        subscriber.possible_wins += u8::from(winner == Winner::Unknown);
-        subscriber.losses += u8::from(winner == Winner::Newcomer);
-        if winner == Winner::Woken
-            || subscriber.possible_wins == MAX_POSSIBLE_WINS
-            || subscriber.losses == MAX_LOSSES
-        {
+        let is_used_up = match winner {
+            Winner::Woken { threads } => {
+                (subscriber.misses, subscriber.possible_wins, subscriber.losses) = (0, 0, 0);
+                subscriber.wins += 1;
+                subscriber.threads = subscriber.threads.max(threads);
+                subscriber.wins >= subscriber.threads.min(MAX_WINS)
+            }
+            Winner::Unknown => {
+                subscriber.possible_wins += 1;
+                subscriber.possible_wins == MAX_POSSIBLE_WINS
+            }
+            Winner::Newcomer => {
+                subscriber.losses += 1;
+                subscriber.losses == MAX_LOSSES
+            }
+        };
+        if is_used_up {
             let heard = subscriber.heard;
             self.remove(subscription);
             self.add(subscription, back);

@@ -125,7 +125,7 @@ impl Engine {
             woken: Vec::new(),
             reserved_until_ms: None,
             poll_due_ms,
-            winner: Winner::Woken,
+            winner: Winner::Woken { threads: 1 },
             timer: None,
         });
         self.locks.by_key.get_or_default(db, key).vacancy = Some(id);
@@ -227,13 +227,13 @@ impl Engine {
     pub(super) fn review_taken_lock(&mut self, db: usize, key: &[u8]) {
         let Some(vacancy) = self.end_vacancy(db, key) else { return };
         if let Some(channel) = self.locks.channels.of_lock(key) {
-            if !vacancy.woken.is_empty() && vacancy.winner == Winner::Woken {
+            if !vacancy.woken.is_empty() && matches!(vacancy.winner, Winner::Woken { .. }) {
                 channel.subscribers.note_response(self.now.real_ms() - vacancy.since_ms);
             }
             // After the first round or a catch-up, the winner may be any subscriber that has been woken.
             let are_several_awake = vacancy.rounds > 1 || channel.catch_up_ends_ms > self.now.real_ms();
             let winner = match vacancy.winner {
-                Winner::Woken if are_several_awake => Winner::Unknown,
+                Winner::Woken { .. } if are_several_awake => Winner::Unknown,
                 winner => winner,
             };
             for &subscription in &vacancy.woken {

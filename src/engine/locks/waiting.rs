@@ -44,7 +44,10 @@ impl Engine {
             self.locks.counters.refused += 1;
             return reply.null();
         }
-        self.session().check_quota([key, owner].into_iter())?;
+        // A request that is repeated on its connection replaces its own waiter, and needs no more room.
+        if self.locks.find_waiter(db, key, owner).is_none_or(|id| self.locks.waiters[id].session != session) {
+            self.session().check_quota([key, owner].into_iter())?;
+        }
         let waiter = Waiter {
             lock: DbKey::new(db, key),
             owner: owner.into(),

@@ -23,9 +23,11 @@ const ACQUIRE: &str = "
 /// `spublish`.
 const RELEASE: &str = "redis.call('del', KEYS[1]) return redis.call(ARGV[1], KEYS[2], 0)";
 
-/// The owner that Redisson would give a thread.
+/// The owner that Redisson would give a thread. Each has a client of its own, except that threads 1000 to
+/// 1999 share one, as do 2000 to 2999.
 fn owner(thread: usize) -> String {
-    format!("0b7e1c52-6f0a-4c39-9d57-2f5d8c1e7a44:{thread}")
+    let client = if thread < 1000 { thread } else { thread / 1000 * 1000 };
+    format!("0b7e1c52-6f0a-4c39-9d57-{client:012}:{thread}")
 }
 
 /// An engine, and a connection for commands that do not block.

@@ -94,16 +94,20 @@ fn a_subscriber_that_leaves_another_locks_channel_is_still_waited_for() {
 }
 
 #[test]
-fn a_process_that_wins_and_stays_subscribed_for_its_other_threads_goes_to_the_back() {
+fn a_process_that_stays_subscribed_wins_once_for_each_waiting_thread_and_then_goes_to_the_back() {
     let mut fixture = Fixture::held();
-    let processes = [10, 20].map(|thread| fixture.wait_as_redisson(thread));
-    for thread in [11, 11, 21, 21] {
+    let processes = [1000, 2000].map(|thread| fixture.wait_as_redisson(thread));
+    for thread in [1001, 1001, 1002, 1002] {
         assert!(!fixture.try_lock(thread));
     }
-    for (thread, woken) in [(10, [1, 0]), (20, [0, 1]), (11, [1, 0]), (21, [0, 1])] {
+    let mut last = None;
+    for thread in [1000, 1001, 1002, 2000, 1000, 1001, 1002, 2000] {
         fixture.unlock();
-        assert_eq!(fixture.heard(processes), woken);
+        assert_eq!(fixture.heard(processes), if thread < 2000 { [1, 0] } else { [0, 1] }, "{thread}");
         assert!(fixture.try_lock(thread));
+        if let Some(last) = last.replace(thread) {
+            assert!(!fixture.try_lock(last) && !fixture.try_lock(last));
+        }
     }
 }
 
