@@ -70,9 +70,9 @@ impl Engine {
                 }
                 Ok(command) => engine.call(command, args, reply),
                 Err(error) => {
-                    command
-                        .into_iter()
-                        .for_each(|command| engine.counters.statistics.calls_of(command).rejected += 1);
+                    if let Some(command) = command {
+                        engine.counters.statistics.count_call(command, |calls| calls.rejected += 1);
+                    }
                     Err(engine.reject_in_transaction(args, error))
                 }
             }
@@ -179,9 +179,10 @@ impl Engine {
         if command.has(flag::SCRIPT) {
             self.note_script(args);
         }
-        let calls = self.counters.statistics.calls_of(command);
-        calls.run += 1;
-        calls.failed += u64::from(outcome.is_err());
+        self.counters.statistics.count_call(command, |calls| {
+            calls.run += 1;
+            calls.failed += u64::from(outcome.is_err());
+        });
         self.report_changes();
         if monitored && !command.has(flag::SCRIPT) {
             self.show_monitors(command, args);

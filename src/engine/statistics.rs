@@ -31,19 +31,19 @@ pub(super) struct Statistics {
 }
 
 impl Statistics {
+    /// Has `update` change the command's counts.
     #[inline]
-    pub fn calls_of(&mut self, command: &'static Command) -> &mut Calls {
-        // Multiplying by 2⁶⁴ divided by the golden ratio spreads nearby addresses over the hash's high bits.
-        // The rotation moves some of those to the low bits, which the table also uses.
-        let hash = |command: &Command| {
-            (std::ptr::from_ref(command).addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(24)
-        };
-        let found = self.calls.find_entry(hash(command), |(other, _)| std::ptr::eq(*other, command));
-        let entry = found.unwrap_or_else(|absent| {
-            absent
-                .into_table()
-                .insert_unique(hash(command), (command, Calls::default()), |(other, _)| hash(other))
-        });
+    pub fn count_call(&mut self, command: &'static Command, update: impl FnOnce(&mut Calls)) {
+        match self.calls.find_mut(hash_of(command), |(other, _)| std::ptr::eq(*other, command)) {
+            Some((_, calls)) => update(calls),
+            None => update(self.add_command(command)),
+        }
+    }
+
+    #[cold]
+    fn add_command(&mut self, command: &'static Command) -> &mut Calls {
+        let entry =
+            self.calls.insert_unique(hash_of(command), (command, Calls::default()), |(it, _)| hash_of(it));
         &mut entry.into_mut().1
     }
 
@@ -70,6 +70,13 @@ impl Statistics {
     pub fn errors(&self) -> impl Iterator<Item = (&[u8], u64)> {
         self.errors.iter().map(|(code, &count)| (&**code, count))
     }
+}
+
+/// Multiplying by 2⁶⁴ divided by the golden ratio spreads nearby addresses over the hash's high bits. The
+/// rotation moves some of those to the low bits, which the table also uses.
+#[inline]
+fn hash_of(command: &Command) -> u64 {
+    (std::ptr::from_ref(command).addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(24)
 }
 
 /// Whether an error code can be part of a field's name in `INFO`.

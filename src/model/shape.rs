@@ -119,7 +119,10 @@ pub(crate) fn classify_scanned_hash<'a>(
 
 /// Parses a hash field's value as a re-entry count.
 fn parse_count(value: &[u8]) -> Option<i64> {
-    str::from_utf8(value).ok()?.parse().ok().filter(|&count| count >= 0)
+    match value {
+        [digit @ b'0'..=b'9'] => Some(i64::from(digit - b'0')),
+        _ => str::from_utf8(value).ok()?.parse().ok().filter(|&count| count >= 0),
+    }
 }
 
 /// Returns the owner in a field of Redisson's `FasterMultiLock`. Such a field is `digest:owner` followed by

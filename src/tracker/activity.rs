@@ -5,10 +5,10 @@
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use super::text::{abridged, hash_of};
+use super::text::{NameBytes, abridged, hash_of};
 use crate::engine::DbKey;
 use crate::engine::commands::{Command, Role, flag};
-use crate::engine::store::{Blob, Event, KeyChange};
+use crate::engine::store::{Event, KeyChange};
 use crate::model;
 use crate::resp::Args;
 
@@ -37,11 +37,11 @@ pub(super) struct KeyActivity {
     pub changes: Changes,
     pub calls: Calls,
     /// The attempts whose commands state both the intent and the owner, as `SET key owner NX` does.
-    pub explicit_attempts: SmallVec<[(Intent, Blob); 1]>,
+    pub explicit_attempts: SmallVec<[(Intent, NameBytes); 1]>,
     /// The hash fields that commands have read or written.
-    pub fields: SmallVec<[Blob; 2]>,
+    pub fields: SmallVec<[NameBytes; 2]>,
     /// The owners that have left the key's `LOCK.ACQUIRE` queue.
-    pub dequeued: Vec<Blob>,
+    pub dequeued: Vec<NameBytes>,
 }
 
 /// How the key has changed.
@@ -175,8 +175,12 @@ impl ActivityByKey {
         is_needed: impl FnOnce() -> bool,
     ) -> Option<&mut KeyActivity> {
         let ActivityByKey { list, index, .. } = self;
-        let (hash, is_match) =
-            (hash_of(key), |&at: &usize| list[at].key.db == db && *list[at].key.key == *key);
+        let is_match = |&at: &usize| list[at].key.db == db && *list[at].key.key == *key;
+        // A lock's script uses its first key in nearly every call, so that is tried before any hashing.
+        if !list.is_empty() && is_match(&0) {
+            return list.first_mut();
+        }
+        let hash = hash_of(key);
         if let Some(&at) = index.find(hash, is_match) {
             return list.get_mut(at);
         } else if (list.len() >= MAX_KEYS || model::is_helper_key(key)) && !is_needed() {

@@ -6,9 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use super::annotation::Annotation;
 use super::clients::Client;
-use super::text::{self, to_text};
+use super::text::{self, NameBytes, to_text};
 use crate::engine::SessionId;
-use crate::engine::store::Blob;
 use crate::layout;
 use crate::model::{self, LockKind};
 
@@ -17,7 +16,7 @@ pub(super) const UNKNOWN_OWNER: &[u8] = b"";
 
 pub(super) struct Owner {
     /// A hash's field or a string's value, or [`UNKNOWN_OWNER`].
-    pub name: Blob,
+    pub name: NameBytes,
     /// The owner's thread and source line. They may be set after the owner's first events, which then show
     /// them too.
     pub annotation: OnceLock<Arc<Annotation>>,
@@ -34,7 +33,7 @@ pub(super) struct Actor {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Thread {
     /// The thread is identified by its owner or by an annotation.
-    Known(Blob),
+    Known(NameBytes),
     /// The owner is a random token, which does not identify a thread, so each connection is assumed to be one
     /// thread. The guess is wrong for a connection pool.
     Guessed(SessionId),

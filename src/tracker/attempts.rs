@@ -15,11 +15,10 @@ use super::findings::Cause;
 use super::lock::{KeyContext, Lock};
 use super::request::Request;
 use super::scripts::Scripts;
-use super::text::hash_of;
+use super::text::{NameBytes, hash_of};
 use super::{EventKind, Severity};
 use crate::engine::DbKey;
 use crate::engine::commands::Role;
-use crate::engine::store::Blob;
 use crate::layout::HelperKind;
 use crate::model::{self, LockKind};
 
@@ -105,7 +104,7 @@ impl Lock {
 
     /// Infers the intent and the owner of a request whose commands do not state them, such as a script that
     /// read the lock and returned.
-    fn implied_attempt(&self, ctx: &KeyContext, request: &Request) -> Option<(Intent, Blob)> {
+    fn implied_attempt(&self, ctx: &KeyContext, request: &Request) -> Option<(Intent, NameBytes)> {
         let (activity, scripts) = (ctx.activity, &ctx.shared.scripts);
         let field = activity.fields.iter().map(|field| &**field).find(|field| request.names(field));
         let former_owner = || request.values().find(|value| self.former_holders.get(value).is_some());

@@ -12,8 +12,7 @@ use hashlink::LinkedHashMap;
 
 use super::actor::{Actor, Owner};
 use super::annotation::{Annotation, AnnotationTarget, CallerLookup};
-use super::text::{abridged, hash_of, to_text};
-use crate::engine::store::Blob;
+use super::text::{NameBytes, abridged, hash_of, to_text};
 use crate::engine::{Engine, Session, SessionId};
 use crate::layout;
 use crate::resp::Args;
@@ -25,10 +24,10 @@ const MAX_ANNOTATIONS: usize = 10_000;
 pub(super) struct Client {
     pub session: SessionId,
     /// The name from `CLIENT SETNAME`, or empty.
-    name: Blob,
+    name: NameBytes,
     /// The UUID of the Redisson client object (its *instance*), taken from the `uuid:thread` owners that the
     /// connection has sent.
-    pub instance: Option<Blob>,
+    pub instance: Option<NameBytes>,
 }
 
 impl Client {
@@ -79,10 +78,10 @@ impl Clients {
         let client = self.by_session.entry(session.id).or_default();
         let instance = args.rest(1).find_map(layout::client_of_owner).or(client.instance.as_deref());
         if !client.is_known_connection()
-            || client.name != session.name
+            || *client.name != *session.name
             || client.instance.as_deref() != instance
         {
-            let (name, instance) = (session.name.clone(), instance.map(Blob::from));
+            let (name, instance) = (NameBytes::from(&*session.name), instance.map(NameBytes::from));
             *client = Arc::new(Client { session: session.id, name, instance });
         }
         client.clone()

@@ -200,7 +200,8 @@ impl Lock {
         let at_ms = at_ms.max(hold.acquired.at_ms);
         let expired = LoggedEvent { at_ms, ..self.log_end(ctx, &hold, EventKind::Expired, None) };
         ctx.shared.log.amend(expired.serial, Some(expired.clone()));
-        let failure = hold.failure.clone().filter(|failure| failure.kind == EventKind::RenewalFailed);
+        let failure =
+            hold.failure.as_deref().cloned().filter(|failure| failure.kind == EventKind::RenewalFailed);
         if failure.is_some() || hold.lease_mode != LeaseMode::Shortened {
             let severity = Severity::finding_if(failure.is_some());
             self.report(
@@ -226,7 +227,7 @@ impl Lock {
         request: Option<&Request>,
     ) -> LoggedEvent {
         ctx.shared.order.forget(hold);
-        if let Some(since) = hold.first_without_lease.clone() {
+        if let Some(since) = hold.first_without_lease.as_deref().cloned() {
             self.report(ctx, Cause::NoLease { acquired: hold.acquired.clone(), since }, Severity::Finding);
         }
         if ctx.entry.is_none() && matches!(kind, EventKind::Released | EventKind::Removed) {

@@ -10,9 +10,9 @@ use super::event_log::LoggedEvent;
 use super::findings::{Cause, Findings};
 use super::lock::{KeyContext, Lock};
 use super::request::Request;
-use super::text::abridged;
+use super::text::{NameBytes, abridged};
 use super::{Severity, find_entry};
-use crate::engine::store::{Blob, Value};
+use crate::engine::store::Value;
 use crate::layout::{self, HelperKind};
 use crate::model;
 
@@ -20,7 +20,7 @@ const MAX_JAMS: usize = 1000;
 
 /// The reported jams, by the owner at the head of the queue. They are kept so that a report can be withdrawn.
 #[derive(Default)]
-pub(super) struct Jams(LinkedHashMap<Blob, Cause>);
+pub(super) struct Jams(LinkedHashMap<NameBytes, Cause>);
 
 impl Jams {
     /// Withdraws the report about a waiter if this request comes from that waiter and uses the queue. The
@@ -41,7 +41,7 @@ impl Lock {
         let key = &ctx.activity.key;
         let queue = find_entry(ctx.engine, key.db, &layout::fair_queue(&key.key)).map(|entry| &entry.value);
         let Some(Value::List(queue)) = queue else { return };
-        let Some(head) = queue.iter().next().map(|head| Blob::from(&*abridged(head))) else { return };
+        let Some(head) = queue.iter().next().map(|head| NameBytes::from(&*abridged(head))) else { return };
         let has_gone =
             self.waiters.has_given_up(&head) || !ctx.shared.clients.is_redisson_instance_connected(&head);
         if !has_gone || self.waiters.is_queued_or_subscribed(&head) || ctx.shared.jams.0.contains_key(&head) {

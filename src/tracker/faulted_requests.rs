@@ -44,7 +44,8 @@ impl Tracker {
             };
             if matches!(intent, Intent::Release | Intent::Renew) {
                 let actor = hold.actor.with_client(request.sender());
-                hold.failure = Some(shared.log.record(&lock.name, failure_kind(intent), actor).clone());
+                hold.failure =
+                    Some(Box::new(shared.log.record(&lock.name, failure_kind(intent), actor).clone()));
                 // The request may show that the key is a lock. The store classifies keys only by the requests
                 // that run, so the tracker has to draw that conclusion itself.
                 let treatment = if intent == Intent::Release {

@@ -15,7 +15,7 @@ use super::clients::Client;
 use super::event_log::LoggedEvent;
 use super::findings::Cause;
 use super::holds::Hold;
-use crate::engine::store::Blob;
+use super::text::NameBytes;
 
 const MAX_FORMER_HOLDERS: usize = 1024;
 
@@ -65,9 +65,9 @@ pub(super) struct AmbiguousDelete {
 #[derive(Default)]
 pub(super) struct FormerHolders {
     /// Each owner's last hold, oldest first.
-    by_owner: LinkedHashMap<Blob, FormerHold>,
+    by_owner: LinkedHashMap<NameBytes, FormerHold>,
     /// The owner that is the unaware holder.
-    unaware_holder: Option<Blob>,
+    unaware_holder: Option<NameBytes>,
     /// The latest ambiguous delete. It is kept because a second delete for the same hold would prove that one
     /// of the two was not the holder's.
     pub ambiguous_delete: Option<Box<AmbiguousDelete>>,
@@ -87,7 +87,7 @@ impl FormerHolders {
         self.by_owner.get(owner)
     }
 
-    pub fn owners(&self) -> impl Iterator<Item = &Blob> {
+    pub fn owners(&self) -> impl Iterator<Item = &NameBytes> {
         self.by_owner.keys()
     }
 

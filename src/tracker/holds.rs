@@ -11,10 +11,11 @@ use super::actor::{Actor, Thread};
 use super::event_log::LoggedEvent;
 use super::findings::HeldReason;
 use super::lock::{KeyContext, Lock};
+use super::text::NameBytes;
 use super::{EventKind, SharedState, find_entry};
 use crate::clock::{Moment, Now};
 use crate::engine::Engine;
-use crate::engine::store::{Blob, Value};
+use crate::engine::store::Value;
 use crate::layout;
 use crate::model::{self, LockKind};
 
@@ -40,9 +41,9 @@ pub(super) struct Hold {
     /// engine's clock.
     pub stored_deadline_ms: Option<u64>,
     /// The first event that left the hold with neither a TTL nor a deadline in its value.
-    pub first_without_lease: Option<LoggedEvent>,
+    pub first_without_lease: Option<Box<LoggedEvent>>,
     /// The holder's release or renewal that got an error, unless a later request has succeeded.
-    pub failure: Option<LoggedEvent>,
+    pub failure: Option<Box<LoggedEvent>>,
     /// The holder's last renewal, re-entry or exit, each of which may set the lease again.
     pub last_renewal: Option<Box<LoggedEvent>>,
     /// Whether an acquire with the holder's own token has been refused, as happens when a client resends its
@@ -87,7 +88,7 @@ impl Hold {
     pub fn held_reason(&self, engine: &Engine, shared: &SharedState) -> HeldReason {
         let is_renewal_overdue =
             self.lease.is_some_and(|lease| engine.now().real - lease.since_real > WATCHDOG_TIMEOUT);
-        match (&self.failure, self.lease_mode) {
+        match (self.failure.as_deref(), self.lease_mode) {
             (Some(failure), _) if failure.kind == EventKind::ReleaseFailed => {
                 HeldReason::ReleaseFailed(failure.clone())
             }
@@ -117,7 +118,7 @@ impl Hold {
         event.lease_ms = lease.map(|lease| lease.length_ms);
         event.count = (kind != EventKind::Renewed).then_some(self.count);
         if lease.is_none() && self.stored_deadline_ms.is_none() && self.first_without_lease.is_none() {
-            self.first_without_lease = Some(event.clone());
+            self.first_without_lease = Some(Box::new(event.clone()));
         }
         self.last_renewal = Some(Box::new(event.clone()));
         (self.lease, self.failure, self.was_own_token_refused) = (lease, None, false);
@@ -126,7 +127,13 @@ impl Hold {
 
 impl Lock {
     /// Records a new hold. `replaces_hold` is true if the same request ended another hold.
-    pub(super) fn begin_hold(&mut self, ctx: &mut KeyContext, owner: &Blob, count: i64, replaces_hold: bool) {
+    pub(super) fn begin_hold(
+        &mut self,
+        ctx: &mut KeyContext,
+        owner: &NameBytes,
+        count: i64,
+        replaces_hold: bool,
+    ) {
         let (activity, lease) = (ctx.activity, self.lease_of(ctx, owner, count));
         let request = ctx.request.filter(|_| activity.changes.written && !activity.changes.restored);
         let queued_client = self.waiters.note_acquired(ctx.shared, owner);
@@ -148,7 +155,8 @@ impl Lock {
             () if !activity.changes.restored && self.has_watchdog(owner, lease) => LeaseMode::Watchdog,
             () => LeaseMode::Fixed,
         };
-        let first_without_lease = (lease.is_none() && stored_deadline_ms.is_none()).then(|| acquired.clone());
+        let first_without_lease =
+            (lease.is_none() && stored_deadline_ms.is_none()).then(|| Box::new(acquired.clone()));
         let thread = actor.thread(self.kind);
         let hold = Hold {
             acquired,
@@ -176,7 +184,7 @@ impl Lock {
     }
 
     /// Records that the holder has re-entered the lock, or has undone one re-entry and still holds it.
-    pub(super) fn update_count(&mut self, ctx: &mut KeyContext, owner: &Blob, count: i64) {
+    pub(super) fn update_count(&mut self, ctx: &mut KeyContext, owner: &NameBytes, count: i64) {
         let lease = self.lease_of(ctx, owner, count);
         let has_watchdog = self.has_watchdog(owner, lease);
         let hold = self.holds.get_mut(owner).expect("the caller found this owner among the holds");

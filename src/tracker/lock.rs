@@ -15,10 +15,10 @@ use super::findings::Cause;
 use super::former_holders::FormerHolders;
 use super::holds::Hold;
 use super::request::Request;
-use super::text::abridged;
+use super::text::{NameBytes, abridged};
 use super::waiters::Waiters;
 use super::{Severity, SharedState, find_entry};
-use crate::engine::store::{Blob, Entry, Value};
+use crate::engine::store::{Entry, Value};
 use crate::engine::{DbKey, Engine};
 use crate::layout;
 use crate::model::{Class, LockKind};
@@ -34,7 +34,7 @@ pub(super) struct Lock {
     /// `SET NX` created.
     pub is_confirmed_lock: bool,
     /// The current holds by owner, oldest first.
-    pub holds: LinkedHashMap<Blob, Hold>,
+    pub holds: LinkedHashMap<NameBytes, Hold>,
     pub former_holders: FormerHolders,
     pub waiters: Waiters,
     /// When a request last used the key without changing it.
@@ -71,7 +71,7 @@ impl<'a> KeyContext<'a> {
 
 /// The owners whose holds may have changed, each with its current re-entry count. A count of 0 means that the
 /// owner no longer holds the lock.
-type OwnerCounts = SmallVec<[(Blob, i64); 2]>;
+type OwnerCounts = SmallVec<[(NameBytes, i64); 2]>;
 
 impl Lock {
     pub fn new(key: &DbKey) -> Box<Lock> {
@@ -146,8 +146,9 @@ impl Lock {
     /// Ends, begins and updates holds so that they match the owners in the key.
     fn update_holds(&mut self, ctx: &mut KeyContext) {
         let (kind, counts) = self.read_holders(ctx);
-        let has_ended = |(owner, count): &&(Blob, i64)| *count == 0 && self.holds.contains_key(owner);
-        let ended: SmallVec<[&Blob; 1]> = counts.iter().filter(has_ended).map(|(owner, _)| owner).collect();
+        let has_ended = |(owner, count): &&(NameBytes, i64)| *count == 0 && self.holds.contains_key(owner);
+        let ended: SmallVec<[&NameBytes; 1]> =
+            counts.iter().filter(has_ended).map(|(owner, _)| owner).collect();
         let is_sent_by_another_holder =
             ended.len() > 1 && ended.iter().any(|owner| ctx.request_naming(owner).is_some());
         for &owner in &ended {
@@ -159,7 +160,7 @@ impl Lock {
             ctx.entry.map_or(self.is_sorted_set, |it| matches!(it.value, Value::SortedSet(_)));
         self.is_confirmed_lock |= ctx.entry.is_some_and(|entry| entry.class() == Class::Lock);
         let is_unchanged =
-            |(owner, count): &(Blob, i64)| self.holds.get(owner).map_or(0, |it| it.count) == *count;
+            |(owner, count): &(NameBytes, i64)| self.holds.get(owner).map_or(0, |it| it.count) == *count;
         // When one reader comes or goes, the hash's TTL changes although no other reader has renewed.
         let only_lease_changed = ended.is_empty() && counts.iter().all(is_unchanged);
         let replaces_hold = !ended.is_empty();
@@ -193,7 +194,7 @@ impl Lock {
         if counts.len() > 1 {
             counts.sort_by(|one, other| one.0.cmp(&other.0));
         }
-        let is_gone = |owner: &&Blob| counts.binary_search_by(|(held, _)| held.cmp(owner)).is_err();
+        let is_gone = |owner: &&NameBytes| counts.binary_search_by(|(held, _)| held.cmp(owner)).is_err();
         let gone: OwnerCounts = self.holds.keys().filter(is_gone).map(|owner| (owner.clone(), 0)).collect();
         counts.extend(gone);
         (kind, counts)
@@ -205,7 +206,7 @@ impl Lock {
     fn read_holders_in_used_fields(&self, ctx: &KeyContext) -> Option<(LockKind, OwnerCounts)> {
         let (Value::Hash(hash), activity) = (&ctx.entry?.value, ctx.activity) else { return None };
         let kind = LockKind::named(hash.get(layout::MODE_FIELD)?)?;
-        let count = |owner: &Blob| hash.get(owner).and_then(number::parse_integer).unwrap_or(0).max(0);
+        let count = |owner: &NameBytes| hash.get(owner).and_then(number::parse_integer).unwrap_or(0).max(0);
         let owners = activity.fields.iter().filter(|&field| **field != *layout::MODE_FIELD);
         let counts: OwnerCounts = owners.map(|owner| (owner.clone(), count(owner))).collect();
         let held_before = counts.iter().filter(|(owner, _)| self.holds.contains_key(owner)).count();
@@ -224,7 +225,7 @@ impl Lock {
 
 /// Returns the owner of a string lock, which is normally its value. When the value is a deadline, leasehold's
 /// own client stores the real owner in a helper key, whose value is the deadline, a space and the owner.
-fn string_owner(ctx: &KeyContext, value: &[u8]) -> Blob {
+fn string_owner(ctx: &KeyContext, value: &[u8]) -> NameBytes {
     let DbKey { db, key } = &ctx.activity.key;
     let is_deadline = value.iter().all(u8::is_ascii_digit);
     let helper = is_deadline.then(|| find_entry(ctx.engine, *db, &layout::deadline_owner(key))).flatten();

@@ -64,12 +64,13 @@ pub(crate) use self::findings::{IgnoreRule, RELEASE_ON_EVERY_PATH};
 use self::lock::{KeyContext, Lock};
 pub(crate) use self::quorum::Quorum;
 use self::request::Request;
+use self::text::NameBytes;
 pub(crate) use self::text::to_text;
 pub(crate) use self::waiters::RETRY_AFTER_SUBSCRIBE;
 use crate::clock::Now;
 use crate::engine::commands::{Command, Role, flag};
 use crate::engine::hooks::{self, Observer, Signal};
-use crate::engine::store::{Blob, Entry};
+use crate::engine::store::Entry;
 use crate::engine::{DbKey, Engine, SessionId};
 use crate::layout;
 use crate::model::Class;
@@ -91,7 +92,7 @@ pub(crate) struct Tracker {
     prune_threshold: usize,
     counters: counters::Counters,
     /// For each lock's channel, the subscribed connections and the lock that each connection waits for.
-    channels: HashMap<Blob, HashMap<SessionId, DbKey>>,
+    channels: HashMap<NameBytes, HashMap<SessionId, DbKey>>,
     /// The request that is running, if there is one.
     request: Request,
     /// What the running request or timer has done to each key so far.

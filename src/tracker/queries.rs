@@ -81,7 +81,7 @@ impl Tracker {
             }
             for hold in lock.holds.values() {
                 let (acquired, at_ms) = (hold.acquired.clone(), engine.now().ms());
-                if let Some(since) = hold.first_without_lease.clone() {
+                if let Some(since) = hold.first_without_lease.as_deref().cloned() {
                     add(
                         Cause::NoLease { acquired: acquired.clone(), since },
                         Severity::Finding,

@@ -10,14 +10,14 @@ use super::findings::Cause;
 use super::holds::{Lease, LeaseMode};
 use super::lock::{KeyContext, Lock};
 use super::request::Request;
+use super::text::NameBytes;
 use super::{EventKind, Severity};
-use crate::engine::store::Blob;
 use crate::model::{self, LockKind};
 
 impl Lock {
     /// Records a write that left the lock's holders as they were. A write that set the TTL is a renewal, by
     /// the holder or by someone else.
-    pub(super) fn renew(&mut self, ctx: &mut KeyContext, owner: &Blob) {
+    pub(super) fn renew(&mut self, ctx: &mut KeyContext, owner: &NameBytes) {
         let (activity, hold) = (ctx.activity, &self.holds[owner]);
         let Some(request) = ctx.request.filter(|_| activity.changes.ttl_changed || activity.changes.set)
         else {
@@ -63,7 +63,7 @@ impl Lock {
     fn renew_as_holder(
         &mut self,
         ctx: &mut KeyContext,
-        owner: &Blob,
+        owner: &NameBytes,
         lease: Option<Lease>,
         request_names_holder: bool,
     ) {

@@ -9,10 +9,9 @@ use std::sync::Arc;
 use super::activity::Intent;
 use super::clients::Client;
 use super::scripts::{ScriptId, Scripts};
-use super::text::abridged;
+use super::text::{NameBytes, abridged};
 use crate::engine::Session;
 use crate::engine::commands::{Command, flag};
-use crate::engine::store::Blob;
 use crate::layout::{self, HelperKind};
 use crate::resp::{Args, number};
 
@@ -47,9 +46,9 @@ pub(super) struct Request {
 
 /// What a script of leasehold's own client is asked to do to one lock.
 struct Operation {
-    key: Blob,
+    key: NameBytes,
     intent: Intent,
-    owner: Blob,
+    owner: NameBytes,
 }
 
 impl Request {

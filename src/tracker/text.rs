@@ -8,10 +8,15 @@ use std::time::Duration;
 
 use foldhash::fast::FixedState;
 
+use crate::engine::store::SmallBytes;
 use crate::model::MAX_OWNER_BYTES;
 
 /// How much of each end of a long name is kept.
 const END_BYTES: usize = 112;
+
+/// An owner or another name that the tracker keeps. Each lock and unlock copies its owner several times, so
+/// this is large enough to hold a Redisson owner without allocating.
+pub(super) type NameBytes = SmallBytes<54>;
 
 pub(super) fn hash_of(value: impl std::hash::Hash) -> u64 {
     FixedState::default().hash_one(value)

@@ -16,10 +16,10 @@ use super::actor::Actor;
 use super::clients::Client;
 use super::event_log::{EventLog, LockName, LoggedEvent};
 use super::findings::Cause;
+use super::text::NameBytes;
 use super::{EventKind, Severity, SharedState};
 use crate::clock::{Moment, Now};
 use crate::engine::SessionId;
-use crate::engine::store::Blob;
 use crate::layout;
 use crate::model::without_write_suffix;
 
@@ -59,7 +59,7 @@ struct UnannouncedRelease {
 #[derive(Default)]
 struct SleeperGroup {
     subscriptions: usize,
-    sleepers: LinkedHashMap<Blob, Waiter>,
+    sleepers: LinkedHashMap<NameBytes, Waiter>,
 }
 
 pub(super) struct Waiters {
@@ -73,15 +73,15 @@ pub(super) struct Waiters {
 #[derive(Default)]
 struct Contention {
     /// The owners in the `LOCK.ACQUIRE` queue.
-    queued: HashMap<Blob, Actor>,
+    queued: HashMap<NameBytes, Actor>,
     /// The refused owners that have no subscription, ordered by the time of their last try.
-    pollers: LinkedHashMap<Blob, Waiter>,
+    pollers: LinkedHashMap<NameBytes, Waiter>,
     /// The groups of sleepers, by their process's UUID or, for a fair lock, by owner.
-    groups: HashMap<Blob, SleeperGroup>,
+    groups: HashMap<NameBytes, SleeperGroup>,
     /// For each connection and channel, the key in `groups` that the subscription belongs to.
-    subscriptions: HashMap<(SessionId, Blob), Blob>,
+    subscriptions: HashMap<(SessionId, NameBytes), NameBytes>,
     /// The owners that unsubscribed without getting the lock, and have not asked for it since.
-    gave_up: LinkedHashSet<Blob>,
+    gave_up: LinkedHashSet<NameBytes>,
     /// Whether a message has reached the sleepers since the lock was last taken.
     woken: bool,
     unannounced_release: Option<UnannouncedRelease>,
@@ -197,8 +197,10 @@ impl Waiters {
     /// Records that an owner was refused. Returns the refusal, or the event that began the wait if the owner
     /// was refused before.
     pub fn note_refusal(&mut self, log: &mut EventLog, actor: Actor) -> LoggedEvent {
-        let (state, thread) =
-            (self.contention.get_or_insert_default(), Blob::from(without_write_suffix(&actor.owner.name)));
+        let (state, thread) = (
+            self.contention.get_or_insert_default(),
+            NameBytes::from(without_write_suffix(&actor.owner.name)),
+        );
         let (event, waiting_from) = match state.remove(&thread) {
             None => (log.record(&self.lock, EventKind::Refused, actor).clone(), None),
             Some(Waiter { waiting_from: None, .. }) => {
@@ -242,7 +244,7 @@ impl Waiters {
         };
         // If there is no refusal to match, the subscriber is tracked under a placeholder name.
         let placeholder = || format!("subscriber {}", client.session.serial).as_bytes().into();
-        let thread = owner.map(Blob::from).or_else(latest_refused).unwrap_or_else(placeholder);
+        let thread = owner.map(NameBytes::from).or_else(latest_refused).unwrap_or_else(placeholder);
         let waiter = match state.remove(&thread) {
             Some(waiter) if waiter.waiting_from.is_some() => waiter,
             refused => {
@@ -259,7 +261,7 @@ impl Waiters {
                 }
             }
         };
-        let group_key = Blob::from(owner.unwrap_or(process_of(&thread)));
+        let group_key = NameBytes::from(owner.unwrap_or(process_of(&thread)));
         state.subscriptions.insert((client.session, channel.into()), group_key.clone());
         let group = state.groups.entry(group_key).or_default();
         group.subscriptions += 1;

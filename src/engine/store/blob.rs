@@ -69,7 +69,7 @@ impl<const N: usize> Default for SmallBytes<N> {
 impl<const N: usize> From<&[u8]> for SmallBytes<N> {
     #[inline]
     fn from(bytes: &[u8]) -> Self {
-        Self::concat([bytes])
+        if bytes.len() > N { Self::Heap(bytes.into()) } else { Self::concat([bytes]) }
     }
 }
 

@@ -24,6 +24,9 @@ use crate::model::{self, Class, Families, Holders, LockKind, Treatment};
 /// only a few.
 const MAX_CANDIDATE_READS: usize = 64;
 
+/// A set of absent keys that has grown past this is freed when its request ends.
+const MAX_KEPT_CAPACITY: usize = 64;
+
 /// What the store knows about locks beyond each key's class.
 #[derive(Default)]
 pub(crate) struct Classifier {
@@ -95,7 +98,11 @@ impl Entry {
     /// The class that the value's layout alone implies.
     fn class_by_layout(&self, key: &[u8]) -> Class {
         match &self.value {
-            Value::Hash(hash) => model::class_of_hash(hash.get(layout::MODE_FIELD), hash.iter()),
+            Value::Hash(hash) => match hash.only_pair() {
+                // Most locks have one field, and so no mode to look for.
+                Some(pair) => model::class_of_hash(None, std::iter::once(pair)),
+                None => model::class_of_hash(hash.get(layout::MODE_FIELD), hash.iter()),
+            },
             Value::SortedSet(set) if model::kind_of_sorted_set(key, members(set)).is_some() => Class::Lock,
             _ => Class::Data,
         }
@@ -118,7 +125,10 @@ impl Entry {
     fn only_holder(&self) -> Option<&[u8]> {
         match &self.value {
             Value::String(value) => Some(value),
-            Value::Hash(hash) => hash.only_field().filter(|_| hash.nth(0).1.iter().all(u8::is_ascii_digit)),
+            Value::Hash(hash) => {
+                let (field, value) = hash.only_pair()?;
+                value.iter().all(u8::is_ascii_digit).then_some(field)
+            }
             _ => None,
         }
     }
@@ -249,7 +259,9 @@ impl Store {
     pub fn end_request(&mut self, values: &[&[u8]]) {
         if !self.classifier.absent.is_empty() {
             self.classifier.absent.clear();
-            self.classifier.absent.shrink_to(MAX_CANDIDATE_READS);
+            if self.classifier.absent.capacity() > MAX_KEPT_CAPACITY {
+                self.classifier.absent = HashSet::new();
+            }
         }
         if let Some(incidents) = self.incidents.as_mut().filter(|incidents| !incidents.pending.is_empty()) {
             incidents.resolve_pending(values);

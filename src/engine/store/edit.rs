@@ -84,7 +84,11 @@ impl<T: ValueType> Drop for Edit<'_, T> {
             if is_emptied {
                 self.db.note_release(self.position);
             }
-            self.db.set_class(self.position, self.db.entry(self.position).class_after_edit(self.key));
+            let entry = self.db.entry(self.position);
+            let class = entry.class_after_edit(self.key);
+            if class != entry.class {
+                self.db.set_class(self.position, class);
+            }
         }
         if self.created {
             self.db.note_change(self.key, Event::New);

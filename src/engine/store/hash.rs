@@ -68,11 +68,17 @@ impl Hash {
     /// The hash's field, if it has just one.
     #[inline]
     pub fn only_field(&self) -> Option<&[u8]> {
+        self.only_pair().map(|(field, _)| field)
+    }
+
+    /// The hash's field and its value, if it has just one field.
+    #[inline]
+    pub fn only_pair(&self) -> Option<(&[u8], &[u8])> {
         match self {
             Hash::Packed(packed) => packed_pair(packed, 0)
                 .filter(|(_, value)| value.end == packed.len())
-                .map(|(field, _)| &packed[field]),
-            Hash::Large(large) => (large.table.len() == 1).then(|| self.nth(0).0),
+                .map(|(field, value)| (&packed[field], &packed[value])),
+            Hash::Large(large) => (large.table.len() == 1).then(|| self.nth(0)),
         }
     }
 

@@ -20,7 +20,8 @@ impl Entry {
     /// count to 0 before it deletes the key.
     fn has_only_zero_counts(&self) -> bool {
         let is_zero_or_mode = |(field, count): (&[u8], &[u8])| count == b"0" || field == layout::MODE_FIELD;
-        matches!(&self.value, Value::Hash(hash) if hash.iter().all(is_zero_or_mode))
+        let Value::Hash(hash) = &self.value else { return false };
+        hash.only_pair().map_or_else(|| hash.iter().all(is_zero_or_mode), is_zero_or_mode)
     }
 }
 

@@ -27,7 +27,7 @@ mod table;
 mod value;
 
 pub(crate) use acquisitions::{Acquisition, Identity, short_text};
-pub(crate) use blob::Blob;
+pub(crate) use blob::{Blob, SmallBytes};
 pub(crate) use changes::{Effect, Event, KeyChange, KeyChanges, Recorder};
 pub(crate) use classify::Classifier;
 pub(crate) use db::{Db, KeyExpiry};
