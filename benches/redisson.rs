@@ -48,7 +48,7 @@ pub fn contention(servers: &[Server], clients: usize) -> Vec<Contender<'_>> {
     const FIRST_WARM_UP_MS: u64 = 26_000;
     const WARM_UP_MS: u64 = 2000;
     // A round must be well over the longest waits, which are seconds on Redis.
-    const ROUND_MS: u64 = 5000;
+    const ROUND_MS: u64 = 10_000;
     let args = std::iter::once(clients.to_string()).chain(servers.iter().map(Server::url));
     let driver = Rc::new(RefCell::new(Driver::start("Contention", "REDISSON_3_BENCH_CLASSPATH", args)));
     let measure = move |index: usize, ms: u64| {

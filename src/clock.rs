@@ -1,4 +1,4 @@
-//! The clock that a server shares with the clients in its process. It follows real time, or is moved by hand.
+//! The clock that a server shares with the clients in its process. It follows real time, or a test moves it.
 //!
 //! A clock is monotonic, and starts at the Unix time of its creation. *Wall time*, the Unix time that
 //! commands see, is the clock's time plus an offset, which is normally zero. When the system clock is set,
@@ -25,11 +25,11 @@ use crate::uptime::uptime_us;
 /// How often the system clock is read.
 const WALL_CHECK_INTERVAL_US: u64 = 20_000;
 
-/// If the system clock differs from wall time by more than this, it is taken to have been set.
+/// If the system clock differs from wall time by more than this, someone is assumed to have set it.
 const WALL_TOLERANCE_MS: u64 = 20;
 
 /// Tokio's timers stand still while the machine is suspended, so sleepers read the clock this often.
-const LONGEST_TIMER: Duration = Duration::from_millis(500);
+const MAX_READ_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The value of `frozen_at_us` while the clock runs.
 const RUNNING: u64 = 0;
@@ -66,7 +66,7 @@ pub(crate) struct Now {
     pub real: Moment,
     /// Wall time minus `moment`.
     pub wall_offset_ms: i64,
-    /// Whether the clock stands still, and moves only by hand.
+    /// Whether the clock stands still, and moves only when a test moves it.
     pub frozen: bool,
 }
 
@@ -111,8 +111,8 @@ struct Inner {
     wall_offset_ms: AtomicI64,
     /// When the system clock was last read, in real time.
     wall_checked_us: AtomicU64,
-    /// The part of `wall_offset_ms` that `rejoin_wall_time` added to cancel out freezes and jumps.
-    rejoin_offset_ms: AtomicI64,
+    /// The part of `wall_offset_ms` that `resync_wall_time` added to cancel out freezes and jumps.
+    resync_offset_ms: AtomicI64,
     /// How many sleepers have each deadline. The mutex also serialises changes to the clock.
     sleepers: Mutex<BTreeMap<Moment, usize>>,
     /// Notified when the clock is frozen, resumed or moved.
@@ -135,7 +135,7 @@ impl Clock {
             frozen_at_us: AtomicU64::new(RUNNING),
             wall_offset_ms: AtomicI64::new(0),
             wall_checked_us: AtomicU64::new(0),
-            rejoin_offset_ms: AtomicI64::new(0),
+            resync_offset_ms: AtomicI64::new(0),
             sleepers: Mutex::default(),
             changed: Notify::new(),
         }))
@@ -171,7 +171,7 @@ impl Clock {
     /// Updates the offset of wall time if the system clock has been set.
     #[cold]
     fn follow_system_clock(&self, real_us: u64) {
-        let offset_ms = (unix_us() as i64 - real_us as i64) / 1000 + self.0.rejoin_offset_ms.load(SeqCst);
+        let offset_ms = (unix_us() as i64 - real_us as i64) / 1000 + self.0.resync_offset_ms.load(SeqCst);
         let real_after_reading_us = self.real_us();
         // If the thread was descheduled between the two readings, their difference says nothing about the
         // system clock, and is ignored.
@@ -187,7 +187,7 @@ impl Clock {
     /// Cancel safe.
     pub async fn sleep_until(&self, deadline: Moment) {
         let _sleeper = Sleeper::register(self, deadline);
-        let mut timer = pin!(self.wait_until(|_| deadline, LONGEST_TIMER));
+        let mut timer = pin!(self.wait_until(|_| deadline, MAX_READ_INTERVAL));
         // A task that wakes for another reason after a suspend must see the deadline before it does more work.
         poll_fn(
             |context| if self.now() >= deadline { Poll::Ready(()) } else { timer.as_mut().poll(context) },
@@ -196,8 +196,8 @@ impl Clock {
     }
 
     /// Completes once the clock has reached `deadline`, which is computed afresh from each reading of the
-    /// clock. Two readings are at most `longest_timer` apart.
-    async fn wait_until(&self, deadline: impl Fn(Now) -> Moment, longest_timer: Duration) {
+    /// clock. Two readings are at most `max_read_interval` apart.
+    async fn wait_until(&self, deadline: impl Fn(Now) -> Moment, max_read_interval: Duration) {
         loop {
             let mut changed = pin!(self.0.changed.notified());
             changed.as_mut().enable();
@@ -208,7 +208,8 @@ impl Clock {
             } else if now.frozen || deadline == Moment::NEVER {
                 changed.await;
             } else {
-                let _elapsed = tokio::time::timeout(longest_timer.min(deadline - now.moment), changed).await;
+                let _elapsed =
+                    tokio::time::timeout(max_read_interval.min(deadline - now.moment), changed).await;
             }
         }
     }
@@ -247,17 +248,17 @@ impl Clock {
     }
 
     /// Makes wall time match the system clock again, after freezes and jumps. This moves no deadline.
-    pub fn rejoin_wall_time(&self) {
+    pub fn resync_wall_time(&self) {
         self.change(|now| {
             let behind_ms = now.real_ms() as i64 - now.ms() as i64;
             self.0
                 .wall_offset_ms
-                .fetch_add(behind_ms - self.0.rejoin_offset_ms.swap(behind_ms, SeqCst), SeqCst);
+                .fetch_add(behind_ms - self.0.resync_offset_ms.swap(behind_ms, SeqCst), SeqCst);
         });
     }
 
     /// The earliest future moment at which a sleeping task is due to wake.
-    pub fn next_sleeper(&self) -> Option<Moment> {
+    pub fn next_sleeper_deadline(&self) -> Option<Moment> {
         let after = Moment(self.now().0 + 1);
         self.0.sleepers.lock().range(after..).next().map(|(&moment, _)| moment)
     }

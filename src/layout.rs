@@ -67,7 +67,8 @@ pub(crate) fn parse_channel(channel: &[u8]) -> Option<LockChannel<'_>> {
 /// Returns the client's UUID if the owner is `uuid:number` or `uuid:number:write`, as Redisson's and ours
 /// are.
 pub(crate) fn client_of_owner(owner: &[u8]) -> Option<&[u8]> {
-    let (uuid, [b':', number @ ..]) = owner.split_at_checked(36)? else { return None };
+    const UUID_LENGTH: usize = 36;
+    let (uuid, [b':', number @ ..]) = owner.split_at_checked(UUID_LENGTH)? else { return None };
     let number = number.strip_suffix(b":write").unwrap_or(number);
     // This runs for every lock's owner. `fold` never stops early, unlike `all`, so the compiler vectorises
     // it.
@@ -112,8 +113,8 @@ pub(crate) fn read_write_channel(name: &[u8]) -> Name {
     with_hash_tag(READ_WRITE_CHANNEL, name, "")
 }
 
-/// The key whose TTL is the lease of one hold of a read lock. A reader that re-enters the lock has several
-/// holds, which are numbered from 1.
+/// The key whose TTL is a reader's lease on a read lock. A reader has one such key for each time that it has
+/// entered the lock, and they are numbered from 1.
 pub(crate) fn reader_lease_key(name: &[u8], reader: &[u8], number: i64) -> Name {
     let mut key = with_hash_tag("", name, ":");
     for part in [reader, READ_HOLD_INFIX, itoa::Buffer::new().format(number).as_bytes()] {
@@ -136,7 +137,8 @@ pub(crate) fn latch_channel(name: &[u8]) -> Name {
     [LATCH_CHANNEL.as_bytes(), b"{", name, b"}"].concat().into()
 }
 
-/// The key that records which leasehold owner holds a deadline lock. Redisson has no such key.
+/// The key that records which leasehold owner holds a *deadline lock*, which is a string whose value is its
+/// expiry time. Redisson has no such key.
 pub(crate) fn deadline_owner(name: &[u8]) -> Name {
     with_hash_tag("leasehold_owner:", name, "")
 }

@@ -1,4 +1,4 @@
-//! The options by which the subcommands that are clients reach a server.
+//! The options that tell a client subcommand how to connect to a server.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,7 +11,8 @@ use super::status::UsageError;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
-    /// A leasehold, Redis or Valkey server, a Cluster or a Sentinel service. For `run`, several mean Redlock
+    /// A leasehold, Redis or Valkey server, a Cluster or a Sentinel service. Given several URLs, `run` uses
+    /// Redlock
     #[arg(long = "url", value_name = "URL", default_value = "redis://127.0.0.1:6379")]
     #[arg(env = "LEASEHOLD_URL", hide_env_values = true)]
     urls: Vec<String>,
@@ -24,7 +25,7 @@ pub struct Connection {
     /// How many replicas must confirm a grant or renewal [default: all that are online]
     #[arg(long, value_name = "N", env = "LEASEHOLD_REPLICAS")]
     pub replicas: Option<usize>,
-    /// Lock even on a server that evicts keys when it is full, where two may then hold one lock
+    /// Use a server even if it evicts keys when it is full, which can let two clients hold the same lock
     #[arg(long, env = "LEASEHOLD_ALLOW_EVICTION", value_parser = clap::builder::BoolishValueParser::new())]
     allow_eviction: bool,
     /// A PEM certificate to present to a rediss:// server
@@ -57,7 +58,7 @@ impl Connection {
         }
     }
 
-    /// Puts `url` in the place of `--url`.
+    /// Replaces the URLs from `--url` with `url`.
     pub fn set_url(&mut self, url: String) {
         self.urls = vec![url];
     }

@@ -8,7 +8,7 @@ use super::connection::Connection;
 
 /// Clients for the databases of one server.
 pub struct Databases {
-    /// The client of the URL as it was given.
+    /// The client that is connected to the URL exactly as the user gave it.
     pub url_client: Client,
     url: String,
     options: ClientOptions,
@@ -27,10 +27,11 @@ impl Databases {
         })
     }
 
-    /// A client for each database that has keys, with its number. If the URL names a database, there is only
-    /// that one's client, with no number.
+    /// A client for each database that has keys, with its number. If the URL names a database, this returns
+    /// only that database's client, with no number.
     pub async fn clients(&mut self) -> Result<Vec<(Option<u32>, Client)>, Error> {
-        if with_database(&self.url, 0).is_none() {
+        let url_names_database = with_database(&self.url, 0).is_none();
+        if url_names_database {
             return Ok(vec![(None, self.url_client.clone())]);
         }
         let mut clients = vec![(Some(0), self.url_client.clone())];

@@ -17,8 +17,8 @@ pub struct Health {
 }
 
 impl Health {
-    /// Connecting signs in and reads a reply, which a server sends only once its journal has saved all
-    /// earlier writes.
+    /// It is enough to connect, because the handshake authenticates and waits for a reply. A server sends
+    /// that reply only once its journal has saved all earlier writes.
     pub async fn run(self) -> Exit {
         self.connection.client_options()?.connect(self.connection.one_url()?).await?;
         Ok(ExitCode::SUCCESS)

@@ -25,7 +25,7 @@ pub struct History {
     /// Print a JSON array on one line
     #[arg(long)]
     json: bool,
-    /// Write it to this file as a page, instead of printing it
+    /// Write the history to this file as an HTML page, instead of printing it
     #[arg(long, value_name = "FILE", value_parser = options::path(), conflicts_with = "json")]
     timeline: Option<PathBuf>,
     /// Show only the locks whose names match this glob

@@ -25,7 +25,7 @@ pub struct Locks {
     /// Print a JSON array on one line
     #[arg(long)]
     json: bool,
-    /// List them again every second, until interrupted
+    /// List the locks again every second, until interrupted
     #[arg(long)]
     watch: bool,
     /// List only the names that match this glob
@@ -110,10 +110,15 @@ pub fn write_table(out: impl Write, locks: &[FoundLock]) -> io::Result<()> {
 
 /// The HOLDER, FOR and CLIENT cells of a holder or a waiter.
 fn cells(who: &HolderOrWaiter) -> String {
-    let times = if who.count > 1 { format!(" ({} times)", who.count) } else { String::new() };
-    let known = [&who.address, &who.client_name, &who.label].into_iter().flatten();
-    let client = known.map(|text| escaped(text)).reduce(|all, next| all + " " + &next).unwrap_or("-".into());
-    format!("{}{times}\t{}\t{client}", escaped(&who.owner), who.age.map_or("-".into(), in_whole_seconds))
+    let count_suffix = if who.count > 1 { format!(" ({} times)", who.count) } else { String::new() };
+    let client_details = [&who.address, &who.client_name, &who.label].into_iter().flatten();
+    let client =
+        client_details.map(|text| escaped(text)).reduce(|all, next| all + " " + &next).unwrap_or("-".into());
+    format!(
+        "{}{count_suffix}\t{}\t{client}",
+        escaped(&who.owner),
+        who.age.map_or("-".into(), in_whole_seconds)
+    )
 }
 
 fn json(FoundLock { lock, db }: &FoundLock) -> Value {

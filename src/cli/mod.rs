@@ -58,13 +58,13 @@ enum Command {
     Health(health::Health),
     Check(check::Check),
     RedisServer(redis_server::RedisServer),
-    /// Print a script that completes this command in a shell
+    /// Print a tab-completion script for a shell
     #[command(after_help = "\
 Examples:
   leasehold completions bash > ~/.local/share/bash-completion/completions/leasehold
   leasehold completions fish > ~/.config/fish/completions/leasehold.fish")]
     Completions {
-        /// The shell to write it for
+        /// The shell that will run the script
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
@@ -75,7 +75,7 @@ type Exit = Result<ExitCode, Box<dyn std::error::Error>>;
 
 pub fn main() -> ExitCode {
     // `leasehold run` starts this binary again as a keeper, the process that supervises its command.
-    let exit = run::as_keeper().unwrap_or_else(run_subcommand);
+    let exit = run::run_if_keeper().unwrap_or_else(run_subcommand);
     exit.unwrap_or_else(|error| {
         tell_user(&error);
         status::of(&*error)

@@ -20,7 +20,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
             Err(format!("it needs a unit, as in {text}ms, {text}s or {text}m"))
         }
         _ if text.starts_with('.') => duration(&format!("0{text}")),
-        // `M` would mean months, which nobody who types `5M` means.
+        // The text is lower-cased because humantime reads `5M` as five months, not five minutes.
         _ => humantime::parse_duration(&text.to_lowercase())
             .map_err(|error| format!("{error}; a duration reads like 500ms, 5s or 2m")),
     }
@@ -34,10 +34,11 @@ pub fn path() -> impl TypedValueParser<Value = PathBuf> {
     })
 }
 
-/// A password is never an argument, since other users of the machine can read a process's arguments.
+/// Reads passwords from a file or an environment variable, since other users of the machine can read a
+/// process's arguments.
 #[derive(clap::Args)]
 pub struct Password {
-    /// A file with a password on each line: a server accepts any, and a client sends the first.
+    /// A file with a password on each line: a server accepts any of them, and a client sends the first.
     /// Without it, LEASEHOLD_PASSWORD is used, if set
     #[arg(long, value_name = "FILE", env = "LEASEHOLD_PASSWORD_FILE", value_parser = path())]
     password_file: Option<PathBuf>,
@@ -49,14 +50,14 @@ impl Password {
         let (source, text) = match (&self.password_file, std::env::var(PASSWORD_VARIABLE)) {
             (Some(path), _) => (format!("the password file {path:?}"), read_text(path)),
             (None, Err(std::env::VarError::NotPresent)) => return Ok(Vec::new()),
-            // The error would quote the value.
+            // `VarError`'s own message is not used, because it would reveal the password.
             (None, value) => (PASSWORD_VARIABLE.into(), value.map_err(|_| "it is not UTF-8".into())),
         };
         text.and_then(|text| Ok(passwords(&text)?))
             .map_err(|why| UsageError(format!("cannot use {source}: {why}")))
     }
 
-    /// A client is given the file itself, which it reads again whenever it reconnects.
+    /// The options for a client. They hold the file's path, so the client rereads it whenever it reconnects.
     pub fn client_options(&self) -> Result<ClientOptions, UsageError> {
         Ok(match (self.read_all()?.first(), &self.password_file) {
             (None, _) => ClientOptions::new(),

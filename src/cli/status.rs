@@ -12,7 +12,9 @@ use super::tell_user;
 const USAGE: u8 = 2;
 const WRONG_TYPE: u8 = 65;
 pub const UNAVAILABLE: u8 = 69;
+/// The lock was lost while it was held.
 pub const LOST: u8 = 70;
+/// The lock was not acquired, because someone else holds it.
 pub const BUSY: u8 = 75;
 const DENIED: u8 = 77;
 /// The statuses that a shell gives for a program that it cannot run, and for one that it cannot find.
@@ -28,7 +30,7 @@ pub struct UsageError(pub String);
 #[error("{0:?} does not look like a lock, so it was left alone")]
 pub struct NotALock(pub String);
 
-/// Says why a program did not start, and gives the status that a shell would.
+/// Prints why a program did not start, and returns the exit status that a shell would use.
 pub fn report_cannot_start(program: &OsStr, error: &io::Error) -> u8 {
     tell_user(format_args!("cannot run {program:?}: {error}"));
     if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN }

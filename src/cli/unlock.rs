@@ -23,7 +23,7 @@ pub struct Unlock {
     /// Free the lock only if this owner holds it. Needed if it has several holders
     #[arg(long, allow_hyphen_values = true)]
     owner: Option<String>,
-    /// Do not ask first
+    /// Do not ask for confirmation
     #[arg(long, short)]
     yes: bool,
     /// The lock's name
@@ -51,15 +51,15 @@ impl Unlock {
 
     /// Finds the lock, and a client for its database. It looks in every database, unless the URL names one.
     async fn find(&self) -> Result<(Client, FoundLock), Failure> {
-        let (name, mut found, mut is_other_data) = (&self.name, Vec::new(), false);
+        let (name, mut found, mut has_non_lock_key) = (&self.name, Vec::new(), false);
         for (db, client) in Databases::connect(&self.connection).await?.clients().await? {
             match client.held_lock(name).await {
-                Err(Error::WrongType { .. }) => is_other_data = true,
+                Err(Error::WrongType { .. }) => has_non_lock_key = true,
                 lock => found.extend(lock?.map(|lock| (client, FoundLock { lock, db }))),
             }
         }
         match found.len() {
-            0 if is_other_data => Err(status::NotALock(name.clone()).into()),
+            0 if has_non_lock_key => Err(status::NotALock(name.clone()).into()),
             0 => Err(format!("{name:?} is not held").into()),
             1 => Ok(found.remove(0)),
             _ => {

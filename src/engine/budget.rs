@@ -17,9 +17,9 @@ const UNAUTHENTICATED_POOL_BYTES: usize = 16 << 20;
 /// the password.
 const MAX_UNAUTHENTICATED_BYTES: usize = 256 << 10;
 
-/// The most unused capacity of one buffer that is counted. A buffer doubles as it grows, and its unused part
-/// has never been touched. If all of that part were counted, one reply of the largest size would fill the
-/// pool.
+/// The most unused capacity of one buffer that is counted. A buffer doubles as it grows, but its unused part
+/// has never been written, and so takes no physical memory. If all of that part were counted, one reply of
+/// the largest size would fill the pool.
 const MAX_COUNTED_SPARE_BYTES: usize = 32 << 20;
 
 /// How many bytes a buffer counts against the budget.

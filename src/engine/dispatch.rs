@@ -23,7 +23,7 @@ pub(super) struct Current {
     pub usage: RequestUsage,
     /// The output before this position is sent even if replies are now off. This matters when a transaction
     /// runs `CLIENT REPLY OFF` partway through.
-    sent_until: usize,
+    kept_output_end: usize,
 }
 
 /// The script that is running.
@@ -104,7 +104,7 @@ impl Engine {
             in_exec_or_script: false,
             script: None,
             usage,
-            sent_until: 0,
+            kept_output_end: 0,
         };
         // The session's buffer is moved out while the command runs. Pushes to the same session collect in the
         // empty buffer that is left, and are appended after the reply.
@@ -112,13 +112,13 @@ impl Engine {
         let start = out.bytes.len();
         if let Err(error) = work(self, &mut out) {
             self.counters.statistics.count_error(&error);
-            self.current.sent_until = start;
+            self.current.kept_output_end = start;
             out.bytes.truncate(start);
             let _ignored_if_buffer_is_full = out.error(error.text());
         }
         let session = &mut self.sessions[id];
         if is_silent(session.reply_mode) && !ignores_reply_mode {
-            out.bytes.truncate(start.max(self.current.sent_until));
+            out.bytes.truncate(start.max(self.current.kept_output_end));
         }
         if !session.out.bytes.is_empty() {
             out.bytes.append(&mut session.out.bytes);
@@ -138,7 +138,7 @@ impl Engine {
         if is_silent(self.session().reply_mode) && !ignores_reply_mode {
             reply.rewind(start);
         }
-        self.current.sent_until = reply.position();
+        self.current.kept_output_end = reply.position();
     }
 
     /// Makes the checks that come before a request is run or queued.
@@ -213,6 +213,7 @@ impl Engine {
         body: impl FnOnce(&mut Engine) -> T,
     ) -> T {
         let caller = (self.current.db, std::mem::replace(&mut self.current.in_exec_or_script, true));
+        // This flag records that the script has read a lock's TTL, which is a sign of a failed acquire.
         self.store.has_read_lock_ttl = false;
         self.current.script = Some(Script { read_only, may_exceed_limit: allows_oom });
         let result = body(self);

@@ -147,7 +147,8 @@ impl Engine {
         }
     }
 
-    /// Forgets a session whose connection has gone.
+    /// Removes a session whose connection has gone. Unlike [`end_session`](Self::end_session), this also
+    /// discards its unsent output and makes `id` invalid.
     pub fn close(&mut self, id: SessionId) {
         if self.phase != Phase::Halted {
             self.end_session(id);

@@ -196,7 +196,8 @@ impl Engine {
     #[inline(never)]
     pub(super) fn execute_with_hooks(&mut self, id: SessionId, args: Args) -> Execution {
         let command = self.commands.get(args);
-        // `dispatch` postpones a paused request. The hooks see the request when it is submitted again.
+        // `dispatch` postpones a request that `CLIENT PAUSE` holds back. The hooks see the request when it is
+        // submitted again.
         if command.is_some_and(|command| self.is_paused_for(id, command)) {
             return self.dispatch(id, args);
         }
@@ -251,6 +252,7 @@ impl Engine {
             }
         }
         self.propagate_changes();
+        // `Slow` only tells the driver to read the clock again.
         Execution::Slow
     }
 }

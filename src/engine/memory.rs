@@ -20,7 +20,8 @@
 //! Above `2 * limit + 2 * reserve`, a script is refused at its first write unless that write renews a lock.
 //! An unlock script that has begun therefore always has room for its receipts.
 //!
-//! A second limit bounds how much one script or transaction may overwrite: see [`Engine::check_rewritten`].
+//! A second limit bounds how much data one script or transaction may *rewrite*, which means to overwrite it
+//! without making it larger: see [`Engine::check_rewritten`].
 
 use super::Engine;
 use super::commands::{Command, Growth, Role, SMALL_VALUE_BYTES};
@@ -42,7 +43,7 @@ const MIN_REWRITTEN_BYTES: usize = 16 << 20;
 const MAX_REWRITTEN_BYTES: usize = 128 << 20;
 /// Past the limit on rewritten data, a request may still make this many small writes, such as the `EXPIRE`
 /// after a large key's `RENAME`.
-const MAX_FINAL_WRITES: usize = 1000;
+const MAX_WRITES_PAST_LIMIT: usize = 1000;
 
 /// The place of a write within its request.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,8 +65,8 @@ pub(super) struct RequestUsage {
     pub queued_bytes: usize,
     /// How many more receipts the request may write for the releases that it has made.
     receipts_left: usize,
-    /// How many small writes the request has made since it passed the limit on rewritten data.
-    final_writes: usize,
+    /// How many writes the request has attempted since it passed the limit on rewritten data.
+    writes_past_limit: usize,
 }
 
 impl RequestUsage {
@@ -147,9 +148,9 @@ impl Engine {
         if self.store.uncommitted_bytes() <= max_bytes + grown_bytes + usage.queued_bytes {
             return Ok(());
         }
-        usage.final_writes += 1;
-        let is_final_write = is_small(command, args) && usage.final_writes <= MAX_FINAL_WRITES;
-        if is_final_write { Ok(()) } else { Err(TOO_MUCH_REWRITTEN) }
+        usage.writes_past_limit += 1;
+        let is_allowed = is_small(command, args) && usage.writes_past_limit <= MAX_WRITES_PAST_LIMIT;
+        if is_allowed { Ok(()) } else { Err(TOO_MUCH_REWRITTEN) }
     }
 }
 

@@ -136,8 +136,8 @@ pub(crate) struct Engine {
     /// The timers that run on real time, even when a test has frozen the server's clock.
     real_timers: wheel::Wheel<timers::RealTimer>,
     blocking: blocking::Blocking,
-    /// The clients that wait for locks or are to be told of their loss. The locks themselves are keys in
-    /// `store`.
+    /// The clients that wait for locks, and the holders that must be told if they lose a lock. The locks
+    /// themselves are keys in `store`.
     locks: locks::Locks,
     tokens: tokens::Tokens,
     watchers: transaction::Watchers,

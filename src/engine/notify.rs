@@ -58,7 +58,7 @@ impl Engine {
 
     /// Publishes a change on its keyspace and keyevent channels, if the flags select them.
     pub(super) fn notify(&mut self, KeyChange { db, key, event }: KeyChange) {
-        if self.pubsub.is_idle() || !self.notifications.has(event.class()) {
+        if self.pubsub.is_empty() || !self.notifications.has(event.class()) {
             return;
         }
         let event = event.name().as_bytes();

@@ -31,7 +31,7 @@ impl Engine {
             if !change.event.is_notification_only() {
                 self.watchers.break_watches_on_change(change, &mut self.sessions);
                 self.blocking.note_change(change);
-                self.locks.note(change);
+                self.locks.note_change(change);
                 self.signal(Signal::Changed(change));
                 if self.tracking.is_in_use() {
                     self.tracking.invalidate(&mut self.sessions, change, self.current.session);

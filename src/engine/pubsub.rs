@@ -43,7 +43,7 @@ fn pattern_bytes(topic: Topic, name: &[u8]) -> usize {
 impl PubSub {
     /// Whether there are no subscriptions at all.
     #[inline]
-    pub fn is_idle(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.subscribers.iter().all(HashMap::is_empty)
     }
 
@@ -163,7 +163,7 @@ impl Engine {
     }
 
     pub fn has_subscribers(&self) -> bool {
-        !self.pubsub.is_idle()
+        !self.pubsub.is_empty()
     }
 
     /// Sends a message to the subscribers of the channel and the shard channel of this name, but not to those
@@ -180,7 +180,7 @@ impl Engine {
     /// message that announces a lock's release may be held back, so that the lock's waiters can be woken one
     /// at a time. Its subscribers still count as reached.
     pub(super) fn publish(&mut self, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
-        let is_held_back = self.holds_back(topic, channel, message);
+        let is_held_back = self.try_withhold(topic, channel, message);
         if self.hooks.are_installed() {
             let subscribers = self.pubsub.count(topic, channel);
             if self.interceptor_drops(Message::Published { channel, subscribers }) {

@@ -114,6 +114,7 @@ pub(crate) struct Session {
     pub(super) watch_broken: bool,
     /// The subscribed channels, patterns and shard channels, indexed by [`Topic`](super::pubsub::Topic).
     pub(super) subscriptions: [LinkedHashSet<Blob>; 3],
+    /// Set while `CLIENT TRACKING` is on, for client-side caching.
     pub(super) tracking: Option<TrackingOptions>,
     /// The memory that the session's subscriptions, watched keys and waits count against its
     /// [quota](super::quota).
@@ -219,7 +220,7 @@ impl Session {
     }
 }
 
-/// All sessions. A closing session stays here until its driver removes it.
+/// All sessions. A session that has ended stays here until its driver removes it.
 pub(super) struct Sessions {
     slots: Slab<Session>,
     /// The slot of each session, by its serial number.
@@ -278,7 +279,7 @@ impl Sessions {
         self.slots.remove(id.slot as usize);
     }
 
-    /// The session, unless it has been closed since.
+    /// The session, unless it has ended.
     pub fn get(&self, id: SessionId) -> Option<&Session> {
         self.slots.get(id.slot as usize).filter(|session| session.id == id && !session.is_closing())
     }
@@ -292,17 +293,17 @@ impl Sessions {
         self.slots[slot as usize].id
     }
 
-    /// The session with this `CLIENT ID`, unless it has been closed.
+    /// The session with this `CLIENT ID`, unless it has ended.
     pub fn with_serial(&mut self, serial: i64) -> Option<&mut Session> {
         self.get_mut(SessionId { serial, slot: *self.by_serial.get(&serial)? })
     }
 
-    /// Every session, including those that are closing.
+    /// Every session, including those that have ended.
     pub fn iter_all(&mut self) -> impl Iterator<Item = &mut Session> {
         self.slots.iter_mut().map(|(_, session)| session)
     }
 
-    /// The sessions that are not closing.
+    /// The sessions that have not ended.
     pub fn iter(&self) -> impl Iterator<Item = &Session> {
         self.slots.iter().map(|(_, session)| session).filter(|session| !session.is_closing())
     }

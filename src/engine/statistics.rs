@@ -31,7 +31,7 @@ pub(super) struct Statistics {
 }
 
 impl Statistics {
-    /// Has `update` change the command's counts.
+    /// Calls `update` on the command's counts.
     #[inline]
     pub fn count_call(&mut self, command: &'static Command, update: impl FnOnce(&mut Calls)) {
         match self.calls.find_mut(hash_of(command), |(other, _)| std::ptr::eq(*other, command)) {

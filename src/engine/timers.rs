@@ -36,7 +36,7 @@ pub(super) enum RealTimer {
     /// Held-back messages about released locks are due to be sent to the remaining subscribers. See
     /// `locks::channels`.
     CatchUp,
-    /// A tick of the clock that measures how long lock waiters have sent no heartbeat. See
+    /// It is time to advance the counter that measures how long lock waiters have sent no heartbeat. See
     /// `locks::heartbeat`.
     Heartbeat,
     /// The time by which this session must have given the password.
@@ -71,6 +71,7 @@ impl Engine {
             self.fire(timer);
             timers_left -= 1;
             if timers_left == 0 {
+                // Locks with waiters must expire now, or a new request could take one before its waiters.
                 self.expire_awaited_locks();
                 break;
             }
@@ -78,7 +79,8 @@ impl Engine {
         while let Some(timer) = self.real_timers.pop_due(now.real_ms()) {
             match timer {
                 RealTimer::Pause => self.pause.end_if_over(&mut self.sessions, now.real_ms()),
-                RealTimer::Vacancy(id) => self.end_round(id),
+                // A *round* is the time that one woken subscriber has to take the lock.
+                RealTimer::Vacancy(id) => self.vacancy_timer_fired(id),
                 RealTimer::CatchUp => self.catch_up_subscribers(),
                 RealTimer::Heartbeat => self.tick_heartbeat_clock(),
                 RealTimer::Authentication(id) => self.close_unless_authenticated(id),

@@ -34,8 +34,8 @@ const NOT_A_COUNTER: Error = Error::new("ERR the lock's token key holds somethin
 const EXHAUSTED: Error = Error::new("ERR the lock's fencing token would overflow");
 
 pub(super) struct Tokens {
-    /// Whether tokens are above the floor. If not, each lock counts from 1 and its counter is never deleted,
-    /// as on Redis.
+    /// Whether the option *rising tokens* is on. If not, there is no floor: each lock counts from 1 and its
+    /// counter is never deleted, as on Redis.
     are_rising: bool,
     /// The database that the sweep is in.
     sweep_db: usize,
@@ -61,8 +61,8 @@ impl Tokens {
     /// Issues the lock's next token, for `LOCK.ACQUIRE`.
     pub fn issue(&mut self, store: &mut Store, db: usize, lock: &[u8]) -> Outcome<i64> {
         let last = Tokens::last(store, db, lock)?;
-        let step = 1;
-        self.advance(store, db, &layout::token_key(lock), last, step)
+        let increment = 1;
+        self.advance(store, db, &layout::token_key(lock), last, increment)
     }
 
     /// Whether incrementing this key must go through [`advance`](Self::advance). Redisson gets a token by an
@@ -72,18 +72,18 @@ impl Tokens {
         self.are_rising && layout::locks_of_token_key(key).is_some()
     }
 
-    /// Sets a counter to `step` above `last` or the floor, whichever is higher, and returns that new token.
+    /// Sets a counter to `increment` above the higher of `last` and the floor, and returns that new token.
     pub fn advance(
         &mut self,
         store: &mut Store,
         db: usize,
         counter: &[u8],
         last: Option<i64>,
-        step: i64,
+        increment: i64,
     ) -> Outcome<i64> {
         let (floor, max_token) =
             if self.are_rising { (store.token_floor, MAX_TOKEN) } else { (i64::MIN, i64::MAX) };
-        let token = last.unwrap_or(0).max(floor).checked_add(step).filter(|&token| token <= max_token);
+        let token = last.unwrap_or(0).max(floor).checked_add(increment).filter(|&token| token <= max_token);
         let token = token.ok_or(EXHAUSTED)?;
         store.db(db).edit_or_create::<Blob>(counter, Event::IncrBy)?.assign(&number::format_integer(token));
         if self.are_rising {

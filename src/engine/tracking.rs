@@ -102,8 +102,8 @@ impl Tracking {
             if readers.is_empty() {
                 self.key_bytes += key.len();
             }
-            // Sessions that have turned tracking off are removed only when the set is full, to save it from
-            // growing.
+            // Sessions that have turned tracking off are removed lazily, just before the set would have to
+            // grow.
             if readers.len() == readers.capacity() {
                 readers.retain(|id| self.clients.contains(id));
             }

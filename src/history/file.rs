@@ -58,7 +58,8 @@ impl HistoryFile {
     /// Replaces the file atomically, through a temporary file.
     fn replace(&self, lines: &str) -> io::Result<()> {
         let temporary = self.path.with_extension("new");
-        let _absent = fs::remove_file(&temporary);
+        // An earlier attempt may have left this file. Usually there is none, so the error is ignored.
+        let _ = fs::remove_file(&temporary);
         let replaced = append(&temporary, lines).and_then(|()| fs::rename(&temporary, &self.path));
         // The temporary file is removed on failure, because the disk may be full and the journal needs the
         // space.

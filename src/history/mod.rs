@@ -35,7 +35,7 @@ fn history(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     }
     let pattern = args.get(1).copied().unwrap_or(b"*");
     let mut incidents = incidents_after(engine, 0).0;
-    incidents.retain(|it| it.involved.iter().any(|one| glob::matches(pattern, one.key.as_bytes())));
+    incidents.retain(|it| it.involved.iter().any(|lock| glob::matches(pattern, lock.key.as_bytes())));
     match wants_timeline {
         true => reply.text(&timeline::page(&incidents, engine.now().unix_ms())),
         false => reply.bulks(incidents.iter().map(|incident| json::write(incident))),
@@ -57,6 +57,7 @@ pub(crate) struct PeriodicCheck {
 
 impl PeriodicCheck {
     pub fn run(&mut self, engine: &mut Engine) {
+        // A client that polls for a lock gives up without saying so. This ends the waits of such clients.
         engine.forget_silent_retriers();
         let already_recorded = std::mem::take(&mut self.deadlocks);
         for deadlock in engine.deadlocks() {

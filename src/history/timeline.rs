@@ -14,6 +14,7 @@ use crate::tracker::{EventKind, Finding, FindingKind, History, LockEvent, Severi
 
 /// Returns the page's HTML. Times on the page count from the earliest hold or wait.
 pub(super) fn page(incidents: &[Arc<Incident>], now_ms: i64) -> String {
+    // An involvement is one of the holds or waits that an incident is about.
     let involvements = incidents.iter().flat_map(|incident| &incident.involved);
     let origin_ms = involvements.map(|involvement| involvement.since_ms).min().unwrap_or(now_ms);
     let mut events = Events { origin_ms, all: HashMap::new() };
@@ -86,7 +87,7 @@ impl Events {
         }
         let foreign_release =
             Some((FindingKind::ForeignRelease, "Unless this was on purpose, release only as the owner."));
-        let (end, finding) = match incident.kind {
+        let (ending_event, finding) = match incident.kind {
             IncidentKind::Expired => {
                 let remedy = "Unless the holder had crashed, renew the lease or make it longer.";
                 (Some(EventKind::Expired), Some((FindingKind::ExpiredWhileHeld, remedy)))
@@ -100,7 +101,7 @@ impl Events {
             }
         };
         let sender = incident.sender.as_deref().map(wording::client);
-        events.extend(end.map(|end| self.add(end, incident.at_ms, first, sender)));
+        events.extend(ending_event.map(|kind| self.add(kind, incident.at_ms, first, sender)));
         let (kind, remedy) = finding?;
         let is_proven = kind == FindingKind::Deadlock && wording::is_proven(incident);
         Some(Finding {

@@ -173,9 +173,9 @@ impl FileAppender {
     }
 }
 
-/// Makes sure that the records that recovery replayed from the `last` file are on disk, because clients are
-/// about to see their changes. The final records are rewritten before the sync: after a failed sync, the
-/// operating system may still return data from its cache that it will never write.
+/// Makes sure that the records that recovery replayed from the newest file, `last`, are on disk, because
+/// clients are about to see their changes. The records that are not known to have been synced are rewritten
+/// first: after a failed sync, the operating system may still return cached data that it will never write.
 pub(super) fn resync_tail(directory: &dyn Directory, last: &ScannedFile) -> Result<(), JournalError> {
     let (name, records) = (file_name(last.header.number), &last.unconfirmed_records);
     let resync = || {

@@ -17,12 +17,13 @@ pub(super) struct BackgroundJobs {
 }
 
 impl BackgroundJobs {
-    /// Starts the thread, which reports a failed job to `queue`.
-    pub fn start(queue: Arc<Queue>) -> io::Result<BackgroundJobs> {
-        let (jobs, queued) = mpsc::channel::<Job>();
+    /// Starts the thread, which reports a failed job to `journal_queue`.
+    pub fn start(journal_queue: Arc<Queue>) -> io::Result<BackgroundJobs> {
+        let (jobs, receiver) = mpsc::channel::<Job>();
         let thread = thread::Builder::new().name("leasehold-disk".into()).spawn(move || {
-            if let Err(failure) = JournalError::catching_panics(|| queued.iter().try_for_each(|job| job())) {
-                queue.fail(failure);
+            if let Err(failure) = JournalError::catching_panics(|| receiver.iter().try_for_each(|job| job()))
+            {
+                journal_queue.fail(failure);
             }
         })?;
         Ok(BackgroundJobs { jobs, thread })

@@ -61,8 +61,8 @@ pub(crate) struct Compaction {
     /// The keys of that database at positions below this are still to be copied. It is `usize::MAX` before
     /// the copying of that database begins.
     keys_left: usize,
-    /// The compaction aims to copy one byte for each byte that clients write. This is how much of the queue's
-    /// running total, `queued_bytes`, it has matched so far.
+    /// The compaction aims to copy one byte for each byte that clients write. `queued_bytes` is the running
+    /// total of those writes, and this is how much of that total the compaction has matched so far.
     caught_up_to_bytes: u64,
     /// The disk was nearly full when the compaction began, so it runs at [`LOW_SPACE_COPY_RATIO`].
     is_space_low: bool,
@@ -73,6 +73,7 @@ impl Compaction {
     /// to less than half of their size. When space is low it begins sooner, while a copy still fits. The
     /// previous compaction must be finished and on disk.
     pub fn begin_if_due(journal: &Journal, now: Now, store: &mut Store) -> Option<Compaction> {
+        // `slack_bytes` is how many bytes of outdated records the files may hold without a compaction.
         let (usage, slack_bytes) = (journal.queue.usage(), journal.options.slack_bytes);
         // `copy_bytes` estimates the size of the file that a compaction would write now. `live_bytes`
         // estimates how much of the previous compaction's output is still live. Both err on the high side,

@@ -1,5 +1,6 @@
-//! The format of a record's body, which is a list of *effects*: single changes to the data, such as setting a
-//! hash's field. Each effect is a sequence of MessagePack values that starts with its code and its key.
+//! The format of a journal record's body, which is a list of *effects*: single changes to the data, such as
+//! setting a hash's field. Each effect is a sequence of MessagePack values that starts with its code and its
+//! key.
 //!
 //! This file has the codes and flags that the [`encoder`] and the [`decoder`] share. docs/journal.md lists
 //! the values of each effect.

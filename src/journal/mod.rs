@@ -133,7 +133,7 @@ impl Journal {
     }
 
     /// Completes when the persisted position next advances. Cancel safe.
-    pub async fn progress(&self) {
+    pub async fn wait_for_progress(&self) {
         // This cannot fail, because `self` owns the sender.
         let _ = self.persisted.subscribe().changed().await;
     }

@@ -226,8 +226,8 @@ impl Queue {
     pub fn release_replies(&self, batch: &Batch, usage: DiskUsage) {
         let mut state = self.state.lock();
         (state.persisted, state.usage) = (batch.position, usage);
-        // Waiting for only seven eighths of the clients lets the rest be served while the next sync is under
-        // way.
+        // The writer lingers until only seven eighths of the clients have committed, so that the engine can
+        // run the other clients' requests during the next sync.
         state.expected_commits = ((batch.commits + state.batch.commits) * 7).div_ceil(8);
         drop(state);
         self.wake_coordinator.notify_one();

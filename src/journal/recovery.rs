@@ -2,8 +2,8 @@
 //!
 //! [`scan`] checks every record, going back from the newest file until it reaches a file that does not build
 //! on an earlier one. [`JournalFiles::replay`] then applies the records in order. The files may span several
-//! *runs* (lives of a server), so at each restart between them, replay adjusts the deadlines for the downtime
-//! just as that restart did.
+//! *runs*, each of which lasts from a start of the server to its stop. At each restart between two runs,
+//! replay adjusts the deadlines for the downtime just as that restart did.
 //!
 //! Only writes that had not been synced can be cut short or reordered by a crash. So a bad record is dropped
 //! as an unfinished write, unless a later record or the next file's header shows that it had been synced. In
@@ -29,7 +29,7 @@ const REPLAY_ORIGIN_MS: u64 = 2;
 
 /// The result of [`scan`].
 pub(super) struct JournalFiles {
-    /// The files that a start needs, oldest first.
+    /// The files that are needed to rebuild the store, oldest first.
     pub files: Vec<ScannedFile>,
 }
 
@@ -130,6 +130,7 @@ impl JournalFiles {
             started_ms: now.ms(),
             has_grace_for_all_keys: false,
         });
+        // This moves the store's clock from 0 to the present, so keys can expire from here on.
         store.due_ms = now.due_ms();
         // The statistics must count only what happens in this run.
         store.counters = Default::default();

@@ -67,7 +67,7 @@ impl Writer {
             Timestamp::at(now, now.ms()),
         );
         // This reuses the temporary name, and so empties the file of any compaction that a crash left
-        // unfinished.
+        // unfinished. `publish` then renames the file to its numbered name.
         let mut current = FileAppender::create(&*directory, header)?;
         current.publish(&*directory)?;
 
@@ -170,7 +170,9 @@ impl Writer {
     fn write_compacted(&mut self, batch: &mut Batch, previous_end: u64) -> Result<(), JournalError> {
         if batch.starts_compaction {
             self.check_files_exist()?;
-            let header = FileHeader::new(self.current.number() + 1, previous_end, None, batch.timestamp);
+            let downtime_ms = None;
+            let header =
+                FileHeader::new(self.current.number() + 1, previous_end, downtime_ms, batch.timestamp);
             self.compacted = Some((FileAppender::create(&*self.directory, header)?, Instant::now()));
         }
         let Some((compacted, _)) = &mut self.compacted else { return Ok(()) };

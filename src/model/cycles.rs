@@ -8,8 +8,8 @@ use hashbrown::{HashMap, HashSet};
 use super::LockKind;
 
 impl LockKind {
-    /// Whether a wait for such a lock can be part of a deadlock. A wait for a group or a semaphore cannot,
-    /// since such a wait does not depend on any one holder.
+    /// Whether a wait for such a lock can be part of a deadlock. A wait for a semaphore or a `Group`
+    /// (Redisson's `FasterMultiLock`) cannot, since such a wait does not depend on any one holder.
     pub(crate) fn can_deadlock(self) -> bool {
         !matches!(self, LockKind::Group | LockKind::Semaphore)
     }
@@ -79,7 +79,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cycle_that_does_not_count_hides_none_that_does() {
+    fn a_rejected_cycle_does_not_hide_an_accepted_cycle() {
         assert_eq!(cycles("ab bc cb ca", "a", |node| node == 'a'), ["ab bc ca"]);
     }
 

@@ -38,7 +38,8 @@ pub(crate) enum Class {
     /// Nothing suggests a lock.
     #[default]
     Data,
-    /// The key was created by a set-if-absent, as locks are, but so are cache entries and idempotency keys.
+    /// The key was created by a set-if-absent, such as `SET NX`. Locks are created that way, but so are cache
+    /// entries and idempotency keys.
     Candidate,
     /// The key is a lock: `LOCK.ACQUIRE` created it, it has a known library's layout, the user has declared
     /// it a lock, or it was a candidate that a request then treated as a lock.

@@ -1,5 +1,6 @@
 //! Recognises the values that identify the *owner* of a lock, such as random tokens and Redisson's
-//! `uuid:thread`, and tells them from ordinary data.
+//! `uuid:thread`, and distinguishes them from ordinary data. A *token* here is a random id, not a fencing
+//! token.
 
 use crate::layout;
 
@@ -22,7 +23,8 @@ const OWN_CLIENT_UUID_VERSION: u8 = b'8';
 /// long.
 const LONG_TOKEN_CHARS: usize = 20;
 
-/// Whether the value is a random token, a host and a process id, or a deadline.
+/// Whether the value is a random token, a host and a process id, or a timestamp. Some locks store their
+/// expiry time in place of an owner.
 pub(crate) fn looks_like_owner(value: &[u8]) -> bool {
     as_text(value).is_some_and(|text| is_random(text) || is_host_and_pid(text))
         || parse_timestamp_ms(value).is_some()

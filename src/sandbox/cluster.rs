@@ -62,6 +62,7 @@ impl Node {
 /// Returns the error that a real cluster would give for this request, if any.
 pub(super) fn refusal(session: &Session, command: &Command, args: Args) -> Option<Error> {
     let mut slots: Vec<_> = command.keys(args).map(redis_keyslot).collect();
+    // For `EXEC`, the keys of all the queued commands must be in one slot too.
     for (command, args) in session.queued().iter().filter(|_| command.has(RUNS_QUEUED)) {
         slots.extend(command.keys(Args(&args.borrow())).map(redis_keyslot));
     }
@@ -73,8 +74,8 @@ pub(super) fn refusal(session: &Session, command: &Command, args: Args) -> Optio
 
 fn keys_in_slot<'a>(engine: &'a Engine, args: Args) -> Outcome<impl Iterator<Item = &'a [u8]> + use<'a>> {
     let (slot, store) = (args.integer_in(2, 0..=SLOTS - 1, Error::new("ERR Invalid slot"))?, engine.store());
-    let live = store.database(0).entries.iter().filter(|(_, entry)| !store.is_due(entry));
-    Ok(live.map(|(key, _)| &**key).filter(move |key| i64::from(redis_keyslot(key)) == slot))
+    let unexpired = store.database(0).entries.iter().filter(|(_, entry)| !store.is_due(entry));
+    Ok(unexpired.map(|(key, _)| &**key).filter(move |key| i64::from(redis_keyslot(key)) == slot))
 }
 
 /// `CLUSTER GETKEYSINSLOT slot count`

@@ -38,7 +38,8 @@ pub(super) const COMMANDS: &[Command] = &[
 /// The last millisecond of the year 9999.
 const MAX_UNIX_TIME_MS: i64 = 253_402_300_799_999;
 
-/// `SANDBOX.CLOCK FREEZE | RESUME | ADVANCE ms [RENEWING]`
+/// `SANDBOX.CLOCK FREEZE | RESUME | ADVANCE ms [RENEWING]`. With `RENEWING`, leases that a watchdog renews
+/// stay alive as the clock advances.
 fn clock(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     const USAGE: &str = "the form is SANDBOX.CLOCK FREEZE | RESUME | ADVANCE ms [RENEWING]";
     match args.len() {
@@ -97,9 +98,9 @@ fn await_waiters(engine: &mut Engine, args: Args, _: &mut dyn Reply) -> Outcome 
         let at = [2, 4].into_iter().find(|&at| args.len() == 6 && args.is(at, name))?;
         u64::try_from(number::parse_integer(args[at + 1])?).ok()
     };
-    let form =
+    let syntax_error =
         "ERR syntax error; the form is SANDBOX.AWAIT key WAITERS n TIMEOUT ms, with whole numbers, 0 or more";
-    let (count, timeout_ms) = option("waiters").zip(option("timeout")).ok_or(Error::new(form))?;
+    let (count, timeout_ms) = option("waiters").zip(option("timeout")).ok_or(Error::new(syntax_error))?;
     let db = engine.selected_db();
     let lock = DbKey::new(db, args[1]);
     let (count, timeout) = (count as usize, Duration::from_millis(timeout_ms));

@@ -1,7 +1,7 @@
 //! Does the work of the clients' timers when a test moves the sandbox's clock.
 //!
 //! Clients renew leases and wake from waits on their own real-time timers, which the sandbox's clock does not
-//! affect. After a jump of the clock, the sandbox must therefore renew and wake on their behalf.
+//! affect. After a jump of the clock, the sandbox must therefore renew the leases and wake the waiters.
 
 use crate::engine::store::Value;
 use crate::engine::{DbKey, Engine};

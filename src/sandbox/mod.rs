@@ -47,8 +47,8 @@ pub(crate) enum Task {
     Await { lock: DbKey, count: usize, timeout: Duration, reply: DeferredReply },
     /// Calls [`wake_waiters`] for a lock that has expired.
     WakeWaiters(DbKey),
-    /// After a delay in real time, adds or removes the *obstacle* of the explorer's trial. That is whatever
-    /// keeps the program under test from getting its lock, such as the rival's hold.
+    /// After a delay in real time, adds or removes the *obstacle* of the explorer's trial. An obstacle
+    /// keeps the program under test from getting its lock. The rival's hold is one example.
     UpdateObstacle { after: Duration },
     /// `SANDBOX.EXPLORE FINISH` and `ABORT`
     ConcludeRun { ending: explorer::Ending, reply: DeferredReply },
@@ -67,7 +67,7 @@ pub(crate) struct SandboxHooks {
     /// The sandbox has stopped this server, so new connections are refused.
     pub is_down: bool,
     /// Wakes the tasks of `SANDBOX.AWAIT` after every request and timer. Each such task holds a clone of the
-    /// `Arc`, and without one nothing is notified.
+    /// `Arc`, so the notification is skipped while there are no clones.
     pub activity: Arc<Notify>,
     /// The data that a failover goes back to.
     checkpoint: Arc<Checkpoint>,
@@ -164,7 +164,7 @@ pub(crate) fn reset(engine: &mut Engine) {
         } else {
             clock.resume()
         }
-        clock.rejoin_wall_time();
+        clock.resync_wall_time();
     });
     let ignored = with_hooks(engine, |hooks, engine| {
         hooks.clock_offset_at_reset_us = clock_offset_us(engine);
@@ -192,9 +192,9 @@ impl Interceptor for SandboxHooks {
         if command.is_some_and(|command| command.has(flag::CONTROL)) {
             return Verdict::Run;
         }
-        let cluster_command =
+        let command_to_check =
             command.filter(|it| self.cluster.is_some() && session.authenticated && it.accepts(args.len()));
-        match cluster_command.and_then(|command| cluster::refusal(session, command, args)) {
+        match command_to_check.and_then(|command| cluster::refusal(session, command, args)) {
             Some(error) => Verdict::Fail(error),
             None => match self.intercept_for_exploration(engine, request) {
                 None | Some(Verdict::Run) => self.faults.intercept(request),

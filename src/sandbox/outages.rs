@@ -10,12 +10,12 @@ use crate::resp::{Error, Outcome};
 
 pub(super) const COMMANDS: &[Command] = &[
     row("sandbox.restart", -1, SANDBOX_FLAGS | BLOCKING, Keys::None, |engine, args, _| match args.len() {
-        1 => request(engine, Outage::Restart),
-        2 if args.is(1, "empty") => request(engine, Outage::RestartEmpty),
+        1 => request_outage(engine, Outage::Restart),
+        2 if args.is(1, "empty") => request_outage(engine, Outage::RestartEmpty),
         _ => Err(Error::new("ERR syntax error; the form is SANDBOX.RESTART [EMPTY]")),
     }),
     row("sandbox.stop", 1, SANDBOX_FLAGS | BLOCKING, Keys::None, |engine, _, _| {
-        request(engine, Outage::Stop)
+        request_outage(engine, Outage::Stop)
     }),
 ];
 
@@ -38,7 +38,7 @@ pub(crate) struct OutageRequest {
     pub reply: DeferredReply,
 }
 
-fn request(engine: &mut Engine, outage: Outage) -> Outcome {
+fn request_outage(engine: &mut Engine, outage: Outage) -> Outcome {
     let sender = engine.current_session();
     let request = OutageRequest { outage, sender, reply: engine.defer_reply() };
     let _server_stopping = super::with_hooks(engine, |hooks, _| hooks.outages.send(request));
@@ -79,12 +79,14 @@ impl Checkpoint {
     /// Replaces all data with the checkpoint's keys that have not expired since, and forgets all scripts.
     pub fn restore(&self, engine: &mut Engine) {
         (0..DATABASES).for_each(|db| engine.flush(db));
+        // Clients that use client-side caching must drop their caches.
         engine.invalidate_everything();
         engine.forget_scripts();
-        self.write_keys(engine, 0);
+        let delay_ms = 0;
+        self.write_keys(engine, delay_ms);
     }
 
-    /// Writes the keys with their deadlines put off by `delay_ms`, leaving out those that have expired.
+    /// Writes the keys with their deadlines postponed by `delay_ms`, leaving out those that have expired.
     pub fn write_keys(&self, engine: &mut Engine, delay_ms: u64) {
         let store = engine.store_mut();
         for SavedKey { key: DbKey { db, key }, entry, deadline_ms } in &self.0 {

@@ -58,7 +58,8 @@ pub(super) fn finding_statuses(engine: &mut Engine) -> Vec<FindingStatus> {
 /// it is shown on its own.
 pub(super) fn current_record(engine: &mut Engine, findings: Vec<Finding>) -> Record {
     let history = engine.with_observer(|tracker: &mut Tracker, engine| tracker.history(engine.now(), None));
-    new_record(engine, 0, history, findings)
+    let earlier_resets = 0;
+    new_record(engine, earlier_resets, history, findings)
 }
 
 /// Keeps the unread findings of a test that a reset is about to end.
@@ -83,6 +84,7 @@ pub(super) fn end_test(engine: &mut Engine) {
 }
 
 fn new_record(engine: &mut Engine, earlier_resets: u64, history: History, findings: Vec<Finding>) -> Record {
+    // These are how much time the history covers, and the real time at which it began.
     let (length, origin) = engine.with_observer(|tracker: &mut Tracker, _| tracker.length_and_origin());
     Record { node: 1, reset: earlier_resets, history, findings, length, origin }
 }

@@ -34,7 +34,7 @@ const SUBCOMMANDS: &[Command] = &[
     row("sentinel|get-master-addr-by-name", 3, 0, Keys::None, get_master_addr_by_name),
     row("sentinel|help", 2, 0, Keys::None, help),
     row("sentinel|master", 3, 0, Keys::None, |engine, args, reply| {
-        Sentinel::watching(engine, args[2])?.service.describe(reply)
+        Sentinel::for_service(engine, args[2])?.service.describe(reply)
     }),
     row("sentinel|masters", 2, 0, Keys::None, |engine, _, reply| {
         reply.array(1)?;
@@ -89,7 +89,7 @@ impl Sentinel {
     }
 
     /// Returns the engine's sentinel, or an error if the service that it monitors is not called `name`.
-    fn watching(engine: &mut Engine, name: &[u8]) -> Outcome<Sentinel> {
+    fn for_service(engine: &mut Engine, name: &[u8]) -> Outcome<Sentinel> {
         let sentinel = Sentinel::of(engine);
         if sentinel.service.name.as_bytes() == name {
             Ok(sentinel)
@@ -170,7 +170,7 @@ fn role(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `SENTINEL CKQUORUM name`
 fn ckquorum(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let count = Sentinel::watching(engine, args[2])?.service.sentinels.lock().len();
+    let count = Sentinel::for_service(engine, args[2])?.service.sentinels.lock().len();
     reply.status(
         format!("OK {count} usable Sentinels. Quorum and failover authorization can be reached").as_bytes(),
     )
@@ -178,25 +178,27 @@ fn ckquorum(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `SENTINEL FAILOVER name`
 fn failover(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    (Sentinel::watching(engine, args[2])?.service.fail_over)();
+    (Sentinel::for_service(engine, args[2])?.service.fail_over)();
     reply.ok()
 }
 
 /// `SENTINEL GET-MASTER-ADDR-BY-NAME name`
 fn get_master_addr_by_name(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let Ok(Sentinel { service, .. }) = Sentinel::watching(engine, args[2]) else { return reply.null_array() };
+    let Ok(Sentinel { service, .. }) = Sentinel::for_service(engine, args[2]) else {
+        return reply.null_array();
+    };
     reply.bulks([service.primary.ip().to_string(), service.primary.port().to_string()].into_iter())
 }
 
 /// `SENTINEL REPLICAS name`
 fn replicas(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    Sentinel::watching(engine, args[2])?;
+    Sentinel::for_service(engine, args[2])?;
     reply.array(0)
 }
 
 /// `SENTINEL SENTINELS name`, which lists the other sentinels.
 fn sentinels(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let this = Sentinel::watching(engine, args[2])?;
+    let this = Sentinel::for_service(engine, args[2])?;
     let all = this.service.sentinels.lock();
     reply.array(all.len() - 1)?;
     all.iter().filter(|(id, _)| *id != this.id).try_for_each(|(id, addr)| {

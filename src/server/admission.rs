@@ -43,7 +43,7 @@ impl Admission {
         Admission { tls: Mutex::new(tls), sockets, closed: watch::Sender::new(false) }
     }
 
-    /// Returns `None` if the most sockets allowed are already open.
+    /// Returns `None` if the limit on open sockets has been reached.
     pub fn admit(&self) -> Option<AdmissionPermit> {
         let permit = Arc::clone(&self.sockets).try_acquire_owned().ok()?;
         Some(AdmissionPermit { _socket_permit: permit, _receiver: self.closed.subscribe() })
@@ -66,6 +66,7 @@ impl Admission {
 
     /// Completes once no listener or socket is left.
     pub async fn all_closed(&self) {
+        // `Sender::closed` waits for every receiver to be dropped. It does not look at the channel's value.
         self.closed.closed().await;
     }
 }

@@ -143,15 +143,15 @@ impl ServerBuilder {
         self
     }
 
-    /// Refuses connections beyond this many, instead of 20,000. The limit is lowered if the process may not
+    /// Refuses connections beyond this many; 20,000 by default. The limit is lowered if the process may not
     /// open that many files.
     pub fn max_clients(mut self, count: usize) -> Self {
         self.config.max_clients = count;
         self
     }
 
-    /// Refuses to add data beyond about this size, instead of 1 GiB; 0 is no limit. No lock or data is
-    /// evicted, and holders can still renew and release.
+    /// Refuses to add data beyond about this size. The default is 1 GiB, and 0 is no limit. No lock or data
+    /// is evicted, and holders can still renew and release.
     pub fn max_memory(mut self, bytes: usize) -> Self {
         self.config.max_memory_bytes = bytes;
         self
@@ -177,8 +177,8 @@ impl ServerBuilder {
         self.before_listening(|shared, _| shared.with_engine(|engine| engine.broadcast_releases()))
     }
 
-    /// Treats every string or single-owner hash whose name matches this glob as a lock, however it is
-    /// written. Use this for locks that the server would otherwise classify as ordinary data, or only as
+    /// Treats every string or single-owner hash whose name matches this glob as a lock, whichever commands
+    /// write it. Use this for locks that the server would otherwise classify as ordinary data, or only as
     /// possible locks ("candidates").
     pub fn lock_pattern(self, glob: impl AsRef<[u8]>) -> Self {
         let glob = glob.as_ref().into();

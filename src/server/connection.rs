@@ -30,10 +30,10 @@ const MAX_UNSENT_BYTES: usize = 16 << 20;
 /// Output up to this size is written only after the other ready connections have run.
 const MAX_DEFERRED_WRITE_BYTES: usize = 16 << 10;
 /// An input buffer that has grown past this is freed once it is empty.
-const KEPT_INPUT_BYTES: usize = 1 << 20;
+const MAX_KEPT_INPUT_BYTES: usize = 1 << 20;
 /// A change in the size of the buffers is reported to the engine only if it is at least this large, since
 /// reporting takes the engine's mutex.
-const MIN_REPORTED_BYTES: usize = 1 << 10;
+const MIN_REPORTED_CHANGE_BYTES: usize = 1 << 10;
 /// The least and the most buffer space that is reserved for one read.
 const READ_BYTES: std::ops::RangeInclusive<usize> = 1 << 10..=64 << 10;
 
@@ -157,7 +157,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             (self.reader.buffer, self.has_large_buffer) = Default::default();
         }
         let bytes = self.reader.buffer.len() + buffer_bytes(&self.outgoing);
-        if bytes.abs_diff(self.reported_bytes) >= MIN_REPORTED_BYTES {
+        if bytes.abs_diff(self.reported_bytes) >= MIN_REPORTED_CHANGE_BYTES {
             self.reported_bytes = bytes;
             self.shared.with_engine(|engine| engine.set_buffered_bytes(self.id, bytes));
         }
@@ -175,7 +175,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                 );
                 return Err(io::ErrorKind::OutOfMemory.into());
             } else if buffer.len() >= stop_at_len {
-                self.has_large_buffer |= buffer.len() > KEPT_INPUT_BYTES;
+                self.has_large_buffer |= buffer.len() > MAX_KEPT_INPUT_BYTES;
                 return Ok(true);
             }
             buffer.reserve(self.read_bytes);

@@ -63,7 +63,7 @@ impl Shared {
             let due = self
                 .with_engine(|engine| Compaction::begin_if_due(journal, engine.now(), engine.store_mut()));
             let Some(mut compaction) = due else {
-                let _ = tokio::time::timeout(IDLE_CHECK_PERIOD, journal.progress()).await;
+                let _ = tokio::time::timeout(IDLE_CHECK_PERIOD, journal.wait_for_progress()).await;
                 continue;
             };
             loop {
@@ -77,8 +77,8 @@ impl Shared {
         }
     }
 
-    /// Records the time now and then while locks are held and nothing else is written. Recovery takes the
-    /// time of the last record as the time of a crash, and works out each lock's remaining lease from it.
+    /// Periodically records the time while locks are held and nothing else is written. Recovery assumes that
+    /// a crash happened at the time of the last record, and computes each lock's remaining lease from that.
     async fn record_time_while_idle(&self, journal: &Journal) {
         loop {
             let position = journal.position();

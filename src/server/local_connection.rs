@@ -43,7 +43,7 @@ impl LocalServer for Arc<Shared> {
             queued: VecDeque::new(),
             output: Vec::new(),
             barrier: Barrier::new(self.journal.clone()),
-            task: None,
+            task_waker: None,
         }));
         let server_end = ServerEnd(Arc::clone(&connection));
         self.runtime.spawn(poll_fn(move |cx| server_end.lock_and_poll(cx)));
@@ -115,7 +115,7 @@ struct Connection {
     /// Holds deliveries back until every change that they may reveal is on disk.
     barrier: Barrier<Delivery>,
     /// Wakes the connection's task, which is the only code that takes deliveries out of the barrier.
-    task: Option<Waker>,
+    task_waker: Option<Waker>,
 }
 
 /// Something to deliver to the caller.
@@ -144,7 +144,7 @@ impl Connection {
             attempt => {
                 let (caller, reply) = oneshot::channel();
                 match attempt {
-                    Attempt::Answered(frame) => self.send(Delivery::Reply(frame, caller)),
+                    Attempt::Answered(frame) => self.deliver_when_persisted(Delivery::Reply(frame, caller)),
                     Attempt::Blocked => self.blocked = Some(caller),
                     Attempt::NotRun if self.is_open => self.queued.push_back((args.into(), caller)),
                     Attempt::NotRun => drop(caller),
@@ -172,14 +172,14 @@ impl Connection {
         }
     }
 
-    /// Decodes and empties `output`. It sends the pushes on, and returns the reply to the last command unless
+    /// Decodes and empties `output`. It forwards the pushes, and returns the reply to the last command unless
     /// that command is blocked. A command that is answered only by pushes yields a null.
     #[inline]
     fn decode_output(&mut self, state: SessionState) -> Option<Frame> {
         let (mut output, mut reply) = (std::mem::take(&mut self.output), None);
         for frame in frames(&output) {
             match frame {
-                Frame::Push { data, .. } => self.send(Delivery::Push(data)),
+                Frame::Push { data, .. } => self.deliver_when_persisted(Delivery::Push(data)),
                 frame => reply = Some(frame),
             }
         }
@@ -192,7 +192,7 @@ impl Connection {
     /// The body of the connection's task. It ends once the handler has been told that the connection is
     /// closed, or the journal has failed.
     fn poll(&mut self, cx: &mut Context) -> Poll<()> {
-        self.task = None;
+        self.task_waker = None;
         if self.is_open {
             self.catch_up(cx.waker());
         }
@@ -202,7 +202,7 @@ impl Connection {
                 Poll::Ready(Err(_)) => return Poll::Ready(()),
                 Poll::Ready(Ok(None)) if !self.is_open => return Poll::Ready(()),
                 Poll::Ready(Ok(None)) => {
-                    self.task = Some(cx.waker().clone());
+                    self.task_waker = Some(cx.waker().clone());
                     return Poll::Pending;
                 }
                 Poll::Pending => return Poll::Pending,
@@ -210,7 +210,7 @@ impl Connection {
         }
     }
 
-    /// Sends on the pushes and any late reply that the engine has produced, and then runs the queued
+    /// Forwards the pushes and any late reply that the engine has produced, and then runs the queued
     /// commands.
     fn catch_up(&mut self, task: &Waker) {
         let state = self.shared.with_engine(|engine| {
@@ -220,7 +220,7 @@ impl Connection {
         if let Some(frame) = self.decode_output(state)
             && let Some(caller) = self.blocked.take()
         {
-            self.send(Delivery::Reply(frame, caller));
+            self.deliver_when_persisted(Delivery::Reply(frame, caller));
         }
         if matches!(state, SessionState::Closing | SessionState::Aborted) {
             return self.close();
@@ -230,7 +230,7 @@ impl Connection {
         {
             let attempt = self.run(Args(&args.borrow()));
             match attempt {
-                Attempt::Answered(frame) => self.send(Delivery::Reply(frame, caller)),
+                Attempt::Answered(frame) => self.deliver_when_persisted(Delivery::Reply(frame, caller)),
                 Attempt::Blocked => self.blocked = Some(caller),
                 Attempt::NotRun if self.is_open => return self.queued.push_front((args, caller)),
                 Attempt::NotRun => {}
@@ -239,7 +239,7 @@ impl Connection {
     }
 
     /// Delivers at once, or through the barrier if there is a journal.
-    fn send(&mut self, delivery: Delivery) {
+    fn deliver_when_persisted(&mut self, delivery: Delivery) {
         if self.barrier.is_active() {
             self.barrier.hold(delivery);
             self.wake_task();
@@ -261,7 +261,7 @@ impl Connection {
     }
 
     fn wake_task(&mut self) {
-        self.task.take().into_iter().for_each(Waker::wake);
+        self.task_waker.take().into_iter().for_each(Waker::wake);
     }
 
     fn close(&mut self) {
@@ -270,7 +270,7 @@ impl Connection {
             // reports that.
             let _ = self.shared.try_with_engine(|engine| engine.close(self.id));
             (self.blocked, self.queued) = Default::default();
-            self.send(Delivery::Closed);
+            self.deliver_when_persisted(Delivery::Closed);
             self.wake_task();
         }
     }

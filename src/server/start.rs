@@ -141,6 +141,7 @@ struct ThreadInput {
     history: Option<HistoryWriter>,
     clock: Clock,
     admission: Admission,
+    /// Callbacks that run on the server's thread before it accepts connections.
     setups: Vec<Setup>,
 }
 

@@ -64,7 +64,7 @@ fn a_panic_halfway_through_a_command_stops_the_server_and_journals_none_of_it() 
 }
 
 #[test]
-fn a_panic_for_a_socket_closes_it_unanswered_even_with_no_journal() {
+fn a_panic_in_a_tcp_request_closes_the_socket_unanswered_even_with_no_journal() {
     use std::io::{Read, Write};
 
     let server = Server::builder().start().unwrap();

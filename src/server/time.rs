@@ -10,7 +10,7 @@ use crate::clock::Moment;
 
 /// After each jump of the clock, `advance` waits for the server's thread to go idle. Steady traffic could
 /// keep the thread busy for ever, so it gives up after `MAX_IDLE_WAITS` waits of this length. Several short
-/// waits are better than a long one: if the thread is descheduled for a long time, that uses up only one.
+/// waits are better than a long one: a long time spent descheduled uses up only one of the waits.
 const IDLE_WAIT: Duration = Duration::from_millis(5);
 const MAX_IDLE_WAITS: usize = 20;
 /// `wait_until_idle` gives up after this many syncs of the journal, in case writes never stop.
@@ -39,18 +39,18 @@ impl Shared {
         self.advance_with(span, |_| {}).await;
     }
 
-    /// Like [`advance`](Self::advance), but before each jump it calls `prepare` with the time at which the
-    /// clock will end up.
-    pub async fn advance_with(&self, span: Duration, prepare: impl Fn(Moment)) {
+    /// Like [`advance`](Self::advance), but before each jump it calls `before_jump` with the time at which
+    /// the whole advance will end.
+    pub async fn advance_with(&self, span: Duration, before_jump: impl Fn(Moment)) {
         let _one_at_a_time = self.advancing.lock().await;
         self.wait_until_idle().await;
         let was_frozen = self.clock.read().frozen;
         self.clock.freeze();
         let target = self.clock.now() + span;
         loop {
-            prepare(target);
-            let engine_next = Moment(self.fire_due_timers().clock_ms.saturating_mul(1000));
-            let next = self.clock.next_sleeper().unwrap_or(Moment::NEVER).min(engine_next);
+            before_jump(target);
+            let next_engine_timer = Moment(self.fire_due_timers().clock_ms.saturating_mul(1000));
+            let next = self.clock.next_sleeper_deadline().unwrap_or(Moment::NEVER).min(next_engine_timer);
             if self.clock.now() >= target && next > target {
                 break;
             }

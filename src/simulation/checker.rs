@@ -54,7 +54,7 @@ struct AttemptState {
     /// The deadline that the guard last reported.
     valid_until: Duration,
     /// An operator deleted the lock at some point, so any outcome is allowed except an unreported loss.
-    was_forced: bool,
+    was_force_released: bool,
     /// The lock is known to be lost, so its release must not report that it was held to the end.
     release_must_fail: bool,
 }
@@ -121,7 +121,7 @@ impl<'a> Checker<'a> {
                     attempt: attempt.clone(),
                     requested_at: self.now,
                     valid_until: self.now,
-                    was_forced: false,
+                    was_force_released: false,
                     release_must_fail: false,
                 };
                 self.attempts.insert(*number, state);
@@ -151,7 +151,7 @@ impl<'a> Checker<'a> {
             HistoryEvent::Forced(lock) => {
                 for (number, state) in &mut self.attempts {
                     if state.attempt.shares.iter().any(|share| share.lock == *lock) {
-                        state.was_forced = true;
+                        state.was_force_released = true;
                         state.release_must_fail |= self.guards.contains(number);
                     }
                 }
@@ -164,7 +164,7 @@ impl<'a> Checker<'a> {
             HistoryEvent::FinalCheck => self.is_final_check = true,
             HistoryEvent::Leftover(name) => {
                 self.require(
-                    rules.permanent_key_prefixes.iter().any(|key| name.starts_with(key)),
+                    rules.permanent_key_prefixes.iter().any(|prefix| name.starts_with(prefix)),
                     Violation::LeftBehind,
                 );
             }
@@ -178,7 +178,8 @@ impl<'a> Checker<'a> {
         event: &AttemptEvent,
         rules: Rules,
     ) {
-        let (is_before_deadline, was_forced) = (self.now < state.valid_until, state.was_forced);
+        let (is_before_deadline, was_force_released) =
+            (self.now < state.valid_until, state.was_force_released);
         match *event {
             AttemptEvent::Granted { until, token } => {
                 state.valid_until = until;
@@ -190,18 +191,18 @@ impl<'a> Checker<'a> {
             }
             AttemptEvent::Renewed { until } => {
                 self.require(is_before_deadline, Violation::SilentLoss);
-                self.require(until >= state.valid_until || was_forced, Violation::EndedEarly);
+                self.require(until >= state.valid_until || was_force_released, Violation::EndedEarly);
                 state.valid_until = until;
             }
             AttemptEvent::Lost | AttemptEvent::Done { valid: false } => {
                 let resumed = self.paused_until.get(&state.attempt.process).copied().unwrap_or_default();
-                self.require(!is_before_deadline || was_forced, Violation::EndedEarly);
+                self.require(!is_before_deadline || was_force_released, Violation::EndedEarly);
                 self.require(
                     state.release_must_fail || self.now <= state.valid_until.max(resumed),
                     Violation::SilentLoss,
                 );
                 let should_survive = state.attempt.renewed && state.attempt.lease >= rules.safe_lease;
-                self.require(!should_survive || was_forced, Violation::NeedlessFailure);
+                self.require(!should_survive || was_force_released, Violation::NeedlessFailure);
                 state.release_must_fail = true;
                 self.guards.remove(&number);
             }
@@ -213,7 +214,7 @@ impl<'a> Checker<'a> {
                 self.require(!state.release_must_fail, Violation::SilentLoss)
             }
             AttemptEvent::Released { held: false } => {
-                self.require(!is_before_deadline || was_forced, Violation::EndedEarly)
+                self.require(!is_before_deadline || was_force_released, Violation::EndedEarly)
             }
             AttemptEvent::Busy => {
                 let (waited, wait) = (self.now - state.requested_at, state.attempt.wait);
@@ -229,7 +230,7 @@ impl<'a> Checker<'a> {
                 self.require(!(rules.fault_free || self.is_final_check), Violation::NeedlessFailure);
             }
             AttemptEvent::Failed(_) => self.require(
-                !(rules.fault_free || self.is_final_check) || was_forced,
+                !(rules.fault_free || self.is_final_check) || was_force_released,
                 Violation::NeedlessFailure,
             ),
             AttemptEvent::Requested(_) | AttemptEvent::Cancelled => {}
@@ -246,12 +247,12 @@ impl<'a> Checker<'a> {
             Violation::EndedEarly,
         );
         self.guards.insert(number);
-        if state.was_forced {
+        if state.was_force_released {
             return;
         }
         for share in &state.attempt.shares {
             let others = self.guards.iter().filter_map(|other| self.attempts.get(other));
-            let valid = others.filter(|other| other.valid_until > self.now && !other.was_forced);
+            let valid = others.filter(|other| other.valid_until > self.now && !other.was_force_released);
             let held = valid.flat_map(|other| &other.attempt.shares).filter(|other| other.lock == share.lock);
             let taken: u32 = held.map(|other| other.units).sum();
             self.require(taken + share.units <= share.capacity, Violation::TwoHolders);

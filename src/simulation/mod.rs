@@ -8,6 +8,7 @@
 //! | `network` | Delays and loses packets, and cuts connections |
 //! | `world` | Runs a plan, by moving time from one event to the next |
 //! | `history`, `checker` | The record of a run, and the check that it violates no guarantee |
+//! | `races` | Scripted tests of races in the client that random runs would rarely hit |
 //!
 //! Nothing here depends on real time or on another thread's progress, so a seed always gives the same run.
 //! The environment variable `SIMULATION_SEEDS` chooses the seeds, as `17` or `0..10000`. With a single seed,

@@ -171,6 +171,7 @@ impl Node {
                 network.send(connection, Packet::Reply(Frame::Null));
             }
         }
+        // Answers with one cause are recorded in the order of `QueueReply`'s variants.
         answers.sort();
         for (AcquireAnswer { answer, lock, owner }, connection) in answers {
             self.history.record(

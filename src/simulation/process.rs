@@ -126,7 +126,7 @@ impl Process {
             }
         }
         self.next_timer =
-            self.clock.next_sleeper().filter(|&at| at != Moment::NEVER).map(|at| at - self.origin);
+            self.clock.next_sleeper_deadline().filter(|&at| at != Moment::NEVER).map(|at| at - self.origin);
     }
 
     fn poll(&mut self, index: usize) {

@@ -90,7 +90,8 @@ impl<T: 'static> Scenario<T> {
         request
     }
 
-    /// Pushes the grant of a queued `LOCK.ACQUIRE`. `token` is RESP text.
+    /// Pushes the grant of a queued `LOCK.ACQUIRE`. `token` is the fencing token as RESP text, or `_` (null)
+    /// for none.
     fn push_grant(&mut self, Request { connection, words }: &Request, token: &str) {
         let names = ["lock", "granted", &words[1], &words[2]].map(|name| frame(&format!("+{name}")));
         self.deliver(*connection, Packet::Push(names.into_iter().chain([frame(token)]).collect()));
@@ -102,7 +103,7 @@ impl<T: 'static> Scenario<T> {
 }
 
 #[test]
-fn a_grant_that_crosses_a_repeated_request_is_not_timed_from_that_request() {
+fn a_grant_that_arrives_after_a_repeated_request_is_not_timed_from_that_request() {
     let mut scenario = Scenario::new(async |worker| {
         worker.client.lock("a").lease(Lease::fixed(SECOND)).acquire(Wait::FOREVER).await.map(drop)
     });

@@ -15,6 +15,7 @@ const DEFAULT_SEEDS: Range<u64> = 0..100;
 
 const RULES: Rules = Rules {
     fault_free: false,
+    // A renewed lease at least this long must survive the faults. By default no lease has to.
     safe_lease: Duration::MAX,
     latch_count: LATCH_COUNT,
     permanent_key_prefixes: &["redisson_lock_token:", "count:"],
@@ -109,7 +110,7 @@ fn a_seed_replays_the_same_way() {
     }
 }
 
-/// Takes plans in which node 0 restarts, applies `make_unsafe` to each, and runs them until the checker has
+/// Picks plans in which node 0 restarts, applies `make_unsafe` to each, and runs them until the checker has
 /// reported all of `expected`.
 #[track_caller]
 fn assert_caught(make_unsafe: impl Fn(&mut Plan), expected: &[Violation]) {

@@ -31,7 +31,9 @@ pub enum LockType {
     Exclusive,
     Fair,
     Spin,
+    /// A `SET NX PX` lock. Its "token" is the owner's id, not a fencing token.
     Token,
+    /// A `SETNX` and `GETSET` lock, whose value is its deadline.
     Deadline,
     ReadWrite,
     LeasedSemaphore,
@@ -67,7 +69,8 @@ impl LockType {
         !matches!(self, LockType::Semaphore | LockType::Latch)
     }
 
-    /// The share that takes all of the lock's units.
+    /// The share that takes all of the lock's units. A [`Share`] is the part of a lock's capacity that one
+    /// attempt asks for, such as two of three permits.
     fn whole_share(self) -> Share {
         let capacity = match self {
             LockType::ReadWrite => READ_WRITE_CAPACITY,
@@ -95,6 +98,7 @@ impl LockType {
 struct AttemptSettings {
     wait: Duration,
     lease: Duration,
+    /// Whether the lease is renewed automatically.
     renewed: bool,
     /// How long until the task cancels the attempt by dropping its future.
     cancel_after: Duration,
@@ -242,7 +246,7 @@ impl Worker {
         let reader = self
             .begin(vec![Share { units: 1, ..share }], AttemptSettings { wait: Duration::ZERO, ..settings });
         let Some(guard) = self.await_grant(reader, settings, guard.downgrade()).await else { return };
-        self.record_step(reader, AttemptEvent::Downgraded { from: writer });
+        self.record_event(reader, AttemptEvent::Downgraded { from: writer });
         self.hold(reader, &guard, None, settings, random).await;
         self.release_or_drop(reader, guard, Guard::release, random).await;
     }
@@ -251,9 +255,9 @@ impl Worker {
         let (semaphore, attempt) = (self.client.semaphore(share.lock), self.begin(vec![share], settings));
         let acquiring = semaphore.acquire(share.units, Wait::up_to(settings.wait));
         let Some(permits) = self.await_grant(attempt, settings, acquiring).await else { return };
-        self.record_step(attempt, AttemptEvent::Granted { until: Duration::MAX, token: None });
+        self.record_event(attempt, AttemptEvent::Granted { until: Duration::MAX, token: None });
         self.sleep(random_duration(random, MILLISECOND, 2 * SECOND)).await;
-        self.record_step(attempt, AttemptEvent::Done { valid: true });
+        self.record_event(attempt, AttemptEvent::Done { valid: true });
         self.release_or_drop(attempt, permits, crate::Permits::release, random).await;
     }
 
@@ -291,14 +295,14 @@ impl Worker {
         settings: AttemptSettings,
         acquiring: impl Future<Output = Result<T, Error>>,
     ) -> Option<T> {
-        let step = match self.with_timeout(settings.cancel_after, acquiring).await {
+        let event = match self.with_timeout(settings.cancel_after, acquiring).await {
             Some(Ok(guard)) => return Some(guard),
             Some(Err(Error::Busy { .. })) => AttemptEvent::Busy,
             Some(Err(Error::Unavailable { .. })) => AttemptEvent::Unavailable,
             Some(Err(error)) => failure(error),
             None => AttemptEvent::Cancelled,
         };
-        self.record_step(attempt, step);
+        self.record_event(attempt, event);
         None
     }
 
@@ -312,16 +316,16 @@ impl Worker {
         settings: AttemptSettings,
         random: &mut Rng,
     ) {
-        self.record_step(attempt, AttemptEvent::Granted { until: self.now() + guard.time_left(), token });
+        self.record_event(attempt, AttemptEvent::Granted { until: self.now() + guard.time_left(), token });
         let watching = async {
             while let Ok(left) = guard.renewed().await {
                 if left.is_zero() {
                     break;
                 }
-                self.record_step(attempt, AttemptEvent::Renewed { until: self.now() + left });
+                self.record_event(attempt, AttemptEvent::Renewed { until: self.now() + left });
             }
             guard.lost().await;
-            self.record_step(attempt, AttemptEvent::Lost);
+            self.record_event(attempt, AttemptEvent::Lost);
         };
         let working = async {
             let longest = (3 * settings.lease).min(12 * SECOND);
@@ -338,7 +342,7 @@ impl Worker {
             () = watching => {}
             () = working => {}
         }
-        self.record_step(attempt, AttemptEvent::Done { valid: guard.check().is_ok() });
+        self.record_event(attempt, AttemptEvent::Done { valid: guard.check().is_ok() });
     }
 
     /// Chooses at random whether to drop the guard, to cancel its release part way, or to release it in full.
@@ -354,17 +358,17 @@ impl Worker {
             1 => random_duration(random, MILLISECOND / 20, 4 * MILLISECOND),
             _ => Duration::MAX,
         };
-        let step = match self.with_timeout(cancel_after, release(held)).await {
+        let event = match self.with_timeout(cancel_after, release(held)).await {
             Some(Ok(())) => AttemptEvent::Released { held: true },
             Some(Err(Error::Lost { .. })) => AttemptEvent::Released { held: false },
             Some(Err(error)) => failure(error),
             None => AttemptEvent::Cancelled,
         };
-        self.record_step(attempt, step);
+        self.record_event(attempt, event);
     }
 
-    fn record_step(&self, attempt: usize, step: AttemptEvent) {
-        self.history.record(self.now(), HistoryEvent::Attempt(attempt, step));
+    fn record_event(&self, attempt: usize, event: AttemptEvent) {
+        self.history.record(self.now(), HistoryEvent::Attempt(attempt, event));
     }
 
     fn now(&self) -> Duration {

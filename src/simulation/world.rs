@@ -1,5 +1,5 @@
 //! Runs a plan. Simulated time jumps from one event to the next until all the tasks have finished. Then a
-//! last client checks that every lock is free, and anything that remains is recorded.
+//! last client checks that every lock is free, and any task, connection or key that remains is recorded.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -73,7 +73,8 @@ impl World {
     /// Whether every task has ended, and every client has closed its connections.
     fn is_finished(&self) -> bool {
         let network = self.network.lock();
-        network.in_use == 0
+        let open_connections = network.in_use;
+        open_connections == 0
             && network.next_arrival().is_none()
             && self.plan.events.is_empty()
             && !self.processes.values().any(Process::is_working)
@@ -98,17 +99,17 @@ impl World {
     }
 
     fn record_leftovers(&mut self) {
-        let mut left = Vec::new();
-        left.extend(self.processes.values().any(Process::is_working).then(|| "a task".into()));
-        left.extend((self.network.lock().in_use > 0).then(|| "a connection".into()));
+        let mut leftovers = Vec::new();
+        leftovers.extend(self.processes.values().any(Process::is_working).then(|| "a task".into()));
+        leftovers.extend((self.network.lock().in_use > 0).then(|| "a connection".into()));
         for node in 0..self.nodes.len() {
             let Some(Frame::Array { data, .. }) = self.call(node, "KEYS *") else {
                 panic!("node {node} is down")
             };
-            left.extend(data.iter().map(text));
+            leftovers.extend(data.iter().map(text));
         }
-        left.sort();
-        left.into_iter().for_each(|name| self.history.record(self.now, HistoryEvent::Leftover(name)));
+        leftovers.sort();
+        leftovers.into_iter().for_each(|name| self.history.record(self.now, HistoryEvent::Leftover(name)));
     }
 
     fn run_for(&mut self, span: Duration) {
@@ -157,6 +158,7 @@ impl World {
 
     fn apply(&mut self, planned: PlannedEvent) {
         let now = self.now;
+        // The plan cannot know which processes will be running, so it selects a process by a random number.
         let pick = |selector: usize| *self.processes.keys().nth(selector % self.processes.len()).unwrap();
         let event = match planned {
             PlannedEvent::ForceRelease => {

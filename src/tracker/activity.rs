@@ -73,7 +73,7 @@ pub(super) struct Calls {
     pub set_if_present: bool,
     /// A command such as `PEXPIRE` was called to set the key's TTL.
     pub set_ttl: bool,
-    /// A delete was called on this key alone. Releases do that, and clean-ups seldom do.
+    /// A delete was called on this key alone, which is usual for a release and rare for a bulk clean-up.
     pub delete: bool,
     /// A delete was called on this key together with others.
     pub delete_among_others: bool,
@@ -165,14 +165,14 @@ impl ActivityByKey {
         self.has_flushed = false;
     }
 
-    /// Returns the key's activity, which is created if necessary. Returns `None` for a key that a lock
-    /// library uses only for bookkeeping, and for any new key once there are [`MAX_KEYS`], unless `is_needed`
-    /// returns true.
+    /// Returns the key's activity, which is created if necessary. Two kinds of key are skipped, with the
+    /// result `None`: a key that a lock library uses only for bookkeeping, and any new key once there are
+    /// [`MAX_KEYS`]. If `must_record` returns true, the key is never skipped.
     fn get_or_insert(
         &mut self,
         db: usize,
         key: &[u8],
-        is_needed: impl FnOnce() -> bool,
+        must_record: impl FnOnce() -> bool,
     ) -> Option<&mut KeyActivity> {
         let ActivityByKey { list, index, .. } = self;
         let is_match = |&at: &usize| list[at].key.db == db && *list[at].key.key == *key;
@@ -183,7 +183,7 @@ impl ActivityByKey {
         let hash = hash_of(key);
         if let Some(&at) = index.find(hash, is_match) {
             return list.get_mut(at);
-        } else if (list.len() >= MAX_KEYS || model::is_helper_key(key)) && !is_needed() {
+        } else if (list.len() >= MAX_KEYS || model::is_helper_key(key)) && !must_record() {
             return None;
         }
         index.insert_unique(hash, list.len(), |&at| hash_of(&*list[at].key.key));
@@ -204,8 +204,8 @@ impl ActivityByKey {
         // index 2 in `LOCK.RENEW`, which has its lease first.
         let first_owner_index = if command.role == Role::Renew { 3 } else { 2 };
         for (key, owner_index) in command.keys(args).zip((first_owner_index..).step_by(2)) {
-            let is_needed = || command.role == Role::Acquire;
-            if let Some(activity) = self.get_or_insert(db, key, is_needed) {
+            let must_record = || command.role == Role::Acquire;
+            if let Some(activity) = self.get_or_insert(db, key, must_record) {
                 activity.note_call(
                     command,
                     args,
@@ -237,8 +237,8 @@ impl ActivityByKey {
     }
 
     pub fn note_dequeued(&mut self, lock: &DbKey, owner: &[u8]) {
-        let is_needed = || true;
-        if let Some(activity) = self.get_or_insert(lock.db, &lock.key, is_needed) {
+        let must_record = || true;
+        if let Some(activity) = self.get_or_insert(lock.db, &lock.key, must_record) {
             activity.dequeued.push((*abridged(owner)).into());
         }
     }
@@ -246,8 +246,8 @@ impl ActivityByKey {
     pub fn note_flush<'a>(&mut self, locks: impl Iterator<Item = &'a DbKey>) {
         self.has_flushed = true;
         for lock in locks {
-            let is_needed = || true;
-            if let Some(KeyActivity { changes, .. }) = self.get_or_insert(lock.db, &lock.key, is_needed) {
+            let must_record = || true;
+            if let Some(KeyActivity { changes, .. }) = self.get_or_insert(lock.db, &lock.key, must_record) {
                 (changes.flushed, changes.written) = (true, true);
             }
         }

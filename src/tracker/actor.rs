@@ -11,14 +11,14 @@ use crate::engine::SessionId;
 use crate::layout;
 use crate::model::{self, LockKind};
 
-/// The owner's name for an actor that is known only by its connection.
+/// The placeholder owner name of an actor that is known only by its connection.
 pub(super) const UNKNOWN_OWNER: &[u8] = b"";
 
 pub(super) struct Owner {
     /// A hash's field or a string's value, or [`UNKNOWN_OWNER`].
     pub name: NameBytes,
-    /// The owner's thread and source line. They may be set after the owner's first events, which then show
-    /// them too.
+    /// The owner's thread and source line, from `SANDBOX.ANNOTATE`. Events share the `Owner`, so an
+    /// annotation also appears in the events that were logged before it arrived.
     pub annotation: OnceLock<Arc<Annotation>>,
 }
 

@@ -109,7 +109,8 @@ impl Lock {
         let field = activity.fields.iter().map(|field| &**field).find(|field| request.names(field));
         let former_owner = || request.values().find(|value| self.former_holders.get(value).is_some());
         let Some(first_call) = activity.calls.first_in_script else {
-            // Outside a script, `SET XX` with a former holder's token is a renewal, and reading a field is a check.
+            // Outside a script, `SET XX` with a former holder's owner id is a renewal, and reading a field is
+            // a check.
             return match former_owner().filter(|_| activity.calls.set_if_present) {
                 Some(owner) => Some((Intent::Renew, owner.into())),
                 None => Some((Intent::Check, field?.into())),
@@ -143,8 +144,8 @@ impl Lock {
             Some(former) => Some(guessed_intent(request, former.lease_ms)),
             None if self.kind == LockKind::String => Some(Intent::Release),
             // In old versions of Redisson, a spin lock's release has the same two arguments as a watchdog's
-            // renewal. A renewal can find the lock in other hands only when it races with its owner's
-            // release. So if no release has been seen at all, this script is not a renewal.
+            // renewal. A renewal can find that someone else holds the lock only when it races with its
+            // owner's release. So if no release has been seen at all, this script is not a renewal.
             None => (request.values().count() == 2 && !self.holds.is_empty() && !scripts.has_seen_release())
                 .then_some(Intent::Release),
         });
@@ -160,8 +161,8 @@ impl Lock {
             Intent::Acquire if is_holder && (activity.changes.set || self.kind != LockKind::String) => {}
             Intent::Acquire if is_holder && request.script.is_some() => {}
             Intent::Acquire if is_holder && model::looks_like_owner(owner) => {
-                // The holder sent its own token again and was refused. If the value is a deadline, though,
-                // the sender may be another client that computed the same deadline.
+                // The holder sent its own token (its owner id) again and was refused. If the value is a
+                // deadline, though, the sender may be another client that computed the same deadline.
                 self.holds[owner].was_own_token_refused = model::parse_timestamp_ms(owner).is_none();
             }
             // The holder's own value can reach this case too: if all clients use one value, such as `1`, the
@@ -204,7 +205,7 @@ impl Lock {
         };
         if let Some(event) = event {
             if is_fair && self.holds.is_empty() {
-                self.look_for_stuck_queue(ctx, &event);
+                self.look_for_jammed_queue(ctx, &event);
             }
             ctx.shared.waits.note_try(actor.thread(self.kind), &ctx.activity.key, event, is_queued);
         }

@@ -1,9 +1,9 @@
-//! Decides who sent a request that changed a held lock without having the holder's token among its arguments,
-//! such as a plain `DEL` or `EXPIRE`.
+//! Decides who sent a request that changed a held lock without having the holder's owner id among its
+//! arguments, such as a plain `DEL` or `EXPIRE`.
 //!
 //! The evidence is the request's connection, its other arguments, and the *unaware holder*: an earlier owner
-//! that lost the lock and has not been seen to find out. If the evidence does not settle the question,
-//! `late_requests` may settle it from later requests.
+//! that lost the lock and has shown no sign of knowing it. If the evidence does not settle the question, the
+//! module `late_requests` may settle it from later requests.
 
 use super::actor::{Actor, UNKNOWN_OWNER};
 use super::holds::Hold;
@@ -30,7 +30,7 @@ impl Lock {
         if let Some(former) = request.values().find_map(|value| self.former_holders.get(value)) {
             return Attribution::Other(former.ended.actor.with_client(sender));
         } else if request.is_watching {
-            // A request under `WATCH` is assumed to have compared the value with its own token first.
+            // A request under `WATCH` is assumed to have compared the value with its own owner id first.
             return Attribution::Holder;
         }
         match unaware_holder {
@@ -69,14 +69,15 @@ impl Lock {
                 Attribution::Ambiguous
             };
         } else if !ctx.key_exists() || ctx.activity.calls.set_if_present {
+            // A holder releases a string lock by deleting it, and may renew it with `SET XX`.
             return Attribution::Holder;
         }
         match ctx.entry.filter(|entry| entry.class() == Class::Lock).map(|entry| &entry.value) {
-            // A holder may move its own deadline, but it has no reason to change its token.
-            Some(Value::String(token))
-                if is_other_connection && model::parse_timestamp_ms(token).is_none() =>
+            // A holder may move its own deadline, but it has no reason to change its owner id.
+            Some(Value::String(value))
+                if is_other_connection && model::parse_timestamp_ms(value).is_none() =>
             {
-                other(&abridged(token))
+                other(&abridged(value))
             }
             _ => Attribution::Ambiguous,
         }

@@ -62,7 +62,7 @@ impl fmt::Display for Client {
     }
 }
 
-/// The open connections, and the annotations in which tests have given an owner's thread and source line.
+/// The open connections, and the *annotations*, by which a test declares an owner's thread and source line.
 #[derive(Default)]
 pub(super) struct Clients {
     by_session: HashMap<SessionId, Arc<Client>>,
@@ -104,7 +104,8 @@ impl Clients {
         instance.is_none() || self.by_session.values().any(|open| open.instance.as_deref() == instance)
     }
 
-    /// Builds the actor for an owner of the lock `key`, with the owner's annotation if there is one.
+    /// Builds an [`Actor`], which pairs an owner of the lock `key` with the connection that the owner used.
+    /// The owner's annotation is attached if there is one.
     pub fn actor(&self, key: &[u8], owner: &[u8], client: Arc<Client>) -> Actor {
         let locate = self.locate.as_ref().filter(|_| !owner.is_empty() && client.is_known_connection());
         let annotation = self.annotation(key, owner).or_else(|| locate?(owner).map(Arc::new));

@@ -41,6 +41,7 @@ impl Counters {
         activity: &KeyActivity,
         entry: Option<&Entry>,
     ) {
+        // A helper is a key or channel that a library uses alongside the main key.
         let has_helper_argument =
             |channel| request.is_some_and(|request| request.has_helper_argument(channel));
         let is_latch = has_helper_argument(HelperKind::LatchChannel);

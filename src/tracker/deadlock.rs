@@ -17,13 +17,15 @@ use super::{Severity, SharedState};
 use crate::engine::DbKey;
 use crate::model;
 
-/// Past this many waits, all are forgotten, because a thread that gives up sends nothing to say so.
+/// When more waits than this are recorded, all of them are forgotten. Stale waits pile up, because a thread
+/// that gives up sends nothing to say so.
 const MAX_WAITS: usize = 20_000;
 
 /// How many holders one search looks at.
 const MAX_VISITS: usize = 256;
 
-/// A thread's tries for one lock. The tries of all threads are numbered in one sequence.
+/// A thread's tries (its attempts to acquire) for one lock. The tries of all threads are numbered in one
+/// sequence.
 struct Wait {
     lock: DbKey,
     /// The event of its latest try.
@@ -44,7 +46,7 @@ pub(super) struct Waits {
     by_thread: HashMap<Thread, Wait>,
     /// How many tries there have been.
     tries: u64,
-    /// The thread that made the latest try, until [`report_cycle`] has searched from it.
+    /// The thread of the latest try. [`report_cycle`] clears this when it searches from that thread.
     latest: Option<Thread>,
 }
 
@@ -109,9 +111,10 @@ impl<'a> Graph<'a> {
         let waiting_holders = |thread: &'a Thread| {
             let awaited = self.wait_of(thread).and_then(|wait| self.locks.get(&wait.lock));
             let holds = awaited.filter(|lock| lock.kind.can_deadlock()).into_iter().flat_map(move |lock| {
-                // The starting thread comes first, since it may be one of more readers than the search visits.
-                let own = if let Thread::Known(owner) = start { lock.holds.get(owner) } else { None };
-                own.into_iter().chain(lock.holds.values())
+                // The starting thread's own hold comes first, because a lock may have more readers than the
+                // search visits.
+                let own_hold = if let Thread::Known(owner) = start { lock.holds.get(owner) } else { None };
+                own_hold.into_iter().chain(lock.holds.values())
             });
             holds
                 .take_while(move |_| visits.replace(visits.get() + 1) < MAX_VISITS)

@@ -41,7 +41,8 @@ impl Lock {
         // deadline only if the value has been replaced.
         let is_real_deadline = |&deadline_ms: &u64| deadline_ms > hold.acquired.at_ms || ctx.key_exists();
         let passed_deadline_ms = passed_deadline_ms.filter(is_real_deadline);
-        if ctx.entry.is_none() && ctx.key_exists() && !changes.set && !changes.deleted {
+        let is_plain_data = ctx.entry.is_none() && ctx.key_exists();
+        if is_plain_data && !changes.set && !changes.deleted {
             // The string was changed in place and is now classified as data, so it is a counter and not a
             // lock. Its acquisition is erased from the log.
             ctx.shared.log.amend(hold.acquired.serial, None);
@@ -123,6 +124,7 @@ impl Lock {
             .last_refusal
             .take()
             .filter(|it| it.client.is_same_process(sender) || !hold.actor.client.is_same_process(sender));
+        // `is_watching` means that the sender has used `WATCH`, and so may have checked the owner first.
         let attribution = match self.attribute(ctx, request, &hold) {
             Attribution::Holder if !request.is_watching => self.attribute_by_command(ctx, request, &hold),
             attribution => attribution,
@@ -185,7 +187,7 @@ impl Lock {
         hold.record(ctx, EventKind::Renewed, Some(Lease::starting(now, 0)));
         // The old lease is kept, because a later script is recognised as a renewal if that lease is among its
         // arguments.
-        (hold.lease, hold.lease_mode) = (lease, LeaseMode::Shortened);
+        (hold.lease, hold.lease_mode) = (lease, LeaseMode::LeftToExpire);
         self.expire(ctx, hold, now.ms(), Some(EndDetail::ZeroLease));
     }
 
@@ -202,7 +204,7 @@ impl Lock {
         ctx.shared.log.amend(expired.serial, Some(expired.clone()));
         let failure =
             hold.failure.as_deref().cloned().filter(|failure| failure.kind == EventKind::RenewalFailed);
-        if failure.is_some() || hold.lease_mode != LeaseMode::Shortened {
+        if failure.is_some() || hold.lease_mode != LeaseMode::LeftToExpire {
             let severity = Severity::finding_if(failure.is_some());
             self.report(
                 ctx,
@@ -213,7 +215,7 @@ impl Lock {
         // If the time in the value had already passed when it was written, no owner was relying on it: it is
         // the time of acquisition, or a stale lock that a test planted.
         let was_expired_from_start = at_ms == hold.acquired.at_ms && !ctx.activity.changes.expired;
-        let may_be_unaware = hold.lease_mode != LeaseMode::Shortened && !was_expired_from_start;
+        let may_be_unaware = hold.lease_mode != LeaseMode::LeftToExpire && !was_expired_from_start;
         self.former_holders.remember(hold, expired, end_detail, may_be_unaware);
     }
 

@@ -15,7 +15,7 @@ pub enum EventKind {
     Reentered,
     /// The holder undid one re-entry, and still holds the lock.
     Exited,
-    /// The holder's lease was set again.
+    /// The holder set its own lease again. Compare [`Extended`](Self::Extended).
     Renewed,
     /// The owner asked for the lock and was refused.
     Refused,
@@ -35,7 +35,8 @@ pub enum EventKind {
     Lost,
     /// A failover brought back a hold that had ended.
     Restored,
-    /// The lock's TTL was set by someone else, or by someone unknown. The event's owner is the holder.
+    /// The lock's TTL was set, to a longer or shorter time, by someone else or by someone unknown. The
+    /// event's owner is the holder. The holder's own change is [`Renewed`](Self::Renewed).
     Extended,
     /// The owner tried to release the lock, but was not the holder or got an error.
     ReleaseFailed,
@@ -120,7 +121,7 @@ pub struct LockEvent {
     pub sender: Option<String>,
     /// The lock's TTL, after an event that leaves it held.
     pub lease: Option<Duration>,
-    /// The holder's count after a re-entry or an exit, or what is left of a semaphore or a latch.
+    /// The holder's count after a re-entry or an exit, a semaphore's free permits, or a latch's count.
     pub count: Option<i64>,
 }
 
@@ -151,7 +152,7 @@ impl fmt::Display for LockEvent {
     }
 }
 
-/// Lock events in order of time. It displays as one sentence a line.
+/// Lock events in order of time. It displays each event as a sentence on its own line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct History {

@@ -18,9 +18,9 @@ impl Tracker {
         self.shared.log.events_from(serial).map(|event| (event.kind, &*event.lock, event.lease_ms.is_some()))
     }
 
-    /// Whether the user has asked for no findings of any kind about this key.
-    pub fn ignores_all_about(&self, key: &[u8]) -> bool {
-        self.shared.findings.ignores_all_about(key)
+    /// Whether an ignore rule suppresses every kind of finding about this key.
+    pub fn ignores_all_findings_about(&self, key: &[u8]) -> bool {
+        self.shared.findings.ignores_all_findings_about(key)
     }
 
     /// Returns a `still-held` finding for every current hold, even one whose fixed lease will run out. The
@@ -29,7 +29,7 @@ impl Tracker {
     pub fn still_held_findings(&mut self, engine: &Engine) -> Vec<Finding> {
         self.shared.log.now = engine.now();
         let mut holds: Vec<_> = self.locks.values().flat_map(|lock| lock.holds.values()).collect();
-        holds.retain(|hold| hold.lease_mode != LeaseMode::Shortened);
+        holds.retain(|hold| hold.lease_mode != LeaseMode::LeftToExpire);
         holds.sort_by_key(|hold| std::cmp::Reverse(hold.acquired.serial));
         let mut findings: Findings = self.shared.findings.with_same_rules();
         for hold in holds {

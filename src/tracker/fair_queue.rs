@@ -23,8 +23,8 @@ const MAX_JAMS: usize = 1000;
 pub(super) struct Jams(LinkedHashMap<NameBytes, Cause>);
 
 impl Jams {
-    /// Withdraws the report about a waiter if this request comes from that waiter and uses the queue. The
-    /// waiter had then not gone for good: it was reconnecting, or about to leave the queue properly.
+    /// Withdraws the report about a waiter if this request comes from that waiter and names the queue's key.
+    /// Such a request shows that the waiter was only reconnecting, or about to leave the queue properly.
     pub fn note_request(&mut self, findings: &mut Findings, request: &Request) {
         if !self.0.is_empty() && request.has_helper_argument(HelperKind::FairQueue) {
             request
@@ -37,7 +37,7 @@ impl Jams {
 
 impl Lock {
     /// Reports a jam if a free lock was refused because the first waiter in its queue has gone.
-    pub(super) fn look_for_stuck_queue(&mut self, ctx: &mut KeyContext, refused: &LoggedEvent) {
+    pub(super) fn look_for_jammed_queue(&mut self, ctx: &mut KeyContext, refused: &LoggedEvent) {
         let key = &ctx.activity.key;
         let queue = find_entry(ctx.engine, key.db, &layout::fair_queue(&key.key)).map(|entry| &entry.value);
         let Some(Value::List(queue)) = queue else { return };
@@ -47,8 +47,9 @@ impl Lock {
         if !has_gone || self.waiters.is_queued_or_subscribed(&head) || ctx.shared.jams.0.contains_key(&head) {
             return;
         }
+        let unknown_client = Default::default();
         let cause = Cause::JammedQueue {
-            head: ctx.shared.clients.actor(&self.name.key, &head, Default::default()),
+            head: ctx.shared.clients.actor(&self.name.key, &head, unknown_client),
             refused: refused.clone(),
         };
         // The waiters of leasehold's own client lose their places within seconds, so their jams are only

@@ -21,6 +21,7 @@ impl Tracker {
         request.start(shared.clients.identify(session, args), session);
         request.note_command(command, args, &mut shared.scripts);
         for key in command.keys(args).map(|key| DbKey::new(session.db(), key)) {
+            // The owner may not know whether it has the lock, so a later release by it is not reported.
             request.redisson_owner().into_iter().for_each(|owner| shared.excused.insert(&key, owner));
             let Some(lock) = self.locks.get_mut(&key).filter(|_| !still_runs) else { continue };
             // A plain `DEL` or `EXPIRE` carries no token, and is assumed to be the holder's unless it is known

@@ -66,9 +66,9 @@ pub(super) struct AmbiguousDelete {
 pub(super) struct FormerHolders {
     /// Each owner's last hold, oldest first.
     by_owner: LinkedHashMap<NameBytes, FormerHold>,
-    /// The owner that is the unaware holder.
+    /// The unaware holder's key in `by_owner`.
     unaware_holder: Option<NameBytes>,
-    /// The latest ambiguous delete. It is kept because a second delete for the same hold would prove that one
+    /// An earlier ambiguous delete. It is kept because a second delete for the same hold would prove that one
     /// of the two was not the holder's.
     pub ambiguous_delete: Option<Box<AmbiguousDelete>>,
     /// An anonymous renewal that was reported as a hint. It becomes a finding if a former holder proves to be

@@ -71,8 +71,8 @@ impl Lease {
 pub(super) enum LeaseMode {
     /// The holder has not renewed the lease.
     Fixed,
-    /// The holder has shortened the lease in order to let it run out, as ShedLock does instead of a release.
-    Shortened,
+    /// The holder has set the lease again with no intent to keep it alive, as ShedLock does to release.
+    LeftToExpire,
     /// The lease has the length that a watchdog uses, and has not been renewed yet.
     Watchdog,
     /// The holder has renewed the lease, with a request that named it.
@@ -151,7 +151,7 @@ impl Lock {
         let acquired = event.clone();
         let lease_mode = match () {
             // ShedLock shortens its lease by writing a new value with `SET XX`.
-            () if replaces_hold && activity.calls.set_if_present => LeaseMode::Shortened,
+            () if replaces_hold && activity.calls.set_if_present => LeaseMode::LeftToExpire,
             () if !activity.changes.restored && self.has_watchdog(owner, lease) => LeaseMode::Watchdog,
             () => LeaseMode::Fixed,
         };
@@ -174,6 +174,7 @@ impl Lock {
         };
         if kind == EventKind::Acquired {
             request.into_iter().for_each(|request| ctx.shared.scripts.learn(request, Intent::Acquire, owner));
+            // `quorum` records each node's answer, if this server is one node of a Redlock.
             let is_granted = true;
             ctx.shared.quorum.iter().for_each(|quorum| quorum.note_answer(&self.name, owner, is_granted));
             ctx.shared.waits.end(&hold.thread);

@@ -83,6 +83,7 @@ impl Lock {
         // requests prove that someone else ended the hold.
         let assumes_still_held =
             intent == Intent::Release || (intent == Intent::Renew && self.kind != LockKind::String);
+        // An owner that was refused just before the hold ended may have deleted the lock in order to take it.
         let follows_refusal = matches!(former.end_detail, Some(EndDetail::AfterRefusal));
         if assumes_still_held || follows_refusal || self.former_holders.unaware_holder().is_some() {
             let is_bulk_delete = matches!(former.end_detail, Some(EndDetail::BulkDelete));
@@ -164,11 +165,12 @@ impl Lock {
         let unaware_holder =
             unaware_holder.filter(|former| !matches!(former.end_detail, Some(EndDetail::StaleDelete)));
         let AmbiguousDelete { acquired, deleted, refused } = first;
-        let other = refused.or_else(|| Some(unaware_holder.as_ref()?.ended.actor.clone()));
+        let other_possible_sender = refused.or_else(|| Some(unaware_holder.as_ref()?.ended.actor.clone()));
         let unknown_actor = self.actor(ctx, UNKNOWN_OWNER, request);
         let deleted = attribute_to_unknown_sender(ctx, deleted);
         let second = self.record_failure(ctx, unknown_actor, Intent::Release);
-        let cause = Cause::DeletedTwice { acquired, deleted, second: second.clone(), other };
+        let cause =
+            Cause::DeletedTwice { acquired, deleted, second: second.clone(), other: other_possible_sender };
         self.report(ctx, cause, Severity::Finding);
         if let Some(former) = unaware_holder {
             self.former_holders.forget(&former.ended.actor.owner.name);
@@ -180,25 +182,25 @@ impl Lock {
     /// key had just been read, if this lock's releases normally name their owner, or if no possible owner has
     /// used the sender's connection.
     fn is_clean_up(&self, ctx: &KeyContext, request: &Request) -> bool {
-        let mut suspects =
+        let mut possible_senders =
             Vec::from_iter(self.former_holders.unaware_holder().map(|former| &former.ended.actor.client));
         if let Some(AmbiguousDelete { acquired, deleted, refused }) =
             self.former_holders.ambiguous_delete.as_deref()
         {
-            suspects.extend([
+            possible_senders.extend([
                 &acquired.actor.client,
                 deleted.sender.as_ref().map_or(&deleted.actor.client, Sender::client),
             ]);
-            suspects.extend(refused.iter().map(|actor| &actor.client));
+            possible_senders.extend(refused.iter().map(|actor| &actor.client));
             // The first delete may have ended a hold early, so the second may come from the latest holder.
-            suspects.extend(self.former_holders.latest().map(|last| &last.acquired.actor.client));
+            possible_senders.extend(self.former_holders.latest().map(|last| &last.acquired.actor.client));
         }
         self.was_just_read
             || ctx.shared.scripts.released_with_token.contains(&self.name.key)
-            || !suspects.iter().any(|client| client.is_same_process(request.sender()))
+            || !possible_senders.iter().any(|client| client.is_same_process(request.sender()))
     }
 
-    /// Whether the key is known to be a lock and the former owner is not a timestamp. Keys that enforce a
+    /// Whether the key is known to be a lock and its former value is not a timestamp. Keys that enforce a
     /// pause between actions often hold a timestamp, and are meant to expire.
     fn is_lock_without_timestamp(&self, former: &FormerHold) -> bool {
         self.is_confirmed_lock && model::parse_timestamp_ms(&former.ended.actor.owner.name).is_none()

@@ -149,6 +149,7 @@ impl Lock {
         let has_ended = |(owner, count): &&(NameBytes, i64)| *count == 0 && self.holds.contains_key(owner);
         let ended: SmallVec<[&NameBytes; 1]> =
             counts.iter().filter(has_ended).map(|(owner, _)| owner).collect();
+        // Whether the request ended several holds and named one of their owners.
         let is_sent_by_another_holder =
             ended.len() > 1 && ended.iter().any(|owner| ctx.request_naming(owner).is_some());
         for &owner in &ended {

@@ -51,7 +51,7 @@ struct Edge {
 }
 
 impl Edge {
-    /// Whether both edges were taken under a common lock that keeps them from happening at once.
+    /// Whether both edges' threads held the same third lock, which keeps the edges from happening at once.
     fn excludes(&self, other: &Edge) -> bool {
         self.other_locks.iter().any(|mine| {
             other
@@ -80,8 +80,8 @@ struct ThreadHold {
     acquired: LoggedEvent,
     is_shared: bool,
     /// The edges from this hold that are not in the graph yet. They are added only if the hold is released. A
-    /// lease that is left to run out, such as a debouncer's, was never meant to enclose the locks that the
-    /// thread takes next.
+    /// lock that is left to expire, such as a debouncer's, guards no critical section, so the locks that the
+    /// thread takes next are not nested in it.
     pending: Vec<Edge>,
     /// Whether the lease is being renewed. The edges from such a hold enter the graph at once.
     is_renewing: bool,
@@ -90,14 +90,14 @@ struct ThreadHold {
 #[derive(Default)]
 pub(super) struct LockOrder {
     /// The graph of the holds whose thread is known. Its cycles are proven mistakes.
-    of_threads: Graph,
+    by_thread: Graph,
     /// The graph of the other holds, in which each connection stands for a thread. Its cycles are only hints.
-    of_connections: Graph,
+    by_connection: Graph,
 }
 
 impl LockOrder {
     fn graph_of(&mut self, hold: &Hold) -> &mut Graph {
-        if has_known_thread(hold) { &mut self.of_threads } else { &mut self.of_connections }
+        if has_known_thread(hold) { &mut self.by_thread } else { &mut self.by_connection }
     }
 
     /// Removes a hold that has ended, and discards its pending edges.

@@ -14,7 +14,8 @@
 //! |---|---|
 //! | `holds`, `renewals` | Acquisitions, re-entries and renewals |
 //! | `endings`, `attribution` | How a hold ended, and who ended it |
-//! | `attempts`, `faulted_requests` | What a request that changed nothing was trying to do |
+//! | `attempts` | What a request that changed nothing was trying to do |
+//! | `faulted_requests` | What a request that met an injected fault was trying to do |
 //! | `former_holders`, `late_requests` | Whether an owner kept using a lock that it had lost |
 //! | `waiters`, `fair_queue` | Who waits |
 //! | `deadlock`, `lock_order` | Mistakes that involve several locks |
@@ -76,13 +77,13 @@ use crate::layout;
 use crate::model::Class;
 use crate::resp::Args;
 
-/// The state of the locks that nobody holds or waits for is dropped once the number of tracked locks has
-/// grown by at least this much.
-const MAX_FREE_LOCKS: usize = 10_000;
+/// The least growth in the number of tracked locks between two prunings. A pruning forgets the locks that
+/// nobody holds or waits for.
+const MIN_GROWTH_BETWEEN_PRUNINGS: usize = 10_000;
 
 /// Commands that clients send only to learn whether the server supports them. The senders tolerate an error,
 /// so these commands are not reported as unsupported.
-const OPTIONAL_COMMANDS: [&str; 5] =
+const PROBE_COMMANDS: [&str; 5] =
     ["CLIENT MAINT_NOTIFICATIONS", "CLIENT CAPA", "COMMAND DOCS", "LOCK.DEADLOCKS", "LOCK.HISTORY"];
 
 pub(crate) struct Tracker {
@@ -112,9 +113,9 @@ struct SharedState {
     order: lock_order::LockOrder,
     /// The owners that may release a lock which they do not hold, without a finding.
     excused: attempts::ExcusedOwners,
-    /// The reports about fair locks that are blocked by a waiter that has gone.
+    /// The reported *jams*. A fair lock is jammed when the first waiter in its queue has gone away.
     jams: fair_queue::Jams,
-    /// The answers of all nodes, if this server is one node of a Redlock.
+    /// Which nodes granted or refused each lock, if this server is one node of a Redlock.
     quorum: Option<Quorum>,
 }
 
@@ -125,7 +126,7 @@ impl Tracker {
         Tracker {
             shared: SharedState { log, findings, clients, scripts, waits, order, excused, jams, quorum },
             locks: HashMap::new(),
-            prune_threshold: MAX_FREE_LOCKS,
+            prune_threshold: MIN_GROWTH_BETWEEN_PRUNINGS,
             counters: Default::default(),
             channels: HashMap::new(),
             request: Request::default(),
@@ -164,7 +165,7 @@ impl Tracker {
         // Arguments may be secrets, so only a subcommand is quoted.
         let word_count = if engine.find_command(Args(&args[..1])).is_some() { 2 } else { 1 };
         let name = text::to_text(&args[..word_count].join(&b' ')).to_uppercase();
-        if let Some(client) = self.request.client().filter(|_| !OPTIONAL_COMMANDS.contains(&&*name)) {
+        if let Some(client) = self.request.client().filter(|_| !PROBE_COMMANDS.contains(&&*name)) {
             let at_ms = self.shared.log.now.ms();
             let cause = findings::Cause::Unsupported { name, client: client.clone(), at_ms };
             self.shared.findings.report(cause, Severity::Finding);
@@ -233,7 +234,7 @@ impl Tracker {
         if self.locks.len() > self.prune_threshold {
             self.locks.values_mut().for_each(|lock| lock.waiters.forget_idle_pollers(&mut self.shared.log));
             self.locks.retain(|_, lock| !lock.holds.is_empty() || lock.waiters.has_queued_or_subscribed());
-            self.prune_threshold = MAX_FREE_LOCKS + 2 * self.locks.len();
+            self.prune_threshold = MIN_GROWTH_BETWEEN_PRUNINGS + 2 * self.locks.len();
         }
     }
 }

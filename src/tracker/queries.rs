@@ -43,7 +43,7 @@ impl Tracker {
         log.history(is_wanted)
     }
 
-    /// Returns how long the history is, and the real time at which it began.
+    /// Returns how much time the history covers, and the real time at which it began.
     pub fn length_and_origin(&self) -> (Duration, Moment) {
         self.shared.log.length_and_origin()
     }
@@ -116,8 +116,8 @@ impl Tracker {
 
     /// Sets the callback that finds the thread and source line of an owner with no annotation. It is called
     /// while that owner's request runs.
-    pub fn set_caller_lookup(&mut self, locate: CallerLookup) {
-        self.shared.clients.locate = Some(locate);
+    pub fn set_caller_lookup(&mut self, lookup: CallerLookup) {
+        self.shared.clients.locate = Some(lookup);
     }
 
     /// Makes this tracker one node of a Redlock.
@@ -146,7 +146,8 @@ impl Tracker {
     }
 
     /// Clears the history and the findings, but keeps the open connections. The caller must have just emptied
-    /// the databases. The owners that thereby lost their locks may still release them without a finding.
+    /// the databases. The owners that thereby lost their locks are *excused*: they may still release those
+    /// locks without a finding.
     pub fn reset(&mut self, now: Now) {
         let Tracker { shared: old, locks, .. } = std::mem::replace(self, Tracker::new(now));
         let shared = &mut self.shared;

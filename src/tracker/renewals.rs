@@ -45,6 +45,7 @@ impl Lock {
             Attribution::Ambiguous => Sender::Unknown(request.sender().clone()),
         };
         let severity = Severity::finding_if(matches!(sender, Sender::Known(_)));
+        // The history calls it `extended` when anyone but the holder sets the TTL, whatever the new length.
         let event = ctx.shared.log.record(&self.name, EventKind::Extended, hold.actor.clone());
         (event.sender, event.lease_ms) = (Some(sender), lease.map(|lease| lease.length_ms));
         let was_refused = failed_acquire_by_other.is_some()
@@ -95,7 +96,7 @@ impl Lock {
                 || model::is_shedlock_owner(owner)
                 || (is_symfony_lock && hold.lease_mode == LeaseMode::Fixed)
             {
-                hold.lease_mode = LeaseMode::Shortened;
+                hold.lease_mode = LeaseMode::LeftToExpire;
             } else if request_names_holder {
                 hold.lease_mode = LeaseMode::Renewed;
             }

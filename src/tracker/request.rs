@@ -31,7 +31,7 @@ pub(super) struct Request {
     pub is_watching: bool,
     /// The script that the request runs. For a transaction, this is the last script.
     pub script: Option<ScriptId>,
-    /// Whether the script was given no keys, and so finds keys by itself.
+    /// Whether the script was given no keys, and so must build or search for the names of its keys.
     pub is_keyless_script: bool,
     /// The kinds of Redisson helper keys and channels among the script's arguments, which show what the
     /// script is for.
@@ -122,8 +122,8 @@ impl Request {
         self.values().any(|value| value == owner)
     }
 
-    /// Returns the Redisson owner among the arguments. A reader also sends its name with `:write` appended,
-    /// and `min` picks the name without that suffix.
+    /// Returns the Redisson owner among the arguments. A read lock's request also has the owner with
+    /// `:write` appended, and `min` picks the owner without that suffix.
     pub fn redisson_owner(&self) -> Option<&[u8]> {
         self.values().filter(|value| layout::client_of_owner(value).is_some()).min()
     }
@@ -173,6 +173,7 @@ fn parse_operation<'a>(values: &'a [&'a [u8]]) -> Option<(Intent, &'a [&'a [u8]]
         [b"release", _, ..] => Some((Intent::Release, &values[1..2])),
         // The holder has finished, and shortens the lease to the rest of its minimum holding time.
         [b"shorten", _, _, ..] => Some((Intent::Release, &values[2..])),
+        // A renewal with a lease of 0 only checks that the lock is still held.
         [b"renew", b"0", _, ..] => Some((Intent::Check, &values[2..])),
         [b"renew", _, _, ..] => Some((Intent::Renew, &values[2..])),
         _ => None,

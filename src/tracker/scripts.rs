@@ -29,13 +29,13 @@ pub(super) struct Purpose {
 
 #[derive(Default)]
 pub(super) struct Scripts {
-    /// The ids by a fast hash of the script's text, which saves computing the digest at each `EVAL`.
+    /// Maps a fast hash of a script's text to its id, which saves computing the digest at each `EVAL`.
     ids: HashMap<u64, ScriptId>,
     purposes: HashMap<ScriptId, Purpose>,
     /// Whether any lock has been released by a request with the holder among its arguments.
     has_seen_release: bool,
-    /// The string locks that have been released by a request with the holder among its arguments. Names that
-    /// differ only in ids count as one.
+    /// The string locks that have been released by a request with the holder among its arguments. The holder
+    /// is the key's value, or *token*. Key names that differ only in ids share one entry.
     pub released_with_token: Families,
 }
 
@@ -59,6 +59,7 @@ impl Scripts {
     /// acquire.
     pub fn learn(&mut self, request: &Request, intent: Intent, owner: &[u8]) {
         self.has_seen_release |= intent == Intent::Release;
+        // The scripts of leasehold's own client state their purpose in their arguments.
         let Some(script) = request.script.filter(|_| !request.is_own_client_script()) else { return };
         let should_learn =
             self.purposes.get(&script).is_none_or(|it| intent == Intent::Acquire && it.intent != intent);

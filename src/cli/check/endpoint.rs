@@ -1,4 +1,4 @@
-//! The server being checked, and the names that the probes may use on it.
+//! The server being checked, and the key and channel names that the check's probes may use on it.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -76,17 +76,17 @@ impl Endpoint {
         Ok(Endpoint { dialer, timeout, key_prefix: key_prefix.into(), prefix, keys: RefCell::default() })
     }
 
-    /// Each probe has its own connections, since a proxy may close a connection that sends an unknown
-    /// command.
+    /// Opens a new connection. Each probe has its own connections, since a proxy may close a connection that
+    /// sends an unknown command.
     pub async fn connect(&self) -> Result<MultiplexedConnection, Failure> {
-        Ok(self.dialer.commands().await?)
+        Ok(self.dialer.open_for_commands().await?)
     }
 
     pub async fn subscriber(&self) -> Result<PubSub, Failure> {
-        Ok(self.dialer.subscriber().await?)
+        Ok(self.dialer.open_for_subscriptions().await?)
     }
 
-    /// Runs a command on a connection of its own, or gives `None` if the server does not answer it.
+    /// Runs a command on a new connection. Returns `None` if that fails for any reason.
     pub async fn ask<T: redis::FromRedisValue>(&self, words: &[&str]) -> Option<T> {
         cmd(words[0]).arg(&words[1..]).query_async(&mut self.connect().await.ok()?).await.ok()
     }

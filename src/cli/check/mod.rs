@@ -36,7 +36,7 @@ pub struct Check {
     /// redis+sentinel://host,.../service or unix:///path
     #[arg(value_name = "URL")]
     endpoint: Option<String>,
-    /// Begin the check's keys and channels with this, for a user who may touch only some
+    /// A prefix for the check's keys and channels, for a user whose ACL allows only certain names
     #[arg(long, value_name = "PREFIX", default_value = "", hide_default_value = true)]
     key_prefix: String,
     /// Print the report as JSON
@@ -54,7 +54,7 @@ impl Check {
         let dialer = Dialer::new(self.connection.one_url()?, self.connection.client_options()?).await?;
         // Only the address is ever printed, since the URL may hold a password.
         let address = dialer.address();
-        let opened = match dialer.commands().await {
+        let opened = match dialer.open_for_commands().await {
             Ok(first_connection) => {
                 Endpoint::open(dialer, first_connection, &self.key_prefix, self.connection.timeout).await
             }
@@ -89,7 +89,7 @@ struct Report {
 }
 
 impl Report {
-    /// Runs the probes. `replicas` is the user's choice of how many must confirm a lock, if there is one.
+    /// Runs the probes. `replicas` is the user's choice of how many replicas must confirm a lock, if given.
     async fn from_probing(endpoint: Endpoint, address: String, replicas: Option<usize>) -> Report {
         let info = endpoint.ask(&["INFO"]).await.unwrap_or_else(|| InfoDict::new(""));
         let waits_for_replicas = replicas.or(info.get("connected_slaves")).is_some_and(|count| count > 0);

@@ -84,7 +84,9 @@ impl Probe {
     }
 
     pub async fn run(self, endpoint: &Endpoint) -> Outcome {
-        let key = endpoint.name(self.describe().0);
+        let (probe_name, _title) = self.describe();
+        // `Endpoint::name` returns a unique key name, and records it for the clean-up.
+        let key = endpoint.name(probe_name);
         let connection = &mut endpoint.connect().await?;
         match self {
             Probe::Exclusion => exclusion(connection, &mut endpoint.connect().await?, &key).await,
@@ -130,16 +132,16 @@ async fn exclusion(first: &mut Connection, second: &mut Connection, key: &str) -
 
 async fn expiry(connection: &mut Connection, key: &str) -> Outcome {
     let sent = Instant::now();
-    // The key is set without NX, so that monitoring does not count it as a lock that ran out.
+    // The key is set without NX, so that monitoring does not count it as an expired lock.
     cmd("SET").arg(key).arg(1).arg("PX").arg(SHORT_LEASE.as_millis() as u64).exec_async(connection).await?;
     let answered = Instant::now();
     loop {
-        let late = answered.elapsed() > SHORT_LEASE + Duration::from_secs(1);
+        let is_overdue = answered.elapsed() > SHORT_LEASE + Duration::from_secs(1);
         if !cmd("EXISTS").arg(key).query_async::<bool>(connection).await? {
             // The margin is for a server that rounds to milliseconds, on a clock of its own.
             return ensure(sent.elapsed() + POLL_INTERVAL >= SHORT_LEASE, "a key vanished before its time");
         }
-        ensure(!late, "a key was still there a second after its time")?;
+        ensure(!is_overdue, "a key was still there a second after its time")?;
         sleep(POLL_INTERVAL).await;
     }
 }
@@ -166,12 +168,12 @@ async fn script_cache(first: &mut Connection, second: &mut Connection, key: &str
     }
 }
 
-async fn undeclared_keys(connection: &mut Connection, key: &str, derived: &str) -> Outcome {
+async fn undeclared_keys(connection: &mut Connection, key: &str, undeclared_key: &str) -> Outcome {
     eval("return redis.call('SET', KEYS[1] .. ':hold', 1, 'PX', ARGV[1])", key)
         .exec_async(connection)
         .await?;
     ensure(
-        cmd("EXISTS").arg(derived).query_async(connection).await?,
+        cmd("EXISTS").arg(undeclared_key).query_async(connection).await?,
         "the key was written where clients cannot see it",
     )
 }
@@ -181,9 +183,9 @@ async fn undeclared_keys(connection: &mut Connection, key: &str, derived: &str) 
 /// another node of a cluster.
 async fn derived_names(connection: &mut Connection, key_prefix: &str) -> Outcome {
     let name = format!("{key_prefix}leasehold-check");
-    let tagged = if name.contains('{') { name } else { format!("{{{name}}}") };
+    let hash_tagged = if name.contains('{') { name } else { format!("{{{name}}}") };
     let (key, channel) =
-        (format!("redisson_lock_token:{tagged}"), format!("redisson_lock__channel:{tagged}"));
+        (format!("redisson_lock_token:{hash_tagged}"), format!("redisson_lock__channel:{hash_tagged}"));
     for (request, name) in [(cmd("EXISTS").arg(&key), &key), (cmd("PUBLISH").arg(&channel).arg(0), &channel)]
     {
         let is_denied =
@@ -211,7 +213,8 @@ async fn publish_in_scripts(publisher: &mut Connection, mut subscriber: PubSub, 
 }
 
 async fn blocking_pop(pusher: &mut Connection, waiter: &mut Connection, key: &str) -> Outcome {
-    let pop = async { cmd("BLPOP").arg(key).arg(2).query_async::<redis::Value>(waiter).await };
+    let timeout_seconds = 2;
+    let pop = async { cmd("BLPOP").arg(key).arg(timeout_seconds).query_async::<redis::Value>(waiter).await };
     let push = async {
         // A proxy cannot be asked whether the pop has begun to wait.
         sleep(Duration::from_millis(100)).await;
@@ -231,6 +234,7 @@ async fn blocking_pop(pusher: &mut Connection, waiter: &mut Connection, key: &st
 
 async fn replication(connection: &mut Connection, key: &str) -> Outcome {
     cmd("SET").arg(key).arg(1).arg("PX").arg(TTL_MS).exec_async(connection).await?;
-    let confirmed: usize = cmd("WAIT").arg(1).arg(2000).query_async(connection).await?;
+    let (replicas, timeout_ms) = (1, 2000);
+    let confirmed: usize = cmd("WAIT").arg(replicas).arg(timeout_ms).query_async(connection).await?;
     ensure(confirmed > 0, "no replica confirmed a write within 2 s")
 }

@@ -1,4 +1,5 @@
-//! The kinds of lock, the probes that each kind needs, and what goes wrong if such a probe fails.
+//! The kinds of lock, the probes (tests of a server's features) that must pass for each kind to work, and
+//! what goes wrong if a probe fails.
 
 use super::probes::Probe::{self, *};
 
@@ -7,7 +8,7 @@ pub struct Requirements {
     /// Its name in JSON.
     pub name: &'static str,
     pub title: &'static str,
-    /// Each probe that it needs beyond [`COMMON_NEEDS`], with the report's text for its failure.
+    /// Each probe that must pass besides [`COMMON_NEEDS`], with the report's text for its failure.
     pub needs: &'static [(Probe, &'static str)],
 }
 

@@ -27,13 +27,13 @@ const SHOWN_LINES: usize = 15;
     leasehold explore -- pytest tests/test_billing.py\n  \
     leasehold explore --replay overtaken-invoice-del --timeline locks.html -- pytest tests/test_billing.py")]
 pub struct Explore {
-    /// Make only the trial with this id, and show all of its output
+    /// Run only the trial with this id, and show all of its output
     #[arg(long, value_name = "ID")]
     replay: Option<String>,
-    /// Write the first run that has a finding, or else the last run, to this HTML page
+    /// Write the earliest run that has a finding, or else the last run, to this HTML page
     #[arg(long, value_name = "FILE", value_parser = options::path())]
     timeline: Option<PathBuf>,
-    /// Make at most this many trials [default: 100]
+    /// Run at most this many trials [default: 100]
     #[arg(long, value_name = "N")]
     trials: Option<NonZeroUsize>,
     /// How long a rival stays. A program that waits for longer gets the lock [default: 12s]
@@ -45,10 +45,10 @@ pub struct Explore {
     /// The sandbox's port, or 0 for a free one
     #[arg(long, value_name = "N", default_value_t = 0)]
     port: u16,
-    /// Make no trials on the locks that match this glob, and report nothing about them. May be repeated
+    /// Run no trials on the locks that match this glob, and report nothing about them. May be repeated
     #[arg(long, value_name = "GLOB")]
     ignore: Vec<String>,
-    /// Take the keys that match this glob for locks, however they are written. May be repeated
+    /// Treat the keys that match this glob as locks, whichever commands write them. May be repeated
     #[arg(long, value_name = "GLOB")]
     lock: Vec<String>,
     /// The test, which must connect to REDIS_URL
@@ -136,14 +136,14 @@ impl Explore {
             sandbox.reset();
             explorer.begin(id)?;
             // The outcome is added to this line later, so that a slow trial's name shows while it runs.
-            let _may_be_closed =
+            let _stderr_may_be_closed =
                 write!(io::stderr(), "leasehold: trial {number} of {}, {id}: ", trials.len());
             let (result, output) = match runner.run(self.time_limit(Some(explorer))).await? {
                 RunOutcome::Ended { output, .. } => (explorer.finish().await, output),
                 RunOutcome::TimedOut { output } => (explorer.abort().await, output),
                 RunOutcome::Abandoned(exit) => return Ok(Some(exit)),
             };
-            let _may_be_closed = writeln!(io::stderr(), "{}", result.outcome.name().replace('-', " "));
+            let _stderr_may_be_closed = writeln!(io::stderr(), "{}", result.outcome.name().replace('-', " "));
             if matches!(result.outcome, TrialOutcome::Failed | TrialOutcome::TimedOut)
                 || self.replay.is_some()
             {
@@ -204,7 +204,7 @@ impl Explore {
 struct SavedRuns {
     /// What the command printed, by the trial's id.
     outputs: HashMap<String, String>,
-    /// The page for the first run that had a finding.
+    /// The page for the earliest run that had a finding.
     timeline: Option<String>,
 }
 

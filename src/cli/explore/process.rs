@@ -1,4 +1,4 @@
-//! Runs the command once for each trial, captures its output and kills the processes that it leaves.
+//! Runs the user's test command once for each trial, captures its output and kills any leftover processes.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use crate::cli::system::child::{self, Ended};
 use crate::cli::system::watcher::ProcessWatcher;
 
-/// How much of the end of one run's output is kept.
+/// Only this many bytes from the end of a run's output are kept.
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
 /// How long to wait for the output to close. A daemon that the command started may keep it open.
@@ -50,11 +50,11 @@ impl Runner<'_> {
         command.env("REDIS_URL", &self.url).env("REDIS_URLS", &self.url);
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
         let mut command = CommandWrap::from(tokio::process::Command::from(command));
-        self.watcher.confine(&mut command);
+        self.watcher.group_processes(&mut command);
         let mut process = match command.spawn() {
             Ok(process) => process,
             Err(error) => {
-                let status = child::cannot_start(self.words, &error);
+                let status = child::report_start_failure(self.words, &error);
                 return Ok(RunOutcome::Abandoned(self.watcher.ended(status).exit()));
             }
         };
@@ -69,7 +69,7 @@ impl Runner<'_> {
             ended = process.inner_mut().wait() => status = Some(ended?),
             _ = time_limit => {}
         }
-        // Whatever is left of this run would disturb the next.
+        // Any process left from this run would disturb the next run.
         let was_cut_short = status.is_none();
         self.watcher.kill(&mut *process, was_cut_short).await?;
         Ok(match (status, interrupted) {

@@ -7,18 +7,18 @@ use std::process::{Command, ExitCode, Stdio};
 
 use crate::cli::{Exit, system};
 
-/// This variable is set in the daemon, so that it does not start yet another.
-const VARIABLE: &str = "LEASEHOLD_IS_DAEMON";
+/// This variable is set in the daemon, so that it does not start another daemon.
+const IS_DAEMON_VARIABLE: &str = "LEASEHOLD_IS_DAEMON";
 
 pub fn is_running_as_daemon() -> bool {
-    std::env::var_os(VARIABLE).is_some()
+    std::env::var_os(IS_DAEMON_VARIABLE).is_some()
 }
 
 /// Starts the daemon with this process's `arguments`, working directory and standard input. If the daemon
 /// fails to start, this process ends with the daemon's message and status.
 pub fn start(arguments: &[OsString], working_dir: &Path, stdin: &[u8]) -> Exit {
     let mut command = Command::new(std::env::current_exe()?);
-    command.arg(super::NAME).args(arguments).env(VARIABLE, "1").current_dir(working_dir);
+    command.arg(super::NAME).args(arguments).env(IS_DAEMON_VARIABLE, "1").current_dir(working_dir);
     system::detach(&mut command)?;
     // The daemon gets pipes of its own. If it kept ours open, a parent that reads them to their end would hang.
     let mut server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
@@ -28,7 +28,7 @@ pub fn start(arguments: &[OsString], working_dir: &Path, stdin: &[u8]) -> Exit {
             return Ok(ExitCode::SUCCESS);
         }
     }
-    let failed = server.wait_with_output()?;
-    io::stderr().write_all(&failed.stderr)?;
-    Ok(failed.status.code().map_or(ExitCode::FAILURE, |code| (code as u8).into()))
+    let output = server.wait_with_output()?;
+    io::stderr().write_all(&output.stderr)?;
+    Ok(output.status.code().map_or(ExitCode::FAILURE, |code| (code as u8).into()))
 }

@@ -6,9 +6,9 @@ use std::path::Path;
 use crate::cli::status::UsageError;
 use crate::inline::split;
 
-/// One setting, as written.
+/// One setting, with its values not yet interpreted.
 pub struct Directive {
-    /// Where it was written, for messages: `redis.conf, line 3`, or nothing for an option.
+    /// Where the setting appears, such as `redis.conf, line 3`, or `None` for a command-line option.
     pub place: Option<String>,
     /// The setting's name, in lower case.
     pub name: String,
@@ -43,7 +43,8 @@ impl<'a> CommandLine<'a> {
         for (position, argument) in arguments.iter().enumerate() {
             let argument = argument.as_encoded_bytes();
             let previous = line.options.last_mut();
-            // A value may start with dashes. Only `--save` and `--sentinel` may have no value.
+            // The argument after an option's name is its value, even if it starts with dashes. The exceptions
+            // are `--save` and `--sentinel`, which need no value.
             let is_value = previous.as_ref().is_some_and(|option| {
                 option.values.is_empty() && !["save", "sentinel"].contains(&&*option.name)
             });

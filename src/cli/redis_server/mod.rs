@@ -1,4 +1,4 @@
-//! `leasehold redis-server`, for test harnesses and scripts that start that program themselves.
+//! `leasehold redis-server`, for test harnesses and scripts that start `redis-server` themselves.
 //!
 //! `directives` reads Redis's syntax, `settings` has the settings that are honoured, and `unsupported`
 //! ignores or refuses the others. `network` and `storage` configure a server from the settings, which then
@@ -53,7 +53,7 @@ pub struct RedisServer {
     arguments: Vec<OsString>,
 }
 
-/// The process's arguments, with this subcommand added if the program was started under its name.
+/// The process's arguments, with this subcommand added if the program was started as `redis-server`.
 pub fn process_arguments() -> Vec<OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
     if arguments.first().and_then(|program| Path::new(program).file_stem()).is_some_and(|name| name == NAME) {
@@ -95,7 +95,7 @@ impl RedisServer {
     }
 }
 
-/// What `-v` prints. Harnesses read the first version in it as Redis's.
+/// What `-v` prints. Harnesses assume that the first version number in it is Redis's version.
 fn version_line() -> String {
     let (redis, ours) = (Server::REDIS_VERSION, env!("CARGO_PKG_VERSION"));
     format!(
@@ -112,7 +112,7 @@ fn builder(settings: &Settings) -> Result<ServerBuilder, UsageError> {
     let builder = serve::builder_for_this_machine()
         .max_clients(settings.maxclients.unwrap_or(DEFAULT_MAX_CLIENTS) as usize);
     let builder = settings.maxmemory.into_iter().fold(builder, ServerBuilder::max_memory);
-    // This server stands in for Redis in tests, so its subscribers must hear what they would from Redis.
+    // This server stands in for Redis in tests, so every subscriber must get each release, as on Redis.
     let builder = network::configure(builder.broadcast_releases(), settings)?;
     Ok(storage::directory(settings)?.into_iter().fold(builder, ServerBuilder::dir))
 }

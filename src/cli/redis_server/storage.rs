@@ -1,4 +1,5 @@
-//! Where the data is kept. Relative paths start at `dir`, which is the working directory by now.
+//! Chooses where the data is kept. Paths are relative to the `dir` setting, because the process has already
+//! made that its working directory.
 
 use std::path::{Path, PathBuf};
 

@@ -24,9 +24,9 @@ pub enum Message {
     HeldUntil(Duration),
     /// To the keeper: pass this signal on to the command.
     Signal(CaughtSignal),
-    /// To the keeper: the command has run for as long as it may, so end it.
+    /// To the keeper: the command has reached `--hold-at-most`, so end it.
     TimeIsUp,
-    /// From the keeper: the command has ended, and what it left running is being ended too.
+    /// From the keeper: the command has ended, and the processes that it left running are being ended too.
     Leftovers,
     /// From the keeper: the command was never started. The keeper's next message says why.
     NotStarted,

@@ -38,15 +38,15 @@ const NAME: &std::ffi::CStr = c"lease-keeper";
 /// The first argument of a keeper. It is not a subcommand, so that help and completions never offer it.
 const FLAG: &str = "--keep";
 
-/// How often the keeper looks whether the holder has been stopped, since no system notifies a child of that.
+/// How often the keeper checks whether the holder has been stopped, since no system notifies a child of that.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How long after the command's end its leftover processes get SIGTERM, and then SIGKILL.
 const LEFTOVER_GRACE: Countdown =
     Countdown { terminate: Duration::from_millis(500), kill: Duration::from_secs(5) };
 
-/// How long a command that has run out of time has between SIGTERM and SIGKILL.
-const TIME_IS_UP_GRACE: Duration = Duration::from_secs(5);
+/// How long a command that has reached `--hold-at-most` gets between SIGTERM and SIGKILL.
+const TIME_LIMIT_GRACE: Duration = Duration::from_secs(5);
 
 /// Starts a keeper for `command`, with these variables added. The keeper runs nothing until it has been sent
 /// a deadline.
@@ -69,7 +69,7 @@ pub fn start(
 }
 
 /// Does the keeper's work if this process was started as one, and otherwise returns `None`.
-pub fn as_keeper() -> Option<Exit> {
+pub fn run_if_keeper() -> Option<Exit> {
     std::env::args_os().nth(1).is_some_and(|first| first == FLAG).then(main)
 }
 
@@ -98,7 +98,7 @@ struct Countdown {
 
 impl Countdown {
     /// The times at which to end a command whose lock is held until `deadline`. While renewals succeed, at
-    /// least two thirds of the lease is left. So the time left falls to a quarter only after several fail.
+    /// least two thirds of the lease is left. So the time left falls to a quarter only if several fail.
     fn before(deadline: Duration, lease: Duration) -> Countdown {
         Countdown {
             terminate: deadline.saturating_sub((lease / 4).min(Duration::from_secs(30))),
@@ -117,7 +117,7 @@ impl Keeper {
         rustix::thread::set_name(NAME)?;
         // A service manager signals every process. The holder forwards its signal to the command, and the
         // keeper must survive the signal that it gets itself.
-        let _survived = Signals::catch()?;
+        let _caught_signals = Signals::catch()?;
         // The command starts before the keeper leaves the terminal, and a stopped keeper could not end it.
         signals::survive_terminal_stops()?;
         let mut channel = Channel::new(socket)?;
@@ -128,7 +128,7 @@ impl Keeper {
         Ok(ExitCode::SUCCESS)
     }
 
-    /// Runs the command until it and its descendants have ended, and gives the report for the holder.
+    /// Runs the command until it and its descendants have ended, and returns the report for the holder.
     async fn supervise(&self, deadline: Duration, channel: &mut Channel) -> io::Result<Message> {
         let (descendants, mut child_ended) = (Descendants::adopt()?, signal(SignalKind::child())?);
         let lease_countdown = Countdown::before(deadline, self.lease);
@@ -140,12 +140,12 @@ impl Keeper {
             Ok(command) => Pid::from_child(&command),
             Err(error) => {
                 channel.send(Message::NotStarted).await;
-                return Ok(Message::Exited(child::cannot_start(&self.command, &error)));
+                return Ok(Message::Exited(child::report_start_failure(&self.command, &error)));
             }
         };
         let group = getpgrp();
         setsid()?;
-        let mut job = Job {
+        let mut processes = ProcessTree {
             descendants,
             command,
             group,
@@ -155,62 +155,66 @@ impl Keeper {
             phase: Phase::Running,
             overdue: false,
         };
-        while job.reap() {
-            let (was_terminating, pause) = (job.phase == Phase::Terminating, job.send_due_signals());
-            if job.phase == Phase::Terminating
+        while processes.reap() {
+            let (was_terminating, pause) =
+                (processes.phase == Phase::Terminating, processes.send_due_signals());
+            if processes.phase == Phase::Terminating
                 && !was_terminating
-                && !job.overdue
-                && job.time_limit_countdown.is_none()
+                && !processes.overdue
+                && processes.time_limit_countdown.is_none()
             {
                 channel.send(Message::Leftovers).await;
             }
             tokio::select! {
                 biased;
                 message = channel.receive() => match message {
-                    Some(Message::HeldUntil(deadline)) => job.set_deadline(Countdown::before(deadline, self.lease)),
-                    Some(Message::Signal(caught)) => job.forward(caught),
+                    Some(Message::HeldUntil(deadline)) => processes.set_deadline(Countdown::before(deadline, self.lease)),
+                    Some(Message::Signal(caught)) => processes.forward(caught),
                     Some(Message::TimeIsUp) => {
-                        job.time_limit_countdown =
-                            Some(Countdown { terminate: now(), kill: now() + TIME_IS_UP_GRACE });
+                        processes.time_limit_countdown =
+                            Some(Countdown { terminate: now(), kill: now() + TIME_LIMIT_GRACE });
                     }
-                    _ => job.descendants.kill_all().await,
+                    _ => processes.descendants.kill_all().await,
                 },
                 _ = child_ended.recv() => {}
                 () = tokio::time::sleep(pause) => {}
             }
         }
-        Ok(job.exit.filter(|_| !job.overdue).map_or(Message::Overdue, |(status, _)| Message::Exited(status)))
+        Ok(processes
+            .exit
+            .filter(|_| !processes.overdue)
+            .map_or(Message::Overdue, |(status, _)| Message::Exited(status)))
     }
 }
 
 /// The command and its descendants.
-struct Job {
+struct ProcessTree {
     descendants: Descendants,
     command: Pid,
     /// The holder's process group.
     group: Pid,
-    /// When the job must end for the lock's sake, unless a renewal comes first.
+    /// When the processes must end so that they do not outlive the lock, unless a renewal comes first.
     lease_countdown: Countdown,
-    /// When it must end because of `--hold-at-most`, once that time has come.
+    /// When they must end because of `--hold-at-most`, once that time has come.
     time_limit_countdown: Option<Countdown>,
     /// How and when the command itself ended.
     exit: Option<(ExitStatus, Duration)>,
     phase: Phase,
-    /// Set once the job is being ended because the lock was not renewed in time.
+    /// Set once the processes are being ended because the lock was not renewed in time.
     overdue: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    /// The job is left to run.
+    /// The processes are left to run.
     Running,
-    /// The job has had SIGSTOP, because the holder is stopped.
+    /// The processes have been sent SIGSTOP, because the holder is stopped.
     Stopped,
-    /// The job has had SIGTERM.
+    /// The processes have been sent SIGTERM.
     Terminating,
 }
 
-impl Job {
+impl ProcessTree {
     /// Collects the processes that have ended, and returns whether any are left.
     fn reap(&mut self) -> bool {
         self.descendants.reap(|pid, status| {
@@ -220,7 +224,7 @@ impl Job {
         })
     }
 
-    /// Takes a new deadline. A renewal that comes after SIGTERM does not call off SIGKILL.
+    /// Restarts the lease's countdown. A renewal that comes after SIGTERM does not postpone SIGKILL.
     fn set_deadline(&mut self, countdown: Countdown) {
         if !self.overdue || countdown.kill < self.lease_countdown.kill {
             self.lease_countdown = countdown;

@@ -1,4 +1,4 @@
-//! Connects, and takes the lock that `leasehold run` is to hold.
+//! Connects `leasehold run` to its servers, and detects whether an enclosing `run` already holds its lock.
 
 use std::time::{Duration, Instant};
 

@@ -22,7 +22,7 @@ use leasehold::{Error, Guard, Lease, Lock, Loss, Wait};
 use rustix::process::{Pid, Signal, kill_process};
 
 use self::channel::{Channel, Message};
-pub use self::keeper::as_keeper;
+pub use self::keeper::run_if_keeper;
 use self::locking::Servers;
 use super::connection::Connection;
 use super::status::{self, UsageError};
@@ -48,10 +48,10 @@ Examples:
 The command and everything that it starts are ended before the lock can pass to anyone else.
 
 Exit status: the command's, or 75 if the lock was busy, 69 if the servers could not be reached,
-70 if the lock was lost, 77 if access was denied, 65 if the name holds something else,
+70 if the lock was lost, 77 if access was denied, 65 if the key holds another type of value,
 124 if --hold-at-most ended the command.")]
 pub struct Run {
-    /// Give up if the lock is busy, or the server away, for this long; 0 fails at once
+    /// Give up if the lock is busy or the server is unreachable for this long; 0 fails at once
     /// [default: forever, or 0 with --hold-at-least]
     #[arg(long, value_name = "DURATION", env = "LEASEHOLD_WAIT", value_parser = parse_wait)]
     wait: Option<Duration>,
@@ -91,7 +91,7 @@ fn parse_wait(text: &str) -> Result<Duration, String> {
 
 /// How the command ended.
 enum End {
-    /// It ended by itself.
+    /// The command ended by itself.
     Exited(ExitStatus),
     /// The keeper ended it, because it had run for as long as `--hold-at-most` allows.
     TimeWasUp,
@@ -200,6 +200,7 @@ impl Run {
     async fn supervise(&self, guard: &Guard, token: Option<u64>, signals: &mut Signals) -> io::Result<End> {
         // If the command never starts, another machine should be free to run it.
         let cancel_min_hold = |_: &io::Error| guard.cancel_hold_at_least();
+        // If the keeper is killed, its orphans become our children, so that we can kill them.
         let mut descendants = Descendants::adopt().inspect_err(cancel_min_hold)?;
         let mut variables = vec![(locking::ENCLOSING_OWNERS, locking::enclosing_owners_with(guard))];
         variables.extend(token.map(|token| ("LEASEHOLD_TOKEN", token.to_string())));
@@ -218,7 +219,8 @@ impl Run {
                     next_renewal = Box::pin(guard.renewed());
                     send_deadline(&mut channel, guard).await;
                     // A SIGSTOP to our process group may have hit the keeper too, before it left that group.
-                    let _gone = kill_process(Pid::from_child(&keeper), Signal::CONT);
+                    // Sending SIGCONT fails only if the keeper has exited.
+                    let _ = kill_process(Pid::from_child(&keeper), Signal::CONT);
                 }
                 () = &mut hold_at_most_timer, if !time_is_up => {
                     time_is_up = true;

@@ -9,14 +9,14 @@ use crate::cli::status::UsageError;
 #[derive(clap::Args)]
 #[group(id = "access")]
 pub struct Options {
-    /// Start three sentinels that know the sandbox by this name
+    /// Start three sentinels that report the sandbox as the primary with this service name
     #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "mymaster")]
     #[arg(value_parser = service_name, conflicts_with_all = ["cluster", "nodes"])]
     sentinel: Option<String>,
-    /// The first sentinel's port, or 0 for free ones. The others take the ports after it
+    /// The first sentinel's port; the other sentinels use the next ports. 0 picks any free ports
     #[arg(long, value_name = "N", default_value_t = 0, requires = "sentinel")]
     sentinel_port: u16,
-    /// Require this password. Other users of the machine can read it, so use it for a test's password only
+    /// Require this password. Other users of the machine can read arguments, so never pass a real secret
     #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     password: Option<String>,
     #[command(flatten)]
@@ -38,7 +38,7 @@ impl Options {
         self.sentinel.as_ref().map(|name| sandbox.start_sentinels(name, self.sentinel_port)).transpose()
     }
 
-    /// The environment variables that tell a command how to connect.
+    /// The environment variables that tell the child process how to connect.
     pub fn variables(
         &self,
         nodes: &[Sandbox],
@@ -59,7 +59,7 @@ impl Options {
         variables
     }
 
-    /// The first line of `--control`, which tells a test framework how to connect.
+    /// The first line that `--control` prints, which tells a test framework how to connect.
     pub fn ready_line(
         &self,
         nodes: &[Sandbox],

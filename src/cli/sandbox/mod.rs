@@ -20,14 +20,14 @@ use super::{Exit, options, tell_user};
 /// How long the command has to end by itself, once the process that started the sandbox has ended.
 const ORPHAN_GRACE: Duration = Duration::from_secs(5);
 
-/// Run a server for tests, with a clock to move, faults on demand and a history of locks
+/// Run a server for tests, with a controllable clock, faults on demand and a history of locks
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
     leasehold sandbox -- mvn test\n  \
     leasehold sandbox --sentinel mymaster --sentinel-port 26379 --password secret -- mvn test\n  \
     leasehold sandbox --nodes 5 --timeline locks.html --fail-on-findings -- pytest")]
 pub struct Options {
-    /// The port to listen on, or 0 for a free one. Further nodes take the ports after it
+    /// The port to listen on, or 0 for a free one. Further nodes use the ports after it
     #[arg(long, value_name = "N", default_value_t = 0)]
     port: u16,
     /// How many independent servers to start, as for Redlock
@@ -47,19 +47,19 @@ pub struct Options {
     /// Report nothing about the keys that match this glob. May be repeated
     #[arg(long, value_name = "GLOB")]
     ignore: Vec<String>,
-    /// Take the keys that match this glob for locks, however they are written. May be repeated
+    /// Treat the keys that match this glob as locks, whichever commands write them. May be repeated
     #[arg(long, value_name = "GLOB")]
     lock: Vec<String>,
-    /// Exit with 1 if there are findings, though the command succeeded
+    /// Exit with 1 if there are findings, even if the command succeeded
     #[arg(long)]
     fail_on_findings: bool,
-    /// Keep running after the process that started it has ended
+    /// Keep running after the process that started the sandbox has ended
     #[arg(long)]
     outlive_parent: bool,
-    /// Take requests from a test framework on standard input, as lines of JSON, and end when it closes
+    /// Read a test framework's requests from standard input, as lines of JSON, and exit when the input closes
     #[arg(long, conflicts_with_all = ["command", "timeline", "report", "fail_on_findings", "outlive_parent"])]
     control: bool,
-    /// A command to run with REDIS_URL and REDIS_URLS set. The sandbox ends with it, and with its status
+    /// A command to run with REDIS_URL and REDIS_URLS set. The sandbox exits with the command's status
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
@@ -75,10 +75,12 @@ impl Options {
         let nodes = nodes.collect::<Result<Vec<_>, _>>()?;
         let sentinels = self.access.start_sentinels(&nodes[0])?;
         if nodes.len() > 1 {
+            // Tell the sandboxes that they are the nodes of one Redlock.
             Sandbox::group(&nodes);
         }
         for node in &nodes {
-            self.ignore.iter().try_for_each(|glob| node.always_ignore(glob, None))?;
+            let any_kind = None;
+            self.ignore.iter().try_for_each(|glob| node.always_ignore(glob, any_kind))?;
         }
         if self.control {
             let ready = self.access.ready_line(&nodes, sentinels.as_ref(), password.as_deref());

@@ -25,7 +25,7 @@ pub fn builder_for_this_machine() -> ServerBuilder {
         .max_client_memory((2 * GIB).min(total / 4) as usize)
 }
 
-/// Keeps returning freed memory to the system. Left alone, the allocator does so only while it is allocating,
+/// Periodically returns freed memory to the system. The allocator itself does so only while it is allocating,
 /// so a server that goes quiet after a burst would stay at its peak size.
 #[allow(unsafe_code, reason = "the allocator's crate does not expose this call")]
 pub async fn release_freed_pages() {
@@ -35,6 +35,7 @@ pub async fn release_freed_pages() {
     }
     loop {
         tokio::time::sleep(RELEASE_PERIOD).await;
-        mi_collect(true);
+        let force = true;
+        mi_collect(force);
     }
 }

@@ -35,9 +35,9 @@ Examples:
   leasehold serve --port 6380 --dir /var/lib/leasehold
   leasehold serve --bind 0.0.0.0 --password-file password --tls-cert cert.pem --tls-key key.pem
 
-SIGHUP rereads the password file, whose every line is a valid password, and the TLS files.")]
+SIGHUP rereads the password file and the TLS files. Each line of the password file is a valid password.")]
 pub struct Serve {
-    /// The address to listen on. Any but a loopback address needs a password
+    /// The address to listen on. A non-loopback address needs a password
     #[arg(long, value_name = "ADDR", env = "LEASEHOLD_BIND", value_parser = address)]
     #[arg(default_value = "127.0.0.1")]
     bind: IpAddr,
@@ -65,18 +65,18 @@ pub struct Serve {
     /// Refuse to add data beyond this size; 0 is no limit [default: 1GiB, or half the memory if less]
     #[arg(long, value_name = "SIZE", env = "LEASEHOLD_MAX_MEMORY", value_parser = size)]
     max_memory: Option<ByteSize>,
-    /// Take keys whose names match this glob for locks, however they are written. May be repeated
+    /// Treat the keys that match this glob as locks, whichever commands write them. May be repeated
     #[arg(long, value_name = "GLOB", env = "LEASEHOLD_LOCK")]
     lock: Vec<String>,
-    /// Keep holds that last at least this long in the history
+    /// Record in the lock history any hold that lasts at least this long
     #[arg(long, value_name = "DURATION", env = "LEASEHOLD_LONG_HOLD", value_parser = options::duration)]
     #[arg(default_value = "1m")]
     long_hold: Duration,
-    /// Keep waits that last at least this long in the history
+    /// Record in the lock history any wait that lasts at least this long
     #[arg(long, value_name = "DURATION", env = "LEASEHOLD_LONG_WAIT", value_parser = options::duration)]
     #[arg(default_value = "10s")]
     long_wait: Duration,
-    /// The least serious lines to log
+    /// The lowest severity to log
     #[arg(
         long,
         value_name = "LEVEL",
@@ -144,7 +144,7 @@ pub enum SignalRequest {
     Reload,
 }
 
-/// Runs the server that `start` gives, until it stops by itself or a signal stops it. SIGHUP calls `reload`.
+/// Runs the server from `start` until it stops by itself or a signal stops it. SIGHUP calls `reload`.
 pub async fn until_stopped(
     max_clients: u32,
     start: impl FnOnce() -> Result<Server, Box<dyn Error>>,

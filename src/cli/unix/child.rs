@@ -15,14 +15,14 @@ use signal_hook::consts::SIGINT;
 use super::signals::Signals;
 use crate::cli::status;
 
-/// Runs a command to its end, with these variables added.
+/// Runs a command until it exits, with these environment variables added.
 pub async fn run(words: &[OsString], variables: Vec<(&str, String)>) -> io::Result<Ended> {
     let mut signals = Signals::catch()?;
     let mut command = command(words);
     command.envs(variables);
     let mut child = match tokio::process::Command::from(command).spawn() {
         Ok(child) => child,
-        Err(error) => return Ok(Ended::new(cannot_start(words, &error), &mut signals)),
+        Err(error) => return Ok(Ended::new(report_start_failure(words, &error), &mut signals)),
     };
     loop {
         tokio::select! {
@@ -36,7 +36,7 @@ pub async fn run(words: &[OsString], variables: Vec<(&str, String)>) -> io::Resu
     }
 }
 
-/// Asks the command that [`run`] is running to end, by sending this process a SIGTERM for it to pass on.
+/// Asks the running command to end. This sends SIGTERM to our own process, and [`run`] passes it on.
 pub fn ask_to_end() -> io::Result<()> {
     Ok(kill_process(getpid(), Signal::TERM)?)
 }
@@ -64,8 +64,8 @@ pub fn command(words: &[OsString]) -> Command {
     command
 }
 
-/// Says why a command did not start, and gives the status that a shell would.
-pub fn cannot_start(words: &[OsString], error: &io::Error) -> ExitStatus {
+/// Prints why a command did not start, and returns the exit status that a shell would give.
+pub fn report_start_failure(words: &[OsString], error: &io::Error) -> ExitStatus {
     ExitStatus::from_raw(i32::from(status::report_cannot_start(&words[0], error)) << 8)
 }
 

@@ -1,4 +1,4 @@
-//! Everything that descends from this process, whatever group or session it has moved to.
+//! All descendants of this process, including those that have moved to another process group or session.
 //!
 //! On Linux this process is a subreaper: an orphan becomes its child rather than init's. So once it has no
 //! children, it has no descendants. Elsewhere a process whose parent has exited cannot be found.
@@ -40,16 +40,16 @@ impl Descendants {
 
     /// Sends each descendant the signal once, parents first.
     pub fn signal_all(&mut self, signal: Signal) {
-        // Other signals are sent in one sweep, because a child that a process starts in response may be
-        // cleaning up.
+        // Only `STOP` and `KILL` get several sweeps. A process may handle any other signal by starting a
+        // child to clean up, and that child must not be signalled.
         let sweeps = if matches!(signal, Signal::STOP | Signal::KILL) { MAX_SWEEPS } else { 1 };
         let mut signalled = HashSet::new();
         for _ in 0..sweeps {
-            let known = signalled.len();
+            let signalled_before = signalled.len();
             for pid in self.list().into_iter().filter(|&pid| signalled.insert(pid)) {
                 let _gone = kill_process(pid, signal);
             }
-            if signalled.len() == known {
+            if signalled.len() == signalled_before {
                 break;
             }
         }

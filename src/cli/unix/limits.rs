@@ -2,15 +2,15 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// How many files to allow for besides clients: the server's own, and some to spare.
-const OTHER_FILES: u64 = 64;
+/// How many file descriptors the server needs besides its clients' sockets, with some to spare.
+const RESERVED_DESCRIPTORS: u64 = 64;
 
 /// Raises the limit on open files, which is often only 1,024, as far as allowed. Returns the limit if it is
 /// still too low for this many clients.
 pub fn raise_open_files(clients: u32) -> Option<u64> {
-    let (wanted, limit) = (u64::from(clients) + OTHER_FILES, getrlimit(Resource::Nofile));
+    let (wanted, limit) = (u64::from(clients) + RESERVED_DESCRIPTORS, getrlimit(Resource::Nofile));
     if limit.current.is_some_and(|current| current < wanted) {
-        let _refused = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
+        let _ignored_error = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
             .or_else(|_| setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }));
     }
     getrlimit(Resource::Nofile).current.filter(|&files| files < wanted)

@@ -1,4 +1,5 @@
-//! What the subcommands need of Unix. `windows` has the same items, except for those that only `run` uses.
+//! The Unix-specific code of the subcommands. The `windows` module has the same items, except for the items
+//! that only `leasehold run` uses.
 
 pub mod child;
 pub mod descendants;

@@ -11,8 +11,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// Completes once the process that started this one has ended.
 pub fn ended() -> impl Future<Output = ()> {
     let (me, parent) = (getpid(), getppid());
-    // A process starts in its parent's session, unless it leads its own. So a parent in another session has
-    // adopted us, and the one that started us has ended already.
+    // A process starts in its parent's session, unless it is a session leader. So if our parent is in another
+    // session, it has adopted us, and the original parent has already ended.
     let is_adopted =
         session_of(me) != me.as_raw_pid() && parent.is_some_and(|it| session_of(it) != session_of(me));
     async move {

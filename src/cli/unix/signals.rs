@@ -21,8 +21,8 @@ pub struct CaughtSignal {
 }
 
 impl CaughtSignal {
-    /// Passes the signal on, unless the command has had it from the terminal as a member of our `group`. Some
-    /// commands, such as `timeout`, leave that group.
+    /// Passes the signal on, unless the terminal has already sent it to the command, as a member of our
+    /// process `group`. Some commands, such as `timeout`, leave that group.
     pub fn forward(self, command: Pid, group: Pid) {
         if !self.from_terminal || getpgid(Some(command)) != Ok(group) {
             let _gone = kill_process(command, self.signal);

@@ -1,5 +1,5 @@
-//! Keeps track of the processes in each test run of `leasehold explore`, and of the signals that tell it to
-//! stop.
+//! Keeps track of the processes in each test run of `leasehold explore`, and of the signals that tell
+//! `leasehold explore` to stop.
 
 use std::io;
 use std::process::{ExitCode, ExitStatus};
@@ -17,8 +17,8 @@ pub struct ProcessWatcher {
 
 impl ProcessWatcher {
     pub fn new() -> io::Result<ProcessWatcher> {
-        // Under QEMU a process cannot adopt orphans. There, as on macOS, killing the process group must be
-        // enough.
+        // Under QEMU a process cannot adopt orphans. There, as on macOS, we rely on killing the process
+        // group.
         Ok(ProcessWatcher {
             descendants: Descendants::adopt().unwrap_or_default(),
             signals: Signals::catch()?,
@@ -26,7 +26,7 @@ impl ProcessWatcher {
     }
 
     /// Gives the command its own process group, so that killing it also kills the processes that it starts.
-    pub fn confine(&self, command: &mut CommandWrap) {
+    pub fn group_processes(&self, command: &mut CommandWrap) {
         command.wrap(ProcessGroup::leader());
     }
 
@@ -35,6 +35,7 @@ impl ProcessWatcher {
         ExitCode::from(128 + self.signals.next().await.signal.as_raw() as u8)
     }
 
+    /// Describes how a command that exited with `status` ended.
     pub fn ended(&mut self, status: ExitStatus) -> Ended {
         Ended::new(status, &mut self.signals)
     }

@@ -23,11 +23,12 @@ pub async fn run(words: &[OsString], variables: Vec<(&str, String)>) -> io::Resu
     put_in_job(&mut command);
     match command.spawn() {
         Ok(mut job) => job.inner_mut().wait().await.map(Ended),
-        Err(error) => Ok(Ended(cannot_start(words, &error))),
+        Err(error) => Ok(Ended(report_start_failure(words, &error))),
     }
 }
 
-/// Windows has no way to ask one process to end. The command is killed when the future of [`run`] is dropped.
+/// Does nothing, since Windows has no way to ask one process to end. The command is killed when the future of
+/// [`run`] is dropped.
 pub fn ask_to_end() -> io::Result<()> {
     Ok(())
 }
@@ -40,13 +41,13 @@ pub fn command(words: &[OsString]) -> Command {
     command
 }
 
-/// Has the command start in a job object, whose processes Windows kills when our handle to it closes.
+/// Sets the command to start in a job object. Windows kills the job's processes when our handle to it closes.
 pub(super) fn put_in_job(command: &mut CommandWrap) {
     command.wrap(KillOnDrop).wrap(JobObject);
 }
 
-/// Says why a command did not start, and gives the status that a shell would.
-pub fn cannot_start(words: &[OsString], error: &io::Error) -> ExitStatus {
+/// Prints why a command did not start, and returns the exit status that a shell would use.
+pub fn report_start_failure(words: &[OsString], error: &io::Error) -> ExitStatus {
     ExitStatus::from_raw(status::report_cannot_start(&words[0], error).into())
 }
 

@@ -1,4 +1,4 @@
-//! What the subcommands need of Windows. `unix` has the same items.
+//! The Windows-specific parts of the subcommands. The `unix` module has items of the same names.
 
 pub mod child;
 pub mod parent;
@@ -54,8 +54,8 @@ pub fn set_file_mode(_: &Path, _mode: u32) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// Refuses to make a daemon. A child inherits our standard streams even if it is given others, so whoever
-/// reads ours to their end would wait for as long as the daemon runs.
+/// Refuses to start a daemon. A child inherits our standard streams even if it is given others, so a program
+/// that reads our output until end of file would wait for as long as the daemon runs.
 pub fn detach(_: &mut Command) -> Result<(), UsageError> {
     Err(UsageError("daemonize: on Windows the server runs only in the foreground; set it to no".into()))
 }

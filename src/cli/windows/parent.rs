@@ -39,16 +39,19 @@ fn parent_id() -> Option<u32> {
     Some(system.process(me)?.parent()?.as_u32())
 }
 
-/// While the handle is open, Windows does not give the id to another process.
+/// Opens a handle to a process. While it is open, Windows does not give the id to another process.
 #[allow(unsafe_code)]
 fn open(id: u32) -> io::Result<OwnedHandle> {
+    let inherit_handle = 0;
     // SAFETY: the call takes only numbers, and returns null or a handle that nothing else owns.
-    let handle = unsafe { HandleOrNull::from_raw_handle(OpenProcess(PROCESS_SYNCHRONIZE, 0, id)) };
+    let handle =
+        unsafe { HandleOrNull::from_raw_handle(OpenProcess(PROCESS_SYNCHRONIZE, inherit_handle, id)) };
     handle.try_into().map_err(|_| io::Error::last_os_error())
 }
 
 #[allow(unsafe_code)]
 fn is_running(process: &OwnedHandle) -> bool {
+    let timeout_ms = 0;
     // SAFETY: the handle is open.
-    unsafe { WaitForSingleObject(process.as_raw_handle(), 0) == WAIT_TIMEOUT }
+    unsafe { WaitForSingleObject(process.as_raw_handle(), timeout_ms) == WAIT_TIMEOUT }
 }

@@ -25,6 +25,6 @@ impl Run {
 
 /// On Unix, `run` starts this binary again as a keeper, which supervises the command. That never happens
 /// here.
-pub fn as_keeper() -> Option<Exit> {
+pub fn run_if_keeper() -> Option<Exit> {
     None
 }

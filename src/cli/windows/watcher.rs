@@ -1,5 +1,5 @@
-//! Keeps track of the processes in each test run of `leasehold explore`, and of the signals that tell it to
-//! stop.
+//! Keeps track of the processes in each test run of `leasehold explore`, and of the signals that tell the
+//! explorer to stop.
 
 use std::io;
 use std::process::{ExitCode, ExitStatus};
@@ -20,7 +20,7 @@ impl ProcessWatcher {
     }
 
     /// Gives the command its own job object, so that killing it also kills the processes that it starts.
-    pub fn confine(&self, command: &mut CommandWrap) {
+    pub fn group_processes(&self, command: &mut CommandWrap) {
         child::put_in_job(command);
     }
 

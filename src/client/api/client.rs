@@ -109,6 +109,8 @@ impl Client {
 
     /// The shared half of a read-write lock. Redisson's `RReadWriteLock.readLock()`.
     pub fn read_lock(&self, name: impl Into<String>) -> Lock {
+        // A Redisson reader's renewal resets the whole lock's TTL to its watchdog timeout, so a longer lease
+        // cannot be relied on.
         let max_trusted_term = self.state.context.options.redisson_watchdog;
         Lock::new(
             &self.state,
@@ -124,6 +126,8 @@ impl Client {
     }
 
     /// The `SET name token NX PX` lock of redis-py, redsync, node-redlock and Spring. Waiters poll.
+    ///
+    /// The token here is the owner's id, not a fencing token.
     pub fn token_lock(&self, name: impl Into<String>) -> Lock {
         self.lock_of(&kinds::TOKEN, name)
     }

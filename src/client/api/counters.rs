@@ -36,7 +36,8 @@ impl Counter {
     async fn run_script(&self, op: &'static str, amount: i64) -> Result<i64, Error> {
         let client = &self.0.client;
         // The ids that name lock holders are unique, so a new one can serve as the request's id.
-        let (_, request_id) = client.new_owner("");
+        let no_suffix = "";
+        let (_, request_id) = client.new_owner(no_suffix);
         let remember_ms = millis_rounded_up(client.context.options.resend_window()).to_string();
         let reply =
             self.0.call(op, &request_id, &[remember_ms.as_bytes(), amount.to_string().as_bytes()]).await?;
@@ -170,6 +171,7 @@ impl Latch {
         let Counter(latch) = self.0.clone();
         async move {
             latch.settings.check()?;
+            // Waiting reuses the code for locks: a latch is "acquired" once its count is zero.
             acquire_one(&latch, wait, HoldStart::AtGrant).await.map(drop)
         }
     }

@@ -176,12 +176,14 @@ impl Guard<Writer> {
             return Err(Error::Misuse("release the write lock's other guards before downgrading it"));
         }
         let ReleaseOnDrop { acquisition: writer, client, .. } = &self.holds[0];
+        // A Redisson reader's renewal can shorten a read lock's lease, so no longer lease is relied on.
         let max_trusted_term = client.context.options.redisson_watchdog;
         let lock = ClientLock::new(
             client,
             LockSettings { kind: &kinds::READ, max_trusted_term, ..LockSettings::clone(&writer.lock) },
         );
         let mut reader = ReleaseOnDrop::new(&lock);
+        // From here on the server may have granted the read lock, so dropping `reader` must release it.
         reader.mark_maybe_on_server();
         let (term, owner) =
             (millis_rounded_up(lock.settings.initial_term()).to_string(), &reader.acquisition.owner);

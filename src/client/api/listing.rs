@@ -26,7 +26,7 @@ const MAX_HOLDERS: i64 = 10_000;
 /// Only the first hundred of a fair lock's waiters are listed.
 const LAST_LISTED_WAITER_INDEX: &[u8] = b"99";
 
-/// Stands for the key in the error of a command that has no key.
+/// The key name to put in an error that is not about any key.
 const NO_KEY: &[u8] = b"";
 
 /// Whether a key without a TTL may be recognised as a lock, on a server that is not leasehold.
@@ -53,7 +53,7 @@ pub struct HeldLock {
     /// processes that subscribe to the lock's channel.
     pub waiters: usize,
     /// Whether the key may not be a lock at all, but other data such as a cache entry or an idempotency key.
-    /// On Redis this is true for every string, because Redis does not remember how a key was written.
+    /// On Redis this is true for every string, because Redis does not record which command set a key.
     pub candidate: bool,
     /// How long ago the lock was last free. Only a leasehold server reports this.
     pub held_for: Option<Duration>,
@@ -61,8 +61,8 @@ pub struct HeldLock {
     pub holds: Vec<HolderOrWaiter>,
     /// The details of the first hundred or so waiters, as far as the server knows them.
     pub queue: Vec<HolderOrWaiter>,
-    /// The Unix time at which the lock was taken, which shows later whether the same holder has since
-    /// released the lock and taken it again.
+    /// The Unix time at which the lock was taken. [`Client::unlock`] uses it to detect that the same holder
+    /// has since released the lock and taken it again.
     pub(super) since_ms: Option<i64>,
 }
 

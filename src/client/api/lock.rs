@@ -16,7 +16,7 @@ use crate::client::holding::{ClientLock, ClientState, HoldStart, acquire_all, ac
 use crate::client::kinds::LockSettings;
 use crate::client::transport::Reply;
 
-/// The owner argument of the script operations that act on a lock whoever holds it.
+/// The owner argument of the script operations that act on a lock regardless of who holds it.
 const NO_OWNER: &[u8] = b"";
 
 /// A named lock of any kind, made by a [`Client`](crate::Client) or a [`Redlock`](crate::Redlock).
@@ -35,8 +35,8 @@ pub struct Lock<K = Plain> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LockInfo {
-    /// The id of each holder, as in [`Guard::owner`]. The list is empty for a deadline lock that another
-    /// library holds.
+    /// The id of each holder, as in [`Guard::owner`]. The list is empty for a
+    /// [deadline lock](crate::Client::deadline_lock) that another library holds.
     pub holders: Vec<String>,
     /// How long until the last lease ends, or `None` if someone took the lock without a lease.
     pub time_left: Option<Duration>,
@@ -93,7 +93,7 @@ impl<K> Lock<K> {
         }
     }
 
-    /// Does `work` under the lock and releases it.
+    /// Runs `work` under the lock and releases it.
     ///
     /// If the lock is lost, the work is dropped at its next `await` and the result is [`Error::Lost`].
     /// If the work finishes while the lock is held, its result is returned even if the release cannot reach
@@ -133,7 +133,7 @@ impl<K> Lock<K> {
         Ok(self.info().await?.is_some())
     }
 
-    /// Frees the lock whoever holds it, and returns whether it was held.
+    /// Frees the lock regardless of who holds it, and returns whether it was held.
     ///
     /// This is meant for operators. The holder carries on until it detects the loss, which may not be until
     /// its next renewal.

@@ -47,7 +47,7 @@ fn duration_field(map: &Reply, name: &str) -> Option<Duration> {
 }
 
 /// Adds the holders to an [`Error::Busy`]. This works only if the lock is on a single leasehold server, to
-/// which a connection is already open.
+/// which a connection is already open. `members` is the requested lock, or the parts of a multi-lock.
 pub(super) async fn with_holders(mut error: Error, members: &[ClientLock]) -> Error {
     if let Error::Busy { name, holders } = &mut error
         && let Some(lock) = members.iter().find(|member| member.settings.name == *name)

@@ -22,8 +22,8 @@ impl Client {
             if !lock.candidate {
                 true
             } else if inspector.is_native() {
-                // `LOCK.INFO` describes any string, but reports `held_for` only if the string was written
-                // like a lock, for example with `SET NX PX`.
+                // `LOCK.INFO` describes any string, but reports `held_for` only if a locking command set
+                // the string, for example `SET NX PX`.
                 lock.held_for.is_some() && (has_owner_like_value || has_lock_word(key))
             } else {
                 (lock.time_left.is_some() && has_owner_like_value) || has_lock_word(key)
@@ -45,8 +45,8 @@ impl Client {
         }
         let key = lock.name.as_bytes();
         let Some(inspector) = self.inspector_with_key(key).await? else { return Ok(false) };
-        // The script strips the prefix `=`. With the exact id in the request, a leasehold server's history
-        // would show the removal as the holder's own release.
+        // The owner id is sent with the prefix `=`, which the script strips. If an argument were the exact
+        // id, a leasehold server's history would show the removal as the holder's own release.
         let owner = [b"=", &*hold.raw_owner].concat();
         // The script removes nothing if the same owner has taken the lock again since this time.
         let since = lock.since_ms.map(|ms| ms.to_string()).unwrap_or_default();

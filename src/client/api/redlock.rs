@@ -29,8 +29,8 @@ impl Redlock {
         ClientOptions::new().connect_redlock(urls).await
     }
 
-    /// The exclusive lock of this name. It cannot be fenced, because independent counters do not form a
-    /// single sequence.
+    /// The exclusive lock of this name. It has no fencing tokens, because the servers' independent counters
+    /// do not form a single sequence.
     pub fn lock(&self, name: impl Into<String>) -> Lock {
         let settings = LockSettings { fenceable: false, ..LockSettings::new(&kinds::EXCLUSIVE, name.into()) };
         Lock::new(&self.0.state, settings)

@@ -121,6 +121,7 @@ impl Backend {
     /// queued on it before this returns, and so goes ahead of any later request.
     pub fn release_in_background(&self, request: Release) {
         for deployment in self.deployments() {
+            // `start` sends the request if it can do so at once. `finish` spawns a task that does the rest.
             match deployment.start(&request) {
                 Some(started) if started.has_succeeded() => {}
                 started => drop(self.releases.finish(deployment, request, started)),

@@ -102,6 +102,7 @@ impl RedlockNodes {
     ) -> Result<bool, Error> {
         let mut pending = Vec::new();
         for node in &self.0 {
+            // `start` writes the request if a connection is open, and `finish` does the rest.
             let started = node.start(&request);
             let (was_connected, task) = (started.is_some(), background.finish(node, request, started));
             let answer = async { task.await.unwrap_or_else(|_| Err(Error::no_reply(&node.address()))) };
@@ -230,7 +231,7 @@ impl<'a> Votes<'a> {
         self.by_node.iter().flatten().flatten()
     }
 
-    /// Whether a majority of the nodes has answered, whatever they said.
+    /// Whether a majority of the nodes has answered, whether or not they agree.
     fn majority_has_answered(&self) -> bool {
         self.answers().count() >= self.nodes.majority()
     }

@@ -3,7 +3,7 @@
 //! The wait is a state machine whose states are the variants of [`Stage`]. The reply to each request decides
 //! what comes next: waiting in a leasehold server's queue, waiting in this client's own queue until a release
 //! is published, another *round* of Redlock (one attempt to get a majority of its servers), or pausing
-//! through an outage. Once the wait's time is up, one last request goes out with a wait of zero, so that a
+//! through an outage. Once the wait's time is up, one final request goes out with a wait of zero, so that a
 //! refusal leaves no queue entry on the server.
 //!
 //! An *owner* is the id under which the lock is requested. The wait switches to a new owner whenever a late
@@ -57,11 +57,11 @@ struct Waiter<'a> {
     until: Moment,
     /// The acquisition under the current owner. It is released if the wait fails or is cancelled.
     hold: ReleaseOnDrop,
-    /// When the last request was sent.
+    /// When the latest request was sent.
     sent_at: Moment,
-    /// How many of the client's connections had closed when the last request was sent.
+    /// How many of the client's connections had closed when the latest request was sent.
     disconnections: Disconnections,
-    /// Whether the last request repeated an earlier one under the same owner, which the server may already
+    /// Whether the latest request repeated an earlier one under the same owner, which the server may already
     /// have queued or granted.
     is_repeat: bool,
     /// Whether a delayed copy of some request may still reach the server and be granted.
@@ -100,7 +100,7 @@ pub(in crate::client) async fn acquire_one(
             Stage::GrantedAtUnknownTime => Box::pin(waiter.renew_grant()).await,
             Stage::GrantExpired => waiter.restart_with_new_owner()?,
             Stage::Granted { token, since } if waiter.hold.acquisition.record_grant(since, token, start) => {
-                lock.client.router.schedule.check_if_disconnected_since(waiter.disconnections);
+                lock.client.router.schedule.recheck_locks_if_disconnected_since(waiter.disconnections);
                 return Ok(waiter.hold);
             }
             Stage::Granted { .. } => Stage::GrantExpired,
@@ -161,7 +161,7 @@ impl<'a> Waiter<'a> {
         stage
     }
 
-    /// Handles a grant that answers the last request. Its lease is counted from when that request was sent,
+    /// Handles a grant that answers the latest request. Its lease is counted from when that request was sent,
     /// unless that was so long ago that the lease is already due for renewal.
     fn stage_after_grant(&self, token: u64) -> Stage {
         let lock = &self.lock.settings;
@@ -178,6 +178,7 @@ impl<'a> Waiter<'a> {
         match event.flatten() {
             // If the request was a repeat, the push may be the outcome of an earlier request, and of any age.
             Some(OwnerEvent::Granted { token }) if !self.is_repeat => Ok(self.stage_after_grant(token)),
+            // `Offered` is a grant that the server takes back unless the owner renews it soon.
             Some(OwnerEvent::Granted { .. } | OwnerEvent::Offered) => Ok(Stage::GrantedAtUnknownTime),
             Some(OwnerEvent::Refused) if self.now() >= self.until => {
                 // The server may have refused an earlier request just before the repeat arrived. The repeat
@@ -197,13 +198,13 @@ impl<'a> Waiter<'a> {
     /// After a refusal, waits in the client's own queue until a retry may succeed, or fails if the wait is
     /// over.
     async fn wait_for_release(&mut self, retry_after: Option<Duration>) -> Result<Stage, Error> {
-        let was_last_request = self.sent_at >= self.until;
-        let stays_in_fair_queue = self.lock.settings.kind.has_fair_queue && !was_last_request;
+        let was_final_request = self.sent_at >= self.until;
+        let stays_in_fair_queue = self.lock.settings.kind.has_fair_queue && !was_final_request;
         if !stays_in_fair_queue && !self.has_unanswered_requests {
             self.hold.mark_nothing_on_server();
         }
         match &mut self.queue_entry {
-            _ if was_last_request => return Err(self.lock.settings.busy_error()),
+            _ if was_final_request => return Err(self.lock.settings.busy_error()),
             Some(entry) => entry.wait_before_retry(self.sent_at, retry_after, self.until).await,
             None => self.join_local_queue().await,
         }

@@ -152,7 +152,7 @@ impl Acquisition {
         (state, now)
     }
 
-    /// When `hold_at_most` ends.
+    /// The time at which the hold will have lasted for `hold_at_most`.
     fn hold_limit(&self, state: &State) -> Moment {
         state.held_since.map_or(Moment::NEVER, |since| since + self.lock.hold_at_most)
     }
@@ -274,11 +274,12 @@ impl Acquisition {
     /// is not held. A term of zero only checks that the server still has the lock.
     pub(super) fn next_renewal(&self) -> Option<(Duration, Moment)> {
         let (state, now) = self.refreshed_state();
-        let renewal = self.needs_renewal(&state).then(|| self.lock.lease.term.min(self.lock.hold_at_most));
-        // A Redisson reader may have shortened a read lock's lease, so even a fixed lease is asked for again,
-        // up to its original end.
+        let renewal_term =
+            self.needs_renewal(&state).then(|| self.lock.lease.term.min(self.lock.hold_at_most));
+        // Only a read lock has a finite `max_trusted_term`. A Redisson reader may have shortened its lease,
+        // so even a fixed lease is requested again, up to its original end.
         let rest_of_lease = (self.lock.max_trusted_term != Duration::MAX).then(|| state.lease_end - now);
-        let term = renewal.max(rest_of_lease).unwrap_or_default().min(self.hold_limit(&state) - now);
+        let term = renewal_term.max(rest_of_lease).unwrap_or_default().min(self.hold_limit(&state) - now);
         (state.phase == Phase::Held).then_some((term, state.deadline))
     }
 
@@ -331,6 +332,7 @@ impl Acquisition {
 
     fn reschedule(self: &Arc<Self>, state: &mut State, due: Moment) {
         let key = ScheduleKey { due, id: self.number };
+        // The renewal may be sent this much before `due`, to share a request with other renewals.
         let early_margin = self.lock.renewal_period() / 10;
         self.schedule.insert(state.schedule_key.replace(key), key, self, early_margin);
     }

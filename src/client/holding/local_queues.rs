@@ -28,7 +28,7 @@ const LONGEST_POLL: Duration = Duration::from_millis(128);
 
 /// The task that holds this mutex is first in its queue, and the others wait for the mutex in order. The
 /// mutex contains the subscription to the lock's channel, so the next task inherits the subscription.
-type Head = Arc<Mutex<Option<Subscription>>>;
+type HeadMutex = Arc<Mutex<Option<Subscription>>>;
 
 #[derive(Default)]
 pub(super) struct LocalQueues {
@@ -44,8 +44,8 @@ struct Queue {
     /// Signalled when a release is published or a connection closes.
     wake: watch::Sender<()>,
     /// Readers queue apart from writers, because a lock that refuses a writer may still admit readers.
-    shared_head: Head,
-    exclusive_head: Head,
+    shared_head: HeadMutex,
+    exclusive_head: HeadMutex,
 }
 
 impl LocalQueues {
@@ -83,7 +83,7 @@ pub(super) struct QueuedTask<'a> {
     context: &'a Context,
     name: Name,
     woken: watch::Receiver<()>,
-    /// The guard of the queue's [`Head`] mutex, once this task is first.
+    /// The guard of the queue's [`HeadMutex`] mutex, once this task is first.
     head: Option<OwnedMutexGuard<Option<Subscription>>>,
     /// The earliest time for the next attempt to subscribe, or `NEVER` if the lock has no channel.
     subscribe_at: Moment,
@@ -141,8 +141,8 @@ impl<'a> QueuedTask<'a> {
         subscription.is_some()
     }
 
-    /// Waits until a retry may succeed, after the refusal of a request that was sent at `sent_at`.
-    /// `retry_after` is the server's estimate of that time.
+    /// Waits until a retry may succeed, but not past `until`. The refused request was sent at `sent_at`, and
+    /// `retry_after` is the server's estimate of how long the lock will stay unavailable.
     pub async fn wait_before_retry(&mut self, sent_at: Moment, retry_after: Option<Duration>, until: Moment) {
         if self.subscribe(until).await {
             // A release may have been published before the subscription began.

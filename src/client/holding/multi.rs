@@ -34,6 +34,7 @@ pub(in crate::client) async fn acquire_all(locks: &[ClientLock], wait: Wait) -> 
         let mut holds = Holds::new();
         let Err(error) = run_round(&locks, &mut holds, until).await else { return Ok(holds) };
         let failed_index = holds.len();
+        // `deadline` returns an error once the lock is lost.
         let is_member_lost = holds.iter().any(|hold| hold.acquisition.deadline().is_err());
         join_all(holds.into_iter().map(ReleaseOnDrop::release)).await;
         let has_server_shut_down = locks.iter().any(|lock| lock.client.backend.has_shut_down());
@@ -93,11 +94,12 @@ async fn sort_and_deduplicate(locks: &[ClientLock]) -> Result<Vec<&ClientLock>, 
         for &lock in same_name {
             let keyspaces =
                 lock.client.backend.deployments().iter().map(|it| it.keyspace_of(lock.settings.key()));
-            // A Redlock has several keyspaces, and the least one stands for them all.
+            // A Redlock has several keyspaces, and is identified by the one that sorts first.
             let keyspace = join_all(keyspaces).await.into_iter().min();
             match seen.iter().find(|(other, _)| *other == keyspace) {
                 None => seen.push((keyspace, lock)),
-                // The same lock is listed twice. Two sets of one semaphore's permits are not a repeat.
+                // The same lock is listed twice, so this entry is dropped. A semaphore that is listed twice
+                // is an error instead, because each entry asks for its own permits.
                 Some((_, earlier))
                     if earlier.settings.kind.display_name == lock.settings.kind.display_name
                         && earlier.settings.permits.is_none() => {}

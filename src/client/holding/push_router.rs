@@ -65,6 +65,7 @@ impl ConnectionObserver for PushRouter {
         let token = token.integer().unwrap_or(0) as u64;
         let event = match event.bytes() {
             b"granted" => OwnerEvent::Granted { token },
+            // An offer is a grant that the server takes back unless the owner renews it promptly.
             b"offered" => OwnerEvent::Offered,
             b"refused" => OwnerEvent::Refused,
             b"lost" => OwnerEvent::Lost,

@@ -72,14 +72,15 @@ impl ReleaseOnDrop {
         matches!(self.state, State::MaybeOnServer)
     }
 
-    /// Makes the lease last at least `term` from now, as far as `hold_at_most` allows.
+    /// Makes the lease last at least `term` from now, as far as the lock's `hold_at_most` option allows.
     pub async fn extend(&self, term: Duration) -> Result<(), Error> {
         let (acquisition, schedule) = (&self.acquisition, &self.client.router.schedule);
         let (sent_at, disconnections) = (self.client.context.clock.now(), schedule.disconnections());
         let term = term.min(acquisition.longest_term()?);
         let is_held = self.client.renew(acquisition, term).await?;
         acquisition.record_renewal(sent_at, term, is_held)?;
-        schedule.check_if_disconnected_since(disconnections);
+        // If a connection closed during this request, every held lock must be checked again.
+        schedule.recheck_locks_if_disconnected_since(disconnections);
         Ok(())
     }
 

@@ -52,7 +52,7 @@ struct Entry<T> {
     early_margin: Duration,
 }
 
-/// How many connections had closed at some moment. If two of these differ, a connection closed in between.
+/// A snapshot of how many connections have closed. If two snapshots differ, a connection closed in between.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Disconnections(u64);
 
@@ -102,7 +102,7 @@ impl<T> Schedule<T> {
     /// Schedules a full check if a connection has closed since [`disconnections`](Self::disconnections)
     /// returned `before`. Call this after inserting an entry: if a connection closed while that entry's
     /// request was under way, the resulting check may have run before the entry existed.
-    pub fn check_if_disconnected_since(&self, before: Disconnections) {
+    pub fn recheck_locks_if_disconnected_since(&self, before: Disconnections) {
         if self.disconnections() != before {
             self.schedule_full_check();
         }

@@ -52,7 +52,7 @@ impl ClientState {
         (number, owner)
     }
 
-    /// Renews one lease now, and returns whether the server still has it.
+    /// Renews one lease now for the duration `term`, and returns whether the owner still holds the lock.
     pub(super) async fn renew(&self, acquisition: &Acquisition, term: Duration) -> Result<bool, Error> {
         let holds = &[(&*acquisition.lock, &acquisition.owner[..])];
         // With the default `until`, the reply is awaited only for the client's usual timeout.

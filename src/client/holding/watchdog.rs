@@ -84,6 +84,7 @@ async fn renew(
         }
     }
     if failure.is_none() {
-        schedule.check_if_disconnected_since(disconnections_before);
+        // If a connection closed during this request, every held lock must be checked again.
+        schedule.recheck_locks_if_disconnected_since(disconnections_before);
     }
 }

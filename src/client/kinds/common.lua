@@ -38,7 +38,7 @@ end
 
 -- Tells waiters that the lock may be free, on the channel in ARGV[4] with `suffix` appended. It uses pcall
 -- because some proxies refuse to publish from a script, which must not fail a release. On a cluster it
--- publishes twice: Redisson subscribes to the shard channel from release 3.22, and to the ordinary channel
+-- publishes twice: Redisson subscribes to the shard channel from version 3.22, and to the ordinary channel
 -- before that.
 local function wake_waiters(message, suffix)
   if ARGV[4] ~= '' then

@@ -1,9 +1,9 @@
 -- A string whose value is its deadline in epoch milliseconds, after which anyone may take the lock over. The
 -- value does not say who holds the lock, so KEYS[2], the owner key, holds "<deadline> <owner>" for the last
 -- deadline that a leasehold client wrote. If the two deadlines differ, another library holds the lock. This
--- file follows common.lua, which describes the operations.
+-- file is appended to common.lua, which describes the operations.
 
-local function holds(holder, name, owner_key)
+local function is_holder(holder, name, owner_key)
   local deadline = redis.pcall('get', name)
   return type(deadline) == 'string' and redis.pcall('get', owner_key) == deadline .. ' ' .. holder
 end
@@ -15,7 +15,7 @@ local function write_deadline(holder, lease, name, owner_key, condition)
 end
 
 if is_renewal() then
-  return renew_each(holds, function(lease, holder, name, owner_key)
+  return renew_each(is_holder, function(lease, holder, name, owner_key)
     local ttl = new_ttl(name, lease)
     -- A server that is out of memory would refuse SET as the script's first write, but accepts PEXPIRE.
     redis.call('pexpire', owner_key, ttl)
@@ -30,7 +30,7 @@ end
 local ms_left = value and value - now_ms() or -1
 
 if op == 'acquire' then
-  local is_new_grant = not holds(owner, key, KEYS[2])
+  local is_new_grant = not is_holder(owner, key, KEYS[2])
   if is_new_grant and ms_left >= 0 then
     return { ms_left }
   end
@@ -41,7 +41,7 @@ if op == 'acquire' then
   write_deadline(owner, new_ttl(key, lease), key, KEYS[2], is_new_grant and 'nx' or 'xx')
   return token
 elseif op == 'release' or op == 'force' then
-  if op == 'release' and not holds(owner, key, KEYS[2]) then
+  if op == 'release' and not is_holder(owner, key, KEYS[2]) then
     return 0
   end
   redis.call('del', key, KEYS[2])

@@ -106,20 +106,22 @@ pub(in crate::client) static WRITE: KindDefinition = KindDefinition {
 
 /// The key whose TTL is a reader's lease. Redisson has one such key for each re-entry, numbered from 1. This
 /// client re-enters without telling the server, so it needs only key number 1.
-fn read_hold_key(name: &[u8], reader: &[u8]) -> Keys {
+fn first_reader_lease_key(name: &[u8], reader: &[u8]) -> Keys {
     smallvec![layout::reader_lease_key(name, reader, 1)]
 }
 
 pub(in crate::client) static READ: KindDefinition = KindDefinition {
-    extra_keys: read_hold_key,
-    renewal_keys: read_hold_key,
+    extra_keys: first_reader_lease_key,
+    renewal_keys: first_reader_lease_key,
     channel: Some(layout::read_write_channel),
     is_exclusive: false,
     ..KindDefinition::new("read lock", script!("read.lua"))
 };
 
+/// The plain `SET NX PX` lock: a string whose value is its owner, a random token. It has no fencing tokens.
 pub(in crate::client) static TOKEN: KindDefinition = KindDefinition::new("token lock", script!("token.lua"));
 
+/// A string lock whose value is the Unix time at which its lease ends. A second key stores its owner.
 pub(in crate::client) static DEADLINE: KindDefinition = KindDefinition {
     extra_keys: |name, _| smallvec![layout::deadline_owner(name)],
     renewal_keys: |name, _| smallvec![layout::deadline_owner(name)],

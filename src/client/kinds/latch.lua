@@ -10,7 +10,8 @@ elseif op == 'init' then
 elseif op == 'count down' then
   return run_once(function()
     if read_count() > 1 then
-      -- This DEL changes nothing. A server that is out of memory would refuse DECR as the first write.
+      -- A server that is out of memory checks only a script's first write, and would refuse DECR. So this
+      -- DEL, which changes nothing, comes first.
       redis.call('del', KEYS[2])
       return redis.call('decr', key)
     elseif redis.call('del', key) == 1 then

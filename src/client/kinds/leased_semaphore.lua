@@ -1,6 +1,7 @@
 -- The leased semaphore, laid out as Redisson's RPermitExpirableSemaphore. The key counts the free permits.
 -- `leases` is a sorted set of the permits that are held, scored by the time at which their lease ends. An
--- owner's permits are named "<owner>:1", "<owner>:2" and so on. This file follows common.lua and counter.lua.
+-- owner's permits are named "<owner>:1", "<owner>:2" and so on. This file is appended to
+-- counter.lua and common.lua, which describes each operation's arguments and reply.
 
 local leases = KEYS[3]
 
@@ -18,7 +19,8 @@ local function each_permit(set, holder, visit)
   end
 end
 
--- Whether the holder has permits, none of which has expired.
+-- Whether the holder has permits, none of which has expired. `renew_each` calls this and `extend` with the
+-- holder's keys: the counter, which is not needed here, and its `leases` set.
 local function holds(holder, _, set)
   local none_expired = true
   return each_permit(set, holder, function(_, lease_end)

@@ -5,6 +5,8 @@
 -- lease. The hash's TTL is the longest of those leases. KEYS[2] is the caller's hold key. Passing it as a key
 -- makes a cluster or an ACL refuse an unusable name before anything is written.
 --
+-- A reader has several holds only if it is a Redisson thread that has re-entered the lock.
+--
 -- As in Redisson, the message '0' wakes one waiter in each client, and '1' wakes them all.
 
 local function add_reader(lease)

@@ -1,6 +1,6 @@
 //! The requests that acquire, renew and release a lock, and how their replies are read.
 //!
-//! A request is written as a *native* command (leasehold's `LOCK.*`) if both the kind of lock and the server
+//! A request is encoded as a *native* command (leasehold's `LOCK.*`) if both the kind of lock and the server
 //! have one. Otherwise it is a call of the kind's Lua script, whose arguments `common.lua` describes. An
 //! *owner* is the id under which one acquisition holds a lock, and a *term* is the length of a lease.
 
@@ -96,6 +96,7 @@ impl Request for Acquire<'_> {
     }
 
     fn takes_lock(&self) -> bool {
+        // A caller that waits for a latch holds nothing afterwards.
         self.lock.kind.grant != Grant::NoHold
     }
 
@@ -131,13 +132,13 @@ impl Acquire<'_> {
     fn write_script(&self, term: &[u8], writer: RequestWriter) -> SentCommand {
         let (lock, mut digits) = (self.lock, Buffer::new());
         // This argument tells a semaphore how many permits to take, or a fair lock to queue the caller.
-        let detail = match lock.permits {
+        let permits_or_waiting = match lock.permits {
             Some(permits) => digits.format(permits),
             None if lock.kind.has_fair_queue && !self.wait.is_zero() => "waiting",
             None => "",
         };
         let mut keys = keys(lock, lock.kind.extra_keys, self.owner);
-        let mut args = Args::from_slice(&[b"acquire", self.owner, term, detail.as_bytes()]);
+        let mut args = Args::from_slice(&[b"acquire", self.owner, term, permits_or_waiting.as_bytes()]);
         if lock.fenced {
             keys.push(layout::token_key(lock.key()));
             args.push(b"fenced");
@@ -167,8 +168,8 @@ impl AcquireOutcome {
 pub(in crate::client) struct Release<'a> {
     pub lock: &'a Arc<LockSettings>,
     pub owner: &'a [u8],
-    /// Whether the caller saw a grant. A plain semaphore needs to be told, because the server's record of the
-    /// grant may have expired.
+    /// Whether the caller saw a grant. A plain semaphore's script needs this, because the server's record of
+    /// the grant may have expired.
     pub was_granted: bool,
     /// How much longer the lock must stay taken, because of its `hold_at_least` setting. Unless this is zero,
     /// the request does not free the lock, and instead sets its lease to end after this long.

@@ -1,5 +1,6 @@
--- The lock of redis-py, redsync, node-redlock and Spring: a string with a TTL, whose value is its owner. This
--- file follows common.lua, which describes the operations.
+-- The lock of redis-py, redsync, node-redlock and Spring: a string with a TTL, whose value is its owner.
+-- Those libraries call that value a token, hence this file's name. It is unrelated to a fencing token.
+-- This file follows common.lua, which describes the operations.
 
 if is_renewal() then
   return renew_each(function(holder, name)

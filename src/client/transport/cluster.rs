@@ -25,7 +25,7 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(100);
 /// How many random nodes, besides the one in the URL, are asked for the slot map at once.
 const NODES_TO_ASK: usize = 3;
 
-/// Stands for the key in the error of a command that has no key.
+/// The key to pass to [`Error::refused`] for a command that has no key.
 const NO_KEY: &[u8] = b"";
 
 /// A cluster's slot map and nodes.
@@ -92,8 +92,8 @@ impl Cluster {
         }
         let mut nodes = fastrand::choose_multiple(self.nodes.lock().values().cloned(), NODES_TO_ASK);
         nodes.push(self.seed.clone());
-        let limit = self.connector.context.options.reply_timeout();
-        let answer = select_ok(nodes.iter().map(|node| Box::pin(self.slot_map_from(node, limit)))).await;
+        let timeout = self.connector.context.options.reply_timeout();
+        let answer = select_ok(nodes.iter().map(|node| Box::pin(self.slot_map_from(node, timeout)))).await;
         *refreshed_at = clock.now();
         self.set_slot_map(answer?.0.items());
         Ok(())
@@ -102,13 +102,13 @@ impl Cluster {
     /// Whether a majority of the cluster's primaries, counting `primary` itself, say that `primary` is still
     /// a primary.
     pub async fn vouches_for(&self, primary: &Arc<Node>) -> bool {
-        let (primaries, limit) = (self.primaries(), self.connector.context.options.peer_timeout());
+        let (primaries, timeout) = (self.primaries(), self.connector.context.options.peer_timeout());
         let is_served_by_primary = |range: &Reply| {
-            let server = range.items().get(2).and_then(|entry| self.node_in(entry));
-            server.is_some_and(|node| Arc::ptr_eq(&node, primary))
+            let range_primary = range.items().get(2).and_then(|entry| self.node_in(entry));
+            range_primary.is_some_and(|node| Arc::ptr_eq(&node, primary))
         };
         let votes = primaries.iter().map(|voter| async {
-            let slot_map = self.slot_map_from(voter, limit).await;
+            let slot_map = self.slot_map_from(voter, timeout).await;
             slot_map.is_ok_and(|ranges| ranges.items().iter().any(is_served_by_primary))
         });
         majority_agrees(votes.collect()).await
@@ -140,9 +140,9 @@ impl Cluster {
     }
 
     /// One node's reply to `CLUSTER SLOTS`.
-    async fn slot_map_from(&self, node: &Arc<Node>, limit: Duration) -> Result<Reply, Error> {
+    async fn slot_map_from(&self, node: &Arc<Node>, timeout: Duration) -> Result<Reply, Error> {
         let query = async { node.connect(Purpose::Commands).await?.call(&[b"CLUSTER", b"SLOTS"]).await };
-        let Some(reply) = self.connector.context.with_timeout(limit, query).await else {
+        let Some(reply) = self.connector.context.with_timeout(timeout, query).await else {
             node.connection_if_open(Purpose::Commands).inspect(|silent| node.replace_if_dead(silent));
             return Err(Error::no_reply(&node.address()));
         };

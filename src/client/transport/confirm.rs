@@ -55,6 +55,7 @@ impl Deployment {
         route: &Route,
         deadline: Moment,
     ) -> Result<(), Error> {
+        // `record` is what the client knows about this server's replicas.
         let (context, record) = (self.context(), &route.node.record);
         if record.lock().claim_refresh(context.clock.now()) {
             Box::pin(self.refresh_status(route, deadline)).await?;
@@ -122,7 +123,8 @@ impl Deployment {
                     "{message}; without WAIT a failover can lose a held lock: allow WAIT, or accept the risk \
                      with --replicas 0 or ClientOptions::replicas(0)"
                 );
-                Err(Error::refused(server, b"", message))
+                let no_key = b"";
+                Err(Error::refused(server, no_key, message))
             }
             reply => Ok(reply.integer().unwrap_or(0) as usize),
         }

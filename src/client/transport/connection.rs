@@ -1,4 +1,4 @@
-//! One connection that has signed in, shared by all of a client's tasks. It adds the server's capabilities,
+//! One authenticated connection, shared by all of a client's tasks. It adds the server's capabilities,
 //! batching and subscriptions to a [`Pipe`], which does the writing.
 
 use std::sync::Arc;
@@ -112,7 +112,7 @@ impl Connection {
         }
     }
 
-    /// Counts a reply, or closes the connection if it has failed.
+    /// Counts a reply. If `received` is an error, the connection has failed, and is closed.
     pub(super) fn record_reply(&self, received: Received) -> Result<Reply, Error> {
         self.replies.fetch_add(1, Relaxed);
         received.map_err(|cause| {

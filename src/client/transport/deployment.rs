@@ -23,8 +23,8 @@ use crate::clock::Moment;
 pub(in crate::client) enum Retries {
     /// Until the client's timeout, with growing pauses.
     UntilTimeout,
-    /// Only a few times, with no pause. A server in this process has no network to wait for and may have a
-    /// frozen clock, and a Redlock node is only one of several.
+    /// Only a few times, with no pause. This suits a server in this process, which has no network to wait for
+    /// and may have a frozen clock. It also suits a Redlock node, since the other nodes can form a majority.
     Few,
 }
 
@@ -150,7 +150,7 @@ impl Deployment {
         self.receive(route, route.connection.send(args), self.new_deadline()).await
     }
 
-    /// Subscribes to a channel, or gives `None` if the server cannot push messages.
+    /// Subscribes to a channel, or returns `None` if the server cannot push messages.
     pub async fn subscribe(&self, channel: &[u8]) -> Result<Option<Subscription>, Error> {
         let node = self.node_of(channel);
         if node

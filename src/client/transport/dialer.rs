@@ -41,7 +41,7 @@ impl Dialer {
     }
 
     /// A new connection for commands, whose replies time out as the options say.
-    pub async fn commands(&self) -> Result<MultiplexedConnection, Error> {
+    pub async fn open_for_commands(&self) -> Result<MultiplexedConnection, Error> {
         let config =
             AsyncConnectionConfig::new().set_response_timeout(Some(self.connector.context.options.timeout));
         self.open(async |login, stream| {
@@ -53,7 +53,7 @@ impl Dialer {
     }
 
     /// A new connection for subscriptions.
-    pub async fn subscriber(&self) -> Result<PubSub, Error> {
+    pub async fn open_for_subscriptions(&self) -> Result<PubSub, Error> {
         self.open(async |login, stream| PubSub::new(&login, stream).await).await
     }
 

@@ -97,6 +97,7 @@ impl Connector {
             Some(info) => handshake.describe_from_info(&info.text()),
             None => handshake.describe_without_info().await?,
         };
+        // A server that reports which client holds a lock also accepts a label to show for that client.
         if capabilities.reports_holders {
             let label = self.context.options.label_or_default();
             handshake.call_if_supported(&[b"CLIENT", b"SETINFO", b"LABEL", label.as_bytes()]).await?;
@@ -255,8 +256,8 @@ impl Handshake<'_> {
             && !self.connector.context.options.scripts_only
             && NATIVE_CAPABILITIES.iter().all(listed);
         capabilities.reports_holders = listed(&"label");
-        // A batch mixes unrelated keys, so it needs a server that has all keys. One that lacks RESP3 or
-        // `cluster_enabled:0` may be a cluster node or a sharding proxy.
+        // A batch mixes unrelated keys, so it needs a server that has all keys. A server that lacks
+        // RESP3 or does not report `cluster_enabled:0` may be a cluster node or a sharding proxy.
         capabilities.allows_batches = capabilities.speaks_resp3 && field("cluster_enabled") == "0";
         if let Some(run_id) = info_field(info, "run_id") {
             capabilities.server_id = run_id.into();

@@ -104,8 +104,8 @@ impl Node {
             return Ok(connection);
         }
         let started_at = self.context().clock.now();
-        let mut failure = self.connections[purpose as usize].opening.clone().lock_owned().await;
-        match (self.connection_if_open(purpose), &*failure, &self.location) {
+        let mut last_failure = self.connections[purpose as usize].opening.clone().lock_owned().await;
+        match (self.connection_if_open(purpose), &*last_failure, &self.location) {
             (Some(connection), ..) => return Ok(connection),
             (_, Some(Failure { at, error }), _) if started_at < *at + FAILURE_SHARED_FOR => {
                 return Err(error.clone());
@@ -118,10 +118,10 @@ impl Node {
         // The connection is opened in its own task, so that it still opens if the callers give up waiting.
         let node = self.clone();
         let opening = self.context().runtime.spawn(async move {
-            // The limit is generous because a server that is running other clients' long scripts is slow to
+            // The timeout is doubled because a server that is running other clients' long scripts is slow to
             // answer.
             let opened = node.open_with_timeout(2 * node.context().options.timeout).await;
-            *failure = opened
+            *last_failure = opened
                 .as_ref()
                 .err()
                 .map(|error| Failure { at: node.context().clock.now(), error: error.clone() });
@@ -171,7 +171,7 @@ impl Node {
     ) -> Arc<Connection> {
         let connection = Arc::new(connection);
         if purpose == Purpose::Commands {
-            connection.state.carries_locks.store(true, SeqCst);
+            connection.state.is_for_commands.store(true, SeqCst);
             let mut record = self.record.lock();
             if self.is_another_standalone_server(&connection) {
                 *record = PrimaryRecord::default();
@@ -201,14 +201,16 @@ impl Node {
     }
 
     /// Opens a connection on which the server has answered at least once.
-    async fn open_with_timeout(&self, limit: Duration) -> Result<NewConnection, Error> {
+    async fn open_with_timeout(&self, timeout: Duration) -> Result<NewConnection, Error> {
         self.context()
-            .with_timeout(limit, self.open())
+            .with_timeout(timeout, self.open())
             .await
             .unwrap_or_else(|| Err(Error::no_reply(&self.address())))
     }
 
     async fn open(&self) -> Result<NewConnection, Error> {
+        // A proxy may close the connection when it gets a command that it does not know. A server that has
+        // spoken RESP3 is assumed not to be such a proxy, so if it closes the connection, that is an outage.
         let has_spoken_resp3 =
             self.latest_connection(Purpose::Commands).is_some_and(|it| it.capabilities.speaks_resp3);
         let opened = match &self.location {

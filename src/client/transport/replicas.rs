@@ -15,8 +15,7 @@ use crate::clock::Moment;
 /// How often the server's status is read again, to learn of a new replica or a changed eviction policy.
 const STATUS_LIFETIME: Duration = Duration::from_secs(1);
 
-/// If one replica fails to confirm a write and another confirms it, later writes do not wait for the first
-/// replica for this long.
+/// How long writes stop waiting for a replica that failed to confirm a write which another replica confirmed.
 const SKIP_HUNG_REPLICA_FOR: Duration = Duration::from_secs(10);
 
 /// How the replicas of a server can be counted.
@@ -28,8 +27,8 @@ pub(super) enum ReplicaCounting {
     /// `INFO` lists the replicas, and also gives the eviction policy.
     ByInfo,
     /// `WAIT` counts the replicas. It runs on a connection that has written nothing, so every online replica
-    /// counts as having confirmed. Before Redis 7.2, replicas must first acknowledge other clients' writes,
-    /// so `blocking` is set and the `WAIT` gives them time to do that.
+    /// counts as having confirmed. `blocking` is true before Redis 7.2, where a replica counts only once it
+    /// has acknowledged other clients' writes, so that `WAIT` needs a timeout to give it time.
     ByWait { blocking: bool },
 }
 
@@ -148,8 +147,8 @@ impl PrimaryRecord {
         }
     }
 
-    /// Whether the primary and the replicas that confirmed are a majority of all the expected servers. If
-    /// they are, the missing replicas are no longer expected.
+    /// Stops expecting the missing replicas if the primary and the replicas that confirmed are a majority of
+    /// all the expected servers. Returns whether they are a majority.
     pub fn accept_majority(&mut self, confirmed: usize) -> bool {
         let has_majority = is_majority(confirmed + 1, self.expected_replicas + 1);
         if has_majority {

@@ -30,7 +30,8 @@ pub(in crate::client) trait Request: Sync {
         false
     }
 
-    /// Until when a slow server's reply is worth waiting for, if that is later than the client's timeout.
+    /// The latest time at which a reply is still useful. If this is later than the client's timeout, the
+    /// transport waits for a slow server until then.
     fn useful_until(&self) -> Moment {
         Moment::default()
     }
@@ -96,7 +97,7 @@ impl<'a> RequestWriter<'a> {
         }
     }
 
-    /// Calls a script, in a batch if the connection is busy.
+    /// Calls a script. On a busy connection, the call may be batched with other calls of the same script.
     pub fn script(self, script: &'static Script, keys: &[Name], args: &[&[u8]]) -> SentCommand {
         if !(self.asking || self.resend_script)
             && let Some(sent) = self.connection.batch(script, keys, args)

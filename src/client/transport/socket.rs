@@ -80,7 +80,7 @@ impl Sockets {
                 let config = self.tls_config().await?;
                 match (self.connect_tls(&config, host, *port, host).await, &address.given_host) {
                     // Clusters and sentinels announce IP addresses, while certificates usually carry names.
-                    (Err(error), Some(name)) if is_for_another_name(&error) => {
+                    (Err(error), Some(name)) if is_certificate_name_mismatch(&error) => {
                         self.connect_tls(&config, host, *port, name).await
                     }
                     (opened, _) => opened,
@@ -173,7 +173,7 @@ fn read_tls_config(certificate: Option<(PathBuf, PathBuf)>) -> Result<Arc<Client
 }
 
 /// Whether TLS failed only because the server's certificate lacks the expected name.
-fn is_for_another_name(error: &io::Error) -> bool {
+fn is_certificate_name_mismatch(error: &io::Error) -> bool {
     use CertificateError::{NotValidForName, NotValidForNameContext};
     let tls_error = error.get_ref().and_then(|inner| inner.downcast_ref());
     matches!(

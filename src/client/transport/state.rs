@@ -49,7 +49,7 @@ pub(in crate::client) struct ConnectionState {
     /// The address to name in errors.
     pub server: String,
     /// Set if this is the connection for lock commands, and not one for subscriptions or to a sentinel.
-    pub(super) carries_locks: AtomicBool,
+    pub(super) is_for_commands: AtomicBool,
     /// The channels to which the connection subscribes.
     pub(super) channels: Mutex<HashMap<Name, Channel>>,
     observer: Arc<dyn ConnectionObserver>,
@@ -74,8 +74,8 @@ impl ConnectionState {
     pub(super) fn new(server: String, observer: Arc<dyn ConnectionObserver>) -> Arc<ConnectionState> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (id, open) = (NEXT_ID.fetch_add(1, Relaxed), AtomicBool::new(true));
-        let (carries_locks, channels, closing) = Default::default();
-        Arc::new(ConnectionState { id, server, carries_locks, channels, observer, open, closing })
+        let (is_for_commands, channels, closing) = Default::default();
+        Arc::new(ConnectionState { id, server, is_for_commands, channels, observer, open, closing })
     }
 
     pub fn is_open(&self) -> bool {
@@ -87,7 +87,7 @@ impl ConnectionState {
         if self.open.swap(false, SeqCst) {
             tracing::debug!(server = self.server, "connection closed");
             self.closing.notify_waiters();
-            self.observer.closed(self.carries_locks.load(SeqCst));
+            self.observer.closed(self.is_for_commands.load(SeqCst));
         }
     }
 

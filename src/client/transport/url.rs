@@ -14,13 +14,13 @@ pub(in crate::client) fn parse(url: &str) -> Result<Location, Error> {
         Some((scheme.to_ascii_lowercase().strip_suffix("+sentinel")?.to_owned(), rest))
     });
     match sentinel {
-        Some((scheme, rest)) => sentinels(&scheme, rest).map(Location::Sentinels),
+        Some((scheme, rest)) => parse_sentinel_url(&scheme, rest).map(Location::Sentinels),
         None => Address::parse(url).map(Location::Address),
     }
 }
 
 /// Reads `[user:password@]host[:port],.../service[/database][?sentinel_password=...]`.
-fn sentinels(scheme: &str, rest: &str) -> Result<Sentinels, Error> {
+fn parse_sentinel_url(scheme: &str, rest: &str) -> Result<Sentinels, Error> {
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
     if let Some(mistake) = mistake_in(&format!("{scheme}://{rest}")) {
         return Err(invalid(mistake));
@@ -34,7 +34,7 @@ fn sentinels(scheme: &str, rest: &str) -> Result<Sentinels, Error> {
         ));
     }
     let sentinels: Vec<_> =
-        hosts.split(',').map(|host| sentinel(scheme, host, query)).collect::<Result<_, _>>()?;
+        hosts.split(',').map(|host| parse_sentinel_address(scheme, host, query)).collect::<Result<_, _>>()?;
     // The primary's host and port are known only later. The first sentinel's are used as a placeholder.
     let first = hosts.split(',').next().unwrap_or_default().trim();
     let primary = Address::parse(&format!("{scheme}://{credentials}@{first}/{database}"))?;
@@ -42,7 +42,7 @@ fn sentinels(scheme: &str, rest: &str) -> Result<Sentinels, Error> {
 }
 
 /// Reads one sentinel's `host[:port]`, and its credentials from the URL's `query`.
-fn sentinel(scheme: &str, host: &str, query: &str) -> Result<Address, Error> {
+fn parse_sentinel_address(scheme: &str, host: &str, query: &str) -> Result<Address, Error> {
     let location = format!("{scheme}://{}", host.trim());
     let url = redis::parse_redis_url(&format!("{location}?{query}")).filter(|url| url.fragment().is_none());
     let url = url.ok_or_else(|| invalid("a sentinel's address did not parse"))?;

@@ -80,6 +80,7 @@ impl Engine {
     pub fn interrupt(&mut self, id: SessionId, error: Option<Error>) -> bool {
         match (self.end_block(id), error) {
             (None, _) => return false,
+            // An injected fault was delaying the next request, so no reply is due.
             (Some(Wait::Delay), _) => {}
             (Some(Wait::DeferredReply(_)), None) => self.answer(id, |_, reply| reply.null()),
             (Some(Wait::Lock(waiter)), error) => self.refuse_waiter(waiter, error),
@@ -87,6 +88,7 @@ impl Engine {
             (Some(Wait::Pop { .. } | Wait::Stream { .. }), None) => {
                 self.answer(id, |_, reply| reply.null_array())
             }
+            // This command was waiting only for its timeout, and supplied a function to write the reply.
             (Some(Wait::Timeout(write)), None) => self.answer(id, |engine, reply| write(engine, reply)),
         }
         true
@@ -119,8 +121,8 @@ impl Engine {
         true
     }
 
-    /// Runs every reader of the stream again, since a read removes no entries. A reader that finds nothing
-    /// blocks again.
+    /// Retries the command of every client that waits on the stream, since a read removes no entries. A
+    /// client that finds nothing blocks again.
     fn serve_stream_readers(&mut self, db: usize, key: &[u8]) {
         for id in self.blocking.waiters(db, key, Collection::Stream).collect::<Vec<_>>() {
             let is_stream = self
@@ -128,6 +130,7 @@ impl Engine {
                 .db(db)
                 .lookup_write(key)
                 .is_some_and(|entry| matches!(entry.value, Value::Stream(_)));
+            // If the stream is gone, a reader that needs it, such as `XREADGROUP`, runs again and fails.
             if self.stream_wait(id).is_some_and(|wait| is_stream || wait.needs_stream) {
                 self.resume_stream_reader(id);
             }

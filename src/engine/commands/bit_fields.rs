@@ -53,9 +53,9 @@ struct Field {
 impl Field {
     /// Parses a type such as `i16`, and an offset. The offset is in bits, or in fields of that type if it
     /// begins with `#`.
-    fn parse(kind: &[u8], offset: &[u8]) -> Outcome<Field> {
-        let width = kind.get(1..).and_then(number::parse_integer);
-        let (signed, bits) = match (kind.first(), width) {
+    fn parse(type_name: &[u8], offset: &[u8]) -> Outcome<Field> {
+        let width = type_name.get(1..).and_then(number::parse_integer);
+        let (signed, bits) = match (type_name.first(), width) {
             (Some(b'i'), Some(bits @ 1..=64)) => (true, bits as usize),
             (Some(b'u'), Some(bits @ 1..=63)) => (false, bits as usize),
             _ => {
@@ -157,6 +157,7 @@ fn bitfield(engine: &mut Engine, args: Args, may_write: bool, reply: &mut dyn Re
     // As in Redis, the string grows even if every write then fails, but growth alone sends no keyspace event.
     let grows = string.len() < needed_len;
     if grows {
+        // Writing nothing at this offset pads the string with zeros up to it.
         string.splice(needed_len, b"");
     }
     reply.array(operations.len())?;

@@ -39,7 +39,7 @@ const SUBCOMMANDS: &[Command] = &[
 /// The end of the error for a name or attribute that is not [`printable`].
 const ILLEGAL_CHARACTERS: &str = " cannot contain spaces, newlines or special characters.";
 
-/// Tells `update_identity` to leave the connection's label as it is.
+/// Tells `update_identity` to leave the connection's label, from `CLIENT SETINFO LABEL`, as it is.
 const KEEP_LABEL: Option<&[u8]> = None;
 
 pub(super) fn valid_name(name: &[u8]) -> Outcome<Blob> {

@@ -15,7 +15,8 @@ pub(super) fn store(
     if len == 0 {
         engine.db().remove(key, Event::Del);
     } else {
-        engine.db().put(key, Entry::new(value), None, event);
+        let no_deadline = None;
+        engine.db().put(key, Entry::new(value), no_deadline, event);
     }
     reply.count(len)
 }

@@ -192,11 +192,14 @@ fn hscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let Some(hash) = engine.db().lookup_read_as::<Hash>(args[1])? else {
         return scan::reply_empty_page(reply);
     };
-    let scan = scan.with_options(args, 3, Target::Hash)?;
+    let first_option = 3;
+    let scan = scan.with_options(args, first_option, Target::Hash)?;
     let page = scan.collection_page(hash.len());
     let found = hash.range(page.clone()).filter(|(field, _)| scan.matches(field));
     let items_per_field = if scan.no_values { 1 } else { 2 };
     let items: Vec<_> =
         found.flat_map(|(field, value)| [field, value].into_iter().take(items_per_field)).collect();
-    scan.reply(reply, page.start, &items)
+    // A scan runs from the last position to the first, so the next page ends where this one starts.
+    let next_cursor = page.start;
+    scan.reply(reply, next_cursor, &items)
 }

@@ -1,4 +1,4 @@
-//! `INFO`. It has those of Redis's fields that clients and metrics exporters read, and an extra section about
+//! `INFO`. It has the Redis fields that clients and metrics exporters read, and an extra section about
 //! locks. Each section is written by one function.
 
 use std::fmt::{Display, Write};

@@ -118,6 +118,7 @@ fn lrem(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `LPOS key item [RANK rank] [COUNT count] [MAXLEN len]`
 fn lpos(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    // `parse::limit` turns a `COUNT` or `MAXLEN` of 0 into `usize::MAX`, since 0 means no limit.
     let (mut rank, mut count, mut max_compared) = (1, None, usize::MAX);
     for at in (3..args.len()).step_by(2) {
         if at + 1 == args.len() {

@@ -13,8 +13,8 @@ pub(super) fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
     let (db, key) = (engine.current.db, args[1]);
     let Some(KeyExpiry { deadline_ms }) = engine.db().expiry(key) else { return reply.null() };
     let ttl = deadline_ms.map_or(-1, |deadline_ms| engine.ms_until(deadline_ms));
-    let (waiters, token) =
-        (engine.locks.waiter_count_of(db, key), engine.last_token(db, key).unwrap_or_default());
+    let native_waiters = engine.locks.waiter_count_of(db, key);
+    let token = engine.last_token(db, key).unwrap_or_default();
     let (engine, store) = (&*engine, &engine.store);
     // The client has asked about this very key. So the key is described even if the store has not classified
     // it as a lock, provided that its value has a lock's layout.
@@ -30,7 +30,7 @@ pub(super) fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
     reply.bulks(holders.iter().map(|&(holder, _)| holder))?;
     write_numbers(reply, is_candidate.then_some(("candidate", 1)))?;
     let subscribers = engine.subscriber_count(key) as i64;
-    write_numbers(reply, [("ttl", ttl), ("waiters", waiters as i64), ("subscribers", subscribers)])?;
+    write_numbers(reply, [("ttl", ttl), ("waiters", native_waiters as i64), ("subscribers", subscribers)])?;
     reply.text("token")?;
     match token {
         Some(token) => reply.integer(token)?,
@@ -48,7 +48,7 @@ pub(super) fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
         let numbers: Vec<_> = [("count", count)].into_iter().chain(age).collect();
         write_holder_or_waiter(reply, owner, &numbers, acquisition.map(|acquisition| &**acquisition.taker))?;
     }
-    let waits = engine.waits_for(&DbKey::new(db, key), MAX_WAITERS_SHOWN);
+    let waits = engine.longest_waits_for(&DbKey::new(db, key), MAX_WAITERS_SHOWN);
     reply.text("queue")?;
     reply.array(waits.len())?;
     waits.iter().try_for_each(|wait| {
@@ -72,10 +72,10 @@ fn write_holder_or_waiter(
     numbers: &[(&str, i64)],
     identity: Option<&Identity>,
 ) -> Outcome {
-    let texts = identity.into_iter().flat_map(Identity::fields).collect::<Vec<_>>();
-    reply.map(1 + numbers.len() + texts.len())?;
+    let identity_fields = identity.into_iter().flat_map(Identity::fields).collect::<Vec<_>>();
+    reply.map(1 + numbers.len() + identity_fields.len())?;
     reply.text("owner")?;
     reply.bulk(owner)?;
     write_numbers(reply, numbers.iter().copied())?;
-    texts.into_iter().try_for_each(|(name, text)| reply.text(name).and_then(|()| reply.text(text)))
+    identity_fields.into_iter().try_for_each(|(name, text)| reply.text(name).and_then(|()| reply.text(text)))
 }

@@ -97,6 +97,7 @@ fn acquire(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 fn release(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let was_held = match args.len() {
         3 => engine.release(args[1], args[2])?,
+        // The delay becomes the lock's remaining lease, so it has the same limits as a lease.
         5 if args.is(3, "after") => engine.release_after(args[1], args[2], lease_ms(args, 4)?)?,
         _ => return Err(Error::new("ERR syntax error, expected LOCK.RELEASE key owner [AFTER ms]")),
     };
@@ -121,9 +122,10 @@ fn renew(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (lease_ms, holds) = (lease_ms(args, 1)?, args[2..].chunks_exact(2));
     // Every lock is renewed before the reply begins, so that no push can land inside the reply.
     let renew_one = |hold: &[&[u8]]| {
-        let held = engine.renew(hold[0], hold[1], lease_ms);
+        let (key, owner) = (hold[0], hold[1]);
+        let held = engine.renew(key, owner, lease_ms);
         if held && notify {
-            engine.notify_of_loss(engine.current.db, hold[0], hold[1], engine.current.session);
+            engine.register_for_loss_push(engine.current.db, key, owner, engine.current.session);
         }
         held
     };
@@ -139,5 +141,6 @@ fn list(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let locks = engine
         .live_keys(page.clone())
         .filter(|(key, entry)| scan.matches(key) && entry.class() != Class::Data);
-    scan.reply(reply, page.start, &locks.map(|(key, _)| key).collect::<Vec<_>>())
+    let next_cursor = page.start;
+    scan.reply(reply, next_cursor, &locks.map(|(key, _)| key).collect::<Vec<_>>())
 }

@@ -70,6 +70,7 @@ fn memory_usage(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outco
             return Err(Error::SYNTAX);
         }
     }
+    // Nothing is written. `lookup_write` is used because it counts neither a hit nor a miss.
     match engine.db().lookup_write(args[2]) {
         Some(entry) => reply.count(entry.bytes(&args[2].into())),
         None => reply.null(),

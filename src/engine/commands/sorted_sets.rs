@@ -201,7 +201,9 @@ fn zscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let Some(set) = engine.db().lookup_read_as::<SortedSet>(args[1])? else {
         return scan::reply_empty_page(reply);
     };
-    let scan = scan.with_options(args, 3, Target::Other)?;
+    let first_option = 3;
+    // `Target::Other` allows only `MATCH` and `COUNT`.
+    let scan = scan.with_options(args, first_option, Target::Other)?;
     let page = scan.collection_page(set.len());
     // A set that fits in one page is returned in order of score, as Redis returns its small sets.
     let members: Vec<_> = if page.len() == set.len() {

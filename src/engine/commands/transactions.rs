@@ -40,6 +40,7 @@ fn exec(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     // Every command runs even if the reply has grown too large, because losing the reply does less harm than
     // running half of a transaction.
     let (start, mut write_result) = (reply.position(), reply.array(transaction.queued.len()));
+    // `finish_reply_part` drops what was just written if `CLIENT REPLY` has turned replies off.
     let ignores_reply_mode = false;
     engine.finish_reply_part(reply, start, ignores_reply_mode);
     for (command, args) in &transaction.queued {

@@ -7,7 +7,8 @@ use crate::engine::tokens::Tokens;
 use crate::model::Class;
 use crate::resp::{Outcome, Reply};
 
-/// Whether `owner` holds `hash` alone. A reader does not, since a read-write lock's hash also has a `mode`.
+/// Whether `owner` is the only field of `hash`. This is never so for a read-write lock, whose hash also has a
+/// `mode` field.
 #[inline]
 fn is_held_by(hash: &Hash, owner: &[u8]) -> bool {
     hash.only_field() == Some(owner)
@@ -24,15 +25,19 @@ impl Engine {
         reply: &mut dyn Reply,
     ) -> Outcome {
         let db = self.current.db;
+        // `None` means that the lock is free, and `Some(false)` that another owner holds it.
         let held_by_owner = self.db().lookup_write_as::<Hash>(key)?.map(|hash| is_held_by(hash, owner));
         let can_wait = !self.current.in_exec_or_script;
         let token = match held_by_owner {
             Some(true) => self.grant_again(key, owner, options)?,
             None if !self.locks.is_reserved(db, key, can_wait) => self.grant(db, key, owner, options)?,
-            _ => return self.wait_for_lock(key, owner, options, held_by_owner.is_none(), reply),
+            _ => {
+                let is_free = held_by_owner.is_none();
+                return self.queue_or_refuse(key, owner, options, is_free, reply);
+            }
         };
         if options.notify {
-            self.notify_of_loss(db, key, owner, self.current.session);
+            self.register_for_loss_push(db, key, owner, self.current.session);
         }
         reply_granted(token, reply)
     }
@@ -41,7 +46,7 @@ impl Engine {
     #[inline]
     pub(in crate::engine) fn release(&mut self, key: &[u8], owner: &[u8]) -> Outcome<bool> {
         let db = self.current.db;
-        self.withdraw(key, owner);
+        self.cancel_wait(key, owner);
         if !self.db().delete_if(key, |hash| is_held_by(hash, owner))? {
             return Ok(false);
         }
@@ -57,11 +62,12 @@ impl Engine {
         owner: &[u8],
         delay_ms: u64,
     ) -> Outcome<bool> {
-        self.withdraw(key, owner);
+        self.cancel_wait(key, owner);
         let held = self.db().lookup_write_as::<Hash>(key)?.is_some_and(|hash| is_held_by(hash, owner));
         if held {
             let deadline_ms = self.now.ms() + delay_ms;
             self.db().expire_at(key, Some(deadline_ms));
+            // This expiry is expected, so it is not an incident.
             self.db().intend_expiry(key);
         }
         Ok(held)
@@ -108,10 +114,10 @@ impl Engine {
     fn grant_again(&mut self, key: &[u8], owner: &[u8], options: AcquireOptions) -> Outcome<Option<i64>> {
         let db = self.current.db;
         let token = match options.fenced.then(|| self.last_token(db, key)).transpose()? {
-            // `fence` returns true if this holder has had no token. The last token then belongs to an earlier
-            // holder, so a new one is issued.
+            // `fence` marks the holder as having a token, and returns true if it had none before. The last
+            // token then belongs to an earlier holder, so a new one is issued.
             Some(last) => match (self.db().fence(key), last) {
-                (false, Some(own)) => Some(own),
+                (false, Some(own_token)) => Some(own_token),
                 _ => Some(self.tokens.issue(&mut self.store, db, key)?),
             },
             None => None,

@@ -24,10 +24,11 @@ const CATCH_UP_MS: u64 = 400;
 /// For this long after a catch-up has woken subscribers, any of them may be the one that takes the lock.
 const CATCH_UP_RESPONSE_MS: u64 = 100;
 
-/// Roughly the memory that a subscriber's place in the queue takes, if it is its channel's only subscriber.
+/// Roughly the memory used by a subscriber's place in the queue, if it is its channel's only subscriber.
 const SUBSCRIBER_BYTES: usize = 1024;
 
-/// A channel serves the locks `name` and `{name}`, in every database.
+/// The state of one release channel. The locks `name` and `{name}` share a channel, as do the locks with
+/// those names in every database.
 #[derive(Default)]
 pub(super) struct Channel {
     pub subscribers: Subscribers,
@@ -35,12 +36,13 @@ pub(super) struct Channel {
     held_bits: u32,
     /// The running request has published a release to all subscribers.
     pub was_broadcast: bool,
-    /// The count of releases at the last catch-up. The next catch-up reports these releases.
-    releases_due: u64,
+    /// The value of [`Subscribers::releases`] at the last catch-up. The next catch-up reports the releases up
+    /// to this number.
+    releases_at_last_catch_up: u64,
     /// Every subscriber has heard of this many releases.
-    releases_heard: u64,
+    releases_heard_by_all: u64,
     /// Until this real time, subscribers that a catch-up has woken may be trying for the lock.
-    pub catch_up_ends_ms: u64,
+    pub catch_up_responses_until_ms: u64,
 }
 
 const _: () = assert!(2 * DATABASES <= u32::BITS as usize);
@@ -81,8 +83,8 @@ impl Channel {
 /// The channels that have subscribers.
 #[derive(Default)]
 pub(super) struct Channels {
-    /// Keyed by the lock's name without braces, so that finding a key's channel does not need the channel's
-    /// name.
+    /// Keyed by the lock's name without braces, so that a key's channel can be found without building the
+    /// channel's name.
     by_lock: LinkedHashMap<Blob, Channel>,
     /// The channels with releases that some subscriber may not have heard of. The catch-up's timer is set
     /// whenever this is not empty.
@@ -111,8 +113,8 @@ impl Channels {
 }
 
 impl Engine {
-    /// From now on, subscribers hear what they would from Redis: each published release, at once. They keep
-    /// their places among native waiters.
+    /// From now on, every subscriber is sent each published release at once, as in Redis. Subscribers still
+    /// keep their places in the queue that they share with native waiters.
     pub fn broadcast_releases(&mut self) {
         self.locks.broadcasts_releases = true;
     }
@@ -150,14 +152,14 @@ impl Engine {
     /// announces that the running request has freed a plain exclusive lock. Pattern subscribers always get
     /// it.
     #[inline]
-    pub(in crate::engine) fn holds_back(&mut self, topic: Topic, name: &[u8], message: &[u8]) -> bool {
+    pub(in crate::engine) fn try_withhold(&mut self, topic: Topic, name: &[u8], message: &[u8]) -> bool {
         !self.locks.channels.is_empty()
             && message == layout::WAKE_ONE
             && self.pubsub.count(topic, name) > 0
-            && self.holds_back_release(name)
+            && self.try_withhold_release(name)
     }
 
-    fn holds_back_release(&mut self, name: &[u8]) -> bool {
+    fn try_withhold_release(&mut self, name: &[u8]) -> bool {
         let Some(keys) = locks_of(name) else { return false };
         let Some(channel) = self.locks.channels.of_lock(keys[0]) else { return false };
         let (db, entries) = (self.current.db, &self.store.database(self.current.db).entries);
@@ -169,8 +171,8 @@ impl Engine {
             channel.was_broadcast = true;
             return false;
         }
-        // A vacancy counts its release too, but there will be no vacancy if this request takes the lock
-        // again.
+        // The release is also counted when its vacancy begins. It is counted here because there will be no
+        // vacancy if this request takes the lock again.
         self.count_release(keys[0]);
         true
     }
@@ -180,7 +182,7 @@ impl Engine {
     pub(super) fn count_release(&mut self, key: &[u8]) {
         let Some(channel) = self.locks.channels.of_lock(key) else { return };
         channel.subscribers.releases += 1;
-        let is_first_unheard = channel.subscribers.releases == channel.releases_heard + 1;
+        let is_first_unheard = channel.subscribers.releases == channel.releases_heard_by_all + 1;
         if is_first_unheard {
             self.schedule_catch_up(without_braces(key).into());
         }
@@ -197,13 +199,13 @@ impl Engine {
     pub(in crate::engine) fn catch_up_subscribers(&mut self) {
         for key in std::mem::take(&mut self.locks.channels.to_catch_up) {
             let Some(channel) = self.locks.channels.of_lock(&key) else { continue };
-            let overdue = channel.subscribers.pick_unaware_of(channel.releases_due);
+            let overdue = channel.subscribers.pick_unaware_of(channel.releases_at_last_catch_up);
             if !overdue.is_empty() {
-                channel.catch_up_ends_ms = self.now.real_ms() + CATCH_UP_RESPONSE_MS;
+                channel.catch_up_responses_until_ms = self.now.real_ms() + CATCH_UP_RESPONSE_MS;
             }
-            channel.releases_heard =
-                std::mem::replace(&mut channel.releases_due, channel.subscribers.releases);
-            let has_more = channel.releases_heard < channel.releases_due;
+            channel.releases_heard_by_all =
+                std::mem::replace(&mut channel.releases_at_last_catch_up, channel.subscribers.releases);
+            let has_more = channel.releases_heard_by_all < channel.releases_at_last_catch_up;
             self.wake(&key, &overdue);
             if has_more {
                 self.schedule_catch_up(key);
@@ -230,11 +232,11 @@ impl Engine {
         }
     }
 
-    /// Publishes a release, as Redisson's unlock does. Redisson subscribes to the shard channel where it
-    /// believes that it is on a cluster.
+    /// Publishes a release, as Redisson's unlock does. The shard channel gets the message too, because
+    /// Redisson subscribes to that channel when it believes that the server is a cluster.
     #[inline]
     pub(super) fn publish_release(&mut self, key: &[u8]) {
-        if !self.pubsub.is_idle() {
+        if !self.pubsub.is_empty() {
             let channel = layout::lock_channel(key);
             self.publish(Topic::Channel, &channel, layout::WAKE_ONE);
             self.publish(Topic::Shard, &channel, layout::WAKE_ONE);

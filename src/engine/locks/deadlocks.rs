@@ -15,7 +15,7 @@ use crate::model::{self, LockKind};
 /// up.
 const MIN_WAIT_MS: u64 = 1000;
 
-/// How many waits one search follows.
+/// The most waits that one search examines.
 const MAX_WAITS: usize = 20_000;
 
 /// How many threads of one deadlock are described.
@@ -30,7 +30,8 @@ impl Engine {
         let waits: Vec<_> = self.waits_of_at_least(MIN_WAIT_MS).take(MAX_WAITS).collect();
         let by_thread: HashMap<_, _> = waits.iter().map(|wait| (&wait.thread, wait)).collect();
         let edges_from = |lock| self.waiting_holders(lock, &by_thread).into_iter();
-        let cycles = model::find_cycles(waits.iter().map(|wait| &wait.lock), edges_from, |_| true);
+        let awaited_locks = waits.iter().map(|wait| &wait.lock);
+        let cycles = model::find_cycles(awaited_locks, edges_from, |_start| true);
         cycles.into_iter().map(|cycle| self.describe_deadlock(cycle)).collect()
     }
 
@@ -51,9 +52,9 @@ impl Engine {
             };
             let wait = *waits.get(&thread)?;
             // Two threads that share a connection may contend for one string lock, which is not a deadlock.
-            let is_own_string = kind == LockKind::String && wait.lock == *lock;
+            let waits_for_same_string_lock = kind == LockKind::String && wait.lock == *lock;
             let hold = || self.store.involvement(lock.db, &lock.key, entry, owner);
-            (!is_own_string).then(|| ((hold(), wait), &wait.lock))
+            (!waits_for_same_string_lock).then(|| ((hold(), wait), &wait.lock))
         };
         holders.into_iter().filter_map(edge).collect()
     }

@@ -1,4 +1,4 @@
-//! Keeps a waiter whose process has been stopped from holding up a lock's queue.
+//! Heartbeats prevent a waiter from blocking a lock's queue when its process has been stopped.
 //!
 //! A waiter that gives `HEARTBEAT ms` promises to repeat its request more often than that. If its turn comes
 //! and it has broken that promise, it is refused. If it has kept the promise, it may still have stopped since
@@ -45,7 +45,8 @@ impl HeartbeatClock {
         let has_just_queued = now.ms() - waiter.since_ms < JUST_QUEUED_MS;
         match left_ms {
             0 => HandOver::Refuse,
-            // A test may move a frozen clock past an offer before the waiter has had any real time to renew.
+            // No offer is made on a frozen clock, since a test could move that clock past the end of the
+            // offer before the waiter has had any real time to renew.
             _ if left_ms >= waiter.options.lease_ms || has_just_queued || now.frozen => HandOver::Grant,
             lease_ms => HandOver::Offer { lease_ms },
         }
@@ -55,7 +56,7 @@ impl HeartbeatClock {
 impl Engine {
     /// Starts the heartbeat clock if need be, for a waiter that has just sent its request. Returns the time
     /// on the heartbeat clock by which the waiter must ask again, or `None` if it gave no `HEARTBEAT`.
-    pub(super) fn next_heartbeat(&mut self, options: AcquireOptions) -> Option<u64> {
+    pub(super) fn next_heartbeat_due_ms(&mut self, options: AcquireOptions) -> Option<u64> {
         let heartbeat_ms = options.heartbeat_ms?;
         if !std::mem::replace(&mut self.locks.heartbeat_clock.is_ticking, true) {
             self.real_timers.insert(self.now.real_ms() + TICK_MS, RealTimer::Heartbeat);

@@ -59,7 +59,7 @@ pub(super) struct AcquireOptions {
     pub notify: bool,
 }
 
-/// A waiter's place in its lock's queue. One that joined earlier has a lower number.
+/// A waiter's place in its lock's queue. A waiter that joined earlier has a lower number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Arrival(u64);
 
@@ -153,7 +153,7 @@ pub(super) struct Locks {
 }
 
 impl Locks {
-    /// Whether any lock needs to hear of changes to its key.
+    /// Whether any lock has state here or has subscribers, so that key changes must be reported.
     #[inline]
     pub fn needs_key_changes(&self) -> bool {
         (self.by_key.len() > 0) | !self.channels.is_empty()
@@ -162,7 +162,7 @@ impl Locks {
     /// Schedules a review if the changed key is a lock with state here or with subscribers. A new TTL
     /// (`Event::Expire`) matters only if the lock has native waiters.
     #[inline]
-    pub fn note(&mut self, KeyChange { db, key, event }: KeyChange) {
+    pub fn note_change(&mut self, KeyChange { db, key, event }: KeyChange) {
         let needs_review = match self.by_key.get_mut(db, key) {
             Some(lock) => !lock.awaits_review && (event != Event::Expire || !lock.native_queue.is_empty()),
             None => event != Event::Expire && self.channels.of_lock(key).is_some(),
@@ -195,6 +195,11 @@ impl Locks {
 
     fn in_database(&self, db: usize) -> Vec<DbKey> {
         self.by_key.iter().map(|(key, _)| key).filter(|key| key.db == db).cloned().collect()
+    }
+
+    /// Updates a lock's entry in `expiries`, and forgets the lock if it is idle.
+    fn refresh(&mut self, store: &Store, db: usize, key: &[u8]) {
+        self.update(store, db, key, |_| {});
     }
 
     /// Applies `change` to a lock, updates the lock's entry in `expiries`, and forgets the lock if it is

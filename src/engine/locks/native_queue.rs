@@ -71,7 +71,7 @@ impl Locks {
         store: &mut Store,
         waiter: Waiter,
     ) -> Outcome<(usize, Option<Waiter>)> {
-        let (db, asked_ms) = (waiter.lock.db, waiter.since_ms);
+        let (db, requested_at_ms) = (waiter.lock.db, waiter.since_ms);
         let (id, replaced) = match self.find_waiter(db, &waiter.lock.key, &waiter.owner) {
             Some(id) => {
                 self.detach(sessions, store, id);
@@ -85,13 +85,13 @@ impl Locks {
             None => {
                 let (key, id) = (&waiter.lock.key, self.waiters.vacant_key());
                 self.by_key.get_or_default(db, key).native_queue.insert(waiter.owner.clone(), id);
-                self.update(store, db, key, |_| {});
+                self.refresh(store, db, key);
                 (self.waiters.insert(waiter), None)
             }
         };
         let waiter = &mut self.waiters[id];
         if (1..u64::MAX).contains(&waiter.options.wait_ms) {
-            let deadline_ms = asked_ms + waiter.options.wait_ms;
+            let deadline_ms = requested_at_ms + waiter.options.wait_ms;
             waiter.timer = Some(store.timers.insert(deadline_ms, Timer::LockWait { waiter: id as u32 }));
         }
         let session = &mut sessions[waiter.session];
@@ -109,7 +109,7 @@ impl Locks {
         waiter
     }
 
-    /// Separates a waiter from its timer and its session.
+    /// Cancels a waiter's timer, and removes the waiter from its session's waits and quota.
     fn detach(&mut self, sessions: &mut Sessions, store: &mut Store, id: usize) {
         let waiter = &mut self.waiters[id];
         let session = &mut sessions[waiter.session];

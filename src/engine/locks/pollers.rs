@@ -1,8 +1,9 @@
 //! Gives clients that poll for a lock, as Redisson's spin lock does, places in its queue.
 //!
-//! Native waiters pass a lock on without its ever being free, so a poller would never get it. So a client
-//! that is [refused repeatedly](super::retriers) while there are native waiters joins the queue. When that
-//! client is first and its next try is near, the lock is left free for that try, which is called a *vacancy*.
+//! Native waiters pass a lock on without its ever being free, so a poller would never get it. To prevent
+//! that, a client that is [refused repeatedly](super::retriers) while there are native waiters joins the
+//! queue. When that client is first and its next try is near, the lock is left free for that try, which is
+//! called a *vacancy*.
 //!
 //! Nobody uses the lock during a vacancy. So afterwards pollers are ignored for as long as the vacancy
 //! lasted, which leaves native waiters at least half of the lock's time. All times here are real time, which
@@ -30,7 +31,7 @@ struct Poller {
     /// When its next try is expected, if its pauses stay the same.
     expected_ms: u64,
     /// If it has not tried by this time, it has given up.
-    overdue_ms: u64,
+    deadline_ms: u64,
     /// Counts down from [`VACANCIES_PER_PLACE`].
     vacancies_left: u8,
 }
@@ -45,12 +46,12 @@ impl Pollers {
     pub fn note_retry(&mut self, thread: Thread, now_ms: u64, pause_ms: u64, back: Arrival) {
         let expected_ms = now_ms + pause_ms;
         // A poller that backs off doubles its pause, and adds some jitter.
-        let overdue_ms = expected_ms + (2 * pause_ms).min(NEAR_MS) + ROUND_MS;
+        let deadline_ms = expected_ms + (2 * pause_ms).min(NEAR_MS) + ROUND_MS;
         match self.0.get_mut(&thread) {
-            Some(poller) => (poller.expected_ms, poller.overdue_ms) = (expected_ms, overdue_ms),
+            Some(poller) => (poller.expected_ms, poller.deadline_ms) = (expected_ms, deadline_ms),
             None => {
                 let vacancies_left = VACANCIES_PER_PLACE;
-                self.0.insert(thread, Poller { arrival: back, expected_ms, overdue_ms, vacancies_left });
+                self.0.insert(thread, Poller { arrival: back, expected_ms, deadline_ms, vacancies_left });
             }
         }
     }
@@ -62,7 +63,7 @@ impl Pollers {
     /// Gives a vacancy to the first poller that arrived before `before` and whose try is near. Returns the
     /// time by which that poller must try.
     fn reserve_for_poller(&mut self, before: Arrival, now_ms: u64) -> Option<u64> {
-        let has_lost_place = |poller: &Poller| poller.overdue_ms <= now_ms || poller.vacancies_left == 0;
+        let has_lost_place = |poller: &Poller| poller.deadline_ms <= now_ms || poller.vacancies_left == 0;
         while self.0.front().is_some_and(|(_, poller)| has_lost_place(poller)) {
             self.0.pop_front();
         }
@@ -70,7 +71,7 @@ impl Pollers {
         let poller =
             ahead.find(|poller| !has_lost_place(poller) && poller.expected_ms <= now_ms + NEAR_MS)?;
         poller.vacancies_left -= 1;
-        Some(poller.overdue_ms)
+        Some(poller.deadline_ms)
     }
 }
 

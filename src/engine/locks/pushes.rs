@@ -6,15 +6,15 @@ use crate::resp::Protocol;
 
 impl Engine {
     /// From now on, pushes `lost` to `session` if `owner` loses the lock.
-    pub(in crate::engine) fn notify_of_loss(
+    pub(in crate::engine) fn register_for_loss_push(
         &mut self,
         db: usize,
         key: &[u8],
         owner: &[u8],
         session: SessionId,
     ) {
-        // The grant's own changes to the key are reported first, so that they do not make the engine check
-        // this holder for a loss.
+        // Report the grant's own changes to the key before registering the holder. Otherwise those changes
+        // would cause a needless review of the lock.
         self.report_changes();
         let earlier =
             self.locks.by_key.get_or_default(db, key).holder_to_notify.replace((owner.into(), session));
@@ -46,7 +46,7 @@ impl Engine {
         if self.interceptor_drops(Message::Notified { key, to: session }) {
             return;
         }
-        // After `RESET` or `HELLO 2`, a push would be taken for a reply.
+        // After `RESET` or `HELLO 2`, the client would mistake a push for a reply.
         let Some(session) = self.sessions.get_mut(session).filter(|it| it.out.protocol == Protocol::Resp3)
         else {
             return;

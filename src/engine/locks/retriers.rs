@@ -1,4 +1,4 @@
-//! Follows the *retriers*: clients that wait for a lock by trying again, which the server knows only from
+//! Tracks the *retriers*: clients that wait for a lock by trying again, which the server knows only from
 //! their refused requests. They are listed as waiters, take part in deadlocks, and may get a place in the
 //! lock's queue as [pollers](super::pollers).
 //!
@@ -22,7 +22,7 @@ use crate::resp::Args;
 /// A retrier that is not asleep has given up once it has not tried for this long.
 const MAX_PAUSE_MS: i64 = 1500;
 
-/// Past this many, further refused threads are not followed.
+/// The most retriers that are tracked at once, for all locks.
 const MAX_RETRIERS: usize = 20_000;
 
 /// A thread that has been refused a lock. Times are Unix times on the server's clock, except for
@@ -44,8 +44,8 @@ struct Retrier {
 #[derive(Default)]
 struct LockRetriers {
     by_thread: HashMap<Thread, Retrier>,
-    /// For each [client](Retrier::client) with threads that have retried, how many those are.
-    waiting: HashMap<Blob, usize>,
+    /// How many threads of each [client](Retrier::client) have retried. A client with none has no entry.
+    waiting_by_client: HashMap<Blob, usize>,
     pollers: Pollers,
 }
 
@@ -74,11 +74,11 @@ impl Retriers {
         self.by_lock.remove_if(lock.db, &lock.key, |retriers| {
             removed = retriers.by_thread.remove(thread);
             if let Some(client) = removed.as_ref().filter(|it| it.has_retried).map(Retrier::client)
-                && let Some(threads) = retriers.waiting.get_mut(client)
+                && let Some(threads) = retriers.waiting_by_client.get_mut(client)
             {
                 *threads -= 1;
                 if *threads == 0 {
-                    retriers.waiting.remove(client);
+                    retriers.waiting_by_client.remove(client);
                 }
             }
             retriers.pollers.remove(thread);
@@ -95,7 +95,7 @@ impl Retrier {
         layout::client_of_owner(&self.owner).unwrap_or_default()
     }
 
-    fn wait(&self, lock: &DbKey, thread: &Thread) -> WaitSummary {
+    fn wait_summary(&self, lock: &DbKey, thread: &Thread) -> WaitSummary {
         WaitSummary {
             lock: lock.clone(),
             owner: self.owner.clone(),
@@ -138,9 +138,9 @@ impl Engine {
             Some(owner) => hash.get(owner).is_some(),
             None => hash.only_field().is_some_and(|holder| args.rest(4).any(|word| word == holder)),
         };
-        // Ports of Redisson to other languages may use another form of owner. Their acquire is recognised by
-        // the two arguments after its key, the owner and the lease. That is a guess, so it is made only if
-        // there are native waiters, who would otherwise starve the client.
+        // Ports of Redisson to other languages may use another form of owner. Their acquire script is
+        // recognised by having at least two arguments after its key, for the owner and the lease. That guess
+        // is made only if there are native waiters, who would otherwise starve the client.
         let is_acquire = owner.is_some() || (args.len() >= 6 && self.locks.waiter_count_of(db, key) > 0);
         if is_holder {
             self.note_holder(&DbKey::new(db, key), owner);
@@ -160,11 +160,13 @@ impl Engine {
         let Some(thread) = self.current_thread(owner) else { return };
         let winner = match retriers.by_thread.get(&thread) {
             Some(retrier) if retrier.has_retried => {
-                Winner::Woken { threads: retriers.waiting[retrier.client()] }
+                Winner::Woken { threads: retriers.waiting_by_client[retrier.client()] }
             }
-            // If nobody is known to wait, the subscribers must be of a kind that sleeps without trying twice.
-            _ if retriers.waiting.is_empty() => Winner::Woken { threads: 1 },
-            // Redisson's second try comes before it sleeps, but our client may sleep after its first.
+            // No thread has been refused twice, so the subscribers must be clients that sleep after one
+            // refusal. The winner is presumed to be the subscriber that was woken.
+            _ if retriers.waiting_by_client.is_empty() => Winner::Woken { threads: 1 },
+            // The thread has been refused once. If it is Redisson's, it has not slept yet, since Redisson
+            // tries twice before it sleeps. But leasehold's client may sleep after its first try.
             Some(_) => Winner::Unknown,
             None => Winner::Newcomer,
         };
@@ -190,7 +192,7 @@ impl Engine {
             let pause_ms = real_ms.saturating_sub(known.last_try_real_ms);
             (known.last_try_ms, known.last_try_real_ms, known.wakes_at_ms) = (now_ms, real_ms, wakes_at_ms);
             if !std::mem::replace(&mut known.has_retried, true) {
-                *of_lock.waiting.entry(known.client().into()).or_default() += 1;
+                *of_lock.waiting_by_client.entry(known.client().into()).or_default() += 1;
             }
             if has_native_waiters && pause_ms <= MAX_PAUSE_MS as u64 {
                 of_lock.pollers.note_retry(thread, real_ms, pause_ms, self.locks.arrivals.next());
@@ -229,7 +231,7 @@ impl Engine {
     pub(super) fn retrier_waits_for<'a>(&'a self, lock: &'a DbKey) -> impl Iterator<Item = WaitSummary> + 'a {
         let all = self.locks.retriers.by_lock.get(lock).into_iter().flat_map(|it| &it.by_thread);
         let waiting = all.filter(|(_, it)| it.has_retried && self.is_still_trying(&lock.key, it));
-        waiting.map(|(thread, retrier)| retrier.wait(lock, thread))
+        waiting.map(|(thread, retrier)| retrier.wait_summary(lock, thread))
     }
 
     /// The current waits of the retriers of all locks.
@@ -245,8 +247,8 @@ impl Engine {
         for (lock, retriers) in self.locks.retriers.by_lock.iter() {
             let silent = retriers.by_thread.iter().filter(|(_, it)| !self.is_still_trying(&lock.key, it));
             for (thread, retrier) in silent {
-                // If the last call kept this retrier although it had already stopped trying, it was asleep,
-                // so its wait lasted at least until that call.
+                // If the previous pruning kept this retrier although it had already stopped trying, the
+                // retrier was asleep. So its wait lasted at least until that pruning.
                 let was_asleep = pruned_at_ms - retrier.last_try_ms > MAX_PAUSE_MS;
                 let ended_ms = if was_asleep { pruned_at_ms } else { retrier.last_try_ms };
                 gone.push((lock.clone(), thread.clone(), ended_ms));
@@ -261,7 +263,7 @@ impl Engine {
         if let Some(retrier) = self.locks.retriers.remove(lock, thread)
             && self.is_long_wait(ended_ms - retrier.since_ms)
         {
-            self.record_long_wait(&retrier.wait(lock, thread), ended_ms);
+            self.record_long_wait(&retrier.wait_summary(lock, thread), ended_ms);
         }
     }
 }

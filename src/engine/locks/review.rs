@@ -37,7 +37,8 @@ impl Engine {
         self.propagate_changes();
     }
 
-    /// After a flush or `SWAPDB`, fails the database's native waiters and tells its holders of their loss.
+    /// After a flush or `SWAPDB`, sends an error to the database's native waiters, and tells its holders that
+    /// they have lost their locks.
     pub(in crate::engine) fn abandon_locks(&mut self, db: usize) {
         for DbKey { key, .. } in self.locks.in_database(db) {
             self.report_loss(db, &key);

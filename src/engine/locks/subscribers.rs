@@ -22,14 +22,17 @@ const SUSPENSIONS_MS: [u64; 4] = [8, 32, 128, 512];
 /// before it goes to the back of the queue, up to this many times.
 const MAX_WINS: usize = 32;
 
-/// After this many grants that may have been its own, a subscriber goes to the back of the queue.
-pub(super) const MAX_POSSIBLE_WINS: u8 = 8;
+/// A subscriber goes to the back of the queue after this many wake-ups at which the server could not tell who
+/// took the lock.
+pub(super) const MAX_UNKNOWN_OUTCOMES: u8 = 8;
 
-/// After this many grants to newcomers it does so too, so that those behind it are not held up for ever. On a
-/// busy lock newcomers can win half of the time, so a lower limit would send many a waiter to the back.
+/// A subscriber also goes to the back after losing the lock to newcomers this many times, so that the
+/// subscribers behind it are not held up for ever. On a busy lock newcomers can win half of the time, so a
+/// lower limit would send many waiters to the back.
 pub(super) const MAX_LOSSES: u8 = 32;
 
-/// A slower response counts as this long, since it may include the rounds of dead subscribers.
+/// Response times are capped at this value, since a longer time may include the wait for earlier subscribers
+/// that never responded.
 const MAX_RESPONSE_MS: u64 = 16;
 
 /// A session, and whether it subscribes to the channel or to the shard channel of the same name.
@@ -40,7 +43,7 @@ pub(super) type Subscription = (SessionId, Topic);
 pub(super) enum Winner {
     /// The subscriber's client, which had this many threads waiting, the winner included.
     Woken { threads: usize },
-    /// A thread at its first try.
+    /// A thread that has not waited, and took the lock at its first try.
     Newcomer,
     /// The server cannot tell.
     Unknown,
@@ -49,7 +52,7 @@ pub(super) enum Winner {
 struct Subscriber {
     arrival: Arrival,
     /// The value of [`Subscribers::releases`] when it subscribed or was last sent a message.
-    heard: u64,
+    releases_heard: u64,
     /// How many wake-ups it has missed since its client last took the lock, or it joined the back of the
     /// queue.
     misses: u8,
@@ -58,7 +61,7 @@ struct Subscriber {
     /// The most threads that its client had waiting at any of those wins.
     threads: usize,
     /// At its present place, how often it has been woken and the server could not tell who took the lock.
-    possible_wins: u8,
+    unknown_outcomes: u8,
     /// At its present place, how often it has been woken and a newcomer took the lock.
     losses: u8,
     /// The real time at which its suspension ends, if it is suspended.
@@ -76,7 +79,8 @@ pub(super) struct Subscribers {
     suspended: BTreeMap<(u64, Arrival), Subscription>,
     /// Counts the releases that the subscribers are to hear of.
     pub releases: u64,
-    /// A moving average of the time from a lock's coming free to a woken subscriber's taking it.
+    /// A moving average of the response time, which runs from when the lock comes free until a woken
+    /// subscriber takes it.
     response_us: u64,
 }
 
@@ -88,11 +92,11 @@ impl Subscribers {
     pub fn add(&mut self, subscription: Subscription, arrival: Arrival) {
         let subscriber = Subscriber {
             arrival,
-            heard: self.releases,
+            releases_heard: self.releases,
             misses: 0,
             wins: 0,
             threads: 0,
-            possible_wins: 0,
+            unknown_outcomes: 0,
             losses: 0,
             suspended_until_ms: None,
             woken_for: None,
@@ -130,7 +134,7 @@ impl Subscribers {
         let picked: Vec<_> = self.queue.range(..before).take(count).map(|(_, &it)| it).collect();
         for subscription in &picked {
             let subscriber = &mut self.all[subscription];
-            (subscriber.heard, subscriber.woken_for) = (self.releases, Some(vacancy));
+            (subscriber.releases_heard, subscriber.woken_for) = (self.releases, Some(vacancy));
         }
         picked
     }
@@ -138,15 +142,15 @@ impl Subscribers {
     /// Picks all subscribers that have yet to hear of the release with this number, for the caller to send a
     /// message to.
     pub fn pick_unaware_of(&mut self, release: u64) -> Vec<Subscription> {
-        let unaware = self.all.iter_mut().filter(|(_, subscriber)| subscriber.heard < release);
+        let unaware = self.all.iter_mut().filter(|(_, subscriber)| subscriber.releases_heard < release);
         let pick = |(&subscription, subscriber): (&Subscription, &mut Subscriber)| {
-            subscriber.heard = self.releases;
+            subscriber.releases_heard = self.releases;
             subscription
         };
         unaware.map(pick).collect()
     }
 
-    /// How long a live subscriber may well need to take the lock: three times the usual response.
+    /// The time to allow a live subscriber for taking the lock: three times the average response time.
     pub fn slow_response_ms(&self) -> u64 {
         3 * self.response_us / 1000
     }
@@ -173,31 +177,31 @@ impl Subscribers {
         }
     }
 
-    /// The subscriber was woken, and the lock has been taken. If that has used up its place, it goes to
-    /// `back`, the place at the back of the queue.
+    /// Records who took the lock after this subscriber was woken. If the subscriber has now reached its limit
+    /// of wins, losses or unknown outcomes, it moves to `back`, the place at the back of the queue.
     pub fn note_taken(&mut self, subscription: Subscription, winner: Winner, back: Arrival) {
         let Some(subscriber) = self.all.get_mut(&subscription) else { return };
-        let is_used_up = match winner {
+        let has_reached_limit = match winner {
             Winner::Woken { threads } => {
-                (subscriber.misses, subscriber.possible_wins, subscriber.losses) = (0, 0, 0);
+                (subscriber.misses, subscriber.unknown_outcomes, subscriber.losses) = (0, 0, 0);
                 subscriber.wins += 1;
                 subscriber.threads = subscriber.threads.max(threads);
                 subscriber.wins >= subscriber.threads.min(MAX_WINS)
             }
             Winner::Unknown => {
-                subscriber.possible_wins += 1;
-                subscriber.possible_wins == MAX_POSSIBLE_WINS
+                subscriber.unknown_outcomes += 1;
+                subscriber.unknown_outcomes == MAX_UNKNOWN_OUTCOMES
             }
             Winner::Newcomer => {
                 subscriber.losses += 1;
                 subscriber.losses == MAX_LOSSES
             }
         };
-        if is_used_up {
-            let heard = subscriber.heard;
+        if has_reached_limit {
+            let releases_heard = subscriber.releases_heard;
             self.remove(subscription);
             self.add(subscription, back);
-            self.all[&subscription].heard = heard;
+            self.all[&subscription].releases_heard = releases_heard;
         }
     }
 }

@@ -7,8 +7,9 @@
 //! A vacancy runs in *rounds*. The first round wakes the first subscriber. Each time that the lock stays free
 //! for [`ROUND_MS`], another round wakes the next.
 //!
-//! A script's acquire is never held back, so a client that has not waited (a *newcomer*) can take the lock
-//! during a vacancy, as on Redis. The subscriber that was woken then keeps its place.
+//! An acquire by a script, such as Redisson's, is not held back, so a client that has not waited (a
+//! *newcomer*) can take the lock during a vacancy, as on Redis. The subscriber that was woken then keeps its
+//! place.
 //!
 //! All times here are real time, so that nobody hangs when a test freezes the server's clock.
 
@@ -20,17 +21,18 @@ use crate::engine::timers::RealTimer;
 use crate::engine::wheel::TimerId;
 
 /// How long a subscriber has to take the lock before the next is woken. A vacancy's first round is longer if
-/// the lock's subscribers are usually slow, since they would otherwise all be taken for dead.
+/// the lock's subscribers are usually slow, since they would otherwise all be presumed dead.
 pub(super) const ROUND_MS: u64 = 5;
 
 /// This many rounds wake one subscriber each. Each later round wakes twice as many as the one before, so that
 /// even thousands of dead subscribers delay a lock only briefly.
-const SINGLE_ROUNDS: u32 = 4;
+const SINGLE_SUBSCRIBER_ROUNDS: u32 = 4;
 
 /// The rounds end after this many, by which time 131,074 subscribers have been woken.
 const MAX_ROUNDS: u32 = 20;
 
-/// The longest that native waiters are held back for a subscriber that is slow to answer.
+/// The limit of a *reservation*, which is the time for which native acquires are held back so that a woken
+/// subscriber can take the lock.
 const MAX_RESERVATION_MS: u64 = 50;
 
 /// Keeps the doubling of a reservation from overflowing.
@@ -43,7 +45,7 @@ pub(super) struct Vacancy {
     pub since_ms: u64,
     /// Subscribers with this arrival number or a higher one are not woken, since they subscribed after the
     /// release.
-    later_arrivals: Arrival,
+    arrival_cutoff: Arrival,
     /// How many rounds have woken subscribers.
     rounds: u32,
     /// The subscribers of the last round.
@@ -51,7 +53,7 @@ pub(super) struct Vacancy {
     /// Until when native acquires are held back for the woken subscribers, if they are.
     reserved_until_ms: Option<u64>,
     /// Until when native waiters are held back for a poller, if they are.
-    poll_due_ms: Option<u64>,
+    poller_deadline_ms: Option<u64>,
     /// Who is presumed to have taken the lock, once it is taken.
     winner: Winner,
     /// Starts the next round.
@@ -108,23 +110,24 @@ impl Engine {
         let has_subscribers = self.prepare_subscribers(db, key, first_native.is_some());
         let channel = self.locks.channels.of_lock(key).filter(|_| has_subscribers);
         let first_subscriber = channel.and_then(|channel| channel.subscribers.first_arrival());
-        // Subscribers leave the lock free for a round trip anyway, so only native waiters starve a poller.
+        // Only native waiters can starve a poller, since a hand-over to a subscriber leaves the lock free for
+        // a round trip anyway.
         let first_non_poller =
             first_native.map(|native| first_subscriber.map_or(native, |it| it.min(native)));
-        let poll_due_ms =
+        let poller_deadline_ms =
             first_non_poller.and_then(|before| self.locks.reserve_for_poller(db, key, before, now_ms));
-        if !has_subscribers && poll_due_ms.is_none() {
+        if !has_subscribers && poller_deadline_ms.is_none() {
             self.grant_to_first_waiter(db, key);
             return;
         }
         let id = self.locks.vacancies.insert(Vacancy {
             lock: DbKey::new(db, key),
             since_ms: now_ms,
-            later_arrivals: if has_subscribers { self.locks.arrivals.next() } else { Arrival::FIRST },
+            arrival_cutoff: if has_subscribers { self.locks.arrivals.next() } else { Arrival::FIRST },
             rounds: 0,
             woken: Vec::new(),
             reserved_until_ms: None,
-            poll_due_ms,
+            poller_deadline_ms,
             winner: Winner::Woken { threads: 1 },
             timer: None,
         });
@@ -154,7 +157,7 @@ impl Engine {
     }
 
     /// The vacancy's timer has fired, so the subscribers of its last round have not taken the lock in time.
-    pub(in crate::engine) fn end_round(&mut self, id: usize) {
+    pub(in crate::engine) fn vacancy_timer_fired(&mut self, id: usize) {
         let vacancy = &mut self.locks.vacancies[id];
         vacancy.timer = None;
         if let Some(channel) = self.locks.channels.of_lock(&vacancy.lock.key) {
@@ -167,7 +170,8 @@ impl Engine {
     fn run_round(&mut self, id: usize) {
         let (now_ms, vacancy) = (self.now.real_ms(), &self.locks.vacancies[id]);
         let (DbKey { db, key }, first_round_ends_ms) = (vacancy.lock.clone(), vacancy.since_ms + ROUND_MS);
-        let held_back_until_ms = vacancy.reserved_until_ms.max(vacancy.poll_due_ms).filter(|&ms| ms > now_ms);
+        let held_back_until_ms =
+            vacancy.reserved_until_ms.max(vacancy.poller_deadline_ms).filter(|&ms| ms > now_ms);
         // While native waiters are held back anyway, the subscribers behind them may as well be woken.
         let first_native = self.locks.first_native_arrival(db, &key).filter(|_| held_back_until_ms.is_none());
 
@@ -176,8 +180,8 @@ impl Engine {
         } else if first_native.is_some() && self.grant_to_first_waiter(db, &key) {
             None
         } else if now_ms < first_round_ends_ms {
-            // Subscribers that have been skipped are told only after one round, since a busy lock will have
-            // been taken by then.
+            // Wait for one round before waking the remaining subscribers, such as suspended ones. A busy lock
+            // will have been taken by then, so they need not be woken.
             Some(first_round_ends_ms)
         } else {
             self.wake_all_unaware(&key);
@@ -195,14 +199,14 @@ impl Engine {
     }
 
     /// Wakes the next round's subscribers, who must have arrived before `first_native`. Returns the round's
-    /// length, unless there are none.
+    /// length, or `None` if there is nobody to wake.
     fn wake_next_subscribers(&mut self, id: usize, first_native: Option<Arrival>) -> Option<u64> {
         let Locks { vacancies, channels, retriers, .. } = &mut self.locks;
         let vacancy = &mut vacancies[id];
         let channel = channels.of_lock(&vacancy.lock.key).filter(|_| vacancy.rounds < MAX_ROUNDS);
         let subscribers = &mut channel?.subscribers;
-        let count = 1 << (vacancy.rounds + 1).saturating_sub(SINGLE_ROUNDS);
-        let before = first_native.map_or(vacancy.later_arrivals, |it| it.min(vacancy.later_arrivals));
+        let count = 1 << (vacancy.rounds + 1).saturating_sub(SINGLE_SUBSCRIBER_ROUNDS);
+        let before = first_native.map_or(vacancy.arrival_cutoff, |it| it.min(vacancy.arrival_cutoff));
         let woken = subscribers.pick_first(count, before, id);
         let first = *woken.first()?;
         let round_ms =
@@ -230,8 +234,10 @@ impl Engine {
             if !vacancy.woken.is_empty() && matches!(vacancy.winner, Winner::Woken { .. }) {
                 channel.subscribers.note_response(self.now.real_ms() - vacancy.since_ms);
             }
-            // After the first round or a catch-up, the winner may be any subscriber that has been woken.
-            let are_several_awake = vacancy.rounds > 1 || channel.catch_up_ends_ms > self.now.real_ms();
+            // If there has been more than one round, or a recent catch-up, the winner may be any subscriber
+            // that has been woken.
+            let are_several_awake =
+                vacancy.rounds > 1 || channel.catch_up_responses_until_ms > self.now.real_ms();
             let winner = match vacancy.winner {
                 Winner::Woken { .. } if are_several_awake => Winner::Unknown,
                 winner => winner,
@@ -252,14 +258,14 @@ impl Engine {
     pub(super) fn end_vacancy(&mut self, db: usize, key: &[u8]) -> Option<Vacancy> {
         let lock = self.locks.by_key.get_mut(db, key)?;
         let vacancy = self.locks.vacancies.remove(lock.vacancy.take()?);
-        if vacancy.poll_due_ms.is_some() {
+        if vacancy.poller_deadline_ms.is_some() {
             let now_ms = self.now.real_ms();
             lock.ignores_pollers_until_ms = now_ms + (now_ms - vacancy.since_ms);
         }
         if let Some(timer) = vacancy.timer {
             self.real_timers.cancel(timer);
         }
-        self.locks.update(&self.store, db, key, |_| {});
+        self.locks.refresh(&self.store, db, key);
         Some(vacancy)
     }
 }

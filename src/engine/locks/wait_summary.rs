@@ -1,6 +1,6 @@
 //! Describes the waits for locks, whether the client is queued by `LOCK.ACQUIRE` or [keeps
-//! retrying](super::retriers). The descriptions serve `LOCK.INFO`, `INFO`, the history and the search for
-//! deadlocks.
+//! retrying](super::retriers). The descriptions serve `LOCK.INFO`, `INFO`, the history of incidents and the
+//! search for deadlocks.
 
 use std::sync::Arc;
 
@@ -55,22 +55,22 @@ impl WaitSummary {
 
 impl Engine {
     /// The longest waits for a lock, longest first, and at most `limit` of them.
-    pub(in crate::engine) fn waits_for(&self, lock: &DbKey, limit: usize) -> Vec<WaitSummary> {
+    pub(in crate::engine) fn longest_waits_for(&self, lock: &DbKey, limit: usize) -> Vec<WaitSummary> {
         let queue = self.locks.by_key.get(lock).into_iter().flat_map(|lock| lock.native_queue.values());
-        let queued = queue.take(limit).map(|&id| self.wait_of(&self.locks.waiters[id]));
+        let queued = queue.take(limit).map(|&id| self.summary_of_waiter(&self.locks.waiters[id]));
         let mut waits: Vec<_> = queued.chain(self.retrier_waits_for(lock)).collect();
         waits.sort_by_key(|wait| wait.since_ms);
         waits.truncate(limit);
         waits
     }
 
-    /// The waits for any lock that have lasted at least `least_ms`.
-    pub(super) fn waits_of_at_least(&self, least_ms: u64) -> impl Iterator<Item = WaitSummary> {
+    /// The waits for any lock that have lasted at least `min_ms`.
+    pub(super) fn waits_of_at_least(&self, min_ms: u64) -> impl Iterator<Item = WaitSummary> {
         let waiters = self.locks.waiters.iter().map(|(_, waiter)| waiter);
-        let queued = waiters.filter(move |waiter| waiter.since_ms + least_ms <= self.now.ms());
+        let queued = waiters.filter(move |waiter| waiter.since_ms + min_ms <= self.now.ms());
         let retrying =
-            self.retrier_waits().filter(move |it| it.since_ms + least_ms as i64 <= self.now.unix_ms());
-        retrying.chain(queued.map(|waiter| self.wait_of(waiter)))
+            self.retrier_waits().filter(move |it| it.since_ms + min_ms as i64 <= self.now.unix_ms());
+        retrying.chain(queued.map(|waiter| self.summary_of_waiter(waiter)))
     }
 
     pub(in crate::engine) fn longest_current_wait_ms(&self) -> i64 {
@@ -84,7 +84,7 @@ impl Engine {
         self.now.unix_ms().saturating_sub(since_ms).max(0)
     }
 
-    pub(super) fn wait_of(&self, waiter: &Waiter) -> WaitSummary {
+    pub(super) fn summary_of_waiter(&self, waiter: &Waiter) -> WaitSummary {
         WaitSummary {
             lock: waiter.lock.clone(),
             owner: waiter.owner.clone(),

@@ -25,7 +25,7 @@ enum Answer {
 
 impl Engine {
     /// Queues an acquire that cannot be granted now, or refuses it.
-    pub(super) fn wait_for_lock(
+    pub(super) fn queue_or_refuse(
         &mut self,
         key: &[u8],
         owner: &[u8],
@@ -40,11 +40,12 @@ impl Engine {
             || self.locks.first_waiter(db, key) == self.locks.find_waiter(db, key, owner);
         let waits = options.wait_ms > 0 || (is_free && is_first_in_queue());
         if !waits || self.current.in_exec_or_script {
-            self.withdraw(key, owner);
+            self.cancel_wait(key, owner);
             self.locks.counters.refused += 1;
             return reply.null();
         }
-        // A request that is repeated on its connection replaces its own waiter, and needs no more room.
+        // A request that is repeated on its connection replaces its own waiter, so it needs no more of the
+        // session's memory quota.
         if self.locks.find_waiter(db, key, owner).is_none_or(|id| self.locks.waiters[id].session != session) {
             self.session().check_quota([key, owner].into_iter())?;
         }
@@ -55,7 +56,7 @@ impl Engine {
             options,
             arrival: self.locks.arrivals.next(),
             since_ms: self.now.ms(),
-            heartbeat_due_ms: self.next_heartbeat(options),
+            heartbeat_due_ms: self.next_heartbeat_due_ms(options),
             timer: None,
         };
         let (id, replaced) = self.locks.enqueue(&mut self.sessions, &mut self.store, waiter)?;
@@ -91,7 +92,7 @@ impl Engine {
         if has_lock {
             self.locks.counters.note_wait(self.now.ms() - waiter.since_ms);
             if waiter.options.notify {
-                self.notify_of_loss(waiter.lock.db, &waiter.lock.key, &waiter.owner, waiter.session);
+                self.register_for_loss_push(waiter.lock.db, &waiter.lock.key, &waiter.owner, waiter.session);
             }
         }
         self.answer_waiter(&waiter, answer);
@@ -116,7 +117,7 @@ impl Engine {
         outcome.unwrap_or_else(Answer::Failed)
     }
 
-    /// Ends a wait without the lock.
+    /// Ends a wait without granting the lock. The waiter is sent `error` if there is one, or else a refusal.
     pub(in crate::engine) fn refuse_waiter(&mut self, id: usize, error: Option<Error>) {
         let waiter = self.dequeue(id);
         self.locks.counters.refused += 1;
@@ -125,7 +126,7 @@ impl Engine {
 
     /// Ends the owner's wait for a lock, if it has one.
     #[inline]
-    pub(super) fn withdraw(&mut self, key: &[u8], owner: &[u8]) {
+    pub(super) fn cancel_wait(&mut self, key: &[u8], owner: &[u8]) {
         if let Some(id) = self.locks.find_waiter(self.current.db, key, owner) {
             self.refuse_waiter(id, None);
         }
@@ -147,7 +148,7 @@ impl Engine {
         let waiter = self.locks.dequeue(&mut self.sessions, &mut self.store, id);
         self.signal(Signal::Dequeued { lock: &waiter.lock, owner: &waiter.owner });
         if self.is_long_wait(self.now.ms().saturating_sub(waiter.since_ms) as i64) {
-            self.record_long_wait(&self.wait_of(&waiter), self.now.unix_ms());
+            self.record_long_wait(&self.summary_of_waiter(&waiter), self.now.unix_ms());
         }
         waiter
     }

@@ -66,14 +66,14 @@ impl Conversion<'_> {
         Ok(())
     }
 
-    /// Counts more of the reply towards the script's limits.
+    /// Adds `bytes` to the reply's size, which counts towards the script's memory and work limits.
     fn count_bytes(&mut self, bytes: usize) -> Outcome {
         self.bytes += bytes;
         self.lua.require_memory(self.bytes);
         Ok(self.lua.count_work(bytes / limits::BYTES_PER_WORK_UNIT + 1)?)
     }
 
-    /// Counts the string on top, and replies with it through `write`.
+    /// Adds the string on top to the reply's size, and replies with it through `write`.
     fn string(&mut self, write: impl FnOnce(&mut dyn Reply, &[u8]) -> Outcome) -> Outcome {
         self.lua.with_string(-1, |text| self.count_bytes(text.len()).and_then(|()| write(self.reply, text)))
     }

@@ -10,8 +10,8 @@ use super::result::trim_line_breaks;
 use super::vm::Lua;
 use crate::resp::{Error, Outcome, Protocol, Reply, number};
 
-/// Once this much of a reply has been discarded, the command does get an error, since a script can ask for an
-/// endless reply. A connection has the same limit.
+/// The command gets an error once this much of its reply has been discarded, since a script can ask for an
+/// endless reply. A reply to a connection has the same size limit.
 const MAX_DISCARDED_BYTES: usize = 1 << 30;
 /// The memory that one element of a Lua table takes.
 const ELEMENT_BYTES: usize = 16;
@@ -47,7 +47,7 @@ pub(super) struct Sink<'a> {
     pub failed: bool,
 }
 
-/// Pushes the table `{err = text}`. A text of only one word gets the code `ERR` before it.
+/// Pushes the table `{err = text}`. If `text` is a single word, the code `ERR` is put before it.
 pub(super) fn push_error(lua: Lua, text: &[u8]) {
     let text = super::helpers::until_nul(text);
     let (code, message) = match memchr::memchr(b' ', text) {

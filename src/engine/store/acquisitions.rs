@@ -193,7 +193,7 @@ impl Acquisitions {
     /// Returns the acquisition for a key that the current session is taking now. Returns `None` if there is
     /// no current session, or if all ids are in use.
     #[inline]
-    pub(super) fn record_taking(&mut self, class: Class) -> Option<AcquisitionId> {
+    pub(super) fn record_acquisition(&mut self, class: Class) -> Option<AcquisitionId> {
         let taker = self.taker_in_slot(self.current_slot?)?;
         let window_ms = if self.stored.len() > MAX_EXACT_ACQUISITIONS { SHARING_WINDOW_MS } else { 1 };
         let is_recent =
@@ -203,7 +203,7 @@ impl Acquisitions {
         Some(self.add_key(id, class))
     }
 
-    /// As [`record_taking`](Self::record_taking), for an acquisition that the journal recorded.
+    /// As [`record_acquisition`](Self::record_acquisition), for an acquisition that the journal recorded.
     pub(super) fn replay(
         &mut self,
         identity: Identity,
@@ -304,7 +304,7 @@ mod tests {
         table.set_identity(0, Some(Identity::default()));
         let mut take_at = |now_ms| {
             table.now_ms = now_ms;
-            table.record_taking(Class::Lock).unwrap()
+            table.record_acquisition(Class::Lock).unwrap()
         };
         let ids: Vec<_> = (0..100_000).map(&mut take_at).collect();
         assert!(table.stored.len() < MAX_EXACT_ACQUISITIONS + 100);

@@ -24,7 +24,7 @@ use crate::model::{self, Class, Families, Holders, LockKind, Treatment};
 /// only a few.
 const MAX_CANDIDATE_READS: usize = 64;
 
-/// A set of absent keys that has grown past this is freed when its request ends.
+/// When a request ends, the memory of [`Classifier::absent`] is freed if its capacity is above this.
 const MAX_KEPT_CAPACITY: usize = 64;
 
 /// What the store knows about locks beyond each key's class.
@@ -195,7 +195,7 @@ impl Db<'_> {
             self.classify_by_treatment(key, position, Treatment::Renewed);
         }
         let old = self.entry(position).class;
-        // A lock stays a lock when a plain write replaces its value with another owner's token.
+        // A lock stays a lock when a plain write replaces its value with what looks like another owner.
         let is_takeover = || old == Class::Lock && holder.is_some_and(model::looks_like_owner);
         let is_string = matches!(new.value, Value::String(_));
         // Classes are ordered `Data < Candidate < Lock`.
@@ -254,7 +254,7 @@ impl Db<'_> {
 impl Store {
     /// Called after each request. Decides whether the candidates that the request read are locks, and whether
     /// its removals of locks were incidents. `values` are the request's arguments after the key or script. A
-    /// request that has a lock's holder among its `values` is taken to come from that holder.
+    /// request that has a lock's holder among its `values` is assumed to come from that holder.
     #[inline]
     pub fn end_request(&mut self, values: &[&[u8]]) {
         if !self.classifier.absent.is_empty() {

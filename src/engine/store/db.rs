@@ -9,7 +9,7 @@
 //!
 //! The store also tracks which keys are locks. A key's [`Class`] says whether it is a lock, a *candidate*
 //! that may turn out to be a lock, or data. The calls below into `classify`, `holds` and `hold_incidents`
-//! keep that knowledge up to date.
+//! keep that knowledge up to date. Their `note_*` methods serve that purpose, and log no [`KeyChange`].
 
 use super::entries::Stored;
 use super::{Database, Edit, Effect, Entry, Event, IncidentKind, KeyChange, Store, ValueType};
@@ -114,7 +114,7 @@ impl<'a> Db<'a> {
         Ok(Edit::new(self, key, position, event, created))
     }
 
-    /// Makes the key hold `entry` until `deadline_ms`, whatever it held before.
+    /// Stores `entry` under the key until `deadline_ms`, replacing any earlier value.
     #[inline]
     pub fn put(mut self, key: &[u8], entry: Entry, deadline_ms: Option<u64>, event: Event) {
         match self.store_entry(key, entry, deadline_ms) {
@@ -134,7 +134,7 @@ impl<'a> Db<'a> {
         }
     }
 
-    /// Removes the key, and returns what it held.
+    /// Removes the key, and returns its entry.
     #[inline]
     pub fn remove(mut self, key: &[u8], event: Event) -> Option<Entry> {
         let position = self.find(key)?;

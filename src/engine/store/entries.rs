@@ -1,7 +1,7 @@
 //! Inserts, replaces and removes the entries of a database's table.
 //!
 //! Each operation also updates what depends on the entry: its expiry timer, the memory estimate, the counts
-//! of locks, and the record of who took the lock. Callers note the keyspace events. A `position` is a key's
+//! of locks, and the record of who took the lock. Callers record the keyspace events. A `position` is a key's
 //! index in the [`Table`](super::Table).
 
 use super::{Blob, Db, Effect, Entry, IncidentKind, Store};
@@ -42,6 +42,7 @@ impl Db<'_> {
             None => (self.insert_entry(key, entry), Stored::Created),
         };
         self.set_timer(position, deadline_ms);
+        // Record who took the key and when, if it needs such a record and has none.
         self.ensure_acquisition(key, position);
         stored
     }
@@ -94,6 +95,8 @@ impl Db<'_> {
             database.keys_with_ttl -= 1;
         }
         if let Some(deadline_ms) = deadline_ms {
+            // `origins` gives the database's number before any `SWAPDB`. `is_intended` is set later if the
+            // holder deliberately leaves its lock to expire.
             entry.timer = Some(timers.insert(
                 deadline_ms,
                 Timer::Key { db: origins[self.index], position: position as u32, is_intended: false },

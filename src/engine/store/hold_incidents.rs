@@ -26,7 +26,7 @@ impl Entry {
 }
 
 impl Store {
-    /// Describes `owner`'s hold of the lock, for an incident.
+    /// Describes `owner`'s part in an incident: which lock it holds, which client it is, and since when.
     pub fn involvement(&self, db: usize, key: &[u8], entry: &Entry, owner: &[u8]) -> Involvement {
         let acquisition = self.acquisition_by(db, key, entry, owner);
         Involvement {
@@ -53,8 +53,8 @@ impl Db<'_> {
     }
 
     /// Called before a command deletes or overwrites a key without checking who holds it. Unless this is
-    /// plainly the holder's own release, the incident is left pending until the request ends, when its
-    /// arguments show whether it came from the holder.
+    /// plainly the holder's own release, the incident is left pending until the request ends. The request's
+    /// arguments then show whether the holder sent it.
     #[inline]
     pub(super) fn note_removal(&mut self, position: usize, kind: IncidentKind) {
         let (store, entry) = (&*self.store, self.entry(position));

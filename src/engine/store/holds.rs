@@ -65,7 +65,7 @@ impl Db<'_> {
         if (class != Class::Data || (entry.has_ttl() && model::is_lease_helper_key(key)))
             && entry.lock_bits.acquisition().is_none()
         {
-            let id = self.store.acquisitions.record_taking(class);
+            let id = self.store.acquisitions.record_acquisition(class);
             self.entry_mut(position).set_acquisition(id);
             self.journal_acquisition(key, position);
         }

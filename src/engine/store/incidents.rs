@@ -105,12 +105,12 @@ impl Incidents {
         newer.into_iter().map(|(_, incident)| incident.clone()).collect()
     }
 
-    /// Decides on the pending removals at the end of a request, whose arguments are `values`. If a lock's
+    /// Decides on the pending removals at the end of a request, whose arguments are `args`. If a lock's
     /// holder is among the arguments, the removal was a release, and is recorded only if the hold was long.
     #[cold]
-    pub(super) fn resolve_pending(&mut self, values: &[&[u8]]) {
+    pub(super) fn resolve_pending(&mut self, args: &[&[u8]]) {
         for PossibleIncident { holder, incident } in std::mem::take(&mut self.pending) {
-            if !values.contains(&&*holder) {
+            if !args.contains(&&*holder) {
                 self.record(incident);
             } else if incident.at_ms - incident.involved[0].since_ms >= self.long_hold_ms {
                 self.record(Incident { kind: IncidentKind::LongHold, sender: None, ..incident });

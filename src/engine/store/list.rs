@@ -91,26 +91,26 @@ impl Edit<'_, List> {
         list.shrink_if_mostly_empty();
     }
 
-    /// Removes up to `most` copies of `item`, starting at the end `from`, and returns how many were removed.
-    pub fn remove(&mut self, item: &[u8], from: End, most: usize) -> usize {
+    /// Removes up to `limit` copies of `item`, starting at the end `from`, and returns how many were removed.
+    pub fn remove(&mut self, item: &[u8], from: End, limit: usize) -> usize {
         let found = self.iter().enumerate().filter(|(_, other)| ***other == *item).map(|(index, _)| index);
         let mut removed: Vec<_> = match from {
-            End::Left => found.take(most).collect(),
-            End::Right => found.rev().take(most).collect(),
+            End::Left => found.take(limit).collect(),
+            End::Right => found.rev().take(limit).collect(),
         };
         removed.sort_unstable();
         let (Some(&first), Some(&last)) = (removed.first(), removed.last()) else { return 0 };
         let list = self.change(Effect::ListRemove { item, from, most: removed.len() });
         // The items to keep move down past the copies, which are then drained together. Nothing before the
         // first copy or after the last is compared again.
-        let mut kept = first;
+        let mut kept_end = first;
         for index in first..=last {
             if *list.items[index] != *item {
-                list.items.swap(kept, index);
-                kept += 1;
+                list.items.swap(kept_end, index);
+                kept_end += 1;
             }
         }
-        list.heap_bytes -= list.items.drain(kept..=last).map(|item| item.heap_bytes()).sum::<usize>();
+        list.heap_bytes -= list.items.drain(kept_end..=last).map(|item| item.heap_bytes()).sum::<usize>();
         list.shrink_if_mostly_empty();
         removed.len()
     }

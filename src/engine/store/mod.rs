@@ -136,7 +136,7 @@ pub(crate) struct Store {
     bytes: usize,
     /// The timers of keys with a TTL, and those of waiting clients.
     pub timers: Wheel<Timer>,
-    /// The store's current time: every deadline up to this one has passed.
+    /// The store's current time. A deadline at or before this time has passed.
     pub due_ms: u64,
     /// The changes that the engine has yet to report to watchers and waiters.
     pub changes: KeyChanges,
@@ -146,7 +146,7 @@ pub(crate) struct Store {
     /// The journal, or `None` on a server that keeps its data only in memory.
     pub recorder: Option<Box<dyn Recorder>>,
     pub counters: Counters,
-    /// On a server with rising [fencing tokens](super::tokens), every new token is above this.
+    /// Every new [fencing token](super::tokens) is above this, if the *rising tokens* option is on.
     pub token_floor: i64,
     pub classifier: Classifier,
     pub acquisitions: Acquisitions,

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use super::{Edit, Effect, Hash};
 
-/// The hash is boxed so that this variant does not make `Value` larger.
+/// The hash is boxed so that holding a set does not make the `Value` enum larger.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Set(pub Box<Hash>);
 

@@ -88,7 +88,8 @@ impl<V> Table<V> {
     pub fn push(&mut self, key: &[u8], value: V) -> usize {
         if self.len() == MAX_UNSHARDED_LEN && self.index.len() == 1 {
             // The index is split into shards, with no room reserved in advance.
-            self.rebuild_index(0);
+            let reserved_capacity = 0;
+            self.rebuild_index(reserved_capacity);
         }
         let position = self.entries.push((key.into(), value));
         self.add_to_index(self.locate(key), position);

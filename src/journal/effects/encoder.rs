@@ -17,6 +17,7 @@ impl Encoder {
     /// Appends one effect on `key` in database `db`.
     #[inline]
     pub fn effect(&mut self, db: usize, key: &[u8], effect: Effect) {
+        // One number holds both the effect's code and the database's number.
         let out = self.number(code_of(&effect) + db as u64 * code::PER_DATABASE).string(key);
         match effect {
             Effect::Put { entry, deadline_ms } => out.deadline(deadline_ms).entry(entry),

@@ -1,5 +1,5 @@
-//! Tests that crash a compaction or a start after each one of its disk operations in turn, and check that no
-//! data is lost.
+//! Tests that crash a compaction or a start-up after each of its disk operations in turn, and check that no
+//! data is lost. `Fault::Halt` simulates a killed process.
 
 use super::disk::{Disk, Fault};
 use super::{Run, START_MS, clock_at};
@@ -7,8 +7,9 @@ use super::{Run, START_MS, clock_at};
 /// A running engine whose journal has so many outdated records that a compaction is due.
 fn run_due_for_compaction(disk: &Disk) -> Run {
     let mut run = Run::start(disk, START_MS);
-    (0..200)
-        .for_each(|turn| drop(run.send(&format!("lock.acquire job:{} ann lease {}", turn % 8, 1000 + turn))));
+    (0..200).for_each(|round| {
+        drop(run.send(&format!("lock.acquire job:{} ann lease {}", round % 8, 1000 + round)))
+    });
     run.call(&format!("set filler {}", "x".repeat(2000)));
     run.call("del filler");
     run
@@ -17,8 +18,8 @@ fn run_due_for_compaction(disk: &Disk) -> Run {
 #[track_caller]
 fn assert_survives_power_cuts(disk: &Disk, expected: &[String], when: &str) {
     for seed in 0..8 {
-        let survivor = disk.after_power_cut(&mut fastrand::Rng::with_seed(seed));
-        assert_eq!(Run::start(&survivor, START_MS).dump(), expected, "{when}, seed {seed}");
+        let surviving_disk = disk.after_power_cut(&mut fastrand::Rng::with_seed(seed));
+        assert_eq!(Run::start(&surviving_disk, START_MS).dump(), expected, "{when}, seed {seed}");
     }
 }
 
@@ -45,16 +46,16 @@ fn crashes_at_any_steps_of_two_starts_in_a_row_lose_nothing() {
     let disk = Disk::default();
     let expected = run_due_for_compaction(&disk).dump();
     let steps = || 0..=DISK_OPERATIONS_IN_A_START;
-    for halts in steps().flat_map(|first| steps().map(move |second| [first, second])) {
+    for crash_points in steps().flat_map(|first| steps().map(move |second| [first, second])) {
         let disk = Disk::with_files(disk.files());
-        for disk_operations in halts {
+        for disk_operations in crash_points {
             disk.fail(Fault::Halt, disk_operations);
             assert!(
                 Run::try_start(&disk, clock_at(START_MS)).is_ok()
                     || disk_operations < DISK_OPERATIONS_IN_A_START
             );
         }
-        assert_survives_power_cuts(&disk, &expected, &format!("after {halts:?} changes"));
+        assert_survives_power_cuts(&disk, &expected, &format!("after {crash_points:?} changes"));
     }
 }
 

@@ -44,7 +44,7 @@ fn refusal(files: Files) -> JournalError {
 }
 
 #[test]
-fn any_changed_byte_before_the_seal_stops_the_start_and_is_located() {
+fn any_changed_byte_before_the_seal_prevents_startup_and_its_offset_is_reported() {
     let files = two_files();
     for (number, seal_bytes) in [(1, 0), (2, RecordHeader::BYTES)] {
         for at in 0..files[&file_name(number)].len() - seal_bytes {
@@ -62,7 +62,7 @@ fn any_changed_byte_before_the_seal_stops_the_start_and_is_located() {
 }
 
 #[test]
-fn a_last_file_that_ends_anywhere_keeps_its_whole_records() {
+fn a_last_file_truncated_at_any_offset_keeps_its_complete_records() {
     let files = two_files();
     let mut counts: Vec<_> = (FileHeader::BYTES..files[&file_name(2)].len())
         .map(|len| count_in(changed(&files, 2, |bytes| bytes.truncate(len))))
@@ -72,7 +72,7 @@ fn a_last_file_that_ends_anywhere_keeps_its_whole_records() {
 }
 
 #[test]
-fn an_earlier_file_that_is_cut_short_or_missing_stops_the_start() {
+fn an_earlier_file_that_is_cut_short_or_missing_prevents_startup() {
     let mut files = two_files();
     let without_seal = changed(&files, 1, |bytes| bytes.truncate(bytes.len() - RecordHeader::BYTES));
     assert!(matches!(refusal(without_seal), JournalError::Damaged { .. }));
@@ -81,7 +81,7 @@ fn an_earlier_file_that_is_cut_short_or_missing_stops_the_start() {
 }
 
 #[test]
-fn a_newer_format_is_named() {
+fn the_error_for_a_newer_format_gives_its_version() {
     let error = refusal(changed(&two_files(), 2, |bytes| bytes[8] = 99));
     assert!(error.to_string().contains("journal-00000002 has format 99"), "{error}");
 }
@@ -95,7 +95,7 @@ fn cutting_the_file_at_the_reported_offset_keeps_what_came_before() {
 }
 
 #[test]
-fn stale_records_in_a_torn_tail_are_neither_replayed_nor_taken_for_damage() {
+fn stale_records_in_a_torn_tail_are_neither_replayed_nor_reported_as_damage() {
     let files = two_files();
     let stale = [&files[&file_name(1)][FileHeader::BYTES..], &files[&file_name(2)]].concat();
     let torn = changed(&files, 2, |bytes| {

@@ -51,7 +51,7 @@ fn only_locks_are_spared_and_other_keys_lose_the_downtime_exactly() {
         run.call(command);
     }
     drop(run);
-    // The second start replays the first one's downtime too.
+    // The second restart must also account for the downtime before the first restart.
     for unix_ms in [START_MS + 5000, START_MS + 7500] {
         let mut run = Run::start(&disk, unix_ms);
         assert_eq!(run.call("exists code candidate"), ":0");
@@ -68,7 +68,7 @@ fn a_wall_clock_that_has_gone_back_lengthens_no_lease() {
 }
 
 #[test]
-fn a_manual_clock_knows_no_downtime() {
+fn downtime_does_not_count_under_a_manual_clock() {
     assert_eq!(pttl_after_restart(100_000, Now { frozen: true, ..down_for(HOUR_MS) }), ":99000");
 }
 

@@ -30,6 +30,7 @@ fn run_until_fault(
     workload: &Workload,
     random: &mut fastrand::Rng,
 ) {
+    // How many changes to the disk succeed before the fault. A small number makes the start itself fail.
     let after_changes = if random.u8(..4) == 0 { random.usize(..14) } else { random.usize(..120) };
     disk.fail(fault, after_changes);
     match start(disk, background_sync) {
@@ -90,7 +91,7 @@ fn syncing_in_the_background_survives_a_kill_and_still_starts_after_a_power_cut(
 }
 
 /// Connects, sends inline commands, and returns the socket once they have all run.
-fn socket(server: &Server, commands: &str) -> TcpStream {
+fn connect_and_run(server: &Server, commands: &str) -> TcpStream {
     let mut socket = TcpStream::connect(server.addr()).unwrap();
     write!(socket, "HELLO 3\r\n{commands}ECHO ready\r\n").unwrap();
     let mut received = Vec::new();
@@ -105,20 +106,20 @@ fn socket(server: &Server, commands: &str) -> TcpStream {
 fn no_reply_read_message_or_grant_leaves_before_the_change_is_on_disk() {
     let (disk, quiet_period) = (Disk::default(), Duration::from_millis(50));
     let server = start(&disk, SYNC_BEFORE_REPLY).unwrap();
-    let wait = |key| ["LOCK.ACQUIRE", key, "bob", "LEASE", "60000", "WAIT", "FOREVER", "NOTIFY"];
+    let wait_request = |key| ["LOCK.ACQUIRE", key, "bob", "LEASE", "60000", "WAIT", "FOREVER", "NOTIFY"];
     for key in ["a", "b", "c"] {
         server.call(["LOCK.ACQUIRE", key, "ann", "LEASE", "60000"]);
     }
-    let setups = ["", "", "SUBSCRIBE news\r\n", &(wait("a").join(" ") + "\r\n")];
-    let mut sockets = setups.map(|commands| socket(&server, commands));
+    let setups = ["", "", "SUBSCRIBE news\r\n", &(wait_request("a").join(" ") + "\r\n")];
+    let mut sockets = setups.map(|commands| connect_and_run(&server, commands));
     let [writer, reader, subscriber, notified, blocked] = [(); 5].map(|()| server.connection());
     subscriber.call(["SUBSCRIBE", "news"]);
     subscriber.next_push(Duration::MAX).unwrap();
-    notified.call(wait("b"));
+    notified.call(wait_request("b"));
     // Without its last word, `NOTIFY`, the request blocks.
-    let grant = blocked.send(&wait("c")[..7]);
+    let grant = blocked.send(&wait_request("c")[..7]);
 
-    let blocked_syncs = disk.sync_gate.lock();
+    let sync_blocker = disk.sync_gate.lock();
     let script = "redis.call('del', 'a', 'b', 'c') return redis.call('publish', 'news', 'free')";
     let replies = [writer.send(["EVAL", script, "0"]), reader.send(["HGETALL", "a"]), grant];
     let mut replies = replies.map(|reply| Box::pin(reply.received()));
@@ -134,7 +135,7 @@ fn no_reply_read_message_or_grant_leaves_before_the_change_is_on_disk() {
     assert_eq!([subscriber.next_push(quiet_period), notified.next_push(quiet_period)], [None, None]);
     assert!(replies.iter_mut().all(|reply| futures_util::FutureExt::now_or_never(reply).is_none()));
 
-    drop(blocked_syncs);
+    drop(sync_blocker);
     for socket in &mut sockets {
         socket.set_read_timeout(None).unwrap();
         socket.read_exact(&mut [0]).unwrap();
@@ -147,11 +148,11 @@ fn no_reply_read_message_or_grant_leaves_before_the_change_is_on_disk() {
 fn commands_that_wait_together_share_a_sync() {
     let disk = Disk::default();
     let server = start(&disk, SYNC_BEFORE_REPLY).unwrap();
-    let (connection, blocked_syncs) = (server.connection(), disk.sync_gate.lock());
+    let (connection, sync_blocker) = (server.connection(), disk.sync_gate.lock());
     let replies: Vec<_> = (0..100).map(|_| connection.send(["INCR", "count"])).collect();
     // Two writes and two syncs must be enough: one pair is under way, and one covers the rest.
     disk.fail(Fault::Halt, 4);
-    drop(blocked_syncs);
+    drop(sync_blocker);
     assert!(replies.into_iter().all(|reply| matches!(reply.wait(), Frame::Number { .. })));
 }
 
@@ -162,8 +163,8 @@ fn waitaof_waits_for_a_sync_that_would_be_in_the_background() {
     server.call(["SET", "door", "ann"]);
     server.call(["WAITAOF", "1", "0", "0"]);
     for seed in 0..10 {
-        let survivor =
+        let restarted =
             start(&disk.after_power_cut(&mut fastrand::Rng::with_seed(seed)), SYNC_IN_BACKGROUND).unwrap();
-        assert_ne!(survivor.call(["GET", "door"]), Frame::Null);
+        assert_ne!(restarted.call(["GET", "door"]), Frame::Null);
     }
 }

@@ -27,7 +27,7 @@ use crate::resp::Args;
 const START_MS: u64 = 1_800_000_000_000;
 /// Options that allow so few outdated records that a few dozen commands trigger a compaction, which then
 /// takes many steps.
-const SMALL_SLACK: Options = Options { background_sync: false, slack_bytes: 2048 };
+const EAGER_COMPACTION: Options = Options { background_sync: false, slack_bytes: 2048 };
 
 /// A clock reading at the given Unix time. Its monotonic time is arbitrary, as after a real restart.
 fn clock_at(unix_ms: u64) -> Now {
@@ -56,7 +56,7 @@ struct Run {
 
 impl Run {
     fn try_start(disk: &Disk, now: Now) -> Result<Run, JournalError> {
-        let (journal, store) = Journal::open(Box::new(disk.clone()), SMALL_SLACK, || now)?;
+        let (journal, store) = Journal::open(Box::new(disk.clone()), EAGER_COMPACTION, || now)?;
         let mut engine = Engine::with_store(Config::default(), store, now);
         let session = engine.open(Peer::in_process()).unwrap();
         Ok(Run { engine, session, journal, compaction: None })

@@ -1,5 +1,5 @@
 //! Tests that run random commands, and check that replaying the journal gives the same data as the live
-//! server has.
+//! server has. A `Run` is an engine and its journal, from one start until they are dropped.
 
 use std::collections::BTreeSet;
 
@@ -96,7 +96,7 @@ fn every_command_that_writes_has_a_template() {
 
 #[test]
 fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
-    let (mut compactions, mut cut_short) = (0, 0);
+    let (mut compactions, mut interrupted) = (0, 0);
     for seed in 0..25 {
         let mut random = fastrand::Rng::with_seed(seed);
         // `SPOP` uses the thread's own generator.
@@ -107,13 +107,14 @@ fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
             match random.u8(..40) {
                 0..4 => run.advance_clock(random.u64(..200)),
                 4..18 => compactions += usize::from(run.step_compaction()),
+                // Simulate a power cut, which is five times as likely during a compaction.
                 choice @ 18..23 if choice == 18 || run.compaction.is_some() => {
                     run.journal.record_heartbeat(run.engine.now());
                     run.wait_until_persisted();
                     let disk_after_cut = disk.after_power_cut(&mut random);
                     let mut restarted = Run::start(&disk_after_cut, run.engine.now().unix_ms() as u64);
                     assert_eq!(restarted.dump(), run.dump(), "seed {seed}");
-                    cut_short += usize::from(run.compaction.is_some());
+                    interrupted += usize::from(run.compaction.is_some());
                     if random.u8(..8) == 0 {
                         (disk, run) = (disk_after_cut, restarted);
                     }
@@ -123,7 +124,7 @@ fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
             }
         }
     }
-    assert!(compactions > 25 && cut_short > 25, "{compactions} compactions, {cut_short} cut short");
+    assert!(compactions > 25 && interrupted > 25, "{compactions} compactions, {interrupted} cut short");
 }
 
 #[test]
@@ -141,7 +142,7 @@ fn the_files_grow_and_shrink_with_the_live_data() {
         run.send(&format!("lock.acquire lock:{} owner lease {}", turn % 500, 1000 + turn));
     }
     run.wait_until_persisted();
-    // Each of the 500 locks takes about 60 bytes, half of them to say who took it.
+    // Each of the 500 locks needs about 60 bytes, half of them to record who acquired it.
     let bytes = settled_bytes(&mut run);
     assert!((25_000..40_000).contains(&bytes), "{bytes}");
     run.advance_clock(5000);
@@ -164,7 +165,7 @@ fn a_malformed_record_is_refused_without_a_panic() {
         let mut body = encoder.bytes.clone();
         for _ in 0..3 {
             // A small byte is likely to be read as the code of another effect.
-            let max_byte = if random.bool() { 21 } else { u8::MAX };
+            let max_byte = if random.bool() { 31 } else { u8::MAX };
             body[random.usize(..encoder.bytes.len())] = random.u8(..=max_byte);
         }
         effects::replay(&body, &mut Store::new(clock_at(START_MS).ms()), |ms| ms).is_none()

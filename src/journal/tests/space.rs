@@ -13,8 +13,8 @@ fn overwrite(run: &mut Run, key: usize) {
     run.call(&format!("set {} {}", key % KEYS, "x".repeat(VALUE_BYTES)));
 }
 
-/// A run whose files hold the data twice over, and which has not compacted yet.
-fn run_due_for_compaction(disk: &Disk) -> Run {
+/// Starts a server, and writes until its files hold the data twice over. It has not compacted yet.
+fn start_and_write_data_twice(disk: &Disk) -> Run {
     let mut run = Run::start(disk, START_MS);
     (0..2 * KEYS).for_each(|key| overwrite(&mut run, key));
     run
@@ -27,7 +27,7 @@ fn used_bytes(disk: &Disk) -> usize {
 #[test]
 fn a_compaction_that_runs_out_of_space_frees_its_file_and_the_server_continues() {
     let disk = Disk::default();
-    drop(run_due_for_compaction(&disk));
+    drop(start_and_write_data_twice(&disk));
     let before = used_bytes(&disk);
     disk.set_capacity(before + DATA_BYTES / 2);
     for _ in 0..3 {
@@ -49,7 +49,7 @@ fn a_compaction_that_runs_out_of_space_frees_its_file_and_the_server_continues()
 #[test]
 fn a_clients_write_takes_the_space_of_a_compaction() {
     let disk = Disk::default();
-    let mut run = run_due_for_compaction(&disk);
+    let mut run = start_and_write_data_twice(&disk);
     (0..10).for_each(|_| assert!(!run.step_compaction()));
     run.wait_until_persisted();
     disk.set_capacity(used_bytes(&disk));
@@ -60,7 +60,7 @@ fn a_clients_write_takes_the_space_of_a_compaction() {
 #[test]
 fn crashes_during_compactions_do_not_accumulate_files() {
     let disk = Disk::default();
-    drop(run_due_for_compaction(&disk));
+    drop(start_and_write_data_twice(&disk));
     let before = used_bytes(&disk);
     for _ in 0..3 {
         let mut run = Run::start(&disk, START_MS);

@@ -22,7 +22,7 @@ use crate::tracker::{EventKind, Finding, FindingKind};
 pub(super) struct Baseline {
     pub names: RecordedNames,
     /// How long the first run took.
-    pub length: Duration,
+    pub duration: Duration,
     /// Every key that was held as a lock.
     pub locks: HashSet<KeyName>,
     /// A key that was created by a set-if-absent but never treated as a lock. It is suggested to the user if
@@ -35,7 +35,7 @@ pub(super) struct Baseline {
     /// The mistakes that the first run made.
     findings: HashSet<MistakeId>,
     /// The families in which the program released every hold, each with one of its locks as an example. The
-    /// locks of other families are assumed to be meant to expire.
+    /// explorer assumes that the program lets the locks of other families expire on purpose.
     always_released: HashMap<FamilyId, KeyName>,
     /// Every operation that the first run sent.
     operations: HashSet<Operation>,
@@ -51,8 +51,8 @@ pub(super) struct RecordedRelease {
 }
 
 impl Baseline {
-    pub fn of(recording: &Recording, length: Duration, findings: &[Finding]) -> Baseline {
-        let mut baseline = Baseline { length, ..Baseline::default() };
+    pub fn of(recording: &Recording, duration: Duration, findings: &[Finding]) -> Baseline {
+        let mut baseline = Baseline { duration, ..Baseline::default() };
         baseline.findings = findings.iter().map(mistake_id).collect();
         for recorded in &recording.requests {
             baseline.note_request(recording, recorded);
@@ -93,7 +93,7 @@ impl Baseline {
     /// Finds the families whose locks the program always releases.
     fn find_always_released(&mut self, recording: &Recording) {
         let (mut holds, mut abandoned) = (HeldLocks::default(), HashSet::new());
-        // Which locks the program goes on to release is what this pass finds out, so none is assumed to be.
+        // This pass is what discovers which locks the program releases, so it treats none as due for release.
         let is_due_for_release = || false;
         for recorded in &recording.requests {
             let is_normal_work =
@@ -117,14 +117,14 @@ impl Baseline {
     pub fn looks_like_clean_up(&self, holds: &HeldLocks, recorded: &RecordedRequest, call: &Call) -> bool {
         let is_held = |name: &KeyName| holds.state(name) != KeyState::Free;
         let mut locks = call.names().filter(|&name| self.locks.contains(name)).peekable();
-        let deletes_more_than_held = match call.command.role {
+        let deletes_unheld_keys = match call.command.role {
             _ if !recorded.deletes || locks.peek().is_none() || recorded.has_event(EventKind::Acquired) => {
                 false
             }
             Role::Deletes => !call.names().all(is_held),
             _ => !locks.any(is_held),
         };
-        deletes_more_than_held || call.covers_all_keys()
+        deletes_unheld_keys || call.covers_all_keys()
     }
 
     /// Finds the clean-up requests. A request does not count if the program also sends it during normal work.

@@ -89,7 +89,8 @@ impl FindingFilter<'_> {
             || (*lock == fault.lock && baseline.always_releases(&self.trial.planned.step.key))
     }
 
-    /// Whether the fault has left the program unable to know if it holds this lock.
+    /// Whether the fault has left the program unable to know if it holds this lock: its lease expired and the
+    /// rival took the lock (`Overtaken`), or a reply was lost (`Unanswered`).
     fn is_ownership_unknown(&self, lock: &KeyName) -> bool {
         matches!(self.trial.planned.kind, TrialKind::Overtaken | TrialKind::Unanswered)
             && self.fault.keys.contains(lock)
@@ -102,8 +103,8 @@ impl FindingFilter<'_> {
         self.trial.planned.kind == TrialKind::Overtaken && !earlier.any(|held| held == lock)
     }
 
-    /// Whether the step is Redisson's `MultiLock` setting the leases of its members, which it does with a
-    /// script that checks no owner.
+    /// Whether the request that the trial targets (its *step*) is Redisson's `MultiLock` setting the leases
+    /// of its members, which it does with a script that checks no owner.
     fn is_multi_lock_renewal(&self) -> bool {
         let planned = &self.trial.planned;
         planned.layout.is_redisson_lock()
@@ -112,9 +113,9 @@ impl FindingFilter<'_> {
     }
 
     /// Whether a resent acquire was counted as a re-entry: the program acquired the lock more often than in
-    /// the first run, and its release only lowered the re-entry count. Old versions of Redisson, recognised
-    /// by their use of `EVAL`, are excluded because they resend an acquire by themselves and their users
-    /// cannot prevent it.
+    /// the fault-free baseline run, and its release only lowered the re-entry count. Old versions of
+    /// Redisson, recognised by their use of `EVAL`, are excluded because they resend an acquire by themselves
+    /// and their users cannot prevent it.
     fn is_counted_twice(&self, lock: &KeyName) -> bool {
         let RunningTrial { planned, baseline, acquisition_count, .. } = self.trial;
         let is_old_redisson = planned.layout.is_redisson_lock() && self.fault.was_sent_with_eval;

@@ -1,8 +1,8 @@
 //! The explorer, which finds lock bugs in a program that never contends for its locks.
 //!
-//! The program runs once undisturbed, and its requests are recorded. It is then run again for each *trial*. A
-//! trial injects one fault at one *step*, which is a place where the program uses a lock. The fault is an
-//! error, a lost reply, or a *rival*: a simulated client that takes the lock.
+//! The program's *first run* has no faults, and its requests are recorded. The program is then run again for
+//! each *trial*. A trial injects one fault at one *step*, which is a place where the program uses a lock. The
+//! fault is an error, a lost reply, or a *rival*: a simulated client that takes the lock.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -140,8 +140,8 @@ pub(crate) fn with_state<T>(
     Some(result)
 }
 
-/// Adds or removes the current trial's *obstacle*, which is whatever keeps the program from getting its lock,
-/// if it is time to. The rival then takes the lock, or the lock is freed for the program.
+/// Adds or removes the current trial's *obstacle*, if that change is due. An obstacle keeps the program from
+/// getting its lock. Adding it makes the rival take the lock, and removing it frees the lock for the program.
 pub(crate) fn update_obstacle(engine: &mut Engine) {
     with_state(engine, |state, engine| {
         if let Run::Trial(trial) = &mut state.runs.current

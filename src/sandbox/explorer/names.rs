@@ -65,7 +65,7 @@ fn family(text: &str) -> FamilyId {
     model::family(&[b"key:", text.as_bytes()].concat())
 }
 
-/// The families of all the keys of the first run.
+/// The families of all the keys of the *first run*: the run with no fault that precedes the trials.
 #[derive(Default)]
 pub(super) struct RecordedNames {
     /// The wider families of each family.

@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use crate::model;
 
-/// Returns the positions of the runs of letters and digits in a value.
+/// Returns the positions of a value's words, which are its sequences of letters and digits.
 fn words(value: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let mut end = 0;
-    let runs = value.chunk_by(|one, next| one.is_ascii_alphanumeric() == next.is_ascii_alphanumeric());
-    runs.filter_map(move |run| {
-        end += run.len();
-        run[0].is_ascii_alphanumeric().then_some(end - run.len()..end)
+    let chunks = value.chunk_by(|one, next| one.is_ascii_alphanumeric() == next.is_ascii_alphanumeric());
+    chunks.filter_map(move |chunk| {
+        end += chunk.len();
+        chunk[0].is_ascii_alphanumeric().then_some(end - chunk.len()..end)
     })
 }
 
@@ -34,8 +34,8 @@ pub(super) fn different_owner(owner: &[u8]) -> Vec<u8> {
     other
 }
 
-/// Adds `by_ms` to each Unix time in the value, so that a deadline copied from the first run is in the future
-/// again.
+/// Adds `by_ms` to each Unix time in the value, so that a deadline copied from an earlier run of the test is
+/// in the future again.
 pub(super) fn shift_times(value: &[u8], by_ms: i64) -> Vec<u8> {
     let mut moved = value.to_vec();
     for word in words(value) {

@@ -1,9 +1,9 @@
-//! Plans the trials of an exploration from the recording of the program's first run.
+//! Plans the trials of an exploration from the recording of the program's first run, which has no fault.
 //!
 //! A *trial* is a rerun of the program with one fault at one [`Step`], which is a place where the program
 //! sends a request. The planner reads the recorded requests in order, and adds a trial for each [`TrialKind`]
 //! that applies to each step. Keys that differ only in their ids, such as `order:1` and `order:27`, form a
-//! *group* and share their trials. A step's *outer* lock is another lock that the program holds at the time.
+//! *group* and share their trials.
 
 use std::sync::Arc;
 
@@ -43,7 +43,7 @@ pub(super) struct PlannedTrial {
     /// How the trial's [`lock`](Self::lock) is stored, which the rival copies.
     pub layout: Arc<Layout>,
     /// How many earlier trials have the same kind and the same group of locks.
-    repeats: usize,
+    earlier_similar_count: usize,
 }
 
 impl PlannedTrial {
@@ -118,7 +118,7 @@ struct StepClass {
     state: KeyState,
     other_held_count: usize,
     key_group: FamilyId,
-    outer_group: Option<FamilyId>,
+    latest_other_held_group: Option<FamilyId>,
 }
 
 struct Planner<'a> {
@@ -129,7 +129,7 @@ struct Planner<'a> {
     /// The combinations that already have a trial.
     planned: HashSet<(TrialKind, StepClass)>,
     /// How many trials of each kind each group of locks has.
-    repeats: HashMap<(TrialKind, FamilyId), usize>,
+    trial_counts: HashMap<(TrialKind, FamilyId), usize>,
     /// How often each trial id has been used, so that the second use can get the suffix `-2`, and so on.
     ids: HashMap<String, usize>,
 }
@@ -137,10 +137,10 @@ struct Planner<'a> {
 /// Returns every trial, in the order to run them: each lock gets one trial of each kind before any lock gets
 /// a second.
 pub(super) fn plan(recording: &Recording, baseline: &Baseline) -> Vec<Arc<PlannedTrial>> {
-    let (holds, locks, trials, planned, repeats, ids) = Default::default();
-    let mut planner = Planner { baseline, holds, locks, trials, planned, repeats, ids };
+    let (holds, locks, trials, planned, trial_counts, ids) = Default::default();
+    let mut planner = Planner { baseline, holds, locks, trials, planned, trial_counts, ids };
     recording.requests.iter().for_each(|recorded| planner.plan_request(recorded));
-    planner.trials.sort_by_key(|trial| trial.repeats);
+    planner.trials.sort_by_key(|trial| trial.earlier_similar_count);
     planner.trials.into_iter().map(Arc::new).collect()
 }
 
@@ -210,8 +210,8 @@ impl Planner<'_> {
 
     /// Adds a `Failing` trial if the program holds a lock at this step.
     fn add_failing(&mut self, step: Step, label: &str) {
-        if let Some(outer) = &step.latest_other_held {
-            let text = format!("your {label} on {:?} failed while you held {:?}", step.key.text, outer.text);
+        if let Some(held) = &step.latest_other_held {
+            let text = format!("your {label} on {:?} failed while you held {:?}", step.key.text, held.text);
             self.add(TrialKind::Failing, &step, label, text);
         }
     }
@@ -227,16 +227,23 @@ impl Planner<'_> {
             state: step.state,
             other_held_count: step.other_held_count,
             key_group: names.group(&step.key),
-            outer_group: step.latest_other_held.as_ref().map(|outer| names.group(outer)),
+            latest_other_held_group: step.latest_other_held.as_ref().map(|held| names.group(held)),
         };
         if !self.planned.insert((kind, class)) {
             return;
         }
-        let count = self.repeats.entry((kind, names.group(lock))).or_default();
-        let repeats = std::mem::replace(count, *count + 1);
+        let count = self.trial_counts.entry((kind, names.group(lock))).or_default();
+        let earlier_similar_count = std::mem::replace(count, *count + 1);
         let trial = Trial { id: self.new_id(kind, lock, label), text };
         let label = if label.is_empty() { step.operation.label() } else { label.into() };
-        self.trials.push(PlannedTrial { trial, kind, step: step.clone(), label, layout, repeats });
+        self.trials.push(PlannedTrial {
+            trial,
+            kind,
+            step: step.clone(),
+            label,
+            layout,
+            earlier_similar_count,
+        });
     }
 
     /// Returns an id such as `overtaken-door-del`. Another exploration of the same program gives the same

@@ -1,7 +1,7 @@
 //! Records the first, undisturbed run of the program under test: each request, and what it did to locks. The
 //! explorer plans its trials from this recording.
 //!
-//! Locks are grouped by *family*, which is the key names that differ only in ids.
+//! Locks are grouped by *family*, which is a set of key names that differ only in ids.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::model::Class;
 use crate::resp::Args;
 use crate::tracker::EventKind;
 
-/// The limit on recorded requests. Later ones get no trials, and the report says so.
+/// The limit on recorded requests. No trials are planned for later requests, and the report says so.
 pub(super) const MAX_REQUESTS: usize = 200_000;
 
 /// A request or a timer, and the lock events that it caused.

@@ -1,7 +1,7 @@
 //! The public types of an exploration's results.
 //!
-//! An exploration runs a program once undisturbed, and then once for each [`Trial`]. In some trials a
-//! *rival*, which is a simulated client, competes for the program's lock.
+//! An exploration runs a program once with no fault, which is the *first run*, and then once for each
+//! [`Trial`]. In some trials a *rival*, which is a simulated client, competes for the program's lock.
 
 use std::fmt;
 
@@ -16,7 +16,7 @@ use crate::tracker::Finding;
 pub struct Trial {
     /// The trial's name, such as `overtaken-door-del`, which stays the same as long as the program does.
     pub id: String,
-    /// What the trial does, worded as the first half of a finding's `story`.
+    /// What the trial does, worded as the first half of [`TrialFinding::story`].
     pub text: String,
 }
 

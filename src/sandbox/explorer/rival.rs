@@ -1,8 +1,8 @@
 //! The rival: a simulated second instance of the program under test, which competes for one lock.
 //!
-//! The rival copies what the program wrote in its first run, with a different owner, and so needs no
-//! knowledge of any lock library. It sends ordinary commands on its own connection, which the tracker
-//! observes like any other.
+//! The rival copies what the program wrote in the recorded run (the one with no fault), with a different
+//! owner, and so needs no knowledge of any lock library. It sends ordinary commands on its own connection,
+//! which the tracker observes like any other.
 
 use std::time::Duration;
 
@@ -38,7 +38,8 @@ enum Shape {
     String,
     /// The hash's fields and values.
     Hash(Vec<[Vec<u8>; 2]>),
-    /// Symfony's layout: the owner and a member that marks a writer, each with the deadline as its score.
+    /// Symfony's layout, with two members: the owner, and a marker for a write lock. Each has the deadline as
+    /// its score.
     SortedSet,
 }
 
@@ -93,7 +94,7 @@ impl WakeUp {
     /// another id.
     pub fn for_lock(&self, recorded: &[u8], current: &[u8]) -> WakeUp {
         let common_length = recorded.iter().zip(current).take_while(|(one, other)| one == other).count();
-        // The id is taken to start after the last separator in the prefix that the two names share.
+        // The id is assumed to start after the last separator in the prefix that the two names share.
         let id_at =
             recorded[..common_length].iter().rposition(u8::is_ascii_punctuation).map_or(0, |at| at + 1);
         let words = self.words.iter().map(|word| replace_last(word, &recorded[id_at..], &current[id_at..]));

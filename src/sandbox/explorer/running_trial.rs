@@ -62,12 +62,12 @@ pub(super) struct TrialFault {
     pub was_sent_with_eval: bool,
     /// Whether the program has undone a re-entry of the lock since the fault.
     pub has_undone_reentry: bool,
-    /// The name, as shown in a trial's description, of the first request that deleted, overwrote or renewed
-    /// the rival's lock.
+    /// The first request that deleted, overwrote or renewed the rival's lock, named as in a trial's
+    /// description.
     pub offending_request: Option<String>,
     obstacle: Obstacle,
     /// How often the program has sent each operation to the lock while the obstacle was there.
-    tries: HashMap<Operation, usize>,
+    operation_counts: HashMap<Operation, usize>,
     /// Whether the program has waited for the lock since it met the obstacle, by polling, subscribing or
     /// blocking.
     has_waited: bool,
@@ -130,7 +130,7 @@ impl RunningTrial {
             has_undone_reentry: false,
             offending_request: None,
             obstacle,
-            tries: HashMap::new(),
+            operation_counts: HashMap::new(),
             has_waited: false,
             ends_at: engine.now().real + time_limit,
         });
@@ -160,10 +160,11 @@ impl RunningTrial {
         }
         let Some(fault) = &mut self.fault else { return };
         if let Some(call) = call {
-            fault.note_try(call, is_blocked, events);
+            fault.note_obstructed_request(call, is_blocked, events);
         }
         for event in events.iter().filter(|event| event.name == fault.lock) {
             fault.has_undone_reentry |= event.kind == EventKind::Exited;
+            // `Extended` is a change of the TTL by someone other than the holder, unlike `Renewed`.
             if matches!(event.kind, EventKind::Removed | EventKind::Overwritten | EventKind::Extended) {
                 let is_step = |call: &Call| call.operation == planned.step.operation;
                 let label =
@@ -188,7 +189,7 @@ impl RunningTrial {
             Obstacle::RivalPending => true,
             // In a `Busy` trial the rival stays until the time limit, even if the program waits.
             Obstacle::Rival(_) => is_late || (fault.has_waited && self.planned.kind != TrialKind::Busy),
-            Obstacle::UnconfirmedHold => fault.has_waited || (is_late && !fault.tries.is_empty()),
+            Obstacle::UnconfirmedHold => fault.has_waited || (is_late && !fault.operation_counts.is_empty()),
         }
     }
 
@@ -205,7 +206,7 @@ impl RunningTrial {
     /// Frees the lock for the program, whether the rival or the program's own unconfirmed hold has it.
     fn free_lock(&mut self, engine: &mut Engine) {
         let Some(fault) = &mut self.fault else { return };
-        if !fault.tries.is_empty() {
+        if !fault.operation_counts.is_empty() {
             self.last_active_at = engine.now().real;
         }
         if matches!(fault.obstacle, Obstacle::UnconfirmedHold) {
@@ -219,8 +220,8 @@ impl RunningTrial {
     fn add_rival(&mut self, engine: &mut Engine) {
         let Some(fault) = &mut self.fault else { return };
         let (key, now) = (&fault.key, engine.now().real);
-        // The first run showed that this key is a lock. The store is told so now, because this run may fail
-        // before it gives the same evidence.
+        // The recorded run showed that this key is a lock. The store is told so now, because this run may
+        // fail before it gives the same evidence.
         engine.store_mut().classifier.families.insert(&key.key);
         if self.planned.kind == TrialKind::Overtaken {
             sandbox::expire(engine, key.db, &key.key);
@@ -252,7 +253,8 @@ impl RunningTrial {
     /// How long the program has been inactive since the fault. Time spent waiting for the obstacle to go does
     /// not count.
     pub fn idle_time(&self, now: Moment) -> Duration {
-        let is_unobstructed = |it: &TrialFault| matches!(it.obstacle, Obstacle::None) || it.tries.is_empty();
+        let is_unobstructed =
+            |it: &TrialFault| matches!(it.obstacle, Obstacle::None) || it.operation_counts.is_empty();
         if self.fault.as_ref().is_some_and(is_unobstructed) {
             now - self.last_active_at
         } else {
@@ -264,17 +266,18 @@ impl RunningTrial {
 impl TrialFault {
     /// Records a request that the program sent while the obstacle was there, and works out whether the
     /// program is waiting.
-    fn note_try(&mut self, call: &Call, is_blocked: bool, events: &[ObservedEvent]) {
+    fn note_obstructed_request(&mut self, call: &Call, is_blocked: bool, events: &[ObservedEvent]) {
         let is_acquisition = events.iter().any(|it| it.kind == EventKind::Acquired && it.name == self.lock);
         if matches!(self.obstacle, Obstacle::None) || is_acquisition {
             return;
         }
         if call.names().any(|name| *name == self.lock) {
-            let count = self.tries.entry(call.operation).or_default();
+            let count = self.operation_counts.entry(call.operation).or_default();
             *count += 1;
             self.has_waited |= *count > 1;
         }
-        self.has_waited |= !self.tries.is_empty() && (is_blocked || call.command.role == Role::Subscribes);
+        self.has_waited |=
+            !self.operation_counts.is_empty() && (is_blocked || call.command.role == Role::Subscribes);
     }
 }
 

@@ -52,7 +52,7 @@ pub(crate) struct Runs {
     results: Vec<TrialResult>,
     /// The history of the last run for the timeline page, with only the findings that were the program's own
     /// mistakes.
-    last_record: Option<Record>,
+    last_timeline: Option<Record>,
 }
 
 impl Runs {
@@ -66,7 +66,7 @@ impl Runs {
             plan: Vec::new(),
             is_recording_truncated: false,
             results: Vec::new(),
-            last_record: None,
+            last_timeline: None,
         }
     }
 
@@ -89,10 +89,12 @@ impl Runs {
 
     fn conclude_first(&mut self, engine: &mut Engine, recording: &Recording) {
         self.first_findings.extend(report::finding_statuses(engine));
-        let all: Vec<_> = self.first_findings.iter().map(|status| status.finding.clone()).collect();
-        self.baseline = Arc::new(Baseline::of(recording, engine.now().real - self.started_at, &all));
+        let all_findings: Vec<_> = self.first_findings.iter().map(|status| status.finding.clone()).collect();
+        self.baseline = Arc::new(Baseline::of(recording, engine.now().real - self.started_at, &all_findings));
         self.plan = plan::plan(recording, &self.baseline);
-        self.plan.retain(|planned| !super::tracker(engine).ignores_all_about(planned.lock().text.as_bytes()));
+        self.plan.retain(|planned| {
+            !super::tracker(engine).ignores_all_findings_about(planned.lock().text.as_bytes())
+        });
         self.is_recording_truncated = recording.is_at_size_limit();
         let trial = Trial::first_run();
         let unread = self.first_findings.drain(..).filter(|status| !status.is_read);
@@ -130,7 +132,7 @@ impl Runs {
             result.outcome = TrialOutcome::Failed;
         }
         let findings = result.findings.iter().map(|it| it.finding.clone()).collect();
-        self.last_record = Some(report::current_record(engine, findings));
+        self.last_timeline = Some(report::current_record(engine, findings));
         self.results.retain(|earlier| earlier.trial != result.trial);
         self.results.push(result);
     }
@@ -186,7 +188,7 @@ impl Runs {
 
     /// How long a trial may take, even if the program stays active.
     pub fn time_limit(&self) -> Duration {
-        5 * self.baseline.length + self.options.wait + 3 * MIN_STALL_TIME
+        5 * self.baseline.duration + self.options.wait + 3 * MIN_STALL_TIME
     }
 
     pub(super) fn has_left_lock_held(&self, engine: &mut Engine) -> bool {
@@ -206,21 +208,21 @@ impl Runs {
     }
 
     pub fn report(&self) -> Exploration {
-        let budget = if self.options.replay.is_some() { usize::MAX } else { self.options.max_trials };
+        let trial_limit = if self.options.replay.is_some() { usize::MAX } else { self.options.max_trials };
         let has_run = |trial: &Trial| self.results.iter().any(|result| result.trial == *trial);
         Exploration {
             results: self.results.clone(),
-            left_out: self.planned().skip(budget).filter(|trial| !has_run(trial)).collect(),
+            left_out: self.planned().skip(trial_limit).filter(|trial| !has_run(trial)).collect(),
             recorded_only: self.is_recording_truncated.then_some(MAX_REQUESTS),
         }
     }
 
     /// Returns the timeline page of the last run that has ended.
     pub fn timeline(&self) -> String {
-        timeline::page(self.last_record.as_slice())
+        timeline::page(self.last_timeline.as_slice())
     }
 }
 
 fn has_stalled(engine: &Engine, trial: &RunningTrial) -> bool {
-    trial.idle_time(engine.now().real) > MIN_STALL_TIME + 2 * trial.baseline.length
+    trial.idle_time(engine.now().real) > MIN_STALL_TIME + 2 * trial.baseline.duration
 }

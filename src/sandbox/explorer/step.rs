@@ -54,7 +54,8 @@ pub(super) fn ends_hold(kind: EventKind) -> bool {
 
 impl HeldLocks {
     /// Applies one event. `will_release` returns whether the program normally releases this lock, and does
-    /// not just let it expire.
+    /// not just let it expire. `Restored` is a hold that a failover brought back, and `Exited` undoes one
+    /// re-entry.
     pub fn note(&mut self, kind: EventKind, lock: &KeyName, will_release: impl FnOnce() -> bool) {
         if matches!(kind, EventKind::Acquired | EventKind::Restored) {
             self.counts.entry(lock.clone()).or_default().holders += 1;

@@ -38,13 +38,13 @@ struct InjectedFault {
     fault: Fault,
     /// The command that the fault's `COMMAND` filter names.
     command: Option<&'static Command>,
-    matches: u64,
+    match_count: u64,
 }
 
 impl InjectedFault {
     /// How many times the fault has acted.
     fn hits(&self) -> u64 {
-        self.matches.saturating_sub(self.fault.skip)
+        self.match_count.saturating_sub(self.fault.skip)
     }
 
     fn is_exhausted(&self) -> bool {
@@ -60,7 +60,7 @@ impl InjectedFault {
             && self.command.is_none_or(|it| it.name == target.command || Some(it.name) == parent)
             && key.as_ref().is_none_or(|glob| target.keys.iter().any(|key| glob::matches(glob, key)))
             && client.as_ref().is_none_or(|name| *name.as_bytes() == *target.client);
-        self.matches += u64::from(matches);
+        self.match_count += u64::from(matches);
         matches && self.hits() > 0
     }
 }
@@ -89,7 +89,7 @@ impl Faults {
             return Err(format!("a sandbox takes {MAX_FAULTS} faults at once, so clear some first"));
         }
         self.last_id += 1;
-        self.active.push(InjectedFault { id: self.last_id, fault, command, matches: 0 });
+        self.active.push(InjectedFault { id: self.last_id, fault, command, match_count: 0 });
         Ok(self.last_id)
     }
 
@@ -192,6 +192,7 @@ impl Faults {
     pub fn observe(&mut self, signal: Signal) {
         match signal {
             Signal::Calling(command, _) => self.is_publishing = command.role == Role::Publishes,
+            // This signal comes last, once the request has finished and its waiters have been served.
             Signal::WaitersServed => self.request = MatchTarget::default(),
             Signal::Closed(session) => drop(self.delayed.remove(&session)),
             _ => {}

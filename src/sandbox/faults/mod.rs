@@ -171,6 +171,7 @@ impl Fault {
         let Some(name) = &self.command else { return Ok(None) };
         let words: Vec<_> = name.splitn(2, [' ', '|']).map(str::as_bytes).collect();
         let command = engine.find_command(Args(&words));
+        // Two words must name a subcommand, whose name has the form `client|setname`.
         match command.filter(|command| words.len() == 1 || command.name.contains('|')) {
             Some(command) if command.has(flag::CONTROL) => {
                 Err("SANDBOX commands are exempt from faults".into())

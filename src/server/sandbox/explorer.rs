@@ -84,7 +84,7 @@ impl Sandbox {
         block_on(self.explore(options, async || test()))
     }
 
-    /// Starts to record a first run, for a caller that runs the program itself.
+    /// Starts to record the *first run*, which has no faults, for a caller that runs the program itself.
     pub fn explorer(&self, options: ExploreOptions) -> Explorer {
         self.shared.with_engine(|engine| explorer::start(engine, options));
         Explorer { shared: Arc::clone(&self.shared) }
@@ -112,14 +112,14 @@ impl Explorer {
         self.with_runs(|runs, _| runs.trials())
     }
 
-    /// Makes this trial the next run.
+    /// Sets up this trial's fault for the next run of the program.
     pub fn begin(&self, id: &str) -> Result<Trial, ExploreError> {
         self.with_runs(|runs, engine| runs.begin(engine, id))
     }
 
     /// Returns the result of a run that has ended by itself, whether it failed or not. If the run has left a
-    /// lock held and a connection open, this waits up to a second for a release. The result reports the
-    /// run's findings, so [`Sandbox::findings_of_run`] does not keep them past the next reset.
+    /// lock held and a connection open, this waits up to a second for a release. The findings in the
+    /// result count as read, so [`Sandbox::findings_of_run`] omits them after the next reset.
     pub async fn finish(&self) -> TrialResult {
         self.conclude(Ending::Finished).await
     }

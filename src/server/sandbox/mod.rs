@@ -87,7 +87,7 @@ impl Sandbox {
     ///
     /// # Panics
     ///
-    /// If the fault could never act: its glob is unfinished, say, or its command does not exist.
+    /// If the fault could never act, for example because its glob is malformed or its command does not exist.
     #[track_caller]
     pub fn inject(&self, fault: Fault) -> ActiveFault {
         match self.with_hooks(|hooks, engine| hooks.faults.add(engine, fault)) {
@@ -122,7 +122,8 @@ impl Sandbox {
     /// Promotes the simulated replica. The data goes back to the checkpoint (or is emptied if there is
     /// none), scripts are forgotten, and every connection is dropped.
     pub fn failover(&self) {
-        self.shared.with_engine(|engine| sandbox::fail_over(engine, None));
+        let session_kept_open = None;
+        self.shared.with_engine(|engine| sandbox::fail_over(engine, session_kept_open));
     }
 
     /// Ends the lease of a key in database 0 now, as an expiry. Returns whether there was such a key.
@@ -131,7 +132,7 @@ impl Sandbox {
     }
 
     /// Forgets data, scripts, faults, the checkpoint, the history and its findings. The clock returns to the
-    /// machine's time, and is frozen only if it was at the start. Connections stay open.
+    /// machine's time, and is frozen only if the sandbox started with a frozen clock. Connections stay open.
     pub fn reset(&self) {
         self.shared.with_engine(sandbox::reset);
     }

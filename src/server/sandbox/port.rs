@@ -17,7 +17,7 @@ pub(super) struct Port {
     addr: SocketAddr,
     /// The other addresses on which the sandbox listens, with the same port.
     other_ips: Vec<IpAddr>,
-    /// While the sandbox is down, a socket for each address, bound to the port so that no other process gets it.
+    /// While the sandbox is down, a socket for each address, bound so that no other process gets the port.
     reservation: Mutex<Vec<Socket>>,
 }
 
@@ -86,7 +86,7 @@ impl Port {
     }
 }
 
-/// Returns whether the sandbox was down before.
+/// Marks the sandbox as down or up, and returns whether it was down before.
 fn set_down(engine: &mut Engine, is_down: bool) -> bool {
     sandbox::with_hooks(engine, |hooks, _| std::mem::replace(&mut hooks.is_down, is_down))
 }

@@ -42,7 +42,7 @@ impl Sandbox {
     }
 
     /// The mistakes that the traffic since the last reset proves. The test is assumed to be over, so a lock
-    /// that would stay held counts too. Correct lock code has none.
+    /// that would stay held is also a mistake. Correct lock code has no findings.
     ///
     /// ```
     /// let sandbox = leasehold::Server::builder().manual_clock().start_sandbox()?;
@@ -65,15 +65,15 @@ impl Sandbox {
         hints
     }
 
-    /// The [`findings`](Sandbox::findings), preceded by the findings of earlier tests that nobody read before
-    /// a reset.
+    /// The findings of a whole test suite's run: those of earlier tests that nobody read before a reset, and
+    /// then the current [`findings`](Sandbox::findings).
     pub fn findings_of_run(&self) -> Vec<Finding> {
         let findings = records([self]).into_iter().flat_map(|record| record.findings);
         findings.filter(|finding| finding.severity == Severity::Finding).collect()
     }
 
-    /// Reports nothing, or nothing of one kind, about the keys that match a glob, until the next reset.
-    /// Fails, with advice, if the glob is incomplete, as with an unclosed `[`.
+    /// Suppresses findings and hints about the keys that match a glob, until the next reset. `kind` limits
+    /// this to one kind. Fails if the glob is incomplete, as with an unclosed `[`.
     pub fn ignore(&self, glob: impl AsRef<[u8]>, kind: Option<FindingKind>) -> Result<(), String> {
         let ignore = IgnoreRule::new(glob.as_ref(), kind)?;
         self.with_tracker(|tracker, _| tracker.ignore(ignore));
@@ -92,7 +92,7 @@ impl Sandbox {
     ///
     /// # Panics
     ///
-    /// If there are more than 64.
+    /// If there are more than 64 nodes.
     pub fn group(nodes: &[Sandbox]) {
         assert!(nodes.len() <= Quorum::MAX_NODES, "a group has at most {} nodes", Quorum::MAX_NODES);
         for (node, quorum) in nodes.iter().zip(Quorum::of(nodes.len())) {
@@ -105,7 +105,7 @@ impl Sandbox {
         Sandbox::timeline_of([self])
     }
 
-    /// One page for several sandboxes, such as the nodes of a Redlock.
+    /// One [`timeline`](Sandbox::timeline) page for several sandboxes, such as the nodes of a Redlock.
     pub fn timeline_of<'a>(nodes: impl IntoIterator<Item = &'a Sandbox>) -> String {
         timeline::page(&records(nodes))
     }
@@ -116,6 +116,7 @@ impl Sandbox {
     }
 }
 
+/// Each node's history and findings, as one record for each test that is reported.
 fn records<'a>(nodes: impl IntoIterator<Item = &'a Sandbox>) -> Vec<timeline::Record> {
     let of_node =
         |(number, node): (usize, &Sandbox)| node.shared.with_engine(|engine| report::records(engine, number));

@@ -32,8 +32,9 @@ pub struct Sentinels {
 }
 
 impl Sandbox {
-    /// Starts sentinels on loopback that know this sandbox as the service `name`. They take `first_port` and
-    /// the two ports after it, or free ports if it is 0. They need no password, and accept any.
+    /// Starts sentinels on loopback that report this sandbox as the primary of the service `name`. They
+    /// listen on `first_port` and the two ports after it, or on free ports if `first_port` is 0.
+    /// They need no password, and accept any.
     pub fn start_sentinels(&self, name: impl Into<String>, first_port: u16) -> Result<Sentinels, StartError> {
         let (sandbox, mut primary) = (Arc::downgrade(&self.shared), self.addr());
         if primary.ip().is_unspecified() {
@@ -55,22 +56,23 @@ impl Sandbox {
             return Err(StartError::Listen { addr: (Ipv4Addr::LOCALHOST, first_port).into(), cause });
         }
         let ports = (0..SENTINEL_COUNT).map(|offset| if first_port == 0 { 0 } else { first_port + offset });
-        let servers = ports.map(|port| start_one(Arc::clone(&service), port)).collect::<Result<_, _>>()?;
+        let servers =
+            ports.map(|port| start_sentinel(Arc::clone(&service), port)).collect::<Result<_, _>>()?;
         Ok(Sentinels { name: service.name.clone(), servers })
     }
 }
 
-fn start_one(service: Arc<Service>, port: u16) -> Result<Server, StartError> {
+fn start_sentinel(service: Arc<Service>, port: u16) -> Result<Server, StartError> {
     let set_up = move |shared: &Arc<Shared>, addr| {
         // The epoch is the number of failovers so far.
         let (mut epoch, sentinel_server) = (service.epoch.clone(), Arc::clone(shared));
-        let mut announced = *epoch.borrow();
+        let mut announced_epoch = *epoch.borrow();
         shared.with_engine(|engine| sentinel::install(engine, service, addr));
         shared.runtime.spawn(async move {
             // The wait fails once the sandbox is gone.
-            while epoch.wait_for(|&epoch| epoch > announced).await.is_ok() {
-                announced += 1;
-                sentinel_server.with_engine(|engine| sentinel::announce_failover(engine, announced));
+            while epoch.wait_for(|&epoch| epoch > announced_epoch).await.is_ok() {
+                announced_epoch += 1;
+                sentinel_server.with_engine(|engine| sentinel::announce_failover(engine, announced_epoch));
             }
         });
     };
@@ -83,7 +85,7 @@ impl Sentinels {
         self.servers.iter().map(Server::addr).collect()
     }
 
-    /// The URL by which the lock client finds the sandbox through them, such as
+    /// The URL by which the lock client finds the sandbox through these sentinels, such as
     /// `redis+sentinel://127.0.0.1:26379,127.0.0.1:26380,127.0.0.1:26381/mymaster`. It has no password.
     pub fn url(&self) -> String {
         let addrs: Vec<_> = self.addrs().iter().map(SocketAddr::to_string).collect();

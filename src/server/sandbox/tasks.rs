@@ -33,6 +33,7 @@ async fn run(shared: Arc<Shared>, task: Task) {
                 await_waiters(&shared, &lock, count, timeout, |engine| engine.awaits_deferred(reply)).await;
             shared.with_engine(|engine| engine.send_deferred(reply, |reply| reply.flag(is_reached)));
         }
+        // An *obstacle*, such as the rival's hold, keeps the program from getting its lock in a trial.
         Task::UpdateObstacle { after } => {
             tokio::time::sleep(after).await;
             shared.with_engine(sandbox::explorer::update_obstacle);

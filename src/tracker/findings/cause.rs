@@ -29,7 +29,7 @@ pub(in crate::tracker) enum Cause {
     },
     /// A lock is still held at `at_ms`, when the findings are listed.
     StillHeld { acquired: LoggedEvent, why: HeldReason, at_ms: u64 },
-    /// A hold had no lease from the event `since` on.
+    /// A hold had no lease. `since` is the event that left it without a lease.
     NoLease { acquired: LoggedEvent, since: LoggedEvent },
     /// Someone other than the holder ended a hold.
     ForeignRelease {
@@ -41,8 +41,8 @@ pub(in crate::tracker) enum Cause {
         /// Whether the request deleted many keys at once.
         is_bulk_delete: bool,
     },
-    /// Two deletes with no check of the owner were sent for one hold, so one was not the holder's. `other` is
-    /// the likely second sender.
+    /// Two deletes with no check of the owner were sent for one hold, so one of them was not the holder's.
+    /// `other` is the client, besides the holder, that may have sent one of them.
     DeletedTwice { acquired: LoggedEvent, deleted: LoggedEvent, second: LoggedEvent, other: Option<Actor> },
     /// A hold was ended with no check of its owner, probably by the holder.
     UncheckedRelease { acquired: LoggedEvent, ended: LoggedEvent },
@@ -61,8 +61,8 @@ pub(in crate::tracker) enum Cause {
     /// Locks were nested in conflicting orders. `sides` has a pair of events for each thread: its acquisition
     /// of the outer lock, and its acquisition of the inner lock.
     LockOrder { sides: Vec<[LoggedEvent; 2]> },
-    /// A hold was `lost` with the server's data, and a `successor` took the lock while the first owner relied
-    /// on it.
+    /// A hold was `lost` with the server's data, and a `successor` took the lock while the first owner still
+    /// relied on it.
     TwoHolders {
         acquired: LoggedEvent,
         lost: LoggedEvent,
@@ -190,7 +190,7 @@ impl Cause {
         }
     }
 
-    /// An id that is equal for two reports of one mistake, and stable each time that findings are listed.
+    /// An id that is equal for two reports of one mistake, and does not change between listings of findings.
     pub fn id(&self) -> u64 {
         let events = self.events();
         match self {

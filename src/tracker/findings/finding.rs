@@ -42,9 +42,9 @@ kinds! {
     ForeignRelease "foreign-release",
     /// A lock had no lease at some moment.
     NoTtl "no-ttl",
-    /// A lock is held now and would stay held, which matters once the test is over.
+    /// A lock has not been released. This is a mistake only once the test is over.
     StillHeld "still-held",
-    /// A subscribed waiter got no message of a release, and slept on for more than 1.5 seconds.
+    /// A subscribed waiter was not notified of a release, and kept sleeping for more than 1.5 seconds.
     SleptPastRelease "slept-past-release",
     /// A client or a script sent a command that leasehold does not serve.
     UnsupportedCommand "unsupported-command",
@@ -58,11 +58,11 @@ kinds! {
     LockOrder "lock-order",
     /// A hold was lost with the server's data, and another owner got the lock while the first relied on it.
     TwoHolders "two-holders",
-    /// A free fair lock was refused because a waiter that has gone heads its queue.
+    /// A request for a free fair lock was refused, because the first waiter in the lock's queue has gone.
     JammedQueue "jammed-queue",
     /// A semaphore has fewer permits than it began with. This is only ever a hint.
     LeakedPermit "leaked-permit",
-    /// Work used over four fifths of a fixed lease. This is only ever a hint.
+    /// A hold lasted for more than 80% of its fixed lease. This is only ever a hint.
     NearExpiry "near-expiry",
 }
 

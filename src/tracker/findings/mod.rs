@@ -68,8 +68,8 @@ pub(super) struct Findings {
     /// How many reports of each kind and severity there have been, kept or not.
     counts: BTreeMap<(FindingKind, Severity), usize>,
     ignored: Vec<IgnoreRule>,
-    /// The families that only the tracker knows to be locks. The store missed the proof, because the request
-    /// that gave it came after the key was gone.
+    /// The families that only the tracker knows to be locks. The store does not know, because the request
+    /// that proved it came after the key was gone.
     pub families: Families,
 }
 
@@ -86,7 +86,7 @@ impl Findings {
     }
 
     /// Whether a rule suppresses every kind of report about this key.
-    pub fn ignores_all_about(&self, key: &[u8]) -> bool {
+    pub fn ignores_all_findings_about(&self, key: &[u8]) -> bool {
         self.ignored.iter().any(|rule| rule.kind.is_none() && glob::matches(&rule.glob, key))
     }
 

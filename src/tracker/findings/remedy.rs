@@ -71,6 +71,7 @@ pub(super) fn remedy(cause: &Cause, severity: Severity) -> &'static str {
         Cause::ReleaseWithoutHold { .. } => {
             "Unlock only after the acquire has succeeded, once, and on the same thread."
         }
+        // `sides` has one item for each thread in the cycle, so this thread waits for itself.
         Cause::Deadlock { sides, .. } if sides.len() == 1 => {
             "Release the lock before asking for it again or in another mode."
         }

@@ -42,8 +42,9 @@ pub(super) fn finding(log: &EventLog, cause: &Cause, severity: Severity, repeats
 pub(super) fn dropped(log: &EventLog, kind: FindingKind, severity: Severity, count: usize) -> Finding {
     let text = format!("{count} more {}s of this kind were dropped.", severity.name());
     let (remedy, (locks, owners, events)) = ("Deal with the others first.", Default::default());
+    let (elapsed, _) = log.length_and_origin();
     Finding {
-        at: log.length_and_origin().0,
+        at: elapsed,
         kind,
         severity,
         db: 0,

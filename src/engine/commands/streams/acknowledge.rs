@@ -34,7 +34,7 @@ enum CountChange {
     Decrement,
     /// `FAIL`: the count does not change.
     Keep,
-    /// `RETRYCOUNT`, or the greatest count for `FATAL`.
+    /// `RETRYCOUNT` sets the count to its argument, and `FATAL` sets it to `i64::MAX`.
     Set(i64),
 }
 

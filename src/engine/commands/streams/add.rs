@@ -36,8 +36,8 @@ impl<'a> AddOptions<'a> {
         };
         let mut at = 2;
         while at < args.len() && args[at] != b"*" {
-            // Each branch gives the number of arguments that its option takes.
-            at += if let Some(len) = options.trim.read(args, at)? {
+            // Each branch gives the number of arguments that it consumed, including the option's name.
+            at += if let Some(len) = options.trim.parse_option(args, at)? {
                 len
             } else if args.is(at, "nomkstream") {
                 options.may_create = false;

@@ -17,6 +17,7 @@ const MAX_DURATION_SECONDS: i64 = 86_400;
 const MAX_MESSAGES: i64 = 10_000;
 
 pub(super) fn forget_expired_messages(stream: &mut Edit<Stream>, now_unix_ms: i64) {
+    // Messages from this Unix time or earlier have expired.
     let through_ms = stream.idempotency.expired_through_ms(now_unix_ms);
     if stream.idempotency.has_any_through(through_ms) {
         stream.apply(StreamChange::ForgetMessages { through_ms });

@@ -77,8 +77,10 @@ pub(super) fn xpending(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -
 fn summarise(group: &Group, reply: &mut dyn Reply) -> Outcome {
     reply.array(4)?;
     reply.count(group.pending_len())?;
-    for end in [group.pending_from(StreamId::ZERO).next(), group.pending_from(StreamId::ZERO).next_back()] {
-        reply.optional(end.map(|(id, _)| id.format()).as_deref())?;
+    for first_or_last in
+        [group.pending_from(StreamId::ZERO).next(), group.pending_from(StreamId::ZERO).next_back()]
+    {
+        reply.optional(first_or_last.map(|(id, _)| id.format()).as_deref())?;
     }
     if group.pending_len() == 0 {
         return reply.null_array();

@@ -219,8 +219,9 @@ fn read(engine: &mut Engine, args: Args, request: Request, reply: &mut dyn Reply
                 deadline_ms,
                 needs_stream: request.group.is_some(),
             };
-            let retry_ms = request.group.and_then(|group| read_group::next_claim_ms(engine, group, keys));
-            engine.block_on_streams(keys, wait, retry_ms)
+            // With `CLAIM`, the request also runs again when a pending entry has been idle for long enough.
+            let retry_at_ms = request.group.and_then(|group| read_group::next_claim_ms(engine, group, keys));
+            engine.block_on_streams(keys, wait, retry_at_ms)
         }
         IfNoEntries::Block { .. } | IfNoEntries::ReplyNull => reply.null_array(),
     }
@@ -233,10 +234,10 @@ fn read_without_group(
     count: usize,
     reply: &mut dyn Reply,
 ) -> Outcome<bool> {
-    engine.db().read_many(|keys| {
+    engine.db().read_many(|db| {
         let mut found = SmallVec::<[_; 4]>::new();
         for &(key, start) in starts {
-            let stream = keys.lookup_as::<Stream>(key)?.filter(|stream| stream.entries.last_id() > start);
+            let stream = db.lookup_as::<Stream>(key)?.filter(|stream| stream.entries.last_id() > start);
             found.extend(
                 stream.zip(start).map(|(stream, start)| (key, stream.entries.after(start).take(count))),
             );

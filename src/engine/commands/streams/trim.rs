@@ -25,7 +25,7 @@ pub(super) struct TrimOptions {
 impl TrimOptions {
     /// If the argument at `at` begins a trim option, parses that option and returns how many arguments it
     /// took.
-    pub fn read(&mut self, args: Args, at: usize) -> Outcome<Option<usize>> {
+    pub fn parse_option(&mut self, args: Args, at: usize) -> Outcome<Option<usize>> {
         let not_negative = |at, option| {
             let negative = || Error::from(format!("ERR The {option} argument must be >= 0."));
             usize::try_from(args.integer(at)?).map_err(|_| negative())
@@ -99,7 +99,7 @@ impl TrimOptions {
 pub(super) fn xtrim(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (mut options, mut at) = (TrimOptions::default(), 2);
     while at < args.len() {
-        at += options.read(args, at)?.ok_or(Error::SYNTAX)?;
+        at += options.parse_option(args, at)?.ok_or(Error::SYNTAX)?;
     }
     let needs_threshold = true;
     options.check(needs_threshold)?;

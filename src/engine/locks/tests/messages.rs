@@ -52,7 +52,7 @@ fn an_observer_of_a_quiet_lock_hears_of_each_release_once_and_within_a_round() {
 }
 
 #[test]
-fn publish_counts_those_that_will_hear_later_and_patterns_hear_each_release_at_once() {
+fn publish_counts_subscribers_that_will_hear_later_and_patterns_hear_each_release_at_once() {
     let mut fixture = Fixture::held();
     let subscribers = [(); 3].map(|()| fixture.subscribe());
     let patterns =
@@ -117,7 +117,7 @@ fn assert_broadcast(fields: &str, channel: &str, commands: &[&str]) {
 }
 
 #[test]
-fn other_channels_and_messages_that_free_no_lock_are_untouched() {
+fn messages_on_other_channels_and_messages_that_free_no_lock_are_broadcast() {
     assert_broadcast("ann 1", "news", &["DEL door", "PUBLISH CHANNEL 0"]);
     assert_broadcast("ann 1", "redisson_lock__channel:door", &["DEL door", "PUBLISH CHANNEL 0"]);
     assert_broadcast("ann 1", "redisson_lock__channel:{gate}", &["DEL door", "PUBLISH CHANNEL 0"]);
@@ -135,7 +135,7 @@ fn other_payloads_reach_everyone_at_once() {
 }
 
 #[test]
-fn a_faster_multi_lock_is_untouched_whether_or_not_its_key_goes() {
+fn releases_of_redissons_faster_multi_lock_are_broadcast_whether_or_not_its_key_is_deleted() {
     let ann = owner(1);
     let held = |value: &str| format!("{value} {ann} {value}:{ann}:expire_time 9 {value}:{ann}:lock_count 1");
     let release = ["a".into(), format!("a:{ann}:expire_time"), format!("a:{ann}:lock_count")];
@@ -146,7 +146,7 @@ fn a_faster_multi_lock_is_untouched_whether_or_not_its_key_goes() {
 }
 
 #[test]
-fn read_write_and_fair_locks_are_untouched() {
+fn releases_of_read_write_and_fair_locks_are_broadcast() {
     let (ann, release) = (owner(1), ["DEL door", "PUBLISH CHANNEL 0"]);
     assert_broadcast(&format!("mode read {ann} 1"), "redisson_rwlock:{door}", &release);
     assert_broadcast(&format!("mode write {ann}:write 1"), "redisson_rwlock:{door}", &release);

@@ -23,8 +23,8 @@ const ACQUIRE: &str = "
 /// `spublish`.
 const RELEASE: &str = "redis.call('del', KEYS[1]) return redis.call(ARGV[1], KEYS[2], 0)";
 
-/// The owner that Redisson would give a thread. Each has a client of its own, except that threads 1000 to
-/// 1999 share one, as do 2000 to 2999.
+/// The owner name that Redisson would give a thread. Each thread below 1000 has its own client. Threads 1000
+/// to 1999 share a client, as do threads 2000 to 2999.
 fn owner(thread: usize) -> String {
     let client = if thread < 1000 { thread } else { thread / 1000 * 1000 };
     format!("0b7e1c52-6f0a-4c39-9d57-{client:012}:{thread}")

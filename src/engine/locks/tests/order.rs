@@ -1,6 +1,6 @@
 //! Who gets the lock next.
 
-use super::super::subscribers::{MAX_LOSSES, MAX_POSSIBLE_WINS};
+use super::super::subscribers::{MAX_LOSSES, MAX_UNKNOWN_OUTCOMES};
 use super::super::vacancy::ROUND_MS;
 use super::{CHANNEL, Fixture, owner};
 
@@ -112,8 +112,8 @@ fn a_process_that_stays_subscribed_wins_once_for_each_waiting_thread_and_then_go
 }
 
 #[test]
-fn a_subscriber_that_a_first_or_second_try_beats_keeps_its_place_but_not_for_ever() {
-    for (is_second_try, limit) in [(false, MAX_LOSSES), (true, MAX_POSSIBLE_WINS)] {
+fn a_subscriber_that_loses_to_a_newcomer_keeps_its_place_but_not_for_ever() {
+    for (is_second_try, limit) in [(false, MAX_LOSSES), (true, MAX_UNKNOWN_OUTCOMES)] {
         let mut fixture = Fixture::held();
         let subscribers = [1, 2].map(|thread| fixture.wait_as_redisson(thread));
         for newcomer in 100..100 + usize::from(limit) {
@@ -128,7 +128,7 @@ fn a_subscriber_that_a_first_or_second_try_beats_keeps_its_place_but_not_for_eve
 }
 
 #[test]
-fn a_subscriber_keeps_its_place_if_one_that_was_woken_by_a_catch_up_beats_it() {
+fn a_subscriber_keeps_its_place_if_it_loses_to_a_subscriber_woken_by_a_catch_up() {
     let mut fixture = Fixture::held();
     let subscribers = [1, 2, 3].map(|thread| fixture.wait_as_redisson(thread));
     fixture.unlock();
@@ -142,7 +142,7 @@ fn a_subscriber_keeps_its_place_if_one_that_was_woken_by_a_catch_up_beats_it() {
 }
 
 #[test]
-fn a_native_holder_that_comes_straight_back_waits_for_the_subscriber() {
+fn a_native_holder_that_releases_and_acquires_again_at_once_waits_for_the_subscriber() {
     for (does_subscriber_come, reply) in [(true, "_\r\n"), (false, "+OK\r\n")] {
         let mut fixture = Fixture::new();
         fixture.run("LOCK.ACQUIRE door ann LEASE 30000");
@@ -175,7 +175,7 @@ fn an_acquire_in_a_script_takes_a_lock_that_is_left_free_for_a_subscriber() {
 
 #[test]
 fn idle_subscribers_cost_an_uncontended_native_lock_next_to_nothing() {
-    for (observers, least_cycles) in [(1, 4950), (3, 4850)] {
+    for (observers, min_cycles) in [(1, 4950), (3, 4850)] {
         let mut fixture = Fixture::new();
         for _ in 0..observers {
             fixture.subscribe();
@@ -190,7 +190,7 @@ fn idle_subscribers_cost_an_uncontended_native_lock_next_to_nothing() {
             );
             fixture.advance(1);
         }
-        assert!(cycles >= least_cycles, "{cycles} cycles beside {observers} observers");
+        assert!(cycles >= min_cycles, "{cycles} cycles beside {observers} observers");
     }
 }
 
@@ -233,7 +233,7 @@ fn a_distant_subscriber_is_given_longer_until_it_beats_the_native_waiters() {
         if tries.contains(&ms) && fixture.try_lock(1) {
             return;
         }
-        fixture.pass_between(&natives);
+        fixture.release_and_requeue(&natives);
         fixture.advance(1);
     }
     panic!("it never got the lock, though it tried at {tries:?}");

@@ -1,4 +1,4 @@
-//! Random requests in two databases, after which nobody may be left hanging.
+//! Sends random requests in two databases, and checks that no waiter or subscriber is forgotten.
 
 use super::{CHANNEL, Fixture};
 use crate::engine::SessionId;
@@ -10,7 +10,7 @@ struct Subscriber {
 }
 
 #[test]
-fn every_subscriber_hears_in_time_and_no_lock_stays_free_beside_native_waiters() {
+fn every_subscriber_hears_in_time_and_no_lock_stays_free_while_it_has_native_waiters() {
     for seed in 0..20 {
         let (mut fixture, mut random) = (Fixture::new(), fastrand::Rng::with_seed(seed));
         let mut subscribers: Vec<Subscriber> = Vec::new();

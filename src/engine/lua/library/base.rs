@@ -8,13 +8,14 @@ use crate::engine::lua::vm::{Lua, NativeResult, Return, Value, native};
 use crate::resp::number;
 
 pub(super) fn install(lua: Lua) {
-    let unless_read_only = native(|lua| globals::check_writable_argument(lua).map(|()| Return::CallOriginal));
+    let original_if_writable =
+        native(|lua| globals::check_writable_argument(lua).map(|()| Return::CallOriginal));
     lua.set_functions(&[
         ("collectgarbage", native(collectgarbage)),
         ("loadstring", native(loadstring)),
         ("pcall", native(pcall)),
-        ("rawset", unless_read_only),
-        ("setmetatable", unless_read_only),
+        ("rawset", original_if_writable),
+        ("setmetatable", original_if_writable),
         ("tonumber", native(tonumber)),
         ("tostring", native(tostring)),
         ("unpack", native(unpack)),
@@ -80,7 +81,7 @@ fn xpcall(lua: Lua) -> NativeResult {
 }
 
 /// `tonumber`, with a quick path for plain integers. Most arguments are integers, and Lua's own function
-/// calls `strtod` twice.
+/// calls `strtod` twice. Where C's `long` has only 32 bits, `wide_integers` parses numbers in other bases.
 fn tonumber(lua: Lua) -> NativeResult {
     if lua.top() == 1
         && lua.value(1) == Value::String

@@ -9,13 +9,15 @@ use crate::engine::lua::vm::{Lua, NativeResult, Raised, Return, Value, native};
 pub(super) fn install(lua: Lua) {
     lua.set_functions(&[("resume", native(resume))]);
     lua.push_field(-1, "resume");
-    lua.push_native(native(wrap), 1);
+    let upvalue_count = 1;
+    lua.push_native(native(wrap), upvalue_count);
     lua.set_field(-2, "wrap");
 }
 
 /// `coroutine.resume`, which checks the limits and then runs Lua's own function.
 fn resume(lua: Lua) -> NativeResult {
-    lua.reserve_in_coroutine(1, lua.top() - 1);
+    let (coroutine_index, argument_count) = (1, lua.top() - 1);
+    lua.reserve_in_coroutine(coroutine_index, argument_count);
     lua.check_limits()?;
     Ok(Return::CallOriginal)
 }
@@ -25,7 +27,8 @@ fn wrap(lua: Lua) -> NativeResult {
     lua.check_argument(lua.value(1) == Value::Function && !lua.is_native(1), 1, "Lua function expected")?;
     lua.push_upvalue(1);
     lua.push_coroutine(1);
-    lua.push_native(native(resume_wrapped), 2);
+    let upvalue_count = 2;
+    lua.push_native(native(resume_wrapped), upvalue_count);
     Ok(Return::Values(1))
 }
 

@@ -23,7 +23,10 @@ pub(super) fn install(lua: Lua) {
         ),
         (
             "unpack_one",
-            native(|lua| unpack(lua, 1, lua.optional_argument(2, Lua::i32_argument)?.unwrap_or(0))),
+            native(|lua| {
+                let (limit, offset) = (1, lua.optional_argument(2, Lua::i32_argument)?.unwrap_or(0));
+                unpack(lua, limit, offset)
+            }),
         ),
         (
             "unpack_limit",
@@ -60,7 +63,8 @@ struct Packer<'a> {
 }
 
 impl Packer<'_> {
-    /// Adds what `write` encodes. Its result is ignored, since writing to memory cannot fail.
+    /// Appends the bytes that `write` encodes to the output. The result of `write` is ignored, since writing
+    /// to memory cannot fail.
     fn add<T>(&mut self, write: impl FnOnce(&mut ByteBuf) -> T) -> LuaResult {
         self.header.as_mut_vec().clear();
         write(&mut self.header);
@@ -125,13 +129,13 @@ fn unpack(lua: Lua, limit: i32, offset: i32) -> NativeResult {
     let Some(rest) = data.get(offset as usize..) else {
         return Err(lua.fail(format!("Start offset {offset} greater than input length {}.", data.len())));
     };
-    let is_whole = limit == 0 && offset == 0;
+    let unpacks_all = limit == 0 && offset == 0;
     let mut unpacker = Unpacker { lua, rest };
     lua.set_top(1);
-    while !unpacker.rest.is_empty() && (is_whole || lua.top() <= limit) {
+    while !unpacker.rest.is_empty() && (unpacks_all || lua.top() <= limit) {
         unpacker.value()?;
     }
-    if !is_whole {
+    if !unpacks_all {
         lua.push_number(if unpacker.rest.is_empty() {
             -1.0
         } else {
@@ -228,6 +232,7 @@ impl<'a> Unpacker<'a> {
             Marker::F32 => lua.push_number(f32::from_bits(operand as u32).into()),
             Marker::F64 => lua.push_number(f64::from_bits(operand)),
             Marker::FixStr(_) | Marker::Str8 | Marker::Str16 | Marker::Str32 => {
+                // This only pushes the string, and counts it towards the script's limits.
                 lua.return_bytes(self.take(operand)?)?;
             }
             Marker::FixArray(_) | Marker::Array16 | Marker::Array32 => {

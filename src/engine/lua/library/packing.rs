@@ -78,7 +78,7 @@ impl<'a> Format<'a> {
                 b'f' => (FieldType::Float, 4),
                 b'd' => (FieldType::Float, 8),
                 b'x' => (FieldType::Padding, 1),
-                b'c' => (FieldType::Chars, self.number(1)?),
+                b'c' => (FieldType::Chars, self.number_or(1)?),
                 b's' => (FieldType::NulTerminated, 0),
                 _ => {
                     self.apply_setting(option)?;
@@ -100,7 +100,7 @@ impl<'a> Format<'a> {
             b' ' => {}
             _ if self.ignores_unknown_options && option.is_ascii_alphanumeric() => {}
             b'<' | b'>' => self.big_endian = option == b'>',
-            b'!' => self.alignment = self.number(8)?,
+            b'!' => self.alignment = self.number_or(8)?,
             _ => {
                 return Err(self.lua.bad_argument(1, &format!("invalid format option '{}'", option as char)));
             }
@@ -112,7 +112,7 @@ impl<'a> Format<'a> {
     }
 
     fn integer_size(&mut self) -> LuaResult<usize> {
-        match self.number(4)? {
+        match self.number_or(4)? {
             size @ ..=MAX_INTEGER_BYTES => Ok(size),
             size => Err(self
                 .lua
@@ -121,7 +121,7 @@ impl<'a> Format<'a> {
     }
 
     /// Parses the digits after an option, or returns `default` if there are none.
-    fn number(&mut self, default: usize) -> LuaResult<usize> {
+    fn number_or(&mut self, default: usize) -> LuaResult<usize> {
         let digits;
         (digits, self.rest) =
             self.rest.split_at(self.rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
@@ -209,6 +209,7 @@ fn unpack(lua: Lua) -> NativeResult {
                 bytes = data
                     .get(offset..=offset + text.len())
                     .ok_or_else(|| lua.fail("unfinished string in data"))?;
+                // `return_bytes` pushes the string, as one of this function's results.
                 lua.return_bytes(text)?;
             }
             FieldType::Chars => {

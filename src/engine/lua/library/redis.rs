@@ -45,15 +45,15 @@ pub(super) fn install(lua: Lua) {
     }
 }
 
-/// Pushes the table `{err = text}` as an error for the function to return.
+/// Pushes the table `{err = text}` as the error that the native function will raise.
 #[cold]
 fn fail_with_error_table(lua: Lua, text: &str) -> Raised {
     push_error(lua, text.as_bytes());
     Raised::OnStack
 }
 
-/// Calls `run` with the Lua function's arguments as a command. Strings are borrowed from Lua's stack, and
-/// numbers are formatted.
+/// Converts the Lua function's arguments to a Redis command, and passes that to `run`. Strings are borrowed
+/// from Lua's stack, and numbers are formatted.
 #[inline]
 fn with_command<T>(lua: Lua, run: impl FnOnce(Args) -> T) -> Outcome<T> {
     const MAX_INLINE_ARGS: usize = 8;
@@ -79,8 +79,8 @@ fn with_command<T>(lua: Lua, run: impl FnOnce(Args) -> T) -> Outcome<T> {
         filled = lua.fill_with_strings(args, filled + 1);
     }
     let bytes = args.iter().fold(0, |sum: usize, arg| sum.saturating_add(arg.len()));
-    // The arguments count as memory, because a script could pass one large string thousands of times and have
-    // the command copy each.
+    // The arguments count as memory, because a script could pass one large string thousands of times, and the
+    // command might copy it each time.
     lua.count_bytes(bytes)?;
     Ok(run(Args(args)))
 }
@@ -110,6 +110,7 @@ enum OnError {
 /// `redis.call` and `redis.pcall`.
 #[inline]
 fn call(lua: Lua, on_error: OnError) -> NativeResult {
+    // The sink turns the command's reply into a value on Lua's stack.
     let mut sink = Sink::new(lua);
     let outcome = with_command(lua, |args| lua.with_host(|host| host.call(args, &mut sink)));
     lua.count_work(COMMAND_WORK)?;

@@ -9,6 +9,7 @@ use crate::engine::lua::helpers::{Buffer, until_nul};
 use crate::engine::lua::limits;
 use crate::engine::lua::vm::{Lua, LuaResult, NativeResult, Return, Value, native};
 
+/// Puts the replacements in the `string` table, which is on top of the stack, and removes `string.dump`.
 pub(super) fn install(lua: Lua) {
     lua.push_nil();
     lua.set_field(-2, "dump");
@@ -83,6 +84,7 @@ fn search(lua: Lua, kind: Search) -> NativeResult {
         from => from - 1,
     };
     let from = from.clamp(0, subject.len() as i64) as usize;
+    // The search is for plain text if argument 4 asks for that, or if no character in the pattern is special.
     let is_plain =
         || lua.is_true(4) || !until_nul(pattern_text).iter().any(|byte| b"^$*+?.([%-".contains(byte));
     let mut pattern;
@@ -115,7 +117,8 @@ fn gmatch(lua: Lua) -> NativeResult {
     lua.push_copy(1);
     lua.push_copy(2);
     lua.push_number(0.0);
-    lua.push_native(native(next_match), 3);
+    let upvalues = 3;
+    lua.push_native(native(next_match), upvalues);
     Ok(Return::Values(1))
 }
 

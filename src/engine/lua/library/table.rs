@@ -32,7 +32,8 @@ fn sort(lua: Lua) -> NativeResult {
     globals::check_writable_argument(lua)?;
     if lua.value(2).is_nil() {
         lua.set_top(1);
-        lua.push_native(native(less), 0);
+        let upvalue_count = 0;
+        lua.push_native(native(less), upvalue_count);
     } else if lua.is_native(2) {
         wrap_with_limit_check(lua, 2);
     }

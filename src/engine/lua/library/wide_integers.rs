@@ -14,7 +14,9 @@ pub(super) const ARE_NEEDED: bool = size_of::<c_long>() < size_of::<i64>();
 /// `string.format`. The integers are formatted here. Everything else, including every error, is left to Lua's
 /// own function.
 pub(super) fn format(lua: Lua) -> NativeResult {
-    if let Some(template) = lua.with_bytes(1, |template| print_integers(lua, template)).transpose()? {
+    if let Some(template) =
+        lua.with_bytes(1, |template| format_integer_arguments(lua, template)).transpose()?
+    {
         lua.push_bytes(template.bytes());
         lua.replace(1);
     }
@@ -23,7 +25,7 @@ pub(super) fn format(lua: Lua) -> NativeResult {
 
 /// Replaces each argument of an integer conversion, such as `%d`, with its formatted text. Returns the
 /// template with `%s` in place of those conversions.
-fn print_integers<'a>(lua: Lua<'a>, mut template: &[u8]) -> LuaResult<Buffer<'a>> {
+fn format_integer_arguments<'a>(lua: Lua<'a>, mut template: &[u8]) -> LuaResult<Buffer<'a>> {
     let (mut rewritten, mut argument): (_, Index) = (Buffer::new(lua), 1);
     while let Some(percent) = memchr::memchr(b'%', template) {
         let (text, rest) = template.split_at(percent + 1);
@@ -50,8 +52,8 @@ fn print_integers<'a>(lua: Lua<'a>, mut template: &[u8]) -> LuaResult<Buffer<'a>
 /// The length of the flags, width and precision that `text` begins with, as far as Lua accepts them.
 fn options_len(text: &[u8]) -> usize {
     // Lua accepts up to five flags, and two digits each for the width and the precision.
-    let skip = |start: usize, bytes: &[u8], most| {
-        start + text[start..].iter().take(most).take_while(|byte| bytes.contains(byte)).count()
+    let skip = |start: usize, bytes: &[u8], max_len| {
+        start + text[start..].iter().take(max_len).take_while(|byte| bytes.contains(byte)).count()
     };
     let width_end = skip(skip(0, b"-+ #0", 5), b"0123456789", 2);
     if text.get(width_end) == Some(&b'.') { skip(width_end + 1, b"0123456789", 2) } else { width_end }

@@ -32,7 +32,7 @@ fn eval_keeps_the_500_scripts_most_recently_used() {
 }
 
 #[test]
-fn eval_never_evicts_a_loaded_script_even_one_that_it_saw_first() {
+fn eval_never_evicts_a_loaded_script_even_if_eval_cached_it_first() {
     let mut lua = Fixture::default();
     lua.eval("return 'both'");
     for body in ["return 'loaded'", "return 'both'"] {
@@ -54,7 +54,7 @@ fn evicted_scripts_give_their_memory_back() {
 }
 
 #[test]
-fn a_full_cache_evicts_the_least_recently_used_script_of_the_same_origin() {
+fn a_full_cache_evicts_the_least_recently_used_script_that_was_cached_by_the_same_command() {
     let mut lua = Fixture::default();
     let with_large_bytecode = |number| format!("return {number}, {{{}}}", "1,".repeat(200_000));
     let [in_use, idle, evaluated] = ["return 'in use'", "return 'idle'", "return 'evaluated'"];

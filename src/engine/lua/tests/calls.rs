@@ -1,5 +1,5 @@
-//! Tests of the commands that scripts call. The commands, such as `halfway` and `nested`, are those of
-//! [`FakeHost`](super::FakeHost).
+//! Tests of the commands that scripts call. The commands belong to [`FakeHost`](super::FakeHost): `halfway`
+//! fails after it has begun to reply, and `nested` replies with a map that contains a set and an array.
 
 use super::Fixture;
 use crate::resp::Protocol;
@@ -31,7 +31,7 @@ fn a_caught_error_replaces_what_the_command_had_begun_to_reply() {
 }
 
 #[test]
-fn replies_take_the_protocol_that_the_script_chose() {
+fn replies_use_the_protocol_that_the_script_chose() {
     let mut lua = Fixture { protocol: Protocol::Resp3, ..Fixture::default() };
     assert_eq!(lua.eval("redis.setresp(3) return redis.call('nested').map.set"), "~1 ,1.5");
     assert_eq!(lua.eval("redis.setresp(3) return type(redis.call('null'))"), "$3 nil");

@@ -28,7 +28,7 @@ fn nothing_that_scripts_share_can_be_changed() {
 }
 
 #[test]
-fn the_ways_out_of_the_sandbox_are_absent() {
+fn functions_that_could_break_isolation_are_absent() {
     let mut lua = Fixture::default();
     for name in
         "debug dofile getfenv io load loadfile module newproxy package print require setfenv".split(' ')
@@ -41,7 +41,7 @@ fn the_ways_out_of_the_sandbox_are_absent() {
 }
 
 #[test]
-fn bytecode_is_read_as_source() {
+fn bytecode_is_parsed_as_source_and_so_rejected() {
     let mut lua = Fixture::default();
     assert!(lua.eval("\x1bLuaQ").contains("unexpected symbol"));
     assert!(lua.eval(r"return select(2, loadstring('\27LuaQ'))").contains("unexpected symbol"));
@@ -95,6 +95,7 @@ fn a_script_answers_the_same_once_it_is_optimized() {
         &with_200_locals,
     ] {
         let mut lua = Fixture::default();
+        // A script is optimized when it is run repeatedly.
         let replies = [(); 4].map(|()| lua.eval_with(script, &[b"k"], &[b"v"]));
         assert!(replies.iter().all(|reply| *reply == replies[0]), "{replies:?}");
     }

@@ -1,5 +1,8 @@
 //! Tests of the limits on scripts: no script hangs, overflows the stack or takes all memory, and no script
 //! within the limits is stopped.
+//!
+//! The scripts call the fixture's fake commands. `many count size` replies with `count` strings of up to
+//! `size` bytes, and `late` is a command that must never be reached.
 
 use std::time::Duration;
 
@@ -77,7 +80,7 @@ fn a_script_that_compiles_too_slowly_is_refused() {
 }
 
 #[test]
-fn time_off_the_processor_is_not_counted() {
+fn time_spent_sleeping_is_not_counted_as_cpu_time() {
     struct SleepingHost;
     impl super::Host for SleepingHost {
         fn call(&mut self, _: Args, reply: &mut dyn Reply) -> Outcome {

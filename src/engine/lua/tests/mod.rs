@@ -9,7 +9,7 @@ use super::{Host, Scripts};
 use crate::resp::{Args, Error, Outcome, Protocol, Reply, Writer};
 
 /// A host with a command for each kind of reply. `halfway` fails after it has begun to reply.
-/// `many count size` replies with `count` strings of up to `size` bytes, and then logs a call of `finished`.
+/// `many count size` replies with `count` strings of up to `size` bytes, and then adds `finished` to `calls`.
 #[derive(Default)]
 struct FakeHost {
     /// The names of the commands that have been called.

@@ -13,7 +13,7 @@ pub(in crate::engine::lua) fn read(text: &[u8]) -> (f64, usize) {
     let word = text.iter().copied().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte));
     let word: SmallVec<[u8; 32]> = word.chain([0]).collect();
     let mut end = ptr::null_mut();
-    // SAFETY: `word` ends in a zero.
+    // SAFETY: `word` ends in a NUL byte.
     let value = unsafe { libc::strtod(word.as_ptr().cast(), &raw mut end) };
     (value, end.addr() - word.as_ptr().addr())
 }
@@ -39,7 +39,7 @@ pub(in crate::engine::lua) fn print(value: f64, precision: c_int) -> Digits {
 /// white space.
 pub(in crate::engine::lua) fn read_unsigned(text: &[u8], base: c_int) -> Option<u64> {
     let (terminated, mut end) = ([text, b"\0"].concat(), ptr::null_mut());
-    // SAFETY: `terminated` ends in a zero.
+    // SAFETY: `terminated` ends in a NUL byte.
     let value = unsafe { libc::strtoull(terminated.as_ptr().cast(), &raw mut end, base) };
     let len = end.addr() - terminated.as_ptr().addr();
     (len > 0 && text[len..].iter().all(|byte| b" \t\n\x0b\x0c\r".contains(byte))).then_some(value)

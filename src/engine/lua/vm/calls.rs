@@ -62,7 +62,8 @@ impl Lua<'_> {
     pub fn push_coroutine(self, function: Index) {
         let function = self.frame.existing_index(function);
         self.frame.reserve(2);
-        let state = self.frame.begin_operation(0, 1);
+        let (pops, pushes) = (0, 1);
+        let state = self.frame.begin_operation(pops, pushes);
         // SAFETY: this stack has room for the coroutine and for a copy of the function, and a new coroutine's
         // stack has room to receive that copy.
         unsafe { ffi::lua_xpush(state, ffi::lua_newthread(state), function) }
@@ -83,7 +84,7 @@ impl Lua<'_> {
 
     /// Describes a function on the call stack. Level 0 is the running function, and 1 its caller.
     pub fn function_at(self, level: u8) -> Option<FunctionInfo> {
-        // SAFETY: zeros are a valid `lua_Debug`, which Lua fills with null or terminated strings.
+        // SAFETY: zeros are a valid `lua_Debug`, which Lua fills with null pointers or C strings.
         unsafe {
             let text =
                 |text: *const c_char| if text.is_null() { b"?" } else { CStr::from_ptr(text).to_bytes() };

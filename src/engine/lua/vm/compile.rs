@@ -67,12 +67,14 @@ impl Lua<'_> {
         // Lua reads input as bytecode only if it starts with a signature. The leading space prevents that.
         let mut source =
             Source { lua: self, pieces: iter::once(&b" "[..]).chain(source.chunks(PIECE_BYTES)) };
-        let state = self.frame.begin_operation(0, 1);
+        let (pops, pushes) = (0, 1);
+        let state = self.frame.begin_operation(pops, pushes);
         // SAFETY: the parser runs protected and pushes one value, `source` outlives it, and Lua's strings end
         // in a zero.
         let status =
             unsafe { ffi::lua_load(state, read, (&raw mut source).cast(), ffi::lua_tostring(state, -1)) };
         self.replace(-2);
+        // If a limit was exceeded, the parser may have seen only part of the source.
         if let Some(reason) = self.shared.meter.stopped() {
             self.pop(1);
             self.push_bytes(crate::resp::Error::from(reason).text());

@@ -3,10 +3,10 @@
 //! Small blocks that Lua frees are kept in a free list for their size, since the next script will need the
 //! same sizes again.
 //!
-//! A script that exceeds its memory limit is always stopped at its next check. But the allocation that
-//! crosses the limit fails only if it is large and Lua's own code asks for it. Small allocations must
-//! succeed, because Lua needs them to report the error. Allocations for Rust code must succeed, because Lua
-//! would raise the error with a `longjmp` over that code's destructors.
+//! A script that exceeds its memory limit is always stopped the next time that its limits are checked. But
+//! the allocation that crosses the limit fails only if it is large and Lua's own code asks for it. Small
+//! allocations must succeed, because Lua needs them to report the error. Allocations for Rust code must
+//! succeed, because Lua would raise the error with a `longjmp` over that code's destructors.
 
 use std::alloc::{self, Layout};
 use std::cell::Cell;
@@ -91,9 +91,9 @@ impl Heap {
 
     #[inline]
     fn allocate_block(&self, size: usize) -> *mut u8 {
-        let steps = size.div_ceil(SIZE_STEP_BYTES);
-        if let Some(list) = self.free_lists.get(steps).filter(|list| !list.get().is_null()) {
-            self.free_bytes.set(self.free_bytes.get() - steps * SIZE_STEP_BYTES);
+        let size_class = size.div_ceil(SIZE_STEP_BYTES);
+        if let Some(list) = self.free_lists.get(size_class).filter(|list| !list.get().is_null()) {
+            self.free_bytes.set(self.free_bytes.get() - size_class * SIZE_STEP_BYTES);
             // SAFETY: a free block starts with the address of the next.
             return list.replace(unsafe { list.get().cast::<*mut u8>().read() });
         }
@@ -106,9 +106,9 @@ impl Heap {
     /// `block` came from [`Self::allocate_block`] for `size`, and is not used again.
     #[inline]
     unsafe fn free_block(&self, block: *mut u8, size: usize) {
-        let steps = size.div_ceil(SIZE_STEP_BYTES);
-        let free_bytes = self.free_bytes.get() + steps * SIZE_STEP_BYTES;
-        match self.free_lists.get(steps) {
+        let size_class = size.div_ceil(SIZE_STEP_BYTES);
+        let free_bytes = self.free_bytes.get() + size_class * SIZE_STEP_BYTES;
+        match self.free_lists.get(size_class) {
             Some(list) if free_bytes <= MAX_FREE_BYTES => {
                 self.free_bytes.set(free_bytes);
                 // SAFETY: every block is large enough, and aligned, for an address.
@@ -122,13 +122,13 @@ impl Heap {
 
 impl Drop for Heap {
     fn drop(&mut self) {
-        for (steps, list) in self.free_lists.iter().enumerate() {
+        for (size_class, list) in self.free_lists.iter().enumerate() {
             while !list.get().is_null() {
                 // SAFETY: the list is not empty, so this takes one of its blocks, which have this layout.
                 unsafe {
                     alloc::dealloc(
-                        self.allocate_block(steps * SIZE_STEP_BYTES),
-                        layout(steps * SIZE_STEP_BYTES),
+                        self.allocate_block(size_class * SIZE_STEP_BYTES),
+                        layout(size_class * SIZE_STEP_BYTES),
                     )
                 }
             }

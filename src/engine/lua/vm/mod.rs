@@ -62,6 +62,7 @@ const UNSOUND_FUNCTIONS: &[(&str, &[&str])] = &[
 #[derive(Default)]
 pub(super) struct Shared {
     pub heap: heap::Heap,
+    /// Measures the running script's time, and records whether the script has been stopped.
     pub meter: meter::Meter,
     /// Runs the script's commands. It is set only during [`Lua::provide_host`].
     host: Cell<Option<NonNull<dyn Host>>>,
@@ -126,8 +127,8 @@ impl Vm {
         unsafe { self.shared.as_ref() }
     }
 
-    /// Calls `work` with a handle on the main thread's stack. Values that `work` leaves on the stack are
-    /// still there for the next call.
+    /// Calls `work` with a handle on the stack of Lua's main thread. Values that `work` leaves on the stack
+    /// are still there for the next call.
     #[inline]
     pub fn enter<T>(&mut self, work: impl FnOnce(Lua) -> T) -> T {
         // SAFETY: `self` is borrowed exclusively, so no Lua function runs and no other frame exists.

@@ -88,6 +88,7 @@ unsafe extern "C-unwind" fn trampoline<F: Fn(Lua) -> NativeResult + Copy>(
     let result = panic::catch_unwind(AssertUnwindSafe(|| match function(Lua { frame: &frame, shared }) {
         Ok(Return::Values(count)) if (0..=frame.top()).contains(&count) => Ok(Return::Values(count)),
         other => {
+            // Stack values are pinned while Rust borrows them. The function's borrows have ended by now.
             frame.unpin_all();
             prepare(Lua { frame: &frame, shared }, other)
         }
@@ -159,7 +160,7 @@ unsafe fn finish(state: *mut ffi::lua_State, result: NativeResult) -> c_int {
 }
 
 impl Lua<'_> {
-    /// Pushes a function, which takes the top `upvalues` values as its upvalues.
+    /// Pushes a function, after popping `upvalues` values that become its upvalues.
     pub fn push_native(self, function: Native, upvalues: u8) {
         // SAFETY: `begin_operation` checks the pops and makes room.
         unsafe {

@@ -1,5 +1,8 @@
 //! The tables that Lua keeps outside the stack: the globals, each function's *environment* (the table in
 //! which it looks up globals), and the *registry*, which only Rust can reach.
+//!
+//! `begin_operation(pops, pushes)` checks that the values to pop exist, and makes room for the values to
+//! push.
 
 use std::ffi::c_int;
 

@@ -2,7 +2,9 @@
 //!
 //! Each operation first checks its indexes with the [`Frame`](super::Frame), and panics on a mistake. A
 //! string is *borrowed* while Rust holds a slice of its bytes, and cannot be moved or popped during that
-//! time.
+//! time. The frame calls that string and all values below it *pinned*.
+//!
+//! The arguments of `begin_operation` are how many values a call pops, and how many it then pushes.
 
 use std::ffi::c_int;
 use std::ptr;

@@ -12,11 +12,18 @@ use super::{Index, Lua};
 impl<'a> Lua<'a> {
     #[inline]
     pub fn push_bytes(self, bytes: &[u8]) {
+        let (pops, pushes) = (0, 1);
         // SAFETY: `begin_operation` makes room, and Lua copies the bytes.
-        unsafe { ffi::lua_pushlstring_(self.frame.begin_operation(0, 1), bytes.as_ptr().cast(), bytes.len()) }
+        unsafe {
+            ffi::lua_pushlstring_(
+                self.frame.begin_operation(pops, pushes),
+                bytes.as_ptr().cast(),
+                bytes.len(),
+            )
+        }
     }
 
-    /// Borrows a string for as long as the handle lives, which suits a function's arguments. A number is
+    /// Borrows a string for as long as this `Lua` lives, which suits a function's arguments. A number is
     /// first converted to a string in place. Any other value gives `None`.
     #[inline]
     pub fn to_bytes(self, index: Index) -> Option<&'a [u8]> {
@@ -31,7 +38,7 @@ impl<'a> Lua<'a> {
     #[inline]
     pub fn fill_with_strings(self, strings: &mut [&'a [u8]], start: usize) -> usize {
         let (end, mut position) = (strings.len().min(self.top() as usize), start);
-        // SAFETY: the values up to `end` exist, and those that are borrowed are pinned below for `'a`.
+        // SAFETY: the values up to `end` exist, and the borrowed strings are pinned for `'a` after the loop.
         unsafe {
             while position < end && ffi::lua_type(self.frame.state, position as Index + 1) == ffi::LUA_TSTRING
             {

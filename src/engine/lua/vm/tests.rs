@@ -69,7 +69,7 @@ fn a_borrowed_string_cannot_leave_the_stack() {
 }
 
 #[test]
-fn a_lasting_borrow_outlives_the_scoped_one_around_it() {
+fn a_borrow_by_to_bytes_outlives_an_enclosing_with_string() {
     assert_panics("borrowed", |lua| {
         lua.push_bytes(b"lasting");
         lua.push_bytes(b"scoped");
@@ -108,7 +108,7 @@ fn a_table_operation_refuses_any_other_value() {
 
 #[test]
 fn an_index_must_be_within_the_stack() {
-    // The C API takes -10,000 and below for the registry, the globals and upvalues.
+    // In the C API, indices of -10,000 and below refer to the registry, the globals and upvalues.
     for index in [0, -1, -10_000, -10_003, i32::MIN] {
         assert_panics("below the Lua stack", |lua| _ = lua.value(index));
     }

@@ -40,7 +40,7 @@ struct EntryHeader {
     /// Where the entry starts in the node's `bytes`.
     offset: u32,
     /// How many fields and values the entry has.
-    strings: u32,
+    string_count: u32,
 }
 
 /// An entry's fields and values, alternating.
@@ -97,7 +97,7 @@ impl Node {
     }
 
     fn fields(&self, header: &EntryHeader) -> Fields<'_> {
-        Fields { bytes: &self.bytes[header.offset as usize..], remaining: header.strings as usize }
+        Fields { bytes: &self.bytes[header.offset as usize..], remaining: header.string_count as usize }
     }
 }
 
@@ -174,7 +174,11 @@ impl Entries {
         }
         let node = self.nodes.back_mut().expect("there is a node with room");
         self.heap_bytes -= node.heap_bytes();
-        node.headers.push(EntryHeader { id, offset: node.bytes.len() as u32, strings: fields.len() as u32 });
+        node.headers.push(EntryHeader {
+            id,
+            offset: node.bytes.len() as u32,
+            string_count: fields.len() as u32,
+        });
         // `size` allows one byte for each length, and a long string's length takes a `u32` more.
         let max_long_strings = (size / usize::from(LONG_LENGTH_MARKER)).min(fields.len());
         node.bytes.reserve(size + size_of::<u32>() * max_long_strings);

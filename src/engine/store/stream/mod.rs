@@ -40,7 +40,7 @@ pub(crate) struct StreamCounters {
 /// One change to a stream. A change to a group that the stream does not have does nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum StreamChange<'a> {
-    /// Adds an entry and counts it. `fields` has the fields and their values, alternating.
+    /// Adds an entry, and increments `entries_added`. `fields` alternates between names and values.
     Add {
         id: StreamId,
         fields: &'a [&'a [u8]],
@@ -79,7 +79,7 @@ pub(crate) enum StreamChange<'a> {
     },
     /// Sets the limits on remembered messages, and forgets every message.
     SetIdempotencyLimits(IdempotencyLimits),
-    /// Remembers which entry a message became, and counts it.
+    /// Remembers the ID of the entry that was added for a message, and increments `messages_added`.
     RememberMessage {
         message: Message<'a>,
         id: StreamId,

@@ -18,7 +18,8 @@ use crate::{Sandbox, model};
 /// a client's usual timeout.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Looks up the thread and source line behind a request. All nodes share it, and ask one question at a time.
+/// Looks up the thread and source line that sent a request. All of the process's sandboxes (its *nodes*)
+/// share one `Callers`, and ask one question at a time.
 #[derive(Clone)]
 pub(super) struct Callers(Arc<Mutex<Questions>>);
 
@@ -30,14 +31,13 @@ struct Questions {
 }
 
 impl Callers {
-    /// Returns the new value, and the channel into which the `located` messages from the test's process must
-    /// be sent.
+    /// Also returns the channel into which the `located` messages from the test's process must be sent.
     pub fn new(output: Output) -> (Callers, Sender<Value>) {
         let (located, answers) = mpsc::channel();
         (Callers(Arc::new(Mutex::new(Questions { output, answers, asked: 0 }))), located)
     }
 
-    /// Makes this sandbox's tracker ask about each owner that has no annotation.
+    /// Makes this sandbox's tracker ask about each owner whose thread and source line it does not know.
     pub fn install_in(&self, node: &Sandbox) {
         let callers = self.clone();
         let locate = Box::new(move |owner: &[u8]| callers.0.lock().ask(owner));

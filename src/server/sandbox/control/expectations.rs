@@ -9,7 +9,7 @@ use crate::{Finding, FindingKind};
 /// A failure message lists at most this many problems. The timeline page has them all.
 const MAX_LISTED: usize = 10;
 
-/// The limit on a test's name in a file name. File systems allow 255 bytes.
+/// How much of a test's name goes into its timeline's file name. File systems allow 255 bytes.
 const MAX_NAME_CHARS: usize = 120;
 
 /// A finding that a test causes on purpose.

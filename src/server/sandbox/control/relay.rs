@@ -6,11 +6,11 @@ use serde_json::Value;
 use super::Answer;
 use crate::{Frame, Sandbox};
 
-/// Runs the command on the node with the number `only`, counting from 1, or else on every node. Replies that
-/// are lists are concatenated, with the node's number added to each map. If the replies are numbers, the
-/// smallest is returned.
-pub(super) fn call(nodes: &[Sandbox], only: Option<u64>, command: &[String]) -> Answer {
-    let chosen = (1..).zip(nodes).filter(|(number, _)| only.is_none_or(|only| only == *number));
+/// Runs the command on the node numbered `target`, counting from 1, or on every node if that is `None`.
+/// Replies that are lists are concatenated, with the node's number added to each map. If the replies are
+/// numbers, the smallest is returned.
+pub(super) fn call(nodes: &[Sandbox], target: Option<u64>, command: &[String]) -> Answer {
+    let chosen = (1..).zip(nodes).filter(|(number, _)| target.is_none_or(|target| target == *number));
     // The command is sent to every node before any reply is awaited, so that the nodes' timeouts run at the
     // same time.
     let sent: Vec<_> = chosen

@@ -4,7 +4,7 @@ use crate::engine::Engine;
 use crate::model::Class;
 use crate::sandbox::Checkpoint;
 
-/// The saved data. The default has no keys.
+/// The data that a test's set-up code wrote. The default has no keys.
 #[derive(Default)]
 pub(super) struct SetUp {
     keys: Checkpoint,
@@ -26,6 +26,7 @@ impl SetUp {
 
     /// Writes the keys with the TTLs that they had when they were saved, however far tests have moved the clock.
     pub fn write_to(&self, engine: &mut Engine) {
-        self.keys.write_keys(engine, engine.now().ms() - self.saved_at_ms);
+        let elapsed_ms = engine.now().ms() - self.saved_at_ms;
+        self.keys.write_keys(engine, elapsed_ms);
     }
 }

@@ -31,12 +31,13 @@ pub(super) struct Tests {
     run_kind: RunKind,
 }
 
-/// The kind of run that the current test is.
+/// Whether and how the explorer takes part in the current run of a test.
 enum RunKind {
     /// The test runs without the explorer.
     Plain,
     /// The explorer is recording the test's first run.
     First(Explorer),
+    /// The explorer is rerunning the test with one injected fault.
     Trial(Explorer),
 }
 
@@ -76,8 +77,8 @@ impl Tests {
             (None, _) => RunKind::Plain,
             (Some(_), _) if self.nodes.len() > 1 => return Err("the explorer needs a single node".into()),
             (Some(Trial::FIRST_RUN), previous) => {
-                // The old explorer must be dropped before the new one is made, because dropping an explorer
-                // ends whichever exploration is in progress.
+                // The old explorer must be dropped before the new one is created, because dropping any
+                // explorer ends the sandbox's current exploration.
                 drop(previous);
                 RunKind::First(self.nodes[0].explorer(ExploreOptions::default()))
             }
@@ -131,21 +132,21 @@ impl Tests {
         if let RunKind::Trial(explorer) = &self.run_kind {
             return self.end_trial(explorer, folder, name);
         }
-        let (mut problems, mut left_out) = (self.problems(), 0);
+        let (mut problems, mut trials_over_budget) = (self.problems(), 0);
         if let RunKind::First(explorer) = &self.run_kind {
             explorer.finish_blocking();
             problems.extend(self.trials().err());
-            left_out = explorer.report().left_out.len();
+            trials_over_budget = explorer.report().left_out.len();
         }
         let failure = (!problems.is_empty())
             .then(|| expectations::report_failure(problems, &self.timeline(), folder, name));
-        let notice =
-            (left_out > 0).then(|| format!("the explorer's budget leaves out {left_out} trials of {name}"));
+        let notice = (trials_over_budget > 0)
+            .then(|| format!("the explorer's budget leaves out {trials_over_budget} trials of {name}"));
         json!({ "failure": failure, "notice": notice })
     }
 
-    /// Ends a trial. The explorer chooses the findings, since it knows which ones the injected fault made
-    /// unavoidable.
+    /// Ends a trial. The findings come from the explorer, which leaves out those that the injected fault
+    /// made unavoidable.
     fn end_trial(&self, explorer: &Explorer, folder: &str, name: &str) -> Value {
         let result = explorer.finish_blocking();
         let Trial { id, .. } = &result.trial;

@@ -93,8 +93,8 @@ impl Setting {
         lua.pop(1);
     }
 
-    /// Changes this setting if the script passed an argument at `index`, and returns the setting's value to
-    /// the script.
+    /// Changes this setting if the script passed an argument at `index`, and pushes the setting's value as
+    /// a result for the script.
     fn configure_integer(self, lua: Lua, index: Index, range: RangeInclusive<i32>) -> NativeResult {
         if let Some(value) = lua.optional_argument(index, Lua::i32_argument)? {
             let problem = format!("expected integer between {} and {}", range.start(), range.end());
@@ -167,7 +167,8 @@ pub(super) fn install(lua: Lua) {
         ("new", native(new)),
     ] {
         lua.push_copy(-1);
-        lua.push_native(function, 1);
+        let upvalue_count = 1;
+        lua.push_native(function, upvalue_count);
         lua.set_field(-3, name);
     }
     lua.pop(1);
