@@ -29,7 +29,7 @@ pub(crate) const WAKE_ALL: &[u8] = b"1";
 pub(crate) const MODE_FIELD: &[u8] = b"mode";
 
 /// The text between the reader and the number in the name of a [`reader_lease_key`] key.
-pub(crate) const READ_HOLD_INFIX: &[u8] = b":rwlock_timeout:";
+pub(crate) const READER_LEASE_INFIX: &[u8] = b":rwlock_timeout:";
 
 const LOCK_CHANNEL: &str = "redisson_lock__channel:";
 const TOKEN_KEY: &str = "redisson_lock_token:";
@@ -117,7 +117,7 @@ pub(crate) fn read_write_channel(name: &[u8]) -> Name {
 /// entered the lock, and they are numbered from 1.
 pub(crate) fn reader_lease_key(name: &[u8], reader: &[u8], number: i64) -> Name {
     let mut key = with_hash_tag("", name, ":");
-    for part in [reader, READ_HOLD_INFIX, itoa::Buffer::new().format(number).as_bytes()] {
+    for part in [reader, READER_LEASE_INFIX, itoa::Buffer::new().format(number).as_bytes()] {
         key.extend_from_slice(part);
     }
     key

@@ -16,7 +16,7 @@ const HELPER_PREFIXES: [&[u8]; 6] = [
 pub(crate) fn is_helper_key(key: &[u8]) -> bool {
     let is_named_after_other_key = || {
         HELPER_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
-            || is_read_lease(key)
+            || is_reader_lease_key(key)
             // This key holds the batch size of Redisson's id generator.
             || key.ends_with(b":allocation")
     };
@@ -29,14 +29,14 @@ pub(crate) fn is_helper_key(key: &[u8]) -> bool {
 
 /// Whether the key is a helper whose TTL is part of a lock's lease, and so must last as long as the lock.
 pub(crate) fn is_lease_helper_key(key: &[u8]) -> bool {
-    (key.starts_with(b"leasehold_owner:") || is_read_lease(key)) && key.contains(&b'{')
+    (key.starts_with(b"leasehold_owner:") || is_reader_lease_key(key)) && key.contains(&b'{')
 }
 
 /// Whether the key has the form of one reader's lease on a read-write lock.
-fn is_read_lease(key: &[u8]) -> bool {
+fn is_reader_lease_key(key: &[u8]) -> bool {
     key.iter()
         .rposition(|byte| !byte.is_ascii_digit())
-        .is_some_and(|at| key[..=at].ends_with(crate::layout::READ_HOLD_INFIX))
+        .is_some_and(|at| key[..=at].ends_with(crate::layout::READER_LEASE_INFIX))
 }
 
 /// Whether the name has the word `lock` or `mutex`, as `order_lock:7` and `orderLock` do and `block` does not.

@@ -43,10 +43,10 @@ fn parse_sentinel_url(scheme: &str, rest: &str) -> Result<Sentinels, Error> {
 
 /// Reads one sentinel's `host[:port]`, and its credentials from the URL's `query`.
 fn parse_sentinel_address(scheme: &str, host: &str, query: &str) -> Result<Address, Error> {
-    let location = format!("{scheme}://{}", host.trim());
-    let url = redis::parse_redis_url(&format!("{location}?{query}")).filter(|url| url.fragment().is_none());
+    let base_url = format!("{scheme}://{}", host.trim());
+    let url = redis::parse_redis_url(&format!("{base_url}?{query}")).filter(|url| url.fragment().is_none());
     let url = url.ok_or_else(|| invalid("a sentinel's address did not parse"))?;
-    let mut address = Address::parse(&location)?;
+    let mut address = Address::parse(&base_url)?;
     let mut settings = address.info.redis_settings().clone();
     for (name, value) in url.query_pairs() {
         settings = match &*name {
@@ -56,6 +56,7 @@ fn parse_sentinel_address(scheme: &str, host: &str, query: &str) -> Result<Addre
         };
     }
     address.info = address.info.set_redis_settings(settings);
+    // The password in `ClientOptions` is the primary's, so it is not sent to a sentinel.
     address.uses_password_option = false;
     Ok(address.relocate(address.host(), url.port().unwrap_or(SENTINEL_PORT)))
 }

@@ -242,7 +242,7 @@ impl Acquisitions {
     /// Notes that a key of this class no longer has this acquisition. The acquisition is freed with its last
     /// key.
     #[inline]
-    pub(super) fn release(&mut self, id: AcquisitionId, class: Class) {
+    pub(super) fn remove_key(&mut self, id: AcquisitionId, class: Class) {
         self.reclassify(id, class, Class::Data);
         let acquisition = &mut self.stored[id.index()];
         acquisition.keys -= 1;
@@ -315,7 +315,7 @@ mod tests {
         );
         table.set_identity(0, None);
         assert!(table.bytes() > 0 && table.oldest_lock_ms() == Some(0));
-        ids.into_iter().for_each(|id| table.release(id, Class::Lock));
+        ids.into_iter().for_each(|id| table.remove_key(id, Class::Lock));
         assert_eq!((table.stored.len(), table.takers.len(), table.bytes()), (0, 0, 0));
     }
 }

@@ -1,7 +1,7 @@
 //! Attaches to each lock its [`Acquisition`]: the record of who took the lock, and when.
 //!
 //! Three kinds of key have an acquisition: locks, *candidates* (keys that may turn out to be locks), and
-//! auxiliary keys whose TTL is part of a lock's lease, such as the key that Redisson sets for each reader of
+//! helper keys whose TTL is part of a lock's lease, such as the key that Redisson sets for each reader of
 //! a read-write lock. A `position` is a key's index in its database's table.
 
 use super::acquisitions::{AcquisitionId, LockBits};
@@ -96,7 +96,7 @@ impl Db<'_> {
         let entry = self.entry_mut(position);
         if let Some(id) = entry.set_acquisition(None) {
             let class = entry.class;
-            self.store.acquisitions.release(id, class);
+            self.store.acquisitions.remove_key(id, class);
         }
     }
 }

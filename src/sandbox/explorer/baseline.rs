@@ -66,7 +66,7 @@ impl Baseline {
     fn note_request(&mut self, recording: &Recording, recorded: &RecordedRequest) {
         if let Some(call) = &recorded.call {
             self.operations.insert(call.operation);
-            call.names().for_each(|name| self.names.insert(name));
+            call.key_names().for_each(|name| self.names.insert(name));
         }
         for event in &recorded.events {
             let family = event.name.family;
@@ -116,12 +116,12 @@ impl Baseline {
     /// in order to delete them), deletes a lock that is free, or deletes a lock together with data.
     pub fn looks_like_clean_up(&self, holds: &HeldLocks, recorded: &RecordedRequest, call: &Call) -> bool {
         let is_held = |name: &KeyName| holds.state(name) != KeyState::Free;
-        let mut locks = call.names().filter(|&name| self.locks.contains(name)).peekable();
+        let mut locks = call.key_names().filter(|&name| self.locks.contains(name)).peekable();
         let deletes_unheld_keys = match call.command.role {
             _ if !recorded.deletes || locks.peek().is_none() || recorded.has_event(EventKind::Acquired) => {
                 false
             }
-            Role::Deletes => !call.names().all(is_held),
+            Role::Deletes => !call.key_names().all(is_held),
             _ => !locks.any(is_held),
         };
         deletes_unheld_keys || call.covers_all_keys()
@@ -134,7 +134,7 @@ impl Baseline {
             if let Some(call) = &recorded.call {
                 let is_cleanup =
                     holds.due_for_release().is_empty() && self.looks_like_clean_up(&holds, recorded, call);
-                let locks = call.names().filter(|&name| self.locks.contains(name)).map(Some);
+                let locks = call.key_names().filter(|&name| self.locks.contains(name)).map(Some);
                 for lock in locks.chain(call.covers_all_keys().then_some(None)) {
                     let id = (call.operation, lock.map(|lock| lock.family));
                     if is_cleanup {
@@ -153,7 +153,7 @@ impl Baseline {
 
     /// Whether a request in a trial matches one of the first run's clean-ups.
     pub fn is_cleanup(&self, call: &Call) -> bool {
-        let is_named = |lock: &KeyName| call.names().any(|name| self.names.matches(lock, name));
+        let is_named = |lock: &KeyName| call.key_names().any(|name| self.names.matches(lock, name));
         let mut same_operation =
             self.cleanups.iter().filter(|((operation, _), _)| *operation == call.operation);
         same_operation.any(|(_, lock)| lock.as_ref().is_none_or(is_named))

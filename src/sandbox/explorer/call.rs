@@ -30,8 +30,8 @@ pub(super) enum Operation {
     Command(&'static str),
     /// A script, identified by a hash of its SHA-1 digest so that `EVAL` and `EVALSHA` match.
     Script {
-        digest: u64,
-        /// The action, if the script is one of leasehold's own client.
+        digest_hash: u64,
+        /// The action, if the script belongs to leasehold's own client.
         verb: Option<&'static str>,
     },
     /// A transaction, identified by a hash of the names of its commands.
@@ -87,7 +87,7 @@ impl Call {
         Some(Call { command, operation, keys })
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &KeyName> {
+    pub fn key_names(&self) -> impl Iterator<Item = &KeyName> {
         self.keys.iter().map(|(_, name)| name)
     }
 
@@ -102,7 +102,7 @@ impl Call {
         self.keys.iter().any(|(key, _)| model::is_helper_key(&key.key))
             || CONNECTION_PROBE_KEYS
                 .iter()
-                .any(|probe| self.names().map(|name| &*name.text).eq(probe.iter().copied()))
+                .any(|probe| self.key_names().map(|name| &*name.text).eq(probe.iter().copied()))
     }
 }
 
@@ -116,5 +116,5 @@ fn script_operation(engine: &Engine, command: &Command, args: Args) -> Option<Op
     // A script call is `EVAL script numkeys key... argument...`.
     let first_argument = args.get(3 + command.keys(args).count());
     let verb = CLIENT_VERBS.into_iter().find(|verb| first_argument == Some(&verb.as_bytes()));
-    Some(Operation::Script { digest: FixedState::default().hash_one(digest), verb })
+    Some(Operation::Script { digest_hash: FixedState::default().hash_one(digest), verb })
 }

@@ -153,12 +153,12 @@ impl Planner<'_> {
             self.locks.entry(event.name.clone()).or_default().layout = layout.map(|(_, it)| Arc::clone(it));
         }
         if let Some(call) = &recorded.call {
-            let mut locks = call.names().filter(|&name| baseline.locks.contains(name)).peekable();
+            let mut locks = call.key_names().filter(|&name| baseline.locks.contains(name)).peekable();
             if baseline.looks_like_clean_up(&self.holds, recorded, call) {
                 locks.for_each(|name| self.locks.entry(name.clone()).or_default().first_read = None);
             } else if locks.peek().is_some() {
                 locks.for_each(|name| self.plan_lock_request(recorded, call, name));
-            } else if let Some(name) = call.names().next().filter(|_| !call.is_library_traffic()) {
+            } else if let Some(name) = call.key_names().next().filter(|_| !call.is_library_traffic()) {
                 self.add_failing(self.holds.step(call.operation, name), &call.operation.label());
             }
         }

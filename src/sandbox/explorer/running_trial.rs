@@ -125,7 +125,7 @@ impl RunningTrial {
             held: self.holds.due_for_release().iter().cloned().collect(),
             key,
             lock,
-            keys: call.names().cloned().collect(),
+            keys: call.key_names().cloned().collect(),
             was_sent_with_eval: call.command.name == "eval",
             has_undone_reentry: false,
             offending_request: None,
@@ -271,7 +271,7 @@ impl TrialFault {
         if matches!(self.obstacle, Obstacle::None) || is_acquisition {
             return;
         }
-        if call.names().any(|name| *name == self.lock) {
+        if call.key_names().any(|name| *name == self.lock) {
             let count = self.operation_counts.entry(call.operation).or_default();
             *count += 1;
             self.has_waited |= *count > 1;
