@@ -242,9 +242,10 @@ def test_what_windows_lacks_is_refused(platform):
 
 
 @on_windows
-def test_a_batch_file_is_found_without_its_extension(platform):
+@pytest.mark.parametrize("name", [r".\tool", "tool"])
+def test_a_batch_file_in_the_current_folder_is_found_without_its_extension(platform, name):
     (platform.folder / "tool.cmd").write_text("@echo %1 at %REDIS_URL%\r\n")
-    assert "test at redis://" in platform.run("sandbox", "--", r".\tool", "test")
+    assert "test at redis://" in platform.run("sandbox", "--", name, "test")
 
 
 @on_windows

@@ -67,18 +67,31 @@ impl Explore {
         self.ignore.iter().try_for_each(|glob| sandbox.always_ignore(glob, None)).map_err(UsageError)?;
         let timeline =
             self.timeline.as_deref().map(|path| OutputFile::create("timeline", path)).transpose()?;
-        let mut runner = Runner::new(&self.command, sandbox.url())?;
-        let explorer = sandbox.explorer(self.options());
+        let (explorer, mut saved) = (sandbox.explorer(self.options()), SavedRuns::default());
+        let exit = self.explore(&sandbox, &explorer, &mut saved).await;
+        // The timeline is written however the exploration ended, since it may show why a run failed.
+        if let Some(timeline) = timeline {
+            timeline.write(
+                &saved.timeline.filter(|_| self.replay.is_none()).unwrap_or_else(|| explorer.timeline()),
+            )?;
+        }
+        exit
+    }
 
+    /// Runs the command as it is and then once for each trial, and prints the results.
+    async fn explore(&self, sandbox: &Sandbox, explorer: &Explorer, saved: &mut SavedRuns) -> Exit {
+        let mut runner = Runner::new(&self.command, sandbox.url())?;
         tell_user("running the command as it is");
         let output = match runner.run(self.time_limit(None)).await? {
             RunOutcome::Ended { ended: status, output } if status.success() => output,
             RunOutcome::Ended { ended: status, output } => {
+                explorer.abort().await;
                 print_all_lines(&output)?;
                 tell_user("the command fails with no rival and no fault, so fix that first");
                 return Ok(status.exit());
             }
             RunOutcome::TimedOut { output } => {
+                explorer.abort().await;
                 print_all_lines(&output)?;
                 return Err(
                     UsageError("the command outlasts --timeout with no rival and no fault".into()).into()
@@ -91,18 +104,12 @@ impl Explore {
             Err(_) if has_findings && self.replay.is_none() => Vec::new(),
             trials => trials.map_err(|error| UsageError(error.to_string()))?,
         };
-        let mut saved = SavedRuns::default();
-        saved.add(&explorer, Trial::FIRST_RUN, output, has_findings);
-        if let Some(exit) = self.run_trials(&sandbox, &explorer, &mut runner, &trials, &mut saved).await? {
+        saved.add(explorer, Trial::FIRST_RUN, output, has_findings);
+        if let Some(exit) = self.run_trials(sandbox, explorer, &mut runner, &trials, saved).await? {
             return Ok(exit);
         }
         let exploration = explorer.report();
-        self.print(&exploration, &saved)?;
-        if let Some(timeline) = timeline {
-            timeline.write(
-                &saved.timeline.filter(|_| self.replay.is_none()).unwrap_or_else(|| explorer.timeline()),
-            )?;
-        }
+        self.print(&exploration, saved)?;
         Ok(u8::from(exploration.has_findings()).into())
     }
 

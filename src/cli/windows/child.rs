@@ -6,6 +6,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::windows::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 
 use process_wrap::tokio::{CommandWrap, JobObject, KillOnDrop};
@@ -36,7 +37,9 @@ pub fn ask_to_end() -> io::Result<()> {
 /// The command whose program and arguments are `words`.
 pub fn command(words: &[OsString]) -> Command {
     // By itself `Command` finds only `.exe` files, while Maven, Gradle and npm are `.cmd` or `.bat` files.
-    let mut command = Command::new(which::which(&words[0]).unwrap_or_else(|_| words[0].clone().into()));
+    // Their wrappers, such as `mvnw`, are in the current folder, where `cmd` also looks.
+    let found = which::which(&words[0]).or_else(|_| which::which(Path::new(".").join(&words[0])));
+    let mut command = Command::new(found.unwrap_or_else(|_| words[0].clone().into()));
     command.args(&words[1..]);
     command
 }

@@ -52,6 +52,16 @@ fn a_finding_comes_with_a_replay_command_that_shows_it_again() {
 }
 
 #[test]
+fn a_command_that_fails_by_itself_still_gets_its_timeline() {
+    let directory = tempfile::tempdir().unwrap();
+    let page = directory.path().join("locks.html");
+    let failed =
+        explore(&["--timeline", page.to_str().unwrap()], "send SET cellar:lock ann NX PX 60000; exit 7");
+    assert_eq!(failed.status.code(), Some(7), "{failed:?}");
+    assert!(std::fs::read_to_string(page).unwrap().contains("cellar:lock"));
+}
+
+#[test]
 fn bad_input_gets_a_message_and_a_status() {
     let missing = Running::start(&mut leasehold(["explore", "--", "no-such-program"])).finish();
     for (finished, status, message) in [
