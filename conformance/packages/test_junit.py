@@ -92,6 +92,16 @@ def test_the_bare_launcher_with_no_spring(repository, new_project):
     project.check_killed_runner(*launcher, "execute", "--select-class=Hangs")
 
 
+def test_the_readme_shows_a_test_that_is_run():
+    def statements(java):
+        return " ".join(line.split("//")[0].strip() for line in java.splitlines())
+
+    shown = (ROOT / "README.md").read_text().split("```java")[1].split("```")[0]
+    test = shown[shown.index("@Test") : shown.rindex("}")]
+    source = (ROOT / "conformance/packages/junit/plain/InvoiceTest.java").read_text()
+    assert statements(test) in statements(source)
+
+
 def test_the_guide_names_this_version():
     guide = (ROOT / "docs/junit.md").read_text()
     assert f"<version>{VERSION}</version>" in guide
