@@ -44,8 +44,9 @@ pub fn cycles<'a>(name: &'a str, server: &Server, threads: usize) -> Contender<'
 
 /// On each server, this many clients after one lock. They share one JVM, so that it is warmed up only once.
 pub fn contention(servers: &[Server], clients: usize) -> Vec<Contender<'_>> {
-    // The JVM compiles mostly while its core has time to spare, which it has only on the first server.
-    const FIRST_WARM_UP_MS: u64 = 26_000;
+    // The JVM compiles mostly while its core has time to spare, which it has only on the first server. On
+    // one core that takes it about 50 s.
+    const FIRST_WARM_UP_MS: u64 = 60_000;
     const WARM_UP_MS: u64 = 2000;
     // A round must be well over the longest waits, which are seconds on Redis.
     const ROUND_MS: u64 = 10_000;
