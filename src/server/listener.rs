@@ -72,7 +72,7 @@ fn bind_additional_address(addr: SocketAddr) -> io::Result<std::net::TcpListener
 }
 
 /// Spawns the task that accepts connections, and adds it to [`Shared::accepting`]. Aborting that task
-/// closes the port.
+/// closes the port. If the task panics, the server stops.
 pub(super) fn start(socket: std::net::TcpListener, shared: &Arc<Shared>) -> io::Result<()> {
     let _in_runtime = shared.runtime.enter();
     let task = accept(TcpListener::from_std(socket)?, Arc::clone(shared));

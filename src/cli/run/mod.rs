@@ -131,6 +131,7 @@ impl Run {
         let (guard, token) = tokio::select! {
             biased;
             CaughtSignal { signal, .. } = signals.next() => {
+                // The dropped acquire may have a release still to send, which gives up its place in the queue.
                 servers.flush().await;
                 return Ok(Ended::new(ExitStatus::from_raw(signal.as_raw()), &mut signals).exit());
             }
@@ -248,8 +249,8 @@ impl Run {
     }
 }
 
-/// Tells the keeper until when the lock is held. The clock is read first, so a pause between the two readings
-/// can only make the deadline earlier.
+/// Tells the keeper until when the lock is held. The clock is read before the guard's time left, so a pause
+/// between those two steps can only make the deadline earlier.
 async fn send_deadline(channel: &mut Channel, guard: &Guard) {
     let now = channel::now();
     channel.send(Message::HeldUntil(now + guard.time_left())).await;

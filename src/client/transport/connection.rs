@@ -103,7 +103,7 @@ impl Connection {
 
     /// Awaits `reply`, or gives `None` if that takes longer than `limit`.
     pub(super) async fn with_timeout<T>(&self, limit: Duration, reply: impl Future<Output = T>) -> Option<T> {
-        if self.pipe.is_local() {
+        if self.pipe.is_in_process() {
             Box::pin(self.context.with_timeout(limit, reply)).await
         } else {
             // Tokio's timer is cheaper than the client's clock. It is enough here, because only a client of a

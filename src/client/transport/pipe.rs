@@ -49,7 +49,7 @@ impl Pipe {
         Pipe { endpoint: Endpoint::Remote(socket, driver), loaded_scripts: 0.into() }
     }
 
-    pub fn is_local(&self) -> bool {
+    pub fn is_in_process(&self) -> bool {
         matches!(self.endpoint, Endpoint::Local(_))
     }
 
