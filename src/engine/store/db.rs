@@ -202,7 +202,7 @@ impl<'a> Db<'a> {
         for (key, entry) in database.entries.iter() {
             self.store.bytes -= entry.bytes(key);
             if let Some(id) = entry.lock_bits.acquisition() {
-                self.store.acquisitions.release(id, entry.class);
+                self.store.acquisitions.remove_key(id, entry.class);
             }
             if let Some(timer) = entry.timer {
                 self.store.timers.cancel(timer);
