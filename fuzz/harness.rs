@@ -20,6 +20,8 @@ pub struct Harness {
     pub engine: Engine,
     pub now: Now,
     sessions: [SessionId; CONNECTIONS],
+    /// Whether `CLIENT REPLY` has been sent. Inside a transaction it cuts the reply short, as on Redis.
+    may_cut_replies: bool,
 }
 
 impl Harness {
@@ -29,7 +31,7 @@ impl Harness {
         engine.store_mut().incidents = Some(Box::new(Incidents::new(LONG_MS, LONG_MS)));
         engine.add_commands("lock", history::COMMANDS);
         let sessions = [(); CONNECTIONS].map(|()| engine.open(socket()).unwrap());
-        Harness { engine, now, sessions }
+        Harness { engine, now, sessions, may_cut_replies: false }
     }
 
     pub fn advance(&mut self, ms: u64) {
@@ -48,12 +50,13 @@ impl Harness {
     /// Runs a command if the connection can, and takes its output, which must be whole replies.
     pub fn call(&mut self, who: usize, args: &[&[u8]]) -> Vec<u8> {
         let id = self.sessions[who];
+        self.may_cut_replies |= Args(args).is(0, "client") && Args(args).is(1, "reply");
         if self.engine.execute(id, Args(args)) == Execution::Postponed {
             return Vec::new();
         }
         let mut output = Vec::new();
         self.engine.take_output(id, &mut output);
-        assert!(is_whole(&output), "{}", output.escape_ascii());
+        assert!(self.may_cut_replies || is_whole(&output), "{}", output.escape_ascii());
         output
     }
 }

@@ -15,7 +15,7 @@ mod memory_size;
 /// The binary's error type, without the crates that it needs there.
 mod cli {
     pub mod status {
-        pub struct Usage(pub String);
+        pub struct UsageError(pub String);
     }
 }
 

@@ -90,6 +90,10 @@ impl Address {
                         "it has a parameter that is not supported; in a password, write & as %26",
                     ));
                 }
+                // A misplaced `user:password@` can end up in a parameter's name.
+                name if name.contains([':', '@']) => {
+                    return Err(invalid("it has a parameter that is not supported"));
+                }
                 _ => return Err(invalid(format!("the parameter {name:?} is not supported"))),
             };
         }
