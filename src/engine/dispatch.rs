@@ -1,7 +1,7 @@
 //! Runs one request: finds its command, makes the checks that Redis makes, in Redis's order, and calls the
 //! handler or queues the command in a transaction. The commands that a script calls also pass through here.
 
-use super::commands::{Command, flag};
+use super::commands::{Command, NumberedCommand, flag};
 use super::hooks::Signal;
 use super::memory::{RequestUsage, WriteContext};
 use super::session::ReplyMode;
@@ -43,19 +43,19 @@ fn is_silent(mode: ReplyMode) -> bool {
 impl Engine {
     /// Runs a session's request and writes the reply, unless `CLIENT PAUSE` postpones the request.
     pub(super) fn dispatch(&mut self, id: SessionId, args: Args) -> Execution {
-        let lookup = self.commands.find(args);
-        if lookup.as_ref().is_ok_and(|command| self.is_paused_for(id, command)) {
+        let found = self.commands.get_numbered(args);
+        let command = found.map(|found| found.command);
+        if command.is_some_and(|command| self.is_paused_for(id, command)) {
             self.pause.postpone(&mut self.sessions[id]);
             return Execution::Postponed;
         }
         // A web page can make a browser send an HTTP request whose body holds commands. Redis has this check
         // too.
-        if lookup.is_err() && (args.is(0, "post") || args.is(0, "host:")) {
+        if command.is_none() && (args.is(0, "post") || args.is(0, "host:")) {
             warn_limited!("closing a connection that sent an HTTP request, perhaps from a web page");
             self.end_session(id);
             return Execution::Fast;
         }
-        let command = lookup.as_ref().ok().copied();
         let session = &mut self.sessions[id];
         (session.last_command, session.active_ms) = (command, self.now.ms());
         session.reply_mode = match session.reply_mode {
@@ -64,17 +64,17 @@ impl Engine {
             other => other,
         };
         self.respond(id, command.is_some_and(Command::replies_with_pushes), |engine, reply| {
-            match lookup.and_then(|command| engine.check_request(command, args)) {
-                Ok(command) if engine.session().transaction.is_some() && !command.has(flag::NOT_QUEUED) => {
-                    engine.enqueue(command, args, reply)
-                }
-                Ok(command) => engine.call(command, args, reply),
-                Err(error) => {
-                    if let Some(command) = command {
-                        engine.counters.statistics.count_call(command, |calls| calls.rejected += 1);
-                    }
-                    Err(engine.reject_in_transaction(args, error))
-                }
+            let Some(command) = found else {
+                let error = engine.commands.unknown_command_error(args);
+                return Err(engine.reject_in_transaction(args, error));
+            };
+            if let Err(error) = engine.check_request(&command, args) {
+                engine.counters.statistics.calls_of(command).rejected += 1;
+                Err(engine.reject_in_transaction(args, error))
+            } else if engine.session().transaction.is_some() && !command.has(flag::NOT_QUEUED) {
+                engine.enqueue(command, args, reply)
+            } else {
+                engine.call(command, args, reply)
             }
         });
         // The store looks for lock holders' names among the arguments. It skips the command's name and key,
@@ -88,7 +88,7 @@ impl Engine {
 
     /// Runs `work` on behalf of a session, which receives whatever `work` writes as the reply. The reply is
     /// dropped under `CLIENT REPLY OFF` or `SKIP`, unless `ignores_reply_mode` is set.
-    #[inline]
+    #[inline(always)]
     pub(super) fn respond(
         &mut self,
         id: SessionId,
@@ -142,7 +142,7 @@ impl Engine {
     }
 
     /// Makes the checks that come before a request is run or queued.
-    fn check_request(&mut self, command: &'static Command, args: Args) -> Outcome<&'static Command> {
+    fn check_request(&mut self, command: &Command, args: Args) -> Outcome {
         let session = &self.sessions[self.current.session];
         if !command.accepts(args.len()) {
             Err(Error::arity(command.name))
@@ -160,13 +160,14 @@ impl Engine {
         } else if session.monitor && command.has(flag::READ | flag::WRITE | flag::MAY_WRITE) {
             Err(Error::new("ERR Replica can't interact with the keyspace"))
         } else {
-            self.check_memory(command, args, WriteContext::WholeRequest).map(|()| command)
+            self.check_memory(command, args, WriteContext::WholeRequest)
         }
     }
 
     /// Calls a command that has passed its checks.
-    #[inline]
-    pub(super) fn call(&mut self, command: &'static Command, args: Args, reply: &mut dyn Reply) -> Outcome {
+    #[inline(always)]
+    pub(super) fn call(&mut self, numbered: NumberedCommand, args: Args, reply: &mut dyn Reply) -> Outcome {
+        let command = numbered.command;
         self.counters.commands += 1;
         self.signal(Signal::Calling(command, args));
         let monitored = !self.monitors.is_empty();
@@ -179,10 +180,9 @@ impl Engine {
         if command.has(flag::SCRIPT) {
             self.note_script(args);
         }
-        self.counters.statistics.count_call(command, |calls| {
-            calls.run += 1;
-            calls.failed += u64::from(outcome.is_err());
-        });
+        let calls = self.counters.statistics.calls_of(numbered);
+        calls.run += 1;
+        calls.failed += u64::from(outcome.is_err());
         self.report_changes();
         if monitored && !command.has(flag::SCRIPT) {
             self.show_monitors(command, args);
@@ -194,6 +194,7 @@ impl Engine {
     }
 
     #[cold]
+    #[inline(never)]
     fn show_monitors(&mut self, command: &Command, args: Args) {
         let source = match self.current.script {
             Some(_) => "lua",
@@ -224,7 +225,7 @@ impl Engine {
 
     /// Checks and runs the command of a `redis.call`, inside [`run_script`](Self::run_script).
     pub(super) fn call_from_script(&mut self, args: Args, reply: &mut dyn Reply) -> Outcome {
-        let Some(command) = self.commands.get(args) else {
+        let Some(command) = self.commands.get_numbered(args) else {
             self.signal(Signal::UnknownCommand(args));
             return Err(Error::new("ERR Unknown Redis command called from script"));
         };
@@ -239,9 +240,9 @@ impl Engine {
                     return Err(Error::new("ERR Write commands are not allowed from read-only scripts."));
                 }
                 Some(Script { may_exceed_limit: false, .. }) => {
-                    self.check_memory(command, args, WriteContext::FirstOfScript)?
+                    self.check_memory(&command, args, WriteContext::FirstOfScript)?
                 }
-                _ => self.check_memory(command, args, WriteContext::MidRequest)?,
+                _ => self.check_memory(&command, args, WriteContext::MidRequest)?,
             }
             // The script is about to write, so refusing a later write would leave it half done.
             self.current.script = Some(Script { read_only: false, may_exceed_limit: true });

@@ -25,6 +25,7 @@ impl Engine {
         if is_anyone_listening { self.report_each_change() } else { self.store.changes.clear() }
     }
 
+    #[inline(never)]
     fn report_each_change(&mut self) {
         let mut changes = std::mem::take(&mut self.store.changes);
         for change in changes.iter() {

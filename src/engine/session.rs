@@ -12,7 +12,7 @@ use slab::Slab;
 
 use super::blocking::Blocked;
 use super::budget::{Budget, Share, buffer_bytes};
-use super::commands::Command;
+use super::commands::{Command, NumberedCommand};
 use super::per_key::DbKey;
 use super::store::Blob;
 use super::tracking::TrackingOptions;
@@ -154,7 +154,7 @@ impl Session {
     }
 
     /// The commands that are queued in the open transaction.
-    pub fn queued(&self) -> &[(&'static Command, OwnedArgs)] {
+    pub fn queued(&self) -> &[(NumberedCommand, OwnedArgs)] {
         self.transaction.as_ref().map_or(&[], |transaction| &transaction.queued)
     }
 

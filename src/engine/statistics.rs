@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hashbrown::HashTable;
-
-use super::commands::Command;
+use super::commands::{Commands, NumberedCommand};
 use crate::resp::Error;
 
 /// The most error codes that are counted separately. Scripts can invent any number of codes, and the rest
@@ -23,28 +21,20 @@ pub(super) struct Calls {
 
 #[derive(Default)]
 pub(super) struct Statistics {
-    /// Keyed by the address of the [`Command`], which is quicker to hash than its name.
-    calls: HashTable<(&'static Command, Calls)>,
+    /// Indexed by [`NumberedCommand::number`].
+    calls: Vec<Calls>,
     pub total_errors: u64,
     /// The count for each error code, which is an error's first word.
     errors: BTreeMap<Box<[u8]>, u64>,
 }
 
 impl Statistics {
-    /// Calls `update` on the command's counts.
     #[inline]
-    pub fn count_call(&mut self, command: &'static Command, update: impl FnOnce(&mut Calls)) {
-        match self.calls.find_mut(hash_of(command), |(other, _)| std::ptr::eq(*other, command)) {
-            Some((_, calls)) => update(calls),
-            None => update(self.add_command(command)),
+    pub fn calls_of(&mut self, command: NumberedCommand) -> &mut Calls {
+        if command.number >= self.calls.len() {
+            self.calls.resize(command.number + 1, Calls::default());
         }
-    }
-
-    #[cold]
-    fn add_command(&mut self, command: &'static Command) -> &mut Calls {
-        let entry =
-            self.calls.insert_unique(hash_of(command), (command, Calls::default()), |(it, _)| hash_of(it));
-        &mut entry.into_mut().1
+        &mut self.calls[command.number]
     }
 
     #[cold]
@@ -59,24 +49,14 @@ impl Statistics {
     }
 
     /// The commands that have been used, in order of name.
-    pub fn commands(&self) -> impl Iterator<Item = (&'static str, Calls)> {
-        self.calls
-            .iter()
-            .map(|&(command, calls)| (command.name, calls))
-            .collect::<BTreeMap<_, _>>()
-            .into_iter()
+    pub fn used_commands(&self, commands: &Commands) -> BTreeMap<&'static str, Calls> {
+        let used = self.calls.iter().enumerate().filter(|(_, calls)| calls.run + calls.rejected > 0);
+        used.map(|(number, &calls)| (commands.with_number(number).name, calls)).collect()
     }
 
     pub fn errors(&self) -> impl Iterator<Item = (&[u8], u64)> {
         self.errors.iter().map(|(code, &count)| (&**code, count))
     }
-}
-
-/// Multiplying by 2⁶⁴ divided by the golden ratio spreads nearby addresses over the hash's high bits. The
-/// rotation moves some of those to the low bits, which the table also uses.
-#[inline]
-fn hash_of(command: &Command) -> u64 {
-    (std::ptr::from_ref(command).addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(24)
 }
 
 /// Whether an error code can be part of a field's name in `INFO`.

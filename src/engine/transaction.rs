@@ -4,7 +4,7 @@
 
 use hashbrown::HashSet;
 
-use super::commands::Command;
+use super::commands::NumberedCommand;
 use super::per_key::{DbKey, PerKey};
 use super::session::Sessions;
 use super::store::{KeyChange, Store};
@@ -17,7 +17,7 @@ const ARGUMENT_OVERHEAD_BYTES: usize = 24;
 
 #[derive(Default)]
 pub(super) struct Transaction {
-    pub queued: Vec<(&'static Command, OwnedArgs)>,
+    pub queued: Vec<(NumberedCommand, OwnedArgs)>,
     /// About how much memory `queued` takes.
     pub bytes: usize,
     /// Whether a command was refused while queueing, so that `EXEC` will run none.
@@ -26,7 +26,7 @@ pub(super) struct Transaction {
 
 impl Transaction {
     /// Queues a command, unless the transaction has failed already. Fails if it would be too large.
-    fn push(&mut self, command: &'static Command, args: Args) -> Outcome {
+    fn push(&mut self, command: NumberedCommand, args: Args) -> Outcome {
         if !self.has_failed {
             self.bytes += args.iter().map(|argument| argument.len() + ARGUMENT_OVERHEAD_BYTES).sum::<usize>();
             if self.queued.len() == MAX_QUEUED_COMMANDS || self.bytes > MAX_BUFFERED_BYTES {
@@ -70,12 +70,7 @@ impl Watchers {
 }
 
 impl Engine {
-    pub(super) fn enqueue(
-        &mut self,
-        command: &'static Command,
-        args: Args,
-        reply: &mut dyn Reply,
-    ) -> Outcome {
+    pub(super) fn enqueue(&mut self, command: NumberedCommand, args: Args, reply: &mut dyn Reply) -> Outcome {
         let queued = self.session().transaction.get_or_insert_default().push(command, args);
         queued.map_err(|error| self.reject_in_transaction(args, error))?;
         reply.status(b"QUEUED")
@@ -119,9 +114,7 @@ impl Engine {
             self.sessions[id].quota_bytes -= quota::cost(&key);
             // Watching an absent key and then creating it is a set-if-absent, which is one way to take a
             // lock. The store is told, so that it can recognise the lock.
-            if self.store.db(db).lookup_write(&key).is_none() {
-                self.store.classifier.note_absent(&key);
-            }
+            self.store.db(db).note_if_absent(&key);
             self.report_changes();
             self.watchers.0.remove_if(db, &key, |ids| ids.remove(&id) && ids.is_empty());
         }

@@ -111,7 +111,8 @@ fn stats(engine: &Engine, report: &mut Report) {
 /// Commands are not timed, because reading the clock would cost more than many of them do. Exporters expect
 /// the fields for time, so those are 0.
 fn command_stats(engine: &Engine, report: &mut Report) {
-    for (name, Calls { run, failed, rejected }) in engine.counters.statistics.commands() {
+    for (name, Calls { run, failed, rejected }) in engine.counters.statistics.used_commands(&engine.commands)
+    {
         report.field(
             format_args!("cmdstat_{name}"),
             format_args!(

@@ -1,13 +1,32 @@
 //! Finds the [`Command`] that a request names, in any letter case, or builds Redis's error for an unknown
 //! one.
 
-use foldhash::HashMap;
+use std::ops::Deref;
+
+use hashbrown::HashTable;
 
 use super::{Command, GROUPS};
-use crate::resp::{Args, Error, Outcome};
+use crate::resp::{Args, Error};
 
 /// No command has a longer name than this.
 const MAX_NAME_BYTES: usize = 32;
+
+/// A command or subcommand, with a number that no other command of its server has. The numbers count from 0,
+/// so that they can index the server's statistics.
+#[derive(Clone, Copy)]
+pub(crate) struct NumberedCommand {
+    pub command: &'static Command,
+    pub number: usize,
+}
+
+impl Deref for NumberedCommand {
+    type Target = Command;
+
+    #[inline]
+    fn deref(&self) -> &Command {
+        self.command
+    }
+}
 
 /// The commands that one server has, by name.
 pub(crate) struct Commands {
@@ -15,12 +34,14 @@ pub(crate) struct Commands {
     groups: Vec<(&'static str, &'static [Command])>,
     /// Each name is stored twice: in lower case, which scripts usually use, and in upper case, which clients
     /// usually use. So most look-ups need no conversion.
-    by_name: HashMap<Box<[u8]>, &'static Command>,
+    by_name: HashTable<(Box<[u8]>, NumberedCommand)>,
+    /// Every command, each followed by its subcommands. A command's number is its index here.
+    by_number: Vec<&'static Command>,
 }
 
 impl Commands {
     pub fn new() -> Commands {
-        let mut commands = Commands { groups: Vec::new(), by_name: HashMap::default() };
+        let mut commands = Commands { groups: Vec::new(), by_name: HashTable::new(), by_number: Vec::new() };
         GROUPS.iter().for_each(|&(category, group)| commands.add(category, group));
         commands
     }
@@ -28,17 +49,31 @@ impl Commands {
     /// Adds a group of commands. They replace any earlier commands with the same names.
     pub fn add(&mut self, category: &'static str, group: &'static [Command]) {
         self.groups.push((category, group));
-        self.by_name.extend(group.iter().flat_map(|command| {
-            let name = command.name.as_bytes();
-            [(name.into(), command), (name.to_ascii_uppercase().into(), command)]
-        }));
+        for command in group {
+            let (name, numbered) =
+                (command.name.as_bytes(), NumberedCommand { command, number: self.by_number.len() });
+            for name in [name.into(), name.to_ascii_uppercase().into_boxed_slice()] {
+                let entry = self.by_name.entry(
+                    hash_of(&name),
+                    |(other, _)| *other == name,
+                    |(other, _)| hash_of(other),
+                );
+                entry.insert((name, numbered));
+            }
+            self.by_number.push(command);
+            self.by_number.extend(command.subcommands);
+        }
+    }
+
+    pub fn with_number(&self, number: usize) -> &'static Command {
+        self.by_number[number]
     }
 
     /// Every top-level command, with its ACL category.
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, &'static Command)> {
         // A command that a later group replaced is left out.
         let is_current = |command: &Command| {
-            self.top_level(command.name.as_bytes()).is_some_and(|found| std::ptr::eq(found, command))
+            self.top_level(command.name.as_bytes()).is_some_and(|found| std::ptr::eq(found.command, command))
         };
         let all = self
             .groups
@@ -48,36 +83,42 @@ impl Commands {
     }
 
     /// The top-level command with this name.
-    #[inline]
-    fn top_level(&self, name: &[u8]) -> Option<&'static Command> {
-        self.by_name.get(name).copied().or_else(|| self.top_level_in_mixed_case(name))
+    #[inline(always)]
+    fn top_level(&self, name: &[u8]) -> Option<NumberedCommand> {
+        self.with_exact_name(name).or_else(|| self.top_level_in_mixed_case(name))
+    }
+
+    #[inline(always)]
+    fn with_exact_name(&self, name: &[u8]) -> Option<NumberedCommand> {
+        self.by_name.find(hash_of(name), |(other, _)| **other == *name).map(|&(_, command)| command)
     }
 
     #[cold]
-    fn top_level_in_mixed_case(&self, name: &[u8]) -> Option<&'static Command> {
+    fn top_level_in_mixed_case(&self, name: &[u8]) -> Option<NumberedCommand> {
         let lower_case = (name.len() <= MAX_NAME_BYTES).then(|| name.to_ascii_lowercase())?;
-        self.by_name.get(&lower_case[..]).copied()
+        self.with_exact_name(&lower_case)
     }
 
     /// The command or subcommand that a request names.
     #[inline]
     pub fn get(&self, args: Args) -> Option<&'static Command> {
-        let command = self.top_level(args[0])?;
-        if command.subcommands.is_empty() || args.len() == 1 {
-            Some(command)
-        } else {
-            command.subcommand(args[1])
+        self.get_numbered(args).map(|found| found.command)
+    }
+
+    /// As [`Self::get`], with the command's number.
+    #[inline(always)]
+    pub fn get_numbered(&self, args: Args) -> Option<NumberedCommand> {
+        let found = self.top_level(args[0])?;
+        if found.subcommands.is_empty() || args.len() == 1 {
+            return Some(found);
         }
+        let number = found.number + 1 + found.subcommand_index(args[1])?;
+        Some(NumberedCommand { command: self.with_number(number), number })
     }
 
-    /// As [`Self::get`], with an error if there is no such command.
-    #[inline]
-    pub fn find(&self, args: Args) -> Outcome<&'static Command> {
-        self.get(args).ok_or_else(|| self.unknown_command_error(args))
-    }
-
+    /// The error for a request that names no command.
     #[cold]
-    fn unknown_command_error(&self, args: Args) -> Error {
+    pub fn unknown_command_error(&self, args: Args) -> Error {
         // Like Redis, the error quotes at most this much of the name, and about as much of the other
         // arguments.
         const SHOWN_BYTES: usize = 128;
@@ -102,6 +143,18 @@ impl Commands {
             .concat()
             .into()
     }
+}
+
+/// Hashes a name's length and three of its bytes, which is enough to tell most commands apart. Clients cannot
+/// add names to the table, so a weak hash is safe.
+#[inline]
+fn hash_of(name: &[u8]) -> u64 {
+    /// Multiplying by 2⁶⁴ divided by the golden ratio spreads a small number over the product's high bits.
+    const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+    let [first, second, .., last] = *name else { return 0 };
+    let sample = u32::from_le_bytes([first, second, last, name.len() as u8]);
+    // The table uses both the highest and the lowest bits of a hash.
+    u64::from(sample).wrapping_mul(MULTIPLIER).rotate_left(24)
 }
 
 #[cfg(test)]

@@ -52,7 +52,7 @@ mod transactions;
 pub(crate) use self::growth::Growth;
 pub(super) use self::growth::SMALL_VALUE_BYTES;
 pub(crate) use self::key_positions::Keys;
-pub(crate) use self::lookup::Commands;
+pub(crate) use self::lookup::{Commands, NumberedCommand};
 pub(crate) use self::role::Role;
 pub(super) use self::streams::resume_read;
 use super::Engine;
@@ -219,16 +219,16 @@ impl Command {
         self.keys.among(args)
     }
 
-    fn subcommand(&self, name: &[u8]) -> Option<&'static Command> {
+    fn subcommand_index(&self, name: &[u8]) -> Option<usize> {
         self.subcommands
             .iter()
-            .find(|sub| sub.name.as_bytes()[self.name.len() + 1..].eq_ignore_ascii_case(name))
+            .position(|sub| sub.name.as_bytes()[self.name.len() + 1..].eq_ignore_ascii_case(name))
     }
 }
 
 /// The `HELP` subcommand of any command that has subcommands.
 pub(crate) fn help(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let parent = engine.commands.find(Args(&args[..1]))?;
+    let parent = engine.commands.get(Args(&args[..1])).expect("a subcommand has a parent");
     reply.array(parent.subcommands.len() + 1)?;
     reply.status(
         format!("{} <subcommand> [<arg> ...]. Subcommands are:", parent.name.to_uppercase()).as_bytes(),

@@ -46,7 +46,7 @@ fn exec(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     for (command, args) in &transaction.queued {
         let (start, arguments) = (reply.position(), args.borrow());
         let allowed = engine.check_memory(command, Args(&arguments), WriteContext::MidRequest);
-        if let Err(error) = allowed.and_then(|()| engine.call(command, Args(&arguments), reply)) {
+        if let Err(error) = allowed.and_then(|()| engine.call(*command, Args(&arguments), reply)) {
             reply.rewind(start);
             engine.counters.statistics.count_error(&error);
             write_result = write_result.and(reply.error(error.text()));

@@ -11,11 +11,9 @@
 //! Classification is always on, so it must be cheap. It takes one byte per key, and only candidates are
 //! examined closely. A `position` below is a key's index in its database's table.
 
-use std::hash::BuildHasher;
+use hashbrown::HashTable;
 
-use hashbrown::HashSet;
-
-use super::{Blob, Db, Effect, Entry, SortedSet, Store, Value};
+use super::{Blob, Db, Effect, Entry, KeyHash, SortedSet, Store, Value};
 use crate::engine::{DbKey, glob};
 use crate::layout;
 use crate::model::{self, Class, Families, Holders, LockKind, Treatment};
@@ -35,7 +33,7 @@ pub(crate) struct Classifier {
     /// The families in which a candidate has turned out to be a lock.
     pub families: Families,
     /// Hashes of the keys that the running request has looked up and found absent.
-    absent: HashSet<u64>,
+    absent: HashTable<u64>,
     /// The candidates whose values the running request has read.
     reads: Vec<CandidateRead>,
 }
@@ -51,12 +49,17 @@ impl Classifier {
     /// Notes that the running request found the key absent. If the request then creates the key, that is a
     /// set-if-absent.
     #[inline]
-    pub fn note_absent(&mut self, key: &[u8]) {
-        self.absent.insert(self.absent.hasher().hash_one(key));
+    pub(super) fn note_absent(&mut self, KeyHash(hash): KeyHash) {
+        self.absent.entry(hash, |&other| other == hash, |&other| other).or_insert(hash);
     }
+}
 
+impl Db<'_> {
+    /// Whether the running request has looked the key up and found it absent.
     fn was_absent(&self, key: &[u8]) -> bool {
-        !self.absent.is_empty() && self.absent.contains(&self.absent.hasher().hash_one(key))
+        let absent = &self.store.classifier.absent;
+        let contains = |KeyHash(hash)| absent.find(hash, |&other| other == hash).is_some();
+        !absent.is_empty() && contains(self.store.databases[self.index].entries.hash(key))
     }
 
     /// Decides the class of an entry that is being stored or given a TTL. Every way of taking a lock ends
@@ -79,10 +82,11 @@ impl Classifier {
             Class::Data => self.was_absent(key) && value_fits_lock(),
             _ => model::could_be_lock(key, holder, has_ttl),
         };
-        let matches_user_pattern = self.patterns.iter().any(|pattern| glob::matches(pattern, key));
+        let Classifier { patterns, families, .. } = &self.store.classifier;
+        let matches_user_pattern = patterns.iter().any(|pattern| glob::matches(pattern, key));
         if !(is_candidate || matches_user_pattern) || model::is_helper_key(key) {
             Class::Data
-        } else if matches_user_pattern || self.families.contains(key) {
+        } else if matches_user_pattern || families.contains(key) {
             Class::Lock
         } else {
             Class::Candidate
@@ -204,7 +208,7 @@ impl Db<'_> {
 
     /// Called before a request deletes a key or renews it. `treatment` says which. If the key is a candidate
     /// and that action shows it to be a lock, the key and its family become locks.
-    #[inline]
+    #[inline(always)]
     pub(super) fn classify_by_treatment(&mut self, key: &[u8], position: usize, treatment: Treatment) {
         let (entry, was_compared) = (self.entry(position), false);
         if entry.class == Class::Candidate
@@ -233,7 +237,7 @@ impl Db<'_> {
 
     /// Changes a key's class, and journals the change unless a replay would derive the same class from the
     /// value.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reclassify(&mut self, key: &[u8], position: usize, class: Class) {
         if class == self.entry(position).class {
             return;
@@ -260,7 +264,7 @@ impl Store {
         if !self.classifier.absent.is_empty() {
             self.classifier.absent.clear();
             if self.classifier.absent.capacity() > MAX_KEPT_CAPACITY {
-                self.classifier.absent = HashSet::new();
+                self.classifier.absent = HashTable::new();
             }
         }
         if let Some(incidents) = self.incidents.as_mut().filter(|incidents| !incidents.pending.is_empty()) {

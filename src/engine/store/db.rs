@@ -12,7 +12,7 @@
 //! keep that knowledge up to date. Their `note_*` methods serve that purpose, and log no [`KeyChange`].
 
 use super::entries::Stored;
-use super::{Database, Edit, Effect, Entry, Event, IncidentKind, KeyChange, Store, ValueType};
+use super::{Database, Edit, Effect, Entry, Event, IncidentKind, KeyChange, KeyHash, Store, ValueType};
 use crate::engine::timers::Timer;
 use crate::model::{Class, Treatment};
 use crate::resp::{Error, Outcome};
@@ -58,20 +58,28 @@ impl<'a> Db<'a> {
         self.value_at(key, position)
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_to_read(&mut self, key: &[u8]) -> Option<usize> {
-        let position = self.find(key);
-        if position.is_some() {
-            self.store.counters.hits += 1;
-        } else {
-            self.store.counters.misses += 1;
-            self.store.classifier.note_absent(key);
-            self.note_change(key, Event::KeyMiss);
+        let found = self.search(key);
+        match found {
+            Ok(_) => self.store.counters.hits += 1,
+            Err(hash) => {
+                self.store.counters.misses += 1;
+                self.store.classifier.note_absent(hash);
+                self.note_change(key, Event::KeyMiss);
+            }
         }
-        position
+        found.ok()
     }
 
-    #[inline]
+    /// If the key is absent, tells the classifier that the running request has seen that.
+    pub fn note_if_absent(mut self, key: &[u8]) {
+        if let Err(hash) = self.search(key) {
+            self.store.classifier.note_absent(hash);
+        }
+    }
+
+    #[inline(always)]
     fn value_at<T: ValueType>(mut self, key: &[u8], position: Option<usize>) -> Outcome<Option<&'a T>> {
         let Some(position) = position else { return Ok(None) };
         if self.entry(position).class == Class::Candidate {
@@ -107,10 +115,10 @@ impl<'a> Db<'a> {
     /// As [`edit`](Self::edit), but starts with an empty value if the key is absent.
     #[inline]
     pub fn edit_or_create<T: ValueType>(mut self, key: &'a [u8], event: Event) -> Outcome<Edit<'a, T>> {
-        let found = self.find(key);
-        value_as::<T>(found.map(|position| self.entry(position)))?;
-        let position = found.unwrap_or_else(|| self.insert_entry(key, Entry::new(T::empty())));
-        let created = found.is_none();
+        let found = self.search(key);
+        value_as::<T>(found.ok().map(|position| self.entry(position)))?;
+        let position = found.unwrap_or_else(|hash| self.insert_entry(key, hash, Entry::new(T::empty())));
+        let created = found.is_err();
         Ok(Edit::new(self, key, position, event, created))
     }
 
@@ -177,7 +185,7 @@ impl<'a> Db<'a> {
         }
         self.journal(key, Effect::Expire { deadline_ms });
         self.set_timer(position, deadline_ms);
-        let class = self.store.classifier.classify(key, self.entry(position), deadline_ms.is_some());
+        let class = self.classify(key, self.entry(position), deadline_ms.is_some());
         self.reclassify(key, position, class);
         self.ensure_acquisition(key, position);
         self.note_change(key, if deadline_ms.is_some() { Event::Expire } else { Event::Persist });
@@ -268,12 +276,18 @@ impl<'a> Db<'a> {
     /// The key's position, or `None` if the key is absent. A key that is past its deadline is removed here.
     #[inline]
     pub(super) fn find(&mut self, key: &[u8]) -> Option<usize> {
-        let position = self.database().entries.find(key)?;
+        self.search(key).ok()
+    }
+
+    /// As [`find`](Self::find), but returns the key's hash if the key is absent.
+    #[inline(always)]
+    pub(super) fn search(&mut self, key: &[u8]) -> Result<usize, KeyHash> {
+        let position = self.database().entries.search(key)?;
         if self.store.is_due(self.entry(position)) {
             self.expire(position);
-            return None;
+            return Err(self.database().entries.hash(key));
         }
-        Some(position)
+        Ok(position)
     }
 
     #[cold]

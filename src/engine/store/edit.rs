@@ -32,7 +32,7 @@ impl<'a, T: ValueType> Edit<'a, T> {
 
     /// Journals `effect` and returns the value. The caller must make exactly the change that `effect`
     /// describes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn change(&mut self, effect: Effect) -> &mut T {
         self.db.journal(self.key, effect);
         let value = &mut self.db.entry_mut(self.position).value;

@@ -4,7 +4,7 @@
 //! of locks, and the record of who took the lock. Callers record the keyspace events. A `position` is a key's
 //! index in the [`Table`](super::Table).
 
-use super::{Blob, Db, Effect, Entry, IncidentKind, Store};
+use super::{Blob, Db, Effect, Entry, IncidentKind, KeyHash, Store};
 use crate::engine::timers::Timer;
 use crate::model::Class;
 
@@ -17,11 +17,11 @@ pub(super) enum Stored {
 impl Db<'_> {
     /// Adds a key that is not in the table, with no TTL, and returns its position.
     #[inline]
-    pub(super) fn insert_entry(&mut self, key: &[u8], entry: Entry) -> usize {
+    pub(super) fn insert_entry(&mut self, key: &[u8], hash: KeyHash, entry: Entry) -> usize {
         // For the counts of locks, an absent key is the same as data.
         self.count_class_change(Class::Data, entry.class);
         let database = &mut self.store.databases[self.index];
-        let position = database.entries.push(key, entry);
+        let position = database.entries.push_hashed(key, hash, entry);
         let (key, entry) = database.entries.at(position);
         self.store.bytes += entry.bytes(key);
         position
@@ -31,15 +31,15 @@ impl Db<'_> {
     /// change.
     #[inline]
     pub(super) fn store_entry(&mut self, key: &[u8], mut entry: Entry, deadline_ms: Option<u64>) -> Stored {
-        let found = self.find(key);
-        if let Some(position) = found.filter(|&position| self.entry(position).class != Class::Data) {
+        let found = self.search(key);
+        if let Some(position) = found.ok().filter(|&position| self.entry(position).class != Class::Data) {
             entry.class = self.class_after_overwrite(key, position, &entry);
         }
-        entry.class = self.store.classifier.classify(key, &entry, deadline_ms.is_some());
+        entry.class = self.classify(key, &entry, deadline_ms.is_some());
         self.journal(key, Effect::Put { entry: &entry, deadline_ms });
         let (position, stored) = match found {
-            Some(position) => (position, self.replace_entry(key, position, entry)),
-            None => (self.insert_entry(key, entry), Stored::Created),
+            Ok(position) => (position, self.replace_entry(key, position, entry)),
+            Err(hash) => (self.insert_entry(key, hash, entry), Stored::Created),
         };
         self.set_timer(position, deadline_ms);
         // Record who took the key and when, if it needs such a record and has none.

@@ -72,7 +72,7 @@ impl Db<'_> {
     }
 
     /// Journals the key's acquisition, if it has one. This must follow each [`Effect::Put`].
-    #[inline]
+    #[inline(always)]
     pub(super) fn journal_acquisition(&mut self, key: &[u8], position: usize) {
         if let Some(id) = self.entry(position).lock_bits.acquisition()
             && let Some(recorder) = &mut self.store.recorder

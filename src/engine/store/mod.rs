@@ -43,7 +43,7 @@ pub(crate) use stream::{
     Consumer, Delivery, Fields, Group, IdempotencyLimits, Message, Progress, Stream, StreamChange,
     StreamCounters, StreamId, Threshold,
 };
-pub(crate) use table::Table;
+pub(crate) use table::{KeyHash, Table};
 pub(crate) use value::{Value, ValueType};
 
 use self::acquisitions::{Acquisitions, LockBits};

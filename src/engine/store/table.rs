@@ -22,6 +22,10 @@ const MAX_UNSHRUNK_CAPACITY: usize = 1000;
 /// An entry's share of a half-full index: two buckets, each a `u32` and a control byte.
 const INDEX_BYTES_PER_ENTRY: usize = 10;
 
+/// A key's hash in one table. A caller that has it from one operation saves hashing the key again for the next.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct KeyHash(pub u64);
+
 #[derive(Clone, Debug)]
 pub(crate) struct Table<V> {
     entries: Pages<(Blob, V)>,
@@ -56,10 +60,17 @@ impl<V> Table<V> {
     /// The key's position.
     #[inline]
     pub fn find(&self, key: &[u8]) -> Option<usize> {
-        let (hash, shard) = self.locate(key);
-        self.index[shard]
-            .find(hash, |&position| *self.entries[position as usize].0 == *key)
+        self.search(key).ok()
+    }
+
+    /// The key's position, or its hash if the key is absent.
+    #[inline]
+    pub fn search(&self, key: &[u8]) -> Result<usize, KeyHash> {
+        let hash = self.hash(key);
+        self.index[self.shard(hash)]
+            .find(hash.0, |&position| *self.entries[position as usize].0 == *key)
             .map(|&position| position as usize)
+            .ok_or(hash)
     }
 
     #[inline]
@@ -86,13 +97,19 @@ impl<V> Table<V> {
     /// Adds a key that is not in the table, and returns its position.
     #[inline]
     pub fn push(&mut self, key: &[u8], value: V) -> usize {
+        self.push_hashed(key, self.hash(key), value)
+    }
+
+    /// As [`Self::push`], for a key whose hash is known.
+    #[inline]
+    pub fn push_hashed(&mut self, key: &[u8], hash: KeyHash, value: V) -> usize {
         if self.len() == MAX_UNSHARDED_LEN && self.index.len() == 1 {
             // The index is split into shards, with no room reserved in advance.
             let reserved_capacity = 0;
             self.rebuild_index(reserved_capacity);
         }
         let position = self.entries.push((key.into(), value));
-        self.add_to_index(self.locate(key), position);
+        self.add_to_index(hash, position);
         position
     }
 
@@ -107,15 +124,19 @@ impl<V> Table<V> {
     fn rebuild_index(&mut self, capacity: usize) {
         self.index = (0..SHARDS).map(|_| HashTable::with_capacity(capacity / SHARDS)).collect();
         (0..self.len())
-            .for_each(|position| self.add_to_index(self.locate(&self.entries[position].0), position));
+            .for_each(|position| self.add_to_index(self.hash(&self.entries[position].0), position));
     }
 
     /// Removes an entry, and moves the last entry into its position.
     #[inline]
     pub fn swap_remove(&mut self, position: usize) -> (Blob, V) {
-        let (hash, shard) = self.locate(&self.entries[position].0);
+        let hash = self.hash(&self.entries[position].0);
+        let shard = self.shard(hash);
         let index = &mut self.index[shard];
-        index.find_entry(hash, |&found| found as usize == position).expect("every entry is indexed").remove();
+        index
+            .find_entry(hash.0, |&found| found as usize == position)
+            .expect("every entry is indexed")
+            .remove();
         if index.capacity() > MAX_UNSHRUNK_CAPACITY && index.len() < index.capacity() / 16 {
             index.shrink_to(index.len() * 2, |&position| {
                 self.hasher.hash_one(&self.entries[position as usize].0)
@@ -123,27 +144,32 @@ impl<V> Table<V> {
         }
         let last = self.len() - 1;
         if position != last {
-            let (hash, shard) = self.locate(&self.entries[last].0);
+            let hash = self.hash(&self.entries[last].0);
+            let shard = self.shard(hash);
             *self.index[shard]
-                .find_mut(hash, |&found| found as usize == last)
+                .find_mut(hash.0, |&found| found as usize == last)
                 .expect("every entry is indexed") = position as u32;
         }
         self.entries.swap_remove(position)
     }
 
     #[inline]
-    fn add_to_index(&mut self, (hash, shard): (u64, usize), position: usize) {
-        self.index[shard].insert_unique(hash, position as u32, |&position| {
+    fn add_to_index(&mut self, hash: KeyHash, position: usize) {
+        let shard = self.shard(hash);
+        self.index[shard].insert_unique(hash.0, position as u32, |&position| {
             self.hasher.hash_one(&self.entries[position as usize].0)
         });
     }
 
-    /// The key's hash, and its shard of the index.
     #[inline]
-    fn locate(&self, key: &[u8]) -> (u64, usize) {
-        let hash = self.hasher.hash_one(key);
+    pub fn hash(&self, key: &[u8]) -> KeyHash {
+        KeyHash(self.hasher.hash_one(key))
+    }
+
+    #[inline]
+    fn shard(&self, hash: KeyHash) -> usize {
         // hashbrown uses the hash's lowest and highest bits, so the shard comes from the middle bits.
-        (hash, (hash >> 40) as usize & (self.index.len() - 1))
+        (hash.0 >> 40) as usize & (self.index.len() - 1)
     }
 }
 

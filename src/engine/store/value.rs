@@ -29,7 +29,7 @@ impl Value {
 
     /// An estimate of the bytes that the value has allocated. Computing it takes constant time, and the
     /// result changes only when the value does.
-    #[inline]
+    #[inline(always)]
     pub(super) fn heap_bytes(&self) -> usize {
         match self {
             Value::String(string) => string.heap_bytes(),
@@ -44,7 +44,7 @@ impl Value {
 
     /// Whether the value is a collection with no elements, whose key must be removed. As in Redis, an empty
     /// string or stream keeps its key.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_empty_collection(&self) -> bool {
         match self {
             Value::String(_) | Value::Stream(_) => false,
