@@ -11,7 +11,7 @@ use super::connection::Connection;
 use super::text::{ascii_json, exit_after};
 use super::{Exit, locks, options, printable};
 
-/// The last time that RFC 3339 can represent.
+/// The latest Unix time that RFC 3339 can represent.
 const END_OF_YEAR_9999_MS: u64 = 253_402_300_799_999;
 
 /// Show expired leases, forced releases, deadlocks, and long holds and waits
@@ -45,7 +45,8 @@ impl History {
             return Ok(ExitCode::SUCCESS);
         }
         let events = client.history_json(&self.pattern).await?;
-        exit_after(self.print(&events))
+        let print_result = self.print(&events);
+        exit_after(print_result)
     }
 
     fn print(&self, events: &[String]) -> io::Result<()> {

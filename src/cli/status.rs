@@ -10,12 +10,15 @@ use super::tell_user;
 
 /// The status for a usage error, which is the one that clap uses.
 const USAGE: u8 = 2;
+/// The key holds something other than the expected kind of lock.
 const WRONG_TYPE: u8 = 65;
+/// The server is unreachable, replied with an error, or cannot hold the lock safely.
 pub const UNAVAILABLE: u8 = 69;
 /// The lock was lost while it was held.
 pub const LOST: u8 = 70;
 /// The lock was not acquired, because someone else holds it.
 pub const BUSY: u8 = 75;
+/// The server rejected the credentials, or the user lacks a permission.
 const DENIED: u8 = 77;
 /// The statuses that a shell gives for a program that it cannot run, and for one that it cannot find.
 const CANNOT_RUN: u8 = 126;

@@ -20,7 +20,7 @@ Examples:
 
 The holder is not stopped, and may go on working as if it had the lock. Stop it first.")]
 pub struct Unlock {
-    /// Free the lock only if this owner holds it. Needed if it has several holders
+    /// Free the lock only if this owner holds it. Required if the lock has several holders
     #[arg(long, allow_hyphen_values = true)]
     owner: Option<String>,
     /// Do not ask for confirmation
@@ -49,7 +49,7 @@ impl Unlock {
         Ok(ExitCode::SUCCESS)
     }
 
-    /// Finds the lock, and a client for its database. It looks in every database, unless the URL names one.
+    /// Returns the lock and a client for its database. Every database is searched, unless the URL names one.
     async fn find(&self) -> Result<(Client, FoundLock), Failure> {
         let (name, mut found, mut has_non_lock_key) = (&self.name, Vec::new(), false);
         for (db, client) in Databases::connect(&self.connection).await?.clients().await? {

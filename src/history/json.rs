@@ -1,5 +1,8 @@
 //! Converts an incident (an unusual lock event, such as an expiry or a deadlock) to and from one line of
 //! JSON. `LOCK.HISTORY` and the history file use the same format.
+//!
+//! An [`Involvement`] is one of the holds or waits that an incident is about. An [`Identity`] describes a
+//! client. The *sender* is the client that removed or overwrote the lock.
 
 use std::sync::Arc;
 
@@ -11,7 +14,7 @@ use crate::engine::store::{Identity, Incident, Involvement};
 pub(crate) fn write(incident: &Incident) -> String {
     let involved = incident.involved.iter().enumerate().map(|(index, involvement)| {
         let is_waiting = incident.is_wait(index);
-        let mut object = fields(&involvement.identity);
+        let mut object = identity_to_json(&involvement.identity);
         object["role"] = if is_waiting { "waiter" } else { "holder" }.into();
         object["db"] = involvement.db.into();
         object["name"] = involvement.key.clone().into();
@@ -28,45 +31,45 @@ pub(crate) fn write(incident: &Incident) -> String {
         "involved": involved.collect::<Value>(),
     });
     if let Some(sender) = &incident.sender {
-        object["sender"] = fields(sender);
+        object["sender"] = identity_to_json(sender);
     }
     object.to_string()
 }
 
-fn fields(identity: &Identity) -> Value {
+fn identity_to_json(identity: &Identity) -> Value {
     identity.fields().map(|(name, text)| (name.to_owned(), text.into())).collect::<Map<_, _>>().into()
 }
 
 /// Returns `None` for a line that [`write`] did not produce, such as one truncated by a crash.
 pub(crate) fn read(line: &[u8]) -> Option<Incident> {
     let object: Value = serde_json::from_slice(line).ok()?;
-    let involvement = |involvement: &Value| {
+    let read_involvement = |involvement: &Value| {
         Some(Involvement {
             db: involvement["db"].as_u64()?.try_into().ok()?,
             key: involvement["name"].as_str()?.into(),
-            owner: text(&involvement["owner"]),
-            identity: identity(involvement),
-            since_ms: time(&involvement["since_ms"])?,
+            owner: text_or_empty(&involvement["owner"]),
+            identity: identity_from_json(involvement),
+            since_ms: unix_ms(&involvement["since_ms"])?,
         })
     };
     let involved = object["involved"].as_array().filter(|all| !all.is_empty())?;
     Some(Incident {
-        at_ms: time(&object["time_ms"])?,
+        at_ms: unix_ms(&object["time_ms"])?,
         kind: wording::KINDS.iter().find(|(_, name)| object["event"] == *name)?.0,
-        involved: involved.iter().map(involvement).collect::<Option<_>>()?,
-        sender: object.get("sender").map(identity),
+        involved: involved.iter().map(read_involvement).collect::<Option<_>>()?,
+        sender: object.get("sender").map(identity_from_json),
     })
 }
 
-fn identity(object: &Value) -> Arc<Identity> {
-    let [address, name, label] = ["address", "client_name", "label"].map(|name| text(&object[name]));
+fn identity_from_json(object: &Value) -> Arc<Identity> {
+    let [address, name, label] = ["address", "client_name", "label"].map(|name| text_or_empty(&object[name]));
     Arc::new(Identity { address, name, label, ..Identity::default() })
 }
 
-fn text(value: &Value) -> String {
+fn text_or_empty(value: &Value) -> String {
     value.as_str().unwrap_or_default().into()
 }
 
-fn time(value: &Value) -> Option<i64> {
+fn unix_ms(value: &Value) -> Option<i64> {
     value.as_i64().filter(|&ms| ms >= 0)
 }

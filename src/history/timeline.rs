@@ -19,16 +19,18 @@ pub(super) fn page(incidents: &[Arc<Incident>], now_ms: i64) -> String {
     let origin_ms = involvements.map(|involvement| involvement.since_ms).min().unwrap_or(now_ms);
     let mut events = Events { origin_ms, all: HashMap::new() };
     let findings = incidents.iter().filter_map(|incident| events.add_incident(incident)).collect();
-    let length = events.since_origin(now_ms);
+    let duration = events.since_origin(now_ms);
     let mut events: Vec<_> = events.all.into_values().collect();
     events.sort_by_key(|event| (event.at, event.serial));
     let history = History { events, dropped: 0 };
-    timeline::page(&[Record { node: 1, reset: 0, history, findings, length, origin: Moment(0) }])
+    // The page shows one `Record` for each sandbox and each reset of it. A production server is drawn as
+    // sandbox number 1, which has never been reset.
+    timeline::page(&[Record { node: 1, reset: 0, history, findings, length: duration, origin: Moment(0) }])
 }
 
-/// The fields that make two events the same.
+/// Two events are duplicates if all these fields are equal.
 #[derive(PartialEq, Eq, Hash)]
-struct EventIdentity {
+struct EventId {
     kind: &'static str,
     at_ms: i64,
     db: usize,
@@ -42,7 +44,7 @@ struct Events {
     /// The Unix time that the page shows as 0.
     origin_ms: i64,
     /// The events without duplicates. One hold or wait may be part of several incidents.
-    all: HashMap<EventIdentity, LockEvent>,
+    all: HashMap<EventId, LockEvent>,
 }
 
 impl Events {
@@ -51,6 +53,7 @@ impl Events {
     }
 
     /// Returns the event of this kind for one hold or wait. The event is added unless it is there already.
+    /// `sender` describes the client that removed or overwrote the lock, if the event is such a change.
     fn add(
         &mut self,
         kind: EventKind,
@@ -74,7 +77,7 @@ impl Events {
             count: None,
         };
         let LockEvent { db, key, owner, client, .. } = event.clone();
-        let id = EventIdentity { kind: kind.name(), at_ms, db, key, owner, client };
+        let id = EventId { kind: kind.name(), at_ms, db, key, owner, client };
         self.all.entry(id).or_insert(event).clone()
     }
 

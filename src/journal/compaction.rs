@@ -17,9 +17,10 @@ use crate::clock::Now;
 use crate::engine::store::{DATABASES, Effect, Store};
 use crate::log_limit::warn_limited;
 
-/// Every start adds a file, so having more files than this triggers a compaction however small they are.
+/// Each start of the server adds a file. More files than this trigger a compaction, even if they are small.
 const MAX_FILES: usize = 8;
-/// A step copies at least `Options::slack_bytes` divided by this: 128 KiB by default.
+/// A step copies at least `Options::slack_bytes` divided by this: 128 KiB by default. `slack_bytes` is how
+/// many bytes of outdated records the files may hold without a compaction.
 const MIN_STEP_DIVISOR: u64 = 64;
 /// Unless space is low, a step copies at most `Options::slack_bytes` divided by this: 1 MiB by default.
 const MAX_STEP_DIVISOR: u64 = 8;
@@ -43,10 +44,10 @@ pub(super) struct DiskUsage {
 /// When a compaction should take its next step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NextStep {
-    /// After the writer has finished with this step's keys.
+    /// After the keys that this step copied have been written and synced to disk.
     AfterSync,
-    /// As soon as the ready clients have run, because the compaction has fallen behind their writes or space
-    /// is low.
+    /// As soon as the pending requests have been served, because the compaction has fallen behind the
+    /// clients' writes or space is low.
     AtOnce,
     /// There is no next step: every key has been copied, or the disk has run out of space.
     Done,
@@ -55,14 +56,14 @@ pub(crate) enum NextStep {
 /// The progress of a compaction that is under way.
 pub(crate) struct Compaction {
     encoder: Encoder,
-    /// The database that is being copied, identified by its [original number](Store::db_from_origin), so that
-    /// `SWAPDB` cannot make the compaction skip one.
+    /// The database that is being copied, identified by the number that it had before any `SWAPDB`, so that
+    /// a swap cannot make the compaction skip a database. [`Store::db_from_origin`] gives its current number.
     original_db: usize,
     /// The keys of that database at positions below this are still to be copied. It is `usize::MAX` before
     /// the copying of that database begins.
     keys_left: usize,
-    /// The compaction aims to copy one byte for each byte that clients write. `queued_bytes` is the running
-    /// total of those writes, and this is how much of that total the compaction has matched so far.
+    /// The compaction aims to copy one byte for each byte that clients write. The journal's `queued_bytes()`
+    /// is the running total of those writes, and this is how much of that total the compaction has matched.
     caught_up_to_bytes: u64,
     /// The disk was nearly full when the compaction began, so it runs at [`LOW_SPACE_COPY_RATIO`].
     is_space_low: bool,
@@ -73,7 +74,6 @@ impl Compaction {
     /// to less than half of their size. When space is low it begins sooner, while a copy still fits. The
     /// previous compaction must be finished and on disk.
     pub fn begin_if_due(journal: &Journal, now: Now, store: &mut Store) -> Option<Compaction> {
-        // `slack_bytes` is how many bytes of outdated records the files may hold without a compaction.
         let (usage, slack_bytes) = (journal.queue.usage(), journal.options.slack_bytes);
         // `copy_bytes` estimates the size of the file that a compaction would write now. `live_bytes`
         // estimates how much of the previous compaction's output is still live. Both err on the high side,

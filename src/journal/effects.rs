@@ -14,8 +14,10 @@ pub(super) use self::encoder::Encoder;
 use crate::engine::store::Value;
 use crate::model::Class;
 
-/// The code of each kind of effect. On disk, `PER_DATABASE` times the number of the key's database is added
-/// to it. These numbers are part of the file format.
+/// The code of each kind of effect. The number on disk is `code + PER_DATABASE * db`, where `db` is the
+/// number of the key's database. These numbers are part of the file format.
+///
+/// A `PUT_` effect stores a key's whole value, and replaces any value that the key had.
 mod code {
     pub const PUT_STRING: u64 = 0;
     pub const PUT_HASH: u64 = 1;
@@ -23,6 +25,7 @@ mod code {
     pub const PUT_LIST: u64 = 3;
     pub const PUT_SORTED_SET: u64 = 4;
     pub const REMOVE: u64 = 5;
+    /// Sets or removes a key's TTL.
     pub const EXPIRE: u64 = 6;
     /// Clears [`UNFENCED_FLAG`](super::UNFENCED_FLAG), because a lock's holder has been given a fencing
     /// token.
@@ -42,6 +45,7 @@ mod code {
     pub const LIST_REMOVE: u64 = 17;
     pub const SORTED_SET_ADD: u64 = 18;
     pub const SORTED_SET_REMOVE: u64 = 19;
+    /// Empties a database.
     pub const FLUSH: u64 = 20;
     /// Raises the number that every later fencing token must exceed.
     pub const TOKEN_FLOOR: u64 = 21;
@@ -51,11 +55,12 @@ mod code {
     pub const SWAP: u64 = 24;
     /// Records who took a lock, and when.
     pub const ACQUIRED: u64 = 26;
+    /// This is not a code. It is the multiplier of the database's number, and every code is less than it.
     pub const PER_DATABASE: u64 = 32;
 }
 
-/// A bit in a stored key's flags. It is clear only if the key is a lock taken with `LOCK.ACQUIRE` whose
-/// holder has the latest fencing token.
+/// The bit in a stored key's flags that means "no fencing token". It is set for every key except a lock taken
+/// with `LOCK.ACQUIRE` whose holder has the latest fencing token.
 const UNFENCED_FLAG: u64 = 2;
 
 /// The bit in a stored key's flags that gives its class: a lock, a candidate that may be a lock, or data.

@@ -9,12 +9,14 @@ use crate::clock::Clock;
 use crate::engine::store::{DATABASES, Store};
 use crate::journal::{Compaction, Directory, Journal, JournalError, NextStep, Options, SystemDirectory};
 
-/// How often an idle server records the time while locks are held, and checks whether to compact the journal.
+/// How often an idle server checks whether to compact the journal. If locks are held, it also writes a
+/// *heartbeat* this often: an empty journal record that shows that the server was still running at that time.
 const IDLE_CHECK_PERIOD: Duration = Duration::from_millis(500);
 
-/// Where a server keeps its data, and how.
+/// The server's data directory and the options of its journal.
 #[derive(Default)]
 pub(crate) struct Storage {
+    /// `None` if the server keeps its data only in memory.
     pub location: Option<Location>,
     pub options: Options,
 }
@@ -22,6 +24,7 @@ pub(crate) struct Storage {
 pub(crate) enum Location {
     Path(PathBuf),
     #[cfg(test)]
+    /// A directory on a simulated disk.
     Simulated(Box<dyn Directory>),
 }
 
@@ -49,9 +52,10 @@ impl Shared {
         let Some(journal) = &self.journal else { return };
         tokio::select! {
             biased;
+            // `coordinate` passes queued records to the writer thread, and reports when they are on disk.
             () = journal.coordinate() => {}
             _ = self.compact(journal) => {}
-            () = self.record_time_while_idle(journal) => {}
+            () = self.record_heartbeats_while_idle(journal) => {}
         }
         self.stop();
     }
@@ -60,9 +64,9 @@ impl Shared {
     /// returns only if the journal fails.
     async fn compact(&self, journal: &Journal) -> io::Result<()> {
         loop {
-            let due = self
+            let begun = self
                 .with_engine(|engine| Compaction::begin_if_due(journal, engine.now(), engine.store_mut()));
-            let Some(mut compaction) = due else {
+            let Some(mut compaction) = begun else {
                 let _ = tokio::time::timeout(IDLE_CHECK_PERIOD, journal.wait_for_progress()).await;
                 continue;
             };
@@ -77,9 +81,10 @@ impl Shared {
         }
     }
 
-    /// Periodically records the time while locks are held and nothing else is written. Recovery assumes that
-    /// a crash happened at the time of the last record, and computes each lock's remaining lease from that.
-    async fn record_time_while_idle(&self, journal: &Journal) {
+    /// Periodically writes a heartbeat while locks are held and nothing else is written. Recovery assumes
+    /// that a crash happened at the time of the last record, and computes each lock's remaining lease from
+    /// that time.
+    async fn record_heartbeats_while_idle(&self, journal: &Journal) {
         loop {
             let position = journal.position();
             tokio::time::sleep(IDLE_CHECK_PERIOD).await;

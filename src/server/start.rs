@@ -82,14 +82,14 @@ impl ServerBuilder {
             self.history.map(|thresholds| HistoryWriter::install(&mut engine, thresholds, directory));
         let input =
             ThreadInput { sockets, addr, engine, journal, history, clock, admission, setups: self.setups };
-        let (started, outcome) = mpsc::sync_channel(1);
+        let (result_sender, result_receiver) = mpsc::sync_channel(1);
         let thread = std::thread::Builder::new().name("leasehold".into()).spawn(move || {
-            if let Err(error) = input.run(|shared| drop(started.send(Ok(shared)))) {
-                drop(started.send(Err(error)));
+            if let Err(error) = input.run(|shared| drop(result_sender.send(Ok(shared)))) {
+                drop(result_sender.send(Err(error)));
             }
         });
         let thread = thread.map_err(StartError::Thread)?;
-        let shared = outcome.recv().map_err(io::Error::other).flatten().map_err(StartError::Thread)?;
+        let shared = result_receiver.recv().map_err(io::Error::other).flatten().map_err(StartError::Thread)?;
         let server = Server {
             shared,
             addr,
@@ -113,9 +113,9 @@ impl ServerBuilder {
     }
 
     fn check_passwords(&self) -> Result<(), StartError> {
-        let public =
+        let public_ip =
             [&self.ip].into_iter().chain(&self.other_ips).find(|ip| !ip.to_canonical().is_loopback());
-        if let Some(&ip) = public.filter(|_| self.config.passwords.is_empty()) {
+        if let Some(&ip) = public_ip.filter(|_| self.config.passwords.is_empty()) {
             Err(StartError::PasswordRequired(ip))
         } else if self.config.passwords.iter().any(Vec::is_empty) {
             Err(StartError::EmptyPassword)
@@ -124,7 +124,8 @@ impl ServerBuilder {
         }
     }
 
-    /// Loads the TLS settings, and lowers the limit on clients to what the limit on open files allows.
+    /// Builds the [`Admission`], which decides whether to accept each new socket and whether it must use TLS.
+    /// This also lowers the limit on clients to what the limit on open files allows.
     fn build_admission(&mut self) -> Result<Admission, StartError> {
         self.config.max_clients = self.config.max_clients.min(admission::max_sockets());
         let tls = self.tls.take().map(|pem| tls::acceptor(&pem.certificates, &pem.key));
@@ -150,6 +151,7 @@ impl ThreadInput {
     /// is created and dropped on this thread, because dropping a runtime inside another runtime's task would
     /// panic.
     fn run(self, started: impl FnOnce(Arc<Shared>)) -> io::Result<()> {
+        // This is notified each time the server's thread runs out of work.
         let idle = Arc::new(Notify::new());
         let on_idle = Arc::clone(&idle);
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -169,6 +171,7 @@ impl ThreadInput {
         self.setups.into_iter().for_each(|setup| setup(&shared, self.addr));
         runtime.block_on(async {
             self.sockets.into_iter().try_for_each(|socket| listener::start(socket, &shared))?;
+            // `run_essential` stops the server if the task panics.
             let (for_timers, for_journal) = (Arc::clone(&shared), Arc::clone(&shared));
             tokio::spawn(Arc::clone(&shared).run_essential(async move { for_timers.run_timers().await }));
             tokio::spawn(Arc::clone(&shared).run_essential(async move { for_journal.run_journal().await }));

@@ -16,6 +16,7 @@ use crate::engine::store::Value;
 use crate::layout::{self, HelperKind};
 use crate::model;
 
+/// The most jams that are remembered. Beyond this, the oldest is forgotten.
 const MAX_JAMS: usize = 1000;
 
 /// The reported jams, by the owner at the head of the queue. They are kept so that a report can be withdrawn.
@@ -36,11 +37,13 @@ impl Jams {
 }
 
 impl Lock {
-    /// Reports a jam if a free lock was refused because the first waiter in its queue has gone.
+    /// Reports a jam if an attempt to acquire this free lock was `refused` because the first waiter in the
+    /// lock's queue has gone.
     pub(super) fn look_for_jammed_queue(&mut self, ctx: &mut KeyContext, refused: &LoggedEvent) {
         let key = &ctx.activity.key;
         let queue = find_entry(ctx.engine, key.db, &layout::fair_queue(&key.key)).map(|entry| &entry.value);
         let Some(Value::List(queue)) = queue else { return };
+        // `abridged` shortens a very long owner, as the tracker does with every name that it keeps.
         let Some(head) = queue.iter().next().map(|head| NameBytes::from(&*abridged(head))) else { return };
         let has_gone =
             self.waiters.has_given_up(&head) || !ctx.shared.clients.is_redisson_instance_connected(&head);
@@ -52,8 +55,8 @@ impl Lock {
             head: ctx.shared.clients.actor(&self.name.key, &head, unknown_client),
             refused: refused.clone(),
         };
-        // The waiters of leasehold's own client lose their places within seconds, so their jams are only
-        // hints.
+        // A jam is a finding only if the waiter is Redisson's. A departed waiter of leasehold's own client is
+        // dropped from the queue within seconds, so its jam is only a hint.
         let severity = Severity::finding_if(model::is_redisson_owner(&head));
         ctx.shared.findings.report(cause.clone(), severity);
         let jams = &mut ctx.shared.jams.0;

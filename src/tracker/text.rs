@@ -1,5 +1,5 @@
 //! Shortens the keys and owners that clients send, so that they are cheap to keep, and formats them for
-//! sentences.
+//! the text of findings.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -11,7 +11,7 @@ use foldhash::fast::FixedState;
 use crate::engine::store::SmallBytes;
 use crate::model::MAX_OWNER_BYTES;
 
-/// How much of each end of a long name is kept.
+/// How many bytes are kept from the start, and from the end, of a name that is shortened.
 const END_BYTES: usize = 112;
 
 /// An owner or another name that the tracker keeps. Each lock and unlock copies its owner several times, so

@@ -5,25 +5,26 @@ use super::probes::Probe::{self, *};
 
 /// What one kind of lock needs of a server.
 pub struct Requirements {
-    /// Its name in JSON.
+    /// The kind's name in the JSON report.
     pub name: &'static str,
+    /// The kind's description, for people to read.
     pub title: &'static str,
     /// Each probe that must pass besides [`COMMON_NEEDS`], with the report's text for its failure.
     pub needs: &'static [(Probe, &'static str)],
 }
 
-/// The probes that every kind of lock needs.
+/// The probes that every kind of lock needs. `Exclusion` tests that only one client wins a `SET NX`.
 pub const COMMON_NEEDS: &[(Probe, &str)] =
     &[(Exclusion, "SET NX cannot be relied on: no lock is safe here; use a writable primary")];
 
 // Needs that several kinds share.
-const LEASE: (Probe, &str) =
+const KEY_EXPIRY: (Probe, &str) =
     (Expiry, "keys do not expire on time: leases will end early or late; use another server");
 const SCRIPTS: (Probe, &str) = (
     Scripts,
     "scripts do not run: the lock cannot be taken or released; allow EVAL, or use a SETNX and GETSET deadline lock",
 );
-const CACHE: (Probe, &str) = (
+const SCRIPT_CACHE: (Probe, &str) = (
     ScriptCache,
     "the script cache does not work: EVALSHA will fail; make the client send EVAL (Redisson: useScriptCache false)",
 );
@@ -31,6 +32,7 @@ const WAKE_UP: (Probe, &str) = (
     PublishInScripts,
     "PUBLISH inside scripts is not delivered: Redisson waiters will sleep out the whole lease; use the spin lock",
 );
+/// The user must be allowed to use the keys and channels that Redisson derives from a lock's name.
 const REDISSON_NAMES: (Probe, &str) = (
     DerivedNames,
     "Redisson's own keys or channels are denied: fencing, releases or wake-ups will fail; allow ~redisson_* and &redisson_*",
@@ -41,15 +43,15 @@ pub const KINDS: &[Requirements] = &[
     Requirements {
         name: "set-nx",
         title: "SET NX locks (redis-py, redsync, Redlock, ShedLock)",
-        needs: &[LEASE, SCRIPTS, CACHE],
+        needs: &[KEY_EXPIRY, SCRIPTS, SCRIPT_CACHE],
     },
     Requirements {
         name: "signal-list",
         title: "locks that wait on a list (python-redis-lock)",
         needs: &[
-            LEASE,
+            KEY_EXPIRY,
             SCRIPTS,
-            CACHE,
+            SCRIPT_CACHE,
             (
                 BlockingPop,
                 "blocking pops do not work: waiters will fail or sleep on; use a SET NX lock that polls",
@@ -60,25 +62,25 @@ pub const KINDS: &[Requirements] = &[
         name: "server-clock",
         title: "locks timed by the server (Symfony Lock, DistributedLock's semaphore)",
         needs: &[
-            LEASE,
+            KEY_EXPIRY,
             SCRIPTS,
-            CACHE,
+            SCRIPT_CACHE,
             (TimeInScripts, "scripts cannot write after TIME: acquiring will fail; use a SET NX lock"),
         ],
     },
-    Requirements { name: "spin", title: "Redisson spin lock", needs: &[LEASE, SCRIPTS, CACHE] },
+    Requirements { name: "spin", title: "Redisson spin lock", needs: &[KEY_EXPIRY, SCRIPTS, SCRIPT_CACHE] },
     Requirements {
         name: "lock",
         title: "Redisson lock, fair lock, fenced lock and multi-lock",
-        needs: &[LEASE, SCRIPTS, CACHE, REDISSON_NAMES, WAKE_UP],
+        needs: &[KEY_EXPIRY, SCRIPTS, SCRIPT_CACHE, REDISSON_NAMES, WAKE_UP],
     },
     Requirements {
         name: "read-write",
         title: "Redisson read-write lock",
         needs: &[
-            LEASE,
+            KEY_EXPIRY,
             SCRIPTS,
-            CACHE,
+            SCRIPT_CACHE,
             REDISSON_NAMES,
             WAKE_UP,
             (
@@ -92,7 +94,7 @@ pub const KINDS: &[Requirements] = &[
         title: "Redisson semaphores and latch",
         needs: &[
             SCRIPTS,
-            CACHE,
+            SCRIPT_CACHE,
             REDISSON_NAMES,
             (
                 PublishInScripts,
@@ -105,7 +107,7 @@ pub const KINDS: &[Requirements] = &[
         title: "Redisson rate limiter",
         needs: &[
             SCRIPTS,
-            CACHE,
+            SCRIPT_CACHE,
             (
                 StructInScripts,
                 "scripts lack the struct library: acquiring will fail; count with INCR and EXPIRE",

@@ -14,7 +14,7 @@ const DATABASES: u32 = 16;
 /// How deep files may include each other. The limit stops a file that includes itself.
 const MAX_INCLUDE_DEPTH: usize = 16;
 
-/// Each field is named after its setting. `None` means that it was not given.
+/// Most fields are named after their setting in `redis.conf`. `None` means that the setting was not given.
 #[derive(Default)]
 pub struct Settings {
     pub bind: Option<Vec<String>>,
@@ -28,7 +28,7 @@ pub struct Settings {
     pub tls_key_file: Option<PathBuf>,
     /// Whether `tls-auth-clients` demands a certificate of every client.
     pub tls_auth_clients: Option<bool>,
-    /// Whether `dir` was given. If so, it is now the working directory, as in Redis.
+    /// Whether `dir` was given. If so, the process has already changed to that directory, as Redis does.
     pub has_dir: bool,
     /// Whether `save` has any schedule for snapshots.
     pub save: Option<bool>,
@@ -45,7 +45,7 @@ pub struct Settings {
     pub pidfile: Option<PathBuf>,
     pub logfile: Option<PathBuf>,
     pub loglevel: Option<LevelFilter>,
-    /// How many files are being read, one inside another.
+    /// How many configuration files are being read at the moment, through nested `include` directives.
     include_depth: usize,
 }
 
@@ -73,34 +73,34 @@ impl Settings {
         })
     }
 
-    fn apply(&mut self, given: &Directive) -> Result<(), String> {
-        match &*given.name {
-            "bind" => self.bind = Some(words(given)),
-            "port" => self.port = Some(port(given)?),
-            "protected-mode" => self.protected_mode = Some(yes_or_no(given)?),
-            "unixsocket" => self.unixsocket = path(given)?,
+    fn apply(&mut self, directive: &Directive) -> Result<(), String> {
+        match &*directive.name {
+            "bind" => self.bind = Some(words(directive)),
+            "port" => self.port = Some(port(directive)?),
+            "protected-mode" => self.protected_mode = Some(yes_or_no(directive)?),
+            "unixsocket" => self.unixsocket = path(directive)?,
             "unixsocketperm" => {
-                let mode = u32::from_str_radix(text(given)?, 8).ok().filter(|&mode| mode <= 0o777);
+                let mode = u32::from_str_radix(text(directive)?, 8).ok().filter(|&mode| mode <= 0o777);
                 self.unixsocketperm =
                     Some(mode.ok_or("expected an octal mode such as 700")?).filter(|&mode| mode != 0);
             }
             "requirepass" => {
-                self.requirepass = Some(bytes(given)?.to_vec()).filter(|password| !password.is_empty())
+                self.requirepass = Some(bytes(directive)?.to_vec()).filter(|password| !password.is_empty())
             }
-            "tls-port" => self.tls_port = Some(port(given)?).filter(|&port| port != 0),
-            "tls-cert-file" => self.tls_cert_file = path(given)?,
-            "tls-key-file" => self.tls_key_file = path(given)?,
+            "tls-port" => self.tls_port = Some(port(directive)?).filter(|&port| port != 0),
+            "tls-cert-file" => self.tls_cert_file = path(directive)?,
+            "tls-key-file" => self.tls_key_file = path(directive)?,
             "tls-auth-clients" => {
                 self.tls_auth_clients =
-                    Some(choice(given, &[("yes", true), ("no", false), ("optional", false)])?);
+                    Some(choice(directive, &[("yes", true), ("no", false), ("optional", false)])?);
             }
             "dir" => {
-                let dir = text(given)?;
+                let dir = text(directive)?;
                 std::env::set_current_dir(dir).map_err(|error| format!("cannot use {dir:?}: {error}"))?;
                 self.has_dir = true;
             }
             "save" => {
-                let schedule = words(given);
+                let schedule = words(directive);
                 if !schedule.len().is_multiple_of(2)
                     || schedule.iter().any(|word| word.parse::<u64>().is_err())
                 {
@@ -108,25 +108,25 @@ impl Settings {
                 }
                 self.save = Some(!schedule.is_empty());
             }
-            "appendonly" => self.appendonly = yes_or_no(given)?,
-            "dbfilename" => self.dbfilename = path(given)?,
-            "appendfilename" => self.appendfilename = path(given)?,
-            "appenddirname" => self.appenddirname = path(given)?,
+            "appendonly" => self.appendonly = yes_or_no(directive)?,
+            "dbfilename" => self.dbfilename = path(directive)?,
+            "appendfilename" => self.appendfilename = path(directive)?,
+            "appenddirname" => self.appenddirname = path(directive)?,
             "databases" => {
-                number_in(given, 1..=DATABASES)
+                number_in(directive, 1..=DATABASES)
                     .map_err(|problem| format!("{problem}, which is all that leasehold has"))?;
             }
-            "maxclients" => self.maxclients = Some(number_in(given, 1..=u32::MAX)?),
+            "maxclients" => self.maxclients = Some(number_in(directive, 1..=u32::MAX)?),
             "maxmemory" => {
                 self.maxmemory = Some(
-                    memory_size::parse(text(given)?).ok_or("expected a whole size such as 512mb or 2gb")?,
+                    memory_size::parse(text(directive)?).ok_or("expected a whole size such as 512mb or 2gb")?,
                 );
             }
-            "maxmemory-policy" => self.evicts = !text(given)?.eq_ignore_ascii_case("noeviction"),
-            "notify-keyspace-events" => self.notify_keyspace_events = Some(text(given)?.into()),
-            "daemonize" => self.daemonize = yes_or_no(given)?,
-            "pidfile" => self.pidfile = path(given)?,
-            "logfile" => self.logfile = path(given)?,
+            "maxmemory-policy" => self.evicts = !text(directive)?.eq_ignore_ascii_case("noeviction"),
+            "notify-keyspace-events" => self.notify_keyspace_events = Some(text(directive)?.into()),
+            "daemonize" => self.daemonize = yes_or_no(directive)?,
+            "pidfile" => self.pidfile = path(directive)?,
+            "logfile" => self.logfile = path(directive)?,
             "loglevel" => {
                 let levels = [
                     ("debug", LevelFilter::TRACE),
@@ -135,17 +135,17 @@ impl Settings {
                     ("warning", LevelFilter::WARN),
                     ("nothing", LevelFilter::OFF),
                 ];
-                self.loglevel = Some(choice(given, &levels)?);
+                self.loglevel = Some(choice(directive, &levels)?);
             }
-            _ => unsupported::check(given)?,
+            _ => unsupported::check(directive)?,
         }
         Ok(())
     }
 }
 
 /// The value of a setting that takes exactly one value.
-fn bytes(given: &Directive) -> Result<&[u8], &'static str> {
-    match &given.values[..] {
+fn bytes(directive: &Directive) -> Result<&[u8], &'static str> {
+    match &directive.values[..] {
         [value] => Ok(value),
         [] => Err("it needs a value"),
         [_, rest @ ..] if rest.iter().any(|word| word.starts_with(b"#")) => {
@@ -155,38 +155,38 @@ fn bytes(given: &Directive) -> Result<&[u8], &'static str> {
     }
 }
 
-fn text(given: &Directive) -> Result<&str, String> {
-    Ok(str::from_utf8(bytes(given)?).map_err(|_| "its value is not UTF-8")?)
+fn text(directive: &Directive) -> Result<&str, String> {
+    Ok(str::from_utf8(bytes(directive)?).map_err(|_| "its value is not UTF-8")?)
 }
 
 /// The values of a setting that takes a list. They may come as one argument with spaces.
-fn words(given: &Directive) -> Vec<String> {
-    String::from_utf8_lossy(&given.values.join(&b' ')).split_whitespace().map(String::from).collect()
+fn words(directive: &Directive) -> Vec<String> {
+    String::from_utf8_lossy(&directive.values.join(&b' ')).split_whitespace().map(String::from).collect()
 }
 
-/// An empty path turns its setting off.
-fn path(given: &Directive) -> Result<Option<PathBuf>, String> {
-    Ok(Some(text(given)?).filter(|path| !path.is_empty()).map(PathBuf::from))
+/// The value of a setting that takes a path. An empty path turns the setting off, and gives `None`.
+fn path(directive: &Directive) -> Result<Option<PathBuf>, String> {
+    Ok(Some(text(directive)?).filter(|path| !path.is_empty()).map(PathBuf::from))
 }
 
-fn port(given: &Directive) -> Result<u16, String> {
-    number_in(given, 0..=u16::MAX)
+fn port(directive: &Directive) -> Result<u16, String> {
+    number_in(directive, 0..=u16::MAX)
 }
 
-fn number_in<T>(given: &Directive, range: std::ops::RangeInclusive<T>) -> Result<T, String>
+fn number_in<T>(directive: &Directive, range: std::ops::RangeInclusive<T>) -> Result<T, String>
 where
     T: FromStr + PartialOrd + std::fmt::Display,
 {
-    let number = text(given)?.parse().ok().filter(|number| range.contains(number));
+    let number = text(directive)?.parse().ok().filter(|number| range.contains(number));
     number.ok_or_else(|| format!("expected a number from {} to {}", range.start(), range.end()))
 }
 
-fn yes_or_no(given: &Directive) -> Result<bool, String> {
-    choice(given, &[("yes", true), ("no", false)])
+fn yes_or_no(directive: &Directive) -> Result<bool, String> {
+    choice(directive, &[("yes", true), ("no", false)])
 }
 
-fn choice<T: Copy>(given: &Directive, choices: &[(&str, T)]) -> Result<T, String> {
-    let word = text(given)?;
+fn choice<T: Copy>(directive: &Directive, choices: &[(&str, T)]) -> Result<T, String> {
+    let word = text(directive)?;
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
     let names = || choices.iter().map(|&(name, _)| name).collect::<Vec<_>>().join(", ");
     found.map(|&(_, value)| value).ok_or_else(|| format!("expected one of {}", names()))

@@ -41,7 +41,7 @@ impl Context {
         Arc::new(Context { clock, runtime, options, uuid, jitter })
     }
 
-    /// Awaits `work`, or gives `None` if the clock reaches `deadline` first.
+    /// Awaits `work`, or returns `None` if the clock reaches `deadline` first.
     pub async fn with_deadline<T>(&self, deadline: Moment, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
@@ -51,21 +51,22 @@ impl Context {
     }
 
     /// The deadline for an attempt to connect that begins now, as part of an operation that ends at
-    /// `give_up_at`. A late attempt may run past `give_up_at`, so that it can fail with the real cause
-    /// instead of a timeout.
+    /// `give_up_at`. The attempt always gets at least `peer_timeout`, a fifth of the client's timeout, even
+    /// if that runs past `give_up_at`. It can then fail with the real cause instead of a timeout.
     pub fn connect_deadline(&self, give_up_at: Moment) -> Moment {
         give_up_at.max(self.clock.now() + self.options.peer_timeout())
     }
 
-    /// Awaits `work`, or gives `None` if that takes longer than `limit`.
+    /// Awaits `work`, or returns `None` if that takes longer than `limit`.
     pub async fn with_timeout<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
         self.with_deadline(self.clock.now() + limit, work).await
     }
 }
 
 /// Exponential backoff: pauses that double up to a limit. Each pause is shortened at random by up to half, so
-/// that clients do not retry in step.
+/// that clients do not all retry at the same time.
 pub(in crate::client) struct Backoff {
+    /// The length of the next pause, before it is randomised.
     next: Duration,
     limit: Duration,
 }

@@ -30,7 +30,8 @@ impl Wait {
     }
 }
 
-/// How long a lock outlives a holder that has stopped: from 10 ms to 366 days.
+/// How long a lock stays held if it is neither renewed nor released, as when its holder crashes. The length
+/// of a lease, called its *term*, must be from 10 ms to 366 days.
 ///
 /// The default is a renewed lease of 30 seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,12 +43,12 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Renewed every third of `term` for as long as the guard lives.
+    /// A lease that the client renews three times per `term`, for as long as the guard exists.
     pub const fn renewed(term: Duration) -> Lease {
         Lease { term, renewed: true }
     }
 
-    /// Ends after `term`, whether or not the work is done, unless the guard extends it.
+    /// A lease that ends after `term`, whether or not the work is done, unless the guard extends it.
     pub const fn fixed(term: Duration) -> Lease {
         Lease { term, renewed: false }
     }
@@ -68,8 +69,8 @@ pub(in crate::client) fn check_term(term: Duration) -> Result<(), Error> {
     }
 }
 
-/// The part of a lease's term that is safe to rely on even if the server's clock runs fast: all but 1% and 2
-/// ms.
+/// Returns the part of a lease's term that is safe to rely on even if the server's clock runs fast. That is
+/// 99% of the term, minus 2 ms.
 pub(in crate::client) fn minus_clock_drift(term: Duration) -> Duration {
     const FIXED_DRIFT_US: u64 = 2000;
     let micros = term.as_micros() as u64;

@@ -7,7 +7,8 @@ use super::definitions::{Grant, KindDefinition};
 use crate::client::base::{Error, Lease, Loss, check_term};
 use crate::layout::Name;
 
-/// The most leased permits that one acquisition may take. Each permit is a sorted-set member on the server.
+/// The most permits that one acquisition may take from a semaphore whose permits have leases. Each such
+/// permit is a sorted-set member on the server.
 const MAX_PERMITS: u32 = 10_000;
 
 #[derive(Clone)]
@@ -24,9 +25,10 @@ pub(in crate::client) struct LockSettings {
     pub hold_at_most: Duration,
     /// Whether each grant gets a fencing token.
     pub fenced: bool,
-    /// Whether the lock can have fencing tokens, which needs one holder at a time and a single counter.
+    /// Whether `fenced` may be set. Fencing tokens need a lock that has one holder at a time, and a single
+    /// counter to draw the tokens from, which a Redlock does not have.
     pub fenceable: bool,
-    /// How many permits to take, if the lock is part of a semaphore.
+    /// How many permits to take, if this is a semaphore.
     pub permits: Option<u32>,
 }
 
@@ -40,7 +42,8 @@ impl LockSettings {
             hold_at_least: Duration::ZERO,
             hold_at_most: Duration::MAX,
             fenced: false,
-            // The only kind with an owner suffix is the write lock, which has no fencing tokens.
+            // The write lock is exclusive but has no fencing tokens. It is the only kind that appends a
+            // suffix (`:write`) to its owners.
             fenceable: kind.is_exclusive && kind.owner_suffix.is_empty(),
             permits: None,
         }
@@ -50,6 +53,7 @@ impl LockSettings {
         self.name.as_bytes()
     }
 
+    /// The channel on which the lock's releases are published, if its kind has one.
     pub fn channel(&self) -> Option<Name> {
         self.kind.channel.map(|channel| channel(self.key()))
     }

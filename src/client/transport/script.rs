@@ -10,7 +10,8 @@ use smallvec::SmallVec;
 use super::pipe::{Pipe, SentCommand};
 use crate::layout::Name;
 
-/// One script in two forms: for a single call, and for a batch of calls.
+/// One script in two forms. `single` handles one call. `batched` handles several calls in one command, and is
+/// used when the connection is busy.
 pub(in crate::client) struct Script {
     pub(super) single: ScriptText,
     pub(super) batched: ScriptText,
@@ -25,7 +26,7 @@ pub(super) struct ScriptText {
 struct ScriptId {
     /// The text's SHA-1, in hex.
     digest: String,
-    /// The script's bit in [`Pipe::loaded_scripts`].
+    /// The script's bit in [`Pipe::loaded_scripts`], which is set once the text has been sent on that pipe.
     bit: u64,
 }
 
@@ -39,8 +40,9 @@ impl Script {
 }
 
 impl ScriptText {
-    /// Builds the call and hands it to `send`. With `resend_script`, the call has the script's text even if
-    /// that was sent on `pipe` before.
+    /// Builds the `EVAL` or `EVALSHA` command and passes it to `send`, which writes it to `pipe`, the
+    /// connection to the server. If `resend_script` is true, the command includes the script's text even if
+    /// the text has been sent on `pipe` before.
     ///
     /// Sending the text with the first call, and not in a `SCRIPT LOAD`, saves a round trip and keeps later
     /// commands from overtaking the call.
@@ -53,11 +55,11 @@ impl ScriptText {
         send: impl FnOnce(&[&[u8]]) -> SentCommand,
     ) -> SentCommand {
         static NEXT_BIT: AtomicU32 = AtomicU32::new(0);
-        let identify = || ScriptId {
+        let new_id = || ScriptId {
             digest: format!("{:x}", Sha1::digest(self.text)),
             bit: 1 << NEXT_BIT.fetch_add(1, Relaxed),
         };
-        let ScriptId { digest, bit } = self.id.get_or_init(identify);
+        let ScriptId { digest, bit } = self.id.get_or_init(new_id);
         let loaded = !resend_script && pipe.loaded_scripts.load(SeqCst) & bit != 0;
         let (command_name, digest_or_text) =
             if loaded { ("EVALSHA", digest.as_str()) } else { ("EVAL", self.text) };

@@ -35,7 +35,7 @@ fn parse_sentinel_url(scheme: &str, rest: &str) -> Result<Sentinels, Error> {
     }
     let sentinels: Vec<_> =
         hosts.split(',').map(|host| parse_sentinel_address(scheme, host, query)).collect::<Result<_, _>>()?;
-    // The primary's host and port are known only later. The first sentinel's are used as a placeholder.
+    // The primary's address is not known yet, so the first sentinel's address is used as a placeholder.
     let first = hosts.split(',').next().unwrap_or_default().trim();
     let primary = Address::parse(&format!("{scheme}://{credentials}@{first}/{database}"))?;
     Ok(Sentinels { sentinels, service: service.into(), primary })
@@ -58,6 +58,7 @@ fn parse_sentinel_address(scheme: &str, host: &str, query: &str) -> Result<Addre
     address.info = address.info.set_redis_settings(settings);
     // The password in `ClientOptions` is the primary's, so it is not sent to a sentinel.
     address.uses_password_option = false;
+    // `relocate` copies the address with a new host and port. Here it only applies the default Sentinel port.
     Ok(address.relocate(address.host(), url.port().unwrap_or(SENTINEL_PORT)))
 }
 

@@ -45,7 +45,9 @@ enum Action {
 /// Where an integer is in a string, and its type.
 #[derive(Clone, Copy)]
 struct Field {
+    /// The position of the field's first bit, in bits from the start of the string.
     offset: usize,
+    /// The field's width.
     bits: usize,
     signed: bool,
 }
@@ -77,8 +79,8 @@ impl Field {
         self.offset / 8..(self.offset + self.bits).div_ceil(8)
     }
 
-    /// The bytes of [`Self::byte_range`] as the highest bytes of a number. Bytes past the end of the string
-    /// are zero.
+    /// Returns a number whose highest bytes are the bytes of `string` in [`Self::byte_range`]. Bytes past the
+    /// end of the string are zero.
     fn window(self, string: &[u8]) -> u128 {
         let (range, mut window) = (self.byte_range(), [0; 16]);
         let present = &string[range.start.min(string.len())..range.end.min(string.len())];
@@ -98,8 +100,8 @@ impl Field {
 
     /// The [`window`](Self::window) with `value` in the field.
     fn window_with(self, string: &[u8], value: i64) -> [u8; 16] {
-        let in_place = |bits: u128| bits << (128 - self.bits) >> (self.offset % 8);
-        (self.window(string) & !in_place(u128::MAX) | in_place(value as u128)).to_be_bytes()
+        let shift_to_field = |bits: u128| bits << (128 - self.bits) >> (self.offset % 8);
+        (self.window(string) & !shift_to_field(u128::MAX) | shift_to_field(value as u128)).to_be_bytes()
     }
 
     /// The value to store when `wanted` is written to this field, or `None` if the write fails.
@@ -153,6 +155,7 @@ fn bitfield(engine: &mut Engine, args: Args, may_write: bool, reply: &mut dyn Re
     if !may_write {
         return Err(Error::new("ERR BITFIELD_RO only supports the GET subcommand"));
     }
+    // `Unannounced` means that the edit sends no keyspace event, unless `set_event` is called below.
     let mut string = engine.db().edit_or_create::<Blob>(args[1], Event::Unannounced)?;
     // As in Redis, the string grows even if every write then fails, but growth alone sends no keyspace event.
     let grows = string.len() < needed_len;

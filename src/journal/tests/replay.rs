@@ -1,5 +1,5 @@
 //! Tests that run random commands, and check that replaying the journal gives the same data as the live
-//! server has. A `Run` is an engine and its journal, from one start until they are dropped.
+//! server has. A `Run` is a running engine together with its journal. A restart creates a new `Run`.
 
 use std::collections::BTreeSet;
 
@@ -18,7 +18,7 @@ use crate::journal::effects::{self, Encoder};
 /// - `%n`, `%i`: a small number, and a small number that may be negative.
 /// - `%p`, `%u`: a TTL and a Unix time, in milliseconds.
 /// - `%e`: `left` or `right`.
-/// - `%d`: an ID that the stream `x` may have.
+/// - `%d`: an entry ID that may exist in the stream `x`.
 const TEMPLATES: &str = "\
     set %s %v; set %k %v nx px %p; set %s %v keepttl; setnx %s %v; setex %s 1 %v; psetex %s %p %v; \
     getset %s %v; getdel %s; getex %s px %p; getex %s persist; delex %s ifeq %v; mset %s %v %k %v; \
@@ -107,7 +107,7 @@ fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
             match random.u8(..40) {
                 0..4 => run.advance_clock(random.u64(..200)),
                 4..18 => compactions += usize::from(run.step_compaction()),
-                // Simulate a power cut, which is five times as likely during a compaction.
+                // Simulate a power cut. It is chosen five times as often while a compaction is under way.
                 choice @ 18..23 if choice == 18 || run.compaction.is_some() => {
                     run.journal.record_heartbeat(run.engine.now());
                     run.wait_until_persisted();
@@ -131,23 +131,23 @@ fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
 fn the_files_grow_and_shrink_with_the_live_data() {
     let disk = Disk::default();
     let mut run = Run::start(&disk, START_MS);
-    let settled_bytes = |run: &mut Run| {
+    let bytes_after_compaction = |run: &mut Run| {
         for _ in 0..2000 {
             run.step_compaction();
         }
         assert!(run.compaction.is_none());
         run.journal.queue.usage().bytes
     };
-    for turn in 0..3000 {
-        run.send(&format!("lock.acquire lock:{} owner lease {}", turn % 500, 1000 + turn));
+    for index in 0..3000 {
+        run.send(&format!("lock.acquire lock:{} owner lease {}", index % 500, 1000 + index));
     }
     run.wait_until_persisted();
     // Each of the 500 locks needs about 60 bytes, half of them to record who acquired it.
-    let bytes = settled_bytes(&mut run);
+    let bytes = bytes_after_compaction(&mut run);
     assert!((25_000..40_000).contains(&bytes), "{bytes}");
     run.advance_clock(5000);
     run.wait_until_persisted();
-    assert!(settled_bytes(&mut run) < 200);
+    assert!(bytes_after_compaction(&mut run) < 200);
     run.journal.close().unwrap();
     assert!(disk.files().values().map(Vec::len).sum::<usize>() < 300);
 }
@@ -168,7 +168,8 @@ fn a_malformed_record_is_refused_without_a_panic() {
             let max_byte = if random.bool() { 31 } else { u8::MAX };
             body[random.usize(..encoder.bytes.len())] = random.u8(..=max_byte);
         }
-        effects::replay(&body, &mut Store::new(clock_at(START_MS).ms()), |ms| ms).is_none()
+        let to_store_time = |ms: u64| ms;
+        effects::replay(&body, &mut Store::new(clock_at(START_MS).ms()), to_store_time).is_none()
     });
     assert!((1..3000).contains(&refused.count()));
 }

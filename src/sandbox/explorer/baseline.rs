@@ -20,19 +20,20 @@ use crate::tracker::{EventKind, Finding, FindingKind};
 
 #[derive(Default)]
 pub(super) struct Baseline {
+    /// The name of every key that the first run used.
     pub names: RecordedNames,
     /// How long the first run took.
     pub duration: Duration,
     /// Every key that was held as a lock.
     pub locks: HashSet<KeyName>,
-    /// A key that was created by a set-if-absent but never treated as a lock. It is suggested to the user if
-    /// the program took no lock.
+    /// A key that was created by a command such as `SET NX`, but is not known to be a lock. If the program
+    /// took no lock, the user is told that this key may be one.
     pub candidate: Option<KeyName>,
     /// For each family, how often its locks were acquired or re-entered.
     pub acquisition_counts: HashMap<FamilyId, usize>,
     /// For each family, the first release of one of its locks.
     pub releases: HashMap<FamilyId, RecordedRelease>,
-    /// The mistakes that the first run made.
+    /// The mistakes that the sandbox found in the first run.
     findings: HashSet<MistakeId>,
     /// The families in which the program released every hold, each with one of its locks as an example. The
     /// explorer assumes that the program lets the locks of other families expire on purpose.
@@ -92,6 +93,7 @@ impl Baseline {
 
     /// Finds the families whose locks the program always releases.
     fn find_always_released(&mut self, recording: &Recording) {
+        // `abandoned` collects the families in which some hold was not released by the program's normal work.
         let (mut holds, mut abandoned) = (HeldLocks::default(), HashSet::new());
         // This pass is what discovers which locks the program releases, so it treats none as due for release.
         let is_due_for_release = || false;
@@ -107,6 +109,7 @@ impl Baseline {
                 }
             }
         }
+        // A recording that reached its size limit may lack the releases of the locks that are still held.
         let still_held = self.locks.iter().filter(|lock| holds.state(lock) != KeyState::Free);
         abandoned.extend(still_held.filter(|_| !recording.is_at_size_limit()).map(|lock| lock.family));
         self.always_released.retain(|family, _| !abandoned.contains(family));
@@ -153,10 +156,10 @@ impl Baseline {
 
     /// Whether a request in a trial matches one of the first run's clean-ups.
     pub fn is_cleanup(&self, call: &Call) -> bool {
-        let is_named = |lock: &KeyName| call.key_names().any(|name| self.names.matches(lock, name));
+        let is_key_of_call = |lock: &KeyName| call.key_names().any(|name| self.names.matches(lock, name));
         let mut same_operation =
             self.cleanups.iter().filter(|((operation, _), _)| *operation == call.operation);
-        same_operation.any(|(_, lock)| lock.as_ref().is_none_or(is_named))
+        same_operation.any(|(_, lock)| lock.as_ref().is_none_or(is_key_of_call))
     }
 
     /// Whether the program released every lock in the family of `lock`.
@@ -164,13 +167,13 @@ impl Baseline {
         self.always_released.contains_key(&lock.family)
     }
 
-    /// As [`always_releases`](Self::always_releases), but a name that the first run never used also matches
-    /// if it differs from a released lock in one segment. That guess is safe only before a trial's fault, since
-    /// the code that handles the fault may use new keys.
+    /// Like [`always_releases`](Self::always_releases), but also returns true for a name that the first run
+    /// never used, if only one part of it differs from the name of a lock that is always released. That guess
+    /// is safe only before a trial's fault, since the code that handles the fault may use new keys.
     pub fn always_releases_similar(&self, lock: &KeyName) -> bool {
         self.always_releases(lock)
             || (!self.names.is_known(lock)
-                && self.always_released.values().any(|it| self.names.matches(it, lock)))
+                && self.always_released.values().any(|released| self.names.matches(released, lock)))
     }
 
     /// Whether the first run had a finding about the same mistake.
@@ -211,6 +214,7 @@ pub(super) fn mistake_id(finding: &Finding) -> MistakeId {
     MistakeId { kind: finding.kind, family: lock_of(finding).map(|lock| lock.family) }
 }
 
+/// Returns the first lock that a finding is about, if any.
 pub(super) fn lock_of(finding: &Finding) -> Option<KeyName> {
     Some(KeyName::new(finding.db, finding.key.as_ref()?))
 }

@@ -17,8 +17,8 @@ use crate::resp::Args;
 /// The limit on keys kept for one request. No lock library sends more.
 const MAX_KEYS: usize = 64;
 
-/// Leasehold's own client has one script for each kind of lock, and selects the action with one of these
-/// words as the first argument.
+/// Leasehold's own client has one script for each kind of lock. The script's first argument is one of these
+/// verbs, which selects what the script does.
 const CLIENT_VERBS: [&str; 6] = ["acquire", "release", "renew", "shorten", "inspect", "force"];
 
 /// The keys that Redisson and StackExchange.Redis read when they connect.
@@ -31,7 +31,7 @@ pub(super) enum Operation {
     /// A script, identified by a hash of its SHA-1 digest so that `EVAL` and `EVALSHA` match.
     Script {
         digest_hash: u64,
-        /// The action, if the script belongs to leasehold's own client.
+        /// One of [`CLIENT_VERBS`], if the script belongs to leasehold's own client.
         verb: Option<&'static str>,
     },
     /// A transaction, identified by a hash of the names of its commands.
@@ -49,11 +49,12 @@ impl Operation {
     }
 }
 
-/// A request that is about to take effect.
+/// A description of a request that is about to run.
 pub(super) struct Call {
     pub command: &'static Command,
     pub operation: Operation,
-    /// The request's keys, or the channel that it publishes to.
+    /// The request's keys, or the channel that it publishes to. The `DbKey` has the exact name, and the
+    /// `KeyName` is the form that is compared between runs.
     pub keys: SmallVec<[(DbKey, KeyName); 1]>,
 }
 
@@ -66,18 +67,19 @@ impl Call {
             return None;
         }
         let mut keys = SmallVec::<[(DbKey, KeyName); 1]>::new();
-        let mut add = |key: &[u8]| {
+        let mut add_key = |key: &[u8]| {
             let key = DbKey::new(session.db(), key);
             if keys.len() < MAX_KEYS && keys.iter().all(|(known, _)| *known != key) {
                 keys.push((key.clone(), KeyName::of(&key)));
             }
         };
-        command.keys(args).chain((command.role == Role::Publishes).then(|| args[1])).for_each(&mut add);
+        command.keys(args).chain((command.role == Role::Publishes).then(|| args[1])).for_each(&mut add_key);
         let operation = if command.has(flag::SCRIPT) {
             script_operation(engine, command, args)?
         } else if command.has(flag::RUNS_QUEUED) {
+            // The command is `EXEC`, so its keys are those of the queued commands.
             for (queued, args) in session.queued() {
-                queued.keys(Args(&args.borrow())).for_each(&mut add);
+                queued.keys(Args(&args.borrow())).for_each(&mut add_key);
             }
             let names: Vec<_> = session.queued().iter().map(|(queued, _)| queued.name).collect();
             Operation::Transaction(FixedState::default().hash_one(names))
@@ -99,6 +101,7 @@ impl Call {
     /// Whether a client library sends the request for its own purposes, and not as part of the program's
     /// work.
     pub fn is_library_traffic(&self) -> bool {
+        // A helper key holds a lock library's bookkeeping, such as the queue of a fair lock.
         self.keys.iter().any(|(key, _)| model::is_helper_key(&key.key))
             || CONNECTION_PROBE_KEYS
                 .iter()

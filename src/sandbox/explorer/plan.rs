@@ -3,7 +3,8 @@
 //! A *trial* is a rerun of the program with one fault at one [`Step`], which is a place where the program
 //! sends a request. The planner reads the recorded requests in order, and adds a trial for each [`TrialKind`]
 //! that applies to each step. Keys that differ only in their ids, such as `order:1` and `order:27`, form a
-//! *group* and share their trials.
+//! *family*. The keys of one *group* share their trials. A group is usually one family, but many families
+//! that differ in the same part of the name are merged into one group.
 
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ use crate::tracker::EventKind;
 /// The fault that a trial injects. The *rival* is a simulated client that competes for the lock.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum TrialKind {
-    /// The rival takes the lock first, and keeps it until the time limit.
+    /// The rival takes the lock first, and keeps it until the trial's time limit.
     Busy,
     /// The rival takes the lock first, and releases it once the program waits.
     BrieflyBusy,
@@ -35,12 +36,13 @@ pub(super) enum TrialKind {
 }
 
 pub(super) struct PlannedTrial {
+    /// The trial's id and description, as the user sees them.
     pub trial: Trial,
     pub kind: TrialKind,
     pub step: Step,
     /// The name of the step's request in the trial's description.
     pub label: String,
-    /// How the trial's [`lock`](Self::lock) is stored, which the rival copies.
+    /// How the program stores the trial's [`lock`](Self::lock). The rival uses the same format.
     pub layout: Arc<Layout>,
     /// How many earlier trials have the same kind and the same group of locks.
     earlier_similar_count: usize,
@@ -48,13 +50,13 @@ pub(super) struct PlannedTrial {
 
 impl PlannedTrial {
     pub fn lock(&self) -> &KeyName {
-        lock_of(self.kind, &self.step)
+        tested_lock(self.kind, &self.step)
     }
 }
 
 /// Returns the lock that a trial tests. For a `Failing` trial, that is the lock which the program holds while
 /// its request fails.
-fn lock_of(kind: TrialKind, step: &Step) -> &KeyName {
+fn tested_lock(kind: TrialKind, step: &Step) -> &KeyName {
     step.latest_other_held.as_ref().filter(|_| kind == TrialKind::Failing).unwrap_or(&step.key)
 }
 
@@ -65,7 +67,8 @@ enum LockEffect {
     Reenter,
     Release,
     Renew,
-    /// The request is refused. The first run has refusals only if the program contends with itself.
+    /// The request is refused, or has to wait. In the first run, that happens only if the program competes
+    /// with itself for the lock.
     Refusal,
     /// The request causes no lock event, for example because it only reads the lock.
     Check,
@@ -77,7 +80,9 @@ impl LockEffect {
         let effect = kinds.find_map(|kind| match kind {
             EventKind::Acquired => Some(LockEffect::Acquire),
             EventKind::Reentered => Some(LockEffect::Reenter),
+            // `Exited` undoes one re-entry, and `Removed` is a delete that is not known to be the holder's.
             EventKind::Released | EventKind::Exited | EventKind::Removed => Some(LockEffect::Release),
+            // `Extended` is a change of the TTL that is not known to be the holder's.
             EventKind::Renewed | EventKind::Extended => Some(LockEffect::Renew),
             EventKind::Refused | EventKind::Waiting => Some(LockEffect::Refusal),
             _ => None,
@@ -99,14 +104,15 @@ impl LockEffect {
     }
 }
 
-/// What is remembered about one lock while the first run is read.
+/// What the planner remembers about one lock while it goes through the recording.
 #[derive(Default)]
 struct LockState {
+    /// How the program stored the lock when it last acquired it.
     layout: Option<Arc<Layout>>,
     has_lease: bool,
     /// The label of the last request on the lock.
-    last_request: String,
-    /// The first request that read the free lock since it was last held or deleted, as its step and its name.
+    last_label: String,
+    /// The step and label of the first request that read the free lock since it was last held or deleted.
     /// A program that checks a lock before taking it gets a trial at that check.
     first_read: Option<(Step, String)>,
 }
@@ -118,11 +124,13 @@ struct StepClass {
     state: KeyState,
     other_held_count: usize,
     key_group: FamilyId,
+    /// The group of the lock that the program acquired most recently, among the other locks that it holds.
     latest_other_held_group: Option<FamilyId>,
 }
 
 struct Planner<'a> {
     baseline: &'a Baseline,
+    /// The locks that the program holds at the current point in the recording.
     holds: HeldLocks,
     locks: HashMap<KeyName, LockState>,
     trials: Vec<PlannedTrial>,
@@ -131,26 +139,26 @@ struct Planner<'a> {
     /// How many trials of each kind each group of locks has.
     trial_counts: HashMap<(TrialKind, FamilyId), usize>,
     /// How often each trial id has been used, so that the second use can get the suffix `-2`, and so on.
-    ids: HashMap<String, usize>,
+    id_counts: HashMap<String, usize>,
 }
 
 /// Returns every trial, in the order to run them: each lock gets one trial of each kind before any lock gets
 /// a second.
 pub(super) fn plan(recording: &Recording, baseline: &Baseline) -> Vec<Arc<PlannedTrial>> {
-    let (holds, locks, trials, planned, trial_counts, ids) = Default::default();
-    let mut planner = Planner { baseline, holds, locks, trials, planned, trial_counts, ids };
+    let (holds, locks, trials, planned, trial_counts, id_counts) = Default::default();
+    let mut planner = Planner { baseline, holds, locks, trials, planned, trial_counts, id_counts };
     recording.requests.iter().for_each(|recorded| planner.plan_request(recorded));
     planner.trials.sort_by_key(|trial| trial.earlier_similar_count);
     planner.trials.into_iter().map(Arc::new).collect()
 }
 
 impl Planner<'_> {
-    /// Plans the trials for one recorded request, and then applies its events.
+    /// Plans the trials for one recorded request, and then updates the locks' state from its events.
     fn plan_request(&mut self, recorded: &RecordedRequest) {
         let baseline = self.baseline;
         for event in recorded.events.iter().filter(|event| event.kind == EventKind::Acquired) {
             let layout = recorded.layouts.iter().find(|(family, _)| *family == event.name.family);
-            self.locks.entry(event.name.clone()).or_default().layout = layout.map(|(_, it)| Arc::clone(it));
+            self.locks.entry(event.name.clone()).or_default().layout = layout.map(|(_, layout)| Arc::clone(layout));
         }
         if let Some(call) = &recorded.call {
             let mut locks = call.key_names().filter(|&name| baseline.locks.contains(name)).peekable();
@@ -174,7 +182,7 @@ impl Planner<'_> {
         let (step, effect) = (self.holds.step(call.operation, name), LockEffect::of(recorded, name));
         let (label, key) = (effect.label(call.operation), &name.text);
         let lock = self.locks.entry(name.clone()).or_default();
-        let previous = std::mem::replace(&mut lock.last_request, label.clone());
+        let previous_label = std::mem::replace(&mut lock.last_label, label.clone());
         match (step.state, effect) {
             (KeyState::Free, LockEffect::Check) if !call.command.has(flag::WRITE) => {
                 lock.first_read.get_or_insert((step, label));
@@ -195,10 +203,11 @@ impl Planner<'_> {
                 self.add_failing(step.clone(), &label);
             }
             (KeyState::Free, _) | (_, LockEffect::Refusal) => return,
-            // A lock with no lease cannot expire, and ShedLock requires leases to outlast the work.
+            // These locks get no `Overtaken` trial. A lock with no lease cannot expire, and ShedLock requires
+            // its users to choose a lease that outlasts the work.
             _ if !lock.has_lease || lock.layout.as_ref().is_some_and(|it| it.is_shedlock_lock()) => {}
             _ => {
-                let text = format!("the lease on {key:?} ended after your {previous}; a rival took it");
+                let text = format!("the lease on {key:?} ended after your {previous_label}; a rival took it");
                 self.add(TrialKind::Overtaken, &step, &label, text);
             }
         }
@@ -216,11 +225,11 @@ impl Planner<'_> {
         }
     }
 
-    /// Adds a trial, unless an equivalent one is planned already. `label` names the request, and is empty for
-    /// a plain acquisition.
+    /// Adds a trial, unless an equivalent one is planned already. `text` is its description. `label` names
+    /// the request, and is empty for a `Busy` or `BrieflyBusy` trial at the acquire itself.
     fn add(&mut self, kind: TrialKind, step: &Step, label: &str, text: String) {
         let names = &self.baseline.names;
-        let lock = lock_of(kind, step);
+        let lock = tested_lock(kind, step);
         let Some(layout) = self.locks.get(lock).and_then(|lock| lock.layout.clone()) else { return };
         let class = StepClass {
             operation: step.operation,
@@ -258,7 +267,7 @@ impl Planner<'_> {
         };
         let request = label.split(' ').next().unwrap_or_default().trim_start_matches("LOCK.").to_lowercase();
         let id = format!("{kind}-{}-{request}", lock.word_for_trial_id()).trim_end_matches('-').to_owned();
-        let count = self.ids.entry(id.clone()).or_default();
+        let count = self.id_counts.entry(id.clone()).or_default();
         *count += 1;
         if *count == 1 { id } else { format!("{id}-{count}") }
     }

@@ -1,8 +1,8 @@
 //! The faults that a test has injected, and the matching of requests and messages against them.
 //!
-//! Faults are tried in the order that they were added. Each fault counts its matches, and acts on a match
-//! that is past its `SKIP` and within its `TIMES`. Only the first fault that acts is applied, except that a
-//! delayed request is tried against the later faults when its delay ends.
+//! Faults are tried in the order that they were added. A fault ignores its first `SKIP` matches, and then
+//! acts on the next `TIMES` matches. Only the first fault that acts is applied, except that a delayed request
+//! is tried against the later faults when its delay ends.
 
 use hashbrown::HashMap;
 
@@ -47,6 +47,7 @@ impl InjectedFault {
         self.match_count.saturating_sub(self.fault.skip)
     }
 
+    /// Whether the fault has acted as many times as its `TIMES` allows.
     fn is_exhausted(&self) -> bool {
         Some(self.hits()) == self.fault.times
     }
@@ -57,7 +58,7 @@ impl InjectedFault {
         // A subcommand is named like `client|setname`, and also matches a filter for `client`.
         let parent = target.command.split('|').next();
         let matches = !self.is_exhausted()
-            && self.command.is_none_or(|it| it.name == target.command || Some(it.name) == parent)
+            && self.command.is_none_or(|filter| filter.name == target.command || Some(filter.name) == parent)
             && key.as_ref().is_none_or(|glob| target.keys.iter().any(|key| glob::matches(glob, key)))
             && client.as_ref().is_none_or(|name| *name.as_bytes() == *target.client);
         self.match_count += u64::from(matches);
@@ -69,6 +70,7 @@ impl InjectedFault {
 pub(crate) struct Faults {
     /// The faults, in order of their ids.
     active: Vec<InjectedFault>,
+    /// The id of the most recently added fault.
     last_id: u64,
     /// For each session whose next request has been delayed, the id of the fault that delayed it.
     delayed: HashMap<SessionId, u64>,
@@ -166,6 +168,7 @@ impl Faults {
             Message::Published { channel, .. } => {
                 target.client = self.request.client.clone();
                 target.add_channel(channel);
+                // A `KEY` filter also matches the keys of the script that published the message.
                 if is_from_publish && engine.is_in_script() {
                     target.keys.extend_from_slice(&self.request.keys);
                     &[Action::DropPublish, Action::DropScriptPublish]
@@ -189,6 +192,7 @@ impl Faults {
         })
     }
 
+    /// Follows the engine's progress, in order to know which request and command a message comes from.
     pub fn observe(&mut self, signal: Signal) {
         match signal {
             Signal::Calling(command, _) => self.is_publishing = command.role == Role::Publishes,

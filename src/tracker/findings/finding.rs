@@ -40,7 +40,7 @@ kinds! {
     ExpiredWhileHeld "expired-while-held",
     /// A lock was deleted or overwritten by someone who did not hold it.
     ForeignRelease "foreign-release",
-    /// A lock had no lease at some moment.
+    /// A lock was held without a TTL, even if only briefly.
     NoTtl "no-ttl",
     /// A lock has not been released. This is a mistake only once the test is over.
     StillHeld "still-held",
@@ -56,7 +56,7 @@ kinds! {
     Deadlock "deadlock",
     /// The same locks were taken in opposite orders.
     LockOrder "lock-order",
-    /// A hold was lost with the server's data, and another owner got the lock while the first relied on it.
+    /// The server lost its data, and a second owner got the lock while the first owner still relied on it.
     TwoHolders "two-holders",
     /// A request for a free fair lock was refused, because the first waiter in the lock's queue has gone.
     JammedQueue "jammed-queue",
@@ -104,7 +104,7 @@ pub struct Finding {
     pub db: usize,
     /// The name of the first lock involved, if the finding is about a lock.
     pub key: Option<String>,
-    /// What happened, with both sides of the conflict and the times.
+    /// A description of what happened, who was involved, and when.
     pub text: String,
     /// One sentence on how to fix the mistake.
     pub remedy: &'static str,
@@ -112,7 +112,7 @@ pub struct Finding {
     pub locks: Vec<String>,
     /// The owners involved.
     pub owners: Vec<String>,
-    /// The events that show the mistake. A deadlock or a lock order has two for each thread.
+    /// The events that show the mistake. A `Deadlock` or `LockOrder` finding has two events for each thread.
     pub events: Vec<LockEvent>,
     /// An id that distinguishes this finding from others of its kind, and is the same each time that findings
     /// are listed.

@@ -7,11 +7,13 @@ use crate::tracker::event_log::LoggedEvent;
 
 pub(crate) const RELEASE_ON_EVERY_PATH: &str = "Release the lock on every path, as in a finally block.";
 
-/// A renewal whose lease is this many times shorter than the first lease is probably in the wrong unit.
+/// If a renewal asks for a lease this many times shorter than the lease that the lock was acquired with, it
+/// probably uses the wrong unit, such as seconds instead of milliseconds.
 const WRONG_UNIT_RATIO: u64 = 100;
 
 pub(super) fn remedy(cause: &Cause, severity: Severity) -> &'static str {
     match cause {
+        // A renewal failed, and then the lease ran out.
         Cause::LeaseExpired { failure: Some(_), .. } => {
             "Stop the work when a renewal fails, or fence its writes with a token."
         }
@@ -20,6 +22,7 @@ pub(super) fn remedy(cause: &Cause, severity: Severity) -> &'static str {
         {
             "Give the renewal its lease in the unit that the command expects, and round it up."
         }
+        // The lease ran out even though a watchdog or the holder had been renewing it.
         Cause::UsedAfterExpiry { was_renewing: true, .. } => {
             "Fence the work's writes with a token, or if the test means slow work and not a paused process, advance the clock with RENEWING."
         }
@@ -29,10 +32,12 @@ pub(super) fn remedy(cause: &Cause, severity: Severity) -> &'static str {
             true => "Take the lock without a lease time, so that the watchdog renews it.",
             false => "Renew the lease while the work runs, or make it longer than the work can take.",
         },
+        // The holder locked a reentrant lock more often than it unlocked it.
         Cause::StillHeld { why: HeldReason::Unbalanced { .. }, .. } => {
             "Unlock once for each time that the thread locks."
         }
         Cause::StillHeld { why: HeldReason::ReleaseFailed(_), .. } => "Try a failed release again.",
+        // The holder sent its acquire a second time and was refused, so it may not know that it has the lock.
         Cause::StillHeld { why: HeldReason::OwnTokenRefused, .. } => {
             "After a refusal, check whether the value is your own token, since a client resends an acquire whose reply is lost."
         }
@@ -40,6 +45,7 @@ pub(super) fn remedy(cause: &Cause, severity: Severity) -> &'static str {
         Cause::NoLease { .. } => {
             "Set the TTL in the command that takes the lock, as SET with NX and PX does."
         }
+        // A release or a renewal is "foreign" if it comes from someone other than the holder.
         Cause::ForeignRelease { acquired, .. } | Cause::UncheckedRelease { acquired, .. }
             if has_redisson_owner(acquired) =>
         {
@@ -59,6 +65,7 @@ pub(super) fn remedy(cause: &Cause, severity: Severity) -> &'static str {
         Cause::ForeignRelease { .. } | Cause::DeletedTwice { .. } | Cause::UncheckedRelease { .. } => {
             "Release only after a successful acquire, in a script that first compares the value with your own random token."
         }
+        // The TTL was changed as part of an attempt to acquire the lock, and that attempt was refused.
         Cause::ForeignRenewal { was_refused: true, .. } => {
             "Take the lock with one SET with NX and PX, which leaves the TTL alone when it is refused."
         }
@@ -95,6 +102,7 @@ fn has_redisson_owner(event: &LoggedEvent) -> bool {
     model::is_redisson_owner(&event.actor.owner.name)
 }
 
+/// Whether the lock's value is the Unix time at which it expires, as in a `SETNX` and `GETSET` lock.
 fn has_deadline_as_value(event: &LoggedEvent) -> bool {
     model::parse_timestamp_ms(&event.actor.owner.name).is_some()
 }

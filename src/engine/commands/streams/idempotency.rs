@@ -1,8 +1,9 @@
 //! Support for the idempotent forms of `XADD`, which let a producer retry without adding an entry twice.
 //!
 //! A *message* is identified by its producer and a name, which Redis calls the idempotent ID. A stream
-//! remembers the entry ID of each recent message. `XCFGSET` sets how long and how many messages are
-//! remembered, and `XIDMPRECORD` remembers a message for an entry that already exists.
+//! remembers the entry ID of each recent message. `XCFGSET` sets how many messages are remembered, and for
+//! how long. `XIDMPRECORD` associates a message with an entry that already exists. Neither command sends a
+//! keyspace notification, which is what `Event::Unannounced` means.
 
 use twox_hash::XxHash3_64;
 

@@ -1,17 +1,24 @@
-//! Which subscribers are told of a release, and when.
+//! Tests of which subscribers are told of a lock's release, and when.
+//!
+//! The server tells one subscriber at once. If the lock stays free, it tells the next subscriber after each
+//! *round* of `ROUND_MS`. A periodic *catch-up* sends one message to every subscriber that has still not been
+//! told. A message that is *broadcast* goes to all subscribers at once instead, as in Redis.
+//!
+//! `Fixture::heard` returns how many messages each subscriber has received since the last call. The lock's
+//! name is `door`, and the argument of `Fixture::try_lock` is the number of a Redisson thread.
 
 use super::super::vacancy::ROUND_MS;
 use super::{CHANNEL, Fixture, RELEASE, owner};
 
 #[test]
-fn every_subscriber_hears_within_a_second_with_repeats_merged() {
+fn every_subscriber_gets_one_message_within_a_second_however_many_releases_it_missed() {
     // The release may come at any point between two catch-ups.
-    for earlier_ms in [0, 1, 399, 400, 401, 799] {
+    for delay_ms in [0, 1, 399, 400, 401, 799] {
         let mut fixture = Fixture::held();
         fixture.subscribe();
         fixture.unlock();
         assert!(fixture.try_lock(0));
-        fixture.advance(earlier_ms);
+        fixture.advance(delay_ms);
 
         (0..100).for_each(|thread| _ = fixture.wait_as_redisson(thread + 1));
         let last = fixture.subscribe();
@@ -39,42 +46,42 @@ fn a_release_is_heard_even_if_its_transaction_takes_the_lock_again() {
 }
 
 #[test]
-fn an_observer_of_a_quiet_lock_hears_of_each_release_once_and_within_a_round() {
+fn a_subscriber_that_never_locks_an_uncontended_lock_hears_each_release_once_within_a_round() {
     let mut fixture = Fixture::new();
-    let observer = fixture.subscribe();
+    let subscriber = fixture.subscribe();
     for _ in 0..20 {
         assert!(fixture.try_lock(0));
         fixture.unlock();
         fixture.advance(ROUND_MS);
-        assert_eq!(fixture.heard([observer]), [1]);
+        assert_eq!(fixture.heard([subscriber]), [1]);
         fixture.advance(100);
     }
 }
 
 #[test]
-fn publish_counts_subscribers_that_will_hear_later_and_patterns_hear_each_release_at_once() {
+fn publish_counts_subscribers_that_will_hear_later_and_pattern_subscribers_hear_at_once() {
     let mut fixture = Fixture::held();
     let subscribers = [(); 3].map(|()| fixture.subscribe());
-    let patterns =
+    let pattern_subscribers =
         ["redisson_lock__channel:*", CHANNEL].map(|glob| fixture.connect(&format!("PSUBSCRIBE {glob}")));
     assert_eq!(fixture.unlock(), ":5");
-    assert_eq!((fixture.heard(subscribers), fixture.heard(patterns)), ([1, 0, 0], [1, 1]));
+    assert_eq!((fixture.heard(subscribers), fixture.heard(pattern_subscribers)), ([1, 0, 0], [1, 1]));
 
     assert!(fixture.try_lock(1));
     fixture.run(&format!("LOCK.RELEASE door {}", owner(1)));
-    assert_eq!(fixture.heard(patterns), [1, 1]);
+    assert_eq!(fixture.heard(pattern_subscribers), [1, 1]);
     assert!(fixture.try_lock(2));
     fixture.run("DEL door");
     fixture.advance(1000);
-    assert_eq!(fixture.heard(patterns), [0, 0], "nothing was published");
+    assert_eq!(fixture.heard(pattern_subscribers), [0, 0], "nothing was published");
 }
 
 #[test]
-fn a_place_in_the_queue_counts_against_the_quota_until_it_is_left() {
+fn a_place_in_the_queue_counts_against_the_sessions_memory_quota_until_it_unsubscribes() {
     let mut fixture = Fixture::new();
-    let [other, subscriber] = [fixture.connect(&format!("PSUBSCRIBE {CHANNEL}")), fixture.subscribe()];
-    assert!(fixture.engine.sessions[subscriber].quota_bytes > fixture.engine.sessions[other].quota_bytes);
-    for (session, command) in [(other, "PUNSUBSCRIBE"), (subscriber, "UNSUBSCRIBE")] {
+    let [not_queued, subscriber] = [fixture.connect(&format!("PSUBSCRIBE {CHANNEL}")), fixture.subscribe()];
+    assert!(fixture.engine.sessions[subscriber].quota_bytes > fixture.engine.sessions[not_queued].quota_bytes);
+    for (session, command) in [(not_queued, "PUNSUBSCRIBE"), (subscriber, "UNSUBSCRIBE")] {
         fixture.send(session, &[command]);
         assert_eq!(fixture.engine.sessions[session].quota_bytes, 0);
     }
@@ -91,7 +98,7 @@ fn shard_subscribers_queue_too() {
 }
 
 #[test]
-fn a_lock_whose_name_has_braces_queues_too() {
+fn subscribers_of_a_lock_whose_name_has_braces_queue_too() {
     for (key, tag) in [("{door}", "{door}"), ("a{b}c", "a{b}c"), ("a{", "a{")] {
         let (mut fixture, channel) = (Fixture::new(), format!("redisson_lock__channel:{tag}"));
         fixture.run(&format!("LOCK.ACQUIRE {key} ann LEASE 30000"));
@@ -101,8 +108,8 @@ fn a_lock_whose_name_has_braces_queues_too() {
     }
 }
 
-/// Runs `commands` as one transaction on a hash with these fields. Three subscribers must each hear one
-/// message at once, and none later.
+/// Creates the hash `door` with these `fields`, and runs `commands` as one transaction, with the word
+/// `CHANNEL` replaced by `channel`. Three subscribers must each get one message at once, and none later.
 #[track_caller]
 fn assert_broadcast(fields: &str, channel: &str, commands: &[&str]) {
     let mut fixture = Fixture::new();
@@ -125,7 +132,7 @@ fn messages_on_other_channels_and_messages_that_free_no_lock_are_broadcast() {
 }
 
 #[test]
-fn other_payloads_reach_everyone_at_once() {
+fn a_message_other_than_redissons_unlock_message_is_broadcast() {
     let mut fixture = Fixture::held();
     let subscribers = [(); 2].map(|()| fixture.subscribe());
     for command in ["MULTI", "DEL door", &format!("PUBLISH {CHANNEL} 1"), "EXEC"] {
@@ -137,12 +144,13 @@ fn other_payloads_reach_everyone_at_once() {
 #[test]
 fn releases_of_redissons_faster_multi_lock_are_broadcast_whether_or_not_its_key_is_deleted() {
     let ann = owner(1);
-    let held = |value: &str| format!("{value} {ann} {value}:{ann}:expire_time 9 {value}:{ann}:lock_count 1");
+    // Redisson's `FasterMultiLock` locks several values in one hash, with three fields for each value.
+    let fields_for = |value: &str| format!("{value} {ann} {value}:{ann}:expire_time 9 {value}:{ann}:lock_count 1");
     let release = ["a".into(), format!("a:{ann}:expire_time"), format!("a:{ann}:lock_count")];
     let release = release.map(|field| format!("HDEL door {field}"));
     let commands = [&release[0], &release[1], &release[2], "PUBLISH CHANNEL 0"];
-    assert_broadcast(&held("a"), CHANNEL, &commands);
-    assert_broadcast(&format!("{} {}", held("a"), held("b")), CHANNEL, &commands);
+    assert_broadcast(&fields_for("a"), CHANNEL, &commands);
+    assert_broadcast(&format!("{} {}", fields_for("a"), fields_for("b")), CHANNEL, &commands);
 }
 
 #[test]

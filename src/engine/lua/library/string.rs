@@ -21,6 +21,7 @@ pub(super) fn install(lua: Lua) {
         ("match", native(|lua| search(lua, Search::Match))),
         ("rep", native(rep)),
     ]);
+    // Lua's own `format` converts integers to C's `long`, which has only 32 bits on some systems.
     if wide_integers::ARE_NEEDED {
         lua.set_functions(&[("format", native(wide_integers::format))]);
     }
@@ -32,8 +33,11 @@ fn rep(lua: Lua) -> NativeResult {
     out.finish()
 }
 
+/// One match of a pattern.
 struct Match<'a> {
+    /// The string that was searched.
     subject: &'a [u8],
+    /// The position of the whole match in `subject`.
     range: Range<usize>,
     captures: &'a [Capture],
 }
@@ -51,10 +55,10 @@ impl Match<'_> {
         }
     }
 
-    /// Pushes all captures, and returns how many. With `at_least` 1, a pattern that has no captures gives the
-    /// whole match.
-    fn push_captures(&self, lua: Lua, at_least: usize) -> LuaResult<i32> {
-        let count = self.captures.len().max(at_least);
+    /// Pushes all captures, and returns how many values it pushed. If the pattern has no captures, it pushes
+    /// the whole match if `min_count` is 1, and nothing if `min_count` is 0.
+    fn push_captures(&self, lua: Lua, min_count: usize) -> LuaResult<i32> {
+        let count = self.captures.len().max(min_count);
         if !lua.try_reserve(count as i32) {
             return Err(lua.fail("stack overflow (too many captures)"));
         }
@@ -117,8 +121,8 @@ fn gmatch(lua: Lua) -> NativeResult {
     lua.push_copy(1);
     lua.push_copy(2);
     lua.push_number(0.0);
-    let upvalues = 3;
-    lua.push_native(native(next_match), upvalues);
+    let upvalue_count = 3;
+    lua.push_native(native(next_match), upvalue_count);
     Ok(Return::Values(1))
 }
 
@@ -134,7 +138,8 @@ fn next_match(lua: Lua) -> NativeResult {
     };
     lua.push_number(range.end.max(range.start + 1) as f64);
     lua.set_upvalue(3);
-    Match { subject, range, captures: &pattern.captures }.push_captures(lua, 1).map(Return::Values)
+    let min_count = 1;
+    Match { subject, range, captures: &pattern.captures }.push_captures(lua, min_count).map(Return::Values)
 }
 
 fn gsub(lua: Lua) -> NativeResult {
@@ -167,7 +172,7 @@ fn gsub(lua: Lua) -> NativeResult {
     Ok(Return::Values(2))
 }
 
-/// Adds a replacement string, with `%0` to `%9` filled in from the match.
+/// Appends a replacement string to `out`, with `%0` to `%9` filled in from the match.
 fn add_template(lua: Lua, mut template: &[u8], found: &Match, out: &mut Buffer) -> LuaResult {
     while let Some(escape) = memchr::memchr(b'%', template) {
         out.add(&template[..escape])?;
@@ -186,21 +191,24 @@ fn add_template(lua: Lua, mut template: &[u8], found: &Match, out: &mut Buffer) 
     out.add(template)
 }
 
-/// Adds the replacement for a match when the third argument of `gsub` is a function or a table.
+/// Appends the replacement for a match to `out`, when the third argument of `gsub` is a function or a table.
 fn add_computed_replacement(lua: Lua, found: &Match, out: &mut Buffer) -> LuaResult {
-    let arguments = if lua.value(3) == Value::Function {
+    let argument_count = if lua.value(3) == Value::Function {
         lua.push_copy(3);
-        found.push_captures(lua, 1)?
+        let min_count = 1;
+        found.push_captures(lua, min_count)?
     } else {
-        // The table's `__index` may be a C function, whose time is not otherwise counted, so the worst case
-        // is counted here.
+        // The table's `__index` may be a C function, whose work would not count against the script's limits.
+        // So the worst case, which is iterating over a whole table, is counted here.
         lua.count_work(lua.shared.heap.table_walk_work())?;
-        lua.push_native(native(|_| Ok(Return::IndexTable)), 0);
+        // The function that is pushed here takes a table and a key, and returns `table[key]`.
+        let upvalue_count = 0;
+        lua.push_native(native(|_| Ok(Return::IndexTable)), upvalue_count);
         lua.push_copy(3);
         found.push_capture(lua, 0)?;
         2
     };
-    lua.call(arguments)?;
+    lua.call(argument_count)?;
     match lua.with_bytes(-1, |replacement| out.add(replacement)) {
         Some(added) => added?,
         None if !lua.is_true(-1) => out.add(&found.subject[found.range.clone()])?,

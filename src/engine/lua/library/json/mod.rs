@@ -1,6 +1,6 @@
 //! The `cjson` library.
 //!
-//! No JSON crate fits, because Lua's strings need not be UTF-8 and scripts compare the texts of errors.
+//! No JSON crate fits, because Lua's strings need not be UTF-8 and scripts rely on the exact error messages.
 //! Neither encoding nor decoding recurses.
 //!
 //! Each instance of the library (`cjson.new` makes more) keeps its settings in a Lua table, which is the
@@ -32,7 +32,8 @@ const ESCAPES: [(u8, u8); 8] = [
     (b't', b'\t'),
 ];
 
-/// A setting's number is its key in the settings table. Settings that are on or off have the value 1 or 0.
+/// A variant's discriminant is its key in the settings table. A setting that is on or off has the value 1
+/// or 0.
 #[derive(Clone, Copy)]
 enum Setting {
     /// Whether an array that is too sparse is encoded as an object. Otherwise it is an error.
@@ -41,7 +42,9 @@ enum Setting {
     SparseRatio,
     /// An array whose highest index is at most this is never too sparse.
     SparseSafeLen,
+    /// The deepest nesting of tables that may be encoded.
     EncodeDepth,
+    /// The deepest nesting of arrays and objects that may be decoded.
     DecodeDepth,
     /// The significant digits of an encoded number.
     Precision,
@@ -104,7 +107,7 @@ impl Setting {
         lua.return_number(self.get(lua).into())
     }
 
-    /// As [`Self::configure_integer`], for a first argument that is a boolean or one of `names`.
+    /// Like [`Self::configure_integer`], but reads the first argument, which is a boolean or one of `names`.
     fn configure_choice(self, lua: Lua, names: &[&str]) -> NativeResult {
         if let Value::Boolean(value) = lua.value(1) {
             self.set(lua, value.into());
@@ -126,7 +129,7 @@ fn pad_arguments(lua: Lua, count: Index) -> LuaResult<Lua> {
     Ok(lua)
 }
 
-/// Adds the library's fields to the table on top.
+/// Adds the library's fields to the table on top of the stack.
 pub(super) fn install(lua: Lua) {
     // This is the settings table, which becomes the one upvalue of each function.
     lua.push_table(0, 0);
