@@ -87,12 +87,14 @@ fn start_logging(writer: BoxMakeWriter, level: LevelFilter) {
     logger.with_target(false).log_internal_errors(false).init();
 }
 
-/// Prints a line on standard error. Unlike `eprintln!`, it survives a closed pipe or a terminal that has hung up.
+/// Prints a line on standard error. Unlike `eprintln!`, it survives a closed pipe or a terminal that has hung
+/// up.
 fn tell_user(message: impl Display) {
     let _may_be_closed = writeln!(std::io::stderr(), "leasehold: {}", printable(message));
 }
 
-/// Replaces control characters with spaces. A message may quote a server, which must not control the terminal.
+/// Replaces control characters with spaces. A message may quote a server, which must not control the
+/// terminal.
 fn printable(message: impl Display) -> String {
     message.to_string().replace(char::is_control, " ")
 }

@@ -1,4 +1,4 @@
-//! A report or a timeline that is written after a test run.
+//! The file to which a report or a timeline is written after a test run.
 
 use std::fs::File;
 use std::io::Write;

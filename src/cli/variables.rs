@@ -8,8 +8,8 @@ use clap::{Arg, Parser};
 use super::status::UsageError;
 
 /// Works like [`Parser::parse_from`], but refuses an empty environment variable, unless a command-line
-/// option overrides it. Such a variable may have lost its value by mistake, and the default could be the wrong
-/// server or directory.
+/// option overrides it. Such a variable may have lost its value by mistake, and the default could be the
+/// wrong server or directory.
 pub fn parse<P: Parser>(arguments: Vec<OsString>) -> Result<P, UsageError> {
     let ignore_empty_variable = |arg: Arg| if empty_variable(&arg).is_some() { arg.env(None) } else { arg };
     let matches = P::command()

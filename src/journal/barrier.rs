@@ -12,8 +12,8 @@ use std::task::{Context, Poll, ready};
 
 use super::{Journal, Position};
 
-/// Holds one connection's output back, in order, until every change that the output may reveal is persisted. On
-/// a server with no journal it holds nothing back.
+/// Holds one connection's output back, in order, until every change that the output may reveal is persisted.
+/// On a server with no journal it holds nothing back.
 pub(crate) struct Barrier<T> {
     journal: Option<Arc<Journal>>,
     /// The waiting output, oldest first, each with the position that must be persisted before it is sent.

@@ -1,7 +1,7 @@
 //! The thread that takes batches of changes from the queue, appends them to the current file and syncs it.
 //!
-//! During a compaction the writer has two files. The *current* file takes every record as usual. The
-//! *compacted* file takes the same changes and a copy of every key, and keeps a temporary name until it is
+//! During a compaction the writer has two files. The *current* file receives every record as usual. The
+//! *compacted* file receives the same changes and a copy of every key, and keeps a temporary name until it is
 //! complete. So a compaction that runs out of space, or is cut short by a crash, can simply be discarded.
 
 use std::sync::Arc;
@@ -58,6 +58,7 @@ impl Writer {
     ) -> Result<JoinHandle<()>, JournalError> {
         let last = recovered.files.last();
         if let Some(last) = last {
+            // Clients are about to see the recovered changes, so the last records must really be on disk.
             appender::resync_tail(&*directory, last)?;
         }
         let header = FileHeader::new(
@@ -105,6 +106,7 @@ impl Writer {
     fn write_until_closed(&mut self) -> Result<(), JournalError> {
         self.remove_older_files();
         self.measure_free_space();
+        // Until `linger_until`, the writer waits for a batch to fill up instead of writing it at once.
         let (mut batch, mut linger_until) = (Batch::new(), Instant::now());
         let mut next_maintenance = linger_until + MAINTENANCE_PERIOD;
         loop {

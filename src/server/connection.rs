@@ -25,7 +25,7 @@ use crate::resp::{MAX_BUFFERED_BYTES, Reader, Reply, Writer};
 /// A batch of requests ends at either of these two limits, so that other connections get to run.
 const MAX_BATCH_REQUESTS: usize = 512;
 const MAX_BATCH_TIME: Duration = Duration::from_micros(500);
-/// Past this much unsent output, requests wait until the client has read some.
+/// With more unsent output than this, no request runs until the client has read some of the output.
 const MAX_UNSENT_BYTES: usize = 16 << 20;
 /// Output up to this size is written only after the other ready connections have run.
 const MAX_DEFERRED_WRITE_BYTES: usize = 16 << 10;
@@ -75,7 +75,8 @@ struct Connection<S> {
     outgoing: Vec<u8>,
     /// How much of `outgoing` has been written.
     sent: usize,
-    /// Holds `outgoing` back until every change that it may reveal is on disk.
+    /// Holds `outgoing` back until every change that it may reveal is on disk. The barrier stores only a `()`
+    /// in place of those bytes.
     barrier: Barrier<()>,
     /// The size of the input and output buffers, as last reported to the engine.
     reported_bytes: usize,
@@ -261,6 +262,7 @@ fn run_requests(engine: &mut Engine, id: SessionId, reader: &mut Reader, shared:
         }
         last_execution = reader.with_request(|args| engine.execute(id, args));
         if last_execution == Execution::Postponed {
+            // The request has not run. It stays in `reader`, and is tried again when the session is woken.
             return false;
         }
         reader.consume();

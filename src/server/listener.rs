@@ -37,7 +37,8 @@ pub(super) fn reserve(addr: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-/// Listens on `first`, and on the same port of each other address. Also returns `first` with the actual port.
+/// Listens on `first`, and on the same port of each other address. Returns the listeners and the address that
+/// was bound for `first`, which has the port that the system chose if `first` asked for port 0.
 pub(super) fn bind_all(
     first: SocketAddr,
     other_ips: &[IpAddr],
@@ -102,8 +103,8 @@ pub(super) async fn next_connection<T, F: Future<Output = io::Result<T>>>(
     loop {
         match shared.admission.unless_closed(accept()).await? {
             Ok(connection) => return Some(connection),
-            // The likeliest cause is that the process is out of file descriptors, which ends when something
-            // closes.
+            // The likeliest cause is that the process is out of file descriptors, so a later try can succeed
+            // once a connection has closed.
             Err(error) => {
                 warn_limited!("cannot accept a connection: {error}");
                 tokio::time::sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
@@ -112,8 +113,8 @@ pub(super) async fn next_connection<T, F: Future<Output = io::Result<T>>>(
     }
 }
 
-/// Returns the socket's permit. If too many sockets are open it returns `None`, after sending the client an
-/// error unless the client expects TLS.
+/// Returns a permit that counts the socket towards the limit on open sockets. If that limit has been reached,
+/// this returns `None`, after sending the client an error unless the client expects TLS.
 pub(super) fn admit(shared: &Shared, socket: SockRef, is_plain_text: bool) -> Option<AdmissionPermit> {
     let permit = shared.admission.admit();
     if permit.is_none() {

@@ -41,7 +41,8 @@ impl SocketFile {
         Ok(file)
     }
 
-    /// Spawns a task that accepts connections until the server stops admitting them.
+    /// Spawns a task that accepts connections until the server stops admitting them. If the task panics, the
+    /// server stops.
     pub fn start(self, shared: &Arc<Shared>) -> io::Result<()> {
         let _in_runtime = shared.runtime.enter();
         let listener = tokio::net::UnixListener::from_std(self.listener.try_clone()?)?;

@@ -26,6 +26,7 @@ struct Scenario<T> {
 
 struct Request {
     connection: usize,
+    /// The command's name and its arguments.
     words: Vec<String>,
 }
 
@@ -35,11 +36,16 @@ fn frame(resp: &str) -> Frame {
 
 impl<T: 'static> Scenario<T> {
     fn new(task: impl AsyncFnOnce(Worker) -> T + 'static) -> Scenario<T> {
-        let mut plan =
-            Plan { fault_level: FaultLevel::None, loses_pushes: false, latency: MILLISECOND, ..Plan::new(0) };
+        let (seed, process_number) = (0, 0);
+        let mut plan = Plan {
+            fault_level: FaultLevel::None,
+            loses_pushes: false,
+            latency: MILLISECOND,
+            ..Plan::new(seed)
+        };
         let network = Network::new(&mut plan);
         let (mut process, worker) =
-            Process::new(0, &network, &History::default(), ClientOptions::new(), plan.random);
+            Process::new(process_number, &network, &History::default(), ClientOptions::new(), plan.random);
         let (sender, outcome) = oneshot::channel();
         process.spawn(async move { drop(sender.send(task(worker).await)) });
         Scenario { process, network, outcome }
@@ -103,7 +109,7 @@ impl<T: 'static> Scenario<T> {
 }
 
 #[test]
-fn a_grant_that_arrives_after_a_repeated_request_is_not_timed_from_that_request() {
+fn a_grant_that_arrives_after_a_repeated_request_does_not_count_its_lease_from_that_request() {
     let mut scenario = Scenario::new(async |worker| {
         worker.client.lock("a").lease(Lease::fixed(SECOND)).acquire(Wait::FOREVER).await.map(drop)
     });
@@ -126,8 +132,8 @@ fn a_late_grant_takes_its_token_from_the_hold_that_is_confirmed() {
         lock.acquire(Wait::NONE).await.map(|guard| guard.token())
     });
     let request = scenario.expect("LOCK.ACQUIRE");
-    // While the reply is delayed, its lease ends, another holder gets token 6, and a stray copy of the
-    // request is granted token 7.
+    // The reply grants token 5, but is delayed. Meanwhile the lease ends, another holder gets token 6, and a
+    // delayed duplicate of the request is granted token 7.
     scenario.advance(2 * SECOND);
     scenario.reply(&request, ":5");
     let confirmation = scenario.request();
@@ -139,10 +145,11 @@ fn a_late_grant_takes_its_token_from_the_hold_that_is_confirmed() {
 fn a_refused_request_is_withdrawn_if_a_copy_of_it_may_still_arrive() {
     let mut scenario =
         Scenario::new(async |worker| worker.client.semaphore("a").acquire(1, Wait::NONE).await.map(drop));
-    let stray = scenario.expect("acquire");
+    // The first request gets no reply, so the client sends it again on a new connection.
+    let unanswered = scenario.expect("acquire");
     scenario.answer("PING", "+PONG");
     let resent = scenario.answer("acquire", "*1\r\n:-1");
-    assert_ne!(stray.connection, resent.connection);
+    assert_ne!(unanswered.connection, resent.connection);
     assert_eq!(scenario.outcome.try_recv(), Ok(Err(Error::Busy { name: "a".into(), holders: Vec::new() })));
     scenario.expect("release");
 }

@@ -36,7 +36,7 @@ pub(super) struct KeyActivity {
     pub key: DbKey,
     pub changes: Changes,
     pub calls: Calls,
-    /// The attempts whose commands state both the intent and the owner, as `SET key owner NX` does.
+    /// The intent and the owner of each command that states both, as `SET key owner NX` does.
     pub explicit_attempts: SmallVec<[(Intent, NameBytes); 1]>,
     /// The hash fields that commands have read or written.
     pub fields: SmallVec<[NameBytes; 2]>,
@@ -49,7 +49,7 @@ pub(super) struct KeyActivity {
 pub(super) struct Changes {
     /// The key expired before any other change.
     pub expired: bool,
-    /// The key changed in any way other than that expiry.
+    /// The key changed in any way, not counting an expiry that set `expired`.
     pub written: bool,
     /// The key's database was emptied.
     pub flushed: bool,
@@ -59,6 +59,7 @@ pub(super) struct Changes {
     pub set: bool,
     /// The key's TTL was set or cleared.
     pub ttl_changed: bool,
+    /// The key was deleted, or renamed to another key.
     pub deleted: bool,
 }
 
@@ -87,6 +88,7 @@ impl KeyActivity {
     }
 
     fn add_explicit_attempt(&mut self, intent: Intent, owner: &[u8]) {
+        // A very long owner is stored in a shortened form that is still unique.
         let owner = abridged(owner);
         if self.explicit_attempts.len() < MAX_OWNERS
             && !self.explicit_attempts.iter().any(|it| it.0 == intent && *it.1 == *owner)
@@ -147,7 +149,7 @@ pub(super) struct ActivityByKey {
     list: Vec<KeyActivity>,
     /// The positions in `list`, by a hash of the key.
     index: HashTable<usize>,
-    /// Whether a database has been emptied, as it is before a checkpoint is restored.
+    /// Whether this request has emptied a database, which is the first step of restoring a checkpoint.
     has_flushed: bool,
 }
 
@@ -225,7 +227,10 @@ impl ActivityByKey {
         let has_flushed = self.has_flushed;
         let Some(KeyActivity { changes, .. }) = self.get_or_insert(db, key, is_tracked) else { return };
         match event {
-            Event::Expired if !changes.written => return changes.expired = true,
+            Event::Expired if !changes.written => {
+                changes.expired = true;
+                return;
+            }
             // A checkpoint is restored by emptying the database and then copying each key in.
             Event::CopyTo => changes.restored = has_flushed,
             Event::Set => changes.set = true,

@@ -32,10 +32,11 @@ pub(super) struct Scripts {
     /// Maps a fast hash of a script's text to its id, which saves computing the digest at each `EVAL`.
     ids: HashMap<u64, ScriptId>,
     purposes: HashMap<ScriptId, Purpose>,
-    /// Whether any lock has been released by a request with the holder among its arguments.
+    /// Whether any lock has been released by a request that had the lock's owner among its arguments.
     has_seen_release: bool,
-    /// The string locks that have been released by a request with the holder among its arguments. The holder
-    /// is the key's value, or *token*. Key names that differ only in ids share one entry.
+    /// The string locks that have been released by a request that had the lock's owner among its arguments.
+    /// A string lock's owner is the key's value, which is also called its *token* (not a fencing token). Key
+    /// names that differ only in ids share one entry.
     pub released_with_token: Families,
 }
 

@@ -1,5 +1,5 @@
-//! Settings that can lose a lock although every command works. They are read from `INFO` where
-//! possible, since hosted servers refuse `CONFIG`.
+//! Warns about server settings that can cause a lock to be lost even though every command works. The settings
+//! are read from `INFO` where possible, since hosted servers refuse `CONFIG`.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,7 @@ use redis::InfoDict;
 
 use super::endpoint::Endpoint;
 
-/// A topic's name in JSON, and what to say about it.
+/// A topic, such as `eviction`, as it is named in the JSON output, and the advice about it.
 pub type Advice = (&'static str, String);
 
 /// Reads the server's settings, and advises on them. `info` is empty if the server refuses `INFO`.

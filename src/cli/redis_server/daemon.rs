@@ -20,7 +20,8 @@ pub fn start(arguments: &[OsString], working_dir: &Path, stdin: &[u8]) -> Exit {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg(super::NAME).args(arguments).env(IS_DAEMON_VARIABLE, "1").current_dir(working_dir);
     system::detach(&mut command)?;
-    // The daemon gets pipes of its own. If it kept ours open, a parent that reads them to their end would hang.
+    // The daemon gets pipes of its own. If it kept ours open, a parent that reads them to their end would
+    // hang.
     let mut server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     let _ended_early = server.stdin.take().expect("it is piped").write_all(stdin);
     for line in BufReader::new(server.stdout.take().expect("it is piped")).lines() {

@@ -1,9 +1,9 @@
 //! `leasehold run`
 //!
-//! This process takes the lock and renews it. It cannot act once it has been killed or stopped, so the
-//! command runs under a second process, the [`keeper`], which is told each new deadline and ends the command
-//! and all its descendants if no later deadline comes in time. The lock is released after the keeper has
-//! gone.
+//! This process takes the lock and renews it. It cannot end the command if it is itself killed or suspended,
+//! so the command runs under a second process, the [`keeper`]. After each renewal, the keeper is told when
+//! the lease will end. If the next renewal does not come in time, the keeper ends the command and all its
+//! descendants. The lock is released after the keeper has exited.
 
 mod channel;
 mod keeper;
@@ -31,10 +31,10 @@ use super::system::descendants::Descendants;
 use super::system::signals::{CaughtSignal, Signals};
 use super::{Exit, options, tell_user};
 
-/// After waiting for the lock for this long, we say so if standard error is a terminal.
+/// How long to wait for the lock before telling the user about the wait, if standard error is a terminal.
 const SILENT_WAIT: Duration = Duration::from_secs(1);
 
-/// The exit status when `--hold-at-most` ends the command, which is the one that `timeout(1)` uses.
+/// The exit status when `--hold-at-most` ends the command. `timeout(1)` uses the same status.
 const TIMED_OUT: u8 = 124;
 
 /// Run a command while holding a lock
@@ -59,8 +59,8 @@ pub struct Run {
     #[arg(long, value_name = "DURATION", env = "LEASEHOLD_LEASE", value_parser = options::duration)]
     #[arg(default_value = "30s")]
     lease: Duration,
-    /// Keep the lock taken for this long even if the command ends sooner, so that a cron job that several
-    /// machines start runs once
+    /// Hold the lock for this long even if the command ends sooner, so that a cron job scheduled on several
+    /// machines runs only once
     #[arg(long, value_name = "DURATION", env = "LEASEHOLD_HOLD_AT_LEAST", value_parser = options::duration)]
     hold_at_least: Option<Duration>,
     /// End the command if it runs for longer than this: SIGTERM, and SIGKILL 5 s later
@@ -89,15 +89,15 @@ fn parse_wait(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// How the command ended.
-enum End {
+/// Why the command ended.
+enum EndReason {
     /// The command ended by itself.
     Exited(ExitStatus),
     /// The keeper ended it, because it had run for as long as `--hold-at-most` allows.
     TimeWasUp,
     /// The keeper ended it, because the lock was not renewed in time.
     Overdue,
-    /// The keeper ended it, because the server no longer has the lock.
+    /// The keeper ended it, because the server reported that this process no longer holds the lock.
     Revoked(Error),
     /// The keeper was killed, and so this process killed the command.
     KeeperKilled,
@@ -131,7 +131,8 @@ impl Run {
         let (guard, token) = tokio::select! {
             biased;
             CaughtSignal { signal, .. } = signals.next() => {
-                // The dropped acquire may have a release still to send, which gives up its place in the queue.
+                // The dropped acquire may have a release still to send, which gives up its place in the
+                // queue.
                 servers.flush().await;
                 return Ok(Ended::new(ExitStatus::from_raw(signal.as_raw()), &mut signals).exit());
             }
@@ -156,23 +157,24 @@ impl Run {
         format!("{host}:{}:{}", std::process::id(), program.unwrap_or_default().display())
     }
 
-    /// Says what went wrong, if anything did, and gives the exit status.
-    fn report(&self, end: End, released: Result<(), Error>, mut signals: Signals) -> Exit {
+    /// Says what went wrong, if anything did, and returns the exit status. [`Ended::exit`] converts the
+    /// command's status into this process's own.
+    fn report(&self, end: EndReason, released: Result<(), Error>, mut signals: Signals) -> Exit {
         match (end, released) {
-            (End::Overdue, _) => {
+            (EndReason::Overdue, _) => {
                 tell_user(format_args!(
                     "the lock {:?} was lost: it was not renewed in time, so the command was ended",
                     self.name
                 ));
                 Ok(status::LOST.into())
             }
-            (End::Revoked(lost), _) | (_, Err(lost)) => Err(lost.into()),
-            (End::Exited(status), Ok(())) => Ok(Ended::new(status, &mut signals).exit()),
-            (End::TimeWasUp, Ok(())) => {
+            (EndReason::Revoked(lost), _) | (_, Err(lost)) => Err(lost.into()),
+            (EndReason::Exited(status), Ok(())) => Ok(Ended::new(status, &mut signals).exit()),
+            (EndReason::TimeWasUp, Ok(())) => {
                 tell_user("the command ran for as long as --hold-at-most allows, so it was ended");
                 Ok(TIMED_OUT.into())
             }
-            (End::KeeperKilled, Ok(())) => {
+            (EndReason::KeeperKilled, Ok(())) => {
                 tell_user("the process that watched over the command was killed, so the command was too");
                 Ok(Ended::new(ExitStatus::from_raw(Signal::KILL.as_raw()), &mut signals).exit())
             }
@@ -198,20 +200,20 @@ impl Run {
     }
 
     /// Runs the command under a keeper, and returns once nothing that it started is left.
-    async fn supervise(&self, guard: &Guard, token: Option<u64>, signals: &mut Signals) -> io::Result<End> {
+    async fn supervise(&self, guard: &Guard, token: Option<u64>, signals: &mut Signals) -> io::Result<EndReason> {
         // If the command never starts, another machine should be free to run it.
-        let cancel_min_hold = |_: &io::Error| guard.cancel_hold_at_least();
+        let cancel_hold_at_least = |_: &io::Error| guard.cancel_hold_at_least();
         // If the keeper is killed, its orphans become our children, so that we can kill them.
-        let mut descendants = Descendants::adopt().inspect_err(cancel_min_hold)?;
+        let mut descendants = Descendants::adopt().inspect_err(cancel_hold_at_least)?;
         let mut variables = vec![(locking::ENCLOSING_OWNERS, locking::enclosing_owners_with(guard))];
         variables.extend(token.map(|token| ("LEASEHOLD_TOKEN", token.to_string())));
         let (mut keeper, mut channel) =
-            keeper::start(&self.command, self.lease, &variables).inspect_err(cancel_min_hold)?;
+            keeper::start(&self.command, self.lease, &variables).inspect_err(cancel_hold_at_least)?;
         // Renewal continues after `--hold-at-most` has passed, so that the command is gone before the lock is
         // free.
         let (mut hold_at_most_timer, mut time_is_up) =
             (pin!(tokio::time::sleep(self.hold_at_most.unwrap_or(Duration::MAX))), false);
-        let (mut end, mut is_lost, mut next_renewal) = (End::KeeperKilled, false, Box::pin(guard.renewed()));
+        let (mut end, mut is_lost, mut next_renewal) = (EndReason::KeeperKilled, false, Box::pin(guard.renewed()));
         send_deadline(&mut channel, guard).await;
         loop {
             tokio::select! {
@@ -229,20 +231,20 @@ impl Run {
                 }
                 caught = signals.next() => channel.send(Message::Signal(caught)).await,
                 message = channel.receive() => match message {
-                    Some(Message::Exited(_)) if time_is_up => end = End::TimeWasUp,
-                    Some(Message::Exited(status)) => end = End::Exited(status),
+                    Some(Message::Exited(_)) if time_is_up => end = EndReason::TimeWasUp,
+                    Some(Message::Exited(status)) => end = EndReason::Exited(status),
                     Some(Message::NotStarted) => guard.cancel_hold_at_least(),
                     Some(Message::Leftovers) => tell_user("ending what the command left running"),
                     Some(Message::Overdue) => end = match guard.check() {
-                        Err(revoked @ Error::Lost { cause: Loss::Revoked, .. }) => End::Revoked(revoked),
-                        _ => End::Overdue,
+                        Err(revoked @ Error::Lost { cause: Loss::Revoked, .. }) => EndReason::Revoked(revoked),
+                        _ => EndReason::Overdue,
                     },
                     _ => break,
                 },
             }
         }
         keeper.wait()?;
-        if matches!(end, End::KeeperKilled) {
+        if matches!(end, EndReason::KeeperKilled) {
             descendants.kill_all().await;
         }
         Ok(end)

@@ -23,7 +23,7 @@ use super::system::server_signals::ServerSignals;
 use super::system::{self, limits};
 use super::{Exit, options};
 
-/// How long a stop waits for clients that are not reading their replies.
+/// How long a stopping server waits for clients that are not reading their replies.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
 
 const LOG_LEVELS: [&str; 5] = ["off", "error", "warn", "info", "debug"];
@@ -38,16 +38,16 @@ Examples:
 SIGHUP rereads the password file and the TLS files. Each line of the password file is a valid password.")]
 pub struct Serve {
     /// The address to listen on. A non-loopback address needs a password
-    #[arg(long, value_name = "ADDR", env = "LEASEHOLD_BIND", value_parser = address)]
+    #[arg(long, value_name = "ADDR", env = "LEASEHOLD_BIND", value_parser = parse_address)]
     #[arg(default_value = "127.0.0.1")]
     bind: IpAddr,
     /// The port to listen on, or 0 for a free one
-    #[arg(long, value_name = "N", env = "LEASEHOLD_PORT", value_parser = port, default_value_t = 6379)]
+    #[arg(long, value_name = "N", env = "LEASEHOLD_PORT", value_parser = parse_port, default_value_t = 6379)]
     port: u16,
     /// Where to keep the data [default: leasehold/PORT in the user's state directory]
     #[arg(long, value_name = "DIR", env = "LEASEHOLD_DIR", value_parser = options::path())]
     dir: Option<PathBuf>,
-    /// Answer before a change is synced. Survives a killed process, but not a power cut
+    /// Reply before a change is synced to disk. Changes survive a killed process, but not a power cut
     #[arg(long, env = "LEASEHOLD_BACKGROUND_SYNC", value_parser = BoolishValueParser::new())]
     background_sync: bool,
     /// Keep nothing on disk: a restart frees every lock
@@ -63,7 +63,7 @@ pub struct Serve {
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     max_clients: u32,
     /// Refuse to add data beyond this size; 0 is no limit [default: 1GiB, or half the memory if less]
-    #[arg(long, value_name = "SIZE", env = "LEASEHOLD_MAX_MEMORY", value_parser = size)]
+    #[arg(long, value_name = "SIZE", env = "LEASEHOLD_MAX_MEMORY", value_parser = parse_size)]
     max_memory: Option<ByteSize>,
     /// Treat the keys that match this glob as locks, whichever commands write them. May be repeated
     #[arg(long, value_name = "GLOB", env = "LEASEHOLD_LOCK")]
@@ -109,7 +109,8 @@ impl Serve {
         if let Some(size) = self.max_memory {
             builder = builder.max_memory(size.as_u64().try_into().unwrap_or(0));
         }
-        // This conflict is checked here, because clap would also report it for a variable that says `false`.
+        // This conflict is not left to clap, which would report it even if an environment variable such as
+        // `LEASEHOLD_MEMORY` is set to `false`.
         if self.memory && (self.dir.is_some() || self.background_sync) {
             let conflict = "--memory keeps nothing on disk, so it cannot go with --dir or --background-sync";
             return Err(UsageError(format!(
@@ -144,13 +145,14 @@ pub enum SignalRequest {
     Reload,
 }
 
-/// Runs the server from `start` until it stops by itself or a signal stops it. SIGHUP calls `reload`.
+/// Calls `start`, and runs the server that it returns until that server stops by itself or a signal stops it.
+/// SIGHUP calls `reload`.
 pub async fn until_stopped(
     max_clients: u32,
     start: impl FnOnce() -> Result<Server, Box<dyn Error>>,
     reload: impl Fn(&Server),
 ) -> Exit {
-    // Signals are caught from the start, so that a stop during a long recovery is a clean one too.
+    // Signals are caught before the server starts, so that it stops cleanly even during a long recovery.
     let mut signals = ServerSignals::catch()?;
     let low_file_limit = limits::raise_open_files(max_clients);
     let server = start()?;
@@ -182,7 +184,8 @@ fn drain(server: &Server) {
     }
 }
 
-/// Adds to an error the option that would fix it, which the library cannot know.
+/// Returns the error's message, with the command-line option that would fix it. The library's own messages
+/// cannot mention options.
 fn with_remedy(error: StartError) -> String {
     match &error {
         StartError::PasswordRequired(_) => format!("{error}; give --password-file or set LEASEHOLD_PASSWORD"),
@@ -193,21 +196,21 @@ fn with_remedy(error: StartError) -> String {
     }
 }
 
-fn address(text: &str) -> Result<IpAddr, &'static str> {
+fn parse_address(text: &str) -> Result<IpAddr, &'static str> {
     match text.trim().trim_matches(['[', ']']) {
         name if name.eq_ignore_ascii_case("localhost") => Ok(Ipv4Addr::LOCALHOST.into()),
         ip => ip.parse().map_err(|_| "expected an IP address such as 127.0.0.1 or ::1, without a port"),
     }
 }
 
-fn port(text: &str) -> Result<u16, &'static str> {
+fn parse_port(text: &str) -> Result<u16, &'static str> {
     text.trim().parse().map_err(|_| match text.starts_with("tcp://") {
         true => "Kubernetes sets LEASEHOLD_PORT so for a service named leasehold; give --port to override it",
         false => "expected a number from 0 to 65535",
     })
 }
 
-fn size(text: &str) -> Result<ByteSize, &'static str> {
+fn parse_size(text: &str) -> Result<ByteSize, &'static str> {
     let (text, hint) = (text.trim(), "expected a size with its unit, such as 512MiB or 2GB");
     if text != "0" && text.parse::<f64>().is_ok() { Err(hint) } else { text.parse().map_err(|_| hint) }
 }

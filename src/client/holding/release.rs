@@ -22,7 +22,7 @@ pub(in crate::client) struct ReleaseOnDrop {
 }
 
 enum State {
-    /// The server has nothing for this owner.
+    /// The server has neither a hold nor a queued request for this owner.
     NothingOnServer,
     /// The server may have granted the lock to this owner, or queued its request.
     MaybeOnServer,
@@ -40,6 +40,7 @@ impl ReleaseOnDrop {
         let (number, owner) = client.new_owner(settings.kind.owner_suffix);
         let acquisition = Acquisition::new(settings, number, owner, &client.router.schedule);
         if settings.kind.has_native_commands {
+            // The router delivers the server's pushes, such as grants, to the acquisition with this number.
             client.router.acquisitions.insert(number, acquisition.clone());
         }
         ReleaseOnDrop { acquisition, client: client.clone(), state: State::NothingOnServer }
@@ -55,8 +56,9 @@ impl ReleaseOnDrop {
         }
     }
 
-    /// Call this before sending a request that could leave something on the server.
+    /// Call this before sending a request that the server could grant or queue.
     pub fn mark_maybe_on_server(&mut self) {
+        // With `NoHold`, as for a latch, the caller only waits, so there is never anything to release.
         if self.acquisition.lock.kind.grant != Grant::NoHold {
             self.state = State::MaybeOnServer;
         }
@@ -67,7 +69,7 @@ impl ReleaseOnDrop {
         self.state = State::NothingOnServer;
     }
 
-    /// Whether an earlier request may have left something on the server.
+    /// Whether the server may have granted or queued an earlier request.
     pub fn may_be_on_server(&self) -> bool {
         matches!(self.state, State::MaybeOnServer)
     }
@@ -87,24 +89,24 @@ impl ReleaseOnDrop {
     /// Gives up this reference. If it is the last one, this sends a release even if the lock seems to be
     /// lost.
     pub async fn release(mut self) -> Result<(), Error> {
-        let loss_check = self.give_up_reference();
-        let State::Releasing(pending) = self.state else { return loss_check };
+        let error_if_lost = self.give_up_reference();
+        let State::Releasing(pending) = self.state else { return error_if_lost };
         let was_held = self.client.backend.release(self.release_request(pending)).await;
         self.state = State::Released;
-        loss_check?;
+        error_if_lost?;
         if was_held? { Ok(()) } else { Err(self.acquisition.lock.lost_error(Loss::Revoked)) }
     }
 
     /// Stops counting this reference as a guard, and records in `state` whether a release must be sent. Call
     /// this only in the state `NothingOnServer` or `MaybeOnServer`. Returns an error if the lock was lost.
     fn give_up_reference(&mut self) -> Result<(), Error> {
-        let (loss_check, pending) = self.acquisition.remove_guard();
+        let (error_if_lost, pending) = self.acquisition.remove_guard();
         self.state = match pending {
             Some(pending) if self.may_be_on_server() => State::Releasing(pending),
             Some(_) => State::Released,
             None => State::HeldByOtherGuards,
         };
-        loss_check
+        error_if_lost
     }
 
     fn release_request(&self, PendingRelease { was_granted, keep_for }: PendingRelease) -> Release<'_> {

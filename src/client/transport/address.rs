@@ -8,8 +8,8 @@ use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
 use crate::client::base::Error;
 
 /// A URL parameter is ignored if its name contains one of these strings ("retr" matches "retry" and
-/// "retries"). These are other libraries' tuning parameters, which change neither the server nor the user.
-/// Ignoring them lets one URL serve both libraries.
+/// "retries"). These are other libraries' tuning parameters, which do not affect which server or account is
+/// used. Ignoring them lets this client share a URL with such a library.
 const TUNING_WORDS: [&str; 14] = [
     "timeout",
     "pool",
@@ -45,7 +45,7 @@ pub(super) fn invalid(reason: impl ToString) -> Error {
 }
 
 impl Address {
-    /// Reads the URL of one server, or a bare `host:port`.
+    /// Parses the URL of one server, or a bare `host:port`.
     pub(super) fn parse(text: &str) -> Result<Address, Error> {
         let text = text.trim();
         let text = if is_host_and_port(text) { format!("redis://{text}") } else { text.into() };
@@ -55,15 +55,15 @@ impl Address {
         let url =
             redis::parse_redis_url(&text).ok_or_else(|| invalid("its scheme, host or port is wrong"))?;
         let info = url.clone().into_connection_info().map_err(invalid)?;
-        let is_socket = url.scheme().ends_with("unix");
+        let is_unix_socket = url.scheme().ends_with("unix");
         if url.fragment().is_some() {
             return Err(invalid("nothing after a # is supported; in a password, write # as %23"));
-        } else if is_socket && (!url.username().is_empty() || url.password().is_some()) {
+        } else if is_unix_socket && (!url.username().is_empty() || url.password().is_some()) {
             return Err(invalid("give a socket's user and password as ?user=...&pass=..."));
         }
 
         let mut settings = info.redis_settings().clone();
-        let mut database = (!is_socket && !url.path().trim_matches('/').is_empty()).then(|| settings.db());
+        let mut database = (!is_unix_socket && !url.path().trim_matches('/').is_empty()).then(|| settings.db());
         for (name, value) in url.query_pairs() {
             let differs = |known: Option<&str>| known.is_some_and(|known| known != value);
             settings = match &*name.to_ascii_lowercase() {
@@ -154,7 +154,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_mistyped_url_gets_its_cause() {
+    fn the_error_for_a_mistyped_url_names_the_mistake() {
         for (url, cause) in [
             ("localhost", "needs redis://"),
             ("/run/locks.sock", "needs unix://"),

@@ -15,7 +15,8 @@ use crate::clock::Moment;
 /// How often the server's status is read again, to learn of a new replica or a changed eviction policy.
 const STATUS_LIFETIME: Duration = Duration::from_secs(1);
 
-/// How long writes stop waiting for a replica that failed to confirm a write which another replica confirmed.
+/// If some replicas confirm a write and another does not, later writes do not wait for that replica for this
+/// long.
 const SKIP_HUNG_REPLICA_FOR: Duration = Duration::from_secs(10);
 
 /// How the replicas of a server can be counted.
@@ -27,8 +28,8 @@ pub(super) enum ReplicaCounting {
     /// `INFO` lists the replicas, and also gives the eviction policy.
     ByInfo,
     /// `WAIT` counts the replicas. It runs on a connection that has written nothing, so every online replica
-    /// counts as having confirmed. `blocking` is true before Redis 7.2, where a replica counts only once it
-    /// has acknowledged other clients' writes, so that `WAIT` needs a timeout to give it time.
+    /// counts as having confirmed. Before Redis 7.2, a replica counts only once it has acknowledged other
+    /// clients' writes. For those versions `blocking` is true, and `WAIT` blocks briefly for the replicas.
     ByWait { blocking: bool },
 }
 
@@ -132,7 +133,7 @@ impl PrimaryRecord {
     }
 
     /// Classifies a write by how many replicas confirmed it. If only some did, later writes wait for only
-    /// that many.
+    /// that many replicas.
     pub fn classify_write(&mut self, confirmed: usize, now: Moment) -> Confirmation {
         if confirmed >= self.expected_replicas {
             Confirmation::Complete

@@ -31,15 +31,16 @@ pub(super) struct Primary {
     pub replicas: usize,
 }
 
-/// One sentinel's view of the primary. Reports are compared field by field, and the greatest is believed, so
-/// the order of the fields matters.
+/// One sentinel's view of the primary. Reports are compared field by field, and the greatest report is used,
+/// so the order of the fields matters.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Report {
     /// The configuration epoch, which rises with each failover.
     epoch: u64,
     /// A failover has begun, and no replica has been promoted yet.
     failing_over: bool,
-    /// This sentinel hears from the primary, and from enough other sentinels to know of a failover.
+    /// This sentinel is in contact with the primary, and with enough other sentinels to learn of a failover.
+    /// It is never true together with `failing_over`.
     healthy: bool,
     /// How many replicas this sentinel knows, including those that are down.
     replicas: usize,
@@ -73,7 +74,7 @@ impl Sentinels {
         self.primary.relocate(&report.host, report.port)
     }
 
-    /// One sentinel's report, unless it takes too long.
+    /// Returns one sentinel's report, or an error if the sentinel does not answer in time.
     async fn report_of(&self, connector: &Connector, sentinel: &Address) -> Result<Report, Error> {
         let context = &connector.context;
         let report =
@@ -82,6 +83,7 @@ impl Sentinels {
     }
 
     async fn read_report(&self, connector: &Connector, sentinel: &Address) -> Result<Report, Error> {
+        // A sentinel is not a proxy, so if it closes the connection instead of answering, that is an outage.
         let connection = connector.sign_in(sentinel, OnClose::Outage).await?;
         let (server, service) = (connection.server(), self.service.as_bytes());
         let ask = async |question: &[u8]| connection.call(&[b"SENTINEL", question, service]).await;

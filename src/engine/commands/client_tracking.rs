@@ -1,6 +1,6 @@
 //! The `CLIENT` subcommands that configure client-side caching. A client that turns *tracking* on is sent an
-//! invalidation message when a key that it has read changes. In `BCAST` mode, it is sent one for every change
-//! to a key with one of its prefixes. `engine::tracking` sends the messages.
+//! invalidation message when a key that it has read changes. In `BCAST` mode, it is sent a message for every
+//! change to a key that starts with a prefix that it has given. `engine::tracking` sends the messages.
 
 use crate::engine::store::Blob;
 use crate::engine::tracking::TrackingOptions;
@@ -48,6 +48,7 @@ fn parse_options(engine: &mut Engine, args: Args) -> Outcome<TrackingOptions> {
                 if options.redirect.is_some() {
                     return Err(Error::new("ERR A client can only redirect to a single other client"));
                 }
+                // A session's serial number is its `CLIENT ID`.
                 let target = engine.sessions.with_serial(args.integer(at)?);
                 let target =
                     target.ok_or(Error::new("ERR The client ID you want redirect to does not exist"))?;

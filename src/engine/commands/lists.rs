@@ -80,6 +80,7 @@ fn lset(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `LINSERT key BEFORE | AFTER pivot item`
 fn linsert(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    // `BEFORE` is parsed as `End::Left`, and `AFTER` as `End::Right`.
     let side = parse::end(args, 2, ["before", "after"])?;
     let Some(mut list) = engine.db().edit::<List>(args[1], Event::LInsert)? else { return reply.integer(0) };
     let Some(pivot) = list.iter().position(|item| **item == *args[3]) else { return reply.integer(-1) };

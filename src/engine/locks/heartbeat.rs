@@ -1,9 +1,9 @@
-//! Heartbeats prevent a waiter from blocking a lock's queue when its process has been stopped.
+//! Heartbeats prevent a waiter from blocking a lock's queue when its process has been suspended.
 //!
-//! A waiter that gives `HEARTBEAT ms` promises to repeat its request more often than that. If its turn comes
-//! and it has broken that promise, it is refused. If it has kept the promise, it may still have stopped since
-//! its last request, so it is only *offered* the lock: unless it renews, its lease ends when its next
-//! heartbeat is due.
+//! A waiter that sends the option `HEARTBEAT ms` promises to repeat its request within every `ms`
+//! milliseconds. If its turn comes and it has broken that promise, it is refused. If it has kept the promise,
+//! it may still have been suspended since its last request, so it is only *offered* the lock: unless it
+//! renews, its lease ends when its next heartbeat is due.
 
 use super::AcquireOptions;
 use super::native_queue::Waiter;
@@ -11,6 +11,7 @@ use crate::clock::Now;
 use crate::engine::Engine;
 use crate::engine::timers::RealTimer;
 
+/// The interval at which the [`HeartbeatClock`] advances.
 const TICK_MS: u64 = 1000;
 
 /// A waiter that has queued for less than this is granted its whole lease, so that a busy lock does not need
@@ -104,6 +105,7 @@ mod tests {
             self.0.execute(self.1, Args(&command.split(' ').map(str::as_bytes).collect::<Vec<_>>()));
         }
 
+        /// Moves the engine's clock to each of these times in turn.
         fn tick(&mut self, seconds: impl IntoIterator<Item = u64>) {
             seconds.into_iter().for_each(|second| self.0.tick(at(second)));
         }

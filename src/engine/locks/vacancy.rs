@@ -5,7 +5,9 @@
 //! lock is left free for a moment, and native acquires are held back. That period is a *vacancy*.
 //!
 //! A vacancy runs in *rounds*. The first round wakes the first subscriber. Each time that the lock stays free
-//! for [`ROUND_MS`], another round wakes the next.
+//! for [`ROUND_MS`], another round wakes the next. A subscriber that does not take the lock within its round
+//! has *missed* that wake-up, and is *suspended*: later vacancies skip it for a while. Subscribers that no
+//! round wakes are told of the release by a periodic message, the [*catch-up*](super::channels).
 //!
 //! An acquire by a script, such as Redisson's, is not held back, so a client that has not waited (a
 //! *newcomer*) can take the lock during a vacancy, as on Redis. The subscriber that was woken then keeps its
@@ -20,15 +22,16 @@ use crate::engine::per_key::DbKey;
 use crate::engine::timers::RealTimer;
 use crate::engine::wheel::TimerId;
 
-/// How long a subscriber has to take the lock before the next is woken. A vacancy's first round is longer if
-/// the lock's subscribers are usually slow, since they would otherwise all be presumed dead.
+/// The time that a subscriber is given to take the lock before the next subscriber is woken. A vacancy's
+/// first round is longer if the lock's subscribers are usually slow, since they would otherwise all be
+/// presumed dead.
 pub(super) const ROUND_MS: u64 = 5;
 
-/// This many rounds wake one subscriber each. Each later round wakes twice as many as the one before, so that
-/// even thousands of dead subscribers delay a lock only briefly.
+/// The number of initial rounds that wake only one subscriber each. Each later round wakes twice as many as
+/// the round before, so that even thousands of dead subscribers delay a lock only briefly.
 const SINGLE_SUBSCRIBER_ROUNDS: u32 = 4;
 
-/// The rounds end after this many, by which time 131,074 subscribers have been woken.
+/// The maximum number of rounds in a vacancy. That is enough to wake 131,074 subscribers.
 const MAX_ROUNDS: u32 = 20;
 
 /// The limit of a *reservation*, which is the time for which native acquires are held back so that a woken
@@ -48,7 +51,7 @@ pub(super) struct Vacancy {
     arrival_cutoff: Arrival,
     /// How many rounds have woken subscribers.
     rounds: u32,
-    /// The subscribers of the last round.
+    /// The subscribers that the latest round woke.
     woken: Vec<Subscription>,
     /// Until when native acquires are held back for the woken subscribers, if they are.
     reserved_until_ms: Option<u64>,
@@ -56,7 +59,7 @@ pub(super) struct Vacancy {
     poller_deadline_ms: Option<u64>,
     /// Who is presumed to have taken the lock, once it is taken.
     winner: Winner,
-    /// Starts the next round.
+    /// The timer that starts the next round.
     timer: Option<TimerId>,
 }
 
@@ -81,14 +84,16 @@ impl Locks {
         }
     }
 
-    /// A subscriber has left the channel of the locks `keys`. If vacancy `id` was waiting for that subscriber
-    /// alone, its next round starts as soon as the running request ends.
+    /// Handles a subscriber that has left a channel. If vacancy `id` was waiting for that subscriber alone,
+    /// its next round starts as soon as the running request ends. `keys` are the two locks that share the
+    /// channel, such as `door` and `{door}`.
     pub(super) fn stop_awaiting(&mut self, id: usize, subscription: Subscription, keys: [&[u8]; 2]) {
         // `id` may by now be the index of another lock's vacancy, which has woken the same connection.
         let is_waiting = |it: &&mut Vacancy| it.woken == [subscription] && keys.contains(&&*it.lock.key);
         if let Some(vacancy) = self.vacancies.get_mut(id).filter(is_waiting) {
             (vacancy.woken, vacancy.reserved_until_ms) = (Vec::new(), None);
             let DbKey { db, key } = vacancy.lock.clone();
+            // This causes a call to `review_free_lock`, which starts the round.
             self.schedule_review(db, &key);
         }
     }
@@ -120,6 +125,7 @@ impl Engine {
             self.grant_to_first_waiter(db, key);
             return;
         }
+        // No subscriber arrived before `Arrival::FIRST`, so with that cutoff the rounds wake nobody.
         let id = self.locks.vacancies.insert(Vacancy {
             lock: DbKey::new(db, key),
             since_ms: now_ms,
@@ -135,15 +141,17 @@ impl Engine {
         self.run_round(id);
     }
 
-    /// Gets the lock's subscribers ready for a vacancy. Returns false if they are to have no part in it.
+    /// Gets the lock's subscribers ready for a vacancy. Returns false if no subscriber should be woken.
     fn prepare_subscribers(&mut self, db: usize, key: &[u8], has_native_waiters: bool) -> bool {
         let Some(channel) = self.locks.channels.of_lock(key) else { return false };
+        // This records that the lock is now free, and returns its previous state.
         let was_held = channel.update_held(&self.store, db, key);
         if !was_held {
             return false;
         }
         channel.subscribers.end_suspensions(self.now.real_ms());
         if !self.locks.broadcasts_releases {
+            // The count is used to find the subscribers that have not yet been told of this release.
             self.count_release(key);
         } else if !channel.was_broadcast {
             // Redis publishes nothing for an expiry or a `DEL`. But if there are native waiters, the
@@ -211,8 +219,9 @@ impl Engine {
         let first = *woken.first()?;
         let round_ms =
             if vacancy.rounds == 0 { subscribers.slow_response_ms().max(ROUND_MS) } else { ROUND_MS };
-        // If some client has lately been refused this lock, a subscriber that did not take it in time may
-        // just have a slow connection. So the reservation doubles with each wake-up that it has missed.
+        // A retrier is a client that was recently refused this lock and may still want it. If there is one, a
+        // subscriber that missed a wake-up may just have a slow connection. So the reservation doubles with
+        // each wake-up that the subscriber has missed.
         let doublings = if retriers.has_retriers(&vacancy.lock) {
             subscribers.misses(first).min(MAX_DOUBLINGS)
         } else {
@@ -246,10 +255,12 @@ impl Engine {
                 channel.subscribers.note_taken(subscription, winner, self.locks.arrivals.next());
             }
         }
-        // An acquire with no wait was queued only to learn how the vacancy would end.
+        // An acquire that asked not to wait was queued only in case nobody took the lock during the vacancy.
+        // Somebody has, so the acquire is refused.
         let first = self.locks.first_waiter(db, key);
         if let Some(waiter) = first.filter(|&first| self.locks.waiters[first].options.wait_ms == 0) {
-            self.refuse_waiter(waiter, None);
+            let error = None;
+            self.refuse_waiter(waiter, error);
         }
     }
 

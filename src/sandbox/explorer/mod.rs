@@ -71,8 +71,8 @@ impl ExploreOptions {
         ExploreOptions { max_trials, ..self }
     }
 
-    /// How long a rival keeps the lock, in real time and up to a day. A program that waits for longer gets
-    /// the lock.
+    /// Sets how long a rival keeps the lock, in real time and up to a day. A program that waits for longer
+    /// gets the lock.
     pub fn wait(self, wait: Duration) -> ExploreOptions {
         ExploreOptions { wait: wait.min(Duration::from_secs(24 * 60 * 60)), ..self }
     }
@@ -93,7 +93,9 @@ impl Default for ExploreOptions {
 struct ObservedEvent {
     kind: EventKind,
     key: DbKey,
+    /// The same key as text, with the family by which it is recognised in other runs.
     name: KeyName,
+    /// Whether the lock has a lease after the event.
     has_lease: bool,
 }
 
@@ -120,6 +122,7 @@ pub(crate) fn start(engine: &mut Engine, options: ExploreOptions) {
     super::with_hooks(engine, |hooks, _| hooks.explorer = Some(Box::new(state)));
 }
 
+/// Ends the exploration, if there is one, and aborts its current run.
 pub(crate) fn end(engine: &mut Engine) {
     with_state(engine, |state, engine| state.runs.conclude(engine, Ending::Aborted));
     super::with_hooks(engine, |hooks, _| hooks.explorer = None);
@@ -172,6 +175,8 @@ impl SandboxHooks {
         let call = Call::of(engine, request)?;
         let (mut verdict, wait) = (None, state.runs.options.wait);
         if let Run::Trial(trial) = &mut state.runs.current {
+            // Once the fault has been injected, a clean-up request such as `FLUSHDB` marks the end of the
+            // test. `CallFirst` calls the given function before the request is handled.
             if trial.fault.is_some() && trial.baseline.is_cleanup(&call) {
                 return Some(Verdict::CallFirst(end_test));
             }
@@ -190,7 +195,7 @@ impl SandboxHooks {
         verdict
     }
 
-    /// Passes what the engine does to the current run.
+    /// Reports the engine's activity to the current run.
     pub(super) fn observe_for_exploration(&mut self, engine: &Engine, signal: Signal) {
         let Some(state) = &mut self.explorer else { return };
         match (signal, &mut state.runs.current) {
@@ -222,6 +227,7 @@ impl SandboxHooks {
     }
 }
 
+/// Returns the tracker's events from `next_serial` on, and advances `next_serial` past them.
 fn read_events(engine: &Engine, next_serial: &mut u64) -> Vec<ObservedEvent> {
     let events = tracker(engine).events_from(std::mem::replace(next_serial, tracker(engine).next_serial()));
     events

@@ -1,5 +1,6 @@
 //! Derives the lock value of the *rival*, the simulated client that competes with the program under test,
-//! from the program's own value. The format is kept, since the program may parse the value.
+//! from the program's own value. That value is the lock's *owner*. Its format is kept, since the program may
+//! parse it.
 
 use std::ops::Range;
 
@@ -40,7 +41,7 @@ pub(super) fn shift_times(value: &[u8], by_ms: i64) -> Vec<u8> {
     let mut moved = value.to_vec();
     for word in words(value) {
         let Some(time_ms) = model::parse_timestamp_ms(&value[word.clone()]) else { continue };
-        // A time in seconds has the first digits of the same time in milliseconds.
+        // If the word is in seconds, cutting the new time to the word's length converts it back to seconds.
         if let Some(digits) = (time_ms + by_ms).to_string().as_bytes().get(..word.len()) {
             moved[word].copy_from_slice(digits);
         }

@@ -14,9 +14,9 @@ use crate::tracker::Finding;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Trial {
-    /// The trial's name, such as `overtaken-door-del`, which stays the same as long as the program does.
+    /// The trial's name, such as `overtaken-door-del`. It does not change unless the program changes.
     pub id: String,
-    /// What the trial does, worded as the first half of [`TrialFinding::story`].
+    /// A description of the trial's fault, in the past tense. Each [`TrialFinding::story`] begins with it.
     pub text: String,
 }
 
@@ -59,7 +59,7 @@ impl TrialOutcome {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TrialFinding {
-    /// What the trial did, and then what the program did.
+    /// A sentence that describes the trial's fault, and then what the program did.
     pub story: String,
     /// The finding.
     pub finding: Finding,
@@ -85,17 +85,17 @@ pub struct TrialResult {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FindingGroup<'a> {
-    /// The mistake as the first of those trials showed it.
+    /// The finding from the first trial that revealed the mistake.
     pub first: &'a TrialFinding,
-    /// The trials, in the order that they ran.
+    /// The trials that revealed the mistake, in the order that they ran.
     pub trials: Vec<&'a Trial>,
 }
 
 impl fmt::Display for FindingGroup<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let TrialFinding { story, finding } = self.first;
-        let place = finding.key.as_ref().map(|key| format!(" on {key:?}")).unwrap_or_default();
-        writeln!(f, "{}{place}: {story}.", finding.kind.name())?;
+        let on_key = finding.key.as_ref().map(|key| format!(" on {key:?}")).unwrap_or_default();
+        writeln!(f, "{}{on_key}: {story}.", finding.kind.name())?;
         writeln!(f, "  Detail: {}\n  Fix:    {}", finding.text, finding.remedy)?;
         write!(f, "  Trials: {}", list_ids(self.trials.iter().copied()))
     }
@@ -138,7 +138,7 @@ impl Exploration {
         groups.into_iter().map(|(_, group)| group).collect()
     }
 
-    /// The last lines of the report: the trials that showed nothing and why, and the totals.
+    /// The last lines of the report: the trials that were inconclusive or not run, and the totals.
     pub fn summary(&self) -> String {
         let trials = || self.results.iter().filter(|result| result.trial.id != Trial::FIRST_RUN);
         let with_outcome = |outcome| trials().filter(move |it| it.outcome == outcome).map(|it| &it.trial);
@@ -207,7 +207,7 @@ pub enum ExploreError {
     #[error("the test fails with no rival and no fault, so fix that first")]
     FirstRunFailed,
     /// The first run took no lock.
-    #[error("the program took no lock on the sandbox, so there is nothing to explore; {}", advice(.candidate))]
+    #[error("the program took no lock on the sandbox, so there is nothing to explore; {}", no_lock_advice(.candidate))]
     NoLock {
         /// A key that the program created with a set-if-absent, but did not treat as a lock.
         candidate: Option<String>,
@@ -222,7 +222,7 @@ pub enum ExploreError {
     },
 }
 
-fn advice(candidate: &Option<String>) -> String {
+fn no_lock_advice(candidate: &Option<String>) -> String {
     match candidate {
         Some(key) => format!("if {key:?} is a lock, name it with --lock GLOB"),
         None => "check that it connects to the sandbox's URL (REDIS_URL)".into(),

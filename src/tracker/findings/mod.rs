@@ -26,8 +26,8 @@ use crate::model::{self, Families};
 /// How many findings of one kind are kept. Hints have a separate limit of the same size.
 const MAX_REPORTS_PER_KIND: usize = 1000;
 
-/// A rule that suppresses reports about the keys that match `glob`: those of one `kind`, or all if that is
-/// `None`.
+/// A rule that suppresses reports of one `kind` about the keys that match `glob`. If `kind` is `None`, it
+/// suppresses reports of every kind.
 #[derive(Clone, PartialEq)]
 pub(crate) struct IgnoreRule {
     glob: Vec<u8>,
@@ -40,6 +40,7 @@ impl IgnoreRule {
     }
 }
 
+/// A finding or hint as it is stored, before it is turned into text.
 #[derive(Clone)]
 struct Report {
     cause: Cause,
@@ -69,7 +70,7 @@ pub(super) struct Findings {
     counts: BTreeMap<(FindingKind, Severity), usize>,
     ignored: Vec<IgnoreRule>,
     /// The families that only the tracker knows to be locks. The store does not know, because the request
-    /// that proved it came after the key was gone.
+    /// that showed the key to be a lock, such as a late release, came after the key was gone.
     pub families: Families,
 }
 
@@ -92,6 +93,7 @@ impl Findings {
 
     fn is_ignored(&self, cause: &Cause) -> bool {
         let mut rules = self.ignored.iter().filter(|rule| rule.kind.is_none_or(|kind| kind == cause.kind()));
+        // A cause's subjects are the names of its locks, or the name of an unsupported command.
         rules.any(|rule| cause.subjects().iter().any(|name| glob::matches(&rule.glob, name)))
     }
 

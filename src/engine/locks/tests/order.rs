@@ -1,4 +1,8 @@
-//! Who gets the lock next.
+//! Tests of the order in which waiters get a lock. The terms are defined in [`super::super::vacancy`].
+//!
+//! The lock is named `door`, and `Fixture::held` starts with Redisson's thread 0 holding it. Threads 1000 to
+//! 1999 belong to one process, as do threads 2000 to 2999. Each lower number is a separate process.
+//! `Fixture::heard` returns the number of messages that each subscriber has received since the previous call.
 
 use super::super::subscribers::{MAX_LOSSES, MAX_UNKNOWN_OUTCOMES};
 use super::super::vacancy::ROUND_MS;
@@ -29,14 +33,14 @@ fn subscribers_and_native_waiters_are_served_in_order_of_arrival() {
 
 #[test]
 fn however_the_lock_comes_free_only_the_first_subscriber_is_woken() {
-    let ways: [fn(&mut Fixture); 5] = [
+    let ways_to_free: [fn(&mut Fixture); 5] = [
         |fixture| drop(fixture.unlock()),
         |fixture| drop(fixture.run(&format!("LOCK.RELEASE door {}", owner(0)))),
         |fixture| drop(fixture.run(&format!("HDEL door {}", owner(0)))),
         |fixture| drop(fixture.run("DEL door")),
         |fixture| fixture.advance(30_001),
     ];
-    for (number, free) in ways.into_iter().enumerate() {
+    for (number, free) in ways_to_free.into_iter().enumerate() {
         let mut fixture = Fixture::held();
         let subscribers = [1, 2, 3].map(|thread| fixture.wait_as_redisson(thread));
         free(&mut fixture);
@@ -97,27 +101,29 @@ fn a_subscriber_that_leaves_another_locks_channel_is_still_waited_for() {
 fn a_process_that_stays_subscribed_wins_once_for_each_waiting_thread_and_then_goes_to_the_back() {
     let mut fixture = Fixture::held();
     let processes = [1000, 2000].map(|thread| fixture.wait_as_redisson(thread));
+    // A thread counts as waiting once it has been refused twice.
     for thread in [1001, 1001, 1002, 1002] {
         assert!(!fixture.try_lock(thread));
     }
-    let mut last = None;
+    let mut previous_holder = None;
     for thread in [1000, 1001, 1002, 2000, 1000, 1001, 1002, 2000] {
         fixture.unlock();
         assert_eq!(fixture.heard(processes), if thread < 2000 { [1, 0] } else { [0, 1] }, "{thread}");
         assert!(fixture.try_lock(thread));
-        if let Some(last) = last.replace(thread) {
-            assert!(!fixture.try_lock(last) && !fixture.try_lock(last));
+        if let Some(previous) = previous_holder.replace(thread) {
+            assert!(!fixture.try_lock(previous) && !fixture.try_lock(previous));
         }
     }
 }
 
 #[test]
 fn a_subscriber_that_loses_to_a_newcomer_keeps_its_place_but_not_for_ever() {
-    for (is_second_try, limit) in [(false, MAX_LOSSES), (true, MAX_UNKNOWN_OUTCOMES)] {
+    // If the winner has already been refused once, the server cannot tell whether it is a newcomer.
+    for (was_refused_once, limit) in [(false, MAX_LOSSES), (true, MAX_UNKNOWN_OUTCOMES)] {
         let mut fixture = Fixture::held();
         let subscribers = [1, 2].map(|thread| fixture.wait_as_redisson(thread));
         for newcomer in 100..100 + usize::from(limit) {
-            assert!(!is_second_try || !fixture.try_lock(newcomer));
+            assert!(!was_refused_once || !fixture.try_lock(newcomer));
             fixture.unlock();
             assert_eq!(fixture.heard(subscribers), [1, 0]);
             assert!(fixture.try_lock(newcomer) && !fixture.try_lock(1));
@@ -143,13 +149,13 @@ fn a_subscriber_keeps_its_place_if_it_loses_to_a_subscriber_woken_by_a_catch_up(
 
 #[test]
 fn a_native_holder_that_releases_and_acquires_again_at_once_waits_for_the_subscriber() {
-    for (does_subscriber_come, reply) in [(true, "_\r\n"), (false, "+OK\r\n")] {
+    for (subscriber_takes_lock, reply) in [(true, "_\r\n"), (false, "+OK\r\n")] {
         let mut fixture = Fixture::new();
         fixture.run("LOCK.ACQUIRE door ann LEASE 30000");
         fixture.wait_as_redisson(1);
         fixture.run("LOCK.RELEASE door ann");
         let ann = fixture.connect("LOCK.ACQUIRE door ann LEASE 30000");
-        assert!(!does_subscriber_come || fixture.try_lock(1));
+        assert!(!subscriber_takes_lock || fixture.try_lock(1));
         fixture.advance(ROUND_MS);
         assert_eq!(fixture.output(ann), reply, "a free lock is not reported as busy");
     }
@@ -175,14 +181,14 @@ fn an_acquire_in_a_script_takes_a_lock_that_is_left_free_for_a_subscriber() {
 
 #[test]
 fn idle_subscribers_cost_an_uncontended_native_lock_next_to_nothing() {
-    for (observers, min_cycles) in [(1, 4950), (3, 4850)] {
+    for (idle_subscribers, min_cycles) in [(1, 4950), (3, 4850)] {
         let mut fixture = Fixture::new();
-        for _ in 0..observers {
+        for _ in 0..idle_subscribers {
             fixture.subscribe();
             fixture.advance(70);
         }
         let (ann, mut cycles) = (fixture.connect("PING"), 0);
-        // One cycle a millisecond, for five seconds, unless the acquire is blocked.
+        // Ann acquires and releases once a millisecond for five seconds, except while her acquire is blocked.
         for _ in 0..5000 {
             fixture.send(ann, &["LOCK.ACQUIRE", "door", "ann", "LEASE", "30000"]);
             cycles += usize::from(
@@ -190,7 +196,7 @@ fn idle_subscribers_cost_an_uncontended_native_lock_next_to_nothing() {
             );
             fixture.advance(1);
         }
-        assert!(cycles >= min_cycles, "{cycles} cycles beside {observers} observers");
+        assert!(cycles >= min_cycles, "{cycles} cycles beside {idle_subscribers} observers");
     }
 }
 
@@ -221,38 +227,39 @@ fn a_waiter_that_was_slow_once_gets_its_place_back() {
 }
 
 #[test]
-fn a_distant_subscriber_is_given_longer_until_it_beats_the_native_waiters() {
+fn a_subscriber_with_a_slow_connection_is_given_more_time_until_it_beats_the_native_waiters() {
     const ROUND_TRIP_MS: u64 = 30;
     let mut fixture = Fixture::held();
-    let distant = fixture.wait_as_redisson(1);
+    let slow_subscriber = fixture.wait_as_redisson(1);
     let natives = ["ann", "bob"].map(|name| (name, fixture.wait_natively(name)));
     fixture.unlock();
-    let mut tries = Vec::new();
+    let mut try_times_ms = Vec::new();
     for ms in 0..500 {
-        tries.extend((fixture.heard([distant]) != [0]).then_some(ms + ROUND_TRIP_MS));
-        if tries.contains(&ms) && fixture.try_lock(1) {
+        try_times_ms.extend((fixture.heard([slow_subscriber]) != [0]).then_some(ms + ROUND_TRIP_MS));
+        if try_times_ms.contains(&ms) && fixture.try_lock(1) {
             return;
         }
         fixture.release_and_requeue(&natives);
         fixture.advance(1);
     }
-    panic!("it never got the lock, though it tried at {tries:?}");
+    panic!("it never got the lock, though it tried at {try_times_ms:?}");
 }
 
 #[test]
 fn where_all_subscribers_are_slow_they_are_still_woken_one_at_a_time_until_they_speed_up() {
     let mut fixture = Fixture::held();
     let subscribers = [(); 20].map(|()| fixture.subscribe());
-    let mut woken_for_a_grant = |response_ms| {
+    // Releases the lock, takes it again after `response_ms`, and returns how many subscribers were woken.
+    let mut count_woken = |response_ms| {
         fixture.unlock();
         fixture.advance(response_ms);
         assert!(fixture.try_lock(1));
         fixture.heard(subscribers).iter().sum::<usize>()
     };
-    let woken = [12; 10].map(&mut woken_for_a_grant);
+    let woken = [12; 10].map(&mut count_woken);
     assert_eq!((woken[0], &woken[5..]), (3, &[1; 5][..]));
-    assert_eq!([0; 20].map(&mut woken_for_a_grant), [1; 20]);
-    assert_eq!(woken_for_a_grant(ROUND_MS), 2);
+    assert_eq!([0; 20].map(&mut count_woken), [1; 20]);
+    assert_eq!(count_woken(ROUND_MS), 2);
 }
 
 #[test]

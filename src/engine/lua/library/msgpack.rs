@@ -41,16 +41,19 @@ pub(super) fn install(lua: Lua) {
 }
 
 fn pack(lua: Lua) -> NativeResult {
-    lua.check_argument(lua.top() > 0, 0, "MessagePack pack needs input.")?;
+    // These errors are about no argument in particular, so they report index 0.
+    let argument_index = 0;
+    lua.check_argument(lua.top() > 0, argument_index, "MessagePack pack needs input.")?;
     lua.check_argument(
         lua.try_reserve(STACK_VALUES_PER_TABLE * MAX_PACKED_DEPTH as i32),
-        0,
+        argument_index,
         "Too many arguments for MessagePack pack.",
     )?;
     let mut packer = Packer { lua, out: Buffer::new(lua), header: ByteBuf::new() };
     for index in 1..=lua.top() {
         lua.push_copy(index);
-        packer.value(0)?;
+        let depth = 0;
+        packer.value(depth)?;
     }
     packer.out.finish()
 }
@@ -95,7 +98,9 @@ impl Packer<'_> {
 
     fn table(&mut self, depth: usize) -> LuaResult {
         let lua = self.lua;
+        // "Metered" means that the work counts towards the script's limits.
         let keys = lua.summarize_keys_metered(-1)?;
+        // A table whose keys are exactly 1 to n is packed as an array.
         if keys.max_array_index == Some(keys.count) {
             self.add(|out| encode::write_array_len(out, keys.count as u32))?;
             return (1..=keys.count as i32).try_for_each(|position| {
@@ -149,8 +154,9 @@ fn unpack(lua: Lua, limit: i32, offset: i32) -> NativeResult {
 /// A table on the stack whose elements are still being unpacked.
 struct OpenTable {
     is_map: bool,
-    /// How many elements the table will have. A map's keys and values count one each.
+    /// How many elements the table will have. In a map, each key and each value counts as an element.
     len: u64,
+    /// How many of those elements have been unpacked.
     filled: u64,
 }
 
@@ -232,7 +238,7 @@ impl<'a> Unpacker<'a> {
             Marker::F32 => lua.push_number(f32::from_bits(operand as u32).into()),
             Marker::F64 => lua.push_number(f64::from_bits(operand)),
             Marker::FixStr(_) | Marker::Str8 | Marker::Str16 | Marker::Str32 => {
-                // This only pushes the string, and counts it towards the script's limits.
+                // Despite its name, this only pushes the string and counts it towards the script's limits.
                 lua.return_bytes(self.take(operand)?)?;
             }
             Marker::FixArray(_) | Marker::Array16 | Marker::Array32 => {
