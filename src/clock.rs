@@ -28,7 +28,8 @@ const WALL_CHECK_INTERVAL_US: u64 = 20_000;
 /// If the system clock differs from wall time by more than this, someone is assumed to have set it.
 const WALL_TOLERANCE_MS: u64 = 20;
 
-/// Tokio's timers stand still while the machine is suspended, so sleepers read the clock this often.
+/// Tokio's timers stand still while the machine is suspended, so sleepers read the clock at least this
+/// often.
 const MAX_READ_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The value of `frozen_at_us` while the clock runs.
@@ -87,8 +88,8 @@ impl Now {
         self.moment.0 as i64 + self.wall_offset_ms * 1000
     }
 
-    /// The latest deadline that has passed. Deadlines are rounded down to whole milliseconds, so on a running
-    /// clock a deadline passes only when its millisecond is over.
+    /// The time up to which deadlines count as passed. Deadlines are rounded down to whole milliseconds, so
+    /// on a running clock a deadline passes only when its millisecond is over.
     pub fn due_ms(self) -> u64 {
         self.ms() - u64::from(!self.frozen)
     }

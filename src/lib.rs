@@ -1,8 +1,8 @@
 //! A small Redis-protocol server with native locks, and the lock client that goes with it.
 //!
-//! A [`Client`] takes locks on leasehold, Redis or Valkey, and shares them with Redisson. A [`Server`]
-//! runs inside your process, for tests or for production, and a [`Sandbox`] is a server that also lets tests
-//! inject faults, and keeps a history of every lock.
+//! A [`Client`] takes locks on leasehold, Redis or Valkey. Its locks are compatible with those of Redisson,
+//! the Java client. A [`Server`] runs inside your process, for tests or for production. A [`Sandbox`] is a
+//! server that also lets tests inject faults, and keeps a history of every lock.
 //!
 //! ```
 //! use std::time::Duration;
@@ -14,7 +14,7 @@
 //! let server = Server::builder().manual_clock().start()?;
 //! let client = server.client(); // or Client::connect(url).await?
 //!
-//! // A lock is a name and settings. By default its lease is 30 s, renewed while the guard lives.
+//! // Creating a lock does not acquire it. By default its lease is 30 s, renewed while the guard lives.
 //! let lock = client.lock("invoice:42").fenced();
 //! let guard = lock.acquire(Wait::up_to(Duration::from_secs(5))).await?;
 //! assert_eq!(guard.token(), 1);
@@ -30,7 +30,7 @@
 //!
 //! | Feature | Gives |
 //! |---|---|
-//! | `client` | [`Client`] and [`Redlock`]. It compiles no Lua |
+//! | `client` | [`Client`] and [`Redlock`]. It does not build the Lua interpreter |
 //! | `server` | [`Server`] and [`Sandbox`] |
 //! | `cli`, the default | Both, and the `leasehold` binary |
 

@@ -31,7 +31,7 @@ pub(super) struct FileAppender {
     location: RecordLocation,
     /// The offset at which the padding ends, or `None` while the file is not to be padded.
     padded_to: Option<u64>,
-    /// How much of the file has been synced, by the writer or in the background.
+    /// How much of the file has been synced, by [`Self::sync`] or by a [`Self::deferred_sync`] job.
     synced_bytes: Arc<AtomicU64>,
     /// The offset at which the last record ends, or `None` if there is no record or the last one is a seal.
     unsealed_end: Option<u64>,
@@ -148,6 +148,7 @@ impl FileAppender {
 
     /// Whether every record is synced, not counting a final seal.
     pub fn is_synced(&self) -> bool {
+        // `None` compares less than any `Some`.
         self.unsealed_end <= Some(self.synced_bytes.load(SeqCst))
     }
 
@@ -173,8 +174,8 @@ impl FileAppender {
     }
 }
 
-/// Makes sure that the records that recovery replayed from the newest file, `last`, are on disk, because
-/// clients are about to see their changes. The records that are not known to have been synced are rewritten
+/// Syncs the newest file, `last`, after recovery has replayed it, because clients are about to see the
+/// changes that it records. The records that are not known to have been synced are rewritten
 /// first: after a failed sync, the operating system may still return cached data that it will never write.
 pub(super) fn resync_tail(directory: &dyn Directory, last: &ScannedFile) -> Result<(), JournalError> {
     let (name, records) = (file_name(last.header.number), &last.unconfirmed_records);

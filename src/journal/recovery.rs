@@ -21,10 +21,11 @@ use crate::clock::Now;
 use crate::engine::store::{Restart, Store};
 
 const READ_BUFFER_BYTES: usize = 64 << 10;
-/// During replay the store's clock stays at 0, and each run's times are shifted to start here. So no key
-/// expires partway through, which matters because a later record may renew the key. A key that expired during
-/// downtime gets a deadline 1 ms before its run's start. That deadline must still be after 0, so the value is
-/// 2.
+/// During replay the store's clock stays at 0, and each run's times are shifted to start at this value. So no
+/// key expires partway through, which matters because a later record may renew the key.
+///
+/// The value is 2 because a key that expired during downtime gets a deadline 1 ms before its run's start, and
+/// that deadline must still be after 0.
 const REPLAY_ORIGIN_MS: u64 = 2;
 
 /// The result of [`scan`].
@@ -53,6 +54,7 @@ impl ScannedFile {
 
     /// Whether the file holds only changes to the data in the file before it.
     fn needs_previous_file(&self) -> bool {
+        // `previous_end` is 0 only in the directory's first file.
         self.compaction_end.is_none() && self.header.previous_end != 0
     }
 }
@@ -121,6 +123,7 @@ impl JournalFiles {
             }
             stopped_ms = on_replay_clock(file.last_timestamp.uptime_ms);
         }
+        // The connections that acquired the replayed locks are now marked as closed.
         store.acquisitions.end_replay();
         let now = clock();
         let downtime_ms = self.downtime_ms(now);
@@ -145,7 +148,7 @@ struct Reader {
     header: FileHeader,
     /// The location of the next record.
     location: RecordLocation,
-    /// The bytes last read. After [`Self::next_record`] finds a record, they are its body.
+    /// The bytes last read. After [`Self::next_record`] finds a record, this is the record's body.
     body: Vec<u8>,
 }
 

@@ -1,4 +1,4 @@
-//! Makes lock clients that call this server directly, without a socket.
+//! Creates lock clients that call this server directly, without a socket.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,8 +7,8 @@ use super::Server;
 use crate::{Client, ClientOptions};
 
 impl Server {
-    /// A lock client in this process. Its leases and waits follow the server's clock, and the server's
-    /// thread renews them, so it serves async and blocking code alike.
+    /// Returns a lock client that calls this server directly. Its leases and waits follow the server's clock.
+    /// The server's thread renews the leases, so the client works in both async and blocking code.
     ///
     /// ```
     /// use std::time::Duration;

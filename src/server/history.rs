@@ -1,6 +1,6 @@
 //! The background work for a server's [history](crate::history) of *incidents*, such as an expired lease or a
-//! deadlock. The engine records them in memory, and once a second a task here checks for more and writes the
-//! new ones to the log and the data directory.
+//! deadlock. The engine records most incidents in memory as they happen. Once a second, a task here looks for
+//! deadlocks and abandoned long waits, and writes all new incidents to the log and the data directory.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -33,6 +33,7 @@ impl ServerBuilder {
         self
     }
 
+    /// The data directory, if the server has one.
     pub(super) fn directory(&self) -> Option<PathBuf> {
         if let Some(Location::Path(path)) = &self.storage.location { Some(path.clone()) } else { None }
     }
@@ -73,8 +74,8 @@ impl Shared {
             });
             if recorded_count != Some(writer.lock().written_count) {
                 let shared = Arc::clone(&self);
-                // An error means that the server is stopping, and it writes the history once more as it
-                // stops.
+                // An error means that the server is stopping. It can be ignored, because the server writes
+                // the history once more as it stops.
                 let _ = tokio::task::spawn_blocking(move || shared.write_history()).await;
             }
         }

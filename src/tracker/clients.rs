@@ -25,8 +25,8 @@ pub(super) struct Client {
     pub session: SessionId,
     /// The name from `CLIENT SETNAME`, or empty.
     name: NameBytes,
-    /// The UUID of the Redisson client object (its *instance*), taken from the `uuid:thread` owners that the
-    /// connection has sent.
+    /// The UUID of the Redisson *instance*, or client object, that this connection belongs to. It is taken
+    /// from the owners that the connection has sent, which have the form `uuid:thread`.
     pub instance: Option<NameBytes>,
 }
 
@@ -43,8 +43,8 @@ impl Client {
     /// Whether the two connections are known to belong to different processes. This is not the negation of
     /// [`is_same_process`](Self::is_same_process): both are false when there is no evidence.
     pub fn is_other_process(&self, other: &Client) -> bool {
-        let differ = self.name != other.name || (self.instance.is_some() && other.instance.is_some());
-        differ && self.is_known_connection() && other.is_known_connection() && !self.is_same_process(other)
+        let are_distinguishable = self.name != other.name || (self.instance.is_some() && other.instance.is_some());
+        are_distinguishable && self.is_known_connection() && other.is_known_connection() && !self.is_same_process(other)
     }
 
     fn is_known_connection(&self) -> bool {
@@ -66,7 +66,8 @@ impl fmt::Display for Client {
 #[derive(Default)]
 pub(super) struct Clients {
     by_session: HashMap<SessionId, Arc<Client>>,
-    /// The annotations by a hash of their key and target, oldest first.
+    /// The annotations, oldest first. Each is stored under a hash of its lock's key and its *target*, which
+    /// says which owners it applies to.
     annotations: LinkedHashMap<u64, Arc<Annotation>>,
     /// The callback that finds the thread and source line of an owner that has no annotation.
     pub locate: Option<CallerLookup>,
@@ -107,8 +108,8 @@ impl Clients {
     /// Builds an [`Actor`], which pairs an owner of the lock `key` with the connection that the owner used.
     /// The owner's annotation is attached if there is one.
     pub fn actor(&self, key: &[u8], owner: &[u8], client: Arc<Client>) -> Actor {
-        let locate = self.locate.as_ref().filter(|_| !owner.is_empty() && client.is_known_connection());
-        let annotation = self.annotation(key, owner).or_else(|| locate?(owner).map(Arc::new));
+        let find_caller = self.locate.as_ref().filter(|_| !owner.is_empty() && client.is_known_connection());
+        let annotation = self.annotation(key, owner).or_else(|| find_caller?(owner).map(Arc::new));
         let annotation = annotation.map_or_else(OnceLock::new, OnceLock::from);
         Actor { owner: Arc::new(Owner { name: owner.into(), annotation }), client }
     }

@@ -66,8 +66,8 @@ impl Edge {
         !(self.inner.is_shared && next.outer.is_shared)
     }
 
-    /// Whether two edges between the same locks took each lock in the same mode, and under the same other
-    /// locks.
+    /// Whether two edges between the same locks took each lock in the same mode, while the same other locks
+    /// were held.
     fn is_equivalent(&self, other: &Edge) -> bool {
         self.outer.is_shared == other.outer.is_shared
             && self.inner.is_shared == other.inner.is_shared
@@ -91,7 +91,8 @@ struct ThreadHold {
 pub(super) struct LockOrder {
     /// The graph of the holds whose thread is known. Its cycles are proven mistakes.
     by_thread: Graph,
-    /// The graph of the other holds, in which each connection stands for a thread. Its cycles are only hints.
+    /// The graph of the holds whose thread is unknown. Each connection is treated as one thread, so the
+    /// cycles are only hints.
     by_connection: Graph,
 }
 
@@ -133,7 +134,7 @@ impl Graph {
         pending
     }
 
-    /// Adds an edge. If the edge closes a cycle, returns the cause to report.
+    /// Adds an edge. If the edge closes a cycle, returns a description of the mistake to report.
     fn add(&mut self, edge: Edge) -> Option<Cause> {
         let (outer, inner) = (edge.outer.event.lock.clone(), edge.inner.event.lock.clone());
         let parallel =
@@ -193,7 +194,8 @@ impl Graph {
 }
 
 impl Lock {
-    /// Creates an edge to a new hold from each lock that its thread already holds.
+    /// Records a new hold of this lock, and creates an edge to this lock from each lock that the same thread
+    /// already holds.
     pub(super) fn note_lock_order(&self, ctx: &mut KeyContext, hold: &Hold) {
         let is_thread_known = has_known_thread(hold);
         let may_be_lock =
@@ -229,6 +231,7 @@ impl Lock {
             }
         }
         if held.len() == MAX_HOLDS_PER_THREAD {
+            // Dropping the middle hold keeps the earliest and the latest holds.
             graph.edge_count -= held.remove(MAX_HOLDS_PER_THREAD / 2).pending.len();
         }
         held.push(ThreadHold {

@@ -1,5 +1,5 @@
-//! Records changes to a held lock's TTL. The holder may renew or shorten its lease. A TTL that anyone else sets
-//! is reported as a mistake.
+//! Records changes to a held lock's TTL. The holder may renew or shorten its lease. A TTL that anyone else
+//! sets is reported as a mistake.
 //!
 //! A request *names* an owner if that owner is among its arguments.
 
@@ -16,20 +16,24 @@ use crate::model::{self, LockKind};
 
 impl Lock {
     /// Records a write that left the lock's holders as they were. A write that set the TTL is a renewal, by
-    /// the holder or by someone else.
+    /// the holder or by someone else. `owner` identifies a current holder.
     pub(super) fn renew(&mut self, ctx: &mut KeyContext, owner: &NameBytes) {
         let (activity, hold) = (ctx.activity, &self.holds[owner]);
-        let Some(request) = ctx.request.filter(|_| activity.changes.ttl_changed || activity.changes.set)
+        // `changes.set` means that the key was given a new string value.
+        let may_have_set_ttl = activity.changes.ttl_changed || activity.changes.set;
+        let Some(request) = ctx.request.filter(|_| may_have_set_ttl)
         else {
             return;
         };
         let lease = self.lease_of(ctx, owner, hold.count);
         // A script that runs `EXPIRE` after a failed `SETNX` renews the lock of the current holder.
+        // `explicit_attempts` lists the commands that state both an intent and an owner, as `SETNX` does.
         let failed_acquire_by_other = activity
             .explicit_attempts
             .iter()
             .find(|(intent, named)| *intent == Intent::Acquire && named != owner);
         let request_names_holder = ctx.request_naming(owner).is_some();
+        // Decide who sent the request: the holder, someone else, or possibly either.
         let attribution = match failed_acquire_by_other {
             _ if request_names_holder => Attribution::Holder,
             // The holders of a shared lock all set its TTL, so the request may be any holder's.
@@ -48,13 +52,16 @@ impl Lock {
         // The history calls it `extended` when anyone but the holder sets the TTL, whatever the new length.
         let event = ctx.shared.log.record(&self.name, EventKind::Extended, hold.actor.clone());
         (event.sender, event.lease_ms) = (Some(sender), lease.map(|lease| lease.length_ms));
+        // Whether the renewal was part of an attempt to acquire the lock that was refused.
         let was_refused = failed_acquire_by_other.is_some()
             || self.last_refusal.as_ref().is_some_and(|it| it.client.is_same_process(request.sender()));
         let cause =
             Cause::ForeignRenewal { acquired: hold.acquired.clone(), renewal: event.clone(), was_refused };
         self.holds[owner].lease = lease;
         match severity {
+            // The sender may be a former holder that is still using the lock.
             Severity::Finding => self.judge_if_from_former_holder(ctx, request, Intent::Renew),
+            // The hint becomes a finding if a former holder later proves to be still using the lock.
             Severity::Hint => self.former_holders.note_ambiguous_renewal(cause.clone()),
         }
         self.report(ctx, cause, severity);
@@ -85,12 +92,13 @@ impl Lock {
                 .explicit_attempts
                 .iter()
                 .any(|(intent, named)| *intent == Intent::Release && named == owner);
+        // Symfony, a PHP framework, stores its locks as sorted sets.
         let is_symfony_lock = self.is_sorted_set && self.kind != LockKind::Semaphore;
         let hold = self.holds.get_mut(owner).expect("the caller found this owner among the holds");
         if let Some((old, new)) = hold.lease.zip(lease) {
             let is_shorter = new.length_ms < old.length_ms && Some(new.length_ms) < hold.acquired.lease_ms;
-            // Symfony sets the lease again as part of each acquisition, and ShedLock as part of each release.
-            // Neither of those shows that the lease is being kept alive.
+            // Symfony sets the lease again as part of each acquisition, and Java's ShedLock as part of each
+            // release. Neither shows that the lease is being kept alive. `Fixed` means not renewed so far.
             if is_shorter
                 || is_release
                 || model::is_shedlock_owner(owner)
@@ -101,6 +109,7 @@ impl Lock {
                 hold.lease_mode = LeaseMode::Renewed;
             }
         }
+        // If the request ran a script, remember that this script renews locks.
         ctx.request.into_iter().for_each(|request| ctx.shared.scripts.learn(request, Intent::Renew, owner));
         hold.record(ctx, EventKind::Renewed, lease);
     }

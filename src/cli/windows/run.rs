@@ -1,7 +1,7 @@
-//! `leasehold run`, which Windows does not have.
+//! `leasehold run`, which is not available on Windows.
 //!
 //! `run` promises to end its command before the lock can pass to anyone else, even if `run` itself is
-//! suspended. A job object ends the command only if `run` is killed.
+//! suspended. Windows offers job objects, but a job object ends the command only if `run` is killed.
 
 use std::ffi::OsString;
 
@@ -23,8 +23,8 @@ impl Run {
     }
 }
 
-/// On Unix, `run` starts this binary again as a keeper, which supervises the command. That never happens
-/// here.
+/// On Unix, `run` starts this binary again as a keeper, which supervises the command. That never happens on
+/// Windows, so this returns `None`.
 pub fn run_if_keeper() -> Option<Exit> {
     None
 }

@@ -3,7 +3,7 @@
 //! Every operation goes to all the nodes at once. Each node's answer is its *vote*, and the operation ends
 //! when the votes decide it or a time limit passes. If an acquire gets no majority, the caller sends a
 //! release to every node. That release follows the acquire on each connection, so it also undoes a grant that
-//! came after the vote had ended.
+//! came after the voting had ended.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,27 +34,27 @@ impl RedlockNodes {
 
     /// Checks that a majority is up, that no server is listed twice and that none refuses this client.
     ///
-    /// A minority of nodes that hang delays this only briefly. Slow nodes go on connecting in the background,
-    /// so they may be ready for the caller's next attempt.
+    /// Each node has only `peer_timeout`, a fraction of the client's timeout, to answer. Slow nodes go on
+    /// connecting in the background, so they may be ready for the caller's next attempt.
     pub async fn connect(&self) -> Result<(), Error> {
         let context = self.context();
         let outcomes = join_all(self.0.iter().map(async |node| {
-            let identity = context.with_timeout(context.options.peer_timeout(), node.connect()).await;
-            (node.address(), identity.unwrap_or_else(|| Err(Error::no_reply(&node.address()))))
+            let server_id = context.with_timeout(context.options.peer_timeout(), node.connect()).await;
+            (node.address(), server_id.unwrap_or_else(|| Err(Error::no_reply(&node.address()))))
         }))
         .await;
-        for (index, (second, identity)) in outcomes.iter().enumerate() {
-            let is_same_server = |(first, first_identity): &&(String, _)| {
-                first == second || (identity.is_ok() && first_identity == identity)
+        for (index, (second, server_id)) in outcomes.iter().enumerate() {
+            let is_same_server = |(first, first_server_id): &&(String, _)| {
+                first == second || (server_id.is_ok() && first_server_id == server_id)
             };
             if let Some((first, _)) = outcomes[..index].iter().find(is_same_server) {
                 return Err(Error::DuplicateServer { first: first.clone(), second: second.clone() });
             }
         }
         let failures: Vec<_> = outcomes.into_iter().filter_map(|(_, outcome)| outcome.err()).collect();
-        let enough = self.0.len() - failures.len() >= self.majority();
+        let is_majority_up = self.0.len() - failures.len() >= self.majority();
         match Error::merge(failures) {
-            Error::Unavailable { outages, .. } if enough => {
+            Error::Unavailable { outages, .. } if is_majority_up => {
                 outages.iter().for_each(|outage| tracing::warn!(%outage, "starting without a Redlock node"));
                 Ok(())
             }
@@ -70,13 +70,15 @@ impl RedlockNodes {
         };
         let decided = |votes: &Votes| votes.majority_has_answered() && votes.outcome(granted).is_some();
         let limit = self.context().options.peer_timeout().min(request.lock.renewal_period());
-        let votes = self.vote(&request, limit, decided).await;
+        let votes = self.collect_votes(&request, limit, decided).await;
         match votes.outcome(granted) {
+            // A Redlock has no fencing token.
             Some(true) => AcquireOutcome::Granted { token: 0 },
             _ => AcquireOutcome::NoMajority((!votes.majority_has_answered()).then(|| votes.error())),
         }
     }
 
+    /// Returns, for each hold in the request, whether a majority of the nodes still has it.
     pub async fn renew(&self, request: Renew<'_>) -> Vec<Result<bool, Error>> {
         // Losing the lock on one node does not lose the lock, so no node is asked to notify the client of a
         // loss.
@@ -89,12 +91,12 @@ impl RedlockNodes {
         // The nodes may take longer to answer a renewal than an acquire, but the limit leaves time to retry
         // before the lease ends.
         let limit = (2 * self.context().options.timeout).min(request.holds[0].0.renewal_period());
-        let votes = self.vote(&request, limit, decided).await;
+        let votes = self.collect_votes(&request, limit, decided).await;
         indexes.clone().map(|index| held(&votes, index).ok_or_else(|| votes.error())).collect()
     }
 
     /// Returns whether the owner still held the lock. The release goes on in the background on nodes that are
-    /// too slow for the vote.
+    /// too slow to vote in time.
     pub async fn release(
         &self,
         request: Release<'_>,
@@ -120,11 +122,11 @@ impl RedlockNodes {
         }
     }
 
-    /// Runs the lock script's operation `inspect` or `force` on every node, and combines the replies into the
-    /// one that a single server would give.
+    /// Runs the lock script's operation `inspect` or `force` (a forced release) on every node, and combines
+    /// the replies into the reply that a single server would give.
     pub async fn call(&self, request: ScriptCall<'_>) -> Result<Reply, Error> {
         let never_decided_early = |_: &Votes| false;
-        let votes = self.vote(&request, self.context().options.peer_timeout(), never_decided_early).await;
+        let votes = self.collect_votes(&request, self.context().options.peer_timeout(), never_decided_early).await;
         if !votes.majority_has_answered() {
             return Err(votes.error());
         }
@@ -144,7 +146,7 @@ impl RedlockNodes {
     }
 
     /// Sends a request to every node, and gathers the answers until `decided` is true or `limit` has passed.
-    async fn vote(
+    async fn collect_votes(
         &self,
         request: &impl Request,
         limit: Duration,
@@ -237,7 +239,7 @@ impl<'a> Votes<'a> {
     }
 
     /// Returns true if a majority of the nodes gave an answer that `agrees` accepts, false if so many gave
-    /// other answers that no such majority is possible, and `None` while the vote is undecided.
+    /// other answers that no such majority is possible, and `None` while neither is true yet.
     fn outcome(&self, agrees: impl Fn(&Answer) -> bool) -> Option<bool> {
         let agreeing = self.answers().filter(|answer| agrees(answer)).count();
         let disagreeing = self.answers().count() - agreeing;

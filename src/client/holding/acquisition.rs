@@ -44,19 +44,20 @@ struct State {
     phase: Phase,
     /// How many guards share this acquisition, beyond the first.
     reentries: usize,
-    /// The fencing token, or 0.
+    /// The fencing token, or 0 if the lock has none.
     token: u64,
     /// The local deadline, until which the lock can be relied on.
     deadline: Moment,
-    /// The end of the lease that the client asked the server for. This is later than `deadline`, by the
-    /// allowance for drift and by any part of the term beyond [`LockSettings::max_trusted_term`].
+    /// The end of the lease that the client asked the server for. This is later than `deadline`, which
+    /// allows for drift and counts at most [`LockSettings::max_trusted_term`] of the term. That limit exists
+    /// because another client can shorten a read lock's lease.
     lease_end: Moment,
     /// When the caller got the lock. It is `None` while a multi-lock waits for its other members.
     held_since: Option<Moment>,
     /// Whether a release frees the lock at once, even if `hold_at_least` has not passed.
     ignores_hold_at_least: bool,
-    /// The key under which this acquisition was last scheduled. The watchdog may have removed the entry
-    /// since.
+    /// Identifies this acquisition's latest entry in the schedule. The watchdog may have removed that entry
+    /// already.
     schedule_key: Option<ScheduleKey>,
     /// The last event that a server pushed while the lock was being requested.
     pushed: Option<PushedEvent>,
@@ -91,7 +92,8 @@ pub(super) enum OwnerEvent {
     Lost,
 }
 
-/// When the caller's hold starts. A fixed lease, `hold_at_least` and `hold_at_most` all count from then.
+/// When the caller's hold starts. `hold_at_least`, `hold_at_most` and a *fixed* lease (a lease that is not
+/// renewed) all count from then.
 #[derive(Clone, Copy)]
 pub(in crate::client) enum HoldStart {
     AtGrant,
@@ -253,6 +255,7 @@ impl Acquisition {
         state.held_since = matches!(start, HoldStart::AtGrant).then_some(sent);
         match self.lock.kind.grant {
             Grant::Lease => self.count_lease_from(&mut state, sent, self.lock.initial_term()),
+            // Other grants, such as a plain semaphore's permits, never expire.
             _ => state.deadline = Moment::NEVER,
         }
         true
@@ -271,7 +274,7 @@ impl Acquisition {
     }
 
     /// Returns the term that the watchdog should ask for now, and the local deadline, or `None` if the lock
-    /// is not held. A term of zero only checks that the server still has the lock.
+    /// is not held. A term of zero only checks that the owner still holds the lock.
     pub(super) fn next_renewal(&self) -> Option<(Duration, Moment)> {
         let (state, now) = self.refreshed_state();
         let renewal_term =
@@ -283,17 +286,17 @@ impl Acquisition {
         (state.phase == Phase::Held).then_some((term, state.deadline))
     }
 
-    /// Records the reply to a renewal for `term` that was sent at `sent`. `held` says whether the server
-    /// still had the lock.
+    /// Records the reply to a renewal for `term` that was sent at `sent`. `is_still_held` says whether the
+    /// owner still held the lock on the server.
     pub(super) fn record_renewal(
         self: &Arc<Self>,
         sent: Moment,
         term: Duration,
-        held: bool,
+        is_still_held: bool,
     ) -> Result<(), Error> {
         let (mut state, _) = self.refreshed_state();
         match state.phase {
-            Phase::Held if held => {
+            Phase::Held if is_still_held => {
                 self.count_lease_from(&mut state, sent, term);
                 self.changed.notify_waiters();
             }
@@ -303,7 +306,7 @@ impl Acquisition {
         self.fail_if_lost(&state)
     }
 
-    /// Schedules another attempt soon after a renewal has failed.
+    /// Schedules a failed renewal to be tried again after a short pause.
     pub(super) fn retry_renewal(self: &Arc<Self>) {
         let (mut state, now) = self.refreshed_state();
         if state.phase == Phase::Held {

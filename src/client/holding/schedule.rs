@@ -20,7 +20,7 @@ use crate::client::base::Context;
 use crate::clock::Moment;
 
 /// The least time between two full checks, in case each check breaks the connection again.
-const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const MIN_FULL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Orders the entries by the time at which they are due.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,9 +40,11 @@ pub(super) struct Schedule<T> {
 
 struct Entries<T> {
     by_due_time: BTreeMap<ScheduleKey, Entry<T>>,
+    /// When the watchdog next wakes.
     alarm: Moment,
     /// When the next full check is due, or `NEVER` if none is needed.
     next_check: Moment,
+    /// When the last full check began.
     last_check: Moment,
 }
 
@@ -89,7 +91,7 @@ impl<T> Schedule<T> {
     }
 
     /// Schedules a full check. A lock may have been lost while the connection was down, and a leasehold
-    /// server must be told to report lost locks on the new connection.
+    /// server must be asked to send its notifications of lost locks to the new connection.
     pub fn connection_closed(&self) {
         self.disconnections.fetch_add(1, SeqCst);
         self.schedule_full_check();
@@ -112,7 +114,7 @@ impl<T> Schedule<T> {
         let mut entries = self.entries.lock();
         if !entries.by_due_time.is_empty() {
             let at =
-                self.context.clock.now().max(entries.last_check + CHECK_INTERVAL).min(entries.next_check);
+                self.context.clock.now().max(entries.last_check + MIN_FULL_CHECK_INTERVAL).min(entries.next_check);
             entries.next_check = at;
             self.move_alarm_earlier(&mut entries, at);
         }
@@ -145,14 +147,14 @@ impl<T> Schedule<T> {
             (entries.next_check, entries.last_check) = (Moment::NEVER, now);
         }
         let mut due = Vec::new();
-        let next_due = loop {
+        let earliest_remaining = loop {
             let Some(first) = entries.by_due_time.first_entry() else { break Moment::NEVER };
             if !is_full_check && first.key().due > now + first.get().early_margin {
                 break first.key().due;
             }
             due.push(first.remove().item);
         };
-        entries.alarm = next_due.min(entries.next_check);
+        entries.alarm = earliest_remaining.min(entries.next_check);
         due
     }
 }

@@ -20,6 +20,7 @@ use crate::client::transport::{Location, Reply, Retries};
 pub(in crate::client) struct ClientState {
     pub context: Arc<Context>,
     pub backend: Arc<Backend>,
+    /// Passes the messages that servers push to the tasks that wait for them.
     pub(super) router: Arc<PushRouter>,
     /// The number for the next owner id.
     next_owner: AtomicU64,
@@ -52,10 +53,11 @@ impl ClientState {
         (number, owner)
     }
 
-    /// Renews one lease now for the duration `term`, and returns whether the owner still holds the lock.
+    /// Renews one lease now, with the length `term`, and returns whether the owner still holds the lock.
     pub(super) async fn renew(&self, acquisition: &Acquisition, term: Duration) -> Result<bool, Error> {
         let holds = &[(&*acquisition.lock, &acquisition.owner[..])];
-        // With the default `until`, the reply is awaited only for the client's usual timeout.
+        // A later `until` would extend the wait for the reply beyond the client's usual timeout. `notify`
+        // asks the server to report if the lock is lost.
         self.backend.renew(Renew { holds, term, until: Default::default(), notify: true }).await.remove(0)
     }
 }

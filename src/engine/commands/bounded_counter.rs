@@ -25,14 +25,14 @@ enum Increment {
     Float(LongDouble),
 }
 
-/// The options of `INCREX`. No option may be repeated, although `SET` allows that.
+/// The options of `INCREX`. Unlike the options of `SET`, none may be repeated.
 #[derive(Default)]
 struct Options<'a> {
     increment: Option<Increment>,
     /// The bounds are kept as text until the type of the increment is known.
     lower: Option<&'a [u8]>,
     upper: Option<&'a [u8]>,
-    /// Whether a total past a bound stops at the bound. Otherwise the counter does not change.
+    /// `SATURATE`: a total that is out of bounds is clamped. Without this, the counter does not change.
     saturate: bool,
     ttl: Option<TtlOption>,
     /// `ENX`: the TTL is set only if the key has none.
@@ -68,7 +68,7 @@ impl<'a> Options<'a> {
         true
     }
 
-    /// Reads an option and its value.
+    /// Parses an option and its value.
     fn parse_option_with_value(&mut self, args: Args<'a>, at: usize) -> Outcome {
         let value = *args.0.get(at + 1).ok_or(Error::SYNTAX)?;
         match TimeUnit::named(args[at]) {
@@ -103,7 +103,7 @@ fn apply_increment<N: Number>(
         return Err(Error::new("ERR LBOUND can't be greater than UBOUND"));
     }
     let expiry = match options.ttl {
-        Some(TtlOption::Expire(unit, at)) => Some(unit.positive_unix_ms(engine, args, at)?),
+        Some(TtlOption::Expire(unit, value_at)) => Some(unit.positive_unix_ms(engine, args, value_at)?),
         _ if options.ttl_only_if_none => return Err(Error::new("ERR ENX flag requires an expiration")),
         _ => None,
     };
@@ -152,9 +152,11 @@ fn require_finite<N: Number>(what: &str, value: N) -> Outcome<N> {
 /// the type's range.
 trait Number: Copy + PartialOrd {
     const ZERO: Self;
+    /// The keyspace event that an increment sends.
     const EVENT: Event;
     /// The end of the error message "ERR value is not ...".
     const DESCRIPTION: &str;
+    /// The error for a saturated total whose difference from the old value does not fit in the type.
     const INCREMENT_OVERFLOWS: Error;
 
     /// The finite values of the type.

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use crate::resp::{Args, number};
 
+/// Where a command's keys are among its arguments.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Keys {
     /// The command has no keys.
     None,
     /// Every `step`th argument from `first` to `last`, inclusive. A negative `last` counts from the end.
     Range { first: u8, last: i8, step: u8 },
-    /// The argument at this index says how many keys follow it.
+    /// The argument at this position, `numkeys`, says how many keys follow it.
     Counted(u8),
     /// As `Counted`, with a value after each key.
     CountedPairs(u8),
@@ -26,9 +27,9 @@ impl Keys {
     pub const ALL: Keys = Keys::Range { first: 1, last: -1, step: 1 };
     pub const ALL_BUT_LAST: Keys = Keys::Range { first: 1, last: -2, step: 1 };
     /// `destination numkeys key...`
-    pub const DESTINATION_AND_COUNTED: Keys = Keys::OneAndComputed(|args| counted(args, 2, 1));
+    pub const DESTINATION_AND_COUNTED: Keys = Keys::OneAndComputed(|args| counted_keys(args, 2, 1));
 
-    /// The keys of a request. There are none if the request's `numkeys` argument is invalid.
+    /// Returns the keys among a request's arguments. There are none if its `numkeys` argument is invalid.
     pub fn among<'a>(self, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let (leading_keys, range, step) = match self {
             Keys::None => (0, 0..0, 1),
@@ -37,8 +38,8 @@ impl Keys {
                     if last < 0 { args.len().saturating_add_signed(last.into()) } else { last as usize };
                 (0, first.into()..last + 1, step.into())
             }
-            Keys::Counted(at) => (0, counted(args, at.into(), 1), 1),
-            Keys::CountedPairs(at) => (0, counted(args, at.into(), 2), 2),
+            Keys::Counted(at) => (0, counted_keys(args, at.into(), 1), 1),
+            Keys::CountedPairs(at) => (0, counted_keys(args, at.into(), 2), 2),
             Keys::Computed(find) => (0, find(args), 1),
             Keys::OneAndComputed(find) => (1, find(args), 1),
         };
@@ -59,7 +60,7 @@ impl Keys {
         }
     }
 
-    /// Whether the positions of some keys depend on the other arguments.
+    /// Whether the positions of some keys depend on the other arguments. Redis calls such keys *movable*.
     pub fn are_movable(self) -> bool {
         !matches!(self, Keys::None | Keys::Range { .. })
     }
@@ -68,7 +69,7 @@ impl Keys {
 /// The positions from the first key to the last, given that `numkeys` is at `at` and the keys are `step`
 /// apart. If `numkeys` is not a positive integer, the range ends at `usize::MAX`, so that [`Keys::among`]
 /// finds no keys at all.
-fn counted(args: Args, at: usize, step: usize) -> Range<usize> {
+fn counted_keys(args: Args, at: usize, step: usize) -> Range<usize> {
     let count = args.get(at).and_then(|count| number::parse_integer(count)).filter(|&count| count > 0);
     at + 1..count.map_or(usize::MAX, |count| (at + 2).saturating_add((count as usize - 1) * step))
 }

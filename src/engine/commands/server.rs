@@ -7,7 +7,8 @@ use crate::engine::Engine;
 use crate::engine::blocking::Wait;
 use crate::resp::{Args, Error, Outcome, Reply};
 
-/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`]. A
+/// `container` is a command with subcommands.
 pub(super) const COMMANDS: &[Command] = &[
     row("cluster", -2, 0, Keys::None, |_, _, _| {
         Err(Error::new("ERR This instance has cluster support disabled"))
@@ -72,6 +73,7 @@ fn memory_usage(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outco
     }
     // Nothing is written. `lookup_write` is used because it counts neither a hit nor a miss.
     match engine.db().lookup_write(args[2]) {
+        // `bytes` estimates the memory that the entry and its key use.
         Some(entry) => reply.count(entry.bytes(&args[2].into())),
         None => reply.null(),
     }
@@ -138,10 +140,10 @@ fn waitaof(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
             "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.",
         ));
     }
-    // The reply is held until the journal has synced, even on a server that otherwise syncs in the
+    // The reply is delayed until the journal has synced, even on a server that otherwise syncs in the
     // background.
-    if let Some(recorder) = &mut engine.store.recorder {
-        recorder.require_sync();
+    if let Some(journal) = &mut engine.store.recorder {
+        journal.require_sync();
     }
     let answer = |engine: &Engine, reply: &mut dyn Reply| {
         reply.array(2)?;

@@ -11,6 +11,7 @@ use crate::engine::store::{Event, ManyKeys, Set, Value};
 use crate::resp::{Args, Error, Outcome, Reply};
 
 /// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
+/// `Growth::Unbounded` tells the memory limit that a short request can add any amount of data.
 pub(super) const COMMANDS: &[Command] = &[
     row("sdiff", -2, READ, Keys::ALL, |engine, args, reply| combine(engine, args, difference, reply)),
     row("sdiffstore", -3, WRITE | DENY_OOM, Keys::ALL, |engine, args, reply| {
@@ -35,6 +36,7 @@ type Operation = for<'a> fn(&[Option<&'a Set>]) -> Vec<&'a [u8]>;
 
 /// A set that is about to be searched many times.
 pub(super) enum Searchable<'a> {
+    /// The set itself, which is searched directly.
     AsStored(&'a Set),
     /// A temporary index of a *packed* set: a small one that is stored as a flat list, where each search is
     /// linear.
@@ -72,7 +74,7 @@ fn intersection<'a>(sets: &[Option<&'a Set>]) -> Vec<&'a [u8]> {
     common_members(sets).collect()
 }
 
-/// Walks the smallest set and searches the others, so that the work is bounded by the smallest.
+/// Walks the smallest set and searches the others, so that the work depends on the smallest set's size.
 fn common_members<'a>(sets: &[Option<&'a Set>]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
     let mut sets = sets.iter().copied().collect::<Option<Vec<_>>>().unwrap_or_default();
     sets.sort_by_cached_key(|set| set.len());
@@ -104,14 +106,15 @@ impl<'a> ExcludedSet<'a> for &'a Set {
     }
 }
 
-fn look_up<'a>(keys: &mut ManyKeys<'a>, names: &[&[u8]]) -> Outcome<Vec<Option<&'a Set>>> {
-    names.iter().map(|name| keys.lookup_as(name)).collect()
+/// Returns the set at each key. `db` is a view of the database that can lend several values at once.
+fn look_up<'a>(db: &mut ManyKeys<'a>, keys: &[&[u8]]) -> Outcome<Vec<Option<&'a Set>>> {
+    keys.iter().map(|key| db.lookup_as(key)).collect()
 }
 
 /// `SUNION key...`, `SINTER key...`, `SDIFF key...`
 fn combine(engine: &mut Engine, args: Args, operation: Operation, reply: &mut dyn Reply) -> Outcome {
-    engine.db().read_many(|keys| {
-        let members = operation(&look_up(keys, &args[1..])?);
+    engine.db().read_many(|db| {
+        let members = operation(&look_up(db, &args[1..])?);
         reply.set(members.len())?;
         members.into_iter().try_for_each(|member| reply.bulk(member))
     })
@@ -125,8 +128,8 @@ fn combine_and_store(
     event: Event,
     reply: &mut dyn Reply,
 ) -> Outcome {
-    let result = engine.db().read_many(|keys| {
-        let members = operation(&look_up(keys, &args[2..])?);
+    let result = engine.db().read_many(|db| {
+        let members = operation(&look_up(db, &args[2..])?);
         Outcome::Ok((Value::Set(Set::from_distinct(&members)), members.len()))
     })?;
     destination::store(engine, args[1], result, event, reply)
@@ -139,8 +142,8 @@ fn sintercard(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome
         return Err(Error::new("ERR Number of keys can't be greater than number of args"));
     }
     let limit = intersection_limit(args, keys_end)?;
-    engine.db().read_many(|keys| {
-        reply.count(common_members(&look_up(keys, &args[2..keys_end])?).take(limit).count())
+    engine.db().read_many(|db| {
+        reply.count(common_members(&look_up(db, &args[2..keys_end])?).take(limit).count())
     })
 }
 

@@ -8,7 +8,9 @@ use crate::engine::Engine;
 use crate::engine::store::{End, Event, SortedSet};
 use crate::resp::{Args, Error, Outcome, Reply, number};
 
-/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`]. `grows` says
+/// how a command can add data, for the memory limit. `Role::Field` marks a command that may check or release
+/// a lock whose owner is the member after the key.
 pub(super) const COMMANDS: &[Command] = &[
     row("zadd", -4, WRITE | DENY_OOM | FAST, Keys::ONE, |engine, args, reply| {
         zadd(engine, args, AddOptions::default(), reply)
@@ -71,7 +73,7 @@ struct AddOptions {
 }
 
 impl AddOptions {
-    /// Adds the request's options to these, checks them, and returns the position of the first score.
+    /// Adds the request's options to `self`, checks them, and returns the position of the first score.
     fn parse(&mut self, args: Args) -> Outcome<usize> {
         let mut flags = [
             ("nx", &mut self.only_new),
@@ -110,7 +112,7 @@ fn zadd(engine: &mut Engine, args: Args, mut options: AddOptions, reply: &mut dy
     let mut set = engine
         .db()
         .edit_or_create::<SortedSet>(args[1], if increment { Event::ZIncr } else { Event::ZAdd })?;
-    let (mut counted, mut last_score) = (0, None);
+    let (mut reply_count, mut last_score) = (0, None);
     for ((_, member), mut score) in args.pairs(at).zip(scores) {
         let old = set.score(member);
         if (only_new && old.is_some()) || (only_existing && old.is_none()) {
@@ -129,10 +131,10 @@ fn zadd(engine: &mut Engine, args: Args, mut options: AddOptions, reply: &mut dy
         if old != Some(score) {
             // Adding zero drops the sign of -0, as Redis's compact encoding does.
             set.set(member, score + 0.0);
-            counted += usize::from(old.is_none() || count_changed);
+            reply_count += usize::from(old.is_none() || count_changed);
         }
     }
-    if increment { reply_score(reply, last_score) } else { reply.count(counted) }
+    if increment { reply_score(reply, last_score) } else { reply.count(reply_count) }
 }
 
 /// `ZREM key member...`
@@ -206,6 +208,7 @@ fn zscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let scan = scan.with_options(args, first_option, Target::Other)?;
     let page = scan.collection_page(set.len());
     // A set that fits in one page is returned in order of score, as Redis returns its small sets.
+    // `range` goes by rank, whereas `nth` goes by position in the set's hash table.
     let members: Vec<_> = if page.len() == set.len() {
         set.range(page.clone()).collect()
     } else {

@@ -11,8 +11,8 @@ use crate::engine::per_key::DbKey;
 use crate::engine::store::{Incident, IncidentKind, Involvement};
 use crate::model::{self, LockKind};
 
-/// A cycle counts once all its waits have lasted this long, since a shorter cycle may end when a thread gives
-/// up.
+/// A cycle counts once all its waits have lasted this long, since a newer cycle may still end when a
+/// thread gives up.
 const MIN_WAIT_MS: u64 = 1000;
 
 /// The most waits that one search examines.
@@ -21,7 +21,8 @@ const MAX_WAITS: usize = 20_000;
 /// How many threads of one deadlock are described.
 const MAX_THREADS_DESCRIBED: usize = 16;
 
-/// A thread's hold of one lock, and its wait for the next.
+/// A thread's hold of one lock, and its wait for the next. An [`Involvement`] is the description of a hold or
+/// a wait in an incident.
 type Edge<'a> = (Involvement, &'a WaitSummary);
 
 impl Engine {
@@ -31,7 +32,8 @@ impl Engine {
         let by_thread: HashMap<_, _> = waits.iter().map(|wait| (&wait.thread, wait)).collect();
         let edges_from = |lock| self.waiting_holders(lock, &by_thread).into_iter();
         let awaited_locks = waits.iter().map(|wait| &wait.lock);
-        let cycles = model::find_cycles(awaited_locks, edges_from, |_start| true);
+        let may_start_cycle = |_lock| true;
+        let cycles = model::find_cycles(awaited_locks, edges_from, may_start_cycle);
         cycles.into_iter().map(|cycle| self.describe_deadlock(cycle)).collect()
     }
 
@@ -47,6 +49,7 @@ impl Engine {
         };
         let edge = |(owner, _): (&[u8], i64)| {
             let thread = match kind {
+                // A string lock's thread is identified by its `taker`, the connection that acquired it.
                 LockKind::String => Thread::of_connection(self.store.acquisition(entry)?.taker),
                 _ => Thread::of_owner(owner),
             };

@@ -1,4 +1,5 @@
-//! Tests of how the time that a server was down is charged to leases and other TTLs.
+//! Tests of how the time that a server was down is subtracted from leases and other TTLs. A [`Run`] is one
+//! lifetime of a server, and dropping it stops the server.
 
 use super::disk::Disk;
 use super::{Run, START_MS, clock_at};
@@ -12,7 +13,8 @@ fn pttl_after_restart(lease_ms: u64, restart: Now) -> String {
     let mut run = Run::start(&disk, START_MS);
     run.call(&format!("lock.acquire job ann lease {lease_ms}"));
     run.advance_clock(1000);
-    run.call("set last record");
+    // Any write records the current time in the journal. The downtime counts from the last record.
+    run.call("set unrelated value");
     drop(run);
     Run::try_start(&disk, restart).unwrap().call("pttl job")
 }
@@ -34,7 +36,7 @@ fn a_lock_keeps_the_lesser_of_thirty_seconds_and_what_it_had_left() {
 }
 
 #[test]
-fn only_locks_are_spared_and_other_keys_lose_the_downtime_exactly() {
+fn only_locks_get_a_grace_period_and_other_ttls_shrink_by_exactly_the_downtime() {
     let (disk, owner) = (Disk::default(), "5c1d0e7a-93b4-4f6e-8a21-7d3f9b0c6e45:31");
     let mut run = Run::start(&disk, START_MS);
     for command in [
@@ -73,19 +75,20 @@ fn downtime_does_not_count_under_a_manual_clock() {
 }
 
 #[test]
-fn a_step_of_the_wall_clock_while_running_moves_no_deadline() {
+fn setting_the_wall_clock_while_running_moves_no_deadline() {
     let disk = Disk::default();
     let mut run = Run::start(&disk, START_MS);
     run.call("lock.acquire job ann lease 100000");
     let now = run.engine.now();
     run.engine.tick(Now { wall_offset_ms: now.wall_offset_ms + HOUR_MS as i64, ..now });
-    run.call("set last record");
+    // Any write records the current time in the journal. The downtime counts from the last record.
+    run.call("set unrelated value");
     drop(run);
     assert_eq!(Run::start(&disk, START_MS + HOUR_MS + 5000).call("pttl job"), ":95000");
 }
 
 #[test]
-fn keys_that_were_due_at_the_stop_stay_gone_though_their_expiry_was_not_recorded() {
+fn keys_whose_ttl_ended_before_the_stop_stay_expired_though_their_expiry_was_not_recorded() {
     let disk = Disk::default();
     let mut run = Run::start(&disk, START_MS);
     (0..2000).for_each(|key| drop(run.send(&format!("set {key} value px 500"))));
@@ -97,7 +100,7 @@ fn keys_that_were_due_at_the_stop_stay_gone_though_their_expiry_was_not_recorded
 }
 
 #[test]
-fn replay_expires_nothing_partway() {
+fn a_renewed_lock_does_not_expire_partway_through_replay() {
     let disk = Disk::default();
     let mut run = Run::start(&disk, START_MS);
     run.call("lock.acquire job ann lease 1000");
@@ -110,7 +113,7 @@ fn replay_expires_nothing_partway() {
 }
 
 #[test]
-fn a_crash_loop_charges_each_downtime_once_and_never_adds_to_a_lease() {
+fn a_crash_loop_subtracts_each_downtime_once_and_never_adds_to_a_lease() {
     let (disk, mut unix_ms) = (Disk::default(), START_MS);
     Run::start(&disk, unix_ms).call("lock.acquire job ann lease 60000");
     for left_ms in [49_000, 37_000, 30_000, 29_000, 28_000] {

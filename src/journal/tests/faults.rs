@@ -1,4 +1,5 @@
-//! A whole server, with clients, on a disk that fails.
+//! Tests of a whole server, with clients, on a simulated disk that fails. [`Fault::Halt`] simulates killing
+//! the process.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
@@ -17,12 +18,14 @@ const SYNC_BEFORE_REPLY: bool = false;
 
 fn start(disk: &Disk, background_sync: bool) -> Result<Server, StartError> {
     let mut builder = Server::builder();
+    // `slack_bytes` is the allowance for outdated records. A small value makes compactions frequent.
     let options = Options { background_sync, slack_bytes: 8192 };
     builder.storage = Storage { location: Some(Location::Simulated(Box::new(disk.clone()))), options };
     builder.start()
 }
 
-/// Runs the load until the fault stops the server, which may be during its start.
+/// Starts a server and runs the workload until the fault stops the server. The fault may happen during
+/// start-up.
 fn run_until_fault(
     fault: Fault,
     disk: &Disk,
@@ -35,9 +38,11 @@ fn run_until_fault(
     disk.fail(fault, after_changes);
     match start(disk, background_sync) {
         Ok(server) => {
+            // `audit` panics if an acknowledged change was lost, and returns an error if the server stops.
             if workload.audit(&server.url()).is_ok() {
                 let (clients, filler_bytes) = (4, 600);
-                workload.run(&server.url(), clients, filler_bytes, || {});
+                let do_nothing_meanwhile = || {};
+                workload.run(&server.url(), clients, filler_bytes, do_nothing_meanwhile);
             }
             assert!(matches!(server.stop(), Err(JournalError::Io { .. })));
         }
@@ -46,7 +51,7 @@ fn run_until_fault(
     disk.clear_fault();
 }
 
-/// Stops a loaded server with one of `faults`, again and again, and checks what each restart recovers. The
+/// Stops a busy server with one of `faults`, again and again, and checks what each restart recovers. The
 /// environment variable `DISK_SEEDS` sets the number of random seeds.
 fn assert_nothing_is_lost(faults: &[Fault], background_sync: bool) {
     let seeds = std::env::var("DISK_SEEDS").map_or(3, |seeds| seeds.parse().unwrap());
@@ -103,7 +108,7 @@ fn connect_and_run(server: &Server, commands: &str) -> TcpStream {
 }
 
 #[test]
-fn no_reply_read_message_or_grant_leaves_before_the_change_is_on_disk() {
+fn no_reply_or_push_reveals_a_change_before_it_is_on_disk() {
     let (disk, quiet_period) = (Disk::default(), Duration::from_millis(50));
     let server = start(&disk, SYNC_BEFORE_REPLY).unwrap();
     let wait_request = |key| ["LOCK.ACQUIRE", key, "bob", "LEASE", "60000", "WAIT", "FOREVER", "NOTIFY"];
@@ -151,7 +156,8 @@ fn commands_that_wait_together_share_a_sync() {
     let (connection, sync_blocker) = (server.connection(), disk.sync_gate.lock());
     let replies: Vec<_> = (0..100).map(|_| connection.send(["INCR", "count"])).collect();
     // Two writes and two syncs must be enough: one pair is under way, and one covers the rest.
-    disk.fail(Fault::Halt, 4);
+    let after_changes = 4;
+    disk.fail(Fault::Halt, after_changes);
     drop(sync_blocker);
     assert!(replies.into_iter().all(|reply| matches!(reply.wait(), Frame::Number { .. })));
 }

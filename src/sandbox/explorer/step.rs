@@ -20,7 +20,7 @@ pub(super) struct Step {
     pub operation: Operation,
     pub key: KeyName,
     pub state: KeyState,
-    /// The latest of the other locks that the program holds and is going to release.
+    /// Of the other locks that the program holds and is going to release, the one that it acquired last.
     pub latest_other_held: Option<KeyName>,
     /// The number of those other locks, up to [`MAX_OTHER_HELD_LOCKS`].
     pub other_held_count: usize,
@@ -38,6 +38,7 @@ pub(super) enum KeyState {
 #[derive(Default)]
 pub(super) struct HeldLocks {
     counts: HashMap<KeyName, Counts>,
+    /// The held locks that the program is expected to release at some point, instead of letting them expire.
     due_for_release: LinkedHashSet<KeyName>,
 }
 
@@ -53,9 +54,9 @@ pub(super) fn ends_hold(kind: EventKind) -> bool {
 }
 
 impl HeldLocks {
-    /// Applies one event. `will_release` returns whether the program normally releases this lock, and does
-    /// not just let it expire. `Restored` is a hold that a failover brought back, and `Exited` undoes one
-    /// re-entry.
+    /// Applies one event. `will_release` returns whether the program normally releases this lock instead of
+    /// letting it expire. The event `Restored` means that a failover brought a hold back, and `Exited` undoes
+    /// one re-entry.
     pub fn note(&mut self, kind: EventKind, lock: &KeyName, will_release: impl FnOnce() -> bool) {
         if matches!(kind, EventKind::Acquired | EventKind::Restored) {
             self.counts.entry(lock.clone()).or_default().holders += 1;

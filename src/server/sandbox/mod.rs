@@ -46,9 +46,11 @@ impl ServerBuilder {
 
     /// Starts a sandbox, and calls `setup` with the engine and its address once the sandbox is installed.
     fn start_sandbox_with(mut self, setup: fn(&mut Engine, SocketAddr)) -> Result<Sandbox, StartError> {
+        // In a sandbox, each lock's fencing tokens count from 1, as they do on Redis.
         self.config.rising_tokens = false;
         let (outages, outage_requests) = tokio::sync::mpsc::unbounded_channel();
         let other_ips = self.other_ips.clone();
+        // As on Redis, a release is announced to all of the lock's subscribers at once.
         let server = self
             .broadcast_releases()
             .before_listening(move |shared, addr| {
@@ -70,7 +72,8 @@ impl ServerBuilder {
 }
 
 impl Sandbox {
-    /// Starts a sandbox on a free loopback port, on real time. [`Server::builder`] has the options.
+    /// Starts a sandbox on a free loopback port, with a clock that follows real time. For other settings, use
+    /// [`Server::builder`].
     pub fn start() -> Result<Sandbox, StartError> {
         Server::builder().start_sandbox()
     }
@@ -87,7 +90,8 @@ impl Sandbox {
     ///
     /// # Panics
     ///
-    /// If the fault could never act, for example because its glob is malformed or its command does not exist.
+    /// Panics if the fault could never trigger, for example because its glob is malformed or its command does
+    /// not exist.
     #[track_caller]
     pub fn inject(&self, fault: Fault) -> ActiveFault {
         match self.with_hooks(|hooks, engine| hooks.faults.add(engine, fault)) {
@@ -96,7 +100,7 @@ impl Sandbox {
         }
     }
 
-    /// The faults that can still act.
+    /// The faults that can still trigger.
     pub fn faults(&self) -> Vec<Fault> {
         self.with_hooks(|hooks, _| hooks.faults.list()).into_iter().map(|(fault, _)| fault).collect()
     }
@@ -106,7 +110,7 @@ impl Sandbox {
         self.with_hooks(|hooks, _| hooks.faults.clear());
     }
 
-    /// As [`advance`](Server::advance), but the leases that a connected holder renews stay alive meanwhile.
+    /// As [`advance`](Server::advance), but connected holders that renew their leases keep them meanwhile.
     /// This simulates slow work, whereas `advance` simulates a paused process.
     pub fn advance_renewing(&self, span: Duration) {
         let shared = Arc::clone(&self.shared);
@@ -126,9 +130,10 @@ impl Sandbox {
         self.shared.with_engine(|engine| sandbox::fail_over(engine, session_kept_open));
     }
 
-    /// Ends the lease of a key in database 0 now, as an expiry. Returns whether there was such a key.
+    /// Expires a key in database 0 now, as if its lease had ended. Returns whether there was such a key.
     pub fn expire(&self, key: impl AsRef<[u8]>) -> bool {
-        self.shared.with_engine(|engine| sandbox::expire(engine, 0, key.as_ref()))
+        let database = 0;
+        self.shared.with_engine(|engine| sandbox::expire(engine, database, key.as_ref()))
     }
 
     /// Forgets data, scripts, faults, the checkpoint, the history and its findings. The clock returns to the
@@ -141,19 +146,20 @@ impl Sandbox {
     /// does not end the server: [`shut_down`](Sandbox::shut_down) does.
     ///
     /// The sandbox drops every connection, and refuses new ones from this process and from others. The
-    /// downtime counts against TTLs as it does on a durable server: a lock comes back with at least 30 s of
-    /// its lease, or with all that it had left.
+    /// downtime counts against TTLs as it does on a durable server. However, a lock keeps at least 30 s of
+    /// its lease, or all of its remaining lease if that was less than 30 s.
     pub fn stop(&self) {
         // Only a restart can fail, since only a restart binds the port.
         let _ = block_on(self.port.simulate_outage(Outage::Stop, None));
     }
 
-    /// Stops, unless it is stopped, and comes back on the same port with its data, as a durable server does.
+    /// Stops the sandbox if it is running, and starts it again on the same port. It keeps its data, as a
+    /// durable server does.
     pub fn restart(&self) -> Result<(), StartError> {
         block_on(self.port.simulate_outage(Outage::Restart, None))
     }
 
-    /// As [`restart`](Sandbox::restart), with no data, as a server that keeps nothing on disk does.
+    /// As [`restart`](Sandbox::restart), but loses the data, like a server that keeps nothing on disk.
     pub fn restart_empty(&self) -> Result<(), StartError> {
         block_on(self.port.simulate_outage(Outage::RestartEmpty, None))
     }
@@ -163,6 +169,7 @@ impl Sandbox {
         self.server.stop()
     }
 
+    /// Calls `work` with the *hooks*: the state that a sandbox adds to the engine, such as its faults.
     fn with_hooks<T>(&self, work: impl FnOnce(&mut SandboxHooks, &Engine) -> T) -> T {
         self.shared.with_engine(|engine| sandbox::with_hooks(engine, work))
     }
@@ -190,7 +197,7 @@ pub struct ActiveFault {
 }
 
 impl ActiveFault {
-    /// How many times the fault has acted, or 0 once it has been cleared.
+    /// How many times the fault has triggered, or 0 once it has been cleared.
     pub fn hits(&self) -> u64 {
         self.shared.with_engine(|engine| sandbox::with_hooks(engine, |hooks, _| hooks.faults.hits(self.id)))
     }

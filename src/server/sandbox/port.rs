@@ -12,6 +12,7 @@ use crate::sandbox::{self, Checkpoint, Outage, OutageRequest};
 use crate::server::shared::Shared;
 use crate::server::{Connection, StartError, block_on, listener};
 
+/// A sandbox's TCP port, which is closed during an outage and reopened afterwards.
 pub(super) struct Port {
     shared: Arc<Shared>,
     addr: SocketAddr,
@@ -28,8 +29,8 @@ impl Port {
 
     /// Carries out the outages that clients ask for, in order.
     pub async fn serve(self: Arc<Port>, mut requests: UnboundedReceiver<OutageRequest>) {
-        while let Some(OutageRequest { outage, sender, reply }) = requests.recv().await {
-            let result = self.simulate_outage(outage, Some(sender)).await;
+        while let Some(OutageRequest { outage, sender: requester, reply }) = requests.recv().await {
+            let result = self.simulate_outage(outage, Some(requester)).await;
             self.shared.with_engine(|engine| {
                 engine.send_deferred(reply, |reply| match result {
                     Ok(()) => reply.ok(),
@@ -50,10 +51,11 @@ impl Port {
         self.shared.with_engine(|engine| {
             set_down(engine, true);
             sandbox::simulate_restart(engine, kept_open);
+            // No key expires until `Engine::resume`.
             engine.suspend();
         });
-        let accepting = std::mem::take(&mut *self.shared.accepting.lock());
-        for task in accepting {
+        let accept_tasks = std::mem::take(&mut *self.shared.accepting.lock());
+        for task in accept_tasks {
             task.abort();
             let _cancelled = task.await;
         }

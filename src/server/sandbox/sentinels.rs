@@ -12,7 +12,7 @@ use crate::sandbox::sentinel::{self, Service};
 use crate::server::shared::Shared;
 use crate::server::{Server, StartError};
 
-/// The smallest real deployment has three sentinels, and Redisson refuses to start with one.
+/// The smallest real deployment has three sentinels, and Redisson refuses to start with only one.
 const SENTINEL_COUNT: u16 = 3;
 
 /// Three Redis Sentinels that name a [`Sandbox`] as their primary, and announce its failovers. Dropping
@@ -34,9 +34,9 @@ pub struct Sentinels {
 impl Sandbox {
     /// Starts sentinels on loopback that report this sandbox as the primary of the service `name`. They
     /// listen on `first_port` and the two ports after it, or on free ports if `first_port` is 0.
-    /// They need no password, and accept any.
+    /// They need no password, but accept any password that a client sends.
     pub fn start_sentinels(&self, name: impl Into<String>, first_port: u16) -> Result<Sentinels, StartError> {
-        let (sandbox, mut primary) = (Arc::downgrade(&self.shared), self.addr());
+        let (weak_sandbox, mut primary) = (Arc::downgrade(&self.shared), self.addr());
         if primary.ip().is_unspecified() {
             primary.set_ip(Ipv4Addr::LOCALHOST.into());
         }
@@ -45,8 +45,9 @@ impl Sandbox {
             primary,
             epoch: self.with_hooks(|hooks, _| hooks.failovers.subscribe()),
             fail_over: Box::new(move || {
-                if let Some(shared) = sandbox.upgrade() {
-                    shared.with_engine(|engine| sandbox::fail_over(engine, None));
+                if let Some(shared) = weak_sandbox.upgrade() {
+                    let session_kept_open = None;
+                    shared.with_engine(|engine| sandbox::fail_over(engine, session_kept_open));
                 }
             }),
             sentinels: Default::default(),

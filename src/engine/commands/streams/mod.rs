@@ -1,4 +1,4 @@
-//! Commands on streams. This file has their table and the helpers that they share.
+//! Commands on streams. This file has the command table and the helpers that the handlers share.
 //!
 //! A stream is a log of *entries*, each with an ID. A consumer *group* delivers each entry to one of its
 //! *consumers*, and the entry is then *pending* until the consumer acknowledges it. Handlers change a stream
@@ -25,7 +25,8 @@ use crate::engine::Engine;
 use crate::engine::store::{Edit, End, Event, Fields, Stream, StreamId};
 use crate::resp::{Args, Error, Outcome, Reply};
 
-/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`]. `grows` says
+/// how a command can add data, for the memory limit, and a `container` is a command with subcommands.
 pub(super) const COMMANDS: &[Command] = &[
     row("xack", -4, WRITE | FAST, Keys::ONE, acknowledge::xack),
     row("xackdel", -6, WRITE | FAST, Keys::ONE, delete::xackdel),
@@ -84,9 +85,10 @@ fn require_group<S: std::ops::Deref<Target = Stream>>(stream: Option<S>, args: A
         .ok_or_else(|| no_key_or_group(args[1], args[2], ""))
 }
 
-fn no_key_or_group(key: &[u8], group: &[u8], context: &str) -> Error {
+/// The error for a missing stream or group. `suffix` is appended to the message.
+fn no_key_or_group(key: &[u8], group: &[u8], suffix: &str) -> Error {
     Error::quoting("NOGROUP No such key '", key, "' or consumer group '")
-        .and_quoting(group, &format!("'{context}"))
+        .and_quoting(group, &format!("'{suffix}"))
 }
 
 /// The error for a subcommand whose arguments begin `key group`, when the stream has no such group.

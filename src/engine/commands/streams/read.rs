@@ -68,7 +68,7 @@ enum IfNoEntries {
 }
 
 /// The options of `XREAD` or `XREADGROUP`.
-struct Request<'a> {
+struct ReadOptions<'a> {
     /// The most entries to return from each stream.
     count: usize,
     if_no_entries: IfNoEntries,
@@ -78,10 +78,10 @@ struct Request<'a> {
     keys: Range<usize>,
 }
 
-impl<'a> Request<'a> {
-    fn parse(engine: &Engine, args: Args<'a>) -> Outcome<Request<'a>> {
+impl<'a> ReadOptions<'a> {
+    fn parse(engine: &Engine, args: Args<'a>) -> Outcome<ReadOptions<'a>> {
         let is_group_read = args.is(0, "xreadgroup");
-        let only_for_groups = |option: &str| {
+        let require_xreadgroup = |option: &str| {
             let text = || {
                 format!("ERR The {option} option is only supported by XREADGROUP. You called XREAD instead.")
             };
@@ -91,10 +91,10 @@ impl<'a> Request<'a> {
         let (mut group_and_consumer, mut needs_ack, mut claim_idle_ms) = (None, true, None);
         while !(args.is(at, "streams") && at + 1 < args.len()) {
             if args.is(at, "noack") {
-                only_for_groups("NOACK")?;
+                require_xreadgroup("NOACK")?;
                 needs_ack = false;
             } else if args.is(at, "group") && at + 2 < args.len() {
-                only_for_groups("GROUP")?;
+                require_xreadgroup("GROUP")?;
                 group_and_consumer = Some((args.0[at + 1], args.0[at + 2]));
                 at += 2;
             } else {
@@ -111,7 +111,7 @@ impl<'a> Request<'a> {
                     if_no_entries =
                         IfNoEntries::Block { deadline_ms: engine.deadline_from_ms(args, at + 1)? };
                 } else if args.is(at, "claim") {
-                    only_for_groups("CLAIM")?;
+                    require_xreadgroup("CLAIM")?;
                     claim_idle_ms = Some(parse_min_idle_time(args, at + 1)?);
                 } else {
                     return Err(Error::SYNTAX);
@@ -137,7 +137,7 @@ impl<'a> Request<'a> {
             needs_ack,
             claim_idle_ms,
         });
-        Ok(Request { count, if_no_entries, group, keys: at + 1..at + 1 + rest / 2 })
+        Ok(ReadOptions { count, if_no_entries, group, keys: at + 1..at + 1 + rest / 2 })
     }
 
     /// Checks a key, and resolves its ID argument to the ID after which to read. Returns `None` for `>`,
@@ -161,6 +161,7 @@ impl<'a> Request<'a> {
                 id = id.escape_ascii()
             )
             .into()),
+            // `$` asks for the entries that are added from now on, and `+` asks for the last entry.
             (b"$", None) => Ok(Some(stream.map_or(StreamId::ZERO, |stream| stream.counters.last_id))),
             (b"+", None) => Ok(Some(stream.and_then(|stream| stream.entries.last_id()?.previous()).unwrap_or_default())),
             _ => ids::parse(id).map(Some),
@@ -178,8 +179,8 @@ fn parse_min_idle_time(args: Args, at: usize) -> Outcome<i64> {
 /// `XREAD [COUNT count] [BLOCK ms] STREAMS key... id...`, and `XREADGROUP`, which also takes
 /// `GROUP group consumer [CLAIM min-idle-time] [NOACK]`.
 pub(super) fn xread(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let request = Request::parse(engine, args)?;
-    read(engine, args, request, reply)
+    let options = ReadOptions::parse(engine, args)?;
+    read(engine, args, options, reply)
 }
 
 /// Runs a blocked request again, after one of its streams has changed. If the request must go on waiting, it
@@ -190,37 +191,38 @@ pub(in crate::engine) fn resume_read(
     deadline_ms: Option<u64>,
     reply: &mut dyn Reply,
 ) -> Outcome {
-    let request =
-        Request { if_no_entries: IfNoEntries::Block { deadline_ms }, ..Request::parse(engine, args)? };
-    read(engine, args, request, reply)
+    let options =
+        ReadOptions { if_no_entries: IfNoEntries::Block { deadline_ms }, ..ReadOptions::parse(engine, args)? };
+    read(engine, args, options, reply)
 }
 
-fn read(engine: &mut Engine, args: Args, request: Request, reply: &mut dyn Reply) -> Outcome {
-    let (keys, ids) = (&args[request.keys.clone()], &args[request.keys.end..]);
-    let starts = keys.iter().zip(ids).map(|(key, id)| Ok((*key, request.resolve_start_id(engine, key, id)?)));
+fn read(engine: &mut Engine, args: Args, options: ReadOptions, reply: &mut dyn Reply) -> Outcome {
+    let (keys, ids) = (&args[options.keys.clone()], &args[options.keys.end..]);
+    let starts = keys.iter().zip(ids).map(|(key, id)| Ok((*key, options.resolve_start_id(engine, key, id)?)));
     let starts = starts.collect::<Outcome<SmallVec<[_; 4]>>>()?;
-    let has_replied = match request.group {
-        Some(group) => read_group::read(engine, group, &starts, request.count, reply)?,
-        None => read_without_group(engine, &starts, request.count, reply)?,
+    let has_replied = match options.group {
+        Some(group) => read_group::read(engine, group, &starts, options.count, reply)?,
+        None => read_without_group(engine, &starts, options.count, reply)?,
     };
-    match request.if_no_entries {
+    match options.if_no_entries {
         _ if has_replied => Ok(()),
         IfNoEntries::Block { deadline_ms } if !engine.current.in_exec_or_script => {
-            // The request is saved to run again. Each `$` is replaced by the stream's present last ID.
+            // The request is saved to run again. Each `$` is replaced by the stream's current last ID.
             // Otherwise the request would skip the entries that are added while it waits.
             let mut saved_args: Vec<Vec<u8>> = args.rest(0).map(<[u8]>::to_vec).collect();
             for (id, (_, start)) in
-                saved_args[request.keys.end..].iter_mut().zip(&starts).filter(|(id, _)| *id == b"$")
+                saved_args[options.keys.end..].iter_mut().zip(&starts).filter(|(id, _)| *id == b"$")
             {
                 *id = start.unwrap_or_default().format().to_vec();
             }
             let wait = StreamWait {
                 request: Args(&saved_args.iter().map(Vec::as_slice).collect::<Vec<_>>()).into(),
                 deadline_ms,
-                needs_stream: request.group.is_some(),
+                // `XREADGROUP` fails if a stream is deleted while it waits.
+                needs_stream: options.group.is_some(),
             };
             // With `CLAIM`, the request also runs again when a pending entry has been idle for long enough.
-            let retry_at_ms = request.group.and_then(|group| read_group::next_claim_ms(engine, group, keys));
+            let retry_at_ms = options.group.and_then(|group| read_group::next_claim_ms(engine, group, keys));
             engine.block_on_streams(keys, wait, retry_at_ms)
         }
         IfNoEntries::Block { .. } | IfNoEntries::ReplyNull => reply.null_array(),

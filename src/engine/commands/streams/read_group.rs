@@ -14,8 +14,8 @@ use crate::engine::Engine;
 use crate::engine::store::{Delivery, Edit, Stream, StreamChange, StreamId};
 use crate::resp::{Error, Outcome, Reply};
 
-/// While nothing is pending, a consumer that is blocked with `CLAIM` waits at least this long before it looks
-/// again.
+/// While nothing is pending, a consumer that is blocked with `CLAIM` waits at least this long before it
+/// checks for idle entries again.
 const MIN_CLAIM_RETRY_MS: i64 = 100;
 
 /// The reading consumer, and the options that only `XREADGROUP` has.
@@ -25,7 +25,8 @@ pub(super) struct GroupRead<'a> {
     pub consumer: &'a [u8],
     /// False with `NOACK`, which leaves nothing pending.
     pub needs_ack: bool,
-    /// `CLAIM`: pending entries that have been idle this long are taken over before new ones are read.
+    /// `CLAIM`: pending entries that have been idle this long are reassigned to this consumer and
+    /// delivered before any new entries.
     pub claim_idle_ms: Option<i64>,
 }
 
@@ -40,14 +41,15 @@ struct DeliveredEntry {
 #[derive(Clone, Copy, Default)]
 struct ClaimDetails {
     idle_ms: i64,
+    /// How many times the entry had been delivered.
     deliveries: i64,
 }
 
 type DeliveredEntries = SmallVec<[DeliveredEntry; 1]>;
 
 /// Reads each stream in `starts`, which pairs a key with the ID to read after, or with `None` for `>`. Every
-/// stream must have the group. Returns false, without replying, if only new entries were wanted and there are
-/// none.
+/// stream must have the group. At most `count` entries are read from each stream. Returns false, without
+/// replying, if only new entries were wanted and there are none.
 pub(super) fn read(
     engine: &mut Engine,
     read: GroupRead,
@@ -115,7 +117,7 @@ impl GroupRead<'_> {
         delivered.collect()
     }
 
-    /// Delivers up to `count` entries: first the idle ones that `CLAIM` takes over, and then new ones.
+    /// Delivers up to `count` entries: first the idle entries that `CLAIM` reassigns, and then new entries.
     fn claim_and_read_new(
         self,
         stream: &mut Edit<Stream>,

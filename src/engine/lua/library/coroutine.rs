@@ -17,6 +17,7 @@ pub(super) fn install(lua: Lua) {
 /// `coroutine.resume`, which checks the limits and then runs Lua's own function.
 fn resume(lua: Lua) -> NativeResult {
     let (coroutine_index, argument_count) = (1, lua.top() - 1);
+    // Make room for the arguments on the coroutine's stack.
     lua.reserve_in_coroutine(coroutine_index, argument_count);
     lua.check_limits()?;
     Ok(Return::CallOriginal)
@@ -34,8 +35,9 @@ fn wrap(lua: Lua) -> NativeResult {
 
 /// The function that `wrap` returns. Its upvalues are `resume` and the coroutine.
 fn resume_wrapped(lua: Lua) -> NativeResult {
-    for number in [2, 1] {
-        lua.push_upvalue(number);
+    // Put both upvalues below the arguments, to form the call `resume(coroutine, ...)`.
+    for upvalue in [2, 1] {
+        lua.push_upvalue(upvalue);
         lua.insert(1);
     }
     lua.call_for_all_results(lua.top() - 1)?;

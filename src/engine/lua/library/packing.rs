@@ -67,7 +67,7 @@ impl<'a> Format<'a> {
     }
 
     /// Parses the next field, which comes after `offset` bytes of data.
-    fn field(&mut self, offset: usize) -> LuaResult<Option<Field>> {
+    fn next_field(&mut self, offset: usize) -> LuaResult<Option<Field>> {
         while let Some(&option) = self.rest.split_off_first() {
             let integer = if option.is_ascii_lowercase() { FieldType::Signed } else { FieldType::Unsigned };
             let (kind, size) = match option {
@@ -135,22 +135,25 @@ impl<'a> Format<'a> {
 
 fn pack(lua: Lua) -> NativeResult {
     let (mut format, mut out) = (Format::new(lua)?, Buffer::new(lua));
-    // As on Redis, the first value that is missing reads as nil.
+    // As on Redis, a nil follows the arguments. If there are too few, the error says "got nil".
     lua.push_nil();
-    let mut index = 1;
-    while let Some(field) = format.field(out.bytes().len())? {
+    let mut argument_index = 1;
+    while let Some(field) = format.next_field(out.bytes().len())? {
         out.repeat(&[0], field.padding)?;
-        index += i32::from(field.kind != FieldType::Padding);
+        argument_index += i32::from(field.kind != FieldType::Padding);
         match field.kind {
             FieldType::Padding => out.add(&[0])?,
-            FieldType::NulTerminated => out.add(lua.bytes_argument(index)?).and_then(|()| out.add(&[0]))?,
+            FieldType::NulTerminated => {
+                out.add(lua.bytes_argument(argument_index)?).and_then(|()| out.add(&[0]))?;
+            }
             FieldType::Chars => {
-                let text = lua.bytes_argument(index)?;
-                lua.check_argument(text.len() >= field.size, index + 1, "string too short")?;
+                let text = lua.bytes_argument(argument_index)?;
+                // As on Redis, this error names the argument after the string.
+                lua.check_argument(text.len() >= field.size, argument_index + 1, "string too short")?;
                 out.add(if field.size == 0 { text } else { &text[..field.size] })?;
             }
             kind => {
-                let bits = match lua.number_argument(index)? {
+                let bits = match lua.number_argument(argument_index)? {
                     number if kind == FieldType::Float && field.size == 4 => (number as f32).to_bits().into(),
                     number if kind == FieldType::Float => number.to_bits(),
                     // Redis gets 0 here from C's cast on x86.
@@ -193,10 +196,11 @@ fn unpack(lua: Lua) -> NativeResult {
             .ok_or_else(|| lua.bad_argument(2, "data string too short"))
     };
     if !format.rest.is_empty() {
+        // Fail if the starting offset is past the end of the data.
         slice(offset, 0)?;
     }
     lua.set_top(2);
-    while let Some(field) = format.field(offset)? {
+    while let Some(field) = format.next_field(offset)? {
         offset = offset.saturating_add(field.padding);
         let mut bytes = slice(offset, field.size)?;
         if !lua.try_reserve(2) {
@@ -231,7 +235,7 @@ fn unpack(lua: Lua) -> NativeResult {
 
 fn size(lua: Lua) -> NativeResult {
     let (mut format, mut total) = (Format { ignores_unknown_options: true, ..Format::new(lua)? }, 0);
-    while let Some(field) = format.field(total)? {
+    while let Some(field) = format.next_field(total)? {
         lua.check_argument(field.kind != FieldType::NulTerminated, 1, "option 's' has no fixed size")?;
         lua.check_argument(
             field.kind != FieldType::Chars || field.size > 0,

@@ -19,7 +19,7 @@ pub(super) fn install(lua: Lua) {
 }
 
 /// `table.foreach` and `table.foreachi`. A callback written in Lua already checks the limits as it runs, but
-/// one written in C or Rust needs a wrapper.
+/// a *native* callback, written in C or Rust, needs a wrapper.
 fn for_each(lua: Lua) -> NativeResult {
     if lua.is_native(2) {
         wrap_with_limit_check(lua, 2);
@@ -40,12 +40,13 @@ fn sort(lua: Lua) -> NativeResult {
     Ok(Return::CallOriginal)
 }
 
-/// The default order of `sort`, with its work counted.
+/// The default comparison function of `sort`. It counts its work, and then returns `first < second`.
 fn less(lua: Lua) -> NativeResult {
     lua.count_work(match lua.value(1) {
         Value::Number(_) => 1,
         Value::String => lua.with_string(1, <[u8]>::len) / limits::BYTES_PER_WORK_UNIT + 1,
-        // Other values are compared by a metamethod of unknown cost, so the limits are checked now.
+        // Other values are compared by a metamethod of unknown cost, so `usize::MAX` forces a check of the
+        // limits.
         _ => usize::MAX,
     })?;
     Ok(Return::LessThan)
