@@ -5,9 +5,9 @@
 //! [`queue`]. That is a *commit*. The [`writer`] thread appends all the queued commits to a file as one
 //! checksummed [record](format), and syncs the file.
 //!
-//! A commit is *persisted* once clients may learn of it. Normally the commit must have been synced for that.
-//! With [`Options::background_sync`], it need only have been written. Each connection's output waits at a
-//! [`Barrier`] until all earlier commits are persisted.
+//! A commit is *persisted* once it has been synced or, with [`Options::background_sync`], once it has been
+//! written. Only then may clients learn of it, so each connection's output waits at a [`Barrier`] until all
+//! earlier commits are persisted.
 //!
 //! [`compaction`] copies the live keys to a new file, which then replaces the older files. [`recovery`]
 //! replays the files when a server starts. A *run* is the life of one server, from its start to its stop.
@@ -20,6 +20,7 @@ mod compaction;
 mod directory;
 mod effects;
 mod error;
+// Builds journal files with valid checksums from a fuzzer's input.
 #[cfg(any(test, fuzzing))]
 #[path = "../../fuzz/forgery.rs"]
 pub(crate) mod forgery;
@@ -97,7 +98,7 @@ impl Journal {
         Ok((Journal { queue, options, persisted, writer }, store))
     }
 
-    /// The position of the latest commit, which covers every change that a client can have seen.
+    /// The position of the latest commit, which includes every change that a client can have seen.
     #[inline]
     pub fn position(&self) -> Position {
         self.queue.position()

@@ -37,6 +37,7 @@ const SUBCOMMANDS: &[Command] = &[
     row("cluster|slots", 2, 0, Keys::None, slots),
 ];
 
+/// The cluster's only node, which is this sandbox.
 #[derive(Clone)]
 pub(super) struct Node {
     id: String,
@@ -72,6 +73,7 @@ pub(super) fn refusal(session: &Session, command: &Command, args: Args) -> Optio
     (command.cluster_refusal)(args)
 }
 
+/// The unexpired keys in the hash slot that the argument after the subcommand names.
 fn keys_in_slot<'a>(engine: &'a Engine, args: Args) -> Outcome<impl Iterator<Item = &'a [u8]> + use<'a>> {
     let (slot, store) = (args.integer_in(2, 0..=SLOTS - 1, Error::new("ERR Invalid slot"))?, engine.store());
     let unexpired = store.database(0).entries.iter().filter(|(_, entry)| !store.is_due(entry));

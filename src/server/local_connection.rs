@@ -102,13 +102,13 @@ impl Drop for ServerEnd {
 struct Connection {
     shared: Arc<Shared>,
     id: SessionId,
-    /// Receives the pushes. It is `None` once it has been told that the connection is closed.
+    /// Receives the pushes. This is `None` once the handler has been told that the connection is closed.
     handler: Option<Arc<dyn PushHandler>>,
     /// Whether the engine still has the session.
     is_open: bool,
     /// Where to send the reply of the command that is blocked, if there is one.
     blocked: Option<oneshot::Sender<Frame>>,
-    /// The commands that wait behind the blocked one, each with where to send its reply.
+    /// The commands that have not run yet, each with the channel for its reply.
     queued: VecDeque<(OwnedArgs, oneshot::Sender<Frame>)>,
     /// The buffer for the engine's output. It is empty between calls, and is kept only to save allocations.
     output: Vec<u8>,
@@ -138,8 +138,8 @@ enum Attempt {
 impl Connection {
     #[inline]
     fn call(&mut self, args: Args) -> Call {
-        let is_next = self.is_open && self.blocked.is_none() && self.queued.is_empty();
-        match if is_next { self.run(args) } else { Attempt::NotRun } {
+        let can_run_now = self.is_open && self.blocked.is_none() && self.queued.is_empty();
+        match if can_run_now { self.run(args) } else { Attempt::NotRun } {
             Attempt::Answered(frame) if !self.barrier.is_active() => Call::Ready(frame),
             attempt => {
                 let (caller, reply) = oneshot::channel();
@@ -212,9 +212,9 @@ impl Connection {
 
     /// Forwards the pushes and any late reply that the engine has produced, and then runs the queued
     /// commands.
-    fn catch_up(&mut self, task: &Waker) {
+    fn catch_up(&mut self, waker: &Waker) {
         let state = self.shared.with_engine(|engine| {
-            engine.wake_on_change(self.id, task);
+            engine.wake_on_change(self.id, waker);
             take_output(engine, self.id, &mut self.output)
         });
         if let Some(frame) = self.decode_output(state)
@@ -276,6 +276,7 @@ impl Connection {
     }
 }
 
+/// Moves the session's output into `output`, and returns the session's state.
 #[inline]
 fn take_output(engine: &mut Engine, id: SessionId, output: &mut Vec<u8>) -> SessionState {
     engine.take_output(id, output);

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use super::workload::{LOCK_TYPES, LockType};
 use super::{MILLISECOND, SECOND, one_in, random_duration};
 
-/// The number of servers. Only a Redlock uses more than the first.
+/// The number of servers in a run that uses a Redlock. Every other kind of lock uses only the first server.
 pub const NODES: usize = 3;
 
 /// How much goes wrong in a run.
@@ -27,7 +27,9 @@ pub enum FaultLevel {
 /// that the checker detects lost locks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Recovery {
+    /// The server replays its journal.
     Journal,
+    /// The server starts empty.
     Nothing,
     /// The server has the data that it had at the last [`PlannedEvent::Replicate`].
     Replica,
@@ -36,6 +38,7 @@ pub enum Recovery {
 /// Selects one of the running processes: the number is taken modulo how many are running at the time.
 pub type ProcessPick = usize;
 
+/// The index of a server, which the simulation calls a *node*.
 pub type NodeNumber = usize;
 
 /// Something that happens at a planned time.
@@ -51,20 +54,24 @@ pub enum PlannedEvent {
     Kill(ProcessPick),
     /// A node's script cache is flushed.
     ForgetScripts(NodeNumber),
-    /// A node reads no request for this long, as if it ran a long script.
+    /// A node reads no request for this long, as if it were running a long script.
     Stall(NodeNumber, Duration),
     /// A node's replica catches up with it.
     Replicate(NodeNumber),
+    /// A node goes down.
     Stop(NodeNumber),
+    /// A node that was stopped starts again.
     Start(NodeNumber),
 }
 
 #[derive(Debug)]
 pub struct Plan {
     pub fault_level: FaultLevel,
+    /// The kinds of lock that the tasks use.
     pub kinds: Vec<LockType>,
+    /// How many client processes run at once.
     pub processes: usize,
-    /// The longest that a packet takes when nothing is wrong.
+    /// The longest time that a packet takes to arrive when there is no fault.
     pub latency: Duration,
     /// On average, one packet in this many gets a fault.
     pub packets_per_fault: u32,
@@ -75,6 +82,7 @@ pub struct Plan {
     pub recovery: Recovery,
     /// The planned events and their times, latest first so that the next can be popped.
     pub events: Vec<(Duration, PlannedEvent)>,
+    /// The source of the run's remaining random choices.
     pub random: Rng,
 }
 
@@ -110,7 +118,7 @@ impl Plan {
 
     fn add_event(&mut self) {
         let random = &mut self.random;
-        let (at, length) = (
+        let (at, duration) = (
             random_duration(random, SECOND / 4, 16 * SECOND),
             random_duration(random, 10 * MILLISECOND, 8 * SECOND),
         );
@@ -119,16 +127,16 @@ impl Plan {
         let planned = match (self.fault_level, random.u8(..9)) {
             (FaultLevel::None, _) if one_in(random, 3) => PlannedEvent::ForceRelease,
             (FaultLevel::None | FaultLevel::Network, _) | (_, 0) => PlannedEvent::ForgetScripts(node),
-            (_, 1 | 2) => PlannedEvent::Pause(process, length),
-            // This pause is longer than the heartbeat period. A queued waiter resumes with unread pushes and
-            // its heartbeat due, or finds that the server has skipped it.
-            (_, 3) => PlannedEvent::Pause(process, random.u32(3..=9) * SECOND + length),
-            (_, 4) => PlannedEvent::Partition(process, length),
-            (_, 6) => PlannedEvent::Stall(node, length),
+            (_, 1 | 2) => PlannedEvent::Pause(process, duration),
+            // This pause is longer than the interval between a queued waiter's heartbeats. When the waiter
+            // resumes, it has unread pushes and an overdue heartbeat, or the server has skipped its turn.
+            (_, 3) => PlannedEvent::Pause(process, random.u32(3..=9) * SECOND + duration),
+            (_, 4) => PlannedEvent::Partition(process, duration),
+            (_, 6) => PlannedEvent::Stall(node, duration),
             (_, 5) => PlannedEvent::Kill(process),
             _ => {
                 self.events.push((at - SECOND / 4, PlannedEvent::Replicate(node)));
-                self.events.push((at + length, PlannedEvent::Start(node)));
+                self.events.push((at + duration, PlannedEvent::Start(node)));
                 PlannedEvent::Stop(node)
             }
         };

@@ -19,6 +19,9 @@ const MAX_ABANDONED_LEASE: Duration = Duration::from_secs(70);
 /// A run that has not finished by this time is stuck.
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
 
+/// The node that stores every lock. A Redlock also uses the other nodes.
+const FIRST_NODE: usize = 0;
+
 struct World {
     plan: Plan,
     now: Duration,
@@ -31,16 +34,18 @@ struct World {
     history: History,
 }
 
+/// Runs the plan, and returns everything that happened, each event with its simulated time.
 pub fn run(mut plan: Plan) -> Vec<(Duration, HistoryEvent)> {
     let (history, network) = (History::default(), Network::new(&mut plan));
     let node_count = if plan.kinds.contains(&LockType::Redlock) { NODES } else { 1 };
     let nodes = (0..node_count).map(|number| Node::new(number, &plan, &history)).collect();
     let processes = BTreeMap::new();
     let mut world = World { plan, now: Duration::ZERO, network, nodes, processes, started: 0, history };
-    let (leased, plain, latch) =
+    let (leased_semaphore, semaphore, latch) =
         (LockType::LeasedSemaphore.name(), LockType::Semaphore.name(), LockType::Latch.name());
-    world.call(0, &format!("MSET {leased} {PERMITS} {plain} {PERMITS} {latch} {LATCH_COUNT}"));
-    (0..world.plan.processes).for_each(|_| world.start_workers());
+    let set_up = format!("MSET {leased_semaphore} {PERMITS} {semaphore} {PERMITS} {latch} {LATCH_COUNT}");
+    world.call(FIRST_NODE, &set_up);
+    (0..world.plan.processes).for_each(|_| world.start_worker_process());
     world.run_until(TIME_LIMIT, World::is_finished);
     if world.is_finished() {
         world.final_check();
@@ -50,17 +55,19 @@ pub fn run(mut plan: Plan) -> Vec<(Duration, HistoryEvent)> {
 }
 
 impl World {
-    fn start_process(&mut self, spawn: impl FnOnce(&mut Process, Worker, &mut Plan)) {
+    /// Starts a client process, and calls `spawn_tasks` to give it work.
+    fn start_process(&mut self, spawn_tasks: impl FnOnce(&mut Process, Worker, &mut Plan)) {
         let options = ClientOptions::new().timeout(SECOND);
         let options = if one_in(&mut self.plan.random, 3) { options.scripts_only() } else { options };
         let (mut process, worker) =
             Process::new(self.started, &self.network, &self.history, options, self.plan.random.fork());
-        spawn(&mut process, worker, &mut self.plan);
+        spawn_tasks(&mut process, worker, &mut self.plan);
         self.processes.insert(self.started, process);
         self.started += 1;
     }
 
-    fn start_workers(&mut self) {
+    /// Starts a client process whose tasks use the plan's locks.
+    fn start_worker_process(&mut self) {
         self.start_process(|process, worker, plan| {
             // A client batches its calls only when many tasks call at once.
             let tasks = if one_in(&mut plan.random, 16) { 14 } else { plan.random.usize(1..=3) };
@@ -87,7 +94,7 @@ impl World {
             self.run_for(MAX_ABANDONED_LEASE);
         }
         if self.plan.fault_level == FaultLevel::All {
-            // A plain semaphore's permits have no lease, so those of a killed process never come back.
+            // A plain semaphore's permits have no lease, so a killed process's permits are never returned.
             self.plan.kinds.retain(|&kind| kind != LockType::Semaphore);
         }
         self.network.lock().fault_level = FaultLevel::None;
@@ -98,6 +105,7 @@ impl World {
         self.run_for(TIME_LIMIT);
     }
 
+    /// Records in the history every task, connection and key that still exists.
     fn record_leftovers(&mut self) {
         let mut leftovers = Vec::new();
         leftovers.extend(self.processes.values().any(Process::is_working).then(|| "a task".into()));
@@ -112,17 +120,17 @@ impl World {
         leftovers.into_iter().for_each(|name| self.history.record(self.now, HistoryEvent::Leftover(name)));
     }
 
-    fn run_for(&mut self, span: Duration) {
+    fn run_for(&mut self, duration: Duration) {
         let never_done_early = |_: &World| false;
-        self.run_until(self.now + span, never_done_early);
+        self.run_until(self.now + duration, never_done_early);
     }
 
     fn run_until(&mut self, end: Duration, is_done: fn(&World) -> bool) {
         while self.now < end && !is_done(self) {
             let timers = self.nodes.iter().map(Node::next_timer);
-            let others = [self.network.lock().next_arrival(), self.plan.events.last().map(|(at, _)| *at)];
-            let events = timers.chain(self.processes.values().map(Process::next_run_time)).chain(others);
-            self.now = events.flatten().min().unwrap_or(end).clamp(self.now, end);
+            let other_times = [self.network.lock().next_arrival(), self.plan.events.last().map(|(at, _)| *at)];
+            let times = timers.chain(self.processes.values().map(Process::next_run_time)).chain(other_times);
+            self.now = times.flatten().min().unwrap_or(end).clamp(self.now, end);
             self.network.lock().now = self.now;
             self.step();
         }
@@ -162,17 +170,17 @@ impl World {
         let pick = |selector: usize| *self.processes.keys().nth(selector % self.processes.len()).unwrap();
         let event = match planned {
             PlannedEvent::ForceRelease => {
-                self.call(0, &format!("DEL {}", LockType::Exclusive.name()));
+                self.call(FIRST_NODE, &format!("DEL {}", LockType::Exclusive.name()));
                 HistoryEvent::Forced(LockType::Exclusive.name())
             }
-            PlannedEvent::Pause(selector, length) => {
+            PlannedEvent::Pause(selector, duration) => {
                 let process = pick(selector);
                 let until = &mut self.processes.get_mut(&process).unwrap().paused_until;
-                *until = (now + length).max(*until);
+                *until = (now + duration).max(*until);
                 HistoryEvent::Paused { process, until: *until }
             }
-            PlannedEvent::Partition(selector, length) => {
-                self.network.lock().partitions.insert(pick(selector), now + length);
+            PlannedEvent::Partition(selector, duration) => {
+                self.network.lock().partitions.insert(pick(selector), now + duration);
                 HistoryEvent::Note("partition", pick(selector))
             }
             PlannedEvent::Kill(selector) => {
@@ -181,15 +189,15 @@ impl World {
                 // server.
                 self.network.lock().partitions.insert(process, Duration::MAX);
                 self.processes.remove(&process);
-                self.start_workers();
+                self.start_worker_process();
                 HistoryEvent::Killed { process }
             }
             PlannedEvent::ForgetScripts(node) => {
                 self.call(node, "SCRIPT FLUSH");
                 HistoryEvent::Note("scripts forgotten", node)
             }
-            PlannedEvent::Stall(node, length) => {
-                self.network.lock().stalled_until[node] = now + length;
+            PlannedEvent::Stall(node, duration) => {
+                self.network.lock().stalled_until[node] = now + duration;
                 HistoryEvent::Note("slow server", node)
             }
             PlannedEvent::Replicate(node) => return self.nodes[node].replicate(),
@@ -207,6 +215,7 @@ impl World {
         self.history.record(now, event);
     }
 
+    /// Runs a command directly on a node. Returns `None` if the node is down.
     fn call(&mut self, node: usize, command: &str) -> Option<Frame> {
         self.nodes[node].call(&mut self.network.lock(), command)
     }

@@ -22,6 +22,7 @@ use crate::engine::commands::Role;
 use crate::layout::HelperKind;
 use crate::model::{self, LockKind};
 
+/// The most entries in [`ExcusedOwners`]. The oldest entry is dropped first.
 const MAX_EXCUSED: usize = 10_000;
 
 /// Owners whose release of a lock that they do not hold is not a mistake. Either a reset of the sandbox
@@ -44,17 +45,18 @@ impl ExcusedOwners {
     }
 }
 
-/// Whether a request looks like a failed attempt on a lock. This is asked about keys that the tracker would
+/// Whether a request looks like a failed attempt on a lock. This is called for keys that the tracker would
 /// otherwise skip, because they are absent or hold plain data.
 pub(super) fn may_be_failed_attempt(request: Option<&Request>, activity: &KeyActivity) -> bool {
-    let is_scripted =
+    let is_redisson_script =
         |request: &Request| activity.calls.first_in_script.is_some() && request.redisson_owner().is_some();
-    !activity.changes.written && (!activity.explicit_attempts.is_empty() || request.is_some_and(is_scripted))
+    !activity.changes.written && (!activity.explicit_attempts.is_empty() || request.is_some_and(is_redisson_script))
 }
 
 /// Returns what a script is for, if its arguments or its earlier calls show that.
 pub(super) fn known_intent(request: &Request, key: &[u8], scripts: &Scripts) -> Option<Intent> {
-    // Redisson passes a lock's channel, and the key that records an unlock's result, only to release scripts.
+    // Only Redisson's release scripts are given the lock's channel or its *unlock latch*, which is the key
+    // that records the result of an unlock.
     let is_release = request.has_helper_argument(HelperKind::LockChannel)
         || request.has_helper_argument(HelperKind::UnlockLatch);
     let from_earlier_calls = || scripts.purpose(request).map(|purpose| purpose.intent);
@@ -66,8 +68,8 @@ pub(super) fn known_intent(request: &Request, key: &[u8], scripts: &Scripts) -> 
         .or_else(from_earlier_calls)
 }
 
-/// Guesses that a script is a renewal if an argument equals the holder's lease in milliseconds or seconds,
-/// and otherwise a release.
+/// Guesses what a script is for: a renewal if an argument equals the holder's lease in milliseconds or
+/// seconds, and otherwise a release.
 pub(super) fn guessed_intent(request: &Request, lease_ms: Option<u64>) -> Intent {
     let is_among_arguments = |lease: u64| request.names(itoa::Buffer::new().format(lease).as_bytes());
     if lease_ms.is_some_and(|ms| is_among_arguments(ms) || is_among_arguments(ms / 1000)) {
@@ -128,7 +130,7 @@ impl Lock {
         let owner = match intent {
             Some(Intent::Acquire) => request.redisson_owner().or(field).or_else(owner_by_position)?,
             _ => {
-                let refused = self
+                let last_refused_owner = self
                     .last_refusal
                     .as_ref()
                     .map(|actor| &*actor.owner.name)
@@ -136,7 +138,7 @@ impl Lock {
                 field
                     .or_else(former_owner)
                     .or_else(|| request.redisson_owner())
-                    .or(refused)
+                    .or(last_refused_owner)
                     .or_else(owner_by_position)?
             }
         };
@@ -144,8 +146,8 @@ impl Lock {
             Some(former) => Some(guessed_intent(request, former.lease_ms)),
             None if self.kind == LockKind::String => Some(Intent::Release),
             // In old versions of Redisson, a spin lock's release has the same two arguments as a watchdog's
-            // renewal. A renewal can find that someone else holds the lock only when it races with its
-            // owner's release. So if no release has been seen at all, this script is not a renewal.
+            // renewal. A renewal finds the lock held by someone else only if its own owner has just released
+            // the lock. So if no release has been seen at all, this script must be a release.
             None => (request.values().count() == 2 && !self.holds.is_empty() && !scripts.has_seen_release())
                 .then_some(Intent::Release),
         });
@@ -165,8 +167,8 @@ impl Lock {
                 // deadline, though, the sender may be another client that computed the same deadline.
                 self.holds[owner].was_own_token_refused = model::parse_timestamp_ms(owner).is_none();
             }
-            // The holder's own value can reach this case too: if all clients use one value, such as `1`, the
-            // request may be another client's.
+            // This case includes a request with the holder's own value, if that value does not look like an
+            // owner id. All clients may be using one value, such as `1`, so another client may have sent it.
             Intent::Acquire => self.note_refusal(ctx, request, owner),
             _ if is_holder || activity.changes.written => {}
             _ if self.former_holders.get(owner).is_some() => {
@@ -191,6 +193,7 @@ impl Lock {
         }
         let actor = self.actor(ctx, owner, request);
         let is_granted = false;
+        // `quorum` exists if this server is one node of a Redlock, and records each node's answer.
         ctx.shared.quorum.iter().for_each(|quorum| quorum.note_answer(&self.name, owner, is_granted));
         let log = &mut ctx.shared.log;
         let event = match () {
@@ -205,6 +208,7 @@ impl Lock {
         };
         if let Some(event) = event {
             if is_fair && self.holds.is_empty() {
+                // The fair lock is free, so the first waiter in its queue may have gone away.
                 self.look_for_jammed_queue(ctx, &event);
             }
             ctx.shared.waits.note_try(actor.thread(self.kind), &ctx.activity.key, event, is_queued);
@@ -212,12 +216,13 @@ impl Lock {
         self.last_refusal = Some(actor);
     }
 
-    /// Reports a release by an owner that is not known to have held the lock. The report is a proven finding,
-    /// and not just a hint, only for Redisson, whose `unlock` throws an exception in this case.
+    /// Reports a release by an owner that is not known to have held the lock. The report is a finding for
+    /// Redisson, whose `unlock` throws an exception in this case. For other clients it is only a hint.
     fn note_release_without_hold(&mut self, ctx: &mut KeyContext, request: &Request, owner: &[u8]) {
         let shared = &mut *ctx.shared;
         let is_redisson_unlock =
             model::is_redisson_owner(owner) && request.script.is_some() && self.kind != LockKind::String;
+        // `is_empty` means that the lock has no holders, former holders or waiters.
         if !is_redisson_unlock && self.is_empty() {
             return;
         }

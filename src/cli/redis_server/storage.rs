@@ -7,10 +7,11 @@ use super::network;
 use super::settings::Settings;
 use crate::cli::status::UsageError;
 
-/// The directory for the journal, or `None` if the settings turn off both of Redis's ways to persist.
+/// The directory for the journal, or `None` if the settings turn off both `appendonly` and `save`.
 ///
-/// As in Redis, `dir` and `dbfilename` identify the data. If neither is given, the server's address
-/// identifies its data, because test harnesses start several servers from one working directory.
+/// If `dir` or `dbfilename` is given, the directory is named after Redis's snapshot file. Otherwise it is
+/// named after the server's port or socket, because test harnesses start several servers from one working
+/// directory.
 pub fn directory(settings: &Settings) -> Result<Option<PathBuf>, UsageError> {
     let is_location_given = settings.has_dir || settings.dbfilename.is_some();
     let mut name = match (network::port(settings), &settings.unixsocket) {
@@ -19,7 +20,8 @@ pub fn directory(settings: &Settings) -> Result<Option<PathBuf>, UsageError> {
         (port, _) => format!("dump-{port}").into(),
     };
     name.push(".leasehold");
-    let directory = Some(PathBuf::from(name)).filter(|_| settings.appendonly || settings.save != Some(false));
+    let is_persistent = settings.appendonly || settings.save != Some(false);
+    let directory = Some(PathBuf::from(name)).filter(|_| is_persistent);
     if let Some(file) =
         existing_redis_file(settings).filter(|_| !directory.as_deref().is_some_and(Path::exists))
     {

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait};
 use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 /// How many times to list and signal the descendants. A process that forks during one such sweep leaves a
-/// child for the next to find.
+/// child for the next sweep to find.
 const MAX_SWEEPS: usize = 8;
 
 #[derive(Default)]
@@ -27,11 +27,11 @@ impl Descendants {
         Ok(Descendants(System::new()))
     }
 
-    /// Collects the children that have ended, and returns whether any others are left.
-    pub fn reap(&self, mut ended: impl FnMut(Pid, ExitStatus)) -> bool {
+    /// Reaps the children that have exited, and calls `on_exit` for each. Returns whether any child is left.
+    pub fn reap(&self, mut on_exit: impl FnMut(Pid, ExitStatus)) -> bool {
         loop {
             match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) => ended(pid, ExitStatus::from_raw(status.as_raw())),
+                Ok(Some((pid, status))) => on_exit(pid, ExitStatus::from_raw(status.as_raw())),
                 Ok(None) => return true,
                 Err(_) => return false,
             }
@@ -47,7 +47,8 @@ impl Descendants {
         for _ in 0..sweeps {
             let signalled_before = signalled.len();
             for pid in self.list().into_iter().filter(|&pid| signalled.insert(pid)) {
-                let _gone = kill_process(pid, signal);
+                // This fails if the process has exited since it was listed.
+                let _ = kill_process(pid, signal);
             }
             if signalled.len() == signalled_before {
                 break;

@@ -9,7 +9,7 @@ use process_wrap::tokio::{ChildWrapper, CommandWrap};
 use super::child::{self, Ended};
 use super::signals::Signals;
 
-/// The status after Ctrl-C, as on Unix.
+/// The exit status after Ctrl-C, as on Unix.
 const INTERRUPTED: u8 = 130;
 
 pub struct ProcessWatcher(Signals);
@@ -30,12 +30,13 @@ impl ProcessWatcher {
         INTERRUPTED.into()
     }
 
+    /// Describes how a command that exited with `status` ended.
     pub fn ended(&mut self, status: ExitStatus) -> Ended {
         Ended(status)
     }
 
-    /// Kills the command's job, and waits until it is empty. No process can leave a job, so a build tool's
-    /// daemon is killed too.
+    /// Kills the command's job, and waits until it is empty. No process can leave a job, so even a daemon
+    /// that a build tool started is killed. `_was_cut_short` matters only on Unix.
     pub async fn kill(&mut self, command: &mut dyn ChildWrapper, _was_cut_short: bool) -> io::Result<()> {
         command.start_kill()?;
         command.wait().await.map(drop)

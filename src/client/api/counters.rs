@@ -9,7 +9,7 @@ use crate::client::base::{Error, Wait, millis_rounded_up};
 use crate::client::holding::{ClientLock, HoldStart, acquire_one};
 use crate::client::kinds::LockSettings;
 
-/// The amount passed to a script operation that takes none.
+/// The placeholder amount for a script operation that does not use an amount.
 const NO_AMOUNT: i64 = 0;
 
 /// The number behind a semaphore or a latch: how many permits are free, or how many count-downs remain.
@@ -35,7 +35,7 @@ impl Counter {
     /// remembers the result for a while, so that a resent request does not change the number twice.
     async fn run_script(&self, op: &'static str, amount: i64) -> Result<i64, Error> {
         let client = &self.0.client;
-        // The ids that name lock holders are unique, so a new one can serve as the request's id.
+        // Owner ids are unique, so a new owner id can serve as the request's id.
         let no_suffix = "";
         let (_, request_id) = client.new_owner(no_suffix);
         let remember_ms = millis_rounded_up(client.context.options.resend_window()).to_string();
@@ -78,7 +78,7 @@ macro_rules! common_semaphore_methods {
 }
 
 /// A semaphore whose permits are leased, so that the permits of a crashed holder become free again.
-/// Redisson's `RPermitExpirableSemaphore`.
+/// It corresponds to Redisson's `RPermitExpirableSemaphore`.
 ///
 /// ```no_run
 /// # use leasehold::{Client, Wait};
@@ -101,8 +101,8 @@ impl LeasedSemaphore {
     }
 }
 
-/// A semaphore that only counts its free permits, and does not record who has the others. Redisson's
-/// `RSemaphore`.
+/// A semaphore that only counts its free permits, and does not record who holds permits. It corresponds to
+/// Redisson's `RSemaphore`.
 ///
 /// The permits of a crashed holder are never returned, so prefer [`LeasedSemaphore`] to limit concurrency.
 #[derive(Clone, Debug)]
@@ -135,14 +135,16 @@ impl Permits {
         self.0.release().await
     }
 
-    /// Keeps the permits out of the semaphore permanently. This suits a semaphore that counts items to
-    /// consume.
+    /// Consumes the permits without ever giving them back. This is useful when each permit stands for an item
+    /// that is used up.
     pub fn forget(mut self) {
+        // This stops the guard from sending a release when it is dropped.
         self.0.holds[0].mark_nothing_on_server();
     }
 }
 
-/// A countdown latch: tasks wait until its count has been counted down to zero. Redisson's `RCountDownLatch`.
+/// A countdown latch: tasks wait until its count has been counted down to zero. It corresponds to Redisson's
+/// `RCountDownLatch`.
 #[derive(Clone, Debug)]
 pub struct Latch(pub(super) Counter);
 

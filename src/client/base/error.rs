@@ -11,13 +11,13 @@ use redis::RedisError;
 
 use super::holder_or_waiter::{HolderOrWaiter, held_by};
 
-/// Why a lock operation failed. No variant holds a password.
+/// Why a lock operation failed. No variant contains a password.
 ///
 /// Variants may gain fields, so match them with `..`, as in `Error::Busy { name, .. }`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// Someone else had the lock until the wait ran out. The servers are fine.
+    /// Someone else held the lock until the wait ran out. This is not a failure of any server.
     #[error("{name:?} was busy until the wait ran out{}", held_by(.holders))]
     #[non_exhaustive]
     Busy {
@@ -45,7 +45,7 @@ pub enum Error {
     Unavailable {
         /// Each server that failed, and how.
         outages: Vec<Outage>,
-        /// The error behind the first outage that has one, such as an [`std::io::Error`].
+        /// The first underlying error among the outages, such as an [`std::io::Error`].
         source: Option<Cause>,
     },
 
@@ -88,7 +88,7 @@ pub enum Error {
         message: String,
     },
 
-    /// The name is taken by something that is not this kind of lock.
+    /// The key with this name holds something other than this kind of lock.
     #[error("{name:?} holds something other than this kind of lock; choose another name")]
     #[non_exhaustive]
     WrongType {
@@ -106,7 +106,7 @@ pub enum Error {
         message: String,
     },
 
-    /// The lease is too short to outlast clock drift, or so long that it must be a mistake.
+    /// The lease is too short to allow for clock drift, or so long that it must be a mistake.
     #[error("a lease must be from 10 ms to 366 days, not {0:?}")]
     InvalidLease(Duration),
 
@@ -225,7 +225,7 @@ impl Error {
         Error::Unavailable { outages, source: None }
     }
 
-    /// Records the error that lies behind an outage.
+    /// Sets the `source` of an `Unavailable` error. Any other variant is returned unchanged.
     pub(in crate::client) fn caused_by(mut self, cause: Cause) -> Error {
         if let Error::Unavailable { source, .. } = &mut self {
             *source = Some(cause);
@@ -233,8 +233,8 @@ impl Error {
         self
     }
 
-    /// Whether this is an outage that a retry may outlast. Using TLS on a plain port, or the reverse, looks
-    /// like an outage but is permanent.
+    /// Whether this is an outage that may pass, so a retry is useful. Using TLS on a plain port, or the
+    /// reverse, looks like an outage but is permanent.
     pub(in crate::client) fn is_temporary_outage(&self) -> bool {
         let Error::Unavailable { source, .. } = self else { return false };
         let Some(source) = source else { return true };

@@ -18,7 +18,7 @@ pub(in crate::client) struct KindDefinition {
     /// The kind's name in messages. It also identifies the kind, so it must be unique.
     pub display_name: &'static str,
     pub(super) script: &'static Script,
-    /// The extra keys of every operation except a renewal.
+    /// The keys, besides the lock's own, that every operation except a renewal needs.
     pub(super) extra_keys: ExtraKeys,
     /// The extra keys of a renewal. They must all exist while the lock is held, because a cluster that is
     /// migrating a hash slot refuses a command unless all its keys are on one node.
@@ -47,8 +47,8 @@ pub(in crate::client) enum Grant {
     NoHold,
 }
 
-/// Builds a script from `common.lua` followed by these files. It also builds the form that runs several calls
-/// at once, which `batch.lua` describes.
+/// Builds a script from `common.lua` followed by the given files. It also builds a second version of the
+/// script that runs several calls at once, as `batch.lua` describes.
 macro_rules! script {
     ($($file:literal),+) => {{
         static SCRIPT: Script = Script::new(
@@ -88,6 +88,7 @@ pub(in crate::client) static EXCLUSIVE: KindDefinition = KindDefinition {
     ..KindDefinition::new("lock", script!("exclusive.lua"))
 };
 
+/// Like [`EXCLUSIVE`], but waiters poll instead of subscribing to a channel.
 pub(in crate::client) static SPIN: KindDefinition =
     KindDefinition::new("spin lock", script!("exclusive.lua"));
 
@@ -107,7 +108,8 @@ pub(in crate::client) static WRITE: KindDefinition = KindDefinition {
 /// The key whose TTL is a reader's lease. Redisson has one such key for each re-entry, numbered from 1. This
 /// client re-enters without telling the server, so it needs only key number 1.
 fn first_reader_lease_key(name: &[u8], reader: &[u8]) -> Keys {
-    smallvec![layout::reader_lease_key(name, reader, 1)]
+    let key_number = 1;
+    smallvec![layout::reader_lease_key(name, reader, key_number)]
 }
 
 pub(in crate::client) static READ: KindDefinition = KindDefinition {
@@ -128,6 +130,10 @@ pub(in crate::client) static DEADLINE: KindDefinition = KindDefinition {
     ..KindDefinition::new("deadline lock", script!("deadline.lua"))
 };
 
+/// A semaphore whose permits expire unless they are renewed.
+///
+/// For semaphores and latches, the key `request_record` stores the result of a request, so that a resent copy
+/// of the request has no effect.
 pub(in crate::client) static LEASED_SEMAPHORE: KindDefinition = KindDefinition {
     extra_keys: |name, owner| smallvec![layout::request_record(name, owner), layout::permit_leases(name)],
     renewal_keys: |name, _| smallvec![layout::permit_leases(name)],

@@ -4,8 +4,8 @@
 //! every task that is ready has run. The connection flushes the batch before it sends anything else, so the
 //! server gets the calls in the order in which they were made.
 //!
-//! Measured with 64 tasks that lock and unlock on Redis 8.8, this cuts the CPU time of a cycle by a third
-//! on the server (from 20.4 to 13.6 µs) and by a fifth in the client (from 8.2 to 6.6 µs).
+//! Measured with 64 tasks that lock and unlock on Redis 8.8, this cuts the CPU time of one lock and unlock
+//! by a third on the server (from 20.4 to 13.6 µs) and by a fifth in the client (from 8.2 to 6.6 µs).
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -21,8 +21,8 @@ use super::reply::{Reply, is_transient};
 use super::script::Script;
 use crate::layout::Name;
 
-/// The most calls in a batch. Batches are small so that the server can run one while the client fills the
-/// next.
+/// The most calls in a batch. Batches are small so that the server can run one batch while the client fills
+/// the next.
 const MAX_CALLS: usize = 32;
 
 /// A call with more keys than this renews many locks at once, and gains nothing from batching.
@@ -34,11 +34,12 @@ pub(super) struct Batcher {
     runtime: Handle,
     /// The batch that is being filled.
     batch: Mutex<Option<Batch>>,
-    /// Set once the server has refused a whole batch, as it does if the user may not touch one of its keys.
+    /// Set once the server has refused a whole batch, for example because an ACL forbids one of its keys.
     refused: Arc<AtomicBool>,
 }
 
-/// Calls that will run in one `EVAL`. `keys` and `args` hold those of each call in turn.
+/// Calls that will run in one `EVAL`. `keys` and `args` hold the keys and arguments of all the calls, in
+/// order.
 struct Batch {
     script: &'static Script,
     keys_per_call: usize,
@@ -77,8 +78,8 @@ impl Batcher {
             return None;
         }
         let mut current = self.batch.lock();
-        if let Some(full) = current.take_if(|batch| !batch.admits(script, keys, args)) {
-            self.send(full);
+        if let Some(previous) = current.take_if(|batch| !batch.admits(script, keys, args)) {
+            self.send(previous);
         }
         let batch = current.get_or_insert_with(|| {
             let batcher = self.clone();

@@ -16,8 +16,8 @@ use crate::client::base::{Context, Error};
 use crate::clock::Moment;
 use crate::local::LocalServer;
 
-/// For this long after a failure to connect, requests share its error instead of trying again.
-const FAILURE_SHARED_FOR: Duration = Duration::from_millis(20);
+/// For this long after an attempt to connect has failed, requests get the same error instead of trying again.
+const RECONNECT_DELAY: Duration = Duration::from_millis(20);
 
 /// Where to find a node's server.
 pub(in crate::client) enum Location {
@@ -26,7 +26,7 @@ pub(in crate::client) enum Location {
     Local(Arc<dyn LocalServer>, String),
     /// The server is at a fixed host and port, or Unix socket.
     Address(Address),
-    /// The server is whichever the sentinels name as the primary, each time that a connection is opened.
+    /// The sentinels are asked for the primary's address each time that a connection is opened.
     Sentinels(Sentinels),
 }
 
@@ -35,12 +35,12 @@ pub(in crate::client) enum Location {
 pub(super) enum Purpose {
     /// This connection carries every command except subscriptions.
     Commands,
-    /// Subscriptions have a connection of their own, so that a server or proxy that mishandles them can delay
-    /// a waiter but never confuse the reply to a lock command. No data is ever written through it.
+    /// Subscriptions have a connection of their own. A server or proxy that mishandles them can then delay a
+    /// waiter, but cannot disturb the replies to lock commands. No command on this connection changes a key.
     Subscriptions,
 }
 
-/// One server, or whichever is the primary of a Sentinel service.
+/// One server, or the current primary of a Sentinel service.
 pub(super) struct Node {
     pub location: Location,
     /// What is known about the server's replicas and its eviction policy.
@@ -50,7 +50,7 @@ pub(super) struct Node {
     connections: [ConnectionCell; 2],
 }
 
-/// Holds the connection for one purpose, and lets only one task at a time open the next.
+/// Holds the connection for one purpose, and lets only one task at a time open a new connection.
 #[derive(Default)]
 struct ConnectionCell {
     /// The newest connection, which may have closed since.
@@ -107,7 +107,7 @@ impl Node {
         let mut last_failure = self.connections[purpose as usize].opening.clone().lock_owned().await;
         match (self.connection_if_open(purpose), &*last_failure, &self.location) {
             (Some(connection), ..) => return Ok(connection),
-            (_, Some(Failure { at, error }), _) if started_at < *at + FAILURE_SHARED_FOR => {
+            (_, Some(Failure { at, error }), _) if started_at < *at + RECONNECT_DELAY => {
                 return Err(error.clone());
             }
             (.., Location::Local(local, name)) => {
@@ -127,12 +127,12 @@ impl Node {
                 .map(|error| Failure { at: node.context().clock.now(), error: error.clone() });
             opened.map(|opened| node.install(purpose, opened))
         });
-        let stopped =
+        let runtime_stopped =
             |_| Error::unavailable(&self.address(), "the runtime that made this client has shut down");
-        opening.await.map_err(stopped)?
+        opening.await.map_err(runtime_stopped)?
     }
 
-    /// Checks a silent connection in the background, and replaces it if it is dead.
+    /// Checks in the background a connection that has stopped replying, and replaces it if it is dead.
     ///
     /// Silence does not prove that a connection is dead, because a slow server is silent too, and closing a
     /// working connection would cost its waiters their places in the server's queues. So a connection counts
@@ -231,8 +231,9 @@ impl Node {
                     return Err(Error::unavailable(opened.connection.server(), cause));
                 }
                 if opened.is_replica_count_unknown && primary.replicas > 0 {
-                    // The sentinels know of replicas. With this setting each grant sends `WAIT`, and fails if
-                    // that is refused, instead of going unconfirmed.
+                    // The server will not report its replicas, but the sentinels say that it has some. With
+                    // this setting, the client sends `WAIT` whenever a lock is granted. If the server refuses
+                    // `WAIT`, the acquire fails, instead of succeeding without the replicas' confirmation.
                     opened.connection.capabilities.replica_counting =
                         ReplicaCounting::ByWait { blocking: false };
                     opened.status.replicas = primary.replicas;

@@ -45,8 +45,8 @@ impl Pipe {
         Pipe { endpoint: Endpoint::Local(connection), loaded_scripts: 0.into() }
     }
 
-    pub fn remote(socket: MultiplexedConnection, driver: AbortHandle) -> Pipe {
-        Pipe { endpoint: Endpoint::Remote(socket, driver), loaded_scripts: 0.into() }
+    pub fn remote(socket: MultiplexedConnection, socket_task: AbortHandle) -> Pipe {
+        Pipe { endpoint: Endpoint::Remote(socket, socket_task), loaded_scripts: 0.into() }
     }
 
     pub fn is_in_process(&self) -> bool {
@@ -68,14 +68,15 @@ impl Pipe {
         }
     }
 
-    /// Writes two commands with nothing between them. `replies` is how many replies the two commands get in
-    /// all, not counting pushes. The last reply is the result.
-    pub fn write_pair(&self, first: &[&[u8]], second: &[&[u8]], replies: usize) -> SentCommand {
+    /// Writes two commands with nothing between them. `reply_count` is how many replies the two commands get
+    /// in all, not counting pushes. Only the last reply is returned.
+    pub fn write_pair(&self, first: &[&[u8]], second: &[&[u8]], reply_count: usize) -> SentCommand {
         let Endpoint::Remote(socket, _) = &self.endpoint else { unreachable!("only a cluster needs this") };
         let (mut socket, mut both) = (socket.clone(), redis::pipe());
         both.add_command(command(first)).add_command(command(second));
         enqueue(async move {
-            Ok(socket.send_packed_commands(&both, replies - 1, 1).await?.pop().unwrap_or_default())
+            let (skipped, kept) = (reply_count - 1, 1);
+            Ok(socket.send_packed_commands(&both, skipped, kept).await?.pop().unwrap_or_default())
         })
     }
 }
@@ -83,8 +84,8 @@ impl Pipe {
 impl Drop for Pipe {
     fn drop(&mut self) {
         // Without this, the socket's task would wait for ever for the replies of a dead server.
-        if let Endpoint::Remote(_, driver) = &self.endpoint {
-            driver.abort();
+        if let Endpoint::Remote(_, socket_task) = &self.endpoint {
+            socket_task.abort();
         }
     }
 }

@@ -17,10 +17,11 @@ pub(in crate::client) trait Request: Sync {
     /// The key that decides which node gets the request.
     fn key(&self) -> &[u8];
 
-    /// Writes the request, in the form that the server understands.
+    /// Sends the request as a command or a script call, depending on what the server supports.
     fn write(&self, writer: RequestWriter) -> SentCommand;
 
-    /// Whether the caller will rely on this reply, so that what was written must survive a failover.
+    /// Whether the replicas must confirm the request's changes, given this reply. That is needed if the
+    /// caller relies on the changes to survive a failover.
     fn must_be_replicated(&self, _reply: &Reply) -> bool {
         false
     }
@@ -31,7 +32,7 @@ pub(in crate::client) trait Request: Sync {
     }
 
     /// The latest time at which a reply is still useful. If this is later than the client's timeout, the
-    /// transport waits for a slow server until then.
+    /// transport waits for a slow server until then. By default, only the timeout applies.
     fn useful_until(&self) -> Moment {
         Moment::default()
     }
@@ -44,7 +45,7 @@ pub(in crate::client) struct Route {
     pub connection: Arc<Connection>,
 }
 
-/// A request that has been written once, and whose reply is yet to be read.
+/// A request that has been written to a connection, and whose reply has not been read yet.
 pub(in crate::client) struct SentRequest {
     pub(super) route: Route,
     pub(super) sent: SentCommand,
@@ -79,7 +80,7 @@ pub(in crate::client) struct RequestWriter<'a> {
     pub(super) connection: &'a Arc<Connection>,
     /// The key's hash slot is migrating to this node, which serves the key only after the command `ASKING`.
     pub(super) asking: bool,
-    /// The server has forgotten its scripts, so a call must carry the script's text.
+    /// The server no longer has the script in its cache, so the call must include the script's text.
     pub(super) resend_script: bool,
 }
 

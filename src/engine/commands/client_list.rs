@@ -65,6 +65,7 @@ pub(super) fn list(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
     describe(engine, &ids, reply)
 }
 
+/// Replies with one line of `CLIENT LIST` for each of these sessions.
 pub(super) fn describe(engine: &Engine, ids: &[SessionId], reply: &mut dyn Reply) -> Outcome {
     let lines: String = ids.iter().map(|&id| description(&engine.sessions[id], engine.now.ms())).collect();
     reply.verbatim(*b"txt", lines.as_bytes())
@@ -96,6 +97,7 @@ fn description(session: &Session, now_ms: u64) -> String {
         id = session.id.serial,
         remote = session.peer.remote,
         local = session.peer.local,
+        // The session's index in the engine's table stands in for a file descriptor.
         slot = session.id.slot,
         name = String::from_utf8_lossy(&session.name),
         age = now_ms.saturating_sub(session.opened_ms) / 1000,
@@ -120,6 +122,7 @@ pub(super) fn kill(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
     };
     for &id in &victims {
         engine.end_session(id);
+        // The caller still gets its reply. The unsent output of the other sessions is discarded.
         if id != own_id {
             engine.sessions[id].abort();
         }

@@ -144,6 +144,7 @@ enum Bounds<'a> {
 }
 
 impl<'a> Bounds<'a> {
+    /// Parses the arguments at the indexes `min_at` and `max_at`.
     fn parse(args: Args<'a>, min_at: usize, max_at: usize, by: RangeBy) -> Outcome<Bounds<'a>> {
         let (min, max) = (args.0[min_at], args.0[max_at]);
         Ok(match by {
@@ -153,6 +154,7 @@ impl<'a> Bounds<'a> {
         })
     }
 
+    /// The ranks of the members that lie within the bounds.
     fn ranks(self, set: &SortedSet) -> Range<usize> {
         let (start, end) = match self {
             Bounds::Ranks(start, stop) => return parse::positions(start, stop, set.len()),
@@ -177,7 +179,7 @@ struct Query<'a> {
 }
 
 impl<'a> Query<'a> {
-    /// Reads `start stop` at `at`, and then the options.
+    /// Parses the arguments `start stop`, which begin at index `at`, and then the options.
     fn parse(args: Args<'a>, at: usize, variant: Variant) -> Outcome<Query<'a>> {
         let (mut by, mut reversed, name_implies_options) = match variant {
             Variant::Range | Variant::RangeStore => (RangeBy::Rank, false, false),

@@ -1,6 +1,6 @@
 //! Describes the waits for locks, whether the client is queued by `LOCK.ACQUIRE` or [keeps
-//! retrying](super::retriers). The descriptions serve `LOCK.INFO`, `INFO`, the history of incidents and the
-//! search for deadlocks.
+//! retrying](super::retriers). The descriptions are used by `LOCK.INFO`, `INFO`, the history of incidents and
+//! the search for deadlocks.
 
 use std::sync::Arc;
 
@@ -36,12 +36,14 @@ pub(in crate::engine) struct WaitSummary {
     /// Empty if the owner is not known, as for a string lock.
     pub owner: Blob,
     pub(super) thread: Thread,
+    /// The address and name of the waiter's connection.
     pub identity: Arc<Identity>,
-    /// The Unix time at which it began.
+    /// The Unix time at which the wait began.
     pub since_ms: i64,
 }
 
 impl WaitSummary {
+    /// Converts this wait to the form in which an [`Incident`] stores it.
     pub(super) fn involvement(&self) -> Involvement {
         Involvement {
             db: self.lock.db,
@@ -79,7 +81,7 @@ impl Engine {
         earliest_ms.map_or(0, |since_ms| self.age_ms(since_ms))
     }
 
-    /// The time since a Unix time. It is never negative, though the wall clock may have been set back.
+    /// The time elapsed since a Unix time. It is never negative, even if the wall clock has been set back.
     pub(in crate::engine) fn age_ms(&self, since_ms: i64) -> i64 {
         self.now.unix_ms().saturating_sub(since_ms).max(0)
     }
@@ -94,7 +96,7 @@ impl Engine {
         }
     }
 
-    /// Whether a wait of this length belongs in the history.
+    /// Whether a wait of this length should be recorded as an incident.
     #[inline]
     pub(super) fn is_long_wait(&self, waited_ms: i64) -> bool {
         self.store.incidents.as_ref().is_some_and(|incidents| waited_ms >= incidents.long_wait_ms)

@@ -1,5 +1,8 @@
-//! Encodes and decodes streams for the journal. A change to a stream is written as its code followed by its
-//! values. A whole stream is written as the sequence of changes that builds it, followed by the code `END`.
+//! Encodes and decodes streams for the journal. A change to a stream is written as a numeric code followed by
+//! its values. A whole stream is written as the changes that would rebuild it, followed by the code `END`.
+//!
+//! A *message* is the producer ID and idempotent ID of an `XADD IDMP`, which the stream remembers in order to
+//! detect duplicates.
 
 use rmp::{decode, encode};
 

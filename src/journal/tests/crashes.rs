@@ -1,11 +1,12 @@
 //! Tests that crash a compaction or a start-up after each of its disk operations in turn, and check that no
-//! data is lost. `Fault::Halt` simulates a killed process.
+//! data is lost. `Fault::Halt` simulates a killed process. A `Run` is an engine with its journal, and its
+//! `step_compaction` returns true once the compaction has ended.
 
 use super::disk::{Disk, Fault};
 use super::{Run, START_MS, clock_at};
 
-/// A running engine whose journal has so many outdated records that a compaction is due.
-fn run_due_for_compaction(disk: &Disk) -> Run {
+/// Starts an engine, and gives its journal so many outdated records that a compaction is due.
+fn start_with_compaction_due(disk: &Disk) -> Run {
     let mut run = Run::start(disk, START_MS);
     (0..200).for_each(|round| {
         drop(run.send(&format!("lock.acquire job:{} ann lease {}", round % 8, 1000 + round)))
@@ -27,7 +28,7 @@ fn assert_survives_power_cuts(disk: &Disk, expected: &[String], when: &str) {
 fn a_crash_at_any_step_of_a_compaction_loses_nothing() {
     for disk_operations in 0.. {
         let disk = Disk::default();
-        let mut run = run_due_for_compaction(&disk);
+        let mut run = start_with_compaction_due(&disk);
         let expected = run.dump();
         disk.fail(Fault::Halt, disk_operations);
         while !run.step_compaction() && run.try_wait_until_persisted() {}
@@ -41,10 +42,10 @@ fn a_crash_at_any_step_of_a_compaction_loses_nothing() {
 }
 
 #[test]
-fn crashes_at_any_steps_of_two_starts_in_a_row_lose_nothing() {
+fn two_starts_in_a_row_that_each_crash_at_any_step_lose_nothing() {
     const DISK_OPERATIONS_IN_A_START: usize = 9;
     let disk = Disk::default();
-    let expected = run_due_for_compaction(&disk).dump();
+    let expected = start_with_compaction_due(&disk).dump();
     let steps = || 0..=DISK_OPERATIONS_IN_A_START;
     for crash_points in steps().flat_map(|first| steps().map(move |second| [first, second])) {
         let disk = Disk::with_files(disk.files());
@@ -62,7 +63,7 @@ fn crashes_at_any_steps_of_two_starts_in_a_row_lose_nothing() {
 #[test]
 fn a_list_that_is_emptied_before_a_compaction_reaches_it_stays_gone() {
     let disk = Disk::default();
-    let mut run = run_due_for_compaction(&disk);
+    let mut run = start_with_compaction_due(&disk);
     run.call("lpush queue older");
     run.step_compaction();
     run.call("lpush queue newer");

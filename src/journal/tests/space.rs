@@ -1,11 +1,14 @@
 //! Tests of the journal, and of compaction in particular, on a disk that runs out of space.
+//!
+//! A `Run` is an engine with its journal, from one start until it is dropped. Its `step_compaction` returns
+//! true once the compaction has ended.
 
 use super::disk::{Disk, Fault};
 use super::{Run, START_MS};
 use crate::journal::format::UNFINISHED_FILE_NAME;
 
 const KEYS: usize = 100;
-/// Records this large are not followed by padding, so the files hold nothing but them.
+/// The journal adds no padding after records this large, so the files hold only records.
 const VALUE_BYTES: usize = 40_000;
 const DATA_BYTES: usize = KEYS * VALUE_BYTES;
 
@@ -47,7 +50,7 @@ fn a_compaction_that_runs_out_of_space_frees_its_file_and_the_server_continues()
 }
 
 #[test]
-fn a_clients_write_takes_the_space_of_a_compaction() {
+fn a_compaction_is_abandoned_when_a_client_write_needs_its_disk_space() {
     let disk = Disk::default();
     let mut run = start_and_write_data_twice(&disk);
     (0..10).for_each(|_| assert!(!run.step_compaction()));
@@ -67,6 +70,7 @@ fn crashes_during_compactions_do_not_accumulate_files() {
         assert!(used_bytes(&disk) < before + 1000);
         (0..50).for_each(|_| assert!(!run.step_compaction()));
         run.wait_until_persisted();
+        // `Fault::Halt` simulates a killed process.
         let changes_before_fault = 0;
         disk.fail(Fault::Halt, changes_before_fault);
         drop(run);

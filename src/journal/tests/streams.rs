@@ -4,19 +4,20 @@ use super::disk::Disk;
 use super::{Run, START_MS};
 
 #[test]
-fn a_change_to_a_long_stream_is_a_small_record_and_an_idle_poll_is_none() {
+fn a_change_to_a_long_stream_journals_few_bytes_and_an_empty_read_journals_nothing() {
+    // A `Run` is an engine with its journal. `call` waits for the disk, and `send` does not.
     let mut run = Run::start(&Disk::default(), START_MS);
     run.send("xgroup create jobs workers 0 mkstream");
     for id in 1..2000 {
         run.send(&format!("xadd jobs {id} n {id}"));
     }
     run.send("xreadgroup group workers ann streams jobs >");
-    let mut bytes_of = |command: &str| {
+    let mut bytes_journalled_by = |command: &str| {
         let before = run.journal.queue.queued_bytes();
         run.call(command);
         run.journal.queue.queued_bytes() - before
     };
-    assert_eq!(bytes_of("xreadgroup group workers ann streams jobs >"), 0);
+    assert_eq!(bytes_journalled_by("xreadgroup group workers ann streams jobs >"), 0);
     for command in [
         "xadd jobs * n 1",
         "xreadgroup group workers ann streams jobs >",
@@ -25,6 +26,6 @@ fn a_change_to_a_long_stream_is_a_small_record_and_an_idle_poll_is_none() {
         "xdel jobs 9",
         "xtrim jobs maxlen 500",
     ] {
-        assert!((1..200).contains(&bytes_of(command)), "{command}");
+        assert!((1..200).contains(&bytes_journalled_by(command)), "{command}");
     }
 }

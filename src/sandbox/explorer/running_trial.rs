@@ -4,6 +4,9 @@
 //! then injects the fault. Some faults leave an [`Obstacle`] that keeps the program from getting the lock,
 //! such as the *rival*, a simulated client that holds it. The obstacle is removed when the program waits for
 //! the lock or at a time limit, so that the program can finish.
+//!
+//! The [`Baseline`] is what the explorer learned from the program's first run, which had no fault. *Real*
+//! time is the time that actually passes, whatever a test does to the sandbox's clock.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,6 +38,7 @@ const LEASE_MARGIN: Duration = Duration::from_secs(1);
 pub(super) struct RunningTrial {
     pub planned: Arc<PlannedTrial>,
     pub baseline: Arc<Baseline>,
+    /// The locks that the program holds now.
     holds: HeldLocks,
     /// How often the program has acquired or re-entered the step's lock, or a lock that differs from it only
     /// in ids.
@@ -44,7 +48,7 @@ pub(super) struct RunningTrial {
     /// The real time of the program's last activity: its last request on a key other than a renewal, or the
     /// end of its last wait.
     last_active_at: Moment,
-    /// The serial number of the tracker's next event at `last_active_at`.
+    /// The serial number of the first event that the tracker logs after `last_active_at`.
     pub first_serial_after_activity: u64,
 }
 
@@ -62,8 +66,8 @@ pub(super) struct TrialFault {
     pub was_sent_with_eval: bool,
     /// Whether the program has undone a re-entry of the lock since the fault.
     pub has_undone_reentry: bool,
-    /// The first request that deleted, overwrote or renewed the rival's lock, named as in a trial's
-    /// description.
+    /// The name of the first request that deleted, overwrote or renewed the rival's lock, in the form that
+    /// a trial's description uses.
     pub offending_request: Option<String>,
     obstacle: Obstacle,
     /// How often the program has sent each operation to the lock while the obstacle was there.
@@ -114,6 +118,7 @@ impl RunningTrial {
         let (obstacle, verdict) = match kind {
             // The key exists, so the rival could not take it.
             TrialKind::Busy | TrialKind::BrieflyBusy if stored.is_some() => return None,
+            // `Failing` answers the request with an error. `Unanswered` runs it but withholds its reply.
             TrialKind::Failing => (Obstacle::None, Verdict::Fail(FAILURE)),
             TrialKind::Unanswered if step.state == KeyState::Free => {
                 (Obstacle::UnconfirmedHold, Verdict::RunUnanswered)
@@ -163,6 +168,7 @@ impl RunningTrial {
             fault.note_obstructed_request(call, is_blocked, events);
         }
         for event in events.iter().filter(|event| event.name == fault.lock) {
+            // `Exited` is a release that only undoes a re-entry, so the lock is still held.
             fault.has_undone_reentry |= event.kind == EventKind::Exited;
             // `Extended` is a change of the TTL by someone other than the holder, unlike `Renewed`.
             if matches!(event.kind, EventKind::Removed | EventKind::Overwritten | EventKind::Extended) {
@@ -220,9 +226,10 @@ impl RunningTrial {
     fn add_rival(&mut self, engine: &mut Engine) {
         let Some(fault) = &mut self.fault else { return };
         let (key, now) = (&fault.key, engine.now().real);
-        // The recorded run showed that this key is a lock. The store is told so now, because this run may
-        // fail before it gives the same evidence.
+        // The baseline showed that this key is a lock. The store is told so now, because this trial may fail
+        // before the store has seen enough requests to recognise the lock itself.
         engine.store_mut().classifier.families.insert(&key.key);
+        // In an `Overtaken` trial, the program's lease expires and the rival then takes the lock.
         if self.planned.kind == TrialKind::Overtaken {
             sandbox::expire(engine, key.db, &key.key);
         }
@@ -250,8 +257,8 @@ impl RunningTrial {
         self.planned.kind == TrialKind::Busy && self.fault.as_ref().is_some_and(waited_past_limit)
     }
 
-    /// How long the program has been inactive since the fault. Time spent waiting for the obstacle to go does
-    /// not count.
+    /// How long the program has been inactive since the fault. Time spent waiting for the obstacle to be
+    /// removed does not count.
     pub fn idle_time(&self, now: Moment) -> Duration {
         let is_unobstructed =
             |it: &TrialFault| matches!(it.obstacle, Obstacle::None) || it.operation_counts.is_empty();
@@ -274,6 +281,7 @@ impl TrialFault {
         if call.key_names().any(|name| *name == self.lock) {
             let count = self.operation_counts.entry(call.operation).or_default();
             *count += 1;
+            // A repeated operation means that the program is polling.
             self.has_waited |= *count > 1;
         }
         self.has_waited |=
@@ -281,7 +289,7 @@ impl TrialFault {
     }
 }
 
-/// Returns the commands with which the program wakes the waiters of this lock.
+/// Returns the commands that the program sends after a release, to wake the waiters of this lock.
 fn wake_ups(baseline: &Baseline, planned: &PlannedTrial, key: &DbKey) -> Vec<WakeUp> {
     let Some(release) = baseline.releases.get(&planned.step.key.family) else {
         return Vec::new();

@@ -42,9 +42,10 @@ pub(in crate::tracker) enum Cause {
         is_bulk_delete: bool,
     },
     /// Two deletes with no check of the owner were sent for one hold, so one of them was not the holder's.
-    /// `other` is the client, besides the holder, that may have sent one of them.
+    /// `deleted` is the first delete, and `second` is the second. `other` is the client, besides the holder,
+    /// that may have sent one of them.
     DeletedTwice { acquired: LoggedEvent, deleted: LoggedEvent, second: LoggedEvent, other: Option<Actor> },
-    /// A hold was ended with no check of its owner, probably by the holder.
+    /// A request ended a hold without checking who the owner was. The sender was probably the holder.
     UncheckedRelease { acquired: LoggedEvent, ended: LoggedEvent },
     /// Someone other than the holder set the lock's TTL.
     ForeignRenewal {
@@ -61,12 +62,12 @@ pub(in crate::tracker) enum Cause {
     /// Locks were nested in conflicting orders. `sides` has a pair of events for each thread: its acquisition
     /// of the outer lock, and its acquisition of the inner lock.
     LockOrder { sides: Vec<[LoggedEvent; 2]> },
-    /// A hold was `lost` with the server's data, and a `successor` took the lock while the first owner still
-    /// relied on it.
+    /// A hold was `lost` because the server lost its data, and a `successor` took the lock while the first
+    /// owner still relied on it.
     TwoHolders {
         acquired: LoggedEvent,
         lost: LoggedEvent,
-        /// The client whose `FLUSHDB` or `FLUSHALL` lost the hold.
+        /// The client whose `FLUSHDB` or `FLUSHALL` removed the lock.
         flushed_by: Option<Arc<Client>>,
         successor: LoggedEvent,
         /// The first owner's later attempt to release, renew or check the lock.
@@ -76,9 +77,10 @@ pub(in crate::tracker) enum Cause {
     JammedQueue { head: Actor, refused: LoggedEvent },
     /// A semaphore has `left` of its `initial` permits. `taken` is the last event that took some.
     LeakedPermits { taken: LoggedEvent, initial: i64, left: i64 },
-    /// A hold was released after most of its fixed lease had passed.
+    /// A hold was released after most of its fixed lease had passed: `used_ms` of `lease_ms`.
     NearExpiry { acquired: LoggedEvent, released: LoggedEvent, used_ms: u64, lease_ms: u64 },
-    /// A lock was released with no message, so a subscribed waiter kept sleeping.
+    /// A lock was released at `released_ms` and no message was published, so a subscribed waiter kept
+    /// sleeping for another `slept_ms`.
     SleptPastRelease { acquired: LoggedEvent, waiter: LoggedEvent, released_ms: u64, slept_ms: u64 },
     /// A client sent a command that leasehold does not serve.
     Unsupported { name: String, client: Arc<Client>, at_ms: u64 },
@@ -89,7 +91,7 @@ pub(in crate::tracker) enum Cause {
 pub(in crate::tracker) enum HeldReason {
     /// The holder's release got an error.
     ReleaseFailed(LoggedEvent),
-    /// The holder entered the lock more often than it left.
+    /// The holder acquired the lock (`entries`) more often than it released it (`exits`).
     Unbalanced {
         entries: i64,
         exits: i64,
@@ -99,11 +101,12 @@ pub(in crate::tracker) enum HeldReason {
     Watchdog,
     /// The holder has been renewing the lease.
     Renewed,
+    /// The lock has no TTL.
     NoLease,
     /// Nothing renews the lease, so it will run out.
     FixedLease,
-    /// The lease is fixed, and a second acquire with the holder's own token was refused, so the holder may
-    /// not know that it has the lock.
+    /// The lease is fixed, and a second acquire with the holder's own owner id (its token) was refused, so
+    /// the holder may not know that it has the lock.
     OwnTokenRefused,
 }
 
@@ -190,7 +193,7 @@ impl Cause {
         }
     }
 
-    /// An id that is equal for two reports of one mistake, and does not change between listings of findings.
+    /// An id that is the same for all reports of one mistake, each time that the findings are listed.
     pub fn id(&self) -> u64 {
         let events = self.events();
         match self {

@@ -11,6 +11,7 @@ use crate::tracker::text::{Seconds, to_text};
 pub(super) struct Wording<'a>(pub &'a EventLog);
 
 impl Wording<'_> {
+    /// Converts a time on the server's clock to seconds since the start of the log.
     fn time(&self, ms: u64) -> Seconds {
         Seconds(self.0.since_origin(ms))
     }
@@ -30,6 +31,7 @@ impl Wording<'_> {
     }
 
     pub fn text(&self, cause: &Cause, severity: Severity) -> String {
+        // These two causes are only hints when the tracker had to assume that each connection is one thread.
         let is_guess =
             severity == Severity::Hint && matches!(cause, Cause::Deadlock { .. } | Cause::LockOrder { .. });
         let caveat =
@@ -55,20 +57,21 @@ impl Wording<'_> {
                     .lease_ms
                     .map(|ms| format!(" with a lease of {:?}", duration(ms)))
                     .unwrap_or_default();
-                let (holder, name, taken) = (&acquired.actor, quoted_key(acquired), self.time_of(acquired));
+                let (holder, name, taken_at) = (&acquired.actor, quoted_key(acquired), self.time_of(acquired));
                 let takeover = successor
                     .as_ref()
                     .map(|it| format!(" {} took the lock at {}.", it.actor, self.time_of(it)));
-                let (ran_out, takeover, tried) =
+                let (expired_at, takeover, attempt_text) =
                     (self.time_of(expired), takeover.unwrap_or_default(), self.describe_attempt(attempt));
                 let renewal = last_renewal.as_ref().and_then(|it| Some((self.time_of(it), it.lease_ms?)));
-                let clause = match renewal {
+                let renewal_clause = match renewal {
                     Some((at, 0)) => format!(". At {at}, its lease was set to 0ms, and"),
                     Some((at, ms)) => format!(". At {at}, its lease was set to {:?}, and", duration(ms)),
                     None => ", and the lease".into(),
                 };
                 format!(
-                    "{holder} took {name} at {taken}{lease}{clause} ran out at {ran_out}.{takeover} {tried}"
+                    "{holder} took {name} at {taken_at}{lease}{renewal_clause} ran out at {expired_at}.\
+                     {takeover} {attempt_text}"
                 )
             }
             Cause::StillHeld { acquired, why, at_ms } => {
@@ -94,7 +97,7 @@ impl Wording<'_> {
                     "At {}, {} {} {}.{holder_attempt}",
                     self.time_of(ended),
                     describe_sender(ended),
-                    verb(ended),
+                    past_tense_verb(ended),
                     self.describe_hold(acquired)
                 )
             }
@@ -109,7 +112,7 @@ impl Wording<'_> {
             }
             Cause::UncheckedRelease { acquired, ended } => {
                 let (at, held) = (self.time_of(ended), self.describe_hold(acquired));
-                format!("At {at}, a request with no check of the owner {} {held}.", verb(ended))
+                format!("At {at}, a request with no check of the owner {} {held}.", past_tense_verb(ended))
             }
             Cause::ForeignRenewal { acquired, renewal, was_refused } => {
                 let refusal = if *was_refused { " was refused, and still" } else { "" };
@@ -162,20 +165,20 @@ impl Wording<'_> {
                 let loss = flushed_by
                     .as_ref()
                     .map_or("the server lost".into(), |it| format!("a flush from {it} removed"));
-                let tried =
+                let attempt_text =
                     attempt.as_ref().map(|it| format!(" {}", self.describe_attempt(it))).unwrap_or_default();
-                let (at, held, second, taken) = (
+                let (at, held, new_holder, taken_at) = (
                     self.time_of(lost),
                     self.describe_hold(acquired),
                     &successor.actor,
                     self.time_of(successor),
                 );
-                format!("At {at}, {loss} {held}. {second} took it at {taken}.{tried}")
+                format!("At {at}, {loss} {held}. {new_holder} took it at {taken_at}.{attempt_text}")
             }
             Cause::JammedQueue { head, refused } => {
-                let (at, asker, name) = (self.time_of(refused), &refused.actor, quoted_key(refused));
+                let (at, requester, name) = (self.time_of(refused), &refused.actor, quoted_key(refused));
                 format!(
-                    "At {at}, {asker} was refused {name} though it was free, since {head} heads its queue and has gone."
+                    "At {at}, {requester} was refused {name} though it was free, since {head} heads its queue and has gone."
                 )
             }
             Cause::LeakedPermits { taken, initial, left } => {
@@ -246,6 +249,7 @@ fn duration(ms: u64) -> Duration {
     Duration::from_millis(ms)
 }
 
+/// Says how often something happened, as in "once" or "3 times".
 fn times(count: i64) -> String {
     match count {
         1 => "once".into(),
@@ -262,6 +266,7 @@ fn describe_sender(event: &LoggedEvent) -> String {
     }
 }
 
-fn verb(ended: &LoggedEvent) -> &'static str {
+/// The verb that says how this event ended a hold.
+fn past_tense_verb(ended: &LoggedEvent) -> &'static str {
     if ended.kind == EventKind::Overwritten { "overwrote" } else { "deleted" }
 }

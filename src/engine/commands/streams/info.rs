@@ -1,6 +1,7 @@
 //! `XINFO`, which describes a stream, its consumer groups and their consumers. In the replies, `pel` is the
 //! list of pending entries (delivered but not acknowledged), and `idmp`, `pids` and `iids` concern the
-//! producer IDs and idempotent IDs of `XADD IDMP`.
+//! producer IDs and idempotent IDs of `XADD IDMP`. A *message* is one such pair of IDs, which the stream
+//! remembers for a while in order to detect duplicates.
 
 use super::{lag, no_group, reply_entries, reply_entry, reply_id};
 use crate::engine::Engine;
@@ -10,6 +11,9 @@ use crate::resp::{Args, Error, Outcome, Reply};
 
 /// How many entries, and how many pending entries, `XINFO STREAM FULL` shows without a `COUNT`.
 const DEFAULT_COUNT: usize = 10;
+
+/// Tells [`reply_fields`] that the given fields are the whole map.
+const NO_MORE_PAIRS: usize = 0;
 
 /// A value in one of the maps that `XINFO` replies with.
 enum FieldValue<'a> {
@@ -68,7 +72,7 @@ pub(super) fn consumers(engine: &mut Engine, args: Args, reply: &mut dyn Reply) 
             ("idle", FieldValue::Integer(since(seen_unix_ms(consumer, started_unix_ms)))),
             ("inactive", FieldValue::Integer(consumer.active_unix_ms.map_or(-1, since))),
         ];
-        reply_fields(reply, &fields, 0)
+        reply_fields(reply, &fields, NO_MORE_PAIRS)
     })
 }
 
@@ -86,7 +90,7 @@ pub(super) fn groups(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
             entries_read,
             lag,
         ];
-        reply_fields(reply, &fields, 0)
+        reply_fields(reply, &fields, NO_MORE_PAIRS)
     })
 }
 
@@ -94,7 +98,8 @@ pub(super) fn groups(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
 pub(super) fn stream(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (now_unix_ms, started_unix_ms) = (engine.now.unix_ms(), engine.started.unix_ms());
     let stream = look_up(engine, args)?;
-    let full_count = match args.len() {
+    // The most entries to show, or `None` without the option `FULL`.
+    let entry_limit = match args.len() {
         3 => None,
         4 if args.is(3, "full") => Some(DEFAULT_COUNT),
         6 if args.is(3, "full") && args.is(4, "count") => Some(match args.integer(5)? {
@@ -103,8 +108,9 @@ pub(super) fn stream(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
         }),
         _ => return Err(misused_subcommand(args)),
     };
-    let Some(count) = full_count else {
-        reply_fields(reply, &stream_fields(stream, now_unix_ms), 3)?;
+    let Some(count) = entry_limit else {
+        let more_pairs = 3;
+        reply_fields(reply, &stream_fields(stream, now_unix_ms), more_pairs)?;
         reply.text("groups")?;
         reply.count(stream.groups.len())?;
         let ends = [
@@ -119,7 +125,8 @@ pub(super) fn stream(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
             }
         });
     };
-    reply_fields(reply, &stream_fields(stream, now_unix_ms), 2)?;
+    let more_pairs = 2;
+    reply_fields(reply, &stream_fields(stream, now_unix_ms), more_pairs)?;
     reply.text("entries")?;
     reply_entries(reply, stream.entries.iter().take(count))?;
     reply.text("groups")?;
@@ -132,11 +139,12 @@ pub(super) fn stream(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
 
 fn stream_fields(stream: &Stream, now_unix_ms: i64) -> [(&'static str, FieldValue<'static>); 13] {
     let Stream { entries, counters, idempotency, .. } = stream;
-    let (producers, messages) = idempotency.count_after(idempotency.expired_through_ms(now_unix_ms));
+    let expiry_cutoff_ms = idempotency.expired_through_ms(now_unix_ms);
+    let (producers, messages) = idempotency.count_after(expiry_cutoff_ms);
     [
         ("length", FieldValue::Count(entries.len())),
-        // Redis keeps a stream's blocks of entries in a radix tree. This server has no tree, so it reports
-        // its blocks as the children of a single root.
+        // Redis keeps a stream's entries in blocks, called nodes, which are indexed by a radix tree. This
+        // server has no tree, so it reports its nodes as the children of a single root.
         ("radix-tree-keys", FieldValue::Count(entries.node_count())),
         ("radix-tree-nodes", FieldValue::Count(entries.node_count() + 1)),
         ("last-generated-id", FieldValue::Id(counters.last_id)),
@@ -172,7 +180,8 @@ fn describe_group(
         ("pel-count", FieldValue::Count(group.pending_len())),
         ("nacked-count", FieldValue::Count(nacked)),
     ];
-    reply_fields(reply, &fields, 2)?;
+    let more_pairs = 2;
+    reply_fields(reply, &fields, more_pairs)?;
     let with_consumer = true;
     describe_pending(reply, group.pending_from(StreamId::ZERO).take(count).collect(), with_consumer)
 }
@@ -187,7 +196,8 @@ fn describe_consumers(reply: &mut dyn Reply, group: &Group, count: usize, starte
             ("active-time", FieldValue::Integer(consumer.active_unix_ms.unwrap_or(-1))),
             ("pel-count", FieldValue::Count(consumer.pending.len())),
         ];
-        reply_fields(reply, &fields, 1)?;
+        let more_pairs = 1;
+        reply_fields(reply, &fields, more_pairs)?;
         let pending = group.pending_of(consumer, StreamId::ZERO).take(count).collect();
         let with_consumer = false;
         describe_pending(reply, pending, with_consumer)

@@ -2,8 +2,8 @@
 //! time limit.
 //!
 //! A Lua pattern has no alternatives, so it parses to a flat list of [`Item`]s. The matcher tries the items
-//! in order. Each repetition, such as `a*`, records a [`BacktrackPoint`], and after a mismatch the latest
-//! such point tries its next length.
+//! in order. Each repetition, such as `a*`, records a [`BacktrackPoint`], and after a mismatch the
+//! matcher returns to the latest such point and tries a different number of repeats.
 //!
 //! A malformed part of a pattern also becomes an item, because Lua reports the error only if a match gets
 //! that far.
@@ -55,14 +55,14 @@ enum Item<'a> {
 /// What a pair of parentheses has captured, as offsets in the subject string.
 #[derive(Clone)]
 pub(super) enum Capture {
-    /// A capture whose `(` has no `)` in the pattern.
+    /// A capture whose `(` has no `)` in the pattern. This holds the offset at which it starts.
     Unfinished(usize),
     /// `()`, which captures its own position.
     Position(usize),
     Text(Range<usize>),
 }
 
-/// A repetition that has matched, and that could match another length.
+/// A repetition that has matched, and that could also match a different number of bytes.
 struct BacktrackPoint {
     /// The repetition's index among the pattern's items.
     item: usize,
@@ -80,7 +80,7 @@ pub(super) struct Pattern<'a> {
     backtrack_points: SmallVec<[BacktrackPoint; 4]>,
 }
 
-/// Whether `byte` is in the class whose letter is `class`. An upper-case letter is the complement.
+/// Whether `byte` is in the class whose letter is `class`. An upper-case letter negates the class.
 #[inline]
 fn in_class(class: u8, byte: u8) -> bool {
     let member = match class.to_ascii_lowercase() {
@@ -99,6 +99,7 @@ fn in_class(class: u8, byte: u8) -> bool {
     member == class.is_ascii_lowercase()
 }
 
+/// Whether `byte` is in a set such as `[a-z_]`. `list` is the text between the brackets, without any `^`.
 fn in_list(mut list: &[u8], byte: u8) -> bool {
     loop {
         let member;
@@ -118,7 +119,7 @@ fn in_list(mut list: &[u8], byte: u8) -> bool {
 }
 
 impl<'a> ByteSet<'a> {
-    /// Splits a set off the front of a pattern.
+    /// Parses the set at the start of `pattern`, and also returns the rest of the pattern.
     fn parse(pattern: &'a [u8]) -> Result<(Self, &'a [u8]), &'static str> {
         match pattern {
             [] | [b'%'] => Err("malformed pattern (ends with '%')"),

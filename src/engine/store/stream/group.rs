@@ -31,10 +31,12 @@ pub(crate) struct Delivery<'a> {
     pub count: i64,
 }
 
+/// The stored form of a [`Delivery`].
 #[derive(Clone, Debug)]
 struct Pending {
     consumer: Option<Name>,
     age_key: AgeKey,
+    /// How often the entry has been delivered.
     count: i64,
 }
 
@@ -43,7 +45,7 @@ struct Pending {
 struct AgeKey {
     /// `None` for an entry with no consumer, which therefore sorts first.
     delivered_unix_ms: Option<i64>,
-    /// Orders the entries that have the same time.
+    /// Breaks ties between entries that were delivered at the same time.
     serial: u64,
 }
 
@@ -64,7 +66,9 @@ pub(crate) struct Group {
     pending: BTreeMap<StreamId, Pending>,
     /// The pending entries in the order in which `XREADGROUP CLAIM` takes them.
     oldest_first: BTreeMap<AgeKey, StreamId>,
+    /// The `serial` of the next [`AgeKey`].
     next_serial: u64,
+    /// An estimate of the memory that `consumers` takes, not counting their pending entries.
     consumer_bytes: usize,
 }
 
@@ -129,7 +133,7 @@ impl Group {
         }
     }
 
-    /// Removes the consumer, and removes its entries from the pending entries.
+    /// Removes the consumer together with its pending entries.
     pub(super) fn remove_consumer(&mut self, name: &[u8]) {
         if let Some(consumer) = self.consumers.remove(name) {
             self.consumer_bytes -= consumer_bytes(name);

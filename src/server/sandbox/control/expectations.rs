@@ -1,4 +1,4 @@
-//! Compares a test's findings with those that it expects, and writes its failure message.
+//! Compares a test's actual findings with its expected findings, and builds the test's failure message.
 
 use std::path::{Path, PathBuf};
 
@@ -15,6 +15,7 @@ const MAX_NAME_CHARS: usize = 120;
 /// A finding that a test causes on purpose.
 pub(super) struct Expectation {
     pub kind: FindingKind,
+    /// The lock that the finding must involve, or `None` for any lock.
     pub key: Option<String>,
 }
 
@@ -35,14 +36,14 @@ pub(super) fn describe(finding: &Finding) -> String {
 }
 
 /// Writes a failed test's timeline page to a file, and returns the failure message, which lists the problems
-/// and the file's path.
-pub(super) fn report_failure(mut problems: Vec<String>, timeline: &str, folder: &str, test: &str) -> String {
+/// and the file's path. The file goes in `default_folder`, unless `LEASEHOLD_TIMELINES` names another folder.
+pub(super) fn report_failure(mut problems: Vec<String>, timeline: &str, default_folder: &str, test_name: &str) -> String {
     if problems.len() > MAX_LISTED {
         let rest = problems.split_off(MAX_LISTED);
         problems.push(format!("The timeline has {} more.", rest.len()));
     }
-    let folder = std::env::var_os("LEASEHOLD_TIMELINES").map_or_else(|| PathBuf::from(folder), PathBuf::from);
-    let path = folder.join(file_name(test));
+    let folder = std::env::var_os("LEASEHOLD_TIMELINES").map_or_else(|| PathBuf::from(default_folder), PathBuf::from);
+    let path = folder.join(file_name(test_name));
     problems.push(match write(&folder, &path, timeline) {
         Ok(()) => format!("Timeline: {}", path.display()),
         Err(error) => format!("The timeline could not be written to {}: {error}", path.display()),
@@ -55,12 +56,12 @@ fn write(folder: &Path, path: &Path, page: &str) -> std::io::Result<()> {
     std::fs::write(path, page)
 }
 
-/// Returns a file name that every file system accepts. A digest keeps the names distinct when tests differ
-/// only in the characters that are dropped.
-fn file_name(test: &str) -> String {
+/// Returns a file name that every file system accepts. A digest keeps the names distinct when test names
+/// differ only in the characters that are dropped.
+fn file_name(test_name: &str) -> String {
     let words: Vec<_> =
-        test.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|it| !it.is_empty()).collect();
+        test_name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|it| !it.is_empty()).collect();
     let name = words.join("-");
-    let [a, b, c, ..] = <[u8; 20]>::from(Sha1::digest(test));
+    let [a, b, c, ..] = <[u8; 20]>::from(Sha1::digest(test_name));
     format!("{}-{a:02x}{b:02x}{c:02x}.html", &name[name.len().saturating_sub(MAX_NAME_CHARS)..])
 }

@@ -1,7 +1,7 @@
 //! `cjson.encode`.
 //!
-//! The encoder does not recurse. Each table that is being written stays on Lua's stack, and an object's
-//! latest key stays above the object.
+//! The encoder does not recurse. Each table that is being written stays on Lua's stack, and for a JSON
+//! object the key that was written last stays just above the table.
 
 use super::{ARRAY_MARK, STACK_VALUES_PER_TABLE, Setting};
 use crate::engine::lua::helpers::Buffer;
@@ -15,15 +15,17 @@ const INVALID_NUMBER_IS_NULL: i32 = 2;
 struct OpenTable {
     /// The length of an array, or `None` for an object.
     len: Option<usize>,
-    /// How many elements have been started.
+    /// How many elements have been written, including the element that is being written now.
     started: usize,
 }
 
 struct Encoder<'a> {
     lua: Lua<'a>,
     out: Buffer<'a>,
+    /// The tables that are being written, outermost first.
     open: Vec<OpenTable>,
     max_depth: usize,
+    /// How many significant digits a number is written with.
     precision: i32,
 }
 
@@ -82,6 +84,7 @@ impl Encoder<'_> {
                 return Ok(Some(lua.length(-1) as usize));
             }
         }
+        // "Metered" means that the work counts towards the script's limits.
         let keys = lua.summarize_keys_metered(-1)?;
         let Some(len @ 1..) = keys.max_array_index else { return Ok(None) };
         let (ratio, safe_len) =
@@ -95,7 +98,7 @@ impl Encoder<'_> {
         }
     }
 
-    /// Closes the tables that are finished, and pushes the next value if there is one.
+    /// Closes the tables that are finished, and pushes the next value. Returns false if no value is left.
     fn advance(&mut self) -> LuaResult<bool> {
         let lua = self.lua;
         while let Some(table) = self.open.last_mut() {
