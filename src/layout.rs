@@ -28,7 +28,7 @@ pub(crate) const WAKE_ALL: &[u8] = b"1";
 /// The field of a read-write lock's hash that says `read` or `write`.
 pub(crate) const MODE_FIELD: &[u8] = b"mode";
 
-/// The text between the reader and the number in the name of a [`reader_lease_key`] key.
+/// The text between the reader's id and the number in a [`reader_lease_key`].
 pub(crate) const READER_LEASE_INFIX: &[u8] = b":rwlock_timeout:";
 
 const LOCK_CHANNEL: &str = "redisson_lock__channel:";
@@ -64,8 +64,8 @@ pub(crate) fn parse_channel(channel: &[u8]) -> Option<LockChannel<'_>> {
     Some(LockChannel { locks: names_of_tag(tag.unwrap_or(rest)), owner })
 }
 
-/// Returns the client's UUID if the owner is `uuid:number` or `uuid:number:write`, as Redisson's and ours
-/// are.
+/// Returns the client's UUID if the owner has the form `uuid:number` or `uuid:number:write`, which both
+/// Redisson and leasehold's client use.
 pub(crate) fn client_of_owner(owner: &[u8]) -> Option<&[u8]> {
     const UUID_LENGTH: usize = 36;
     let (uuid, [b':', number @ ..]) = owner.split_at_checked(UUID_LENGTH)? else { return None };
@@ -132,7 +132,8 @@ pub(crate) fn permit_leases(name: &[u8]) -> Name {
     with_hash_tag("", name, ":timeout")
 }
 
-/// The channel of a latch. Unlike the other derived names, it adds braces even if the latch's name has some.
+/// The channel of a latch. Unlike the other derived names, it adds braces even if the latch's name already
+/// contains braces.
 pub(crate) fn latch_channel(name: &[u8]) -> Name {
     [LATCH_CHANNEL.as_bytes(), b"{", name, b"}"].concat().into()
 }

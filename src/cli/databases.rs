@@ -55,7 +55,7 @@ fn with_database(url: &str, db: u32) -> Option<String> {
     } else if kind.contains("unix") {
         return Some(format!("{url}{}db={db}", if query.is_empty() { '?' } else { '&' }));
     }
-    // A Sentinel URL has its service before the database.
+    // In a Sentinel URL, the service name comes before the database.
     let address = address.trim_end_matches('/');
     let has_database = address.matches('/').count() > usize::from(kind.contains("sentinel"));
     (!has_database).then(|| format!("{scheme}://{address}/{db}{query}"))

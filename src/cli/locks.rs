@@ -89,7 +89,7 @@ impl Locks {
     }
 }
 
-/// A row for each lock with its first holder, and one for each further holder and each waiter.
+/// Writes a row for each lock and its first holder, followed by a row for each other holder and each waiter.
 pub fn write_table(out: impl Write, locks: &[FoundLock]) -> io::Result<()> {
     let mut table = tabwriter::TabWriter::new(out);
     writeln!(table, "NAME\tKIND\tTIME LEFT\tWAITERS\tHOLDER\tFOR\tCLIENT")?;

@@ -1,4 +1,5 @@
-//! Formats output. Clients choose the names and labels, which must not be able to control the terminal.
+//! Formats the command line's output. Lock names and labels come from clients, so they are escaped to keep
+//! them from controlling the terminal.
 
 use std::fmt::Write as _;
 use std::io;
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use super::Exit;
 
-/// Formats a duration, as in `1m 5s`. Fractions of a second are dropped, unless it is shorter than a second.
+/// Formats a duration, as in `1m 5s`. A duration of a second or more is rounded down to whole seconds.
 pub fn in_whole_seconds(span: Duration) -> String {
     let span = if span.as_secs() == 0 { span } else { Duration::from_secs(span.as_secs()) };
     humantime::format_duration(span).to_string()
@@ -29,7 +30,8 @@ pub fn ascii_json(json: &str) -> String {
     })
 }
 
-/// The exit status after printing. It is no failure if the reader has closed the pipe, as `head` does.
+/// Converts the result of printing to an exit status. A pipe that its reader has closed, as `head` does, is
+/// not treated as a failure.
 pub fn exit_after(printed: io::Result<()>) -> Exit {
     match printed {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),

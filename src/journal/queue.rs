@@ -32,7 +32,7 @@ const MAX_QUEUED_BYTES: usize = 32 << 20;
 pub(super) enum Next {
     /// Write the batch that [`Queue::take`] has just handed over.
     Write,
-    /// Nothing was committed before the writer's periodic work fell due.
+    /// Do the periodic work, which became due before anything was committed.
     Idle,
     /// Stop, because the journal has been closed or has failed.
     Close,
@@ -47,7 +47,8 @@ pub(super) struct Queue {
     wake_writer: Condvar,
     /// Wakes the engine when it is blocked on [`MAX_QUEUED_BYTES`].
     wake_engine: Condvar,
-    /// Wakes [`Journal::coordinate`](super::Journal::coordinate).
+    /// Wakes the task in [`Journal::coordinate`](super::Journal::coordinate), which waits in
+    /// [`next_event`](Self::next_event).
     wake_coordinator: Notify,
 }
 
@@ -60,11 +61,11 @@ struct State {
     persisted: Position,
     /// The total size of the effects that commands have queued since the server started.
     queued_bytes: u64,
-    /// The writer's latest measurement, from which compactions are scheduled.
+    /// The disk usage that the writer last measured. It determines when a compaction starts.
     usage: DiskUsage,
     /// Whether a compaction is under way, so that effects must also be written to its new file.
     is_compacting: bool,
-    /// Nothing more is queued, because the journal has been closed or has failed.
+    /// Whether new commits are discarded, because the journal has been closed or has failed.
     is_closed: bool,
     failure: Option<JournalError>,
 }
@@ -226,8 +227,8 @@ impl Queue {
     pub fn release_replies(&self, batch: &Batch, usage: DiskUsage) {
         let mut state = self.state.lock();
         (state.persisted, state.usage) = (batch.position, usage);
-        // The writer lingers until only seven eighths of the clients have committed, so that the engine can
-        // run the other clients' requests during the next sync.
+        // The writer waits for seven eighths of the clients to commit rather than all of them, so that the
+        // engine can run the remaining clients' requests during the next sync.
         state.expected_commits = ((batch.commits + state.batch.commits) * 7).div_ceil(8);
         drop(state);
         self.wake_coordinator.notify_one();

@@ -11,7 +11,7 @@ use crate::engine::store::{Effect, Recorder};
 
 pub(super) struct JournalRecorder {
     encoder: Encoder,
-    /// `WAITAOF` has asked for a sync since the last commit.
+    /// Whether `WAITAOF` has asked for a sync to disk since the last commit.
     needs_sync: bool,
     queue: Arc<Queue>,
 }

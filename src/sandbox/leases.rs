@@ -1,4 +1,4 @@
-//! Does the work of the clients' timers when a test moves the sandbox's clock.
+//! Renews leases and wakes waiters on behalf of the clients when a test moves the sandbox's clock.
 //!
 //! Clients renew leases and wake from waits on their own real-time timers, which the sandbox's clock does not
 //! affect. After a jump of the clock, the sandbox must therefore renew the leases and wake the waiters.

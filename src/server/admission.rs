@@ -27,7 +27,7 @@ pub(super) struct Admission {
     sockets: Arc<Semaphore>,
     /// Becomes true when the server stops admitting connections. Each listener and socket holds a receiver,
     /// so that [`all_closed`](Self::all_closed) can wait until the last receiver is dropped.
-    closed: watch::Sender<bool>,
+    is_closed: watch::Sender<bool>,
 }
 
 /// A socket's permission to be open. Its task keeps the permit until the socket closes.
@@ -40,33 +40,33 @@ pub(super) struct AdmissionPermit {
 impl Admission {
     pub fn new(tls: Option<TlsAcceptor>) -> Admission {
         let sockets = Arc::new(Semaphore::new(max_sockets().min(Semaphore::MAX_PERMITS)));
-        Admission { tls: Mutex::new(tls), sockets, closed: watch::Sender::new(false) }
+        Admission { tls: Mutex::new(tls), sockets, is_closed: watch::Sender::new(false) }
     }
 
     /// Returns `None` if the limit on open sockets has been reached.
     pub fn admit(&self) -> Option<AdmissionPermit> {
         let permit = Arc::clone(&self.sockets).try_acquire_owned().ok()?;
-        Some(AdmissionPermit { _socket_permit: permit, _receiver: self.closed.subscribe() })
+        Some(AdmissionPermit { _socket_permit: permit, _receiver: self.is_closed.subscribe() })
     }
 
     /// Awaits `work`, or returns `None` if the server stops admitting connections first.
     pub async fn unless_closed<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let mut closed = self.closed.subscribe();
+        let mut is_closed = self.is_closed.subscribe();
         tokio::select! {
             biased;
-            _ = closed.wait_for(|&closed| closed) => None,
+            _ = is_closed.wait_for(|&is_closed| is_closed) => None,
             output = work => Some(output),
         }
     }
 
     /// Stops admitting connections.
     pub fn close(&self) {
-        self.closed.send_replace(true);
+        self.is_closed.send_replace(true);
     }
 
     /// Completes once no listener or socket is left.
     pub async fn all_closed(&self) {
         // `Sender::closed` waits for every receiver to be dropped. It does not look at the channel's value.
-        self.closed.closed().await;
+        self.is_closed.closed().await;
     }
 }

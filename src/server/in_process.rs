@@ -14,6 +14,7 @@ use crate::local::{Call, LocalConnection, LocalServer, PushHandler};
 /// Errors arrive as error frames, as they would over a socket. A command on a closed connection also gets an
 /// error frame.
 pub struct Connection {
+    /// The connection, or the error with which the server refused it.
     inner: std::io::Result<Arc<dyn LocalConnection>>,
     pushes: mpsc::Receiver<Vec<Frame>>,
 }

@@ -1,8 +1,8 @@
 //! Reads the history of a simulated run, and reports each guarantee that it violates.
 //!
 //! The checker shares no code with the client or the server. A lock has a number of *units*, such as a
-//! semaphore's permits, of which each holder takes some or all, called its *share*. An *attempt* is one call
-//! to acquire, and a guard is *valid* until the deadline that it last reported.
+//! semaphore's permits. The units that a holder takes are its *share*. An *attempt* is one call to acquire,
+//! and a guard is *valid* until the deadline that it last reported.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -23,7 +23,8 @@ pub enum Violation {
     SilentLoss,
     /// A native lock was granted out of order.
     QueueJumped,
-    /// A wait ended before its time, or a latch's wait had a result that does not match its count.
+    /// A wait gave up before its timeout, or the result of a wait for the latch contradicts the latch's
+    /// count.
     WrongWait,
     /// There was an error, a loss or a late answer, and no fault was severe enough to explain it.
     NeedlessFailure,
@@ -74,9 +75,10 @@ struct Checker<'a> {
     paused_until: BTreeMap<usize, Duration>,
     /// The servers' queues as their replies reveal them, by node and lock.
     queues: BTreeMap<(usize, &'a str), Queue<'a>>,
+    /// How many count-downs of the latch have been requested, whether or not they were confirmed.
     count_downs_begun: usize,
     /// The time at which each count-down of the latch was confirmed.
-    count_downs_ended: Vec<Duration>,
+    count_downs_confirmed_at: Vec<Duration>,
     /// Whether the run has reached its last phase, in which every lock must be free.
     is_final_check: bool,
     /// The violations that the current event has revealed.
@@ -140,12 +142,12 @@ impl<'a> Checker<'a> {
                     .for_each(|queue| queue.waiters.retain(|waiter| waiter.connection != *connection));
             }
             HistoryEvent::CountingDown => self.count_downs_begun += 1,
-            HistoryEvent::CountedDown => self.count_downs_ended.push(self.now),
+            HistoryEvent::CountedDown => self.count_downs_confirmed_at.push(self.now),
             HistoryEvent::Latch { open: true, .. } => {
                 self.require(self.count_downs_begun >= rules.latch_count, Violation::WrongWait);
             }
             HistoryEvent::Latch { requested_at, open: false } => {
-                let counted = self.count_downs_ended.iter().filter(|&at| at < requested_at).count();
+                let counted = self.count_downs_confirmed_at.iter().filter(|&at| at < requested_at).count();
                 self.require(counted < rules.latch_count, Violation::WrongWait);
             }
             HistoryEvent::Forced(lock) => {

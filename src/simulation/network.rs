@@ -64,6 +64,7 @@ pub struct Network {
     pub connections: Vec<Connection>,
     /// How many connections have not yet been dropped by their clients.
     pub in_use: usize,
+    /// For each node, whether it is running.
     pub is_up: [bool; NODES],
     /// For each process, the time until which it can reach no node.
     pub partitions: BTreeMap<usize, Duration>,
@@ -76,9 +77,11 @@ pub struct Network {
     /// Each packet and its connection, keyed by the time of arrival and then by the order of sending.
     in_flight: BTreeMap<(Duration, u64), (usize, Packet)>,
     packets_sent: u64,
-    // `Plan` documents the next three fields.
+    /// The longest that a packet takes to arrive if no fault delays it.
     latency: Duration,
+    /// On average, one packet in this many gets a fault.
     packets_per_fault: u32,
+    /// Whether half of all pushes are lost, in addition to the other faults.
     loses_pushes: bool,
     random: Rng,
 }
@@ -138,7 +141,7 @@ impl Network {
         self.schedule_arrival(connection, packet, delay);
     }
 
-    /// Decides at random whether this packet meets a fault.
+    /// Decides at random whether to inject a fault into this packet.
     fn has_fault(&mut self, process: usize, packet: &Packet) -> bool {
         // Pushes are rare and each one matters, so they get faults more often.
         let packets_per_fault = if matches!(packet, Packet::Push(_)) { 3 } else { self.packets_per_fault };

@@ -1,5 +1,5 @@
-//! Decides who sent a request that changed a held lock without having the holder's owner id among its
-//! arguments, such as a plain `DEL` or `EXPIRE`.
+//! Decides who sent a request that changed a held lock, when the holder's owner id is not among the
+//! request's arguments. A plain `DEL` or `EXPIRE` is such a request.
 //!
 //! The evidence is the request's connection, its other arguments, and the *unaware holder*: an earlier owner
 //! that lost the lock and has shown no sign of knowing it. If the evidence does not settle the question, the
@@ -56,15 +56,15 @@ impl Lock {
         hold: &Hold,
     ) -> Attribution {
         let (sender, owner) = (request.sender(), &hold.actor.owner.name);
-        let is_other_connection = !sender.is_same_process(&hold.actor.client);
-        let other = |owner| Attribution::Other(self.actor(ctx, owner, request));
+        let may_be_other_process = !sender.is_same_process(&hold.actor.client);
+        let attribute_to = |owner| Attribution::Other(self.actor(ctx, owner, request));
         if self.kind != LockKind::String {
             // A lock in a hash or a sorted set is released with a script, so a plain command from another
             // connection is not the holder's. The exception is a Redisson lock that nobody renews: the
-            // holder's own test may be deleting it as a clean-up.
-            let is_in_use = hold.is_renewing() || !model::is_redisson_owner(owner);
-            return if request.script.is_none() && is_other_connection && is_in_use {
-                other(UNKNOWN_OWNER)
+            // holder's own test may be deleting it as a cleanup.
+            let cannot_be_cleanup = hold.is_renewing() || !model::is_redisson_owner(owner);
+            return if request.script.is_none() && may_be_other_process && cannot_be_cleanup {
+                attribute_to(UNKNOWN_OWNER)
             } else {
                 Attribution::Ambiguous
             };
@@ -73,11 +73,12 @@ impl Lock {
             return Attribution::Holder;
         }
         match ctx.entry.filter(|entry| entry.class() == Class::Lock).map(|entry| &entry.value) {
-            // A holder may move its own deadline, but it has no reason to change its owner id.
+            // If the value is a deadline, the holder may have rewritten it to renew the lock. A holder has no
+            // reason to change any other value, since that value is its owner id.
             Some(Value::String(value))
-                if is_other_connection && model::parse_timestamp_ms(value).is_none() =>
+                if may_be_other_process && model::parse_timestamp_ms(value).is_none() =>
             {
-                other(&abridged(value))
+                attribute_to(&abridged(value))
             }
             _ => Attribution::Ambiguous,
         }

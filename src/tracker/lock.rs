@@ -30,8 +30,8 @@ pub(super) struct Lock {
     /// Whether the holders are the members of a sorted set. The scripts of such a lock remove expired members
     /// themselves.
     pub is_sorted_set: bool,
-    /// Whether the key is known to be a lock. Otherwise the key is only a possible lock, as is any key that
-    /// `SET NX` created.
+    /// Whether the key is known to be a lock. Otherwise it is only a candidate, such as a key that `SET NX`
+    /// created.
     pub is_confirmed_lock: bool,
     /// The current holds by owner, oldest first.
     pub holds: LinkedHashMap<NameBytes, Hold>,
@@ -41,7 +41,7 @@ pub(super) struct Lock {
     pub last_read_ms: u64,
     /// Whether the last request on the key was a plain read, such as `GET` or `EXISTS`.
     pub was_just_read: bool,
-    /// The owner that was last refused, unless the key has changed since.
+    /// The owner whose attempt to take the lock failed most recently. It is cleared when the key changes.
     pub last_refusal: Option<Actor>,
 }
 
@@ -100,7 +100,7 @@ impl Lock {
         self.kind != LockKind::Exclusive && self.kind != LockKind::String && !owner.ends_with(b":write")
     }
 
-    /// Returns the actor for an owner of this lock, on the connection of `request`.
+    /// Returns the [`Actor`] that pairs `owner` with the connection that sent `request`.
     pub fn actor(&self, ctx: &KeyContext, owner: &[u8], request: &Request) -> Actor {
         ctx.shared.clients.actor(&self.name.key, owner, request.sender().clone())
     }
@@ -149,7 +149,8 @@ impl Lock {
         let has_ended = |(owner, count): &&(NameBytes, i64)| *count == 0 && self.holds.contains_key(owner);
         let ended: SmallVec<[&NameBytes; 1]> =
             counts.iter().filter(has_ended).map(|(owner, _)| owner).collect();
-        // Whether the request ended several holds and named one of their owners.
+        // If the request ended several holds and has one of their owners among its arguments, that owner
+        // sent it, and so ended the holds of the other owners.
         let is_sent_by_another_holder =
             ended.len() > 1 && ended.iter().any(|owner| ctx.request_naming(owner).is_some());
         for &owner in &ended {

@@ -15,8 +15,8 @@ use crate::engine::commands::{Command, flag};
 use crate::layout::{self, HelperKind};
 use crate::resp::{Args, number};
 
-/// The limit on the *values* that are kept, which are the arguments that are not keys. No lock library sends
-/// more in one request.
+/// The most *values* that are kept for one request. A value is an argument that is not a key. No lock library
+/// sends more values than this in one request.
 const MAX_VALUES: usize = 4096;
 /// The index of the first key in `EVAL script numkeys key... value...`.
 const FIRST_SCRIPT_KEY: usize = 3;
@@ -38,7 +38,7 @@ pub(super) struct Request {
     helper_kinds: Vec<HelperKind>,
     /// The arguments that are not keys, concatenated.
     bytes: Vec<u8>,
-    /// The position of each argument in `bytes`.
+    /// The position of each of those arguments in `bytes`.
     values: Vec<Range<usize>>,
     /// What the request does to each lock. This is empty unless it runs a script of leasehold's own client.
     operations: Vec<Operation>,
@@ -139,8 +139,8 @@ impl Request {
     }
 
     /// Parses the arguments of a script of leasehold's own client: `acquire owner ...`, `release owner ...`
-    /// or `renew lease owner...`. A batch is several such calls of equal length, followed by the number of
-    /// calls.
+    /// or `renew lease owner...`. A batch is several such calls, each with the same number of arguments,
+    /// followed by the number of calls.
     fn note_operations(&mut self, keys: &[&[u8]], values: &[&[u8]]) {
         let last_number = values.last().and_then(|last| usize::try_from(number::parse_integer(last)?).ok());
         let is_batch_size = |&count: &usize| {
@@ -171,7 +171,8 @@ fn parse_operation<'a>(values: &'a [&'a [u8]]) -> Option<(Intent, &'a [&'a [u8]]
     match values {
         [b"acquire", _, ..] => Some((Intent::Acquire, &values[1..2])),
         [b"release", _, ..] => Some((Intent::Release, &values[1..2])),
-        // The holder has finished, and shortens the lease to the rest of its minimum holding time.
+        // The holder has finished, but the lock has a minimum holding time. The lease is shortened so that it
+        // ends when that time is up.
         [b"shorten", _, _, ..] => Some((Intent::Release, &values[2..])),
         // A renewal with a lease of 0 only checks that the lock is still held.
         [b"renew", b"0", _, ..] => Some((Intent::Check, &values[2..])),

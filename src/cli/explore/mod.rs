@@ -18,10 +18,10 @@ use super::output_file::OutputFile;
 use super::status::UsageError;
 use super::{Exit, options, printable, system, tell_user};
 
-/// How much of the end of the command's output the report shows. A replay shows all of it.
+/// How many of the last lines of the command's output the report shows. A replay shows the whole output.
 const SHOWN_LINES: usize = 15;
 
-/// Find lock bugs by running a test again with a rival or a fault at each lock step
+/// Find lock bugs by rerunning a test with a rival client or a fault at each lock operation
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
     leasehold explore -- pytest tests/test_billing.py\n  \
@@ -30,13 +30,13 @@ pub struct Explore {
     /// Run only the trial with this id, and show all of its output
     #[arg(long, value_name = "ID")]
     replay: Option<String>,
-    /// Write the earliest run that has a finding, or else the last run, to this HTML page
+    /// Write an HTML timeline of the earliest run that has a finding, or else of the last run, to this file
     #[arg(long, value_name = "FILE", value_parser = options::path())]
     timeline: Option<PathBuf>,
-    /// Run at most this many trials [default: 100]
+    /// Run at most this many trials. A trial is one rerun with a rival or a fault [default: 100]
     #[arg(long, value_name = "N")]
     trials: Option<NonZeroUsize>,
-    /// How long a rival stays. A program that waits for longer gets the lock [default: 12s]
+    /// How long a rival keeps the lock. A program that waits for longer gets the lock [default: 12s]
     #[arg(long, value_name = "DURATION", value_parser = options::duration)]
     wait: Option<Duration>,
     /// End each run after this long [default: end a trial that stalls or takes far longer than the first run]
@@ -78,7 +78,7 @@ impl Explore {
         exit
     }
 
-    /// Runs the command as it is and then once for each trial, and prints the results.
+    /// Runs the command undisturbed and then once for each trial, and prints the results.
     async fn explore(&self, sandbox: &Sandbox, explorer: &Explorer, saved: &mut SavedRuns) -> Exit {
         let mut runner = Runner::new(&self.command, sandbox.url())?;
         tell_user("running the command as it is");
@@ -120,8 +120,8 @@ impl Explore {
         self.replay.iter().fold(options, ExploreOptions::replay)
     }
 
-    /// Completes when a run reaches its time limit. `trial_explorer` is `None` for the first run, which has a
-    /// limit only under `--timeout`.
+    /// Completes when a run reaches its time limit. `trial_explorer` is `None` for the first, undisturbed
+    /// run, which has a limit only if `--timeout` is given.
     async fn time_limit(&self, trial_explorer: Option<&Explorer>) {
         match (self.timeout, trial_explorer) {
             (Some(timeout), _) => tokio::time::sleep(timeout).await,
@@ -130,7 +130,8 @@ impl Explore {
         }
     }
 
-    /// Runs each trial. Returns an exit status only if the trials had to be abandoned.
+    /// Runs each trial. Returns an exit status only if it stopped early, because of a signal or because the
+    /// command could not start.
     async fn run_trials(
         &self,
         sandbox: &Sandbox,
@@ -211,7 +212,7 @@ impl Explore {
 struct SavedRuns {
     /// What the command printed, by the trial's id.
     outputs: HashMap<String, String>,
-    /// The page for the earliest run that had a finding.
+    /// The HTML timeline of the earliest run that had a finding.
     timeline: Option<String>,
 }
 

@@ -25,7 +25,7 @@ impl Directive {
     }
 }
 
-/// The command line: `[FILE] [-] [--NAME VALUE...]... [-]`.
+/// The command line: `[FILE] [-] [--NAME VALUE...]... [-]`. A `-` means that standard input has settings too.
 pub struct CommandLine<'a> {
     pub file: Option<&'a Path>,
     pub reads_stdin: bool,
@@ -81,7 +81,7 @@ fn parse_option(option: &[u8]) -> Result<Directive, UsageError> {
     Ok(directive)
 }
 
-/// Reads the text of a configuration file, which messages will call `source`.
+/// Parses the text of a configuration file. `source` is the file's name in error messages.
 pub fn parse_file(source: &str, text: &[u8]) -> Result<Vec<Directive>, UsageError> {
     if text.contains(&0) {
         return Err(UsageError(format!("{source} is UTF-16 or not text; save it as UTF-8")));

@@ -1,8 +1,8 @@
-//! The keeper: a process that starts the command, and ends it before the lock can run out.
+//! The keeper: a process that starts the command, and ends it before the lock's lease can expire.
 //!
 //! Its parent, the *holder*, is the `leasehold run` that holds the lock. The keeper starts the command in the
 //! holder's process group and then leaves that group and the terminal, so a signal to the shell's job does
-//! not reach it. It needs no help from the holder to be safe:
+//! not reach it. It keeps the command from running without the lock, even if the holder cannot act:
 //!
 //! | When | The keeper |
 //! |---|---|
@@ -48,8 +48,8 @@ const LEFTOVER_GRACE: Countdown =
 /// How long a command that has reached `--hold-at-most` gets between SIGTERM and SIGKILL.
 const TIME_LIMIT_GRACE: Duration = Duration::from_secs(5);
 
-/// Starts a keeper for `command`, with these variables added. The keeper runs nothing until it has been sent
-/// a deadline.
+/// Starts a keeper for `command`, with `variables` added to its environment. The keeper runs nothing until it
+/// has been sent a deadline.
 pub fn start(
     command: &[OsString],
     lease: Duration,
@@ -57,7 +57,7 @@ pub fn start(
 ) -> io::Result<(Child, Channel)> {
     let (ours, theirs) = UnixStream::pair()?;
     fcntl_setfd(&theirs, FdFlags::empty())?;
-    // The path that we were started by may have been upgraded or removed during the wait.
+    // Our executable file may have been replaced or removed while we waited for the lock.
     let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     let keeper = Command::new(program)
         .arg0(&*NAME.to_string_lossy())
@@ -81,6 +81,7 @@ async fn main() -> Exit {
 /// The arguments that [`start`] gives a keeper.
 #[derive(Parser)]
 struct Keeper {
+    // The keeper's end of the socket pair that connects it to the holder.
     #[arg(long = "keep", value_parser = clap::value_parser!(RawFd).range(3..))]
     socket: RawFd,
     #[arg(value_parser = options::duration)]
@@ -98,7 +99,8 @@ struct Countdown {
 
 impl Countdown {
     /// The times at which to end a command whose lock is held until `deadline`. While renewals succeed, at
-    /// least two thirds of the lease is left. So the time left falls to a quarter only if several fail.
+    /// least two thirds of the lease is left. SIGTERM is due with at most a quarter left, so it is sent only
+    /// after several renewals have failed.
     fn before(deadline: Duration, lease: Duration) -> Countdown {
         Countdown {
             terminate: deadline.saturating_sub((lease / 4).min(Duration::from_secs(30))),
@@ -118,7 +120,8 @@ impl Keeper {
         // A service manager signals every process. The holder forwards its signal to the command, and the
         // keeper must survive the signal that it gets itself.
         let _caught_signals = Signals::catch()?;
-        // The command starts before the keeper leaves the terminal, and a stopped keeper could not end it.
+        // The command starts before the keeper leaves the terminal. The terminal must not stop the keeper in
+        // between, because a stopped keeper could not end the command.
         signals::survive_terminal_stops()?;
         let mut channel = Channel::new(socket)?;
         if let Some(Message::HeldUntil(deadline)) = channel.receive().await {
@@ -168,12 +171,15 @@ impl Keeper {
             tokio::select! {
                 biased;
                 message = channel.receive() => match message {
-                    Some(Message::HeldUntil(deadline)) => processes.set_deadline(Countdown::before(deadline, self.lease)),
+                    Some(Message::HeldUntil(deadline)) => {
+                        processes.set_lease_countdown(Countdown::before(deadline, self.lease));
+                    }
                     Some(Message::Signal(caught)) => processes.forward(caught),
                     Some(Message::TimeIsUp) => {
                         processes.time_limit_countdown =
                             Some(Countdown { terminate: now(), kill: now() + TIME_LIMIT_GRACE });
                     }
+                    // The socket has closed, which means that the holder has died.
                     _ => processes.descendants.kill_all().await,
                 },
                 _ = child_ended.recv() => {}
@@ -225,13 +231,13 @@ impl ProcessTree {
     }
 
     /// Restarts the lease's countdown. A renewal that comes after SIGTERM does not postpone SIGKILL.
-    fn set_deadline(&mut self, countdown: Countdown) {
+    fn set_lease_countdown(&mut self, countdown: Countdown) {
         if !self.overdue || countdown.kill < self.lease_countdown.kill {
             self.lease_countdown = countdown;
         }
     }
 
-    /// Passes a signal to the command, or to what it has left running once it has ended.
+    /// Passes a signal to the command or, once the command has ended, to the processes that it left running.
     fn forward(&mut self, caught: CaughtSignal) {
         match self.exit {
             None => caught.forward(self.command, self.group),

@@ -24,7 +24,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// The password from `--password`, or else the first from the file or the variable.
+    /// The password from `--password`, or else the first password in the file or environment variable.
     pub fn password(&self) -> Result<Option<String>, UsageError> {
         if self.password.is_some() {
             Ok(self.password.clone())

@@ -67,6 +67,6 @@ impl Credentials {
 pub fn read_pem(path: &Path) -> Result<String, UsageError> {
     let text =
         options::read_text(path).map_err(|why| UsageError(format!("cannot read {path:?} as PEM: {why}")))?;
-    // The lines may be indented, as they were in a YAML file.
+    // Each line is trimmed, because text that was copied from a YAML file may be indented.
     Ok(text.split(['\r', '\n']).flat_map(|line| [line.trim(), "\n"]).collect())
 }

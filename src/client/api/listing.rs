@@ -37,7 +37,7 @@ pub(super) enum KeysWithoutTtl {
     Include,
 }
 
-/// A lock that was held a moment ago.
+/// A lock that was held when the server was asked about it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HeldLock {
@@ -52,10 +52,10 @@ pub struct HeldLock {
     /// How many clients wait for the lock. On Redis, this counts the entries of a fair lock's queue and the
     /// processes that subscribe to the lock's channel.
     pub waiters: usize,
-    /// Whether the key may not be a lock at all, but other data such as a cache entry or an idempotency key.
+    /// Whether the key might be other data, such as a cache entry or an idempotency key, rather than a lock.
     /// On Redis this is true for every string, because Redis does not record which command set a key.
     pub candidate: bool,
-    /// How long ago the lock was last free. Only a leasehold server reports this.
+    /// How long the lock has been held without a break. Only a leasehold server reports this.
     pub held_for: Option<Duration>,
     /// The same holders as in `holders`, with their details.
     pub holds: Vec<HolderOrWaiter>,
@@ -192,6 +192,7 @@ impl ServerInspector<'_> {
         Ok(())
     }
 
+    /// Returns the number of subscribers to `channel`.
     async fn subscribers(&self, channel: &[u8]) -> Result<usize, Error> {
         let command: &[u8] = if self.is_sharded() { b"SHARDNUMSUB" } else { b"NUMSUB" };
         // Some proxies and ACL users cannot run `PUBSUB`. The error counts as zero, so that the lock is still

@@ -27,8 +27,8 @@ enum Servers {
 }
 
 impl Backend {
-    /// Each location is the address of one deployment, and several locations make a Redlock. `retries` applies
-    /// only if there is a single location.
+    /// Each location is the address of one deployment, and several locations make a Redlock. `retries`
+    /// applies only if there is a single location.
     pub fn new(
         context: &Arc<Context>,
         observer: Arc<dyn ConnectionObserver>,
@@ -134,6 +134,7 @@ impl Backend {
         self.releases.flush().await;
     }
 
+    /// Runs a script, and returns its raw reply.
     pub async fn call(&self, request: ScriptCall<'_>) -> Result<Reply, Error> {
         match &self.servers {
             Servers::One(deployment) => Ok(deployment.request(&request).await?.reply),

@@ -20,7 +20,7 @@ pub struct ClientOptions {
     pub(in crate::client) name: Option<String>,
     pub(in crate::client) label: Option<String>,
     pub(in crate::client) password: Option<Password>,
-    /// The files of the client's certificate and of its key.
+    /// The paths of the client's certificate and of its private key.
     pub(in crate::client) certificate: Option<(PathBuf, PathBuf)>,
     pub(in crate::client) timeout: Duration,
     pub(in crate::client) replicas: Option<usize>,
@@ -69,21 +69,22 @@ impl ClientOptions {
         self
     }
 
-    /// Signs in with this password, unless the URL has one of its own.
+    /// Authenticates with this password, unless the URL has one of its own.
     pub fn password(mut self, password: impl Into<String>) -> Self {
         self.password = Some(Password::Given(password.into()));
         self
     }
 
-    /// Signs in with the first line of this file, unless the URL has a password of its own.
+    /// Authenticates with the first line of this file, unless the URL has a password of its own.
     ///
-    /// The file is read again for each new connection, so the password can change under a running client.
+    /// The file is read again for each new connection, so the password can change while the client runs.
     pub fn password_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.password = Some(Password::File(path.into()));
         self
     }
 
-    /// Presents this certificate to `rediss://` servers. By default, Redis demands one of every TLS client.
+    /// Presents this certificate to `rediss://` servers. By default, Redis requires a certificate from every
+    /// TLS client.
     ///
     /// Both files are PEM, and are read again for each new connection.
     pub fn client_certificate(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
@@ -110,8 +111,8 @@ impl ClientOptions {
         self
     }
 
-    /// Takes locks even on a server that evicts keys when it is full, which by default fails as
-    /// [`Error::Evicting`]. If a held lock is evicted, two holders can have it at once.
+    /// Allows locks on a server that evicts keys when it is full. By default, the client refuses to use such
+    /// a server and returns [`Error::Evicting`]. If a held lock is evicted, two holders can have it at once.
     pub fn allow_eviction(mut self) -> Self {
         self.allow_eviction = true;
         self

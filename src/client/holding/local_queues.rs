@@ -43,7 +43,8 @@ struct Queue {
     waiters: usize,
     /// Signalled when a release is published or a connection closes.
     wake: watch::Sender<()>,
-    /// Readers queue apart from writers, because a lock that refuses a writer may still admit readers.
+    /// Readers and writers wait on separate mutexes, because a lock that refuses a writer may still admit
+    /// readers. `shared_head` is for the readers, and `exclusive_head` is for the writers.
     shared_head: HeadMutex,
     exclusive_head: HeadMutex,
 }
@@ -83,7 +84,7 @@ pub(super) struct QueuedTask<'a> {
     context: &'a Context,
     name: Name,
     woken: watch::Receiver<()>,
-    /// The guard of the queue's [`HeadMutex`] mutex, once this task is first.
+    /// The guard of the queue's [`HeadMutex`], once this task is first.
     head: Option<OwnedMutexGuard<Option<Subscription>>>,
     /// The earliest time for the next attempt to subscribe, or `NEVER` if the lock has no channel.
     subscribe_at: Moment,

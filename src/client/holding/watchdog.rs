@@ -33,7 +33,7 @@ pub(super) async fn run(schedule: Arc<Schedule<Acquisition>>, backend: Weak<Back
 /// Acquisitions that one request can renew.
 struct Batch {
     acquisitions: Vec<Arc<Acquisition>>,
-    /// The length of the new lease.
+    /// The length of the new lease. If it is zero, the request only checks that the locks are still held.
     term: Duration,
     /// The time by which all of these locks will be lost, unless they are renewed.
     until: Moment,
@@ -71,6 +71,7 @@ async fn renew(
 ) {
     let holds: Vec<_> = acquisitions.iter().map(|it| (&*it.lock, &it.owner[..])).collect();
     let (sent_at, disconnections_before) = (schedule.context.clock.now(), schedule.disconnections());
+    // `notify` asks a leasehold server to send a push if one of these locks is lost later.
     let outcomes = backend.renew(Renew { holds: &holds, term, until, notify: true }).await;
     let failure = outcomes.iter().find_map(|outcome| outcome.as_ref().err());
     if let Some(error) = failure {
@@ -78,7 +79,8 @@ async fn renew(
     }
     for (acquisition, outcome) in acquisitions.iter().zip(&outcomes) {
         match outcome {
-            // The error of a lost lock is ignored here, because the holder learns of the loss from its guard.
+            // `record_renewal` fails if the lock has been lost. That error is ignored here, because the
+            // holder learns of the loss from its guard.
             Ok(held) => drop(acquisition.record_renewal(sent_at, term, *held)),
             Err(_) => acquisition.retry_renewal(),
         }

@@ -15,7 +15,7 @@ use super::state::ConnectionState;
 use crate::client::base::{Context, Error};
 use crate::layout::Name;
 
-/// With more requests than this under way, script calls gather into batches.
+/// When more requests than this are under way, script calls are combined into batches.
 const MAX_UNBATCHED_REQUESTS: usize = 6;
 
 /// What the server at the other end can do.
@@ -112,7 +112,7 @@ impl Connection {
         }
     }
 
-    /// Counts a reply. If `received` is an error, the connection has failed, and is closed.
+    /// Counts a reply. If `received` is an error, the connection has failed, so this closes it.
     pub(super) fn record_reply(&self, received: Received) -> Result<Reply, Error> {
         self.replies.fetch_add(1, Relaxed);
         received.map_err(|cause| {
@@ -179,8 +179,8 @@ impl Drop for Subscription {
             _ => {
                 channels.remove(&self.channel);
                 if connection.capabilities.has_shard_channels {
-                    // The `redis` crate treats the reply to `SUNSUBSCRIBE` as a push, so a `PING` follows to
-                    // give it a reply to wait for.
+                    // The `redis` crate treats the reply to `SUNSUBSCRIBE` as a push, but still waits for a
+                    // reply. The `PING` supplies that reply.
                     let reply_count = 1;
                     connection.discard(connection.pipe.write_pair(
                         &[b"SUNSUBSCRIBE", &self.channel],

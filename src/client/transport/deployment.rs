@@ -77,7 +77,8 @@ impl Deployment {
         matches!(&self.seed.location, Location::Local(local, _) if local.has_shut_down())
     }
 
-    /// The server and database in which `key` lies, for telling whether two clients mean the same lock.
+    /// Returns the id of the server that has `key`, and the database's number. Comparing these shows whether
+    /// two clients refer to the same lock.
     pub async fn keyspace_of(&self, key: &[u8]) -> (String, i64) {
         let database = match &self.seed.location {
             Location::Local(_, name) => return (name.clone(), 0),
@@ -101,7 +102,8 @@ impl Deployment {
         self.cluster.get().is_some() || self.has_seen_cross_slot_error.load(Relaxed) || is_proxied()
     }
 
-    /// Treats the server as a cluster's node from now on. Only a server at a plain address can be one.
+    /// Treats the server as a cluster's node from now on. Returns `None` if the server is in this
+    /// process or was found through sentinels, since such a server cannot be in a cluster.
     pub(super) fn enter_cluster_mode(&self) -> Option<&Arc<Cluster>> {
         let Location::Address(address) = &self.seed.location else { return None };
         Some(self.cluster.get_or_init(|| Cluster::new(&self.connector, &self.seed, address)))

@@ -27,7 +27,8 @@ pub(in crate::client) trait ConnectionObserver: Send + Sync {
     /// push without its first word, `lock`.
     fn lock_event(&self, connection: u64, message: &[Reply]);
 
-    /// A connection has closed. `was_for_commands` is false if it was only for subscriptions, or to a sentinel.
+    /// A connection has closed. `was_for_commands` is false for a connection that carried only
+    /// subscriptions, and for a connection to a sentinel.
     fn closed(&self, was_for_commands: bool);
 }
 
@@ -48,7 +49,8 @@ pub(in crate::client) struct ConnectionState {
     pub id: u64,
     /// The address to name in errors.
     pub server: String,
-    /// Set if this is the connection for lock commands, and not one for subscriptions or to a sentinel.
+    /// Whether the connection carries lock commands. This is false for a connection that carries only
+    /// subscriptions, and for a connection to a sentinel.
     pub(super) is_for_commands: AtomicBool,
     /// The channels to which the connection subscribes.
     pub(super) channels: Mutex<HashMap<Name, Channel>>,

@@ -55,7 +55,7 @@ fn setbit(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     reply.flag(was_set)
 }
 
-/// `start end [BYTE | BIT]`: a range with both ends included, where negative ends count from the back.
+/// `start end [BYTE | BIT]`: an inclusive range. A negative index counts from the end of the string.
 struct BitRange {
     start: i64,
     end: i64,
@@ -66,7 +66,7 @@ struct BitRange {
 impl BitRange {
     const WHOLE: BitRange = BitRange { start: 0, end: -1, unit_bits: 8 };
 
-    /// Parses the optional `BYTE | BIT` at `at`.
+    /// Parses the optional `BYTE | BIT` at argument index `at`, and returns the unit's size in bits.
     fn parse_unit(args: Args, at: usize) -> Outcome<usize> {
         if at >= args.len() {
             return Ok(8);

@@ -36,7 +36,7 @@ const SUBCOMMANDS: &[Command] = &[
     row("client|unpause", 2, ADMIN | NO_SCRIPT, Keys::None, unpause),
 ];
 
-/// The end of the error for a name or attribute that is not [`printable`].
+/// The end of the error message for a name or attribute that [`printable`] rejects.
 const ILLEGAL_CHARACTERS: &str = " cannot contain spaces, newlines or special characters.";
 
 /// Tells `update_identity` to leave the connection's label, from `CLIENT SETINFO LABEL`, as it is.
@@ -46,6 +46,7 @@ pub(super) fn valid_name(name: &[u8]) -> Outcome<Blob> {
     printable(name).ok_or_else(|| format!("ERR Client names{ILLEGAL_CHARACTERS}").into())
 }
 
+/// Returns a copy of `text` if it has only printable ASCII characters and no spaces.
 fn printable(text: &[u8]) -> Option<Blob> {
     text.iter().all(u8::is_ascii_graphic).then(|| text.into())
 }
@@ -123,7 +124,8 @@ fn pause(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         // The current millisecond has partly passed, so one is added to make the pause last at least as long
         // as was asked. A pause runs on real time, even when a test controls the server's clock.
         let until_real_ms = engine.now.real_ms() + (deadline_ms - engine.now.ms()) + 1;
-        if engine.pause.extend(until_real_ms, pauses_reads) {
+        let has_later_end = engine.pause.extend(until_real_ms, pauses_reads);
+        if has_later_end {
             engine.real_timers.insert(until_real_ms, RealTimer::Pause);
         }
     }

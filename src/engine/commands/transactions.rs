@@ -51,7 +51,8 @@ fn exec(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
             engine.counters.statistics.count_error(&error);
             write_result = write_result.and(reply.error(error.text()));
         }
-        engine.finish_reply_part(reply, start, command.replies_with_pushes());
+        let ignores_reply_mode = command.replies_with_pushes();
+        engine.finish_reply_part(reply, start, ignores_reply_mode);
     }
     engine.current.in_exec_or_script = false;
     write_result

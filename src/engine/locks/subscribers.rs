@@ -1,7 +1,8 @@
 //! The subscribers of one lock's channel, in the order in which they are to be woken.
 //!
-//! The server cannot tell a waiter from an observer, a stopped process or a waiter in another database, nor
-//! which client a subscription belongs to. So it judges a subscriber by what follows its wake-up. If the lock
+//! A subscriber may be waiting for the lock, but it may also be a client that only listens, a stopped
+//! process or a waiter in another database. The server cannot tell these apart, and does not know which
+//! client a subscription belongs to. So it judges a subscriber by what follows its wake-up. If the lock
 //! stays free, the subscriber has *missed* that wake-up, and is *suspended* from the queue for a while.
 //!
 //! A [vacancy](super::vacancy) is the period for which a released lock is left free for the woken
@@ -18,8 +19,8 @@ use crate::engine::pubsub::Topic;
 /// The shortest suspension after a subscriber's first, second, third and any later miss.
 const SUSPENSIONS_MS: [u64; 4] = [8, 32, 128, 512];
 
-/// One subscription serves all the threads of a client, so it may take the lock once for each waiting thread
-/// before it goes to the back of the queue, up to this many times.
+/// All the threads of a client share one subscription. The client may therefore take the lock once for each
+/// waiting thread, up to this many times, before its subscription goes to the back of the queue.
 const MAX_WINS: usize = 32;
 
 /// A subscriber goes to the back of the queue after this many wake-ups at which the server could not tell who
@@ -41,7 +42,8 @@ pub(super) type Subscription = (SessionId, Topic);
 /// Who has taken a lock that a subscriber was woken for.
 #[derive(Clone, Copy)]
 pub(super) enum Winner {
-    /// The subscriber's client, which had this many threads waiting, the winner included.
+    /// The woken subscriber's client. `threads` is how many of its threads were waiting, including the
+    /// winner.
     Woken { threads: usize },
     /// A thread that has not waited, and took the lock at its first try.
     Newcomer,
@@ -50,19 +52,21 @@ pub(super) enum Winner {
 }
 
 struct Subscriber {
+    /// Its place in the queue. A subscriber that joined earlier has a lower number.
     arrival: Arrival,
     /// The value of [`Subscribers::releases`] when it subscribed or was last sent a message.
     releases_heard: u64,
-    /// How many wake-ups it has missed since its client last took the lock, or it joined the back of the
-    /// queue.
+    /// How many wake-ups it has missed since it joined the back of the queue, or since its client last took
+    /// the lock if that was later.
     misses: u8,
-    /// At its present place, how often its client has taken the lock.
+    /// How often its client has taken the lock. This count and the next three fields are reset when the
+    /// subscriber goes to the back of the queue.
     wins: usize,
     /// The most threads that its client had waiting at any of those wins.
     threads: usize,
-    /// At its present place, how often it has been woken and the server could not tell who took the lock.
+    /// How often it has been woken and the server could not tell who took the lock.
     unknown_outcomes: u8,
-    /// At its present place, how often it has been woken and a newcomer took the lock.
+    /// How often it has been woken and a newcomer took the lock.
     losses: u8,
     /// The real time at which its suspension ends, if it is suspended.
     suspended_until_ms: Option<u64>,
@@ -77,7 +81,7 @@ pub(super) struct Subscribers {
     queue: BTreeMap<Arrival, Subscription>,
     /// The suspended subscribers, by the end of their suspension.
     suspended: BTreeMap<(u64, Arrival), Subscription>,
-    /// Counts the releases that the subscribers are to hear of.
+    /// The number of releases so far that the subscribers must be told about.
     pub releases: u64,
     /// A moving average of the response time, which runs from when the lock comes free until a woken
     /// subscriber takes it.
@@ -168,7 +172,7 @@ impl Subscribers {
         let Some(subscriber) = self.all.get_mut(&subscription) else { return };
         if self.queue.remove(&subscriber.arrival).is_some() {
             let span_ms = SUSPENSIONS_MS[usize::from(subscriber.misses).min(SUSPENSIONS_MS.len() - 1)];
-            // Rounding up makes subscribers that only observe rejoin the queue together, so that they delay
+            // Rounding up makes subscribers that only listen rejoin the queue together, so that they delay
             // only one hand-over.
             let until_ms = (now_ms + span_ms + 1).next_multiple_of(span_ms);
             subscriber.misses = subscriber.misses.saturating_add(1);

@@ -12,10 +12,12 @@ use crate::resp::{Error, Outcome, Reply};
 
 /// What a waiter is told when its wait ends.
 enum Answer {
+    /// The waiter holds the lock. `token` is the fencing token, if the waiter asked for one.
     Granted {
         token: Option<i64>,
     },
-    /// The waiter holds the lock, but its lease ends when its next heartbeat is due, unless it renews.
+    /// As `Granted`, but unless the waiter renews, its lease ends when its next heartbeat is due. A heartbeat
+    /// is a repeat of the request, by which a waiter shows that it is still running.
     Offered {
         token: Option<i64>,
     },
@@ -34,8 +36,9 @@ impl Engine {
         reply: &mut dyn Reply,
     ) -> Outcome {
         let (db, session) = (self.current.db, self.current.session);
-        // If the lock is only being left free for a subscriber, even an acquire with no wait is queued until
-        // the subscriber's time is up. The subscriber may not come, and a refusal would then have been wrong.
+        // The lock may be free, but reserved for a subscriber that has been woken. In that case even
+        // an acquire that asked not to wait is queued until the reservation ends. The subscriber may never
+        // take the lock, and a refusal would then have been wrong.
         let mut is_first_in_queue =
             || self.locks.first_waiter(db, key) == self.locks.find_waiter(db, key, owner);
         let waits = options.wait_ms > 0 || (is_free && is_first_in_queue());
@@ -63,6 +66,7 @@ impl Engine {
         if let Some(replaced) = replaced.filter(|replaced| replaced.session != session) {
             self.answer_waiter(&replaced, Answer::Refused);
         }
+        // With `notify`, the connection does not block. It gets a push when the wait ends.
         if options.notify {
             return reply.status(b"QUEUED");
         }
@@ -101,6 +105,7 @@ impl Engine {
 
     fn grant_to_waiter(&mut self, waiter: &Waiter) -> Answer {
         let hand_over = self.locks.heartbeat_clock.hand_over_for(waiter, self.now);
+        // The store must record the waiter's session as the lock's taker, not the session that is running.
         self.store.acquisitions.current_slot = Some(waiter.session.slot);
         let mut grant = |options| self.grant(waiter.lock.db, &waiter.lock.key, &waiter.owner, options);
         let outcome = match hand_over {

@@ -9,7 +9,7 @@ use crate::engine::store::{Effect, End, Entry, Identity, Value};
 pub(in crate::journal) struct Encoder {
     /// The effects encoded so far.
     pub bytes: Vec<u8>,
-    /// The time at which this server run began. Deadlines are written relative to it.
+    /// The monotonic time at which this server started. Deadlines are written relative to it.
     pub origin_ms: u64,
 }
 
@@ -21,6 +21,7 @@ impl Encoder {
         let out = self.number(code_of(&effect) + db as u64 * code::PER_DATABASE).string(key);
         match effect {
             Effect::Put { entry, deadline_ms } => out.deadline(deadline_ms).entry(entry),
+            // `Fence` marks the lock's holder as having a fencing token.
             Effect::Remove | Effect::Fence | Effect::Flush => out,
             Effect::Expire { deadline_ms } => out.deadline(deadline_ms),
             Effect::Acquired(acquisition) => {
@@ -38,10 +39,11 @@ impl Encoder {
             | Effect::ListSet { index, item } => out.count(index).string(item),
             Effect::HashSet { field, value } => out.string(field).string(value),
             Effect::ListKeep { range } => out.count(range.start).count(range.end),
-            Effect::ListRemove { item, from, most } => {
-                out.string(item).number((from == End::Right).into()).count(most)
+            Effect::ListRemove { item, from, most: max_count } => {
+                out.string(item).number((from == End::Right).into()).count(max_count)
             }
             Effect::SortedSetAdd { member, score } => out.string(member).score(score),
+            // `floor` is the number that all new fencing tokens must exceed.
             Effect::TokenFloor { floor } => out.number(floor as u64),
             Effect::Swap { other } => out.count(other),
             Effect::Stream(change) => out.stream_change(change),

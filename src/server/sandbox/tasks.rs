@@ -20,8 +20,8 @@ pub(super) async fn run_all(shared: Arc<Shared>, mut tasks: UnboundedReceiver<Ta
 
 async fn run(shared: Arc<Shared>, task: Task) {
     match task {
-        Task::Advance { span, is_renewing, reply } => {
-            if is_renewing {
+        Task::Advance { span, is_renewing: keeps_leases_alive, reply } => {
+            if keeps_leases_alive {
                 advance_renewing(&shared, span).await
             } else {
                 shared.advance(span).await
@@ -29,11 +29,12 @@ async fn run(shared: Arc<Shared>, task: Task) {
             shared.with_engine(|engine| engine.send_deferred(reply, |reply| reply.ok()));
         }
         Task::Await { lock, count, timeout, reply } => {
-            let is_reached =
+            let has_enough_waiters =
                 await_waiters(&shared, &lock, count, timeout, |engine| engine.awaits_deferred(reply)).await;
-            shared.with_engine(|engine| engine.send_deferred(reply, |reply| reply.flag(is_reached)));
+            shared.with_engine(|engine| engine.send_deferred(reply, |reply| reply.flag(has_enough_waiters)));
         }
-        // An *obstacle*, such as the rival's hold, keeps the program from getting its lock in a trial.
+        // An *obstacle* is what keeps the program under test from getting its lock during one of the
+        // explorer's trials, such as a rival client that holds the lock.
         Task::UpdateObstacle { after } => {
             tokio::time::sleep(after).await;
             shared.with_engine(sandbox::explorer::update_obstacle);
@@ -48,9 +49,9 @@ async fn run(shared: Arc<Shared>, task: Task) {
     }
 }
 
-/// Advances the clock while keeping renewed leases alive. The clock moves in several jumps, and before each
-/// jump those leases are extended past the final time. Extending them once is not enough, since a client's
-/// own renewal between jumps shortens its lease again.
+/// Advances the clock, and keeps alive the leases that clients are renewing. The clock moves in several
+/// jumps, and before each jump those leases are extended past the end of `span`. Extending them once is not
+/// enough, since a client's own renewal between jumps shortens its lease again.
 pub(super) async fn advance_renewing(shared: &Shared, span: Duration) {
     shared
         .advance_with(span, |Moment(end_us)| {

@@ -50,7 +50,7 @@ pub(super) fn parse_start(text: &[u8]) -> Outcome<StreamId> {
     }
 }
 
-/// Parses both ends of a range. An end without a sequence number includes its whole millisecond.
+/// Parses both ends of a range. If `end` has no sequence number, it gets the greatest possible number.
 pub(super) fn parse_range(start: &[u8], end: &[u8]) -> Outcome<RangeInclusive<StreamId>> {
     let start = parse_start(start)?;
     let end = match end.strip_prefix(b"(") {

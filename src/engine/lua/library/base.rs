@@ -8,6 +8,7 @@ use crate::engine::lua::vm::{Lua, NativeResult, Return, Value, native};
 use crate::resp::number;
 
 pub(super) fn install(lua: Lua) {
+    // This refuses a read-only table, and otherwise calls the standard function.
     let original_if_writable =
         native(|lua| globals::check_writable_argument(lua).map(|()| Return::CallOriginal));
     lua.set_functions(&[
@@ -70,9 +71,9 @@ fn pcall(lua: Lua) -> NativeResult {
     Ok(Return::Values(lua.top()))
 }
 
-/// `xpcall`. The error handler must not run once the script has exceeded a limit. The limits are checked by a
-/// hook that Lua calls every few instructions. For an error that the hook raises, Lua runs the handler with
-/// the hook off, so nothing could stop the handler.
+/// `xpcall`, with the error handler wrapped so that it does not run once the script has exceeded a limit.
+/// The limits are checked by a hook that Lua calls every few instructions. When the hook raises an error, Lua
+/// runs the handler with the hook off, so nothing could stop a handler that loops for ever.
 fn xpcall(lua: Lua) -> NativeResult {
     if lua.value(2) == Value::Function {
         wrap_with_limit_check(lua, 2);

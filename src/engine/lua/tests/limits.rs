@@ -2,7 +2,8 @@
 //! within the limits is stopped.
 //!
 //! The scripts call the fixture's fake commands. `many count size` replies with `count` strings of up to
-//! `size` bytes, and `late` is a command that must never be reached.
+//! `size` bytes, `ok` replies `OK`, and `nested` replies with nested collections. `late` is a command that
+//! must never be reached. The tests use `redis.debug` as a native function that does nothing.
 
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::resp::{Args, Outcome, Reply, Writer};
 const OUT_OF_TIME: &str = "-ERR Script exceeded the limit of 5 s of CPU time";
 const OUT_OF_MEMORY: &str = "-ERR Script exceeded the limit of 256 MiB of memory";
 
-/// Lua code that defines `t`, a table of 30 elements whose length is 2²⁹.
+/// Lua code that defines `t`, a table that has only 30 elements but whose length, `#t`, is 2²⁹.
 const SPARSE_TABLE: &str = "local t = '' for i = 0, 29 do t = t .. '[2^' .. i .. '] = 1,' end t = loadstring('return {' .. t .. '}')()";
 
 fn fixture_with_10_ms_limit() -> Fixture {
@@ -54,7 +55,7 @@ fn a_script_cannot_catch_or_evade_the_time_limit() {
 }
 
 #[test]
-fn the_time_limit_holds_inside_library_functions() {
+fn the_time_limit_applies_inside_library_functions() {
     let scripts = [
         "string.find(('a'):rep(60), ('a*'):rep(60) .. 'b')",
         "string.match(('a'):rep(2^20), '.-b')",
@@ -112,7 +113,7 @@ fn a_script_cannot_catch_or_evade_the_memory_limit() {
 }
 
 #[test]
-fn a_command_finishes_even_if_its_reply_is_too_much_for_the_script() {
+fn a_command_finishes_even_if_its_reply_exceeds_the_memory_limit() {
     let mut lua = Fixture::default();
     assert!(lua.eval("redis.call('many', 300, 2^20)").starts_with(OUT_OF_MEMORY));
     assert_eq!(lua.host.calls, ["many", "finished"]);
@@ -192,7 +193,7 @@ fn a_pattern_past_the_size_limit_is_refused_and_plain_text_is_not() {
 }
 
 #[test]
-fn the_lowest_integer_is_a_key_like_any_other() {
+fn the_lowest_32_bit_integer_works_as_a_table_index() {
     assert_eq!(
         Fixture::default().eval("local t = {1} t[-2^31] = 2 return {t[-2^31], unpack(t, -2^31, -2^31)}"),
         "*2 :2 :2"
