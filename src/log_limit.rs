@@ -14,7 +14,7 @@ pub(crate) struct LogLimit {
 
 struct State {
     period_ends: Option<Instant>,
-    /// How many lines this period has admitted.
+    /// How many lines have been logged in this period.
     admitted: u32,
     /// How many lines have been suppressed since the last line that was logged.
     suppressed: u64,
@@ -26,8 +26,8 @@ impl LogLimit {
         LogLimit { lines_per_period: lines, state: Mutex::new(state) }
     }
 
-    /// Returns `None` if a line must be suppressed at `now`, and otherwise how many lines were suppressed
-    /// before it.
+    /// Decides whether a line may be logged at `now`. If so, returns how many lines have been suppressed
+    /// since the last line that was logged. If not, returns `None`.
     pub fn admit(&self, now: Instant) -> Option<u64> {
         let mut state = self.state.lock();
         if state.period_ends.is_none_or(|end| now >= end) {

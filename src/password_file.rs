@@ -1,6 +1,6 @@
 //! Parses a password file. The library's client and the `leasehold` binary both compile this file.
 
-/// The passwords in a file's text, one for each line that is not blank. There is at least one.
+/// The passwords in a file's text, one for each line that is not blank. Fails if there is no password.
 ///
 /// A space before or after a password could be deliberate or a mistake, so it is refused.
 pub(crate) fn passwords(text: &str) -> Result<Vec<String>, &'static str> {

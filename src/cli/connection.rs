@@ -11,8 +11,8 @@ use super::status::UsageError;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
-    /// A leasehold, Redis or Valkey server, a Cluster or a Sentinel service. Given several URLs, `run` uses
-    /// Redlock
+    /// A leasehold, Redis or Valkey server, a Cluster or a Sentinel service. Given several URLs,
+    /// `leasehold run` uses Redlock
     #[arg(long = "url", value_name = "URL", default_value = "redis://127.0.0.1:6379")]
     #[arg(env = "LEASEHOLD_URL", hide_env_values = true)]
     urls: Vec<String>,
@@ -36,7 +36,8 @@ pub struct Connection {
     #[arg(long, value_name = "FILE", env = "LEASEHOLD_CLIENT_KEY", value_parser = options::path())]
     #[arg(requires = "client_cert")]
     client_key: Option<PathBuf>,
-    /// Replaces the client's default label.
+    /// The text that a leasehold server shows beside this client in lists of holders and waiters. `None`
+    /// keeps the default, `host:pid:program`.
     #[arg(skip)]
     pub label: Option<String>,
 }

@@ -46,8 +46,8 @@ impl Timestamp {
         Timestamp { uptime_ms: now.ms().saturating_sub(origin_ms), unix_ms: now.unix_ms() }
     }
 
-    /// The time from this timestamp until `now`. It is 0 if the wall clock has gone back, or if this run's
-    /// clock is frozen.
+    /// The time from this timestamp until `now`. It is 0 if the wall clock has gone back, or if the server's
+    /// clock is frozen at `now`.
     pub fn downtime_ms(self, now: Now) -> u64 {
         if now.frozen { 0 } else { now.unix_ms().saturating_sub(self.unix_ms).max(0) as u64 }
     }
@@ -79,7 +79,7 @@ pub(super) enum BadHeader {
 impl FileHeader {
     pub const BYTES: usize = 60;
 
-    /// The header of a new file, in the present format.
+    /// The header of a new file, in the current format version.
     pub fn new(number: u64, previous_end: u64, downtime_ms: Option<u64>, timestamp: Timestamp) -> FileHeader {
         FileHeader { version: VERSION, salt: fastrand::u32(..), number, previous_end, downtime_ms, timestamp }
     }
@@ -141,7 +141,8 @@ pub(super) struct RecordHeader {
     pub synced_bytes: u64,
     pub body_bytes: u64,
     pub timestamp: Timestamp,
-    /// This record ends a compaction. The file now holds every key, so the earlier files are not needed.
+    /// Whether this record ends a compaction. If so, the file holds every key, and the earlier files are no
+    /// longer needed.
     pub completes_compaction: bool,
     body_checksum: u32,
 }

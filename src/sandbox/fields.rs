@@ -13,7 +13,7 @@ pub(super) enum Field {
     Text(String),
     Number(i64),
     List(Vec<Field>),
-    /// Fields that have no value are left out, since Redisson cannot read a null in a map.
+    /// Named fields. A field that has no value is left out, since Redisson cannot read a null in a map.
     Map(Vec<(&'static str, Field)>),
 }
 

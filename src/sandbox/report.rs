@@ -1,4 +1,4 @@
-//! Collects the findings of a whole test run, across the resets between its tests.
+//! Collects the findings of a whole test suite, across the resets between its tests.
 //!
 //! A finding that a test has read before the next reset is assumed to be handled by that test. An unread
 //! finding is kept, with the history of its locks, so that a suite which resets before each test cannot pass
@@ -12,8 +12,9 @@ use super::{fields, with_hooks};
 use crate::engine::Engine;
 use crate::tracker::{Finding, FindingKind, History, Severity, Tracker};
 
-/// Unread findings past this limit are dropped. That hides no failure, since one is enough to fail the run.
+/// Unread findings past this limit are dropped. That hides no failure, since one finding fails the suite.
 const MAX_UNREAD_FINDINGS: usize = 10_000;
+/// Once this many events are stored with unread findings, further findings are kept without their history.
 const MAX_UNREAD_EVENTS: usize = 100_000;
 
 #[derive(Default)]
@@ -54,15 +55,15 @@ pub(super) fn finding_statuses(engine: &mut Engine) -> Vec<FindingStatus> {
     })
 }
 
-/// Returns a record with these findings and the history since the last reset. Its count of resets is 0, since
-/// it is shown on its own.
+/// Returns a record with these findings and the history since the last reset. The record is for a timeline
+/// page that shows no earlier tests, so its `reset` field is 0.
 pub(super) fn current_record(engine: &mut Engine, findings: Vec<Finding>) -> Record {
     let history = engine.with_observer(|tracker: &mut Tracker, engine| tracker.history(engine.now(), None));
     let earlier_resets = 0;
     new_record(engine, earlier_resets, history, findings)
 }
 
-/// Keeps the unread findings of a test that a reset is about to end.
+/// Called just before a reset, to save the current test's unread findings.
 pub(super) fn end_test(engine: &mut Engine) {
     let mut findings = engine.with_observer(Tracker::findings);
     let (earlier_resets, has_room_for_events) = with_hooks(engine, |hooks, _| {
@@ -84,7 +85,7 @@ pub(super) fn end_test(engine: &mut Engine) {
 }
 
 fn new_record(engine: &mut Engine, earlier_resets: u64, history: History, findings: Vec<Finding>) -> Record {
-    // These are how much time the history covers, and the real time at which it began.
+    // `length` is how much time the history covers, and `origin` is the real time at which it began.
     let (length, origin) = engine.with_observer(|tracker: &mut Tracker, _| tracker.length_and_origin());
     Record { node: 1, reset: earlier_resets, history, findings, length, origin }
 }
@@ -101,6 +102,8 @@ pub(crate) fn records(engine: &mut Engine, node: usize) -> Vec<Record> {
     records.into_iter().map(|record| Record { node, ..record }).collect()
 }
 
+/// Lists the findings and the hints, each with its sandbox's number (`node`) and the number of resets that
+/// came before it (`reset`).
 pub(crate) fn to_json(records: &[Record]) -> String {
     let list = |severity| -> Value {
         let all =

@@ -26,8 +26,10 @@ pub struct ServerBuilder {
     pub(super) other_ips: Vec<IpAddr>,
     pub(super) has_tcp: bool,
     pub(super) config: Config,
+    /// Whether the clock starts frozen.
     pub(super) manual_clock: bool,
-    /// Set if the server keeps a history of incidents.
+    /// Set if the server keeps a history of incidents. It says how long a hold or a wait must last to count
+    /// as an incident.
     pub(super) history: Option<Thresholds>,
     pub(super) setups: Vec<Setup>,
     pub(crate) storage: Storage,
@@ -75,7 +77,7 @@ impl ServerBuilder {
         self
     }
 
-    /// Listens on this port instead of a free one.
+    /// Listens on this port instead of a free port that the system chooses.
     pub fn port(mut self, port: u16) -> Self {
         self.config.port = port;
         self
@@ -86,8 +88,8 @@ impl ServerBuilder {
         self.passwords([password])
     }
 
-    /// Like [`password`](Self::password), but accepts any of these, so that clients can change password
-    /// gradually.
+    /// Like [`password`](Self::password), but accepts any of several passwords, so that clients can move to
+    /// a new password one at a time.
     pub fn passwords(mut self, passwords: impl IntoIterator<Item: Into<Vec<u8>>>) -> Self {
         self.config.passwords = passwords.into_iter().map(Into::into).collect();
         self
@@ -113,9 +115,9 @@ impl ServerBuilder {
         self.rising_tokens()
     }
 
-    /// Starts fencing tokens above the Unix time in microseconds, instead of at 1. Tokens then keep rising
-    /// after a flush, or a restart that loses the data, and a free lock needs no counter in memory. A
-    /// [`Sandbox`](super::Sandbox) always counts from 1, as Redis does.
+    /// Makes fencing tokens start above the current Unix time in microseconds, instead of at 1. Tokens then
+    /// keep increasing even after a flush or a restart that loses the data, and a free lock needs no counter
+    /// in memory. A [`Sandbox`](super::Sandbox) always counts from 1, as Redis does.
     pub fn rising_tokens(mut self) -> Self {
         self.config.rising_tokens = true;
         self
@@ -171,8 +173,9 @@ impl ServerBuilder {
         self
     }
 
-    /// Sends each release of a lock to all of its subscribers at once, as Redis does and as a sandbox always
-    /// does. By default they are woken one at a time, which makes a contended lock several times faster.
+    /// Delivers the message that announces a lock's release to all subscribers at once, as Redis does and as
+    /// a sandbox always does. By default the subscribers are woken one at a time, which makes a contended
+    /// lock several times faster.
     pub fn broadcast_releases(self) -> Self {
         self.before_listening(|shared, _| shared.with_engine(|engine| engine.broadcast_releases()))
     }

@@ -104,19 +104,20 @@ impl Server {
         Ok(())
     }
 
-    /// Makes new TCP connections use TLS with this certificate chain and key, which are as for
-    /// [`ServerBuilder::tls`]. Open connections are not affected. If this fails, nothing changes.
+    /// Makes new TCP connections use TLS with this certificate chain and key, in the format that
+    /// [`ServerBuilder::tls`] takes. Open connections are not affected. If this fails, nothing changes.
     pub fn set_tls(&self, certificates: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<(), TlsError> {
         *self.shared.admission.tls.lock() = Some(tls::acceptor(certificates.as_ref(), key.as_ref())?);
         Ok(())
     }
 
-    /// Stops the clock that TTLs, `TIME`, blocking timeouts, lock waits and in-process clients follow.
+    /// Stops the server's clock, which is used for TTLs, `TIME`, the timeouts of blocking commands and lock
+    /// waits, and by in-process clients.
     pub fn freeze(&self) {
         self.shared.clock.freeze();
     }
 
-    /// Lets a frozen clock run again, from the time that it shows.
+    /// Lets a frozen clock run again, starting from its current reading.
     pub fn resume(&self) {
         self.shared.clock.resume();
     }
@@ -166,6 +167,7 @@ impl Server {
             // A panic in the engine or in an essential task has been recorded, and is reported below.
             let _ = thread.join();
         }
+        // The history is the log of incidents.
         self.shared.write_history();
         let closed = self.shared.close_journal();
         self.shared.take_panic().map_or(closed, Err)
@@ -187,8 +189,8 @@ impl std::fmt::Debug for Server {
 }
 
 /// Blocks the calling thread on work that the server's thread does. The caller may be inside a Tokio task, so
-/// Tokio's cooperative budget is turned off: once that ran out, the future would wait for a yield that cannot
-/// happen.
+/// Tokio's cooperative scheduling is turned off. Otherwise, once the task had used up its budget, the future
+/// would stay pending until the task yielded, which a blocked task cannot do.
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     pollster::block_on(tokio::task::unconstrained(future))
 }

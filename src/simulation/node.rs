@@ -18,10 +18,11 @@ use crate::journal::{Barrier, Journal, Options};
 use crate::resp::{Args, frames};
 use crate::sandbox::Checkpoint;
 
-/// The Unix time on every node's clock at the start of a run.
+/// The Unix time on every node's clock at the start of a simulation.
 const EPOCH_US: u64 = 1_800_000_000_000_000;
 
 pub struct Node {
+    /// This node's index among the simulation's nodes.
     number: usize,
     /// How many microseconds pass on this node's clock in each simulated millisecond.
     clock_rate: u64,
@@ -98,6 +99,7 @@ impl Node {
         Some(Duration::from_micros((moment_us.saturating_sub(EPOCH_US) * 1000).div_ceil(self.clock_rate)))
     }
 
+    /// Advances the engine to the current simulated time, and sends the output of any timers that fire.
     pub fn tick(&mut self, network: &mut Network) {
         let now = self.time(network.now);
         if let Some(engine) = &mut self.engine {
@@ -112,6 +114,7 @@ impl Node {
         if let Packet::Request(words) = packet {
             let id = *self.sessions.entry(connection).or_insert_with(|| new_session(engine));
             let args: Vec<_> = words.iter().map(Vec::as_slice).collect();
+            // `batch.lua` runs several of a client's script calls in one request.
             if args[0] == b"EVAL" && args[1].ends_with(include_bytes!("../client/kinds/batch.lua")) {
                 self.history.record(network.now, HistoryEvent::Note("batch script", connection));
             }
@@ -165,13 +168,13 @@ impl Node {
                 };
                 network.send(connection, packet);
             }
-            // As on an in-process connection, a null is the reply to a command that is answered only by
-            // pushes.
+            // Some commands are answered only by pushes. Such a command gets a null reply, as it does on an
+            // in-process connection.
             if unanswered.is_some() {
                 network.send(connection, Packet::Reply(Frame::Null));
             }
         }
-        // Answers with one cause are recorded in the order of `QueueReply`'s variants.
+        // The answers that one command or timer causes are recorded in the order of `QueueReply`'s variants.
         answers.sort();
         for (AcquireAnswer { answer, lock, owner }, connection) in answers {
             self.history.record(
@@ -212,6 +215,7 @@ struct AcquireAnswer {
 fn acquire_answer_in_push(push: &[Frame]) -> Option<AcquireAnswer> {
     let [_, event, lock, owner, _] = push else { return None };
     let answer = match &*text(event) {
+        // `offered` is a grant that the server takes back unless the owner renews it soon.
         "granted" | "offered" => QueueReply::GrantedAfterWaiting,
         "refused" => QueueReply::Refused,
         _ => return None,

@@ -42,8 +42,7 @@ impl Counters {
         entry: Option<&Entry>,
     ) {
         // A helper is a key or channel that a library uses alongside the main key.
-        let has_helper_argument =
-            |channel| request.is_some_and(|request| request.has_helper_argument(channel));
+        let has_helper_argument = |kind| request.is_some_and(|request| request.has_helper_argument(kind));
         let is_latch = has_helper_argument(HelperKind::LatchChannel);
         let has_channel = is_latch || has_helper_argument(HelperKind::SemaphoreChannel);
         if (self.0.is_empty() && !has_channel) || !(activity.changes.written || activity.changes.expired) {
@@ -91,7 +90,7 @@ impl Counters {
         self.0.retain(|key, _| key.db != db);
     }
 
-    /// Returns a cause for each semaphore that has fewer permits than it began with.
+    /// Returns the evidence of a leak for each semaphore that has fewer permits than it began with.
     pub fn leaks(&self) -> impl Iterator<Item = Cause> {
         let depleted = self.0.values().filter(|counter| !counter.is_latch && counter.count < counter.initial);
         depleted.filter_map(|it| {

@@ -15,7 +15,7 @@ pub enum EventKind {
     Reentered,
     /// The holder undid one re-entry, and still holds the lock.
     Exited,
-    /// The holder set its own lease again. Compare [`Extended`](Self::Extended).
+    /// The holder renewed its own lease. Compare [`Extended`](Self::Extended).
     Renewed,
     /// The owner asked for the lock and was refused.
     Refused,
@@ -33,7 +33,7 @@ pub enum EventKind {
     Overwritten,
     /// The lock vanished in a flush, a failover or a restart without data.
     Lost,
-    /// A failover brought back a hold that had ended.
+    /// A failover to older data brought back a hold that had ended.
     Restored,
     /// The lock's TTL was set, to a longer or shorter time, by someone else or by someone unknown. The
     /// event's owner is the holder. The holder's own change is [`Renewed`](Self::Renewed).
@@ -44,13 +44,13 @@ pub enum EventKind {
     RenewalFailed,
     /// The owner asked whether it still held the lock, and the answer was no.
     CheckFailed,
-    /// A semaphore got its first permits.
+    /// A semaphore's initial number of permits was set.
     PermitsSet,
     /// Someone took permits from a semaphore.
     PermitsTaken,
     /// Someone returned permits to a semaphore, or added some.
     PermitsReturned,
-    /// A latch got its count.
+    /// A latch's initial count was set.
     LatchSet,
     /// Someone counted a latch down.
     CountedDown,
@@ -93,7 +93,7 @@ impl EventKind {
 
 /// One line of a [`History`]. It displays as a sentence.
 ///
-/// Names that are not UTF-8 are escaped, and very long ones have a hash in place of their middle.
+/// Names that are not UTF-8 are escaped, and the middle of a very long name is replaced by a hash.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct LockEvent {
@@ -107,7 +107,8 @@ pub struct LockEvent {
     pub db: usize,
     /// The lock's name.
     pub key: String,
-    /// The hash's field or the string's value. Empty for someone known only by a connection.
+    /// Who holds or wants the lock: a hash's field, a sorted set's member or a string's value. It is empty
+    /// if only the connection is known.
     pub owner: String,
     /// The connection that the request came on: its name, or else `connection` and its `CLIENT ID`.
     pub client: String,
@@ -117,11 +118,13 @@ pub struct LockEvent {
     pub thread: Option<String>,
     /// The place in the owner's source code, from `SANDBOX.ANNOTATE`.
     pub location: Option<String>,
-    /// Who removed, overwrote or extended the owner's lock. It may be [`UNKNOWN_SENDER`](Self::UNKNOWN_SENDER).
+    /// Who removed or overwrote the owner's lock, or changed its TTL. It may be
+    /// [`UNKNOWN_SENDER`](Self::UNKNOWN_SENDER).
     pub sender: Option<String>,
     /// The lock's TTL, after an event that leaves it held.
     pub lease: Option<Duration>,
-    /// The holder's count after a re-entry or an exit, a semaphore's free permits, or a latch's count.
+    /// How many times the holder holds the lock after a re-entry or an exit, or else a semaphore's free
+    /// permits or a latch's count.
     pub count: Option<i64>,
 }
 
@@ -134,6 +137,7 @@ impl fmt::Display for LockEvent {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let LockEvent { at, kind, key, owner, client, thread, location, sender, .. } = self;
         let (at, (_, verb, rest)) = (Seconds(*at), kind.words());
+        // If someone else sent the request, `client` is that sender's connection and not the owner's.
         let actor = describe(
             owner,
             thread.as_deref(),

@@ -19,7 +19,8 @@ use super::text::NameBytes;
 
 const MAX_FORMER_HOLDERS: usize = 1024;
 
-/// After this many later holds, anonymous requests are no longer attributed to a former holder.
+/// Once the lock has been acquired more than this many times since a former holder lost it, anonymous
+/// requests are no longer attributed to that holder.
 const MAX_LATER_HOLDS: u8 = 3;
 
 /// A *hold* (one owner's possession of the lock) that ended without a release that named its owner.
@@ -29,7 +30,7 @@ pub(super) struct FormerHold {
     pub last_renewal: Option<Box<LoggedEvent>>,
     pub ended: LoggedEvent,
     pub lease_ms: Option<u64>,
-    /// Whether the lease was being renewed, by a watchdog or by the holder.
+    /// Whether the lease was being renewed, either automatically or by the holder's own code.
     pub was_renewing: bool,
     /// The time until which the owner may believe that it holds the lock.
     pub believed_held_until_ms: u64,
@@ -38,7 +39,7 @@ pub(super) struct FormerHold {
     pub end_detail: Option<EndDetail>,
 }
 
-/// A detail of how a hold ended that its last event does not show.
+/// More information about how a hold ended, which the event [`FormerHold::ended`] does not show.
 #[derive(Clone)]
 pub(super) enum EndDetail {
     /// Another owner had been refused just before, and so may have ended the hold.
@@ -68,8 +69,8 @@ pub(super) struct FormerHolders {
     by_owner: LinkedHashMap<NameBytes, FormerHold>,
     /// The unaware holder's key in `by_owner`.
     unaware_holder: Option<NameBytes>,
-    /// An earlier ambiguous delete. It is kept because a second delete for the same hold would prove that one
-    /// of the two was not the holder's.
+    /// An earlier ambiguous delete. It is kept because a second delete for the same hold would prove that the
+    /// holder did not send one of the two deletes.
     pub ambiguous_delete: Option<Box<AmbiguousDelete>>,
     /// An anonymous renewal that was reported as a hint. It becomes a finding if a former holder proves to be
     /// still using the lock.
@@ -115,8 +116,8 @@ impl FormerHolders {
         if may_be_unaware {
             (self.unaware_holder, self.later_holds) = (Some(owner.clone()), 0);
         } else if self.unaware_holder.as_ref() == Some(&owner) {
-            // This owner has the same value as the unaware holder, as when every client writes `1`. Storing
-            // this hold would overwrite the unaware holder's hold.
+            // This hold has the same owner value as the unaware holder's, as when every client writes `1`.
+            // Storing it would overwrite the unaware holder's entry in `by_owner`.
             return;
         }
         let former = FormerHold {
@@ -152,6 +153,7 @@ impl FormerHolders {
 
     /// Remembers an anonymous delete if the unaware holder or the `refused` owner may have sent it.
     pub fn note_ambiguous_delete(&mut self, hold: &Hold, deleted: &LoggedEvent, refused: Option<Actor>) {
+        // An event has a `sender` only if the request may have come from someone other than the holder.
         let may_be_from_unaware_holder = deleted.sender.is_some() && self.unaware_holder().is_some();
         let ambiguous = |refused| {
             Box::new(AmbiguousDelete { acquired: hold.acquired.clone(), deleted: deleted.clone(), refused })

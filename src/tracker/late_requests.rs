@@ -2,11 +2,12 @@
 //!
 //! A lease that runs out is not a mistake in itself, since debouncers and idempotency keys rely on expiry. It
 //! becomes a mistake when the owner then acts as if it still held the lock. Most late requests *name* their
-//! owner, by having its token among their arguments. A plain `DEL` is *anonymous*, and is detected only because
-//! there are more deletes than holds:
+//! owner, by having it among their arguments. A string lock's owner is the key's value, which is usually a
+//! random *token* (not a fencing token). A plain `DEL` is *anonymous*, and is detected only because there are
+//! more deletes than holds:
 //!
-//! 1. A takes the lock, and its lease runs out. A is now the *unaware holder*: it has lost the lock and does not
-//!    know.
+//! 1. A takes the lock, and its lease runs out. A is now the *unaware holder*: it has lost the lock and does
+//!    not know it.
 //! 2. B takes the lock.
 //! 3. A `DEL` removes the key. The delete is *ambiguous*, because A or B may have sent it.
 //! 4. A second `DEL` finds no key. Each owner deletes once, so A acted after its lease had run out.
@@ -22,8 +23,9 @@ use super::{EventKind, Severity};
 use crate::model::{self, LockKind, Treatment};
 
 impl Lock {
-    /// Records a new acquisition as the successor of the former holds, and reports two holders if one of
-    /// those holds was lost with the server's data.
+    /// Records a new acquisition as the successor of the former holds. If one of those holds was lost with
+    /// the server's data, its owner may still be using the lock, so this may report that the lock has two
+    /// holders.
     pub(super) fn note_successor(&mut self, ctx: &mut KeyContext, acquired: &LoggedEvent) {
         let owner = &acquired.actor.owner.name;
         if self.former_holders.is_empty() {
@@ -62,7 +64,8 @@ impl Lock {
             self.former_holders.forget(owner);
         }
         if matches!(former.end_detail, Some(EndDetail::ZeroLease)) && intent != Intent::Release {
-            // The zero TTL may have been a release, so a later check or a renewal in flight proves nothing.
+            // The holder set a TTL of zero, perhaps as its way of releasing the lock. So a later check, or a
+            // renewal that was already in flight, proves nothing.
             return;
         } else if matches!(former.ended.kind, EventKind::Expired | EventKind::Lost) {
             self.former_holders.mark_aware(owner);
@@ -71,7 +74,8 @@ impl Lock {
         self.judge_late_request_after_removal(ctx, former, attempt, intent);
     }
 
-    /// Judges a late `attempt` by an owner whose lock was deleted or overwritten, perhaps by that owner itself.
+    /// Judges a late request by an owner whose lock was deleted or overwritten, perhaps by that owner itself.
+    /// `attempt` is the event that was logged for the request.
     fn judge_late_request_after_removal(
         &self,
         ctx: &mut KeyContext,
@@ -88,6 +92,7 @@ impl Lock {
         if assumes_still_held || follows_refusal || self.former_holders.unaware_holder().is_some() {
             let is_bulk_delete = matches!(former.end_detail, Some(EndDetail::BulkDelete));
             let ended = attribute_to_unknown_sender(ctx, former.ended);
+            // A foreign release is a release by someone other than the holder.
             let cause = Cause::ForeignRelease {
                 acquired: former.acquired,
                 ended,
@@ -160,8 +165,8 @@ impl Lock {
         first: AmbiguousDelete,
         unaware_holder: Option<FormerHold>,
     ) {
-        // Two competitors that both delete a stale lock explain the extra delete, so the old owner is not
-        // blamed.
+        // If the deadline in the lock's value had passed, two competitors may both have deleted the lock.
+        // That would explain the extra delete, so the unaware holder is not blamed.
         let unaware_holder =
             unaware_holder.filter(|former| !matches!(former.end_detail, Some(EndDetail::StaleDelete)));
         let AmbiguousDelete { acquired, deleted, refused } = first;
@@ -239,8 +244,8 @@ impl Lock {
         }
     }
 
-    /// Reports two holders if another owner took the lock while the owner of the lost hold still relied on
-    /// it.
+    /// Reports that the lock had two holders, if another owner took it while the owner of `former` still
+    /// believed that it held the lock. `former` is a hold that was lost with the server's data.
     fn report_two_holders(&self, ctx: &mut KeyContext, former: &FormerHold, attempt: Option<LoggedEvent>) {
         let FormerHold { acquired, ended: lost, successor: Some(successor), .. } = former.clone() else {
             return;
@@ -264,8 +269,9 @@ impl Lock {
         }
     }
 
-    /// Marks the key and similarly named keys as locks. The store's own classifier misses this proof, because
-    /// the request came after the key was gone.
+    /// Marks the key, and the keys whose names differ from it only in ids, as locks. This is called when a
+    /// late request proves that the key was a lock. The store's classifier cannot draw that conclusion,
+    /// because the key was already gone.
     fn confirm_as_lock(&mut self, ctx: &mut KeyContext) {
         self.is_confirmed_lock = true;
         ctx.shared.findings.families.insert(&self.name.key);

@@ -4,7 +4,7 @@
 //! While a request runs, the [`Tracker`] records the request's arguments (`request`) and what it does to each
 //! key (`activity`). When the request is complete, and before any waiter is served, each of those keys that
 //! may be a lock is compared with its previous state (`lock`). A script is therefore judged by its net
-//! effect, whatever its text. Each difference becomes an event in the `event_log`.
+//! effect, not by its source code. Each difference becomes an event in the `event_log`.
 //!
 //! An *owner* is the value that identifies who holds or wants a lock, such as a hash's field or a string's
 //! value. A *hold* is one owner's possession of a lock. A request *names* an owner if that owner is among its
@@ -77,8 +77,8 @@ use crate::layout;
 use crate::model::Class;
 use crate::resp::Args;
 
-/// The least growth in the number of tracked locks between two prunings. A pruning forgets the locks that
-/// nobody holds or waits for.
+/// The tracker occasionally *prunes* (forgets) the locks that nobody holds or waits for. The number of
+/// tracked locks must grow by at least this much before it does so again.
 const MIN_GROWTH_BETWEEN_PRUNINGS: usize = 10_000;
 
 /// Commands that clients send only to learn whether the server supports them. The senders tolerate an error,
@@ -89,7 +89,7 @@ const PROBE_COMMANDS: [&str; 5] =
 pub(crate) struct Tracker {
     shared: SharedState,
     locks: HashMap<DbKey, Box<Lock>>,
-    /// The size of `locks` at which free locks are next dropped.
+    /// The size of `locks` above which it is next pruned.
     prune_threshold: usize,
     counters: counters::Counters,
     /// For each lock's channel, the subscribed connections and the lock that each connection waits for.
@@ -109,9 +109,9 @@ struct SharedState {
     scripts: scripts::Scripts,
     /// The lock that each thread waits for, which is used to find deadlocks.
     waits: deadlock::Waits,
-    /// The orders in which threads have nested locks.
+    /// The orders in which threads have taken one lock while holding another.
     order: lock_order::LockOrder,
-    /// The owners that may release a lock which they do not hold, without a finding.
+    /// The owners that are not reported if they release a lock which they do not hold.
     excused: attempts::ExcusedOwners,
     /// The reported *jams*. A fair lock is jammed when the first waiter in its queue has gone away.
     jams: fair_queue::Jams,
@@ -161,8 +161,9 @@ impl Tracker {
         }
     }
 
+    /// Reports a command or subcommand that leasehold does not have, unless it is in [`PROBE_COMMANDS`].
     fn note_unsupported(&mut self, engine: &Engine, args: Args) {
-        // Arguments may be secrets, so only a subcommand is quoted.
+        // Arguments may be secrets, so the report has only the names of the command and its subcommand.
         let word_count = if engine.find_command(Args(&args[..1])).is_some() { 2 } else { 1 };
         let name = text::to_text(&args[..word_count].join(&b' ')).to_uppercase();
         if let Some(client) = self.request.client().filter(|_| !PROBE_COMMANDS.contains(&&*name)) {
@@ -177,7 +178,8 @@ impl Tracker {
         let (Some(client), Some(parsed)) = (self.request.client(), layout::parse_channel(channel)) else {
             return;
         };
-        // A channel's name does not show whether the braces in it are part of the lock's name.
+        // Redisson puts braces around a lock's name in its channel, unless the name already has braces. So
+        // the channel `...:{a}` may belong to the lock `a` or to the lock `{a}`.
         let [bare, braced] = parsed.locks.map(|name| DbKey::new(db, name));
         let key = if self.locks.contains_key(&braced) { braced } else { bare };
         let subscribers = self.channels.entry(channel.into()).or_default();
@@ -244,6 +246,7 @@ impl Observer for Tracker {
         self.shared.log.now = engine.now();
         match signal {
             Signal::Received(request) => self.begin_request(engine, request),
+            // A fault has been injected into the request.
             Signal::Interfered { request, still_runs } => self.note_faulted(request, still_runs),
             Signal::Calling(command, args) => self.note_call(engine, command, args),
             Signal::UnknownCommand(args) => self.note_unsupported(engine, args),

@@ -3,7 +3,8 @@
 //! - A *queued* waiter has called `LOCK.ACQUIRE`, and waits in the server's own queue.
 //! - A *sleeper* waits for a message on the lock's channel, as Redisson does. It is refused, subscribes on
 //!   another connection, is refused again and then sends nothing. A subscription does not say which owner it
-//!   is for, so it is matched to the latest refusal. It then counts for every thread of that owner's process.
+//!   is for, so it is matched to the owner that was refused last. Other threads of that owner's process are
+//!   assumed to share the subscription.
 //! - A *poller* has been refused at least twice, and is still retrying.
 
 use std::sync::Arc;
@@ -35,13 +36,14 @@ pub(crate) const RETRY_AFTER_SUBSCRIBE: Duration = Duration::from_millis(500);
 /// than this.
 const MAX_SLEEP_AFTER_RELEASE_MS: u64 = 1500;
 
-/// The limit on pollers, and separately on the owners that are remembered to have given up. A limit is needed
-/// because no poller times out under a frozen clock.
+/// The maximum number of entries in [`Contention::pollers`], and also in [`Contention::gave_up`]. A limit is
+/// needed because no poller times out while the sandbox's clock is frozen.
 const MAX_POLLERS: usize = 1024;
 
 struct Waiter {
-    /// The waiter's refusal, or the event that began its wait.
+    /// The event that began the wait, or the `Refused` event if the owner has been refused only once.
     event: LoggedEvent,
+    /// When the owner was last refused, on the sandbox's clock. It is used to time out pollers.
     last_try_ms: u64,
     /// The real time from which the owner counts as waiting. `None` if it has been refused only once.
     waiting_from: Option<Moment>,
@@ -58,6 +60,7 @@ struct UnannouncedRelease {
 /// The sleepers that one message would wake: all the threads of a process, or one thread for a fair lock.
 #[derive(Default)]
 struct SleeperGroup {
+    /// How many subscriptions the group has. The group is removed when the last of them ends.
     subscriptions: usize,
     sleepers: LinkedHashMap<NameBytes, Waiter>,
 }
@@ -99,7 +102,8 @@ impl Contention {
         self.groups.get_mut(group_key)
     }
 
-    /// Removes a thread from the pollers, the sleepers and the owners that gave up, and returns its wait.
+    /// Removes a thread from the pollers, the sleepers and the owners that gave up, and returns its entry if
+    /// it was a poller or a sleeper.
     fn remove(&mut self, thread: &[u8]) -> Option<Waiter> {
         self.gave_up.remove(thread);
         self.pollers.remove(thread).or_else(|| self.group_of(thread)?.sleepers.remove(thread))
@@ -146,9 +150,9 @@ impl Waiters {
     /// Whether the owner is queued or subscribed, and so waits without sending anything.
     pub fn is_queued_or_subscribed(&self, owner: &[u8]) -> bool {
         let (Some(state), thread) = (&self.contention, without_write_suffix(owner)) else { return false };
-        let is_in =
+        let sleeps_in =
             |group: &[u8]| state.groups.get(group).is_some_and(|group| group.sleepers.contains_key(thread));
-        state.queued.contains_key(owner) || is_in(thread) || is_in(process_of(thread))
+        state.queued.contains_key(owner) || sleeps_in(thread) || sleeps_in(process_of(thread))
     }
 
     /// Whether the owner unsubscribed without getting the lock, and has not asked for it since.
@@ -251,9 +255,9 @@ impl Waiters {
                 // A refused owner is expected to try once more after it subscribes, so it is not waiting yet.
                 let waiting_from =
                     Some(if refused.is_some() { log.now.real + RETRY_AFTER_SUBSCRIBE } else { log.now.real });
-                let anonymous =
+                let new_actor =
                     || shared.clients.actor(&self.lock.key, owner.unwrap_or_default(), client.clone());
-                let actor = refused.map_or_else(anonymous, |waiter| waiter.event.actor);
+                let actor = refused.map_or_else(new_actor, |waiter| waiter.event.actor);
                 Waiter {
                     event: log.record(&self.lock, EventKind::Waiting, actor).clone(),
                     last_try_ms: 0,
@@ -304,7 +308,8 @@ impl Waiters {
         }
     }
 
-    /// Returns the cause to report if a sleeper has not been told of a release for too long.
+    /// Returns the evidence for a finding if the lock was released more than [`MAX_SLEEP_AFTER_RELEASE_MS`]
+    /// ago, and no message has woken its sleepers.
     pub fn missed_wakeup(&self, now: Now) -> Option<Cause> {
         self.contention.as_ref()?.missed_wakeup(now)
     }

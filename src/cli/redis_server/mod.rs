@@ -1,8 +1,8 @@
 //! `leasehold redis-server`, for test harnesses and scripts that start `redis-server` themselves.
 //!
-//! `directives` reads Redis's syntax, `settings` has the settings that are honoured, and `unsupported`
-//! ignores or refuses the others. `network` and `storage` configure a server from the settings, which then
-//! runs as in `serve`.
+//! The `directives` module parses Redis's configuration syntax, `settings` has the settings that leasehold
+//! supports, and `unsupported` ignores or refuses the others. `network` and `storage` apply the settings to a
+//! server, which then runs as it does in `leasehold serve`.
 
 mod daemon;
 mod directives;
@@ -40,7 +40,8 @@ const DEFAULT_MAX_CLIENTS: u32 = 10_000;
 #[command(
     override_usage = "leasehold redis-server [FILE] [--NAME VALUE...]... [-]",
     after_help = "\
-It does the same when started through a link named redis-server. -v prints the version.
+Starting leasehold through a link named redis-server also runs this subcommand.
+-v prints the version.
 
 Examples:
   leasehold redis-server --port 6380 --save ''
@@ -112,12 +113,13 @@ fn builder(settings: &Settings) -> Result<ServerBuilder, UsageError> {
     let builder = serve::builder_for_this_machine()
         .max_clients(settings.maxclients.unwrap_or(DEFAULT_MAX_CLIENTS) as usize);
     let builder = settings.maxmemory.into_iter().fold(builder, ServerBuilder::max_memory);
-    // This server stands in for Redis in tests, so every subscriber must get each release, as on Redis.
+    // This server stands in for Redis in tests, so a lock's release message must reach all subscribers at
+    // once, as on Redis.
     let builder = network::configure(builder.broadcast_releases(), settings)?;
     Ok(storage::directory(settings)?.into_iter().fold(builder, ServerBuilder::dir))
 }
 
-/// Adds to an error the setting that would fix it, which the library cannot know.
+/// Returns the error's message, with advice on which Redis setting would fix the error.
 fn with_remedy(error: StartError) -> String {
     match &error {
         StartError::PasswordRequired(_) => format!("bind: {error}; set requirepass, or bind 127.0.0.1"),
@@ -159,8 +161,8 @@ fn open_log(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).open(path)
 }
 
-/// Prints the line that harnesses wait for, in the words of both current and old releases of Redis. It goes
-/// to standard output and the log file whatever the log level.
+/// Prints the line that harnesses wait for, with the wording of both current and old versions of Redis. It
+/// goes to standard output and the log file regardless of the log level.
 fn announce(server: &Server, settings: &Settings) {
     let (kind, place) = match (server.addr().port(), &settings.unixsocket) {
         (0, Some(socket)) => ("unix", format!("at {}", super::printable(socket.display()))),
@@ -176,7 +178,8 @@ fn announce(server: &Server, settings: &Settings) {
 struct PidFile(Option<PathBuf>);
 
 impl PidFile {
-    /// A failure is only logged, as in Redis: its sample configuration names a file that only root can write.
+    /// Writes the file. As in Redis, a failure is only logged, because Redis's sample configuration names a
+    /// file that only root can write.
     fn write(path: PathBuf) -> PidFile {
         let written = std::fs::write(&path, format!("{}\n", std::process::id()));
         PidFile(

@@ -1,9 +1,10 @@
-//! The settings of Redis that have no counterpart here: those that are harmless, and those to refuse.
+//! The Redis settings that leasehold does not implement. Harmless settings are ignored, and the rest are
+//! refused.
 
 use super::directives::Directive;
 
-/// Settings that turn on something that leasehold lacks. Each row has the names, the values that leave it off
-/// and so are accepted, and the reason for refusing any other.
+/// Settings that turn on something that leasehold lacks. Each row has the settings' names, the values that
+/// are accepted because they leave the feature off, and the reason for refusing any other value.
 #[rustfmt::skip]
 const REFUSED: &[(&[&str], &[&str], &str)] = &[
     (&["replicaof", "slaveof"], &["no one"], "leasehold has no replication"),
@@ -19,7 +20,8 @@ const REFUSED: &[(&[&str], &[&str], &str)] = &[
     (&["tls-key-file-pass"], &[""], "leasehold needs a key that is not encrypted"),
 ];
 
-/// Settings that tune Redis's internals or a feature that is off. A name that ends in `-` is a prefix.
+/// Settings that are ignored, because they only tune Redis's internals or a feature that is off. A name that
+/// ends in `-` is a prefix.
 const HARMLESS: &str = "
     acl-pubsub-default acllog-max-len active- activedefrag activerehashing always-show-logo aof- appendfsync
     array- auto-aof- bgsave-cpulist bind-source-addr bio-cpulist busy-reply-threshold client- cluster- crash-

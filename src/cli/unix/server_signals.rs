@@ -14,7 +14,7 @@ pub struct ServerSignals {
 }
 
 impl ServerSignals {
-    /// From now on, none of these signals ends the process.
+    /// Installs handlers for SIGTERM, SIGINT, SIGHUP and SIGXFSZ, so that they no longer kill the process.
     pub fn catch() -> io::Result<ServerSignals> {
         // With SIGXFSZ caught, a write past `ulimit -f` fails with an error that the journal reports. The
         // handler stays installed after `_caught` is dropped.

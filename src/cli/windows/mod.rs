@@ -54,13 +54,13 @@ pub fn set_file_mode(_: &Path, _mode: u32) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// Refuses to start a daemon. A child inherits our standard streams even if it is given others, so a program
-/// that reads our output until end of file would wait for as long as the daemon runs.
+/// Refuses to start a daemon. On Windows a child inherits this process's standard streams even if its own are
+/// redirected, so a program that reads this process's output to the end would wait until the daemon exits.
 pub fn detach(_: &mut Command) -> Result<(), UsageError> {
     Err(UsageError("daemonize: on Windows the server runs only in the foreground; set it to no".into()))
 }
 
-/// A command line with Windows's quotes around the words that need them.
+/// Joins words into a Windows command line, quoting them where necessary.
 pub fn command_line(words: &[String]) -> String {
     let quoted = |word: &String| {
         let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || r"-_./\:".contains(c));

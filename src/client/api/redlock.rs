@@ -36,7 +36,7 @@ impl Redlock {
         Lock::new(&self.0.state, settings)
     }
 
-    /// As [`Client::flush`].
+    /// Waits for the releases that are running in the background. See [`Client::flush`].
     pub async fn flush(&self) {
         self.0.flush().await;
     }
@@ -49,7 +49,7 @@ impl fmt::Debug for Redlock {
 }
 
 impl ClientOptions {
-    /// As [`Redlock::connect`], with these settings.
+    /// Like [`Redlock::connect`], but uses these options.
     pub async fn connect_redlock(
         self,
         urls: impl IntoIterator<Item = impl AsRef<str>>,

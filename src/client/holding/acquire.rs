@@ -37,11 +37,12 @@ enum Stage {
     Queued(Arc<ConnectionState>),
     /// Someone else has the lock, which may be free after this long.
     Refused { retry_after: Option<Duration> },
-    /// A round of Redlock has failed. The error is present if too few nodes answered.
+    /// A round of Redlock has failed. The error is present if too few of its servers answered.
     NoMajority(Option<Error>),
     /// The request has failed.
     Failed(Error),
-    /// The lock is granted, with a lease that began no earlier than `since`.
+    /// The lock is granted, with a lease that began no earlier than `since`. `token` is the fencing token,
+    /// or 0 if the lock has no fencing tokens.
     Granted { token: u64, since: Moment },
     /// The lock is granted, but the client does not know when the lease began.
     GrantedAtUnknownTime,
@@ -70,10 +71,14 @@ struct Waiter<'a> {
     queue_entry: Option<Box<QueuedTask<'a>>>,
     /// The pauses between requests during an outage. It is `None` while the server answers.
     outage_backoff: Option<Backoff>,
+    /// How many times the wait has reached [`Stage::GrantExpired`].
     expired_grants: u32,
 }
 
 /// Waits up to `wait` for the lock. Cancel safe.
+///
+/// `start` says whether the caller's hold is timed from the grant, or from when a multi-lock has all its
+/// members.
 pub(in crate::client) async fn acquire_one(
     lock: &ClientLock,
     wait: Wait,
@@ -103,6 +108,7 @@ pub(in crate::client) async fn acquire_one(
                 lock.client.router.schedule.recheck_locks_if_disconnected_since(waiter.disconnections);
                 return Ok(waiter.hold);
             }
+            // `record_grant` returned false, because the server has already reported the lock as lost.
             Stage::Granted { .. } => Stage::GrantExpired,
         };
     }
@@ -161,22 +167,24 @@ impl<'a> Waiter<'a> {
         stage
     }
 
-    /// Handles a grant that answers the latest request. Its lease is counted from when that request was sent,
-    /// unless that was so long ago that the lease is already due for renewal.
+    /// Handles a grant that answers the latest request. Its lease is counted from when that request was sent.
+    /// If the lease would then already be due for renewal, the next stage renews it first.
     fn stage_after_grant(&self, token: u64) -> Stage {
         let lock = &self.lock.settings;
-        let is_fresh = lock.kind.grant != Grant::Lease || self.now() - self.sent_at <= lock.renewal_period();
+        let has_lease = lock.kind.grant == Grant::Lease;
+        let is_fresh = !has_lease || self.now() - self.sent_at <= lock.renewal_period();
         if is_fresh { Stage::Granted { token, since: self.sent_at } } else { Stage::GrantedAtUnknownTime }
     }
 
-    /// Waits for the server to push the outcome of the queued request. If none comes in time, the request is
-    /// sent again, which shows the server that this waiter is alive.
+    /// Waits for the server to push the outcome of the queued request. If no push comes in time, the request
+    /// is sent again, which shows the server that this waiter is alive.
     async fn wait_in_server_queue(&mut self, connection: &ConnectionState) -> Result<Stage, Error> {
         let repeat_at = (self.sent_at + HEARTBEAT_PERIOD).min(self.until.max(self.sent_at) + REFUSAL_GRACE);
         let event =
             self.client.context.with_deadline(repeat_at, self.hold.acquisition.next_event(connection)).await;
         match event.flatten() {
-            // If the request was a repeat, the push may be the outcome of an earlier request, and of any age.
+            // If the request was a repeat, the push may answer an earlier request, so the start of the lease
+            // is unknown.
             Some(OwnerEvent::Granted { token }) if !self.is_repeat => Ok(self.stage_after_grant(token)),
             // `Offered` is a grant that the server takes back unless the owner renews it soon.
             Some(OwnerEvent::Granted { .. } | OwnerEvent::Offered) => Ok(Stage::GrantedAtUnknownTime),
@@ -218,14 +226,14 @@ impl<'a> Waiter<'a> {
         );
     }
 
-    /// Sends a release after a failed round of Redlock, because a minority of the nodes may have granted the
-    /// lock or may still grant it.
+    /// Sends a release after a failed round of Redlock, because a minority of the servers may have granted
+    /// the lock or may still grant it.
     async fn undo_round(&mut self, error: Option<Error>) -> Stage {
         // With a new owner, no late answer to this round can count in the next.
         let failed_round = std::mem::replace(&mut self.hold, ReleaseOnDrop::new(self.lock));
         match error {
-            // Dropping `failed_round` sends the release in the background, so that unreachable nodes cause no
-            // delay.
+            // Dropping `failed_round` sends the release in the background, so that unreachable servers cause
+            // no delay.
             Some(error) => Stage::Failed(error),
             None => {
                 // The release reports the lock as lost, which is expected because it was never held.
@@ -268,7 +276,8 @@ impl<'a> Waiter<'a> {
         Ok(Stage::SendRequest)
     }
 
-    /// Renews a grant, so that its lease can be counted from a known moment.
+    /// Renews a grant, so that its lease can be counted from a known moment. A *term* is the length of a
+    /// lease.
     async fn renew_grant(&mut self) -> Stage {
         let (lock, since) = (&self.lock.settings, self.now());
         // The result is the fencing token (0 if the lock is not fenced), or `None` if the grant has gone.

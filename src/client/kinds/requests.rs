@@ -1,8 +1,9 @@
 //! The requests that acquire, renew and release a lock, and how their replies are read.
 //!
 //! A request is encoded as a *native* command (leasehold's `LOCK.*`) if both the kind of lock and the server
-//! have one. Otherwise it is a call of the kind's Lua script, whose arguments `common.lua` describes. An
-//! *owner* is the id under which one acquisition holds a lock, and a *term* is the length of a lease.
+//! support such commands. Otherwise it is a call of the kind's Lua script, whose arguments `common.lua`
+//! describes. An *owner* is the id under which one acquisition holds a lock, and a *term* is the length of a
+//! lease.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,15 +50,15 @@ pub(in crate::client) struct Acquire<'a> {
     /// Whether to send `NOTIFY`, with which a leasehold server replies `QUEUED` instead of blocking, and
     /// later pushes the outcome and any loss of the lock.
     pub notify: bool,
-    /// How long the server must remember that it granted a plain semaphore's permits. A plain semaphore,
-    /// unlike a leased one, does not store who has its permits, so without that record a resent request would
-    /// take them twice.
+    /// How long the server must remember that it granted a plain semaphore's permits, so that a resent
+    /// request does not take them twice. A *plain* semaphore has no leases, and otherwise keeps no record of
+    /// who has its permits.
     pub resend_window: Duration,
 }
 
 /// The outcome of [`Acquire`].
 pub(in crate::client) enum AcquireOutcome {
-    /// The caller has the lock. The fencing token is 0 unless the lock is fenced.
+    /// The caller has the lock. `token` is the fencing token, or 0 if the lock has no fencing tokens.
     Granted { token: u64 },
     /// The request is in the server's queue, and its outcome will be pushed on this connection.
     Queued(Arc<ConnectionState>),
@@ -79,7 +80,7 @@ impl Request for Acquire<'_> {
     }
 
     fn write(&self, writer: RequestWriter) -> SentCommand {
-        // A kind that has no lease sends the resend window in the lease's place.
+        // For a kind of lock that has no lease, the resend window is sent in place of the lease's length.
         let term =
             if self.lock.kind.grant == Grant::Lease { self.lock.initial_term() } else { self.resend_window };
         let mut digits = Buffer::new();
@@ -245,15 +246,15 @@ impl Release<'_> {
     }
 }
 
-/// Renews locks of one kind that are on one server. It never shortens a lease, and never revives an expired
-/// one.
+/// Renews locks of one kind that are on one server. It never shortens a lease, and never revives a lease
+/// that has expired.
 #[derive(Clone, Copy)]
 pub(in crate::client) struct Renew<'a> {
     /// Each lock and its owner.
     pub holds: &'a [(&'a LockSettings, &'a [u8])],
-    /// With a term of zero, the request only checks that the locks are still held.
+    /// The new length of each lease. If this is zero, the request only checks that the locks are still held.
     pub term: Duration,
-    /// When the last of the locks will be lost, unless this request succeeds.
+    /// The time by which all of these locks will have been lost, unless this request succeeds.
     pub until: Moment,
     /// Whether a leasehold server should push any later loss of these locks to the connection that carries
     /// this request.

@@ -20,7 +20,7 @@ use crate::clock::Moment;
 /// How many times a request is resent without a pause.
 const IMMEDIATE_RESENDS: u32 = 3;
 
-/// What the earlier attempts at a request require of the next attempt.
+/// The state that is carried from one attempt at a request to the next.
 #[derive(Default)]
 struct RetryState {
     /// The first attempt, if it was written before the retry loop began.
@@ -29,15 +29,16 @@ struct RetryState {
     redirect: Option<Arc<Node>>,
     /// Whether that error was `ASK`, so that `ASKING` must precede the command.
     asking: bool,
-    /// Whether to send the script's text again.
+    /// Whether to send the script's text again, because the server replied `NOSCRIPT`.
     resend_script: bool,
-    /// Whether an earlier attempt may have run.
+    /// Whether the server may have executed an earlier attempt, which makes the next attempt a resend.
     resent: bool,
 }
 
 impl Deployment {
-    /// Writes a request at once, or returns `None` if it first needs a connection or a check of the eviction
-    /// policy. This needs no runtime, so destructors may call it.
+    /// Writes a request at once, without waiting for the reply. Returns `None` if a connection must first be
+    /// opened, or if the server's eviction policy must first be checked. This needs no async runtime, so
+    /// destructors may call it.
     pub fn start(&self, request: &impl Request) -> Option<SentRequest> {
         let route = self.route_if_open(request.key())?;
         if request.takes_lock() && self.forbidden_eviction_policy(&route).is_some() {
@@ -63,6 +64,7 @@ impl Deployment {
         started: Option<SentRequest>,
     ) -> Result<Answer, Error> {
         match started {
+            // The fast path: the reply is already here, as it usually is from a server in this process.
             Some(SentRequest { route, sent: SentCommand::Ready(Ok(reply)) })
                 if !matches!(reply, Reply::Error(_)) && !self.may_have_replicas(&route) =>
             {
@@ -74,7 +76,8 @@ impl Deployment {
         }
     }
 
-    /// Makes attempts until one has a final outcome, or until [`Retries`] allows no more.
+    /// Repeats the request until it succeeds, fails with a permanent error, or reaches the deadline or the
+    /// limit that [`Retries`] sets.
     async fn retry(&self, request: &impl Request, mut state: RetryState) -> Result<Answer, Error> {
         let (context, deadline) = (self.context(), self.new_deadline());
         let (mut backoff, mut resends) = (Backoff::for_reconnecting(), 0);
@@ -100,7 +103,7 @@ impl Deployment {
         }
     }
 
-    /// Makes one attempt. After an [`Error::Unavailable`], another attempt may succeed.
+    /// Tries the request once. After an [`Error::Unavailable`], another attempt may succeed.
     async fn attempt(
         &self,
         request: &impl Request,
@@ -149,8 +152,8 @@ impl Deployment {
         Ok(SentRequest { route, sent })
     }
 
-    /// Turns an error reply into a final error, or into [`Error::Unavailable`] if the request should be tried
-    /// again. In that case `state` records what the next attempt must do differently.
+    /// Turns an error reply into a permanent error, or into [`Error::Unavailable`] if the request should be
+    /// tried again. In that case `state` records what the next attempt must do differently.
     fn handle_error_reply(
         &self,
         request: &impl Request,
@@ -168,7 +171,8 @@ impl Deployment {
                 state.redirect = self.enter_cluster_mode().and_then(|cluster| cluster.target_of(&message));
                 state.asking = code == "ASK" && state.redirect.is_some();
             }
-            // The server has become a replica. Before Redis 7, the code is in the middle of a script's error.
+            // The server has become a replica. The whole message is searched, because before Redis 7 a
+            // script's error does not start with the error code.
             _ if message.contains("READONLY") => connection.state.close(),
             code if is_transient(code) => {}
             code => {

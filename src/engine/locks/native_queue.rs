@@ -18,13 +18,14 @@ pub(super) struct Waiter {
     pub owner: Blob,
     pub session: SessionId,
     pub options: AcquireOptions,
+    /// The waiter's place in the queue. A waiter that joined earlier has a lower number.
     pub arrival: Arrival,
-    /// When it joined the queue.
+    /// When the waiter joined the queue.
     pub since_ms: u64,
-    /// When the waiter must have repeated its request, on the
-    /// [`HeartbeatClock`](super::heartbeat::HeartbeatClock).
+    /// The time on the [`HeartbeatClock`](super::heartbeat::HeartbeatClock) by which the client must repeat
+    /// its request, to show that it is alive. `None` if the request had no `HEARTBEAT` option.
     pub heartbeat_due_ms: Option<u64>,
-    /// Ends the wait at its deadline. There is none if the wait is 0 or for ever.
+    /// The timer that ends the wait at its deadline. `None` if `WAIT` is 0 or `FOREVER`.
     pub timer: Option<TimerId>,
 }
 
@@ -50,6 +51,7 @@ impl Locks {
         self.by_key.get(lock).is_some_and(|lock| lock.native_queue.contains_key(owner))
     }
 
+    /// The place in the queue of the lock's first native waiter.
     pub(super) fn first_native_arrival(&mut self, db: usize, key: &[u8]) -> Option<Arrival> {
         self.first_waiter(db, key).map(|first| self.waiters[first].arrival)
     }
@@ -85,6 +87,7 @@ impl Locks {
             None => {
                 let (key, id) = (&waiter.lock.key, self.waiters.vacant_key());
                 self.by_key.get_or_default(db, key).native_queue.insert(waiter.owner.clone(), id);
+                // The end of a lock's lease is tracked only while the lock has native waiters.
                 self.refresh(store, db, key);
                 (self.waiters.insert(waiter), None)
             }

@@ -1,4 +1,5 @@
-//! The pushes that `NOTIFY` asks for: how a wait has ended, and that a held lock has been lost.
+//! Sends the RESP3 pushes that a client asks for with the `NOTIFY` option. They tell the client how its wait
+//! has ended, or that it has lost a lock.
 
 use crate::engine::hooks::Message;
 use crate::engine::{Engine, SessionId};
@@ -13,8 +14,8 @@ impl Engine {
         owner: &[u8],
         session: SessionId,
     ) {
-        // Report the grant's own changes to the key before registering the holder. Otherwise those changes
-        // would cause a needless review of the lock.
+        // Once a holder is registered, each change to the key makes the engine check the lock. The changes
+        // that granted the lock need no such check, so they are processed first.
         self.report_changes();
         let earlier =
             self.locks.by_key.get_or_default(db, key).holder_to_notify.replace((owner.into(), session));
@@ -23,7 +24,7 @@ impl Engine {
         }
     }
 
-    /// Pushes `lost` to a holder that gave `NOTIFY`, if that holder no longer has the lock.
+    /// Pushes `lost` to a holder that used `NOTIFY`, if that holder no longer has the lock.
     pub(super) fn report_loss(&mut self, db: usize, key: &[u8]) {
         let lock = self.locks.by_key.get_mut(db, key);
         let Some((owner, session)) = lock.and_then(|lock| lock.holder_to_notify.take()) else { return };
@@ -43,6 +44,7 @@ impl Engine {
         owner: &[u8],
         token: Option<i64>,
     ) {
+        // In a sandbox, an injected fault may drop the push.
         if self.interceptor_drops(Message::Notified { key, to: session }) {
             return;
         }

@@ -46,8 +46,9 @@ fn refusal(files: Files) -> JournalError {
 #[test]
 fn any_changed_byte_before_the_seal_prevents_startup_and_its_offset_is_reported() {
     let files = two_files();
-    for (number, seal_bytes) in [(1, 0), (2, RecordHeader::BYTES)] {
-        for at in 0..files[&file_name(number)].len() - seal_bytes {
+    // The last file's seal is skipped, because damage to it looks like a torn tail.
+    for (number, skipped_bytes) in [(1, 0), (2, RecordHeader::BYTES)] {
+        for at in 0..files[&file_name(number)].len() - skipped_bytes {
             match refusal(changed(&files, number, |bytes| bytes[at] ^= 0x10)) {
                 JournalError::Damaged { file, offset } => {
                     assert_eq!(file, Path::new("disk").join(file_name(number)));
@@ -97,6 +98,7 @@ fn cutting_the_file_at_the_reported_offset_keeps_what_came_before() {
 #[test]
 fn stale_records_in_a_torn_tail_are_neither_replayed_nor_reported_as_damage() {
     let files = two_files();
+    // These are valid records in the wrong file or at the wrong offset, as a reused disk block may contain.
     let stale = [&files[&file_name(1)][FileHeader::BYTES..], &files[&file_name(2)]].concat();
     let torn = changed(&files, 2, |bytes| {
         bytes.truncate(FileHeader::BYTES);
@@ -106,7 +108,7 @@ fn stale_records_in_a_torn_tail_are_neither_replayed_nor_reported_as_damage() {
 }
 
 #[test]
-fn a_server_that_goes_quiet_seals_its_last_record() {
+fn an_idle_server_seals_its_last_record() {
     let disk = Disk::default();
     let mut run = Run::start(&disk, START_MS);
     run.call("incr count");

@@ -76,6 +76,7 @@ fn trial_fields(trial: &Trial) -> [(&'static str, Option<Field>); 2] {
 /// Writes the reply to `FINISH` or `ABORT`. `result` is `None` if the exploration was ended in the meantime.
 pub(crate) fn write_result(result: Option<TrialResult>, reply: &mut dyn Reply) -> Outcome {
     let TrialResult { trial, outcome, findings, .. } = result.ok_or(NOT_EXPLORING)?;
+    // A finding's `story` is a sentence that says which fault was injected and what the program then did.
     let with_story = |TrialFinding { story, finding }| {
         let mut map = fields::of_finding(&finding);
         if let Field::Map(fields) = &mut map {

@@ -1,5 +1,5 @@
-//! Records the first, undisturbed run of the program under test: each request, and what it did to locks. The
-//! explorer plans its trials from this recording.
+//! Records the first run of the program under test, which has no fault: each request, and what it did to
+//! locks. From this recording the explorer plans its *trials*, which are reruns with one fault each.
 //!
 //! Locks are grouped by *family*, which is a set of key names that differ only in ids.
 
@@ -23,7 +23,7 @@ pub(super) const MAX_REQUESTS: usize = 200_000;
 /// A request or a timer, and the lock events that it caused.
 #[derive(Default)]
 pub(super) struct RecordedRequest {
-    /// `None` for a timer.
+    /// The request's command and keys, or `None` for a timer.
     pub call: Option<Call>,
     pub events: Vec<ObservedEvent>,
     /// Whether the request tried to delete a key, directly or from a script.
@@ -45,8 +45,8 @@ pub(super) struct Recording {
     pub requests: Vec<RecordedRequest>,
     /// The families that are known to be locks. `SET NX` alone does not show that, since caches use it too.
     pub lock_families: HashSet<FamilyId>,
-    /// The layouts by family and operation. All the locks that one operation takes in one family share a
-    /// layout.
+    /// How locks are stored, by family and by *operation* (the command or script that took the lock). All the
+    /// locks that one operation takes in one family are assumed to be stored in the same way.
     layouts: HashMap<(FamilyId, Option<Operation>), Arc<Layout>>,
     /// The request that is running.
     current: RecordedRequest,

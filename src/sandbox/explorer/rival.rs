@@ -17,7 +17,7 @@ use crate::{layout, sandbox};
 /// The client name of the rival's connections.
 pub(super) const CLIENT_NAME: &str = "rival";
 
-/// The limit on wake-up commands kept for one release. No library sends more.
+/// The maximum number of [`WakeUp`] commands that are kept for one release. No lock library sends more.
 const MAX_WAKE_UPS: usize = 4;
 
 /// A command and its arguments.
@@ -34,6 +34,7 @@ pub(super) struct Layout {
     taken_at_unix_ms: i64,
 }
 
+/// The Redis type of the lock's key.
 enum Shape {
     String,
     /// The hash's fields and values.
@@ -44,12 +45,13 @@ enum Shape {
 }
 
 impl Layout {
-    /// Returns `None` for a semaphore, since a single rival would not block the program.
+    /// Reads the layout of a held lock. Returns `None` for a semaphore, since a single rival would not
+    /// block the program.
     pub fn of(key: &[u8], entry: &Entry, now: Now) -> Option<Layout> {
         let (kind, holders) = entry.holders(key).filter(|(kind, _)| *kind != LockKind::Semaphore)?;
         let mut owner = holders.first()?.0.to_vec();
         let shape = match &entry.value {
-            // Only a writer keeps out both readers and writers.
+            // The rival takes a read-write lock as a writer, which excludes both readers and writers.
             Value::Hash(_) if matches!(kind, LockKind::Read | LockKind::Write) => {
                 owner = [model::without_write_suffix(&owner), b":write"].concat();
                 Shape::Hash(vec![[layout::MODE_FIELD.into(), b"write".into()], [owner.clone(), b"1".into()]])
@@ -90,8 +92,8 @@ impl WakeUp {
         }
     }
 
-    /// Adapts the command, which was recorded for the lock `recorded`, to the lock `current`, whose name has
-    /// another id.
+    /// Adapts the command, which was recorded for the lock `recorded`, to the lock `current`. The two names
+    /// differ only in an id, as `order:1` and `order:27` do.
     pub fn for_lock(&self, recorded: &[u8], current: &[u8]) -> WakeUp {
         let common_length = recorded.iter().zip(current).take_while(|(one, other)| one == other).count();
         // The id is assumed to start after the last separator in the prefix that the two names share.
@@ -126,6 +128,8 @@ impl Rival {
         }
         let (name, lease_ms) = (&*key.key, lease.as_millis() as i64);
         let deadline_ms = engine.now().unix_ms() + lease_ms;
+        // Some libraries store a Unix time in the lock's value. The recorded time has passed, so it is moved
+        // forward.
         let shift_times =
             |value: &[u8]| super::owners::shift_times(value, deadline_ms - layout.taken_at_unix_ms);
         let (owner, deadline) =

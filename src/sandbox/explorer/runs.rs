@@ -1,6 +1,6 @@
 //! Keeps the sequence of runs in an exploration, and their results.
 //!
-//! The first run of the program is undisturbed, and is recorded. When it ends, the *trials* are planned:
+//! The first run of the program has no fault, and is recorded. When it ends, the *trials* are planned:
 //! reruns of the program with one fault each. The caller then begins and concludes the trials one at a time.
 
 use std::sync::Arc;
@@ -33,7 +33,7 @@ pub(crate) enum Ending {
 pub(super) enum Run {
     First(Box<Recording>),
     Trial(Box<RunningTrial>),
-    /// No run is in progress, so requests are neither recorded nor disturbed.
+    /// No run is in progress, so no requests are recorded and no fault is injected.
     Over,
 }
 
@@ -45,13 +45,14 @@ pub(crate) struct Runs {
     /// The first run's findings so far. If the program has itself read a finding, as with `SANDBOX.FINDINGS`,
     /// that finding counts as expected.
     first_findings: Vec<FindingStatus>,
+    /// A summary of the first run, with which the trials are compared.
     baseline: Arc<Baseline>,
     plan: Vec<Arc<PlannedTrial>>,
     /// Whether the first run sent more requests than could be recorded.
     is_recording_truncated: bool,
     results: Vec<TrialResult>,
-    /// The history of the last run for the timeline page, with only the findings that were the program's own
-    /// mistakes.
+    /// The history of the last run, for the timeline page. It leaves out the findings that the injected fault
+    /// made unavoidable.
     last_timeline: Option<Record>,
 }
 
@@ -114,10 +115,12 @@ impl Runs {
             && engine.live_sessions().any(|session| session.is_blocked() || session.is_subscribed());
         let had_chance_to_release = ending == Ending::Finished || (has_stalled(engine, trial) && !is_waiting);
         let outcome = match ending {
+            // The program never sent the request at which the fault was to be injected.
             _ if trial.fault.is_none() => TrialOutcome::NotReached,
             Ending::Aborted => TrialOutcome::TimedOut,
             Ending::Finished => TrialOutcome::Passed,
         };
+        // `outwaited_rival` is true if the program kept waiting until the rival released the lock.
         let (findings, outwaited_rival) =
             (mistakes::findings(engine, trial, had_chance_to_release), trial.has_outwaited_rival());
         self.add_result(
@@ -151,6 +154,7 @@ impl Runs {
 
     /// Returns the trials to run. There are none until the first run is over.
     pub fn trials(&self) -> Result<Vec<Trial>, ExploreError> {
+        // `replay` is the id of the only trial to run, if the caller has chosen a trial.
         match &self.options.replay {
             Some(id) if id == Trial::FIRST_RUN => Ok(Vec::new()),
             _ if self.baseline.locks.is_empty() => Err(ExploreError::NoLock {
@@ -170,7 +174,7 @@ impl Runs {
         found.ok_or_else(|| ExploreError::UnknownTrial { id: id.into(), known: self.planned().collect() })
     }
 
-    /// Makes this trial the next run. A run that is still in progress counts as aborted.
+    /// Begins the trial with this id. A run that is still in progress counts as aborted.
     pub fn begin(&mut self, engine: &mut Engine, id: &str) -> Result<Trial, ExploreError> {
         if !matches!(self.current, Run::Over) {
             self.conclude(engine, Ending::Aborted);
@@ -213,6 +217,7 @@ impl Runs {
         Exploration {
             results: self.results.clone(),
             left_out: self.planned().skip(trial_limit).filter(|trial| !has_run(trial)).collect(),
+            // This is the number of requests that were recorded, if the first run sent more than that.
             recorded_only: self.is_recording_truncated.then_some(MAX_REQUESTS),
         }
     }

@@ -26,6 +26,7 @@ const USAGE: &str = "SANDBOX.FAULT ADD (ERROR text | DELAY ms | DISCONNECT | DRO
 #[must_use = "a fault does nothing until it is injected"]
 pub struct Fault {
     action: Action,
+    // The remaining fields are described by the methods of the same names.
     command: Option<String>,
     key: Option<Vec<u8>>,
     client: Option<String>,
@@ -33,6 +34,7 @@ pub struct Fault {
     times: Option<u64>,
 }
 
+/// What a fault does. Each variant is described by the [`Fault`] constructor of the same name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Action {
     Error(String),
@@ -80,17 +82,17 @@ impl Fault {
         Fault::new(Action::DropReply)
     }
 
-    /// Loses a published message, whoever published it.
+    /// Drops a published message, whether a client or a script published it.
     pub fn drop_publish() -> Fault {
         Fault::new(Action::DropPublish)
     }
 
-    /// Loses a message that a script publishes, as some proxies do.
+    /// Drops a message that a script publishes, as some proxies do.
     pub fn drop_script_publish() -> Fault {
         Fault::new(Action::DropScriptPublish)
     }
 
-    /// Loses a push that tells a client which used `NOTIFY` that a lock was granted, refused or lost.
+    /// Drops a `NOTIFY` push, which tells a client that a lock was granted, refused or lost.
     pub fn drop_notify() -> Fault {
         Fault::new(Action::DropNotify)
     }
@@ -101,8 +103,8 @@ impl Fault {
         Fault { command: Some(name.into()), ..self }
     }
 
-    /// Applies only where a key or a channel matches this glob. A lock's name also matches the lock's
-    /// channel.
+    /// Applies only where a key or a channel matches this glob. If the glob matches a lock's name, the fault
+    /// also applies to that lock's channel.
     pub fn key(self, glob: impl Into<Vec<u8>>) -> Fault {
         Fault { key: Some(glob.into()), ..self }
     }
@@ -112,7 +114,7 @@ impl Fault {
         Fault { client: Some(name.into()), ..self }
     }
 
-    /// Lets this many matches pass before the fault starts to act.
+    /// Leaves this many matching requests or messages unaffected before the fault starts to act.
     pub fn skip(self, matches: u64) -> Fault {
         Fault { skip: matches, ..self }
     }

@@ -18,6 +18,7 @@ impl Sandbox {
     /// after `timeout` of real time. Queued, subscribed and polling waiters all count. Cancel safe.
     pub async fn await_waiters(&self, key: impl AsRef<[u8]>, count: usize, timeout: Duration) -> bool {
         let (shared, lock) = (Arc::clone(&self.shared), DbKey::new(0, key.as_ref()));
+        // A network client may disconnect during the wait, but this caller is assumed to stay.
         let caller_is_waiting = |_: &Engine| true;
         // The wait runs on the server's thread, so that the caller needs no runtime.
         let wait =
@@ -25,7 +26,7 @@ impl Sandbox {
         self.shared.runtime.spawn(wait).await.unwrap_or(false)
     }
 
-    /// As [`await_waiters`](Sandbox::await_waiters), for a thread that may block.
+    /// Like [`await_waiters`](Sandbox::await_waiters), but blocks the calling thread.
     #[must_use = "false means that the clients did not come"]
     pub fn await_waiters_blocking(&self, key: impl AsRef<[u8]>, count: usize, timeout: Duration) -> bool {
         block_on(self.await_waiters(key, count, timeout))
@@ -41,8 +42,8 @@ impl Sandbox {
         self.with_tracker(|tracker, engine| tracker.history(engine.now(), Some(key.as_ref())))
     }
 
-    /// The mistakes that the traffic since the last reset proves. The test is assumed to be over, so a lock
-    /// that would stay held is also a mistake. Correct lock code has no findings.
+    /// The mistakes that are proven by the requests since the last reset. The test is assumed to be over, so
+    /// leaving a lock held can also be a mistake. Correct lock code has no findings.
     ///
     /// ```
     /// let sandbox = leasehold::Server::builder().manual_clock().start_sandbox()?;
@@ -65,8 +66,8 @@ impl Sandbox {
         hints
     }
 
-    /// The findings of a whole test suite's run: those of earlier tests that nobody read before a reset, and
-    /// then the current [`findings`](Sandbox::findings).
+    /// The findings of a whole test suite. These are the findings of earlier tests that were not read before
+    /// a reset, followed by the current [`findings`](Sandbox::findings).
     pub fn findings_of_run(&self) -> Vec<Finding> {
         let findings = records([self]).into_iter().flat_map(|record| record.findings);
         findings.filter(|finding| finding.severity == Severity::Finding).collect()
@@ -80,7 +81,7 @@ impl Sandbox {
         Ok(())
     }
 
-    /// As [`ignore`](Sandbox::ignore), but the rule also applies after every reset.
+    /// Like [`ignore`](Sandbox::ignore), but the rule is not removed by a reset.
     pub fn always_ignore(&self, glob: impl AsRef<[u8]>, kind: Option<FindingKind>) -> Result<(), String> {
         let ignore = IgnoreRule::new(glob.as_ref(), kind)?;
         self.shared.with_engine(|engine| sandbox::always_ignore(engine, ignore));
@@ -110,13 +111,14 @@ impl Sandbox {
         timeline::page(&records(nodes))
     }
 
-    /// The [findings of the run](Sandbox::findings_of_run) and the hints of one or more sandboxes, as JSON.
+    /// The [test suite's findings](Sandbox::findings_of_run) and the hints of one or more sandboxes, as JSON.
     pub fn report_of<'a>(nodes: impl IntoIterator<Item = &'a Sandbox>) -> String {
         report::to_json(&records(nodes))
     }
 }
 
-/// Each node's history and findings, as one record for each test that is reported.
+/// Each node's history and findings: one record for each earlier test that left findings unread, and one for
+/// the current test.
 fn records<'a>(nodes: impl IntoIterator<Item = &'a Sandbox>) -> Vec<timeline::Record> {
     let of_node =
         |(number, node): (usize, &Sandbox)| node.shared.with_engine(|engine| report::records(engine, number));

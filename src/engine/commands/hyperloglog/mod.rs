@@ -4,9 +4,9 @@
 //! run of zero bits seen in its elements' hashes, and the [`estimate`](mod@estimate) is computed from all the
 //! registers.
 //!
-//! The value is a string in Redis's own layout, so `GET` and `SET` can carry it between the two servers. It
-//! has a header and a *body*. The body holds the registers, in the [`sparse`] encoding while most are zero
-//! and in the [`dense`] encoding later.
+//! The value is a string in Redis's own layout, so `GET` and `SET` can copy it between Redis and
+//! leasehold. It has a header and a *body*. The body holds the registers, in the [`sparse`] encoding while
+//! most are zero and in the [`dense`] encoding later.
 
 mod dense;
 mod estimate;
@@ -145,7 +145,7 @@ fn pfcount(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     reply.integer(count)
 }
 
-/// `PFMERGE destination [source...]`. The destination is one of the sources.
+/// `PFMERGE destination [source...]`. The destination's existing value is included in the union.
 fn pfmerge(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let mut registers = [0; REGISTERS];
     let dense = merge_keys(engine, args, &mut registers)?;

@@ -24,9 +24,9 @@ pub(super) struct TrimOptions {
 
 impl TrimOptions {
     /// If the argument at `at` begins a trim option, parses that option and returns how many arguments it
-    /// took.
+    /// consumed.
     pub fn parse_option(&mut self, args: Args, at: usize) -> Outcome<Option<usize>> {
-        let not_negative = |at, option| {
+        let parse_non_negative = |at, option| {
             let negative = || Error::from(format!("ERR The {option} argument must be >= 0."));
             usize::try_from(args.integer(at)?).map_err(|_| negative())
         };
@@ -41,12 +41,12 @@ impl TrimOptions {
             let threshold_at = at + 1 + usize::from(has_operator);
             self.approximate = has_operator && args.is(at + 1, "~");
             self.threshold = Some(match args.is(at, "maxlen") {
-                true => Threshold::MaxLen(not_negative(threshold_at, "MAXLEN")?),
+                true => Threshold::MaxLen(parse_non_negative(threshold_at, "MAXLEN")?),
                 false => Threshold::MinId(ids::parse(args[threshold_at])?),
             });
             Ok(Some(threshold_at + 1 - at))
         } else if has_operand && args.is(at, "limit") {
-            self.limit = Some(not_negative(at + 1, "LIMIT")?);
+            self.limit = Some(parse_non_negative(at + 1, "LIMIT")?);
             Ok(Some(2))
         } else if self.policy.is_none() {
             self.policy = PendingPolicy::parse(args, at);
@@ -56,7 +56,8 @@ impl TrimOptions {
         }
     }
 
-    /// Checks the options together, once all have been read.
+    /// Checks that the combination of options is valid, once all have been parsed. If `needs_threshold` is
+    /// true, `MAXLEN` or `MINID` is required.
     pub fn check(&self, needs_threshold: bool) -> Outcome {
         Err(Error::new(match (self.threshold, self.limit) {
             (None, Some(1..)) => {

@@ -1,5 +1,6 @@
 //! Tests of the commands that scripts call. The commands belong to [`FakeHost`](super::FakeHost): `halfway`
 //! fails after it has begun to reply, and `nested` replies with a map that contains a set and an array.
+//! Expected replies are written in RESP, with spaces in place of line ends.
 
 use super::Fixture;
 use crate::resp::Protocol;
@@ -11,7 +12,7 @@ fn a_script_passes_its_inputs_to_a_command_and_returns_the_reply() {
 }
 
 #[test]
-fn a_failed_command_names_the_script_and_the_line() {
+fn the_error_from_a_failed_command_gives_the_script_and_the_line() {
     let script = "local x = 1\nreturn redis.call('halfway')";
     let digest = String::from_utf8(crate::engine::lua::cache::digest(script.as_bytes()).into()).unwrap();
     assert_eq!(
@@ -23,7 +24,7 @@ fn a_failed_command_names_the_script_and_the_line() {
 }
 
 #[test]
-fn a_caught_error_replaces_what_the_command_had_begun_to_reply() {
+fn a_caught_error_replaces_the_partial_reply_of_the_command() {
     let mut lua = Fixture::default();
     assert_eq!(lua.eval("return select('#', redis.pcall('halfway'))"), ":1");
     assert_eq!(lua.eval("return redis.pcall('halfway').err:sub(1, 9)"), "$9 WRONGTYPE");

@@ -1,4 +1,7 @@
 //! Tests that no script can change what a later script sees.
+//!
+//! Commands such as `ok` and `null` belong to [`FakeHost`](super::FakeHost), and are named after their
+//! replies. Expected replies are written in RESP, with spaces in place of line ends.
 
 use super::Fixture;
 
@@ -48,7 +51,7 @@ fn bytecode_is_parsed_as_source_and_so_rejected() {
 }
 
 #[test]
-fn keys_and_argv_hold_only_this_runs_values() {
+fn keys_and_argv_keep_nothing_from_an_earlier_script() {
     let mut lua = Fixture::default();
     let mutators =
         ["KEYS.x = 1", "table.insert(ARGV, 'x')", "setmetatable(ARGV, {__index = type})", "error()"];
@@ -62,7 +65,7 @@ fn keys_and_argv_hold_only_this_runs_values() {
 }
 
 #[test]
-fn settings_end_with_the_script() {
+fn settings_that_a_script_changes_are_reset_afterwards() {
     let mut lua = Fixture::default();
     let changes =
         "redis.setresp(3) collectgarbage('stop') cjson.encode_number_precision(2) return cjson.encode(1/8)";
@@ -102,7 +105,7 @@ fn a_script_answers_the_same_once_it_is_optimized() {
 }
 
 #[test]
-fn each_status_reply_is_a_table_of_its_own() {
+fn each_status_reply_is_a_new_table() {
     let mut lua = Fixture::default();
     assert_eq!(lua.eval("return redis.call('ok') ~= redis.call('ok')"), ":1");
     lua.eval("redis.call('ok').ok = 'changed'");

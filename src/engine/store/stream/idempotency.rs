@@ -1,7 +1,7 @@
 //! Remembers the messages that producers have recently added, so that `XADD IDMP` can detect a duplicate.
 //!
 //! A producer gives each message a name (Redis's idempotent ID). A message is remembered with the ID of the
-//! stream entry that it became, and its age is the time in that ID.
+//! stream entry that was added for it, and its age is counted from the timestamp in that ID.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,7 +10,7 @@ use hashlink::LinkedHashMap;
 use super::StreamId;
 use crate::engine::store::Blob;
 
-/// An estimate of the memory that a remembered message takes, besides its name and its producer's.
+/// An estimate of the memory that a remembered message takes, besides its name and its producer's name.
 const MESSAGE_BYTES: usize = 200;
 
 /// How long a message is remembered, and how many messages are remembered for each producer.
@@ -40,7 +40,7 @@ type AgeKey = (StreamId, u64);
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Idempotency {
     pub limits: IdempotencyLimits,
-    /// Each producer's messages, in the order in which they came.
+    /// Each producer's messages by name, in the order in which they were added.
     producers: HashMap<Blob, LinkedHashMap<Blob, AgeKey>>,
     /// The producer and name of every message, in the order in which they expire.
     oldest_first: BTreeMap<AgeKey, (Blob, Blob)>,
@@ -49,12 +49,12 @@ pub(crate) struct Idempotency {
 }
 
 impl Idempotency {
-    /// The ID of the entry that a message became, if the message is remembered.
+    /// The ID of the entry that was added for a message, if the message is remembered.
     pub fn find(&self, message: Message) -> Option<StreamId> {
         Some(self.producers.get(message.producer)?.get(message.name)?.0)
     }
 
-    /// Every message and its entry, in the order in which they came.
+    /// Every message and its entry's ID, in the order in which they were added.
     pub fn messages(&self) -> impl Iterator<Item = (Message<'_>, StreamId)> {
         let mut all: Vec<_> = self.oldest_first.iter().collect();
         all.sort_unstable_by_key(|((_, serial), _)| serial);
@@ -71,7 +71,8 @@ impl Idempotency {
         self.oldest_first.first_key_value().is_some_and(|((id, _), _)| id.ms <= ms)
     }
 
-    /// Counts the messages from after the Unix time `ms`. Returns `(producers, messages)`.
+    /// Counts the messages that are newer than the Unix time `ms`, and the producers of those messages.
+    /// Returns `(producers, messages)`.
     pub fn count_after(&self, ms: u64) -> (usize, usize) {
         let expired = self.oldest_first.keys().take_while(|(id, _)| id.ms <= ms).count();
         let producers =
@@ -100,6 +101,7 @@ impl Idempotency {
         }
     }
 
+    /// Forgets the messages from the Unix time `ms` or earlier.
     pub(super) fn forget_through(&mut self, ms: u64) {
         while let Some((&oldest, _)) = self.oldest_first.first_key_value().filter(|((id, _), _)| id.ms <= ms)
         {

@@ -25,7 +25,7 @@ const NOT_EXPLORING: &str = "trials follow a test that began as the first-run";
 
 pub(super) struct Tests {
     nodes: Arc<[Sandbox]>,
-    /// The saved data of each node, by the id of the set-up. The first set-up is empty.
+    /// The saved data, indexed by the set-up's id and then by node. The set-up with id 0 has no data.
     set_ups: Vec<Vec<SetUp>>,
     expectations: Vec<Expectation>,
     run_kind: RunKind,
@@ -47,6 +47,7 @@ impl Tests {
         Tests { nodes, set_ups: vec![empty], expectations: Vec::new(), run_kind: RunKind::Plain }
     }
 
+    /// Executes one `TEST.*` command.
     pub fn run(&mut self, command: &[&str]) -> Answer {
         match *command {
             ["TEST.SAVE"] => Ok(self.save().into()),
@@ -127,7 +128,8 @@ impl Tests {
         Sandbox::timeline_of(self.nodes.iter())
     }
 
-    /// Ends the test called `name`. If it fails, its timeline is written to `folder`.
+    /// Ends the test called `name`. If the test fails, its timeline (an HTML page of its lock events) is
+    /// written to `folder`.
     fn end(&self, folder: &str, name: &str) -> Value {
         if let RunKind::Trial(explorer) = &self.run_kind {
             return self.end_trial(explorer, folder, name);
@@ -136,6 +138,7 @@ impl Tests {
         if let RunKind::First(explorer) = &self.run_kind {
             explorer.finish_blocking();
             problems.extend(self.trials().err());
+            // The budget is the explorer's limit on the number of trials.
             trials_over_budget = explorer.report().left_out.len();
         }
         let failure = (!problems.is_empty())
