@@ -42,7 +42,7 @@ fn history(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     }
 }
 
-/// Returns the incidents that came after the first `count`, and the total number of incidents so far.
+/// Returns all incidents except the first `count`, and the total number of incidents so far.
 pub(crate) fn incidents_after(engine: &Engine, count: u64) -> (Vec<Arc<Incident>>, u64) {
     engine.store().incidents.as_ref().map(|all| (all.after(count), all.count())).unwrap_or_default()
 }
@@ -57,7 +57,8 @@ pub(crate) struct PeriodicCheck {
 
 impl PeriodicCheck {
     pub fn run(&mut self, engine: &mut Engine) {
-        // A client that polls for a lock gives up without saying so. This ends the waits of such clients.
+        // A client that polls for a lock sends nothing when it gives up. This ends the wait of each client
+        // that has stopped retrying.
         engine.forget_silent_retriers();
         let already_recorded = std::mem::take(&mut self.deadlocks);
         for deadlock in engine.deadlocks() {

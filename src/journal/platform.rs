@@ -1,4 +1,4 @@
-//! What a data directory needs that differs between Unix and Windows.
+//! The operations on the data directory that differ between Unix and Windows.
 
 #[cfg(unix)]
 pub(super) use self::unix::*;
@@ -49,13 +49,14 @@ mod windows {
         FILE_FLAG_BACKUP_SEMANTICS, FILE_SHARE_READ, FILE_SHARE_WRITE,
     };
 
-    /// The directory takes its permissions from the one above it.
+    /// Does nothing, because a directory inherits its permissions from its parent.
     pub fn make_directory_private(_: &mut fs::DirBuilder) {}
 
-    /// The file takes its permissions from its directory.
+    /// Does nothing, because a file inherits its permissions from its directory.
     pub fn make_file_private(_: &mut fs::OpenOptions) {}
 
-    /// Windows opens a directory only with this flag, and flushes it only if it is open for writing.
+    /// Windows opens a directory only with `FILE_FLAG_BACKUP_SEMANTICS`, and flushes it only if it is open
+    /// for writing.
     pub fn sync_directory(path: &Path) -> io::Result<()> {
         fs::File::options().write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)?.sync_all()
     }

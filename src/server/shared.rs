@@ -23,6 +23,7 @@ use crate::journal::{Journal, JournalError};
 pub(super) struct Shared {
     state: Mutex<State>,
     pub clock: Clock,
+    /// Decides whether to accept each new connection, and tracks the open connections.
     pub admission: Admission,
     /// The runtime of the server's thread.
     pub runtime: Handle,
@@ -33,11 +34,11 @@ pub(super) struct Shared {
     pub earlier_alarm: Notify,
     /// Notified whenever the server's thread runs out of work.
     pub idle: Arc<Notify>,
-    /// Held while the clock is being moved by hand, so that such moves happen one at a time.
+    /// Held while a test advances the clock, so that advances happen one at a time.
     pub advancing: tokio::sync::Mutex<()>,
     /// The tasks that accept connections, one for each TCP address. Aborting one closes its socket.
     pub accepting: Mutex<Vec<JoinHandle<()>>>,
-    /// Becomes true when the server is to stop.
+    /// Becomes true when the server is told to stop.
     stopping: watch::Sender<bool>,
 }
 
@@ -45,7 +46,7 @@ struct State {
     engine: Engine,
     /// The alarm that [`Shared::run_timers`] sleeps until.
     current_alarm: Alarm,
-    /// The first panic, until `Server::stop` has reported it.
+    /// The first panic, converted to the error that `Server::stop` returns.
     panic: Option<JournalError>,
 }
 

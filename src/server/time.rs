@@ -1,4 +1,4 @@
-//! Fires the engine's timers, either as real time passes or as a test moves the clock by hand.
+//! Fires the engine's timers, either as real time passes or as a test advances the clock.
 //!
 //! The engine's *alarm* gives the time of its next timer on each of two clocks: `clock_ms` on the server's
 //! clock, which tests can freeze and move, and `real_ms` in real time.
@@ -9,8 +9,9 @@ use super::shared::Shared;
 use crate::clock::Moment;
 
 /// After each jump of the clock, `advance` waits for the server's thread to go idle. Steady traffic could
-/// keep the thread busy for ever, so it gives up after `MAX_IDLE_WAITS` waits of this length. Several short
-/// waits are better than a long one: a long time spent descheduled uses up only one of the waits.
+/// keep the thread busy for ever, so it gives up after `MAX_IDLE_WAITS` waits of this length. There are
+/// several short waits instead of one long wait, so that if the system deschedules the thread for a long
+/// time, only one of the waits is used up.
 const IDLE_WAIT: Duration = Duration::from_millis(5);
 const MAX_IDLE_WAITS: usize = 20;
 /// `wait_until_idle` gives up after this many syncs of the journal, in case writes never stop.
@@ -63,8 +64,8 @@ impl Shared {
         }
     }
 
-    /// Waits until the server's thread has nothing to do. A thread that waits for the disk does not count as
-    /// idle, because it still has replies to send.
+    /// Waits until the server's thread has nothing to do. The thread does not count as idle while the
+    /// journal is being written, because it still has replies to send.
     pub async fn wait_until_idle(&self) {
         for _ in 0..MAX_SYNC_WAITS {
             let journal_at_start = self.journal.as_ref().map(|journal| (journal, journal.position()));

@@ -18,11 +18,13 @@ const RULES: Rules = Rules {
     // A renewed lease at least this long must survive the faults. By default no lease has to.
     safe_lease: Duration::MAX,
     latch_count: LATCH_COUNT,
+    // The keys that may remain at the end: fencing token counters, semaphores and latches.
     permanent_key_prefixes: &["redisson_lock_token:", "count:"],
 };
 
 struct Run {
     history: Vec<(Duration, HistoryEvent)>,
+    /// Each violation, with the index in `history` of the event that showed it.
     violations: Vec<(Violation, usize)>,
 }
 
@@ -51,7 +53,9 @@ fn seeds() -> Range<u64> {
 fn count_events(history: &[(Duration, HistoryEvent)], counts: &mut BTreeMap<&str, u64>) {
     for (_, event) in history {
         let name = match event {
-            HistoryEvent::Attempt(requested, AttemptEvent::Granted { .. }) => match &history[*requested].1 {
+            // A grant is counted under its lock's name. `index` points to the attempt's `Requested` event,
+            // which has one share for each lock that the attempt asks for.
+            HistoryEvent::Attempt(index, AttemptEvent::Granted { .. }) => match &history[*index].1 {
                 HistoryEvent::Attempt(_, AttemptEvent::Requested(Attempt { shares, .. }))
                     if shares.len() == 1 =>
                 {
@@ -115,11 +119,12 @@ fn a_seed_replays_the_same_way() {
 #[track_caller]
 fn assert_caught(make_unsafe: impl Fn(&mut Plan), expected: &[Violation]) {
     let mut missed = BTreeSet::from_iter(expected);
-    let mut plans = (0..1000).map(Plan::new).filter(|plan| plan.stops(0));
+    let node = 0;
+    let mut plans = (0..1000).map(Plan::new).filter(|plan| plan.stops(node));
     while !missed.is_empty() {
         let mut plan = plans.next().unwrap_or_else(|| panic!("the checker never found {missed:?}"));
-        // Semaphores and latches are not created again after a restart loses them, so their waiters would
-        // wait for ever.
+        // Skip plans with semaphores or latches, whose names start with `count:`. They are not created again
+        // after a restart loses them, so their waiters would wait for ever.
         if plan.kinds.iter().all(|kind| !kind.name().starts_with("count:")) {
             make_unsafe(&mut plan);
             run(plan).violations.iter().for_each(|(violation, _)| _ = missed.remove(violation));
@@ -143,6 +148,7 @@ fn the_checker_catches_a_failover_to_a_replica_that_lags() {
 
 #[test]
 fn the_checker_catches_a_server_whose_clock_runs_too_fast() {
+    // Each node's clock runs 20% fast.
     let micros_per_ms = 1200;
     assert_caught(
         |plan| plan.clock_rates = [micros_per_ms; NODES],

@@ -1,5 +1,5 @@
-//! Identifies who acts on a lock. An [`Actor`] is an *owner* (the token or hash field that stands for a
-//! holder) together with the connection that it used.
+//! Identifies who acts on a lock. An [`Actor`] is an *owner* (the string value or hash field that
+//! identifies a holder) together with the connection that it used.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -32,9 +32,9 @@ pub(super) struct Actor {
 /// A thread of the application. While it waits for one lock, it cannot release another.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Thread {
-    /// The thread is identified by its owner or by an annotation.
+    /// The owner's name or an annotation identifies the thread.
     Known(NameBytes),
-    /// The owner is a random token, which does not identify a thread, so each connection is assumed to be one
+    /// The owner is a random value, which does not identify a thread, so each connection is assumed to be one
     /// thread. The guess is wrong for a connection pool.
     Guessed(SessionId),
 }
@@ -45,11 +45,13 @@ impl Actor {
         Actor { owner: self.owner.clone(), client: client.clone() }
     }
 
+    /// Returns the thread that this actor runs on. `kind` is the kind of the lock that it acts on.
     pub fn thread(&self, kind: LockKind) -> Thread {
         let name = &self.owner.name;
         match self.owner.annotation.get().and_then(|it| it.thread.as_ref()) {
+            // A Redisson owner already identifies its thread, so its annotation is not needed.
             Some(thread) if !model::is_redisson_owner(name) => Thread::Known(thread.as_bytes().into()),
-            // A string's value may stand for a whole process, as Spring Integration's does.
+            // All threads of a process may use the same value for a string lock, as in Spring Integration.
             _ if kind == LockKind::String && model::thread_id(name).is_none() => {
                 Thread::Guessed(self.client.session)
             }
@@ -66,7 +68,8 @@ impl Actor {
         self.owner.annotation.get()?.location.clone()
     }
 
-    /// A name that all the connections of one process share, as far as that can be told.
+    /// Returns a name for the actor's process. This is the UUID of its client library's instance if that is
+    /// known, and otherwise the name of its connection.
     pub fn process(&self) -> String {
         let instance = layout::client_of_owner(&self.owner.name).or(self.client.instance.as_deref());
         instance.map_or_else(|| self.client.to_string(), to_text)

@@ -21,22 +21,22 @@ use crate::model;
 /// that gives up sends nothing to say so.
 const MAX_WAITS: usize = 20_000;
 
-/// How many holders one search looks at.
+/// The most holders that one search for a cycle visits.
 const MAX_VISITS: usize = 256;
 
 /// A thread's tries (its attempts to acquire) for one lock. The tries of all threads are numbered in one
 /// sequence.
 struct Wait {
     lock: DbKey,
-    /// The event of its latest try.
+    /// The event of the latest try.
     event: LoggedEvent,
-    /// The sequence number of its first try.
+    /// The sequence number of the first try.
     first_try: u64,
-    /// The sequence number of its latest try.
+    /// The sequence number of the latest try.
     latest_try: u64,
-    /// Its request joined the native queue, instead of being refused.
+    /// Whether `LOCK.ACQUIRE` queued the thread, instead of refusing it.
     is_queued: bool,
-    /// It is part of a deadlock that has been reported.
+    /// Whether the wait is part of a deadlock that has been reported.
     is_reported: bool,
 }
 
@@ -81,7 +81,7 @@ impl Waits {
     }
 }
 
-/// A thread's hold of one lock, and its wait for the next.
+/// A thread's hold of one lock, and its wait for the next lock in the cycle.
 type Edge<'a> = (&'a Hold, &'a Wait);
 
 /// Who holds and who waits now.

@@ -112,7 +112,7 @@ impl EventLog {
         self.events.back_mut().expect("one was just pushed").insert(event)
     }
 
-    /// Replaces an event that later evidence has corrected. `None` erases the event.
+    /// Replaces an event that later requests have shown to be wrong. `None` erases the event.
     pub fn amend(&mut self, serial: u64, event: Option<LoggedEvent>) {
         if let Some(kept) = serial.checked_sub(self.dropped).and_then(|at| self.events.get_mut(at as usize)) {
             *kept = event;
@@ -122,7 +122,8 @@ impl EventLog {
     pub fn history(&self, is_wanted: impl Fn(&DbKey) -> bool) -> History {
         let wanted = self.events.iter().flatten().filter(|event| is_wanted(&event.lock));
         let mut events: Vec<_> = wanted.map(|event| self.to_public(event)).collect();
-        // Some events are recorded after their time, such as a waiter giving up or a deadline passing.
+        // Some events are recorded later than they happened, such as a waiter giving up or a deadline
+        // passing.
         events.sort_by_key(|event| event.at);
         History { events, dropped: self.dropped }
     }

@@ -1,7 +1,7 @@
-//! Records the requests that an injected fault has hit, so that findings can allow for the fault.
+//! Records the requests that an injected fault has hit, so that findings can take the fault into account.
 //!
 //! A release or a renewal that a fault kept from running explains why a lock stays held or expires. And an
-//! owner whose reply was lost may release a lock that it never got, which is then no mistake.
+//! owner whose reply was lost may release a lock that it never got, which is then not reported as a mistake.
 
 use super::Tracker;
 use super::activity::Intent;
@@ -24,10 +24,11 @@ impl Tracker {
             // The owner may not know whether it has the lock, so a later release by it is not reported.
             request.redisson_owner().into_iter().for_each(|owner| shared.excused.insert(&key, owner));
             let Some(lock) = self.locks.get_mut(&key).filter(|_| !still_runs) else { continue };
-            // A plain `DEL` or `EXPIRE` carries no token, and is assumed to be the holder's unless it is known
-            // to come from another process.
+            // A plain `DEL` or `EXPIRE` has no owner among its arguments. It is assumed to be the holder's
+            // unless it is known to come from another process.
             let is_plain_delete_or_expire =
                 lock.kind == LockKind::String && matches!(command.role, Role::Deletes | Role::SetsTtl);
+            // The holder whose owner is among the request's arguments, if there is one.
             let named_holder = request.values().find(|value| lock.holds.contains_key(*value));
             let hold = match named_holder {
                 Some(owner) => lock.holds.get_mut(owner),
@@ -54,8 +55,9 @@ impl Tracker {
                 } else {
                     model::Treatment::Renewed
                 };
+                let value_was_compared = named_holder.is_some();
                 lock.is_confirmed_lock |=
-                    model::proves_lock(&key.key, &hold.actor.owner.name, treatment, named_holder.is_some());
+                    model::proves_lock(&key.key, &hold.actor.owner.name, treatment, value_was_compared);
             }
         }
     }

@@ -26,13 +26,16 @@ const WATCHDOG_LEASE_MS: u64 = 30_000;
 const WATCHDOG_TIMEOUT: Duration = Duration::from_secs(25);
 
 pub(super) struct Hold {
+    /// The event that began the hold.
     pub acquired: LoggedEvent,
     /// The holder, with the connection that it used last.
     pub actor: Actor,
     pub thread: Thread,
-    /// How many times the holder has entered the lock and not yet left.
+    /// The re-entry count: how many times the holder has acquired the lock, less how many times it has
+    /// released it.
     pub count: i64,
-    /// How many re-entries the holder has undone.
+    /// How many *exits* there have been. An exit is a release that undoes a re-entry, and leaves the lock
+    /// held.
     exits: i64,
     /// `None` while the lock has no TTL.
     pub lease: Option<Lease>,
@@ -46,8 +49,8 @@ pub(super) struct Hold {
     pub failure: Option<Box<LoggedEvent>>,
     /// The holder's last renewal, re-entry or exit, each of which may set the lease again.
     pub last_renewal: Option<Box<LoggedEvent>>,
-    /// Whether an acquire with the holder's own token has been refused, as happens when a client resends its
-    /// acquire.
+    /// Whether an acquire has been refused although its owner value (its token) was the holder's. This
+    /// happens when a client resends its acquire.
     pub was_own_token_refused: bool,
 }
 
@@ -56,7 +59,7 @@ pub(super) struct Lease {
     pub length_ms: u64,
     /// When the lease began, on the engine's clock, which tests can move.
     pub since_ms: u64,
-    /// When the lease began in real time, which is the time that a watchdog follows.
+    /// When the lease began in real time. A watchdog renews in real time, even if a test moves the clock.
     since_real: Moment,
 }
 
@@ -71,11 +74,11 @@ impl Lease {
 pub(super) enum LeaseMode {
     /// The holder has not renewed the lease.
     Fixed,
-    /// The holder has set the lease again with no intent to keep it alive, as ShedLock does to release.
+    /// The holder has set a new TTL and means to let it expire. ShedLock releases a lock this way.
     LeftToExpire,
     /// The lease has the length that a watchdog uses, and has not been renewed yet.
     Watchdog,
-    /// The holder has renewed the lease, with a request that named it.
+    /// The holder has renewed the lease, with a request that named the holder's owner.
     Renewed,
 }
 
@@ -84,7 +87,7 @@ impl Hold {
         matches!(self.lease_mode, LeaseMode::Watchdog | LeaseMode::Renewed)
     }
 
-    /// Returns what would keep the lock held if the test ended now.
+    /// Returns why the lock is still held, for the report that is made if the test ends now.
     pub fn held_reason(&self, engine: &Engine, shared: &SharedState) -> HeldReason {
         let is_renewal_overdue =
             self.lease.is_some_and(|lease| engine.now().real - lease.since_real > WATCHDOG_TIMEOUT);
@@ -135,6 +138,7 @@ impl Lock {
         replaces_hold: bool,
     ) {
         let (activity, lease) = (ctx.activity, self.lease_of(ctx, owner, count));
+        // A key is `restored` when a simulated failover brings it back, so no request acquired that lock.
         let request = ctx.request.filter(|_| activity.changes.written && !activity.changes.restored);
         let queued_client = self.waiters.note_acquired(ctx.shared, owner);
         let client = request.map(|request| request.sender().clone()).or(queued_client).unwrap_or_default();

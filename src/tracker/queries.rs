@@ -15,7 +15,7 @@ use crate::layout;
 struct OpenProblem {
     cause: Cause,
     severity: Severity,
-    /// Whether the key is known to be a lock.
+    /// Whether to treat the key as a lock, as opposed to a candidate.
     is_lock: bool,
 }
 
@@ -43,7 +43,8 @@ impl Tracker {
         log.history(is_wanted)
     }
 
-    /// Returns how much time the history covers, and the real time at which it began.
+    /// Returns the history's length (how much time it covers) and its origin (the real time at which it
+    /// began).
     pub fn length_and_origin(&self) -> (Duration, Moment) {
         self.shared.log.length_and_origin()
     }
@@ -100,7 +101,8 @@ impl Tracker {
         self.shared.findings.ignore(rule);
     }
 
-    /// Adds an annotation, which applies to later events and to any current hold that has no annotation yet.
+    /// Adds an annotation, which gives an owner's thread and source line. It applies to later events and to
+    /// any current hold that has no annotation yet.
     pub fn annotate(&mut self, lock: &DbKey, target: AnnotationTarget, annotation: Annotation) {
         let clients = &mut self.shared.clients;
         clients.annotate(&lock.key, target, annotation);
@@ -120,7 +122,7 @@ impl Tracker {
         self.shared.clients.locate = Some(lookup);
     }
 
-    /// Makes this tracker one node of a Redlock.
+    /// Tells this tracker that its server is one node of a Redlock.
     pub fn join_quorum(&mut self, quorum: Quorum) {
         self.shared.quorum = Some(quorum);
     }

@@ -32,8 +32,8 @@ use super::{Exit, printable, status, tell_user};
                         Example:\n  leasehold check --password-file secret rediss://redis.example.com:6380"
 )]
 pub struct Check {
-    /// The endpoint, in place of --url: redis://[user:password@]host[:port][/db], rediss://... for TLS,
-    /// redis+sentinel://host,.../service or unix:///path
+    /// The server to check, as an alternative to --url: redis://[user:password@]host[:port][/db],
+    /// rediss://... for TLS, redis+sentinel://host,.../service or unix:///path
     #[arg(value_name = "URL")]
     endpoint: Option<String>,
     /// A prefix for the check's keys and channels, for a user whose ACL allows only certain names
@@ -42,6 +42,7 @@ pub struct Check {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+    // The command-line options that say how to connect.
     #[command(flatten)]
     connection: Connection,
 }
@@ -74,7 +75,7 @@ impl Check {
     }
 }
 
-/// How one probe went.
+/// The result of one probe.
 enum Verdict {
     Passed,
     Failed(String),
@@ -89,7 +90,7 @@ struct Report {
 }
 
 impl Report {
-    /// Runs the probes. `replicas` is the user's choice of how many replicas must confirm a lock, if given.
+    /// Runs the probes. `replicas` is the value of `--replicas`: how many replicas must confirm a lock.
     async fn from_probing(endpoint: Endpoint, address: String, replicas: Option<usize>) -> Report {
         let info = endpoint.ask(&["INFO"]).await.unwrap_or_else(|| InfoDict::new(""));
         let waits_for_replicas = replicas.or(info.get("connected_slaves")).is_some_and(|count| count > 0);
@@ -98,7 +99,7 @@ impl Report {
         for probe in Probe::ALL.into_iter().filter(|&probe| probe != Probe::Replication || waits_for_replicas)
         {
             let verdict =
-                if probe.builds_on().is_none_or(|base| matches!(report.verdict(base), Verdict::Passed)) {
+                if probe.builds_on().is_none_or(|needed| matches!(report.verdict(needed), Verdict::Passed)) {
                     probe
                         .run(&endpoint)
                         .await

@@ -6,8 +6,8 @@ use leasehold::{Client, Error, Guard, Lock, Redlock};
 
 use crate::cli::connection::Connection;
 
-/// The environment variable that tells a nested `run` who holds the locks of the `run`s around it. It has
-/// their owners, separated by spaces.
+/// The environment variable that tells a nested `run` who holds the locks of the `run`s around it. Its value
+/// is the owners of those locks, separated by spaces.
 pub const ENCLOSING_OWNERS: &str = "LEASEHOLD_OWNERS";
 
 /// One server, or several independent ones for Redlock.
@@ -17,7 +17,8 @@ pub enum Servers {
 }
 
 impl Servers {
-    /// Keeps trying for the connection's timeout, or for `wait` if that is longer.
+    /// Connects with the command-line options in `connection`. Keeps trying for their timeout, or for `wait`
+    /// if that is longer.
     pub async fn connect(
         connection: &Connection,
         wait: Duration,

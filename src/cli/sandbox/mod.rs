@@ -17,7 +17,8 @@ use super::system::signals::Signals;
 use super::system::{child, parent};
 use super::{Exit, options, tell_user};
 
-/// How long the command has to end by itself, once the process that started the sandbox has ended.
+/// How long the command is given to exit after it is asked to, which happens when the process that started
+/// the sandbox ends.
 const ORPHAN_GRACE: Duration = Duration::from_secs(5);
 
 /// Run a server for tests, with a controllable clock, faults on demand and a history of locks
@@ -33,7 +34,7 @@ pub struct Options {
     /// How many independent servers to start, as for Redlock
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=64))]
     nodes: u16,
-    /// Pose as a Redis Cluster of one node, and refuse cross-slot commands
+    /// Act as a Redis Cluster of one node, and refuse cross-slot commands
     #[arg(long)]
     cluster: bool,
     #[command(flatten)]
@@ -83,8 +84,8 @@ impl Options {
             self.ignore.iter().try_for_each(|glob| node.always_ignore(glob, any_kind))?;
         }
         if self.control {
-            let ready = self.access.ready_line(&nodes, sentinels.as_ref(), password.as_deref());
-            writeln!(std::io::stdout(), "{ready}")?;
+            let ready_line = self.access.ready_line(&nodes, sentinels.as_ref(), password.as_deref());
+            writeln!(std::io::stdout(), "{ready_line}")?;
             serve_test_framework(nodes.into(), orphaned).await;
             return Ok(ExitCode::SUCCESS);
         }
@@ -111,6 +112,7 @@ impl Options {
         let failures: Vec<_> = written.into_iter().filter_map(|written| written?.err()).collect();
         failures.iter().for_each(tell_user);
         Ok(match ended {
+            // Exit with the failed command's status.
             Some(ended) if !ended.success() => ended.exit(),
             _ if !failures.is_empty() || (has_findings && self.fail_on_findings) => ExitCode::FAILURE,
             _ => ExitCode::SUCCESS,
@@ -145,10 +147,11 @@ async fn serve(
 /// Serves a test framework until our input closes or the framework ends. Both are watched, because a child that
 /// the framework has forked may keep the input open.
 async fn serve_test_framework(nodes: Arc<[Sandbox]>, orphaned: impl Future) {
-    let (held_while_serving, input_closed) = tokio::sync::oneshot::channel::<()>();
+    // Nothing is sent on this channel. Dropping the sender wakes the receiver.
+    let (sender, input_closed) = tokio::sync::oneshot::channel::<()>();
     std::thread::spawn(move || {
         Sandbox::control(nodes, BufReader::new(std::io::stdin()), std::io::stdout());
-        drop(held_while_serving);
+        drop(sender);
     });
     tokio::select! {
         _ = input_closed => {}
@@ -175,19 +178,19 @@ async fn run_command(
     }
 }
 
-/// Completes once the process that started this one has ended, unless the sandbox is to `outlive_parent`.
+/// Completes once the process that started this one has ended. Never completes if `outlive_parent` is true.
 fn orphaned(outlive_parent: bool) -> impl Future<Output = ()> {
     let parent_ended = parent::ended();
     async move { if outlive_parent { std::future::pending().await } else { parent_ended.await } }
 }
 
-/// Prints the findings, and returns whether there were any.
+/// Prints the findings, including unread findings from before a reset, and returns whether there were any.
 fn print_findings(nodes: &[Sandbox]) -> bool {
     let mut count = 0;
     for (index, node) in nodes.iter().enumerate() {
-        let place = if nodes.len() > 1 { format!("node {}: ", index + 1) } else { String::new() };
+        let prefix = if nodes.len() > 1 { format!("node {}: ", index + 1) } else { String::new() };
         for finding in node.findings_of_run() {
-            tell_user(format_args!("{place}{finding}"));
+            tell_user(format_args!("{prefix}{finding}"));
             count += 1;
         }
     }

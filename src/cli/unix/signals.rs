@@ -1,4 +1,5 @@
-//! Catches the signals that would end this process, so that it can pass them on or clean up first.
+//! Catches the signals that would end this process, so that it can clean up first, or pass them on to the
+//! *command*: the user's program, which this process runs.
 
 use std::io;
 use std::sync::Arc;
@@ -21,11 +22,13 @@ pub struct CaughtSignal {
 }
 
 impl CaughtSignal {
-    /// Passes the signal on, unless the terminal has already sent it to the command, as a member of our
-    /// process `group`. Some commands, such as `timeout`, leave that group.
+    /// Sends the signal to the command, unless the command has already received it from the terminal. That is
+    /// the case if the signal came from the terminal and the command is in `group`, our process group. Some
+    /// commands, such as `timeout`, leave that group.
     pub fn forward(self, command: Pid, group: Pid) {
         if !self.from_terminal || getpgid(Some(command)) != Ok(group) {
-            let _gone = kill_process(command, self.signal);
+            // The command may have exited already, so an error is ignored.
+            let _ = kill_process(command, self.signal);
         }
     }
 }
@@ -38,9 +41,11 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// A signal that is being ignored, as under `nohup`, stays ignored, and the command inherits that.
+    /// Starts to catch the signals. A signal that is being ignored, as under `nohup`, stays ignored, both
+    /// here and in the command.
     pub fn catch() -> io::Result<Signals> {
-        // If SIGCHLD stayed ignored, as a parent may leave it, the kernel would discard our children's statuses.
+        // Our parent may have set SIGCHLD to be ignored, which makes the kernel discard the exit statuses of
+        // our children. Installing a handler undoes that.
         signal_hook::flag::register(SIGCHLD, Arc::new(AtomicBool::new(false)))?;
         let wanted = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
         let mut source = SignalsInfo::<WithOrigin>::new(wanted.into_iter().filter(|&it| !is_ignored(it)))?;
@@ -49,7 +54,8 @@ impl Signals {
             for origin in &mut source {
                 let has_sender = origin.process.is_some_and(|process| process.pid != 0);
                 let from_terminal = matches!(origin.signal, SIGINT | SIGQUIT) && !has_sender;
-                let _closed = Signal::from_named_raw(origin.signal)
+                // Sending fails only if `Signals` has been dropped.
+                let _ = Signal::from_named_raw(origin.signal)
                     .map(|signal| sender.send(CaughtSignal { signal, from_terminal }));
             }
         })?;

@@ -14,10 +14,11 @@ use process_wrap::tokio::{CommandWrap, JobObject, KillOnDrop};
 use super::signals::Signals;
 use crate::cli::status;
 
-/// Runs a command to its end, with these environment variables added.
+/// Runs a command until it exits, with these environment variables added. `words` are its program and
+/// arguments.
 pub async fn run(words: &[OsString], variables: Vec<(&str, String)>) -> io::Result<Ended> {
-    // The command decides what Ctrl-C means, and this process waits for it.
-    let _ignored = Signals::catch()?;
+    // Catch Ctrl-C, so that this process keeps waiting while the command handles it.
+    let _signals = Signals::catch()?;
     let mut command = command(words);
     command.envs(variables);
     let mut command = CommandWrap::from(tokio::process::Command::from(command));
@@ -37,7 +38,7 @@ pub fn ask_to_end() -> io::Result<()> {
 /// The command whose program and arguments are `words`.
 pub fn command(words: &[OsString]) -> Command {
     // By itself `Command` finds only `.exe` files, while Maven, Gradle and npm are `.cmd` or `.bat` files.
-    // Their wrappers, such as `mvnw`, are in the current folder, where `cmd` also looks.
+    // The current directory is searched too, as `cmd` does, so that scripts such as `mvnw` are found.
     let found = which::which(&words[0]).or_else(|_| which::which(Path::new(".").join(&words[0])));
     let mut command = Command::new(found.unwrap_or_else(|_| words[0].clone().into()));
     command.args(&words[1..]);
@@ -62,8 +63,8 @@ impl Ended {
         self.0.success()
     }
 
-    /// Our own exit status. An `ExitCode` holds only a byte, so with a larger status this process exits
-    /// instead of returning.
+    /// Returns the command's status, for this process to exit with. An `ExitCode` holds only a byte, so if
+    /// the status does not fit, this exits the process at once instead of returning.
     pub fn exit(self) -> ExitCode {
         let code = self.0.code().expect("on Windows every process ends with a code");
         u8::try_from(code).unwrap_or_else(|_| std::process::exit(code)).into()

@@ -1,5 +1,5 @@
-//! The client for programs without async. Each async method has a `_blocking` version that runs the same
-//! code.
+//! The client for programs without async. Each `_blocking` method runs the async method of the same name, and
+//! waits for its result.
 //!
 //! One background thread, started on first use and shared by the process, drives the connections of these
 //! clients and renews their leases while the caller works.

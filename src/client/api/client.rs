@@ -1,4 +1,4 @@
-//! [`Client`], which connects to a server and makes the handles for each kind of lock.
+//! [`Client`], which connects to a server and creates the handles for each kind of lock.
 
 use std::fmt;
 use std::sync::Arc;
@@ -64,6 +64,7 @@ impl Client {
     ) -> Client {
         let uuid_bits = options.seed.map(|seed| [fastrand::Rng::with_seed(seed).u64(..), ordinal]);
         let context = Context::new(server.clock(), server.runtime(), options, uuid_bits);
+        // A failed request is resent only a few times, since there is no network outage to wait for.
         Client::new(ClientState::new(context, vec![Location::Local(server, name)], Retries::Few))
     }
 
@@ -76,7 +77,10 @@ impl Client {
         options.check()?;
         let no_runtime =
             |_| Error::Misuse("connect needs a Tokio runtime; without one, use connect_blocking");
-        let context = Context::new(Clock::new(), Handle::try_current().map_err(no_runtime)?, options, None);
+        let runtime = Handle::try_current().map_err(no_runtime)?;
+        // With `None`, the client's UUID is random.
+        let uuid_bits = None;
+        let context = Context::new(Clock::new(), runtime, options, uuid_bits);
         let state = ClientState::new(context, locations, Retries::UntilTimeout);
         state.backend.connect().await?;
         Ok(Client::new(state))
@@ -109,8 +113,8 @@ impl Client {
 
     /// The shared half of a read-write lock. Redisson's `RReadWriteLock.readLock()`.
     pub fn read_lock(&self, name: impl Into<String>) -> Lock {
-        // A Redisson reader's renewal resets the whole lock's TTL to its watchdog timeout, so a longer lease
-        // cannot be relied on.
+        // When a Redisson reader renews, it resets the whole lock's TTL to Redisson's watchdog timeout. So
+        // this client relies on a lease for at most that long, even if it was granted a longer lease.
         let max_trusted_term = self.state.context.options.redisson_watchdog;
         Lock::new(
             &self.state,

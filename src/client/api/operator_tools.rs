@@ -1,4 +1,7 @@
 //! The client's methods for operators: inspect a lock, force its release, and read deadlocks and the history.
+//!
+//! They send their commands through a [`ServerInspector`], which reads the locks of one server. Its `call`
+//! returns an error reply as it is, while its `query` turns most error replies into an `Err`.
 
 use super::client::Client;
 use super::listing::{HeldLock, KeysWithoutTtl, LockKind, ServerInspector};
@@ -10,8 +13,8 @@ use crate::model::{has_lock_word, looks_like_owner};
 const UNLOCK: &str = include_str!("unlock.lua");
 
 impl Client {
-    /// The lock of this name, whichever library took it, or `None` if it is free. A key that does not look
-    /// like a lock gives [`Error::WrongType`].
+    /// Describes the lock with this name, or returns `None` if it is free. Any library may have taken the
+    /// lock. A key that does not look like a lock gives [`Error::WrongType`].
     pub async fn held_lock(&self, name: &str) -> Result<Option<HeldLock>, Error> {
         let key = name.as_bytes();
         let Some(inspector) = self.inspector_with_key(key).await? else { return Ok(None) };
@@ -22,8 +25,8 @@ impl Client {
             if !lock.candidate {
                 true
             } else if inspector.is_native() {
-                // `LOCK.INFO` describes any string, but reports `held_for` only if a locking command set
-                // the string, for example `SET NX PX`.
+                // The server has `LOCK.INFO`. That describes any string, but reports `held_for` only if a
+                // locking command, such as `SET NX PX`, set the string.
                 lock.held_for.is_some() && (has_owner_like_value || has_lock_word(key))
             } else {
                 (lock.time_left.is_some() && has_owner_like_value) || has_lock_word(key)
@@ -38,8 +41,10 @@ impl Client {
     /// Removes `hold`, which is one of the [`holds`](HeldLock::holds) of `lock`, and wakes the lock's
     /// waiters. If that holder has released the lock meanwhile, this changes nothing and returns false.
     ///
-    /// The holder carries on until it detects the loss, which it may never do.
+    /// The holder is not stopped. It keeps working until it detects that it has lost the lock, which it may
+    /// never do.
     pub async fn unlock(&self, lock: &HeldLock, hold: &HolderOrWaiter) -> Result<bool, Error> {
+        // A group lock is Redisson's `FasterMultiLock`.
         if lock.kind == LockKind::Group {
             return Err(Error::Misuse("one holder of a FasterMultiLock cannot be freed; DEL frees them all"));
         }
@@ -48,7 +53,8 @@ impl Client {
         // The owner id is sent with the prefix `=`, which the script strips. If an argument were the exact
         // id, a leasehold server's history would show the removal as the holder's own release.
         let owner = [b"=", &*hold.raw_owner].concat();
-        // The script removes nothing if the same owner has taken the lock again since this time.
+        // This is when the lock was taken. The script compares it with the server's current record, and
+        // removes nothing if the same owner has released the lock and taken it again.
         let since = lock.since_ms.map(|ms| ms.to_string()).unwrap_or_default();
         let freed =
             inspector.query(&[b"EVAL", UNLOCK.as_bytes(), b"1", key, &owner, since.as_bytes()]).await?;
@@ -67,8 +73,8 @@ impl Client {
         Ok(Some(String::from_utf8_lossy(&info).lines().filter_map(number).collect()))
     }
 
-    /// A sentence about each current deadlock, in any database. Only a leasehold server that keeps a history
-    /// detects deadlocks.
+    /// Returns one sentence for each current deadlock, in any database. Only a leasehold server that keeps a
+    /// history detects deadlocks.
     pub async fn deadlocks(&self) -> Result<Vec<String>, Error> {
         if !self.inspectors().await?.iter().any(ServerInspector::is_native) {
             return Ok(Vec::new());

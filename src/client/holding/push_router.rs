@@ -1,5 +1,5 @@
-//! Routes the messages that servers push, and the news that a connection has closed, to the tasks that wait
-//! for them.
+//! Passes the messages that servers push to the tasks that wait for them, and tells those tasks when a
+//! connection closes.
 //!
 //! A server in this process calls the router while it holds the engine's mutex. To avoid a deadlock, the
 //! router never sends a command itself, and no other code may send one while it has one of the router's
@@ -25,8 +25,8 @@ pub(super) struct PushRouter {
     pub queues: LocalQueues,
     /// The renewals of the locks that are held.
     pub schedule: Arc<Schedule<Acquisition>>,
-    /// Set once the back end exists. The reference is weak because the back end's connections point to this
-    /// router.
+    /// Used to send releases. It is set once the [`Backend`] exists, and is weak because the `Backend`'s
+    /// connections point to this router.
     pub backend: OnceLock<Weak<Backend>>,
 }
 
@@ -48,7 +48,9 @@ impl PushRouter {
                 lock: &lock,
                 owner: &owner,
                 was_granted: true,
+                // Free the lock at once, with no minimum hold time.
                 keep_for: Duration::ZERO,
+                // Only semaphores use this field.
                 resend_window: Duration::ZERO,
             });
         });
@@ -60,8 +62,9 @@ impl ConnectionObserver for PushRouter {
         self.queues.wake(channel);
     }
 
-    fn lock_event(&self, connection: u64, message: &[Reply]) {
+    fn lock_event(&self, connection_id: u64, message: &[Reply]) {
         let [event, name, owner, token] = message else { return };
+        // This is the fencing token, which only a grant uses.
         let token = token.integer().unwrap_or(0) as u64;
         let event = match event.bytes() {
             b"granted" => OwnerEvent::Granted { token },
@@ -75,7 +78,7 @@ impl ConnectionObserver for PushRouter {
         let digits = owner.bytes().get(self.schedule.context.uuid.len() + 1..).unwrap_or_default();
         let number = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok());
         match (number.and_then(|number| self.acquisitions.get(&number)), event) {
-            (Some(acquisition), _) => acquisition.record_event(connection, event),
+            (Some(acquisition), _) => acquisition.record_event(connection_id, event),
             (None, OwnerEvent::Granted { .. } | OwnerEvent::Offered) => {
                 self.release_unwanted_grant(name, owner)
             }
@@ -83,11 +86,11 @@ impl ConnectionObserver for PushRouter {
         }
     }
 
-    fn closed(&self, was_for_commands: bool) {
+    fn closed(&self, was_command_connection: bool) {
         // Every waiter is woken to check whether the connection that it relies on is still open.
         self.acquisitions.iter().for_each(|acquisition| acquisition.changed.notify_waiters());
         self.queues.wake_all();
-        if was_for_commands {
+        if was_command_connection {
             self.schedule.connection_closed();
         }
     }

@@ -4,6 +4,9 @@
 //! If only some replicas confirm a write, the server may be a former primary that has been cut off. The write
 //! is then accepted only if others *vouch* for the server, which means that most sentinels, or most of the
 //! cluster's primaries, say that it is still the primary. `replicas.rs` has the rules for counting.
+//!
+//! A [`Route`] is a server together with the connection to it that a request uses. The `record` of its node
+//! holds what the client knows about that server's replicas and eviction policy.
 
 use std::time::Duration;
 
@@ -55,8 +58,8 @@ impl Deployment {
         route: &Route,
         deadline: Moment,
     ) -> Result<(), Error> {
-        // `record` is what the client knows about this server's replicas.
         let (context, record) = (self.context(), &route.node.record);
+        // When the server's status is out of date, `claim_refresh` returns true to only one caller.
         if record.lock().claim_refresh(context.clock.now()) {
             Box::pin(self.refresh_status(route, deadline)).await?;
         }
@@ -72,7 +75,7 @@ impl Deployment {
         if required == 0 {
             return Ok(());
         }
-        let confirmed = Box::pin(self.wait_for_replicas(route, awaited, deadline)).await?;
+        let confirmed = Box::pin(self.send_wait_command(route, awaited, deadline)).await?;
         let is_safe = match context.options.replicas {
             Some(required) => confirmed >= required,
             None => {
@@ -96,9 +99,9 @@ impl Deployment {
         Err(Error::Unconfirmed { server: route.connection.server().into(), confirmed, required })
     }
 
-    /// Waits until `awaited` replicas have confirmed or the wait times out, and returns how many have
-    /// confirmed.
-    async fn wait_for_replicas(
+    /// Runs `WAIT`, which blocks until `awaited` replicas have confirmed or it times out. Returns how many
+    /// replicas have confirmed.
+    async fn send_wait_command(
         &self,
         route: &Route,
         awaited: usize,
@@ -154,6 +157,8 @@ impl Deployment {
     /// service may have promoted any missing replica, so each one counts against the primary. The exception
     /// is a replica whose port refuses connections, because its process has ended.
     async fn outnumbers_missing_replicas(&self, node: &Node, confirmed: usize) -> bool {
+        // `accept_majority` returns whether the primary and the replicas that confirmed are a majority. If
+        // they are, it also stops expecting the missing replicas.
         if node.record.lock().accept_majority(confirmed) {
             return true;
         }
@@ -205,7 +210,8 @@ impl Deployment {
         };
         let Some(count) = self.context().with_timeout(self.context().options.peer_timeout(), query).await
         else {
-            route.node.connection_if_open(Purpose::Subscriptions).inspect(|silent| silent.state.close());
+            // The query timed out, so its connection may be dead.
+            route.node.connection_if_open(Purpose::Subscriptions).inspect(|it| it.state.close());
             return None;
         };
         Some(ServerStatus { replicas: count?, ..ServerStatus::default() })

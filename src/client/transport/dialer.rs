@@ -24,6 +24,7 @@ impl Dialer {
     /// Reads the URL and, if it names sentinels, asks them for the primary.
     pub async fn new(url: &str, options: ClientOptions) -> Result<Dialer, Error> {
         options.check()?;
+        // With `None`, the client's UUID is random.
         let fixed_uuid_bits = None;
         let context = Context::new(Clock::new(), tokio::runtime::Handle::current(), options, fixed_uuid_bits);
         let connector = Connector::new(&context, std::sync::Arc::new(NoObserver));
@@ -40,7 +41,7 @@ impl Dialer {
         self.address.to_string()
     }
 
-    /// A new connection for commands, whose replies time out as the options say.
+    /// Opens a connection for commands. Each command times out after [`ClientOptions::timeout`].
     pub async fn open_for_commands(&self) -> Result<MultiplexedConnection, Error> {
         let config =
             AsyncConnectionConfig::new().set_response_timeout(Some(self.connector.context.options.timeout));
@@ -52,12 +53,12 @@ impl Dialer {
         .await
     }
 
-    /// A new connection for subscriptions.
+    /// Opens a connection for subscriptions.
     pub async fn open_for_subscriptions(&self) -> Result<PubSub, Error> {
         self.open(async |login, stream| PubSub::new(&login, stream).await).await
     }
 
-    /// Describes the error of a command that got no reply, with advice where there is some.
+    /// Describes the error of a command that got no reply, and adds advice if any applies.
     pub fn explain(error: &RedisError) -> String {
         explain(error)
     }

@@ -19,13 +19,13 @@ use super::state::{ConnectionObserver, ConnectionState};
 use crate::client::base::{Cause, Context, Error};
 use crate::local::LocalServer;
 
-/// How many commands a socket's queue holds. No process has that many under way, so writing never waits.
+/// How many commands a socket's queue holds. No process has that many in flight, so writing never waits.
 const WRITE_QUEUE_CAPACITY: usize = 1 << 26;
 
 /// The capabilities that a leasehold server must list in `INFO` for the client to use its `LOCK.*` commands.
 const NATIVE_CAPABILITIES: [&str; 3] = ["locks", "heartbeat", "renew-notify"];
 
-/// Stands for the key in the error of a command that has no key.
+/// The key to put in an error about a command that has no key.
 const NO_KEY: &[u8] = b"";
 
 /// Opens one client's connections.
@@ -64,6 +64,7 @@ impl Connector {
         let state = ConnectionState::new(server.into(), self.observer.clone());
         let pipe = local.connect(state.clone()).map_err(|error| Error::unavailable(server, error))?;
         let mut connection = Connection::new(&self.context, Pipe::local(pipe), state);
+        // Over the simulation's network, the client sends heartbeats and batches as it does over a socket.
         connection.capabilities = Capabilities {
             native_locks: !self.context.options.scripts_only,
             reports_holders: !local.simulates_network(),
@@ -90,6 +91,7 @@ impl Connector {
     /// Connects to a server that will get lock commands or subscriptions.
     pub(super) async fn open(&self, address: &Address, on_close: OnClose) -> Result<NewConnection, Error> {
         let connection = self.sign_in(address, on_close).await?;
+        // A server that speaks RESP3 is not one of the proxies that close on an unknown command.
         let on_close = if connection.capabilities.speaks_resp3 { OnClose::Outage } else { on_close };
         let mut handshake = Handshake { connector: self, address, on_close, connection };
         let info = handshake.call_if_supported(&[b"INFO"]).await?;
@@ -256,8 +258,9 @@ impl Handshake<'_> {
             && !self.connector.context.options.scripts_only
             && NATIVE_CAPABILITIES.iter().all(listed);
         capabilities.reports_holders = listed(&"label");
-        // A batch mixes unrelated keys, so it needs a server that has all keys. A server that lacks
-        // RESP3 or does not report `cluster_enabled:0` may be a cluster node or a sharding proxy.
+        // A batch is one `EVAL` that combines the script calls for several unrelated locks, so it needs a
+        // server that has all keys. A server that lacks RESP3 or does not report `cluster_enabled:0` may be a
+        // cluster node or a sharding proxy.
         capabilities.allows_batches = capabilities.speaks_resp3 && field("cluster_enabled") == "0";
         if let Some(run_id) = info_field(info, "run_id") {
             capabilities.server_id = run_id.into();
@@ -286,6 +289,7 @@ impl Handshake<'_> {
         let is_replica = hello.field("role") == "replica";
         let mut status = ServerStatus::default();
         if self.connector.context.options.replicas.is_none() && !is_replica {
+            // Before Redis 7.2, `WAIT` has to block for a moment to count all replicas.
             let counting = ReplicaCounting::ByWait { blocking: major_and_minor(&version) < (7, 2) };
             match self.call_if_supported(counting.wait_command()).await?.and_then(|count| count.integer()) {
                 Some(count) => (capabilities.replica_counting, status.replicas) = (counting, count as usize),

@@ -14,15 +14,15 @@ pub(super) fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
     let Some(KeyExpiry { deadline_ms }) = engine.db().expiry(key) else { return reply.null() };
     let ttl = deadline_ms.map_or(-1, |deadline_ms| engine.ms_until(deadline_ms));
     let native_waiters = engine.locks.waiter_count_of(db, key);
-    let token = engine.last_token(db, key).unwrap_or_default();
+    let fencing_token = engine.last_token(db, key).unwrap_or_default();
     let (engine, store) = (&*engine, &engine.store);
-    // The client has asked about this very key. So the key is described even if the store has not classified
-    // it as a lock, provided that its value has a lock's layout.
+    // The client asked for this key by name, so the key is described even if the store has not classified it
+    // as a lock, provided that its value has a lock's layout.
     let entry = store.database(db).entries.get(key).ok_or(Error::WRONG_TYPE)?;
     let (kind, holders) = entry.holders(key).ok_or(Error::WRONG_TYPE)?;
     let (is_candidate, acquisition) = (entry.class() != Class::Lock, store.acquisition(entry));
     // Eight fields are always present. `candidate` marks a key that may not be a lock. `since` and `held_for`
-    // need the acquisition, which is the record of who took the lock and when.
+    // are present only if the store has an `Acquisition`, which is its record of who took the lock and when.
     reply.map(8 + usize::from(is_candidate) + 2 * usize::from(acquisition.is_some()))?;
     reply.text("kind")?;
     reply.text(kind.as_str())?;
@@ -32,7 +32,7 @@ pub(super) fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
     let subscribers = engine.subscriber_count(key) as i64;
     write_numbers(reply, [("ttl", ttl), ("waiters", native_waiters as i64), ("subscribers", subscribers)])?;
     reply.text("token")?;
-    match token {
+    match fencing_token {
         Some(token) => reply.integer(token)?,
         None => reply.null()?,
     }

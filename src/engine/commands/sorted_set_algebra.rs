@@ -105,7 +105,8 @@ impl<'a> Source<'a> {
         plain.chain(self.sorted_set.into_iter().flat_map(SortedSet::iter))
     }
 
-    /// A function that finds a member's score, for a caller that will call it `searches` times.
+    /// Returns a function that finds a member's score. `searches` is how often the function will be called,
+    /// which decides whether it is worth building an index of a plain set.
     fn score_finder(self, searches: usize) -> impl Fn(&[u8]) -> Option<f64> {
         let set = self.set.map(|set| Searchable::new(set, searches));
         move |member| match &set {
@@ -170,7 +171,8 @@ fn evaluate<'a>(
     Ok((members, with_scores))
 }
 
-/// Scores are added from the smallest set to the largest, as in Redis, so that they round the same way.
+/// Combines the sets in order of size, smallest first. Redis uses that order, and the order affects how sums
+/// are rounded.
 fn union(mut sources: Vec<Source<'_>>, aggregate: Aggregate) -> Vec<ScoredMember<'_>> {
     sources.sort_by_key(|source| source.len);
     let largest = sources.last().map_or(0, |source| source.len);

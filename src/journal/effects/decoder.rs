@@ -1,8 +1,8 @@
 //! Decodes the changes, called *effects*, in the body of a journal record, and applies them to the store.
 //!
 //! In a file that a compaction wrote, a change to a key may come before the record that holds the key's whole
-//! value. So replay skips a change that does not fit the key's current value: a later record replaces or
-//! removes the key.
+//! value. So replay skips a change that cannot be applied yet, such as a change at a list index that is out
+//! of range. That is safe because a later record replaces or removes the key.
 
 use rmp::decode;
 
@@ -24,13 +24,16 @@ pub(in crate::journal) fn replay(
     store: &mut Store,
     to_store_time: impl Fn(u64) -> u64,
 ) -> Option<()> {
+    // Growing the hash tables in advance makes loading many keys faster.
     store.grow_index_early();
     let mut decoder = Decoder { rest: body, to_store_time };
     while !decoder.rest.is_empty() {
+        // This number combines the effect's code with the number of its database.
         let code = decoder.number()?;
         let db = Some(code / code::PER_DATABASE).filter(|&db| db < DATABASES as u64)?;
         let key = decoder.string()?;
         match code % code::PER_DATABASE {
+            // The token floor is the number that every later fencing token must exceed.
             code::TOKEN_FLOOR => store.raise_token_floor(decoder.number()?.try_into().ok()?),
             code => decoder.replay(code, store.db(db as usize), key)?,
         }
@@ -59,6 +62,7 @@ impl<'a, F: Fn(u64) -> u64> Decoder<'a, F> {
                 let value = self.value(code)?;
                 let class = class_of(flags, &value);
                 let mut entry = Entry::new(value).with_class(class);
+                // A key is *fenced* if it is a lock whose holder has the latest fencing token.
                 entry.set_fenced(flags & UNFENCED_FLAG == 0);
                 db.put(key, entry, deadline_ms, REPLAY_EVENT);
             }
@@ -74,6 +78,7 @@ impl<'a, F: Fn(u64) -> u64> Decoder<'a, F> {
                 );
             }
             code::FENCE => drop(db.fence(key)),
+            // `ASSIGN` replaces a string's contents, and `SPLICE` overwrites part of them.
             code::ASSIGN => edit::<Blob>(db, key)?.assign(self.string()?),
             code::SPLICE => {
                 let offset = self.count().filter(|&offset| offset <= MAX_BULK_BYTES)?;
@@ -151,6 +156,7 @@ impl<'a, F: Fn(u64) -> u64> Decoder<'a, F> {
         Some(self.number()?.checked_sub(1).map(&self.to_store_time))
     }
 
+    /// Reads a length, an index or another number that must fit in a `usize`.
     #[inline]
     pub(super) fn count(&mut self) -> Option<usize> {
         self.number()?.try_into().ok()

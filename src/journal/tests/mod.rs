@@ -1,5 +1,5 @@
 //! Tests of the journal on a simulated [`Disk`]. Most use a [`Run`], which drives an engine and its journal
-//! directly, with no server. `faults` uses a whole server.
+//! directly, with no server. The tests in `faults` use a whole server.
 
 mod crashes;
 mod damage;
@@ -25,8 +25,8 @@ use crate::resp::Args;
 
 /// The Unix time at which most tests start.
 const START_MS: u64 = 1_800_000_000_000;
-/// Options that allow so few outdated records that a few dozen commands trigger a compaction, which then
-/// takes many steps.
+/// Options with which a few dozen commands trigger a compaction, and the compaction takes many steps.
+/// `slack_bytes` is the allowance for outdated records.
 const EAGER_COMPACTION: Options = Options { background_sync: false, slack_bytes: 2048 };
 
 /// A clock reading at the given Unix time. Its monotonic time is arbitrary, as after a real restart.
@@ -35,7 +35,8 @@ fn clock_at(unix_ms: u64) -> Now {
     Now { moment, real: moment, wall_offset_ms: (unix_ms - moment.0 / 1000) as i64, frozen: false }
 }
 
-/// Blocks until the barrier releases the output that it holds.
+/// Blocks until the barrier releases the output that it holds. Meanwhile it polls `Journal::coordinate`,
+/// without which nothing is written to disk.
 pub(crate) fn wait_for_barrier<T>(barrier: &mut Barrier<T>, journal: Option<&Journal>) -> T {
     pollster::block_on(async {
         tokio::select! {
@@ -46,7 +47,7 @@ pub(crate) fn wait_for_barrier<T>(barrier: &mut Barrier<T>, journal: Option<&Jou
     })
 }
 
-/// An engine and its journal, from one start until they are dropped.
+/// A running engine and its journal. A test simulates a restart by starting a new `Run` on the same disk.
 struct Run {
     engine: Engine,
     session: SessionId,

@@ -27,8 +27,9 @@ const RELEASE_POLL_INTERVAL: Duration = Duration::from_millis(5);
 const STALL_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Sandbox {
-    /// Runs a test undisturbed, and then once for each fault at each place where it uses a lock. The sandbox is
-    /// reset around each run. In those reruns the test may fail or panic, and it is dropped if it hangs.
+    /// Runs a test with no faults, and then reruns it once for each fault at each place where it uses a lock.
+    /// The sandbox is reset before and after each run. A rerun is allowed to fail or panic. If a rerun hangs,
+    /// its future is dropped.
     ///
     /// ```
     /// use leasehold::{ExploreOptions, Sandbox, Wait};
@@ -104,7 +105,7 @@ pub struct Explorer {
     shared: Arc<Shared>,
 }
 
-const ENDED: &str = "the exploration has been ended from elsewhere";
+const ENDED_MESSAGE: &str = "the exploration has been ended from elsewhere";
 
 impl Explorer {
     /// The trials to run, once the first run is finished.
@@ -118,13 +119,13 @@ impl Explorer {
     }
 
     /// Returns the result of a run that has ended by itself, whether it failed or not. If the run has left a
-    /// lock held and a connection open, this waits up to a second for a release. The findings in the
-    /// result count as read, so [`Sandbox::findings_of_run`] omits them after the next reset.
+    /// lock held and a connection open, this waits up to a second for a release. The findings in the result
+    /// are marked as read, so after the next reset [`Sandbox::findings_of_run`] does not report them again.
     pub async fn finish(&self) -> TrialResult {
         self.conclude(Ending::Finished).await
     }
 
-    /// As [`finish`](Self::finish), for a thread that may block.
+    /// As [`finish`](Self::finish), but blocks the calling thread.
     pub fn finish_blocking(&self) -> TrialResult {
         block_on(self.finish())
     }
@@ -135,7 +136,8 @@ impl Explorer {
         self.conclude(Ending::Aborted).await
     }
 
-    /// Completes once the current trial has stalled, or has taken far longer than the first run. Cancel safe.
+    /// Completes once the program has been inactive for a long time since the trial's fault, or the trial
+    /// has taken far longer than the first run. Cancel safe.
     pub async fn timed_out(&self) {
         let shared = &self.shared;
         let deadline = shared.clock.read().real + self.with_runs(|runs, _| runs.time_limit());
@@ -165,16 +167,18 @@ impl Explorer {
         result.ok().flatten().unwrap_or_else(|| self.with_runs(|runs, engine| runs.conclude(engine, ending)))
     }
 
+    /// Calls `work` with the explorer's record of the first run and the trials, while the engine is locked.
     fn with_runs<T>(&self, work: impl FnOnce(&mut Runs, &mut Engine) -> T) -> T {
         let work =
             |engine: &mut Engine| explorer::with_state(engine, |state, engine| work(&mut state.runs, engine));
-        self.shared.with_engine(work).expect(ENDED)
+        self.shared.with_engine(work).expect(ENDED_MESSAGE)
     }
 }
 
 impl Drop for Explorer {
     fn drop(&mut self) {
-        let _server_panicked = self.shared.try_with_engine(explorer::end);
+        // This fails only if the server panics, and a destructor must not raise that panic again.
+        let _ = self.shared.try_with_engine(explorer::end);
     }
 }
 

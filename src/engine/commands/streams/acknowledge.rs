@@ -1,6 +1,6 @@
-//! `XACK` and `XNACK`. An entry that has been delivered to a consumer is *pending* until the consumer
-//! answers. `XACK` says that the entry has been processed. `XNACK` gives it back: it stays pending with no
-//! consumer, so that another consumer can claim it at once.
+//! `XACK` and `XNACK`. An entry that has been delivered to a consumer is *pending* until `XACK` says that it
+//! has been processed. `XNACK` gives the entry back unprocessed: it stays pending with no consumer, so that
+//! another consumer can claim it at once.
 
 use std::ops::Range;
 
@@ -84,6 +84,7 @@ impl NackOptions {
 
 /// `XNACK key group SILENT | FAIL | FATAL IDS count id... [RETRYCOUNT count] [FORCE]`
 pub(super) fn xnack(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    // With `Event::Unannounced`, the change sends no keyspace event and does not affect `WATCH`.
     let mut stream = require_group(engine.db().edit::<Stream>(args[1], Event::Unannounced)?, args)?;
     let (group, options, mut given_back) = (args[2], NackOptions::parse(args)?, 0);
     for id in ids::parse_list(args, options.ids)? {
@@ -97,6 +98,7 @@ pub(super) fn xnack(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> O
             CountChange::Keep => old_count,
             CountChange::Set(count) => count,
         };
+        // An entry with no consumer has no delivery time.
         let delivery = Delivery { consumer: None, unix_ms: 0, count };
         stream.apply(StreamChange::SetPending { group, id, delivery });
         given_back += 1;

@@ -1,7 +1,8 @@
 //! `XADD`, which appends an entry to a stream, and `XSETID`, which sets the ID that new entries must follow.
 //!
 //! With `IDMP` or `IDMPAUTO`, `XADD` is idempotent. The entry is then a *message*, identified by its producer
-//! and a name, and adding the same message again only returns the first one's ID. See `idempotency`.
+//! and a name, and adding the same message again only returns the ID of the entry that was added the first
+//! time. See `idempotency`.
 
 use super::idempotency::{digest_of, forget_expired_messages};
 use super::ids::{self, NewId};
@@ -58,6 +59,7 @@ impl<'a> AddOptions<'a> {
                 "ERR syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs",
             ));
         }
+        // Unlike `XTRIM`, `XADD` does not require a `MAXLEN` or `MINID` threshold.
         let needs_threshold = false;
         options.trim.check(needs_threshold)?;
         let fields =
@@ -103,7 +105,8 @@ pub(super) fn xadd(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
         stream.apply(StreamChange::RememberMessage { message, id });
     }
     let trimmed = options.trim.trim(&mut stream);
-    // The stream was opened with no keyspace event, because a duplicate message must send none.
+    // The stream was opened with `Event::Unannounced`, because a duplicate message must send no keyspace
+    // event. So the events are sent here.
     drop(stream);
     engine.db().note_change(args[1], Event::XAdd);
     if trimmed > 0 {

@@ -11,7 +11,7 @@ use crate::engine::commands::parse;
 use crate::engine::store::{Edit, Event, Stream, StreamChange, StreamCounters, StreamId};
 use crate::resp::{Args, Error, Outcome, Reply};
 
-/// What deleting an entry does about the groups that have it pending.
+/// What happens when an entry is deleted while some groups still have it pending.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum PendingPolicy {
     /// `KEEPREF`: the ID stays pending.
@@ -58,6 +58,7 @@ impl PendingPolicy {
 enum Deletion {
     NotFound = -1,
     Deleted = 1,
+    /// The entry was kept, because the policy is `ACKED` and some group has not acknowledged it.
     StillReferenced = 2,
 }
 
@@ -110,6 +111,7 @@ pub(super) fn xdel(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
 
 /// `XDELEX key [KEEPREF | DELREF | ACKED] IDS count id...`
 pub(super) fn xdelex(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    // `Event::Unannounced` sends no keyspace event. `delete` sets the event if it removes an entry.
     let stream = engine.db().edit::<Stream>(args[1], Event::Unannounced)?;
     let (policy, ids) = parse_options(args, 2)?;
     let Some(mut stream) = stream else { return reply_deletions(reply, ids.map(|_| Deletion::NotFound)) };
@@ -125,7 +127,7 @@ pub(super) fn xackdel(engine: &mut Engine, args: Args, reply: &mut dyn Reply) ->
         if !acknowledge(&mut stream, args[2], id) {
             return Deletion::NotFound;
         }
-        // A pending ID counts as deleted even if its entry had gone already.
+        // A pending ID counts as deleted even if its entry had already been deleted.
         match delete(&mut stream, id, policy) {
             Deletion::StillReferenced => Deletion::StillReferenced,
             Deletion::Deleted | Deletion::NotFound => Deletion::Deleted,

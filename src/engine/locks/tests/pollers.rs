@@ -1,10 +1,12 @@
-//! A client that polls, competing with two native waiters that pass the lock between them every millisecond.
+//! Tests a client that polls for a lock, against two native waiters that pass the lock between them every
+//! millisecond. `owner(n)` is the owner name that Redisson would give thread `n`.
 
 use super::{Fixture, owner};
 use crate::engine::SessionId;
 
 impl Fixture {
-    /// If one of the native clients holds the lock, it releases and waits again. Returns whether one did.
+    /// If one of `natives` holds the lock, releases it and queues that client again. Returns false if none of
+    /// them holds the lock. Each of `natives` is the owner and the session of a client of `LOCK.ACQUIRE`.
     pub(super) fn release_and_requeue(&mut self, natives: &[(&str, SessionId)]) -> bool {
         let holder = self.holder();
         let Some(&(name, session)) = natives.iter().find(|(name, _)| *name == holder) else { return false };
@@ -14,8 +16,9 @@ impl Fixture {
     }
 }
 
-/// Counts the grants to the poller and to the native clients in 3 s. `pause` receives the number of
-/// consecutive refusals of the poller, and returns the milliseconds until its next try.
+/// Returns how often the poller and the native waiters get the lock in 3 s. `poller` is the poller's owner
+/// name. `pause` takes the number of times in a row that the poller has been refused, and returns the
+/// milliseconds until its next try.
 fn grants(poller: &str, pause: impl Fn(u32) -> u64) -> (usize, usize) {
     let mut fixture = Fixture::held();
     let natives = ["ann", "bob"].map(|name| (name, fixture.wait_natively(name)));
@@ -37,7 +40,7 @@ fn grants(poller: &str, pause: impl Fn(u32) -> u64) -> (usize, usize) {
 }
 
 #[test]
-fn a_spin_lock_gets_a_share_like_that_of_a_native_waiter() {
+fn a_spinning_poller_gets_the_lock_about_as_often_as_a_native_waiter() {
     for poller in [&owner(1), "an-owner-of-another-form"] {
         let (poller_grants, native_grants) =
             grants(poller, |refusals| 1 << refusals.saturating_sub(1).min(7));
@@ -60,7 +63,7 @@ fn a_slow_poller_wins_every_third_try_and_leaves_native_waiters_half_the_time() 
 }
 
 #[test]
-fn a_single_try_costs_native_waiters_nothing_and_a_poller_that_gives_up_costs_one_pause() {
+fn a_single_try_does_not_delay_native_waiters_and_a_poller_that_gives_up_delays_them_briefly() {
     assert_eq!(grants(&owner(1), |_| 9000), (0, 3000));
     let (_, native_grants) = grants(&owner(1), |refusals| if refusals == 1 { 10 } else { 9000 });
     assert!((2950..3000).contains(&native_grants), "{native_grants}");

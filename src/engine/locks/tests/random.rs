@@ -5,12 +5,12 @@ use crate::engine::SessionId;
 
 struct Subscriber {
     session: SessionId,
-    /// When the first release that it has not heard of was published.
+    /// The time of the oldest release that this subscriber has not been notified of, if there is one.
     unaware_since_ms: Option<u64>,
 }
 
 #[test]
-fn every_subscriber_hears_in_time_and_no_lock_stays_free_while_it_has_native_waiters() {
+fn every_subscriber_is_notified_in_time_and_no_lock_stays_free_while_it_has_native_waiters() {
     for seed in 0..20 {
         let (mut fixture, mut random) = (Fixture::new(), fastrand::Rng::with_seed(seed));
         let mut subscribers: Vec<Subscriber> = Vec::new();
@@ -37,6 +37,8 @@ fn every_subscriber_hears_in_time_and_no_lock_stays_free_while_it_has_native_wai
                 assert!(waited_ms < 1000, "seed {seed}, step {step}");
                 unaware_since_ms.take_if(|_| fixture.output(*session).contains(CHANNEL));
             }
+            // A lock with waiters may be free only during a *vacancy*: a short time for which it is left free
+            // so that a subscriber or a poller can take it.
             for (lock, state) in fixture.engine.locks.by_key.iter() {
                 let is_free = fixture.engine.store.database(lock.db).entries.get(&lock.key).is_none();
                 assert!(!is_free || state.vacancy.is_some(), "seed {seed}, step {step}");
@@ -49,6 +51,7 @@ fn every_subscriber_hears_in_time_and_no_lock_stays_free_while_it_has_native_wai
         }
         subscribers.iter().for_each(|subscriber| fixture.engine.close(subscriber.session));
         fixture.advance(2000);
+        // `needs_key_changes` is false only if no lock has any queue or subscriber left.
         assert!(
             !fixture.engine.locks.needs_key_changes() && fixture.engine.locks.vacancies.is_empty(),
             "seed {seed}"

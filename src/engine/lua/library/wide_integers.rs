@@ -11,9 +11,10 @@ use crate::engine::lua::vm::{Index, Lua, LuaResult, NativeResult, Return, c_numb
 /// Whether this system needs the functions here.
 pub(super) const ARE_NEEDED: bool = size_of::<c_long>() < size_of::<i64>();
 
-/// `string.format`. The integers are formatted here. Everything else, including every error, is left to Lua's
-/// own function.
+/// Implements `string.format`. The integers are formatted here. Everything else, including every error, is
+/// left to Lua's own function.
 pub(super) fn format(lua: Lua) -> NativeResult {
+    // The template is the first argument, at index 1 of Lua's stack.
     if let Some(template) =
         lua.with_bytes(1, |template| format_integer_arguments(lua, template)).transpose()?
     {
@@ -49,7 +50,7 @@ fn format_integer_arguments<'a>(lua: Lua<'a>, mut template: &[u8]) -> LuaResult<
     Ok(rewritten)
 }
 
-/// The length of the flags, width and precision that `text` begins with, as far as Lua accepts them.
+/// Returns the length of the conversion options (flags, width and precision) at the start of `text`.
 fn options_len(text: &[u8]) -> usize {
     // Lua accepts up to five flags, and two digits each for the width and the precision.
     let skip = |start: usize, bytes: &[u8], max_len| {
@@ -59,7 +60,8 @@ fn options_len(text: &[u8]) -> usize {
     if text.get(width_end) == Some(&b'.') { skip(width_end + 1, b"0123456789", 2) } else { width_end }
 }
 
-/// The result of `tonumber(text, base)`, if that is a number and the base is not 10.
+/// Implements `tonumber(text, base)`, with the arguments on Lua's stack. Returns `None` if the base is 10 or
+/// invalid, or if the text is not a number.
 pub(super) fn number_in_base(lua: Lua) -> Option<f64> {
     let base = lua.to_number(2).map(truncate).filter(|&base| base != 10 && (2..=36).contains(&base))?;
     lua.with_bytes(1, |text| c_numbers::read_unsigned(until_nul(text), base as i32))?

@@ -8,8 +8,9 @@ mod limits;
 use super::{Host, Scripts};
 use crate::resp::{Args, Error, Outcome, Protocol, Reply, Writer};
 
-/// A host with a command for each kind of reply. `halfway` fails after it has begun to reply.
-/// `many count size` replies with `count` strings of up to `size` bytes, and then adds `finished` to `calls`.
+/// Stands in for the engine, and runs the commands that a script calls. It has a command for each kind of
+/// reply. The command `halfway` fails after it has begun to reply. The command `many count size` replies with
+/// `count` strings of up to `size` bytes, and then adds `finished` to `calls`.
 #[derive(Default)]
 struct FakeHost {
     /// The names of the commands that have been called.

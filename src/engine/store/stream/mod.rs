@@ -68,6 +68,7 @@ pub(crate) enum StreamChange<'a> {
         group: &'a [u8],
         consumer: &'a [u8],
     },
+    /// Marks an entry as *pending* in the group (delivered but not acknowledged), or updates its delivery.
     SetPending {
         group: &'a [u8],
         id: StreamId,
@@ -84,7 +85,7 @@ pub(crate) enum StreamChange<'a> {
         message: Message<'a>,
         id: StreamId,
     },
-    /// Forgets the messages whose entries are from this Unix millisecond or earlier.
+    /// Forgets the messages whose entry IDs have this Unix time, in milliseconds, or an earlier time.
     ForgetMessages {
         through_ms: u64,
     },
@@ -95,6 +96,7 @@ pub(crate) struct Stream {
     pub entries: Entries,
     pub counters: StreamCounters,
     pub groups: BTreeMap<Name, Group>,
+    /// The messages that the stream remembers.
     pub idempotency: Idempotency,
     /// An estimate of the memory that `groups` takes.
     group_bytes: usize,
@@ -190,6 +192,7 @@ fn empty_group_bytes(name: &[u8]) -> usize {
 }
 
 impl Edit<'_, Stream> {
+    /// Records the change in the journal and applies it.
     pub fn apply(&mut self, change: StreamChange) {
         self.change(Effect::Stream(change.clone())).apply(change);
     }

@@ -18,20 +18,23 @@ use crate::{Sandbox, model};
 /// a client's usual timeout.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Looks up the thread and source line that sent a request. All of the process's sandboxes (its *nodes*)
-/// share one `Callers`, and ask one question at a time.
+/// Looks up the thread and source line that sent a request. All the sandboxes (the *nodes*) that serve one
+/// test framework share one `Callers`, and ask one question at a time.
 #[derive(Clone)]
 pub(super) struct Callers(Arc<Mutex<Questions>>);
 
 struct Questions {
+    /// Sends messages to the test's process.
     output: Output,
+    /// The `located` messages from the test's process.
     answers: Receiver<Value>,
     /// How many questions have been asked, which is also the id of the latest question.
     asked: u64,
 }
 
 impl Callers {
-    /// Also returns the channel into which the `located` messages from the test's process must be sent.
+    /// Returns a new `Callers` and a sender, to which each `located` message from the test's process must be
+    /// passed.
     pub fn new(output: Output) -> (Callers, Sender<Value>) {
         let (located, answers) = mpsc::channel();
         (Callers(Arc::new(Mutex::new(Questions { output, answers, asked: 0 }))), located)
@@ -40,9 +43,9 @@ impl Callers {
     /// Makes this sandbox's tracker ask about each owner whose thread and source line it does not know.
     pub fn install_in(&self, node: &Sandbox) {
         let callers = self.clone();
-        let locate = Box::new(move |owner: &[u8]| callers.0.lock().ask(owner));
+        let lookup = Box::new(move |owner: &[u8]| callers.0.lock().ask(owner));
         node.shared.with_engine(|engine| {
-            engine.with_observer(|tracker: &mut Tracker, _| tracker.set_caller_lookup(locate));
+            engine.with_observer(|tracker: &mut Tracker, _| tracker.set_caller_lookup(lookup));
         });
     }
 }
