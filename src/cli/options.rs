@@ -11,7 +11,7 @@ use crate::password_file::passwords;
 
 const PASSWORD_VARIABLE: &str = "LEASEHOLD_PASSWORD";
 
-/// Reads `500ms`, `.5s` or `1m 30s`.
+/// Parses a duration such as `500ms`, `.5s` or `1m 30s`.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     match text.parse::<f64>() {
@@ -26,7 +26,8 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// Reads a path and expands a leading `~`, which no shell does in an environment file or after `--option=`.
+/// Parses a path and expands a leading `~`, since a shell does not expand it in an environment file or after
+/// `--option=`.
 pub fn path() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| match path.strip_prefix("~") {
         Ok(rest) => dirs::home_dir().map(|home| home.join(rest)).ok_or("this user has no home directory"),

@@ -14,9 +14,10 @@ pub(super) const KINDS: [(IncidentKind, &str); 6] = [
 ];
 
 pub(super) fn name_of(kind: IncidentKind) -> &'static str {
-    KINDS.iter().find(|(named, _)| *named == kind).expect("every kind has a name").1
+    KINDS.iter().find(|(listed_kind, _)| *listed_kind == kind).expect("every kind has a name").1
 }
 
+/// Describes an incident. Each of its [`Involvement`]s is one hold of a lock or one wait for a lock.
 pub(super) fn sentence(incident: &Incident) -> String {
     let first = &incident.involved[0];
     let (who, lock, time) =
@@ -33,6 +34,7 @@ pub(super) fn sentence(incident: &Incident) -> String {
         IncidentKind::LongHold => format!("{lock} was held for {time} by {who}."),
         IncidentKind::LongWait => format!("{lock} was awaited for {time} by {who}."),
         IncidentKind::Deadlock => {
+            // For a deadlock, `involved` has two entries for each participant: its hold and then its wait.
             let participants: Vec<_> = incident.involved.chunks_exact(2).map(describe_participant).collect();
             let opening = if is_proven(incident) { "Deadlock" } else { "Possible deadlock" };
             format!("{opening}: {}.", participants.join(", while "))

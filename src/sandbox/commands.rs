@@ -12,7 +12,7 @@ use crate::engine::commands::{Command, Keys, row};
 use crate::engine::{DbKey, DeferredReply, Engine};
 use crate::resp::{Args, Error, Outcome, Reply, number};
 
-/// The flags of every `SANDBOX.*` command.
+/// The flags of every `SANDBOX.*` command. `CONTROL` exempts a command from faults.
 pub(super) const SANDBOX_FLAGS: u32 = ADMIN | CONTROL | NO_SCRIPT | NO_MULTI;
 
 pub(super) const COMMANDS: &[Command] = &[
@@ -38,8 +38,8 @@ pub(super) const COMMANDS: &[Command] = &[
 /// The last millisecond of the year 9999.
 const MAX_UNIX_TIME_MS: i64 = 253_402_300_799_999;
 
-/// `SANDBOX.CLOCK FREEZE | RESUME | ADVANCE ms [RENEWING]`. With `RENEWING`, leases that a watchdog renews
-/// stay alive as the clock advances.
+/// `SANDBOX.CLOCK FREEZE | RESUME | ADVANCE ms [RENEWING]`. With `RENEWING`, leases that their holders
+/// normally renew do not expire as the clock advances.
 fn clock(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     const USAGE: &str = "the form is SANDBOX.CLOCK FREEZE | RESUME | ADVANCE ms [RENEWING]";
     match args.len() {

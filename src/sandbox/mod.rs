@@ -36,21 +36,23 @@ use crate::engine::store::{Event, KeyChange};
 use crate::engine::{DbKey, DeferredReply, Engine, SessionId};
 use crate::tracker::{IgnoreRule, Tracker};
 
-/// The clock counts as moved once its offset from real time has changed by more than this.
+/// See [`SandboxHooks::is_clock_moved`]. A smaller change in the clock's offset from real time is ignored.
 const CLOCK_TOLERANCE_US: u64 = 1000;
 
 /// Work for the server's thread.
 pub(crate) enum Task {
-    /// `SANDBOX.CLOCK ADVANCE`. With `is_renewing`, the leases that their holders renew stay alive meanwhile.
+    /// `SANDBOX.CLOCK ADVANCE`. If `is_renewing` is true, leases that their holders normally renew do not
+    /// expire as the clock advances.
     Advance { span: Duration, is_renewing: bool, reply: DeferredReply },
     /// `SANDBOX.AWAIT`, which waits until the lock has `count` waiters.
     Await { lock: DbKey, count: usize, timeout: Duration, reply: DeferredReply },
     /// Calls [`wake_waiters`] for a lock that has expired.
     WakeWaiters(DbKey),
-    /// After a delay in real time, adds or removes the *obstacle* of the explorer's trial. An obstacle
-    /// keeps the program under test from getting its lock. The rival's hold is one example.
+    /// After a delay in real time, adds or removes the *obstacle* of the explorer's trial. An obstacle keeps
+    /// the program under test from getting its lock. One example is a hold by the *rival*, a simulated
+    /// client.
     UpdateObstacle { after: Duration },
-    /// `SANDBOX.EXPLORE FINISH` and `ABORT`
+    /// `SANDBOX.EXPLORE FINISH` and `ABORT`, which end the current run of the program under test.
     ConcludeRun { ending: explorer::Ending, reply: DeferredReply },
 }
 
@@ -64,12 +66,12 @@ pub(crate) struct SandboxHooks {
     tasks: UnboundedSender<Task>,
     outages: UnboundedSender<OutageRequest>,
     pub faults: Faults,
-    /// The sandbox has stopped this server, so new connections are refused.
+    /// Whether a simulated outage has stopped this server, so that new connections are refused.
     pub is_down: bool,
     /// Wakes the tasks of `SANDBOX.AWAIT` after every request and timer. Each such task holds a clone of the
     /// `Arc`, so the notification is skipped while there are no clones.
     pub activity: Arc<Notify>,
-    /// The data that a failover goes back to.
+    /// The saved data that a failover restores.
     checkpoint: Arc<Checkpoint>,
     /// How many failovers there have been. The sandbox's sentinels watch this, and announce each one.
     pub failovers: watch::Sender<u64>,
@@ -118,6 +120,7 @@ fn clock_offset_us(engine: &Engine) -> i64 {
     engine.now().moment.0 as i64 - engine.now().real.0 as i64
 }
 
+/// Adds a rule for ignoring findings that stays in force after a reset.
 pub(crate) fn always_ignore(engine: &mut Engine, ignore: IgnoreRule) {
     with_hooks(engine, |hooks, _| hooks.always_ignored.push(ignore.clone()));
     engine.with_observer(|tracker: &mut Tracker, _| tracker.ignore(ignore));
@@ -133,6 +136,7 @@ pub(crate) fn with_hooks<T>(engine: &mut Engine, work: impl FnOnce(&mut SandboxH
     engine.with_interceptor(work)
 }
 
+/// Saves the current data, which the next failover restores.
 pub(crate) fn checkpoint(engine: &mut Engine) {
     with_hooks(engine, |hooks, engine| hooks.checkpoint = Arc::new(Checkpoint::of(engine)));
 }
@@ -156,6 +160,7 @@ pub(crate) fn reset(engine: &mut Engine) {
     });
     outages::end_waits(engine);
     Checkpoint::default().restore(engine);
+    // Forget what has been learned about which families of key names are locks.
     engine.store_mut().classifier.families = Default::default();
     let starts_frozen = with_hooks(engine, |hooks, _| hooks.starts_frozen);
     change_clock(engine, |clock| {

@@ -52,7 +52,7 @@ struct SavedKey {
     deadline_ms: Option<u64>,
 }
 
-/// A copy of every key, which stands for a replica's data in a simulated failover. The default has no keys.
+/// A copy of every key, which acts as a replica's data in a simulated failover. The default has no keys.
 #[derive(Default)]
 pub(crate) struct Checkpoint(Vec<SavedKey>);
 
@@ -61,7 +61,7 @@ impl Checkpoint {
         Checkpoint::of_matching_keys(engine, |_, _| true)
     }
 
-    /// Copies only the keys that `is_wanted` accepts, given each one's entry and deadline.
+    /// Copies only the keys that `is_wanted` accepts, given each key's entry and deadline.
     pub fn of_matching_keys(engine: &Engine, is_wanted: impl Fn(&Entry, Option<u64>) -> bool) -> Checkpoint {
         let store = engine.store();
         let entries = (0..DATABASES).flat_map(|db| {
@@ -91,7 +91,9 @@ impl Checkpoint {
         let store = engine.store_mut();
         for SavedKey { key: DbKey { db, key }, entry, deadline_ms } in &self.0 {
             let deadline_ms = deadline_ms.map(|deadline_ms| deadline_ms + delay_ms);
+            // `due_ms` is the store's current time.
             if deadline_ms.is_none_or(|deadline_ms| deadline_ms > store.due_ms) {
+                // The write is reported in the same way as the destination of a `COPY`.
                 store.db(*db).put(key, entry.duplicate(), deadline_ms, Event::CopyTo);
             }
         }
@@ -104,7 +106,8 @@ pub(crate) fn expire(engine: &mut Engine, db: usize, key: &[u8]) -> bool {
     let existed = engine.store_mut().db(db).expire_now(key);
     engine.propagate_changes();
     let is_clock_moved = super::with_hooks(engine, |hooks, engine| hooks.is_clock_moved(engine));
-    // If the clock has been moved, the sandbox's observer already wakes the waiters at every expiry.
+    // If a test has frozen or advanced the clock, the sandbox's observer already wakes the waiters at every
+    // expiry.
     if existed && !is_clock_moved {
         super::wake_waiters(engine, &DbKey::new(db, key));
     }

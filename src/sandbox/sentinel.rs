@@ -1,8 +1,8 @@
 //! Makes an engine behave as a Redis Sentinel that monitors a sandbox.
 //!
-//! Each sentinel is a separate engine, which refuses all but a sentinel's commands. The sandbox is always the
-//! primary, at one address, and has no replicas. So a failover changes no address: the sentinels only raise
-//! the epoch and announce the failover.
+//! Each sentinel is a separate engine, which accepts only the commands of a sentinel. The sandbox is always
+//! the primary, at one address, and has no replicas. So a failover changes no address: the sentinels only
+//! increase the *epoch*, which is the count of failovers, and announce the failover.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::engine::commands::{Command, Keys, container, help, row};
 use crate::engine::hooks::{Interceptor, Message, Observer, Request, Signal, Verdict};
 use crate::resp::{Args, Error, Outcome, Reply};
 
-/// The commands that a sentinel accepts. The last three are defined in this file.
+/// The commands that a sentinel accepts. `AUTH`, `ROLE` and `SENTINEL` are defined in this file.
 const ALLOWED: &str =
     "client command hello info ping psubscribe punsubscribe quit reset subscribe unsubscribe
     auth role sentinel";
@@ -25,6 +25,7 @@ const COMMANDS: &[Command] = &[
     // Applications differ in whether they give their sentinels a password, so every password is accepted.
     row("auth", -2, NO_AUTH | FAST, Keys::None, |_, _, reply| reply.ok()),
     row("role", 1, FAST, Keys::None, role),
+    // A container is a command that does nothing without a subcommand.
     container("sentinel", SUBCOMMANDS),
 ];
 
@@ -146,7 +147,7 @@ impl Service {
 /// Replies with the map that describes a primary or a sentinel: `fields`, followed by the fields of a healthy
 /// connection.
 fn describe_instance(reply: &mut dyn Reply, addr: SocketAddr, fields: &[(&str, &str)]) -> Outcome {
-    let link = [
+    let connection_fields = [
         ("ip", &*addr.ip().to_string()),
         ("port", &addr.port().to_string()),
         ("link-pending-commands", "0"),
@@ -156,8 +157,8 @@ fn describe_instance(reply: &mut dyn Reply, addr: SocketAddr, fields: &[(&str, &
         ("last-ping-reply", "0"),
         ("down-after-milliseconds", "30000"),
     ];
-    reply.map(fields.len() + link.len())?;
-    fields.iter().chain(&link).try_for_each(|(name, value)| reply.text(name).and_then(|()| reply.text(value)))
+    reply.map(fields.len() + connection_fields.len())?;
+    fields.iter().chain(&connection_fields).try_for_each(|(name, value)| reply.text(name).and_then(|()| reply.text(value)))
 }
 
 /// `ROLE`

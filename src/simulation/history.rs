@@ -23,6 +23,7 @@ pub struct Attempt {
     pub process: usize,
     /// One share for each member of a multi-lock, or else a single share.
     pub shares: Vec<Share>,
+    /// The longest time to wait for the lock.
     pub wait: Duration,
     /// How long after the request a grant must stay valid, apart from the allowance for clock drift.
     pub lease: Duration,
@@ -37,6 +38,7 @@ pub enum AttemptEvent {
     /// The attempt has got a guard, which reports that it is valid `until` this time.
     Granted {
         until: Duration,
+        /// The fencing token, if the lock is fenced.
         token: Option<u64>,
     },
     /// The grant came from downgrading the write lock of attempt `from`.
@@ -57,11 +59,12 @@ pub enum AttemptEvent {
     Released {
         held: bool,
     },
-    /// The wait has run out.
+    /// The wait has timed out before the lock was granted.
     Busy,
     /// The acquire has failed because the server was unreachable.
     Unavailable,
-    /// A release or downgrade has failed, or every grant has run out before it could be used.
+    /// A release or downgrade has failed, or an acquire has failed because each lease that it was granted
+    /// expired before it could be used.
     Failed(String),
     /// The task has dropped its future.
     Cancelled,
@@ -105,6 +108,7 @@ pub enum HistoryEvent {
     },
     /// An operator has deleted the lock.
     Forced(&'static str),
+    /// A process has been paused, and runs nothing until the time `until`.
     Paused {
         process: usize,
         until: Duration,
@@ -112,8 +116,8 @@ pub enum HistoryEvent {
     Killed {
         process: usize,
     },
-    /// An event that the checker ignores, but that helps a person to read the history. The number is that of
-    /// its connection, node or process.
+    /// An event that the checker ignores, but that helps a person to read the history. The number identifies
+    /// the connection, node or process that the event concerns.
     Note(&'static str, usize),
     /// The work is over and every abandoned lease has expired, so all locks must be free.
     FinalCheck,

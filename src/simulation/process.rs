@@ -1,7 +1,7 @@
 //! A simulated program that uses locks: its tasks, its clients' background tasks, and a manual clock.
 //!
 //! A process makes progress only during [`Process::run`], so pausing it stops its renewals too. Whenever
-//! several things could happen next, the seeded generator picks one.
+//! several things could happen next, the seeded random number generator picks one.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ pub struct Process {
     /// Notified when the runtime has nothing left to do.
     idle: Arc<Notify>,
     clock: Clock,
-    /// What `clock` shows at the start of the run.
+    /// The time on `clock` at the start of the run.
     origin: Moment,
     random: Rng,
     /// The packets that have arrived and are still unread, each with the number of its connection.
@@ -56,7 +56,7 @@ impl Wake for Woken {
 }
 
 impl Process {
-    /// Starts a process with no tasks. The returned worker has the process's clients, for making its tasks.
+    /// Starts a process with no tasks. The returned worker holds the clients that its tasks will use.
     pub fn new(
         number: usize,
         network: &SharedNetwork,
@@ -93,6 +93,7 @@ impl Process {
         self.tasks.push(Task { future: Box::pin(task), woken: Arc::new(Woken(true.into())) });
     }
 
+    /// Whether any of the workload's tasks is unfinished.
     pub fn is_working(&self) -> bool {
         !self.tasks.is_empty()
     }
@@ -108,14 +109,16 @@ impl Process {
         if self.clock.now() < self.origin + now {
             self.clock.jump_to(self.origin + now);
         }
-        let mut background_may_run = true;
+        let mut background_may_have_work = true;
         loop {
             let woken = (0..self.tasks.len()).filter(|&index| self.tasks[index].woken.0.load(Relaxed));
             let mut choices = Vec::from_iter(woken.map(Choice::Task));
             choices.extend((!self.inbox.is_empty()).then_some(Choice::Packet));
-            choices.extend(background_may_run.then_some(Choice::Background));
+            choices.extend(background_may_have_work.then_some(Choice::Background));
             let Some(choice) = self.random.choice(choices) else { break };
-            background_may_run = choice != Choice::Background;
+            // The background tasks run until they are idle, so they have no more work until something else
+            // has run.
+            background_may_have_work = choice != Choice::Background;
             match choice {
                 Choice::Task(index) => self.poll(index),
                 Choice::Packet => {

@@ -12,8 +12,7 @@ use super::{MILLISECOND, SECOND, one_in, random_duration};
 use crate::clock::{Clock, Moment};
 use crate::{Client, Error, Guard, Lease, Lock, Redlock, Wait};
 
-/// How many attempts each task makes.
-const ROUNDS: usize = 5;
+const ATTEMPTS_PER_TASK: usize = 5;
 /// How many permits each semaphore has.
 pub const PERMITS: u32 = 3;
 /// The count at which the latch starts.
@@ -23,22 +22,26 @@ const READ_WRITE_CAPACITY: u32 = 1000;
 
 /// The leases to choose from. The longest exceeds [`MAX_TRUSTED_READ_LEASE`].
 const LEASES_MS: [u64; 8] = [60, 60, 200, 200, 1000, 3000, 16_000, 36_000];
-/// The longest lease that a reader relies on without renewing it.
+/// The client relies on a read lock's lease for at most this long, even if the server granted a longer lease.
 const MAX_TRUSTED_READ_LEASE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LockType {
     Exclusive,
     Fair,
+    /// An exclusive lock whose waiters poll for it.
     Spin,
     /// A `SET NX PX` lock. Its "token" is the owner's id, not a fencing token.
     Token,
     /// A `SETNX` and `GETSET` lock, whose value is its deadline.
     Deadline,
     ReadWrite,
+    /// A semaphore whose permits have leases.
     LeasedSemaphore,
     Redlock,
+    /// A semaphore whose permits never expire.
     Semaphore,
+    /// A count-down latch.
     Latch,
 }
 
@@ -96,6 +99,7 @@ impl LockType {
 /// The randomly chosen settings of one attempt.
 #[derive(Clone, Copy)]
 struct AttemptSettings {
+    /// The longest time to wait for the lock.
     wait: Duration,
     lease: Duration,
     /// Whether the lease is renewed automatically.
@@ -134,29 +138,29 @@ pub struct Worker {
     pub client: Client,
     pub redlock: Redlock,
     pub clock: Clock,
-    /// What `clock` shows at the start of the run.
+    /// The time on `clock` at the start of the run.
     pub origin: Moment,
     pub history: History,
 }
 
 impl Worker {
-    /// The body of a task, which makes [`ROUNDS`] attempts on locks of the given kinds.
-    pub async fn work(self, kinds: Vec<LockType>, mut random: Rng) {
+    /// The body of a task, which makes [`ATTEMPTS_PER_TASK`] attempts on locks of the given types.
+    pub async fn work(self, lock_types: Vec<LockType>, mut random: Rng) {
         let random = &mut random;
-        for _ in 0..ROUNDS {
+        for _ in 0..ATTEMPTS_PER_TASK {
             self.sleep(random_duration(random, MILLISECOND, 2 * SECOND)).await;
-            let [kind, other] = [(); 2].map(|()| kinds[random.usize(..kinds.len())]);
+            let [lock_type, other] = [(); 2].map(|()| lock_types[random.usize(..lock_types.len())]);
             let mut settings = AttemptSettings::new(random);
-            if !kind.is_leased() {
+            if !lock_type.is_leased() {
                 // A latch may never open and permits may never come back, so these waits must end.
                 settings.wait = settings.wait.min(3 * SECOND);
             }
-            match kind {
+            match lock_type {
                 LockType::Latch => self.use_latch(settings, random).await,
-                LockType::Semaphore => self.use_semaphore(kind.random_share(random), settings, random).await,
+                LockType::Semaphore => self.use_semaphore(lock_type.random_share(random), settings, random).await,
                 _ => {
-                    let mut members = vec![(kind, kind.random_share(random))];
-                    if other != kind && other.is_leased() && random.bool() {
+                    let mut members = vec![(lock_type, lock_type.random_share(random))];
+                    if other != lock_type && other.is_leased() && random.bool() {
                         members.push((other, other.random_share(random)));
                     }
                     self.use_lock(&members, settings, random).await;
@@ -165,25 +169,25 @@ impl Worker {
         }
     }
 
-    /// Takes the whole of each lock without waiting, which must succeed at the end of a run.
-    pub async fn final_check(self, kinds: Vec<LockType>, mut random: Rng) {
+    /// Acquires all the units of each lock without waiting, which must succeed at the end of a run.
+    pub async fn final_check(self, lock_types: Vec<LockType>, mut random: Rng) {
         let settings = AttemptSettings {
             wait: Duration::ZERO,
             lease: SECOND,
             renewed: true,
             cancel_after: Duration::MAX,
         };
-        for kind in kinds {
-            match kind {
+        for lock_type in lock_types {
+            match lock_type {
                 LockType::Latch => {}
-                LockType::Semaphore => self.use_semaphore(kind.whole_share(), settings, &mut random).await,
-                _ => self.use_lock(&[(kind, kind.whole_share())], settings, &mut random).await,
+                LockType::Semaphore => self.use_semaphore(lock_type.whole_share(), settings, &mut random).await,
+                _ => self.use_lock(&[(lock_type, lock_type.whole_share())], settings, &mut random).await,
             }
         }
     }
 
-    fn lock(&self, kind: LockType, Share { lock: name, units, .. }: Share) -> Lock {
-        match kind {
+    fn lock(&self, lock_type: LockType, Share { lock: name, units, .. }: Share) -> Lock {
+        match lock_type {
             LockType::Exclusive => self.client.lock(name),
             LockType::Fair => self.client.fair_lock(name),
             LockType::Spin => self.client.spin_lock(name),
@@ -200,14 +204,14 @@ impl Worker {
     /// Acquires one lock or a multi-lock, holds it for a while and releases it.
     async fn use_lock(&self, members: &[(LockType, Share)], settings: AttemptSettings, random: &mut Rng) {
         let lock =
-            Lock::all(members.iter().map(|&(kind, share)| self.lock(kind, share))).lease(settings.lease());
+            Lock::all(members.iter().map(|&(lock_type, share)| self.lock(lock_type, share))).lease(settings.lease());
         let attempt = self.begin(members.iter().map(|member| member.1).collect(), settings);
         let wait = Wait::up_to(settings.wait);
         match *members {
             [(LockType::ReadWrite, share)] if share.units == READ_WRITE_CAPACITY && random.bool() => {
                 self.write_then_read(attempt, share, settings, random).await;
             }
-            [(kind, Share { capacity: 1, .. })] if kind != LockType::Redlock && !one_in(random, 4) => {
+            [(lock_type, Share { capacity: 1, .. })] if lock_type != LockType::Redlock && !one_in(random, 4) => {
                 let Some(guard) = self.await_grant(attempt, settings, lock.fenced().acquire(wait)).await
                 else {
                     return;
@@ -288,7 +292,8 @@ impl Worker {
         self.history.begin(self.now(), Attempt { process: self.process, shares, wait, lease, renewed })
     }
 
-    /// Awaits an acquire unless it is time to cancel it. Returns the guard, or records why there is none.
+    /// Awaits an acquire, and cancels it after `settings.cancel_after`. Returns the guard, or else records
+    /// why the attempt failed and returns `None`.
     async fn await_grant<T>(
         &self,
         attempt: usize,
@@ -299,7 +304,7 @@ impl Worker {
             Some(Ok(guard)) => return Some(guard),
             Some(Err(Error::Busy { .. })) => AttemptEvent::Busy,
             Some(Err(Error::Unavailable { .. })) => AttemptEvent::Unavailable,
-            Some(Err(error)) => failure(error),
+            Some(Err(error)) => failure_event(error),
             None => AttemptEvent::Cancelled,
         };
         self.record_event(attempt, event);
@@ -361,7 +366,7 @@ impl Worker {
         let event = match self.with_timeout(cancel_after, release(held)).await {
             Some(Ok(())) => AttemptEvent::Released { held: true },
             Some(Err(Error::Lost { .. })) => AttemptEvent::Released { held: false },
-            Some(Err(error)) => failure(error),
+            Some(Err(error)) => failure_event(error),
             None => AttemptEvent::Cancelled,
         };
         self.record_event(attempt, event);
@@ -388,8 +393,9 @@ impl Worker {
     }
 }
 
-/// Panics on any error but `Unavailable` and `Lost`, the only ones that the simulated faults can cause.
-fn failure(error: Error) -> AttemptEvent {
+/// Converts an error to an event. Panics unless it is `Unavailable` or `Lost`, the only errors that the
+/// simulated faults can cause.
+fn failure_event(error: Error) -> AttemptEvent {
     assert!(matches!(error, Error::Unavailable { .. } | Error::Lost { .. }), "{error}");
     AttemptEvent::Failed(error.to_string())
 }

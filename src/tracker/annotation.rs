@@ -1,5 +1,6 @@
-//! Annotations, which tell the tracker the thread and the source line behind a lock's owner so that findings
-//! can show them. A test supplies them with `SANDBOX.ANNOTATE`, or a test framework through a [`CallerLookup`].
+//! Annotations, which tell the tracker which thread and source line a lock's owner comes from, so that
+//! findings can show them. A test supplies them with `SANDBOX.ANNOTATE`, or a test framework through a
+//! [`CallerLookup`].
 
 use super::text::to_text;
 use crate::model;
@@ -7,6 +8,7 @@ use crate::model;
 #[derive(Default)]
 pub(crate) struct Annotation {
     pub(super) thread: Option<String>,
+    /// The source file and line.
     pub(super) location: Option<String>,
 }
 
@@ -16,8 +18,8 @@ impl Annotation {
     }
 }
 
-/// A callback that finds the thread and the source line that sent the running request, given the request's
-/// owner.
+/// A callback that finds the thread and the source line that sent the running request. Its argument is the
+/// owner that the request is for.
 pub(super) type CallerLookup = Box<dyn Fn(&[u8]) -> Option<Annotation> + Send>;
 
 /// The owners that an [`Annotation`] applies to.

@@ -1,7 +1,12 @@
 //! Works out how a *hold* (one owner's possession of a lock) ended: by release, expiry, removal or overwrite.
 //!
-//! A request that *names* the holder, by having the holder's token among its arguments, is attributed to the
-//! holder. A plain `DEL` names nobody, so `attribution` works out who sent it.
+//! A request *names* the holder if the hold's owner is among its arguments. Such a request is attributed to
+//! the holder. An *anonymous* request, such as a plain `DEL`, names nobody, so `attribution` works out who
+//! sent it.
+//!
+//! Unless a hold is released by a request that names the holder, its owner is remembered as a *former
+//! holder*. A former holder may be *unaware*: it may believe that it still holds the lock, and so try to
+//! release or renew it later.
 //!
 //! Some locks have no TTL, and store their deadline as their value. Such a hold counts as expired when the
 //! key is deleted or replaced after that deadline.
@@ -26,8 +31,8 @@ impl Lock {
     /// the request ended several holds and named one of their owners.
     pub(super) fn end_hold(&mut self, ctx: &mut KeyContext, hold: Hold, is_sent_by_another_holder: bool) {
         let (changes, now_ms) = (&ctx.activity.changes, ctx.shared.log.now.ms());
-        // A flush loses the hold with the server's data. If no request is running, the cause is a simulated
-        // failover or restart instead, and the owner may then be unaware of the loss.
+        // `FLUSHDB` or `FLUSHALL` ends the hold by deleting the server's data. If no request is running, the
+        // cause is a simulated failover or restart instead, and the owner may then be unaware of the loss.
         let Some(request) = ctx.request.filter(|_| !changes.flushed) else {
             let lost = self.log_end(ctx, &hold, EventKind::Lost, None);
             let flush = ctx.request.map(|request| EndDetail::Flush(request.sender().clone()));
@@ -41,15 +46,18 @@ impl Lock {
         // deadline only if the value has been replaced.
         let is_real_deadline = |&deadline_ms: &u64| deadline_ms > hold.acquired.at_ms || ctx.key_exists();
         let passed_deadline_ms = passed_deadline_ms.filter(is_real_deadline);
+        // `ctx.entry` is `None` if the key is absent or is classified as plain data.
         let is_plain_data = ctx.entry.is_none() && ctx.key_exists();
         if is_plain_data && !changes.set && !changes.deleted {
             // The string was changed in place and is now classified as data, so it is a counter and not a
             // lock. Its acquisition is erased from the log.
             ctx.shared.log.amend(hold.acquired.serial, None);
+            // `order` records the order in which locks are acquired, to find possible deadlocks.
             ctx.shared.order.forget(&hold);
         } else if ctx.request_naming(owner).is_some() {
             ctx.shared.scripts.learn(request, Intent::Release, owner);
             if self.kind == LockKind::String {
+                // A string lock's *token* is its value, which is its owner.
                 ctx.shared.scripts.released_with_token.insert(&self.name.key);
             }
             self.release(ctx, request, &hold);
@@ -59,7 +67,8 @@ impl Lock {
         } else if is_sent_by_another_holder
             || (self.is_sorted_set && ctx.activity.calls.first_in_script.is_some())
         {
-            // The scripts of a lock with several holders remove the holders whose leases have run out.
+            // If a lock can have several holders, its scripts remove the holders whose leases have run out.
+            // So this removal counts as an expiry.
             self.expire(ctx, hold, now_ms, None);
         } else {
             self.end_by_anonymous_request(ctx, request, hold);
@@ -80,6 +89,7 @@ impl Lock {
             && self.last_read_ms <= deadline_ms
             && request.sender().is_same_process(&hold.actor.client)
             && hold.acquired.lease_ms >= Some(MIN_TIME_TO_DEADLINE_MS);
+        // `StaleDelete` means that a competitor deleted the expired lock.
         let stale_delete = (!ctx.key_exists() && !is_own_delete).then_some(EndDetail::StaleDelete);
         self.expire(ctx, hold, deadline_ms, stale_delete);
         if is_own_delete {
@@ -94,9 +104,11 @@ impl Lock {
         hold.stored_deadline_ms.or_else(|| in_value().filter(|_| ctx.entry.is_some()))
     }
 
-    /// Records a release by the holder, and reports a hint if the work used over four fifths of a fixed
-    /// lease.
+    /// Records a release by the holder. Reports a hint if the work used more than four fifths of a *fixed*
+    /// lease, which is a lease that was never renewed.
     fn release(&mut self, ctx: &mut KeyContext, request: &Request, hold: &Hold) -> LoggedEvent {
+        // The hold ended in a release, so it now counts in the record of the order in which locks are
+        // acquired.
         self.commit_lock_order(ctx, hold);
         let released = self.log_end(ctx, hold, EventKind::Released, Some(request));
         ctx.shared.waits.end(&hold.thread);
@@ -118,9 +130,9 @@ impl Lock {
     /// Ends a hold whose key was deleted or overwritten by a request that did not name the holder.
     fn end_by_anonymous_request(&mut self, ctx: &mut KeyContext, request: &Request, hold: Hold) {
         let (sender, is_replaced) = (request.sender(), ctx.key_exists());
-        // An owner that was just refused may have sent the request, unless the request came from the holder's
-        // process and not from that owner's.
-        let refused = self
+        // The owner whose acquire was most recently refused is a possible sender of the request. It is ruled
+        // out if the request came from the holder's process and that owner is in another process.
+        let refused_owner = self
             .last_refusal
             .take()
             .filter(|it| it.client.is_same_process(sender) || !hold.actor.client.is_same_process(sender));
@@ -170,10 +182,10 @@ impl Lock {
             self.former_holders.note_ambiguous_delete(
                 &hold,
                 &ended,
-                refused.clone().filter(|_| !self.was_just_read),
+                refused_owner.clone().filter(|_| !self.was_just_read),
             );
         }
-        let end_detail = match refused {
+        let end_detail = match refused_owner {
             Some(_) => Some(EndDetail::AfterRefusal),
             None => is_bulk_delete.then_some(EndDetail::BulkDelete),
         };
@@ -202,6 +214,8 @@ impl Lock {
         let at_ms = at_ms.max(hold.acquired.at_ms);
         let expired = LoggedEvent { at_ms, ..self.log_end(ctx, &hold, EventKind::Expired, None) };
         ctx.shared.log.amend(expired.serial, Some(expired.clone()));
+        // `hold.failure` is the holder's release or renewal that got an error. `LeftToExpire` means that the
+        // holder meant the lease to run out.
         let failure =
             hold.failure.as_deref().cloned().filter(|failure| failure.kind == EventKind::RenewalFailed);
         if failure.is_some() || hold.lease_mode != LeaseMode::LeftToExpire {
@@ -213,7 +227,7 @@ impl Lock {
             );
         }
         // If the time in the value had already passed when it was written, no owner was relying on it: it is
-        // the time of acquisition, or a stale lock that a test planted.
+        // the time of acquisition, or a test deliberately wrote an expired lock.
         let was_expired_from_start = at_ms == hold.acquired.at_ms && !ctx.activity.changes.expired;
         let may_be_unaware = hold.lease_mode != LeaseMode::LeftToExpire && !was_expired_from_start;
         self.former_holders.remember(hold, expired, end_detail, may_be_unaware);

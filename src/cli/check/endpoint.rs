@@ -7,8 +7,8 @@ use leasehold::{Dialer, Error};
 use redis::aio::{MultiplexedConnection, PubSub};
 use redis::{RedisError, cmd};
 
-/// How many random hash tags to try. On a cluster of fifty nodes, this finds one that the given node serves
-/// 98 times in 100.
+/// How many random hash tags to try. On a cluster of fifty nodes, there is a 98% chance that at least one of
+/// these tags belongs to the node being checked.
 const TAG_ATTEMPTS: usize = 200;
 
 /// What went wrong, in words for the report.
@@ -32,13 +32,14 @@ impl From<Error> for Failure {
 }
 
 pub struct Endpoint {
+    /// Opens connections to the server.
     dialer: Dialer,
     /// How long a subscriber waits for a message.
     pub timeout: Duration,
     /// `--key-prefix`, for a Redis user who may touch only the keys that begin with it.
     pub key_prefix: String,
     /// What the probes' keys begin with: `key_prefix`, and then a part that is unique to this check.
-    prefix: String,
+    unique_prefix: String,
     /// The names that have been handed out, which [`Endpoint::clean_up`] removes.
     keys: RefCell<Vec<String>>,
 }
@@ -52,18 +53,19 @@ impl Endpoint {
         timeout: Duration,
     ) -> Result<Endpoint, Failure> {
         match cmd("PING").exec_async(&mut connection).await {
-            // A user who may lock need not be allowed to PING.
+            // `NOPERM` is accepted, since an ACL may allow the lock commands and still deny `PING`.
             Err(error) if error.code() != Some("NOPERM") => return Err(error.into()),
             _ => {}
         }
-        let mut prefix = String::new();
-        // A cluster's node serves only some hash tags. Using such a tag keeps the check on the node in the
-        // URL.
+        let mut unique_prefix = String::new();
+        // Each node of a cluster serves only some hash tags. Find a tag that the node in the URL serves, so
+        // that every probe runs on that node.
         for _ in 0..TAG_ATTEMPTS {
-            prefix = format!("{key_prefix}leasehold-check:{{{:016x}}}:", fastrand::u64(..));
-            let Err(error) = cmd("EXISTS").arg(&prefix).exec_async(&mut connection).await else { break };
+            unique_prefix = format!("{key_prefix}leasehold-check:{{{:016x}}}:", fastrand::u64(..));
+            let Err(error) = cmd("EXISTS").arg(&unique_prefix).exec_async(&mut connection).await else { break };
             match error.code() {
                 Some("MOVED") => {}
+                // An ACL error that does not mention a command means that the key is denied.
                 Some("NOPERM") if !error.to_string().contains("command") => {
                     return Err(Failure(format!(
                         "this user may not use keys that begin with \"{key_prefix}leasehold-check:\"; \
@@ -73,7 +75,7 @@ impl Endpoint {
                 _ => break,
             }
         }
-        Ok(Endpoint { dialer, timeout, key_prefix: key_prefix.into(), prefix, keys: RefCell::default() })
+        Ok(Endpoint { dialer, timeout, key_prefix: key_prefix.into(), unique_prefix, keys: RefCell::default() })
     }
 
     /// Opens a new connection. Each probe has its own connections, since a proxy may close a connection that
@@ -91,9 +93,9 @@ impl Endpoint {
         cmd(words[0]).arg(&words[1..]).query_async(&mut self.connect().await.ok()?).await.ok()
     }
 
-    /// A key or channel name that nobody else uses.
+    /// Returns a key or channel name that nobody else uses, and records it for [`Endpoint::clean_up`].
     pub fn name(&self, suffix: &str) -> String {
-        let name = format!("{}{suffix}", self.prefix);
+        let name = format!("{}{suffix}", self.unique_prefix);
         self.keys.borrow_mut().push(name.clone());
         name
     }

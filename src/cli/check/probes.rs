@@ -1,4 +1,4 @@
-//! The probes. Each tries one server feature that locks depend on, in the way that lock libraries use it.
+//! The probes. Each tests one server feature that locks depend on, in the way that lock libraries use it.
 
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ const TTL_MS: u64 = 60_000;
 const SHORT_LEASE: Duration = Duration::from_millis(300);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
+/// A test of one server feature. [`Probe::describe`] says what each probe checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Probe {
     Exclusion,
@@ -26,7 +27,7 @@ pub enum Probe {
     StructInScripts,
     PublishInScripts,
     BlockingPop,
-    /// This is tried only on a server that has replicas.
+    /// This probe runs only on a server that has replicas.
     Replication,
 }
 
@@ -38,7 +39,7 @@ fn ensure(condition: bool, message: &str) -> Outcome {
 }
 
 impl Probe {
-    /// Each probe comes after the one that it [builds on](Self::builds_on).
+    /// Each probe comes after the probe that it [builds on](Self::builds_on).
     pub const ALL: [Probe; 11] = [
         Probe::Exclusion,
         Probe::Expiry,
@@ -70,7 +71,7 @@ impl Probe {
         }
     }
 
-    /// The probe whose failure would make this one pointless.
+    /// The probe that must pass before this probe is worth running.
     pub fn builds_on(self) -> Option<Probe> {
         match self {
             Probe::Exclusion => None,
@@ -131,15 +132,15 @@ async fn exclusion(first: &mut Connection, second: &mut Connection, key: &str) -
 }
 
 async fn expiry(connection: &mut Connection, key: &str) -> Outcome {
-    let sent = Instant::now();
+    let sent_at = Instant::now();
     // The key is set without NX, so that monitoring does not count it as an expired lock.
     cmd("SET").arg(key).arg(1).arg("PX").arg(SHORT_LEASE.as_millis() as u64).exec_async(connection).await?;
-    let answered = Instant::now();
+    let answered_at = Instant::now();
     loop {
-        let is_overdue = answered.elapsed() > SHORT_LEASE + Duration::from_secs(1);
+        let is_overdue = answered_at.elapsed() > SHORT_LEASE + Duration::from_secs(1);
         if !cmd("EXISTS").arg(key).query_async::<bool>(connection).await? {
-            // The margin is for a server that rounds to milliseconds, on a clock of its own.
-            return ensure(sent.elapsed() + POLL_INTERVAL >= SHORT_LEASE, "a key vanished before its time");
+            // The margin allows for the server's separate clock, and for its rounding to milliseconds.
+            return ensure(sent_at.elapsed() + POLL_INTERVAL >= SHORT_LEASE, "a key vanished before its time");
         }
         ensure(!is_overdue, "a key was still there a second after its time")?;
         sleep(POLL_INTERVAL).await;
@@ -216,7 +217,7 @@ async fn blocking_pop(pusher: &mut Connection, waiter: &mut Connection, key: &st
     let timeout_seconds = 2;
     let pop = async { cmd("BLPOP").arg(key).arg(timeout_seconds).query_async::<redis::Value>(waiter).await };
     let push = async {
-        // A proxy cannot be asked whether the pop has begun to wait.
+        // Give the pop time to block. Through a proxy, there is no way to ask whether it has blocked.
         sleep(Duration::from_millis(100)).await;
         redis::pipe()
             .cmd("LPUSH")

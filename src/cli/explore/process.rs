@@ -18,7 +18,7 @@ use crate::cli::system::watcher::ProcessWatcher;
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
 /// How long to wait for the output to close. A daemon that the command started may keep it open.
-const OUTPUT_GRACE: Duration = Duration::from_millis(500);
+const OUTPUT_CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// How one run of the command went.
 pub enum RunOutcome {
@@ -26,7 +26,7 @@ pub enum RunOutcome {
     Ended { ended: Ended, output: String },
     /// The command was killed at its time limit.
     TimedOut { output: String },
-    /// The command could not start, or we have been told to stop. This is our exit status.
+    /// The command could not start, or this process was interrupted. The value is this process's exit code.
     Abandoned(ExitCode),
 }
 
@@ -35,6 +35,7 @@ pub struct Runner<'a> {
     words: &'a [OsString],
     /// The sandbox's URL.
     url: String,
+    /// Detects when this process is interrupted, and kills the command's processes.
     watcher: ProcessWatcher,
 }
 
@@ -43,13 +44,14 @@ impl Runner<'_> {
         Ok(Runner { words, url, watcher: ProcessWatcher::new()? })
     }
 
-    /// Runs the command until it ends or `time_limit` completes.
+    /// Runs the command until it ends or the future `time_limit` completes.
     pub async fn run(&mut self, time_limit: impl Future) -> io::Result<RunOutcome> {
         let (reader, writer) = io::pipe()?;
         let mut command = child::command(self.words);
         command.env("REDIS_URL", &self.url).env("REDIS_URLS", &self.url);
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
         let mut command = CommandWrap::from(tokio::process::Command::from(command));
+        // Grouping lets the command be killed together with the processes that it starts.
         self.watcher.group_processes(&mut command);
         let mut process = match command.spawn() {
             Ok(process) => process,
@@ -107,7 +109,7 @@ impl Output {
     }
 
     async fn text(self) -> String {
-        let _still_open = tokio::time::timeout(OUTPUT_GRACE, self.closed).await;
+        let _still_open = tokio::time::timeout(OUTPUT_CLOSE_TIMEOUT, self.closed).await;
         String::from_utf8_lossy(self.bytes.lock().make_contiguous()).into_owned()
     }
 }

@@ -1,4 +1,4 @@
-//! Fitting the server into the memory that the process may use.
+//! Chooses the server's memory limits, and returns freed memory to the operating system.
 
 use std::time::Duration;
 
@@ -10,16 +10,16 @@ use crate::cli::system::limits;
 /// How often memory that has been freed goes back to the system.
 const RELEASE_PERIOD: Duration = Duration::from_secs(2);
 
-/// A builder whose limits on memory fit what this process may use, in a small container too. Refusing a
-/// request is better than being killed for lack of memory.
+/// Returns a builder whose memory limits fit within the memory that this process may use, even in a small
+/// container. Refusing a request is better than being killed for lack of memory.
 pub fn builder_for_this_machine() -> ServerBuilder {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
     // The size is 0 if it is unknown, as on Linux without /proc. Asking for the cgroup would then panic.
     let installed = Some(system.total_memory()).filter(|&bytes| bytes > 0);
     let cgroup = installed.and_then(|_| system.cgroup_limits()).map(|cgroup| cgroup.total_memory);
-    let known = [installed, cgroup, limits::max_memory_bytes()];
-    let total = known.into_iter().flatten().min().unwrap_or(u64::MAX);
+    let known_limits = [installed, cgroup, limits::max_memory_bytes()];
+    let total = known_limits.into_iter().flatten().min().unwrap_or(u64::MAX);
     Server::builder()
         .max_memory(GIB.min(total / 2) as usize)
         .max_client_memory((2 * GIB).min(total / 4) as usize)

@@ -1,8 +1,8 @@
 //! Runs a command as a child process, so that it behaves as if the shell had run it directly.
 //!
-//! The command stays in our process group and keeps our standard streams, so it can read the terminal,
-//! and Ctrl-C, Ctrl-Z and pipelines work without our help. What is left to do is to pass on the signals
-//! that were sent to us alone, and to end as the command did.
+//! The command stays in our process group and keeps our standard streams, so it can read the terminal, and
+//! Ctrl-C, Ctrl-Z and pipelines work without our help. This module only has to forward the signals that were
+//! sent to this process alone, and to exit with the command's status.
 
 use std::ffi::OsString;
 use std::io;
@@ -52,8 +52,8 @@ pub fn command(words: &[OsString]) -> Command {
         let parent = getpid();
         let die_with_parent = move || {
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-            let still_there = rustix::process::getppid() == Some(parent);
-            if still_there { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+            let is_parent_alive = rustix::process::getppid() == Some(parent);
+            if is_parent_alive { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
         };
         #[allow(unsafe_code)]
         // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
@@ -66,6 +66,7 @@ pub fn command(words: &[OsString]) -> Command {
 
 /// Prints why a command did not start, and returns the exit status that a shell would give.
 pub fn report_start_failure(words: &[OsString], error: &io::Error) -> ExitStatus {
+    // A raw wait status has the exit code in its second byte.
     ExitStatus::from_raw(i32::from(status::report_cannot_start(&words[0], error)) << 8)
 }
 

@@ -1,4 +1,4 @@
-//! [`Guard`], which stands for a held lock. It reports the loss of the lock, extends its lease and releases
+//! [`Guard`], which represents a held lock. It reports the loss of the lock, extends its lease and releases
 //! it.
 
 use std::fmt;
@@ -19,9 +19,9 @@ use crate::client::transport::Reply;
 
 /// A held lock. It may move between tasks and threads.
 ///
-/// [`release`](Guard::release) says whether the lock was held to the end. Dropping the guard releases
-/// too, in the background. Unless the lease is fixed, the client renews it for exactly as long as the guard
-/// lives.
+/// [`release`](Guard::release) reports whether the lock was held to the end. Dropping the guard also releases
+/// the lock, in the background. Unless the lease is fixed, the client renews it for exactly as long as the
+/// guard lives.
 #[must_use = "dropping the guard releases the lock"]
 pub struct Guard<K = Plain> {
     /// The one lock that is held, or each member of a multi-lock.
@@ -96,7 +96,7 @@ impl<K> Guard<K> {
         Ok(Guard::new(self.holds.iter().map(ReleaseOnDrop::reenter).collect()))
     }
 
-    /// How many guards share this acquisition: one, and one for each re-entry.
+    /// How many guards share this acquisition: the original guard, plus one for each re-entry.
     pub fn hold_count(&self) -> usize {
         self.first().hold_count()
     }
@@ -130,8 +130,9 @@ impl<K> Guard<K> {
         errors.min_by_key(|error| !matches!(error, Error::Lost { .. })).map_or(Ok(()), Err)
     }
 
-    /// Gives the lock up after the work under it is finished, and fails only with [`Error::Lost`]. Any other
-    /// error, such as an outage, is only logged: it does not spoil the work, and the lease runs out by itself.
+    /// Releases the lock after the work that it protects is finished, and fails only with [`Error::Lost`].
+    /// Any other error, such as an outage, is only logged: the work was still protected, and the lease runs
+    /// out by itself.
     pub async fn release_after_work(self) -> Result<(), Error> {
         match self.release().await {
             Err(lost @ Error::Lost { .. }) => return Err(lost),
@@ -143,10 +144,10 @@ impl<K> Guard<K> {
 }
 
 impl Guard<Fenced> {
-    /// A number higher than that of every earlier fenced holder of this lock.
+    /// The fencing token: a number higher than the token of every earlier fenced holder of this lock.
     ///
-    /// No lease protects against a process that pauses and then carries on. For that, the protected resource
-    /// must refuse any token lower than the highest that it has seen.
+    /// A lease cannot protect against a process that pauses, loses the lock and then resumes its work. To be
+    /// safe from that, the protected resource must refuse any token lower than the highest that it has seen.
     ///
     /// Each member of a multi-lock has its own sequence of tokens. This method returns the token of the
     /// member whose name sorts first, and [`token_of`](Guard::token_of) returns any member's.
@@ -176,7 +177,8 @@ impl Guard<Writer> {
             return Err(Error::Misuse("release the write lock's other guards before downgrading it"));
         }
         let ReleaseOnDrop { acquisition: writer, client, .. } = &self.holds[0];
-        // A Redisson reader's renewal can shorten a read lock's lease, so no longer lease is relied on.
+        // When a Redisson reader renews, it sets the whole lock's TTL to its watchdog timeout, even if the
+        // TTL was longer. So this client relies on a read lock's lease for at most that long.
         let max_trusted_term = client.context.options.redisson_watchdog;
         let lock = ClientLock::new(
             client,

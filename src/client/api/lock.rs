@@ -1,4 +1,4 @@
-//! [`Lock`], which is only a lock's name and settings. Acquiring it gives a [`Guard`], which stands for the
+//! [`Lock`], which is only a lock's name and settings. Acquiring it gives a [`Guard`], which represents the
 //! held lock.
 
 use std::fmt;
@@ -73,8 +73,9 @@ impl<K> Lock<K> {
         self.change(|settings| settings.hold_at_most = span)
     }
 
-    /// Takes the lock, or fails with [`Error::Busy`] once `wait` has run out. The wait lasts through outages,
-    /// and ends in [`Error::Unavailable`] only if the server is still unreachable by then.
+    /// Takes the lock, or fails with [`Error::Busy`] once `wait` has run out. An outage does not end the
+    /// wait. The error is [`Error::Unavailable`] only if the server is still unreachable when `wait` runs
+    /// out.
     ///
     /// Cancel safe: dropping the future withdraws the request, and releases the lock if it was granted. The
     /// future does not borrow the lock, so it can be spawned.
@@ -88,6 +89,7 @@ impl<K> Lock<K> {
             };
             match acquired {
                 Ok(held) => Ok(Guard::new(held)),
+                // `with_holders` adds the lock's current holders to an `Error::Busy`, where possible.
                 Err(error) => Err(Box::pin(with_holders(error, &members)).await),
             }
         }
@@ -160,9 +162,10 @@ impl Lock {
     ///
     /// Each member of a multi-lock gets its own token: see [`Guard::token_of`].
     ///
-    /// Only a lock with one holder and one counter can be fenced. Acquiring a fenced read lock, leased permit
-    /// or Redlock fails with [`Error::Misuse`]. That is not a compile error, because those locks have the
-    /// same type as the others, so that [`Lock::all`] can take any mix of kinds.
+    /// A lock can be fenced only if it has one holder at a time and is stored on one server. Acquiring a
+    /// fenced read lock, leased semaphore permit or Redlock fails with [`Error::Misuse`]. That is not a
+    /// compile error, because those locks have the same type as all other locks, so that [`Lock::all`] can
+    /// take any mix of kinds.
     pub fn fenced(self) -> Lock<Fenced> {
         self.change(|settings| settings.fenced = true)
     }

@@ -4,9 +4,9 @@
 //!
 //! Locks with the same name on different servers have no order on which every process would agree, because a
 //! server can have many addresses and can change its id. So each attempt to take all the locks, called a
-//! *round*, waits only for the first lock of each name, and tries the others of that name without waiting. If
-//! one of the others is busy, the round releases everything, and the next round puts the busy lock first
-//! among those of its name.
+//! *round*, waits only for the first lock of each name, and tries the other locks of that name without
+//! waiting. If one of them is busy, the round releases everything, and the next round tries the busy lock
+//! before the other locks of its name.
 
 use futures_util::StreamExt;
 use futures_util::future::{join_all, try_join_all};
@@ -67,7 +67,9 @@ async fn run_round(locks: &[&ClientLock], holds: &mut Holds, until: Moment) -> R
         };
         holds.push(hold);
     }
-    // Fixed leases start only now that every lock is held.
+    // The holds were acquired as `Deferred`, so even a *fixed* lease (a lease that is normally not renewed)
+    // has been renewed so far. Now that every lock is held, each fixed lease starts with its full length,
+    // `initial_term`.
     holds.iter().for_each(|hold| hold.acquisition.start_hold());
     let fixed = holds.iter().filter(|hold| !hold.acquisition.lock.lease.renewed);
     try_join_all(fixed.map(|hold| hold.extend(hold.acquisition.lock.initial_term()))).await?;
@@ -92,6 +94,8 @@ async fn sort_and_deduplicate(locks: &[ClientLock]) -> Result<Vec<&ClientLock>, 
         }
         let mut seen: Vec<(_, &ClientLock)> = Vec::new();
         for &lock in same_name {
+            // A *deployment* is a single server, a Sentinel service or a Cluster. A *keyspace* is a server's
+            // id and a database number.
             let keyspaces =
                 lock.client.backend.deployments().iter().map(|it| it.keyspace_of(lock.settings.key()));
             // A Redlock has several keyspaces, and is identified by the one that sorts first.

@@ -19,7 +19,7 @@ use super::reply::Reply;
 use crate::client::base::Error;
 use crate::clock::Moment;
 
-/// The least time between two readings of the slot map.
+/// The shortest interval between two refreshes of the slot map.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How many random nodes, besides the one in the URL, are asked for the slot map at once.
@@ -39,8 +39,8 @@ pub(super) struct Cluster {
     nodes: Mutex<HashMap<(String, u16), Arc<Node>>>,
     /// The slot map: the primary of each range of slots, by the range's last slot.
     primaries: RwLock<BTreeMap<u16, Arc<Node>>>,
-    /// When the map was last read. A task keeps this mutex locked while it reads the map, so that other tasks
-    /// wait for its result instead of reading the map too.
+    /// When the map was last fetched. A task keeps this mutex locked while it fetches the map, so that other
+    /// tasks wait for its result instead of fetching the map too.
     refreshed_at: tokio::sync::Mutex<Moment>,
 }
 
@@ -72,6 +72,7 @@ impl Cluster {
     fn node(&self, host: &str, port: u16) -> Arc<Node> {
         let seed = &self.seed_address;
         let host = if host.is_empty() { seed.host() } else { host };
+        // `relocate` copies the address with another host and port, and keeps its credentials and use of TLS.
         let create = || Node::new(&self.connector, Location::Address(seed.relocate(host, port)));
         self.nodes.lock().entry((host.into(), port)).or_insert_with(create).clone()
     }
@@ -82,7 +83,7 @@ impl Cluster {
         Some(self.node(&host.text(), port.integer()?.try_into().ok()?))
     }
 
-    /// Reads the map from whichever of a few nodes answers first.
+    /// Fetches the slot map from whichever of a few nodes answers first.
     pub async fn refresh(&self) -> Result<(), Error> {
         let clock = &self.connector.context.clock;
         let started_at = clock.now();
@@ -104,6 +105,7 @@ impl Cluster {
     pub async fn vouches_for(&self, primary: &Arc<Node>) -> bool {
         let (primaries, timeout) = (self.primaries(), self.connector.context.options.peer_timeout());
         let is_served_by_primary = |range: &Reply| {
+            // A range has its first slot, its last slot and then its primary.
             let range_primary = range.items().get(2).and_then(|entry| self.node_in(entry));
             range_primary.is_some_and(|node| Arc::ptr_eq(&node, primary))
         };
@@ -143,7 +145,7 @@ impl Cluster {
     async fn slot_map_from(&self, node: &Arc<Node>, timeout: Duration) -> Result<Reply, Error> {
         let query = async { node.connect(Purpose::Commands).await?.call(&[b"CLUSTER", b"SLOTS"]).await };
         let Some(reply) = self.connector.context.with_timeout(timeout, query).await else {
-            node.connection_if_open(Purpose::Commands).inspect(|silent| node.replace_if_dead(silent));
+            node.connection_if_open(Purpose::Commands).inspect(|connection| node.replace_if_dead(connection));
             return Err(Error::no_reply(&node.address()));
         };
         match reply? {

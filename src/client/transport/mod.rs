@@ -1,23 +1,26 @@
 //! The transport sends a request to the right server and returns its answer. It knows nothing about locks.
 //!
-//! From the bottom up:
+//! The files are listed from the lowest layer to the highest:
 //!
 //! | File | Job |
 //! |---|---|
 //! | `url`, `address` | Read a URL into the address of a server, or those of a service's sentinels |
 //! | `socket` | Opens a TCP, TLS or Unix socket, and finds the password |
-//! | `state`, `pipe`, `batch`, `connection` | One connection: its pushes, writing commands, batching, and subscriptions |
+//! | `state` | Tracks whether a connection is open, and passes on the messages that its server pushes |
+//! | `pipe`, `batch` | Write commands to one server, and combine many script calls into one `EVAL` |
+//! | `connection` | Adds the server's capabilities, batching and subscriptions to a pipe |
 //! | `request`, `script`, `reply` | What is sent on a connection, and what comes back |
 //! | `handshake` | Signs in, and learns what the server can do |
 //! | `node` | One server's connections, opened again when they break |
 //! | `sentinel`, `cluster` | Say which server is the primary |
-//! | `deployment` | Finds the server and the connection for a key |
+//! | `deployment` | Finds the server and the connection for a key, with or without Sentinel or Cluster |
 //! | `sending` | Sends a [`Request`], follows redirects and resends |
 //! | `replicas`, `quorum`, `confirm` | Check that a grant or renewal would survive a failover |
 //! | `dialer` | Opens plain connections for `leasehold check` |
 //!
 //! A *command* is written once to one connection. A *request* is an operation that may take several commands,
-//! since it is resent. What servers push goes up through a [`ConnectionObserver`], which a higher layer supplies.
+//! since it may be resent. Messages that servers push are passed to a [`ConnectionObserver`], which a higher
+//! layer supplies.
 
 mod address;
 mod batch;

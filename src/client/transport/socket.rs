@@ -1,7 +1,7 @@
 //! Opens a TCP, TLS or Unix socket to a server, and finds the credentials to sign in with.
 //!
-//! The password file, the trusted roots and the client's certificate are read for each new socket, so
-//! any of them can change under a running client.
+//! The password file, the trusted root certificates and the client's certificate are read for each new
+//! socket, so any of them can be replaced while the client is running.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -60,6 +60,8 @@ impl Sockets {
     /// The user, password and database to sign in with.
     pub fn login(&self, address: &Address) -> Result<RedisConnectionInfo, Error> {
         let login = address.info.redis_settings().clone().set_skip_set_lib_name();
+        // A password in the URL takes priority. `uses_password_option` is false for a sentinel, which has its
+        // own password.
         let password = match self.options.password.as_ref().filter(|_| address.uses_password_option) {
             _ if login.password().is_some() => return Ok(login),
             Some(Password::Given(password)) => password.clone(),
@@ -80,6 +82,7 @@ impl Sockets {
                 let config = self.tls_config().await?;
                 match (self.connect_tls(&config, host, *port, host).await, &address.given_host) {
                     // Clusters and sentinels announce IP addresses, while certificates usually carry names.
+                    // So try again with `given_host`, the host name that the user gave.
                     (Err(error), Some(name)) if is_certificate_name_mismatch(&error) => {
                         self.connect_tls(&config, host, *port, name).await
                     }

@@ -14,7 +14,8 @@ use crate::resp::{Args, Error, Outcome, Protocol, Reply};
 /// The flags of a command that runs even before authentication, inside `MULTI` and while subscribed.
 const ALLOWED_IN_ANY_STATE: u32 = NO_SCRIPT | FAST | NO_AUTH | NOT_QUEUED | SUBSCRIBER;
 
-/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`]. `with_secrets`
+/// says which arguments are credentials, given each argument's index.
 pub(super) const COMMANDS: &[Command] = &[
     row("auth", -2, NO_SCRIPT | FAST | NO_AUTH, Keys::None, auth).with_secrets(|_, index| index > 0),
     row("echo", 2, FAST, Keys::None, |_, args, reply| reply.bulk(args[1])),
@@ -54,6 +55,7 @@ fn quit(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `RESET`
 fn reset(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
+    // This removes the session from every queue and subscription, but keeps it open.
     engine.unregister_session(engine.current.session);
     engine.current.db = 0;
     let needs_no_password = engine.config.trusts(&engine.sessions[engine.current.session].peer);
@@ -66,8 +68,8 @@ fn reset(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     if !session.peer.is_in_process() {
         switch_protocol(engine, Protocol::Resp2, reply);
     }
-    let new_label = None;
-    engine.update_identity(engine.current.session, new_label);
+    let keep_label = None;
+    engine.update_identity(engine.current.session, keep_label);
     reply.status(b"RESET")
 }
 
@@ -148,8 +150,8 @@ fn hello(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     }
     if let Some(name) = name {
         engine.session().name = name;
-        let new_label = None;
-        engine.update_identity(engine.current.session, new_label);
+        let keep_label = None;
+        engine.update_identity(engine.current.session, keep_label);
     }
     switch_protocol(engine, protocol, reply);
     reply.map(7)?;

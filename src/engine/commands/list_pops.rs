@@ -115,14 +115,16 @@ fn bpop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Out
 
 /// `LMPOP numkeys key... LEFT | RIGHT [COUNT count]`
 fn lmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let MultiPop { keys, end, count } = parse::multi_pop(args, 1, END_NAMES)?;
+    let numkeys_at = 1;
+    let MultiPop { keys, end, count } = parse::multi_pop(args, numkeys_at, END_NAMES)?;
     if pop_from_first_key(engine, keys, end, Some(count), reply)? { Ok(()) } else { reply.null_array() }
 }
 
 /// `BLMPOP timeout numkeys key... LEFT | RIGHT [COUNT count]`
 fn blmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let MultiPop { keys, end, count } = parse::multi_pop(args, 2, END_NAMES)?;
-    let deadline_ms = engine.deadline_from_seconds(args, 1)?;
+    let (timeout_at, numkeys_at) = (1, 2);
+    let MultiPop { keys, end, count } = parse::multi_pop(args, numkeys_at, END_NAMES)?;
+    let deadline_ms = engine.deadline_from_seconds(args, timeout_at)?;
     if pop_from_first_key(engine, keys, end, Some(count), reply)? {
         return Ok(());
     }
@@ -131,6 +133,8 @@ fn blmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `LMOVE source destination from to`, `RPOPLPUSH source destination`
 fn lmove(engine: &mut Engine, args: Args, MoveEnds { from, to }: MoveEnds, reply: &mut dyn Reply) -> Outcome {
+    // As in Redis, a "write" look-up only reads the key, but counts as neither a hit nor a miss in the
+    // statistics.
     let Some(item) = engine.db().lookup_write_as::<List>(args[1])?.and_then(|list| list.end(from)).cloned()
     else {
         return reply.null();

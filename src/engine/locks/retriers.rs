@@ -1,10 +1,11 @@
-//! Tracks the *retriers*: clients that wait for a lock by trying again, which the server knows only from
-//! their refused requests. They are listed as waiters, take part in deadlocks, and may get a place in the
-//! lock's queue as [pollers](super::pollers).
+//! Tracks the *retriers*: threads that wait for a lock by trying again, so that the server knows of them only
+//! from their refused requests. They are listed as waiters, are included in deadlock detection, and may get a
+//! place in the lock's queue as [pollers](super::pollers).
 //!
-//! A thread counts as waiting once it has been refused twice. A thread that polls stops counting when it
-//! stops trying. A Redisson waiter instead sleeps until it hears of a release or the holder's lease ends. So
-//! it keeps counting until the end of that lease, provided that the lock's channel has a subscriber.
+//! A thread counts as waiting once it has been refused twice. A thread that polls stops counting as waiting
+//! when it stops trying. A Redisson waiter does not poll: it is *asleep* until a release is published or the
+//! holder's lease ends. So it counts as waiting until the end of that lease, provided that the lock's channel
+//! has a subscriber.
 
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ use crate::engine::store::{Blob, Identity, Value};
 use crate::layout;
 use crate::resp::Args;
 
-/// A retrier that is not asleep has given up once it has not tried for this long.
+/// A retrier that has not tried for this long is assumed to have given up, unless it is asleep.
 const MAX_PAUSE_MS: i64 = 1500;
 
 /// The most retriers that are tracked at once, for all locks.
@@ -37,7 +38,7 @@ struct Retrier {
     last_try_real_ms: u64,
     /// When the holder's lease ends, which is when a sleeping waiter tries again.
     wakes_at_ms: i64,
-    /// It has been refused more than once, so it counts as waiting.
+    /// Whether it has been refused more than once, and so counts as waiting.
     has_retried: bool,
 }
 
@@ -107,7 +108,7 @@ impl Retrier {
 }
 
 impl Engine {
-    /// The running request has failed to create `key`, because it exists.
+    /// Records that the running request has failed to create `key` because the key exists.
     #[cold]
     pub(in crate::engine) fn note_refused_string(&mut self, key: &[u8]) {
         let entry = self.store.database(self.current.db).entries.get(key);
@@ -130,7 +131,7 @@ impl Engine {
     /// Works out whether the sender of a script now holds the lock `key`, or has been refused it.
     fn note_contended_script(&mut self, key: &[u8], args: Args, has_read_ttl: bool) {
         let db = self.current.db;
-        // A reader sends both `owner` and `owner:write`. The second sorts later, so `min` picks the first.
+        // A Redisson reader sends both `owner` and `owner:write`. `min` picks `owner`, which sorts first.
         let owner = args.rest(4).filter(|word| layout::client_of_owner(word).is_some()).min();
         let value = self.store.database(db).entries.get(key).map(|entry| &entry.value);
         let Some(Value::Hash(hash)) = value else { return };
@@ -140,7 +141,8 @@ impl Engine {
         };
         // Ports of Redisson to other languages may use another form of owner. Their acquire script is
         // recognised by having at least two arguments after its key, for the owner and the lease. That guess
-        // is made only if there are native waiters, who would otherwise starve the client.
+        // is made only if there are native waiters (clients queued by `LOCK.ACQUIRE`), who would otherwise
+        // starve the client.
         let is_acquire = owner.is_some() || (args.len() >= 6 && self.locks.waiter_count_of(db, key) > 0);
         if is_holder {
             self.note_holder(&DbKey::new(db, key), owner);
@@ -154,10 +156,12 @@ impl Engine {
         owner.map(Thread::of_owner).or_else(|| self.store.acquisitions.sender().map(Thread::of_connection))
     }
 
-    /// The sender of the running script holds the lock, so any wait of its own is over.
+    /// Records that the sender of the running script holds the lock, which ends its wait if it had one.
     fn note_holder(&mut self, lock: &DbKey, owner: Option<&[u8]>) {
         let Some(retriers) = self.locks.retriers.by_lock.get(lock) else { return };
         let Some(thread) = self.current_thread(owner) else { return };
+        // The *winner* is the thread that has taken the lock. `Woken` means that it belongs to the subscriber
+        // that was woken by the last release, and `Newcomer` that it never waited.
         let winner = match retriers.by_thread.get(&thread) {
             Some(retrier) if retrier.has_retried => {
                 Winner::Woken { threads: retriers.waiting_by_client[retrier.client()] }
@@ -186,16 +190,17 @@ impl Engine {
         let wakes_at_ms = deadline_ms.map_or(i64::MAX, |deadline_ms| self.unix_ms_of(deadline_ms));
         let has_native_waiters = self.locks.waiter_count_of(db, key) > 0;
         let retriers = &mut self.locks.retriers;
-        if let Some(of_lock) = retriers.by_lock.get_mut(db, key)
-            && let Some(known) = of_lock.by_thread.get_mut(&thread)
+        if let Some(lock_retriers) = retriers.by_lock.get_mut(db, key)
+            && let Some(known) = lock_retriers.by_thread.get_mut(&thread)
         {
             let pause_ms = real_ms.saturating_sub(known.last_try_real_ms);
             (known.last_try_ms, known.last_try_real_ms, known.wakes_at_ms) = (now_ms, real_ms, wakes_at_ms);
             if !std::mem::replace(&mut known.has_retried, true) {
-                *of_lock.waiting_by_client.entry(known.client().into()).or_default() += 1;
+                *lock_retriers.waiting_by_client.entry(known.client().into()).or_default() += 1;
             }
             if has_native_waiters && pause_ms <= MAX_PAUSE_MS as u64 {
-                of_lock.pollers.note_retry(thread, real_ms, pause_ms, self.locks.arrivals.next());
+                // `arrivals.next()` is a sequence number, which orders the members of the queue.
+                lock_retriers.pollers.note_retry(thread, real_ms, pause_ms, self.locks.arrivals.next());
             }
         } else if retriers.count < MAX_RETRIERS {
             let retrier = Retrier {
@@ -239,8 +244,8 @@ impl Engine {
         self.locks.retriers.by_lock.iter().flat_map(|(lock, _)| self.retrier_waits_for(lock))
     }
 
-    /// Ends the waits of the retriers that have stopped trying. They have given up, or have got a string
-    /// lock, which the server does not notice otherwise.
+    /// Ends the waits of the retriers that have stopped trying. Each has either given up or acquired a string
+    /// lock. This is the only way in which the server notices the end of a wait for a string lock.
     pub fn forget_silent_retriers(&mut self) {
         let (now_ms, pruned_at_ms) = (self.now.unix_ms(), self.locks.retriers.pruned_at_ms);
         let mut gone = Vec::new();

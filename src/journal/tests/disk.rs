@@ -56,6 +56,7 @@ struct Inode {
     cached: Vec<u8>,
     /// The contents that are sure to survive a power cut.
     synced: Vec<u8>,
+    /// The changes since the last sync.
     unsynced: Vec<Change>,
     failed_syncs: usize,
 }
@@ -109,8 +110,8 @@ impl State {
         match &mut self.fault {
             Some((Fault::Halt, 0)) => Err(io::Error::other("halted")),
             Some((fault, 0)) => Ok(Some(*fault)),
-            Some((_, changes)) => {
-                *changes -= 1;
+            Some((_, changes_until_fault)) => {
+                *changes_until_fault -= 1;
                 Ok(None)
             }
             None => Ok(None),
@@ -173,14 +174,14 @@ impl Disk {
                     Change::Write(offset, bytes) => {
                         for (sector, at) in bytes.chunks(SECTOR_BYTES).zip((*offset..).step_by(SECTOR_BYTES))
                         {
-                            // A `kept` beyond the sector's length means that the whole sector is lost.
-                            let kept = if random.f64() < keep_probability {
+                            // If `kept_bytes` exceeds the sector's length, the whole sector is lost.
+                            let kept_bytes = if random.f64() < keep_probability {
                                 sector.len()
                             } else {
                                 random.usize(..2 * sector.len())
                             };
-                            if keep_probability > 0.0 && kept <= sector.len() {
-                                Change::Write(at, sector[..kept].to_vec()).apply(&mut contents);
+                            if keep_probability > 0.0 && kept_bytes <= sector.len() {
+                                Change::Write(at, sector[..kept_bytes].to_vec()).apply(&mut contents);
                             }
                         }
                     }
@@ -312,7 +313,7 @@ impl File for Handle {
 
     fn sync(&mut self) -> io::Result<()> {
         drop(self.disk.sync_gate.lock());
-        // If a reply is wrongly sent before the sync, this delay gives it time to reach its client.
+        // If the server wrongly replies before the sync, this delay gives the reply time to reach its client.
         std::thread::sleep(Duration::from_micros(100));
         let (mut inode, fault) = self.begin_operation()?;
         let changes = std::mem::take(&mut inode.unsynced);

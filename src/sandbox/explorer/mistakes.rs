@@ -23,17 +23,18 @@ pub(super) fn findings(
     had_chance_to_release: bool,
 ) -> Vec<TrialFinding> {
     let Some(fault) = &trial.fault else { return Vec::new() };
-    let (mut all, held) = engine.with_observer(|tracker: &mut Tracker, engine| {
+    let (mut all, still_held) = engine.with_observer(|tracker: &mut Tracker, engine| {
         (tracker.findings(engine), tracker.still_held_findings(engine))
     });
     all.retain(|finding| finding.kind != FindingKind::StillHeld);
-    all.extend(held);
+    all.extend(still_held);
     let filter = FindingFilter { trial, fault };
     let kept = all.into_iter().map(|finding| filter.expiry_as_still_held(finding)).filter(|finding| {
         finding.severity == Severity::Finding
             && !trial.baseline.has_finding(finding)
             && (had_chance_to_release || finding.kind != FindingKind::StillHeld)
     });
+    // A finding's `story` is a sentence that describes the fault and then the program's mistake.
     let with_story = |finding: Finding| {
         let story = format!("{}; {}", trial.planned.trial.text, filter.describe_mistake(&finding)?);
         Some(TrialFinding { story, finding })
@@ -43,6 +44,9 @@ pub(super) fn findings(
 
 struct FindingFilter<'a> {
     trial: &'a RunningTrial,
+    /// The injected fault. Its `lock` is the lock that it targets, and its `keys` are all the keys of the
+    /// targeted request. Its `held` lists the locks that the program held at the time and was going to
+    /// release, oldest first.
     fault: &'a TrialFault,
 }
 
@@ -51,9 +55,12 @@ impl FindingFilter<'_> {
     fn describe_mistake(&self, finding: &Finding) -> Option<String> {
         let lock = lock_of(finding)?;
         let is_rivals_hold = finding.events.first().is_some_and(|event| event.client == rival::CLIENT_NAME);
+        // This is the name of the program's first request that deleted, overwrote or renewed the rival's
+        // lock.
         let offending_request = self.fault.offending_request.as_deref().unwrap_or("request");
         let key = &lock.text;
         match finding.kind {
+            // A *foreign* release or renewal is sent by someone other than the holder.
             FindingKind::ForeignRelease if is_rivals_hold => {
                 let is_overwritten = finding.events.iter().any(|event| event.kind == EventKind::Overwritten);
                 let verb = if is_overwritten { "overwrote" } else { "removed" };
@@ -81,7 +88,8 @@ impl FindingFilter<'_> {
         }
     }
 
-    /// Whether the program releases this lock when nothing goes wrong, instead of letting it expire.
+    /// Whether the program releases this lock, instead of letting it expire, in a run with no fault (the
+    /// *baseline*). A *step* is the request that a trial targets.
     fn is_usually_released(&self, lock: &KeyName) -> bool {
         let (baseline, fault) = (&self.trial.baseline, self.fault);
         baseline.always_releases(lock)
@@ -99,12 +107,12 @@ impl FindingFilter<'_> {
     /// Whether `lock` may have been left held by Redisson's `MultiLock`, which releases its members in the
     /// order that it took them and stops at the first that it has lost.
     fn may_be_multi_lock_member(&self, lock: &KeyName) -> bool {
-        let mut earlier = self.fault.held.iter().take_while(|&held| *held != self.fault.lock);
-        self.trial.planned.kind == TrialKind::Overtaken && !earlier.any(|held| held == lock)
+        let mut acquired_earlier = self.fault.held.iter().take_while(|&held| *held != self.fault.lock);
+        self.trial.planned.kind == TrialKind::Overtaken && !acquired_earlier.any(|held| held == lock)
     }
 
-    /// Whether the request that the trial targets (its *step*) is Redisson's `MultiLock` setting the leases
-    /// of its members, which it does with a script that checks no owner.
+    /// Whether the targeted request comes from Redisson's `MultiLock` setting the leases of its members. It
+    /// does that while it holds other locks, with a script that does not check the owner.
     fn is_multi_lock_renewal(&self) -> bool {
         let planned = &self.trial.planned;
         planned.layout.is_redisson_lock()
@@ -122,7 +130,7 @@ impl FindingFilter<'_> {
         let has_extra_acquisition = baseline
             .acquisition_counts
             .get(&planned.step.key.family)
-            .is_some_and(|it| acquisition_count > it);
+            .is_some_and(|baseline_count| acquisition_count > baseline_count);
         *lock == self.fault.lock && self.fault.has_undone_reentry && has_extra_acquisition && !is_old_redisson
     }
 

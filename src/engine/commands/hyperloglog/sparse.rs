@@ -20,10 +20,12 @@ use crate::resp::Outcome;
 /// One run of zeros that covers every register.
 pub(super) const EMPTY: [u8; 2] = [0x7f, 0xff];
 
-/// Redis converts a string to the dense encoding when it would exceed 3,000 bytes.
+/// Redis converts a HyperLogLog to the dense encoding when it would exceed 3,000 bytes.
 const MAX_BYTES: usize = 3000 - HEADER_BYTES;
 const MAX_VALUE: u8 = 32;
+/// The most registers in a run whose value is not zero.
 const MAX_VALUE_RUN: usize = 4;
+/// The most registers in a run of zeros that is encoded in one byte.
 const MAX_SHORT_ZERO_RUN: usize = 64;
 
 #[derive(Clone, Copy)]
@@ -83,7 +85,8 @@ pub(super) fn histogram(body: &[u8]) -> Outcome<Histogram> {
     Ok(histogram)
 }
 
-/// Encodes registers that came from sparse strings. Returns `None` if they take too much room.
+/// Encodes registers that came from sparse HyperLogLogs, so that none exceeds [`MAX_VALUE`]. Returns `None`
+/// if the body would be longer than [`MAX_BYTES`].
 pub(super) fn encode(registers: &Registers) -> Option<Vec<u8>> {
     let (mut body, mut rest) = (Vec::new(), &registers[..]);
     while let Some(&value) = rest.first() {
@@ -104,11 +107,11 @@ pub(super) fn encode(registers: &Registers) -> Option<Vec<u8>> {
 pub(super) enum Raised {
     Yes,
     AlreadyAsHigh,
-    /// The value is too high or the string too long for this encoding, and nothing was changed.
+    /// The value is too high or the body too long for this encoding, and nothing was changed.
     NeedsDense,
 }
 
-/// Raises register `index` to `value`, by splitting the run that contains it into as many as three.
+/// Raises register `index` to `value`, by splitting the run that contains it into at most three runs.
 pub(super) fn raise(body: &mut Vec<u8>, index: usize, value: u8) -> Outcome<Raised> {
     if value > MAX_VALUE {
         return Ok(Raised::NeedsDense);

@@ -9,10 +9,10 @@ use crate::engine::Engine;
 use crate::engine::store::{Delivery, Edit, Progress, Stream, StreamChange, StreamId};
 use crate::resp::{Args, Error, Outcome, Reply};
 
-/// `XAUTOCLAIM` examines at most this many pending entries for each one that `COUNT` lets it return.
-const ATTEMPTS_PER_ENTRY: usize = 10;
+/// `XAUTOCLAIM` examines at most this many pending entries for each entry that `COUNT` lets it return.
+const EXAMINED_PER_RETURNED_ENTRY: usize = 10;
 const DEFAULT_AUTOCLAIM_COUNT: usize = 100;
-/// Redis's limit, which keeps the number of attempts from overflowing.
+/// Redis's limit, which keeps the number of entries to examine from overflowing.
 const MAX_AUTOCLAIM_COUNT: i64 = i64::MAX / 16;
 
 /// The claiming consumer, and the options of its request.
@@ -33,7 +33,7 @@ struct Claim<'a> {
 
 /// The result of trying to claim one ID.
 #[derive(PartialEq, Eq)]
-enum Attempt {
+enum ClaimResult {
     Claimed,
     /// The entry has been deleted, so the ID has stopped being pending.
     Deleted,
@@ -62,7 +62,7 @@ impl<'a> Claim<'a> {
     fn read_options(&mut self, args: Args, mut at: usize) -> Outcome<StreamId> {
         let mut last_id = StreamId::ZERO;
         while at < args.len() {
-            let operand = |option| {
+            let option_value = |option| {
                 args.integer(at + 1).map_err(|_| format!("ERR Invalid {option} option argument for XCLAIM"))
             };
             let unrecognised = || Error::quoting("ERR Unrecognized XCLAIM option '", args[at], "'");
@@ -74,11 +74,11 @@ impl<'a> Claim<'a> {
             } else if at + 1 == args.len() {
                 return Err(unrecognised());
             } else if args.is(at, "idle") {
-                self.delivered_unix_ms = self.now_unix_ms.saturating_sub(operand("IDLE")?);
+                self.delivered_unix_ms = self.now_unix_ms.saturating_sub(option_value("IDLE")?);
             } else if args.is(at, "time") {
-                self.delivered_unix_ms = operand("TIME")?;
+                self.delivered_unix_ms = option_value("TIME")?;
             } else if args.is(at, "retrycount") {
-                self.retry_count = Some(operand("RETRYCOUNT")?).filter(|&count| count >= 0);
+                self.retry_count = Some(option_value("RETRYCOUNT")?).filter(|&count| count >= 0);
             } else if args.is(at, "lastid") {
                 last_id = ids::parse(args[at + 1])?;
             } else {
@@ -94,21 +94,21 @@ impl<'a> Claim<'a> {
         Ok(last_id)
     }
 
-    fn attempt(&self, stream: &mut Edit<Stream>, id: StreamId) -> Attempt {
+    fn try_claim(&self, stream: &mut Edit<Stream>, id: StreamId) -> ClaimResult {
         let Claim { group, consumer, now_unix_ms, .. } = *self;
         let old_count = match (stream.groups[group].delivery(id), stream.entries.contains(id)) {
             (Some(_), false) => {
                 stream.apply(StreamChange::RemovePending { group, id });
-                return Attempt::Deleted;
+                return ClaimResult::Deleted;
             }
             (Some(delivery), true) if is_idle(delivery, self.min_idle_ms, now_unix_ms) => delivery.count,
             (None, true) if self.force => 1,
-            _ => return Attempt::Skipped,
+            _ => return ClaimResult::Skipped,
         };
         let count = self.retry_count.unwrap_or(old_count.saturating_add(i64::from(!self.just_id)));
         let delivery = Delivery { consumer: Some(consumer), unix_ms: self.delivered_unix_ms, count };
         stream.apply(StreamChange::SetPending { group, id, delivery });
-        Attempt::Claimed
+        ClaimResult::Claimed
     }
 
     /// Records the consumer as active if it claimed anything, and replies with the `claimed` entries.
@@ -143,7 +143,7 @@ pub(super) fn xclaim(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
         });
     }
     touch_consumer(&mut stream, claim.group, claim.consumer, now_unix_ms);
-    ids.retain(|&id| claim.attempt(&mut stream, id) == Attempt::Claimed);
+    ids.retain(|&id| claim.try_claim(&mut stream, id) == ClaimResult::Claimed);
     claim.finish(&mut stream, &ids, reply)
 }
 
@@ -171,12 +171,12 @@ pub(super) fn xautoclaim(engine: &mut Engine, args: Args, reply: &mut dyn Reply)
     touch_consumer(&mut stream, claim.group, claim.consumer, now_unix_ms);
     let first_pending = |stream: &Stream, from| Some(stream.groups[claim.group].pending_from(from).next()?.0);
     let (mut claimed, mut deleted, mut next) = (Vec::new(), Vec::new(), first_pending(&stream, start));
-    for _ in 0..count * ATTEMPTS_PER_ENTRY {
+    for _ in 0..count * EXAMINED_PER_RETURNED_ENTRY {
         let Some(id) = next.filter(|_| claimed.len() + deleted.len() < count) else { break };
-        match claim.attempt(&mut stream, id) {
-            Attempt::Claimed => claimed.push(id),
-            Attempt::Deleted => deleted.push(id),
-            Attempt::Skipped => {}
+        match claim.try_claim(&mut stream, id) {
+            ClaimResult::Claimed => claimed.push(id),
+            ClaimResult::Deleted => deleted.push(id),
+            ClaimResult::Skipped => {}
         }
         next = id.next().and_then(|from| first_pending(&stream, from));
     }

@@ -24,6 +24,7 @@ struct Options {
 
 impl Options {
     fn parse(args: Args, allows_make_stream: bool) -> Outcome<Options> {
+        // The options follow `XGROUP subcommand key group id`.
         let (mut options, mut at) = (Options::default(), 5);
         while at < args.len() {
             if allows_make_stream && args.is(at, "mkstream") {
@@ -90,6 +91,7 @@ pub(super) fn set_id(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
     let id = if args[4] == b"$" {
         stream.counters.last_id
     } else {
+        // This also accepts `-` and `+`, for the least and the greatest ID.
         ids::parse_or_extreme(args[4], default_sequence)?
     };
     stream.apply(StreamChange::SetGroup { group: args[3], progress: options.progress(&stream, id) });
@@ -112,6 +114,7 @@ pub(super) fn destroy(engine: &mut Engine, args: Args, reply: &mut dyn Reply) ->
 /// `XGROUP CREATECONSUMER key group consumer`
 pub(super) fn create_consumer(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (group, consumer, now_unix_ms) = (args[3], args[4], engine.now.unix_ms());
+    // No keyspace event is sent unless `touch_consumer` creates the consumer.
     let mut stream = edit_with_group(engine, args, Event::Unannounced)?;
     let is_new = !stream.groups[group].consumers().contains_key(consumer);
     if is_new {

@@ -1,4 +1,4 @@
-//! The queue of a lock called `door`, on an engine whose time the tests set.
+//! Tests of the queue of a lock called `door`. They run on an engine whose clock they control.
 
 mod messages;
 mod order;
@@ -46,7 +46,7 @@ impl Fixture {
         Fixture { engine, now, session }
     }
 
-    /// The lock is held by Redisson's thread 0.
+    /// Returns a fixture in which Redisson's thread 0 holds the lock.
     fn held() -> Fixture {
         let mut fixture = Fixture::new();
         assert!(fixture.try_lock(0));
@@ -75,6 +75,7 @@ impl Fixture {
         reply.trim_end().into()
     }
 
+    /// Sends a command on the fixture's own connection, and returns the reply as RESP.
     fn run(&mut self, command: &str) -> String {
         self.send(self.session, &command.split(' ').collect::<Vec<_>>())
     }
@@ -91,6 +92,7 @@ impl Fixture {
     }
 
     fn try_lock_as(&mut self, owner: &str) -> bool {
+        // The script returns null, which is `_` in RESP3, if it took the lock.
         self.send(self.session, &["EVAL", ACQUIRE, "1", "door", "30000", owner]) == "_"
     }
 
@@ -110,11 +112,12 @@ impl Fixture {
         subscriber
     }
 
+    /// Waits with `LOCK.ACQUIRE` on a new connection, and returns that connection.
     fn wait_natively(&mut self, owner: &str) -> SessionId {
         self.connect(&format!("LOCK.ACQUIRE door {owner} LEASE 30000 WAIT FOREVER"))
     }
 
-    /// Empty if the lock is free.
+    /// Returns the holder's owner name, or an empty string if the lock is free.
     fn holder(&mut self) -> String {
         self.run("HKEYS door").lines().nth(2).unwrap_or_default().into()
     }

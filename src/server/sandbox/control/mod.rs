@@ -1,9 +1,9 @@
-//! The protocol with which the packages for JUnit, pytest and Node drive sandboxes: lines of JSON on a pair
-//! of streams. docs/packages.md describes it.
+//! The protocol with which leasehold's packages for JUnit, pytest and Node.js control sandboxes: lines of
+//! JSON on a pair of streams. docs/packages.md describes it.
 //!
-//! Each sandbox is called a *node*, since a Redlock test needs several. `SANDBOX.*` commands are passed on to
-//! the nodes (`relay`). `TEST.*` commands begin a test and decide whether it passed (`test`), so that no
-//! package needs that logic itself.
+//! A Redlock test needs several sandboxes, so each sandbox is called a *node*. The `relay` module passes
+//! `SANDBOX.*` commands on to the nodes. The `test` module runs the `TEST.*` commands, which begin a test and
+//! decide whether it passed, so that no package needs that logic itself.
 
 mod callers;
 mod expectations;
@@ -53,6 +53,7 @@ impl Sandbox {
             let (id, node) = (request["id"].clone(), request["node"].as_u64());
             match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
                 [] => output.reply(id, Err("a request is an object with a `command` of strings".into())),
+                // From now on, the nodes ask the test's process which source line sent a lock request.
                 ["TEST.LOCATE"] => {
                     nodes.iter().for_each(|node| callers.install_in(node));
                     output.reply(id, Ok(Value::Null));

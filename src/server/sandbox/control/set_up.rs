@@ -18,13 +18,16 @@ impl SetUp {
     pub fn of(engine: &Engine) -> SetUp {
         let keys = Checkpoint::of_matching_keys(engine, |entry, deadline_ms| match entry.class() {
             Class::Data => true,
+            // A candidate is a key that may be a lock, such as a key created by `SET NX`. It is assumed to be
+            // data if it has no TTL.
             Class::Candidate => deadline_ms.is_none(),
             Class::Lock => false,
         });
         SetUp { keys, saved_at_ms: engine.now().ms() }
     }
 
-    /// Writes the keys with the TTLs that they had when they were saved, however far tests have moved the clock.
+    /// Writes the keys with the TTLs that they had when they were saved, even if the clock has since
+    /// advanced.
     pub fn write_to(&self, engine: &mut Engine) {
         let elapsed_ms = engine.now().ms() - self.saved_at_ms;
         self.keys.write_keys(engine, elapsed_ms);

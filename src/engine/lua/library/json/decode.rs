@@ -51,6 +51,7 @@ struct Decoder<'a> {
 pub(super) fn decode(lua: Lua) -> NativeResult {
     lua.check_argument(lua.top() == 1, 1, "expected 1 argument")?;
     let text = lua.bytes_argument(1)?;
+    // JSON in UTF-16 or UTF-32 has a zero among its first two bytes.
     if matches!(text, [0, _, ..] | [_, 0, ..]) {
         return Err(lua.fail("JSON parser does not support UTF-16 or UTF-32"));
     }
@@ -90,11 +91,11 @@ fn is_invalid_number(text: &[u8]) -> bool {
 
 /// Decodes the `\u` escape, or the surrogate pair of two escapes, at the start of `text`.
 fn unicode_escape(text: &[u8]) -> Option<char> {
-    let unit = |text: &[u8]| {
+    let code_unit = |text: &[u8]| {
         let digits = text.strip_prefix(b"\\u")?.get(..4)?;
         digits.iter().try_fold(0, |sum, &digit| Some(sum << 4 | char::from(digit).to_digit(16)? as u16))
     };
-    char::decode_utf16([Some(unit(text)?), unit(&text[UNICODE_ESCAPE_LEN..])].into_iter().flatten())
+    char::decode_utf16([Some(code_unit(text)?), code_unit(&text[UNICODE_ESCAPE_LEN..])].into_iter().flatten())
         .next()?
         .ok()
 }
@@ -122,6 +123,7 @@ impl Decoder<'_> {
             _ => return Err(self.unexpected("value", token)),
         }
         if token == ARRAY && self.marks_arrays {
+            // The metatable is `{[ARRAY_MARK] = true}`.
             lua.push_boolean(true);
             lua.wrap_in_table(ARRAY_MARK);
             lua.set_metatable(-2);
@@ -178,6 +180,7 @@ impl Decoder<'_> {
     }
 
     fn token(&mut self) -> LuaResult<Token> {
+        // Each token counts towards the script's limits, since Lua cannot see work that is done in Rust.
         self.lua.count_work(1)?;
         self.at += self.text[self.at..].iter().take_while(|byte| b" \t\n\r".contains(byte)).count();
         self.error_at = self.at;
@@ -217,6 +220,7 @@ impl Decoder<'_> {
         }
     }
 
+    /// Reads and pushes a string. If the string is malformed, the returned token describes the problem.
     fn string(&mut self) -> LuaResult<Token> {
         let mut out = Buffer::new(self.lua);
         self.at += 1;
