@@ -13,8 +13,8 @@ use std::sync::atomic::Ordering::Relaxed;
 const ALLOWANCE_BYTES: usize = 128 << 10;
 const UNAUTHENTICATED_ALLOWANCE_BYTES: usize = 4 << 10;
 const UNAUTHENTICATED_POOL_BYTES: usize = 16 << 20;
-/// The most that one connection may hold before it authenticates. Redis accepts no request this large before
-/// the password.
+/// The most memory that one connection may use before it authenticates. Redis accepts no request this large
+/// from an unauthenticated client.
 const MAX_UNAUTHENTICATED_BYTES: usize = 256 << 10;
 
 /// The most unused capacity of one buffer that is counted. A buffer doubles as it grows, but its unused part
@@ -102,25 +102,28 @@ impl Drop for Share {
 mod tests {
     use super::*;
 
+    const AUTHENTICATED: bool = true;
+    const UNAUTHENTICATED: bool = false;
+
     #[test]
-    fn a_used_up_pool_stops_only_those_that_grow_past_their_allowance() {
+    fn a_used_up_pool_stops_only_connections_that_grow_past_their_allowance() {
         let budget = Budget::new(2 << 30);
         let [mut first, mut second, mut third, mut unauthenticated] = [(); 4].map(|()| budget.share());
-        assert!(first.update(true, 1 << 30) && second.update(true, 1 << 30));
-        assert!(third.update(true, 100 << 10));
-        assert!(unauthenticated.update(false, 100 << 10));
-        assert!(!third.update(true, 1 << 20));
-        assert!(first.update(true, 1 << 30));
+        assert!(first.update(AUTHENTICATED, 1 << 30) && second.update(AUTHENTICATED, 1 << 30));
+        assert!(third.update(AUTHENTICATED, 100 << 10));
+        assert!(unauthenticated.update(UNAUTHENTICATED, 100 << 10));
+        assert!(!third.update(AUTHENTICATED, 1 << 20));
+        assert!(first.update(AUTHENTICATED, 1 << 30));
         drop(first);
-        assert!(third.update(true, 1 << 29));
+        assert!(third.update(AUTHENTICATED, 1 << 29));
     }
 
     #[test]
     fn connections_without_the_password_share_a_small_pool_that_others_do_not_need() {
         let budget = Budget::new(2 << 30);
         let mut shares: Vec<_> = (0..1000).map(|_| budget.share()).collect();
-        assert_eq!(shares.iter_mut().position(|share| !share.update(false, 132 << 10)), Some(128));
-        assert!(budget.share().update(false, 200));
-        assert!(budget.share().update(true, 1 << 30));
+        assert_eq!(shares.iter_mut().position(|share| !share.update(UNAUTHENTICATED, 132 << 10)), Some(128));
+        assert!(budget.share().update(UNAUTHENTICATED, 200));
+        assert!(budget.share().update(AUTHENTICATED, 1 << 30));
     }
 }

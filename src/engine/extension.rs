@@ -29,13 +29,14 @@ impl Engine {
         self.commands.add(NO_ACL_CATEGORY, commands);
     }
 
-    /// Publishes a message that no client has sent.
+    /// Publishes a message that comes from the server itself, and not from a client.
     pub fn publish_from_server(&mut self, channel: &str, message: &str) {
         self.publish(Topic::Channel, channel.as_bytes(), message.as_bytes());
     }
 
-    pub fn find_command(&self, name: Args) -> Option<&'static Command> {
-        self.commands.get(name)
+    /// The command or subcommand that a request's first arguments name.
+    pub fn find_command(&self, args: Args) -> Option<&'static Command> {
+        self.commands.get(args)
     }
 
     pub fn live_sessions(&self) -> impl Iterator<Item = &Session> {
@@ -87,7 +88,7 @@ impl Engine {
         self.pause.end(&mut self.sessions);
     }
 
-    /// Tells clients that cache keys to drop them all, as after a flush.
+    /// Tells every client that uses `CLIENT TRACKING` to drop its whole cache, as after a flush.
     pub fn invalidate_everything(&mut self) {
         self.tracking.invalidate_everything(&mut self.sessions);
     }
@@ -109,7 +110,8 @@ impl Engine {
     /// Blocks the running command's session until [`send_deferred`](Self::send_deferred).
     pub fn defer_reply(&mut self) -> DeferredReply {
         let deferred = DeferredReply { session: self.current.session, number: self.counters.commands };
-        self.block(Wait::DeferredReply(deferred.number), None);
+        let no_deadline = None;
+        self.block(Wait::DeferredReply(deferred.number), no_deadline);
         deferred
     }
 

@@ -73,12 +73,12 @@ impl<V: Default> PerKey<V> {
         self.0.remove(&DbKeyRef { db, key })
     }
 
-    /// Calls `change` on the key's value, if there is one, and removes the key if `change` returns true.
+    /// Removes the key if `should_remove` returns true for its value. The closure may also modify the value.
     #[inline]
-    pub fn remove_if(&mut self, db: usize, key: &[u8], change: impl FnOnce(&mut V) -> bool) {
+    pub fn remove_if(&mut self, db: usize, key: &[u8], should_remove: impl FnOnce(&mut V) -> bool) {
         if !self.0.is_empty()
             && let RawEntryMut::Occupied(mut entry) = self.0.raw_entry_mut().from_key(&DbKeyRef { db, key })
-            && change(entry.get_mut())
+            && should_remove(entry.get_mut())
         {
             entry.remove();
         }

@@ -59,6 +59,7 @@ impl Tracking {
         !self.clients.is_empty()
     }
 
+    /// The number of sessions that have tracking on.
     pub fn clients(&self) -> usize {
         self.clients.len()
     }
@@ -147,7 +148,7 @@ impl Tracking {
         }
     }
 
-    /// Sends what a whole request has changed to the broadcast clients, in one message for each prefix.
+    /// Sends the broadcast clients the keys that a request has changed, in one message for each prefix.
     pub fn send_broadcasts(&mut self, sessions: &mut Sessions) {
         for ((id, _), keys) in std::mem::take(&mut self.unsent) {
             let mut keys: Vec<_> = keys.iter().map(|key| &**key).collect();
@@ -156,7 +157,7 @@ impl Tracking {
         }
     }
 
-    /// Tells every client to drop all that it caches.
+    /// Tells every client to drop its whole cache.
     pub fn invalidate_everything(&mut self, sessions: &mut Sessions) {
         self.readers.clear();
         self.key_bytes = 0;
@@ -185,6 +186,7 @@ fn send_invalidation(sessions: &mut Sessions, id: SessionId, keys: Option<&[&[u8
         return;
     };
     let redirect = options.redirect;
+    // A session's `serial` is its `CLIENT ID`.
     let Some(target) = sessions.with_serial(redirect.unwrap_or(id.serial)) else {
         return report_broken_redirect(sessions, id);
     };

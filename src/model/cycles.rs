@@ -30,14 +30,14 @@ pub(crate) fn find_cycles<Node: Copy + Eq + Hash, Edge, Edges: Iterator<Item = (
         if !visited.insert(start) {
             continue;
         }
-        // The nodes from `start` to the present one, each with the edges that are left to follow from it.
+        // The nodes from `start` to the current node, each with the edges that are left to follow from it.
         let mut path = vec![(start, edges_from(start))];
         let mut depths = HashMap::<_, _>::from([(start, 0)]);
         // The edges between the nodes of `path`.
         let mut followed = Vec::new();
         while let Some((_, edges)) = path.last_mut() {
-            // This is how many nodes stay on the path: the search backs out of a finished node or a whole
-            // cycle.
+            // How many nodes stay on the path. The search backtracks past a node that has no edges left, or
+            // past all the nodes of a cycle that it has just found.
             let kept_depth = match edges.next() {
                 None => path.len() - 1,
                 Some((edge, next)) if visited.insert(next) => {

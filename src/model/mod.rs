@@ -59,8 +59,8 @@ pub enum LockKind {
     Write,
     /// A string whose value is its holder.
     String,
-    /// Redisson's `FasterMultiLock`: one hash in which each holder has locked some of a named group of
-    /// values.
+    /// Redisson's `FasterMultiLock`, which locks several values (such as ids) at once. One hash records the
+    /// holder of each locked value in a named group.
     Group,
     /// A sorted set whose members hold permits, as the redis-semaphore library stores it.
     Semaphore,
@@ -79,6 +79,7 @@ impl LockKind {
         }
     }
 
+    /// The inverse of [`as_str`](Self::as_str).
     pub(crate) fn named(name: &[u8]) -> Option<LockKind> {
         let all = [
             LockKind::Exclusive,

@@ -1,4 +1,4 @@
-//! Parses memory sizes as Redis's settings write them: `1k` is 1,000 bytes and `1kb` is 1,024.
+//! Parses memory sizes in the format of Redis's configuration: `1k` is 1,000 bytes and `1kb` is 1,024.
 
 const UNITS: [(&str, usize); 8] = [
     ("", 1),

@@ -9,6 +9,7 @@ use crate::resp::{Args, Error, LongDouble, Outcome, Reply, number};
 const COUNTER_FLAGS: u32 = WRITE | DENY_OOM | FAST;
 
 /// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
+/// `grows` says how the command can add data, for enforcing the memory limit.
 pub(super) const COMMANDS: &[Command] = &[
     row("decr", 2, COUNTER_FLAGS, Keys::ONE, |engine, args, reply| add(engine, args[1], -1, reply))
         .grows(Growth::OnlyByCreating),
@@ -36,8 +37,8 @@ fn decrby(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn add(engine: &mut Engine, key: &[u8], increment: i64, reply: &mut dyn Reply) -> Outcome {
-    // Redisson issues a fencing token by incrementing a counter key. The server may add more than was asked,
-    // so that tokens keep rising even after the counter has been lost.
+    // Redisson issues a fencing token by incrementing a counter key. For such a key the server may add more
+    // than `increment`, so that tokens keep increasing even after the key has been lost.
     if increment > 0 && engine.tokens.is_counter(key) {
         let last = engine.db().lookup_write_as::<Blob>(key)?;
         let last = last.map(|digits| number::parse_integer(digits).ok_or(Error::NOT_INTEGER)).transpose()?;

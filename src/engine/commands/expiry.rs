@@ -78,7 +78,8 @@ fn invalid_time(args: Args) -> Error {
 }
 
 impl Engine {
-    /// Sets the key's TTL, or deletes the key if that time has come. Returns whether the key existed.
+    /// Makes the key expire at `unix_ms`, or deletes it now if that time is not in the future. Returns
+    /// whether the key existed.
     #[inline]
     pub(super) fn expire_at_unix_ms(&mut self, key: &[u8], unix_ms: i64) -> bool {
         match self.deadline_at(unix_ms) {

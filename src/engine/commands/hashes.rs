@@ -8,6 +8,8 @@ use crate::engine::store::{Event, Hash};
 use crate::resp::{Args, Error, LongDouble, Outcome, Reply, number};
 
 /// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
+/// `Role::Field` tells the sandbox that the argument after the key is a field, which may be a lock's owner.
+/// `grows` says how the command can add data, for enforcing the memory limit.
 pub(super) const COMMANDS: &[Command] = &[
     row("hdel", -3, WRITE | FAST, Keys::ONE, hdel).with_role(Role::Field),
     row("hexists", 3, READ | FAST, Keys::ONE, |engine, args, reply| {

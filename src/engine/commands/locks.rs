@@ -13,6 +13,7 @@ use crate::model::Class;
 use crate::resp::{Args, Error, Outcome, Protocol, Reply};
 
 /// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
+/// `grows` says how the command can add data, for enforcing the memory limit.
 pub(super) const COMMANDS: &[Command] = &[
     row("lock.acquire", -5, WRITE | DENY_OOM | BLOCKING | FAST, Keys::ONE, acquire)
         .with_role(Role::Acquire)
@@ -120,11 +121,12 @@ fn renew(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         require_resp3(engine)?;
     }
     let (lease_ms, holds) = (lease_ms(args, 1)?, args[2..].chunks_exact(2));
-    // Every lock is renewed before the reply begins, so that no push can land inside the reply.
+    // Every lock is renewed before the reply begins, so that no push message is written inside the reply.
     let renew_one = |hold: &[&[u8]]| {
         let (key, owner) = (hold[0], hold[1]);
         let held = engine.renew(key, owner, lease_ms);
         if held && notify {
+            // The client will be sent a RESP3 push message if it loses the lock.
             engine.register_for_loss_push(engine.current.db, key, owner, engine.current.session);
         }
         held
@@ -136,11 +138,14 @@ fn renew(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `LOCK.LIST cursor [MATCH pattern] [COUNT count]`
 fn list(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let scan = Scan::starting_at(args[1])?.with_options(args, 2, Target::Other)?;
+    let first_option = 2;
+    // `Target::Other` allows only the options `MATCH` and `COUNT`.
+    let scan = Scan::starting_at(args[1])?.with_options(args, first_option, Target::Other)?;
     let page = scan.page(engine.key_count());
     let locks = engine
         .live_keys(page.clone())
         .filter(|(key, entry)| scan.matches(key) && entry.class() != Class::Data);
+    // A scan runs from the last position to the first, so the next page ends where this one starts.
     let next_cursor = page.start;
     scan.reply(reply, next_cursor, &locks.map(|(key, _)| key).collect::<Vec<_>>())
 }

@@ -30,6 +30,7 @@ impl Engine {
         let can_wait = !self.current.in_exec_or_script;
         let token = match held_by_owner {
             Some(true) => self.grant_again(key, owner, options)?,
+            // A free lock is *reserved* if other waiters are ahead of this request.
             None if !self.locks.is_reserved(db, key, can_wait) => self.grant(db, key, owner, options)?,
             _ => {
                 let is_free = held_by_owner.is_none();
@@ -37,6 +38,7 @@ impl Engine {
             }
         };
         if options.notify {
+            // The client will be sent a RESP3 push message if it loses the lock.
             self.register_for_loss_push(db, key, owner, self.current.session);
         }
         reply_granted(token, reply)
@@ -114,8 +116,8 @@ impl Engine {
     fn grant_again(&mut self, key: &[u8], owner: &[u8], options: AcquireOptions) -> Outcome<Option<i64>> {
         let db = self.current.db;
         let token = match options.fenced.then(|| self.last_token(db, key)).transpose()? {
-            // `fence` marks the holder as having a token, and returns true if it had none before. The last
-            // token then belongs to an earlier holder, so a new one is issued.
+            // This marks the holder as having a token, and returns true if it had no token before. In that
+            // case the last token belongs to an earlier holder, so a new token is issued.
             Some(last) => match (self.db().fence(key), last) {
                 (false, Some(own_token)) => Some(own_token),
                 _ => Some(self.tokens.issue(&mut self.store, db, key)?),

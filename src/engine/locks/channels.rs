@@ -7,6 +7,8 @@
 //!
 //! The server may guess wrongly which subscribers are waiting. So a periodic *catch-up* sends one message to
 //! each subscriber that has not been told of a release.
+//!
+//! All times here are *real time*, which keeps running when a test freezes or moves the server's clock.
 
 use hashlink::{LinkedHashMap, LinkedHashSet};
 
@@ -34,7 +36,7 @@ pub(super) struct Channel {
     pub subscribers: Subscribers,
     /// A bit for each of the channel's locks, set if it was held as a plain exclusive lock when last checked.
     held_bits: u32,
-    /// The running request has published a release to all subscribers.
+    /// Whether the running request has published a release to all subscribers.
     pub was_broadcast: bool,
     /// The value of [`Subscribers::releases`] at the last catch-up. The next catch-up reports the releases up
     /// to this number.
@@ -54,7 +56,8 @@ fn lock_bit(db: usize, key: &[u8]) -> u32 {
 
 #[inline]
 fn without_braces(key: &[u8]) -> &[u8] {
-    layout::names_of_tag(key)[0]
+    let [bare_name, _] = layout::names_of_tag(key);
+    bare_name
 }
 
 /// The locks whose releases are published on `channel`. Returns `None` for any other channel, including those
@@ -88,7 +91,7 @@ pub(super) struct Channels {
     by_lock: LinkedHashMap<Blob, Channel>,
     /// The channels with releases that some subscriber may not have heard of. The catch-up's timer is set
     /// whenever this is not empty.
-    to_catch_up: LinkedHashSet<Blob>,
+    awaiting_catch_up: LinkedHashSet<Blob>,
 }
 
 impl Channels {
@@ -104,8 +107,8 @@ impl Channels {
 
     /// Records again which locks of a database are held, after all its keys have been replaced.
     pub fn update_database(&mut self, store: &Store, db: usize) {
-        for (name, channel) in &mut self.by_lock {
-            for key in locks_of(&layout::lock_channel(name)).into_iter().flatten() {
+        for (lock_name, channel) in &mut self.by_lock {
+            for key in locks_of(&layout::lock_channel(lock_name)).into_iter().flatten() {
                 channel.update_held(store, db, key);
             }
         }
@@ -120,8 +123,9 @@ impl Engine {
     }
 
     /// Gives a new subscriber of a lock's channel its place in the lock's queue.
-    pub(in crate::engine) fn note_subscribed(&mut self, subscription: Subscription, name: &[u8]) {
-        let Some(keys) = locks_of(name).filter(|_| subscription.1 != Topic::Pattern) else { return };
+    pub(in crate::engine) fn note_subscribed(&mut self, subscription: Subscription, channel_name: &[u8]) {
+        let (session, topic) = subscription;
+        let Some(keys) = locks_of(channel_name).filter(|_| topic != Topic::Pattern) else { return };
         let arrival = self.locks.arrivals.next();
         let channel = self.locks.channels.by_lock.entry(keys[0].into()).or_insert_with(Channel::default);
         if channel.subscribers.is_empty() {
@@ -130,37 +134,39 @@ impl Engine {
             }
         }
         channel.subscribers.add(subscription, arrival);
-        self.sessions[subscription.0].quota_bytes += SUBSCRIBER_BYTES;
+        self.sessions[session].quota_bytes += SUBSCRIBER_BYTES;
     }
 
-    pub(in crate::engine) fn note_unsubscribed(&mut self, subscription: Subscription, name: &[u8]) {
-        let Some(keys @ [key, _]) = locks_of(name).filter(|_| subscription.1 != Topic::Pattern) else {
+    pub(in crate::engine) fn note_unsubscribed(&mut self, subscription: Subscription, channel_name: &[u8]) {
+        let (session, topic) = subscription;
+        let Some(keys @ [key, _]) = locks_of(channel_name).filter(|_| topic != Topic::Pattern) else {
             return;
         };
-        self.sessions[subscription.0].quota_bytes -= SUBSCRIBER_BYTES;
+        self.sessions[session].quota_bytes -= SUBSCRIBER_BYTES;
         let Some(channel) = self.locks.channels.of_lock(key) else { return };
-        let vacancy = channel.subscribers.remove(subscription);
+        let woken_for_vacancy = channel.subscribers.remove(subscription);
         if channel.subscribers.is_empty() {
             self.locks.channels.by_lock.remove(key);
         }
-        if let Some(vacancy) = vacancy {
+        // If the lock is being left free for this subscriber, there is no longer a reason to wait for it.
+        if let Some(vacancy) = woken_for_vacancy {
             self.locks.stop_awaiting(vacancy, subscription, keys);
         }
     }
 
     /// Whether to hold a published message back from its channel's subscribers. That is done if the message
     /// announces that the running request has freed a plain exclusive lock. Pattern subscribers always get
-    /// it.
+    /// the message. (`WAKE_ONE` is the message that Redisson publishes when it releases a lock.)
     #[inline]
-    pub(in crate::engine) fn try_withhold(&mut self, topic: Topic, name: &[u8], message: &[u8]) -> bool {
+    pub(in crate::engine) fn try_withhold(&mut self, topic: Topic, channel_name: &[u8], message: &[u8]) -> bool {
         !self.locks.channels.is_empty()
             && message == layout::WAKE_ONE
-            && self.pubsub.count(topic, name) > 0
-            && self.try_withhold_release(name)
+            && self.pubsub.count(topic, channel_name) > 0
+            && self.try_withhold_release(channel_name)
     }
 
-    fn try_withhold_release(&mut self, name: &[u8]) -> bool {
-        let Some(keys) = locks_of(name) else { return false };
+    fn try_withhold_release(&mut self, channel_name: &[u8]) -> bool {
+        let Some(keys) = locks_of(channel_name) else { return false };
         let Some(channel) = self.locks.channels.of_lock(keys[0]) else { return false };
         let (db, entries) = (self.current.db, &self.store.database(self.current.db).entries);
         let was_just_freed =
@@ -177,8 +183,8 @@ impl Engine {
         true
     }
 
-    /// Counts a release that every subscriber of the lock's channel is to hear of, by a catch-up at the
-    /// latest.
+    /// Adds one to the channel's count of releases. A subscriber that is not told of this release sooner will
+    /// be told by a catch-up.
     pub(super) fn count_release(&mut self, key: &[u8]) {
         let Some(channel) = self.locks.channels.of_lock(key) else { return };
         channel.subscribers.releases += 1;
@@ -189,15 +195,15 @@ impl Engine {
     }
 
     fn schedule_catch_up(&mut self, key: Blob) {
-        if self.locks.channels.to_catch_up.is_empty() {
+        if self.locks.channels.awaiting_catch_up.is_empty() {
             self.real_timers.insert(self.now.real_ms() + CATCH_UP_MS, RealTimer::CatchUp);
         }
-        self.locks.channels.to_catch_up.insert(key);
+        self.locks.channels.awaiting_catch_up.insert(key);
     }
 
     /// Sends a message to each subscriber that has not heard of a release from before the previous catch-up.
     pub(in crate::engine) fn catch_up_subscribers(&mut self) {
-        for key in std::mem::take(&mut self.locks.channels.to_catch_up) {
+        for key in std::mem::take(&mut self.locks.channels.awaiting_catch_up) {
             let Some(channel) = self.locks.channels.of_lock(&key) else { continue };
             let overdue = channel.subscribers.pick_unaware_of(channel.releases_at_last_catch_up);
             if !overdue.is_empty() {

@@ -14,6 +14,8 @@
 //! Every waiter has an [`Arrival`] number, which puts the three kinds in one order. If a subscriber or a
 //! poller is next, the lock is left free for a moment so that this client can take it. That period is a
 //! [`vacancy`].
+//!
+//! Client threads that wait for a lock by trying again after each refusal are called [`retriers`].
 
 mod acquire;
 mod channels;
@@ -49,7 +51,7 @@ use super::store::{Blob, Event, KeyChange, Store};
 #[derive(Clone, Copy, Debug)]
 pub(super) struct AcquireOptions {
     pub lease_ms: u64,
-    /// How long the request may wait. `u64::MAX` is for ever.
+    /// How long the request may wait. `u64::MAX` means no limit.
     pub wait_ms: u64,
     /// The waiter promises to repeat its request within this time, to show that it is still running.
     pub heartbeat_ms: Option<u64>,
@@ -89,7 +91,8 @@ struct Lock {
     holder_to_notify: Option<(Blob, SessionId)>,
     /// An index into [`Locks::vacancies`], while the lock is left free for a subscriber or a poller.
     vacancy: Option<usize>,
-    /// Until this real time, the lock is not left free for [`pollers`].
+    /// Until this time, the lock is not left free for [`pollers`]. The time is real time, which a test cannot
+    /// freeze.
     ignores_pollers_until_ms: u64,
     /// The lock is in [`Locks::to_review`], or is being reviewed.
     awaits_review: bool,
@@ -146,6 +149,7 @@ pub(super) struct Locks {
     to_review: VecDeque<DbKey>,
     /// For each lock that has native waiters, the end of its lease and the index of its first waiter.
     expiries: BTreeSet<(u64, usize)>,
+    /// The clock against which the waiters' heartbeats are timed.
     heartbeat_clock: HeartbeatClock,
     /// Whether a release is sent to all subscribers at once, as in Redis, instead of to one at a time.
     broadcasts_releases: bool,

@@ -8,6 +8,9 @@
 //!   `next`, are replaced by versions that know about proxies.
 //! - The *direct* environment holds the real library tables. It is for scripts whose bytecode changes no
 //!   table, and it lacks functions such as `rawset`, through which a script could change a table anyway.
+//!
+//! A *native* function is a Lua function written in Rust. If it replaces one of Lua's standard functions, it
+//! can return [`Return::CallOriginal`] to run that function on the values that it leaves on the stack.
 
 use super::library;
 use super::vm::{Index, Lua, LuaResult, NativeResult, Return, Value, native};
@@ -45,7 +48,9 @@ const INHERITED: &[&str] = &[
 /// The initial capacity of a table of globals.
 const GLOBALS_CAPACITY: usize = 64;
 
-const READ_ONLY: &str = "Attempt to modify a readonly table";
+const NO_UPVALUES: u8 = 0;
+
+const READ_ONLY_ERROR: &str = "Attempt to modify a readonly table";
 
 /// Pushes three tables: the direct environment, the guarded environment's backing table, and the guarded
 /// environment. The last also becomes the globals of newly compiled functions.
@@ -107,7 +112,8 @@ fn push_backing_table(lua: Lua, globals: Index) {
     ]);
     lua.push_field(globals, "next");
     lua.push_field(backing, "next");
-    lua.push_native(native(pairs), 2);
+    let upvalue_count = 2;
+    lua.push_native(native(pairs), upvalue_count);
     lua.set_field(backing, "pairs");
 }
 
@@ -122,12 +128,12 @@ fn hide_string_metatable(lua: Lua, backing: Index) {
 
 /// Pushes a metatable that makes reading an unknown global an error.
 fn push_strict_metatable(lua: Lua) {
-    lua.push_native(native(unknown_global), 0);
+    lua.push_native(native(unknown_global), NO_UPVALUES);
     lua.wrap_in_table("__index");
 }
 
-/// The stack has a value and then a table on top. This pops the table, and makes `getmetatable(value)` return
-/// a read-only proxy of that table. The value's real metatable stays in effect.
+/// Pops a table, and makes `getmetatable(value)` return a read-only proxy of that table, where `value` is the
+/// value below the table on the stack. The value's real metatable stays in effect.
 fn set_visible_metatable(lua: Lua) {
     make_read_only(lua);
     lua.push_metatable(-2);
@@ -148,7 +154,7 @@ pub(super) fn make_read_only(lua: Lua) {
     // setmetatable(proxy, {__index = table, __newindex = fail, __metatable = false})
     lua.insert(-2);
     lua.wrap_in_table("__index");
-    lua.push_native(native(|lua| Err(lua.fail(READ_ONLY))), 0);
+    lua.push_native(native(|lua| Err(lua.fail(READ_ONLY_ERROR))), NO_UPVALUES);
     lua.set_field(-2, "__newindex");
     lua.push_boolean(false);
     lua.set_field(-2, "__metatable");
@@ -177,7 +183,7 @@ fn unwrap_proxy(lua: Lua, index: Index) -> bool {
 /// metatable need this check.
 pub(super) fn check_writable_argument(lua: Lua) -> LuaResult {
     lua.table_argument(1)?;
-    if unwrap_proxy(lua, 1) { Err(lua.fail_without_location(READ_ONLY.as_bytes())) } else { Ok(()) }
+    if unwrap_proxy(lua, 1) { Err(lua.fail_without_location(READ_ONLY_ERROR.as_bytes())) } else { Ok(()) }
 }
 
 /// `getmetatable`. It hides the metatable of a library's proxy, since on Redis a library has no metatable.
@@ -203,8 +209,9 @@ fn pairs(lua: Lua) -> NativeResult {
     lua.table_argument(1)?;
     lua.set_top(1);
     lua.push_copy(1);
+    let (standard_next, proxy_aware_next) = (1, 2);
     // The results are the `next` that suits the table, the table as it was given, and nil.
-    lua.push_upvalue(if unwrap_proxy(lua, 1) { 2 } else { 1 });
+    lua.push_upvalue(if unwrap_proxy(lua, 1) { proxy_aware_next } else { standard_next });
     lua.insert(-2);
     lua.push_nil();
     Ok(Return::Values(3))

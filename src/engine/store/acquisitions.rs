@@ -7,8 +7,8 @@
 //! ```
 //!
 //! The locks that one connection takes in the same millisecond share an acquisition, and all acquisitions of
-//! a connection share its *taker*. Both tables are reference-counted, so taking a lock allocates and hashes
-//! nothing.
+//! a connection share one *taker*, which is the record of that connection. The entries of both tables are
+//! reference-counted, so taking a lock needs no allocation or hashing.
 //!
 //! *Candidates*, the keys that may turn out to be locks, get an acquisition too.
 
@@ -121,7 +121,7 @@ struct StoredAcquisition {
 /// A connection that has taken locks or may take some.
 struct Taker {
     identity: Arc<Identity>,
-    /// One for each acquisition of this taker, and one more while its connection is open.
+    /// The reference count: one for each acquisition of this taker, plus one while its connection is open.
     references: u32,
     /// The taker's newest acquisition, which its next lock may share.
     latest: Option<AcquisitionId>,
@@ -299,7 +299,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn many_locks_share_acquisitions_and_the_last_to_go_frees_their_taker() {
+    fn many_locks_share_acquisitions_and_removing_the_last_lock_frees_their_taker() {
         let mut table = Acquisitions { current_slot: Some(0), ..Acquisitions::default() };
         table.set_identity(0, Some(Identity::default()));
         let mut take_at = |now_ms| {

@@ -96,7 +96,7 @@ impl Incidents {
         self.count
     }
 
-    /// The kept incidents that were recorded after [`count`](Self::count) had this value, oldest first.
+    /// The stored incidents, oldest first, leaving out the first `count` that were ever recorded.
     pub fn after(&self, count: u64) -> Vec<Arc<Incident>> {
         let newer =
             self.kept.values().flat_map(|kept| kept.iter().rev().take_while(|(serial, _)| *serial >= count));
@@ -105,8 +105,9 @@ impl Incidents {
         newer.into_iter().map(|(_, incident)| incident.clone()).collect()
     }
 
-    /// Decides on the pending removals at the end of a request, whose arguments are `args`. If a lock's
-    /// holder is among the arguments, the removal was a release, and is recorded only if the hold was long.
+    /// Decides which pending removals are incidents, at the end of a request whose arguments are `args`. If
+    /// a lock's holder is among the arguments, the removal was a release, and is recorded only if the hold
+    /// was long.
     #[cold]
     pub(super) fn resolve_pending(&mut self, args: &[&[u8]]) {
         for PossibleIncident { holder, incident } in std::mem::take(&mut self.pending) {

@@ -30,7 +30,8 @@ impl Restart {
     #[inline]
     fn rebase(self, deadline_ms: u64, key: &[u8], entry: &Entry) -> u64 {
         let left_ms = deadline_ms.saturating_sub(self.stopped_ms);
-        // A *lease helper key* is a separate key whose TTL is part of a lock's lease, such as a reader's.
+        // A *lease helper key* is a separate key whose TTL is part of a lock's lease. For example, each
+        // reader of a read-write lock has such a key.
         let has_grace = self.has_grace_for_all_keys
             || entry.class() == model::Class::Lock
             || model::is_lease_helper_key(key);

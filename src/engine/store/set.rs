@@ -31,6 +31,7 @@ impl Set {
     }
 }
 
+// `Edit::change` records an effect in the journal, and returns the set so that the change can be made.
 impl Edit<'_, Set> {
     /// Returns whether the member is new.
     pub fn add(&mut self, member: &[u8]) -> bool {

@@ -1,4 +1,4 @@
-//! Numbers as the C library reads and prints them, which is what Lua and `cjson` do.
+//! Parses and formats numbers with the C library, as Lua and `cjson` do.
 
 use std::ffi::c_int;
 use std::ptr;
@@ -20,7 +20,7 @@ pub(in crate::engine::lua) fn read(text: &[u8]) -> (f64, usize) {
 
 /// Formats a number as `printf("%.*g", precision, value)` does.
 pub(in crate::engine::lua) fn print(value: f64, precision: c_int) -> Digits {
-    // Most numbers are small integers, which `snprintf` prints in full, but slowly.
+    // Most numbers are small integers, and `format_integer` gives the same text for them faster.
     let integer = value as i64;
     if integer as f64 == value
         && integer.unsigned_abs().checked_ilog10().is_some_and(|log| (log as c_int) < precision)
@@ -45,7 +45,7 @@ pub(in crate::engine::lua) fn read_unsigned(text: &[u8], base: c_int) -> Option<
     (len > 0 && text[len..].iter().all(|byte| b" \t\n\x0b\x0c\r".contains(byte))).then_some(value)
 }
 
-/// Formats an integer as `printf` does a `long long`. `conversion` is a letter such as `d` or `x`, and
+/// Formats an integer as `printf` formats a `long long`. `conversion` is a letter such as `d` or `x`, and
 /// `options` has the flags, width and precision.
 pub(in crate::engine::lua) fn print_integer(value: i64, options: &[u8], conversion: u8) -> Vec<u8> {
     assert!(b"diouxX".contains(&conversion) && options.iter().all(|byte| b"-+ #.0123456789".contains(byte)));
