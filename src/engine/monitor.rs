@@ -15,7 +15,7 @@ impl Monitors {
         self.0.is_empty()
     }
 
-    /// Returns false if the session was already a monitor.
+    /// Makes the session a monitor. Returns false if it already was a monitor.
     pub fn add(&mut self, session: &mut Session) -> bool {
         let is_new = !std::mem::replace(&mut session.monitor, true);
         self.0.extend(is_new.then_some(session.id));
@@ -28,7 +28,8 @@ impl Monitors {
         }
     }
 
-    /// Sends each monitor a line: `heading`, and then the command's arguments.
+    /// Sends each monitor a line: `heading`, which gives the time, database and client, and then the
+    /// command's arguments. Administrative commands are not shown.
     pub fn show(&self, sessions: &mut Sessions, heading: String, command: &Command, args: Args) {
         if command.has(flag::ADMIN) {
             return;

@@ -1,16 +1,16 @@
-//! Passes changes to keys on to everything that depends on them.
+//! Reports each change of a key to everything that depends on that key.
 //!
 //! There are two steps. After every command, even inside a transaction or script,
-//! [`report_changes`](Engine::report_changes) tells `WATCH`, notifications, client-side caching and
-//! observers. After a whole request or a timer, [`propagate_changes`](Engine::propagate_changes) also serves
-//! the clients that wait for the changed keys.
+//! [`report_changes`](Engine::report_changes) tells `WATCH`, keyspace notifications, client-side caching
+//! (`tracking`) and observers (`hooks`). After a whole request or a timer,
+//! [`propagate_changes`](Engine::propagate_changes) also serves the clients that wait for the changed keys.
 
 use super::Engine;
 use super::hooks::Signal;
 
 impl Engine {
     /// Reports the changes that the store has logged, and clears the log. Keys that have waiters are only
-    /// marked, because a waiter must not run in the middle of a transaction or script.
+    /// marked to be served later, because a waiter must not run in the middle of a transaction or script.
     #[inline]
     pub(super) fn report_changes(&mut self) {
         if self.store.changes.is_empty() {
@@ -47,7 +47,7 @@ impl Engine {
 
     /// Reports changes and serves the waiters on the changed keys, before any other request can run. Serving
     /// a waiter may change more keys, so this repeats until no waiter is ready. A changed lock is *reviewed*:
-    /// a holder that has lost it is told, and a free lock is passed on.
+    /// a holder that has lost it is notified, and a free lock is handed to its next waiter.
     #[inline]
     pub fn propagate_changes(&mut self) {
         loop {
@@ -59,6 +59,7 @@ impl Engine {
         }
         self.signal(Signal::WaitersServed);
         if self.tracking.is_in_use() {
+            // These are the invalidations for clients that use `CLIENT TRACKING ... BCAST`.
             self.tracking.send_broadcasts(&mut self.sessions);
         }
     }

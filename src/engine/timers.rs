@@ -30,11 +30,11 @@ pub(crate) enum Timer {
 pub(super) enum RealTimer {
     /// The end of a `CLIENT PAUSE`.
     Pause,
-    /// A free lock has been left for a waiting client to take, and that client's time is up. The number
-    /// identifies the *vacancy*, which is the record of that free lock. See `locks::vacancy`.
+    /// A lock was left free for a waiting client to take, which is called a *vacancy*, and that client's time
+    /// is up. The number identifies the vacancy. See `locks::vacancy`.
     Vacancy(usize),
-    /// Held-back messages about released locks are due to be sent to the remaining subscribers. See
-    /// `locks::channels`.
+    /// It is time to send a release message to each subscriber of a lock's channel that has not yet been told
+    /// of a release. See `locks::channels`.
     CatchUp,
     /// It is time to advance the counter that measures how long lock waiters have sent no heartbeat. See
     /// `locks::heartbeat`.
@@ -65,6 +65,7 @@ impl Engine {
         if self.phase != Phase::Running {
             return;
         }
+        // Deadlines at or before `due_ms` have passed.
         self.store.due_ms = self.store.due_ms.max(now.due_ms());
         let mut timers_left = MAX_TIMERS_PER_TICK;
         while let Some(timer) = self.store.timers.pop_due(self.store.due_ms) {
@@ -79,7 +80,6 @@ impl Engine {
         while let Some(timer) = self.real_timers.pop_due(now.real_ms()) {
             match timer {
                 RealTimer::Pause => self.pause.end_if_over(&mut self.sessions, now.real_ms()),
-                // A *round* is the time that one woken subscriber has to take the lock.
                 RealTimer::Vacancy(id) => self.vacancy_timer_fired(id),
                 RealTimer::CatchUp => self.catch_up_subscribers(),
                 RealTimer::Heartbeat => self.tick_heartbeat_clock(),
@@ -117,6 +117,7 @@ impl Engine {
     pub fn resume(&mut self) {
         if let Phase::Suspended { since_ms } = self.phase {
             let (started_ms, downtime_ms) = (self.now.ms(), self.now.ms() - since_ms);
+            // Only locks get a grace period after a restart.
             self.store.rebase_deadlines(Restart {
                 stopped_ms: since_ms,
                 downtime_ms,
@@ -145,6 +146,7 @@ impl Engine {
         (unix_ms > self.now.unix_ms()).then(|| self.now.ms() + unix_ms.abs_diff(self.now.unix_ms()))
     }
 
+    /// Converts a deadline on the server's clock to a Unix time.
     pub(super) fn unix_ms_of(&self, deadline_ms: u64) -> i64 {
         deadline_ms.saturating_add_signed(self.now.wall_offset_ms).try_into().unwrap_or(i64::MAX)
     }

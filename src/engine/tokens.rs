@@ -1,7 +1,7 @@
-//! Fencing tokens: rising numbers that let a resource reject a client whose lock has passed to another.
+//! Fencing tokens: increasing numbers that let a resource reject a client that has lost its lock.
 //!
-//! Each lock's last token is stored in a *counter*: a separate key with the name that Redisson uses. By
-//! default the next token is the counter plus one.
+//! Each lock's last token is stored in a *counter*: a separate key, also called the lock's *token key*, with
+//! the name that Redisson uses. By default the next token is the counter plus one.
 //!
 //! With the option *rising tokens*, the next token is also above the *floor*, which is the highest token that
 //! the server has issued for any lock. At start-up the floor is raised to the Unix time in microseconds.
@@ -9,8 +9,8 @@
 //! locks can be deleted to save memory.
 //!
 //! Each token raises the floor, so a counter far below the floor has not been used for a long time. A *sweep*
-//! finds and deletes such counters. It moves a cursor through the keyspace, by a few keys for each new
-//! counter.
+//! finds and deletes such counters. It advances a cursor through the keyspace by a few keys each time a
+//! counter is created.
 
 use super::store::{Blob, DATABASES, Event, Store, Value};
 use crate::clock::Now;
@@ -25,7 +25,7 @@ const MAX_FLOOR: i64 = MAX_TOKEN - (1 << 48);
 
 /// A sweep keeps a counter whose token is less than this far below the floor, unless memory is full.
 const RECENT_TOKENS_KEPT: i64 = 10_000;
-/// New counters start no sweep while the data is smaller than this.
+/// Creating a counter does not advance the sweep while the data is smaller than this.
 const MIN_BYTES_TO_SWEEP: usize = 1 << 20;
 const KEYS_SWEPT_PER_NEW_COUNTER: usize = 16;
 const KEYS_SWEPT_WHEN_FULL: usize = 256;
@@ -51,7 +51,7 @@ impl Tokens {
         Tokens { are_rising, sweep_db: 0, sweep_position: 0 }
     }
 
-    /// The last token that a lock was given, if its counter is still there.
+    /// Returns the last token that was issued for a lock, or `None` if the lock has no counter.
     pub fn last(store: &mut Store, db: usize, lock: &[u8]) -> Outcome<Option<i64>> {
         let counter =
             store.db(db).lookup_write_as::<Blob>(&layout::token_key(lock)).map_err(|_| NOT_A_COUNTER)?;
@@ -114,6 +114,7 @@ impl Tokens {
             let Some((db, position)) = self.advance_cursor(store) else { return };
             let entries = &store.database(db).entries;
             let (key, entry) = entries.at(position);
+            // The locks `name` and `{name}` share a counter, so both must be free.
             let (Some(locks), Value::String(digits)) = (layout::locks_of_token_key(key), &entry.value) else {
                 continue;
             };

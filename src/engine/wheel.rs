@@ -1,12 +1,12 @@
 //! A hierarchical timer wheel. It reads no clock: the caller passes the time.
 //!
 //! Timers are kept in *buckets* by deadline, on several *levels*. A bucket spans 1 ms on level 0, 64 ms on
-//! level 1, and 64ⁿ ms on level `n`. A timer starts on the lowest level that reaches its deadline, *cascades*
-//! to lower levels as the deadline nears, and fires from level 0.
+//! level 1, and 64ⁿ ms on level `n`. A timer starts on the lowest level whose buckets extend as far as its
+//! deadline, *cascades* to lower levels as the deadline nears, and fires from level 0.
 //!
-//! Each level has 128 buckets, and so covers two buckets of the level above. So the level below has room for
-//! a bucket's timers one whole bucket span before they are due. They cascade during that time, a few per
-//! call, and even a million timers in one bucket cause no long pause.
+//! Each level has 128 buckets, which together span two buckets of the level above. A bucket's timers
+//! therefore fit on the level below as soon as the preceding bucket begins. From then on they cascade a few
+//! at a time, on each call of [`Wheel::pop_due`], so even a million timers in one bucket cause no long pause.
 //!
 //! Each bucket is a circular doubly linked list, so inserting and cancelling are O(1). The list's *nodes* are
 //! numbered: first the heads of all buckets, and then the timers.
@@ -15,7 +15,7 @@ use std::num::NonZeroU32;
 
 use super::pages::Pages;
 
-/// A bucket is 2⁶ times as long as a bucket of the level below.
+/// A bucket spans 2⁶ times as much time as a bucket of the level below.
 const LEVEL_BITS: usize = 6;
 const LEVELS: usize = 64usize.div_ceil(LEVEL_BITS);
 const BUCKETS_PER_LEVEL: u64 = u128::BITS as u64;
@@ -42,6 +42,7 @@ struct Timer<T> {
 }
 
 pub(crate) struct Wheel<T> {
+    /// The head node of each bucket's list.
     heads: Box<[Links]>,
     /// For each level, a bit for each bucket that has timers.
     occupied: [u128; LEVELS],
@@ -168,7 +169,7 @@ impl<T: Copy> Wheel<T> {
         }
     }
 
-    /// Appends a timer to its bucket on the lowest level that reaches its deadline.
+    /// Appends a timer to its bucket on the lowest level whose buckets extend as far as its deadline.
     #[inline]
     fn add_to_bucket(&mut self, node: u32, deadline_ms: u64) {
         let deadline_ms = deadline_ms.max(self.elapsed_ms);
@@ -237,14 +238,15 @@ mod tests {
     fn the_wheel_agrees_with_an_ordered_set() {
         for seed in 0..150 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let span = |random: &mut fastrand::Rng, bits: u32| random.u64(..) >> (63 - random.u32(..bits));
-            let mut now = span(&mut random, 50);
+            let random_ms =
+                |random: &mut fastrand::Rng, max_bits: u32| random.u64(..) >> (63 - random.u32(..max_bits));
+            let mut now = random_ms(&mut random, 50);
             let (mut wheel, mut oracle) = (Wheel::new(now), BTreeMap::new());
             for serial in 0..1000 {
                 match random.u8(..4) {
                     0 | 1 => {
                         let bits = if random.bool() { 16 } else { 64 };
-                        let deadline = now.saturating_add(span(&mut random, bits));
+                        let deadline = now.saturating_add(random_ms(&mut random, bits));
                         oracle.insert((deadline, serial), wheel.insert(deadline, (deadline, serial)));
                     }
                     2 if !oracle.is_empty() => {
@@ -252,7 +254,7 @@ mod tests {
                         assert_eq!(wheel.cancel(oracle.remove(&key).unwrap()), key, "seed {seed}");
                     }
                     _ => {
-                        now = now.saturating_add(span(&mut random, 8 + seed as u32 % 55));
+                        now = now.saturating_add(random_ms(&mut random, 8 + seed as u32 % 55));
                         while let Some(fired) = wheel.pop_due(now) {
                             assert_eq!(
                                 fired.0,

@@ -12,8 +12,9 @@ const HELPER_PREFIXES: [&[u8]; 6] = [
     b"leasehold_request:",
 ];
 
-/// Whether the key is a library's bookkeeping, which is never a lock whichever command created it.
+/// Whether the key is a helper key. Such a key is never a lock, regardless of the command that created it.
 pub(crate) fn is_helper_key(key: &[u8]) -> bool {
+    // These names contain another key's name as a hash tag, so they always have a `{`.
     let is_named_after_other_key = || {
         HELPER_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
             || is_reader_lease_key(key)
@@ -27,7 +28,7 @@ pub(crate) fn is_helper_key(key: &[u8]) -> bool {
         || (key.contains(&b'{') && is_named_after_other_key())
 }
 
-/// Whether the key is a helper whose TTL is part of a lock's lease, and so must last as long as the lock.
+/// Whether the key is a helper key that must last as long as its lock, since its TTL is part of the lease.
 pub(crate) fn is_lease_helper_key(key: &[u8]) -> bool {
     (key.starts_with(b"leasehold_owner:") || is_reader_lease_key(key)) && key.contains(&b'{')
 }
@@ -55,7 +56,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn helper_keys_are_known_by_their_exact_shapes() {
+    fn helper_keys_are_recognised_only_by_their_exact_name_formats() {
         for helper in ["redisson_unlock_latch:{a}:0f", "{a}:owner:1:rwlock_timeout:12", "{ids}:allocation"] {
             assert!(is_helper_key(helper.as_bytes()), "{helper}");
         }
@@ -66,7 +67,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_whole_word_says_lock() {
+    fn lock_and_mutex_count_only_as_whole_words() {
         for (key, expected) in
             [("LOCK:a", true), ("orderLock7", true), ("a.mutex", true), ("block:clock", false)]
         {

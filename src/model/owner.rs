@@ -38,8 +38,8 @@ pub(crate) fn parse_timestamp_ms(value: &[u8]) -> Option<i64> {
     [number, number * 1000.0].into_iter().find(|ms| (1e12..4.1e12).contains(ms)).map(|ms| ms as i64)
 }
 
-/// Whether Redisson made this owner. The owners of leasehold's own client have the same form, but with a UUID
-/// of version 8.
+/// Whether Redisson generated this owner. The owners of leasehold's own client have the same form, but with
+/// a UUID of version 8.
 pub(crate) fn is_redisson_owner(owner: &[u8]) -> bool {
     layout::client_of_owner(owner).is_some_and(|uuid| uuid[UUID_VERSION_INDEX] != OWN_CLIENT_UUID_VERSION)
 }
@@ -54,7 +54,7 @@ pub(crate) fn without_write_suffix(owner: &[u8]) -> &[u8] {
 }
 
 /// Returns the thread number of an owner that consists of a process's UUID and that number, as Redisson's
-/// owners do.
+/// owners do. Returns `None` for the owners of leasehold's own client.
 pub(crate) fn thread_id(owner: &[u8]) -> Option<&[u8]> {
     let owner = without_write_suffix(owner);
     let at = owner.iter().rposition(|byte| !byte.is_ascii_digit())?;
@@ -89,8 +89,8 @@ fn is_random(text: &str) -> bool {
     })
 }
 
-/// Whether the word often switches between digits, capitals and small letters, as random text does and real
-/// words do not.
+/// Whether the word often switches between digits, uppercase letters and lowercase letters, as random text
+/// does and real words do not.
 fn mixes_character_classes(word: &[u8]) -> bool {
     let is_change = |pair: &&[u8]| match (pair[0], pair[1]) {
         (b'0'..=b'9', next) => next.is_ascii_alphabetic(),
@@ -101,9 +101,9 @@ fn mixes_character_classes(word: &[u8]) -> bool {
     word.windows(2).filter(is_change).count() >= 3
 }
 
-/// Whether the word is all hexadecimal, or is long and at least a third capitals and digits. This catches the
-/// random tokens that [`mixes_character_classes`] misses by chance, such as one in thirty of Go's base-32
-/// tokens.
+/// Whether the word is all hexadecimal, or is long and at least a third of its characters are capitals or
+/// digits. This catches the random tokens that [`mixes_character_classes`] misses by chance, such as one in
+/// thirty of Go's base-32 tokens.
 fn has_token_alphabet(word: &[u8]) -> bool {
     let is_long_with_many_capitals_or_digits = || {
         word.len() >= LONG_TOKEN_CHARS

@@ -2,7 +2,8 @@
 //! from them.
 //!
 //! Redisson's lock is a hash from each owner to its re-entry count, with a `mode` field if it is a read-write
-//! lock. Symfony's lock and redis-semaphore are sorted sets whose members are the owners.
+//! lock. Symfony's lock and the semaphore of the redis-semaphore library are sorted sets whose members are
+//! the owners.
 
 use super::{Class, LockKind};
 use crate::layout;
@@ -23,7 +24,7 @@ pub(crate) type Holders<'a> = Vec<(&'a [u8], i64)>;
 ///
 /// A count of 0 is accepted, since a release script decrements the count before it deletes the key.
 pub(crate) fn class_of_hash<'a>(mode: Option<&[u8]>, fields: impl Iterator<Item = Field<'a>>) -> Class {
-    let (mut owners, mut all_values_are_counts, mut all_fields_are_redisson_owners) = (0, true, true);
+    let (mut owner_count, mut all_values_are_counts, mut all_fields_are_redisson_owners) = (0, true, true);
     for (field, value) in fields.take(MAX_FIELDS_EXAMINED).filter(|(field, _)| *field != layout::MODE_FIELD) {
         // Only Redisson's `FasterMultiLock` has fields with these suffixes.
         if [&b":lock_count"[..], b":expire_time"]
@@ -32,13 +33,13 @@ pub(crate) fn class_of_hash<'a>(mode: Option<&[u8]>, fields: impl Iterator<Item 
         {
             return Class::Lock;
         }
-        owners += 1;
+        owner_count += 1;
         all_values_are_counts &= parse_count(value).is_some();
         all_fields_are_redisson_owners &= layout::client_of_owner(field).is_some();
     }
     match mode {
-        _ if !all_values_are_counts || owners == 0 => Class::Data,
-        None if owners == 1 && all_fields_are_redisson_owners => Class::Lock,
+        _ if !all_values_are_counts || owner_count == 0 => Class::Data,
+        None if owner_count == 1 && all_fields_are_redisson_owners => Class::Lock,
         Some(b"read" | b"write") if all_fields_are_redisson_owners => Class::Lock,
         Some(b"read" | b"write") => Class::Candidate,
         _ => Class::Data,
@@ -60,7 +61,8 @@ pub(crate) fn hash_holders<'a>(fields: impl Iterator<Item = Field<'a>>) -> Optio
     if multi_lock_holders.is_empty() {
         return (!has_other_fields && !holders.is_empty()).then_some((kind, holders));
     }
-    // In a `FasterMultiLock`, an owner has a separate count for each value that it has locked.
+    // A `FasterMultiLock` is one hash that locks the values of a named group individually. An owner has a
+    // separate count for each value that it has locked.
     Some((LockKind::Group, deduplicate(multi_lock_holders)))
 }
 
@@ -101,8 +103,8 @@ pub(crate) fn sorted_set_holders<'a>(members: impl Iterator<Item = &'a [u8]>) ->
     deduplicate(members.filter(|&member| member != WRITE_MEMBER).map(|member| (owner(member), 1)).collect())
 }
 
-/// Classifies a hash that a scan has found. Returns its kind, holders and class, or `None` if it is plain
-/// data.
+/// Classifies a hash that a client has found with `SCAN`. Returns its kind, holders and class, or `None` if
+/// it is plain data.
 pub(crate) fn classify_scanned_hash<'a>(
     key: &[u8],
     fields: impl Iterator<Item = Field<'a>> + Clone,

@@ -37,8 +37,8 @@ static POWERS: LazyLock<Vec<Power>> = LazyLock::new(|| {
     (0..POWER_COUNT).map(power).collect()
 });
 
-/// Returns `(digits, power)` such that `digits * 10^power` parses back as `value`, which must be finite and
-/// positive.
+/// Returns `(digits, decimal_exponent)` such that `digits * 10^decimal_exponent` parses back as `value`,
+/// which must be finite and positive.
 pub(super) fn decimal(value: f64) -> (u64, i32) {
     let (biased_exponent, fraction) =
         ((value.to_bits() >> FRACTION_BITS) as i32, value.to_bits() & ((1 << FRACTION_BITS) - 1));
@@ -60,31 +60,32 @@ pub(super) fn decimal(value: f64) -> (u64, i32) {
     let [lower, target, upper] = points.map(|point| {
         (u128::from(point << spare_bits) * u128::from(POWERS[index].significand) + (1 << 63)) >> 64
     });
-    let (digits, power) = fewest_digits(lower + 1, target, upper - 1, 1 << bits_after_point(index));
-    (digits, power - FIRST_POWER - index as i32 * POWER_STEP)
+    let (digits, decimal_exponent) =
+        fewest_digits(lower + 1, target, upper - 1, 1 << bits_after_point(index));
+    (digits, decimal_exponent - FIRST_POWER - index as i32 * POWER_STEP)
 }
 
 /// Finds the decimal with the fewest digits between `lower` and `upper`, choosing the nearest to `target` if
 /// there are several. All three are fixed-point numbers in which `one` stands for 1. Returns the digits and
-/// their power of ten.
+/// their decimal exponent.
 fn fewest_digits(mut lower: u128, mut target: u128, mut upper: u128, one: u128) -> (u64, i32) {
     // `unit` is the fixed-point value of the last digit. It shrinks until some multiple of it is within the
     // bounds. Once it reaches `one`, the bounds are multiplied instead, which loses no precision.
-    let (mut unit, mut power) = (one * 1_000_000_000, 9);
-    // After the decimal point (`power < 0`), the multiple must be strictly above `lower`.
-    while upper - upper % unit < lower + u128::from(power < 0) {
-        if power > 0 {
+    let (mut unit, mut decimal_exponent) = (one * 1_000_000_000, 9);
+    // After the decimal point (`decimal_exponent < 0`), the multiple must be strictly above `lower`.
+    while upper - upper % unit < lower + u128::from(decimal_exponent < 0) {
+        if decimal_exponent > 0 {
             unit /= 10;
         } else {
             (lower, target, upper) = (lower * 10, target * 10, upper * 10);
         }
-        power -= 1;
+        decimal_exponent -= 1;
     }
     let mut best = upper - upper % unit;
     while best - unit >= lower && (best - unit).abs_diff(target) < best.abs_diff(target) {
         best -= unit;
     }
-    ((best / unit) as u64, power)
+    ((best / unit) as u64, decimal_exponent)
 }
 
 #[cfg(test)]
@@ -96,8 +97,8 @@ mod tests {
         let edges =
             (0..52).map(|bit| 1 << bit).chain((1..2047).map(|exponent| exponent << 52)).map(f64::from_bits);
         for value in random.chain(edges).chain([f64::MAX]) {
-            let (digits, power) = super::decimal(value);
-            assert_eq!(format!("{digits}e{power}").parse(), Ok(value));
+            let (digits, decimal_exponent) = super::decimal(value);
+            assert_eq!(format!("{digits}e{decimal_exponent}").parse(), Ok(value));
         }
     }
 }

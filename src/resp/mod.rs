@@ -1,6 +1,7 @@
 //! RESP, the Redis protocol. A [`Reader`] parses a connection's input into [`Args`]. Commands answer through
-//! the [`Reply`] trait, which a [`Writer`] turns into bytes for the connection. The other modules parse and
-//! print numbers exactly as Redis does.
+//! the [`Reply`] trait, which a [`Writer`] turns into bytes for the connection. For a client in the same
+//! process, [`frames()`] decodes those bytes again. The modules `number`, `long_double`, `grisu` and
+//! `memory_size` parse and print numbers exactly as Redis does.
 
 mod args;
 mod error;
@@ -24,7 +25,7 @@ pub(crate) use reader::{MAX_BUFFERED_BYTES, MAX_BULK_BYTES, Reader};
 pub(crate) use reply::{Protocol, Reply};
 pub(crate) use writer::Writer;
 
-/// The bytes before the first NUL, which is all of a string that Redis's C code would read.
+/// Returns the bytes before the first NUL, which is where Redis's C code would stop reading the string.
 pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
     &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
 }

@@ -42,7 +42,8 @@ fn protocol_error(what: &str) -> Error {
 
 impl Reader {
     /// Whether a whole request has arrived. If so, it remains the current request until
-    /// [`consume`](Self::consume) is called. Empty requests are skipped.
+    /// [`consume`](Self::consume) is called. Empty requests are skipped. Unless the connection is
+    /// `authenticated`, lower limits apply to the number and size of an array's arguments.
     #[inline]
     pub fn has_request(&mut self, authenticated: bool) -> Outcome<bool> {
         while self.scan(authenticated)? {
@@ -88,7 +89,7 @@ impl Reader {
         let mut remaining = match (self.remaining_arguments, self.buffer.first()) {
             (Some(remaining), _) => remaining,
             (None, None) => return Ok(false),
-            (None, Some(b'*')) => match self.argument_count(authenticated)? {
+            (None, Some(b'*')) => match self.scan_argument_count(authenticated)? {
                 Some(count) => count,
                 None => return Ok(false),
             },
@@ -107,7 +108,7 @@ impl Reader {
     }
 
     /// Parses the `*count` line that begins a request, or returns `None` if the line is incomplete.
-    fn argument_count(&mut self, authenticated: bool) -> Outcome<Option<usize>> {
+    fn scan_argument_count(&mut self, authenticated: bool) -> Outcome<Option<usize>> {
         let Some(Header { number: count, line_len }) = header(&self.buffer, "too big mbulk count string")?
         else {
             return Ok(None);
@@ -174,10 +175,10 @@ struct Header {
     line_len: usize,
 }
 
-/// Parses the header at the start of `input`, or returns `None` if its line is incomplete. `too_long` is the
-/// error for a line that exceeds the limit. Numbers of one or two digits take a fast path.
+/// Parses the header at the start of `input`, or returns `None` if its line is incomplete. Fails with
+/// `too_long_error` if the line exceeds the limit. Numbers of one or two digits take a fast path.
 #[inline]
-fn header(input: &[u8], too_long: &str) -> Outcome<Option<Header>> {
+fn header(input: &[u8], too_long_error: &str) -> Outcome<Option<Header>> {
     let value = |digit: u8| i64::from(digit - b'0');
     match *input {
         [b'$' | b'*', ones @ b'0'..=b'9', b'\r', _, ..] => {
@@ -186,17 +187,17 @@ fn header(input: &[u8], too_long: &str) -> Outcome<Option<Header>> {
         [b'$' | b'*', tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', _, ..] => {
             Ok(Some(Header { number: Some(value(tens) * 10 + value(ones)), line_len: 5 }))
         }
-        _ => long_header(input, too_long),
+        _ => header_slow_path(input, too_long_error),
     }
 }
 
 #[inline(never)]
-fn long_header(input: &[u8], too_long: &str) -> Outcome<Option<Header>> {
+fn header_slow_path(input: &[u8], too_long_error: &str) -> Outcome<Option<Header>> {
     match input.iter().take(MAX_LINE_BYTES + 1).position(|&byte| byte == b'\r') {
         Some(end) if end + 2 <= input.len() => {
             Ok(Some(Header { number: input.get(1..end).and_then(number::parse_integer), line_len: end + 2 }))
         }
-        None if input.len() > MAX_LINE_BYTES => Err(protocol_error(too_long)),
+        None if input.len() > MAX_LINE_BYTES => Err(protocol_error(too_long_error)),
         _ => Ok(None),
     }
 }
@@ -205,11 +206,13 @@ fn long_header(input: &[u8], too_long: &str) -> Outcome<Option<Header>> {
 mod tests {
     use super::*;
 
+    const AUTHENTICATED: bool = true;
+
     fn read_all(pieces: impl IntoIterator<Item: AsRef<[u8]>>) -> Outcome<Vec<Vec<Vec<u8>>>> {
         let (mut reader, mut requests) = (Reader::default(), Vec::new());
         for piece in pieces {
             reader.buffer.extend_from_slice(piece.as_ref());
-            while reader.has_request(true)? {
+            while reader.has_request(AUTHENTICATED)? {
                 requests.push(reader.with_request(|args| args.rest(0).map(<[u8]>::to_vec).collect()));
                 reader.consume();
             }
@@ -252,7 +255,7 @@ mod tests {
     fn a_declared_length_allocates_nothing() {
         let mut reader = Reader::default();
         reader.buffer.extend_from_slice(b"*2147483647\r\n$536870912\r\n");
-        assert_eq!(reader.has_request(true), Ok(false));
+        assert_eq!(reader.has_request(AUTHENTICATED), Ok(false));
         assert!(reader.buffer.capacity() + reader.spans.capacity() < 100);
     }
 

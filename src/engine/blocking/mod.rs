@@ -42,13 +42,13 @@ pub(super) enum Wait {
     Pop { keys: Vec<DbKey>, collection: Collection, command: &'static Command, request: OwnedArgs },
     /// The session waits for new entries in one of the streams at `keys`.
     Stream { keys: Vec<DbKey>, wait: StreamWait },
-    /// The session waits in `LOCK.ACQUIRE`. The number identifies its waiter in the lock's queue, and that
-    /// waiter has its own timer.
+    /// The session waits in `LOCK.ACQUIRE`. The number identifies its entry in the lock's queue. That entry
+    /// has its own timer.
     Lock(usize),
     /// Only the timeout ends the wait, and this function then writes the reply.
     Timeout(fn(&Engine, &mut dyn Reply) -> Outcome),
-    /// A fault that a test injected has delayed the session's next request until the timeout. Ending this
-    /// wait sends no reply.
+    /// A fault that a test injected has delayed the session's next request until the timeout. No reply is
+    /// sent when this wait ends.
     Delay,
     /// The session waits for the [`DeferredReply`](super::DeferredReply) with this number.
     DeferredReply(u64),
@@ -79,6 +79,7 @@ impl Blocked {
     }
 }
 
+/// The sessions that are blocked on keys.
 #[derive(Default)]
 pub(super) struct Blocking {
     /// For each key, a queue of waiting sessions for each [`Collection`], with the earliest waiter first.
@@ -100,8 +101,8 @@ impl Blocking {
     /// Marks a key so that its waiters, if it has any, are served after the running request.
     #[inline]
     pub fn mark_ready(&mut self, db: usize, key: &[u8]) {
-        let is_last = |last: &DbKey| last.db == db && *last.key == *key;
-        if self.queues.get_mut(db, key).is_some() && !self.ready.back().is_some_and(is_last) {
+        let is_same_key = |last: &DbKey| last.db == db && *last.key == *key;
+        if self.queues.get_mut(db, key).is_some() && !self.ready.back().is_some_and(is_same_key) {
             self.ready.push_back(DbKey::new(db, key));
         }
     }

@@ -6,7 +6,7 @@ use crate::engine::Engine;
 use crate::engine::store::End;
 use crate::resp::{Args, Error, Outcome, number};
 
-/// A count of elements, which cannot be negative.
+/// Parses a count of elements, which cannot be negative.
 pub(super) fn count(args: Args, index: usize) -> Outcome<usize> {
     Ok(args.integer_in(index, 0..=i64::MAX, Error::NOT_POSITIVE)? as usize)
 }
@@ -25,7 +25,7 @@ pub(super) fn key_count(args: Args, index: usize) -> Outcome<usize> {
     Ok(args.integer_in(index, 1..=i64::MAX, Error::new("ERR numkeys should be greater than 0"))? as usize)
 }
 
-/// Looks the argument at `index` up in `choices`, ignoring letter case, and returns the value paired with it.
+/// Looks up the argument at `index` in `choices`, ignoring letter case, and returns the value paired with it.
 pub(super) fn choice<T: Copy>(args: Args, index: usize, choices: &[(&str, T)]) -> Option<T> {
     choices.iter().find(|(word, _)| args.is(index, word)).map(|&(_, value)| value)
 }
@@ -86,7 +86,8 @@ pub(super) struct MultiPop<'a> {
     pub count: usize,
 }
 
-/// Parses `numkeys key... end [COUNT count]`, with `numkeys` at `at`. `ends` is as for [`end`].
+/// Parses `numkeys key... end [COUNT count]`, where `at` is the index of `numkeys`. `ends` holds the
+/// command's words for the two ends, as in [`end`].
 pub(super) fn multi_pop<'a>(args: Args<'a>, at: usize, ends: [&str; 2]) -> Outcome<MultiPop<'a>> {
     let end_at = at + 1 + key_count(args, at)?;
     let end = end(args, end_at, ends)?;
@@ -121,6 +122,7 @@ impl Engine {
         self.deadline_after(args.integer_in(index, i64::MIN..=i64::MAX, not_integer)?)
     }
 
+    /// Returns the deadline that is `timeout_ms` from now, or `None` if `timeout_ms` is 0.
     fn deadline_after(&self, timeout_ms: i64) -> Outcome<Option<u64>> {
         if timeout_ms < 0 {
             return Err(Error::new("ERR timeout is negative"));

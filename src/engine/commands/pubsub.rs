@@ -1,4 +1,6 @@
 //! The pub/sub commands. `engine::pubsub` keeps the subscriptions and delivers the messages.
+//!
+//! A [`Topic`] is a kind of subscription: to a channel, a pattern or a shard channel.
 
 use super::flag::{FAST, MAY_WRITE, NO_SCRIPT, PUBSUB, SUBSCRIBER};
 use super::{Command, Keys, Role, container, help, row};
@@ -7,6 +9,7 @@ use crate::engine::store::Blob;
 use crate::engine::{Engine, glob};
 use crate::resp::{Args, Error, Outcome, Reply};
 
+/// `SUBSCRIBER` allows a command on a RESP2 connection that is subscribed.
 const SUBSCRIBE_FLAGS: u32 = PUBSUB | NO_SCRIPT | SUBSCRIBER;
 const PUBLISH_FLAGS: u32 = PUBSUB | FAST | MAY_WRITE;
 
@@ -87,7 +90,7 @@ fn unsubscribe(engine: &mut Engine, args: Args, topic: Topic, reply: &mut dyn Re
     })
 }
 
-/// Writes the push that confirms subscribing to or unsubscribing from `name`. The push ends with the number
+/// Writes the push message that confirms subscribing to or unsubscribing from `name`. It ends with the number
 /// of subscriptions that the session now has.
 fn confirm(
     engine: &mut Engine,
@@ -97,7 +100,8 @@ fn confirm(
     reply: &mut dyn Reply,
 ) -> Outcome {
     let [channels, patterns, shard_channels] = &engine.session().subscriptions;
-    reply.push(3)?;
+    let element_count = 3;
+    reply.push(element_count)?;
     reply.bulk(&args[0].to_ascii_lowercase())?;
     reply.optional(name)?;
     reply.count(if topic == Shard { shard_channels.len() } else { channels.len() + patterns.len() })
@@ -110,6 +114,7 @@ fn channels(engine: &mut Engine, args: Args, topic: Topic, reply: &mut dyn Reply
     }
     let matcher = glob::Matcher::new(args.get(2).copied().unwrap_or(b"*"));
     let names: Vec<_> = engine.pubsub.names(topic).filter(|name| matcher.matches(name)).collect();
+    // `finish` fails if the pattern was too costly to match.
     matcher.finish().and_then(|()| reply.bulks(names.into_iter()))
 }
 

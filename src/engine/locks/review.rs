@@ -1,12 +1,14 @@
 //! The *review* of a lock, which follows each request or timer that changes its key: a holder that has lost
-//! the lock is told, and a free lock is passed on.
+//! the lock is notified, and a free lock is handed to its next waiter.
+//!
+//! A *native waiter* is a client that waits in `LOCK.ACQUIRE`.
 
 use crate::engine::Engine;
 use crate::engine::per_key::DbKey;
 use crate::resp::Error;
 
 impl Engine {
-    /// Reviews one lock whose key has changed. Returns false if there was none.
+    /// Reviews the next lock whose key has changed. Returns false if no lock needs a review.
     #[inline]
     pub(in crate::engine) fn review_next_lock(&mut self) -> bool {
         let Some(DbKey { db, key }) = self.locks.to_review.pop_front() else { return false };
@@ -18,6 +20,7 @@ impl Engine {
         // Granting the lock changes its key. Reporting that now, while `awaits_review` is still set, avoids a
         // second review.
         self.report_changes();
+        // This is the pub/sub channel on which Redisson announces releases of the lock.
         if let Some(channel) = self.locks.channels.of_lock(&key) {
             channel.update_held(&self.store, db, &key);
             channel.was_broadcast = false;
@@ -26,8 +29,8 @@ impl Engine {
         true
     }
 
-    /// When more timers are due than one tick can fire, expires the overdue locks that have native waiters.
-    /// Otherwise a request could find such a lock expired, and take it before its waiters.
+    /// Expires the overdue locks that have native waiters. This is called when more timers are due than one
+    /// tick can fire. Otherwise a request could find such a lock expired, and take it before its waiters.
     #[cold]
     pub(in crate::engine) fn expire_awaited_locks(&mut self) {
         for DbKey { db, key } in self.locks.with_expired_leases(self.store.due_ms) {
@@ -48,6 +51,7 @@ impl Engine {
                     Some(Error::new("ERR the wait for the lock ended because of a flush")),
                 );
             }
+            // A *vacancy* is a short time for which a lock is left free for a waiting client to take.
             self.end_vacancy(db, &key);
             self.locks.by_key.remove(db, &key);
         }

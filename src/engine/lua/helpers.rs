@@ -5,6 +5,10 @@ use super::limits::Stop;
 use super::vm::{Index, KeySummary, Lua, LuaResult, Native, NativeResult, Raised, Return, Value};
 pub(super) use crate::resp::until_nul;
 
+// Levels of Lua's call stack.
+const RUNNING_FUNCTION_LEVEL: u8 = 0;
+const CALLER_LEVEL: u8 = 1;
+
 impl Value {
     pub fn type_name(self) -> &'static str {
         match self {
@@ -16,6 +20,7 @@ impl Value {
             Value::Table => "table",
             Value::Function => "function",
             Value::Coroutine => "thread",
+            // This is `cjson.null`.
             Value::Null => "userdata",
         }
     }
@@ -34,30 +39,32 @@ pub(super) fn truncate(number: f64) -> i64 {
 impl<'a> Lua<'a> {
     /// Replaces the top value with the table `{name = value}`.
     pub fn wrap_in_table(self, name: &str) {
-        self.push_table(0, 1);
+        let (array_elements, fields) = (0, 1);
+        self.push_table(array_elements, fields);
         self.insert(-2);
         self.set_field(-2, name);
     }
 
-    /// As [`Self::summarize_keys`], and counts the work towards the script's limits.
+    /// Like [`Self::summarize_keys`], but also counts the work towards the script's limits.
     pub fn summarize_keys_metered(self, table: Index) -> Result<KeySummary, Stop> {
         let keys = self.summarize_keys(table);
         // A table keeps its capacity when keys are removed, so the number of keys can understate the work.
         self.count_work(keys.count + self.shared.heap.table_walk_work()).map(|()| keys)
     }
 
-    /// Sets functions as fields of the table on top. Each function gets the field's previous value, or nil,
-    /// as its upvalue, so that it can run the function that it replaces by returning
+    /// Sets functions as fields of the table on top of the stack. Each function gets the field's previous
+    /// value, or nil, as its upvalue, so that it can run the function that it replaces by returning
     /// [`Return::CallOriginal`].
     pub fn set_functions(self, functions: &[(&str, Native)]) {
         for &(name, function) in functions {
             self.push_field(-1, name);
-            self.push_native(function, 1);
+            let upvalues = 1;
+            self.push_native(function, upvalues);
             self.set_field(-2, name);
         }
     }
 
-    /// Sets a string as a field of the table on top.
+    /// Sets a string as a field of the table on top of the stack.
     pub fn set_text_field(self, name: &str, text: &str) {
         self.push_bytes(text.as_bytes());
         self.set_field(-2, name);
@@ -81,8 +88,8 @@ impl<'a> Lua<'a> {
         Ok(Return::Values(1))
     }
 
-    /// Pushes `message` as an error for the native function to return. Other values are popped first, since
-    /// the stack may be full.
+    /// Pushes `message` as an error for the native function to return. The stack may be full, so this first
+    /// pops every value above the highest string that Rust borrows.
     #[cold]
     pub fn fail_without_location(self, message: &[u8]) -> Raised {
         self.pop_unborrowed();
@@ -93,7 +100,7 @@ impl<'a> Lua<'a> {
     /// Pushes an error that starts with the calling script's name and line, as `luaL_error` does.
     #[cold]
     pub fn fail(self, message: impl AsRef<[u8]>) -> Raised {
-        let caller = self.function_at(1).filter(|caller| caller.line > 0);
+        let caller = self.function_at(CALLER_LEVEL).filter(|caller| caller.line > 0);
         let place = caller.map(|caller| [caller.short_source, format!(":{}: ", caller.line).into()].concat());
         self.fail_without_location(&[&place.unwrap_or_default(), message.as_ref()].concat())
     }
@@ -101,8 +108,10 @@ impl<'a> Lua<'a> {
     /// Pushes an error about the argument at `index`, as `luaL_argerror` does.
     #[cold]
     pub fn bad_argument(self, index: Index, problem: &str) -> Raised {
-        let (name, is_method) =
-            self.function_at(0).map(|frame| (frame.name, frame.is_method)).unwrap_or_default();
+        let (name, is_method) = self
+            .function_at(RUNNING_FUNCTION_LEVEL)
+            .map(|frame| (frame.name, frame.is_method))
+            .unwrap_or_default();
         let name = String::from_utf8_lossy(&name);
         match index - Index::from(is_method) {
             0 if is_method => self.fail(format!("calling '{name}' on bad self ({problem})")),
@@ -125,6 +134,7 @@ impl<'a> Lua<'a> {
         if condition { Ok(()) } else { Err(self.bad_argument(index, problem)) }
     }
 
+    /// Fails unless the argument at `index` is a table.
     pub fn table_argument(self, index: Index) -> LuaResult {
         if self.value(index) == Value::Table { Ok(()) } else { Err(self.type_error(index, "table")) }
     }
@@ -157,7 +167,7 @@ impl<'a> Lua<'a> {
     }
 }
 
-/// A string that is being built, which counts towards the script's memory and time.
+/// A string that is being built, which counts towards the script's memory and time limits.
 pub(super) struct Buffer<'a> {
     lua: Lua<'a>,
     bytes: Vec<u8>,

@@ -50,15 +50,16 @@ events! {
     b'n': New "new";
     b'o': Overwritten "overwritten";
     b'c': TypeChanged "type_changed";
-    // No notification is sent for these two. `Modified` still breaks watches and wakes waiters. `Unannounced`
-    // is reported to nobody.
+    // No keyspace notification is sent for these two events. `Modified` still counts as a change for `WATCH`
+    // and wakes waiters. `Unannounced` is reported to nobody.
     b'-': Modified "modified", Unannounced "unannounced";
 }
 
 impl Event {
     /// Whether only keyspace notifications receive the event, and not `WATCH`, waiters or client-side
     /// caching. These events report a read, accompany another event, or concern a stream's bookkeeping, which
-    /// Redis does not count as a change to the key.
+    /// Redis does not count as a change to the key. This is also true for `Unannounced`, which keyspace
+    /// notifications then ignore as well.
     #[inline]
     pub fn is_notification_only(self) -> bool {
         matches!(
@@ -88,7 +89,7 @@ pub(crate) struct KeyChange<'a> {
 /// The changes made since they were last reported, in order.
 #[derive(Debug, Default)]
 pub(crate) struct KeyChanges {
-    /// The names of the changed keys, end to end, so that a change needs no allocation of its own.
+    /// The names of the changed keys, concatenated, so that a change needs no allocation of its own.
     keys: Vec<u8>,
     changes: Vec<LoggedChange>,
 }
@@ -178,7 +179,7 @@ pub(crate) enum Effect<'a> {
     ListKeep {
         range: Range<usize>,
     },
-    /// Removes up to `most` copies of `item`, starting at the end `from`.
+    /// Removes up to `most` copies of `item`. `from` is the end of the list at which the search starts.
     ListRemove {
         item: &'a [u8],
         from: End,
@@ -194,7 +195,7 @@ pub(crate) enum Effect<'a> {
     },
     /// Changes a stream, and first creates it if the key is absent.
     Stream(StreamChange<'a>),
-    /// Exchanges the keys of two databases. It is recorded with an empty key.
+    /// Swaps this database with the database `other`, as `SWAPDB` does. It is recorded with an empty key.
     Swap {
         other: usize,
     },
@@ -213,8 +214,8 @@ pub(crate) trait Recorder: Send {
     /// The size of the effects that were recorded since the last commit.
     fn uncommitted_bytes(&self) -> usize;
 
-    /// Makes later replies wait until the effects so far are synced to the disk. It is then not enough that
-    /// they have been written.
+    /// Makes later replies wait until the effects recorded so far have been synced to the disk, rather than
+    /// only written to the file.
     fn require_sync(&mut self);
 
     /// Ends a group of effects. Call this only between commands. Recovery replays all of a group or none of

@@ -128,7 +128,7 @@ impl Hash {
         .skip(to_skip)
     }
 
-    /// The fields and values at these positions, which count in the order of [`iter`](Self::iter).
+    /// The fields and values at these positions, numbered in the order of [`iter`](Self::iter).
     pub fn range(&self, positions: Range<usize>) -> impl Iterator<Item = (&[u8], &[u8])> {
         self.iter_from(positions.start).take(positions.len())
     }
@@ -151,7 +151,7 @@ impl Hash {
         }
     }
 
-    /// Returns whether the field is new.
+    /// Sets a field without recording the change in the journal. Returns whether the field is new.
     #[inline]
     pub fn insert(&mut self, field: &[u8], value: &[u8]) -> bool {
         let packed = match self {
@@ -180,7 +180,7 @@ impl Hash {
         found.is_none()
     }
 
-    /// Returns `None` if the field was absent.
+    /// Removes a field without recording the change in the journal. Returns `None` if the field was absent.
     pub(super) fn delete(&mut self, field: &[u8]) -> Option<()> {
         match self {
             Hash::Packed(packed) => {
@@ -211,7 +211,7 @@ impl Large {
         found.is_none()
     }
 
-    /// Adds a field that is new. The caller counts the value's memory.
+    /// Adds a field that is new. The caller must add the value's memory to `heap_bytes`.
     fn push(&mut self, field: &[u8], value: Blob) {
         let position = self.table.push(field, value);
         self.heap_bytes += self.table.at(position).0.heap_bytes();
@@ -240,12 +240,13 @@ fn find_packed(packed: &[u8], wanted: &[u8]) -> Option<Range<usize>> {
 }
 
 impl Edit<'_, Hash> {
-    /// Returns whether the field is new.
+    /// Sets a field, and records the change in the journal. Returns whether the field is new.
     #[inline]
     pub fn set(&mut self, field: &[u8], value: &[u8]) -> bool {
         self.change(Effect::HashSet { field, value }).insert(field, value)
     }
 
+    /// Removes a field, and records the change in the journal. Returns whether the field existed.
     pub fn remove(&mut self, field: &[u8]) -> bool {
         self.get(field).is_some() && self.change(Effect::HashRemove { field }).delete(field).is_some()
     }

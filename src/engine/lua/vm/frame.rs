@@ -2,8 +2,8 @@
 //!
 //! Lua gives each call of a *native function* (one written in Rust) its own part of the stack. A [`Frame`]
 //! tracks the height of that part, so that a check is a comparison and not a call into Lua. It also tracks
-//! which values are *pinned*: Rust borrows a string among them, so they must not be popped, moved or
-//! replaced.
+//! which values are *pinned*. While Rust borrows the bytes of a string on the stack, that string and all the
+//! values below it are pinned, and must not be popped, moved or replaced.
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -90,7 +90,7 @@ impl Frame {
         self.absolute_index(index).expect("the index is above the Lua stack")
     }
 
-    /// As [`Self::existing_index`], and also panics if the value is pinned.
+    /// Like [`Self::existing_index`], but also panics if the value is pinned.
     #[inline]
     pub fn movable_index(&self, index: Index) -> Index {
         let index = self.existing_index(index);
@@ -135,10 +135,10 @@ impl Frame {
         assert!(self.grow(count), "the Lua stack is full");
     }
 
-    /// Makes room for `count` more values, unless that takes the frame past Lua's limit of 8,000.
+    /// Makes room for `count` more values, or returns false if the frame would exceed Lua's limit of 8,000.
     #[inline]
     pub fn grow(&self, count: c_int) -> bool {
-        // SAFETY: this reports a failure, and never raises one.
+        // SAFETY: `lua_checkstack` reports failure through its result, and does not raise a Lua error.
         let has_room = count >= 0 && unsafe { ffi::lua_checkstack(self.state, count) } != 0;
         if has_room {
             self.capacity.set(self.capacity.get().max(self.top.get() + count));
@@ -151,14 +151,14 @@ impl Frame {
         self.pinned.get()
     }
 
-    /// Keeps the values up to the positive `index` in place until the frame ends.
+    /// Pins the values up to the positive `index` until the frame ends.
     #[inline]
     pub fn pin(&self, index: Index) {
         self.pinned_until_end.set(self.pinned_until_end.get().max(index));
         self.pinned.set(self.pinned().max(index));
     }
 
-    /// Keeps the values up to the positive `index` in place while `work` runs.
+    /// Pins the values up to the positive `index` while `work` runs.
     #[inline]
     pub fn pin_during<T>(&self, index: Index, work: impl FnOnce() -> T) -> T {
         let before = self.pinned.replace(self.pinned().max(index));
@@ -167,7 +167,7 @@ impl Frame {
         result
     }
 
-    /// Ends every pin. The exclusive borrow proves that no handle, and so no borrowed string, is left.
+    /// Unpins all values. The exclusive borrow proves that no handle, and so no borrowed string, is left.
     pub fn unpin_all(&mut self) {
         (self.pinned, self.pinned_until_end) = (Cell::new(0), Cell::new(0));
     }

@@ -2,7 +2,7 @@
 //!
 //! Misusing this module's safe functions panics, as a bad slice index does, and is never undefined behaviour.
 //! A *handle* is a [`Lua`], through which Rust uses the stack. A *native function* is a Lua function that is
-//! written in Rust.
+//! written in Rust. The [`Host`] runs the Redis commands that a script calls.
 //!
 //! | Hazard of the C API | What prevents it |
 //! |---|---|
@@ -11,7 +11,7 @@
 //! | Lua's `longjmp` over a Rust destructor | Operations call no metamethod or run in `lua_pcall`, and no allocation fails while Rust code runs (`heap`). A native function returns its error, which is raised afterwards (`native`) |
 //! | A Rust panic that unwinds through Lua | The panic is caught, ends the script, and resumes once Lua has returned |
 //! | A handle that is used while another function runs | A handle cannot escape the closure or native function that it was given to |
-//! | Lua's own functions that corrupt memory on bad input | Those functions are removed when the VM is made |
+//! | Lua's own functions that corrupt memory on bad input | Those functions are removed when the VM is created |
 
 #![allow(unsafe_code)]
 
@@ -49,7 +49,7 @@ pub(super) use stack::Value;
 use super::Host;
 use crate::resp::Protocol;
 
-/// Lua's functions that can corrupt memory, by library. Each one loads unverified bytecode, makes userdata
+/// Lua's functions that can corrupt memory, by library. Each one loads unverified bytecode, creates userdata
 /// with finalizers, overflows an integer or the C stack, or uses an upvalue without checking its type.
 const UNSOUND_FUNCTIONS: &[(&str, &[&str])] = &[
     ("_G", &["dofile", "load", "loadfile", "loadstring", "newproxy", "unpack"]),
@@ -70,9 +70,10 @@ pub(super) struct Shared {
     panic: Cell<Option<Box<dyn Any + Send>>>,
     /// The protocol in which the running script sees replies.
     pub protocol: Cell<Protocol>,
-    /// A ready-made table for the running script's first `+OK` reply, if that script changes no table.
+    /// An existing `{ok = "OK"}` table that the running script gets for its first `+OK` reply, which saves an
+    /// allocation. It is set only for a script that is known to modify no table.
     pub reusable_ok_table: Cell<Option<RegistryKey>>,
-    /// How many script runs have started. This also serves as the number of the present run.
+    /// How many script runs have started. This also serves as an id for the current run.
     pub runs: Cell<u64>,
     /// The state of `math.random`.
     pub random: Cell<u64>,
@@ -91,7 +92,7 @@ pub(super) struct Vm {
 unsafe impl Send for Vm {}
 
 impl Vm {
-    /// Makes a state whose globals are the sound parts of Lua's base, table, string and math libraries.
+    /// Creates a state with the memory-safe parts of Lua's base, table, string and math libraries.
     pub fn new() -> Vm {
         let shared = NonNull::from(Box::leak(Box::<Shared>::default()));
         // SAFETY: `shared` outlives the state. Opening a library fails only for lack of memory, and the
@@ -144,7 +145,7 @@ impl Vm {
 
 impl Drop for Vm {
     fn drop(&mut self) {
-        // SAFETY: no handle outlives `self`. Nothing can make userdata, so no finalizer runs.
+        // SAFETY: no handle outlives `self`. Nothing can create userdata, so no finalizer runs.
         unsafe {
             ffi::lua_close(self.state.as_ptr());
             drop(Box::from_raw(self.shared.as_ptr()));
@@ -168,7 +169,7 @@ impl Lua<'_> {
         work()
     }
 
-    /// Gives `work` the host that [`Self::provide_host`] has set.
+    /// Calls `work` with the host that [`Self::provide_host`] has set.
     #[inline]
     pub fn with_host<T>(self, work: impl FnOnce(&mut dyn Host) -> T) -> T {
         let mut host = self.shared.host.take().expect("scripts run with a host, which runs no scripts");
