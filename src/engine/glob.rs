@@ -1,6 +1,6 @@
 //! Redis's glob patterns: `*`, `?`, `[a-z]`, `[^a]` and `\`.
 //!
-//! A long pattern that is retried all along a long text could stall the server. So a [`Matcher`] has a
+//! Retrying a long pattern at every position of a long text could stall the server. So a [`Matcher`] has a
 //! limited number of *steps*, each of which reads one byte of the pattern. Ordinary patterns never reach the
 //! limit.
 
@@ -96,8 +96,8 @@ fn matches_within(mut pattern: &[u8], mut text: &[u8], steps_left: &mut usize) -
     Some(stars == pattern.len())
 }
 
-/// Whether every `[` is closed and every backslash escapes a byte. Matching accepts both mistakes, as in
-/// Redis.
+/// Whether every `[` is closed and every backslash escapes a byte. As in Redis, an incomplete pattern can
+/// still be used for matching.
 fn is_complete(pattern: &[u8]) -> bool {
     let (mut bytes, mut in_class) = (pattern.iter(), false);
     while let Some(byte) = bytes.next() {
@@ -110,7 +110,8 @@ fn is_complete(pattern: &[u8]) -> bool {
     !in_class
 }
 
-/// Whether the pattern's first item matches `byte`, and what follows that item.
+/// Returns whether the pattern's first item (a literal byte, a `?` or a `[...]` class) matches `byte`, and
+/// the rest of the pattern after that item.
 fn match_one(pattern: &[u8], byte: u8) -> (bool, &[u8]) {
     match pattern {
         [] => (false, pattern),

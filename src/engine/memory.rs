@@ -2,19 +2,21 @@
 //!
 //! Past the memory limit, a command may change existing data but not add to it. That is enough to renew and
 //! release locks. Refusing a write in the middle of a script or transaction would leave the request half
-//! done, so such writes may exceed the limit by an amount called the *reserve*. Unlock scripts may exceed it
-//! the most. They end by writing a *receipt*: a small key, such as Redisson's unlock latch, that lets the
-//! client repeat the request safely.
+//! done, so such writes may exceed the limit by an amount called the *reserve*.
+//!
+//! Unlock scripts get the most room. They end by writing a *receipt*: a small key, such as Redisson's unlock
+//! latch, that records the release so that the client can safely resend the request.
 //!
 //! ```text
-//! A write that adds data, and is                        is allowed while the data is at most
-//! a whole request                                       limit
-//! a script's first write, and creates a key             limit
-//! a script's first write, to existing keys              limit + reserve
-//! a delivery to a stream's consumer                     limit + reserve
-//! in the middle of a request                            limit + reserve
-//! in the middle of a request, and creates a small key   limit + 2 * reserve
-//! a receipt                                             2 * limit + 3 * reserve
+//! Kind of write that adds data                          Refused when the data is larger than
+//! ---------------------------------------------------   ------------------------------------
+//! A single command, outside a script or transaction     limit
+//! A script's first write, if it creates a key           limit
+//! A script's first write, to existing keys              limit + reserve
+//! Delivering stream entries to a consumer               limit + reserve
+//! A write in the middle of a request                    limit + reserve
+//! Creating a small key in the middle of a request       limit + 2 * reserve
+//! A receipt                                             2 * limit + 3 * reserve
 //! ```
 //!
 //! Above `2 * limit + 2 * reserve`, a script is refused at its first write unless that write renews a lock.
@@ -38,7 +40,8 @@ const MIN_RESERVE_BYTES: usize = 4 << 20;
 /// How many new small keys count as receipts after each write that removes or decrements something.
 const RECEIPTS_PER_RELEASE: usize = 2;
 
-/// A script or transaction may rewrite an eighth of the memory limit, clamped to these bounds.
+/// The amount of data that a script or transaction may rewrite is an eighth of the memory limit, clamped to
+/// these bounds.
 const MIN_REWRITTEN_BYTES: usize = 16 << 20;
 const MAX_REWRITTEN_BYTES: usize = 128 << 20;
 /// Past the limit on rewritten data, a request may still make this many small writes, such as the `EXPIRE`
@@ -56,14 +59,14 @@ pub(super) enum WriteContext {
     MidRequest,
 }
 
-/// What the running request has used of the limits.
+/// How much of each limit the running request has used.
 #[derive(Default)]
 pub(super) struct RequestUsage {
     /// The data's size when the request began.
     start_bytes: usize,
-    /// The size of the transaction's queued commands. The transaction may rewrite this much more.
+    /// The size of the transaction's queued commands, which is added to its limit on rewritten data.
     pub queued_bytes: usize,
-    /// How many more receipts the request may write for the releases that it has made.
+    /// How many more receipts the request may write. Each write that may be a lock's release raises this.
     receipts_left: usize,
     /// How many writes the request has attempted since it passed the limit on rewritten data.
     writes_past_limit: usize,
@@ -96,6 +99,7 @@ impl Engine {
     fn is_allowed_past_limit(&mut self, command: &Command, args: Args, context: WriteContext) -> bool {
         let limit = self.config.max_memory_bytes;
         let reserve = MIN_RESERVE_BYTES.max(limit / 8);
+        // Above this size, only a renewal is allowed as a script's first write.
         let script_cutoff = limit.saturating_mul(2).saturating_add(2 * reserve);
         if context == WriteContext::FirstOfScript && self.store.bytes() > script_cutoff {
             return matches!(command.role, Role::SetsTtl | Role::Renew);
@@ -104,7 +108,7 @@ impl Engine {
         let key = command.keys(args).next();
         let existing = key.and_then(|key| self.store.db(self.current.db).lookup_write(key));
         let existing = existing.map(|entry| &entry.value);
-        // A write that adds nothing is always allowed. If it takes something away, it may be a release.
+        // A write that adds nothing is always allowed. If it removes something, it may be releasing a lock.
         if !command.growth.could_add(args, existing) {
             if existing.is_some() && command.role != Role::SetsTtl && command.growth.may_be_release(args) {
                 self.current.usage.receipts_left += RECEIPTS_PER_RELEASE;
@@ -117,6 +121,7 @@ impl Engine {
             _ if command.growth == Growth::DeliversStreamEntries => reserve,
             WriteContext::MidRequest if creates_key && is_small(command, args) => {
                 let receipts_left = &mut self.current.usage.receipts_left;
+                // A helper key is one that a lock library is known to use for its bookkeeping.
                 let is_receipt = *receipts_left > 0 || key.is_some_and(model::is_helper_key);
                 *receipts_left = receipts_left.saturating_sub(1);
                 if is_receipt { script_cutoff - limit + reserve } else { 2 * reserve }
@@ -124,7 +129,7 @@ impl Engine {
             WriteContext::MidRequest => reserve,
             WriteContext::FirstOfScript if !creates_key => reserve,
             WriteContext::FirstOfScript | WriteContext::WholeRequest => {
-                // The token counters of free locks can be dropped, which may bring the data under the limit.
+                // Deleting the fencing token counters of free locks may bring the data under the limit.
                 self.tokens.make_room(&mut self.store);
                 self.report_changes();
                 0
@@ -135,8 +140,9 @@ impl Engine {
 
     /// Fails if the running script or transaction has overwritten too much data.
     ///
-    /// A request's journal records stay in memory until the request ends. The memory limit bounds the records
-    /// that add data, but a loop that overwrites one key would pile up records without bound.
+    /// A request's journal records stay in memory until the request ends, and `uncommitted_bytes` is their
+    /// size. The memory limit bounds the records that add data, but a loop that overwrites one key would pile
+    /// up records without bound.
     #[cold]
     fn check_rewritten(&mut self, command: &Command, args: Args) -> Outcome {
         let max_bytes = match self.config.max_memory_bytes {

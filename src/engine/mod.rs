@@ -1,7 +1,7 @@
 //! The server's state and commands, with no sockets, files, tasks or clock reads.
 //!
 //! The code that owns a connection (a [`driver`]) gives the engine the time, runs the session's requests, and
-//! takes the session's output. Command handlers change keys through the [`store`], which logs each change.
+//! takes the session's output. Command handlers change keys through the [`store`], which notes each change.
 //! After every command, the changes are reported to `WATCH`, keyspace notifications and client-side caching.
 //! After every request or timer, the clients that wait for the changed keys are served. Output for another
 //! session goes into that session's buffer, and its driver is woken.
@@ -52,7 +52,7 @@ use crate::clock::Now;
 /// choose commands that are not served here, such as those for per-field TTLs.
 pub(crate) const REDIS_VERSION: &str = "7.2.4";
 
-/// What a server is started with. `CONFIG SET` changes some of it.
+/// The settings that a server starts with. `CONFIG SET` can change some of them.
 #[derive(Clone)]
 pub(crate) struct Config {
     pub port: u16,
@@ -63,8 +63,8 @@ pub(crate) struct Config {
     pub max_memory_bytes: usize,
     /// The memory that all connections together may use outside the keyspace: see [`budget`].
     pub max_client_bytes: usize,
-    /// Whether each fencing token is higher than all earlier tokens of the whole server, and not only those
-    /// of its lock: see [`tokens`].
+    /// Whether each fencing token is higher than all earlier tokens of the whole server, and not only the
+    /// earlier tokens of the same lock: see [`tokens`].
     pub rising_tokens: bool,
     /// Whether the journal syncs in the background. The engine uses this only to answer `CONFIG GET`. The
     /// journal is configured separately.
@@ -119,35 +119,45 @@ struct Counters {
     statistics: statistics::Statistics,
 }
 
-/// All of a server's state. Each field's type has its own logic. The engine's methods do the work that
-/// involves several fields.
+/// All of a server's state. Work that involves only one field is done by that field's own methods. The
+/// engine's methods do the work that involves several fields.
 pub(crate) struct Engine {
     config: Config,
     commands: commands::Commands,
+    /// The time that the driver last passed in.
     now: Now,
+    /// The time at which the engine was created.
     started: Now,
     /// A random id, by which clients can tell that the server has restarted.
     run_id: String,
     counters: Counters,
     store: Store,
     sessions: session::Sessions,
+    /// The context of the running command, such as its session and database.
     current: dispatch::Current,
+    /// The state of `CLIENT PAUSE`.
     pause: pause::Pause,
     /// The timers that run on real time, even when a test has frozen the server's clock.
     real_timers: wheel::Wheel<timers::RealTimer>,
+    /// The sessions that are blocked on lists, sorted sets and streams.
     blocking: blocking::Blocking,
     /// The clients that wait for locks, and the holders that must be told if they lose a lock. The locks
     /// themselves are keys in `store`.
     locks: locks::Locks,
+    /// Issues fencing tokens.
     tokens: tokens::Tokens,
+    /// The sessions that `WATCH` each key.
     watchers: transaction::Watchers,
     pubsub: pubsub::PubSub,
     notifications: notify::NotificationFlags,
+    /// The state of client-side caching (`CLIENT TRACKING`).
     tracking: tracking::Tracking,
     monitors: monitor::Monitors,
     /// The Lua interpreter and script cache. `None` before the first script, and while a script runs.
     scripts: Option<Box<lua::Scripts>>,
+    /// The observers and the fault injector that other modules have installed.
     hooks: hooks::Hooks,
+    /// Whether the engine is running, suspended for a simulated restart, or halted by a panic.
     phase: driver::Phase,
     /// Whether the server is shutting down. Each session then ends once it has run the requests that have
     /// arrived.
@@ -255,6 +265,7 @@ impl Engine {
     fn report_keys_replaced(&mut self, db: usize) {
         self.blocking.mark_all_ready(db);
         self.signal(Signal::Flushed { db });
+        // This fails the waiting `LOCK.ACQUIRE` requests, and tells holders that their locks are lost.
         self.abandon_locks(db);
     }
 

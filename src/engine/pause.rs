@@ -31,6 +31,7 @@ impl Pause {
     #[inline]
     pub fn applies_to(&self, session: &Session, command: &Command) -> bool {
         let writes = |command: &Command| command.has(flag::WRITE | flag::MAY_WRITE);
+        // `EXEC` counts as a write if its transaction contains a write.
         let runs_queued_write =
             || command.has(flag::RUNS_QUEUED) && session.queued().iter().any(|(queued, _)| writes(queued));
         self.until_real_ms.is_some() && (self.includes_reads || writes(command) || runs_queued_write())

@@ -17,7 +17,7 @@ const MAX_PATTERN_BYTES: usize = 256 << 10;
 /// Each pattern counts as at least this long, which also limits their number.
 const MIN_PATTERN_BYTES: usize = 32;
 
-/// What can be subscribed to.
+/// The kind of a subscription: to a channel, a pattern or a shard channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Topic {
     Channel,
@@ -57,7 +57,8 @@ impl PubSub {
         self.subscribers[topic as usize].get(name).map_or(0, LinkedHashSet::len)
     }
 
-    /// The number of subscriptions to the channel and the shard channel of this name. Patterns do not count.
+    /// The total number of subscriptions to the ordinary channel and the shard channel that are named
+    /// `channel`. Pattern subscriptions are not counted.
     pub fn count_by_name(&self, channel: &[u8]) -> usize {
         self.count(Topic::Channel, channel) + self.count(Topic::Shard, channel)
     }
@@ -108,7 +109,7 @@ impl PubSub {
         true
     }
 
-    /// Sends a message to the subscribers of a channel or shard channel, but not to those of patterns.
+    /// Sends a message to the subscribers of a channel or shard channel, but not to pattern subscribers.
     /// Returns the number of subscribers.
     fn send_by_name(&self, sessions: &mut Sessions, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
         let Some(ids) = self.subscribers[topic as usize].get(channel) else { return 0 };
@@ -138,8 +139,9 @@ impl PubSub {
     }
 }
 
-/// Subscribing and publishing are methods of the engine, because the lock queues and hooks must be told of
-/// them.
+/// Subscribing and publishing are methods of the engine, because other parts of it must be told. A subscriber
+/// of a lock's channel gets a place in the lock's queue (`note_subscribed`), and the [hooks](super::hooks)
+/// get a [`Signal`].
 impl Engine {
     pub(super) fn subscribe(&mut self, id: SessionId, topic: Topic, name: &[u8]) {
         if self.pubsub.subscribe(&mut self.sessions[id], topic, name) {
@@ -166,8 +168,9 @@ impl Engine {
         !self.pubsub.is_empty()
     }
 
-    /// Sends a message to the subscribers of the channel and the shard channel of this name, but not to those
-    /// of patterns. Unlike with [`publish`](Self::publish), an injected fault cannot drop the message.
+    /// Sends a message to the subscribers of both the ordinary channel and the shard channel named `channel`,
+    /// but not to pattern subscribers. Unlike with [`publish`](Self::publish), an injected fault cannot drop
+    /// the message.
     pub fn deliver(&mut self, channel: &[u8], message: &[u8]) {
         for topic in [Topic::Channel, Topic::Shard] {
             if self.pubsub.send_by_name(&mut self.sessions, topic, channel, message) > 0 {
@@ -183,6 +186,7 @@ impl Engine {
         let is_held_back = self.try_withhold(topic, channel, message);
         if self.hooks.are_installed() {
             let subscribers = self.pubsub.count(topic, channel);
+            // The interceptor is the hook through which a test server injects faults.
             if self.interceptor_drops(Message::Published { channel, subscribers }) {
                 return 0;
             } else if subscribers > 0 {

@@ -1,8 +1,9 @@
 //! The rules by which a *candidate*, which is a key that may be a lock (such as one created by `SET NX`), is
 //! confirmed as a lock.
 //!
-//! A candidate is confirmed when a request treats it as a lock, for example by comparing its value with a
-//! token and then deleting it. Keys with similar names, called its *family*, then count as locks too.
+//! A candidate is confirmed when a request treats it as a lock, for example by checking that its value is
+//! the expected owner and then deleting it. Keys with similar names, called its *family*, then count as locks
+//! too.
 
 use std::hash::{BuildHasher, Hasher};
 
@@ -11,7 +12,8 @@ use hashbrown::HashSet;
 
 use super::{looks_like_owner, resembles_lock};
 
-/// The limit on families. Without it, names whose ids are not recognised as ids would fill the memory.
+/// The maximum number of families that are remembered. If the ids in key names are not recognised as ids,
+/// each name is a new family, so without a limit they would fill the memory.
 const MAX_FAMILIES: usize = 10_000;
 
 /// What a request did with a candidate.
@@ -28,6 +30,9 @@ pub(crate) enum Treatment {
 /// Whether what a request did with a candidate shows that the candidate is a lock. `holder` is the key's
 /// value, and `value_was_compared` is true if the request read the key and had that value among its
 /// arguments.
+///
+/// [`looks_like_owner`] judges by the value alone, while [`resembles_lock`] also accepts a key whose name
+/// suggests a lock.
 pub(crate) fn proves_lock(key: &[u8], holder: &[u8], treatment: Treatment, value_was_compared: bool) -> bool {
     // A counter's value is often equal to an argument by chance.
     let is_number = || holder.iter().all(u8::is_ascii_digit);
@@ -38,15 +43,15 @@ pub(crate) fn proves_lock(key: &[u8], holder: &[u8], treatment: Treatment, value
     }
 }
 
-/// The families of names in which a candidate has turned out to be a lock. Two names are of one family if
-/// they differ only in ids, as `order:1` and `order:27` do.
+/// The families of names in which a candidate has turned out to be a lock. Two names are in the same
+/// family if they differ only in ids, as `order:1` and `order:27` do.
 #[derive(Clone, Default)]
 pub(crate) struct Families(HashSet<u64>);
 
 impl Families {
     pub fn insert(&mut self, key: &[u8]) {
         if self.0.len() == MAX_FAMILIES {
-            // The families in use are learnt again at their next release.
+            // A family that is still in use is added again when one of its locks is next released.
             self.0.clear();
         }
         self.0.insert(family(key));
@@ -58,14 +63,14 @@ impl Families {
     }
 }
 
-/// Returns the id of a name's family, which is a hash of the name's words. The numbers and random strings in
-/// the name are left out. A name that consists only of ids is a family of its own.
+/// Returns a hash that identifies a name's family. Only the name's words are hashed, and not its ids, which
+/// are numbers and random strings. A name that consists only of ids is a family of its own.
 pub(crate) fn family(key: &[u8]) -> u64 {
     let (mut hasher, mut has_words) = (FixedState::default().build_hasher(), false);
     let mut follows_id = false;
     for part in key.split(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric()) {
-        // A part such as `job7` is a word and a number. A part is an id as a whole if it has no word, is
-        // hexadecimal, or has letters after its digits.
+        // A part such as `job7` is a word and a number. The whole part counts as an id if it is empty,
+        // starts with a digit, is hexadecimal, or has letters after its digits.
         let (word, number) = part.split_at(part.iter().position(u8::is_ascii_digit).unwrap_or(part.len()));
         let is_hex = part.len() >= 4 && part.iter().all(u8::is_ascii_hexdigit);
         let is_id = word.is_empty() || is_hex || !number.iter().all(u8::is_ascii_digit);

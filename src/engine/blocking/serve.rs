@@ -39,20 +39,22 @@ impl Engine {
         Ok(())
     }
 
-    /// Blocks until one of `keys` changes or `retry_ms` comes, and then runs the request again.
+    /// Blocks until one of `keys` changes or the clock reaches `retry_at_ms`, and then runs the request
+    /// again. The wait times out at `wait.deadline_ms`.
     pub(in crate::engine) fn block_on_streams(
         &mut self,
         keys: &[&[u8]],
         wait: StreamWait,
-        retry_ms: Option<u64>,
+        retry_at_ms: Option<u64>,
     ) -> Outcome {
         let keys = self.keys_to_await(keys)?;
-        let wake_ms = wait.deadline_ms.into_iter().chain(retry_ms).min();
+        let wake_ms = wait.deadline_ms.into_iter().chain(retry_at_ms).min();
         self.block(Wait::Stream { keys, wait }, wake_ms);
         Ok(())
     }
 
-    /// Fails if waiting for these keys would exceed the session's quota.
+    /// Pairs each key with the selected database. Fails if waiting for these keys would exceed the session's
+    /// quota.
     fn keys_to_await(&mut self, keys: &[&[u8]]) -> Outcome<Vec<DbKey>> {
         self.session().check_quota(keys.iter().copied())?;
         Ok(keys.iter().map(|key| DbKey::new(self.current.db, key)).collect())
@@ -63,10 +65,13 @@ impl Engine {
         self.blocking.unblock(&mut self.sessions[id], &mut self.store.timers)
     }
 
+    /// Handles a blocked session's timer. The wait times out, unless the timer was set for a stream reader's
+    /// retry, in which case the request runs again.
     pub(in crate::engine) fn block_timer_fired(&mut self, id: SessionId) {
         if let Some(blocked) = &mut self.sessions[id].blocked {
             blocked.timer = None;
         }
+        // `due_ms` is the store's current time.
         let has_time_left = |wait: &StreamWait| wait.deadline_ms.is_none_or(|ms| ms > self.store.due_ms);
         if self.stream_wait(id).is_some_and(has_time_left) {
             self.resume_stream_reader(id);
@@ -88,7 +93,7 @@ impl Engine {
             (Some(Wait::Pop { .. } | Wait::Stream { .. }), None) => {
                 self.answer(id, |_, reply| reply.null_array())
             }
-            // This command was waiting only for its timeout, and supplied a function to write the reply.
+            // The command was waiting only for its timeout, and supplied a function to write the reply.
             (Some(Wait::Timeout(write)), None) => self.answer(id, |engine, reply| write(engine, reply)),
         }
         true
@@ -102,6 +107,7 @@ impl Engine {
     ) {
         self.end_block(id);
         let outer_command = std::mem::take(&mut self.current);
+        // The reply mode is the session's `CLIENT REPLY` setting.
         let ignores_reply_mode = false;
         self.respond(id, ignores_reply_mode, write);
         self.current = outer_command;
@@ -121,8 +127,8 @@ impl Engine {
         true
     }
 
-    /// Retries the command of every client that waits on the stream, since a read removes no entries. A
-    /// client that finds nothing blocks again.
+    /// Retries the command of every client that waits on the stream. Unlike a pop, a read removes no entries,
+    /// so one entry can serve many clients. A client that finds nothing blocks again.
     fn serve_stream_readers(&mut self, db: usize, key: &[u8]) {
         for id in self.blocking.waiters(db, key, Collection::Stream).collect::<Vec<_>>() {
             let is_stream = self

@@ -23,14 +23,14 @@ const BOOLEAN: u8 = 1;
 const NUMBER: u8 = 3;
 const STRING: u8 = 4;
 
-/// What a script's code does, in all of its functions.
+/// How a script uses globals and tables, in all of its functions.
 #[derive(Default)]
 pub(super) struct Usage<'a> {
     /// Whether the script assigns to a global.
     pub sets_global: bool,
     /// Whether the script assigns to a key of any table.
     pub sets_field: bool,
-    reads: Vec<GlobalRead<'a>>,
+    global_reads: Vec<GlobalRead<'a>>,
 }
 
 /// One instruction that reads a global.
@@ -49,21 +49,24 @@ impl<'a> Usage<'a> {
     }
 
     pub fn reads(&self, global: &str) -> bool {
-        self.reads.iter().any(|read| read.name == global.as_bytes())
+        self.global_reads.iter().any(|read| read.name == global.as_bytes())
     }
 
-    /// Whether the script reads a global, but only to index it or take its length. Copying such a global into
-    /// a local makes no visible difference. Only an error message could show the change, by saying "local"
-    /// for "global", and these two operations never fail on a table.
+    /// Whether the script reads `global`, but only to index it or take its length.
+    ///
+    /// If such a global is a table, the interpreter can cache it in a local variable without any visible
+    /// effect. An error message would say "local" instead of "global", but indexing a table and taking its
+    /// length never raise an error.
     pub fn only_indexes(&self, global: &str) -> bool {
-        self.reads(global) && !self.reads.contains(&GlobalRead { name: global.as_bytes(), is_indexed: false })
+        let other_use = GlobalRead { name: global.as_bytes(), is_indexed: false };
+        self.reads(global) && !self.global_reads.contains(&other_use)
     }
 
     /// Scans one function and, recursively, the functions inside it. The compiler limits their nesting to
     /// 200.
     fn add_function(&mut self, reader: &mut Reader<'a>) {
         reader.string(); // The source's name.
-        reader.take(12); // The first and last lines, and four counts of one byte.
+        reader.take(12); // The first and last line numbers, and four one-byte fields.
         let code = reader.list(|reader| Instruction(reader.word()));
         let constants = reader.list(Reader::constant);
         // The last instruction is always a return.
@@ -73,7 +76,7 @@ impl<'a> Usage<'a> {
                 SET_TABLE => self.sets_field = true,
                 // After a long table constructor, the code contains a word of data, which may look like a
                 // `GET_GLOBAL`. So the constant's index may be out of range.
-                GET_GLOBAL => self.reads.extend(constants.get(this.constant()).map(|&name| {
+                GET_GLOBAL => self.global_reads.extend(constants.get(this.constant()).map(|&name| {
                     let is_indexed =
                         matches!(next.opcode(), GET_TABLE | LENGTH) && next.operand() == this.target();
                     GlobalRead { name, is_indexed }
@@ -117,10 +120,12 @@ impl Instruction {
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
+    /// Reads a count, and then calls `item` that many times to read the items.
     fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> T) -> Vec<T> {
         (0..self.word()).map(|_| item(self)).collect()
     }
 
+    /// Reads a constant's type byte, and returns the bytes of its value. Nil has no bytes.
     fn constant(&mut self) -> &'a [u8] {
         match self.array() {
             [BOOLEAN] => self.take(1),
@@ -136,6 +141,7 @@ impl<'a> Reader<'a> {
         &self.take(len)[..len.saturating_sub(1)]
     }
 
+    /// Reads a 32-bit integer.
     fn word(&mut self) -> u32 {
         u32::from_ne_bytes(self.array())
     }

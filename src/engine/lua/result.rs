@@ -13,13 +13,14 @@ use crate::resp::{Outcome, Protocol, Reply};
 
 /// The memory that is counted for each element of the reply, besides its text.
 const ELEMENT_BYTES: usize = 64;
-/// The most values that converting one table pushes on Lua's stack.
+/// The maximum number of values that are pushed on Lua's stack to convert one table.
 const STACK_VALUES_PER_TABLE: i32 = 12;
 
 /// Replies with the value on top of the stack. Other values may be left above it.
 #[inline]
 pub(super) fn reply_with(lua: Lua, reply: &mut dyn Reply) -> Outcome {
-    Conversion { lua, reply, bytes: 0 }.value(0)
+    let depth = 0;
+    Conversion { lua, reply, bytes: 0 }.value(depth)
 }
 
 /// Removes the line breaks at the end of an error's text, as Redis does.
@@ -30,6 +31,7 @@ pub(super) fn trim_line_breaks(mut text: &[u8]) -> &[u8] {
     text
 }
 
+/// The state of converting one script result to a reply.
 struct Conversion<'a> {
     lua: Lua<'a>,
     reply: &'a mut dyn Reply,
@@ -66,7 +68,8 @@ impl Conversion<'_> {
         Ok(())
     }
 
-    /// Adds `bytes` to the reply's size, which counts towards the script's memory and work limits.
+    /// Adds `bytes` to the reply's size, which counts towards the script's memory limit. Also counts the work
+    /// of writing them, so that the script's limits are checked regularly during a long conversion.
     fn count_bytes(&mut self, bytes: usize) -> Outcome {
         self.bytes += bytes;
         self.lua.require_memory(self.bytes);
@@ -78,6 +81,7 @@ impl Conversion<'_> {
         self.lua.with_string(-1, |text| self.count_bytes(text.len()).and_then(|()| write(self.reply, text)))
     }
 
+    /// Replies with the table on top of the stack.
     fn table(&mut self, depth: usize) -> Outcome {
         let (lua, table) = (self.lua, self.lua.top());
         if let Some(outcome) = self.scalar() {
@@ -133,6 +137,7 @@ impl Conversion<'_> {
     /// its keys.
     fn entries(&mut self, is_map: bool, depth: usize) -> Outcome {
         let (lua, table) = (self.lua, self.lua.top());
+        // "Metered" means that walking the table counts towards the script's limits.
         let len = lua.summarize_keys_metered(table)?.count;
         if is_map {
             self.reply.map(len)?

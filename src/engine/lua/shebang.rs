@@ -1,5 +1,5 @@
-//! Parses a script's *shebang*, the optional first line that declares flags: `#!lua
-//! flags=no-writes,allow-oom`.
+//! Parses a script's *shebang*, the optional first line that declares flags. An example is
+//! `#!lua flags=no-writes,allow-oom`.
 
 use crate::resp::{Error, Outcome, inline};
 
@@ -33,6 +33,7 @@ pub(super) fn split(body: &[u8]) -> Outcome<(Option<Flags>, &[u8])> {
             match name {
                 b"no-writes" => flags.no_writes = true,
                 b"allow-oom" => flags.allow_oom = true,
+                // These flags concern replicas and clusters. They are accepted and ignored.
                 b"allow-stale" | b"no-cluster" | b"allow-cross-slot-keys" => {}
                 _ => return Err(Error::quoting("ERR Unexpected flag in script shebang: ", name, "")),
             }

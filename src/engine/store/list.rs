@@ -5,7 +5,7 @@ use std::ops::{Deref, Range};
 
 use super::{Blob, Edit, Effect};
 
-/// An end of a list, or of a sorted set, whose lowest score is on the left.
+/// An end of a list or of a sorted set. In a sorted set, the lowest score is on the left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum End {
     Left,
@@ -54,6 +54,7 @@ impl List {
     }
 }
 
+/// The methods that change a list in the store. Each change is recorded in the journal as an [`Effect`].
 impl Edit<'_, List> {
     pub fn push(&mut self, end: End, item: &[u8]) {
         self.insert(if end == End::Left { 0 } else { self.len() }, item);
@@ -101,8 +102,8 @@ impl Edit<'_, List> {
         removed.sort_unstable();
         let (Some(&first), Some(&last)) = (removed.first(), removed.last()) else { return 0 };
         let list = self.change(Effect::ListRemove { item, from, most: removed.len() });
-        // The items to keep move down past the copies, which are then drained together. Nothing before the
-        // first copy or after the last is compared again.
+        // Within `first..=last`, swap the items to keep to the front. That leaves the copies of `item` next
+        // to each other, so that one `drain` removes them all.
         let mut kept_end = first;
         for index in first..=last {
             if *list.items[index] != *item {

@@ -140,6 +140,7 @@ impl SortedSet {
         Some(())
     }
 
+    /// Removes the member from `chunks` only.
     fn remove_from_order(&mut self, member: &[u8], score: f64) {
         let (chunk, offset) = self.search(|other_score, other| (other_score, other) < (score, member));
         self.heap_bytes -= 2 * self.chunks[chunk].remove(offset).1.heap_bytes();
@@ -154,6 +155,8 @@ impl SortedSet {
     }
 }
 
+/// The methods that change a sorted set in the store. Each change is recorded in the journal as an
+/// [`Effect`].
 impl Edit<'_, SortedSet> {
     pub fn set(&mut self, member: &[u8], score: f64) {
         self.change(Effect::SortedSetAdd { member, score }).insert(member, score);

@@ -1,8 +1,8 @@
 //! The libraries that scripts can use: Lua's standard libraries, and those that Redis adds.
 //!
-//! A standard function is replaced or wrapped if it could overflow, change what scripts share, or run for a
-//! long time. Long runs matter because the time limit is checked by a hook that counts Lua instructions, and
-//! that hook never fires inside a function written in C.
+//! A standard function is replaced or wrapped if it could overflow, change state that scripts share, or run
+//! for a long time. Running time matters because the time limit is checked by a hook that counts Lua
+//! instructions, and that hook never fires inside a function written in C.
 
 mod base;
 mod bit;
@@ -19,7 +19,7 @@ mod wide_integers;
 
 use super::vm::{Index, Lua, Return, Value, native, thread_cpu_time};
 
-/// Fills in the table on top of the stack.
+/// A function that adds one library's contents to the table on top of the stack.
 type Install = fn(Lua);
 
 /// Adds the libraries to the table of globals on top of the stack, which already has Lua's standard globals.
@@ -42,7 +42,8 @@ pub(super) fn install(lua: Lua) {
     for (name, install) in libraries {
         if lua.push_field(-1, name) == Value::Nil {
             lua.pop(1);
-            lua.push_table(0, 0);
+            let (element_capacity, field_capacity) = (0, 0);
+            lua.push_table(element_capacity, field_capacity);
         }
         install(lua);
         lua.set_field(-2, name);
@@ -50,7 +51,8 @@ pub(super) fn install(lua: Lua) {
 }
 
 /// Replaces the function at `index` with a wrapper that checks the script's limits before each call. This is
-/// for callbacks during which the hook that normally checks the limits may never fire.
+/// needed where the instruction hook, which normally checks the limits, may not fire: in an `xpcall` error
+/// handler, and in a callback that is written in C or Rust.
 fn wrap_with_limit_check(lua: Lua, index: Index) {
     let wrapper = native(|lua| {
         lua.check_limits()?;

@@ -37,7 +37,8 @@ impl Lua<'_> {
         self.protected_call(arguments, ffi::LUA_MULTRET, None)
     }
 
-    /// As [`Self::call`]. An error first goes through the function at `handler`, before the stack unwinds.
+    /// As [`Self::call`], but passes any error to the function at `handler` before the stack unwinds, as
+    /// `xpcall` does.
     #[inline]
     pub fn call_with_handler(self, arguments: c_int, handler: Index) -> LuaResult {
         self.protected_call(arguments, ONE_RESULT, Some(handler))
@@ -69,9 +70,11 @@ impl Lua<'_> {
         unsafe { ffi::lua_xpush(state, ffi::lua_newthread(state), function) }
     }
 
-    /// Grows a coroutine's stack before it is resumed. This is done in advance because the allocator never
-    /// fails while Rust code runs, whereas it may fail inside Lua's `resume`. Does nothing if the value is
-    /// not a coroutine.
+    /// Makes room for `values` more values on a coroutine's stack. Does nothing if the value at `coroutine`
+    /// is not a coroutine.
+    ///
+    /// Call this before resuming the coroutine. Lua's `resume` would grow the stack itself, but the allocator
+    /// may refuse memory while Lua's code runs, whereas it never does while Rust code runs.
     pub fn reserve_in_coroutine(self, coroutine: Index, values: c_int) {
         let Some(coroutine) = self.frame.absolute_index(coroutine).filter(|_| values > 0) else { return };
         // SAFETY: the value exists, and anything but a coroutine gives null.

@@ -9,11 +9,11 @@ use mlua::ffi;
 use super::{Lua, LuaResult, Raised};
 use crate::engine::lua::limits;
 
-/// Some source takes quadratic time to compile, so the parser gets it in pieces of this size, and the
+/// Some scripts take quadratic time to compile, so the parser gets the source in pieces of this size, and the
 /// script's limits are checked between the pieces.
 const PIECE_BYTES: usize = 4096;
 
-/// The source that the parser has still to read.
+/// The source code that the parser has not read yet.
 struct Source<'a> {
     lua: Lua<'a>,
     pieces: Chain<Once<&'a [u8]>, Chunks<'a, u8>>,

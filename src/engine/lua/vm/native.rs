@@ -41,9 +41,9 @@ pub(in crate::engine::lua) enum Return {
     CallOriginal,
     /// Calls the first upvalue with the stack's values, and returns its first result.
     CallUpvalue,
-    /// Returns `first < second`, for the stack's first two values.
+    /// Returns Lua's `a < b`, where `a` and `b` are at stack indexes 1 and 2.
     LessThan,
-    /// Returns `first[last]`, for the stack's first and last values.
+    /// Returns Lua's `table[key]`, where `table` is at stack index 1 and `key` is on top of the stack.
     IndexTable,
 }
 
@@ -54,13 +54,13 @@ pub(in crate::engine::lua) type NativeResult = LuaResult<Return>;
 #[derive(Clone, Copy)]
 pub(in crate::engine::lua) struct Native(ffi::lua_CFunction);
 
-/// Wraps a function, or a closure that captures nothing.
+/// Makes a function, or a closure that captures nothing, callable from Lua.
 pub(in crate::engine::lua) fn native<F: Fn(Lua) -> NativeResult + Copy + Send + 'static>(_: F) -> Native {
     const { assert!(size_of::<F>() == 0) };
     Native(trampoline::<F>)
 }
 
-/// Finds a VM's [`Shared`] from one of its Lua threads.
+/// Given one of a VM's Lua threads, returns the [`Shared`] state that all of the VM's native functions use.
 ///
 /// # Safety
 /// `state` is a thread of a [`super::Vm`] that outlives `'a`.
@@ -88,7 +88,8 @@ unsafe extern "C-unwind" fn trampoline<F: Fn(Lua) -> NativeResult + Copy>(
     let result = panic::catch_unwind(AssertUnwindSafe(|| match function(Lua { frame: &frame, shared }) {
         Ok(Return::Values(count)) if (0..=frame.top()).contains(&count) => Ok(Return::Values(count)),
         other => {
-            // Stack values are pinned while Rust borrows them. The function's borrows have ended by now.
+            // A stack value cannot be moved or popped (is *pinned*) while Rust borrows it. The function's
+            // borrows have ended by now.
             frame.unpin_all();
             prepare(Lua { frame: &frame, shared }, other)
         }
@@ -101,8 +102,8 @@ unsafe extern "C-unwind" fn trampoline<F: Fn(Lua) -> NativeResult + Copy>(
     shared.heap.allocation_may_fail.set(true);
     match result {
         Ok(Return::Values(count)) => count,
-        // SAFETY: the result has passed `prepare` or is `Stopped`, and no value with a destructor is left in
-        // this function.
+        // SAFETY: the result was returned by `prepare` or is `Stopped`, and no value with a destructor is
+        // left in this function.
         other => unsafe { finish(state, other) },
     }
 }
@@ -133,8 +134,8 @@ fn prepare(lua: Lua, result: NativeResult) -> NativeResult {
 /// Does what a native function's result describes, and returns the number of values for Lua.
 ///
 /// # Safety
-/// `result` is `Stopped` or has passed [`prepare`]. No Rust function between here and Lua has a destructor to
-/// run.
+/// `result` is `Stopped` or was returned by [`prepare`]. No Rust function between here and Lua has a
+/// destructor to run.
 unsafe fn finish(state: *mut ffi::lua_State, result: NativeResult) -> c_int {
     // SAFETY: `prepare` has checked the stack, and an error skips no destructor. Lua's standard C functions
     // need only the usual stack room, and check the types of their arguments and upvalues.
@@ -159,6 +160,7 @@ unsafe fn finish(state: *mut ffi::lua_State, result: NativeResult) -> c_int {
     1
 }
 
+// The arguments of `begin_operation` are how many values a call pops, and how many it then pushes.
 impl Lua<'_> {
     /// Pushes a function, after popping `upvalues` values that become its upvalues.
     pub fn push_native(self, function: Native, upvalues: u8) {
@@ -168,11 +170,11 @@ impl Lua<'_> {
         }
     }
 
-    /// Pushes one of the running native function's upvalues, counted from 1, or nil if it has fewer.
+    /// Pushes one of the running native function's upvalues, counted from 1, or nil if it does not exist.
     #[inline]
     pub fn push_upvalue(self, number: u8) {
         let upvalue = self.upvalue(number);
-        // SAFETY: Lua reads an upvalue that the function lacks as nil, and `begin_operation` makes room.
+        // SAFETY: Lua pushes nil for an upvalue that does not exist, and `begin_operation` makes room.
         unsafe { ffi::lua_pushvalue(self.frame.begin_operation(0, 1), upvalue) }
     }
 

@@ -25,7 +25,7 @@ pub(in crate::engine::lua) enum Value {
     Table,
     Function,
     Coroutine,
-    /// `cjson.null`, the only userdata that there is.
+    /// `cjson.null`, which is the only userdata value in this VM.
     Null,
 }
 
@@ -66,14 +66,14 @@ impl Lua<'_> {
         self.frame.grow(count)
     }
 
-    /// Moves the top value to `index`, and shifts the values from there up.
+    /// Moves the top value to `index`. The values at `index` and above each move up by one.
     #[inline]
     pub fn insert(self, index: Index) {
         // SAFETY: the value exists, and neither it nor any above it is borrowed.
         unsafe { ffi::lua_insert(self.frame.state, self.frame.movable_index(index)) }
     }
 
-    /// Pops a value into `index`.
+    /// Pops the top value, and replaces the value at `index` with it.
     #[inline]
     pub fn replace(self, index: Index) {
         let index = self.frame.movable_index(index);
@@ -131,7 +131,7 @@ impl Lua<'_> {
         }
     }
 
-    /// Whether there is a value other than nil and false.
+    /// Whether the value at `index` exists and is neither nil nor false.
     #[inline]
     pub fn is_true(self, index: Index) -> bool {
         // SAFETY: the value exists.

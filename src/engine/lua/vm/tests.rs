@@ -1,4 +1,6 @@
 //! Tests that each misuse of the Lua wrapper panics and leaves the VM usable.
+//!
+//! `start_meter` resets the limits on a script's time and memory, and `collect` runs the garbage collector.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -25,7 +27,8 @@ fn assert_panics(message: &str, work: impl FnOnce(Lua)) {
 /// Runs `source` with `functions` as its arguments.
 fn run(lua: Lua, source: &str, functions: &[Native]) -> Result<(), Raised> {
     lua.compile(source.as_bytes(), b"test")?;
-    functions.iter().for_each(|&function| lua.push_native(function, 0));
+    let upvalue_count = 0;
+    functions.iter().for_each(|&function| lua.push_native(function, upvalue_count));
     lua.call(functions.len() as i32)
 }
 
