@@ -18,7 +18,7 @@ impl Engine {
         }
         let is_anyone_listening = self.locks.needs_key_changes()
             | !self.watchers.is_empty()
-            | (self.blocking.awaited_keys() > 0)
+            | (self.blocking.awaited_key_count() > 0)
             | self.tracking.is_in_use()
             | self.notifications.is_on()
             | self.hooks.are_installed();

@@ -294,7 +294,7 @@ impl Sessions {
     }
 
     /// The session with this `CLIENT ID`, unless it has ended.
-    pub fn with_serial(&mut self, serial: i64) -> Option<&mut Session> {
+    pub fn find_by_serial(&mut self, serial: i64) -> Option<&mut Session> {
         self.get_mut(SessionId { serial, slot: *self.by_serial.get(&serial)? })
     }
 

@@ -187,7 +187,7 @@ fn send_invalidation(sessions: &mut Sessions, id: SessionId, keys: Option<&[&[u8
     };
     let redirect = options.redirect;
     // A session's `serial` is its `CLIENT ID`.
-    let Some(target) = sessions.with_serial(redirect.unwrap_or(id.serial)) else {
+    let Some(target) = sessions.find_by_serial(redirect.unwrap_or(id.serial)) else {
         return report_broken_redirect(sessions, id);
     };
     let header: &[&str] = match target.out.protocol {

@@ -158,7 +158,10 @@ fn describe_instance(reply: &mut dyn Reply, addr: SocketAddr, fields: &[(&str, &
         ("down-after-milliseconds", "30000"),
     ];
     reply.map(fields.len() + connection_fields.len())?;
-    fields.iter().chain(&connection_fields).try_for_each(|(name, value)| reply.text(name).and_then(|()| reply.text(value)))
+    fields
+        .iter()
+        .chain(&connection_fields)
+        .try_for_each(|(name, value)| reply.text(name).and_then(|()| reply.text(value)))
 }
 
 /// `ROLE`

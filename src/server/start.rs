@@ -89,7 +89,8 @@ impl ServerBuilder {
             }
         });
         let thread = thread.map_err(StartError::Thread)?;
-        let shared = result_receiver.recv().map_err(io::Error::other).flatten().map_err(StartError::Thread)?;
+        let shared =
+            result_receiver.recv().map_err(io::Error::other).flatten().map_err(StartError::Thread)?;
         let server = Server {
             shared,
             addr,

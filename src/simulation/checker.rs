@@ -150,7 +150,7 @@ impl<'a> Checker<'a> {
                 let counted = self.count_downs_confirmed_at.iter().filter(|&at| at < requested_at).count();
                 self.require(counted < rules.latch_count, Violation::WrongWait);
             }
-            HistoryEvent::Forced(lock) => {
+            HistoryEvent::ForceReleased(lock) => {
                 for (number, state) in &mut self.attempts {
                     if state.attempt.shares.iter().any(|share| share.lock == *lock) {
                         state.was_force_released = true;

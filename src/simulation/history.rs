@@ -107,7 +107,7 @@ pub enum HistoryEvent {
         open: bool,
     },
     /// An operator has deleted the lock.
-    Forced(&'static str),
+    ForceReleased(&'static str),
     /// A process has been paused, and runs nothing until the time `until`.
     Paused {
         process: usize,

@@ -63,7 +63,7 @@ pub struct Network {
     /// Every connection that was ever opened. A connection's number is its index here.
     pub connections: Vec<Connection>,
     /// How many connections have not yet been dropped by their clients.
-    pub in_use: usize,
+    pub connections_in_use: usize,
     /// For each node, whether it is running.
     pub is_up: [bool; NODES],
     /// For each process, the time until which it can reach no node.
@@ -92,7 +92,7 @@ impl Network {
             now: Duration::ZERO,
             fault_level: plan.fault_level,
             connections: Vec::new(),
-            in_use: 0,
+            connections_in_use: 0,
             is_up: [true; NODES],
             partitions: BTreeMap::new(),
             stalled_until: Default::default(),
@@ -234,7 +234,7 @@ impl LocalServer for NodeEndpoint {
         if !network.is_up[self.node] || network.is_partitioned(self.process) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
-        network.in_use += 1;
+        network.connections_in_use += 1;
         network.connections.push(Connection {
             process: self.process,
             node: self.node,
@@ -280,7 +280,7 @@ impl LocalConnection for Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         let mut network = self.network.lock();
-        network.in_use -= 1;
+        network.connections_in_use -= 1;
         network.send(self.connection, Packet::ClosedByClient);
         let connection = &mut network.connections[self.connection];
         connection.unanswered.clear();

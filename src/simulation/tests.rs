@@ -68,7 +68,7 @@ fn count_events(history: &[(Duration, HistoryEvent)], counts: &mut BTreeMap<&str
             HistoryEvent::Attempt(_, AttemptEvent::Cancelled) => "cancellation",
             HistoryEvent::Answered { answer: QueueReply::GrantedAfterWaiting, .. } => "hand-over",
             HistoryEvent::Latch { open: true, .. } => "count:latch",
-            HistoryEvent::Forced(_) => "forced release",
+            HistoryEvent::ForceReleased(_) => "forced release",
             HistoryEvent::Paused { .. } => "pause",
             HistoryEvent::Killed { .. } => "kill",
             HistoryEvent::Note(name, _) => name,
@@ -187,7 +187,7 @@ fn the_checker_catches_each_other_violation() {
             Violation::SilentLoss,
             vec![
                 granted,
-                event(HistoryEvent::Forced("a")),
+                event(HistoryEvent::ForceReleased("a")),
                 at_second(0, AttemptEvent::Released { held: true }),
             ],
         ),

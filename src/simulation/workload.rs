@@ -157,7 +157,9 @@ impl Worker {
             }
             match lock_type {
                 LockType::Latch => self.use_latch(settings, random).await,
-                LockType::Semaphore => self.use_semaphore(lock_type.random_share(random), settings, random).await,
+                LockType::Semaphore => {
+                    self.use_semaphore(lock_type.random_share(random), settings, random).await
+                }
                 _ => {
                     let mut members = vec![(lock_type, lock_type.random_share(random))];
                     if other != lock_type && other.is_leased() && random.bool() {
@@ -180,7 +182,9 @@ impl Worker {
         for lock_type in lock_types {
             match lock_type {
                 LockType::Latch => {}
-                LockType::Semaphore => self.use_semaphore(lock_type.whole_share(), settings, &mut random).await,
+                LockType::Semaphore => {
+                    self.use_semaphore(lock_type.whole_share(), settings, &mut random).await
+                }
                 _ => self.use_lock(&[(lock_type, lock_type.whole_share())], settings, &mut random).await,
             }
         }
@@ -203,15 +207,17 @@ impl Worker {
 
     /// Acquires one lock or a multi-lock, holds it for a while and releases it.
     async fn use_lock(&self, members: &[(LockType, Share)], settings: AttemptSettings, random: &mut Rng) {
-        let lock =
-            Lock::all(members.iter().map(|&(lock_type, share)| self.lock(lock_type, share))).lease(settings.lease());
+        let lock = Lock::all(members.iter().map(|&(lock_type, share)| self.lock(lock_type, share)))
+            .lease(settings.lease());
         let attempt = self.begin(members.iter().map(|member| member.1).collect(), settings);
         let wait = Wait::up_to(settings.wait);
         match *members {
             [(LockType::ReadWrite, share)] if share.units == READ_WRITE_CAPACITY && random.bool() => {
                 self.write_then_read(attempt, share, settings, random).await;
             }
-            [(lock_type, Share { capacity: 1, .. })] if lock_type != LockType::Redlock && !one_in(random, 4) => {
+            [(lock_type, Share { capacity: 1, .. })]
+                if lock_type != LockType::Redlock && !one_in(random, 4) =>
+            {
                 let Some(guard) = self.await_grant(attempt, settings, lock.fenced().acquire(wait)).await
                 else {
                     return;

@@ -80,7 +80,7 @@ impl World {
     /// Whether every task has ended, and every client has closed its connections.
     fn is_finished(&self) -> bool {
         let network = self.network.lock();
-        let open_connections = network.in_use;
+        let open_connections = network.connections_in_use;
         open_connections == 0
             && network.next_arrival().is_none()
             && self.plan.events.is_empty()
@@ -109,7 +109,7 @@ impl World {
     fn record_leftovers(&mut self) {
         let mut leftovers = Vec::new();
         leftovers.extend(self.processes.values().any(Process::is_working).then(|| "a task".into()));
-        leftovers.extend((self.network.lock().in_use > 0).then(|| "a connection".into()));
+        leftovers.extend((self.network.lock().connections_in_use > 0).then(|| "a connection".into()));
         for node in 0..self.nodes.len() {
             let Some(Frame::Array { data, .. }) = self.call(node, "KEYS *") else {
                 panic!("node {node} is down")
@@ -128,7 +128,8 @@ impl World {
     fn run_until(&mut self, end: Duration, is_done: fn(&World) -> bool) {
         while self.now < end && !is_done(self) {
             let timers = self.nodes.iter().map(Node::next_timer);
-            let other_times = [self.network.lock().next_arrival(), self.plan.events.last().map(|(at, _)| *at)];
+            let other_times =
+                [self.network.lock().next_arrival(), self.plan.events.last().map(|(at, _)| *at)];
             let times = timers.chain(self.processes.values().map(Process::next_run_time)).chain(other_times);
             self.now = times.flatten().min().unwrap_or(end).clamp(self.now, end);
             self.network.lock().now = self.now;
@@ -171,7 +172,7 @@ impl World {
         let event = match planned {
             PlannedEvent::ForceRelease => {
                 self.call(FIRST_NODE, &format!("DEL {}", LockType::Exclusive.name()));
-                HistoryEvent::Forced(LockType::Exclusive.name())
+                HistoryEvent::ForceReleased(LockType::Exclusive.name())
             }
             PlannedEvent::Pause(selector, duration) => {
                 let process = pick(selector);

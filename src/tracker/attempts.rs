@@ -50,7 +50,8 @@ impl ExcusedOwners {
 pub(super) fn may_be_failed_attempt(request: Option<&Request>, activity: &KeyActivity) -> bool {
     let is_redisson_script =
         |request: &Request| activity.calls.first_in_script.is_some() && request.redisson_owner().is_some();
-    !activity.changes.written && (!activity.explicit_attempts.is_empty() || request.is_some_and(is_redisson_script))
+    !activity.changes.written
+        && (!activity.explicit_attempts.is_empty() || request.is_some_and(is_redisson_script))
 }
 
 /// Returns what a script is for, if its arguments or its earlier calls show that.

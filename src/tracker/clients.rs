@@ -43,8 +43,12 @@ impl Client {
     /// Whether the two connections are known to belong to different processes. This is not the negation of
     /// [`is_same_process`](Self::is_same_process): both are false when there is no evidence.
     pub fn is_other_process(&self, other: &Client) -> bool {
-        let are_distinguishable = self.name != other.name || (self.instance.is_some() && other.instance.is_some());
-        are_distinguishable && self.is_known_connection() && other.is_known_connection() && !self.is_same_process(other)
+        let are_distinguishable =
+            self.name != other.name || (self.instance.is_some() && other.instance.is_some());
+        are_distinguishable
+            && self.is_known_connection()
+            && other.is_known_connection()
+            && !self.is_same_process(other)
     }
 
     fn is_known_connection(&self) -> bool {

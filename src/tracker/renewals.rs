@@ -21,8 +21,7 @@ impl Lock {
         let (activity, hold) = (ctx.activity, &self.holds[owner]);
         // `changes.set` means that the key was given a new string value.
         let may_have_set_ttl = activity.changes.ttl_changed || activity.changes.set;
-        let Some(request) = ctx.request.filter(|_| may_have_set_ttl)
-        else {
+        let Some(request) = ctx.request.filter(|_| may_have_set_ttl) else {
             return;
         };
         let lease = self.lease_of(ctx, owner, hold.count);

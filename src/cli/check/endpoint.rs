@@ -62,7 +62,9 @@ impl Endpoint {
         // that every probe runs on that node.
         for _ in 0..TAG_ATTEMPTS {
             unique_prefix = format!("{key_prefix}leasehold-check:{{{:016x}}}:", fastrand::u64(..));
-            let Err(error) = cmd("EXISTS").arg(&unique_prefix).exec_async(&mut connection).await else { break };
+            let Err(error) = cmd("EXISTS").arg(&unique_prefix).exec_async(&mut connection).await else {
+                break;
+            };
             match error.code() {
                 Some("MOVED") => {}
                 // An ACL error that does not mention a command means that the key is denied.
@@ -75,7 +77,13 @@ impl Endpoint {
                 _ => break,
             }
         }
-        Ok(Endpoint { dialer, timeout, key_prefix: key_prefix.into(), unique_prefix, keys: RefCell::default() })
+        Ok(Endpoint {
+            dialer,
+            timeout,
+            key_prefix: key_prefix.into(),
+            unique_prefix,
+            keys: RefCell::default(),
+        })
     }
 
     /// Opens a new connection. Each probe has its own connections, since a proxy may close a connection that

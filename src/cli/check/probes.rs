@@ -140,7 +140,10 @@ async fn expiry(connection: &mut Connection, key: &str) -> Outcome {
         let is_overdue = answered_at.elapsed() > SHORT_LEASE + Duration::from_secs(1);
         if !cmd("EXISTS").arg(key).query_async::<bool>(connection).await? {
             // The margin allows for the server's separate clock, and for its rounding to milliseconds.
-            return ensure(sent_at.elapsed() + POLL_INTERVAL >= SHORT_LEASE, "a key vanished before its time");
+            return ensure(
+                sent_at.elapsed() + POLL_INTERVAL >= SHORT_LEASE,
+                "a key vanished before its time",
+            );
         }
         ensure(!is_overdue, "a key was still there a second after its time")?;
         sleep(POLL_INTERVAL).await;

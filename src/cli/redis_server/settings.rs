@@ -119,7 +119,8 @@ impl Settings {
             "maxclients" => self.maxclients = Some(number_in(directive, 1..=u32::MAX)?),
             "maxmemory" => {
                 self.maxmemory = Some(
-                    memory_size::parse(text(directive)?).ok_or("expected a whole size such as 512mb or 2gb")?,
+                    memory_size::parse(text(directive)?)
+                        .ok_or("expected a whole size such as 512mb or 2gb")?,
                 );
             }
             "maxmemory-policy" => self.evicts = !text(directive)?.eq_ignore_ascii_case("noeviction"),

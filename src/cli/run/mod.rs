@@ -200,7 +200,12 @@ impl Run {
     }
 
     /// Runs the command under a keeper, and returns once nothing that it started is left.
-    async fn supervise(&self, guard: &Guard, token: Option<u64>, signals: &mut Signals) -> io::Result<EndReason> {
+    async fn supervise(
+        &self,
+        guard: &Guard,
+        token: Option<u64>,
+        signals: &mut Signals,
+    ) -> io::Result<EndReason> {
         // If the command never starts, another machine should be free to run it.
         let cancel_hold_at_least = |_: &io::Error| guard.cancel_hold_at_least();
         // If the keeper is killed, its orphans become our children, so that we can kill them.
@@ -213,7 +218,8 @@ impl Run {
         // free.
         let (mut hold_at_most_timer, mut time_is_up) =
             (pin!(tokio::time::sleep(self.hold_at_most.unwrap_or(Duration::MAX))), false);
-        let (mut end, mut is_lost, mut next_renewal) = (EndReason::KeeperKilled, false, Box::pin(guard.renewed()));
+        let (mut end, mut is_lost, mut next_renewal) =
+            (EndReason::KeeperKilled, false, Box::pin(guard.renewed()));
         send_deadline(&mut channel, guard).await;
         loop {
             tokio::select! {

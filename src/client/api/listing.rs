@@ -105,7 +105,7 @@ impl ServerInspector<'_> {
     }
 
     /// Whether the server is a cluster node with sharded pub/sub.
-    pub fn is_sharded(&self) -> bool {
+    pub fn has_shard_channels(&self) -> bool {
         self.route.connection.capabilities.has_shard_channels
     }
 
@@ -194,7 +194,7 @@ impl ServerInspector<'_> {
 
     /// Returns the number of subscribers to `channel`.
     async fn subscribers(&self, channel: &[u8]) -> Result<usize, Error> {
-        let command: &[u8] = if self.is_sharded() { b"SHARDNUMSUB" } else { b"NUMSUB" };
+        let command: &[u8] = if self.has_shard_channels() { b"SHARDNUMSUB" } else { b"NUMSUB" };
         // Some proxies and ACL users cannot run `PUBSUB`. The error counts as zero, so that the lock is still
         // listed.
         let counts = self.call(&[b"PUBSUB", command, channel]).await?;

@@ -140,7 +140,7 @@ impl ServerInspector<'_> {
         let read_write = (layout::read_write_channel(key).to_vec(), layout::WAKE_ALL);
         for (channel, message) in [(channel, layout::WAKE_ONE), read_write].into_iter().chain(fair) {
             self.call(&[b"PUBLISH", &channel, message]).await?;
-            if self.is_sharded() {
+            if self.has_shard_channels() {
                 self.call(&[b"SPUBLISH", &channel, message]).await?;
             }
         }

@@ -126,7 +126,8 @@ impl RedlockNodes {
     /// the replies into the reply that a single server would give.
     pub async fn call(&self, request: ScriptCall<'_>) -> Result<Reply, Error> {
         let never_decided_early = |_: &Votes| false;
-        let votes = self.collect_votes(&request, self.context().options.peer_timeout(), never_decided_early).await;
+        let votes =
+            self.collect_votes(&request, self.context().options.peer_timeout(), never_decided_early).await;
         if !votes.majority_has_answered() {
             return Err(votes.error());
         }

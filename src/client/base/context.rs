@@ -82,7 +82,7 @@ impl Backoff {
     }
 
     /// Returns the time at which a pause that begins now would end, and doubles the following pause.
-    pub fn next_end(&mut self, context: &Context) -> Moment {
+    pub fn end_of_next_pause(&mut self, context: &Context) -> Moment {
         let micros = self.next.as_micros() as u64;
         self.next = self.limit.min(self.next * 2);
         context.clock.now() + Duration::from_micros(context.jitter.lock().u64(micros / 2..=micros))
@@ -90,6 +90,6 @@ impl Backoff {
 
     /// Sleeps for the next pause, but not past `deadline`.
     pub async fn pause(&mut self, context: &Context, deadline: Moment) {
-        context.clock.sleep_until(deadline.min(self.next_end(context))).await;
+        context.clock.sleep_until(deadline.min(self.end_of_next_pause(context))).await;
     }
 }

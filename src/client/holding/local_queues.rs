@@ -152,7 +152,7 @@ impl<'a> QueuedTask<'a> {
         let next_poll = if self.is_subscribed() {
             sent_at + RECHECK_INTERVAL
         } else {
-            self.backoff.next_end(self.context)
+            self.backoff.end_of_next_pause(self.context)
         };
         let may_be_free_at = retry_after.map_or(Moment::NEVER, |span| sent_at + span.max(SHORTEST_POLL));
         self.context.with_deadline(until.min(next_poll).min(may_be_free_at), self.woken.changed()).await;

@@ -113,8 +113,12 @@ impl<T> Schedule<T> {
     fn schedule_full_check(&self) {
         let mut entries = self.entries.lock();
         if !entries.by_due_time.is_empty() {
-            let at =
-                self.context.clock.now().max(entries.last_check + MIN_FULL_CHECK_INTERVAL).min(entries.next_check);
+            let at = self
+                .context
+                .clock
+                .now()
+                .max(entries.last_check + MIN_FULL_CHECK_INTERVAL)
+                .min(entries.next_check);
             entries.next_check = at;
             self.move_alarm_earlier(&mut entries, at);
         }

@@ -63,7 +63,8 @@ impl Address {
         }
 
         let mut settings = info.redis_settings().clone();
-        let mut database = (!is_unix_socket && !url.path().trim_matches('/').is_empty()).then(|| settings.db());
+        let mut database =
+            (!is_unix_socket && !url.path().trim_matches('/').is_empty()).then(|| settings.db());
         for (name, value) in url.query_pairs() {
             let differs = |known: Option<&str>| known.is_some_and(|known| known != value);
             settings = match &*name.to_ascii_lowercase() {

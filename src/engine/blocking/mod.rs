@@ -113,7 +113,7 @@ impl Blocking {
     }
 
     /// How many keys have waiters.
-    pub fn awaited_keys(&self) -> usize {
+    pub fn awaited_key_count(&self) -> usize {
         self.queues.len()
     }
 

@@ -116,7 +116,13 @@ impl Engine {
     /// Serves the waiters of the next key that has changed. Returns false if no awaited key has changed.
     #[inline]
     pub(in crate::engine) fn serve_next_ready_key(&mut self) -> bool {
-        let Some(DbKey { db, key }) = self.blocking.ready.pop_front() else { return false };
+        let Some(key) = self.blocking.ready.pop_front() else { return false };
+        self.serve_waiters(key);
+        true
+    }
+
+    #[inline(never)]
+    fn serve_waiters(&mut self, DbKey { db, key }: DbKey) {
         while let Some(id) = self.first_servable(db, &key) {
             if let Some(Wait::Pop { command, request, .. }) = self.end_block(id) {
                 self.answer(id, |engine, reply| (command.handler)(engine, Args(&request.borrow()), reply));
@@ -124,7 +130,6 @@ impl Engine {
             }
         }
         self.serve_stream_readers(db, &key);
-        true
     }
 
     /// Retries the command of every client that waits on the stream. Unlike a pop, a read removes no entries,

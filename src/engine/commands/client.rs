@@ -108,7 +108,7 @@ fn unblock(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         4 => return Err(Error::new("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
         _ => return Err(super::misused_subcommand(args)),
     };
-    let id = engine.sessions.with_serial(args.integer(2)?).map(|session| session.id);
+    let id = engine.sessions.find_by_serial(args.integer(2)?).map(|session| session.id);
     reply.flag(id.is_some_and(|id| engine.interrupt(id, error)))
 }
 

@@ -57,7 +57,7 @@ pub(super) fn list(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
             let client_ids = client_ids.collect::<Outcome<Vec<_>>>()?;
             client_ids
                 .into_iter()
-                .filter_map(|serial| Some(engine.sessions.with_serial(serial)?.id))
+                .filter_map(|serial| Some(engine.sessions.find_by_serial(serial)?.id))
                 .collect()
         }
         _ => return Err(Error::SYNTAX),

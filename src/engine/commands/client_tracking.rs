@@ -49,7 +49,7 @@ fn parse_options(engine: &mut Engine, args: Args) -> Outcome<TrackingOptions> {
                     return Err(Error::new("ERR A client can only redirect to a single other client"));
                 }
                 // A session's serial number is its `CLIENT ID`.
-                let target = engine.sessions.with_serial(args.integer(at)?);
+                let target = engine.sessions.find_by_serial(args.integer(at)?);
                 let target =
                     target.ok_or(Error::new("ERR The client ID you want redirect to does not exist"))?;
                 options.redirect = Some(target.id.serial);

@@ -76,7 +76,7 @@ fn clients(engine: &Engine, report: &mut Report) {
     report.field("blocked_clients", engine.sessions.iter().filter(|session| session.is_blocked()).count());
     report.field("tracking_clients", engine.tracking.clients());
     report.field("pubsub_clients", engine.sessions.iter().filter(|session| session.is_subscribed()).count());
-    report.field("total_blocking_keys", engine.blocking.awaited_keys());
+    report.field("total_blocking_keys", engine.blocking.awaited_key_count());
 }
 
 fn memory(engine: &Engine, report: &mut Report) {

@@ -142,9 +142,9 @@ fn sintercard(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome
         return Err(Error::new("ERR Number of keys can't be greater than number of args"));
     }
     let limit = intersection_limit(args, keys_end)?;
-    engine.db().read_many(|db| {
-        reply.count(common_members(&look_up(db, &args[2..keys_end])?).take(limit).count())
-    })
+    engine
+        .db()
+        .read_many(|db| reply.count(common_members(&look_up(db, &args[2..keys_end])?).take(limit).count()))
 }
 
 /// Parses the `LIMIT limit` options from `at` on. If there are several, the last one applies. 0 means no

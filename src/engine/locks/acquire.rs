@@ -70,7 +70,7 @@ impl Engine {
             let deadline_ms = self.now.ms() + delay_ms;
             self.db().expire_at(key, Some(deadline_ms));
             // This expiry is expected, so it is not an incident.
-            self.db().intend_expiry(key);
+            self.db().mark_expiry_as_intended(key);
         }
         Ok(held)
     }
@@ -118,7 +118,7 @@ impl Engine {
         let token = match options.fenced.then(|| self.last_token(db, key)).transpose()? {
             // This marks the holder as having a token, and returns true if it had no token before. In that
             // case the last token belongs to an earlier holder, so a new token is issued.
-            Some(last) => match (self.db().fence(key), last) {
+            Some(last) => match (self.db().mark_as_fenced(key), last) {
                 (false, Some(own_token)) => Some(own_token),
                 _ => Some(self.tokens.issue(&mut self.store, db, key)?),
             },

@@ -158,7 +158,12 @@ impl Engine {
     /// announces that the running request has freed a plain exclusive lock. Pattern subscribers always get
     /// the message. (`WAKE_ONE` is the message that Redisson publishes when it releases a lock.)
     #[inline]
-    pub(in crate::engine) fn try_withhold(&mut self, topic: Topic, channel_name: &[u8], message: &[u8]) -> bool {
+    pub(in crate::engine) fn try_withhold(
+        &mut self,
+        topic: Topic,
+        channel_name: &[u8],
+        message: &[u8],
+    ) -> bool {
         !self.locks.channels.is_empty()
             && message == layout::WAKE_ONE
             && self.pubsub.count(topic, channel_name) > 0

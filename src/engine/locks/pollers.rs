@@ -53,7 +53,8 @@ impl Pollers {
             Some(poller) => (poller.expected_ms, poller.deadline_ms) = (expected_ms, deadline_ms),
             None => {
                 let vacancies_left = VACANCIES_PER_PLACE;
-                self.0.insert(thread, Poller { arrival: queue_end, expected_ms, deadline_ms, vacancies_left });
+                self.0
+                    .insert(thread, Poller { arrival: queue_end, expected_ms, deadline_ms, vacancies_left });
             }
         }
     }

@@ -11,7 +11,13 @@ impl Engine {
     /// Reviews the next lock whose key has changed. Returns false if no lock needs a review.
     #[inline]
     pub(in crate::engine) fn review_next_lock(&mut self) -> bool {
-        let Some(DbKey { db, key }) = self.locks.to_review.pop_front() else { return false };
+        let Some(lock) = self.locks.to_review.pop_front() else { return false };
+        self.review_lock(lock);
+        true
+    }
+
+    #[inline(never)]
+    fn review_lock(&mut self, DbKey { db, key }: DbKey) {
         self.report_loss(db, &key);
         match self.store.db(db).lookup_write(&key) {
             None => self.review_free_lock(db, &key),
@@ -26,7 +32,6 @@ impl Engine {
             channel.was_broadcast = false;
         }
         self.locks.update(&self.store, db, &key, |lock| lock.awaits_review = false);
-        true
     }
 
     /// Expires the overdue locks that have native waiters. This is called when more timers are due than one

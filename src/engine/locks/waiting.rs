@@ -117,7 +117,7 @@ impl Engine {
         };
         if let Ok(Answer::Offered { .. }) = outcome {
             // A waiter that lets an offer run out has never used the lock, so that expiry is not an incident.
-            self.store.db(waiter.lock.db).intend_expiry(&waiter.lock.key);
+            self.store.db(waiter.lock.db).mark_expiry_as_intended(&waiter.lock.key);
         }
         outcome.unwrap_or_else(Answer::Failed)
     }

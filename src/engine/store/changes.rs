@@ -179,11 +179,11 @@ pub(crate) enum Effect<'a> {
     ListKeep {
         range: Range<usize>,
     },
-    /// Removes up to `most` copies of `item`. `from` is the end of the list at which the search starts.
+    /// Removes up to `max_count` copies of `item`. `from` is the end of the list at which the search starts.
     ListRemove {
         item: &'a [u8],
         from: End,
-        most: usize,
+        max_count: usize,
     },
     /// Adds the member, or changes its score.
     SortedSetAdd {

@@ -193,7 +193,7 @@ impl<'a> Db<'a> {
     }
 
     /// Marks the lock's holder as having a fencing token. Returns true if the holder had none before.
-    pub fn fence(mut self, key: &[u8]) -> bool {
+    pub fn mark_as_fenced(mut self, key: &[u8]) -> bool {
         let Some(position) = self.find(key).filter(|&position| !self.entry(position).is_fenced()) else {
             return false;
         };
@@ -226,7 +226,7 @@ impl<'a> Db<'a> {
     }
 
     /// Removes the key whose timer has just fired. For `is_intended`, see
-    /// [`intend_expiry`](Self::intend_expiry).
+    /// [`mark_expiry_as_intended`](Self::mark_expiry_as_intended).
     pub fn timer_fired(mut self, position: usize, is_intended: bool) {
         self.entry_mut(position).timer = None;
         self.database().keys_with_ttl -= 1;
@@ -235,7 +235,7 @@ impl<'a> Db<'a> {
 
     /// Records that the lock's present lease is meant to run out, as after `LOCK.RELEASE ... AFTER`. Its
     /// expiry is then not reported as an incident. A new deadline undoes this.
-    pub fn intend_expiry(mut self, key: &[u8]) {
+    pub fn mark_expiry_as_intended(mut self, key: &[u8]) {
         if let Some(position) = self.find(key)
             && let Some(is_intended) = self.intended_expiry_flag(position)
         {

@@ -101,7 +101,7 @@ impl Edit<'_, List> {
         };
         removed.sort_unstable();
         let (Some(&first), Some(&last)) = (removed.first(), removed.last()) else { return 0 };
-        let list = self.change(Effect::ListRemove { item, from, most: removed.len() });
+        let list = self.change(Effect::ListRemove { item, from, max_count: removed.len() });
         // Within `first..=last`, swap the items to keep to the front. That leaves the copies of `item` next
         // to each other, so that one `drain` removes them all.
         let mut kept_end = first;

@@ -39,7 +39,7 @@ impl Encoder {
             | Effect::ListSet { index, item } => out.count(index).string(item),
             Effect::HashSet { field, value } => out.string(field).string(value),
             Effect::ListKeep { range } => out.count(range.start).count(range.end),
-            Effect::ListRemove { item, from, most: max_count } => {
+            Effect::ListRemove { item, from, max_count } => {
                 out.string(item).number((from == End::Right).into()).count(max_count)
             }
             Effect::SortedSetAdd { member, score } => out.string(member).score(score),

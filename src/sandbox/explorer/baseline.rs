@@ -99,7 +99,7 @@ impl Baseline {
         let is_due_for_release = || false;
         for recorded in &recording.requests {
             let is_normal_work =
-                recorded.call.as_ref().is_some_and(|call| !self.looks_like_clean_up(&holds, recorded, call));
+                recorded.call.as_ref().is_some_and(|call| !self.looks_like_cleanup(&holds, recorded, call));
             for event in recorded.events.iter().filter(|event| self.locks.contains(&event.name)) {
                 holds.note(event.kind, &event.name, is_due_for_release);
                 if is_normal_work && matches!(event.kind, EventKind::Released | EventKind::Removed) {
@@ -117,7 +117,7 @@ impl Baseline {
 
     /// Whether a request looks like a clean-up: it empties a whole database or lists its keys (as a test does
     /// in order to delete them), deletes a lock that is free, or deletes a lock together with data.
-    pub fn looks_like_clean_up(&self, holds: &HeldLocks, recorded: &RecordedRequest, call: &Call) -> bool {
+    pub fn looks_like_cleanup(&self, holds: &HeldLocks, recorded: &RecordedRequest, call: &Call) -> bool {
         let is_held = |name: &KeyName| holds.state(name) != KeyState::Free;
         let mut locks = call.key_names().filter(|&name| self.locks.contains(name)).peekable();
         let deletes_unheld_keys = match call.command.role {
@@ -136,7 +136,7 @@ impl Baseline {
         for recorded in &recording.requests {
             if let Some(call) = &recorded.call {
                 let is_cleanup =
-                    holds.due_for_release().is_empty() && self.looks_like_clean_up(&holds, recorded, call);
+                    holds.due_for_release().is_empty() && self.looks_like_cleanup(&holds, recorded, call);
                 let locks = call.key_names().filter(|&name| self.locks.contains(name)).map(Some);
                 for lock in locks.chain(call.covers_all_keys().then_some(None)) {
                     let id = (call.operation, lock.map(|lock| lock.family));

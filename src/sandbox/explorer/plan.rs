@@ -158,11 +158,12 @@ impl Planner<'_> {
         let baseline = self.baseline;
         for event in recorded.events.iter().filter(|event| event.kind == EventKind::Acquired) {
             let layout = recorded.layouts.iter().find(|(family, _)| *family == event.name.family);
-            self.locks.entry(event.name.clone()).or_default().layout = layout.map(|(_, layout)| Arc::clone(layout));
+            self.locks.entry(event.name.clone()).or_default().layout =
+                layout.map(|(_, layout)| Arc::clone(layout));
         }
         if let Some(call) = &recorded.call {
             let mut locks = call.key_names().filter(|&name| baseline.locks.contains(name)).peekable();
-            if baseline.looks_like_clean_up(&self.holds, recorded, call) {
+            if baseline.looks_like_cleanup(&self.holds, recorded, call) {
                 locks.for_each(|name| self.locks.entry(name.clone()).or_default().first_read = None);
             } else if locks.peek().is_some() {
                 locks.for_each(|name| self.plan_lock_request(recorded, call, name));

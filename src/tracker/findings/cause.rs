@@ -92,10 +92,7 @@ pub(in crate::tracker) enum HeldReason {
     /// The holder's release got an error.
     ReleaseFailed(LoggedEvent),
     /// The holder acquired the lock (`entries`) more often than it released it (`exits`).
-    Unbalanced {
-        entries: i64,
-        exits: i64,
-    },
+    Unbalanced { entries: i64, exits: i64 },
     /// The lease has the length that Redisson's watchdog uses, so it will be renewed for as long as the
     /// holder's process lives.
     Watchdog,

@@ -57,7 +57,8 @@ impl Wording<'_> {
                     .lease_ms
                     .map(|ms| format!(" with a lease of {:?}", duration(ms)))
                     .unwrap_or_default();
-                let (holder, name, taken_at) = (&acquired.actor, quoted_key(acquired), self.time_of(acquired));
+                let (holder, name, taken_at) =
+                    (&acquired.actor, quoted_key(acquired), self.time_of(acquired));
                 let takeover = successor
                     .as_ref()
                     .map(|it| format!(" {} took the lock at {}.", it.actor, self.time_of(it)));

@@ -191,8 +191,10 @@ pub(in crate::engine) fn resume_read(
     deadline_ms: Option<u64>,
     reply: &mut dyn Reply,
 ) -> Outcome {
-    let options =
-        ReadOptions { if_no_entries: IfNoEntries::Block { deadline_ms }, ..ReadOptions::parse(engine, args)? };
+    let options = ReadOptions {
+        if_no_entries: IfNoEntries::Block { deadline_ms },
+        ..ReadOptions::parse(engine, args)?
+    };
     read(engine, args, options, reply)
 }
 

@@ -80,7 +80,9 @@ fn publish_counts_subscribers_that_will_hear_later_and_pattern_subscribers_hear_
 fn a_place_in_the_queue_counts_against_the_sessions_memory_quota_until_it_unsubscribes() {
     let mut fixture = Fixture::new();
     let [not_queued, subscriber] = [fixture.connect(&format!("PSUBSCRIBE {CHANNEL}")), fixture.subscribe()];
-    assert!(fixture.engine.sessions[subscriber].quota_bytes > fixture.engine.sessions[not_queued].quota_bytes);
+    assert!(
+        fixture.engine.sessions[subscriber].quota_bytes > fixture.engine.sessions[not_queued].quota_bytes
+    );
     for (session, command) in [(not_queued, "PUNSUBSCRIBE"), (subscriber, "UNSUBSCRIBE")] {
         fixture.send(session, &[command]);
         assert_eq!(fixture.engine.sessions[session].quota_bytes, 0);
@@ -145,7 +147,8 @@ fn a_message_other_than_redissons_unlock_message_is_broadcast() {
 fn releases_of_redissons_faster_multi_lock_are_broadcast_whether_or_not_its_key_is_deleted() {
     let ann = owner(1);
     // Redisson's `FasterMultiLock` locks several values in one hash, with three fields for each value.
-    let fields_for = |value: &str| format!("{value} {ann} {value}:{ann}:expire_time 9 {value}:{ann}:lock_count 1");
+    let fields_for =
+        |value: &str| format!("{value} {ann} {value}:{ann}:expire_time 9 {value}:{ann}:lock_count 1");
     let release = ["a".into(), format!("a:{ann}:expire_time"), format!("a:{ann}:lock_count")];
     let release = release.map(|field| format!("HDEL door {field}"));
     let commands = [&release[0], &release[1], &release[2], "PUBLISH CHANNEL 0"];

@@ -28,7 +28,11 @@ fn eval_keeps_the_500_scripts_most_recently_used() {
         assert_eq!(lua.eval(&small_script(number)), format!(":{number}"));
     }
     assert_eq!(lua.scripts.len(), 500);
-    assert!(lua.is_cached(&small_script(0)) && !lua.is_cached(&small_script(1)) && lua.is_cached(&small_script(2)));
+    assert!(
+        lua.is_cached(&small_script(0))
+            && !lua.is_cached(&small_script(1))
+            && lua.is_cached(&small_script(2))
+    );
     assert_eq!(lua.eval(&small_script(1)), ":1");
 }
 
@@ -84,6 +88,9 @@ fn a_full_cache_evicts_the_least_recently_used_script_that_was_cached_by_the_sam
 fn a_script_past_the_size_limit_is_refused() {
     let mut lua = Fixture::default();
     assert_eq!(lua.eval(&large_script(1)), ":1");
-    assert_eq!(lua.eval(&(large_script(1) + &" ".repeat(100))), "-ERR script is longer than the limit of 1 MiB");
+    assert_eq!(
+        lua.eval(&(large_script(1) + &" ".repeat(100))),
+        "-ERR script is longer than the limit of 1 MiB"
+    );
     assert!(lua.eval("return select(2, loadstring((' '):rep(2^20 + 1)))").ends_with("limit of 1 MiB"));
 }

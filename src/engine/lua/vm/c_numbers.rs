@@ -9,7 +9,7 @@ use crate::resp::number::{Digits, format_integer};
 
 /// Parses the number at the start of `text` with `strtod`. Also returns the number's length, which is 0 if
 /// there is no number.
-pub(in crate::engine::lua) fn read(text: &[u8]) -> (f64, usize) {
+pub(in crate::engine::lua) fn read_double(text: &[u8]) -> (f64, usize) {
     let word = text.iter().copied().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte));
     let word: SmallVec<[u8; 32]> = word.chain([0]).collect();
     let mut end = ptr::null_mut();
@@ -19,7 +19,7 @@ pub(in crate::engine::lua) fn read(text: &[u8]) -> (f64, usize) {
 }
 
 /// Formats a number as `printf("%.*g", precision, value)` does.
-pub(in crate::engine::lua) fn print(value: f64, precision: c_int) -> Digits {
+pub(in crate::engine::lua) fn print_double(value: f64, precision: c_int) -> Digits {
     // Most numbers are small integers, and `format_integer` gives the same text for them faster.
     let integer = value as i64;
     if integer as f64 == value

@@ -37,12 +37,18 @@ pub(super) fn describe(finding: &Finding) -> String {
 
 /// Writes a failed test's timeline page to a file, and returns the failure message, which lists the problems
 /// and the file's path. The file goes in `default_folder`, unless `LEASEHOLD_TIMELINES` names another folder.
-pub(super) fn report_failure(mut problems: Vec<String>, timeline: &str, default_folder: &str, test_name: &str) -> String {
+pub(super) fn report_failure(
+    mut problems: Vec<String>,
+    timeline: &str,
+    default_folder: &str,
+    test_name: &str,
+) -> String {
     if problems.len() > MAX_LISTED {
         let rest = problems.split_off(MAX_LISTED);
         problems.push(format!("The timeline has {} more.", rest.len()));
     }
-    let folder = std::env::var_os("LEASEHOLD_TIMELINES").map_or_else(|| PathBuf::from(default_folder), PathBuf::from);
+    let folder =
+        std::env::var_os("LEASEHOLD_TIMELINES").map_or_else(|| PathBuf::from(default_folder), PathBuf::from);
     let path = folder.join(file_name(test_name));
     problems.push(match write(&folder, &path, timeline) {
         Ok(()) => format!("Timeline: {}", path.display()),
@@ -59,8 +65,10 @@ fn write(folder: &Path, path: &Path, page: &str) -> std::io::Result<()> {
 /// Returns a file name that every file system accepts. A digest keeps the names distinct when test names
 /// differ only in the characters that are dropped.
 fn file_name(test_name: &str) -> String {
-    let words: Vec<_> =
-        test_name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|it| !it.is_empty()).collect();
+    let words: Vec<_> = test_name
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .filter(|it| !it.is_empty())
+        .collect();
     let name = words.join("-");
     let [a, b, c, ..] = <[u8; 20]>::from(Sha1::digest(test_name));
     format!("{}-{a:02x}{b:02x}{c:02x}.html", &name[name.len().saturating_sub(MAX_NAME_CHARS)..])

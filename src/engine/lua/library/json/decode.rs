@@ -211,7 +211,7 @@ impl Decoder<'_> {
         } else if !(matches!(rest, [b'-' | b'0'..=b'9', ..]) || is_invalid && self.allows_invalid_numbers) {
             return ("invalid token", 0);
         }
-        match c_numbers::read(rest) {
+        match c_numbers::read_double(rest) {
             (number, len @ 1..) if self.allows_invalid_numbers || !is_invalid => {
                 self.lua.push_number(number);
                 (NUMBER, len)

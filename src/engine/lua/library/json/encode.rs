@@ -137,7 +137,7 @@ impl Encoder<'_> {
 
     fn write_number(&mut self, number: f64) -> LuaResult {
         if number.is_finite() {
-            return self.out.add(&c_numbers::print(number, self.precision));
+            return self.out.add(&c_numbers::print_double(number, self.precision));
         }
         match Setting::EncodeInvalid.get(self.lua) {
             INVALID_NUMBER_IS_ERROR => {
@@ -145,7 +145,7 @@ impl Encoder<'_> {
             }
             INVALID_NUMBER_IS_NULL => self.out.add(b"null"),
             _ if number.is_nan() => self.out.add(b"nan"),
-            _ => self.out.add(&c_numbers::print(number, self.precision)),
+            _ => self.out.add(&c_numbers::print_double(number, self.precision)),
         }
     }
 
