@@ -48,6 +48,11 @@ impl<'a> Usage<'a> {
         usage
     }
 
+    /// How many of the script's instructions read a global.
+    pub fn global_read_count(&self) -> usize {
+        self.global_reads.len()
+    }
+
     pub fn reads(&self, global: &str) -> bool {
         self.global_reads.iter().any(|read| read.name == global.as_bytes())
     }

@@ -147,6 +147,12 @@ impl Scripts {
         interpreter.run(&entry.function, &entry.digest, [keys, arguments], host, reply)
     }
 
+    /// Whether the script with this body has been rewritten to take its inputs as parameters.
+    #[cfg(test)]
+    pub(super) fn takes_parameters(&self, body: &[u8]) -> bool {
+        self.by_body.get(body).is_some_and(|&id| self.entries[id].function.parameter_counts.is_some())
+    }
+
     fn script(&self, id: usize) -> Script {
         Script { id, flags: self.entries[id].flags }
     }

@@ -7,12 +7,16 @@
 //! - Any other script runs in the *guarded* environment, whose globals are read-only proxies, and gets new
 //!   `KEYS` and `ARGV` tables.
 //!
+//! A simple script in the direct environment needs neither table, once it has been rewritten to take its inputs
+//! as [`parameters`](super::parameters).
+//!
 //! The values that every run needs stay at the bottom of Lua's stack, where they are reached without a
 //! look-up.
 
 use super::bytecode::Usage;
 use super::helpers::until_nul;
 use super::limits::Stop;
+use super::parameters::{INPUT_NAMES, Rewritten};
 use super::vm::{Index, Lua, NativeResult, RegistryKey, Return, Shared, Value, Vm, native};
 use super::{Host, globals, result};
 use crate::resp::{Error, Outcome, Protocol, Reply};
@@ -25,13 +29,14 @@ const GUARDED_BACKING: Index = 2;
 const ERROR_HANDLER: Index = 4;
 /// The `KEYS` and `ARGV` of the direct environment.
 const REUSED_TABLES: [Index; 2] = [5, 6];
+/// The function `redis.call`.
+const REDIS_CALL: Index = 7;
 /// How many values stay on the stack between runs.
-const PERMANENT_VALUES: Index = 6;
+const PERMANENT_VALUES: Index = 7;
 
 const SOURCE_NAME: &[u8] = b"@user_script";
-/// The globals that scripts read so often that [`Interpreter::optimize`] copies them into locals.
+/// The globals that scripts read so often that they are worth copying into locals.
 const COMMON_GLOBALS: [&str; 3] = ["redis", "KEYS", "ARGV"];
-const INPUT_NAMES: [&str; 2] = ["KEYS", "ARGV"];
 /// The size of the array parts of the reused `KEYS` and `ARGV`. Longer inputs get new tables. In a reused
 /// table the extra elements could land in the hash part, and `pairs` would then visit them in a different
 /// order than on Redis.
@@ -47,8 +52,10 @@ pub(super) struct Function {
     registered: RegistryKey,
     /// Whether the script provably changes no table, and so runs in the direct environment.
     is_direct: bool,
-    /// The globals that [`Interpreter::optimize`] can copy into locals with no visible difference.
+    /// The globals that can be copied into locals with no visible difference.
     localizable_globals: Vec<&'static str>,
+    /// How many elements of `KEYS` and of `ARGV` the function takes as parameters. `None` if it reads the tables.
+    pub parameter_counts: Option<[usize; 2]>,
     /// An estimate of the compiled script's memory.
     pub bytes: usize,
 }
@@ -68,8 +75,40 @@ impl Function {
             registered: register(lua, !can_write),
             is_direct: !can_write,
             localizable_globals: localizable_globals.collect(),
+            parameter_counts: None,
             bytes: 3 * bytecode.len(),
         }
+    }
+
+    /// Recompiles the script to take its inputs as parameters. Returns false if it cannot be rewritten.
+    fn use_parameters(&mut self, lua: Lua, source: &[u8]) -> bool {
+        let Some(rewritten) = Rewritten::from_source(source) else { return false };
+        lua.push_registered(self.registered);
+        let original_bytecode = lua.bytecode();
+        let succeeded = lua.compile(rewritten.source.as_bytes(), SOURCE_NAME).is_ok()
+            && rewritten.is_equivalent(&Usage::of(&original_bytecode), &Usage::of(&lua.bytecode()));
+        if succeeded {
+            self.replace_from_stack(lua);
+            self.parameter_counts = Some(rewritten.input_counts);
+        }
+        succeeded
+    }
+
+    /// Recompiles the script with a prefix such as `local redis,KEYS=redis,KEYS;`, which saves a look-up at each
+    /// use of those globals. The prefix goes on the first line, so line numbers do not change. If the script
+    /// would then have too many locals, it stays as it was.
+    fn copy_globals_to_locals(&mut self, lua: Lua, source: &[u8]) {
+        let names = self.localizable_globals.join(",");
+        let prefix = format!("local {names}={names};");
+        if !names.is_empty() && lua.compile(&[prefix.as_bytes(), source].concat(), SOURCE_NAME).is_ok() {
+            self.replace_from_stack(lua);
+        }
+    }
+
+    /// Pops a new compilation of the same script, which replaces the old one.
+    fn replace_from_stack(&mut self, lua: Lua) {
+        lua.unregister(self.registered);
+        self.registered = register(lua, self.is_direct);
     }
 }
 
@@ -107,6 +146,9 @@ impl Interpreter {
                 lua.push_copy(-1);
                 lua.set_field(DIRECT_ENVIRONMENT, name);
             }
+            lua.push_field(DIRECT_ENVIRONMENT, "redis");
+            lua.push_field(-1, "call");
+            lua.replace(REDIS_CALL);
             debug_assert_eq!(lua.top(), PERMANENT_VALUES);
             lua.push_bytes(b"OK");
             lua.wrap_in_table("ok");
@@ -133,21 +175,14 @@ impl Interpreter {
         })
     }
 
-    /// Compiles a script again with a prefix such as `local redis,KEYS=redis,KEYS;`, which saves a look-up at
-    /// each use of those globals. The prefix goes on the first line, so line numbers do not change. If the
-    /// script would then have too many locals, it stays as it was.
+    /// Compiles a script again in a quicker form, if it has one that behaves the same.
     #[cold]
     pub fn optimize(&mut self, function: &mut Function, source: &[u8]) {
-        let names = function.localizable_globals.join(",");
         self.vm.enter(|lua| {
             lua.start_meter();
-            if !names.is_empty()
-                && lua
-                    .compile(&[format!("local {names}={names};").as_bytes(), source].concat(), SOURCE_NAME)
-                    .is_ok()
-            {
-                lua.unregister(function.registered);
-                function.registered = register(lua, function.is_direct);
+            let uses_parameters = function.is_direct && function.use_parameters(lua, source);
+            if !uses_parameters {
+                function.copy_globals_to_locals(lua, source);
             }
             clean_up(lua, &mut self.reused_lens);
         });
@@ -175,21 +210,24 @@ impl Interpreter {
             lua.shared.reusable_ok_table.set(function.is_direct.then_some(self.ok_table));
             lua.shared.failed_at.take();
             count_inputs(lua, inputs)?;
-            let reuses_tables =
-                function.is_direct && inputs.iter().all(|input| input.len() <= REUSED_TABLE_CAPACITY);
-            if reuses_tables {
-                refill_reused_tables(lua, &mut self.reused_lens, inputs);
-            } else {
-                set_new_tables(lua, function, inputs);
-            }
+            let can_reuse_tables =
+                || function.is_direct && inputs.iter().all(|input| input.len() <= REUSED_TABLE_CAPACITY);
+            let (mut argument_count, mut has_new_tables) = (0, false);
             lua.push_registered(function.registered);
-            let argument_count = 0;
+            match function.parameter_counts {
+                Some(counts) => argument_count = push_parameters(lua, counts, inputs),
+                None if can_reuse_tables() => refill_reused_tables(lua, &mut self.reused_lens, inputs),
+                None => {
+                    set_new_tables(lua, function, inputs);
+                    has_new_tables = true;
+                }
+            }
             let outcome =
                 match lua.provide_host(host, || lua.call_with_handler(argument_count, ERROR_HANDLER)) {
                     Ok(()) if lua.shared.meter.stopped().is_none() => result::reply_with(lua, reply),
                     _ => Err(error_reply(lua, digest)),
                 };
-            if !reuses_tables {
+            if has_new_tables {
                 remove_new_tables(lua, function);
             }
             clean_up(lua, &mut self.reused_lens);
@@ -214,6 +252,22 @@ fn count_inputs(lua: Lua, inputs: Inputs) -> Result<(), Stop> {
     let bytes_of =
         |values: &[&[u8]]| values.iter().map(|value| value.len() + INPUT_OVERHEAD_BYTES).sum::<usize>();
     lua.count_bytes(bytes_of(inputs[0]) + bytes_of(inputs[1]))
+}
+
+/// Pushes `redis.call`, and then the given numbers of elements of `KEYS` and `ARGV`. An element that the request
+/// lacks is nil. Returns how many values were pushed.
+#[inline]
+fn push_parameters(lua: Lua, counts: [usize; 2], inputs: Inputs) -> i32 {
+    lua.push_copy(REDIS_CALL);
+    for (count, values) in counts.into_iter().zip(inputs) {
+        for index in 0..count {
+            match values.get(index) {
+                Some(value) => lua.push_bytes(value),
+                None => lua.push_nil(),
+            }
+        }
+    }
+    (1 + counts[0] + counts[1]) as i32
 }
 
 #[inline]

@@ -14,6 +14,7 @@ mod helpers;
 mod interpreter;
 mod library;
 mod limits;
+mod parameters;
 mod result;
 mod shebang;
 mod sink;

@@ -108,7 +108,7 @@ enum OnError {
 }
 
 /// `redis.call` and `redis.pcall`.
-#[inline(always)]
+#[inline]
 fn call(lua: Lua, on_error: OnError) -> NativeResult {
     // The sink turns the command's reply into a value on Lua's stack.
     let mut sink = Sink::new(lua);

@@ -83,28 +83,6 @@ fn each_failure_reports_its_own_line() {
 }
 
 #[test]
-fn a_script_answers_the_same_once_it_is_optimized() {
-    let with_200_locals = format!("local {} return KEYS[1]", ["a"; 200].join(","));
-    for script in [
-        "return {KEYS[1], #ARGV, redis.call('echo', ARGV[1])}",
-        "local function first() return KEYS[1] end\nreturn first() .. KEYS[2]",
-        "return KEYS[1] .. KEYS",
-        "redis.call('ok') redis()",
-        "redis.call('ok') redis = 1",
-        "KEYS[2] = ARGV[1] return loadstring('return KEYS')()",
-        "return {redis.call('ok') == redis.call('ok'), select('#', ...)}",
-        "(redis.call)('absent')",
-        "#!lua\nreturn redis.absent(KEYS[1])",
-        &with_200_locals,
-    ] {
-        let mut lua = Fixture::default();
-        // A script is optimized when it is run repeatedly.
-        let replies = [(); 4].map(|()| lua.eval_with(script, &[b"k"], &[b"v"]));
-        assert!(replies.iter().all(|reply| *reply == replies[0]), "{replies:?}");
-    }
-}
-
-#[test]
 fn each_status_reply_is_a_new_table() {
     let mut lua = Fixture::default();
     assert_eq!(lua.eval("return redis.call('ok') ~= redis.call('ok')"), ":1");

@@ -4,6 +4,7 @@ mod cache;
 mod calls;
 mod isolation;
 mod limits;
+mod optimizing;
 
 use super::{Host, Scripts};
 use crate::resp::{Args, Error, Outcome, Protocol, Reply, Writer};

@@ -114,7 +114,7 @@ impl Lua<'_> {
 
     /// Sets `table[1]`, `table[2]` and so on to `strings`, and then sets the elements at the positions
     /// `cleared` to nil.
-    #[inline(always)]
+    #[inline]
     pub fn set_strings(self, table: Index, strings: &[&[u8]], cleared: Range<c_int>) {
         let (state, table) = (self.frame.state, self.table_index(table));
         self.frame.reserve(1);

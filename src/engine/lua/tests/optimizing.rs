@@ -1,0 +1,90 @@
+//! Tests that a script behaves the same once it is optimized, which happens before its second run.
+//!
+//! The commands `ok` and `echo` belong to [`FakeHost`](super::FakeHost).
+
+use super::Fixture;
+
+/// Runs a script before and after it is optimized, and asserts that the replies are equal. Returns whether the
+/// optimized script takes its inputs as parameters.
+fn compare_runs(lua: &mut Fixture, script: &str) -> bool {
+    let replies = [(); 3].map(|()| lua.eval_with(script, &[b"key"], &[b"7", b"text"]));
+    assert!(replies.iter().all(|reply| *reply == replies[0]), "{script}\n{replies:?}");
+    lua.scripts.takes_parameters(script.as_bytes())
+}
+
+#[test]
+fn a_script_that_only_passes_on_and_compares_its_inputs_takes_them_as_parameters() {
+    for script in [
+        "if redis.call('echo', KEYS[1])[1] == ARGV[1]then return 1 end return tonumber(ARGV[1])",
+        "-- KEYS[1]: the lock\nlocal key = KEYS[1]\nreturn {key, ARGV[2], ARGV[3], ARGV[1]}",
+        "local function second() return {ARGV[2]} end\nreturn second()",
+        "\n\nreturn redis.call(ARGV[2], KEYS[1])",
+        "local absent = KEYS[2] return absent .. 1",
+        "#!lua\nreturn redis.call('echo', 'é', ARGV[1])",
+    ] {
+        assert!(compare_runs(&mut Fixture::default(), script), "{script}");
+    }
+}
+
+#[test]
+fn any_other_script_keeps_its_tables() {
+    let with_200_locals = format!("local {} return {{KEYS[1]}}", ["a"; 200].join(","));
+    for script in [
+        "return {KEYS[1], #ARGV, redis.call('echo', ARGV[1])}",
+        "local function first() return KEYS[1] end\nreturn first() .. KEYS[2]",
+        "return KEYS[1] .. KEYS",
+        "return 1, ARGV[2]\n+ 1",
+        "return 1 + -- one,\nARGV[2]",
+        "return {'see, KEYS[1], redis.call(', KEYS[1]}",
+        "local KEYS = {'mine'} return {KEYS[1]}",
+        "local own = {redis = {call = type}} return own.redis.call(1)",
+        "local KEYS_1 = 1 return {KEYS[1]}",
+        "return {KEYS[33]}",
+        "redis.call('ok') redis = 1",
+        "KEYS[2] = ARGV[1] return loadstring('return KEYS')()",
+        "return {redis.call('ok') == redis.call('ok'), select('#', ...)}",
+        "#!lua\nreturn redis.absent(KEYS[1])",
+        &with_200_locals,
+    ] {
+        assert!(!compare_runs(&mut Fixture::default(), script), "{script}");
+    }
+}
+
+#[test]
+fn misusing_the_redis_library_gives_the_same_error() {
+    for script in ["redis.call('ok') redis()", "(redis.call)('absent')", "return redis.call('ok') + 1"] {
+        compare_runs(&mut Fixture::default(), script);
+    }
+}
+
+/// A random Lua expression, which often fails when it runs.
+fn expression(random: &mut fastrand::Rng, depth: usize) -> String {
+    const OPERANDS: &[&str] = &["KEYS[1]", "KEYS[2]", "ARGV[1]", "ARGV[2]", "1", "nil", "', ARGV[1],'", "x"];
+    /// Each `@` stands for another expression.
+    #[rustfmt::skip]
+    const FORMS: &[&str] = &[
+        "@ == @", "@ ~= @", "@ <= @", "@ + @", "@ .. @", "@ and @", "@ or @", "#@", "- @",
+        "(@)", "(@)(@)", "(@).name", "{@, @}", "({@})[1]",
+        "tonumber(@)", "tonumber(@, @)", "redis.call('echo', @, @)", "redis.call(@)",
+        "(function(ARGV) return {@} end)({@})", "select(2, pcall(function() return 1, @ end))",
+    ];
+    if depth == 0 || random.u8(..4) == 0 {
+        return OPERANDS[random.usize(..OPERANDS.len())].into();
+    }
+    let form = FORMS[random.usize(..FORMS.len())];
+    form.chars()
+        .map(|symbol| if symbol == '@' { expression(random, depth - 1) } else { symbol.into() })
+        .collect()
+}
+
+#[test]
+fn random_scripts_give_the_same_replies_and_errors() {
+    let (mut lua, mut random, mut rewritten) = (Fixture::default(), fastrand::Rng::with_seed(1), 0);
+    for number in 0..3000 {
+        let [first, second] = [(); 2].map(|()| expression(&mut random, 3));
+        // The number makes each script new, so that its first run is not optimized.
+        let script = format!("local x = {first}\nreturn {{{number}, {second}}}");
+        rewritten += usize::from(compare_runs(&mut lua, &script));
+    }
+    assert!((300..2700).contains(&rewritten), "{rewritten}");
+}
