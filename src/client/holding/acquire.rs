@@ -230,7 +230,7 @@ impl<'a> Waiter<'a> {
     /// the lock or may still grant it.
     async fn undo_round(&mut self, error: Option<Error>) -> Stage {
         // With a new owner, no late answer to this round can count in the next.
-        let failed_round = std::mem::replace(&mut self.hold, ReleaseOnDrop::new(self.lock));
+        let failed_round = self.replace_owner();
         match error {
             // Dropping `failed_round` sends the release in the background, so that unreachable servers cause
             // no delay.
@@ -251,12 +251,8 @@ impl<'a> Waiter<'a> {
             // The primary granted the lock, but too few replicas confirmed it, so a failover could undo the
             // grant.
             Error::Unconfirmed { .. } => {
-                let unconfirmed = std::mem::replace(&mut self.hold, ReleaseOnDrop::new(self.lock));
                 // If this release fails, the lock is freed when its lease ends.
-                let _ = unconfirmed.release().await;
-                // The new owner must join the local queue afresh, because a fair lock's channel is named
-                // after the owner.
-                self.queue_entry = None;
+                let _ = self.replace_owner().release().await;
             }
             Error::WrongType { .. } => {
                 self.hold.mark_nothing_on_server();
@@ -308,7 +304,16 @@ impl<'a> Waiter<'a> {
         if self.expired_grants == MAX_EXPIRED_GRANTS {
             return Err(self.lock.settings.lost_error(Loss::Expired));
         }
-        self.hold = ReleaseOnDrop::new(self.lock);
+        drop(self.replace_owner());
         Ok(Stage::SendRequest)
+    }
+
+    /// Makes later requests use a new owner. Returns the old owner's hold, which releases the lock when dropped.
+    fn replace_owner(&mut self) -> ReleaseOnDrop {
+        // A fair lock's channel is named after the owner, so the new owner must subscribe to its own.
+        if self.lock.settings.kind.has_fair_queue {
+            self.queue_entry = None;
+        }
+        std::mem::replace(&mut self.hold, ReleaseOnDrop::new(self.lock))
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use leasehold::{Client, ClientOptions, Error, Fault, Lease, Loss, Sandbox, Server, Wait};
 
-use super::behaviour::site::{LONG, assert_busy, assert_lost, eventually};
+use super::behaviour::site::{LONG, assert_busy, assert_lost, eventually, while_pending};
 use super::number;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -66,6 +66,30 @@ async fn a_waiter_that_is_not_told_of_its_grant_asks_again() {
     assert!(waiter.as_mut().now_or_never().is_none());
     sandbox.advance(5 * SECOND);
     assert_eq!(waiter.now_or_never().unwrap().unwrap().token(), 2);
+}
+
+#[tokio::test]
+async fn a_fair_waiter_whose_grant_has_gone_is_woken_by_the_next_release() {
+    let sandbox = frozen();
+    let rival = sandbox.client().fair_lock("a");
+    let guard = rival.acquire(Wait::NONE).await.unwrap();
+    let lock = sandbox.client().fair_lock("a").lease(Lease::fixed(SECOND));
+    let mut waiter = pin!(lock.acquire(Wait::FOREVER));
+    assert!(waiter.as_mut().now_or_never().is_none());
+    guard.release().await.unwrap();
+
+    // The waiter's grant comes so late that it must be renewed before use, and by then it has gone.
+    let slow = sandbox.inject(Fault::delay(SECOND / 2).command("EVALSHA").times(1));
+    while_pending(&mut waiter, eventually(async || slow.hits() == 1)).await;
+    sandbox.advance(SECOND / 2);
+    eventually(async || number(&sandbox, "DEL a") == 1).await;
+    let guard = rival.acquire(Wait::NONE).await.unwrap();
+    let is_queued = async || number(&sandbox, "LLEN redisson_lock_queue:{a}") == 1;
+    while_pending(&mut waiter, eventually(is_queued)).await;
+
+    // The clock stands still, so only the release's message can wake the waiter.
+    guard.release().await.unwrap();
+    assert!(tokio::time::timeout(LONG / 10, waiter).await.unwrap().is_ok());
 }
 
 #[tokio::test]
