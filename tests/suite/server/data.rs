@@ -119,6 +119,16 @@ fn consumers_cannot_take_a_full_server_beyond_its_reserve() {
 }
 
 #[test]
+fn giving_back_entries_cannot_take_a_full_server_beyond_its_reserve() {
+    let server = frozen();
+    let talk = Talk::to(&server);
+    talk.expect("XGROUP CREATE jobs workers 0 MKSTREAM", "OK").expect("XADD jobs 1 n 1", "1-0");
+    talk.expect(&format!("XADD jobs 2 n {}", "x".repeat(5 << 20)), "2-0");
+    talk.expect("XNACK jobs workers FAIL IDS 1 1 FORCE", "1").expect("CONFIG SET maxmemory 1", "OK");
+    assert!(talk.ask("XNACK jobs workers FAIL IDS 1 2 FORCE").starts_with("OOM"));
+}
+
+#[test]
 fn a_blocked_consumer_is_refused_too_once_the_reserve_is_used_up() {
     let server = frozen();
     let (talk, reader) = (Talk::to(&server), Talk::to(&server));
