@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::faults::usage_error;
+use super::faults::invalid_fault;
 use super::fields::Field;
 use super::{Fault, Task, change_clock, with_hooks};
 use crate::clock::Clock;
@@ -35,24 +35,29 @@ pub(super) const COMMANDS: &[Command] = &[
     }),
 ];
 
+/// The error for a request with wrong arguments. It names the problem, and shows the command's correct form.
+pub(super) fn usage_error(problem: &str, form: &str) -> Error {
+    format!("ERR {problem}; the form is {form}").into()
+}
+
 /// The last millisecond of the year 9999.
 const MAX_UNIX_TIME_MS: i64 = 253_402_300_799_999;
 
 /// `SANDBOX.CLOCK FREEZE | RESUME | ADVANCE ms [RENEWING]`. With `RENEWING`, leases that their holders
 /// normally renew do not expire as the clock advances.
 fn clock(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    const USAGE: &str = "the form is SANDBOX.CLOCK FREEZE | RESUME | ADVANCE ms [RENEWING]";
+    const USAGE: &str = "SANDBOX.CLOCK FREEZE | RESUME | ADVANCE ms [RENEWING]";
     match args.len() {
         2 if args.is(1, "freeze") => change_clock(engine, Clock::freeze),
         2 if args.is(1, "resume") => change_clock(engine, Clock::resume),
         3 | 4 if args.is(1, "advance") && (args.len() == 3 || args.is(3, "renewing")) => {
             let problem = "the clock moves forward by whole milliseconds, as far as the year 9999";
             let max_advance_ms = MAX_UNIX_TIME_MS - engine.now().ms() as i64;
-            let ms = args.integer_in(2, 0..=max_advance_ms, format!("ERR {problem}; {USAGE}").into())?;
+            let ms = args.integer_in(2, 0..=max_advance_ms, usage_error(problem, USAGE))?;
             let (span, is_renewing) = (Duration::from_millis(ms as u64), args.len() == 4);
             return reply_after_task(engine, |reply| Task::Advance { span, is_renewing, reply });
         }
-        _ => return Err(format!("ERR syntax error; {USAGE}").into()),
+        _ => return Err(usage_error("syntax error", USAGE)),
     }
     reply.ok()
 }
@@ -68,7 +73,7 @@ pub(super) fn reply_after_task(engine: &mut Engine, task: impl FnOnce(DeferredRe
 fn fault(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     with_hooks(engine, |hooks, engine| match args.len() {
         _ if args.is(1, "add") => {
-            hooks.faults.add(engine, Fault::parse(Args(&args[2..]))?).map_err(usage_error)?;
+            hooks.faults.add(engine, Fault::parse(Args(&args[2..]))?).map_err(invalid_fault)?;
             reply.ok()
         }
         2 if args.is(1, "list") => {
@@ -82,7 +87,7 @@ fn fault(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
             hooks.faults.clear();
             reply.ok()
         }
-        _ => Err(usage_error("SANDBOX.FAULT takes ADD, LIST or CLEAR".into())),
+        _ => Err(invalid_fault("SANDBOX.FAULT takes ADD, LIST or CLEAR".into())),
     })
 }
 
@@ -98,9 +103,9 @@ fn await_waiters(engine: &mut Engine, args: Args, _: &mut dyn Reply) -> Outcome 
         let at = [2, 4].into_iter().find(|&at| args.len() == 6 && args.is(at, name))?;
         u64::try_from(number::parse_integer(args[at + 1])?).ok()
     };
-    let syntax_error =
-        "ERR syntax error; the form is SANDBOX.AWAIT key WAITERS n TIMEOUT ms, with whole numbers, 0 or more";
-    let (count, timeout_ms) = option("waiters").zip(option("timeout")).ok_or(Error::new(syntax_error))?;
+    const USAGE: &str = "SANDBOX.AWAIT key WAITERS n TIMEOUT ms, with whole numbers, 0 or more";
+    let (count, timeout_ms) =
+        option("waiters").zip(option("timeout")).ok_or_else(|| usage_error("syntax error", USAGE))?;
     let db = engine.selected_db();
     let lock = DbKey::new(db, args[1]);
     let (count, timeout) = (count as usize, Duration::from_millis(timeout_ms));

@@ -1,7 +1,7 @@
 //! Simulates outages in a sandbox's engine: an early expiry, a restart, and the loss of data in a failover.
 //! The listening socket is handled by `server::sandbox::port`.
 
-use super::commands::SANDBOX_FLAGS;
+use super::commands::{SANDBOX_FLAGS, usage_error};
 use crate::engine::commands::flag::BLOCKING;
 use crate::engine::commands::{Command, Keys, row};
 use crate::engine::store::{DATABASES, Entry, Event};
@@ -12,7 +12,7 @@ pub(super) const COMMANDS: &[Command] = &[
     row("sandbox.restart", -1, SANDBOX_FLAGS | BLOCKING, Keys::None, |engine, args, _| match args.len() {
         1 => request_outage(engine, Outage::Restart),
         2 if args.is(1, "empty") => request_outage(engine, Outage::RestartEmpty),
-        _ => Err(Error::new("ERR syntax error; the form is SANDBOX.RESTART [EMPTY]")),
+        _ => Err(usage_error("syntax error", "SANDBOX.RESTART [EMPTY]")),
     }),
     row("sandbox.stop", 1, SANDBOX_FLAGS | BLOCKING, Keys::None, |engine, _, _| {
         request_outage(engine, Outage::Stop)

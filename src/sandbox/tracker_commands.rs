@@ -1,12 +1,12 @@
 //! The `SANDBOX.*` commands that read the lock history and the findings, and those that give the tracker
 //! ignore rules and annotations.
 
-use super::commands::SANDBOX_FLAGS;
+use super::commands::{SANDBOX_FLAGS, usage_error};
 use super::fields::{self, Field};
 use super::{report, timeline};
 use crate::engine::commands::{Command, Keys, row};
 use crate::engine::{DbKey, Engine};
-use crate::resp::{Args, Error, Outcome, Reply};
+use crate::resp::{Args, Outcome, Reply};
 use crate::tracker::{Annotation, AnnotationTarget, FindingKind, IgnoreRule, Tracker};
 
 pub(super) const COMMANDS: &[Command] = &[
@@ -19,10 +19,6 @@ pub(super) const COMMANDS: &[Command] = &[
         reply.text(&timeline::page(&report::records(engine, node_number)))
     }),
 ];
-
-fn usage_error(problem: &str, form: &str) -> Error {
-    format!("ERR {problem}; the form is {form}").into()
-}
 
 /// `SANDBOX.HISTORY [key]`
 fn history(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {

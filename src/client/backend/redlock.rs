@@ -15,7 +15,7 @@ use futures_util::stream::FuturesUnordered;
 use super::releases::BackgroundReleases;
 use crate::client::base::{Context, Error};
 use crate::client::kinds::{Acquire, AcquireOutcome, Release, Renew, ScriptCall};
-use crate::client::transport::{Answer, Deployment, Reply, Request};
+use crate::client::transport::{Answer, Deployment, Reply, Request, majority_of};
 
 /// After a majority has decided an operation, the other connected nodes get this much longer to answer.
 const SLOW_NODE_GRACE: Duration = Duration::from_millis(20);
@@ -29,7 +29,7 @@ impl RedlockNodes {
     }
 
     fn majority(&self) -> usize {
-        self.0.len() / 2 + 1
+        majority_of(self.0.len())
     }
 
     /// Checks that a majority is up, that no server is listed twice and that none refuses this client.

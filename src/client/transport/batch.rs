@@ -124,11 +124,7 @@ async fn distribute_replies(
     callers: Vec<oneshot::Sender<Received>>,
     refused: Arc<AtomicBool>,
 ) {
-    let received = match sent {
-        SentCommand::Ready(received) => received,
-        SentCommand::Pending(reply) => reply.await,
-    };
-    let shared_outcome = match received {
+    let shared_outcome = match sent.received().await {
         Ok(Reply::List(replies)) if replies.len() == callers.len() => {
             return callers.into_iter().zip(replies).for_each(|(caller, reply)| drop(caller.send(Ok(reply))));
         }

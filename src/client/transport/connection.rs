@@ -123,10 +123,7 @@ impl Connection {
 
     /// Awaits a reply with no timeout, so the caller must add one.
     async fn receive(&self, sent: SentCommand) -> Result<Reply, Error> {
-        self.record_reply(match sent {
-            SentCommand::Ready(received) => received,
-            SentCommand::Pending(reply) => reply.await,
-        })
+        self.record_reply(sent.received().await)
     }
 
     /// Runs a command with no timeout, so the caller must add one.

@@ -49,6 +49,7 @@ pub use self::dialer::Dialer;
 pub(super) use self::handshake::Connector;
 pub(super) use self::node::Location;
 pub(super) use self::pipe::SentCommand;
+pub(super) use self::quorum::majority_of;
 pub(super) use self::reply::Reply;
 pub(super) use self::request::{Answer, Request, RequestWriter, Route, SentRequest};
 pub(super) use self::script::Script;

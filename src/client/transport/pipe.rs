@@ -27,6 +27,16 @@ pub(in crate::client) enum SentCommand {
     Pending(BoxFuture<'static, Received>),
 }
 
+impl SentCommand {
+    /// Waits for the outcome, with no timeout.
+    pub(super) async fn received(self) -> Received {
+        match self {
+            SentCommand::Ready(received) => received,
+            SentCommand::Pending(reply) => reply.await,
+        }
+    }
+}
+
 pub(super) struct Pipe {
     endpoint: Endpoint,
     /// One bit for each script whose text has been sent on this pipe.

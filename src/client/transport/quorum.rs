@@ -9,13 +9,14 @@ pub(super) async fn majority_agrees(mut votes: FuturesUnordered<impl Future<Outp
     let (voters, mut in_favour) = (votes.len(), 0);
     while let Some(agrees) = votes.next().await {
         in_favour += usize::from(agrees);
-        if is_majority(in_favour, voters) {
+        if in_favour >= majority_of(voters) {
             return true;
         }
     }
     false
 }
 
-pub(super) fn is_majority(part: usize, whole: usize) -> bool {
-    2 * part > whole
+/// The fewest votes that are more than half of all votes.
+pub(in crate::client) fn majority_of(voters: usize) -> usize {
+    voters / 2 + 1
 }

@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-use super::quorum::is_majority;
+use super::quorum::majority_of;
 use super::reply::info_field;
 use crate::clock::Moment;
 
@@ -151,7 +151,8 @@ impl PrimaryRecord {
     /// Stops expecting the missing replicas if the primary and the replicas that confirmed are a majority of
     /// all the expected servers. Returns whether they are a majority.
     pub fn accept_majority(&mut self, confirmed: usize) -> bool {
-        let has_majority = is_majority(confirmed + 1, self.expected_replicas + 1);
+        let (servers_with_write, servers) = (confirmed + 1, self.expected_replicas + 1);
+        let has_majority = servers_with_write >= majority_of(servers);
         if has_majority {
             self.expected_replicas = self.status.replicas;
             self.missing.clear();

@@ -72,7 +72,7 @@ impl Hash {
     }
 
     /// The hash's field and its value, if it has just one field.
-    #[inline(always)]
+    #[inline]
     pub fn only_pair(&self) -> Option<(&[u8], &[u8])> {
         match self {
             Hash::Packed(packed) => packed_pair(packed, 0)

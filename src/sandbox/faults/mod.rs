@@ -7,6 +7,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub(super) use self::active::Faults;
+use super::commands::usage_error;
 use crate::engine::commands::{Command, flag};
 use crate::engine::{Engine, glob};
 use crate::resp::{Args, Error, Outcome, number};
@@ -128,32 +129,33 @@ impl Fault {
     pub(super) fn parse(args: Args) -> Outcome<Fault> {
         let text = |at: usize| args.get(at).map(|word| String::from_utf8_lossy(word).into_owned());
         let value = |at: usize| {
-            text(at + 1).ok_or_else(|| usage_error(format!("{} needs a value", quoted(args[at]))))
+            text(at + 1).ok_or_else(|| invalid_fault(format!("{} needs a value", quoted(args[at]))))
         };
         let count = |at: usize| {
             let count = number::parse_integer(value(at)?.as_bytes()).and_then(|it| u64::try_from(it).ok());
-            count.ok_or_else(|| usage_error(format!("{} needs a whole number, 0 or more", quoted(args[at]))))
+            count
+                .ok_or_else(|| invalid_fault(format!("{} needs a whole number, 0 or more", quoted(args[at]))))
         };
         let (action, first_option) = match PLAIN_ACTIONS.into_iter().find(|(name, _)| args.is(0, name)) {
             Some((_, action)) => (action, 1),
             None if args.is(0, "error") => (Action::Error(value(0)?), 2),
             None if args.is(0, "delay") => (Action::Delay { ms: count(0)? }, 2),
-            None if args.is_empty() => return Err(usage_error("a fault needs an action".into())),
-            None => return Err(usage_error(format!("{} is no kind of fault", quoted(args[0])))),
+            None if args.is_empty() => return Err(invalid_fault("a fault needs an action".into())),
+            None => return Err(invalid_fault(format!("{} is no kind of fault", quoted(args[0])))),
         };
         (first_option..args.len()).step_by(2).try_fold(Fault::new(action), |fault, at| match () {
             () if (first_option..at)
                 .step_by(2)
                 .any(|earlier| args[earlier].eq_ignore_ascii_case(args[at])) =>
             {
-                Err(usage_error(format!("{} is given twice", quoted(args[at]))))
+                Err(invalid_fault(format!("{} is given twice", quoted(args[at]))))
             }
             () if args.is(at, "command") => Ok(fault.command(value(at)?)),
             () if args.is(at, "key") => value(at).map(|_| fault.key(args[at + 1])),
             () if args.is(at, "client") => Ok(fault.client(value(at)?)),
             () if args.is(at, "skip") => Ok(fault.skip(count(at)?)),
             () if args.is(at, "times") => Ok(fault.times(count(at)?)),
-            () => Err(usage_error(format!(
+            () => Err(invalid_fault(format!(
                 "{} is no option of a fault (quote a text that has spaces)",
                 quoted(args[at])
             ))),
@@ -212,6 +214,6 @@ fn quoted(word: &[u8]) -> String {
     format!("'{}'", word[..word.len().min(64)].escape_ascii())
 }
 
-pub(super) fn usage_error(problem: String) -> Error {
-    format!("ERR {problem}; the form is {USAGE}").into()
+pub(super) fn invalid_fault(problem: String) -> Error {
+    usage_error(&problem, USAGE)
 }
