@@ -220,8 +220,12 @@ impl Clock {
 impl Clock {
     /// Completes once [`Now::due_ms`] has reached `deadline_ms`. Cancel safe.
     pub async fn due(&self, deadline_ms: u64) {
-        let due = |now: Now| Moment(deadline_ms.saturating_add(now.ms() - now.due_ms()).saturating_mul(1000));
-        self.wait_until(due, Duration::MAX).await;
+        let due_at = |now: Now| {
+            // `due_ms` is 1 ms behind a running clock, and equal to a frozen clock.
+            let lag_ms = now.ms() - now.due_ms();
+            Moment(deadline_ms.saturating_add(lag_ms).saturating_mul(1000))
+        };
+        self.wait_until(due_at, Duration::MAX).await;
     }
 
     /// Stops the clock, on a whole millisecond so that deadlines fall due exactly.

@@ -46,7 +46,7 @@ const MIN_REWRITTEN_BYTES: usize = 16 << 20;
 const MAX_REWRITTEN_BYTES: usize = 128 << 20;
 /// Past the limit on rewritten data, a request may still make this many small writes, such as the `EXPIRE`
 /// after a large key's `RENAME`.
-const MAX_WRITES_PAST_LIMIT: usize = 1000;
+const MAX_WRITES_PAST_REWRITE_LIMIT: usize = 1000;
 
 /// The place of a write within its request.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,7 +69,7 @@ pub(super) struct RequestUsage {
     /// How many more receipts the request may write. Each write that may be a lock's release raises this.
     receipts_left: usize,
     /// How many writes the request has attempted since it passed the limit on rewritten data.
-    writes_past_limit: usize,
+    writes_past_rewrite_limit: usize,
 }
 
 impl RequestUsage {
@@ -84,7 +84,7 @@ impl Engine {
     #[inline]
     pub(super) fn check_memory(&mut self, command: &Command, args: Args, context: WriteContext) -> Outcome {
         let limit = self.config.max_memory_bytes;
-        if self.store.bytes() > limit && limit != 0 && !self.is_allowed_past_limit(command, args, context) {
+        if self.store.bytes() > limit && limit != 0 && !self.is_allowed_past_memory_limit(command, args, context) {
             return Err(out_of_memory(limit));
         } else if context == WriteContext::MidRequest && self.store.uncommitted_bytes() > MIN_REWRITTEN_BYTES
         {
@@ -96,7 +96,7 @@ impl Engine {
     /// Whether a command may run although the data is past the memory limit. The module's table gives the
     /// rules.
     #[cold]
-    fn is_allowed_past_limit(&mut self, command: &Command, args: Args, context: WriteContext) -> bool {
+    fn is_allowed_past_memory_limit(&mut self, command: &Command, args: Args, context: WriteContext) -> bool {
         let limit = self.config.max_memory_bytes;
         let reserve = MIN_RESERVE_BYTES.max(limit / 8);
         // Above this size, only a renewal is allowed as a script's first write.
@@ -154,8 +154,8 @@ impl Engine {
         if self.store.uncommitted_bytes() <= max_bytes + grown_bytes + usage.queued_bytes {
             return Ok(());
         }
-        usage.writes_past_limit += 1;
-        let is_allowed = is_small(command, args) && usage.writes_past_limit <= MAX_WRITES_PAST_LIMIT;
+        usage.writes_past_rewrite_limit += 1;
+        let is_allowed = is_small(command, args) && usage.writes_past_rewrite_limit <= MAX_WRITES_PAST_REWRITE_LIMIT;
         if is_allowed { Ok(()) } else { Err(TOO_MUCH_REWRITTEN) }
     }
 }

@@ -31,7 +31,7 @@ pub struct Process {
     /// Notified when the runtime has nothing left to do.
     idle: Arc<Notify>,
     clock: Clock,
-    /// The time on `clock` at the start of the run.
+    /// The time on `clock` at the start of the simulation.
     origin: Moment,
     random: Rng,
     /// The packets that have arrived and are still unread, each with the number of its connection.

@@ -56,8 +56,8 @@ impl ClientState {
     /// Renews one lease now, with the length `term`, and returns whether the owner still holds the lock.
     pub(super) async fn renew(&self, acquisition: &Acquisition, term: Duration) -> Result<bool, Error> {
         let holds = &[(&*acquisition.lock, &acquisition.owner[..])];
-        // A later `until` would extend the wait for the reply beyond the client's usual timeout. `notify`
-        // asks the server to report if the lock is lost.
+        // The client waits for the reply until its timeout or `until`, whichever is later. Here `until` is
+        // zero, so only the timeout applies. `notify` asks the server to report if the lock is lost.
         self.backend.renew(Renew { holds, term, until: Default::default(), notify: true }).await.remove(0)
     }
 }

@@ -67,8 +67,8 @@ pub(super) struct Channel {
     /// How many [`Subscription`](super::Subscription)s to the channel exist. Dropping the last one
     /// unsubscribes.
     pub subscriptions: usize,
-    /// Whether the server has confirmed the subscription. Until then, a push of `sunsubscribe` may only be
-    /// the reply to an earlier `SUNSUBSCRIBE`.
+    /// Whether the server has confirmed the subscription. Until then, a push of `sunsubscribe` is ignored,
+    /// because it could be the reply to an earlier `SUNSUBSCRIBE`.
     pub acknowledged: bool,
 }
 

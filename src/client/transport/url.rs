@@ -58,7 +58,7 @@ fn parse_sentinel_address(scheme: &str, host: &str, query: &str) -> Result<Addre
     address.info = address.info.set_redis_settings(settings);
     // The password in `ClientOptions` is the primary's, so it is not sent to a sentinel.
     address.uses_password_option = false;
-    // `relocate` copies the address with a new host and port. Here it only applies the default Sentinel port.
+    // `Address::parse` defaults to Redis's port, whereas a sentinel has a different default port.
     Ok(address.relocate(address.host(), url.port().unwrap_or(SENTINEL_PORT)))
 }
 

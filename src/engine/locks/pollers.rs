@@ -37,7 +37,8 @@ struct Poller {
     vacancies_left: u8,
 }
 
-/// The pollers of one lock, in order of arrival.
+/// The pollers of one lock, in order of arrival. Each poller is a thread of a client application, identified
+/// by its owner name or, for a string lock, by its connection.
 #[derive(Default)]
 pub(super) struct Pollers(LinkedHashMap<Thread, Poller>);
 

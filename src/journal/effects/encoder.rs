@@ -75,6 +75,7 @@ impl Encoder {
         self.number(deadline_ms.map_or(0, |ms| ms.saturating_sub(self.origin_ms).saturating_add(1)))
     }
 
+    /// Writes a `usize`, such as a length, an index or a database's number.
     #[inline]
     pub(super) fn count(&mut self, count: usize) -> &mut Self {
         self.number(count as u64)
