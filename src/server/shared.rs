@@ -1,7 +1,8 @@
 //! The state that a server's tasks and handles share, above all the engine and the mutex around it.
 //!
-//! An [`Alarm`] is the time of the engine's next timer. The timer task sleeps until the alarm, and any access
-//! to the engine that creates an earlier timer wakes that task.
+//! An [`Alarm`] says when the engine's next timer is due. It has two deadlines: `clock_ms` on the server's
+//! clock, which a test can freeze or advance, and `real_ms` in real time. The timer task sleeps until the
+//! alarm, and any access to the engine that creates an earlier timer wakes that task.
 
 use std::any::Any;
 use std::future::poll_fn;
@@ -28,6 +29,7 @@ pub(super) struct Shared {
     /// The runtime of the server's thread.
     pub runtime: Handle,
     pub journal: Option<Arc<Journal>>,
+    /// Writes incidents, such as expired leases, to the log and the data directory.
     pub history: Option<Mutex<HistoryWriter>>,
     /// Wakes the timer task, [`run_timers`](Self::run_timers), when a timer is due before the alarm that the
     /// task sleeps until.

@@ -53,6 +53,7 @@ impl Lock {
         let attempt = self.record_failure(ctx, former.ended.actor.with_client(request.sender()), intent);
         // `SET XX` carries the token but does not compare it with the key's value.
         let compares_token = !ctx.activity.calls.set_if_present;
+        // The rule for renewals is applied to every late request, including releases and checks.
         if model::proves_lock(&self.name.key, owner, Treatment::Renewed, compares_token) {
             self.confirm_as_lock(ctx);
         }
@@ -133,6 +134,7 @@ impl Lock {
         if intent == Intent::Release && self.is_clean_up(ctx, request) {
             return;
         }
+        // An actor may be the sender unless it is known to be in another process.
         let may_be_sender = |actor: &Actor| !request.sender().is_other_process(&actor.client);
         let ambiguous = self
             .former_holders
@@ -169,8 +171,10 @@ impl Lock {
         // That would explain the extra delete, so the unaware holder is not blamed.
         let unaware_holder =
             unaware_holder.filter(|former| !matches!(former.end_detail, Some(EndDetail::StaleDelete)));
-        let AmbiguousDelete { acquired, deleted, refused } = first;
-        let other_possible_sender = refused.or_else(|| Some(unaware_holder.as_ref()?.ended.actor.clone()));
+        let AmbiguousDelete { acquired, deleted, refused: refused_owner } = first;
+        // Apart from the holder, the first delete may have come from an owner that had just been refused the
+        // lock, or else from the unaware holder.
+        let other_possible_sender = refused_owner.or_else(|| Some(unaware_holder.as_ref()?.ended.actor.clone()));
         let unknown_actor = self.actor(ctx, UNKNOWN_OWNER, request);
         let deleted = attribute_to_unknown_sender(ctx, deleted);
         let second = self.record_failure(ctx, unknown_actor, Intent::Release);
@@ -184,19 +188,19 @@ impl Lock {
     }
 
     /// Whether a delete that found no key may be a test's clean-up rather than a release. That is so if the
-    /// key had just been read, if this lock's releases normally name their owner, or if no possible owner has
-    /// used the sender's connection.
+    /// key had just been read, if this lock's releases normally name their owner, or if the sender is not known
+    /// to be in the same process as any owner that might still release the lock.
     fn is_clean_up(&self, ctx: &KeyContext, request: &Request) -> bool {
         let mut possible_senders =
             Vec::from_iter(self.former_holders.unaware_holder().map(|former| &former.ended.actor.client));
-        if let Some(AmbiguousDelete { acquired, deleted, refused }) =
+        if let Some(AmbiguousDelete { acquired, deleted, refused: refused_owner }) =
             self.former_holders.ambiguous_delete.as_deref()
         {
             possible_senders.extend([
                 &acquired.actor.client,
                 deleted.sender.as_ref().map_or(&deleted.actor.client, Sender::client),
             ]);
-            possible_senders.extend(refused.iter().map(|actor| &actor.client));
+            possible_senders.extend(refused_owner.iter().map(|actor| &actor.client));
             // The first delete may have ended a hold early, so the second may come from the latest holder.
             possible_senders.extend(self.former_holders.latest().map(|last| &last.acquired.actor.client));
         }
@@ -239,6 +243,8 @@ impl Lock {
             Cause::UsedAfterExpiry { acquired, last_renewal, expired, successor, attempt, was_renewing },
             Severity::Finding,
         );
+        // An earlier anonymous renewal was only a hint. It becomes a finding, now that a former holder is
+        // known to be still using the lock.
         if let Some(renewal) = self.former_holders.ambiguous_renewal.take() {
             self.report(ctx, *renewal, Severity::Finding);
         }

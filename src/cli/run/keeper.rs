@@ -159,8 +159,10 @@ impl Keeper {
             overdue: false,
         };
         while processes.reap() {
-            let (was_terminating, pause) =
-                (processes.phase == Phase::Terminating, processes.send_due_signals());
+            let was_terminating = processes.phase == Phase::Terminating;
+            let until_next_check = processes.send_due_signals();
+            // If SIGTERM was just sent, and not because of the lease or `--hold-at-most`, then the command
+            // has ended and left processes running.
             if processes.phase == Phase::Terminating
                 && !was_terminating
                 && !processes.overdue
@@ -183,7 +185,7 @@ impl Keeper {
                     _ => processes.descendants.kill_all().await,
                 },
                 _ = child_ended.recv() => {}
-                () = tokio::time::sleep(pause) => {}
+                () = tokio::time::sleep(until_next_check) => {}
             }
         }
         Ok(processes

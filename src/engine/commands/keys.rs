@@ -128,6 +128,7 @@ fn keys(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let keys = engine.live_keys(0..engine.key_count()).map(|(key, _)| key);
     let matcher = glob::Matcher::new(args[1]);
     let found: Vec<_> = keys.filter(|key| matcher.matches(key)).collect();
+    // `finish` fails if the pattern was too costly to match.
     matcher.finish().and_then(|()| reply.bulks(found.into_iter()))
 }
 
@@ -159,6 +160,7 @@ fn rename(engine: &mut Engine, args: Args, replace: bool) -> Outcome<bool> {
     if from == to || (!replace && engine.db().lookup_write(to).is_some()) {
         return Ok(false);
     }
+    // Redis sends the `new` event first, even if the destination already exists.
     engine.db().note_change(to, Event::New);
     let mut entry = engine.db().remove(from, Event::RenameFrom).ok_or(Error::NO_SUCH_KEY)?;
     // Fencing tokens are counted for each lock name, so a renamed lock no longer has a token.

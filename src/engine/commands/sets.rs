@@ -109,7 +109,9 @@ fn srandmember(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcom
 fn sscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let scan = Scan::starting_at(args[2])?;
     let Some(set) = engine.db().lookup_read_as::<Set>(args[1])? else { return scan::reply_empty_page(reply) };
-    let scan = scan.with_options(args, 3, Target::Other)?;
+    let first_option = 3;
+    // `Target::Other` allows only the options `MATCH` and `COUNT`.
+    let scan = scan.with_options(args, first_option, Target::Other)?;
     let page = scan.collection_page(set.len());
     let members = set.range(page.clone()).map(|(member, _)| member);
     scan.reply(reply, page.start, &members.filter(|member| scan.matches(member)).collect::<Vec<_>>())

@@ -54,7 +54,8 @@ impl Engine {
             return;
         };
         session.send(|out| {
-            out.push(5)?;
+            let element_count = 5;
+            out.push(element_count)?;
             [b"lock", event.as_bytes(), key, owner].into_iter().try_for_each(|part| out.bulk(part))?;
             match token {
                 Some(token) => out.integer(token),
