@@ -174,7 +174,8 @@ impl Lock {
         let AmbiguousDelete { acquired, deleted, refused: refused_owner } = first;
         // Apart from the holder, the first delete may have come from an owner that had just been refused the
         // lock, or else from the unaware holder.
-        let other_possible_sender = refused_owner.or_else(|| Some(unaware_holder.as_ref()?.ended.actor.clone()));
+        let other_possible_sender =
+            refused_owner.or_else(|| Some(unaware_holder.as_ref()?.ended.actor.clone()));
         let unknown_actor = self.actor(ctx, UNKNOWN_OWNER, request);
         let deleted = attribute_to_unknown_sender(ctx, deleted);
         let second = self.record_failure(ctx, unknown_actor, Intent::Release);
@@ -188,8 +189,8 @@ impl Lock {
     }
 
     /// Whether a delete that found no key may be a test's clean-up rather than a release. That is so if the
-    /// key had just been read, if this lock's releases normally name their owner, or if the sender is not known
-    /// to be in the same process as any owner that might still release the lock.
+    /// key had just been read, if this lock's releases normally name their owner, or if the sender is not
+    /// known to be in the same process as any owner that might still release the lock.
     fn is_clean_up(&self, ctx: &KeyContext, request: &Request) -> bool {
         let mut possible_senders =
             Vec::from_iter(self.former_holders.unaware_holder().map(|former| &former.ended.actor.client));
