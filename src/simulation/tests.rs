@@ -71,6 +71,7 @@ fn count_events(history: &[(Duration, HistoryEvent)], counts: &mut BTreeMap<&str
             HistoryEvent::ForceReleased(_) => "forced release",
             HistoryEvent::Paused { .. } => "pause",
             HistoryEvent::Killed { .. } => "kill",
+            // A note is an event that the checker ignores, such as a network partition.
             HistoryEvent::Note(name, _) => name,
             _ => continue,
         };
@@ -114,8 +115,8 @@ fn a_seed_replays_the_same_way() {
     }
 }
 
-/// Picks plans in which node 0 restarts, applies `make_unsafe` to each, and runs them until the checker has
-/// reported all of `expected`.
+/// Picks plans that stop and restart node 0, applies `make_unsafe` to each, and runs them until the checker
+/// has reported all of `expected`.
 #[track_caller]
 fn assert_caught(make_unsafe: impl Fn(&mut Plan), expected: &[Violation]) {
     let mut missed = BTreeSet::from_iter(expected);
@@ -123,8 +124,8 @@ fn assert_caught(make_unsafe: impl Fn(&mut Plan), expected: &[Violation]) {
     let mut plans = (0..1000).map(Plan::new).filter(|plan| plan.stops(node));
     while !missed.is_empty() {
         let mut plan = plans.next().unwrap_or_else(|| panic!("the checker never found {missed:?}"));
-        // Skip plans with semaphores or latches, whose names start with `count:`. They are not created again
-        // after a restart loses them, so their waiters would wait for ever.
+        // Skip plans with semaphores or latches, whose names start with `count:`. If a restart loses a
+        // semaphore or a latch, it is not created again, so its waiters would wait for ever.
         if plan.kinds.iter().all(|kind| !kind.name().starts_with("count:")) {
             make_unsafe(&mut plan);
             run(plan).violations.iter().for_each(|(violation, _)| _ = missed.remove(violation));

@@ -17,8 +17,8 @@ pub enum Servers {
 }
 
 impl Servers {
-    /// Connects with the command-line options in `connection`. Keeps trying for their timeout, or for `wait`
-    /// if that is longer.
+    /// Connects with the command-line options in `connection`. Keeps trying for `connection.timeout`, or for
+    /// `wait` if that is longer.
     pub async fn connect(
         connection: &Connection,
         wait: Duration,
@@ -31,7 +31,8 @@ impl Servers {
                 [url] => options.clone().connect(url).await.map(Servers::One),
                 _ => options.clone().connect_redlock(&urls).await.map(Servers::Several),
             };
-            // The client gives up before its timeout only if trying again cannot help.
+            // The client gives up early only if trying again cannot help. So an attempt that used nearly all
+            // of its timeout indicates an outage, which may end.
             let is_outage = attempt_began.elapsed() >= connection.timeout.mul_f32(0.99);
             match outcome {
                 Err(error @ Error::Unavailable { .. }) if is_outage && began.elapsed() < wait => {

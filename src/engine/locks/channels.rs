@@ -54,6 +54,7 @@ fn lock_bit(db: usize, key: &[u8]) -> u32 {
     1 << (2 * db + usize::from(without_braces(key).len() < key.len()))
 }
 
+/// Returns `job` for the key `{job}`. A key that is not a single hash tag is returned unchanged.
 #[inline]
 fn without_braces(key: &[u8]) -> &[u8] {
     let [bare_name, _] = layout::names_of_tag(key);

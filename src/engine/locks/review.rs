@@ -26,7 +26,8 @@ impl Engine {
         // Granting the lock changes its key. Reporting that now, while `awaits_review` is still set, avoids a
         // second review.
         self.report_changes();
-        // This is the pub/sub channel on which Redisson announces releases of the lock.
+        // Redisson announces releases of the lock on a pub/sub channel. Record in that channel's state
+        // whether the lock is held now, and clear its flag for a release just sent to all subscribers.
         if let Some(channel) = self.locks.channels.of_lock(&key) {
             channel.update_held(&self.store, db, &key);
             channel.was_broadcast = false;

@@ -39,9 +39,9 @@ impl Engine {
         // The lock may be free, but reserved for a subscriber that has been woken. In that case even
         // an acquire that asked not to wait is queued until the reservation ends. The subscriber may never
         // take the lock, and a refusal would then have been wrong.
-        let mut is_first_in_queue =
+        let mut no_native_waiter_is_ahead =
             || self.locks.first_waiter(db, key) == self.locks.find_waiter(db, key, owner);
-        let waits = options.wait_ms > 0 || (is_free && is_first_in_queue());
+        let waits = options.wait_ms > 0 || (is_free && no_native_waiter_is_ahead());
         if !waits || self.current.in_exec_or_script {
             self.cancel_wait(key, owner);
             self.locks.counters.refused += 1;
@@ -70,7 +70,9 @@ impl Engine {
         if options.notify {
             return reply.status(b"QUEUED");
         }
-        self.block(Wait::Lock(id), None);
+        // The waiter has its own timer, so the blocked session needs no deadline.
+        let deadline_ms = None;
+        self.block(Wait::Lock(id), deadline_ms);
         Ok(())
     }
 

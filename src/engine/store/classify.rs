@@ -84,6 +84,7 @@ impl Db<'_> {
         };
         let Classifier { patterns, families, .. } = &self.store.classifier;
         let matches_user_pattern = patterns.iter().any(|pattern| glob::matches(pattern, key));
+        // A helper key holds a lock library's bookkeeping, such as the queue of a fair lock.
         if !(is_candidate || matches_user_pattern) || model::is_helper_key(key) {
             Class::Data
         } else if matches_user_pattern || families.contains(key) {
@@ -103,7 +104,8 @@ impl Entry {
     fn class_by_layout(&self, key: &[u8]) -> Class {
         match &self.value {
             Value::Hash(hash) => match hash.only_pair() {
-                // Most locks have one field, and so no mode to look for.
+                // Most locks have one field. They skip the search for the `mode` field, which only a
+                // read-write lock has.
                 Some(pair) => model::class_of_hash(None, std::iter::once(pair)),
                 None => model::class_of_hash(hash.get(layout::MODE_FIELD), hash.iter()),
             },

@@ -85,8 +85,8 @@ pub(super) fn histogram(body: &[u8]) -> Outcome<Histogram> {
     Ok(histogram)
 }
 
-/// Encodes registers that came from sparse HyperLogLogs, so that none exceeds [`MAX_VALUE`]. Returns `None`
-/// if the body would be longer than [`MAX_BYTES`].
+/// Encodes the registers. No register may exceed [`MAX_VALUE`], which is always true if they came from sparse
+/// HyperLogLogs. Returns `None` if the body would be longer than [`MAX_BYTES`].
 pub(super) fn encode(registers: &Registers) -> Option<Vec<u8>> {
     let (mut body, mut rest) = (Vec::new(), &registers[..]);
     while let Some(&value) = rest.first() {

@@ -101,7 +101,9 @@ impl Setting {
     fn configure_integer(self, lua: Lua, index: Index, range: RangeInclusive<i32>) -> NativeResult {
         if let Some(value) = lua.optional_argument(index, Lua::i32_argument)? {
             let problem = format!("expected integer between {} and {}", range.start(), range.end());
-            lua.check_argument(range.contains(&value), 1, &problem)?;
+            // As in the original cjson, the error always names the first argument, even if `index` is not 1.
+            let reported_index = 1;
+            lua.check_argument(range.contains(&value), reported_index, &problem)?;
             self.set(lua, value);
         }
         lua.return_number(self.get(lua).into())
