@@ -10,6 +10,9 @@
 //! 5. Send the output, but only after the journal has stored the changes.
 //!
 //! When the connection ends, the driver [closes](Engine::close) the session.
+//!
+//! *Hooks* let other modules, such as the sandbox, observe the engine and inject faults. A [`Signal`] tells
+//! the hooks what has happened.
 
 use std::task::Waker;
 
@@ -66,7 +69,8 @@ impl Engine {
         self.counters.connections += 1;
         let authenticated = self.config.trusts(&peer);
         let id = self.sessions.open(peer, authenticated, self.now.ms());
-        self.update_identity(id, None);
+        let new_label = None;
+        self.update_identity(id, new_label);
         if !authenticated {
             self.start_authentication_timer(id);
         }
@@ -153,7 +157,9 @@ impl Engine {
         if self.phase != Phase::Halted {
             self.end_session(id);
             self.sessions.remove(id);
+            // Locks that the session still holds keep its identity, such as its address and name.
             self.store.acquisitions.set_identity(id.slot, None);
+            // Ending the session may have let waiting clients proceed, so serve them now.
             self.propagate_changes();
         }
     }

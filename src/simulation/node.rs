@@ -91,10 +91,11 @@ impl Node {
         }
     }
 
-    /// The simulated time at which the engine's next timer fires. A deadline of `n` ms has passed only when
-    /// the clock shows `n + 1`.
+    /// The simulated time at which the engine's next timer fires.
     pub fn next_timer(&self) -> Option<Duration> {
         let alarm = self.engine.as_ref()?.alarm();
+        // The engine has deadlines on the server's clock and in real time. Here both are measured on this
+        // node's clock. A deadline of `n` in `clock_ms` has passed only when the clock shows `n + 1`.
         let moment_us = alarm.clock_ms.saturating_add(1).min(alarm.real_ms).checked_mul(1000)?;
         Some(Duration::from_micros((moment_us.saturating_sub(EPOCH_US) * 1000).div_ceil(self.clock_rate)))
     }
@@ -108,6 +109,7 @@ impl Node {
         }
     }
 
+    /// Handles a packet from a client, which is either a request or a notice that the connection has closed.
     pub fn receive(&mut self, network: &mut Network, connection: usize, packet: Packet) {
         self.tick(network);
         let Some(engine) = &mut self.engine else { return };

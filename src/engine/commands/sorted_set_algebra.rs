@@ -13,6 +13,8 @@ use crate::engine::store::{Event, ManyKeys, Set, SortedSet, Value};
 use crate::resp::{Args, Error, Outcome, Reply, number};
 
 /// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
+/// `Keys::Counted(1)` means that argument 1 is `numkeys` and the keys follow it. `grows` says how the command
+/// can add data, for enforcing the memory limit.
 pub(super) const COMMANDS: &[Command] = &[
     row("zdiff", -3, READ, Keys::Counted(1), |engine, args, reply| {
         combine(engine, args, Operation::Difference, reply)
@@ -90,8 +92,8 @@ struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    fn look_up(keys: &mut ManyKeys<'a>, name: &[u8]) -> Outcome<Source<'a>> {
-        let (set, sorted_set, len) = match keys.lookup(name).map(|entry| &entry.value) {
+    fn look_up(db: &mut ManyKeys<'a>, name: &[u8]) -> Outcome<Source<'a>> {
+        let (set, sorted_set, len) = match db.lookup(name).map(|entry| &entry.value) {
             None => (None, None, 0),
             Some(Value::Set(set)) => (Some(set), None, set.len()),
             Some(Value::SortedSet(set)) => (None, Some(&**set), set.len()),
@@ -117,24 +119,24 @@ impl<'a> Source<'a> {
 }
 
 /// Reads `numkeys key...`, with `numkeys` at `at`.
-fn look_up_sources<'a>(keys: &mut ManyKeys<'a>, args: Args, at: usize) -> Outcome<Vec<Source<'a>>> {
+fn look_up_sources<'a>(db: &mut ManyKeys<'a>, args: Args, at: usize) -> Outcome<Vec<Source<'a>>> {
     let count = usize::try_from(args.integer(at)?).ok().filter(|&count| count > 0).ok_or_else(|| {
         Error::quoting("ERR at least 1 input key is needed for '", &args[0].to_ascii_lowercase(), "' command")
     })?;
     let names = args[at + 1..].get(..count).ok_or(Error::SYNTAX)?;
-    names.iter().map(|name| Source::look_up(keys, name)).collect()
+    names.iter().map(|name| Source::look_up(db, name)).collect()
 }
 
 /// Parses and evaluates a request whose `numkeys` is at `at`. Returns the resulting members in order of
 /// score, and whether `WITHSCORES` was given. That option is an error unless `allows_with_scores`.
 fn evaluate<'a>(
-    keys: &mut ManyKeys<'a>,
+    db: &mut ManyKeys<'a>,
     args: Args,
     at: usize,
     operation: Operation,
     allows_with_scores: bool,
 ) -> Outcome<(Vec<ScoredMember<'a>>, bool)> {
-    let mut sources = look_up_sources(keys, args, at)?;
+    let mut sources = look_up_sources(db, args, at)?;
     let (mut aggregate, mut with_scores, mut at) = (Aggregate::Sum, false, at + 1 + sources.len());
     let is_weighted = operation != Operation::Difference;
     while at < args.len() {
@@ -235,9 +237,9 @@ impl<'a> ExcludedSet<'a> for Source<'a> {
 /// `ZUNION numkeys key... [WEIGHTS weight...] [AGGREGATE SUM | MIN | MAX | COUNT] [WITHSCORES]`, `ZINTER`
 /// with the same options, and `ZDIFF numkeys key... [WITHSCORES]`
 fn combine(engine: &mut Engine, args: Args, operation: Operation, reply: &mut dyn Reply) -> Outcome {
-    engine.db().read_many(|keys| {
+    engine.db().read_many(|db| {
         let (numkeys_at, allows_with_scores) = (1, true);
-        let (members, with_scores) = evaluate(keys, args, numkeys_at, operation, allows_with_scores)?;
+        let (members, with_scores) = evaluate(db, args, numkeys_at, operation, allows_with_scores)?;
         reply_members(reply, members.len(), members.into_iter(), with_scores)
     })
 }
@@ -250,9 +252,9 @@ fn combine_and_store(
     event: Event,
     reply: &mut dyn Reply,
 ) -> Outcome {
-    let result = engine.db().read_many(|keys| {
+    let result = engine.db().read_many(|db| {
         let (numkeys_at, allows_with_scores) = (2, false);
-        let (members, _) = evaluate(keys, args, numkeys_at, operation, allows_with_scores)?;
+        let (members, _) = evaluate(db, args, numkeys_at, operation, allows_with_scores)?;
         Outcome::Ok((Value::SortedSet(Box::new(SortedSet::from_sorted(&members))), members.len()))
     })?;
     destination::store(engine, args[1], result, event, reply)
@@ -260,9 +262,10 @@ fn combine_and_store(
 
 /// `ZINTERCARD numkeys key... [LIMIT limit]`
 fn zintercard(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    engine.db().read_many(|keys| {
-        let sources = look_up_sources(keys, args, 1)?;
-        let limit = intersection_limit(args, 2 + sources.len())?;
+    engine.db().read_many(|db| {
+        let numkeys_at = 1;
+        let sources = look_up_sources(db, args, numkeys_at)?;
+        let limit = intersection_limit(args, numkeys_at + 1 + sources.len())?;
         reply.count(intersection(sources, Aggregate::Sum).take(limit).count())
     })
 }

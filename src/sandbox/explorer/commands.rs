@@ -31,7 +31,7 @@ fn explore(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
             // This fails at once if no exploration is in progress.
             with_runs(engine, |_, _| Ok(()))?;
             let ending = if args.is(1, "finish") { Ending::Finished } else { Ending::Aborted };
-            return reply_after_task(engine, |reply| Task::ConcludeRun { ending, reply });
+            return reply_after_task(engine, |deferred| Task::ConcludeRun { ending, reply: deferred });
         }
         2 if args.is(1, "trials") => {
             let trials = with_runs(engine, |runs, _| runs.trials())?;
@@ -61,6 +61,8 @@ fn options(args: Args) -> Outcome<ExploreOptions> {
     })
 }
 
+/// Calls `work` with the exploration's [`Runs`], which tracks the recorded run of the test and the trials.
+/// Fails if no exploration is in progress.
 fn with_runs<T>(
     engine: &mut Engine,
     work: impl FnOnce(&mut Runs, &mut Engine) -> Result<T, ExploreError>,

@@ -29,10 +29,10 @@ impl Port {
 
     /// Carries out the outages that clients ask for, in order.
     pub async fn serve(self: Arc<Port>, mut requests: UnboundedReceiver<OutageRequest>) {
-        while let Some(OutageRequest { outage, sender: requester, reply }) = requests.recv().await {
+        while let Some(OutageRequest { outage, sender: requester, reply: deferred }) = requests.recv().await {
             let result = self.simulate_outage(outage, Some(requester)).await;
             self.shared.with_engine(|engine| {
-                engine.send_deferred(reply, |reply| match result {
+                engine.send_deferred(deferred, |reply| match result {
                     Ok(()) => reply.ok(),
                     Err(error) => reply.error(format!("ERR {error}").as_bytes()),
                 });
@@ -50,6 +50,7 @@ impl Port {
         let mut reservation = self.reservation.lock().await;
         self.shared.with_engine(|engine| {
             set_down(engine, true);
+            // Every kind of outage, even `Stop`, closes the connections and forgets the scripts at once.
             sandbox::simulate_restart(engine, kept_open);
             // No key expires until `Engine::resume`.
             engine.suspend();
@@ -67,6 +68,7 @@ impl Port {
         match outage {
             Outage::Stop => return Ok(()),
             Outage::Restart => {}
+            // Restoring an empty checkpoint removes all the data.
             Outage::RestartEmpty => self.shared.with_engine(|engine| Checkpoint::default().restore(engine)),
         }
         self.shared.with_engine(Engine::resume);

@@ -86,6 +86,8 @@ pub(super) fn xadd(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
     if options.id == NewId::Exactly(StreamId::ZERO) {
         return Err(Error::new("ERR The ID specified in XADD must be greater than 0-0"));
     }
+    // A duplicate message must cause no keyspace event, so the edit is `Unannounced` and the events are sent
+    // separately below.
     let mut stream = engine.db().edit_or_create::<Stream>(args[1], Event::Unannounced)?;
     if stream.is_new() && !options.may_create {
         return reply.null();
@@ -105,8 +107,6 @@ pub(super) fn xadd(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
         stream.apply(StreamChange::RememberMessage { message, id });
     }
     let trimmed = options.trim.trim(&mut stream);
-    // The stream was opened with `Event::Unannounced`, because a duplicate message must send no keyspace
-    // event. So the events are sent here.
     drop(stream);
     engine.db().note_change(args[1], Event::XAdd);
     if trimmed > 0 {

@@ -19,6 +19,7 @@ pub(in crate::engine::lua) type Index = c_int;
 #[derive(Clone, Copy)]
 pub(in crate::engine::lua) struct Lua<'a> {
     pub(super) frame: &'a Frame,
+    /// The state that all native functions of this VM share.
     pub shared: &'a Shared,
 }
 
