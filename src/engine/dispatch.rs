@@ -77,8 +77,8 @@ impl Engine {
                 engine.call(command, args, reply)
             }
         });
-        // The store looks for lock holders' names among the arguments. It skips the command's name and key,
-        // or the name, script and number of keys.
+        // The store looks for lock holders' names among the arguments from `first_value` on. That skips the
+        // command's name and key. For a script, it skips the command's name, the script and `numkeys`.
         let first_value = if command.is_some_and(|command| command.has(flag::SCRIPT)) { 3 } else { 2 };
         self.store.end_request(args.get(first_value..).unwrap_or_default());
         self.sessions[id].clear_caching_override(command);

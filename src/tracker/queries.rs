@@ -89,6 +89,7 @@ impl Tracker {
                         lock.is_confirmed_lock,
                     );
                 }
+                // A hold that has not ended is a finding only if the reason for that proves a mistake.
                 let why = hold.held_reason(engine, &self.shared);
                 let severity = Severity::finding_if(why.is_proven());
                 add(Cause::StillHeld { acquired, why, at_ms }, severity, lock.is_confirmed_lock);

@@ -222,6 +222,8 @@ impl Waiters {
 
     /// Ends the wait of an owner that has taken the lock. If the owner was queued, returns its connection.
     pub fn note_acquired(&mut self, shared: &mut SharedState, owner: &[u8]) -> Option<Arc<Client>> {
+        // The lock is no longer free, so an unannounced release is settled as if a message had arrived: it is
+        // reported if the sleepers have already slept too long, and is then forgotten.
         self.wake(shared);
         let state = self.contention.as_mut()?;
         state.woken = false;

@@ -85,6 +85,7 @@ impl<K> Guard<K> {
     /// Makes the lease last at least `term` from now. This never shortens the lease, revives a lost lock or
     /// goes beyond [`hold_at_most`](crate::Lock::hold_at_most).
     pub async fn extend(&self, term: Duration) -> Result<(), Error> {
+        // A *term* is the length of a lease. This refuses a term that is too short or too long.
         check_term(term)?;
         try_join_all(self.holds.iter().map(|hold| hold.extend(term))).await.map(drop)
     }
@@ -198,6 +199,7 @@ impl Guard<Writer> {
         }
         self.holds[0].mark_nothing_on_server();
         let no_token = 0;
+        // `HoldStart` is the moment from which `hold_at_least`, `hold_at_most` and a fixed lease count.
         reader.acquisition.record_grant(sent_at, no_token, HoldStart::AtGrant);
         let guard = Guard::new(smallvec![reader]);
         guard.check().map(|()| guard)

@@ -106,9 +106,13 @@ fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
         for _ in 0..600 {
             match random.u8(..40) {
                 0..4 => run.advance_clock(random.u64(..200)),
-                4..18 => compactions += usize::from(run.step_compaction()),
+                4..18 => {
+                    let has_finished = run.step_compaction();
+                    compactions += usize::from(has_finished);
+                }
                 // Simulate a power cut. It is chosen five times as often while a compaction is under way.
                 choice @ 18..23 if choice == 18 || run.compaction.is_some() => {
+                    // A heartbeat is an empty record, which tells the restarted server when this one stopped.
                     run.journal.record_heartbeat(run.engine.now());
                     run.wait_until_persisted();
                     let disk_after_cut = disk.after_power_cut(&mut random);
@@ -119,6 +123,7 @@ fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
                         (disk, run) = (disk_after_cut, restarted);
                     }
                 }
+                // The choices 19 to 22 reach this arm only when no compaction is under way.
                 19..25 => run.wait_until_persisted(),
                 _ => run_random_commands(&mut run, &mut random),
             }

@@ -61,7 +61,9 @@ fn a_borrowed_string_cannot_leave_the_stack() {
         });
         assert_panics("borrowed", |lua| {
             push_table_string_and_nil(lua);
-            assert_eq!(lua.fill_with_strings(&mut [&[][..]; 5], 1), 2);
+            // This skips the table, borrows the string, and stops at the nil, whose 0-based position is 2.
+            let start = 1;
+            assert_eq!(lua.fill_with_strings(&mut [&[][..]; 5], start), 2);
             remove(lua);
         });
         assert_panics("borrowed", |lua| {
@@ -138,6 +140,7 @@ fn a_native_function_cannot_return_values_that_are_not_on_the_stack() {
     for (message, function) in [
         ("not on the Lua stack", native(|_| Ok(Return::Values(1)))),
         ("not on the Lua stack", native(|_| Ok(Return::Values(-1)))),
+        // The next two return the result of `a < b` and of `table[key]`, whose operands must be on the stack.
         ("not on the Lua stack", native(|_| Ok(Return::LessThan))),
         ("not on the Lua stack", native(|_| Ok(Return::IndexTable))),
         ("not on the Lua stack", native(|_| Err(Raised::OnStack))),

@@ -8,13 +8,14 @@ use crate::{Frame, Sandbox};
 
 /// Runs the command on the node numbered `target`, counting from 1, or on every node if that is `None`.
 /// Replies that are lists are concatenated, with the node's number added to each map. If the replies are
-/// numbers, the smallest is returned.
+/// numbers, the smallest is returned. If any node replies with an error, its message is returned as `Err`.
 pub(super) fn call(nodes: &[Sandbox], target: Option<u64>, command: &[String]) -> Answer {
     let chosen = (1..).zip(nodes).filter(|(number, _)| target.is_none_or(|target| target == *number));
     // The command is sent to every node before any reply is awaited, so that the nodes' timeouts run at the
     // same time.
     let sent: Vec<_> = chosen
         .map(|(number, node)| {
+            // A control connection is in-process, and works even during an outage that has closed the port.
             let connection = node.port.control_connection();
             (number, connection.send(command), connection)
         })
