@@ -28,6 +28,8 @@ impl Server {
     /// Like [`client`](Server::client), with these settings. The client needs no password.
     pub fn client_with(&self, options: ClientOptions) -> Client {
         let (server, name) = (Arc::new(Arc::clone(&self.shared)), format!("{} in this process", self.addr));
-        Client::in_process(server, name, options, self.clients_made.fetch_add(1, Relaxed))
+        // The ordinal gives different UUIDs to clients whose options have the same random seed.
+        let ordinal = self.clients_made.fetch_add(1, Relaxed);
+        Client::in_process(server, name, options, ordinal)
     }
 }

@@ -109,6 +109,7 @@ impl Lock {
     /// read the lock and returned.
     fn implied_attempt(&self, ctx: &KeyContext, request: &Request) -> Option<(Intent, NameBytes)> {
         let (activity, scripts) = (ctx.activity, &ctx.shared.scripts);
+        // This finds a hash field that was read or written, and that is also among the request's arguments.
         let field = activity.fields.iter().map(|field| &**field).find(|field| request.names(field));
         let former_owner = || request.values().find(|value| self.former_holders.get(value).is_some());
         let Some(first_call) = activity.calls.first_in_script else {
@@ -175,6 +176,7 @@ impl Lock {
             _ if self.former_holders.get(owner).is_some() => {
                 self.judge_late_request(ctx, request, owner, intent)
             }
+            // A waiter leaves the lock's queue by sending a release, which is not a failed attempt.
             Intent::Release if !activity.dequeued.iter().any(|dequeued| **dequeued == *owner) => {
                 self.note_release_without_hold(ctx, request, owner);
             }

@@ -149,6 +149,8 @@ impl Lock {
         };
         let kind = if activity.changes.restored { EventKind::Restored } else { EventKind::Acquired };
         let event = ctx.shared.log.record(&self.name, kind, actor.clone());
+        // The client computed its deadline from the real time, which a frozen clock falls behind. So the
+        // lease is measured from the later of the two times.
         let ms_until_stored_deadline = stored_deadline_ms
             .and_then(|deadline_ms| deadline_ms.checked_sub(event.at_ms.max(ctx.engine.now().real_ms())));
         event.lease_ms = lease.map(|lease| lease.length_ms).or(ms_until_stored_deadline);
@@ -184,6 +186,7 @@ impl Lock {
             ctx.shared.waits.end(&hold.thread);
             self.note_lock_order(ctx, &hold);
         }
+        // This call may report two holders, if an earlier hold was lost with the server's data.
         self.note_successor(ctx, &hold.acquired);
         self.holds.insert(owner.clone(), hold);
     }

@@ -57,7 +57,7 @@ struct Waiter<'a> {
     /// When the wait ends.
     until: Moment,
     /// The acquisition under the current owner. It is released if the wait fails or is cancelled.
-    hold: ReleaseOnDrop,
+    pending_hold: ReleaseOnDrop,
     /// When the latest request was sent.
     sent_at: Moment,
     /// How many of the client's connections had closed when the latest request was sent.
@@ -86,7 +86,7 @@ pub(in crate::client) async fn acquire_one(
 ) -> Result<ReleaseOnDrop, Error> {
     let mut waiter = Waiter::new(lock, wait);
     // If other tasks of this client already wait for the lock, this task goes behind them.
-    if waiter.sent_at < waiter.until && lock.client.router.queues.has_waiters_for(&waiter.hold.acquisition) {
+    if waiter.sent_at < waiter.until && lock.client.router.queues.has_waiters_for(&waiter.pending_hold.acquisition) {
         Box::pin(waiter.join_local_queue()).await;
         waiter.sent_at = waiter.now();
     }
@@ -104,9 +104,9 @@ pub(in crate::client) async fn acquire_one(
             Stage::Failed(error) => Box::pin(waiter.wait_for_server(error)).await?,
             Stage::GrantedAtUnknownTime => Box::pin(waiter.renew_grant()).await,
             Stage::GrantExpired => waiter.restart_with_new_owner()?,
-            Stage::Granted { token, since } if waiter.hold.acquisition.record_grant(since, token, start) => {
+            Stage::Granted { token, since } if waiter.pending_hold.acquisition.record_grant(since, token, start) => {
                 lock.client.router.schedule.recheck_locks_if_disconnected_since(waiter.disconnections);
-                return Ok(waiter.hold);
+                return Ok(waiter.pending_hold);
             }
             // `record_grant` returned false, because the server has already reported the lock as lost.
             Stage::Granted { .. } => Stage::GrantExpired,
@@ -121,7 +121,7 @@ impl<'a> Waiter<'a> {
             lock,
             client,
             until: sent_at + wait.0,
-            hold: ReleaseOnDrop::new(lock),
+            pending_hold: ReleaseOnDrop::new(lock),
             sent_at,
             disconnections: client.router.schedule.disconnections(),
             is_repeat: false,
@@ -138,7 +138,7 @@ impl<'a> Waiter<'a> {
 
     /// Sends an acquire request that the server may keep queued for `wait`.
     async fn acquire_on_server(&self, wait: Duration) -> Result<AcquireOutcome, Error> {
-        let (lock, owner) = (&*self.lock.settings, &self.hold.acquisition.owner[..]);
+        let (lock, owner) = (&*self.lock.settings, &self.pending_hold.acquisition.owner[..]);
         let resend_window = self.client.context.options.resend_window();
         self.client
             .backend
@@ -147,9 +147,9 @@ impl<'a> Waiter<'a> {
     }
 
     async fn send_request(&mut self) -> Stage {
-        self.is_repeat = self.hold.may_be_on_server();
+        self.is_repeat = self.pending_hold.may_be_on_server();
         self.disconnections = self.client.router.schedule.disconnections();
-        self.hold.mark_maybe_on_server();
+        self.pending_hold.mark_maybe_on_server();
         let stage = match self.acquire_on_server(self.until - self.sent_at).await {
             Err(error) => return Stage::Failed(error),
             Ok(AcquireOutcome::NoMajority(error @ Some(_))) => return Stage::NoMajority(error),
@@ -171,6 +171,7 @@ impl<'a> Waiter<'a> {
     /// If the lease would then already be due for renewal, the next stage renews it first.
     fn stage_after_grant(&self, token: u64) -> Stage {
         let lock = &self.lock.settings;
+        // Latches and plain semaphores have no lease, so their grants never need renewal.
         let has_lease = lock.kind.grant == Grant::Lease;
         let is_fresh = !has_lease || self.now() - self.sent_at <= lock.renewal_period();
         if is_fresh { Stage::Granted { token, since: self.sent_at } } else { Stage::GrantedAtUnknownTime }
@@ -181,7 +182,7 @@ impl<'a> Waiter<'a> {
     async fn wait_in_server_queue(&mut self, connection: &ConnectionState) -> Result<Stage, Error> {
         let repeat_at = (self.sent_at + HEARTBEAT_PERIOD).min(self.until.max(self.sent_at) + REFUSAL_GRACE);
         let event =
-            self.client.context.with_deadline(repeat_at, self.hold.acquisition.next_event(connection)).await;
+            self.client.context.with_deadline(repeat_at, self.pending_hold.acquisition.next_event(connection)).await;
         match event.flatten() {
             // If the request was a repeat, the push may answer an earlier request, so the start of the lease
             // is unknown.
@@ -192,12 +193,12 @@ impl<'a> Waiter<'a> {
                 // The server may have refused an earlier request just before the repeat arrived. The repeat
                 // would then still be queued, and needs a release to withdraw it.
                 if !self.is_repeat {
-                    self.hold.mark_nothing_on_server();
+                    self.pending_hold.mark_nothing_on_server();
                 }
                 Err(self.lock.settings.busy_error())
             }
             _ => {
-                self.hold.acquisition.clear_event();
+                self.pending_hold.acquisition.clear_event();
                 Ok(Stage::SendRequest)
             }
         }
@@ -209,7 +210,7 @@ impl<'a> Waiter<'a> {
         let was_final_request = self.sent_at >= self.until;
         let stays_in_fair_queue = self.lock.settings.kind.has_fair_queue && !was_final_request;
         if !stays_in_fair_queue && !self.has_unanswered_requests {
-            self.hold.mark_nothing_on_server();
+            self.pending_hold.mark_nothing_on_server();
         }
         match &mut self.queue_entry {
             _ if was_final_request => return Err(self.lock.settings.busy_error()),
@@ -222,7 +223,7 @@ impl<'a> Waiter<'a> {
     async fn join_local_queue(&mut self) {
         let ClientState { router, backend, context, .. } = self.client;
         self.queue_entry = Some(
-            QueuedTask::join(&router.queues, backend, context, &self.hold.acquisition, self.until).await,
+            QueuedTask::join(&router.queues, backend, context, &self.pending_hold.acquisition, self.until).await,
         );
     }
 
@@ -255,7 +256,7 @@ impl<'a> Waiter<'a> {
                 let _ = self.replace_owner().release().await;
             }
             Error::WrongType { .. } => {
-                self.hold.mark_nothing_on_server();
+                self.pending_hold.mark_nothing_on_server();
                 return Err(error);
             }
             _ => return Err(error),
@@ -268,7 +269,7 @@ impl<'a> Waiter<'a> {
             Backoff::for_reconnecting()
         });
         backoff.pause(&self.client.context, self.until).await;
-        self.hold.acquisition.clear_event();
+        self.pending_hold.acquisition.clear_event();
         Ok(Stage::SendRequest)
     }
 
@@ -285,8 +286,10 @@ impl<'a> Waiter<'a> {
                 _ => None,
             })
         } else {
-            self.client.renew(&self.hold.acquisition, lock.initial_term()).await.map(|held| held.then_some(0))
+            self.client.renew(&self.pending_hold.acquisition, lock.initial_term()).await.map(|held| held.then_some(0))
         };
+        // The reply is usable only if it came before the new lease ended. `max_trusted_term` limits how much
+        // of a read lock's lease the client relies on, since a Redisson client can shorten that lease.
         match token {
             Ok(Some(token))
                 if self.now() - since < minus_clock_drift(lock.initial_term().min(lock.max_trusted_term)) =>
@@ -308,12 +311,13 @@ impl<'a> Waiter<'a> {
         Ok(Stage::SendRequest)
     }
 
-    /// Makes later requests use a new owner. Returns the old owner's hold, which releases the lock when dropped.
+    /// Makes later requests use a new owner. Returns the old owner's pending hold, which releases the lock
+    /// when dropped.
     fn replace_owner(&mut self) -> ReleaseOnDrop {
         // A fair lock's channel is named after the owner, so the new owner must subscribe to its own.
         if self.lock.settings.kind.has_fair_queue {
             self.queue_entry = None;
         }
-        std::mem::replace(&mut self.hold, ReleaseOnDrop::new(self.lock))
+        std::mem::replace(&mut self.pending_hold, ReleaseOnDrop::new(self.lock))
     }
 }

@@ -104,7 +104,8 @@ impl Engine {
         options: AcquireOptions,
     ) -> Outcome<Option<i64>> {
         let token = options.fenced.then(|| self.tokens.issue(&mut self.store, db, key)).transpose()?;
-        let mut entry = Entry::new(Value::Hash(Hash::of_one(owner, b"1"))).with_class(Class::Lock);
+        let reentry_count = b"1";
+        let mut entry = Entry::new(Value::Hash(Hash::of_one(owner, reentry_count))).with_class(Class::Lock);
         entry.set_fenced(options.fenced);
         self.store.db(db).put(key, entry, Some(self.now.ms() + options.lease_ms), Event::HSet);
         self.store.db(db).note_change(key, Event::Expire);
@@ -116,8 +117,8 @@ impl Engine {
     fn grant_again(&mut self, key: &[u8], owner: &[u8], options: AcquireOptions) -> Outcome<Option<i64>> {
         let db = self.current.db;
         let token = match options.fenced.then(|| self.last_token(db, key)).transpose()? {
-            // This marks the holder as having a token, and returns true if it had no token before. In that
-            // case the last token belongs to an earlier holder, so a new token is issued.
+            // `mark_as_fenced` returns true if the holder had no token before. In that case the last token
+            // belongs to an earlier holder, so a new token is issued.
             Some(last) => match (self.db().mark_as_fenced(key), last) {
                 (false, Some(own_token)) => Some(own_token),
                 _ => Some(self.tokens.issue(&mut self.store, db, key)?),

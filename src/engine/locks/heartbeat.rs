@@ -124,7 +124,7 @@ mod tests {
     }
 
     #[test]
-    fn an_offer_ends_with_the_heartbeat_unless_it_is_renewed() {
+    fn an_offer_ends_when_the_heartbeat_is_due_unless_it_is_renewed() {
         for (answer, holder) in [("PING", "cat"), ("LOCK.RENEW 30000 door bob", "bob"), (BOB_ACQUIRES, "bob")]
         {
             let mut queue = Queue::new();
@@ -142,7 +142,7 @@ mod tests {
     }
 
     #[test]
-    fn a_stall_of_the_server_is_not_held_against_a_waiter() {
+    fn a_server_stall_does_not_make_a_waiter_miss_its_heartbeat() {
         let mut queue = Queue::new();
         queue.tick([60]);
         queue.run("LOCK.RELEASE door ann");

@@ -117,7 +117,8 @@ impl Engine {
         }
     }
 
-    /// Notes a script that has run. Redisson's acquire scripts read the lock's TTL when they refuse an owner.
+    /// Checks whether the script that has just run refused a lock, or granted it to a retrier. A refusal is
+    /// recognised by a read of the lock's TTL, which Redisson's acquire scripts return when they refuse.
     #[inline]
     pub(in crate::engine) fn note_script(&mut self, args: Args) {
         let has_read_ttl = self.store.has_read_lock_ttl;
@@ -131,7 +132,8 @@ impl Engine {
     /// Works out whether the sender of a script now holds the lock `key`, or has been refused it.
     fn note_contended_script(&mut self, key: &[u8], args: Args, has_read_ttl: bool) {
         let db = self.current.db;
-        // A Redisson reader sends both `owner` and `owner:write`. `min` picks `owner`, which sorts first.
+        // Redisson's script for a read lock is given both `owner` and `owner:write`. `min` picks `owner`,
+        // which sorts first.
         let owner = args.rest(4).filter(|word| layout::client_of_owner(word).is_some()).min();
         let value = self.store.database(db).entries.get(key).map(|entry| &entry.value);
         let Some(Value::Hash(hash)) = value else { return };

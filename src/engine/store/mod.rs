@@ -136,7 +136,7 @@ pub(crate) struct Store {
     bytes: usize,
     /// The timers of keys with a TTL, and those of waiting clients.
     pub timers: Wheel<Timer>,
-    /// The store's current time. A deadline at or before this time has passed.
+    /// A deadline at or before this time is *due*, which means that it has passed. See [`Now::due_ms`].
     pub due_ms: u64,
     /// The changes that the engine has yet to report to watchers and waiters.
     pub changes: KeyChanges,
@@ -146,7 +146,7 @@ pub(crate) struct Store {
     /// The journal, or `None` on a server that keeps its data only in memory.
     pub recorder: Option<Box<dyn Recorder>>,
     pub counters: Counters,
-    /// Every new [fencing token](super::tokens) is above this, if the *rising tokens* option is on.
+    /// Every new [fencing token](super::tokens) is above this, if `Config::rising_tokens` is on.
     pub token_floor: i64,
     pub classifier: Classifier,
     pub acquisitions: Acquisitions,
@@ -233,6 +233,8 @@ impl Store {
     #[inline]
     pub fn raise_token_floor(&mut self, floor: i64) {
         self.token_floor = self.token_floor.max(floor);
-        self.db(0).journal(b"", Effect::TokenFloor { floor });
+        // The floor applies to the whole server, so the effect belongs to no particular database or key.
+        let (any_db, no_key) = (0, b"");
+        self.db(any_db).journal(no_key, Effect::TokenFloor { floor });
     }
 }

@@ -48,16 +48,18 @@ impl ServerBuilder {
     fn start_sandbox_with(mut self, setup: fn(&mut Engine, SocketAddr)) -> Result<Sandbox, StartError> {
         // In a sandbox, each lock's fencing tokens count from 1, as they do on Redis.
         self.config.rising_tokens = false;
-        let (outages, outage_requests) = tokio::sync::mpsc::unbounded_channel();
+        let (outage_sender, outage_requests) = tokio::sync::mpsc::unbounded_channel();
         let other_ips = self.other_ips.clone();
         // As on Redis, a release is announced to all of the lock's subscribers at once.
         let server = self
             .broadcast_releases()
             .before_listening(move |shared, addr| {
-                let (sender, tasks) = tokio::sync::mpsc::unbounded_channel();
-                shared.with_engine(|engine| sandbox::install(engine, shared.clock.clone(), sender, outages));
+                let (task_sender, task_receiver) = tokio::sync::mpsc::unbounded_channel();
+                shared.with_engine(|engine| {
+                    sandbox::install(engine, shared.clock.clone(), task_sender, outage_sender)
+                });
                 shared.with_engine(|engine| setup(engine, addr));
-                shared.runtime.spawn(tasks::run_all(Arc::clone(shared), tasks));
+                shared.runtime.spawn(tasks::run_all(Arc::clone(shared), task_receiver));
             })
             .start()?;
         let port = Arc::new(Port::new(Arc::clone(&server.shared), server.addr, other_ips));
@@ -150,23 +152,28 @@ impl Sandbox {
     /// its lease, or all of its remaining lease if that was less than 30 s.
     pub fn stop(&self) {
         // Only a restart can fail, since only a restart binds the port.
-        let _ = block_on(self.port.simulate_outage(Outage::Stop, None));
+        let _ = self.simulate_outage(Outage::Stop);
     }
 
     /// Stops the sandbox if it is running, and starts it again on the same port. It keeps its data, as a
     /// durable server does.
     pub fn restart(&self) -> Result<(), StartError> {
-        block_on(self.port.simulate_outage(Outage::Restart, None))
+        self.simulate_outage(Outage::Restart)
     }
 
     /// As [`restart`](Sandbox::restart), but loses the data, like a server that keeps nothing on disk.
     pub fn restart_empty(&self) -> Result<(), StartError> {
-        block_on(self.port.simulate_outage(Outage::RestartEmpty, None))
+        self.simulate_outage(Outage::RestartEmpty)
     }
 
     /// Ends the sandbox for good, as [`Server::stop`] ends a server.
     pub fn shut_down(self) -> Result<(), crate::JournalError> {
         self.server.stop()
+    }
+
+    fn simulate_outage(&self, outage: Outage) -> Result<(), StartError> {
+        let session_kept_open = None;
+        block_on(self.port.simulate_outage(outage, session_kept_open))
     }
 
     /// Calls `work` with the *hooks*: the state that a sandbox adds to the engine, such as its faults.

@@ -6,6 +6,8 @@
 
 use crate::engine::lua::vm::{Lua, NativeResult, Raised, Return, Value, native};
 
+/// Replaces `resume` and `wrap` in the `coroutine` table, which is on top of the stack. `native` makes a Rust
+/// function callable from Lua.
 pub(super) fn install(lua: Lua) {
     lua.set_functions(&[("resume", native(resume))]);
     lua.push_field(-1, "resume");
@@ -25,9 +27,11 @@ fn resume(lua: Lua) -> NativeResult {
 
 /// `coroutine.wrap`. Its upvalue is the [`resume`] above, which checks the limits.
 fn wrap(lua: Lua) -> NativeResult {
-    lua.check_argument(lua.value(1) == Value::Function && !lua.is_native(1), 1, "Lua function expected")?;
-    lua.push_upvalue(1);
-    lua.push_coroutine(1);
+    let (function_index, resume_upvalue) = (1, 1);
+    let is_lua_function = lua.value(function_index) == Value::Function && !lua.is_native(function_index);
+    lua.check_argument(is_lua_function, function_index, "Lua function expected")?;
+    lua.push_upvalue(resume_upvalue);
+    lua.push_coroutine(function_index);
     let upvalue_count = 2;
     lua.push_native(native(resume_wrapped), upvalue_count);
     Ok(Return::Values(1))
