@@ -98,6 +98,9 @@ impl FileAppender {
     }
 
     /// Appends `record`, which must begin with space for its header. A failed append can be retried.
+    ///
+    /// `completes_compaction` marks the record that ends a compaction. From that record on, this file holds
+    /// every key, so the earlier files are no longer needed.
     pub fn append(
         &mut self,
         record: &mut [u8],

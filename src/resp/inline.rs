@@ -3,7 +3,8 @@
 //! The rules are Redis's. Double quotes allow C's escapes, such as `\n` and `\x41`. Single quotes allow only
 //! `\'`. A zero byte ends the line.
 
-/// Splits a line into words. Returns `None` if a quote is not closed, or if no space follows a closing quote.
+/// Splits a line into words. Returns `None` if a quote is not closed, or if a closing quote is followed by
+/// anything other than whitespace or the end of the line.
 pub(crate) fn split(mut line: &[u8]) -> Option<Vec<Vec<u8>>> {
     let mut words = Vec::new();
     loop {

@@ -161,6 +161,7 @@ impl Worker {
                     self.use_semaphore(lock_type.random_share(random), settings, random).await
                 }
                 _ => {
+                    // With a second member, the attempt is on a multi-lock, which needs both locks.
                     let mut members = vec![(lock_type, lock_type.random_share(random))];
                     if other != lock_type && other.is_leased() && random.bool() {
                         members.push((other, other.random_share(random)));
@@ -229,7 +230,8 @@ impl Worker {
                 let Some(guard) = self.await_grant(attempt, settings, lock.acquire(wait)).await else {
                     return;
                 };
-                self.hold(attempt, &guard, None, settings, random).await;
+                let no_token = None;
+                self.hold(attempt, &guard, no_token, settings, random).await;
                 self.release_or_drop(attempt, guard, Guard::release, random).await;
             }
         }
@@ -248,7 +250,8 @@ impl Worker {
         else {
             return;
         };
-        self.hold(writer, &guard, None, settings, random).await;
+        let no_token = None;
+        self.hold(writer, &guard, no_token, settings, random).await;
         // With less time left, the lease could expire during the downgrade even though nothing is wrong.
         if guard.time_left() < 10 * MILLISECOND {
             return;
@@ -257,7 +260,7 @@ impl Worker {
             .begin(vec![Share { units: 1, ..share }], AttemptSettings { wait: Duration::ZERO, ..settings });
         let Some(guard) = self.await_grant(reader, settings, guard.downgrade()).await else { return };
         self.record_event(reader, AttemptEvent::Downgraded { from: writer });
-        self.hold(reader, &guard, None, settings, random).await;
+        self.hold(reader, &guard, no_token, settings, random).await;
         self.release_or_drop(reader, guard, Guard::release, random).await;
     }
 

@@ -128,6 +128,7 @@ impl World {
     fn run_until(&mut self, end: Duration, is_done: fn(&World) -> bool) {
         while self.now < end && !is_done(self) {
             let timers = self.nodes.iter().map(Node::next_timer);
+            // The planned events are sorted latest first, so the last one is due next.
             let other_times =
                 [self.network.lock().next_arrival(), self.plan.events.last().map(|(at, _)| *at)];
             let times = timers.chain(self.processes.values().map(Process::next_run_time)).chain(other_times);

@@ -26,6 +26,7 @@ pub(super) struct Owner {
 #[derive(Clone)]
 pub(super) struct Actor {
     pub owner: Arc<Owner>,
+    /// The connection.
     pub client: Arc<Client>,
 }
 
@@ -55,6 +56,7 @@ impl Actor {
             _ if kind == LockKind::String && model::thread_id(name).is_none() => {
                 Thread::Guessed(self.client.session)
             }
+            // Redisson appends `:write` to the owner of a write lock, but the thread is the same.
             _ => Thread::Known(model::without_write_suffix(name).into()),
         }
     }

@@ -36,6 +36,7 @@ impl AnnotationTarget<'_> {
         let thread_id = model::thread_id(owner).map(AnnotationTarget::ThreadId);
         [
             Some(AnnotationTarget::Owner(owner)),
+            // Redisson appends `:write` to the owner of a write lock.
             Some(AnnotationTarget::Owner(model::without_write_suffix(owner))),
             thread_id,
         ]

@@ -67,11 +67,11 @@ impl Field {
                 ));
             }
         };
-        let offset = match offset.strip_prefix(b"#") {
-            Some(index) => bit_offset(index, bits)?,
-            None => bit_offset(offset, 1)?,
+        let (digits, bits_per_unit) = match offset.strip_prefix(b"#") {
+            Some(index) => (index, bits),
+            None => (offset, 1),
         };
-        Ok(Field { offset, bits, signed })
+        Ok(Field { offset: bit_offset(digits, bits_per_unit)?, bits, signed })
     }
 
     /// The positions of the bytes that the field overlaps, which are at most nine.
@@ -100,7 +100,7 @@ impl Field {
 
     /// The [`window`](Self::window) with `value` in the field.
     fn window_with(self, string: &[u8], value: i64) -> [u8; 16] {
-        let shift_to_field = |bits: u128| bits << (128 - self.bits) >> (self.offset % 8);
+        let shift_to_field = |number: u128| number << (128 - self.bits) >> (self.offset % 8);
         (self.window(string) & !shift_to_field(u128::MAX) | shift_to_field(value as u128)).to_be_bytes()
     }
 

@@ -15,7 +15,8 @@
 //! poller is next, the lock is left free for a moment so that this client can take it. That period is a
 //! [`vacancy`].
 //!
-//! Client threads that wait for a lock by trying again after each refusal are called [`retriers`].
+//! Subscribers and pollers both wait by trying again after a refusal. The server recognises such client
+//! threads by their refused requests, and calls them [`retriers`].
 
 mod acquire;
 mod channels;

@@ -3,6 +3,7 @@
 //! The lock is named `door`, and `Fixture::held` starts with Redisson's thread 0 holding it. Threads 1000 to
 //! 1999 belong to one process, as do threads 2000 to 2999. Each lower number is a separate process.
 //! `Fixture::heard` returns the number of messages that each subscriber has received since the previous call.
+//! `Fixture::connect` opens a connection and sends a command on it.
 
 use super::super::subscribers::{MAX_LOSSES, MAX_UNKNOWN_OUTCOMES};
 use super::super::vacancy::ROUND_MS;
@@ -139,7 +140,8 @@ fn a_subscriber_keeps_its_place_if_it_loses_to_a_subscriber_woken_by_a_catch_up(
     let subscribers = [1, 2, 3].map(|thread| fixture.wait_as_redisson(thread));
     fixture.unlock();
     assert!(fixture.try_lock(100));
-    fixture.advance(800);
+    let two_catch_up_periods_ms = 800;
+    fixture.advance(two_catch_up_periods_ms);
     fixture.unlock();
     assert_eq!(fixture.heard(subscribers), [2, 1, 1]);
     assert!(fixture.try_lock(3));
@@ -220,7 +222,8 @@ fn a_waiter_that_was_slow_once_gets_its_place_back() {
     fixture.unlock();
     fixture.advance(ROUND_MS);
     assert!(fixture.try_lock(2) && !fixture.try_lock(1));
-    fixture.advance(16);
+    let longest_first_suspension_ms = 16;
+    fixture.advance(longest_first_suspension_ms);
     fixture.heard(subscribers);
     fixture.unlock();
     assert_eq!(fixture.heard(subscribers), [1, 0, 0]);
@@ -290,6 +293,7 @@ fn ten_thousand_dead_subscribers_delay_a_native_waiter_briefly_and_leave_nothing
     let subscribers: Vec<_> = (0..10_000).map(|_| fixture.subscribe()).collect();
     fixture.wait_natively("ann");
     fixture.unlock();
+    // After the first few rounds, each round wakes twice as many subscribers, so 17 rounds wake them all.
     fixture.advance(17 * ROUND_MS);
     assert_eq!(fixture.holder(), "ann");
     assert!(subscribers.iter().all(|&subscriber| fixture.heard([subscriber]) == [1]));

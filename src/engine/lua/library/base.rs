@@ -43,10 +43,12 @@ fn collectgarbage(lua: Lua) -> NativeResult {
 fn loadstring(lua: Lua) -> NativeResult {
     let source = lua.bytes_argument(1)?;
     let name = lua.optional_argument(2, Lua::bytes_argument)?.unwrap_or(source);
+    // The name's length counts towards the script's limits.
     lua.count_bytes(name.len())?;
     if lua.compile(source, name).is_ok() {
         return Ok(Return::Values(1));
     }
+    // Return nil and the error message, which `compile` left on the stack.
     lua.push_nil();
     lua.insert(-2);
     Ok(Return::Values(2))

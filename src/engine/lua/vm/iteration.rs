@@ -26,6 +26,7 @@ impl Lua<'_> {
             if unsafe { ffi::lua_next(state, 1) } != 0 { 2 } else { 0 }
         }
 
+        // The key is about to be popped, so `movable_index` panics if it is a string that Rust has borrowed.
         let (state, table, key) = (self.frame.state, self.table_index(table), self.frame.movable_index(-1));
         self.frame.reserve(2);
         // SAFETY: the value is a table, the key is not borrowed, and there is room. `lua_next` raises an error
