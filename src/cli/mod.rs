@@ -101,6 +101,7 @@ fn printable(message: impl Display) -> String {
 
 #[tokio::main(flavor = "current_thread")]
 async fn run_subcommand() -> Exit {
+    // `variables::parse` also reads the environment variables that can be used in place of options.
     let Cli { command } = variables::parse(redis_server::process_arguments())?;
     match &command {
         // `redis-server` starts logging later, once it has read its `logfile` setting.

@@ -89,10 +89,12 @@ pub(crate) fn format_double(value: f64) -> Digits {
     } else if !value.is_finite() {
         return Digits::from_slice(value.to_string().to_lowercase().as_bytes());
     }
-    let (digits, power) = super::grisu::decimal(value.abs());
+    // The magnitude is `digits * 10^power_of_ten`.
+    let (digits, power_of_ten) = super::grisu::decimal(value.abs());
     let digits = digits.to_string();
     // `point` is how many digits come before the decimal point. It is negative if zeros follow the point.
-    let point = digits.len() as i32 + power;
+    let point = digits.len() as i32 + power_of_ten;
+    // `exponent` is the number that follows the `e` in scientific notation.
     let (sign, len, exponent) = (if value < 0.0 { "-" } else { "" }, digits.len() as i32, point - 1);
     let zeros = |count: i32| "0".repeat(count as usize);
     let text = if point >= len && exponent < len + 7 {

@@ -3,6 +3,8 @@
 //! A finding that a test has read before the next reset is assumed to be handled by that test. An unread
 //! finding is kept, with the history of its locks, so that a suite which resets before each test cannot pass
 //! by accident.
+//!
+//! The [`Report`] is part of the sandbox's state, which [`with_hooks`] passes to a closure as `hooks`.
 
 use hashbrown::HashSet;
 use serde_json::{Value, json};
@@ -16,6 +18,8 @@ use crate::tracker::{Finding, FindingKind, History, Severity, Tracker};
 const MAX_UNREAD_FINDINGS: usize = 10_000;
 /// Once this many events are stored with unread findings, further findings are kept without their history.
 const MAX_UNREAD_EVENTS: usize = 100_000;
+/// The `key` argument for which [`Tracker::history`] returns the events of every lock.
+const ALL_LOCKS: Option<&[u8]> = None;
 
 #[derive(Default)]
 pub(super) struct Report {
@@ -58,7 +62,8 @@ pub(super) fn finding_statuses(engine: &mut Engine) -> Vec<FindingStatus> {
 /// Returns a record with these findings and the history since the last reset. The record is for a timeline
 /// page that shows no earlier tests, so its `reset` field is 0.
 pub(super) fn current_record(engine: &mut Engine, findings: Vec<Finding>) -> Record {
-    let history = engine.with_observer(|tracker: &mut Tracker, engine| tracker.history(engine.now(), None));
+    let history =
+        engine.with_observer(|tracker: &mut Tracker, engine| tracker.history(engine.now(), ALL_LOCKS));
     let earlier_resets = 0;
     new_record(engine, earlier_resets, history, findings)
 }
@@ -87,6 +92,7 @@ pub(super) fn end_test(engine: &mut Engine) {
 fn new_record(engine: &mut Engine, earlier_resets: u64, history: History, findings: Vec<Finding>) -> Record {
     // `length` is how much time the history covers, and `origin` is the real time at which it began.
     let (length, origin) = engine.with_observer(|tracker: &mut Tracker, _| tracker.length_and_origin());
+    // `node` is the sandbox's number. If there are several sandboxes, `records` sets the right number later.
     Record { node: 1, reset: earlier_resets, history, findings, length, origin }
 }
 
@@ -96,7 +102,7 @@ pub(crate) fn records(engine: &mut Engine, node: usize) -> Vec<Record> {
     let (mut records, earlier_resets) =
         with_hooks(engine, |hooks, _| (hooks.report.unread.clone(), hooks.report.resets));
     let (history, findings) = engine.with_observer(|tracker: &mut Tracker, engine| {
-        (tracker.history(engine.now(), None), tracker.findings(engine))
+        (tracker.history(engine.now(), ALL_LOCKS), tracker.findings(engine))
     });
     records.push(new_record(engine, earlier_resets, history, findings));
     records.into_iter().map(|record| Record { node, ..record }).collect()

@@ -265,8 +265,9 @@ impl Handshake<'_> {
         if let Some(run_id) = info_field(info, "run_id") {
             capabilities.server_id = run_id.into();
         }
-        // A leasehold server has no replicas and evicts nothing.
-        if field("leasehold_version").is_empty() {
+        // A leasehold server has no replicas and evicts nothing, so only other servers need to be checked.
+        let is_leasehold = !field("leasehold_version").is_empty();
+        if !is_leasehold {
             capabilities.replica_counting = ReplicaCounting::ByInfo;
         }
         Description {

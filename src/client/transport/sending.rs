@@ -116,6 +116,7 @@ impl Deployment {
         };
         // From here on this attempt may have run, so any later attempt is a resend.
         let resent = std::mem::replace(&mut state.resent, true);
+        // Some requests keep waiting past the client's timeout, for as long as a late reply is still useful.
         let reply_by = deadline.max(request.useful_until());
         match self.receive(&route, sent, reply_by).await? {
             Reply::Error(message) => {
@@ -164,6 +165,8 @@ impl Deployment {
         let connection = &route.connection;
         match error_code(&message) {
             "NOSCRIPT" => {
+                // `loaded_scripts` has a bit for each script that has been sent. The server may have lost
+                // all of them.
                 connection.pipe.loaded_scripts.store(0, Relaxed);
                 state.resend_script = true;
             }

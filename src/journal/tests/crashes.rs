@@ -1,6 +1,8 @@
 //! Tests that crash a compaction or a start-up after each of its disk operations in turn, and check that no
-//! data is lost. `Fault::Halt` simulates a killed process. A `Run` is an engine with its journal, and its
-//! `step_compaction` returns true once the compaction has ended.
+//! data is lost. `Fault::Halt` simulates a killed process.
+//!
+//! A `Run` is an engine with its journal. `Run::send` runs a command, and `Run::call` also waits until the
+//! command's changes are on disk. `Run::step_compaction` returns true once the compaction has ended.
 
 use super::disk::{Disk, Fault};
 use super::{Run, START_MS, clock_at};

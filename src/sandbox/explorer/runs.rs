@@ -99,6 +99,7 @@ impl Runs {
         self.is_recording_truncated = recording.is_at_size_limit();
         let trial = Trial::first_run();
         let unread = self.first_findings.drain(..).filter(|status| !status.is_read);
+        // A finding's `story` is a sentence that says what happened in the run.
         let findings = unread
             .map(|FindingStatus { finding, .. }| TrialFinding { story: trial.text.clone(), finding })
             .collect();

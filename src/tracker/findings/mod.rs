@@ -113,7 +113,8 @@ impl Findings {
         let key =
             if is_finding { ReportKey::of_finding(&cause) } else { ReportKey::of_family(&cause, severity) };
         if is_finding {
-            // The finding replaces any hint about the same mistake.
+            // The finding replaces any hint about the same mistake. Such a hint is stored with
+            // `Severity::Finding` if it was a hint only because its key was not known to be a lock.
             self.remove(ReportKey::of_family(&cause, Severity::Hint), &cause);
             self.remove(ReportKey::of_family(&cause, Severity::Finding), &cause);
         }

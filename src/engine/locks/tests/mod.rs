@@ -40,6 +40,8 @@ struct Fixture {
 impl Fixture {
     fn new() -> Fixture {
         let start = Moment(1_024_000_000);
+        // `moment` is the clock's time, and `real` is what it would show had it never been frozen or moved.
+        // These tests keep the two equal.
         let now = Now { moment: start, real: start, ..Now::default() };
         let mut engine = Engine::new(Config::default(), now);
         let session = engine.open(Peer::in_process()).unwrap();
