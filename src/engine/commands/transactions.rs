@@ -72,6 +72,7 @@ fn watch(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if engine.session().transaction.is_some() {
         return Err(Error::new("ERR WATCH inside MULTI is not allowed"));
     }
+    // The quota limits the memory of a connection's watched keys, subscriptions and waits.
     engine.session().check_quota(args.rest(1))?;
     args.rest(1).for_each(|key| engine.watch(key));
     reply.ok()

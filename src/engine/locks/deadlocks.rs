@@ -11,8 +11,8 @@ use crate::engine::per_key::DbKey;
 use crate::engine::store::{Incident, IncidentKind, Involvement};
 use crate::model::{self, LockKind};
 
-/// A cycle counts once all its waits have lasted this long, since a newer cycle may still end when a
-/// thread gives up.
+/// A cycle is reported only after all its waits have lasted this long, since a newer cycle may still end when
+/// a thread gives up.
 const MIN_WAIT_MS: u64 = 1000;
 
 /// The most waits that one search examines.

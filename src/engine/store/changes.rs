@@ -58,8 +58,8 @@ events! {
 impl Event {
     /// Whether only keyspace notifications receive the event, and not `WATCH`, waiters or client-side
     /// caching. These events report a read, accompany another event, or concern a stream's bookkeeping, which
-    /// Redis does not count as a change to the key. This is also true for `Unannounced`, which keyspace
-    /// notifications then ignore as well.
+    /// Redis does not count as a change to the key. The method also returns true for `Unannounced`, although
+    /// keyspace notifications ignore that event too.
     #[inline]
     pub fn is_notification_only(self) -> bool {
         matches!(

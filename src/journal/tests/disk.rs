@@ -174,7 +174,8 @@ impl Disk {
                     Change::Write(offset, bytes) => {
                         for (sector, at) in bytes.chunks(SECTOR_BYTES).zip((*offset..).step_by(SECTOR_BYTES))
                         {
-                            // If `kept_bytes` exceeds the sector's length, the whole sector is lost.
+                            // About half of the random lengths are longer than the sector. In that case the
+                            // sector is lost, and otherwise it is cut to that length.
                             let kept_bytes = if random.f64() < keep_probability {
                                 sector.len()
                             } else {

@@ -149,7 +149,8 @@ impl Rival {
                 (write, release)
             }
         };
-        // The store classifies a key as a lock only if the request that wrote it first found it absent.
+        // `EXISTS` is sent so that the store classifies the key as a lock. The store looks for a request that
+        // finds a key absent and then creates it.
         let (exists, expire) = (words([b"EXISTS", name]), words([b"PEXPIREAT", name, deadline.as_bytes()]));
         send(engine, key.db, [words([b"MULTI"]), exists, write, expire, words([b"EXEC"])]);
         Some(Rival { key: key.clone(), owner, release })

@@ -26,12 +26,12 @@ async fn run(shared: Arc<Shared>, task: Task) {
             } else {
                 shared.advance(span).await
             }
-            shared.with_engine(|engine| engine.send_deferred(reply, |reply| reply.ok()));
+            shared.with_engine(|engine| engine.send_deferred(reply, |out| out.ok()));
         }
         Task::Await { lock, count, timeout, reply } => {
             let has_enough_waiters =
                 await_waiters(&shared, &lock, count, timeout, |engine| engine.awaits_deferred(reply)).await;
-            shared.with_engine(|engine| engine.send_deferred(reply, |reply| reply.flag(has_enough_waiters)));
+            shared.with_engine(|engine| engine.send_deferred(reply, |out| out.flag(has_enough_waiters)));
         }
         // An *obstacle* is what keeps the program under test from getting its lock during one of the
         // explorer's trials, such as a rival client that holds the lock.
@@ -42,7 +42,7 @@ async fn run(shared: Arc<Shared>, task: Task) {
         Task::ConcludeRun { ending, reply } => {
             let result = super::explorer::conclude(&shared, ending).await;
             shared.with_engine(|engine| {
-                engine.send_deferred(reply, |reply| sandbox::explorer::write_result(result, reply))
+                engine.send_deferred(reply, |out| sandbox::explorer::write_result(result, out))
             });
         }
         Task::WakeWaiters(lock) => shared.with_engine(|engine| sandbox::wake_waiters(engine, &lock)),

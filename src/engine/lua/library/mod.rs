@@ -56,6 +56,7 @@ pub(super) fn install(lua: Lua) {
 fn wrap_with_limit_check(lua: Lua, index: Index) {
     let wrapper = native(|lua| {
         lua.check_limits()?;
+        // The wrapper's only upvalue is the original function, which is called with the same arguments.
         Ok(Return::CallUpvalue)
     });
     lua.push_copy(index);

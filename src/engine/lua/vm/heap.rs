@@ -205,7 +205,9 @@ impl Lua<'_> {
 
     /// Runs one cycle of the collector.
     pub fn run_collector_cycle(self) {
-        self.control_collector(ffi::LUA_GCSTEP, 0);
+        // The VM sets the collector's step multiplier to 0, which makes a single step run a whole cycle.
+        let step_size = 0;
+        self.control_collector(ffi::LUA_GCSTEP, step_size);
     }
 
     fn control_collector(self, operation: c_int, value: c_int) -> c_int {

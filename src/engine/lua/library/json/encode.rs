@@ -41,7 +41,7 @@ pub(super) fn encode(lua: Lua) -> NativeResult {
 }
 
 impl Encoder<'_> {
-    fn serialise_error(&self, value: Value, reason: &str) -> Raised {
+    fn cannot_serialise(&self, value: Value, reason: &str) -> Raised {
         self.lua.fail(format!("Cannot serialise {}: {reason}", value.type_name()))
     }
 
@@ -53,8 +53,9 @@ impl Encoder<'_> {
             Value::String => self.lua.with_string(-1, |text| self.write_string(text)),
             Value::Number(number) => self.write_number(number),
             Value::Boolean(value) => self.out.add(if value { b"true" } else { b"false" }),
+            // `Value::Null` is `cjson.null`.
             Value::Nil | Value::Null => self.out.add(b"null"),
-            value => Err(self.serialise_error(value, "type not supported")),
+            value => Err(self.cannot_serialise(value, "type not supported")),
         }?;
         self.lua.pop(1);
         Ok(())
@@ -76,6 +77,7 @@ impl Encoder<'_> {
     /// The length of the table on top if it is to be written as an array, or `None` if it is to be an object.
     fn array_len(&self) -> LuaResult<Option<usize>> {
         let lua = self.lua;
+        // A table is always an array if the field `ARRAY_MARK` is set in its metatable.
         if lua.push_metatable(-1) {
             lua.push_field(-1, ARRAY_MARK);
             let is_marked = lua.is_true(-1);
@@ -87,6 +89,8 @@ impl Encoder<'_> {
         // "Metered" means that the work counts towards the script's limits.
         let keys = lua.summarize_keys_metered(-1)?;
         let Some(len @ 1..) = keys.max_array_index else { return Ok(None) };
+        // An array is too sparse if its highest index exceeds both `safe_len` and `ratio` times its number of
+        // elements. A ratio of 0 turns this check off.
         let (ratio, safe_len) =
             (Setting::SparseRatio.get(lua) as usize, Setting::SparseSafeLen.get(lua) as usize);
         if ratio == 0 || len <= keys.count.saturating_mul(ratio) || len <= safe_len {
@@ -94,7 +98,7 @@ impl Encoder<'_> {
         } else if Setting::ConvertSparse.get(lua) == 1 {
             Ok(None)
         } else {
-            Err(self.serialise_error(Value::Table, "excessively sparse array"))
+            Err(self.cannot_serialise(Value::Table, "excessively sparse array"))
         }
     }
 
@@ -130,7 +134,7 @@ impl Encoder<'_> {
                 self.write_number(number)?;
                 self.out.add(b"\"")?;
             }
-            key => return Err(self.serialise_error(key, "table key must be a number or string")),
+            key => return Err(self.cannot_serialise(key, "table key must be a number or string")),
         }
         self.out.add(b":")
     }
@@ -141,7 +145,7 @@ impl Encoder<'_> {
         }
         match Setting::EncodeInvalid.get(self.lua) {
             INVALID_NUMBER_IS_ERROR => {
-                Err(self.serialise_error(Value::Number(number), "must not be NaN or Inf"))
+                Err(self.cannot_serialise(Value::Number(number), "must not be NaN or Inf"))
             }
             INVALID_NUMBER_IS_NULL => self.out.add(b"null"),
             _ if number.is_nan() => self.out.add(b"nan"),
