@@ -158,6 +158,7 @@ fn a_refused_request_is_withdrawn_if_a_copy_of_it_may_still_arrive() {
 fn a_redlock_holder_replaces_connections_that_have_gone_silent() {
     let mut scenario = Scenario::new(async |worker| {
         let guard = worker.redlock.lock("a").acquire(Wait::NONE).await?;
+        // Waits for the next successful renewal.
         guard.renewed().await.map(drop)
     });
     let dead_connections = [(); 3].map(|()| scenario.answer("LOCK.ACQUIRE", "+OK").connection);
@@ -186,6 +187,8 @@ fn a_multi_lock_waits_through_an_outage_that_begins_once_all_its_members_are_gra
         let reply = match &*request.words[0] {
             "LOCK.ACQUIRE" => "+OK",
             "LOCK.RELEASE" => ":1",
+            // Once both locks are granted, the client restarts their leases. Those requests fail until it
+            // gives up and acquires both locks again, which makes four grants in all.
             _ if grants == 2 => "-LOADING the server is starting",
             _ => "*1\r\n:1",
         };

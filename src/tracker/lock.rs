@@ -58,7 +58,8 @@ pub(super) struct KeyContext<'a> {
 }
 
 impl<'a> KeyContext<'a> {
-    /// Returns the request if `owner` is among its arguments.
+    /// Returns the request if `owner` is among its arguments, or if it ran a command on this key that states
+    /// the owner, as `SET key owner NX` does.
     pub fn request_naming(&self, owner: &[u8]) -> Option<&'a Request> {
         self.request.filter(|request| self.activity.has_explicit_attempt_by(owner) || request.names(owner))
     }
@@ -95,7 +96,8 @@ impl Lock {
         self.holds.is_empty() && self.former_holders.is_empty() && self.waiters.is_empty()
     }
 
-    /// Whether this owner's hold lets others hold the lock too.
+    /// Whether this owner's hold lets others hold the lock too. In a read-write lock, the writer's owner
+    /// ends with `:write`.
     pub fn is_shared_by(&self, owner: &[u8]) -> bool {
         self.kind != LockKind::Exclusive && self.kind != LockKind::String && !owner.ends_with(b":write")
     }
@@ -169,6 +171,8 @@ impl Lock {
         for (owner, count) in counts.iter().filter(|(_, count)| *count > 0) {
             match self.holds.get(owner).map(|hold| hold.count) {
                 None => self.begin_hold(ctx, owner, *count, replaces_hold),
+                // A simulated failover rewrote the key from a checkpoint. That is not a re-entry or a
+                // renewal.
                 Some(_) if ctx.activity.changes.restored => {}
                 Some(old) if old != *count => self.update_count(ctx, owner, *count),
                 Some(_) if only_lease_changed => self.renew(ctx, owner),

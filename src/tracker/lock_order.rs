@@ -200,6 +200,8 @@ impl Lock {
         let is_thread_known = has_known_thread(hold);
         let may_be_lock =
             is_thread_known || self.is_confirmed_lock || model::looks_like_owner(&hold.actor.owner.name);
+        // A `Group` (Redisson's `FasterMultiLock`) and a semaphore are left out, because a hold on such a key
+        // does not always block another owner.
         if !may_be_lock || matches!(self.kind, LockKind::Group | LockKind::Semaphore) {
             return;
         }

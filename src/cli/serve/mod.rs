@@ -99,6 +99,8 @@ impl Serve {
     }
 
     fn builder(&self) -> Result<ServerBuilder, UsageError> {
+        // With `rising_tokens`, fencing tokens start above the current Unix time in microseconds, so they
+        // keep increasing even after a restart that loses the data.
         let mut builder = builder_for_this_machine()
             .bind(self.bind)
             .port(self.port)
@@ -204,6 +206,7 @@ fn parse_address(text: &str) -> Result<IpAddr, &'static str> {
 }
 
 fn parse_port(text: &str) -> Result<u16, &'static str> {
+    // If a Kubernetes service is named `leasehold`, its namespace's pods get `LEASEHOLD_PORT=tcp://IP:PORT`.
     text.trim().parse().map_err(|_| match text.starts_with("tcp://") {
         true => "Kubernetes sets LEASEHOLD_PORT so for a service named leasehold; give --port to override it",
         false => "expected a number from 0 to 65535",

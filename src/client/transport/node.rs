@@ -234,6 +234,7 @@ impl Node {
                     // The server will not report its replicas, but the sentinels say that it has some. With
                     // this setting, the client sends `WAIT` whenever a lock is granted. If the server refuses
                     // `WAIT`, the acquire fails, instead of succeeding without the replicas' confirmation.
+                    // `blocking: false` makes another `WAIT`, which only counts the replicas, return at once.
                     opened.connection.capabilities.replica_counting =
                         ReplicaCounting::ByWait { blocking: false };
                     opened.status.replicas = primary.replicas;
