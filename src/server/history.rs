@@ -1,6 +1,7 @@
 //! The background work for a server's [history](crate::history) of *incidents*, such as an expired lease or a
 //! deadlock. The engine records most incidents in memory as they happen. Once a second, a task here looks for
-//! deadlocks and abandoned long waits, and writes all new incidents to the log and the data directory.
+//! deadlocks and for polling clients that gave up after a long wait. It then writes the new incidents to the
+//! log and the data directory.
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -87,6 +87,8 @@ impl Deployment {
         };
         let context = self.context();
         let node = self.node_of(key);
+        // `peer_timeout` is a fraction of the client's timeout. If no connection opens in that time, the
+        // deployment's address is used in place of the server's id.
         let connection =
             context.with_timeout(context.options.peer_timeout(), node.connect(Purpose::Commands)).await;
         let server_id = connection.and_then(Result::ok).map(|it| it.capabilities.server_id.clone());

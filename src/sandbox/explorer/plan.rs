@@ -3,8 +3,9 @@
 //! A *trial* is a rerun of the program with one fault at one [`Step`], which is a place where the program
 //! sends a request. The planner reads the recorded requests in order, and adds a trial for each [`TrialKind`]
 //! that applies to each step. Keys that differ only in their ids, such as `order:1` and `order:27`, form a
-//! *family*. The keys of one *group* share their trials. A group is usually one family, but many families
-//! that differ in the same part of the name are merged into one group.
+//! *family*. The keys of one *group* share their trials. A group is usually one family. However, if a large
+//! number of families differ in only one part of the name, that part is assumed to be an id too, and those
+//! families form one group.
 
 use std::sync::Arc;
 
@@ -163,6 +164,8 @@ impl Planner<'_> {
         }
         if let Some(call) = &recorded.call {
             let mut locks = call.key_names().filter(|&name| baseline.locks.contains(name)).peekable();
+            // A test's clean-up, such as `FLUSHALL` or deleting a lock that is free, gets no trial. Nor does
+            // library traffic, which is a client library's own bookkeeping and connection probes.
             if baseline.looks_like_cleanup(&self.holds, recorded, call) {
                 locks.for_each(|name| self.locks.entry(name.clone()).or_default().first_read = None);
             } else if locks.peek().is_some() {
@@ -198,9 +201,9 @@ impl Planner<'_> {
                         format!("a rival held {key:?} at your {label}"),
                     );
                 }
-                let held = format!("a rival held {key:?}");
-                self.add(TrialKind::Busy, &step, "", format!("{held} when you asked for it"));
-                self.add(TrialKind::BrieflyBusy, &step, "", format!("{held} until you waited for it"));
+                let (held, no_label) = (format!("a rival held {key:?}"), "");
+                self.add(TrialKind::Busy, &step, no_label, format!("{held} when you asked for it"));
+                self.add(TrialKind::BrieflyBusy, &step, no_label, format!("{held} until you waited for it"));
                 self.add_failing(step.clone(), &label);
             }
             (KeyState::Free, _) | (_, LockEffect::Refusal) => return,

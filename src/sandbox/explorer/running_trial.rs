@@ -116,7 +116,8 @@ impl RunningTrial {
         let (key, lock) = call.keys.iter().find(|(_, name)| self.fault.is_none() && is_step(name))?.clone();
         let stored = engine.store().database(key.db).entries.get(&key.key);
         let (obstacle, verdict) = match kind {
-            // The key exists, so the rival could not take it.
+            // In these two kinds of trial the rival takes the lock first, which it cannot do if the key
+            // exists.
             TrialKind::Busy | TrialKind::BrieflyBusy if stored.is_some() => return None,
             // `Failing` answers the request with an error. `Unanswered` runs it but withholds its reply.
             TrialKind::Failing => (Obstacle::None, Verdict::Fail(FAILURE)),
@@ -195,7 +196,7 @@ impl RunningTrial {
             Obstacle::RivalPending => true,
             // In a `Busy` trial the rival stays until the time limit, even if the program waits.
             Obstacle::Rival(_) => is_late || (fault.has_waited && self.planned.kind != TrialKind::Busy),
-            Obstacle::UnconfirmedHold => fault.has_waited || (is_late && !fault.operation_counts.is_empty()),
+            Obstacle::UnconfirmedHold => fault.has_waited || (is_late && fault.has_met_obstacle()),
         }
     }
 
@@ -212,7 +213,7 @@ impl RunningTrial {
     /// Frees the lock for the program, whether the rival or the program's own unconfirmed hold has it.
     fn free_lock(&mut self, engine: &mut Engine) {
         let Some(fault) = &mut self.fault else { return };
-        if !fault.operation_counts.is_empty() {
+        if fault.has_met_obstacle() {
             self.last_active_at = engine.now().real;
         }
         if matches!(fault.obstacle, Obstacle::UnconfirmedHold) {
@@ -261,7 +262,7 @@ impl RunningTrial {
     /// removed does not count.
     pub fn idle_time(&self, now: Moment) -> Duration {
         let is_unobstructed =
-            |it: &TrialFault| matches!(it.obstacle, Obstacle::None) || it.operation_counts.is_empty();
+            |it: &TrialFault| matches!(it.obstacle, Obstacle::None) || !it.has_met_obstacle();
         if self.fault.as_ref().is_some_and(is_unobstructed) {
             now - self.last_active_at
         } else {
@@ -271,6 +272,11 @@ impl RunningTrial {
 }
 
 impl TrialFault {
+    /// Whether the program has sent a request for the lock while the obstacle was there.
+    fn has_met_obstacle(&self) -> bool {
+        !self.operation_counts.is_empty()
+    }
+
     /// Records a request that the program sent while the obstacle was there, and works out whether the
     /// program is waiting.
     fn note_obstructed_request(&mut self, call: &Call, is_blocked: bool, events: &[ObservedEvent]) {
@@ -285,7 +291,7 @@ impl TrialFault {
             self.has_waited |= *count > 1;
         }
         self.has_waited |=
-            !self.operation_counts.is_empty() && (is_blocked || call.command.role == Role::Subscribes);
+            self.has_met_obstacle() && (is_blocked || call.command.role == Role::Subscribes);
     }
 }
 

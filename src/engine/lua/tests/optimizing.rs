@@ -1,11 +1,14 @@
 //! Tests that a script behaves the same once it is optimized, which happens before its second run.
 //!
+//! A script's *inputs* are the elements of `KEYS` and `ARGV`. Where it is safe, the optimizer rewrites the
+//! script to receive them as function parameters. Any other script still reads them from those two tables.
+//!
 //! The commands `ok` and `echo` belong to [`FakeHost`](super::FakeHost).
 
 use super::Fixture;
 
-/// Runs a script before and after it is optimized, and asserts that the replies are equal. Returns whether the
-/// optimized script takes its inputs as parameters.
+/// Runs a script before and after it is optimized, and asserts that the replies are equal. Returns whether
+/// the script was rewritten to take its inputs as parameters.
 fn compare_runs(lua: &mut Fixture, script: &str) -> bool {
     let replies = [(); 3].map(|()| lua.eval_with(script, &[b"key"], &[b"7", b"text"]));
     assert!(replies.iter().all(|reply| *reply == replies[0]), "{script}\n{replies:?}");
@@ -27,7 +30,7 @@ fn a_script_that_only_passes_on_and_compares_its_inputs_takes_them_as_parameters
 }
 
 #[test]
-fn any_other_script_keeps_its_tables() {
+fn any_other_script_still_reads_its_inputs_from_tables() {
     let with_200_locals = format!("local {} return {{KEYS[1]}}", ["a"; 200].join(","));
     for script in [
         "return {KEYS[1], #ARGV, redis.call('echo', ARGV[1])}",
