@@ -129,8 +129,9 @@ impl PubSub {
                 ids.iter().for_each(|&id| send(&mut sessions[id], &[b"pmessage", pattern, channel, message]));
                 reached += ids.len();
             } else if matcher.finish().is_err() {
-                // The publisher may be releasing a lock, so its command must not fail. The pattern's
-                // subscribers are disconnected instead.
+                // The matcher gave up, because the pattern took too many steps. The publisher may be
+                // releasing a lock, so its command must not fail. The pattern's subscribers are disconnected
+                // instead.
                 warn_limited!("closing the subscribers of a pattern that is too costly to match");
                 ids.iter().for_each(|&id| sessions[id].abort());
             }

@@ -17,6 +17,7 @@ pub(super) const SANDBOX_FLAGS: u32 = ADMIN | CONTROL | NO_SCRIPT | NO_MULTI;
 
 pub(super) const COMMANDS: &[Command] = &[
     row("sandbox.await", -1, SANDBOX_FLAGS | BLOCKING, Keys::ONE, await_waiters),
+    // A checkpoint is a copy of the current data, which the next failover restores.
     row("sandbox.checkpoint", 1, SANDBOX_FLAGS, Keys::None, |engine, _, reply| {
         super::checkpoint(engine);
         reply.ok()

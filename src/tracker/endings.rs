@@ -61,14 +61,16 @@ impl Lock {
                 ctx.shared.scripts.released_with_token.insert(&self.name.key);
             }
             self.release(ctx, request, &hold);
+            // From now on, anonymous requests are not attributed to a former holder.
             self.former_holders.forget_unaware_holder();
         } else if let Some(deadline_ms) = passed_deadline_ms {
             self.end_after_deadline_in_value(ctx, request, hold, deadline_ms);
         } else if is_sent_by_another_holder
             || (self.is_sorted_set && ctx.activity.calls.first_in_script.is_some())
         {
-            // If a lock can have several holders, its scripts remove the holders whose leases have run out.
-            // So this removal counts as an expiry.
+            // Another holder's request removed the hold, or a script removed it from a sorted set. If a lock
+            // can have several holders, its scripts remove the holders whose leases have run out. So this
+            // removal counts as an expiry.
             self.expire(ctx, hold, now_ms, None);
         } else {
             self.end_by_anonymous_request(ctx, request, hold);

@@ -257,8 +257,8 @@ impl Run {
     }
 }
 
-/// Tells the keeper until when the lock is held. The clock is read before the guard's time left, so a pause
-/// between those two steps can only make the deadline earlier.
+/// Tells the keeper until when the lock is held. This reads the clock first and calls `time_left` second, so
+/// that a pause between those two steps can only make the deadline earlier.
 async fn send_deadline(channel: &mut Channel, guard: &Guard) {
     let now = channel::now();
     channel.send(Message::HeldUntil(now + guard.time_left())).await;

@@ -279,8 +279,8 @@ impl Acquisition {
         let (state, now) = self.refreshed_state();
         let renewal_term =
             self.needs_renewal(&state).then(|| self.lock.lease.term.min(self.lock.hold_at_most));
-        // Only a read lock has a finite `max_trusted_term`. A Redisson reader may have shortened its lease,
-        // so even a fixed lease is requested again, up to its original end.
+        // Only a read lock has a finite `max_trusted_term`. A renewal by a Redisson reader may have shortened
+        // that lock's lease, so even a fixed lease is requested again, up to its original end.
         let rest_of_lease = (self.lock.max_trusted_term != Duration::MAX).then(|| state.lease_end - now);
         let term = renewal_term.max(rest_of_lease).unwrap_or_default().min(self.hold_limit(&state) - now);
         (state.phase == Phase::Held).then_some((term, state.deadline))

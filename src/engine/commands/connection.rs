@@ -14,6 +14,9 @@ use crate::resp::{Args, Error, Outcome, Protocol, Reply};
 /// The flags of a command that runs even before authentication, inside `MULTI` and while subscribed.
 const ALLOWED_IN_ANY_STATE: u32 = NO_SCRIPT | FAST | NO_AUTH | NOT_QUEUED | SUBSCRIBER;
 
+/// Tells `update_identity` not to change the connection's label, which is set by `CLIENT SETINFO LABEL`.
+const KEEP_LABEL: Option<&[u8]> = None;
+
 /// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`]. `with_secrets`
 /// says which arguments are credentials, given each argument's index.
 pub(super) const COMMANDS: &[Command] = &[
@@ -68,8 +71,7 @@ fn reset(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     if !session.peer.is_in_process() {
         switch_protocol(engine, Protocol::Resp2, reply);
     }
-    let keep_label = None;
-    engine.update_identity(engine.current.session, keep_label);
+    engine.update_identity(engine.current.session, KEEP_LABEL);
     reply.status(b"RESET")
 }
 
@@ -150,8 +152,7 @@ fn hello(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     }
     if let Some(name) = name {
         engine.session().name = name;
-        let keep_label = None;
-        engine.update_identity(engine.current.session, keep_label);
+        engine.update_identity(engine.current.session, KEEP_LABEL);
     }
     switch_protocol(engine, protocol, reply);
     reply.map(7)?;

@@ -8,8 +8,9 @@
 //! removed.
 //!
 //! The store also tracks which keys are locks. A key's [`Class`] says whether it is a lock, a *candidate*
-//! that may turn out to be a lock, or data. The calls below into `classify`, `holds` and `hold_incidents`
-//! keep that knowledge up to date. Their `note_*` methods serve that purpose, and log no [`KeyChange`].
+//! that may turn out to be a lock, or data. The methods here call into three other modules: `classify`
+//! updates a key's class, `holds` records who took a lock and when, and `hold_incidents` records the holds
+//! that end unusually. The `note_*` methods of those modules log no [`KeyChange`].
 
 use super::entries::Stored;
 use super::{Database, Edit, Effect, Entry, Event, IncidentKind, KeyChange, KeyHash, Store, ValueType};
@@ -222,6 +223,7 @@ impl<'a> Db<'a> {
     pub fn swap_with(mut self, other: usize) {
         self.journal(b"", Effect::Swap { other });
         self.store.databases.swap(self.index, other);
+        // `origins` has the number that each database had before any swap. Timers refer to that number.
         self.store.origins.swap(self.index, other);
     }
 

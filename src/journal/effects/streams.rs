@@ -1,8 +1,8 @@
 //! Encodes and decodes streams for the journal. A change to a stream is written as a numeric code followed by
 //! its values. A whole stream is written as the changes that would rebuild it, followed by the code `END`.
 //!
-//! A *message* is the producer ID and idempotent ID of an `XADD IDMP`, which the stream remembers in order to
-//! detect duplicates.
+//! A [`Message`] is the producer ID (`producer`) and idempotent ID (`name`) of an `XADD IDMP`. The stream
+//! remembers messages in order to detect duplicates.
 
 use rmp::{decode, encode};
 
