@@ -27,8 +27,8 @@ impl Databases {
         })
     }
 
-    /// A client for each database that has keys, with its number. If the URL names a database, this returns
-    /// only that database's client, with no number.
+    /// Returns a client for database 0 and for every other database that has keys, each with its database's
+    /// number. If the URL names a database, this returns only that database's client, with no number.
     pub async fn clients(&mut self) -> Result<Vec<(Option<u32>, Client)>, Error> {
         let url_names_database = with_database(&self.url, 0).is_none();
         if url_names_database {
@@ -49,15 +49,15 @@ impl Databases {
 fn with_database(url: &str, db: u32) -> Option<String> {
     let (scheme, rest) = url.split_once("://").unwrap_or(("redis", url));
     let (address, query) = rest.split_at(rest.find(['?', '#']).unwrap_or(rest.len()));
-    let kind = scheme.to_ascii_lowercase();
+    let lowercase_scheme = scheme.to_ascii_lowercase();
     if query.split(['?', '&']).any(|parameter| parameter.starts_with("db=")) {
         return None;
-    } else if kind.contains("unix") {
+    } else if lowercase_scheme.contains("unix") {
         return Some(format!("{url}{}db={db}", if query.is_empty() { '?' } else { '&' }));
     }
     // In a Sentinel URL, the service name comes before the database.
     let address = address.trim_end_matches('/');
-    let has_database = address.matches('/').count() > usize::from(kind.contains("sentinel"));
+    let has_database = address.matches('/').count() > usize::from(lowercase_scheme.contains("sentinel"));
     (!has_database).then(|| format!("{scheme}://{address}/{db}{query}"))
 }
 

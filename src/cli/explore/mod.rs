@@ -101,6 +101,7 @@ impl Explore {
         };
         let has_findings = !explorer.finish().await.findings.is_empty();
         let trials = match explorer.trials() {
+            // The undisturbed run used no lock, so there are no trials, but its findings are still reported.
             Err(_) if has_findings && self.replay.is_none() => Vec::new(),
             trials => trials.map_err(|error| UsageError(error.to_string()))?,
         };
@@ -163,7 +164,7 @@ impl Explore {
 
     fn print(&self, exploration: &Exploration, saved: &SavedRuns) -> io::Result<()> {
         let mut out = io::stdout();
-        let show_end_of = |id: &str| match saved.outputs.get(id).filter(|it| !it.trim().is_empty()) {
+        let print_output_tail = |id: &str| match saved.outputs.get(id).filter(|it| !it.trim().is_empty()) {
             Some(output) if self.replay.is_none() => {
                 writeln!(io::stdout(), "  Output of {id}:")?;
                 print_last_lines(output, SHOWN_LINES, "    | ")
@@ -177,12 +178,12 @@ impl Explore {
             writeln!(out)?;
             print_all_lines(&group.to_string())?;
             writeln!(out, "  Replay: {}", printable(self.replay_command(&group.trials[0].id)))?;
-            show_end_of(&group.trials[0].id)?;
+            print_output_tail(&group.trials[0].id)?;
         }
         if let Some(hung) = exploration.results.iter().find(|result| result.outcome == TrialOutcome::TimedOut)
         {
             writeln!(out, "\nThe command was ended after {}.", printable(&hung.trial.text))?;
-            show_end_of(&hung.trial.id)?;
+            print_output_tail(&hung.trial.id)?;
         }
         writeln!(out, "\n{}", exploration.summary())
     }

@@ -46,13 +46,15 @@ fn refusal(files: Files) -> JournalError {
 #[test]
 fn any_changed_byte_before_the_seal_prevents_startup_and_its_offset_is_reported() {
     let files = two_files();
+    // The reported offset is the start of the damaged file header or record. Neither is longer than this.
+    let max_bytes = 60;
     // The last file's seal is skipped, because damage to it looks like a torn tail.
     for (number, skipped_bytes) in [(1, 0), (2, RecordHeader::BYTES)] {
         for at in 0..files[&file_name(number)].len() - skipped_bytes {
             match refusal(changed(&files, number, |bytes| bytes[at] ^= 0x10)) {
                 JournalError::Damaged { file, offset } => {
                     assert_eq!(file, Path::new("disk").join(file_name(number)));
-                    assert!((offset..offset + 60).contains(&(at as u64)), "{at} is reported at {offset}");
+                    assert!((offset..offset + max_bytes).contains(&(at as u64)), "{at} is reported at {offset}");
                 }
                 // Bytes 8 to 11 of the file's header are the format's version.
                 JournalError::NewerFormat { .. } => assert!((8..12).contains(&at)),

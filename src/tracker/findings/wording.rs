@@ -83,8 +83,8 @@ impl Wording<'_> {
                     self.why_held(why)
                 )
             }
-            Cause::NoLease { since, .. } => {
-                let (from, holder, name) = (self.time_of(since), &since.actor, quoted_key(since));
+            Cause::NoLease { since: event, .. } => {
+                let (from, holder, name) = (self.time_of(event), &event.actor, quoted_key(event));
                 format!(
                     "From {from}, {holder} held {name} with no TTL, so a crash would leave the key behind for ever."
                 )
@@ -104,16 +104,16 @@ impl Wording<'_> {
             }
             Cause::DeletedTwice { acquired, deleted, second, other } => {
                 let other = other.as_ref().map(|it| format!(", such as {it}")).unwrap_or_default();
-                let (first, second, held) =
+                let (first_at, second_at, hold) =
                     (self.time_of(deleted), self.time_of(second), self.describe_hold(acquired));
                 format!(
-                    "At {first} and again at {second}, a delete with no check of the owner was sent for {held}. \
-                     One of the two came from someone who did not hold it{other}."
+                    "At {first_at} and again at {second_at}, a delete with no check of the owner was sent for \
+                     {hold}. One of the two came from someone who did not hold it{other}."
                 )
             }
             Cause::UncheckedRelease { acquired, ended } => {
-                let (at, held) = (self.time_of(ended), self.describe_hold(acquired));
-                format!("At {at}, a request with no check of the owner {} {held}.", past_tense_verb(ended))
+                let (at, hold) = (self.time_of(ended), self.describe_hold(acquired));
+                format!("At {at}, a request with no check of the owner {} {hold}.", past_tense_verb(ended))
             }
             Cause::ForeignRenewal { acquired, renewal, was_refused } => {
                 let refusal = if *was_refused { " was refused, and still" } else { "" };
@@ -149,14 +149,14 @@ impl Wording<'_> {
             }
             Cause::LockOrder { sides } => {
                 let mut sides: Vec<_> = sides.iter().collect();
-                sides.sort_by_key(|[_, inner]| inner.serial);
-                let describe_thread = |[outer, inner]: &[LoggedEvent; 2]| {
+                sides.sort_by_key(|[_, taken]| taken.serial);
+                let describe_thread = |[held, taken]: &[LoggedEvent; 2]| {
                     format!(
                         "At {}, {} took {} while it held {}.",
-                        self.time_of(inner),
-                        inner.actor,
-                        quoted_key(inner),
-                        quoted_key(outer)
+                        self.time_of(taken),
+                        taken.actor,
+                        quoted_key(taken),
+                        quoted_key(held)
                     )
                 };
                 sides.into_iter().map(describe_thread).collect::<Vec<_>>().join(" ")
@@ -168,13 +168,13 @@ impl Wording<'_> {
                     .map_or("the server lost".into(), |it| format!("a flush from {it} removed"));
                 let attempt_text =
                     attempt.as_ref().map(|it| format!(" {}", self.describe_attempt(it))).unwrap_or_default();
-                let (at, held, new_holder, taken_at) = (
+                let (at, hold, new_holder, taken_at) = (
                     self.time_of(lost),
                     self.describe_hold(acquired),
                     &successor.actor,
                     self.time_of(successor),
                 );
-                format!("At {at}, {loss} {held}. {new_holder} took it at {taken_at}.{attempt_text}")
+                format!("At {at}, {loss} {hold}. {new_holder} took it at {taken_at}.{attempt_text}")
             }
             Cause::JammedQueue { head, refused } => {
                 let (at, requester, name) = (self.time_of(refused), &refused.actor, quoted_key(refused));

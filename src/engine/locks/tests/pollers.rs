@@ -4,6 +4,9 @@
 use super::{Fixture, owner};
 use crate::engine::SessionId;
 
+/// A pause that outlasts the 3 s for which [`grants`] runs, so that the poller never tries again.
+const GIVE_UP_MS: u64 = 9000;
+
 impl Fixture {
     /// If one of `natives` holds the lock, releases it and queues that client again. Returns false if none of
     /// them holds the lock. Each of `natives` is the owner and the session of a client of `LOCK.ACQUIRE`.
@@ -64,7 +67,7 @@ fn a_slow_poller_wins_every_third_try_and_leaves_native_waiters_half_the_time() 
 
 #[test]
 fn a_single_try_does_not_delay_native_waiters_and_a_poller_that_gives_up_delays_them_briefly() {
-    assert_eq!(grants(&owner(1), |_| 9000), (0, 3000));
-    let (_, native_grants) = grants(&owner(1), |refusals| if refusals == 1 { 10 } else { 9000 });
+    assert_eq!(grants(&owner(1), |_| GIVE_UP_MS), (0, 3000));
+    let (_, native_grants) = grants(&owner(1), |refusals| if refusals == 1 { 10 } else { GIVE_UP_MS });
     assert!((2950..3000).contains(&native_grants), "{native_grants}");
 }
