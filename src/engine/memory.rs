@@ -84,7 +84,10 @@ impl Engine {
     #[inline]
     pub(super) fn check_memory(&mut self, command: &Command, args: Args, context: WriteContext) -> Outcome {
         let limit = self.config.max_memory_bytes;
-        if self.store.bytes() > limit && limit != 0 && !self.is_allowed_past_memory_limit(command, args, context) {
+        if self.store.bytes() > limit
+            && limit != 0
+            && !self.is_allowed_past_memory_limit(command, args, context)
+        {
             return Err(out_of_memory(limit));
         } else if context == WriteContext::MidRequest && self.store.uncommitted_bytes() > MIN_REWRITTEN_BYTES
         {
@@ -155,7 +158,8 @@ impl Engine {
             return Ok(());
         }
         usage.writes_past_rewrite_limit += 1;
-        let is_allowed = is_small(command, args) && usage.writes_past_rewrite_limit <= MAX_WRITES_PAST_REWRITE_LIMIT;
+        let is_allowed =
+            is_small(command, args) && usage.writes_past_rewrite_limit <= MAX_WRITES_PAST_REWRITE_LIMIT;
         if is_allowed { Ok(()) } else { Err(TOO_MUCH_REWRITTEN) }
     }
 }

@@ -86,7 +86,9 @@ pub(in crate::client) async fn acquire_one(
 ) -> Result<ReleaseOnDrop, Error> {
     let mut waiter = Waiter::new(lock, wait);
     // If other tasks of this client already wait for the lock, this task goes behind them.
-    if waiter.sent_at < waiter.until && lock.client.router.queues.has_waiters_for(&waiter.pending_hold.acquisition) {
+    if waiter.sent_at < waiter.until
+        && lock.client.router.queues.has_waiters_for(&waiter.pending_hold.acquisition)
+    {
         Box::pin(waiter.join_local_queue()).await;
         waiter.sent_at = waiter.now();
     }
@@ -104,7 +106,9 @@ pub(in crate::client) async fn acquire_one(
             Stage::Failed(error) => Box::pin(waiter.wait_for_server(error)).await?,
             Stage::GrantedAtUnknownTime => Box::pin(waiter.renew_grant()).await,
             Stage::GrantExpired => waiter.restart_with_new_owner()?,
-            Stage::Granted { token, since } if waiter.pending_hold.acquisition.record_grant(since, token, start) => {
+            Stage::Granted { token, since }
+                if waiter.pending_hold.acquisition.record_grant(since, token, start) =>
+            {
                 lock.client.router.schedule.recheck_locks_if_disconnected_since(waiter.disconnections);
                 return Ok(waiter.pending_hold);
             }
@@ -181,8 +185,11 @@ impl<'a> Waiter<'a> {
     /// is sent again, which shows the server that this waiter is alive.
     async fn wait_in_server_queue(&mut self, connection: &ConnectionState) -> Result<Stage, Error> {
         let repeat_at = (self.sent_at + HEARTBEAT_PERIOD).min(self.until.max(self.sent_at) + REFUSAL_GRACE);
-        let event =
-            self.client.context.with_deadline(repeat_at, self.pending_hold.acquisition.next_event(connection)).await;
+        let event = self
+            .client
+            .context
+            .with_deadline(repeat_at, self.pending_hold.acquisition.next_event(connection))
+            .await;
         match event.flatten() {
             // If the request was a repeat, the push may answer an earlier request, so the start of the lease
             // is unknown.
@@ -223,7 +230,8 @@ impl<'a> Waiter<'a> {
     async fn join_local_queue(&mut self) {
         let ClientState { router, backend, context, .. } = self.client;
         self.queue_entry = Some(
-            QueuedTask::join(&router.queues, backend, context, &self.pending_hold.acquisition, self.until).await,
+            QueuedTask::join(&router.queues, backend, context, &self.pending_hold.acquisition, self.until)
+                .await,
         );
     }
 
@@ -286,7 +294,10 @@ impl<'a> Waiter<'a> {
                 _ => None,
             })
         } else {
-            self.client.renew(&self.pending_hold.acquisition, lock.initial_term()).await.map(|held| held.then_some(0))
+            self.client
+                .renew(&self.pending_hold.acquisition, lock.initial_term())
+                .await
+                .map(|held| held.then_some(0))
         };
         // The reply is usable only if it came before the new lease ended. `max_trusted_term` limits how much
         // of a read lock's lease the client relies on, since a Redisson client can shorten that lease.

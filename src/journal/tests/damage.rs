@@ -54,7 +54,10 @@ fn any_changed_byte_before_the_seal_prevents_startup_and_its_offset_is_reported(
             match refusal(changed(&files, number, |bytes| bytes[at] ^= 0x10)) {
                 JournalError::Damaged { file, offset } => {
                     assert_eq!(file, Path::new("disk").join(file_name(number)));
-                    assert!((offset..offset + max_bytes).contains(&(at as u64)), "{at} is reported at {offset}");
+                    assert!(
+                        (offset..offset + max_bytes).contains(&(at as u64)),
+                        "{at} is reported at {offset}"
+                    );
                 }
                 // Bytes 8 to 11 of the file's header are the format's version.
                 JournalError::NewerFormat { .. } => assert!((8..12).contains(&at)),

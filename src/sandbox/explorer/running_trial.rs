@@ -290,8 +290,7 @@ impl TrialFault {
             // A repeated operation means that the program is polling.
             self.has_waited |= *count > 1;
         }
-        self.has_waited |=
-            self.has_met_obstacle() && (is_blocked || call.command.role == Role::Subscribes);
+        self.has_waited |= self.has_met_obstacle() && (is_blocked || call.command.role == Role::Subscribes);
     }
 }
 
