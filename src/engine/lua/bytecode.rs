@@ -9,6 +9,8 @@
 //! The bytecode comes straight from the compiler in this process, so it is well formed and has this machine's
 //! sizes and byte order.
 
+use std::collections::HashSet;
+
 const HEADER_BYTES: usize = 12;
 
 // Opcodes.
@@ -17,6 +19,8 @@ const GET_TABLE: u32 = 6;
 const SET_GLOBAL: u32 = 7;
 const SET_TABLE: u32 = 9;
 const LENGTH: u32 = 20;
+const JUMP: u32 = 22;
+const GENERIC_FOR: u32 = 33;
 
 // The types of constants.
 const BOOLEAN: u8 = 1;
@@ -30,6 +34,10 @@ pub(super) struct Usage<'a> {
     pub sets_global: bool,
     /// Whether the script assigns to a key of any table.
     pub sets_field: bool,
+    /// Whether the script has a `for ... in` loop.
+    pub has_generic_for: bool,
+    /// The number of constants in the function that has the most.
+    pub max_constants: usize,
     global_reads: Vec<GlobalRead<'a>>,
 }
 
@@ -37,7 +45,8 @@ pub(super) struct Usage<'a> {
 #[derive(PartialEq)]
 struct GlobalRead<'a> {
     name: &'a [u8],
-    /// Whether the next instruction indexes the value or takes its length.
+    /// Whether the next instruction replaces the value with one of its elements or with its length, and no
+    /// jump leads to that instruction. No error message can then name the global.
     is_indexed: bool,
 }
 
@@ -74,16 +83,22 @@ impl<'a> Usage<'a> {
         reader.take(12); // The first and last line numbers, and four one-byte fields.
         let code = reader.list(|reader| Instruction(reader.word()));
         let constants = reader.list(Reader::constant);
+        self.max_constants = self.max_constants.max(constants.len());
+        let jump_destinations: HashSet<usize> =
+            code.iter().enumerate().filter_map(|(position, jump)| jump.destination(position)).collect();
         // The last instruction is always a return.
-        for (this, next) in code.iter().zip(&code[1..]) {
+        for (position, (this, next)) in code.iter().zip(&code[1..]).enumerate() {
             match this.opcode() {
                 SET_GLOBAL => self.sets_global = true,
                 SET_TABLE => self.sets_field = true,
+                GENERIC_FOR => self.has_generic_for = true,
                 // After a long table constructor, the code contains a word of data, which may look like a
                 // `GET_GLOBAL`. So the constant's index may be out of range.
                 GET_GLOBAL => self.global_reads.extend(constants.get(this.constant()).map(|&name| {
-                    let is_indexed =
-                        matches!(next.opcode(), GET_TABLE | LENGTH) && next.operand() == this.target();
+                    let is_indexed = matches!(next.opcode(), GET_TABLE | LENGTH)
+                        && next.operand() == this.target()
+                        && next.target() == this.target()
+                        && !jump_destinations.contains(&(position + 1));
                     GlobalRead { name, is_indexed }
                 })),
                 _ => {}
@@ -118,6 +133,13 @@ impl Instruction {
     /// Field Bx: the index of the instruction's constant.
     fn constant(&self) -> usize {
         (self.0 >> 14) as usize
+    }
+
+    /// If this is a jump at `position` in the code, returns the position that it leads to.
+    fn destination(&self, position: usize) -> Option<usize> {
+        /// Field Bx holds the jump's distance plus this number, so that the distance can be negative.
+        const BIAS: usize = (1 << 17) - 1;
+        (position + 1 + (self.0 >> 14) as usize).checked_sub(BIAS).filter(|_| self.opcode() == JUMP)
     }
 }
 

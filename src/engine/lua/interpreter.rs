@@ -37,6 +37,9 @@ const PERMANENT_VALUES: Index = 7;
 const SOURCE_NAME: &[u8] = b"@user_script";
 /// The globals that scripts read so often that they are worth copying into locals.
 const COMMON_GLOBALS: [&str; 3] = ["redis", "KEYS", "ARGV"];
+/// Lua's errors name a field only if its name is among the function's first 256 constants. Optimizing reorders
+/// the constants and can add those of [`COMMON_GLOBALS`], so it could change the errors of a larger function.
+const MAX_OPTIMIZED_CONSTANTS: usize = 256 - COMMON_GLOBALS.len();
 /// The size of the array parts of the reused `KEYS` and `ARGV`. Longer inputs get new tables. In a reused
 /// table the extra elements could land in the hash part, and `pairs` would then visit them in a different
 /// order than on Redis.
@@ -52,8 +55,6 @@ pub(super) struct Function {
     registered: RegistryKey,
     /// Whether the script provably changes no table, and so runs in the direct environment.
     is_direct: bool,
-    /// The globals that can be copied into locals with no visible difference.
-    localizable_globals: Vec<&'static str>,
     /// How many elements of `KEYS` and of `ARGV` the function takes as parameters. `None` if it reads the tables.
     pub parameter_counts: Option<[usize; 2]>,
     /// An estimate of the compiled script's memory.
@@ -68,25 +69,34 @@ impl Function {
         let can_write = usage.sets_field
             || usage.sets_global
             || globals::GUARDED_ONLY.iter().any(|name| usage.reads(name));
-        let localizable_globals =
-            COMMON_GLOBALS.into_iter().filter(|name| !usage.sets_global && usage.only_indexes(name));
         // In memory, constants and prototypes take up to about three times their dumped size.
         Function {
             registered: register(lua, !can_write),
             is_direct: !can_write,
-            localizable_globals: localizable_globals.collect(),
             parameter_counts: None,
             bytes: 3 * bytecode.len(),
         }
     }
 
-    /// Recompiles the script to take its inputs as parameters. Returns false if it cannot be rewritten.
-    fn use_parameters(&mut self, lua: Lua, source: &[u8]) -> bool {
-        let Some(rewritten) = Rewritten::from_source(source) else { return false };
+    /// Recompiles the script in a quicker form, if it has one that behaves the same.
+    fn optimize(&mut self, lua: Lua, source: &[u8]) {
         lua.push_registered(self.registered);
-        let original_bytecode = lua.bytecode();
+        let bytecode = lua.bytecode();
+        let usage = Usage::of(&bytecode);
+        if usage.max_constants > MAX_OPTIMIZED_CONSTANTS {
+            return;
+        }
+        let uses_parameters = self.is_direct && self.use_parameters(lua, source, &usage);
+        if !uses_parameters && !usage.sets_global {
+            self.copy_globals_to_locals(lua, source, &usage);
+        }
+    }
+
+    /// Recompiles the script to take its inputs as parameters. Returns false if it cannot be rewritten.
+    fn use_parameters(&mut self, lua: Lua, source: &[u8], usage: &Usage) -> bool {
+        let Some(rewritten) = Rewritten::from_source(source) else { return false };
         let succeeded = lua.compile(rewritten.source.as_bytes(), SOURCE_NAME).is_ok()
-            && rewritten.is_equivalent(&Usage::of(&original_bytecode), &Usage::of(&lua.bytecode()));
+            && rewritten.is_equivalent(usage, &Usage::of(&lua.bytecode()));
         if succeeded {
             self.replace_from_stack(lua);
             self.parameter_counts = Some(rewritten.input_counts);
@@ -97,8 +107,9 @@ impl Function {
     /// Recompiles the script with a prefix such as `local redis,KEYS=redis,KEYS;`, which saves a look-up at each
     /// use of those globals. The prefix goes on the first line, so line numbers do not change. If the script
     /// would then have too many locals, it stays as it was.
-    fn copy_globals_to_locals(&mut self, lua: Lua, source: &[u8]) {
-        let names = self.localizable_globals.join(",");
+    fn copy_globals_to_locals(&mut self, lua: Lua, source: &[u8], usage: &Usage) {
+        let names: Vec<_> = COMMON_GLOBALS.into_iter().filter(|name| usage.only_indexes(name)).collect();
+        let names = names.join(",");
         let prefix = format!("local {names}={names};");
         if !names.is_empty() && lua.compile(&[prefix.as_bytes(), source].concat(), SOURCE_NAME).is_ok() {
             self.replace_from_stack(lua);
@@ -180,10 +191,7 @@ impl Interpreter {
     pub fn optimize(&mut self, function: &mut Function, source: &[u8]) {
         self.vm.enter(|lua| {
             lua.start_meter();
-            let uses_parameters = function.is_direct && function.use_parameters(lua, source);
-            if !uses_parameters {
-                function.copy_globals_to_locals(lua, source);
-            }
+            function.optimize(lua, source);
             clean_up(lua, &mut self.reused_lens);
         });
     }

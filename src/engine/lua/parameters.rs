@@ -72,11 +72,13 @@ impl Rewritten {
 
     /// Whether the rewritten script behaves as the original does, even when it is given no `KEYS` or `ARGV`
     /// table. `original` and `rewritten` describe the bytecode of the two.
-    ///
-    /// A correct replacement removes one read of a global. A wrong one, such as in a string, removes none.
     pub fn is_equivalent(&self, original: &Usage, rewritten: &Usage) -> bool {
+        // A correct replacement removes one read of a global. A wrong one, such as in a string, removes none.
         original.global_read_count() == rewritten.global_read_count() + self.replacements
             && !INPUT_NAMES.iter().any(|name| rewritten.reads(name))
+            // If a `for ... in` loop has no function to call, Lua's error names an unrelated earlier operand,
+            // which could be a parameter.
+            && !original.has_generic_for
     }
 }
 

@@ -60,6 +60,21 @@ fn misusing_the_redis_library_gives_the_same_error() {
     }
 }
 
+/// An error message names an operand after the instruction that last wrote its register. In these scripts,
+/// optimizing would change which instruction that is.
+#[test]
+fn an_error_names_the_same_operand() {
+    let numbers: String = (2..=256).map(|number| format!("{number},")).collect();
+    for script in [
+        "for k in {1, 1, ARGV[1]} do end",
+        "do local a, b, c; c = #KEYS end for k in 1 do end",
+        "return #(type and 5 or KEYS)",
+        &format!("local t = {{{numbers}}} t.x() return #KEYS"),
+    ] {
+        compare_runs(&mut Fixture::default(), script);
+    }
+}
+
 /// A random Lua expression, which often fails when it runs.
 fn expression(random: &mut fastrand::Rng, depth: usize) -> String {
     const OPERANDS: &[&str] = &["KEYS[1]", "KEYS[2]", "ARGV[1]", "ARGV[2]", "1", "nil", "', ARGV[1],'", "x"];
