@@ -1,4 +1,5 @@
-//! The `leasehold` command: arguments and printing, over the library's public API.
+//! The `leasehold` command. It parses arguments and prints results, and does the work through the library's
+//! public API.
 
 mod check;
 mod connection;
@@ -15,7 +16,7 @@ mod run;
 mod sandbox;
 mod serve;
 mod status;
-// Both modules have the same items, so that no other code depends on the system.
+// The Unix and Windows versions have the same items, so that their callers work on either operating system.
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod system;

@@ -1,4 +1,4 @@
-//! Closes connections that do not give the password in time, so that they cannot use up all the connections.
+//! Closes connections that do not give the password in time, so that they cannot fill the limit on clients.
 
 use super::timers::RealTimer;
 use super::{Engine, SessionId};
@@ -6,6 +6,7 @@ use super::{Engine, SessionId};
 const AUTHENTICATION_TIMEOUT_MS: u64 = 30_000;
 
 impl Engine {
+    /// The timer runs in real time, so a test that freezes or moves the clock does not affect it.
     pub(super) fn start_authentication_timer(&mut self, id: SessionId) {
         self.real_timers
             .insert(self.now.real_ms() + AUTHENTICATION_TIMEOUT_MS, RealTimer::Authentication(id));
@@ -33,8 +34,9 @@ mod tests {
         let peer = Peer { remote: "127.0.0.1:1".into(), local: "127.0.0.1:2".into() };
         let [silent, authenticated] = [(); 2].map(|()| engine.open(peer.clone()).unwrap());
         engine.execute(authenticated, Args(&[b"AUTH", b"sesame"]));
-        for (seconds, is_closed) in [(29, false), (2, true)] {
-            now.real = now.real + Duration::from_secs(seconds);
+        let opened_at = now.real;
+        for (seconds_since_opened, is_closed) in [(29, false), (31, true)] {
+            now.real = opened_at + Duration::from_secs(seconds_since_opened);
             engine.tick(now);
             assert_eq!(engine.status(silent).state == SessionState::Aborted, is_closed);
             assert_eq!(engine.status(authenticated).state, SessionState::Ready);

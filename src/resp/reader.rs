@@ -23,6 +23,7 @@ const MAX_UNAUTHENTICATED_BULK_BYTES: i64 = 16 << 10;
 const LARGE_REQUEST_BYTES: usize = 256 << 10;
 /// A request with up to this many arguments is passed on without allocating.
 const MAX_STACK_ARGUMENTS: usize = 12;
+const CRLF_BYTES: usize = 2;
 
 #[derive(Debug, Default)]
 pub(crate) struct Reader {
@@ -76,6 +77,7 @@ impl Reader {
         // One huge request must not keep its memory allocated for the life of the connection.
         if self.scanned_bytes > LARGE_REQUEST_BYTES {
             self.spans = Vec::new();
+            // The remaining input is copied to a new buffer only if it is smaller than the request was.
             if self.buffer.len() < self.scanned_bytes {
                 self.buffer = BytesMut::from(&self.buffer[..]);
             }
@@ -100,7 +102,7 @@ impl Reader {
             && let Some(bulk) = bulk_string(&buffer[scanned..], authenticated)?
         {
             self.spans.push(((scanned + bulk.start) as u32, (scanned + bulk.end) as u32));
-            scanned += bulk.end + 2;
+            scanned += bulk.end + CRLF_BYTES;
             remaining -= 1;
         }
         (self.scanned_bytes, self.remaining_arguments) = (scanned, Some(remaining));
@@ -137,11 +139,12 @@ impl Reader {
         let line = &self.buffer[..line_len];
         let words = inline::split(line.strip_suffix(b"\r").unwrap_or(line));
         // Removing quotes only shortens the words, so they can overwrite their line in the buffer.
-        let mut to = 0;
+        let mut start = 0;
         for word in words.ok_or_else(|| protocol_error("unbalanced quotes in request"))? {
-            self.buffer[to..to + word.len()].copy_from_slice(&word);
-            self.spans.push((to as u32, (to + word.len()) as u32));
-            to += word.len();
+            let end = start + word.len();
+            self.buffer[start..end].copy_from_slice(&word);
+            self.spans.push((start as u32, end as u32));
+            start = end;
         }
         (self.scanned_bytes, self.remaining_arguments) = (line_len + 1, Some(0));
         Ok(true)
@@ -164,7 +167,7 @@ fn bulk_string(input: &[u8], authenticated: bool) -> Outcome<Option<Range<usize>
         return Err(protocol_error("unauthenticated bulk length"));
     }
     let end = line_len + len as usize;
-    Ok((end + 2 <= input.len()).then_some(line_len..end))
+    Ok((end + CRLF_BYTES <= input.len()).then_some(line_len..end))
 }
 
 /// A line such as `*3` or `$5`, which begins an array or a bulk string.
@@ -194,8 +197,9 @@ fn header(input: &[u8], too_long_error: &str) -> Outcome<Option<Header>> {
 #[inline(never)]
 fn header_slow_path(input: &[u8], too_long_error: &str) -> Outcome<Option<Header>> {
     match input.iter().take(MAX_LINE_BYTES + 1).position(|&byte| byte == b'\r') {
-        Some(end) if end + 2 <= input.len() => {
-            Ok(Some(Header { number: input.get(1..end).and_then(number::parse_integer), line_len: end + 2 }))
+        Some(end) if end + CRLF_BYTES <= input.len() => {
+            let number = input.get(1..end).and_then(number::parse_integer);
+            Ok(Some(Header { number, line_len: end + CRLF_BYTES }))
         }
         None if input.len() > MAX_LINE_BYTES => Err(protocol_error(too_long_error)),
         _ => Ok(None),
@@ -242,6 +246,7 @@ mod tests {
                     }
                     wire.extend(b"\r\n");
                 }
+                // An empty request may follow, which the reader must skip.
                 wire.extend([&b""[..], b"\r\n", b"*0\r\n", b"*-1\r\n"][random.usize(..4)]);
                 sent.push(args);
             }
@@ -254,6 +259,7 @@ mod tests {
     #[test]
     fn a_declared_length_allocates_nothing() {
         let mut reader = Reader::default();
+        // These are the largest argument count and the largest argument length that are allowed.
         reader.buffer.extend_from_slice(b"*2147483647\r\n$536870912\r\n");
         assert_eq!(reader.has_request(AUTHENTICATED), Ok(false));
         assert!(reader.buffer.capacity() + reader.spans.capacity() < 100);

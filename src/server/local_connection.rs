@@ -5,8 +5,8 @@
 //! engine has only one form of output.
 //!
 //! Each connection also has a task on the server's thread. The task delivers pushes and the replies to
-//! blocked commands. If the server has a journal, the task delivers all output, once the changes that it
-//! reveals are on disk.
+//! blocked commands. If the server has a journal, the task delivers all output, once the changes that the
+//! output reveals are on disk.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -120,6 +120,7 @@ struct Connection {
 
 /// Something to deliver to the caller.
 enum Delivery {
+    /// A command's reply, and the channel on which its caller waits.
     Reply(Frame, oneshot::Sender<Frame>),
     Push(Vec<Frame>),
     Closed,
@@ -147,6 +148,7 @@ impl Connection {
                     Attempt::Answered(frame) => self.deliver_when_persisted(Delivery::Reply(frame, caller)),
                     Attempt::Blocked => self.blocked = Some(caller),
                     Attempt::NotRun if self.is_open => self.queued.push_back((args.into(), caller)),
+                    // Dropping the sender tells the caller that the connection has closed.
                     Attempt::NotRun => drop(caller),
                 }
                 Call::Pending(reply)
@@ -157,14 +159,14 @@ impl Connection {
     #[inline]
     fn run(&mut self, args: Args) -> Attempt {
         let Connection { shared, id, output, .. } = self;
-        let state = shared.try_with_engine(|engine| {
+        let state_if_run = shared.try_with_engine(|engine| {
             let has_run = engine.execute(*id, args) != Execution::Postponed;
             has_run.then(|| take_output(engine, *id, output))
         });
-        match state {
+        match state_if_run {
             Ok(Some(state)) => self.decode_output(state).map_or(Attempt::Blocked, Attempt::Answered),
             Ok(None) => Attempt::NotRun,
-            // The panic is stopping the server, and `Server::stop` reports it.
+            // The engine has panicked, which stops the server. `Server::stop` reports the panic.
             Err(_panic) => {
                 self.close();
                 Attempt::NotRun
@@ -199,7 +201,8 @@ impl Connection {
         loop {
             match self.barrier.poll_release(cx) {
                 Poll::Ready(Ok(Some(delivery))) => self.deliver(delivery),
-                Poll::Ready(Err(_)) => return Poll::Ready(()),
+                Poll::Ready(Err(_journal_failure)) => return Poll::Ready(()),
+                // `None` means that the barrier is empty.
                 Poll::Ready(Ok(None)) if !self.is_open => return Poll::Ready(()),
                 Poll::Ready(Ok(None)) => {
                     self.task_waker = Some(cx.waker().clone());

@@ -31,7 +31,7 @@ pub(super) struct LoggedEvent {
     pub at_ms: u64,
     pub kind: EventKind,
     pub lock: LockName,
-    /// The holder, or whoever asked for the lock.
+    /// The owner that holds the lock or asked for it, and that owner's connection.
     pub actor: Actor,
     /// Who sent the request, if the sender was not the holder or may not have been.
     pub sender: Option<Sender>,
@@ -43,6 +43,7 @@ pub(super) struct LoggedEvent {
 
 #[derive(Clone)]
 pub(super) enum Sender {
+    /// The owner that sent the request is known.
     Known(Actor),
     /// Only the connection is known, and several owners may share it.
     Unknown(Arc<Client>),
@@ -64,7 +65,7 @@ pub(super) struct EventLog {
     origin: Now,
     /// An entry is `None` if its event has been erased.
     events: VecDeque<Option<LoggedEvent>>,
-    /// How many old events have been dropped, which is also the serial number of the first one kept.
+    /// How many old events have been dropped, which is also the serial number of the oldest event kept.
     dropped: u64,
 }
 
@@ -77,7 +78,8 @@ impl EventLog {
         Duration::from_millis(ms.saturating_sub(self.origin.ms()))
     }
 
-    /// Returns how long the log has been running, and the real time at which it began.
+    /// Returns how long the log has been running, and the time at which it began. That time ignores any
+    /// freezing or moving of the clock by a test.
     pub fn length_and_origin(&self) -> (Duration, Moment) {
         (self.since_origin(self.now.ms()), self.origin.real)
     }

@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 use super::text::hash_of;
 use crate::engine::DbKey;
 
-const MAX_OWNERS: usize = 100_000;
+/// Answers are remembered for this many pairs of a lock and an owner.
+const MAX_REMEMBERED_PAIRS: usize = 100_000;
 
 /// The nodes that one owner has asked for one lock, and the nodes whose last answer was a grant. Each node is
 /// one bit.
@@ -24,7 +25,7 @@ struct Answers {
 
 /// One node's handle to the answers of all nodes.
 pub(crate) struct Quorum {
-    /// The answers by a hash of the lock and the owner, oldest first.
+    /// The answers, keyed by a hash of the lock and the owner, oldest first.
     answers: Arc<Mutex<LinkedHashMap<u64, Answers>>>,
     /// This node's bit in [`Answers`].
     node_bit: u64,
@@ -50,7 +51,7 @@ impl Quorum {
         answers.asked |= self.node_bit;
         answers.granted =
             if is_granted { answers.granted | self.node_bit } else { answers.granted & !self.node_bit };
-        if all.len() > MAX_OWNERS {
+        if all.len() > MAX_REMEMBERED_PAIRS {
             all.pop_front();
         }
     }

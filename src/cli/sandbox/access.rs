@@ -7,11 +7,12 @@ use crate::cli::options::Password;
 use crate::cli::status::UsageError;
 
 #[derive(clap::Args)]
+// By default clap names the group after the struct, and the enclosing struct is also called `Options`.
 #[group(id = "access")]
 pub struct Options {
     /// Start three sentinels that report the sandbox as the primary with this service name
     #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "mymaster")]
-    #[arg(value_parser = service_name, conflicts_with_all = ["cluster", "nodes"])]
+    #[arg(value_parser = parse_service_name, conflicts_with_all = ["cluster", "nodes"])]
     sentinel: Option<String>,
     /// The first sentinel's port; the other sentinels use the next ports. 0 picks any free ports
     #[arg(long, value_name = "N", default_value_t = 0, requires = "sentinel")]
@@ -90,8 +91,9 @@ fn with_password(url: &str, password: Option<&str>) -> String {
     url.replacen("://", &format!("://:{encoded}@"), 1)
 }
 
-/// The name goes into a URL, and into messages whose parts are separated by spaces.
-fn service_name(name: &str) -> Result<String, &'static str> {
+/// Allows only a few characters, because the name goes into a URL, and into Sentinel messages whose parts are
+/// separated by spaces.
+fn parse_service_name(name: &str) -> Result<String, &'static str> {
     if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-:".contains(c)) {
         Ok(name.into())
     } else {

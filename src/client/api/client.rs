@@ -16,9 +16,9 @@ use crate::clock::Clock;
 
 /// A client of one leasehold, Redis or Valkey deployment. Clones share its connections.
 ///
-/// It uses leasehold's `LOCK.*` commands where the server has them and Lua scripts elsewhere, and reconnects
-/// by itself.
-/// Its connections, one for commands and one for subscriptions, serve any number of locks and waiters.
+/// It uses leasehold's `LOCK.*` commands if the server has them, and Lua scripts otherwise. It reconnects by
+/// itself. Its connections, one for commands and one for subscriptions, serve any number of locks and
+/// waiters.
 ///
 /// ```no_run
 /// # use std::time::Duration;
@@ -47,32 +47,32 @@ impl Client {
     /// | `unix:///path[?db=N&user=U&pass=P]` | A Unix socket |
     /// | `redis+sentinel://[user:password@]host[:port],.../service[/database]` | Sentinel |
     ///
-    /// It keeps trying for the client's [`timeout`](ClientOptions::timeout).
+    /// It keeps trying to connect until the client's [`timeout`](ClientOptions::timeout) has passed.
     /// Leases are renewed on the current Tokio runtime, which must keep running.
     pub async fn connect(url: impl AsRef<str>) -> Result<Client, Error> {
         ClientOptions::new().connect(url).await
     }
 
-    /// A client of a server in this process. Clients with the same [seed](ClientOptions::seed) must each get
-    /// a different `ordinal`, so that their UUIDs differ.
+    /// A client of a server in this process. Messages show `server_name` in place of an address. Clients with
+    /// the same [seed](ClientOptions::seed) must each get a different `ordinal`, so that their UUIDs differ.
     #[cfg(feature = "server")]
     pub(crate) fn in_process(
         server: Arc<dyn crate::local::LocalServer>,
-        name: String,
+        server_name: String,
         options: ClientOptions,
         ordinal: u64,
     ) -> Client {
         let uuid_bits = options.seed.map(|seed| [fastrand::Rng::with_seed(seed).u64(..), ordinal]);
         let context = Context::new(server.clock(), server.runtime(), options, uuid_bits);
         // A failed request is resent only a few times, since there is no network outage to wait for.
-        Client::new(ClientState::new(context, vec![Location::Local(server, name)], Retries::Few))
+        Client::new(ClientState::new(context, vec![Location::Local(server, server_name)], Retries::Few))
     }
 
     pub(super) fn new(state: Arc<ClientState>) -> Client {
         Client { state, _flush_on_drop: None }
     }
 
-    /// Connects to one location, or to several locations as a Redlock.
+    /// Connects to one deployment, or to several deployments as a Redlock.
     pub(super) async fn open(options: ClientOptions, locations: Vec<Location>) -> Result<Client, Error> {
         options.check()?;
         let no_runtime =
@@ -101,7 +101,8 @@ impl Client {
         self.lock_of(&kinds::EXCLUSIVE, name)
     }
 
-    /// The exclusive lock without pub/sub: waiters poll, backing off to 128 ms. Redisson's `RSpinLock`.
+    /// The exclusive lock without pub/sub: waiters poll, with pauses that grow to 128 ms. Redisson's
+    /// `RSpinLock`.
     pub fn spin_lock(&self, name: impl Into<String>) -> Lock {
         self.lock_of(&kinds::SPIN, name)
     }

@@ -30,7 +30,7 @@ const TUNING_WORDS: [&str; 14] = [
 /// The parsed URL of one server.
 #[derive(Clone)]
 pub(in crate::client) struct Address {
-    /// The host and port or the path, and the user, password and database.
+    /// Where the server listens (a host and port, or a socket's path), and the user, password and database.
     pub(super) info: ConnectionInfo,
     /// Whether the password in the client's options applies if the URL has none. It is false for a sentinel,
     /// which has its own password.
@@ -63,6 +63,7 @@ impl Address {
         }
 
         let mut settings = info.redis_settings().clone();
+        // The database that the URL has named so far, in its path or in a parameter.
         let mut database =
             (!is_unix_socket && !url.path().trim_matches('/').is_empty()).then(|| settings.db());
         for (name, value) in url.query_pairs() {
@@ -124,7 +125,7 @@ impl Address {
     }
 }
 
-/// Shows the host and port or the path, and never the credentials.
+/// Shows the host and port, or the socket's path, and never the credentials.
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.info.addr().fmt(f)
@@ -140,10 +141,11 @@ pub(super) fn mistake_in(url: &str) -> Option<&'static str> {
     match url.split_once(":/").map(|(_, rest)| rest) {
         None if url.starts_with('/') => Some("a socket's path needs unix:// before it"),
         None => Some("it needs redis:// before the host, or rediss:// for TLS"),
-        // A password with an unescaped `/`, `?` or `#` is refused here. Otherwise its start could be parsed
-        // as a port, and be shown in errors.
+        // A password with an unescaped `/`, `?` or `#` is refused here. Otherwise the password's start could
+        // be parsed as a port, and be shown in errors.
         Some(rest) => {
             let (credentials, _) = rest.strip_prefix('/')?.rsplit_once('@')?;
+            // A third slash, as in `unix:///run/a@b.sock`, begins a path, so that URL has no credentials.
             (!credentials.starts_with('/') && credentials.contains(['/', '?', '#']))
                 .then_some("in a password, write / as %2F, ? as %3F and # as %23")
         }

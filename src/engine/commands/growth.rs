@@ -4,8 +4,8 @@
 use crate::engine::store::Value;
 use crate::resp::Args;
 
-/// Even when memory is full, any value may be replaced by one of up to this size, which is enough for a lock
-/// holder's name and a timestamp.
+/// Even when memory is full, any value may be replaced by a value of up to this size, which is enough for a
+/// lock holder's name and a timestamp.
 pub(in crate::engine) const SMALL_VALUE_BYTES: usize = 512;
 
 /// How a command can add data. The default is `ByArguments` for a command with the `DENY_OOM` flag, and
@@ -21,7 +21,7 @@ pub(crate) enum Growth {
     Unbounded,
     /// The command adds data only if it creates the key. Examples are `INCR` and `SETNX`.
     OnlyByCreating,
-    /// The command replaces a string with the argument at `value_index`. Options may follow that.
+    /// The command replaces a string with the argument at `value_index`. Options may follow that argument.
     ReplacesString { value_index: usize },
     /// The arguments after the key are fields and their values.
     SetsFields,
@@ -54,7 +54,7 @@ impl Growth {
             (Growth::SetsFields | Growth::IncrementsField, Some(Value::Hash(hash))) => {
                 args.pairs(2).all(|(field, new)| hash.get(field).is_some_and(|old| fits(new, old)))
             }
-            // No option is a number, so the first number is the first score.
+            // None of `ZADD`'s options is a number, so the first number is the first score.
             (Growth::ScoresMembers, Some(Value::SortedSet(set))) => (2..args.len())
                 .find(|&at| args.double(at).is_ok())
                 .is_some_and(|at| args.pairs(at).all(|(_, member)| set.score(member).is_some())),
@@ -63,8 +63,8 @@ impl Growth {
         !adds_nothing
     }
 
-    /// For a request that adds no data, whether it may be releasing a lock, by removing something or lowering
-    /// a count.
+    /// Whether a request that adds no data may be releasing a lock, by removing something or by adding a
+    /// negative number to a field.
     pub(in crate::engine) fn may_be_release(self, args: Args) -> bool {
         self == Growth::Never || (self == Growth::IncrementsField && args[3].starts_with(b"-"))
     }

@@ -68,7 +68,7 @@ impl<'a> Scan<'a> {
         Ok(self)
     }
 
-    /// The positions that this page visits, out of `len`. The start of the range is the next cursor.
+    /// The positions that this page visits in a table of `len` items. The range starts at the next cursor.
     pub fn page(&self, len: usize) -> Range<usize> {
         let end = if self.cursor == 0 { len } else { self.cursor.min(len as u64) as usize };
         end.saturating_sub(self.count)..end
@@ -83,8 +83,8 @@ impl<'a> Scan<'a> {
         self.pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
     }
 
-    /// Replies with the next cursor and the page's items, or with an error if matching the pattern was too
-    /// costly.
+    /// Replies with the next cursor and the page's items, or with an error if matching the pattern exceeded
+    /// the matcher's limit on steps.
     pub fn reply(&self, reply: &mut dyn Reply, cursor: usize, items: &[impl AsRef<[u8]>]) -> Outcome {
         self.pattern.iter().try_for_each(Matcher::finish).and_then(|()| reply_page(reply, cursor, items))
     }
@@ -98,5 +98,6 @@ fn reply_page(reply: &mut dyn Reply, cursor: usize, items: &[impl AsRef<[u8]>]) 
 
 /// The reply for a key that does not exist.
 pub(super) fn reply_empty_page(reply: &mut dyn Reply) -> Outcome {
-    reply_page(reply, 0, &[b""; 0])
+    let no_items: &[&[u8]] = &[];
+    reply_page(reply, 0, no_items)
 }

@@ -71,7 +71,7 @@ impl Arrival {
     const FIRST: Arrival = Arrival(0);
 }
 
-/// Numbers the arrivals at all locks.
+/// The counter that issues [`Arrival`] numbers. All locks share it.
 #[derive(Default)]
 struct Arrivals(u64);
 
@@ -95,9 +95,9 @@ struct Lock {
     /// Until this time, the lock is not left free for [`pollers`]. The time is real time, which a test cannot
     /// freeze.
     ignores_pollers_until_ms: u64,
-    /// The lock is in [`Locks::to_review`], or is being reviewed.
+    /// Whether the lock is in [`Locks::to_review`], or is being reviewed.
     awaits_review: bool,
-    /// The lock's entry in [`Locks::expiries`].
+    /// The lock's entry in [`Locks::expiries`]: the end of its lease, and the index of its first waiter.
     expiry: Option<(u64, usize)>,
 }
 
@@ -110,6 +110,7 @@ impl Lock {
             && !self.awaits_review
     }
 
+    /// The index in [`Locks::waiters`] of the native waiter that has waited longest.
     fn first_waiter(&self) -> Option<usize> {
         self.native_queue.front().map(|(_, &waiter)| waiter)
     }
@@ -124,7 +125,7 @@ pub(super) struct Counters {
     pub refused: u64,
     /// How many grants followed a wait.
     pub waited: u64,
-    /// The sum of those waits.
+    /// The total length of the waits that ended in a grant.
     pub waited_ms: u64,
     pub longest_wait_ms: u64,
 }
@@ -165,7 +166,7 @@ impl Locks {
     }
 
     /// Schedules a review if the changed key is a lock with state here or with subscribers. A new TTL
-    /// (`Event::Expire`) matters only if the lock has native waiters.
+    /// (`Event::Expire`) matters only if the lock has native waiters, since only then is it in `expiries`.
     #[inline]
     pub fn note_change(&mut self, KeyChange { db, key, event }: KeyChange) {
         let needs_review = match self.by_key.get_mut(db, key) {
@@ -198,6 +199,7 @@ impl Locks {
         self.expiries.range(..=(due_ms, usize::MAX)).map(|&(_, waiter)| &self.waiters[waiter].lock)
     }
 
+    /// The locks of this database that have state here.
     fn in_database(&self, db: usize) -> Vec<DbKey> {
         self.by_key.iter().map(|(key, _)| key).filter(|key| key.db == db).cloned().collect()
     }

@@ -2,9 +2,9 @@
 //! [`Db`].
 //!
 //! The store also knows which keys are locks. Each key has a [`Class`]: a *lock*, a *candidate* that may turn
-//! out to be a lock, or plain *data* (`classify`). For locks and candidates the store keeps an *acquisition*:
-//! who took the key, and when (`acquisitions`). If the lock history is on, the store also records
-//! *incidents*, such as a lease that ran out (`incidents`).
+//! out to be a lock, or plain *data* (see [`classify`]). For locks and candidates the store keeps an
+//! *acquisition*: who took the key, and when (see [`acquisitions`]). If the lock history is on, the store
+//! also records *incidents*, such as a lease that ran out (see [`incidents`]).
 
 mod acquisitions;
 mod blob;
@@ -58,7 +58,7 @@ pub(crate) const DATABASES: usize = 16;
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub value: Value,
-    /// Who took the key, and whether the holder has a fencing token.
+    /// The id of the key's acquisition, if it has one, and whether the holder has a fencing token.
     lock_bits: LockBits,
     /// Whether the key is a lock, a candidate or data. Each database counts its locks and candidates.
     class: Class,
@@ -138,10 +138,10 @@ pub(crate) struct Store {
     pub timers: Wheel<Timer>,
     /// A deadline at or before this time is *due*, which means that it has passed. See [`Now::due_ms`].
     pub due_ms: u64,
-    /// The changes that the engine has yet to report to watchers and waiters.
+    /// The changes that the engine has yet to report, such as to `WATCH` and to blocked clients.
     pub changes: KeyChanges,
-    /// Whether keyspace notifications are on. If not, the [events that only they
-    /// use](Event::is_notification_only) are left out of `changes`.
+    /// Whether keyspace notifications are on. If they are off, `changes` omits the events that nothing else
+    /// needs. See [`Event::is_notification_only`].
     pub are_notifications_on: bool,
     /// The journal, or `None` on a server that keeps its data only in memory.
     pub recorder: Option<Box<dyn Recorder>>,
@@ -216,7 +216,7 @@ impl Store {
         self.databases.iter_mut().for_each(|database| database.entries.grow_index_early());
     }
 
-    /// Tells the recorder, if there is one, that the effects so far are those of complete commands.
+    /// Tells the journal, if there is one, that no command is half done, so the effects so far can be saved.
     #[inline]
     pub fn commit(&mut self, now: Now) {
         if let Some(recorder) = &mut self.recorder {
@@ -224,7 +224,7 @@ impl Store {
         }
     }
 
-    /// The size of the effects that the recorder has been given since the last commit.
+    /// The size of the effects that the journal has been given since the last commit.
     #[inline]
     pub fn uncommitted_bytes(&self) -> usize {
         self.recorder.as_ref().map_or(0, |recorder| recorder.uncommitted_bytes())

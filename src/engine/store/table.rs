@@ -19,10 +19,11 @@ const MAX_UNSHARDED_LEN: usize = 7000;
 const SHARDS: usize = 256;
 /// A shard with no more capacity than this is never shrunk.
 const MAX_UNSHRUNK_CAPACITY: usize = 1000;
-/// An entry's share of a half-full index: two buckets, each a `u32` and a control byte.
+/// An entry's share of a half-full index: two buckets, each a `u32` and one of hashbrown's control bytes.
 const INDEX_BYTES_PER_ENTRY: usize = 10;
 
-/// A key's hash in one table. A caller that has it from one operation saves hashing the key again for the next.
+/// A key's hash, which is valid for one table only. A caller can pass the hash from one operation to the
+/// next, so that the key is not hashed twice.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct KeyHash(pub u64);
 
@@ -121,6 +122,7 @@ impl<V> Table<V> {
         }
     }
 
+    /// Replaces the index with one of [`SHARDS`] shards, which have room for `capacity` entries in total.
     fn rebuild_index(&mut self, capacity: usize) {
         self.index = (0..SHARDS).map(|_| HashTable::with_capacity(capacity / SHARDS)).collect();
         (0..self.len())
@@ -168,7 +170,8 @@ impl<V> Table<V> {
 
     #[inline]
     fn shard(&self, hash: KeyHash) -> usize {
-        // hashbrown uses the hash's lowest and highest bits, so the shard comes from the middle bits.
+        // hashbrown uses the hash's lowest and highest bits, so the shard comes from the middle bits. The
+        // number of shards is a power of two.
         (hash.0 >> 40) as usize & (self.index.len() - 1)
     }
 }

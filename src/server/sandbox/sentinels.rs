@@ -43,6 +43,7 @@ impl Sandbox {
         let service = Arc::new(Service {
             name: name.into(),
             primary,
+            // The epoch is the number of failovers so far.
             epoch: self.with_hooks(|hooks, _| hooks.failovers.subscribe()),
             fail_over: Box::new(move || {
                 if let Some(shared) = weak_sandbox.upgrade() {
@@ -65,12 +66,11 @@ impl Sandbox {
 
 fn start_sentinel(service: Arc<Service>, port: u16) -> Result<Server, StartError> {
     let set_up = move |shared: &Arc<Shared>, addr| {
-        // The epoch is the number of failovers so far.
         let (mut epoch, sentinel_server) = (service.epoch.clone(), Arc::clone(shared));
         let mut announced_epoch = *epoch.borrow();
         shared.with_engine(|engine| sentinel::install(engine, service, addr));
         shared.runtime.spawn(async move {
-            // The wait fails once the sandbox is gone.
+            // Each failover raises the epoch by one. The wait fails once the sandbox is gone.
             while epoch.wait_for(|&epoch| epoch > announced_epoch).await.is_ok() {
                 announced_epoch += 1;
                 sentinel_server.with_engine(|engine| sentinel::announce_failover(engine, announced_epoch));

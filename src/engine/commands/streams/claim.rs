@@ -58,7 +58,7 @@ impl<'a> Claim<'a> {
         })
     }
 
-    /// Reads the options of `XCLAIM` from `at` on, and returns its `LASTID`.
+    /// Reads the options of `XCLAIM` from `at` on, and returns the value of `LASTID`, or 0-0 without it.
     fn read_options(&mut self, args: Args, mut at: usize) -> Outcome<StreamId> {
         let mut last_id = StreamId::ZERO;
         while at < args.len() {
@@ -96,12 +96,14 @@ impl<'a> Claim<'a> {
 
     fn try_claim(&self, stream: &mut Edit<Stream>, id: StreamId) -> ClaimResult {
         let Claim { group, consumer, now_unix_ms, .. } = *self;
-        let old_count = match (stream.groups[group].delivery(id), stream.entries.contains(id)) {
+        let entry_exists = stream.entries.contains(id);
+        let old_count = match (stream.groups[group].delivery(id), entry_exists) {
             (Some(_), false) => {
                 stream.apply(StreamChange::RemovePending { group, id });
                 return ClaimResult::Deleted;
             }
             (Some(delivery), true) if is_idle(delivery, self.min_idle_ms, now_unix_ms) => delivery.count,
+            // As in Redis, an entry that `FORCE` makes pending counts as having been delivered once.
             (None, true) if self.force => 1,
             _ => return ClaimResult::Skipped,
         };
@@ -133,7 +135,7 @@ pub(super) fn xclaim(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
     let mut claim = Claim::parse(args, "XCLAIM", now_unix_ms)?;
     // The options begin at the first argument that is not an ID.
     let mut ids: Vec<_> = args.rest(5).map_while(|text| ids::parse(text).ok()).collect();
-    // This is the value of the `LASTID` option.
+    // The `LASTID` option can move the group's last delivered ID forwards.
     let last_delivered = claim.read_options(args, 5 + ids.len())?;
     let progress = stream.groups[claim.group].progress;
     if last_delivered > progress.last_delivered {
@@ -147,7 +149,7 @@ pub(super) fn xclaim(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
     claim.finish(&mut stream, &ids, reply)
 }
 
-/// `XAUTOCLAIM key group consumer min-idle-time start [COUNT count] [JUSTID]`. The reply has the start for
+/// `XAUTOCLAIM key group consumer min-idle-time start [COUNT count] [JUSTID]`. The reply has the `start` for
 /// the next call, the claimed entries, and the pending IDs whose entries had been deleted.
 pub(super) fn xautoclaim(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let now_unix_ms = engine.now.unix_ms();

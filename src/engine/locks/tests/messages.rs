@@ -6,20 +6,23 @@
 //!
 //! `Fixture::heard` returns how many messages each subscriber has received since the last call. The lock's
 //! name is `door`, and the argument of `Fixture::try_lock` is the number of a Redisson thread.
+//! `Fixture::held` starts with thread 0 as the holder, and `Fixture::advance` takes milliseconds.
 
 use super::super::vacancy::ROUND_MS;
 use super::{CHANNEL, Fixture, RELEASE, owner};
 
 #[test]
 fn every_subscriber_gets_one_message_within_a_second_however_many_releases_it_missed() {
-    // The release may come at any point between two catch-ups.
+    // Catch-ups are 400 ms apart, and a release may come at any point between two of them.
     for delay_ms in [0, 1, 399, 400, 401, 799] {
         let mut fixture = Fixture::held();
+        // This first release starts the timer for the catch-ups.
         fixture.subscribe();
         fixture.unlock();
         assert!(fixture.try_lock(0));
         fixture.advance(delay_ms);
 
+        // There are 100 waiters ahead of `last` and only 50 releases, so only a catch-up can reach `last`.
         (0..100).for_each(|thread| _ = fixture.wait_as_redisson(thread + 1));
         let last = fixture.subscribe();
         for thread in 1..=50 {
@@ -46,7 +49,7 @@ fn a_release_is_heard_even_if_its_transaction_takes_the_lock_again() {
 }
 
 #[test]
-fn a_subscriber_that_never_locks_an_uncontended_lock_hears_each_release_once_within_a_round() {
+fn a_subscriber_that_only_listens_hears_each_uncontended_release_once_within_a_round() {
     let mut fixture = Fixture::new();
     let subscriber = fixture.subscribe();
     for _ in 0..20 {
@@ -59,12 +62,12 @@ fn a_subscriber_that_never_locks_an_uncontended_lock_hears_each_release_once_wit
 }
 
 #[test]
-fn publish_counts_subscribers_that_will_hear_later_and_pattern_subscribers_hear_at_once() {
+fn the_reply_to_publish_counts_delayed_subscribers_and_pattern_subscribers_hear_at_once() {
     let mut fixture = Fixture::held();
     let subscribers = [(); 3].map(|()| fixture.subscribe());
     let pattern_subscribers =
         ["redisson_lock__channel:*", CHANNEL].map(|glob| fixture.connect(&format!("PSUBSCRIBE {glob}")));
-    assert_eq!(fixture.unlock(), ":5");
+    assert_eq!(fixture.unlock(), ":5", "three subscribers and two pattern subscribers");
     assert_eq!((fixture.heard(subscribers), fixture.heard(pattern_subscribers)), ([1, 0, 0], [1, 1]));
 
     assert!(fixture.try_lock(1));
@@ -79,6 +82,7 @@ fn publish_counts_subscribers_that_will_hear_later_and_pattern_subscribers_hear_
 #[test]
 fn a_place_in_the_queue_counts_against_the_sessions_memory_quota_until_it_unsubscribes() {
     let mut fixture = Fixture::new();
+    // A pattern subscriber gets no place in the queue.
     let [not_queued, subscriber] = [fixture.connect(&format!("PSUBSCRIBE {CHANNEL}")), fixture.subscribe()];
     assert!(
         fixture.engine.sessions[subscriber].quota_bytes > fixture.engine.sessions[not_queued].quota_bytes
@@ -101,8 +105,9 @@ fn shard_subscribers_queue_too() {
 
 #[test]
 fn subscribers_of_a_lock_whose_name_has_braces_queue_too() {
-    for (key, tag) in [("{door}", "{door}"), ("a{b}c", "a{b}c"), ("a{", "a{")] {
-        let (mut fixture, channel) = (Fixture::new(), format!("redisson_lock__channel:{tag}"));
+    // Redisson puts braces around a name in its channel only if the name has no opening brace already.
+    for key in ["{door}", "a{b}c", "a{"] {
+        let (mut fixture, channel) = (Fixture::new(), format!("redisson_lock__channel:{key}"));
         fixture.run(&format!("LOCK.ACQUIRE {key} ann LEASE 30000"));
         let subscribers = [(); 2].map(|()| fixture.connect(&format!("SUBSCRIBE {channel}")));
         fixture.run(&format!("LOCK.RELEASE {key} ann"));
@@ -137,6 +142,7 @@ fn messages_on_other_channels_and_messages_that_free_no_lock_are_broadcast() {
 fn a_message_other_than_redissons_unlock_message_is_broadcast() {
     let mut fixture = Fixture::held();
     let subscribers = [(); 2].map(|()| fixture.subscribe());
+    // Redisson's unlock message is `0`.
     for command in ["MULTI", "DEL door", &format!("PUBLISH {CHANNEL} 1"), "EXEC"] {
         fixture.run(command);
     }
@@ -161,6 +167,7 @@ fn releases_of_read_write_and_fair_locks_are_broadcast() {
     let (ann, release) = (owner(1), ["DEL door", "PUBLISH CHANNEL 0"]);
     assert_broadcast(&format!("mode read {ann} 1"), "redisson_rwlock:{door}", &release);
     assert_broadcast(&format!("mode write {ann}:write 1"), "redisson_rwlock:{door}", &release);
+    // Each waiter for a fair lock has its own channel, whose name ends in the waiter's owner name.
     assert_broadcast(&format!("{ann} 1"), &format!("{CHANNEL}:{}", owner(2)), &release);
 }
 
@@ -175,6 +182,7 @@ fn a_server_that_broadcasts_sends_what_redis_sends() {
         assert_eq!(fixture.heard(subscribers), [1; 3]);
     }
     assert!(fixture.try_lock(0));
+    // The 30-second lease runs out, and Redis publishes nothing on expiry.
     fixture.advance(32_000);
     assert_eq!((fixture.holder(), fixture.heard(subscribers)), (String::new(), [0; 3]));
 }

@@ -1,10 +1,13 @@
 //! Pushing, moving and reading values on Lua's stack.
 //!
-//! Each operation first checks its indexes with the [`Frame`](super::Frame), and panics on a mistake. A
-//! string is *borrowed* while Rust holds a slice of its bytes, and cannot be moved or popped during that
-//! time. The frame calls that string and all values below it *pinned*.
+//! A [`Frame`](super::Frame) is Rust's record of the running function's part of the stack. Each operation
+//! first checks its indexes against the frame, and panics on a mistake. A string is *borrowed* while Rust
+//! holds a slice of its bytes. During that time the string and all values below it are *pinned*: they cannot
+//! be moved or popped.
 //!
-//! The arguments of `begin_operation` are how many values a call pops, and how many it then pushes.
+//! `begin_operation(pops, pushes)` precedes a call of Lua's C API that pops and then pushes that many values.
+//! It checks that the values to pop exist and are not pinned, makes room for the new values, and returns the
+//! Lua state.
 
 use std::ffi::c_int;
 use std::ptr;
@@ -41,13 +44,13 @@ impl Lua<'_> {
     pub fn set_top(self, top: Index) {
         assert!(top >= 0, "the Lua stack cannot have a negative height");
         let state = self.frame.begin_operation((self.top() - top).max(0), (top - self.top()).max(0));
-        // SAFETY: `begin_operation` has checked the pops and the room.
+        // SAFETY: `begin_operation` has checked the values to pop, and made room for the nils.
         unsafe { ffi::lua_settop(state, top) }
     }
 
     #[inline]
     pub fn pop(self, count: c_int) {
-        // SAFETY: `begin_operation` checks the pops.
+        // SAFETY: `begin_operation` checks that the values exist and are not pinned.
         unsafe { ffi::lua_pop(self.frame.begin_operation(count, 0), count) }
     }
 
@@ -116,7 +119,7 @@ impl Lua<'_> {
     pub fn value(self, index: Index) -> Value {
         let Some(index) = self.frame.absolute_index(index) else { return Value::Absent };
         let state = self.frame.state;
-        // SAFETY: the value exists, and these only read it.
+        // SAFETY: the value exists, and these calls only read it.
         unsafe {
             match ffi::lua_type(state, index) {
                 ffi::LUA_TSTRING => Value::String,
@@ -152,9 +155,10 @@ impl Lua<'_> {
     #[inline]
     pub fn to_number(self, index: Index) -> Option<f64> {
         let (state, index) = (self.frame.state, self.frame.absolute_index(index)?);
-        // SAFETY: the value exists, and these only read it.
+        // SAFETY: the value exists, and these calls only read it.
         unsafe {
             let number = ffi::lua_tonumber(state, index);
+            // `lua_tonumber` also returns 0 for a value that it cannot convert.
             (number != 0.0 || ffi::lua_isnumber(state, index) != 0).then_some(number)
         }
     }

@@ -179,7 +179,7 @@ impl Entries {
             offset: node.bytes.len() as u32,
             string_count: fields.len() as u32,
         });
-        // `size` allows one byte for each length, and a long string's length takes a `u32` more.
+        // `size` counts one byte for each string's length, but a long string's length needs a `u32` as well.
         let max_long_strings = (size / usize::from(LONG_LENGTH_MARKER)).min(fields.len());
         node.bytes.reserve(size + size_of::<u32>() * max_long_strings);
         for string in fields {
@@ -216,7 +216,8 @@ impl Entries {
             self.len -= node.headers.drain(node.headers_in(&ids)).len();
             if node.headers.is_empty() {
                 self.heap_bytes -= node.heap_bytes();
-                emptied = if emptied.is_empty() { index } else { emptied.start }..index + 1;
+                let first_emptied = if emptied.is_empty() { index } else { emptied.start };
+                emptied = first_emptied..index + 1;
             }
         }
         self.nodes.drain(emptied);
@@ -234,7 +235,9 @@ impl Entries {
         whole_nodes_only: bool,
         is_kept: Option<&dyn Fn(StreamId) -> bool>,
     ) -> (Vec<RangeInclusive<StreamId>>, usize) {
-        let (mut ranges, mut removed, mut extends_last_range) = (Vec::<RangeInclusive<_>>::new(), 0, false);
+        let (mut ranges, mut removed) = (Vec::<RangeInclusive<_>>::new(), 0);
+        // Whether the previous entry is to be removed, so that the next removal can join its range.
+        let mut extends_last_range = false;
         for node in &self.nodes {
             let is_whole_node_trimmed = match threshold {
                 Threshold::MaxLen(max_len) => self.len - removed - node.headers.len() >= max_len,
@@ -279,10 +282,12 @@ mod tests {
         let (mut entries, mut oracle) = (Entries::default(), BTreeMap::new());
         let id = |ms| StreamId { ms, sequence: 1 };
         for ms in 1..3000 {
+            // An occasional value is long enough to need the long form of its length, or to fill a node.
             let value = vec![ms as u8; if random.u8(..40) == 0 { random.usize(250..5000) } else { 3 }];
             entries.push(id(ms), &[b"field", &value]);
             oracle.insert(id(ms), vec![b"field".to_vec(), value]);
             let start = random.u64(..=ms);
+            // Most ranges are a single ID, and an occasional range spans several nodes.
             let ids = id(start)..=id(start + if random.u8(..20) == 0 { random.u64(..400) } else { 0 });
             let found =
                 entries.range(ids.clone()).map(|(id, fields)| (id, fields.map(<[u8]>::to_vec).collect()));

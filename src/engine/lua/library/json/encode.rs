@@ -7,16 +7,17 @@ use super::{ARRAY_MARK, STACK_VALUES_PER_TABLE, Setting};
 use crate::engine::lua::helpers::Buffer;
 use crate::engine::lua::vm::{Lua, LuaResult, NativeResult, Raised, Value, c_numbers};
 
-// Two of the values of `Setting::EncodeInvalid`.
+// Values of `Setting::EncodeInvalid`, which says how to encode an *invalid* number: NaN or an infinity. With
+// the setting's only other value, such a number is printed as it is.
 const INVALID_NUMBER_IS_ERROR: i32 = 0;
 const INVALID_NUMBER_IS_NULL: i32 = 2;
 
 /// An unfinished table on the stack.
 struct OpenTable {
     /// The length of an array, or `None` for an object.
-    len: Option<usize>,
+    array_len: Option<usize>,
     /// How many elements have been written, including the element that is being written now.
-    started: usize,
+    elements_started: usize,
 }
 
 struct Encoder<'a> {
@@ -66,12 +67,13 @@ impl Encoder<'_> {
         if depth > self.max_depth || !self.lua.try_reserve(STACK_VALUES_PER_TABLE) {
             return Err(self.lua.fail(format!("Cannot serialise, excessive nesting ({depth})")));
         }
-        let len = self.array_len()?;
-        self.open.push(OpenTable { len, started: 0 });
-        if len.is_none() {
+        let array_len = self.array_len()?;
+        self.open.push(OpenTable { array_len, elements_started: 0 });
+        if array_len.is_none() {
+            // `Lua::next` takes nil as the key before the first.
             self.lua.push_nil();
         }
-        self.out.add(if len.is_some() { b"[" } else { b"{" })
+        self.out.add(if array_len.is_some() { b"[" } else { b"{" })
     }
 
     /// The length of the table on top if it is to be written as an array, or `None` if it is to be an object.
@@ -88,6 +90,7 @@ impl Encoder<'_> {
         }
         // "Metered" means that the work counts towards the script's limits.
         let keys = lua.summarize_keys_metered(-1)?;
+        // An empty table is an object, and so is a table with a key that is not a positive integer.
         let Some(len @ 1..) = keys.max_array_index else { return Ok(None) };
         // An array is too sparse if its highest index exceeds both `safe_len` and `ratio` times its number of
         // elements. A ratio of 0 turns this check off.
@@ -96,6 +99,7 @@ impl Encoder<'_> {
         if ratio == 0 || len <= keys.count.saturating_mul(ratio) || len <= safe_len {
             Ok(Some(len))
         } else if Setting::ConvertSparse.get(lua) == 1 {
+            // The setting is on, so an array that is too sparse is written as an object.
             Ok(None)
         } else {
             Err(self.cannot_serialise(Value::Table, "excessively sparse array"))
@@ -106,10 +110,11 @@ impl Encoder<'_> {
     fn advance(&mut self) -> LuaResult<bool> {
         let lua = self.lua;
         while let Some(table) = self.open.last_mut() {
-            let is_array = table.len.is_some();
-            if table.len.map_or_else(|| lua.next(-2), |len| table.started < len) {
-                table.started += 1;
-                let position = table.started;
+            let is_array = table.array_len.is_some();
+            // For an object, `next` replaces the last key with the next key and its value, if there is one.
+            if table.array_len.map_or_else(|| lua.next(-2), |len| table.elements_started < len) {
+                table.elements_started += 1;
+                let position = table.elements_started;
                 self.out.add(if position > 1 { b"," } else { b"" })?;
                 if is_array {
                     lua.push_element(-1, position as i32)
