@@ -46,7 +46,7 @@ pub(super) struct Tracking {
     broadcast_clients: LinkedHashSet<SessionId>,
     /// The sessions that have read each key, with the oldest key first. As in Redis, the database is ignored.
     readers: LinkedHashMap<Blob, HashSet<SessionId>>,
-    /// The length of all the keys in `readers`.
+    /// The total length of the keys in `readers`.
     key_bytes: usize,
     /// The changed keys that have yet to be sent to broadcast clients. The map's key is a client and the
     /// index of its prefix that matched.
@@ -60,7 +60,7 @@ impl Tracking {
     }
 
     /// The number of sessions that have tracking on.
-    pub fn clients(&self) -> usize {
+    pub fn client_count(&self) -> usize {
         self.clients.len()
     }
 
@@ -134,8 +134,8 @@ impl Tracking {
             let matching_prefix = |options: &TrackingOptions| {
                 options.prefixes.iter().position(|prefix| key.starts_with(prefix))
             };
-            if let Some(prefix) = options.and_then(matching_prefix) {
-                self.unsent.entry((id, prefix)).or_default().insert(key.into());
+            if let Some(prefix_index) = options.and_then(matching_prefix) {
+                self.unsent.entry((id, prefix_index)).or_default().insert(key.into());
             }
         }
         let Some(readers) = self.readers.remove(key) else { return };
@@ -169,6 +169,8 @@ impl Tracking {
 
 impl Session {
     /// Ends the effect of `CLIENT CACHING`, which lasts for one command or for one whole transaction.
+    /// `command` has just run. A `CLIENT` subcommand does not end the effect, or `CLIENT CACHING` would undo
+    /// itself.
     #[inline]
     pub(super) fn clear_caching_override(&mut self, command: Option<&Command>) {
         if let Some(options) = &mut self.tracking
@@ -198,7 +200,8 @@ fn send_invalidation(sessions: &mut Sessions, id: SessionId, keys: Option<&[&[u8
         Protocol::Resp2 => return,
     };
     target.send(|out| {
-        out.push(header.len() + 1)?;
+        let element_count = header.len() + 1;
+        out.push(element_count)?;
         header.iter().try_for_each(|word| out.text(word))?;
         match keys {
             Some(keys) => out.bulks(keys.iter()),
@@ -216,7 +219,8 @@ fn report_broken_redirect(sessions: &mut Sessions, id: SessionId) {
     let target = *target;
     if session.out.protocol == Protocol::Resp3 {
         session.send(|out| {
-            out.push(2)?;
+            let element_count = 2;
+            out.push(element_count)?;
             out.text("tracking-redir-broken")?;
             out.integer(target)
         });

@@ -24,13 +24,13 @@ pub(super) struct Admission {
     pub tls: Mutex<Option<TlsAcceptor>>,
     /// Has one permit for each socket that may be open, including those that are still in their TLS
     /// handshake.
-    sockets: Arc<Semaphore>,
+    socket_permits: Arc<Semaphore>,
     /// Becomes true when the server stops admitting connections. Each listener and socket holds a receiver,
     /// so that [`all_closed`](Self::all_closed) can wait until the last receiver is dropped.
     is_closed: watch::Sender<bool>,
 }
 
-/// A socket's permission to be open. Its task keeps the permit until the socket closes.
+/// A socket's permission to be open. The socket's task keeps the permit until the socket closes.
 pub(super) struct AdmissionPermit {
     _socket_permit: OwnedSemaphorePermit,
     /// Keeps [`Admission::all_closed`] waiting.
@@ -39,13 +39,13 @@ pub(super) struct AdmissionPermit {
 
 impl Admission {
     pub fn new(tls: Option<TlsAcceptor>) -> Admission {
-        let sockets = Arc::new(Semaphore::new(max_sockets().min(Semaphore::MAX_PERMITS)));
-        Admission { tls: Mutex::new(tls), sockets, is_closed: watch::Sender::new(false) }
+        let socket_permits = Arc::new(Semaphore::new(max_sockets().min(Semaphore::MAX_PERMITS)));
+        Admission { tls: Mutex::new(tls), socket_permits, is_closed: watch::Sender::new(false) }
     }
 
     /// Returns `None` if the limit on open sockets has been reached.
     pub fn admit(&self) -> Option<AdmissionPermit> {
-        let permit = Arc::clone(&self.sockets).try_acquire_owned().ok()?;
+        let permit = Arc::clone(&self.socket_permits).try_acquire_owned().ok()?;
         Some(AdmissionPermit { _socket_permit: permit, _receiver: self.is_closed.subscribe() })
     }
 

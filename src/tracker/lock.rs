@@ -96,8 +96,8 @@ impl Lock {
         self.holds.is_empty() && self.former_holders.is_empty() && self.waiters.is_empty()
     }
 
-    /// Whether this owner's hold lets others hold the lock too. In a read-write lock, the writer's owner
-    /// ends with `:write`.
+    /// Whether this owner's hold lets others hold the lock too. The writer of a read-write lock, whose owner
+    /// ends with `:write`, does not.
     pub fn is_shared_by(&self, owner: &[u8]) -> bool {
         self.kind != LockKind::Exclusive && self.kind != LockKind::String && !owner.ends_with(b":write")
     }
@@ -110,6 +110,7 @@ impl Lock {
     /// Reports a mistake on this lock. Until the key is known to be a lock, the report is listed only as a
     /// hint (a suspected mistake), whatever its `severity`.
     pub fn report(&self, ctx: &mut KeyContext, cause: Cause, severity: Severity) {
+        // `classifier.families` lists the families in which some key has turned out to be a lock.
         let is_lock =
             self.is_confirmed_lock || ctx.engine.store().classifier.families.contains(&self.name.key);
         ctx.shared.findings.report_about_key(cause, severity, is_lock);
@@ -151,8 +152,8 @@ impl Lock {
         let has_ended = |(owner, count): &&(NameBytes, i64)| *count == 0 && self.holds.contains_key(owner);
         let ended: SmallVec<[&NameBytes; 1]> =
             counts.iter().filter(has_ended).map(|(owner, _)| owner).collect();
-        // If the request ended several holds and has one of their owners among its arguments, that owner
-        // sent it, and so ended the holds of the other owners.
+        // If the request ended several holds and has one of their owners among its arguments, that owner is
+        // taken to be the sender. The other holds were then ended by a holder other than their own.
         let is_sent_by_another_holder =
             ended.len() > 1 && ended.iter().any(|owner| ctx.request_naming(owner).is_some());
         for &owner in &ended {
@@ -165,7 +166,8 @@ impl Lock {
         self.is_confirmed_lock |= ctx.entry.is_some_and(|entry| entry.class() == Class::Lock);
         let is_unchanged =
             |(owner, count): &(NameBytes, i64)| self.holds.get(owner).map_or(0, |it| it.count) == *count;
-        // When one reader comes or goes, the hash's TTL changes although no other reader has renewed.
+        // A write counts as a renewal only if it changed no holder. When one reader comes or goes, the hash's
+        // TTL changes too, although no other reader has renewed.
         let only_lease_changed = ended.is_empty() && counts.iter().all(is_unchanged);
         let replaces_hold = !ended.is_empty();
         for (owner, count) in counts.iter().filter(|(_, count)| *count > 0) {
@@ -184,7 +186,7 @@ impl Lock {
 
     /// Reads the lock's kind, and the owners whose holds may have changed, from the key.
     fn read_holders(&self, ctx: &KeyContext) -> (LockKind, OwnerCounts) {
-        if let Some(holders) = self.read_holders_in_used_fields(ctx) {
+        if let Some(holders) = self.read_holders_from_accessed_fields(ctx) {
             return holders;
         }
         let (kind, holders) = ctx
@@ -200,16 +202,16 @@ impl Lock {
         if counts.len() > 1 {
             counts.sort_by(|one, other| one.0.cmp(&other.0));
         }
-        let is_gone = |owner: &&NameBytes| counts.binary_search_by(|(held, _)| held.cmp(owner)).is_err();
+        let is_gone = |owner: &&NameBytes| counts.binary_search_by(|(holder, _)| holder.cmp(owner)).is_err();
         let gone: OwnerCounts = self.holds.keys().filter(is_gone).map(|owner| (owner.clone(), 0)).collect();
         counts.extend(gone);
         (kind, counts)
     }
 
-    /// For a read-write lock, reads only the hash fields that the request used, so that the cost of adding a
-    /// reader does not grow with the number of readers. Returns `None` if the hash's new size shows that
-    /// other fields have changed too.
-    fn read_holders_in_used_fields(&self, ctx: &KeyContext) -> Option<(LockKind, OwnerCounts)> {
+    /// For a read-write lock, reads only the hash fields that the request accessed, so that the cost of
+    /// adding a reader does not grow with the number of readers. Returns `None` if the hash's new size shows
+    /// that other fields have changed too.
+    fn read_holders_from_accessed_fields(&self, ctx: &KeyContext) -> Option<(LockKind, OwnerCounts)> {
         let (Value::Hash(hash), activity) = (&ctx.entry?.value, ctx.activity) else { return None };
         let kind = LockKind::named(hash.get(layout::MODE_FIELD)?)?;
         let count = |owner: &NameBytes| hash.get(owner).and_then(number::parse_integer).unwrap_or(0).max(0);
@@ -218,8 +220,8 @@ impl Lock {
         let held_before = counts.iter().filter(|(owner, _)| self.holds.contains_key(owner)).count();
         let held_now = counts.iter().filter(|(_, count)| *count > 0).count();
         // The hash has one field for each holder, and one for its mode.
-        let explains_size = self.holds.len() + held_now - held_before + 1 == hash.len();
-        (explains_size && !counts.is_empty() && !activity.changes.deleted && !activity.changes.flushed)
+        let has_expected_size = self.holds.len() + held_now - held_before + 1 == hash.len();
+        (has_expected_size && !counts.is_empty() && !activity.changes.deleted && !activity.changes.flushed)
             .then_some((kind, counts))
     }
 

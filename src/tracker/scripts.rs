@@ -15,6 +15,11 @@ use crate::model::Families;
 /// limit.
 const MAX_SCRIPTS: usize = 10_000;
 
+/// The length of a SHA-1 digest in hex.
+const DIGEST_HEX_DIGITS: usize = 40;
+/// How many bytes of the digest a [`ScriptId`] keeps.
+const ID_BYTES: usize = size_of::<u64>();
+
 /// The first 64 bits of a script's SHA-1 digest, so that `EVAL` and `EVALSHA` give the same id.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct ScriptId(u64);
@@ -48,16 +53,19 @@ impl Scripts {
             *self = Scripts::default();
         }
         *self.ids.entry(hash_of(text_or_digest)).or_insert_with(|| {
-            let as_digest = str::from_utf8(text_or_digest).ok().filter(|digest| digest.len() == 40);
-            let from_digest = as_digest.and_then(|digest| u64::from_str_radix(digest.get(..16)?, 16).ok());
-            let from_text =
-                || Sha1::digest(text_or_digest)[..8].iter().fold(0, |id, &byte| id << 8 | u64::from(byte));
+            let as_digest =
+                str::from_utf8(text_or_digest).ok().filter(|digest| digest.len() == DIGEST_HEX_DIGITS);
+            let from_digest =
+                as_digest.and_then(|digest| u64::from_str_radix(digest.get(..2 * ID_BYTES)?, 16).ok());
+            let from_text = || {
+                Sha1::digest(text_or_digest)[..ID_BYTES].iter().fold(0, |id, &byte| id << 8 | u64::from(byte))
+            };
             ScriptId(from_digest.unwrap_or_else(from_text))
         })
     }
 
-    /// Learns a script's purpose from a successful call. A script that both acquires and renews counts as an
-    /// acquire.
+    /// Learns a script's purpose from a successful call. The first purpose seen is kept, except that
+    /// acquiring replaces any other purpose, since a script that acquires may also renew.
     pub fn learn(&mut self, request: &Request, intent: Intent, owner: &[u8]) {
         self.has_seen_release |= intent == Intent::Release;
         // The scripts of leasehold's own client state their purpose in their arguments.

@@ -42,21 +42,16 @@ impl<'a> CommandLine<'a> {
         }
         for (position, argument) in arguments.iter().enumerate() {
             let argument = argument.as_encoded_bytes();
-            let previous = line.options.last_mut();
+            let last_option = line.options.last_mut();
             // The argument after an option's name is its value, even if it starts with dashes. The exceptions
             // are `--save` and `--sentinel`, which need no value.
-            let is_value = previous.as_ref().is_some_and(|option| {
+            let is_value = last_option.as_ref().is_some_and(|option| {
                 option.values.is_empty() && !["save", "sentinel"].contains(&&*option.name)
             });
-            match (argument.strip_prefix(b"--").filter(|_| !is_value), previous) {
+            let is_first_or_last = position == 0 || position + 1 == arguments.len();
+            match (argument.strip_prefix(b"--").filter(|_| !is_value), last_option) {
                 (Some(option), _) => line.options.push(parse_option(option)?),
-                (None, _)
-                    if argument == b"-"
-                        && !is_value
-                        && (position == 0 || position + 1 == arguments.len()) =>
-                {
-                    line.reads_stdin = true;
-                }
+                (None, _) if argument == b"-" && !is_value && is_first_or_last => line.reads_stdin = true,
                 (None, Some(option)) => option.values.push(argument.into()),
                 (None, None) => {
                     return Err(UsageError(
@@ -86,7 +81,9 @@ pub fn parse_file(source: &str, text: &[u8]) -> Result<Vec<Directive>, UsageErro
     if text.contains(&0) {
         return Err(UsageError(format!("{source} is UTF-16 or not text; save it as UTF-8")));
     }
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    let byte_order_mark = "\u{feff}".as_bytes();
+    let text = text.strip_prefix(byte_order_mark).unwrap_or(text);
+    // A line may end with `\n`, `\r\n` or a lone `\r`.
     let lines =
         text.split(|&byte| byte == b'\n').flat_map(|line| line.trim_ascii().split(|&byte| byte == b'\r'));
     let mut directives = Vec::new();

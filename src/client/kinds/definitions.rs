@@ -20,8 +20,8 @@ pub(in crate::client) struct KindDefinition {
     pub(super) script: &'static Script,
     /// The keys, besides the lock's own, that every operation except a renewal needs.
     pub(super) extra_keys: ExtraKeys,
-    /// The extra keys of a renewal. They must all exist while the lock is held, because a cluster that is
-    /// migrating a hash slot refuses a command unless all its keys are on one node.
+    /// The extra keys of a renewal. List only keys that exist while the lock is held: a cluster that is
+    /// migrating a hash slot refuses a command if the node has only some of the command's keys.
     pub(super) renewal_keys: ExtraKeys,
     /// Returns the channel on which releases are published. Waiters poll if the kind has no channel.
     pub channel: Option<fn(name: &[u8]) -> Name>,
@@ -120,7 +120,8 @@ pub(in crate::client) static READ: KindDefinition = KindDefinition {
     ..KindDefinition::new("read lock", script!("read.lua"))
 };
 
-/// The plain `SET NX PX` lock: a string whose value is its owner, a random token. It has no fencing tokens.
+/// The plain `SET NX PX` lock: a string whose value is its owner, a random id that other libraries
+/// call a *token*. That is not a fencing token, which this kind does not have.
 pub(in crate::client) static TOKEN: KindDefinition = KindDefinition::new("token lock", script!("token.lua"));
 
 /// A string lock whose value is the Unix time at which its lease ends. A second key stores its owner.
@@ -132,8 +133,8 @@ pub(in crate::client) static DEADLINE: KindDefinition = KindDefinition {
 
 /// A semaphore whose permits expire unless they are renewed.
 ///
-/// For semaphores and latches, the key `request_record` stores the result of a request, so that a resent copy
-/// of the request has no effect.
+/// Semaphores and latches store the result of each request in the key that `layout::request_record` names, so
+/// that a resent copy of the request has no effect.
 pub(in crate::client) static LEASED_SEMAPHORE: KindDefinition = KindDefinition {
     extra_keys: |name, owner| smallvec![layout::request_record(name, owner), layout::permit_leases(name)],
     renewal_keys: |name, _| smallvec![layout::permit_leases(name)],

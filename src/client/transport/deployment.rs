@@ -33,7 +33,7 @@ pub(in crate::client) struct Deployment {
     pub(super) connector: Arc<Connector>,
     /// The server that the URL names.
     seed: Arc<Node>,
-    /// Set once that server turns out to be a node of a cluster.
+    /// Set once the `seed` server turns out to be a node of a cluster.
     pub(super) cluster: OnceLock<Arc<Cluster>>,
     pub(super) retries: Retries,
     /// Set once the server has refused keys of several slots in one command.
@@ -42,14 +42,12 @@ pub(in crate::client) struct Deployment {
 
 impl Deployment {
     pub fn new(connector: &Arc<Connector>, location: Location, retries: Retries) -> Arc<Deployment> {
-        let (seed, (cluster, has_seen_cross_slot_error)) =
-            (Node::new(connector, location), Default::default());
         Arc::new(Deployment {
             connector: connector.clone(),
-            seed,
-            cluster,
+            seed: Node::new(connector, location),
+            cluster: OnceLock::new(),
             retries,
-            has_seen_cross_slot_error,
+            has_seen_cross_slot_error: AtomicBool::new(false),
         })
     }
 
@@ -81,7 +79,7 @@ impl Deployment {
     /// two clients refer to the same lock.
     pub async fn keyspace_of(&self, key: &[u8]) -> (String, i64) {
         let database = match &self.seed.location {
-            Location::Local(_, name) => return (name.clone(), 0),
+            Location::Local(_, server_name) => return (server_name.clone(), 0),
             Location::Address(address) => address.database(),
             Location::Sentinels(sentinels) => sentinels.primary.database(),
         };
@@ -99,9 +97,9 @@ impl Deployment {
     pub fn is_sharded(&self) -> bool {
         // A server without RESP3 may be a proxy, which could send a whole command to the shard of its first
         // key.
-        let is_proxied =
+        let may_be_proxy =
             || self.seed.latest_connection(Purpose::Commands).is_some_and(|it| !it.capabilities.speaks_resp3);
-        self.cluster.get().is_some() || self.has_seen_cross_slot_error.load(Relaxed) || is_proxied()
+        self.cluster.get().is_some() || self.has_seen_cross_slot_error.load(Relaxed) || may_be_proxy()
     }
 
     /// Treats the server as a cluster's node from now on. Returns `None` if the server is in this

@@ -23,7 +23,8 @@ pub(super) type Received = Result<Reply, Cause>;
 pub(in crate::client) enum SentCommand {
     /// The outcome is known already, as it usually is from a server in this process.
     Ready(Received),
-    /// The future yields the outcome. It must be polled to its end, or the command may never be written.
+    /// The future yields the outcome. It must be awaited even if the reply is not needed, because the `redis`
+    /// crate discards a queued command whose future has been dropped.
     Pending(BoxFuture<'static, Received>),
 }
 
@@ -85,8 +86,9 @@ impl Pipe {
         let (mut socket, mut both) = (socket.clone(), redis::pipe());
         both.add_command(command(first)).add_command(command(second));
         enqueue(async move {
-            let (skipped, kept) = (reply_count - 1, 1);
-            Ok(socket.send_packed_commands(&both, skipped, kept).await?.pop().unwrap_or_default())
+            let (replies_to_skip, replies_to_keep) = (reply_count - 1, 1);
+            let mut replies = socket.send_packed_commands(&both, replies_to_skip, replies_to_keep).await?;
+            Ok(replies.pop().unwrap_or_default())
         })
     }
 }
@@ -113,7 +115,8 @@ fn command(args: &[&[u8]]) -> redis::Cmd {
     command
 }
 
-/// Polls a command's future once. That puts the command in the socket's queue, which is never full.
+/// Polls a command's future once. The first poll puts the command in the socket's queue, and never has to
+/// wait, because that queue is never full.
 fn enqueue(sending: impl Future<Output = redis::RedisResult<redis::Value>> + Send + 'static) -> SentCommand {
     let mut reply = sending.map(|reply| reply.map(Reply::from).map_err(Cause::new)).boxed();
     match tokio::task::unconstrained(&mut reply).now_or_never() {

@@ -44,8 +44,8 @@ impl ScriptText {
     /// connection to the server. If `resend_script` is true, the command includes the script's text even if
     /// the text has been sent on `pipe` before.
     ///
-    /// Sending the text with the first call, and not in a `SCRIPT LOAD`, saves a round trip and keeps later
-    /// commands from overtaking the call.
+    /// The text goes with the first call, and not in a `SCRIPT LOAD`. Waiting for the reply to `SCRIPT LOAD`
+    /// would cost a round trip, during which later commands could overtake the call.
     pub(super) fn call<'a>(
         &self,
         pipe: &Pipe,

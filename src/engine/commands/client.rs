@@ -108,6 +108,7 @@ fn unblock(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         4 => return Err(Error::new("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
         _ => return Err(super::misused_subcommand(args)),
     };
+    // A session's `serial` is its `CLIENT ID`.
     let id = engine.sessions.find_by_serial(args.integer(2)?).map(|session| session.id);
     reply.flag(id.is_some_and(|id| engine.interrupt(id, error)))
 }
@@ -120,12 +121,13 @@ fn pause(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         4 => return Err(Error::new("ERR CLIENT PAUSE mode must be WRITE or ALL")),
         _ => return Err(super::misused_subcommand(args)),
     };
+    // A duration of 0 gives no deadline, and pauses nothing.
     if let Some(deadline_ms) = engine.deadline_from_ms(args, 2)? {
-        // The current millisecond has partly passed, so one is added to make the pause last at least as long
+        // The current millisecond has partly passed, so 1 ms is added to make the pause last at least as long
         // as was asked. A pause runs on real time, even when a test controls the server's clock.
         let until_real_ms = engine.now.real_ms() + (deadline_ms - engine.now.ms()) + 1;
-        let has_later_end = engine.pause.extend(until_real_ms, pauses_reads);
-        if has_later_end {
+        let has_extended_pause = engine.pause.extend(until_real_ms, pauses_reads);
+        if has_extended_pause {
             engine.real_timers.insert(until_real_ms, RealTimer::Pause);
         }
     }

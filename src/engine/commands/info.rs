@@ -19,12 +19,12 @@ impl Report {
     }
 }
 
-type Section = fn(&Engine, &mut Report);
+type WriteSection = fn(&Engine, &mut Report);
 
 /// The only section that `INFO` leaves out by default.
 const COMMAND_STATS: &str = "Commandstats";
 
-const SECTIONS: &[(&str, Section)] = &[
+const SECTIONS: &[(&str, WriteSection)] = &[
     ("Server", server),
     ("Clients", clients),
     ("Memory", memory),
@@ -43,9 +43,9 @@ pub(super) fn info(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
     let named = |name: &str| (1..args.len()).any(|at| args.is(at, name));
     let (all, default) = (named("all") || named("everything"), args.len() == 1 || named("default"));
     let is_wanted = |name: &str| all || named(name) || (default && name != COMMAND_STATS);
-    let sections = SECTIONS.iter().filter(|(name, _)| is_wanted(name)).map(|(name, section)| {
+    let sections = SECTIONS.iter().filter(|(name, _)| is_wanted(name)).map(|(name, write_section)| {
         let mut report = Report(format!("# {name}\r\n"));
-        section(engine, &mut report);
+        write_section(engine, &mut report);
         report.0
     });
     reply.verbatim(*b"txt", sections.collect::<Vec<_>>().join("\r\n").as_bytes())
@@ -74,7 +74,7 @@ fn clients(engine: &Engine, report: &mut Report) {
     report.field("connected_clients", engine.sessions.iter().count());
     report.field("maxclients", engine.config.max_clients);
     report.field("blocked_clients", engine.sessions.iter().filter(|session| session.is_blocked()).count());
-    report.field("tracking_clients", engine.tracking.clients());
+    report.field("tracking_clients", engine.tracking.client_count());
     report.field("pubsub_clients", engine.sessions.iter().filter(|session| session.is_subscribed()).count());
     report.field("total_blocking_keys", engine.blocking.awaited_key_count());
 }
@@ -108,8 +108,8 @@ fn stats(engine: &Engine, report: &mut Report) {
     report.field("total_error_replies", engine.counters.statistics.total_errors);
 }
 
-/// Commands are not timed, because reading the clock would cost more than many of them do. Exporters expect
-/// the fields for time, so those are 0.
+/// Commands are not timed, because reading the clock takes longer than many commands do. Metrics exporters
+/// expect the fields `usec` and `usec_per_call`, so both are reported as 0.
 fn command_stats(engine: &Engine, report: &mut Report) {
     for (name, Calls { run, failed, rejected }) in engine.counters.statistics.used_commands(&engine.commands)
     {

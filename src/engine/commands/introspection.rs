@@ -31,6 +31,7 @@ const FLAG_NAMES: &[(u32, &str)] = &[
 ];
 
 /// Every command and subcommand, with the ACL category of its group of related commands, such as `hash`.
+/// The category is empty if the group has none.
 fn every_command(engine: &Engine) -> impl Iterator<Item = (&'static str, &'static Command)> {
     engine.commands.iter().flat_map(|(group_category, command)| {
         [command].into_iter().chain(command.subcommands).map(move |command| (group_category, command))
@@ -97,6 +98,7 @@ fn list(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if args.len() > 2 && !filtered {
         return Err(Error::SYNTAX);
     }
+    // This server has no modules, so the filter `MODULE` matches no command.
     let wanted = |&(group_category, command): &(&'static str, &Command)| {
         !filtered
             || (args.is(3, "aclcat")
@@ -113,12 +115,14 @@ fn list(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 fn getkeys(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let request = Args(&args[2..]);
     let command = engine.commands.get(request).ok_or(Error::new("ERR Invalid command specified"))?;
+    // The key positions of a pub/sub command, such as `SPUBLISH`, hold channels and not keys.
     if matches!(command.keys, Keys::None) || command.has(flag::PUBSUB) {
         return Err(Error::new("ERR The command has no key arguments"));
     } else if !command.accepts(request.len()) {
         return Err(Error::new("ERR Invalid number of arguments specified for command"));
     }
     let keys: Vec<_> = command.keys(request).collect();
+    // Only a script may be called with no keys.
     if keys.is_empty() && !command.has(flag::SCRIPT) {
         return Err(Error::new("ERR Invalid arguments specified for command"));
     }

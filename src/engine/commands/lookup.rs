@@ -112,6 +112,7 @@ impl Commands {
         if found.subcommands.is_empty() || args.len() == 1 {
             return Some(found);
         }
+        // Subcommands are numbered consecutively, right after their parent.
         let number = found.number + 1 + found.subcommand_index(args[1])?;
         Some(NumberedCommand { command: self.with_number(number), number })
     }
@@ -120,7 +121,7 @@ impl Commands {
     #[cold]
     pub fn unknown_command_error(&self, args: Args) -> Error {
         // Like Redis, the error quotes at most this much of the name, and about as much of the other
-        // arguments.
+        // arguments. Each quotation also ends at a NUL byte, as a C string does.
         const SHOWN_BYTES: usize = 128;
         let shown = |index: usize, max_bytes: usize| {
             args[index].iter().copied().take(max_bytes).take_while(|&byte| byte != 0)
@@ -153,7 +154,8 @@ fn hash_of(name: &[u8]) -> u64 {
     const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
     let [first, second, .., last] = *name else { return 0 };
     let sample = u32::from_le_bytes([first, second, last, name.len() as u8]);
-    // The table uses both the highest and the lowest bits of a hash.
+    // The table uses the lowest bits of a hash as well as the highest, so the rotation moves some of the
+    // well-mixed high bits to the bottom.
     u64::from(sample).wrapping_mul(MULTIPLIER).rotate_left(24)
 }
 
@@ -162,7 +164,7 @@ mod tests {
     use super::Commands;
 
     #[test]
-    fn a_name_matches_in_any_case_and_with_no_other_change() {
+    fn a_name_with_one_byte_replaced_matches_only_if_it_differs_just_in_letter_case() {
         let commands = Commands::new();
         for command in super::GROUPS.iter().flat_map(|&(_, group)| group) {
             for (at, byte) in (0..command.name.len()).flat_map(|at| (0..=u8::MAX).map(move |byte| (at, byte)))

@@ -20,7 +20,7 @@ pub(super) const COMMANDS: &[Command] = &[
         sort(engine, args, &Options::parse(args, allows_store)?, reply)
     })
     .grows(Growth::Unbounded),
-    row("sort_ro", -2, READ, Keys::OneAndComputed(|_| 0..0), |engine, args, reply| {
+    row("sort_ro", -2, READ, Keys::OneAndComputed(no_store_key), |engine, args, reply| {
         let allows_store = false;
         sort(engine, args, &Options::parse(args, allows_store)?, reply)
     }),
@@ -75,7 +75,7 @@ struct Options<'a> {
     alpha: bool,
     /// `LIMIT`: how many elements to skip.
     offset: usize,
-    /// `LIMIT`: how many elements to return after those.
+    /// `LIMIT`: how many elements to return.
     count: usize,
     /// The index of `STORE`'s key among the arguments.
     store_at: Option<usize>,
@@ -99,6 +99,7 @@ impl<'a> Options<'a> {
             } else if args.is(at, "alpha") {
                 options.alpha = true;
             } else if args.is(at, "limit") && at + 2 < args.len() {
+                // A negative offset counts as 0, and a negative count means no limit.
                 options.offset = args.integer(at + 1)?.try_into().unwrap_or(0);
                 options.count = args.integer(at + 2)?.try_into().unwrap_or(usize::MAX);
                 at += 2;
@@ -109,7 +110,7 @@ impl<'a> Options<'a> {
                 } else if args.is(at, "get") {
                     options.gets.push(Pattern::parse(operand));
                 } else if args.is(at, "by") {
-                    // After one `BY` without a `*`, no later `BY` turns sorting on again.
+                    // A `BY` without a `*` turns sorting off, and no later `BY` turns it on again.
                     let sorts = operand.contains(&b'*');
                     options.by = options.by.and(sorts.then(|| Pattern::parse(operand)));
                 } else {
@@ -148,6 +149,11 @@ impl<'a> Options<'a> {
 fn store_key_position(args: Args) -> Range<usize> {
     let allows_store = true;
     Options::parse(args, allows_store).ok().and_then(|options| options.store_at).map_or(0..0, |at| at..at + 1)
+}
+
+/// `SORT_RO` has no `STORE`, so the range of its further keys is empty.
+fn no_store_key(_: Args) -> Range<usize> {
+    0..0
 }
 
 /// `SORT key [BY pattern] [LIMIT offset count] [GET pattern]... [ASC | DESC] [ALPHA] [STORE destination]`,
@@ -196,7 +202,7 @@ fn ordered_elements<'a>(
     must_be_repeatable: bool,
 ) -> Outcome<Vec<&'a [u8]>> {
     let Some(entry) = keys.lookup(key) else { return Ok(Vec::new()) };
-    // The positions to read. Without sorting, those outside the page are not needed.
+    // The positions to read. Without sorting, only the page is needed, and `DESC` counts it from the end.
     let positions = |len: usize| match (options.by, options.page(len)) {
         (Some(_), _) => 0..len,
         (None, page) if options.descending => len - page.end..len - page.start,
@@ -240,8 +246,8 @@ fn ordered_elements<'a>(
     Ok(page.into_iter().map(|(_, element)| element).collect())
 }
 
-/// Parses a weight as a number. Most weights are integers, so that quicker parser is tried first. Adding zero
-/// makes -0 sort as 0.
+/// Parses a weight as a number. Most weights are integers, so the quicker integer parser is tried first.
+/// Adding zero makes -0 sort as 0.
 fn parse_weight(text: &[u8]) -> Option<f64> {
     let score = number::parse_integer(text).map(|integer| integer as f64);
     score.or_else(|| number::parse_double(text)).map(|score| score + 0.0)

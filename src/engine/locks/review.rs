@@ -23,11 +23,12 @@ impl Engine {
             None => self.review_free_lock(db, &key),
             Some(_) => self.review_taken_lock(db, &key),
         }
-        // Granting the lock changes its key. Reporting that now, while `awaits_review` is still set, avoids a
-        // second review.
+        // Granting the lock changes its key, and reporting a change schedules a review unless `awaits_review`
+        // is set. So the change is reported now, before that flag is cleared, to avoid a second review.
         self.report_changes();
         // Redisson announces releases of the lock on a pub/sub channel. Record in that channel's state
-        // whether the lock is held now, and clear its flag for a release just sent to all subscribers.
+        // whether the lock is held now. `was_broadcast` says that the current request published a release to
+        // all subscribers, so it must not carry over to the next request.
         if let Some(channel) = self.locks.channels.of_lock(&key) {
             channel.update_held(&self.store, db, &key);
             channel.was_broadcast = false;
@@ -36,7 +37,8 @@ impl Engine {
     }
 
     /// Expires the overdue locks that have native waiters. This is called when more timers are due than one
-    /// tick can fire. Otherwise a request could find such a lock expired, and take it before its waiters.
+    /// tick can fire. If such a lock were left until its timer fired, a request could find it expired in the
+    /// meantime, and take it before its waiters.
     #[cold]
     pub(in crate::engine) fn expire_awaited_locks(&mut self) {
         for DbKey { db, key } in self.locks.with_expired_leases(self.store.due_ms) {
@@ -72,16 +74,17 @@ mod tests {
     use crate::resp::Args;
 
     #[test]
-    fn one_tick_hands_over_an_expired_lock_whatever_the_backlog_and_however_its_lease_was_set() {
+    fn one_tick_hands_over_an_expired_lock_despite_a_backlog_of_timers() {
         let at = |ms: u64| Now { moment: Moment(ms * 1000), frozen: true, ..Now::default() };
-        let bob = "LOCK.ACQUIRE door bob LEASE 9000 WAIT FOREVER NOTIFY";
-        let cat = "LOCK.ACQUIRE door cat LEASE 500 WAIT FOREVER NOTIFY";
+        let bob_waits = "LOCK.ACQUIRE door bob LEASE 9000 WAIT FOREVER NOTIFY";
+        let cat_waits = "LOCK.ACQUIRE door cat LEASE 500 WAIT FOREVER NOTIFY";
+        // Each case has its commands, and the owner who must hold the lock 500 ms later.
         for (commands, holder) in [
-            (&["LOCK.ACQUIRE door ann LEASE 500", bob][..], "bob"),
-            (&["LOCK.ACQUIRE door ann LEASE 9000", bob, "PEXPIRE door 500"], "bob"),
-            (&["LOCK.ACQUIRE door ann LEASE 500", bob, "LOCK.RENEW 9000 door ann"], "ann"),
-            (&["LOCK.ACQUIRE door ann LEASE 500", cat, bob, "LOCK.RELEASE door cat"], "bob"),
-            (&["LOCK.ACQUIRE door ann LEASE 9000", cat, bob, "LOCK.RELEASE door ann"], "bob"),
+            (&["LOCK.ACQUIRE door ann LEASE 500", bob_waits][..], "bob"),
+            (&["LOCK.ACQUIRE door ann LEASE 9000", bob_waits, "PEXPIRE door 500"], "bob"),
+            (&["LOCK.ACQUIRE door ann LEASE 500", bob_waits, "LOCK.RENEW 9000 door ann"], "ann"),
+            (&["LOCK.ACQUIRE door ann LEASE 500", cat_waits, bob_waits, "LOCK.RELEASE door cat"], "bob"),
+            (&["LOCK.ACQUIRE door ann LEASE 9000", cat_waits, bob_waits, "LOCK.RELEASE door ann"], "bob"),
         ] {
             let mut engine = Engine::new(Config::default(), at(1));
             let id = engine.open(Peer::in_process()).unwrap();
@@ -92,6 +95,7 @@ mod tests {
             engine.tick(at(501));
             assert!(engine.store.database(0).entries.len() > 1000, "there was no backlog");
             assert!(engine.holds(0, b"door", holder.as_bytes()), "{commands:?}");
+            // `expiries` lists each lock that has native waiters, and at most one waiter is left.
             assert_eq!(engine.locks.expiries.len(), engine.locks.waiter_count());
         }
     }

@@ -49,9 +49,9 @@ impl Store {
         let is_read_write =
             matches!(&entry.value, Value::Hash(hash) if hash.get(layout::MODE_FIELD).is_some());
         // A reader has a lease key for each time that it has entered the lock, numbered from 1.
-        let first_lease = || self.database(db).entries.get(&layout::reader_lease_key(key, owner, 1));
-        let lease = if is_read_write { first_lease() } else { None };
-        lease.and_then(|lease| self.acquisition(lease)).or_else(|| self.acquisition(entry))
+        let find_first_lease = || self.database(db).entries.get(&layout::reader_lease_key(key, owner, 1));
+        let lease_entry = if is_read_write { find_first_lease() } else { None };
+        lease_entry.and_then(|lease_entry| self.acquisition(lease_entry)).or_else(|| self.acquisition(entry))
     }
 }
 
@@ -71,7 +71,8 @@ impl Db<'_> {
         }
     }
 
-    /// Journals the key's acquisition, if it has one. This must follow each [`Effect::Put`].
+    /// Journals the key's acquisition, if it has one. This must follow each [`Effect::Put`], which
+    /// journals a key's value but not its acquisition.
     #[inline(always)]
     pub(super) fn journal_acquisition(&mut self, key: &[u8], position: usize) {
         if let Some(id) = self.entry(position).lock_bits.acquisition()

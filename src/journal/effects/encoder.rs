@@ -17,7 +17,8 @@ impl Encoder {
     /// Appends one effect on `key` in database `db`.
     #[inline]
     pub fn effect(&mut self, db: usize, key: &[u8], effect: Effect) {
-        // One number holds both the effect's code and the database's number.
+        // One number holds both the effect's code and the database's number. Every code is less than
+        // `PER_DATABASE`, so a division separates the two again.
         let out = self.number(code_of(&effect) + db as u64 * code::PER_DATABASE).string(key);
         match effect {
             Effect::Put { entry, deadline_ms } => out.deadline(deadline_ms).entry(entry),
@@ -40,7 +41,8 @@ impl Encoder {
             Effect::HashSet { field, value } => out.string(field).string(value),
             Effect::ListKeep { range } => out.count(range.start).count(range.end),
             Effect::ListRemove { item, from, max_count } => {
-                out.string(item).number((from == End::Right).into()).count(max_count)
+                let is_from_right = from == End::Right;
+                out.string(item).number(is_from_right.into()).count(max_count)
             }
             Effect::SortedSetAdd { member, score } => out.string(member).score(score),
             // `floor` is the number that all new fencing tokens must exceed.

@@ -3,6 +3,7 @@
 //!
 //! A `Run` is an engine with its journal. `Run::send` runs a command, and `Run::call` also waits until the
 //! command's changes are on disk. `Run::step_compaction` returns true once the compaction has ended.
+//! `Run::dump` describes every key, so that two engines' data can be compared.
 
 use super::disk::{Disk, Fault};
 use super::{Run, START_MS, clock_at};
@@ -13,6 +14,7 @@ fn start_with_compaction_due(disk: &Disk) -> Run {
     (0..200).for_each(|round| {
         drop(run.send(&format!("lock.acquire job:{} ann lease {}", round % 8, 1000 + round)))
     });
+    // Deleting a large value adds to the outdated bytes.
     run.call(&format!("set filler {}", "x".repeat(2000)));
     run.call("del filler");
     run
@@ -28,15 +30,16 @@ fn assert_survives_power_cuts(disk: &Disk, expected: &[String], when: &str) {
 
 #[test]
 fn a_crash_at_any_step_of_a_compaction_loses_nothing() {
-    for disk_operations in 0.. {
+    for operations_before_crash in 0.. {
         let disk = Disk::default();
         let mut run = start_with_compaction_due(&disk);
         let expected = run.dump();
-        disk.fail(Fault::Halt, disk_operations);
+        disk.fail(Fault::Halt, operations_before_crash);
         while !run.step_compaction() && run.try_wait_until_persisted() {}
         let finished = run.journal.close().is_ok();
-        assert_survives_power_cuts(&disk, &expected, &format!("after {disk_operations} changes"));
+        assert_survives_power_cuts(&disk, &expected, &format!("after {operations_before_crash} changes"));
         if finished {
+            // The compaction's new file has replaced the first journal file.
             assert_eq!(disk.files().into_keys().collect::<Vec<_>>(), ["journal-00000002"]);
             return;
         }
@@ -51,11 +54,11 @@ fn two_starts_in_a_row_that_each_crash_at_any_step_lose_nothing() {
     let steps = || 0..=DISK_OPERATIONS_IN_A_START;
     for crash_points in steps().flat_map(|first| steps().map(move |second| [first, second])) {
         let disk = Disk::with_files(disk.files());
-        for disk_operations in crash_points {
-            disk.fail(Fault::Halt, disk_operations);
+        for operations_before_crash in crash_points {
+            disk.fail(Fault::Halt, operations_before_crash);
             assert!(
                 Run::try_start(&disk, clock_at(START_MS)).is_ok()
-                    || disk_operations < DISK_OPERATIONS_IN_A_START
+                    || operations_before_crash < DISK_OPERATIONS_IN_A_START
             );
         }
         assert_survives_power_cuts(&disk, &expected, &format!("after {crash_points:?} changes"));
@@ -67,6 +70,7 @@ fn a_list_that_is_emptied_before_a_compaction_reaches_it_stays_gone() {
     let disk = Disk::default();
     let mut run = start_with_compaction_due(&disk);
     run.call("lpush queue older");
+    // The first step only begins the compaction, and copies no key.
     run.step_compaction();
     run.call("lpush queue newer");
     run.call("lpop queue 2");

@@ -33,7 +33,8 @@ fn run_until_fault(
     workload: &Workload,
     random: &mut fastrand::Rng,
 ) {
-    // How many changes to the disk succeed before the fault. A small number makes the start itself fail.
+    // How many changes to the disk succeed before the fault. One run in four picks a small number, so that
+    // the fault is likely to happen during start-up.
     let after_changes = if random.u8(..4) == 0 { random.usize(..14) } else { random.usize(..120) };
     disk.fail(fault, after_changes);
     match start(disk, background_sync) {
@@ -54,19 +55,22 @@ fn run_until_fault(
 /// Stops a busy server with one of `faults`, again and again, and checks what each restart recovers. The
 /// environment variable `DISK_SEEDS` sets the number of random seeds.
 fn assert_nothing_is_lost(faults: &[Fault], background_sync: bool) {
+    const FAULTS_PER_SEED: u64 = 20;
     let seeds = std::env::var("DISK_SEEDS").map_or(3, |seeds| seeds.parse().unwrap());
     let mut faults_during_compaction = 0;
     for seed in 0..seeds {
         println!("seed {seed}");
         let mut random = fastrand::Rng::with_seed(seed);
         let (mut disk, workload) = (Disk::default(), Workload::default());
-        for _ in 0..20 {
+        for _ in 0..FAULTS_PER_SEED {
             run_until_fault(*random.choice(faults).unwrap(), &disk, background_sync, &workload, &mut random);
+            // An unfinished file with more than a header shows that a compaction was interrupted.
             faults_during_compaction += usize::from(
                 disk.files().get(UNFINISHED_FILE_NAME).is_some_and(|file| file.len() > FileHeader::BYTES),
             );
             let after_power_cut = disk.after_power_cut(&mut random);
             if background_sync {
+                // A power cut may lose acknowledged changes in this mode, so only the start is checked.
                 start(&after_power_cut, SYNC_IN_BACKGROUND)
                     .expect("what was not synced is a torn tail, not damage");
             } else if random.bool() {
@@ -74,9 +78,10 @@ fn assert_nothing_is_lost(faults: &[Fault], background_sync: bool) {
             }
         }
         workload.audit(&start(&disk, background_sync).unwrap().url()).unwrap();
+        // The workload must have been given some fencing tokens, or the audit has proved nothing.
         assert!(workload.tokens() > 0);
     }
-    println!("{} faults, {faults_during_compaction} of them during a compaction", seeds * 20);
+    println!("{} faults, {faults_during_compaction} of them during a compaction", seeds * FAULTS_PER_SEED);
     assert!(faults_during_compaction > 0 || !faults.contains(&Fault::Halt));
 }
 
@@ -115,6 +120,7 @@ fn no_reply_or_push_reveals_a_change_before_it_is_on_disk() {
     for key in ["a", "b", "c"] {
         server.call(["LOCK.ACQUIRE", key, "ann", "LEASE", "60000"]);
     }
+    // The four sockets are a writer, a reader, a subscriber, and a waiter that is notified of its grant.
     let setups = ["", "", "SUBSCRIBE news\r\n", &(wait_request("a").join(" ") + "\r\n")];
     let mut sockets = setups.map(|commands| connect_and_run(&server, commands));
     let [writer, reader, subscriber, notified, blocked] = [(); 5].map(|()| server.connection());
@@ -124,6 +130,7 @@ fn no_reply_or_push_reveals_a_change_before_it_is_on_disk() {
     // Without its last word, `NOTIFY`, the request blocks.
     let grant = blocked.send(&wait_request("c")[..7]);
 
+    // Every sync blocks while `sync_gate` is locked.
     let sync_blocker = disk.sync_gate.lock();
     let script = "redis.call('del', 'a', 'b', 'c') return redis.call('publish', 'news', 'free')";
     let replies = [writer.send(["EVAL", script, "0"]), reader.send(["HGETALL", "a"]), grant];
@@ -155,7 +162,8 @@ fn commands_that_wait_together_share_a_sync() {
     let server = start(&disk, SYNC_BEFORE_REPLY).unwrap();
     let (connection, sync_blocker) = (server.connection(), disk.sync_gate.lock());
     let replies: Vec<_> = (0..100).map(|_| connection.send(["INCR", "count"])).collect();
-    // Two writes and two syncs must be enough: one pair is under way, and one covers the rest.
+    // The disk fails after two writes and two syncs, which must be enough. The first write and its sync may
+    // have begun already, and the second write and sync must cover all the remaining commands.
     let after_changes = 4;
     disk.fail(Fault::Halt, after_changes);
     drop(sync_blocker);
@@ -167,7 +175,8 @@ fn waitaof_waits_for_a_sync_that_would_be_in_the_background() {
     let disk = Disk::default();
     let server = start(&disk, SYNC_IN_BACKGROUND).unwrap();
     server.call(["SET", "door", "ann"]);
-    server.call(["WAITAOF", "1", "0", "0"]);
+    let (local_syncs, replicas, no_timeout) = ("1", "0", "0");
+    server.call(["WAITAOF", local_syncs, replicas, no_timeout]);
     for seed in 0..10 {
         let restarted =
             start(&disk.after_power_cut(&mut fastrand::Rng::with_seed(seed)), SYNC_IN_BACKGROUND).unwrap();

@@ -12,6 +12,9 @@ use crate::resp::{Args, Error, Outcome, Reply};
 /// How many entries, and how many pending entries, `XINFO STREAM FULL` shows without a `COUNT`.
 const DEFAULT_COUNT: usize = 10;
 
+/// The time that is shown for a consumer that has never been given an entry.
+const NEVER_ACTIVE: i64 = -1;
+
 /// Tells [`reply_fields`] that the given fields are the whole map.
 const NO_MORE_PAIRS: usize = 0;
 
@@ -63,14 +66,14 @@ fn progress_fields(stream: &Stream, group: &Group) -> [(&'static str, FieldValue
 pub(super) fn consumers(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (now_unix_ms, started_unix_ms) = (engine.now.unix_ms(), engine.started.unix_ms());
     let group = look_up(engine, args)?.groups.get(args[3]).ok_or_else(|| no_group(args))?;
-    let since = |unix_ms: i64| (now_unix_ms - unix_ms).max(0);
+    let ms_since = |unix_ms: i64| (now_unix_ms - unix_ms).max(0);
     reply.array(group.consumers().len())?;
     group.consumers().iter().try_for_each(|(name, consumer)| {
         let fields = [
             ("name", FieldValue::Name(name)),
             ("pending", FieldValue::Count(consumer.pending.len())),
-            ("idle", FieldValue::Integer(since(seen_unix_ms(consumer, started_unix_ms)))),
-            ("inactive", FieldValue::Integer(consumer.active_unix_ms.map_or(-1, since))),
+            ("idle", FieldValue::Integer(ms_since(seen_unix_ms(consumer, started_unix_ms)))),
+            ("inactive", FieldValue::Integer(consumer.active_unix_ms.map_or(NEVER_ACTIVE, ms_since))),
         ];
         reply_fields(reply, &fields, NO_MORE_PAIRS)
     })
@@ -108,7 +111,7 @@ pub(super) fn stream(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
         }),
         _ => return Err(misused_subcommand(args)),
     };
-    let Some(count) = entry_limit else {
+    let Some(limit) = entry_limit else {
         let more_pairs = 3;
         reply_fields(reply, &stream_fields(stream, now_unix_ms), more_pairs)?;
         reply.text("groups")?;
@@ -128,12 +131,12 @@ pub(super) fn stream(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
     let more_pairs = 2;
     reply_fields(reply, &stream_fields(stream, now_unix_ms), more_pairs)?;
     reply.text("entries")?;
-    reply_entries(reply, stream.entries.iter().take(count))?;
+    reply_entries(reply, stream.entries.iter().take(limit))?;
     reply.text("groups")?;
     reply.array(stream.groups.len())?;
     stream.groups.iter().try_for_each(|(name, group)| {
-        describe_group(reply, stream, name, group, count)?;
-        describe_consumers(reply, group, count, started_unix_ms)
+        describe_group(reply, stream, name, group, limit)?;
+        describe_consumers(reply, group, limit, started_unix_ms)
     })
 }
 
@@ -143,8 +146,8 @@ fn stream_fields(stream: &Stream, now_unix_ms: i64) -> [(&'static str, FieldValu
     let (producers, messages) = idempotency.count_after(expiry_cutoff_ms);
     [
         ("length", FieldValue::Count(entries.len())),
-        // Redis keeps a stream's entries in blocks, called nodes, which are indexed by a radix tree. This
-        // server has no tree, so it reports its nodes as the children of a single root.
+        // Redis keeps a stream's entries in blocks, and indexes the blocks with a radix tree. This server has
+        // blocks, which `node_count` counts, but no tree. So it reports one root with a leaf for each block.
         ("radix-tree-keys", FieldValue::Count(entries.node_count())),
         ("radix-tree-nodes", FieldValue::Count(entries.node_count() + 1)),
         ("last-generated-id", FieldValue::Id(counters.last_id)),
@@ -161,16 +164,16 @@ fn stream_fields(stream: &Stream, now_unix_ms: i64) -> [(&'static str, FieldValu
 }
 
 /// Writes a group's map for `XINFO STREAM FULL`, except for the last pair, which [`describe_consumers`]
-/// writes. `count` limits the pending entries shown.
+/// writes. At most `limit` pending entries are shown.
 fn describe_group(
     reply: &mut dyn Reply,
     stream: &Stream,
     name: &[u8],
     group: &Group,
-    count: usize,
+    limit: usize,
 ) -> Outcome {
     let [last_delivered, entries_read, lag] = progress_fields(stream, group);
-    // Entries that `XNACK` gave back have no consumer, and come first in order of delivery time.
+    // Entries that `XNACK` gave back have no consumer, and `oldest_first` lists them before all the others.
     let nacked = group.oldest_first().take_while(|(_, delivery)| delivery.consumer.is_none()).count();
     let fields = [
         ("name", FieldValue::Name(name)),
@@ -183,22 +186,22 @@ fn describe_group(
     let more_pairs = 2;
     reply_fields(reply, &fields, more_pairs)?;
     let with_consumer = true;
-    describe_pending(reply, group.pending_from(StreamId::ZERO).take(count).collect(), with_consumer)
+    describe_pending(reply, group.pending_from(StreamId::ZERO).take(limit).collect(), with_consumer)
 }
 
-fn describe_consumers(reply: &mut dyn Reply, group: &Group, count: usize, started_unix_ms: i64) -> Outcome {
+fn describe_consumers(reply: &mut dyn Reply, group: &Group, limit: usize, started_unix_ms: i64) -> Outcome {
     reply.text("consumers")?;
     reply.array(group.consumers().len())?;
     group.consumers().iter().try_for_each(|(name, consumer)| {
         let fields = [
             ("name", FieldValue::Name(name)),
             ("seen-time", FieldValue::Integer(seen_unix_ms(consumer, started_unix_ms))),
-            ("active-time", FieldValue::Integer(consumer.active_unix_ms.unwrap_or(-1))),
+            ("active-time", FieldValue::Integer(consumer.active_unix_ms.unwrap_or(NEVER_ACTIVE))),
             ("pel-count", FieldValue::Count(consumer.pending.len())),
         ];
         let more_pairs = 1;
         reply_fields(reply, &fields, more_pairs)?;
-        let pending = group.pending_of(consumer, StreamId::ZERO).take(count).collect();
+        let pending = group.pending_of(consumer, StreamId::ZERO).take(limit).collect();
         let with_consumer = false;
         describe_pending(reply, pending, with_consumer)
     })

@@ -5,7 +5,10 @@
 
 use crate::engine::lua::vm::{Lua, NativeResult, Return, native};
 
-// These constants are those of `lrand48`, a linear congruential generator with 48 bits of state.
+// These constants are those of `lrand48`, a linear congruential generator.
+const STATE_BITS: u32 = 48;
+/// The generator's output is this many of the highest bits of its state.
+const OUTPUT_BITS: u32 = 31;
 const MULTIPLIER: u64 = 0x5_DEEC_E66D;
 const INCREMENT: u64 = 0xB;
 /// The low 16 bits of the state after seeding.
@@ -27,17 +30,19 @@ fn randomseed(lua: Lua) -> NativeResult {
 }
 
 fn random(lua: Lua) -> NativeResult {
-    let state = lua.shared.random.get().wrapping_mul(MULTIPLIER).wrapping_add(INCREMENT) % (1 << 48);
+    let state = lua.shared.random.get().wrapping_mul(MULTIPLIER).wrapping_add(INCREMENT) % (1 << STATE_BITS);
     lua.shared.random.set(state);
-    // The generator's output is the top 31 bits of its state.
-    let fraction = f64::from((state >> 17) as i32 % i32::MAX) / f64::from(i32::MAX);
-    let (low, high) = match lua.top() {
+    let output = (state >> (STATE_BITS - OUTPUT_BITS)) as i32;
+    // Taking the remainder keeps the fraction below 1, even for the largest output.
+    let fraction = f64::from(output % i32::MAX) / f64::from(i32::MAX);
+    let argument_count = lua.top();
+    let (low, high) = match argument_count {
         0 => return lua.return_number(fraction),
         1 => (1, lua.i32_argument(1)?),
         2 => (lua.i32_argument(1)?, lua.i32_argument(2)?),
         _ => return Err(lua.fail("wrong number of arguments")),
     };
-    lua.check_argument(low <= high, lua.top(), "interval is empty")?;
+    lua.check_argument(low <= high, argument_count, "interval is empty")?;
     let (low, high) = (f64::from(low), f64::from(high));
     lua.return_number((fraction * (high - low + 1.0)).floor() + low)
 }
