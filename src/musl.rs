@@ -41,7 +41,8 @@ fn compare(left: &[u8], right: &[u8]) -> Ordering {
     };
     let mut words = left.as_chunks().0.iter().zip(right.as_chunks().0);
     let differing = words.find(|&(left, right)| u64::from_ne_bytes(*left) != u64::from_ne_bytes(*right));
-    // The last eight bytes cover what is left after the whole words.
+    // If all the whole eight-byte words are equal, any difference is in the remainder, which the last eight
+    // bytes include. Read as big-endian numbers, two words sort as their bytes do.
     let (left, right) = differing.unwrap_or((left_end, right_end));
     u64::from_be_bytes(*left).cmp(&u64::from_be_bytes(*right))
 }
@@ -50,6 +51,7 @@ fn compare(left: &[u8], right: &[u8]) -> Ordering {
 #[inline]
 fn pack_short_slice(bytes: &[u8]) -> u64 {
     match (bytes.first_chunk(), bytes.last_chunk()) {
+        // The first four bytes and the last four overlap, and together they cover the slice.
         (Some(&first), Some(&last)) => {
             u64::from(u32::from_be_bytes(first)) << 32 | u64::from(u32::from_be_bytes(last))
         }
@@ -63,14 +65,16 @@ mod tests {
 
     #[test]
     fn the_first_difference_decides_the_order() {
+        // The lengths cover slices shorter than a word, and several words with every size of remainder.
         for len in 0..=33 {
             let same = vec![0x7f; len];
             assert_eq!(compare(&same, &same), Ordering::Equal);
             for position in 0..len {
                 let mut greater = same.clone();
                 greater[position] = 0x80;
-                for rest in [0x7f, 0] {
-                    greater[position + 1..].fill(rest);
+                // The bytes after the difference must not matter, even if they are smaller.
+                for later_byte in [0x7f, 0] {
+                    greater[position + 1..].fill(later_byte);
                     assert_eq!(compare(&same, &greater), Ordering::Less, "at {position} of {len}");
                     assert_eq!(compare(&greater, &same), Ordering::Greater, "at {position} of {len}");
                 }

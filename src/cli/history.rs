@@ -14,6 +14,9 @@ use super::{Exit, locks, options, printable};
 /// The latest Unix time that RFC 3339 can represent.
 const END_OF_YEAR_9999_MS: u64 = 253_402_300_799_999;
 
+/// The width of the column that shows each event's kind, which fits the longest kind.
+const KIND_WIDTH: usize = "overwritten".len();
+
 /// Show expired leases, forced releases, deadlocks, and long holds and waits
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -49,6 +52,7 @@ impl History {
         exit_after(print_result)
     }
 
+    /// Prints `events`, each of which is the text of a JSON object.
     fn print(&self, events: &[String]) -> io::Result<()> {
         let mut out = io::BufWriter::new(io::stdout().lock());
         if self.json {
@@ -60,7 +64,7 @@ impl History {
             let time_ms = event["time_ms"].as_u64().unwrap_or(0).min(END_OF_YEAR_9999_MS);
             let time = humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(time_ms));
             let [kind, text] = ["event", "text"].map(|name| printable(event[name].as_str().unwrap_or("")));
-            writeln!(out, "{time}  {kind:11}  {text}")?;
+            writeln!(out, "{time}  {kind:KIND_WIDTH$}  {text}")?;
         }
         out.flush()
     }

@@ -32,6 +32,7 @@ pub(crate) fn find_cycles<Node: Copy + Eq + Hash, Edge, Edges: Iterator<Item = (
         }
         // The nodes from `start` to the current node, each with the edges that are left to follow from it.
         let mut path = vec![(start, edges_from(start))];
+        // The index in `path` of each node that is on the path.
         let mut depths = HashMap::<_, _>::from([(start, 0)]);
         // The edges between the nodes of `path`.
         let mut followed = Vec::new();
@@ -46,6 +47,7 @@ pub(crate) fn find_cycles<Node: Copy + Eq + Hash, Edge, Edges: Iterator<Item = (
                     followed.push(edge);
                     continue;
                 }
+                // An edge to a visited node closes a cycle if that node is still on the path.
                 Some((edge, next)) => {
                     let Some(&depth) = depths.get(&next).filter(|_| may_start_cycle(next)) else { continue };
                     cycles.push(followed.drain(depth..).chain([edge]).collect());
@@ -63,7 +65,8 @@ pub(crate) fn find_cycles<Node: Copy + Eq + Hash, Edge, Edges: Iterator<Item = (
 mod tests {
     use super::find_cycles;
 
-    /// Each word of `graph` is an edge, such as `ab` from `a` to `b`.
+    /// A node is a letter, and each word of `graph` is an edge, such as `ab` from `a` to `b`. The search
+    /// starts from each letter of `starts`. Each cycle is returned in the notation of `graph`.
     fn cycles(graph: &str, starts: &str, may_start_cycle: impl Fn(char) -> bool) -> Vec<String> {
         let edges_from = |node: char| {
             let edges = graph.split(' ').filter(move |edge| edge.starts_with(node));
@@ -73,9 +76,9 @@ mod tests {
     }
 
     #[test]
-    fn it_finds_each_separate_cycle_without_the_edges_that_lead_to_it() {
+    fn each_separate_cycle_is_found_without_the_edges_that_lead_to_it() {
         assert_eq!(cycles("ab bx bc cd db ae ef fe gg", "abcdefg", |_| true), ["bc cd db", "ef fe", "gg"]);
-        assert_eq!(cycles("ab ac bd cd", "abcd", |_| true), [""; 0]);
+        assert_eq!(cycles("ab ac bd cd", "abcd", |_| true), Vec::<String>::new());
     }
 
     #[test]

@@ -2,6 +2,8 @@
 //! `uuid:thread`, and distinguishes them from ordinary data. A *token* here is a random id, not a fencing
 //! token.
 
+use std::ops::Range;
+
 use crate::layout;
 
 /// A value longer than this is treated as data, not as an owner.
@@ -23,6 +25,12 @@ const OWN_CLIENT_UUID_VERSION: u8 = b'8';
 /// long.
 const LONG_TOKEN_CHARS: usize = 20;
 
+/// A word counts as random if it switches between digits, uppercase and lowercase at least this often.
+const MIN_CLASS_CHANGES: usize = 3;
+
+/// The Unix times, in milliseconds, from the year 2001 to 2099.
+const PLAUSIBLE_UNIX_MS: Range<f64> = 1e12..4.1e12;
+
 /// Whether the value is a random token, a host and a process id, or a timestamp. Some locks store their
 /// expiry time in place of an owner.
 pub(crate) fn looks_like_owner(value: &[u8]) -> bool {
@@ -35,7 +43,7 @@ pub(crate) fn looks_like_owner(value: &[u8]) -> bool {
 pub(crate) fn parse_timestamp_ms(value: &[u8]) -> Option<i64> {
     let text = as_text(value).filter(|text| text.starts_with(|first: char| first.is_ascii_digit()))?;
     let number: f64 = text.parse().ok()?;
-    [number, number * 1000.0].into_iter().find(|ms| (1e12..4.1e12).contains(ms)).map(|ms| ms as i64)
+    [number, number * 1000.0].into_iter().find(|ms| PLAUSIBLE_UNIX_MS.contains(ms)).map(|ms| ms as i64)
 }
 
 /// Whether Redisson generated this owner. The owners of leasehold's own client have the same form, but with
@@ -48,7 +56,8 @@ pub(crate) fn is_shedlock_owner(owner: &[u8]) -> bool {
     owner.starts_with(b"ADDED:")
 }
 
-/// Strips the `:write` suffix, so that a thread has one name as a reader and as a writer.
+/// Strips the `:write` suffix that Redisson's read-write lock adds to a writer's owner, so that a thread has
+/// the same name as a reader and as a writer.
 pub(crate) fn without_write_suffix(owner: &[u8]) -> &[u8] {
     owner.strip_suffix(b":write").unwrap_or(owner)
 }
@@ -90,7 +99,7 @@ fn is_random(text: &str) -> bool {
 }
 
 /// Whether the word often switches between digits, uppercase letters and lowercase letters, as random text
-/// does and real words do not.
+/// does and real words do not. A lowercase letter after a capital is not a switch, as it is usual in words.
 fn mixes_character_classes(word: &[u8]) -> bool {
     let is_change = |pair: &&[u8]| match (pair[0], pair[1]) {
         (b'0'..=b'9', next) => next.is_ascii_alphabetic(),
@@ -98,7 +107,7 @@ fn mixes_character_classes(word: &[u8]) -> bool {
         (b'A'..=b'Z', next) => next.is_ascii_digit(),
         _ => false,
     };
-    word.windows(2).filter(is_change).count() >= 3
+    word.windows(2).filter(is_change).count() >= MIN_CLASS_CHANGES
 }
 
 /// Whether the word is all hexadecimal, or is long and at least a third of its characters are capitals or
@@ -114,7 +123,8 @@ fn has_token_alphabet(word: &[u8]) -> bool {
         && (word.iter().all(u8::is_ascii_hexdigit) || is_long_with_many_capitals_or_digits())
 }
 
-/// Whether the text is the JVM's `4242@host`, ShedLock's `ADDED:time@host`, or `host:4242`.
+/// Whether the text is the JVM's `4242@host`, ShedLock's `ADDED:time@host`, or `host:4242`. A number
+/// of three to seven digits is taken to be a process id.
 fn is_host_and_pid(text: &str) -> bool {
     let is_pid = |part: &str| (3..=7).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_digit());
     match text.split_once('@') {

@@ -17,6 +17,7 @@ pub(super) enum Field {
     Map(Vec<(&'static str, Field)>),
 }
 
+/// `text` and `number` always return `Some`, so that their results can be passed straight to `map`.
 impl Field {
     pub fn map(fields: impl IntoIterator<Item = (&'static str, Option<Field>)>) -> Field {
         Field::Map(fields.into_iter().filter_map(|(name, field)| Some((name, field?))).collect())

@@ -24,15 +24,19 @@ pub(crate) fn extend_renewed_leases(engine: &mut Engine, until_ms: u64) {
 /// timers for the original end of the lease, and would otherwise sleep until then.
 pub(crate) fn wake_waiters(engine: &mut Engine, DbKey { db, key }: &DbKey) {
     let entries = &engine.store().database(*db).entries;
-    if entries.get(key).is_some() {
+    let is_held = entries.get(key).is_some();
+    if is_held {
         return;
     }
     // A fair lock wakes only the first waiter in its queue, on that waiter's own channel.
-    let first_in_queue = entries.get(&layout::fair_queue(key)).and_then(|queue| match &queue.value {
+    let first_waiter_channel = entries.get(&layout::fair_queue(key)).and_then(|queue| match &queue.value {
         Value::List(queue) => Some([&layout::lock_channel(key)[..], b":", queue.iter().next()?].concat()),
         _ => None,
     });
-    first_in_queue.into_iter().for_each(|channel| engine.deliver(&channel, layout::WAKE_ONE));
+    if let Some(channel) = first_waiter_channel {
+        engine.deliver(&channel, layout::WAKE_ONE);
+    }
+    // The key is gone, so its kind of lock is unknown. The channels of the other kinds get a message too.
     engine.deliver(&layout::lock_channel(key), layout::WAKE_ONE);
     engine.deliver(&layout::read_write_channel(key), layout::WAKE_ALL);
 }

@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use crate::clock::Moment;
 use crate::tracker::{Finding, History, LockEvent};
 
-/// One sandbox's history and findings between two resets.
+/// One sandbox's history and findings from one `SANDBOX.RESET` to the next, which is usually one test.
 #[derive(Clone)]
 pub(crate) struct Record {
-    /// The sandbox's number among several, counted from 1.
+    /// The sandbox's number, counted from 1. One page can show several sandboxes.
     pub node: usize,
     /// How many resets came before this record.
     pub reset: u64,
@@ -25,7 +25,8 @@ pub(crate) struct Record {
     pub origin: Moment,
 }
 
-/// The page's script. Its files share one scope, and the last two run as the page opens.
+/// The page's script. Its files share one scope. The last two must come last, because they run code as the
+/// page opens.
 const SCRIPT: &str = concat!(
     include_str!("timeline/text.js"),
     include_str!("timeline/lanes.js"),
@@ -46,6 +47,7 @@ pub(crate) fn page(records: &[Record]) -> String {
     format!(include_str!("timeline/page.html"), style = style, script = SCRIPT, data = data)
 }
 
+/// `earliest` is the earliest origin of all the page's records. The page counts time from there.
 fn record_json(record: &Record, earliest: Moment) -> Value {
     json!({
         "node": record.node,

@@ -11,13 +11,15 @@ use crate::cli::system;
 
 const DEFAULT_PORT: u16 = 6379;
 
-/// The TCP port, with TLS or without, or 0 for none.
+/// The server's only TCP port, which is `tls-port` if that is set. 0 means that the server uses no TCP.
 pub fn port(settings: &Settings) -> u16 {
     settings.tls_port.or(settings.port).unwrap_or(DEFAULT_PORT)
 }
 
 pub fn configure(mut builder: ServerBuilder, settings: &Settings) -> Result<ServerBuilder, UsageError> {
-    builder = settings.requirepass.clone().into_iter().fold(builder, ServerBuilder::password);
+    if let Some(password) = settings.requirepass.clone() {
+        builder = builder.password(password);
+    }
     if settings.tls_port.is_some() {
         builder = with_tls(builder, settings)?;
     }
@@ -39,6 +41,9 @@ pub fn configure(mut builder: ServerBuilder, settings: &Settings) -> Result<Serv
 
 /// The addresses that `bind` names, IPv4 first. By default that is every interface if there is a password, as
 /// in Redis, and otherwise only loopback.
+///
+/// In the syntax of `bind`, `*` is every IPv4 interface and `::*` is every IPv6 interface. A leading dash
+/// marks an address to skip if this machine does not have it.
 fn addresses(settings: &Settings) -> Result<Vec<IpAddr>, UsageError> {
     let names: Vec<&str> = match (&settings.bind, &settings.requirepass) {
         (Some(names), _) => names.iter().map(String::as_str).collect(),
@@ -52,7 +57,6 @@ fn addresses(settings: &Settings) -> Result<Vec<IpAddr>, UsageError> {
     };
     let mut addresses = Vec::new();
     for name in names {
-        // A leading dash marks an address to skip if this machine does not have it.
         let (is_optional, name) = name.strip_prefix('-').map_or((false, name), |name| (true, name));
         let ip = match name {
             "*" => Ipv4Addr::UNSPECIFIED.into(),
@@ -81,6 +85,7 @@ fn is_local_address(ip: IpAddr) -> bool {
 }
 
 fn with_tls(builder: ServerBuilder, settings: &Settings) -> Result<ServerBuilder, UsageError> {
+    // By default Redis also opens a plain port and demands client certificates, so both must be turned off.
     if settings.port != Some(0) {
         return Err(UsageError("tls-port: leasehold has one port, with TLS or without; add `port 0`".into()));
     } else if settings.tls_auth_clients != Some(false) {

@@ -41,9 +41,11 @@ const FLAG: &str = "--keep";
 /// How often the keeper checks whether the holder has been stopped, since no system notifies a child of that.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// How long after the command's end its leftover processes get SIGTERM, and then SIGKILL.
-const LEFTOVER_GRACE: Countdown =
-    Countdown { terminate: Duration::from_millis(500), kill: Duration::from_secs(5) };
+/// How long after the command's end the processes that it left running get SIGTERM.
+const LEFTOVER_TERMINATE_DELAY: Duration = Duration::from_millis(500);
+
+/// How long after the command's end the processes that it left running get SIGKILL.
+const LEFTOVER_KILL_DELAY: Duration = Duration::from_secs(5);
 
 /// How long a command that has reached `--hold-at-most` gets between SIGTERM and SIGKILL.
 const TIME_LIMIT_GRACE: Duration = Duration::from_secs(5);
@@ -56,8 +58,10 @@ pub fn start(
     variables: &[(&str, String)],
 ) -> io::Result<(Child, Channel)> {
     let (ours, theirs) = UnixStream::pair()?;
+    // Clearing close-on-exec lets the keeper inherit its end of the socket pair.
     fcntl_setfd(&theirs, FdFlags::empty())?;
-    // Our executable file may have been replaced or removed while we waited for the lock.
+    // Our executable file may have been replaced or removed while we waited for the lock. On Linux,
+    // `/proc/self/exe` still leads to the original.
     let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     let keeper = Command::new(program)
         .arg0(&*NAME.to_string_lossy())
@@ -81,7 +85,7 @@ async fn main() -> Exit {
 /// The arguments that [`start`] gives a keeper.
 #[derive(Parser)]
 struct Keeper {
-    // The keeper's end of the socket pair that connects it to the holder.
+    // The keeper's end of the socket pair that connects it to the holder. 0 to 2 are the standard streams.
     #[arg(long = "keep", value_parser = clap::value_parser!(RawFd).range(3..))]
     socket: RawFd,
     #[arg(value_parser = options::duration)]
@@ -90,7 +94,8 @@ struct Keeper {
     command: Vec<OsString>,
 }
 
-/// When to send SIGTERM, and when to send SIGKILL.
+/// When to send SIGTERM, and when to send SIGKILL. Like the deadlines in this file, both are readings of
+/// [`now`], a clock that the holder and the keeper share.
 #[derive(Clone, Copy)]
 struct Countdown {
     terminate: Duration,
@@ -117,8 +122,8 @@ impl Keeper {
         fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
         #[cfg(target_os = "linux")]
         rustix::thread::set_name(NAME)?;
-        // A service manager signals every process. The holder forwards its signal to the command, and the
-        // keeper must survive the signal that it gets itself.
+        // To stop a service, a manager such as systemd signals all of its processes. The holder forwards the
+        // signal to the command, so the keeper only has to survive it.
         let _caught_signals = Signals::catch()?;
         // The command starts before the keeper leaves the terminal. The terminal must not stop the keeper in
         // between, because a stopped keeper could not end the command.
@@ -136,6 +141,7 @@ impl Keeper {
         let (descendants, mut child_ended) = (Descendants::adopt()?, signal(SignalKind::child())?);
         let lease_countdown = Countdown::before(deadline, self.lease);
         if now() >= lease_countdown.terminate {
+            // The lock is too close to its deadline for the command to start.
             channel.send(Message::NotStarted).await;
             return Ok(Message::Overdue);
         }
@@ -203,7 +209,7 @@ struct ProcessTree {
     group: Pid,
     /// When the processes must end so that they do not outlive the lock, unless a renewal comes first.
     lease_countdown: Countdown,
-    /// When they must end because of `--hold-at-most`, once that time has come.
+    /// When the processes must end because of `--hold-at-most`, once that time has come.
     time_limit_countdown: Option<Countdown>,
     /// How and when the command itself ended.
     exit: Option<(ExitStatus, Duration)>,
@@ -252,8 +258,8 @@ impl ProcessTree {
         let (now, mut due) = (now(), self.lease_countdown);
         self.overdue |= now >= due.terminate;
         let leftovers = self.exit.map(|(_, ended)| Countdown {
-            terminate: ended + LEFTOVER_GRACE.terminate,
-            kill: ended + LEFTOVER_GRACE.kill,
+            terminate: ended + LEFTOVER_TERMINATE_DELAY,
+            kill: ended + LEFTOVER_KILL_DELAY,
         });
         for other in [leftovers, self.time_limit_countdown].into_iter().flatten() {
             due = Countdown { terminate: due.terminate.min(other.terminate), kill: due.kill.min(other.kill) };
@@ -267,7 +273,8 @@ impl ProcessTree {
             self.terminate();
             return POLL_INTERVAL.min(due.kill - now);
         }
-        match (self.phase, getppid().is_some_and(|holder| self.descendants.is_stopped(holder))) {
+        let is_holder_stopped = getppid().is_some_and(|holder| self.descendants.is_stopped(holder));
+        match (self.phase, is_holder_stopped) {
             (Phase::Running, true) => self.enter(Phase::Stopped, &[Signal::STOP]),
             (Phase::Stopped, false) => self.enter(Phase::Running, &[Signal::CONT]),
             _ => {}

@@ -10,6 +10,9 @@ use super::child::Ended;
 use super::descendants::Descendants;
 use super::signals::Signals;
 
+/// By the shell's convention, a program that a signal ends exits with this number plus the signal's number.
+const SIGNAL_EXIT_BASE: u8 = 128;
+
 pub struct ProcessWatcher {
     descendants: Descendants,
     signals: Signals,
@@ -17,8 +20,8 @@ pub struct ProcessWatcher {
 
 impl ProcessWatcher {
     pub fn new() -> io::Result<ProcessWatcher> {
-        // Under QEMU a process cannot adopt orphans. There, as on macOS, we rely on killing the process
-        // group.
+        // `adopt` makes orphaned descendants our children, so that we can still find them. It fails under
+        // QEMU. There, as on macOS, we rely on killing the process group.
         Ok(ProcessWatcher {
             descendants: Descendants::adopt().unwrap_or_default(),
             signals: Signals::catch()?,
@@ -32,7 +35,7 @@ impl ProcessWatcher {
 
     /// Completes with our exit status once a signal tells us to stop. Cancel safe.
     pub async fn interrupted(&mut self) -> ExitCode {
-        ExitCode::from(128 + self.signals.next().await.signal.as_raw() as u8)
+        ExitCode::from(SIGNAL_EXIT_BASE + self.signals.next().await.signal.as_raw() as u8)
     }
 
     /// Describes how a command that exited with `status` ended.
@@ -49,7 +52,7 @@ impl ProcessWatcher {
         if was_cut_short {
             self.descendants.kill_all().await;
         } else {
-            self.descendants.reap(|_, _| {});
+            self.descendants.reap(|_pid, _status| {});
         }
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! Passes the messages that servers push to the tasks that wait for them, and tells those tasks when a
 //! connection closes.
 //!
-//! A server in this process calls the router while it holds the engine's mutex. To avoid a deadlock, the
-//! router never sends a command itself, and no other code may send one while it has one of the router's
-//! tables locked.
+//! A server in this process calls the router with the engine's mutex locked, and sending that server a
+//! command needs the same mutex. To avoid a deadlock, the router never sends a command itself, and no other
+//! code may send a command while it has one of the router's tables locked.
 
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -18,8 +18,8 @@ use crate::client::kinds::{self, LockSettings, Release};
 use crate::client::transport::{ConnectionObserver, Reply};
 
 pub(super) struct PushRouter {
-    /// The acquisitions about which a leasehold server may push events. The key is the number at the end of
-    /// the acquisition's owner id, `uuid:number`.
+    /// The acquisitions about which a leasehold server may push events. An [`Acquisition`] is one owner's
+    /// state on one lock. The map's key is the number at the end of the owner id, `uuid:number`.
     pub acquisitions: DashMap<u64, Arc<Acquisition>, foldhash::fast::FixedState>,
     /// The tasks that wait for a release to be published.
     pub queues: LocalQueues,
@@ -90,6 +90,8 @@ impl ConnectionObserver for PushRouter {
         // Every waiter is woken to check whether the connection that it relies on is still open.
         self.acquisitions.iter().for_each(|acquisition| acquisition.changed.notify_waiters());
         self.queues.wake_all();
+        // A lock may have been lost while the connection for commands was down, so the schedule checks every
+        // held lock. The other connections carry only subscriptions, or lead to a sentinel.
         if was_command_connection {
             self.schedule.connection_closed();
         }

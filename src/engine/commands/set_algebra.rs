@@ -76,6 +76,7 @@ fn intersection<'a>(sets: &[Option<&'a Set>]) -> Vec<&'a [u8]> {
 
 /// Walks the smallest set and searches the others, so that the work depends on the smallest set's size.
 fn common_members<'a>(sets: &[Option<&'a Set>]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    // A missing key makes the intersection empty, so in that case no set is kept.
     let mut sets = sets.iter().copied().collect::<Option<Vec<_>>>().unwrap_or_default();
     sets.sort_by_cached_key(|set| set.len());
     let smallest = sets.first().copied();
@@ -137,18 +138,18 @@ fn combine_and_store(
 
 /// `SINTERCARD numkeys key... [LIMIT limit]`
 fn sintercard(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let keys_end = 2 + parse::key_count(args, 1)?;
+    let (numkeys_at, keys_start) = (1, 2);
+    let keys_end = keys_start + parse::key_count(args, numkeys_at)?;
     if keys_end > args.len() {
         return Err(Error::new("ERR Number of keys can't be greater than number of args"));
     }
     let limit = intersection_limit(args, keys_end)?;
-    engine
-        .db()
-        .read_many(|db| reply.count(common_members(&look_up(db, &args[2..keys_end])?).take(limit).count()))
+    let keys = &args[keys_start..keys_end];
+    engine.db().read_many(|db| reply.count(common_members(&look_up(db, keys)?).take(limit).count()))
 }
 
-/// Parses the `LIMIT limit` options from `at` on. If there are several, the last one applies. 0 means no
-/// limit.
+/// Parses the `LIMIT limit` options from `at` on. If there are several, the last one applies. `LIMIT 0` means
+/// no limit, and so does the result `usize::MAX`.
 pub(super) fn intersection_limit(args: Args, at: usize) -> Outcome<usize> {
     (at..args.len()).step_by(2).try_fold(usize::MAX, |_, at| {
         if !args.is(at, "limit") || at + 1 == args.len() {

@@ -118,26 +118,28 @@ impl<'a> Source<'a> {
     }
 }
 
-/// Reads `numkeys key...`, with `numkeys` at `at`.
-fn look_up_sources<'a>(db: &mut ManyKeys<'a>, args: Args, at: usize) -> Outcome<Vec<Source<'a>>> {
-    let count = usize::try_from(args.integer(at)?).ok().filter(|&count| count > 0).ok_or_else(|| {
+/// Parses `numkeys key...` and looks up each key. `db` is a view of the database that can lend several values
+/// at once.
+fn look_up_sources<'a>(db: &mut ManyKeys<'a>, args: Args, numkeys_at: usize) -> Outcome<Vec<Source<'a>>> {
+    let numkeys = args.integer(numkeys_at)?;
+    let count = usize::try_from(numkeys).ok().filter(|&count| count > 0).ok_or_else(|| {
         Error::quoting("ERR at least 1 input key is needed for '", &args[0].to_ascii_lowercase(), "' command")
     })?;
-    let names = args[at + 1..].get(..count).ok_or(Error::SYNTAX)?;
+    let names = args[numkeys_at + 1..].get(..count).ok_or(Error::SYNTAX)?;
     names.iter().map(|name| Source::look_up(db, name)).collect()
 }
 
-/// Parses and evaluates a request whose `numkeys` is at `at`. Returns the resulting members in order of
-/// score, and whether `WITHSCORES` was given. That option is an error unless `allows_with_scores`.
+/// Parses and evaluates a request. Returns the resulting members in order of score, and whether `WITHSCORES`
+/// was given. That option is an error unless `allows_with_scores`.
 fn evaluate<'a>(
     db: &mut ManyKeys<'a>,
     args: Args,
-    at: usize,
+    numkeys_at: usize,
     operation: Operation,
     allows_with_scores: bool,
 ) -> Outcome<(Vec<ScoredMember<'a>>, bool)> {
-    let mut sources = look_up_sources(db, args, at)?;
-    let (mut aggregate, mut with_scores, mut at) = (Aggregate::Sum, false, at + 1 + sources.len());
+    let mut sources = look_up_sources(db, args, numkeys_at)?;
+    let (mut aggregate, mut with_scores, mut at) = (Aggregate::Sum, false, numkeys_at + 1 + sources.len());
     let is_weighted = operation != Operation::Difference;
     while at < args.len() {
         if is_weighted && args.is(at, "weights") && at + sources.len() < args.len() {
@@ -167,8 +169,8 @@ fn evaluate<'a>(
         Operation::Intersection => intersection(sources, aggregate).collect(),
         Operation::Difference => difference(&sources),
     };
-    // Adding zero makes -0 sort as 0. The stable sort is used because it is quick on input that is partly in
-    // order.
+    // The order is by score and then by name. Adding zero turns -0 into 0, since `total_cmp` would put -0
+    // first. The stable sort is used because it is quick on input that is partly in order.
     members.sort_by(|a, b| (a.1 + 0.0).total_cmp(&(b.1 + 0.0)).then_with(|| a.0.cmp(b.0)));
     Ok((members, with_scores))
 }

@@ -33,6 +33,7 @@ pub(crate) struct Involvement {
     /// Empty for a string lock, because such a lock's owner is a secret value. Anyone who saw that value in
     /// the history could release the lock.
     pub owner: String,
+    /// The address and names of the owner's connection.
     pub identity: Arc<Identity>,
     /// The Unix time at which the hold or wait began.
     pub since_ms: i64,
@@ -59,6 +60,7 @@ impl Incident {
 
 /// The removal of a lock, which is an incident unless it turns out to be the holder's own release.
 pub(super) struct PossibleIncident {
+    /// The owner that held the lock.
     pub holder: Blob,
     pub incident: Incident,
 }
@@ -96,7 +98,7 @@ impl Incidents {
         self.count
     }
 
-    /// The stored incidents, oldest first, leaving out the first `count` that were ever recorded.
+    /// The stored incidents, oldest first, that were recorded after [`Self::count`] returned `count`.
     pub fn after(&self, count: u64) -> Vec<Arc<Incident>> {
         let newer =
             self.kept.values().flat_map(|kept| kept.iter().rev().take_while(|(serial, _)| *serial >= count));
@@ -105,9 +107,9 @@ impl Incidents {
         newer.into_iter().map(|(_, incident)| incident.clone()).collect()
     }
 
-    /// Decides which pending removals are incidents, at the end of a request whose arguments are `args`. If
-    /// a lock's holder is among the arguments, the removal was a release, and is recorded only if the hold
-    /// was long.
+    /// Decides which pending removals are incidents, at the end of a request whose arguments are `args`. A
+    /// release names the owner that it releases. So if a lock's holder is among the arguments, the removal
+    /// was a release, and is recorded only if the hold was long.
     #[cold]
     pub(super) fn resolve_pending(&mut self, args: &[&[u8]]) {
         for PossibleIncident { holder, incident } in std::mem::take(&mut self.pending) {

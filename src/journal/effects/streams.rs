@@ -1,8 +1,8 @@
 //! Encodes and decodes streams for the journal. A change to a stream is written as a numeric code followed by
 //! its values. A whole stream is written as the changes that would rebuild it, followed by the code `END`.
 //!
-//! A [`Message`] is the producer ID (`producer`) and idempotent ID (`name`) of an `XADD IDMP`. The stream
-//! remembers messages in order to detect duplicates.
+//! A [`Message`] is not a stream entry. It is the producer ID (`producer`) and idempotent ID (`name`) that
+//! `XADD IDMP` gives with an entry. The stream remembers messages in order to detect duplicate entries.
 
 use rmp::{decode, encode};
 
@@ -186,7 +186,8 @@ impl<'a, F: Fn(u64) -> u64> Decoder<'a, F> {
         self.signed().filter(|&unix_ms| unix_ms >= 0)
     }
 
-    /// Reads a value with `read`, unless the next value is nil.
+    /// Reads a value with `read`. Returns `Some(None)` if the next value is nil, and `None` if the record is
+    /// malformed.
     fn optional<T>(&mut self, read: fn(&mut Self) -> Option<T>) -> Decoded<Option<T>> {
         let Some(rest) = self.rest.strip_prefix(&[NIL]) else { return read(self).map(Some) };
         self.rest = rest;

@@ -1,5 +1,8 @@
 //! Tests of how the time that a server was down is subtracted from leases and other TTLs. A [`Run`] is one
 //! lifetime of a server, and dropping it stops the server.
+//!
+//! A holder cannot renew while the server is down, so locks get a *grace period*: downtime never takes a
+//! lease below 30 seconds, and leaves a shorter lease as it was.
 
 use super::disk::Disk;
 use super::{Run, START_MS, clock_at};
@@ -40,11 +43,14 @@ fn only_locks_get_a_grace_period_and_other_ttls_shrink_by_exactly_the_downtime()
     let (disk, owner) = (Disk::default(), "5c1d0e7a-93b4-4f6e-8a21-7d3f9b0c6e45:31");
     let mut run = Run::start(&disk, START_MS);
     for command in [
+        // These three keys are not known to be locks.
         "set code 123456 ex 2",
         "set candidate 1 nx px 2000",
         &format!("set session x pxat {}", START_MS + 20_000),
+        // A key that is set to an owner with `NX` and then renewed counts as a lock.
         &format!("set string-lock {owner} nx px 9000"),
         "pexpire string-lock 2000",
+        // This is a read lock in Redisson's layout: a hash, and a key that holds the reader's lease.
         "hset shared mode read",
         &format!("hincrby shared {owner} 1"),
         "pexpire shared 2000",
@@ -93,6 +99,7 @@ fn keys_whose_ttl_ended_before_the_stop_stay_expired_though_their_expiry_was_not
     let mut run = Run::start(&disk, START_MS);
     (0..2000).for_each(|key| drop(run.send(&format!("set {key} value px 500"))));
     run.advance_clock(1000);
+    // A tick removes a limited number of expired keys, so the journal lacks the expiry of the others.
     assert_ne!(run.call("dbsize"), ":0", "one tick expires only so many");
     drop(run);
     let mut run = Run::start(&disk, START_MS);
@@ -116,11 +123,13 @@ fn a_renewed_lock_does_not_expire_partway_through_replay() {
 fn a_crash_loop_subtracts_each_downtime_once_and_never_adds_to_a_lease() {
     let (disk, mut unix_ms) = (Disk::default(), START_MS);
     Run::start(&disk, unix_ms).call("lock.acquire job ann lease 60000");
+    // Each round is 11 s of downtime and 1 s of running. From 30 s down, only the running time counts.
     for left_ms in [49_000, 37_000, 30_000, 29_000, 28_000] {
         unix_ms += 11_000;
         let mut run = Run::start(&disk, unix_ms);
         assert_eq!(run.call("pttl job"), format!(":{left_ms}"));
         run.advance_clock(1000);
+        // A heartbeat records the current time in the journal, and the next downtime counts from it.
         run.journal.record_heartbeat(run.engine.now());
         unix_ms += 1000;
     }

@@ -11,6 +11,10 @@ const KEYS: usize = 100;
 /// The journal adds no padding after records this large, so the files hold only records.
 const VALUE_BYTES: usize = 40_000;
 const DATA_BYTES: usize = KEYS * VALUE_BYTES;
+/// An allowance for the headers of the files that restarts add.
+const HEADER_ALLOWANCE_BYTES: usize = 1000;
+/// The most that the data may take after a compaction. The extra 1% is for key names and record headers.
+const COMPACTED_BYTES: usize = DATA_BYTES + DATA_BYTES / 100;
 
 fn overwrite(run: &mut Run, key: usize) {
     run.call(&format!("set {} {}", key % KEYS, "x".repeat(VALUE_BYTES)));
@@ -23,6 +27,12 @@ fn start_and_write_data_twice(disk: &Disk) -> Run {
     run
 }
 
+/// Begins a compaction, and leaves it unfinished after `steps` steps.
+fn compact_partway(run: &mut Run, steps: usize) {
+    (0..steps).for_each(|_| assert!(!run.step_compaction()));
+    run.wait_until_persisted();
+}
+
 fn used_bytes(disk: &Disk) -> usize {
     disk.files().values().map(Vec::len).sum()
 }
@@ -32,6 +42,7 @@ fn a_compaction_that_runs_out_of_space_frees_its_file_and_the_server_continues()
     let disk = Disk::default();
     drop(start_and_write_data_twice(&disk));
     let before = used_bytes(&disk);
+    // A compaction writes a new copy of the data, and only half of that copy fits.
     disk.set_capacity(before + DATA_BYTES / 2);
     for _ in 0..3 {
         let mut run = Run::start(&disk, START_MS);
@@ -39,22 +50,21 @@ fn a_compaction_that_runs_out_of_space_frees_its_file_and_the_server_continues()
             run.wait_until_persisted();
         }
         assert_eq!(run.call("dbsize"), format!(":{KEYS}"));
-        assert!(used_bytes(&disk) < before + 1000);
+        assert!(used_bytes(&disk) < before + HEADER_ALLOWANCE_BYTES);
     }
 
-    disk.set_capacity(before + DATA_BYTES + DATA_BYTES / 100);
+    disk.set_capacity(before + COMPACTED_BYTES);
     let mut run = Run::start(&disk, START_MS);
     while !run.step_compaction() {}
     drop(run);
-    assert!(used_bytes(&disk) < DATA_BYTES + DATA_BYTES / 100);
+    assert!(used_bytes(&disk) < COMPACTED_BYTES);
 }
 
 #[test]
 fn a_compaction_is_abandoned_when_a_client_write_needs_its_disk_space() {
     let disk = Disk::default();
     let mut run = start_and_write_data_twice(&disk);
-    (0..10).for_each(|_| assert!(!run.step_compaction()));
-    run.wait_until_persisted();
+    compact_partway(&mut run, 10);
     disk.set_capacity(used_bytes(&disk));
     overwrite(&mut run, 0);
     assert!(!disk.files().contains_key(UNFINISHED_FILE_NAME));
@@ -67,14 +77,14 @@ fn crashes_during_compactions_do_not_accumulate_files() {
     let before = used_bytes(&disk);
     for _ in 0..3 {
         let mut run = Run::start(&disk, START_MS);
-        assert!(used_bytes(&disk) < before + 1000);
-        (0..50).for_each(|_| assert!(!run.step_compaction()));
-        run.wait_until_persisted();
+        assert!(used_bytes(&disk) < before + HEADER_ALLOWANCE_BYTES);
+        compact_partway(&mut run, 50);
         // `Fault::Halt` simulates a killed process.
         let changes_before_fault = 0;
         disk.fail(Fault::Halt, changes_before_fault);
         drop(run);
         disk.clear_fault();
+        // The crash has left the compaction's unfinished file, which the next start must remove.
         assert!(used_bytes(&disk) > before + DATA_BYTES / 3);
     }
 }

@@ -95,13 +95,13 @@ impl Baseline {
     fn find_always_released(&mut self, recording: &Recording) {
         // `abandoned` collects the families in which some hold was not released by the program's normal work.
         let (mut holds, mut abandoned) = (HeldLocks::default(), HashSet::new());
-        // This pass is what discovers which locks the program releases, so it treats none as due for release.
-        let is_due_for_release = || false;
+        // This pass is what discovers which locks the program releases, so it expects no lock to be released.
+        let will_release = || false;
         for recorded in &recording.requests {
             let is_normal_work =
                 recorded.call.as_ref().is_some_and(|call| !self.looks_like_cleanup(&holds, recorded, call));
             for event in recorded.events.iter().filter(|event| self.locks.contains(&event.name)) {
-                holds.note(event.kind, &event.name, is_due_for_release);
+                holds.note(event.kind, &event.name, will_release);
                 if is_normal_work && matches!(event.kind, EventKind::Released | EventKind::Removed) {
                     self.always_released.entry(event.name.family).or_insert_with(|| event.name.clone());
                 } else if ends_hold(event.kind) {
@@ -118,19 +118,24 @@ impl Baseline {
     /// Whether a request looks like a clean-up: it empties a whole database or lists its keys (as a test does
     /// in order to delete them), deletes a lock that is free, or deletes a lock together with data.
     pub fn looks_like_cleanup(&self, holds: &HeldLocks, recorded: &RecordedRequest, call: &Call) -> bool {
+        if call.covers_all_keys() {
+            return true;
+        }
         let is_held = |name: &KeyName| holds.state(name) != KeyState::Free;
         let mut locks = call.key_names().filter(|&name| self.locks.contains(name)).peekable();
-        let deletes_unheld_keys = match call.command.role {
-            _ if !recorded.deletes || locks.peek().is_none() || recorded.has_event(EventKind::Acquired) => {
-                false
-            }
+        if !recorded.deletes || locks.peek().is_none() || recorded.has_event(EventKind::Acquired) {
+            return false;
+        }
+        match call.command.role {
+            // A command such as `DEL` deletes every key that it names, so one key that is not held is enough.
             Role::Deletes => !call.key_names().all(is_held),
+            // A script may name keys that it does not delete, so it counts only if none of its locks is held.
             _ => !locks.any(is_held),
-        };
-        deletes_unheld_keys || call.covers_all_keys()
+        }
     }
 
-    /// Finds the clean-up requests. A request does not count if the program also sends it during normal work.
+    /// Finds the clean-up requests. A request does not count if it is sent while the program holds a lock
+    /// that it is going to release, or if the program also sends the same request during normal work.
     fn find_cleanups(&mut self, recording: &Recording) {
         let (mut holds, mut used_in_normal_work) = (HeldLocks::default(), HashSet::new());
         for recorded in &recording.requests {
@@ -138,6 +143,7 @@ impl Baseline {
                 let is_cleanup =
                     holds.due_for_release().is_empty() && self.looks_like_cleanup(&holds, recorded, call);
                 let locks = call.key_names().filter(|&name| self.locks.contains(name)).map(Some);
+                // `None` stands for the whole database.
                 for lock in locks.chain(call.covers_all_keys().then_some(None)) {
                     let id = (call.operation, lock.map(|lock| lock.family));
                     if is_cleanup {
@@ -199,7 +205,7 @@ impl Baseline {
                 .latest_other_held
                 .iter()
                 .zip(&live.latest_other_held)
-                .all(|(one, other)| self.names.matches(one, other))
+                .all(|(recorded_lock, live_lock)| self.names.matches(recorded_lock, live_lock))
     }
 }
 

@@ -36,7 +36,7 @@ unsafe extern "C-unwind" fn read(
     piece.as_ptr().cast()
 }
 
-/// Appends a piece of bytecode to the output.
+/// Appends a piece of bytecode to the output, and returns 0, which tells Lua that the write succeeded.
 ///
 /// # Safety
 /// Only Lua calls this, as a `lua_Writer` whose context is a `Vec<u8>`.
@@ -54,25 +54,26 @@ unsafe extern "C-unwind" fn write(
 }
 
 impl Lua<'_> {
-    /// Pushes the function that `source` defines, or else an error message. Bytecode is never loaded,
-    /// because Lua does not verify it.
+    /// Pushes the function that `source` defines, or pushes an error message and returns `Raised::OnStack`.
+    /// Bytecode is never loaded, because Lua does not verify it.
     pub fn compile(self, source: &[u8], name: &[u8]) -> LuaResult {
         if let Err(message) = limits::check_source_length(source) {
             self.push_bytes(message.as_bytes());
             return Err(Raised::OnStack);
         }
         // The parser does not protect the source's name from the garbage collector, so the name is kept on
-        // the stack. Lua interns strings, so this is the same string that the parser uses.
+        // the stack. Lua interns strings, so the pushed name is the same object that the parser uses.
         self.push_bytes(crate::resp::until_nul(name));
         // Lua reads input as bytecode only if it starts with a signature. The leading space prevents that.
         let mut source =
             Source { lua: self, pieces: iter::once(&b" "[..]).chain(source.chunks(PIECE_BYTES)) };
         let (pops, pushes) = (0, 1);
         let state = self.frame.begin_operation(pops, pushes);
-        // SAFETY: the parser runs protected and pushes one value, `source` outlives it, and Lua's strings end
-        // in a zero.
+        // SAFETY: `lua_load` catches the parser's errors and pushes exactly one value. `source` outlives the
+        // call, and the name ends in a zero byte, as all Lua strings do.
         let status =
             unsafe { ffi::lua_load(state, read, (&raw mut source).cast(), ffi::lua_tostring(state, -1)) };
+        // The function or the error message takes the name's place on the stack.
         self.replace(-2);
         // If a limit was exceeded, the parser may have seen only part of the source.
         if let Some(reason) = self.shared.meter.stopped() {
