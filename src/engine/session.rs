@@ -106,7 +106,7 @@ pub(crate) struct Session {
     /// Whether `CLIENT PAUSE` has postponed the session's next request.
     pub(super) paused: bool,
     pub(super) blocked: Option<Blocked>,
-    /// The id of each waiter that the session has in a lock's queue, from `LOCK.ACQUIRE`.
+    /// The waiter ids of the session's `LOCK.ACQUIRE` requests that are still waiting in a lock's queue.
     pub(super) lock_waits: LinkedHashSet<usize>,
     pub(super) transaction: Option<Transaction>,
     pub(super) watched: Vec<DbKey>,
@@ -116,8 +116,8 @@ pub(crate) struct Session {
     pub(super) subscriptions: [LinkedHashSet<Blob>; 3],
     /// Set while `CLIENT TRACKING` is on, for client-side caching.
     pub(super) tracking: Option<TrackingOptions>,
-    /// The memory that the session's subscriptions, watched keys and waits count against its
-    /// [quota](super::quota).
+    /// The memory used by the session's subscriptions, watched keys and waits. The session's
+    /// [quota](super::quota) limits this amount.
     pub(super) quota_bytes: usize,
     /// The size of the driver's own buffers for this connection.
     pub(super) buffered_bytes: usize,

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::commands::{Commands, NumberedCommand};
 use crate::resp::Error;
 
-/// The most error codes that are counted separately. Scripts can invent any number of codes, and the rest
-/// count only in the total.
+/// The most error codes that are counted separately. There is a limit because scripts can invent any number
+/// of codes. Errors with further codes count only in `total_errors`.
 const MAX_ERROR_CODES: usize = 128;
+const MAX_ERROR_CODE_LEN: usize = 32;
 
 /// The counts for one command.
 #[derive(Clone, Copy, Default)]
@@ -15,7 +16,7 @@ pub(super) struct Calls {
     /// Calls that reached the handler, the failed ones included.
     pub run: u64,
     pub failed: u64,
-    /// Requests that were refused before they ran, as for a wrong number of arguments.
+    /// Requests that were refused before they ran, for example for a wrong number of arguments.
     pub rejected: u64,
 }
 
@@ -61,5 +62,6 @@ impl Statistics {
 
 /// Whether an error code can be part of a field's name in `INFO`.
 fn is_plain_word(code: &[u8]) -> bool {
-    (1..=32).contains(&code.len()) && code.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    (1..=MAX_ERROR_CODE_LEN).contains(&code.len())
+        && code.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }

@@ -15,9 +15,11 @@ use std::num::NonZeroU32;
 
 use super::pages::Pages;
 
-/// A bucket spans 2⁶ times as much time as a bucket of the level below.
+/// A bucket spans 2⁶, or 64, times as much time as a bucket of the level below.
 const LEVEL_BITS: usize = 6;
-const LEVELS: usize = 64usize.div_ceil(LEVEL_BITS);
+/// Enough levels for any 64-bit deadline.
+const LEVELS: usize = (u64::BITS as usize).div_ceil(LEVEL_BITS);
+/// One bucket for each bit of a level's mask in `Wheel::occupied`.
 const BUCKETS_PER_LEVEL: u64 = u128::BITS as u64;
 /// Nodes below this number are the heads of the buckets' lists. The other nodes are timers.
 const HEAD_NODES: u32 = LEVELS as u32 * BUCKETS_PER_LEVEL as u32;
@@ -47,7 +49,7 @@ pub(crate) struct Wheel<T> {
     /// For each level, a bit for each bucket that has timers.
     occupied: [u128; LEVELS],
     timers: Pages<Timer<T>>,
-    /// The first unused timer node. The others follow through `next`, and 0 ends the list.
+    /// The first unused timer node. Each unused node's `links.next` is the next unused node, or 0 at the end.
     free: Option<NonZeroU32>,
     /// The time to which the wheel has advanced. It is never past the start of an occupied bucket.
     elapsed_ms: u64,
@@ -127,7 +129,7 @@ impl<T: Copy> Wheel<T> {
             }
             self.elapsed_ms = start_ms(level, bucket);
             if level == 0 {
-                let first = NonZeroU32::new(self.heads[head(level, bucket) as usize].next)?;
+                let first = NonZeroU32::new(self.heads[head_node(level, bucket) as usize].next)?;
                 return Some(self.cancel(TimerId(first)));
             }
             self.cascade(level, bucket, usize::MAX);
@@ -139,6 +141,7 @@ impl<T: Copy> Wheel<T> {
         self.wake_ms =
             self.first_buckets().map(|(level, bucket)| next_work_ms(level, bucket)).min().unwrap_or(u64::MAX);
         if self.occupied == [0; LEVELS] {
+            // No timer is left, so the nodes' memory can be freed.
             (self.timers, self.free) = (Pages::default(), None);
         }
         None
@@ -148,19 +151,18 @@ impl<T: Copy> Wheel<T> {
     fn first_buckets(&self) -> impl DoubleEndedIterator<Item = (usize, u64)> {
         self.occupied.iter().enumerate().filter(|(_, occupied)| **occupied != 0).map(|(level, occupied)| {
             let current = bucket_at(level, self.elapsed_ms);
-            (
-                level,
-                current
-                    + u64::from(occupied.rotate_right((current % BUCKETS_PER_LEVEL) as u32).trailing_zeros()),
-            )
+            // A level's buckets form a ring. The rotation moves the current bucket's bit to position 0.
+            let buckets_ahead = occupied.rotate_right((current % BUCKETS_PER_LEVEL) as u32).trailing_zeros();
+            (level, current + u64::from(buckets_ahead))
         })
     }
 
     /// Moves up to `max_timers` timers from a bucket to lower levels.
     fn cascade(&mut self, level: usize, bucket: u64, max_timers: usize) {
         for _ in 0..max_timers {
-            let first = self.heads[head(level, bucket) as usize].next;
-            if first < HEAD_NODES {
+            let first = self.heads[head_node(level, bucket) as usize].next;
+            let is_bucket_empty = first < HEAD_NODES;
+            if is_bucket_empty {
                 return;
             }
             self.unlink(first);
@@ -173,12 +175,12 @@ impl<T: Copy> Wheel<T> {
     #[inline]
     fn add_to_bucket(&mut self, node: u32, deadline_ms: u64) {
         let deadline_ms = deadline_ms.max(self.elapsed_ms);
-        let reaches = |&level: &usize| {
+        let reaches_deadline = |&level: &usize| {
             bucket_at(level, deadline_ms) - bucket_at(level, self.elapsed_ms) < BUCKETS_PER_LEVEL
         };
-        let level = (0..LEVELS).find(reaches).expect("the top level spans every u64");
+        let level = (0..LEVELS).find(reaches_deadline).expect("the top level spans every u64");
         let bucket = bucket_at(level, deadline_ms);
-        let head = head(level, bucket);
+        let head = head_node(level, bucket);
         let previous = std::mem::replace(&mut self.links(head).previous, node);
         self.links(previous).next = node;
         *self.links(node) = Links { previous, next: head };
@@ -224,7 +226,7 @@ fn next_work_ms(level: usize, bucket: u64) -> u64 {
 }
 
 /// The node that is the head of a bucket's list.
-fn head(level: usize, bucket: u64) -> u32 {
+fn head_node(level: usize, bucket: u64) -> u32 {
     (level as u64 * BUCKETS_PER_LEVEL + bucket % BUCKETS_PER_LEVEL) as u32
 }
 
@@ -238,36 +240,39 @@ mod tests {
     fn the_wheel_agrees_with_an_ordered_set() {
         for seed in 0..150 {
             let mut random = fastrand::Rng::with_seed(seed);
+            // Returns a number of up to `max_bits` bits. Every magnitude is about equally likely.
             let random_ms =
                 |random: &mut fastrand::Rng, max_bits: u32| random.u64(..) >> (63 - random.u32(..max_bits));
             let mut now = random_ms(&mut random, 50);
-            let (mut wheel, mut oracle) = (Wheel::new(now), BTreeMap::new());
+            let (mut wheel, mut expected) = (Wheel::new(now), BTreeMap::new());
             for serial in 0..1000 {
                 match random.u8(..4) {
                     0 | 1 => {
                         let bits = if random.bool() { 16 } else { 64 };
                         let deadline = now.saturating_add(random_ms(&mut random, bits));
-                        oracle.insert((deadline, serial), wheel.insert(deadline, (deadline, serial)));
+                        expected.insert((deadline, serial), wheel.insert(deadline, (deadline, serial)));
                     }
-                    2 if !oracle.is_empty() => {
-                        let key = *oracle.keys().nth(random.usize(..oracle.len())).unwrap();
-                        assert_eq!(wheel.cancel(oracle.remove(&key).unwrap()), key, "seed {seed}");
+                    2 if !expected.is_empty() => {
+                        let key = *expected.keys().nth(random.usize(..expected.len())).unwrap();
+                        assert_eq!(wheel.cancel(expected.remove(&key).unwrap()), key, "seed {seed}");
                     }
                     _ => {
+                        // The size of the clock's steps varies with the seed, from 8 to 62 bits at most.
                         now = now.saturating_add(random_ms(&mut random, 8 + seed as u32 % 55));
                         while let Some(fired) = wheel.pop_due(now) {
-                            assert_eq!(
-                                fired.0,
-                                oracle.first_key_value().unwrap().0.0,
-                                "seed {seed}: out of order"
+                            let (deadline, _) = fired;
+                            let (earliest_deadline, _) = *expected.keys().next().unwrap();
+                            assert_eq!(deadline, earliest_deadline, "seed {seed}: out of order");
+                            assert!(
+                                deadline <= now && expected.remove(&fired).is_some(),
+                                "seed {seed}: early"
                             );
-                            assert!(fired.0 <= now && oracle.remove(&fired).is_some(), "seed {seed}: early");
                         }
-                        assert!(oracle.keys().all(|&(deadline, _)| deadline > now), "seed {seed}: late");
+                        assert!(expected.keys().all(|&(deadline, _)| deadline > now), "seed {seed}: late");
                     }
                 }
                 assert!(
-                    oracle.keys().take(1).all(|&(first, _)| wheel.wake_ms() <= first),
+                    expected.keys().take(1).all(|&(first, _)| wheel.wake_ms() <= first),
                     "seed {seed}: oversleeps"
                 );
             }
@@ -277,6 +282,7 @@ mod tests {
     #[test]
     fn a_crowded_bucket_cascades_in_pieces_before_it_is_due() {
         let mut wheel = Wheel::new(0);
+        // These timers start on level 2, so they must cascade twice.
         for _ in 0..10 * EARLY_CASCADE_TIMERS {
             wheel.insert(100_000, ());
         }

@@ -27,7 +27,7 @@ pub(super) struct Report {
     resets: u64,
     /// The kind and the id of each finding that has been read since the last reset.
     read: HashSet<(FindingKind, u64)>,
-    /// The records of the earlier tests that left findings unread.
+    /// The earlier tests that left findings unread. Each record has one test's findings and lock history.
     unread: Vec<Record>,
 }
 
@@ -75,9 +75,11 @@ pub(super) fn end_test(engine: &mut Engine) {
         let Report { resets, read, unread } = &mut hooks.report;
         let read = std::mem::take(read);
         findings.retain(|it| it.severity == Severity::Finding && !read.contains(&(it.kind, it.id)));
-        findings.truncate(MAX_UNREAD_FINDINGS - unread.iter().map(|it| it.findings.len()).sum::<usize>());
+        let stored_findings: usize = unread.iter().map(|record| record.findings.len()).sum();
+        findings.truncate(MAX_UNREAD_FINDINGS - stored_findings);
         *resets += 1;
-        (*resets - 1, unread.iter().map(|it| it.history.events.len()).sum::<usize>() < MAX_UNREAD_EVENTS)
+        let stored_events: usize = unread.iter().map(|record| record.history.events.len()).sum();
+        (*resets - 1, stored_events < MAX_UNREAD_EVENTS)
     });
     if !findings.is_empty() {
         let findings_with_history = if has_room_for_events { &findings[..] } else { &[] };
@@ -92,7 +94,7 @@ pub(super) fn end_test(engine: &mut Engine) {
 fn new_record(engine: &mut Engine, earlier_resets: u64, history: History, findings: Vec<Finding>) -> Record {
     // `length` is how much time the history covers, and `origin` is the real time at which it began.
     let (length, origin) = engine.with_observer(|tracker: &mut Tracker, _| tracker.length_and_origin());
-    // `node` is the sandbox's number. If there are several sandboxes, `records` sets the right number later.
+    // `node` is the sandbox's number. If there are several sandboxes, `records()` corrects it afterwards.
     Record { node: 1, reset: earlier_resets, history, findings, length, origin }
 }
 

@@ -70,8 +70,8 @@ impl fmt::Display for Client {
 #[derive(Default)]
 pub(super) struct Clients {
     by_session: HashMap<SessionId, Arc<Client>>,
-    /// The annotations, oldest first. Each is stored under a hash of its lock's key and its *target*, which
-    /// says which owners it applies to.
+    /// The annotations, oldest first. Each is stored under a hash of two things: the lock's key, and the
+    /// annotation's *target*, which says which owners the annotation applies to.
     annotations: LinkedHashMap<u64, Arc<Annotation>>,
     /// The callback that finds the thread and source line of an owner that has no annotation.
     pub locate: Option<CallerLookup>,
@@ -120,6 +120,7 @@ impl Clients {
 
     /// Stores an annotation. The key `*` stands for every key.
     pub fn annotate(&mut self, key: &[u8], target: AnnotationTarget, annotation: Annotation) {
+        // The tracker stores very long keys in abridged form, so lookups will use that form.
         self.annotations.insert(hash_of((&*abridged(key), target)), Arc::new(annotation));
         if self.annotations.len() > MAX_ANNOTATIONS {
             self.annotations.pop_front();

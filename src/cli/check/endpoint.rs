@@ -40,7 +40,7 @@ pub struct Endpoint {
     pub key_prefix: String,
     /// What the probes' keys begin with: `key_prefix`, and then a part that is unique to this check.
     unique_prefix: String,
-    /// The names that have been handed out, which [`Endpoint::clean_up`] removes.
+    /// The names that [`Endpoint::name`] has returned. [`Endpoint::clean_up`] deletes those keys.
     keys: RefCell<Vec<String>>,
 }
 
@@ -67,7 +67,7 @@ impl Endpoint {
             };
             match error.code() {
                 Some("MOVED") => {}
-                // An ACL error that does not mention a command means that the key is denied.
+                // An ACL denies either the command or the key. Only the first error contains "command".
                 Some("NOPERM") if !error.to_string().contains("command") => {
                     return Err(Failure(format!(
                         "this user may not use keys that begin with \"{key_prefix}leasehold-check:\"; \

@@ -26,7 +26,7 @@ pub enum RunOutcome {
     Ended { ended: Ended, output: String },
     /// The command was killed at its time limit.
     TimedOut { output: String },
-    /// The command could not start, or this process was interrupted. The value is this process's exit code.
+    /// The command could not start, or the explorer was interrupted. The explorer should exit with this code.
     Abandoned(ExitCode),
 }
 
@@ -35,7 +35,7 @@ pub struct Runner<'a> {
     words: &'a [OsString],
     /// The sandbox's URL.
     url: String,
-    /// Detects when this process is interrupted, and kills the command's processes.
+    /// Detects when the explorer is interrupted, and kills the command's processes.
     watcher: ProcessWatcher,
 }
 
@@ -64,21 +64,21 @@ impl Runner<'_> {
         // output.
         drop(command);
         let output = Output::collect(reader)?;
-        let (mut status, mut interrupted) = (None, None);
+        let (mut status, mut exit_code_if_interrupted) = (None, None);
         tokio::select! {
             biased;
-            exit = self.watcher.interrupted() => interrupted = Some(exit),
+            code = self.watcher.interrupted() => exit_code_if_interrupted = Some(code),
             ended = process.inner_mut().wait() => status = Some(ended?),
             _ = time_limit => {}
         }
         // Any process left from this run would disturb the next run.
         let was_cut_short = status.is_none();
         self.watcher.kill(&mut *process, was_cut_short).await?;
-        Ok(match (status, interrupted) {
+        Ok(match (status, exit_code_if_interrupted) {
             (Some(status), _) => {
                 RunOutcome::Ended { ended: self.watcher.ended(status), output: output.text().await }
             }
-            (None, Some(exit)) => RunOutcome::Abandoned(exit),
+            (None, Some(code)) => RunOutcome::Abandoned(code),
             (None, None) => RunOutcome::TimedOut { output: output.text().await },
         })
     }

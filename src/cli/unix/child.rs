@@ -41,7 +41,8 @@ pub fn ask_to_end() -> io::Result<()> {
     Ok(kill_process(getpid(), Signal::TERM)?)
 }
 
-/// The command whose program and arguments are `words`. On Linux it is killed if the thread that spawns it dies.
+/// The command whose program and arguments are `words`. On Linux the command's process is killed if the
+/// thread that spawned it ends.
 pub fn command(words: &[OsString]) -> Command {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
@@ -52,6 +53,7 @@ pub fn command(words: &[OsString]) -> Command {
         let parent = getpid();
         let die_with_parent = move || {
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            // If the parent died before the call above, the signal will never come.
             let is_parent_alive = rustix::process::getppid() == Some(parent);
             if is_parent_alive { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
         };
@@ -73,7 +75,7 @@ pub fn report_start_failure(words: &[OsString], error: &io::Error) -> ExitStatus
 /// How a command ended.
 pub struct Ended {
     status: ExitStatus,
-    /// Whether Ctrl-C killed it.
+    /// Whether Ctrl-C killed the command.
     interrupted: bool,
 }
 
@@ -87,11 +89,12 @@ impl Ended {
     }
 
     /// Our own exit status. If Ctrl-C killed the command, this process kills itself with SIGINT instead of
-    /// returning. Only then does a shell break out of the script or loop that called us.
+    /// returning. A shell breaks out of the script or loop that called us only if we die of that signal.
     pub fn exit(self) -> ExitCode {
         if self.interrupted {
             let _survived = signal_hook::low_level::emulate_default_handler(SIGINT);
         }
+        // As in a shell, death by a signal gives 128 plus the signal's number.
         let code = self.status.code().or(self.status.signal().map(|signal| 128 + signal));
         ExitCode::from(code.unwrap_or(1) as u8)
     }

@@ -3,8 +3,11 @@
 //! An [`Acquisition`] keeps a *local deadline*: the time until which the holder can rely on the lock. A
 //! lease's length is its *term*. The deadline is the time at which the last successful acquire or renewal was
 //! *sent*, plus the term, minus an allowance for clock drift. The server starts counting later, when the
-//! request arrives, so the deadline always comes before the lease ends there. Once the deadline has passed
-//! the lock is lost, even if a renewal then succeeds.
+//! request arrives, so the deadline always comes before the lease ends on the server. Once the deadline has
+//! passed the lock is lost, even if a renewal then succeeds.
+//!
+//! Two settings bound a hold: the lock stays taken for `hold_at_least` even if it is released sooner, and its
+//! lease is never renewed beyond `hold_at_most`.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -48,11 +51,11 @@ struct State {
     token: u64,
     /// The local deadline, until which the lock can be relied on.
     deadline: Moment,
-    /// The end of the lease that the client asked the server for. This is later than `deadline`, which
-    /// allows for drift and counts at most [`LockSettings::max_trusted_term`] of the term. That limit exists
-    /// because another client can shorten a read lock's lease.
+    /// The end of the lease that the client asked the server for. `deadline` is earlier, because it allows
+    /// for clock drift. For a read lock, whose lease another client can shorten, `deadline` also counts no
+    /// more of the term than [`LockSettings::max_trusted_term`].
     lease_end: Moment,
-    /// When the caller got the lock. It is `None` while a multi-lock waits for its other members.
+    /// When the caller got the lock. It is `None` while a multi-lock waits for its other locks.
     held_since: Option<Moment>,
     /// Whether a release frees the lock at once, even if `hold_at_least` has not passed.
     ignores_hold_at_least: bool,
@@ -97,7 +100,7 @@ pub(super) enum OwnerEvent {
 #[derive(Clone, Copy)]
 pub(in crate::client) enum HoldStart {
     AtGrant,
-    /// The hold starts at [`Acquisition::start_hold`], once a multi-lock has all its members. Until then the
+    /// The hold starts at [`Acquisition::start_hold`], once a multi-lock has all its locks. Until then the
     /// lease is renewed, even if it is a fixed lease.
     Deferred,
 }
@@ -282,7 +285,8 @@ impl Acquisition {
         // Only a read lock has a finite `max_trusted_term`. A renewal by a Redisson reader may have shortened
         // that lock's lease, so even a fixed lease is requested again, up to its original end.
         let rest_of_lease = (self.lock.max_trusted_term != Duration::MAX).then(|| state.lease_end - now);
-        let term = renewal_term.max(rest_of_lease).unwrap_or_default().min(self.hold_limit(&state) - now);
+        let wanted_term = renewal_term.max(rest_of_lease).unwrap_or_default();
+        let term = wanted_term.min(self.hold_limit(&state) - now);
         (state.phase == Phase::Held).then_some((term, state.deadline))
     }
 
@@ -320,14 +324,16 @@ impl Acquisition {
         let max_trusted_term = self.lock.max_trusted_term;
         state.lease_end = state.lease_end.max(sent + term);
         state.deadline = state.deadline.max(sent + minus_clock_drift(term.min(max_trusted_term)));
+        // A lease is renewed after a third of its term, which leaves time to try again if the renewal fails.
         let due = if self.needs_renewal(state) {
             sent + self.lock.renewal_period().min(term / 3)
         } else if state.lease_end - sent > max_trusted_term {
-            // The lease is fixed, but another client could shorten it to `max_trusted_term`, so it must be
-            // asked for again.
+            // The lease is not being extended, but another client could shorten it to `max_trusted_term`. So
+            // the rest of the lease must be asked for again.
             sent + max_trusted_term.min(term) / 3
         } else {
-            // The hold needs no renewal, but stays in the schedule to be checked after a connection closes.
+            // The hold needs no renewal. It stays in the schedule because the watchdog checks every scheduled
+            // hold after a connection closes.
             Moment::NEVER
         };
         self.reschedule(state, due);

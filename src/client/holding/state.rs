@@ -1,5 +1,5 @@
-//! The state that the clones of a client share. Its locks and guards also keep that state alive, so leases
-//! are still renewed after the `Client` itself has been dropped.
+//! The state that the clones of a client share. The client's locks and guards also keep that state alive, so
+//! leases are still renewed after the `Client` itself has been dropped.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -20,7 +20,7 @@ use crate::client::transport::{Location, Reply, Retries};
 pub(in crate::client) struct ClientState {
     pub context: Arc<Context>,
     pub backend: Arc<Backend>,
-    /// Passes the messages that servers push to the tasks that wait for them.
+    /// Receives the servers' push messages, and wakes the tasks that wait for those messages.
     pub(super) router: Arc<PushRouter>,
     /// The number for the next owner id.
     next_owner: AtomicU64,
@@ -58,7 +58,9 @@ impl ClientState {
         let holds = &[(&*acquisition.lock, &acquisition.owner[..])];
         // The client waits for the reply until its timeout or `until`, whichever is later. Here `until` is
         // zero, so only the timeout applies. `notify` asks the server to report if the lock is lost.
-        self.backend.renew(Renew { holds, term, until: Default::default(), notify: true }).await.remove(0)
+        let request = Renew { holds, term, until: Default::default(), notify: true };
+        let mut result_for_each_hold = self.backend.renew(request).await;
+        result_for_each_hold.remove(0)
     }
 }
 

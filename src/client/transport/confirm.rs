@@ -2,8 +2,8 @@
 //! each grant and renewal.
 //!
 //! If only some replicas confirm a write, the server may be a former primary that has been cut off. The write
-//! is then accepted only if others *vouch* for the server, which means that most sentinels, or most of the
-//! cluster's primaries, say that it is still the primary. `replicas.rs` has the rules for counting.
+//! is then accepted only if most sentinels, or most of the cluster's primaries, *vouch* for the server, which
+//! means that they say it is still the primary. `replicas.rs` has the rules for counting.
 //!
 //! A [`Route`] is a server together with the connection to it that a request uses. The `record` of its node
 //! holds what the client knows about that server's replicas and eviction policy.
@@ -115,7 +115,8 @@ impl Deployment {
         let server = route.connection.server();
         match self.receive(route, sent, deadline).await? {
             Reply::Error(message) if is_transient(&message) => Err(Error::unavailable(server, message)),
-            // The primary became a replica before or during the wait.
+            // The primary became a replica, either during the wait (`UNBLOCKED`) or before it ("WAIT cannot
+            // be used with replica instances").
             Reply::Error(message)
                 if error_code(&message) == "UNBLOCKED" || message.contains("with replica") =>
             {
@@ -179,11 +180,11 @@ impl Deployment {
             ReplicaCounting::Never => None,
             ReplicaCounting::ByInfo => {
                 // Before Redis 7, INFO takes one section at a time.
-                let [first, second] =
-                    [&b"replication"[..], b"memory"].map(|it| route.connection.send(&[b"INFO", it]));
+                let [replication, memory] = [&b"replication"[..], b"memory"]
+                    .map(|section| route.connection.send(&[b"INFO", section]));
                 match (
-                    self.receive(route, first, deadline).await?,
-                    self.receive(route, second, deadline).await?,
+                    self.receive(route, replication, deadline).await?,
+                    self.receive(route, memory, deadline).await?,
                 ) {
                     (Reply::Error(_), _) | (_, Reply::Error(_)) => None,
                     (replication, memory) => {
@@ -199,13 +200,13 @@ impl Deployment {
         Ok(())
     }
 
-    /// Counts the replicas with `WAIT`. This uses the connection for subscriptions, which has written
-    /// nothing, so that every online replica counts as having confirmed.
+    /// Counts the replicas with `WAIT`. `WAIT` reports how many replicas have its connection's writes. The
+    /// connection for subscriptions has written nothing, so on that connection every online replica counts.
     async fn count_by_wait(&self, route: &Route, counting: ReplicaCounting) -> Option<ServerStatus> {
         let query = async {
             let connection = route.node.connect(Purpose::Subscriptions).await.ok()?;
             let count = connection.call(counting.wait_command()).await.ok()?.integer()?;
-            // Sentinels may have sent the new connection to a new primary.
+            // After a Sentinel failover this connection may lead to another server, whose count is of no use.
             (connection.server() == route.connection.server()).then_some(count as usize)
         };
         let Some(count) = self.context().with_timeout(self.context().options.peer_timeout(), query).await

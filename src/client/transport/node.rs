@@ -118,8 +118,8 @@ impl Node {
         // The connection is opened in its own task, so that it still opens if the callers give up waiting.
         let node = self.clone();
         let opening = self.context().runtime.spawn(async move {
-            // The timeout is doubled because a server that is running other clients' long scripts is slow to
-            // answer.
+            // This waits twice as long as a request does, because a server that is running other clients'
+            // long scripts is slow to answer.
             let opened = node.open_with_timeout(2 * node.context().options.timeout).await;
             *last_failure = opened
                 .as_ref()
@@ -145,8 +145,8 @@ impl Node {
         self.context().runtime.spawn(async move {
             let (context, replies_before) = (node.context(), silent.replies.load(Relaxed));
             if let Ok(opened) = node.open_with_timeout(context.options.reply_timeout()).await {
-                // A server that has just caught up answers both connections at about the same time.
-                // This pause lets the old connection's reply arrive.
+                // A server that was only slow answers both connections at about the same time. This short
+                // pause lets the old connection's reply arrive.
                 context.clock.sleep_until(context.clock.now() + context.options.timeout / 20).await;
                 if silent.state.is_open() && silent.replies.load(Relaxed) == replies_before {
                     node.install(Purpose::Commands, opened);
@@ -181,8 +181,8 @@ impl Node {
         let previous = self.connections[purpose as usize].connection.write().replace(connection.clone());
         if let (Purpose::Commands, Some(previous)) = (purpose, previous) {
             previous.state.close();
-            // The connection for subscriptions may be broken too, or lead to a former primary, and nothing
-            // else would reveal that.
+            // The connection for subscriptions may be broken too, or lead to a former primary. It is mostly
+            // idle, so the client would not notice either problem.
             self.connection_if_open(Purpose::Subscriptions)
                 .inspect(|subscriptions| subscriptions.state.close());
         }
@@ -210,7 +210,7 @@ impl Node {
 
     async fn open(&self) -> Result<NewConnection, Error> {
         // A proxy may close the connection when it gets a command that it does not know. A server that has
-        // spoken RESP3 is assumed not to be such a proxy, so if it closes the connection, that is an outage.
+        // spoken RESP3 is assumed not to be such a proxy, so a connection that it closes counts as an outage.
         let has_spoken_resp3 =
             self.latest_connection(Purpose::Commands).is_some_and(|it| it.capabilities.speaks_resp3);
         let opened = match &self.location {
@@ -231,10 +231,11 @@ impl Node {
                     return Err(Error::unavailable(opened.connection.server(), cause));
                 }
                 if opened.is_replica_count_unknown && primary.replicas > 0 {
-                    // The server will not report its replicas, but the sentinels say that it has some. With
-                    // this setting, the client sends `WAIT` whenever a lock is granted. If the server refuses
-                    // `WAIT`, the acquire fails, instead of succeeding without the replicas' confirmation.
-                    // `blocking: false` makes another `WAIT`, which only counts the replicas, return at once.
+                    // The server will not report its replicas, but the sentinels say that it has some.
+                    // `ByWait` makes the client send `WAIT` after each grant. If the server refuses `WAIT`,
+                    // the acquire fails, instead of succeeding without the replicas' confirmation.
+                    // The client also recounts the replicas with a separate `WAIT` from time to time, and
+                    // `blocking: false` makes that recount return at once.
                     opened.connection.capabilities.replica_counting =
                         ReplicaCounting::ByWait { blocking: false };
                     opened.status.replicas = primary.replicas;

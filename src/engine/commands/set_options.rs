@@ -51,6 +51,7 @@ pub(super) struct Options<'a> {
 }
 
 impl<'a> Options<'a> {
+    /// Parses the arguments from index `at` to the end.
     #[inline]
     pub fn parse(args: Args<'a>, mut at: usize, command: OptionsOf) -> Outcome<Options<'a>> {
         let mut options = Options::default();
@@ -81,7 +82,7 @@ impl<'a> Options<'a> {
         if self.existence.replace(new).is_some_and(|old| old != new) { Err(Error::SYNTAX) } else { Ok(()) }
     }
 
-    /// Redis refuses a comparison after `NX` or `XX`, but not before.
+    /// As in Redis, a comparison that follows `NX` or `XX` is an error, but the opposite order is accepted.
     fn set_comparison(&mut self, new: Comparison<'a>) -> Outcome {
         let other_kind = |old: Comparison| old.kind != new.kind;
         if self.existence.is_some() || self.comparison.replace(new).is_some_and(other_kind) {
@@ -106,7 +107,7 @@ impl<'a> Options<'a> {
         }
     }
 
-    /// Whether the conditions let `key` be written.
+    /// Whether `NX`, `XX` and the comparison, where given, let `key` be written.
     #[inline]
     pub fn conditions_hold(&self, engine: &mut Engine, key: &[u8]) -> Outcome<bool> {
         if let Some(existence) = self.existence
@@ -146,7 +147,7 @@ impl<'a> Comparison<'a> {
 
     /// Whether the key meets the condition. A missing key is unequal to every value.
     pub fn holds(self, engine: &mut Engine, key: &[u8]) -> Outcome<bool> {
-        let same = match engine.db().lookup_write_as::<Blob>(key)? {
+        let is_equal = match engine.db().lookup_write_as::<Blob>(key)? {
             None => false,
             Some(value) if matches!(self.kind, ValueEquals | ValueDiffers) => **value == *self.operand,
             Some(value) if self.operand.len() == DIGEST_LEN => {
@@ -154,7 +155,8 @@ impl<'a> Comparison<'a> {
             }
             Some(_) => return Err(Error::new("ERR must be exactly 16 hexadecimal characters")),
         };
-        Ok(same == matches!(self.kind, ValueEquals | DigestEquals))
+        let wants_equal = matches!(self.kind, ValueEquals | DigestEquals);
+        Ok(is_equal == wants_equal)
     }
 }
 

@@ -31,7 +31,7 @@ impl Value {
 }
 
 /// Converts a number to an integer as C's cast does on x86, where NaN and numbers out of range give
-/// `i64::MIN`. Scripts see this behaviour on nearly every Redis server.
+/// `i64::MIN`. Nearly every Redis server runs on x86, so this is the behaviour that scripts expect.
 pub(super) fn truncate(number: f64) -> i64 {
     if number < i64::MAX as f64 { number as i64 } else { i64::MIN }
 }
@@ -49,6 +49,7 @@ impl<'a> Lua<'a> {
     pub fn summarize_keys_metered(self, table: Index) -> Result<KeySummary, Stop> {
         let keys = self.summarize_keys(table);
         // A table keeps its capacity when keys are removed, so the number of keys can understate the work.
+        // `table_walk_work` adds an estimate for the empty slots.
         self.count_work(keys.count + self.shared.heap.table_walk_work()).map(|()| keys)
     }
 
@@ -89,7 +90,7 @@ impl<'a> Lua<'a> {
     }
 
     /// Pushes `message` as an error for the native function to return. The stack may be full, so this first
-    /// pops every value above the highest string that Rust borrows.
+    /// pops as many values as it can. It stops at a string whose bytes Rust still borrows.
     #[cold]
     pub fn fail_without_location(self, message: &[u8]) -> Raised {
         self.pop_unborrowed();
@@ -113,6 +114,7 @@ impl<'a> Lua<'a> {
             .map(|frame| (frame.name, frame.is_method))
             .unwrap_or_default();
         let name = String::from_utf8_lossy(&name);
+        // In a method call the first argument is `self`, which the message's numbering leaves out.
         match index - Index::from(is_method) {
             0 if is_method => self.fail(format!("calling '{name}' on bad self ({problem})")),
             index => self.fail(format!("bad argument #{index} to '{name}' ({problem})")),
@@ -195,6 +197,7 @@ impl<'a> Buffer<'a> {
         self.lua.count_bytes(total)?;
         self.lua.shared.heap.count_resize(0, total);
         let start = self.bytes.len();
+        // One copy is appended, unless `times` is 0. The appended part is then doubled until it is complete.
         self.bytes.extend_from_slice(&bytes[..bytes.len().min(total)]);
         while let done = self.bytes.len() - start
             && done < total

@@ -1,8 +1,8 @@
 //! Inserts, replaces and removes the entries of a database's table.
 //!
 //! Each operation also updates what depends on the entry: its expiry timer, the memory estimate, the counts
-//! of locks, and the record of who took the lock. Callers record the keyspace events. A `position` is a key's
-//! index in the [`Table`](super::Table).
+//! of locks, and the entry's *acquisition*, which records who took the lock and when. Callers record the
+//! keyspace events. A `position` is a key's index in the [`Table`](super::Table).
 
 use super::{Blob, Db, Effect, Entry, IncidentKind, KeyHash, Store};
 use crate::engine::timers::Timer;
@@ -18,7 +18,7 @@ impl Db<'_> {
     /// Adds a key that is not in the table, with no TTL, and returns its position.
     #[inline]
     pub(super) fn insert_entry(&mut self, key: &[u8], hash: KeyHash, entry: Entry) -> usize {
-        // For the counts of locks, an absent key is the same as data.
+        // Keys of `Class::Data` are not counted as locks, so that class also stands for an absent key.
         self.count_class_change(Class::Data, entry.class);
         let database = &mut self.store.databases[self.index];
         let position = database.entries.push_hashed(key, hash, entry);
@@ -31,18 +31,20 @@ impl Db<'_> {
     /// change.
     #[inline]
     pub(super) fn store_entry(&mut self, key: &[u8], mut entry: Entry, deadline_ms: Option<u64>) -> Stored {
-        let found = self.search(key);
-        if let Some(position) = found.ok().filter(|&position| self.entry(position).class != Class::Data) {
+        let position_or_hash = self.search(key);
+        if let Some(position) =
+            position_or_hash.ok().filter(|&position| self.entry(position).class != Class::Data)
+        {
             entry.class = self.class_after_overwrite(key, position, &entry);
         }
         entry.class = self.classify(key, &entry, deadline_ms.is_some());
         self.journal(key, Effect::Put { entry: &entry, deadline_ms });
-        let (position, stored) = match found {
+        let (position, stored) = match position_or_hash {
             Ok(position) => (position, self.replace_entry(key, position, entry)),
             Err(hash) => (self.insert_entry(key, hash, entry), Stored::Created),
         };
         self.set_timer(position, deadline_ms);
-        // Record who took the key and when, if it needs such a record and has none.
+        // If the key may be a lock and has no acquisition yet, the current session is recorded as taking it.
         self.ensure_acquisition(key, position);
         stored
     }
@@ -56,6 +58,7 @@ impl Db<'_> {
             entry.set_acquisition(old.lock_bits.acquisition());
             self.journal_acquisition(key, position);
         } else {
+            // Overwriting another client's lock is an incident.
             self.note_removal(position, IncidentKind::Overwritten);
             self.forget_acquisition(position);
         }
@@ -75,11 +78,11 @@ impl Db<'_> {
         let database = &mut self.store.databases[self.index];
         let (key, entry) = database.entries.at(position);
         self.store.bytes -= entry.bytes(key);
-        // The table's last entry is about to move to this position, so its timer must point here.
+        // The table's last entry is about to move to this position, so its timer must get the new position.
         if let Some(last_timer) = database.entries.at(database.entries.len() - 1).1.timer
-            && let Timer::Key { position: moved, .. } = self.store.timers.payload_mut(last_timer)
+            && let Timer::Key { position: timer_position, .. } = self.store.timers.payload_mut(last_timer)
         {
-            *moved = position as u32;
+            *timer_position = position as u32;
         }
         database.entries.swap_remove(position)
     }
@@ -95,8 +98,8 @@ impl Db<'_> {
             database.keys_with_ttl -= 1;
         }
         if let Some(deadline_ms) = deadline_ms {
-            // `origins` gives the database's number before any `SWAPDB`. `is_intended` is set later if the
-            // holder deliberately leaves its lock to expire.
+            // `origins` gives the database's number before any `SWAPDB`, so a swap need not update timers.
+            // `is_intended` is set later if the holder deliberately leaves its lock to expire.
             entry.timer = Some(timers.insert(
                 deadline_ms,
                 Timer::Key { db: origins[self.index], position: position as u32, is_intended: false },

@@ -11,7 +11,7 @@ use crate::model;
 /// The default lease of Redisson and of this crate's client.
 const GRACE_MS: u64 = 30_000;
 
-/// The gap between one run of a server and the next.
+/// The gap between one run of a server and the next. Each run has its own monotonic clock.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Restart {
     /// When the earlier run stopped, on its own clock.
@@ -20,13 +20,13 @@ pub(crate) struct Restart {
     /// When the later run starts, on its own clock.
     pub started_ms: u64,
     /// Whether every key gets [`GRACE_MS`], and not only locks. Servers that wrote version 1 of the journal's
-    /// format did this, so a replay of their files must too.
+    /// format gave it to every key, so a replay of their files must do the same.
     pub has_grace_for_all_keys: bool,
 }
 
 impl Restart {
     /// Converts a deadline on the earlier run's clock to the later run's clock. If no time is left, the
-    /// result is just before the start.
+    /// result is 1 ms before the later run starts, so that the key has already expired.
     #[inline]
     fn rebase(self, deadline_ms: u64, key: &[u8], entry: &Entry) -> u64 {
         let left_ms = deadline_ms.saturating_sub(self.stopped_ms);
@@ -44,8 +44,10 @@ impl Restart {
 }
 
 impl Store {
-    /// Moves every key's deadline to the later run's clock. No client may be waiting on a timer.
+    /// Moves every key's deadline to the later run's clock. Only the keys' timers are kept, so no client may
+    /// be waiting on a timer.
     pub fn rebase_deadlines(&mut self, restart: Restart) {
+        // The new wheel starts at the earliest deadline that `Restart::rebase` can return.
         let mut timers = Wheel::new(restart.started_ms.saturating_sub(1));
         for database in &mut self.databases {
             for position in 0..database.entries.len() {

@@ -82,7 +82,7 @@ impl Runs {
             Run::Over => {}
         }
         // The findings are marked as read, so that the findings caused by a trial's fault do not fail the
-        // enclosing test run.
+        // test suite that is running this exploration.
         let with_hints = false;
         report::read_findings(engine, with_hints);
         self.results.last().expect("the first run has a result by now").clone()
@@ -110,8 +110,8 @@ impl Runs {
     }
 
     fn conclude_trial(&mut self, engine: &mut Engine, trial: &RunningTrial, ending: Ending) {
-        // A program that is stopped in the middle of its work, or of a wait, has had no chance to release its
-        // locks.
+        // A program that is stopped while it works, or while it waits for a lock, has had no chance to
+        // release its locks. A program that had stalled without waiting did have that chance.
         let is_waiting = trial.has_waited()
             && engine.live_sessions().any(|session| session.is_blocked() || session.is_subscribed());
         let had_chance_to_release = ending == Ending::Finished || (has_stalled(engine, trial) && !is_waiting);
@@ -191,11 +191,13 @@ impl Runs {
         matches!(&self.current, Run::Trial(trial) if has_stalled(engine, trial))
     }
 
-    /// How long a trial may take, even if the program stays active.
+    /// How long a trial may take, even if the program stays active. The limit is generous: several times the
+    /// first run's duration, plus the time for which a rival keeps the lock, plus room to detect a stall.
     pub fn time_limit(&self) -> Duration {
         5 * self.baseline.duration + self.options.wait + 3 * MIN_STALL_TIME
     }
 
+    /// Whether the program in the current run still holds a lock that it is expected to release.
     pub(super) fn has_left_lock_held(&self, engine: &mut Engine) -> bool {
         let findings = match &self.current {
             Run::First(_) => {
@@ -218,7 +220,7 @@ impl Runs {
         Exploration {
             results: self.results.clone(),
             left_out: self.planned().skip(trial_limit).filter(|trial| !has_run(trial)).collect(),
-            // This is the number of requests that were recorded, if the first run sent more than that.
+            // If the recording was cut short, `recorded_only` is the number of requests that it contains.
             recorded_only: self.is_recording_truncated.then_some(MAX_REQUESTS),
         }
     }

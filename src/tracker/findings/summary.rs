@@ -1,4 +1,4 @@
-//! Builds the public [`Finding`] for a [`Cause`], with its time, locks, owners, events, text and remedy.
+//! Builds the public [`Finding`] from a [`Cause`], which is the tracker's evidence of one mistake.
 
 use hashlink::LinkedHashSet;
 
@@ -8,7 +8,10 @@ use super::{Cause, Finding, FindingKind, Severity};
 use crate::tracker::event_log::{EventLog, Sender};
 use crate::tracker::text::to_text;
 
-/// Builds the finding for `cause`. `repeats` is the number of similar reports that were merged into this one.
+/// The id of the placeholder that [`dropped`] returns, which has no cause to take an id from.
+const PLACEHOLDER_ID: u64 = u64::MAX;
+
+/// Builds the finding for `cause`. `repeats` is how many similar mistakes were merged into this finding.
 pub(super) fn finding(log: &EventLog, cause: &Cause, severity: Severity, repeats: u64) -> Finding {
     let events: Vec<_> = cause.events().into_iter().map(|event| log.to_public(event)).collect();
     let locks: LinkedHashSet<_> = events.iter().map(|event| event.key.clone()).collect();
@@ -18,18 +21,20 @@ pub(super) fn finding(log: &EventLog, cause: &Cause, severity: Severity, repeats
             owners.push(to_text(&actor.owner.name));
         }
     }
+    // These two causes also involve an owner that their events may not name.
     if let Cause::JammedQueue { head: actor, .. } | Cause::DeletedTwice { other: Some(actor), .. } = cause {
         owners.push(to_text(&actor.owner.name));
     }
     let owners: LinkedHashSet<_> = owners.into_iter().filter(|owner| !owner.is_empty()).collect();
-    let more = if repeats > 0 { format!(" There were {repeats} more like it.") } else { String::new() };
+    let repeats_note =
+        if repeats > 0 { format!(" There were {repeats} more like it.") } else { String::new() };
     Finding {
         at: log.since_origin(time_of(cause)),
         kind: cause.kind(),
         severity,
         db: events.first().map_or(0, |event| event.db),
         key: locks.front().cloned(),
-        text: Wording(log).text(cause, severity) + &more,
+        text: Wording(log).text(cause, severity) + &repeats_note,
         remedy: remedy(cause, severity),
         locks: locks.into_iter().collect(),
         owners: owners.into_iter().collect(),
@@ -38,11 +43,12 @@ pub(super) fn finding(log: &EventLog, cause: &Cause, severity: Severity, repeats
     }
 }
 
-/// Returns a placeholder for `count` reports of one kind that were dropped because there were too many.
+/// Returns a placeholder for `count` findings or hints of one kind, dropped because there were too many.
 pub(super) fn dropped(log: &EventLog, kind: FindingKind, severity: Severity, count: usize) -> Finding {
     let text = format!("{count} more {}s of this kind were dropped.", severity.name());
-    let (remedy, (locks, owners, events)) = ("Deal with the others first.", Default::default());
-    let (elapsed, _) = log.length_and_origin();
+    let remedy = "Deal with the others first.";
+    let (locks, owners, events) = Default::default();
+    let (elapsed, _started_at) = log.length_and_origin();
     Finding {
         at: elapsed,
         kind,
@@ -54,7 +60,7 @@ pub(super) fn dropped(log: &EventLog, kind: FindingKind, severity: Severity, cou
         locks,
         owners,
         events,
-        id: u64::MAX,
+        id: PLACEHOLDER_ID,
     }
 }
 

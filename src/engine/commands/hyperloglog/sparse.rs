@@ -20,8 +20,9 @@ use crate::resp::Outcome;
 /// One run of zeros that covers every register.
 pub(super) const EMPTY: [u8; 2] = [0x7f, 0xff];
 
-/// Redis converts a HyperLogLog to the dense encoding when it would exceed 3,000 bytes.
+/// The longest body. Redis converts a HyperLogLog to the dense encoding when it would exceed 3,000 bytes.
 const MAX_BYTES: usize = 3000 - HEADER_BYTES;
+/// The highest register value that this encoding can store.
 const MAX_VALUE: u8 = 32;
 /// The most registers in a run whose value is not zero.
 const MAX_VALUE_RUN: usize = 4;
@@ -39,21 +40,21 @@ impl Run {
     #[inline]
     fn read(body: &[u8], at: usize) -> Option<(Run, usize)> {
         let byte = *body.get(at)?;
-        let low_bits = usize::from(byte & 63);
+        let low_bits = usize::from(byte & 0b11_1111);
         Some(match byte >> 6 {
-            0 => (Run { value: 0, len: low_bits + 1 }, 1),
-            1 => (Run { value: 0, len: (low_bits << 8 | usize::from(*body.get(at + 1)?)) + 1 }, 2),
-            _ => (Run { value: (byte >> 2 & 31) + 1, len: (low_bits & 3) + 1 }, 1),
+            0b00 => (Run { value: 0, len: low_bits + 1 }, 1),
+            0b01 => (Run { value: 0, len: (low_bits << 8 | usize::from(*body.get(at + 1)?)) + 1 }, 2),
+            _ => (Run { value: (byte >> 2 & 0b1_1111) + 1, len: (low_bits & 0b11) + 1 }, 1),
         })
     }
 
     /// Writes nothing for an empty run.
     fn write(self, out: &mut impl Extend<u8>) {
-        let Some(len) = self.len.checked_sub(1) else { return };
+        let Some(stored_len) = self.len.checked_sub(1) else { return };
         match self.value {
-            0 if self.len <= MAX_SHORT_ZERO_RUN => out.extend([len as u8]),
-            0 => out.extend([0x40 | (len >> 8) as u8, len as u8]),
-            value => out.extend([0x80 | (value - 1) << 2 | len as u8]),
+            0 if self.len <= MAX_SHORT_ZERO_RUN => out.extend([stored_len as u8]),
+            0 => out.extend([0b0100_0000 | (stored_len >> 8) as u8, stored_len as u8]),
+            value => out.extend([0b1000_0000 | (value - 1) << 2 | stored_len as u8]),
         }
     }
 }
@@ -79,6 +80,7 @@ pub(super) fn merge_into(registers: &mut Registers, body: &[u8]) -> Outcome {
     })
 }
 
+/// Counts how many registers have each value.
 pub(super) fn histogram(body: &[u8]) -> Outcome<Histogram> {
     let mut histogram = [0; 64];
     for_each_run(body, |indices, value| histogram[usize::from(value)] += indices.len() as u32)?;
@@ -148,7 +150,7 @@ fn join_equal_runs(body: &mut Vec<u8>, mut at: usize) {
             Some((next, _))
                 if run.value > 0 && next.value == run.value && run.len + next.len <= MAX_VALUE_RUN =>
             {
-                // The length is in the lowest bits.
+                // A run's length is in its byte's lowest bits, so this addition lengthens the first run.
                 body[at] += next.len as u8;
                 body.remove(at + 1);
             }

@@ -11,7 +11,7 @@ use crate::resp::{Args, Error, Outcome, Protocol, Reply, Writer};
 
 /// Stands in for the engine, and runs the commands that a script calls. It has a command for each kind of
 /// reply. The command `halfway` fails after it has begun to reply. The command `many count size` replies with
-/// `count` strings of up to `size` bytes, and then adds `finished` to `calls`.
+/// `count` strings of up to `size` bytes. If it completes that reply, it adds the word `finished` to `calls`.
 #[derive(Default)]
 struct FakeHost {
     /// The names of the commands that have been called.
@@ -25,6 +25,7 @@ impl Host for FakeHost {
             b"echo" => reply.bulks(args.rest(1)),
             b"ok" => reply.ok(),
             b"null" => reply.null(),
+            // The reply is the map `{"set": {1.5}, "empty": []}`.
             b"nested" => {
                 reply.map(2)?;
                 reply.text("set")?;
@@ -37,6 +38,7 @@ impl Host for FakeHost {
             b"many" => {
                 let (count, value) = (args.integer(1)?, vec![b'x'; args.integer(2)? as usize]);
                 reply.array(count as usize)?;
+                // The strings differ in length, because Lua would store equal strings only once.
                 (0..count).try_for_each(|at| reply.bulk(&value[at as usize % value.len()..]))?;
                 self.calls.push("finished".into());
                 Ok(())

@@ -25,8 +25,8 @@ use super::Sandbox;
 type Answer = Result<Value, String>;
 
 impl Sandbox {
-    /// Lets a test framework in another process drive these nodes, until its `requests` end. This is what
-    /// `leasehold sandbox --control` does once it has printed the line that says it is ready.
+    /// Lets a test framework in another process drive these nodes, until the `requests` stream ends.
+    /// `leasehold sandbox --control` calls this after printing the line that announces that it is ready.
     pub fn control(
         nodes: Arc<[Sandbox]>,
         requests: impl BufRead + Send + 'static,
@@ -36,8 +36,8 @@ impl Sandbox {
         let (callers, location_sender) = Callers::new(output.clone());
         let (request_sender, request_queue) = mpsc::channel();
         // A `located` message tells a node which source line sent a lock request (see `callers`). The node
-        // may hold its engine's mutex while it waits for one. So messages are read on a separate thread,
-        // which never takes that mutex.
+        // may hold its engine's mutex while it waits for that message, and the loop below may be blocked on
+        // the same mutex. So messages are read on a separate thread, which never takes that mutex.
         std::thread::spawn(move || {
             for line in requests.split(b'\n').map_while(Result::ok) {
                 let message: Value = serde_json::from_slice(&line).unwrap_or_default();
@@ -71,7 +71,7 @@ impl Sandbox {
     }
 }
 
-/// The words of a request's command, or none if it is malformed.
+/// The words of a request's command. The list is empty if the request is malformed.
 fn words_of(request: &Value) -> Vec<String> {
     let word = |word: &Value| word.as_str().map(String::from).or(word.as_number().map(ToString::to_string));
     request["command"].as_array().and_then(|words| words.iter().map(word).collect()).unwrap_or_default()
@@ -92,6 +92,6 @@ impl Output {
     fn send(&self, message: &Value) {
         let mut stream = self.0.lock();
         // A write error is ignored: if the framework has exited, its request stream ends too.
-        let _gone = stream.write_all(format!("{message}\n").as_bytes()).and_then(|()| stream.flush());
+        let _ = stream.write_all(format!("{message}\n").as_bytes()).and_then(|()| stream.flush());
     }
 }

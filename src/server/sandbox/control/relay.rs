@@ -8,7 +8,8 @@ use crate::{Frame, Sandbox};
 
 /// Runs the command on the node numbered `target`, counting from 1, or on every node if that is `None`.
 /// Replies that are lists are concatenated, with the node's number added to each map. If the replies are
-/// numbers, the smallest is returned. If any node replies with an error, its message is returned as `Err`.
+/// numbers, the smallest is returned. Of any other replies, the first is returned. If any node replies with
+/// an error, its message is returned as `Err`.
 pub(super) fn call(nodes: &[Sandbox], target: Option<u64>, command: &[String]) -> Answer {
     let chosen = (1..).zip(nodes).filter(|(number, _)| target.is_none_or(|target| target == *number));
     // The command is sent to every node before any reply is awaited, so that the nodes' timeouts run at the
@@ -32,6 +33,7 @@ pub(super) fn call(nodes: &[Sandbox], target: Option<u64>, command: &[String]) -
     merged.ok_or_else(|| format!("there is no such node; the nodes are 1 to {}", nodes.len()))
 }
 
+/// Converts a reply from the node numbered `node`. Each map in the reply gets that number as a `node` field.
 fn to_json(frame: Frame, node: u64) -> Answer {
     Ok(match frame {
         Frame::SimpleError { data, .. } => return Err(data.to_string()),

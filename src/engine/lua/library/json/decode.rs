@@ -43,14 +43,15 @@ struct Decoder<'a> {
     open: Vec<OpenTable>,
     max_depth: usize,
     /// Whether numbers that JSON forbids, such as `nan` and `0x10`, are accepted.
-    allows_invalid_numbers: bool,
+    allows_non_json_numbers: bool,
     /// Whether each decoded array gets a metatable that identifies it as an array.
     marks_arrays: bool,
 }
 
 pub(super) fn decode(lua: Lua) -> NativeResult {
-    lua.check_argument(lua.top() == 1, 1, "expected 1 argument")?;
-    let text = lua.bytes_argument(1)?;
+    let (argument_count, text_index) = (lua.top(), 1);
+    lua.check_argument(argument_count == 1, text_index, "expected 1 argument")?;
+    let text = lua.bytes_argument(text_index)?;
     // JSON in UTF-16 or UTF-32 has a zero among its first two bytes.
     if matches!(text, [0, _, ..] | [_, 0, ..]) {
         return Err(lua.fail("JSON parser does not support UTF-16 or UTF-32"));
@@ -62,7 +63,7 @@ pub(super) fn decode(lua: Lua) -> NativeResult {
         error_at: 0,
         open: Vec::new(),
         max_depth: Setting::DecodeDepth.get(lua) as usize,
-        allows_invalid_numbers: Setting::DecodeInvalid.get(lua) == 1,
+        allows_non_json_numbers: Setting::DecodeInvalid.get(lua) == 1,
         marks_arrays: Setting::MarkArrays.get(lua) == 1,
     };
     let mut next = Some(decoder.token()?);
@@ -80,7 +81,7 @@ pub(super) fn decode(lua: Lua) -> NativeResult {
 
 /// Whether the text starts with a number that `strtod` accepts but JSON does not: one with a plus sign or a
 /// leading zero, a hexadecimal number, `inf` or `nan`.
-fn is_invalid_number(text: &[u8]) -> bool {
+fn starts_with_non_json_number(text: &[u8]) -> bool {
     let digits = text.strip_prefix(b"-").unwrap_or(text);
     let is_word = |word: &[u8]| digits.get(..3).is_some_and(|start| start.eq_ignore_ascii_case(word));
     text.starts_with(b"+")
@@ -112,7 +113,8 @@ impl Decoder<'_> {
         match token {
             STRING | NUMBER | BOOLEAN | NULL => return Ok(None),
             OBJECT | ARRAY if depth <= self.max_depth && lua.try_reserve(STACK_VALUES_PER_TABLE) => {
-                lua.push_table(0, 0)
+                let (array_elements, fields) = (0, 0);
+                lua.push_table(array_elements, fields)
             }
             OBJECT | ARRAY => {
                 let at = self.at;
@@ -158,6 +160,7 @@ impl Decoder<'_> {
         while let Some(table) = self.open.last_mut() {
             let (end, wanted) = match table {
                 OpenTable::Object => {
+                    // The stack ends with the object, the key and the value.
                     self.lua.raw_set(-3);
                     (OBJECT_END, "comma or object end")
                 }
@@ -201,18 +204,20 @@ impl Decoder<'_> {
 
     /// Reads and pushes `true`, `false`, `null` or a number. Returns the token and its length.
     fn literal_or_number(&self, rest: &[u8]) -> (Token, usize) {
-        let is_invalid = is_invalid_number(rest);
+        let is_non_json = starts_with_non_json_number(rest);
         if let Some(word) = ["true", "false"].into_iter().find(|word| rest.starts_with(word.as_bytes())) {
             self.lua.push_boolean(word == "true");
             return (BOOLEAN, word.len());
         } else if rest.starts_with(b"null") {
             self.lua.push_null();
-            return (NULL, 4);
-        } else if !(matches!(rest, [b'-' | b'0'..=b'9', ..]) || is_invalid && self.allows_invalid_numbers) {
+            return (NULL, "null".len());
+        }
+        let starts_like_number = matches!(rest, [b'-' | b'0'..=b'9', ..]);
+        if !(starts_like_number || (is_non_json && self.allows_non_json_numbers)) {
             return ("invalid token", 0);
         }
         match c_numbers::read_double(rest) {
-            (number, len @ 1..) if self.allows_invalid_numbers || !is_invalid => {
+            (number, len @ 1..) if self.allows_non_json_numbers || !is_non_json => {
                 self.lua.push_number(number);
                 (NUMBER, len)
             }
@@ -235,7 +240,7 @@ impl Decoder<'_> {
                     self.at += 1;
                     return out.finish().map(|_| STRING);
                 }
-                [_, b'u', ..] => {
+                [b'\\', b'u', ..] => {
                     let Some(character) = unicode_escape(rest) else { break "invalid unicode escape code" };
                     out.add(character.encode_utf8(&mut [0; 4]).as_bytes())?;
                     self.at += UNICODE_ESCAPE_LEN * character.len_utf16();
