@@ -11,6 +11,7 @@ pub(crate) fn uptime_us() -> u64 {
 
     #[cfg(any(target_os = "linux", target_os = "android"))]
     let time = clock_gettime(ClockId::Boottime);
+    // On macOS, `CLOCK_MONOTONIC` keeps counting during a suspend, although `Instant` does not.
     #[cfg(not(any(target_os = "linux", target_os = "android")))]
     let time = clock_gettime(ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000

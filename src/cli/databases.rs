@@ -35,7 +35,8 @@ impl Databases {
             return Ok(vec![(None, self.url_client.clone())]);
         }
         let mut clients = vec![(Some(0), self.url_client.clone())];
-        for db in self.url_client.databases().await?.into_iter().flatten().filter(|&db| db != 0) {
+        let databases_with_keys = self.url_client.databases().await?.unwrap_or_default();
+        for db in databases_with_keys.into_iter().filter(|&db| db != 0) {
             if let Some(url) = with_database(&self.url, db).filter(|_| !self.others.contains_key(&db)) {
                 self.others.insert(db, self.options.clone().connect(url).await?);
             }

@@ -16,6 +16,8 @@ use crate::resp::{Args, Error, Outcome, Reply};
 
 const SLOTS: i64 = 16_384;
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`]. A
+/// `container` is a command with subcommands.
 pub(super) const COMMANDS: &[Command] = &[
     row("asking", 1, FAST, Keys::None, |_, _, reply| reply.ok()),
     container("cluster", SUBCOMMANDS),
@@ -63,13 +65,14 @@ impl Node {
 /// Returns the error that a real cluster would give for this request, if any.
 pub(super) fn refusal(session: &Session, command: &Command, args: Args) -> Option<Error> {
     let mut slots: Vec<_> = command.keys(args).map(redis_keyslot).collect();
-    // For `EXEC`, the keys of all the queued commands must be in one slot too.
-    for (command, args) in session.queued().iter().filter(|_| command.has(RUNS_QUEUED)) {
-        slots.extend(command.keys(Args(&args.borrow())).map(redis_keyslot));
+    // For `EXEC`, which has the flag `RUNS_QUEUED`, the keys of the queued commands must be in one slot too.
+    for (queued, queued_args) in session.queued().iter().filter(|_| command.has(RUNS_QUEUED)) {
+        slots.extend(queued.keys(Args(&queued_args.borrow())).map(redis_keyslot));
     }
     if slots.iter().any(|&slot| slot != slots[0]) {
         return Some(Error::new("CROSSSLOT Keys in request don't hash to the same slot"));
     }
+    // A command may have a rule of its own, such as `SELECT`, which must name database 0.
     (command.cluster_refusal)(args)
 }
 
@@ -112,6 +115,8 @@ fn info(_: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
 /// `CLUSTER NODES`. There is no cluster bus, so the bus port after `@` is 0.
 fn nodes(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     let Node { id, addr } = Node::of(engine);
+    // After the flags come the node's master (`-` for none), the times of its last ping and pong, and its
+    // epoch.
     let line =
         format!("{id} {}:{}@0 myself,master - 0 0 1 connected 0-{}\n", addr.ip(), addr.port(), SLOTS - 1);
     reply.verbatim(*b"txt", line.as_bytes())

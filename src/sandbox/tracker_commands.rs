@@ -1,5 +1,6 @@
 //! The `SANDBOX.*` commands that read the lock history and the findings, and those that give the tracker
-//! ignore rules and annotations.
+//! ignore rules and annotations. An *annotation* gives an owner's thread name or source location, for use in
+//! reports.
 
 use super::commands::{SANDBOX_FLAGS, usage_error};
 use super::fields::{self, Field};
@@ -9,6 +10,7 @@ use crate::engine::{DbKey, Engine};
 use crate::resp::{Args, Outcome, Reply};
 use crate::tracker::{Annotation, AnnotationTarget, FindingKind, IgnoreRule, Tracker};
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("sandbox.annotate", -1, SANDBOX_FLAGS, Keys::None, annotate),
     row("sandbox.findings", -1, SANDBOX_FLAGS, Keys::None, findings),
@@ -41,7 +43,7 @@ fn history(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         .try_for_each(|entry| entry.write(reply))
 }
 
-/// `SANDBOX.FINDINGS [ALL]`
+/// `SANDBOX.FINDINGS [ALL]`. `ALL` includes the hints.
 fn findings(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let with_hints = args.is(1, "all");
     if args.len() > 1 + usize::from(with_hints) {
@@ -61,13 +63,15 @@ fn ignore(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         }
         _ => return Err(usage_error("syntax error", USAGE)),
     };
-    let ignore = IgnoreRule::new(args[1], kind).map_err(|problem| usage_error(&problem, USAGE))?;
-    engine.with_observer(|tracker: &mut Tracker, _| tracker.ignore(ignore));
+    let rule = IgnoreRule::new(args[1], kind).map_err(|problem| usage_error(&problem, USAGE))?;
+    engine.with_observer(|tracker: &mut Tracker, _| tracker.ignore(rule));
     reply.ok()
 }
 
 /// `SANDBOX.ANNOTATE key (OWNER owner | THREAD-ID id) [THREAD name] [AT location]`
 fn annotate(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    /// The index of the first argument after the owner or thread id.
+    const FIRST_OPTION: usize = 4;
     let invalid = || {
         usage_error(
             "syntax error",
@@ -75,14 +79,22 @@ fn annotate(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         )
     };
     let option = |name| {
-        (4..args.len()).step_by(2).find(|&at| args.is(at, name)).and_then(|at| args.get(at + 1).copied())
+        (FIRST_OPTION..args.len())
+            .step_by(2)
+            .find(|&at| args.is(at, name))
+            .and_then(|at| args.get(at + 1).copied())
     };
     let (thread, location) = (option("thread"), option("at"));
-    let target = match thread.iter().chain(&location).count() {
-        option_count if option_count == 0 || args.len() != 4 + 2 * option_count => return Err(invalid()),
-        _ if args.is(2, "owner") => AnnotationTarget::Owner(args[3]),
-        _ if args.is(2, "thread-id") => AnnotationTarget::ThreadId(args[3]),
-        _ => return Err(invalid()),
+    let option_count = thread.iter().chain(&location).count();
+    if option_count == 0 || args.len() != FIRST_OPTION + 2 * option_count {
+        return Err(invalid());
+    }
+    let target = if args.is(2, "owner") {
+        AnnotationTarget::Owner(args[3])
+    } else if args.is(2, "thread-id") {
+        AnnotationTarget::ThreadId(args[3])
+    } else {
+        return Err(invalid());
     };
     let db = engine.selected_db();
     let lock = DbKey::new(db, args[1]);

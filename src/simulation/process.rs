@@ -43,13 +43,13 @@ pub struct Process {
 
 struct Task {
     future: LocalBoxFuture<'static, ()>,
-    woken: Arc<Woken>,
+    woken: Arc<WokenFlag>,
 }
 
 /// A waker that only sets a flag.
-struct Woken(AtomicBool);
+struct WokenFlag(AtomicBool);
 
-impl Wake for Woken {
+impl Wake for WokenFlag {
     fn wake(self: Arc<Self>) {
         self.0.store(true, Relaxed);
     }
@@ -85,12 +85,15 @@ impl Process {
             history: history.clone(),
         };
         let (tasks, inbox, paused_until) = Default::default();
+        // The new process is due to run at once.
         let next_timer = Some(network.lock().now);
         (Process { tasks, runtime, idle, clock, origin, random, inbox, paused_until, next_timer }, worker)
     }
 
     pub fn spawn(&mut self, task: impl Future<Output = ()> + 'static) {
-        self.tasks.push(Task { future: Box::pin(task), woken: Arc::new(Woken(true.into())) });
+        // A new task starts as woken, so that it gets its first poll.
+        let woken = Arc::new(WokenFlag(true.into()));
+        self.tasks.push(Task { future: Box::pin(task), woken });
     }
 
     /// Whether any of the workload's tasks is unfinished.
@@ -104,7 +107,7 @@ impl Process {
         Some(due.max(self.paused_until))
     }
 
-    /// Moves the process's clock to `now`, and runs everything that is ready until nothing is.
+    /// Moves the process's clock to `now`, and runs the process until it has nothing left to do.
     pub fn run(&mut self, now: Duration, network: &SharedNetwork) {
         if self.clock.now() < self.origin + now {
             self.clock.jump_to(self.origin + now);

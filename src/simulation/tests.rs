@@ -15,7 +15,7 @@ const DEFAULT_SEEDS: Range<u64> = 0..100;
 
 const RULES: Rules = Rules {
     fault_free: false,
-    // A renewed lease at least this long must survive the faults. By default no lease has to.
+    // A renewed lease at least this long must survive the faults. With `MAX`, any lease may be lost.
     safe_lease: Duration::MAX,
     latch_count: LATCH_COUNT,
     // The keys that may remain at the end: fencing token counters, semaphores and latches.
@@ -54,7 +54,7 @@ fn count_events(history: &[(Duration, HistoryEvent)], counts: &mut BTreeMap<&str
     for (_, event) in history {
         let name = match event {
             // A grant is counted under its lock's name. `index` points to the attempt's `Requested` event,
-            // which has one share for each lock that the attempt asks for.
+            // whose `shares` list the locks that the attempt asks for.
             HistoryEvent::Attempt(index, AttemptEvent::Granted { .. }) => match &history[*index].1 {
                 HistoryEvent::Attempt(_, AttemptEvent::Requested(Attempt { shares, .. }))
                     if shares.len() == 1 =>
@@ -67,6 +67,7 @@ fn count_events(history: &[(Duration, HistoryEvent)], counts: &mut BTreeMap<&str
             HistoryEvent::Attempt(_, AttemptEvent::Lost) => "loss",
             HistoryEvent::Attempt(_, AttemptEvent::Cancelled) => "cancellation",
             HistoryEvent::Answered { answer: QueueReply::GrantedAfterWaiting, .. } => "hand-over",
+            // A latch has no grants, so a successful wait is counted under the latch's name instead.
             HistoryEvent::Latch { open: true, .. } => "count:latch",
             HistoryEvent::ForceReleased(_) => "forced release",
             HistoryEvent::Paused { .. } => "pause",
@@ -99,10 +100,11 @@ fn every_promise_holds_for_every_seed() {
     }
     println!("{seed_count} seeds: {counts:?}");
     assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures.join("\n"));
+    // With enough seeds, every type of lock and every kind of event must have occurred.
     if seed_count >= DEFAULT_SEEDS.end {
-        let others = "multi-lock,downgrade,loss,cancellation,hand-over,forced release,pause,kill,\
+        let event_names = "multi-lock,downgrade,loss,cancellation,hand-over,forced release,pause,kill,\
             partition,slow server,stop,stall,disconnect,lost reply,lost push,batch script";
-        for name in LOCK_TYPES.iter().map(|kind| kind.name()).chain(others.split(',')) {
+        for name in LOCK_TYPES.iter().map(|kind| kind.name()).chain(event_names.split(',')) {
             assert!(counts.contains_key(name), "no run had a {name}");
         }
     }
@@ -159,16 +161,17 @@ fn the_checker_catches_a_server_whose_clock_runs_too_fast() {
 
 #[test]
 fn the_checker_catches_each_other_violation() {
-    let at_second = |second: u32, event| (second * SECOND, HistoryEvent::Attempt(0, event));
+    let attempt_number = 0;
+    let at_second = |second: u32, event| (second * SECOND, HistoryEvent::Attempt(attempt_number, event));
     let shares = vec![Share { lock: "a", units: 1, capacity: 1 }];
     let requested = at_second(
         0,
         AttemptEvent::Requested(Attempt { process: 0, shares, wait: SECOND, lease: SECOND, renewed: true }),
     );
     let granted = at_second(0, AttemptEvent::Granted { until: SECOND, token: None });
-    let event = |event| (Duration::ZERO, event);
+    let at_start = |event| (Duration::ZERO, event);
     let answered = |answer, owner: &str| {
-        event(HistoryEvent::Answered {
+        at_start(HistoryEvent::Answered {
             answer,
             node: 0,
             connection: 0,
@@ -177,18 +180,23 @@ fn the_checker_catches_each_other_violation() {
         })
     };
     let queued = |owner| answered(QueueReply::Queued, owner);
+    // Each case has a violation, and the events that follow `requested`. The last event shows the violation.
     let cases = [
+        // The guard claims to be valid at its deadline.
         (Violation::SilentLoss, vec![granted.clone(), at_second(1, AttemptEvent::Done { valid: true })]),
+        // The guard reports its loss a second late.
         (Violation::SilentLoss, vec![granted.clone(), at_second(2, AttemptEvent::Lost)]),
+        // The guard reports a renewal when its deadline has already come.
         (
             Violation::SilentLoss,
             vec![granted.clone(), at_second(1, AttemptEvent::Renewed { until: 2 * SECOND })],
         ),
+        // The lock was deleted, but the release reports that it was held to the end.
         (
             Violation::SilentLoss,
             vec![
                 granted,
-                event(HistoryEvent::ForceReleased("a")),
+                at_start(HistoryEvent::ForceReleased("a")),
                 at_second(0, AttemptEvent::Released { held: true }),
             ],
         ),
@@ -197,15 +205,21 @@ fn the_checker_catches_each_other_violation() {
             vec![queued("ann"), queued("bob"), answered(QueueReply::GrantedAfterWaiting, "bob")],
         ),
         (Violation::QueueJumped, vec![queued("ann"), answered(QueueReply::GrantedAtOnce, "bob")]),
+        // In the next two cases, the attempt gives up before its wait of one second is over.
         (Violation::WrongWait, vec![at_second(0, AttemptEvent::Busy)]),
         (Violation::WrongWait, vec![at_second(0, AttemptEvent::Unavailable)]),
-        (Violation::WrongWait, vec![event(HistoryEvent::Latch { requested_at: Duration::ZERO, open: true })]),
+        // The latch opens although nobody has counted it down.
+        (
+            Violation::WrongWait,
+            vec![at_start(HistoryEvent::Latch { requested_at: Duration::ZERO, open: true })],
+        ),
+        // After `FinalCheck`, no request may fail, every lock must be free and no lock's key may remain.
         (
             Violation::NeedlessFailure,
-            vec![event(HistoryEvent::FinalCheck), at_second(0, AttemptEvent::Failed(String::new()))],
+            vec![at_start(HistoryEvent::FinalCheck), at_second(0, AttemptEvent::Failed(String::new()))],
         ),
-        (Violation::LeftBehind, vec![event(HistoryEvent::FinalCheck), at_second(1, AttemptEvent::Busy)]),
-        (Violation::LeftBehind, vec![event(HistoryEvent::Leftover("a".into()))]),
+        (Violation::LeftBehind, vec![at_start(HistoryEvent::FinalCheck), at_second(1, AttemptEvent::Busy)]),
+        (Violation::LeftBehind, vec![at_start(HistoryEvent::Leftover("a".into()))]),
     ];
     for (violation, mut history) in cases {
         history.insert(0, requested.clone());

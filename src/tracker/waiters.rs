@@ -1,10 +1,10 @@
 //! Works out who waits for one lock. There are three kinds of waiter:
 //!
 //! - A *queued* waiter has called `LOCK.ACQUIRE`, and waits in the server's own queue.
-//! - A *sleeper* waits for a message on the lock's channel, as Redisson does. It is refused, subscribes on
-//!   another connection, is refused again and then sends nothing. A subscription does not say which owner it
-//!   is for, so it is matched to the owner that was refused last. Other threads of that owner's process are
-//!   assumed to share the subscription.
+//! - A *sleeper* waits for a message on the lock's channel, as Redisson does. It is refused the lock,
+//!   subscribes on another connection, is refused again and then sends nothing. A subscription does not say
+//!   which owner it is for, so it is matched to the owner that was refused last. Other threads of that
+//!   owner's process are assumed to share the subscription.
 //! - A *poller* has been refused at least twice, and is still retrying.
 
 use std::sync::Arc;
@@ -24,16 +24,16 @@ use crate::engine::SessionId;
 use crate::layout;
 use crate::model::without_write_suffix;
 
-/// A poller that has not retried for this long has given up. Redisson's spin lock pauses for 128 ms at most,
-/// and redis-py for 100 ms.
+/// A poller that has not retried for this long has given up. Between tries, Redisson's spin lock pauses for
+/// 128 ms at most, and redis-py for 100 ms.
 const POLLER_TIMEOUT_MS: u64 = 1000;
 
 /// Redisson tries the lock once more after it subscribes. If that try does not come within this much real
 /// time, the subscriber counts as waiting anyway.
 pub(crate) const RETRY_AFTER_SUBSCRIBE: Duration = Duration::from_millis(500);
 
-/// A sleeper that still waits this long after a release is reported. Leasehold's own client retries sooner
-/// than this.
+/// If a sleeper is still asleep this long after a release, a missed wake-up is reported. Leasehold's own
+/// client retries sooner than this even without a message.
 const MAX_SLEEP_AFTER_RELEASE_MS: u64 = 1500;
 
 /// The maximum number of entries in [`Contention::pollers`], and also in [`Contention::gave_up`]. A limit is
@@ -43,9 +43,10 @@ const MAX_POLLERS: usize = 1024;
 struct Waiter {
     /// The event that began the wait, or the `Refused` event if the owner has been refused only once.
     event: LoggedEvent,
-    /// When the owner was last refused, on the sandbox's clock. It is used to time out pollers.
+    /// When the owner was last refused, on the sandbox's clock. Only a poller's value is ever read.
     last_try_ms: u64,
-    /// The real time from which the owner counts as waiting. `None` if it has been refused only once.
+    /// The real time from which the owner counts as waiting. `None` if the owner has been refused only once
+    /// and has not subscribed.
     waiting_from: Option<Moment>,
 }
 
@@ -72,12 +73,13 @@ pub(super) struct Waiters {
 }
 
 /// The waiters of a contended lock. Pollers and sleepers are keyed by *thread*, which is their owner without
-/// its `:write` suffix, since a Redisson thread sends its name both with and without that suffix.
+/// any `:write` suffix. A Redisson thread adds that suffix to its name when it asks for a write lock.
 #[derive(Default)]
 struct Contention {
     /// The owners in the `LOCK.ACQUIRE` queue.
     queued: HashMap<NameBytes, Actor>,
-    /// The refused owners that have no subscription, ordered by the time of their last try.
+    /// The refused owners that are not sleepers, ordered by the time of their last try. An owner that has
+    /// been refused only once is here too, although it does not count as waiting yet.
     pollers: LinkedHashMap<NameBytes, Waiter>,
     /// The groups of sleepers, by their process's UUID or, for a fair lock, by owner.
     groups: HashMap<NameBytes, SleeperGroup>,
@@ -97,6 +99,7 @@ fn process_of(owner: &[u8]) -> &[u8] {
 }
 
 impl Contention {
+    /// The thread's own group, as for a fair lock, or else the group of its process.
     fn group_of(&mut self, thread: &[u8]) -> Option<&mut SleeperGroup> {
         let group_key = if self.groups.contains_key(thread) { thread } else { process_of(thread) };
         self.groups.get_mut(group_key)
@@ -115,8 +118,11 @@ impl Contention {
 
     fn missed_wakeup(&self, now: Now) -> Option<Cause> {
         let UnannouncedRelease { acquired, released_ms } = self.unannounced_release.clone()?;
-        let slept_ms = Some(now.ms().saturating_sub(released_ms))
-            .filter(|&slept_ms| slept_ms > MAX_SLEEP_AFTER_RELEASE_MS)?;
+        let slept_ms = now.ms().saturating_sub(released_ms);
+        if slept_ms <= MAX_SLEEP_AFTER_RELEASE_MS {
+            return None;
+        }
+        // The finding names the sleeper that began to wait first.
         let waiter = self.sleepers().map(|waiter| &waiter.event).min_by_key(|event| event.serial)?.clone();
         Some(Cause::SleptPastRelease { acquired, waiter, released_ms, slept_ms })
     }
@@ -176,6 +182,7 @@ impl Waiters {
             && (first.last_try_ms + POLLER_TIMEOUT_MS < log.now.ms() || pollers.len() > MAX_POLLERS)
         {
             if first.waiting_from.is_some() {
+                // The event is backdated to the poller's last try.
                 log.record(&self.lock, EventKind::StoppedWaiting, first.event.actor.clone()).at_ms =
                     first.last_try_ms;
             }
@@ -206,6 +213,7 @@ impl Waiters {
             NameBytes::from(without_write_suffix(&actor.owner.name)),
         );
         let (event, waiting_from) = match state.remove(&thread) {
+            // The first refusal does not begin a wait, but the second does.
             None => (log.record(&self.lock, EventKind::Refused, actor).clone(), None),
             Some(Waiter { waiting_from: None, .. }) => {
                 (log.record(&self.lock, EventKind::Waiting, actor).clone(), Some(log.now.real))
@@ -213,6 +221,7 @@ impl Waiters {
             Some(waiter) => (LoggedEvent { actor, ..waiter.event }, Some(log.now.real)),
         };
         let waiter = Waiter { event: event.clone(), last_try_ms: log.now.ms(), waiting_from };
+        // A waiting thread is a sleeper if it or its process has subscribed.
         match state.group_of(&thread).filter(|_| waiting_from.is_some()) {
             Some(group) => group.sleepers.insert(thread, waiter),
             None => state.pollers.insert(thread, waiter),
@@ -241,6 +250,7 @@ impl Waiters {
         client: &Arc<Client>,
     ) {
         let (state, log) = (self.contention.get_or_insert_default(), &mut shared.log);
+        // The owner that was refused last, ignoring owners that are known to be in another process.
         let latest_refused = || {
             state
                 .pollers
@@ -253,13 +263,16 @@ impl Waiters {
         let thread = owner.map(NameBytes::from).or_else(latest_refused).unwrap_or_else(placeholder);
         let waiter = match state.remove(&thread) {
             Some(waiter) if waiter.waiting_from.is_some() => waiter,
-            refused => {
+            refused_once => {
                 // A refused owner is expected to try once more after it subscribes, so it is not waiting yet.
-                let waiting_from =
-                    Some(if refused.is_some() { log.now.real + RETRY_AFTER_SUBSCRIBE } else { log.now.real });
+                let waiting_from = Some(if refused_once.is_some() {
+                    log.now.real + RETRY_AFTER_SUBSCRIBE
+                } else {
+                    log.now.real
+                });
                 let new_actor =
                     || shared.clients.actor(&self.lock.key, owner.unwrap_or_default(), client.clone());
-                let actor = refused.map_or_else(new_actor, |waiter| waiter.event.actor);
+                let actor = refused_once.map_or_else(new_actor, |waiter| waiter.event.actor);
                 Waiter {
                     event: log.record(&self.lock, EventKind::Waiting, actor).clone(),
                     last_try_ms: 0,

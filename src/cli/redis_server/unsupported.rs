@@ -30,10 +30,10 @@ const HARMLESS: &str = "
     lookahead lua- masterauth masteruser max-new- maxmemory-clients maxmemory-eviction-tenacity
     maxmemory-samples maxheap min-replicas-max-lag min-slaves-max-lag no-appendfsync-on-rewrite oom-score-adj
     oom-score-adj-values proc-title-template propagation-error-behavior proto-max-bulk-len rdb- rdbchecksum
-    rdbcompression repl- replica- sanitize-dump-payload server-cpulist set-max- set-proc-title shutdown- slave-
-    slowlog- socket-mark-id stop-writes-on-bgsave-error stream- syslog- tcp-backlog tcp-keepalive timeout
-    tls-auth-clients-user tls-ca-cert- tls-client- tls-cluster tls-dh-params-file tls-prefer-server-ciphers
-    tls-replication tls-session- tracking-table-max-keys vset- zset-max-";
+    rdbcompression repl- replica- sanitize-dump-payload server-cpulist set-max- set-proc-title shutdown-
+    slave- slowlog- socket-mark-id stop-writes-on-bgsave-error stream- syslog- tcp-backlog tcp-keepalive
+    timeout tls-auth-clients-user tls-ca-cert- tls-client- tls-cluster tls-dh-params-file
+    tls-prefer-server-ciphers tls-replication tls-session- tracking-table-max-keys vset- zset-max-";
 
 /// Accepts a setting that changes nothing here, or says why it is refused.
 pub fn check(directive: &Directive) -> Result<(), &'static str> {

@@ -58,6 +58,7 @@ impl Credentials {
         })
     }
 
+    /// Returns the certificate chain and the private key, or `None` if TLS is off.
     fn read_tls(&self) -> Result<Option<(String, String)>, UsageError> {
         let (Some(certificates), Some(key)) = (&self.tls_cert, &self.tls_key) else { return Ok(None) };
         Ok(Some((read_pem(certificates)?, read_pem(key)?)))

@@ -20,8 +20,10 @@ use crate::client::transport::Reply;
 /// A held lock. It may move between tasks and threads.
 ///
 /// [`release`](Guard::release) reports whether the lock was held to the end. Dropping the guard also releases
-/// the lock, in the background. Unless the lease is fixed, the client renews it for exactly as long as the
-/// guard lives.
+/// the lock, in the background. Unless the lease is fixed, the client renews the lease for exactly as long as
+/// the guard lives.
+///
+/// `K` is a marker type. A fenced lock's guard also has a token, and a write lock's guard can be downgraded.
 #[must_use = "dropping the guard releases the lock"]
 pub struct Guard<K = Plain> {
     /// The one lock that is held, or each member of a multi-lock.
@@ -54,20 +56,22 @@ impl<K> Guard<K> {
 
     /// Fails with [`Error::Lost`] if the lock can no longer be relied on. This sends no request.
     pub fn check(&self) -> Result<(), Error> {
+        // `deadline` returns an error once the lock is lost.
         self.acquisitions().try_for_each(|it| it.deadline().map(drop))
     }
 
     /// How long the lock can be relied on if no further renewal succeeds; zero once it is lost.
     ///
     /// The end of that time is called the *local deadline*. It is the time at which the last successful
-    /// acquire or renewal was sent, plus the lease, minus 1% and 2 ms for clock drift.
+    /// acquire or renewal was sent, plus the lease, minus an allowance for clock drift of 1% of the lease and
+    /// 2 ms.
     pub fn time_left(&self) -> Duration {
         let left = self.acquisitions().map(|it| it.deadline().map_or(Duration::ZERO, |(_, left)| left));
         left.min().unwrap_or_default()
     }
 
-    /// Completes with [`Error::Lost`] when the lock is lost. That is at the [local
-    /// deadline](Guard::time_left) at the latest, even if a renewal hangs. Cancel safe.
+    /// Completes with [`Error::Lost`] when the lock is lost. If no renewal succeeds, it completes by the
+    /// [local deadline](Guard::time_left), even if a renewal hangs. Cancel safe.
     pub async fn lost(&self) -> Error {
         first_loss(&self.holds).await
     }
@@ -113,7 +117,7 @@ impl<K> Guard<K> {
     ///
     /// Cancel safe: the release carries on in the background.
     ///
-    /// It consumes the guard, so nothing can be released twice or without having been acquired:
+    /// This method consumes the guard, so nothing can be released twice or without having been acquired:
     ///
     /// ```compile_fail,E0382
     /// # async fn example(guard: leasehold::Guard) {
@@ -179,7 +183,7 @@ impl Guard<Writer> {
         }
         let ReleaseOnDrop { acquisition: writer, client, .. } = &self.holds[0];
         // When a Redisson reader renews, it sets the whole lock's TTL to its watchdog timeout, even if the
-        // TTL was longer. So this client relies on a read lock's lease for at most that long.
+        // TTL was longer. So this client trusts a read lock's lease for no longer than that timeout.
         let max_trusted_term = client.context.options.redisson_watchdog;
         let lock = ClientLock::new(
             client,
@@ -197,6 +201,7 @@ impl Guard<Writer> {
         if client.backend.call(call).await? == Reply::Nil {
             return Err(lock.settings.lost_error(Loss::Revoked));
         }
+        // The script has released the write lock, so dropping `self` must not send a release.
         self.holds[0].mark_nothing_on_server();
         let no_token = 0;
         // `HoldStart` is the moment from which `hold_at_least`, `hold_at_most` and a fixed lease count.

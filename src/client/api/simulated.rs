@@ -14,7 +14,8 @@ impl Client {
     /// The first server supplies the clock and the runtime. `seed` becomes the client's UUID, so it must be
     /// unique.
     pub(crate) fn simulated(servers: &[Arc<dyn LocalServer>], options: ClientOptions, seed: u64) -> Client {
-        let context = Context::new(servers[0].clock(), servers[0].runtime(), options, Some([seed, 0]));
+        let uuid_bits = Some([seed, 0]);
+        let context = Context::new(servers[0].clock(), servers[0].runtime(), options, uuid_bits);
         let locations = servers
             .iter()
             .enumerate()

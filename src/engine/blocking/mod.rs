@@ -45,7 +45,7 @@ pub(super) enum Wait {
     /// The session waits in `LOCK.ACQUIRE`. The number identifies its entry in the lock's queue. That entry
     /// has its own timer.
     Lock(usize),
-    /// Only the timeout ends the wait, and this function then writes the reply.
+    /// Only the timeout ends the wait. The enclosed function then writes the reply.
     Timeout(fn(&Engine, &mut dyn Reply) -> Outcome),
     /// A fault that a test injected has delayed the session's next request until the timeout. No reply is
     /// sent when this wait ends.
@@ -117,7 +117,8 @@ impl Blocking {
         self.queues.len()
     }
 
-    /// Blocks a session, and queues it on the keys that it waits for.
+    /// Blocks a session, and queues it on the keys that it waits for. Each key counts against the session's
+    /// memory quota until the wait ends.
     fn block(
         &mut self,
         session: &mut Session,

@@ -53,10 +53,11 @@ const MODULE: &[Command] = &[
 
 /// `TIME`
 fn time(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
-    reply.bulks(<[i64; 2]>::from(engine.unix_time()).into_iter().map(crate::resp::number::format_integer))
+    let (seconds, microseconds) = engine.unix_time();
+    reply.bulks([seconds, microseconds].into_iter().map(crate::resp::number::format_integer))
 }
 
-/// `ROLE`
+/// `ROLE`. The reply describes a master with a replication offset of 0 and no replicas.
 fn role(_: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     reply.array(3)?;
     reply.text("master")?;
@@ -122,13 +123,14 @@ fn wait_for_replicas(
     Ok(())
 }
 
-/// `WAIT replicas timeout`
+/// `WAIT replicas timeout`. The reply is the number of replicas that have the writes, which is always 0.
 fn wait(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (replicas, deadline_ms) = (args.integer(1)?, engine.deadline_from_ms(args, 2)?);
     wait_for_replicas(engine, replicas, deadline_ms, |_, reply| reply.integer(0), reply)
 }
 
-/// `WAITAOF local replicas timeout`
+/// `WAITAOF local replicas timeout`. The reply says whether this server has the writes on disk, and how many
+/// replicas do, which is always 0.
 fn waitaof(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let local = args.integer(1)?;
     if !(0..=1).contains(&local) {

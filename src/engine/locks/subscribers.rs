@@ -16,7 +16,7 @@ use super::Arrival;
 use crate::engine::SessionId;
 use crate::engine::pubsub::Topic;
 
-/// The shortest suspension after a subscriber's first, second, third and any later miss.
+/// The minimum length of the suspension after a subscriber's first, second, third and any later miss.
 const SUSPENSIONS_MS: [u64; 4] = [8, 32, 128, 512];
 
 /// All the threads of a client share one subscription. The client may therefore take the lock once for each
@@ -27,13 +27,13 @@ const MAX_WINS: usize = 32;
 /// took the lock.
 pub(super) const MAX_UNKNOWN_OUTCOMES: u8 = 8;
 
-/// A subscriber also goes to the back after losing the lock to newcomers this many times, so that the
-/// subscribers behind it are not held up for ever. On a busy lock newcomers can win half of the time, so a
-/// lower limit would send many waiters to the back.
+/// A subscriber also goes to the back after losing the lock this many times to [newcomers](Winner::Newcomer),
+/// so that the subscribers behind it are not held up for ever. On a busy lock newcomers can win half of the
+/// time, so a lower limit would send many waiters to the back.
 pub(super) const MAX_LOSSES: u8 = 32;
 
-/// Response times are capped at this value, since a longer time may include the wait for earlier subscribers
-/// that never responded.
+/// A *response time* runs from when the lock comes free until a woken subscriber takes it. It is capped at
+/// this value, since a longer time may include the wait for earlier subscribers that never responded.
 const MAX_RESPONSE_MS: u64 = 16;
 
 /// A session, and whether it subscribes to the channel or to the shard channel of the same name.
@@ -52,25 +52,25 @@ pub(super) enum Winner {
 }
 
 struct Subscriber {
-    /// Its place in the queue. A subscriber that joined earlier has a lower number.
+    /// The subscriber's place in the queue. A subscriber that joined earlier has a lower number.
     arrival: Arrival,
-    /// The value of [`Subscribers::releases`] when it subscribed or was last sent a message.
+    /// The value of [`Subscribers::releases`] when the subscriber subscribed or was last sent a message.
     releases_heard: u64,
-    /// How many wake-ups it has missed since it joined the back of the queue, or since its client last took
-    /// the lock if that was later.
+    /// How many wake-ups the subscriber has missed. This count, `unknown_outcomes` and `losses` are reset
+    /// whenever the subscriber's client takes the lock, or the subscriber goes to the back of the queue.
     misses: u8,
-    /// How often its client has taken the lock. This count and the next three fields are reset when the
-    /// subscriber goes to the back of the queue.
+    /// How often the subscriber's client has taken the lock since the subscriber joined the back of the
+    /// queue.
     wins: usize,
-    /// The most threads that its client had waiting at any of those wins.
-    threads: usize,
-    /// How often it has been woken and the server could not tell who took the lock.
+    /// The highest number of threads that the client had waiting at any of those wins.
+    max_threads: usize,
+    /// How often the subscriber has been woken and the server could not tell who took the lock.
     unknown_outcomes: u8,
-    /// How often it has been woken and a newcomer took the lock.
+    /// How often the subscriber has been woken and a newcomer took the lock.
     losses: u8,
-    /// The real time at which its suspension ends, if it is suspended.
+    /// The real time at which the suspension ends, if the subscriber is suspended.
     suspended_until_ms: Option<u64>,
-    /// The index of the last vacancy that it was woken for. That vacancy may have ended since.
+    /// The index of the last vacancy that the subscriber was woken for. That vacancy may have ended since.
     woken_for: Option<usize>,
 }
 
@@ -83,9 +83,8 @@ pub(super) struct Subscribers {
     suspended: BTreeMap<(u64, Arrival), Subscription>,
     /// The number of releases so far that the subscribers must be told about.
     pub releases: u64,
-    /// A moving average of the response time, which runs from when the lock comes free until a woken
-    /// subscriber takes it.
-    response_us: u64,
+    /// A moving average of the subscribers' response times.
+    average_response_us: u64,
 }
 
 impl Subscribers {
@@ -99,7 +98,7 @@ impl Subscribers {
             releases_heard: self.releases,
             misses: 0,
             wins: 0,
-            threads: 0,
+            max_threads: 0,
             unknown_outcomes: 0,
             losses: 0,
             suspended_until_ms: None,
@@ -156,11 +155,13 @@ impl Subscribers {
 
     /// The time to allow a live subscriber for taking the lock: three times the average response time.
     pub fn slow_response_ms(&self) -> u64 {
-        3 * self.response_us / 1000
+        3 * self.average_response_us / 1000
     }
 
     pub fn note_response(&mut self, response_ms: u64) {
-        self.response_us = (7 * self.response_us + 1000 * response_ms.min(MAX_RESPONSE_MS)) / 8;
+        let response_us = 1000 * response_ms.min(MAX_RESPONSE_MS);
+        // The newest response has a weight of one eighth.
+        self.average_response_us = (7 * self.average_response_us + response_us) / 8;
     }
 
     pub fn misses(&self, subscription: Subscription) -> u8 {
@@ -172,8 +173,8 @@ impl Subscribers {
         let Some(subscriber) = self.all.get_mut(&subscription) else { return };
         if self.queue.remove(&subscriber.arrival).is_some() {
             let span_ms = SUSPENSIONS_MS[usize::from(subscriber.misses).min(SUSPENSIONS_MS.len() - 1)];
-            // Rounding up makes subscribers that only listen rejoin the queue together, so that they delay
-            // only one hand-over.
+            // A subscriber that only listens delays a hand-over each time that it rejoins the queue. Rounding
+            // the end up makes such subscribers rejoin together, so that they all delay the same hand-over.
             let until_ms = (now_ms + span_ms + 1).next_multiple_of(span_ms);
             subscriber.misses = subscriber.misses.saturating_add(1);
             subscriber.suspended_until_ms = Some(until_ms);
@@ -189,8 +190,8 @@ impl Subscribers {
             Winner::Woken { threads } => {
                 (subscriber.misses, subscriber.unknown_outcomes, subscriber.losses) = (0, 0, 0);
                 subscriber.wins += 1;
-                subscriber.threads = subscriber.threads.max(threads);
-                subscriber.wins >= subscriber.threads.min(MAX_WINS)
+                subscriber.max_threads = subscriber.max_threads.max(threads);
+                subscriber.wins >= subscriber.max_threads.min(MAX_WINS)
             }
             Winner::Unknown => {
                 subscriber.unknown_outcomes += 1;

@@ -10,7 +10,7 @@
 //! The store also tracks which keys are locks. A key's [`Class`] says whether it is a lock, a *candidate*
 //! that may turn out to be a lock, or data. The methods here call into three other modules: `classify`
 //! updates a key's class, `holds` records who took a lock and when, and `hold_incidents` records the holds
-//! that end unusually. The `note_*` methods of those modules log no [`KeyChange`].
+//! that end unusually.
 
 use super::entries::Stored;
 use super::{Database, Edit, Effect, Entry, Event, IncidentKind, KeyChange, KeyHash, Store, ValueType};
@@ -31,14 +31,14 @@ pub(crate) struct KeyExpiry {
 }
 
 impl<'a> Db<'a> {
-    /// Looks a key up for a command that only reads, which counts as a hit or a miss.
+    /// Looks a key up for a command that only reads. The statistics count the look-up as a hit or a miss.
     #[inline]
     pub fn lookup_read(mut self, key: &[u8]) -> Option<&'a Entry> {
         let position = self.find_to_read(key)?;
         Some(self.store.databases[self.index].entries.at(position).1)
     }
 
-    /// Looks a key up for a command that writes, which counts as neither a hit nor a miss.
+    /// Looks a key up for a command that writes. The look-up counts as neither a hit nor a miss.
     #[inline]
     pub fn lookup_write(mut self, key: &[u8]) -> Option<&'a Entry> {
         let position = self.find(key)?;
@@ -73,7 +73,8 @@ impl<'a> Db<'a> {
         found.ok()
     }
 
-    /// If the key is absent, tells the classifier that the running request has seen that.
+    /// If the key is absent, remembers that the running request found it absent. A request that then creates
+    /// the key may be taking a lock.
     pub fn note_if_absent(mut self, key: &[u8]) {
         if let Err(hash) = self.search(key) {
             self.store.classifier.note_absent(hash);
@@ -93,6 +94,7 @@ impl<'a> Db<'a> {
     #[inline]
     pub fn expiry(mut self, key: &[u8]) -> Option<KeyExpiry> {
         let position = self.find(key)?;
+        // A script that reads a lock's TTL has probably failed to take the lock.
         self.store.has_read_lock_ttl |= self.entry(position).class == Class::Lock;
         Some(KeyExpiry { deadline_ms: self.store.deadline_ms(self.entry(position)) })
     }
@@ -133,8 +135,9 @@ impl<'a> Db<'a> {
         self.note_change(key, event);
     }
 
-    /// As [`put`](Self::put), for `RENAME`, `MOVE` and `COPY`, whose events Redis sends in another order. The
-    /// caller must first note [`Event::New`], even if the key exists.
+    /// As [`put`](Self::put), for `RENAME`, `MOVE` and `COPY`. For these commands, Redis sends `event` before
+    /// the events about an overwritten value. The caller must first note [`Event::New`], even if the key
+    /// exists.
     pub fn put_transferred(mut self, key: &[u8], entry: Entry, deadline_ms: Option<u64>, event: Event) {
         let stored = self.store_entry(key, entry, deadline_ms);
         self.note_change(key, event);
@@ -152,6 +155,7 @@ impl<'a> Db<'a> {
     }
 
     /// Deletes the key if `should_delete` returns true for its value. Returns whether the key was deleted.
+    /// If the key is a lock, its deletion counts as a release by its holder.
     #[inline]
     pub fn delete_if<T: ValueType>(
         mut self,
@@ -193,7 +197,7 @@ impl<'a> Db<'a> {
         true
     }
 
-    /// Marks the lock's holder as having a fencing token. Returns true if the holder had none before.
+    /// Marks the lock's holder as having a fencing token. Returns true if the holder had no token before.
     pub fn mark_as_fenced(mut self, key: &[u8]) -> bool {
         let Some(position) = self.find(key).filter(|&position| !self.entry(position).is_fenced()) else {
             return false;
@@ -223,7 +227,8 @@ impl<'a> Db<'a> {
     pub fn swap_with(mut self, other: usize) {
         self.journal(b"", Effect::Swap { other });
         self.store.databases.swap(self.index, other);
-        // `origins` has the number that each database had before any swap. Timers refer to that number.
+        // A database's *origin* is the number that it had before any swap. Timers refer to a database by its
+        // origin, so they need no update.
         self.store.origins.swap(self.index, other);
     }
 
@@ -236,7 +241,7 @@ impl<'a> Db<'a> {
     }
 
     /// Records that the lock's present lease is meant to run out, as after `LOCK.RELEASE ... AFTER`. Its
-    /// expiry is then not reported as an incident. A new deadline undoes this.
+    /// expiry is then not reported as an incident. A new deadline removes the mark.
     pub fn mark_expiry_as_intended(mut self, key: &[u8]) {
         if let Some(position) = self.find(key)
             && let Some(is_intended) = self.intended_expiry_flag(position)
@@ -259,7 +264,7 @@ impl<'a> Db<'a> {
         self.find(key).map(|position| self.expire(position)).is_some()
     }
 
-    /// Logs an event on a key, for the engine to report after the command.
+    /// Notes an event on a key, for the engine to report after the command.
     #[inline]
     pub fn note_change(&mut self, key: &[u8], event: Event) {
         if !event.is_notification_only() || self.store.are_notifications_on {
@@ -267,7 +272,7 @@ impl<'a> Db<'a> {
         }
     }
 
-    /// Gives an effect to the journal, if there is one.
+    /// Gives an effect to the journal, if the server has a journal.
     #[inline]
     pub(super) fn journal(&mut self, key: &[u8], effect: Effect) {
         if let Some(recorder) = &mut self.store.recorder {

@@ -9,8 +9,8 @@ use crate::model::Class;
 /// A key's value, open for changes. It dereferences to the value for reading. The module of each value type
 /// adds the methods that change the value.
 ///
-/// On drop, if anything changed, the keyspace event is noted, and a collection that is now empty is removed.
-/// A key that was created for the edit but never changed is removed too.
+/// On drop, if anything changed, the keyspace event is queued for the engine to report, and a collection that
+/// is now empty is removed. A key that was created for the edit but never changed is removed too.
 pub(crate) struct Edit<'a, T: ValueType> {
     db: Db<'a>,
     key: &'a [u8],
@@ -21,13 +21,13 @@ pub(crate) struct Edit<'a, T: ValueType> {
     created: bool,
     /// The value's size before its first change, or `None` while it is unchanged.
     bytes_before: Option<usize>,
-    kind: PhantomData<T>,
+    value_type: PhantomData<T>,
 }
 
 impl<'a, T: ValueType> Edit<'a, T> {
     #[inline]
     pub(super) fn new(db: Db<'a>, key: &'a [u8], position: usize, event: Event, created: bool) -> Self {
-        Edit { db, key, position, event, created, bytes_before: None, kind: PhantomData }
+        Edit { db, key, position, event, created, bytes_before: None, value_type: PhantomData }
     }
 
     /// Journals `effect` and returns the value. The caller must make exactly the change that `effect`
@@ -45,7 +45,7 @@ impl<'a, T: ValueType> Edit<'a, T> {
         T::of_mut(&mut self.db.entry_mut(self.position).value).expect("the type was checked on opening")
     }
 
-    /// Replaces the event that will be noted, for a command that knows its event only after the edit has
+    /// Replaces the event that will be reported, for a command that knows its event only after the edit has
     /// begun.
     pub fn set_event(&mut self, event: Event) {
         self.event = event;
@@ -78,8 +78,8 @@ impl<T: ValueType> Drop for Edit<'_, T> {
         let value = &self.db.entry(self.position).value;
         let (bytes, is_emptied) = (value.heap_bytes(), value.is_empty_collection());
         self.db.update_bytes(bytes_before, bytes);
-        // The key is or may be a lock. Emptying it is a release, and any other change may show that it is
-        // only data.
+        // A key whose class is not `Data` is a lock or a candidate. Emptying such a key releases it, and any
+        // other change may show that it is not a lock after all.
         if self.db.entry(self.position).class != Class::Data {
             if is_emptied {
                 self.db.note_release(self.position);
@@ -103,10 +103,12 @@ impl<T: ValueType> Drop for Edit<'_, T> {
 }
 
 impl Edit<'_, Blob> {
+    /// Replaces the string, and keeps the key's TTL.
     pub fn assign(&mut self, string: &[u8]) {
         *self.change(Effect::Assign { string }) = string.into();
     }
 
+    /// Overwrites the string from `offset` on, as `SETRANGE` does.
     pub fn splice(&mut self, offset: usize, patch: &[u8]) {
         self.change(Effect::Splice { offset, patch }).splice(offset, patch);
     }

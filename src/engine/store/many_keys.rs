@@ -28,8 +28,8 @@ impl Db<'_> {
 }
 
 impl<'a> ManyKeys<'a> {
-    /// Returns the key's entry. A key whose TTL has run out (`is_due`) counts as absent, but is not removed
-    /// until its timer fires.
+    /// Returns the key's entry. A key whose TTL has run out (`is_due`) counts as absent, but this method
+    /// does not remove it.
     pub fn lookup(&mut self, key: &[u8]) -> Option<&'a Entry> {
         let entry = self.store.database(self.db).entries.get(key).filter(|entry| !self.store.is_due(entry));
         if entry.is_some() {

@@ -18,7 +18,9 @@ use crate::journal::effects::{self, Encoder};
 /// - `%n`, `%i`: a small number, and a small number that may be negative.
 /// - `%p`, `%u`: a TTL and a Unix time, in milliseconds.
 /// - `%e`: `left` or `right`.
-/// - `%d`: an entry ID that may exist in the stream `x`.
+/// - `%d`: an entry ID that may exist in the stream `x`, to which `xadd x %n-*` adds IDs such as `3-0`.
+///
+/// The Unix time 1800000002 is two seconds after [`START_MS`].
 const TEMPLATES: &str = "\
     set %s %v; set %k %v nx px %p; set %s %v keepttl; setnx %s %v; setex %s 1 %v; psetex %s %p %v; \
     getset %s %v; getdel %s; getex %s px %p; getex %s persist; delex %s ifeq %v; mset %s %v %k %v; \
@@ -42,8 +44,8 @@ const TEMPLATES: &str = "\
     pfcount p; pfmerge q p; xadd %x * %v %v; xadd %x * a 1 b 2; xadd %x maxlen %n %u a b; xadd %x %n a b; \
     xadd %x idmp %n %n * a b; xadd x %n-* a b; xadd x %n-* a b; xdel x %d; xdelex x delref ids 1 %d; \
     xtrim %x maxlen %n acked; xsetid %x %u; xcfgset %x idmp-duration 1 idmp-maxsize %n; \
-    xidmprecord x %n %n %d; xgroup create %x g 0 mkstream; xgroup create x g 0 mkstream; xgroup setid %x g 0; \
-    xgroup destroy %x g; xgroup createconsumer %x g %n; xgroup delconsumer %x g %n; \
+    xidmprecord x %n %n %d; xgroup create %x g 0 mkstream; xgroup create x g 0 mkstream; \
+    xgroup setid %x g 0; xgroup destroy %x g; xgroup createconsumer %x g %n; xgroup delconsumer %x g %n; \
     xreadgroup group g %n streams x >; xreadgroup group g %n count 1 claim %p streams %x >; xack x g %d %d; \
     xreadgroup group g %n streams %x 0; xackdel x g ids 2 %d %d; xnack x g silent ids 2 %d %d force; \
     xclaim x g %n 0 %d %d idle %p force; xautoclaim %x g %n %p 0; \
@@ -53,6 +55,7 @@ const RARE_TEMPLATES: [&str; 2] = ["flushdb", "flushall"];
 
 fn random_command(random: &mut fastrand::Rng) -> String {
     let templates: Vec<_> = TEMPLATES.split("; ").collect();
+    // The generator is cloned because `choice` has already borrowed it.
     let template =
         random.choice(if random.clone().u32(..400) == 0 { &RARE_TEMPLATES } else { &templates[..] });
     let words = template.unwrap().split(' ').map(|word| match word {
@@ -110,7 +113,7 @@ fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
                     let has_finished = run.step_compaction();
                     compactions += usize::from(has_finished);
                 }
-                // Simulate a power cut. It is chosen five times as often while a compaction is under way.
+                // Simulate a power cut, five times as often during a compaction as otherwise.
                 choice @ 18..23 if choice == 18 || run.compaction.is_some() => {
                     // A heartbeat is an empty record, which tells the restarted server when this one stopped.
                     run.journal.record_heartbeat(run.engine.now());
@@ -119,6 +122,7 @@ fn replay_gives_the_live_state_at_any_step_of_a_compaction() {
                     let mut restarted = Run::start(&disk_after_cut, run.engine.now().unix_ms() as u64);
                     assert_eq!(restarted.dump(), run.dump(), "seed {seed}");
                     interrupted += usize::from(run.compaction.is_some());
+                    // Sometimes the test continues with the restarted server.
                     if random.u8(..8) == 0 {
                         (disk, run) = (disk_after_cut, restarted);
                     }
@@ -147,9 +151,10 @@ fn the_files_grow_and_shrink_with_the_live_data() {
         run.send(&format!("lock.acquire lock:{} owner lease {}", index % 500, 1000 + index));
     }
     run.wait_until_persisted();
-    // Each of the 500 locks needs about 60 bytes, half of them to record who acquired it.
+    // Each of the 500 locks needs about 60 bytes. Half of those bytes record who acquired the lock.
     let bytes = bytes_after_compaction(&mut run);
     assert!((25_000..40_000).contains(&bytes), "{bytes}");
+    // Let every lease expire.
     run.advance_clock(5000);
     run.wait_until_persisted();
     assert!(bytes_after_compaction(&mut run) < 200);
@@ -163,9 +168,12 @@ fn a_malformed_record_is_refused_without_a_panic() {
     let mut run = Run::start(&Disk::default(), START_MS);
     (0..300).for_each(|_| run_random_commands(&mut run, &mut random));
     let (mut encoder, store) = (Encoder { bytes: Vec::new(), origin_ms: 0 }, run.engine.store());
+    // Encode one valid record that puts every key of the four databases in use into one database.
+    let target_db = 0;
     for (key, entry) in (0..4).flat_map(|db| store.database(db).entries.iter()) {
-        encoder.effect(0, key, crate::engine::store::Effect::Put { entry, deadline_ms: Some(9) });
+        encoder.effect(target_db, key, crate::engine::store::Effect::Put { entry, deadline_ms: Some(9) });
     }
+    // Replay many copies of the record, each with three random bytes overwritten.
     let refused = (0..3000).filter(|_| {
         let mut body = encoder.bytes.clone();
         for _ in 0..3 {
@@ -176,5 +184,6 @@ fn a_malformed_record_is_refused_without_a_panic() {
         let to_store_time = |ms: u64| ms;
         effects::replay(&body, &mut Store::new(clock_at(START_MS).ms()), to_store_time).is_none()
     });
+    // Some damage must be refused, while some happens to leave the record well formed.
     assert!((1..3000).contains(&refused.count()));
 }

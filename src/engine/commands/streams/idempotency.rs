@@ -27,7 +27,8 @@ pub(super) fn forget_expired_messages(stream: &mut Edit<Stream>, now_unix_ms: i6
 
 /// The name that `IDMPAUTO` gives a message. The order of the fields does not matter.
 pub(super) fn digest_of(fields: &[&[u8]]) -> [u8; 16] {
-    // Two 64-bit hashes with different seeds make up the 128-bit digest of each field and its value.
+    // Each pair of a field and its value has a 128-bit digest, made of two 64-bit hashes with different
+    // seeds. The digests are added up, which is why their order does not matter.
     let hash =
         |seed, pair: &[&[u8]]| pair.iter().fold(seed, |seed, text| XxHash3_64::oneshot_with_seed(seed, text));
     let pair_digests =
@@ -75,9 +76,12 @@ pub(super) fn xcfgset(engine: &mut Engine, args: Args, reply: &mut dyn Reply) ->
         };
         if setting.is_some() {
             return Err(format!("ERR {name} specified multiple times").into());
-        } else if !(1..=max).contains(setting.insert(args.integer(at + 1)?)) {
+        }
+        let value = args.integer(at + 1)?;
+        if !(1..=max).contains(&value) {
             return Err(format!("ERR {name} must be between 1 and {max} {unit}").into());
         }
+        *setting = Some(value);
     }
     if args.len() == 2 {
         return Err(Error::new("ERR At least one parameter must be specified"));

@@ -1,7 +1,18 @@
-//! Sends random requests in two databases, and checks that no waiter or subscriber is forgotten.
+//! Sends random requests for the lock `door` in two databases, and checks that no waiter or subscriber is
+//! forgotten.
 
 use super::{CHANNEL, Fixture};
 use crate::engine::SessionId;
+
+/// Every subscriber must be notified of a release within this time.
+const MAX_NOTIFICATION_DELAY_MS: u64 = 1000;
+
+/// Every *vacancy* must end within this time. During a vacancy, a lock is left free so that a subscriber or a
+/// poller can take it.
+const MAX_VACANCY_MS: u64 = 300;
+
+/// How many threads try to take the lock with a script, as Redisson does.
+const THREADS: usize = 4;
 
 struct Subscriber {
     session: SessionId,
@@ -22,7 +33,7 @@ fn every_subscriber_is_notified_in_time_and_no_lock_stays_free_while_it_has_nati
                 }
                 2 => drop(fixture.run(&format!("SELECT {}", random.u8(..2)))),
                 3 => drop(fixture.run(&format!("LOCK.ACQUIRE door {step} LEASE 900 WAIT 700 NOTIFY"))),
-                4..=6 => drop(fixture.try_lock(random.usize(..4))),
+                4..=6 => drop(fixture.try_lock(random.usize(..THREADS))),
                 7..=9 if !fixture.holder().is_empty() => {
                     fixture.unlock();
                     for subscriber in &mut subscribers {
@@ -31,25 +42,26 @@ fn every_subscriber_is_notified_in_time_and_no_lock_stays_free_while_it_has_nati
                 }
                 _ => fixture.advance([1, 4, 6, 40, 200][random.usize(..5)]),
             }
+            // Discard the results of `NOTIFY` acquires, so that they are not mistaken for the next reply.
             fixture.output(fixture.session);
             for Subscriber { session, unaware_since_ms } in &mut subscribers {
                 let waited_ms = unaware_since_ms.map_or(0, |since_ms| fixture.now.real_ms() - since_ms);
-                assert!(waited_ms < 1000, "seed {seed}, step {step}");
+                assert!(waited_ms < MAX_NOTIFICATION_DELAY_MS, "seed {seed}, step {step}");
                 unaware_since_ms.take_if(|_| fixture.output(*session).contains(CHANNEL));
             }
-            // A lock with waiters may be free only during a *vacancy*: a short time for which it is left free
-            // so that a subscriber or a poller can take it.
+            // A lock with waiters may be free only during a vacancy.
             for (lock, state) in fixture.engine.locks.by_key.iter() {
                 let is_free = fixture.engine.store.database(lock.db).entries.get(&lock.key).is_none();
                 assert!(!is_free || state.vacancy.is_some(), "seed {seed}, step {step}");
             }
             let mut vacancies = fixture.engine.locks.vacancies.iter();
             assert!(
-                vacancies.all(|(_, vacancy)| fixture.now.real_ms() - vacancy.since_ms < 300),
+                vacancies.all(|(_, vacancy)| fixture.now.real_ms() - vacancy.since_ms < MAX_VACANCY_MS),
                 "seed {seed}"
             );
         }
         subscribers.iter().for_each(|subscriber| fixture.engine.close(subscriber.session));
+        // Let every wait run out.
         fixture.advance(2000);
         // `needs_key_changes` is false only if no lock has any queue or subscriber left.
         assert!(

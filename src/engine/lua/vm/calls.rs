@@ -8,6 +8,8 @@ use mlua::ffi;
 use super::{Index, Lua, LuaResult, Raised};
 
 const ONE_RESULT: c_int = 1;
+/// The handler index that tells `lua_pcall` to use no error handler.
+const NO_HANDLER: Index = 0;
 
 /// What Lua knows about a function on the call stack.
 pub(in crate::engine::lua) struct FunctionInfo {
@@ -47,9 +49,12 @@ impl Lua<'_> {
     #[inline]
     fn protected_call(self, arguments: c_int, results: c_int, handler: Option<Index>) -> LuaResult {
         assert!(arguments >= 0, "a Lua call cannot have a negative number of arguments");
+        // The call pops the function and its arguments. `movable_index` panics if Rust still borrows any of
+        // them.
         let function = self.frame.movable_index(-1 - arguments);
-        let handler = handler.map_or(0, |handler| self.frame.existing_index(handler));
+        let handler = handler.map_or(NO_HANDLER, |handler| self.frame.existing_index(handler));
         assert!(handler < function, "the error handler must be below the called function");
+        // The allocator may refuse memory only inside a protected call, which catches the resulting error.
         self.shared.heap.allocation_may_fail.set(true);
         // SAFETY: the values exist and are not borrowed, and Lua makes room for the results. The call is
         // protected, and no panic unwinds out of it.
@@ -95,6 +100,7 @@ impl Lua<'_> {
             if ffi::lua_getstack(self.frame.state, level.into(), &raw mut info) == 0 {
                 return None;
             }
+            // `n` asks for the function's name, `S` for its source and `l` for its current line.
             ffi::lua_getinfo(self.frame.state, c"nSl".as_ptr(), &raw mut info);
             Some(FunctionInfo {
                 name: text(info.name).to_vec(),

@@ -129,7 +129,8 @@ impl Tests {
     }
 
     /// Ends the test called `name`. If the test fails, its timeline (an HTML page of its lock events) is
-    /// written to `folder`.
+    /// written to `folder`. In the reply, `failure` is the test's error message, and `notice` is information
+    /// that does not fail the test.
     fn end(&self, folder: &str, name: &str) -> Value {
         if let RunKind::Trial(explorer) = &self.run_kind {
             return self.end_trial(explorer, folder, name);
@@ -138,7 +139,7 @@ impl Tests {
         if let RunKind::First(explorer) = &self.run_kind {
             explorer.finish_blocking();
             problems.extend(self.trials().err());
-            // The budget is the explorer's limit on the number of trials.
+            // The explorer's *budget* is its limit on the number of trials.
             trials_over_budget = explorer.report().left_out.len();
         }
         let failure = (!problems.is_empty())
@@ -149,7 +150,7 @@ impl Tests {
     }
 
     /// Ends a trial. The findings come from the explorer, which leaves out those that the injected fault
-    /// made unavoidable.
+    /// made unavoidable. Each finding's `story` is a sentence about the fault and what the program then did.
     fn end_trial(&self, explorer: &Explorer, folder: &str, name: &str) -> Value {
         let result = explorer.finish_blocking();
         let Trial { id, .. } = &result.trial;
@@ -186,12 +187,12 @@ impl Tests {
     fn findings_after_grace(&self) -> Vec<(usize, Finding)> {
         let deadline = Instant::now() + RELEASE_GRACE;
         loop {
-            let of_node =
+            let numbered_findings =
                 |(number, node): (usize, &Sandbox)| node.findings().into_iter().map(move |it| (number, it));
-            let findings: Vec<_> = (1..).zip(self.nodes.iter()).flat_map(of_node).collect();
-            let may_be_released =
+            let findings: Vec<_> = (1..).zip(self.nodes.iter()).flat_map(numbered_findings).collect();
+            let awaits_release =
                 |finding: &Finding| finding.kind == FindingKind::StillHeld && !self.is_expected(finding);
-            if Instant::now() >= deadline || !findings.iter().any(|(_, finding)| may_be_released(finding)) {
+            if Instant::now() >= deadline || !findings.iter().any(|(_, finding)| awaits_release(finding)) {
                 return findings;
             }
             std::thread::sleep(RELEASE_POLL_INTERVAL);
