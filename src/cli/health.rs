@@ -17,8 +17,9 @@ pub struct Health {
 }
 
 impl Health {
-    /// It is enough to connect, because the handshake authenticates and waits for a reply. A server sends
-    /// that reply only once its journal has saved all earlier writes.
+    /// Connecting is the whole check, because the handshake authenticates and waits for a reply. A leasehold
+    /// server sends that reply only once its journal has saved all earlier writes, so a stuck journal also
+    /// fails the check.
     pub async fn run(self) -> Exit {
         self.connection.client_options()?.connect(self.connection.one_url()?).await?;
         Ok(ExitCode::SUCCESS)

@@ -1,4 +1,4 @@
-//! The history of a production server: its incidents as replies, log lines, a file and a timeline.
+//! Presents a production server's incidents as command replies, log lines, a file and a timeline.
 //!
 //! An [`Incident`] is an unusual lock event: an expiry, a removal or overwrite by a non-holder, a long hold
 //! or wait, or a deadlock. The engine records incidents, and this module turns them into text. Once a second
@@ -34,7 +34,7 @@ fn history(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         return Err(Error::new("ERR syntax error, expected LOCK.HISTORY [pattern [TIMELINE]]"));
     }
     let pattern = args.get(1).copied().unwrap_or(b"*");
-    let mut incidents = incidents_after(engine, 0).0;
+    let (mut incidents, _total) = incidents_after(engine, 0);
     incidents.retain(|it| it.involved.iter().any(|lock| glob::matches(pattern, lock.key.as_bytes())));
     match wants_timeline {
         true => reply.text(&timeline::page(&incidents, engine.now().unix_ms())),
@@ -42,9 +42,9 @@ fn history(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     }
 }
 
-/// Returns all incidents except the first `count`, and the total number of incidents so far.
-pub(crate) fn incidents_after(engine: &Engine, count: u64) -> (Vec<Arc<Incident>>, u64) {
-    engine.store().incidents.as_ref().map(|all| (all.after(count), all.count())).unwrap_or_default()
+/// Returns all incidents except the first `skipped`, and the total number of incidents so far.
+pub(crate) fn incidents_after(engine: &Engine, skipped: u64) -> (Vec<Arc<Incident>>, u64) {
+    engine.store().incidents.as_ref().map(|all| (all.after(skipped), all.count())).unwrap_or_default()
 }
 
 /// Finds the incidents that need a periodic check: deadlocks, and the long waits of clients that gave up.
@@ -57,8 +57,8 @@ pub(crate) struct PeriodicCheck {
 
 impl PeriodicCheck {
     pub fn run(&mut self, engine: &mut Engine) {
-        // A client that polls for a lock sends nothing when it gives up. This ends the wait of each client
-        // that has stopped retrying.
+        // A client that polls for a lock sends nothing when it gives up. This call ends the wait of each
+        // client that has stopped retrying, and records an incident if that wait was long.
         engine.forget_silent_retriers();
         let already_recorded = std::mem::take(&mut self.deadlocks);
         for deadlock in engine.deadlocks() {

@@ -31,8 +31,8 @@ pub(super) struct Shared {
     pub journal: Option<Arc<Journal>>,
     /// Writes incidents, such as expired leases, to the log and the data directory.
     pub history: Option<Mutex<HistoryWriter>>,
-    /// Wakes the timer task, [`run_timers`](Self::run_timers), when a timer is due before the alarm that the
-    /// task sleeps until.
+    /// Wakes the timer task, [`run_timers`](Self::run_timers), when a new timer is due before the time at
+    /// which that task planned to wake.
     pub earlier_alarm: Notify,
     /// Notified whenever the server's thread runs out of work.
     pub idle: Arc<Notify>,
@@ -109,6 +109,7 @@ impl Shared {
     /// Fires the timers that are due, and returns the next alarm.
     pub fn fire_due_timers(&self) -> Alarm {
         let state = &mut *self.state.lock();
+        // No work is passed, because `run_catching_panic` gives the engine the time, which fires the timers.
         // If a timer panics, the server stops and `Server::stop` reports the panic.
         let _ = self.run_catching_panic(state, |_| {});
         state.current_alarm = state.engine.alarm();
@@ -143,7 +144,7 @@ impl Shared {
     }
 
     /// Stops the server after a panic, which may have left a command half done. This runs before the engine's
-    /// mutex is unlocked, so that no client sees that state and the journal never records it.
+    /// mutex is unlocked, so that no client sees the half-done change and the journal never records it.
     #[cold]
     fn halt(&self, state: &mut State, panic: &(dyn Any + Send)) {
         if let Some(journal) = &self.journal {

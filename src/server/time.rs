@@ -7,25 +7,32 @@ use std::time::Duration;
 
 use super::shared::Shared;
 use crate::clock::Moment;
+use crate::engine::Alarm;
 
 /// After each jump of the clock, `advance` waits for the server's thread to go idle. Steady traffic could
-/// keep the thread busy for ever, so it gives up after `MAX_IDLE_WAITS` waits of this length. There are
-/// several short waits instead of one long wait, so that if the system deschedules the thread for a long
-/// time, only one of the waits is used up.
+/// keep the thread busy for ever, so `advance` stops waiting after `MAX_IDLE_WAITS` waits of this length.
+/// There are several short waits instead of one long wait, so that if the system deschedules the thread for a
+/// long time, only one of the waits is used up.
 const IDLE_WAIT: Duration = Duration::from_millis(5);
 const MAX_IDLE_WAITS: usize = 20;
 /// `wait_until_idle` gives up after this many syncs of the journal, in case writes never stop.
 const MAX_SYNC_WAITS: usize = 64;
+
+/// Converts milliseconds to a [`Moment`], which counts microseconds.
+fn moment_from_ms(ms: u64) -> Moment {
+    Moment(ms.saturating_mul(1000))
+}
 
 impl Shared {
     /// Fires timers for as long as the server runs. While no timer is set, the task never wakes.
     pub async fn run_timers(&self) {
         loop {
             let alarm = self.fire_due_timers();
-            let real_wait = Moment(alarm.real_ms.saturating_mul(1000)) - self.clock.read().real;
+            let real_wait = moment_from_ms(alarm.real_ms) - self.clock.read().real;
             tokio::select! {
                 () = self.clock.due(alarm.clock_ms) => {}
-                () = tokio::time::sleep(real_wait), if alarm.real_ms != u64::MAX => {}
+                () = tokio::time::sleep(real_wait), if alarm.real_ms != Alarm::NEVER.real_ms => {}
+                // A timer was added that is due before `alarm`.
                 () = self.earlier_alarm.notified() => {}
             }
             // The engine fires a backlog of timers a few at a time. Yielding lets connections be served in
@@ -50,12 +57,13 @@ impl Shared {
         let target = self.clock.now() + span;
         loop {
             before_jump(target);
-            let next_engine_timer = Moment(self.fire_due_timers().clock_ms.saturating_mul(1000));
-            let next = self.clock.next_sleeper_deadline().unwrap_or(Moment::NEVER).min(next_engine_timer);
-            if self.clock.now() >= target && next > target {
+            let next_engine_timer = moment_from_ms(self.fire_due_timers().clock_ms);
+            let next_task_wakeup = self.clock.next_sleeper_deadline().unwrap_or(Moment::NEVER);
+            let next_deadline = next_task_wakeup.min(next_engine_timer);
+            if self.clock.now() >= target && next_deadline > target {
                 break;
             }
-            self.clock.jump_to(next.min(target));
+            self.clock.jump_to(next_deadline.min(target));
             self.fire_due_timers();
             self.wait_until_idle().await;
         }

@@ -22,6 +22,10 @@ const TIME_LIMIT: Duration = Duration::from_secs(3600);
 /// The node that stores every lock. A Redlock also uses the other nodes.
 const FIRST_NODE: usize = 0;
 
+/// The number of tasks in the occasional busy process. A client batches its calls only when many tasks call
+/// at once, so busy processes are needed to test batching.
+const TASKS_IN_BUSY_PROCESS: usize = 14;
+
 struct World {
     plan: Plan,
     now: Duration,
@@ -29,8 +33,8 @@ struct World {
     nodes: Vec<Node>,
     /// The running processes, by their numbers.
     processes: BTreeMap<usize, Process>,
-    /// How many processes have been started, which is also the number of the next.
-    started: usize,
+    /// How many processes have been started, which is also the number that the next process gets.
+    processes_started: usize,
     history: History,
 }
 
@@ -40,11 +44,13 @@ pub fn run(mut plan: Plan) -> Vec<(Duration, HistoryEvent)> {
     let node_count = if plan.kinds.contains(&LockType::Redlock) { NODES } else { 1 };
     let nodes = (0..node_count).map(|number| Node::new(number, &plan, &history)).collect();
     let processes = BTreeMap::new();
-    let mut world = World { plan, now: Duration::ZERO, network, nodes, processes, started: 0, history };
+    let mut world =
+        World { plan, now: Duration::ZERO, network, nodes, processes, processes_started: 0, history };
     let (leased_semaphore, semaphore, latch) =
         (LockType::LeasedSemaphore.name(), LockType::Semaphore.name(), LockType::Latch.name());
-    let set_up = format!("MSET {leased_semaphore} {PERMITS} {semaphore} {PERMITS} {latch} {LATCH_COUNT}");
-    world.call(FIRST_NODE, &set_up);
+    // Each semaphore and the latch is a key that stores a count.
+    let set_counts = format!("MSET {leased_semaphore} {PERMITS} {semaphore} {PERMITS} {latch} {LATCH_COUNT}");
+    world.call(FIRST_NODE, &set_counts);
     (0..world.plan.processes).for_each(|_| world.start_worker_process());
     world.run_until(TIME_LIMIT, World::is_finished);
     if world.is_finished() {
@@ -58,19 +64,25 @@ impl World {
     /// Starts a client process, and calls `spawn_tasks` to give it work.
     fn start_process(&mut self, spawn_tasks: impl FnOnce(&mut Process, Worker, &mut Plan)) {
         let options = ClientOptions::new().timeout(SECOND);
+        // Some clients use Lua scripts, as they would on Redis, instead of the server's native locks.
         let options = if one_in(&mut self.plan.random, 3) { options.scripts_only() } else { options };
-        let (mut process, worker) =
-            Process::new(self.started, &self.network, &self.history, options, self.plan.random.fork());
+        let (mut process, worker) = Process::new(
+            self.processes_started,
+            &self.network,
+            &self.history,
+            options,
+            self.plan.random.fork(),
+        );
         spawn_tasks(&mut process, worker, &mut self.plan);
-        self.processes.insert(self.started, process);
-        self.started += 1;
+        self.processes.insert(self.processes_started, process);
+        self.processes_started += 1;
     }
 
     /// Starts a client process whose tasks use the plan's locks.
     fn start_worker_process(&mut self) {
         self.start_process(|process, worker, plan| {
-            // A client batches its calls only when many tasks call at once.
-            let tasks = if one_in(&mut plan.random, 16) { 14 } else { plan.random.usize(1..=3) };
+            let is_busy = one_in(&mut plan.random, 16);
+            let tasks = if is_busy { TASKS_IN_BUSY_PROCESS } else { plan.random.usize(1..=3) };
             for _ in 0..tasks {
                 process.spawn(worker.clone().work(plan.kinds.clone(), plan.random.fork()));
             }
@@ -95,6 +107,7 @@ impl World {
         }
         if self.plan.fault_level == FaultLevel::All {
             // A plain semaphore's permits have no lease, so a killed process's permits are never returned.
+            // The check leaves that semaphore out.
             self.plan.kinds.retain(|&kind| kind != LockType::Semaphore);
         }
         self.network.lock().fault_level = FaultLevel::None;

@@ -23,13 +23,14 @@ impl Tracker {
         self.shared.findings.ignores_all_findings_about(key)
     }
 
-    /// Returns a `still-held` finding for every current hold, even one whose fixed lease will run out. The
-    /// caller knows from another run which holds should have ended. A hold is left out if its holder
-    /// shortened the lease, which is how some libraries release.
+    /// Returns a `still-held` finding for every current hold, even one whose fixed lease will run out. Such a
+    /// hold is normally only a hint, but the explorer knows from another run which holds should have ended. A
+    /// hold is left out if its holder shortened the lease, which is how some libraries release a lock.
     pub fn still_held_findings(&mut self, engine: &Engine) -> Vec<Finding> {
         self.shared.log.now = engine.now();
         let mut holds: Vec<_> = self.locks.values().flat_map(|lock| lock.holds.values()).collect();
         holds.retain(|hold| hold.lease_mode != LeaseMode::LeftToExpire);
+        // `Findings` keeps a limited number of reports. With this order, it keeps those of the newest holds.
         holds.sort_by_key(|hold| std::cmp::Reverse(hold.acquired.serial));
         let mut findings: Findings = self.shared.findings.with_same_rules();
         for hold in holds {

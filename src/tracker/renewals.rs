@@ -25,19 +25,20 @@ impl Lock {
             return;
         };
         let lease = self.lease_of(ctx, owner, hold.count);
-        // A script that runs `EXPIRE` after a failed `SETNX` renews the lock of the current holder.
-        // `explicit_attempts` lists the commands that state both an intent and an owner, as `SETNX` does.
+        // A script that runs `EXPIRE` after a failed `SETNX` renews someone else's lock. `explicit_attempts`
+        // has the intent and the owner of each command that states both, as `SETNX` does. The holders have
+        // not changed, so any attempt to acquire by another owner must have failed.
         let failed_acquire_by_other = activity
             .explicit_attempts
             .iter()
-            .find(|(intent, named)| *intent == Intent::Acquire && named != owner);
+            .find(|(intent, named_owner)| *intent == Intent::Acquire && named_owner != owner);
         let request_names_holder = ctx.request_naming(owner).is_some();
         // Decide who sent the request: the holder, someone else, or possibly either.
         let attribution = match failed_acquire_by_other {
             _ if request_names_holder => Attribution::Holder,
             // The holders of a shared lock all set its TTL, so the request may be any holder's.
             _ if self.holds.len() > 1 => return,
-            Some((_, other)) => Attribution::Other(self.actor(ctx, other, request)),
+            Some((_, other_owner)) => Attribution::Other(self.actor(ctx, other_owner, request)),
             // Setting the first TTL is part of the acquisition, as in `SETNX` followed by `EXPIRE`.
             None if hold.lease.is_none() => Attribution::Holder,
             None => self.attribute(ctx, request, hold),
@@ -48,7 +49,7 @@ impl Lock {
             Attribution::Ambiguous => Sender::Unknown(request.sender().clone()),
         };
         let severity = Severity::finding_if(matches!(sender, Sender::Known(_)));
-        // The history calls it `extended` when anyone but the holder sets the TTL, whatever the new length.
+        // The event is `Extended` whenever anyone but the holder sets the TTL, even to a shorter length.
         let event = ctx.shared.log.record(&self.name, EventKind::Extended, hold.actor.clone());
         (event.sender, event.lease_ms) = (Some(sender), lease.map(|lease| lease.length_ms));
         // Whether the renewal was part of an attempt to acquire the lock that was refused.
@@ -78,11 +79,12 @@ impl Lock {
         let stated_intent = |request: &Request| {
             request
                 .operations_on(&self.name.key)
-                .find(|(_, named)| **named == **owner)
+                .find(|(_, named_owner)| **named_owner == **owner)
                 .map(|(intent, _)| intent)
         };
         let stated_intent = ctx.request.and_then(stated_intent);
         if stated_intent == Some(Intent::Check) {
+            // The holder only asked whether it still holds the lock, which is not a renewal.
             return;
         }
         let is_release = stated_intent == Some(Intent::Release)
@@ -90,14 +92,15 @@ impl Lock {
                 .activity
                 .explicit_attempts
                 .iter()
-                .any(|(intent, named)| *intent == Intent::Release && named == owner);
+                .any(|(intent, named_owner)| *intent == Intent::Release && named_owner == owner);
         // Symfony, a PHP framework, stores its locks as sorted sets.
         let is_symfony_lock = self.is_sorted_set && self.kind != LockKind::Semaphore;
         let hold = self.holds.get_mut(owner).expect("the caller found this owner among the holds");
         if let Some((old, new)) = hold.lease.zip(lease) {
             let is_shorter = new.length_ms < old.length_ms && Some(new.length_ms) < hold.acquired.lease_ms;
-            // Symfony sets the lease again as part of each acquisition, and Java's ShedLock as part of each
-            // release. Neither shows that the lease is being kept alive. `Fixed` means not renewed so far.
+            // Setting the lease does not always show that the holder is keeping it alive. Java's ShedLock
+            // sets it as part of each release. Symfony sets it a second time as part of each acquisition,
+            // when the mode is still `Fixed`, which means that the lease has not been renewed.
             if is_shorter
                 || is_release
                 || model::is_shedlock_owner(owner)

@@ -13,6 +13,7 @@ use super::endpoint::{Endpoint, Failure};
 const TTL_MS: u64 = 60_000;
 const SHORT_LEASE: Duration = Duration::from_millis(300);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const SHA1_HEX_DIGITS: usize = 40;
 
 /// A test of one server feature. [`Probe::describe`] says what each probe checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,7 +134,7 @@ async fn exclusion(first: &mut Connection, second: &mut Connection, key: &str) -
 
 async fn expiry(connection: &mut Connection, key: &str) -> Outcome {
     let sent_at = Instant::now();
-    // The key is set without NX, so that monitoring does not count it as an expired lock.
+    // Monitoring takes a key that is set with NX for a lock, and would report its expiry. So NX is not used.
     cmd("SET").arg(key).arg(1).arg("PX").arg(SHORT_LEASE.as_millis() as u64).exec_async(connection).await?;
     let answered_at = Instant::now();
     loop {
@@ -164,7 +165,8 @@ async fn scripts(connection: &mut Connection, key: &str) -> Outcome {
 async fn script_cache(first: &mut Connection, second: &mut Connection, key: &str) -> Outcome {
     let digest: String = cmd("SCRIPT").arg("LOAD").arg("return 'leasehold check'").query_async(first).await?;
     cmd("EVALSHA").arg(digest).arg(1).arg(key).exec_async(second).await?;
-    match cmd("EVALSHA").arg("0".repeat(40)).arg(1).arg(key).exec_async(second).await {
+    let unknown_digest = "0".repeat(SHA1_HEX_DIGITS);
+    match cmd("EVALSHA").arg(unknown_digest).arg(1).arg(key).exec_async(second).await {
         Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => Ok(()),
         _ => Err(Failure(
             "an unknown script was not answered with NOSCRIPT, so clients will not load it".into(),
@@ -183,8 +185,8 @@ async fn undeclared_keys(connection: &mut Connection, key: &str, undeclared_key:
 }
 
 /// Redisson derives key and channel names by putting its own prefix before a lock's name. An ACL that allows
-/// only the user's prefix denies those names. No other error fails this probe, since the names may belong to
-/// another node of a cluster.
+/// only the user's prefix denies those names. Only that denial fails this probe. Other errors are ignored,
+/// since in a cluster the names may belong to another node.
 async fn derived_names(connection: &mut Connection, key_prefix: &str) -> Outcome {
     let name = format!("{key_prefix}leasehold-check");
     let hash_tagged = if name.contains('{') { name } else { format!("{{{name}}}") };
@@ -200,12 +202,14 @@ async fn derived_names(connection: &mut Connection, key_prefix: &str) -> Outcome
 }
 
 async fn time_in_scripts(connection: &mut Connection, key: &str) -> Outcome {
+    // Before Redis 5, a script must call `redis.replicate_commands` if it is to write after calling `TIME`.
     let script = "if redis.replicate_commands then redis.replicate_commands() end
         return redis.call('SET', KEYS[1], redis.call('TIME')[1], 'PX', ARGV[1])";
     Ok(eval(script, key).exec_async(connection).await?)
 }
 
 async fn struct_in_scripts(connection: &mut Connection, key: &str) -> Outcome {
+    // The format `Bc0I` is a length byte, a string of that length, and an integer.
     let script = "return select(2, struct.unpack('Bc0I', struct.pack('Bc0I', 2, 'id', 7))) == 7";
     ensure(eval(script, key).query_async(connection).await?, "a packed number did not come back")
 }

@@ -40,7 +40,7 @@ pub enum Error {
     },
 
     /// The server, or too many of a Redlock's servers, gave no answer in time.
-    #[error("cannot reach {}", list(.outages))]
+    #[error("cannot reach {}", list_outages(.outages))]
     #[non_exhaustive]
     Unavailable {
         /// Each server that failed, and how.
@@ -114,7 +114,7 @@ pub enum Error {
     #[error("a lock's name must not be empty")]
     EmptyName,
 
-    /// The URL could not be read.
+    /// The URL could not be parsed.
     #[error("invalid URL ({reason}); expected one like redis://[:password@]host[:port][/database]")]
     #[non_exhaustive]
     InvalidUrl {
@@ -215,7 +215,7 @@ impl fmt::Display for Outage {
     }
 }
 
-fn list(outages: &[Outage]) -> String {
+fn list_outages(outages: &[Outage]) -> String {
     outages.iter().map(Outage::to_string).collect::<Vec<_>>().join(", ")
 }
 
@@ -233,15 +233,16 @@ impl Error {
         self
     }
 
-    /// Whether this is an outage that may pass, so a retry is useful. Using TLS on a plain port, or the
+    /// Whether this is an outage that may end, so that a retry is useful. Using TLS on a plain port, or the
     /// reverse, looks like an outage but is permanent.
     pub(in crate::client) fn is_temporary_outage(&self) -> bool {
         let Error::Unavailable { source, .. } = self else { return false };
         let Some(source) = source else { return true };
         let is_bad_tls =
             source.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::InvalidData);
-        !is_bad_tls
-            && source.downcast_ref::<RedisError>().is_none_or(|it| it.kind() != redis::ErrorKind::Parse)
+        let is_not_redis_protocol =
+            source.downcast_ref::<RedisError>().is_some_and(|it| it.kind() == redis::ErrorKind::Parse);
+        !is_bad_tls && !is_not_redis_protocol
     }
 
     pub(in crate::client) fn no_reply(server: &str) -> Error {

@@ -47,11 +47,11 @@ pub(in crate::client) struct Acquire<'a> {
     pub wait: Duration,
     /// When the caller's wait ends.
     pub until: Moment,
-    /// Whether to send `NOTIFY`, with which a leasehold server replies `QUEUED` instead of blocking, and
-    /// later pushes the outcome and any loss of the lock.
+    /// Whether to send `NOTIFY`. That option makes a leasehold server reply `QUEUED` instead of blocking. The
+    /// server later sends push messages for the outcome, and for any loss of the lock.
     pub notify: bool,
     /// How long the server must remember that it granted a plain semaphore's permits, so that a resent
-    /// request does not take them twice. A *plain* semaphore has no leases, and otherwise keeps no record of
+    /// request does not take them twice. A *plain* semaphore has no leases, and this is its only record of
     /// who has its permits.
     pub resend_window: Duration,
 }
@@ -93,7 +93,8 @@ impl Request for Acquire<'_> {
     }
 
     fn must_be_replicated(&self, reply: &Reply) -> bool {
-        matches!(reply, Reply::Ok | Reply::Integer(_)) && self.takes_lock()
+        let is_granted = matches!(reply, Reply::Ok | Reply::Integer(_));
+        is_granted && self.takes_lock()
     }
 
     fn takes_lock(&self) -> bool {
@@ -158,6 +159,7 @@ impl AcquireOutcome {
                 AcquireOutcome::Queued(answer.connection.state.clone())
             }
             (Reply::Nil, _) => AcquireOutcome::Refused { retry_after: None, resent },
+            // A script refuses with a list of one number: the milliseconds until a retry may succeed.
             (_, &[Reply::Integer(ms)]) => AcquireOutcome::Refused { retry_after: time_to_live(ms), resent },
             _ => return Err(answer.unexpected()),
         })
@@ -209,7 +211,7 @@ impl Request for Release<'_> {
 
     fn write(&self, writer: RequestWriter) -> SentCommand {
         let (lock, owner) = (&**self.lock, self.owner);
-        let call = ScriptCall { lock, op: "release", owner, args: &[], must_be_replicated: false };
+        let release_call = ScriptCall { lock, op: "release", owner, args: &[], must_be_replicated: false };
         let (mut ms_digits, mut permit_digits) = (Buffer::new(), Buffer::new());
         if !self.keep_for.is_zero() {
             let delay = ms_digits.format(millis_rounded_up(self.keep_for)).as_bytes();
@@ -225,14 +227,14 @@ impl Request for Release<'_> {
         } else if is_native(lock, writer) {
             writer.command(&[b"LOCK.RELEASE", lock.key(), owner])
         } else if lock.kind.grant == Grant::Lease {
-            call.write(writer)
+            release_call.write(writer)
         } else {
             let semaphore_args = [
                 ms_digits.format(millis_rounded_up(self.resend_window)),
                 permit_digits.format(lock.permits.unwrap_or(0)),
                 if self.was_granted { "granted" } else { "" },
             ];
-            ScriptCall { args: &semaphore_args.map(str::as_bytes), ..call }.write(writer)
+            ScriptCall { args: &semaphore_args.map(str::as_bytes), ..release_call }.write(writer)
         }
     }
 }
@@ -263,14 +265,15 @@ pub(in crate::client) struct Renew<'a> {
 
 impl Request for Renew<'_> {
     fn key(&self) -> &[u8] {
-        self.holds[0].0.key()
+        let (first_lock, _) = self.holds[0];
+        first_lock.key()
     }
 
     fn write(&self, writer: RequestWriter) -> SentCommand {
-        let ((first, _), mut digits) = (self.holds[0], Buffer::new());
-        if is_native(first, writer) {
-            // `LOCK.RENEW` refuses a term of zero. A term of 1 ms also only checks the lock, because a
-            // renewal never shortens a lease.
+        let ((first_lock, _), mut digits) = (self.holds[0], Buffer::new());
+        if is_native(first_lock, writer) {
+            // `LOCK.RENEW` refuses a term of zero, so 1 ms is sent instead. That has the same effect of only
+            // checking the lock, because a renewal never shortens a lease.
             let mut args = Args::from_slice(&[
                 b"LOCK.RENEW",
                 digits.format(millis_rounded_up(self.term).max(1)).as_bytes(),
@@ -285,10 +288,11 @@ impl Request for Renew<'_> {
             self.holds.iter().flat_map(|(lock, owner)| keys(lock, lock.kind.renewal_keys, owner)).collect();
         let mut args = Args::from_slice(&[b"renew", digits.format(millis_rounded_up(self.term)).as_bytes()]);
         args.extend(self.holds.iter().map(|&(_, owner)| owner));
-        writer.script(first.kind.script, &keys, &args)
+        writer.script(first_lock.kind.script, &keys, &args)
     }
 
     fn must_be_replicated(&self, reply: &Reply) -> bool {
+        // The reply has a 1 for each lock that is still held.
         !self.term.is_zero() && reply.items().contains(&Reply::Integer(1))
     }
 

@@ -51,8 +51,9 @@ struct Batch {
 }
 
 impl Batch {
-    /// Whether the call may join this batch. A lock may be in a batch only once. Otherwise it could be
-    /// released and acquired within one script, and other clients would never see it free.
+    /// Whether the call may join this batch. A lock, which is a call's first key, may be in a batch only
+    /// once. Otherwise the lock could be released and acquired within one script, and other clients would
+    /// never see it free.
     fn admits(&self, script: &Script, keys: &[Name], args: &[&[u8]]) -> bool {
         std::ptr::eq(self.script, script)
             && (self.keys_per_call, self.args_per_call) == (keys.len(), args.len())
@@ -82,6 +83,7 @@ impl Batcher {
             self.send(previous);
         }
         let batch = current.get_or_insert_with(|| {
+            // The flush yields first, so that the other ready tasks can add their calls to the new batch.
             let batcher = self.clone();
             self.runtime.spawn(tokio::task::yield_now().map(move |()| batcher.flush()));
             let (keys_per_call, args_per_call) = (keys.len(), args.len());
@@ -106,11 +108,12 @@ impl Batcher {
         }
     }
 
-    /// Sends a batch. The caller must hold the mutex `self.batch`, so that no later command overtakes this
-    /// one.
+    /// Sends a batch. The caller must hold the mutex `self.batch`, so that no later command overtakes the
+    /// batch.
     fn send(&self, Batch { script, keys, args, callers, .. }: Batch) {
-        let mut count = itoa::Buffer::new();
-        let args = args.iter().map(|arg| &arg[..]).chain([count.format(callers.len()).as_bytes()]);
+        // The batched script takes the number of calls as its last argument.
+        let mut digits = itoa::Buffer::new();
+        let args = args.iter().map(|arg| &arg[..]).chain([digits.format(callers.len()).as_bytes()]);
         let resend_script = false;
         let sent =
             script.batched.call(&self.pipe, resend_script, &keys, args, |command| self.pipe.write(command));
@@ -118,7 +121,7 @@ impl Batcher {
     }
 }
 
-/// Gives each caller its part of a batch's reply.
+/// Gives each caller its part of a batch's reply. If the whole batch failed, all callers get the same error.
 async fn distribute_replies(
     sent: SentCommand,
     callers: Vec<oneshot::Sender<Received>>,

@@ -62,7 +62,7 @@ impl Cluster {
         nodes
     }
 
-    /// The node that a `MOVED` or `ASK` error points to.
+    /// The node that a `MOVED` or `ASK` error points to. The error has the form `MOVED slot host:port`.
     pub fn target_of(&self, redirect: &str) -> Option<Arc<Node>> {
         let (host, port) = redirect.split(' ').nth(2)?.rsplit_once(':')?;
         Some(self.node(host, port.parse().ok()?))
@@ -77,13 +77,14 @@ impl Cluster {
         self.nodes.lock().entry((host.into(), port)).or_insert_with(create).clone()
     }
 
-    /// The node that an entry of `CLUSTER SLOTS` describes.
-    fn node_in(&self, entry: &Reply) -> Option<Arc<Node>> {
+    /// The node that a `[host, port, ...]` entry in a `CLUSTER SLOTS` reply describes.
+    fn node_from_entry(&self, entry: &Reply) -> Option<Arc<Node>> {
         let [host, port, ..] = entry.items() else { return None };
         Some(self.node(&host.text(), port.integer()?.try_into().ok()?))
     }
 
-    /// Fetches the slot map from whichever of a few nodes answers first.
+    /// Fetches the slot map from whichever of a few nodes answers first. Does nothing if another refresh has
+    /// only just ended.
     pub async fn refresh(&self) -> Result<(), Error> {
         let clock = &self.connector.context.clock;
         let started_at = clock.now();
@@ -96,7 +97,8 @@ impl Cluster {
         let timeout = self.connector.context.options.reply_timeout();
         let answer = select_ok(nodes.iter().map(|node| Box::pin(self.slot_map_from(node, timeout)))).await;
         *refreshed_at = clock.now();
-        self.set_slot_map(answer?.0.items());
+        let (slot_map, _unfinished_queries) = answer?;
+        self.set_slot_map(slot_map.items());
         Ok(())
     }
 
@@ -106,7 +108,7 @@ impl Cluster {
         let (primaries, timeout) = (self.primaries(), self.connector.context.options.peer_timeout());
         let is_served_by_primary = |range: &Reply| {
             // A range has its first slot, its last slot and then its primary.
-            let range_primary = range.items().get(2).and_then(|entry| self.node_in(entry));
+            let range_primary = range.items().get(2).and_then(|entry| self.node_from_entry(entry));
             range_primary.is_some_and(|node| Arc::ptr_eq(&node, primary))
         };
         let votes = primaries.iter().map(|voter| async {
@@ -120,13 +122,13 @@ impl Cluster {
     /// its replicas.
     fn set_slot_map(&self, ranges: &[Reply]) {
         let mut primaries = BTreeMap::new();
-        // The end of this function removes unreferenced nodes from `self.nodes`. These references keep the
-        // replicas, which after a failover may be the only nodes left to ask.
+        // The end of this function removes unreferenced nodes from `self.nodes`. The references in `replicas`
+        // prevent the removal of the replicas, which after a failover may be the only nodes left to ask.
         let mut replicas = Vec::new();
         for range in ranges {
             if let [_, Reply::Integer(last), primary, others @ ..] = range.items() {
-                primaries.extend(self.node_in(primary).map(|primary| (*last as u16, primary)));
-                replicas.extend(others.iter().filter_map(|entry| self.node_in(entry)));
+                primaries.extend(self.node_from_entry(primary).map(|primary| (*last as u16, primary)));
+                replicas.extend(others.iter().filter_map(|entry| self.node_from_entry(entry)));
             }
         }
         let former = self.primaries();

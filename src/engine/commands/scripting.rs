@@ -10,6 +10,7 @@ use crate::resp::{Args, Error, Outcome, Reply};
 const EVAL_FLAGS: u32 = NO_SCRIPT | SCRIPT;
 
 /// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
+/// `Keys::Counted(2)` means that argument 2 is the number of keys, and that the keys follow it.
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
     row("eval",       -3, EVAL_FLAGS | MAY_WRITE, Keys::Counted(2), |engine, args, reply| eval(engine, args, reply, Access::ReadWrite)),

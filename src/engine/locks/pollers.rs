@@ -1,9 +1,10 @@
 //! Gives a place in a lock's queue to each client that polls for the lock, as Redisson's spin lock does.
 //!
-//! A lock passes directly from one native waiter (a client queued by `LOCK.ACQUIRE`) to the next. It is never
-//! free in between, so a poller would never get it. To prevent that, a client that is
+//! A lock passes directly from one native waiter (a client queued by `LOCK.ACQUIRE`) to the next. The lock is
+//! never free in between, so a poller would never get it. To prevent that, a client that is
 //! [refused repeatedly](super::retriers) while there are native waiters joins the queue. When that client is
-//! first and is expected to try again soon, the lock is left free for it. That period is called a *vacancy*.
+//! first in the queue and is expected to try again soon, the lock is left free for it. That period is called
+//! a *vacancy*.
 //!
 //! Nobody uses the lock during a vacancy. So afterwards pollers are ignored for as long as the vacancy
 //! lasted, which leaves native waiters at least half of the lock's time. All times here are real time, which
@@ -16,7 +17,7 @@ use super::wait_summary::Thread;
 use super::{Arrival, Locks};
 
 /// The longest pause between two tries of Redisson's spin lock. A lock is left free only for a try that is
-/// expected within this time. This also limits the extra time that is allowed for a poller that backs off.
+/// expected within this time. It is also the most that a deadline is extended in case a poller backs off.
 const MAX_PAUSE_MS: u64 = 128;
 
 /// How many vacancies a poller gets before it loses its place. It needs several, since another client may
@@ -47,8 +48,8 @@ impl Pollers {
     /// yet gets the place `queue_end`.
     pub fn note_retry(&mut self, thread: Thread, now_ms: u64, pause_ms: u64, queue_end: Arrival) {
         let expected_ms = now_ms + pause_ms;
-        // A poller that backs off doubles its pause, and adds some jitter. `ROUND_MS` is a further margin
-        // for the request to arrive.
+        // A poller that backs off doubles its pause and adds some jitter, so the deadline allows for two more
+        // pauses. `ROUND_MS`, a few milliseconds, is a further margin for the request to arrive.
         let deadline_ms = expected_ms + (2 * pause_ms).min(MAX_PAUSE_MS) + ROUND_MS;
         match self.0.get_mut(&thread) {
             Some(poller) => (poller.expected_ms, poller.deadline_ms) = (expected_ms, deadline_ms),
@@ -91,6 +92,7 @@ impl Locks {
         now_ms: u64,
     ) -> Option<u64> {
         let pollers = self.retriers.pollers_of(db, key)?;
+        // For a while after each vacancy, the lock ignores pollers.
         self.by_key.get_mut(db, key).filter(|lock| lock.ignores_pollers_until_ms <= now_ms)?;
         pollers.reserve_for_poller(ahead_of, now_ms)
     }

@@ -7,7 +7,7 @@ use crate::tracker::EventKind;
 use crate::tracker::event_log::{EventLog, LoggedEvent, Sender};
 use crate::tracker::text::{Seconds, to_text};
 
-/// Writes the sentences, with times relative to the start of this log.
+/// Writes a finding's sentences. Their times are relative to the start of the log that this wraps.
 pub(super) struct Wording<'a>(pub &'a EventLog);
 
 impl Wording<'_> {
@@ -31,7 +31,8 @@ impl Wording<'_> {
     }
 
     pub fn text(&self, cause: &Cause, severity: Severity) -> String {
-        // These two causes are only hints when the tracker had to assume that each connection is one thread.
+        // If one of these two causes is a hint, the reason is that the tracker had to assume that each
+        // connection is one thread.
         let is_guess =
             severity == Severity::Hint && matches!(cause, Cause::Deadlock { .. } | Cause::LockOrder { .. });
         let caveat =
@@ -53,7 +54,7 @@ impl Wording<'_> {
                 )
             }
             Cause::UsedAfterExpiry { acquired, last_renewal, expired, successor, attempt, .. } => {
-                let lease = acquired
+                let lease_clause = acquired
                     .lease_ms
                     .map(|ms| format!(" with a lease of {:?}", duration(ms)))
                     .unwrap_or_default();
@@ -71,8 +72,8 @@ impl Wording<'_> {
                     None => ", and the lease".into(),
                 };
                 format!(
-                    "{holder} took {name} at {taken_at}{lease}{renewal_clause} ran out at {expired_at}.\
-                     {takeover} {attempt_text}"
+                    "{holder} took {name} at {taken_at}{lease_clause}{renewal_clause} ran out at \
+                     {expired_at}.{takeover} {attempt_text}"
                 )
             }
             Cause::StillHeld { acquired, why, at_ms } => {
@@ -103,12 +104,12 @@ impl Wording<'_> {
                 )
             }
             Cause::DeletedTwice { acquired, deleted, second, other } => {
-                let other = other.as_ref().map(|it| format!(", such as {it}")).unwrap_or_default();
+                let suspect_clause = other.as_ref().map(|it| format!(", such as {it}")).unwrap_or_default();
                 let (first_at, second_at, hold) =
                     (self.time_of(deleted), self.time_of(second), self.describe_hold(acquired));
                 format!(
                     "At {first_at} and again at {second_at}, a delete with no check of the owner was sent for \
-                     {hold}. One of the two came from someone who did not hold it{other}."
+                     {hold}. One of the two came from someone who did not hold it{suspect_clause}."
                 )
             }
             Cause::UncheckedRelease { acquired, ended } => {
@@ -131,6 +132,7 @@ impl Wording<'_> {
                 );
                 format!("At {}, {} tried to release {target}.", self.time_of(attempt), attempt.actor)
             }
+            // `sides` has a pair of events for each thread, here and in `LockOrder`.
             Cause::Deadlock { sides, at_ms } => {
                 let describe_thread = |[held, wanted]: &[LoggedEvent; 2]| match held.lock == wanted.lock {
                     true => format!("{} held {} and waited for it too", held.actor, quoted_key(held)),

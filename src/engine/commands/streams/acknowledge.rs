@@ -41,7 +41,7 @@ enum CountChange {
 struct NackOptions {
     count_change: CountChange,
     /// The positions of the IDs among the arguments.
-    ids: Range<usize>,
+    id_positions: Range<usize>,
     /// `FORCE`: an entry that is not pending is made pending.
     force: bool,
 }
@@ -55,12 +55,15 @@ impl NackOptions {
         ];
         let mut count_change =
             parse::choice(args, 3, &modes).ok_or(Error::new("ERR mode must be SILENT, FAIL, or FATAL"))?;
-        let (mut ids, mut force, mut at) = (None, false, 4);
+        // The options follow `XNACK key group mode`.
+        let (mut id_positions, mut force, mut at) = (None, false, 4);
         while at < args.len() {
             if args.is(at, "ids") && at + 1 < args.len() {
                 let not_positive = Error::new("ERR numids must be a positive integer");
                 let count = args.integer_in(at + 1, 1..=i32::MAX.into(), not_positive)? as usize;
-                at = ids.insert(at + 2..at + 2 + count).end;
+                let first_id_at = at + 2;
+                at = first_id_at + count;
+                id_positions = Some(first_id_at..at);
                 if at > args.len() {
                     return Err(Error::new("ERR number of IDs doesn't match numids"));
                 }
@@ -77,8 +80,8 @@ impl NackOptions {
                 return Err(Error::quoting("ERR Unrecognized XNACK option '", args[at], "'"));
             }
         }
-        let ids = ids.ok_or(Error::new("ERR syntax error, expected IDS keyword"))?;
-        Ok(NackOptions { count_change, ids, force })
+        let id_positions = id_positions.ok_or(Error::new("ERR syntax error, expected IDS keyword"))?;
+        Ok(NackOptions { count_change, id_positions, force })
     }
 }
 
@@ -87,7 +90,7 @@ pub(super) fn xnack(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> O
     // With `Event::Unannounced`, the change sends no keyspace event and does not affect `WATCH`.
     let mut stream = require_group(engine.db().edit::<Stream>(args[1], Event::Unannounced)?, args)?;
     let (group, options, mut given_back) = (args[2], NackOptions::parse(args)?, 0);
-    for id in ids::parse_list(args, options.ids)? {
+    for id in ids::parse_list(args, options.id_positions)? {
         let old_count = match stream.groups[group].delivery(id) {
             Some(delivery) => delivery.count,
             None if options.force && stream.entries.contains(id) => 0,

@@ -12,6 +12,11 @@ const NO_STREAM: Error = Error::new(
      MKSTREAM option to create an empty stream automatically.",
 );
 
+/// The length of `XGROUP CREATE key group id MKSTREAM ENTRIESREAD count`.
+const MAX_CREATE_ARGS: usize = 8;
+/// The length of `XGROUP SETID key group id ENTRIESREAD count`.
+const MAX_SETID_ARGS: usize = 7;
+
 /// `[MKSTREAM] [ENTRIESREAD count]`
 #[derive(Default)]
 struct Options {
@@ -33,6 +38,7 @@ impl Options {
                 at += 1;
                 options.entries_read = match args.integer(at)? {
                     ..-1 => return Err(Error::new("ERR value for ENTRIESREAD must be positive or -1")),
+                    // -1 means unknown, and becomes `None`.
                     count => count.try_into().ok(),
                 };
             } else {
@@ -52,7 +58,7 @@ impl Options {
 
 /// Opens the stream for a subcommand whose arguments begin `key group`. Fails unless both exist.
 fn edit_with_group<'a>(engine: &'a mut Engine, args: Args<'a>, event: Event) -> Outcome<Edit<'a, Stream>> {
-    let stream = engine.db().edit::<Stream>(args.0[2], event)?.ok_or(NO_STREAM)?;
+    let stream = engine.db().edit::<Stream>(args[2], event)?.ok_or(NO_STREAM)?;
     if stream.groups.contains_key(args[3]) { Ok(stream) } else { Err(no_group(args)) }
 }
 
@@ -64,7 +70,7 @@ pub(super) fn create(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
     let is_new = stream.is_new();
     if is_new && !options.make_stream {
         return Err(NO_STREAM);
-    } else if args.len() > 8 {
+    } else if args.len() > MAX_CREATE_ARGS {
         return Err(misused_subcommand(args));
     }
     let id = if args[4] == b"$" { stream.counters.last_id } else { ids::parse(args[4])? };
@@ -82,17 +88,18 @@ pub(super) fn create(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> 
 
 /// `XGROUP SETID key group id | $ [ENTRIESREAD count]`
 pub(super) fn set_id(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (allows_make_stream, default_sequence) = (false, 0);
+    let allows_make_stream = false;
     let options = Options::parse(args, allows_make_stream)?;
     let mut stream = edit_with_group(engine, args, Event::XGroupSetId)?;
-    if args.len() > 7 {
+    if args.len() > MAX_SETID_ARGS {
         return Err(misused_subcommand(args));
     }
     let id = if args[4] == b"$" {
         stream.counters.last_id
     } else {
+        let sequence_if_omitted = 0;
         // This also accepts `-` and `+`, for the least and the greatest ID.
-        ids::parse_or_extreme(args[4], default_sequence)?
+        ids::parse_or_extreme(args[4], sequence_if_omitted)?
     };
     stream.apply(StreamChange::SetGroup { group: args[3], progress: options.progress(&stream, id) });
     reply.ok()
@@ -106,7 +113,7 @@ pub(super) fn destroy(engine: &mut Engine, args: Args, reply: &mut dyn Reply) ->
     }
     stream.apply(StreamChange::RemoveGroup { group: args[3] });
     drop(stream);
-    // The group's blocked consumers run again, and find that it is gone.
+    // The commands of the group's blocked consumers run again, and find that the group is gone.
     engine.blocking.mark_ready(engine.current.db, args[2]);
     reply.flag(true)
 }

@@ -6,18 +6,20 @@ use mlua::ffi;
 
 use super::{Index, Lua};
 
-/// What an encoder needs to know to choose between an array and a map.
+/// What the JSON and MessagePack encoders need to know to choose whether a table is an array or a map.
 pub(in crate::engine::lua) struct KeySummary {
     pub count: usize,
-    /// The largest key, or `None` unless every key is a positive integer.
+    /// The largest key if every key is a positive integer, and otherwise `None`.
     pub max_array_index: Option<usize>,
 }
 
 impl Lua<'_> {
     /// Pops a key, pushes the table's next key and its value, and returns true. Start with nil as the key.
-    /// After the last key, or a key that the table does not have, this pushes nothing and returns false. The
-    /// stack needs room for two more values.
+    /// After the last key, or a key that the table does not have, this pushes nothing and returns false. It
+    /// panics if the stack cannot grow by two values.
     pub fn next(self, table: Index) -> bool {
+        /// Returns the number of its results: 2 for the next key and its value, or 0 after the last key.
+        ///
         /// # Safety
         /// Only `lua_pcall` calls this, with a table and a key as the arguments.
         unsafe extern "C-unwind" fn protected_next(state: *mut ffi::lua_State) -> c_int {
@@ -34,9 +36,10 @@ impl Lua<'_> {
         unsafe {
             ffi::lua_pushvalue(state, key);
             ffi::lua_rawget_(state, table);
-            let is_known = ffi::lua_isnil(state, -1) == 0 || ffi::lua_isnil(state, key) != 0;
+            let has_value = ffi::lua_isnil(state, -1) == 0;
+            let cannot_raise = has_value || ffi::lua_isnil(state, key) != 0;
             ffi::lua_settop(state, key);
-            if is_known {
+            if cannot_raise {
                 ffi::lua_next(state, table);
             } else {
                 // The garbage collector may have just removed this key's value from a weak table. Lua can
@@ -51,10 +54,11 @@ impl Lua<'_> {
             }
         }
         self.frame.reload_top();
+        // If there was a next key, it has replaced the old key, and its value lies above it.
         self.top() > key
     }
 
-    /// Counts a table's keys, and finds the largest. The stack needs room for two more values.
+    /// Counts a table's keys, and finds the largest. Panics if the stack cannot grow by two values.
     pub fn summarize_keys(self, table: Index) -> KeySummary {
         let (state, table) = (self.frame.state, self.table_index(table));
         let mut keys = KeySummary { count: 0, max_array_index: Some(0) };

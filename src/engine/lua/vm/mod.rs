@@ -4,13 +4,15 @@
 //! A *handle* is a [`Lua`], through which Rust uses the stack. A *native function* is a Lua function that is
 //! written in Rust. The [`Host`] runs the Redis commands that a script calls.
 //!
+//! In this table, a name in parentheses is the submodule that has the details.
+//!
 //! | Hazard of the C API | What prevents it |
 //! |---|---|
 //! | A bad index, a value of the wrong type, or a push with no room | Each operation checks first (`frame`) |
 //! | A string that is collected while Rust borrows its bytes | A borrowed string cannot leave the stack (`strings`) |
-//! | Lua's `longjmp` over a Rust destructor | Operations call no metamethod or run in `lua_pcall`, and no allocation fails while Rust code runs (`heap`). A native function returns its error, which is raised afterwards (`native`) |
+//! | A Lua error, whose `longjmp` skips a Rust destructor | Each operation either calls no metamethod or runs inside `lua_pcall`. No allocation fails while Rust code runs (`heap`). A native function returns its error, which is raised afterwards (`native`) |
 //! | A Rust panic that unwinds through Lua | The panic is caught, ends the script, and resumes once Lua has returned |
-//! | A handle that is used while another function runs | A handle cannot escape the closure or native function that it was given to |
+//! | A handle that is used while another Lua function runs | A handle cannot escape the closure or native function that it was given to |
 //! | Lua's own functions that corrupt memory on bad input | Those functions are removed when the VM is created |
 
 #![allow(unsafe_code)]
@@ -173,7 +175,8 @@ impl Lua<'_> {
     #[inline]
     pub fn with_host<T>(self, work: impl FnOnce(&mut dyn Host) -> T) -> T {
         let mut host = self.shared.host.take().expect("scripts run with a host, which runs no scripts");
-        // SAFETY: `provide_host` holds the host's only borrow, and taking the pointer keeps this use exclusive.
+        // SAFETY: `provide_host` holds the host's only borrow. The pointer has been taken out of its `Cell`,
+        // so no nested call can use it.
         let result = work(unsafe { host.as_mut() });
         self.shared.host.set(Some(host));
         result
