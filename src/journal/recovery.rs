@@ -22,7 +22,7 @@ use crate::engine::store::{Restart, Store};
 
 const READ_BUFFER_BYTES: usize = 64 << 10;
 /// During replay the store's clock stays at 0, and each run's times are shifted to start at this value. So no
-/// key expires partway through, which matters because a later record may renew the key.
+/// key expires during replay, which matters because a later record may renew the key.
 ///
 /// The value is 2 because a key that expired during downtime gets a deadline 1 ms before its run's start, and
 /// that deadline must still be after 0.
@@ -37,8 +37,8 @@ pub(super) struct JournalFiles {
 /// A file whose records have been checked.
 pub(super) struct ScannedFile {
     pub header: FileHeader,
-    /// The offsets of the last records, which no later record confirms as synced. The range ends where the
-    /// last good record does.
+    /// The byte range of the records at the end of the file that no later record confirms as synced. The
+    /// range ends where the last good record does.
     pub unconfirmed_records: Range<u64>,
     /// The time of the last good record, or of the header if there is no record.
     pub last_timestamp: Timestamp,
@@ -101,11 +101,14 @@ impl JournalFiles {
         clock: impl Fn() -> Now,
     ) -> Result<(Store, Now), JournalError> {
         let on_replay_clock = |uptime_ms: u64| uptime_ms.saturating_add(REPLAY_ORIGIN_MS);
-        let (mut store, mut stopped_ms) = (Store::new(0), REPLAY_ORIGIN_MS);
+        let mut store = Store::new(0);
+        // When the run that is being replayed stopped, judging by the files replayed so far.
+        let mut stopped_ms = REPLAY_ORIGIN_MS;
         for file in &self.files {
+            // A file's header has a downtime if the file begins a run, and not if a compaction created it.
             if let Some(downtime_ms) = file.header.downtime_ms {
                 // After downtime, a lock keeps part of its TTL as a grace period. The servers that wrote
-                // format version 1 gave that to every key.
+                // format version 1 gave that grace period to every key.
                 let has_grace_for_all_keys = file.header.version == 1;
                 store.rebase_deadlines(Restart {
                     stopped_ms,
@@ -123,7 +126,7 @@ impl JournalFiles {
             }
             stopped_ms = on_replay_clock(file.last_timestamp.uptime_ms);
         }
-        // The connections that acquired the replayed locks are now marked as closed.
+        // The replayed locks were acquired in earlier runs, so this marks their connections as closed.
         store.acquisitions.end_replay();
         let now = clock();
         let downtime_ms = self.downtime_ms(now);
@@ -173,12 +176,12 @@ impl Reader {
     /// Checks every record. `known_end` is the offset at which the next file's header says that these records
     /// end, or `None` for the newest file.
     fn scan(mut self, known_end: Option<u64>) -> Result<ScannedFile, JournalError> {
-        let (mut synced, mut last_timestamp, mut compaction_end) =
+        let (mut synced_end, mut last_timestamp, mut compaction_end) =
             (self.location.offset, self.header.timestamp, None);
         while known_end != Some(self.location.offset)
             && let Some(record) = self.next_record()?
         {
-            (synced, last_timestamp) = (record.synced_bytes, record.timestamp);
+            (synced_end, last_timestamp) = (record.synced_bytes, record.timestamp);
             compaction_end = compaction_end.or(record.completes_compaction.then_some(self.location.offset));
         }
         let end = self.location.offset;
@@ -189,7 +192,7 @@ impl Reader {
         }
         Ok(ScannedFile {
             header: self.header,
-            unconfirmed_records: synced..end,
+            unconfirmed_records: synced_end..end,
             last_timestamp,
             compaction_end,
         })
@@ -211,9 +214,9 @@ impl Reader {
         Ok(Some(header))
     }
 
-    /// Decides whether the bytes after the last good record are padding, an unfinished write or damage. They
-    /// are damage if a later header among them shows that they had been synced. Every offset is tried as a
-    /// header, because the lengths in a bad record cannot be trusted.
+    /// Decides whether the bytes after the last good record are padding (zeros), an unfinished write or
+    /// damage. They are damage if a later record's header shows that the bad record had been synced. Every
+    /// offset is tried as a header, because the lengths in a bad record cannot be trusted.
     fn check_tail(&mut self) -> Result<(), JournalError> {
         let RecordLocation { salt, offset: end } = self.location;
         self.file.seek(SeekFrom::Start(end)).map_err(JournalError::io("read", &self.path))?;

@@ -2,8 +2,8 @@
 //! confirmed as a lock.
 //!
 //! A candidate is confirmed when a request treats it as a lock, for example by checking that its value is
-//! the expected owner and then deleting it. Keys with similar names, called its *family*, then count as locks
-//! too.
+//! the expected owner and then deleting it. The other candidates in its *family*, whose names differ from its
+//! name only in ids, then count as locks too.
 
 use std::hash::{BuildHasher, Hasher};
 
@@ -15,6 +15,9 @@ use super::{looks_like_owner, resembles_lock};
 /// The maximum number of families that are remembered. If the ids in key names are not recognised as ids,
 /// each name is a new family, so without a limit they would fill the memory.
 const MAX_FAMILIES: usize = 10_000;
+
+/// Shorter runs of hexadecimal letters, such as `db` and `add`, are taken to be words and not ids.
+const MIN_HEX_ID_CHARS: usize = 4;
 
 /// What a request did with a candidate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +37,8 @@ pub(crate) enum Treatment {
 /// [`looks_like_owner`] judges by the value alone, while [`resembles_lock`] also accepts a key whose name
 /// suggests a lock.
 pub(crate) fn proves_lock(key: &[u8], holder: &[u8], treatment: Treatment, value_was_compared: bool) -> bool {
-    // A counter's value is often equal to an argument by chance.
+    // For a renewal, a match with a plain number is not enough, because a counter's value is often equal to
+    // an argument by chance.
     let is_number = || holder.iter().all(u8::is_ascii_digit);
     match treatment {
         Treatment::Released => value_was_compared || resembles_lock(key, holder),
@@ -44,7 +48,8 @@ pub(crate) fn proves_lock(key: &[u8], holder: &[u8], treatment: Treatment, value
 }
 
 /// The families of names in which a candidate has turned out to be a lock. Two names are in the same
-/// family if they differ only in ids, as `order:1` and `order:27` do.
+/// family if they differ only in ids, as `order:1` and `order:27` do. Each family is stored as the hash
+/// that [`family`] returns.
 #[derive(Clone, Default)]
 pub(crate) struct Families(HashSet<u64>);
 
@@ -72,7 +77,7 @@ pub(crate) fn family(key: &[u8]) -> u64 {
         // A part such as `job7` is a word and a number. The whole part counts as an id if it is empty,
         // starts with a digit, is hexadecimal, or has letters after its digits.
         let (word, number) = part.split_at(part.iter().position(u8::is_ascii_digit).unwrap_or(part.len()));
-        let is_hex = part.len() >= 4 && part.iter().all(u8::is_ascii_hexdigit);
+        let is_hex = part.len() >= MIN_HEX_ID_CHARS && part.iter().all(u8::is_ascii_hexdigit);
         let is_id = word.is_empty() || is_hex || !number.iter().all(u8::is_ascii_digit);
         if !is_id {
             hasher.write(word);
@@ -97,7 +102,7 @@ mod tests {
 
     #[test]
     fn names_that_differ_only_in_ids_are_one_family() {
-        for (one, other, same) in [
+        for (one, other, is_same_family) in [
             ("order:1", "order:27", true),
             ("job7:lock", "job12:lock", true),
             ("order:63c8af9e-abcd-4c07-9d1e-7f3a20b6c4d8", "order:5", true),
@@ -107,7 +112,8 @@ mod tests {
             ("app:job1", "app:cache1", false),
             ("1", "2", false),
         ] {
-            assert_eq!(family(one.as_bytes()) == family(other.as_bytes()), same, "{one} and {other}");
+            let hashes_match = family(one.as_bytes()) == family(other.as_bytes());
+            assert_eq!(hashes_match, is_same_family, "{one} and {other}");
         }
     }
 }

@@ -31,6 +31,8 @@ const MAX_UNSENT_BYTES: usize = 16 << 20;
 const MAX_DEFERRED_WRITE_BYTES: usize = 16 << 10;
 /// An input buffer that has grown past this is freed once it is empty.
 const MAX_KEPT_INPUT_BYTES: usize = 1 << 20;
+/// The output buffer shrinks to this capacity once it has been sent.
+const MAX_KEPT_OUTPUT_BYTES: usize = 64 << 10;
 /// A change in the size of the buffers is reported to the engine only if it is at least this large, since
 /// reporting takes the engine's mutex.
 const MIN_REPORTED_CHANGE_BYTES: usize = 1 << 10;
@@ -69,14 +71,15 @@ struct Connection<S> {
     read_bytes: usize,
     /// Whether the input buffer has grown so large that it is to be freed once it is empty.
     has_large_buffer: bool,
-    /// No more requests will be read, because the client has closed its side or the server is draining.
+    /// No more requests will be read, because the client has closed its side or the server is *draining*:
+    /// running the requests that have already arrived, before it stops.
     input_ended: bool,
     /// The output that has been taken from the engine. More is taken only once all of this has been sent.
     outgoing: Vec<u8>,
     /// How much of `outgoing` has been written.
     sent: usize,
-    /// Holds `outgoing` back until every change that it may reveal is on disk. The barrier stores only a `()`
-    /// in place of those bytes.
+    /// Holds `outgoing` back until every change that the output may reveal is on disk. The bytes stay in
+    /// `outgoing`, so the barrier is given only a `()` to hold.
     barrier: Barrier<()>,
     /// The size of the input and output buffers, as last reported to the engine.
     reported_bytes: usize,
@@ -117,9 +120,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 
     fn poll(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         let more_to_read = self.read(cx)?;
-        let was_flushed = self.outgoing.is_empty();
+        let had_no_output = self.outgoing.is_empty();
         let progress = self.run_batch(cx.waker(), more_to_read);
-        let has_new_output = was_flushed && !self.outgoing.is_empty();
+        let has_new_output = had_no_output && !self.outgoing.is_empty();
         if has_new_output {
             self.barrier.hold(());
         }
@@ -136,6 +139,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             Progress::MoreToRun => yield_to_others(cx),
             Progress::MoreToSend if flushed => yield_to_others(cx),
             _ if more_to_read => yield_to_others(cx),
+            // This requeues the task behind the connections that are ready, and the next poll writes.
             _ if defers_write => cx.waker().wake_by_ref(),
             _ => {}
         }
@@ -144,14 +148,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 
     /// Whether to write only after the other ready connections have run. A write may have to wake the CPU
     /// core on which the client sleeps, which is costly. Writes that come in a burst wake that core only
-    /// once. With a journal there is no need, because replies are already released in bursts after each sync.
+    /// once. With a journal there is no need to defer, because replies are already released in bursts after
+    /// each sync.
     #[inline]
     fn should_defer_write(&self) -> bool {
         self.outgoing.len() <= MAX_DEFERRED_WRITE_BYTES && !self.barrier.is_active()
     }
 
-    /// Reports the size of the buffers to the engine, which aborts the session if connections use too much
-    /// memory.
+    /// Frees a large input buffer that is empty. Then reports the size of the buffers to the engine, which
+    /// aborts the session if connections use too much memory.
     #[inline]
     fn report_buffers(&mut self) {
         if self.has_large_buffer && self.reader.buffer.is_empty() {
@@ -225,7 +230,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         }
         self.sent = 0;
         self.outgoing.clear();
-        self.outgoing.shrink_to(*READ_BYTES.end());
+        self.outgoing.shrink_to(MAX_KEPT_OUTPUT_BYTES);
         Pin::new(&mut self.stream).poll_flush(cx)
     }
 }

@@ -57,7 +57,8 @@ impl HistoryWriter {
         earlier.into_iter().flatten().for_each(|incident| incidents.record(incident));
         let writer = HistoryWriter { file, written_count: incidents.count() };
         engine.store_mut().incidents = Some(Box::new(incidents));
-        engine.add_commands("lock", history::COMMANDS);
+        let acl_category = "lock";
+        engine.add_commands(acl_category, history::COMMANDS);
         writer
     }
 }
@@ -89,7 +90,10 @@ impl Shared {
         // If the file is to be rewritten instead of appended to, it needs every incident that is in memory.
         let is_rewrite_due = writer.file.as_ref().is_some_and(HistoryFile::is_rewrite_due);
         let ((new, recorded_count), all) = self.read_engine(|engine| {
-            let all = is_rewrite_due.then(|| history::incidents_after(engine, 0).0);
+            let all = is_rewrite_due.then(|| {
+                let (incidents, _recorded_count) = history::incidents_after(engine, 0);
+                incidents
+            });
             (history::incidents_after(engine, writer.written_count), all)
         });
         new.iter().for_each(|incident| history::log(incident));

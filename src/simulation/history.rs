@@ -17,7 +17,7 @@ pub struct Share {
     pub capacity: u32,
 }
 
-/// One call to acquire.
+/// One call to acquire a lock, made by a task in a simulated process.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attempt {
     pub process: usize,
@@ -66,7 +66,7 @@ pub enum AttemptEvent {
     /// A release or downgrade has failed, or an acquire has failed because each lease that it was granted
     /// expired before it could be used.
     Failed(String),
-    /// The task has dropped its future.
+    /// The task has abandoned the attempt by dropping its future.
     Cancelled,
 }
 
@@ -92,11 +92,11 @@ pub enum HistoryEvent {
         lock: String,
         owner: String,
     },
-    /// A server has seen a connection close, or has stopped.
+    /// A connection has ended for its server, which has either seen it close or stopped running.
     Closed {
         connection: usize,
     },
-    /// A task has begun to count the latch down.
+    /// A task has begun to count down the run's countdown latch.
     CountingDown,
     /// A count-down has been confirmed.
     CountedDown,

@@ -17,14 +17,17 @@ use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 const MAX_SWEEPS: usize = 8;
 
 #[derive(Default)]
-pub struct Descendants(System);
+pub struct Descendants {
+    /// The system's processes, as they were when last refreshed.
+    system: System,
+}
 
 impl Descendants {
     /// From now on, orphans among the descendants become this process's children, where the system allows.
     pub fn adopt() -> io::Result<Descendants> {
         #[cfg(target_os = "linux")]
         rustix::process::set_child_subreaper(Some(getpid()))?;
-        Ok(Descendants(System::new()))
+        Ok(Descendants { system: System::new() })
     }
 
     /// Reaps the children that have exited, and calls `on_exit` for each. Returns whether any child is left.
@@ -33,6 +36,7 @@ impl Descendants {
             match wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) => on_exit(pid, ExitStatus::from_raw(status.as_raw())),
                 Ok(None) => return true,
+                // `wait` fails when this process has no children.
                 Err(_) => return false,
             }
         }
@@ -68,14 +72,14 @@ impl Descendants {
     pub fn is_stopped(&mut self, pid: Pid) -> bool {
         let pid = sysinfo::Pid::from_u32(pid.as_raw_pid() as u32);
         self.refresh(ProcessesToUpdate::Some(&[pid]));
-        self.0.process(pid).is_some_and(|process| process.status() == ProcessStatus::Stop)
+        self.system.process(pid).is_some_and(|process| process.status() == ProcessStatus::Stop)
     }
 
     /// The descendants' ids, parents first.
     fn list(&mut self) -> Vec<Pid> {
         self.refresh(ProcessesToUpdate::All);
         let mut children = HashMap::<_, Vec<_>>::new();
-        for (pid, process) in self.0.processes() {
+        for (pid, process) in self.system.processes() {
             children.entry(process.parent()).or_default().push(*pid);
         }
         let (mut process_tree, mut visited) = (vec![sysinfo::Pid::from_u32(getpid().as_raw_pid() as u32)], 0);
@@ -83,12 +87,13 @@ impl Descendants {
             process_tree.extend(children.remove(&Some(parent)).unwrap_or_default());
             visited += 1;
         }
+        // The first process in the tree is this process itself.
         process_tree[1..].iter().filter_map(|pid| Pid::from_raw(pid.as_u32() as i32)).collect()
     }
 
     fn refresh(&mut self, which: ProcessesToUpdate) {
         let remove_dead_processes = true;
-        self.0.refresh_processes_specifics(
+        self.system.refresh_processes_specifics(
             which,
             remove_dead_processes,
             ProcessRefreshKind::nothing().without_tasks(),

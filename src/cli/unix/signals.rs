@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 #[derive(Clone, Copy)]
 pub struct CaughtSignal {
     pub signal: Signal,
-    /// Whether it is Ctrl-C or Ctrl-\, which the terminal sends to our whole process group.
+    /// Whether the signal came from Ctrl-C or Ctrl-\, which the terminal sends to our whole process group.
     pub from_terminal: bool,
 }
 
@@ -45,13 +45,14 @@ impl Signals {
     /// here and in the command.
     pub fn catch() -> io::Result<Signals> {
         // Our parent may have set SIGCHLD to be ignored, which makes the kernel discard the exit statuses of
-        // our children. Installing a handler undoes that.
+        // our children. Installing a handler undoes that. The flag that the handler sets is never read.
         signal_hook::flag::register(SIGCHLD, Arc::new(AtomicBool::new(false)))?;
         let wanted = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
         let mut source = SignalsInfo::<WithOrigin>::new(wanted.into_iter().filter(|&it| !is_ignored(it)))?;
         let (sender, caught) = mpsc::unbounded_channel();
         std::thread::Builder::new().spawn(move || {
             for origin in &mut source {
+                // The terminal's signals come from the kernel, so they have no sending process or a pid of 0.
                 let has_sender = origin.process.is_some_and(|process| process.pid != 0);
                 let from_terminal = matches!(origin.signal, SIGINT | SIGQUIT) && !has_sender;
                 // Sending fails only if `Signals` has been dropped.
@@ -68,7 +69,8 @@ impl Signals {
         *self.last.insert(caught)
     }
 
-    /// Whether the latest signal so far is the terminal's Ctrl-C, even if [`next`](Self::next) has not seen it.
+    /// Whether the latest signal so far is the terminal's Ctrl-C. This also takes, and so hides from
+    /// [`next`](Self::next), any signals that `next` has not returned yet.
     pub fn last_was_ctrl_c(&mut self) -> bool {
         while let Ok(caught) = self.caught.try_recv() {
             self.last = Some(caught);
@@ -77,8 +79,8 @@ impl Signals {
     }
 }
 
-/// Keeps the terminal from stopping this process, as Ctrl-Z would. The signals are caught rather than ignored,
-/// because the command would inherit an ignored signal, but does not inherit a handler.
+/// Keeps the terminal's stop signals, such as Ctrl-Z's, from stopping this process. They are caught rather
+/// than ignored, because the command would inherit an ignored signal, but does not inherit a handler.
 pub fn survive_terminal_stops() -> io::Result<()> {
     for signal in [SIGTSTP, SIGTTIN, SIGTTOU].into_iter().filter(|&it| !is_ignored(it)) {
         signal_hook::flag::register(signal, Arc::default())?;

@@ -30,6 +30,7 @@ pub(super) struct ScheduleKey {
     pub id: u64,
 }
 
+/// The renewals that are to come. Each *item*, of type `T`, stands for one held lock.
 pub(super) struct Schedule<T> {
     pub context: Arc<Context>,
     entries: Mutex<Entries<T>>,
@@ -43,9 +44,9 @@ struct Entries<T> {
     /// When the watchdog next wakes.
     alarm: Moment,
     /// When the next full check is due, or `NEVER` if none is needed.
-    next_check: Moment,
+    next_full_check: Moment,
     /// When the last full check began.
-    last_check: Moment,
+    last_full_check: Moment,
 }
 
 struct Entry<T> {
@@ -60,8 +61,12 @@ pub(super) struct Disconnections(u64);
 
 impl<T> Schedule<T> {
     pub fn new(context: &Arc<Context>) -> Arc<Schedule<T>> {
-        let (alarm, next_check, last_check) = (Moment::NEVER, Moment::NEVER, Moment::default());
-        let entries = Mutex::new(Entries { by_due_time: BTreeMap::new(), alarm, next_check, last_check });
+        let entries = Mutex::new(Entries {
+            by_due_time: BTreeMap::new(),
+            alarm: Moment::NEVER,
+            next_full_check: Moment::NEVER,
+            last_full_check: Moment::default(),
+        });
         Arc::new(Schedule {
             context: context.clone(),
             entries,
@@ -117,14 +122,14 @@ impl<T> Schedule<T> {
                 .context
                 .clock
                 .now()
-                .max(entries.last_check + MIN_FULL_CHECK_INTERVAL)
-                .min(entries.next_check);
-            entries.next_check = at;
+                .max(entries.last_full_check + MIN_FULL_CHECK_INTERVAL)
+                .min(entries.next_full_check);
+            entries.next_full_check = at;
             self.move_alarm_earlier(&mut entries, at);
         }
     }
 
-    /// Moves the alarm to `at`, unless it is already earlier.
+    /// Moves the alarm to `at`, unless the alarm is already earlier.
     fn move_alarm_earlier(&self, entries: &mut Entries<T>, at: Moment) {
         if at < entries.alarm {
             entries.alarm = at;
@@ -139,6 +144,7 @@ impl<T> Schedule<T> {
             if alarm == Moment::NEVER {
                 self.alarm_moved.notified().await;
             } else if self.context.with_deadline(alarm, self.alarm_moved.notified()).await.is_none() {
+                // The time of the alarm came before anything moved the alarm.
                 return self.take_due(self.context.clock.now());
             }
         }
@@ -146,9 +152,9 @@ impl<T> Schedule<T> {
 
     fn take_due(&self, now: Moment) -> Vec<Arc<T>> {
         let mut entries = self.entries.lock();
-        let is_full_check = now >= entries.next_check;
+        let is_full_check = now >= entries.next_full_check;
         if is_full_check {
-            (entries.next_check, entries.last_check) = (Moment::NEVER, now);
+            (entries.next_full_check, entries.last_full_check) = (Moment::NEVER, now);
         }
         let mut due = Vec::new();
         let earliest_remaining = loop {
@@ -158,7 +164,7 @@ impl<T> Schedule<T> {
             }
             due.push(first.remove().item);
         };
-        entries.alarm = earliest_remaining.min(entries.next_check);
+        entries.alarm = earliest_remaining.min(entries.next_full_check);
         due
     }
 }

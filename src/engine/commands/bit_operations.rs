@@ -12,20 +12,20 @@ pub(super) const COMMANDS: &[Command] =
     &[row("bitop", -4, WRITE | DENY_OOM, Keys::Range { first: 2, last: -1, step: 1 }, bitop)
         .grows(Growth::Unbounded)];
 
-/// An operation of `BITOP`. Each comment says which bits are set in the result.
+/// An operation of `BITOP`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Operation {
     And,
     Or,
     Xor,
     Not,
-    /// Set in the first source and in no other.
+    /// Keeps the bits that are set in the first source and in no other.
     Diff,
-    /// Set in some other source but not in the first.
+    /// Keeps the bits that are set in some other source but not in the first.
     Diff1,
-    /// Set in the first source and in some other.
+    /// Keeps the bits that are set in the first source and in some other.
     AndOr,
-    /// Set in exactly one source.
+    /// Keeps the bits that are set in exactly one source.
     One,
 }
 
@@ -43,9 +43,10 @@ fn bitop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         ("one", One),
     ];
     let operation = parse::choice(args, 1, &names).ok_or(Error::SYNTAX)?;
-    if operation == Not && args.len() != 4 {
+    let source_count = args.len() - 3;
+    if operation == Not && source_count != 1 {
         return Err(Error::new("ERR BITOP NOT must be called with a single source key."));
-    } else if matches!(operation, Diff | Diff1 | AndOr) && args.len() == 4 {
+    } else if matches!(operation, Diff | Diff1 | AndOr) && source_count == 1 {
         let name = args[1].to_ascii_uppercase();
         return Err(Error::quoting("ERR BITOP ", &name, " must be called with at least two source keys."));
     }

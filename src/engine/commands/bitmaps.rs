@@ -100,7 +100,8 @@ fn bitcount(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         _ => return Err(Error::SYNTAX),
     };
     let bytes = engine.db().lookup_read_as::<Blob>(args[1])?.map_or(&[][..], Blob::as_ref);
-    // Both ends are negative and in the wrong order. Clamping them to the string could make them equal.
+    // A range whose ends are both negative and in the wrong order is empty. This is checked first, because
+    // clamping could move both ends to 0, and the range would then cover the start of the string.
     if range.start < 0 && range.start > range.end {
         return reply.count(0);
     }
@@ -119,9 +120,12 @@ fn count_ones(bytes: &[u8]) -> usize {
     /// The number of independent sets of counters, which the compiler updates together with vector
     /// instructions.
     const LANES: usize = 8;
-    let (words, last_bytes) = bytes.as_chunks::<8>();
-    let (blocks, _) = words.as_chunks::<LANES>().0.as_chunks::<8>();
-    let last_words = &words[blocks.len() * 8 * LANES..];
+    const WORD_BYTES: usize = 8;
+    /// How many words of each block are added to one lane's counters.
+    const WORDS_PER_LANE: usize = 8;
+    let (words, last_bytes) = bytes.as_chunks::<WORD_BYTES>();
+    let (blocks, _) = words.as_chunks::<LANES>().0.as_chunks::<WORDS_PER_LANE>();
+    let last_words = &words[blocks.len() * WORDS_PER_LANE * LANES..];
     vectorised(
         #[inline(always)]
         || {
@@ -132,9 +136,9 @@ fn count_ones(bytes: &[u8]) -> usize {
                     let mut add_pair =
                         |index: usize| add_with_carry(&mut ones[lane], word(index), word(index + 1));
                     let carries = [add_pair(0), add_pair(2), add_pair(4), add_pair(6)];
-                    let low = add_with_carry(&mut twos[lane], carries[0], carries[1]);
-                    let high = add_with_carry(&mut twos[lane], carries[2], carries[3]);
-                    eights += u64::from(add_with_carry(&mut fours[lane], low, high).count_ones());
+                    let carry_a = add_with_carry(&mut twos[lane], carries[0], carries[1]);
+                    let carry_b = add_with_carry(&mut twos[lane], carries[2], carries[3]);
+                    eights += u64::from(add_with_carry(&mut fours[lane], carry_a, carry_b).count_ones());
                 }
             }
             let count = |counters: [u64; LANES]| counters.into_iter().map(u64::count_ones).sum::<u32>();
@@ -173,6 +177,7 @@ fn bitpos(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         _ => return Err(Error::SYNTAX),
     };
     let Some(bytes) = engine.db().lookup_read_as::<Blob>(args[1])? else {
+        // A missing key counts as all zeros: it has no 1 bit, and its first 0 bit is at offset 0.
         return reply.integer(if wanted { -1 } else { 0 });
     };
     let bits = range.bits(bytes);
@@ -203,7 +208,9 @@ mod tests {
     #[test]
     fn count_ones_agrees_with_counting_each_byte_at_any_length() {
         let mut random = fastrand::Rng::with_seed(1);
-        for bytes in [(0..1100).map(|_| random.u8(..)).collect(), vec![u8::MAX; 1100]] {
+        // This is more than two of the 512-byte blocks that `count_ones` works on.
+        let max_len = 1100;
+        for bytes in [(0..max_len).map(|_| random.u8(..)).collect(), vec![u8::MAX; max_len]] {
             let mut expected = 0;
             for (index, byte) in bytes.iter().enumerate() {
                 expected += byte.count_ones() as usize;

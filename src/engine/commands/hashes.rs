@@ -85,10 +85,11 @@ fn hgetdel(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     }
     let count =
         args.integer_in(3, 1..=i64::MAX, Error::new("ERR Number of fields must be a positive integer"))?;
-    if count as usize != args.len() - 4 {
+    let field_count = args.len() - 4;
+    if count as usize != field_count {
         return Err(Error::new("ERR The `numfields` parameter must match the number of arguments"));
     }
-    reply.array(args.len() - 4)?;
+    reply.array(field_count)?;
     args.rest(4).try_for_each(|field| {
         reply.optional(hash.as_ref().and_then(|hash| hash.get(field)))?;
         if let Some(hash) = &mut hash {
@@ -167,12 +168,9 @@ fn reply_fields_or_values(
 /// `HRANDFIELD key [count [WITHVALUES]]`
 fn hrandfield(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if args.len() == 2 {
-        return reply.optional(
-            engine
-                .db()
-                .lookup_read_as::<Hash>(args[1])?
-                .map(|hash| hash.nth(fastrand::usize(..hash.len())).0),
-        );
+        let hash = engine.db().lookup_read_as::<Hash>(args[1])?;
+        let pick = hash.map(|hash| hash.nth(fastrand::usize(..hash.len())));
+        return reply.optional(pick.map(|(field, _)| field));
     }
     let (count, with_values) = sample::count_and_option(args, "withvalues")?;
     let Some(hash) = engine.db().lookup_read_as::<Hash>(args[1])? else { return reply.array(0) };
@@ -201,7 +199,8 @@ fn hscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let items_per_field = if scan.no_values { 1 } else { 2 };
     let items: Vec<_> =
         found.flat_map(|(field, value)| [field, value].into_iter().take(items_per_field)).collect();
-    // A scan runs from the last position to the first, so the next page ends where this one starts.
+    // `page` is a range of positions in the hash. A scan runs from the last position to the first, so the
+    // next page ends where this page starts.
     let next_cursor = page.start;
     scan.reply(reply, next_cursor, &items)
 }

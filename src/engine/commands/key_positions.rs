@@ -27,10 +27,14 @@ impl Keys {
     pub const ALL: Keys = Keys::Range { first: 1, last: -1, step: 1 };
     pub const ALL_BUT_LAST: Keys = Keys::Range { first: 1, last: -2, step: 1 };
     /// `destination numkeys key...`
-    pub const DESTINATION_AND_COUNTED: Keys = Keys::OneAndComputed(|args| counted_keys(args, 2, 1));
+    pub const DESTINATION_AND_COUNTED: Keys = Keys::OneAndComputed(|args| {
+        let (numkeys_at, step) = (2, 1);
+        counted_keys(args, numkeys_at, step)
+    });
 
     /// Returns the keys among a request's arguments. There are none if its `numkeys` argument is invalid.
     pub fn among<'a>(self, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        // The keys are the `leading_keys` first arguments, and then every `step`th argument in `range`.
         let (leading_keys, range, step) = match self {
             Keys::None => (0, 0..0, 1),
             Keys::Range { first, last, step } => {
@@ -66,10 +70,11 @@ impl Keys {
     }
 }
 
-/// The positions from the first key to the last, given that `numkeys` is at `at` and the keys are `step`
-/// apart. If `numkeys` is not a positive integer, the range ends at `usize::MAX`, so that [`Keys::among`]
-/// finds no keys at all.
-fn counted_keys(args: Args, at: usize, step: usize) -> Range<usize> {
-    let count = args.get(at).and_then(|count| number::parse_integer(count)).filter(|&count| count > 0);
-    at + 1..count.map_or(usize::MAX, |count| (at + 2).saturating_add((count as usize - 1) * step))
+/// The positions from the first key to the last, for keys that follow `numkeys` and are `step` apart. If
+/// `numkeys` is not a positive integer, the range ends at `usize::MAX`. That is out of bounds, so
+/// [`Keys::among`] finds no keys at all.
+fn counted_keys(args: Args, numkeys_at: usize, step: usize) -> Range<usize> {
+    let count = args.get(numkeys_at).and_then(|text| number::parse_integer(text)).filter(|&count| count > 0);
+    let first = numkeys_at + 1;
+    first..count.map_or(usize::MAX, |count| (first + 1).saturating_add((count as usize - 1) * step))
 }

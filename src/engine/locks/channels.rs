@@ -1,7 +1,7 @@
 //! The channels on which Redisson's waiters hear that a lock has been released.
 //!
-//! Redis sends each release to every subscriber. They all try for the lock, and all but one fail. Here, the
-//! message is held back if the lock is *plain exclusive*, which means a hash whose one field is its owner.
+//! Redis sends each release to every subscriber. They all try for the lock, and all but one fail. leasehold
+//! holds the message back if the lock is *plain exclusive*, which means a hash whose one field is its owner.
 //! The subscribers are instead woken in order, while the lock is left free for them (a
 //! [vacancy](super::vacancy)).
 //!
@@ -19,8 +19,9 @@ use crate::engine::store::{Blob, DATABASES, Store, Value};
 use crate::engine::timers::RealTimer;
 use crate::layout;
 
-/// The real time between catch-ups. A catch-up reports only the releases from before the previous catch-up.
-/// So every subscriber hears within twice this time, and a queue that moves quickly stays in order.
+/// The real time between catch-ups. A catch-up reports only the releases from before the previous catch-up,
+/// so every subscriber hears of a release within twice this time. In a queue that moves quickly, each
+/// subscriber's turn comes sooner than that, so no catch-up wakes it out of order.
 const CATCH_UP_MS: u64 = 400;
 
 /// For this long after a catch-up has woken subscribers, any of them may be the one that takes the lock.
@@ -47,6 +48,7 @@ pub(super) struct Channel {
     pub catch_up_responses_until_ms: u64,
 }
 
+// `Channel::held_bits` must have room for two locks in each database.
 const _: () = assert!(2 * DATABASES <= u32::BITS as usize);
 
 /// The lock's bit in [`Channel::held_bits`]. Each database has two, for `name` and for `{name}`.
@@ -61,15 +63,16 @@ fn without_braces(key: &[u8]) -> &[u8] {
     bare_name
 }
 
-/// The locks whose releases are published on `channel`. Returns `None` for any other channel, including those
-/// of read-write locks and of a fair lock's waiters.
+/// The two locks whose releases are published on `channel`: first `name`, and then `{name}`. Returns `None`
+/// unless `channel` belongs to an exclusive lock. Read-write locks and a fair lock's waiters have other
+/// channels.
 fn locks_of(channel: &[u8]) -> Option<[&[u8]; 2]> {
     let locks = layout::parse_channel(channel)?.locks;
     (*layout::lock_channel(locks[0]) == *channel).then_some(locks)
 }
 
 /// Whether the key is a hash whose one field is its owner. That rules out a read-write lock, which has a
-/// `mode` field, and Redisson's `FasterMultiLock`, which has three fields for each value.
+/// `mode` field, and Redisson's `FasterMultiLock`, which has three fields for each item that it locks.
 fn is_plain_exclusive(store: &Store, db: usize, key: &[u8]) -> bool {
     let value = store.database(db).entries.get(key).map(|entry| &entry.value);
     matches!(value, Some(Value::Hash(hash)) if hash.only_field().is_some_and(|it| it != layout::MODE_FIELD))
@@ -90,8 +93,8 @@ pub(super) struct Channels {
     /// Keyed by the lock's name without braces, so that a key's channel can be found without building the
     /// channel's name.
     by_lock: LinkedHashMap<Blob, Channel>,
-    /// The channels with releases that some subscriber may not have heard of. The catch-up's timer is set
-    /// whenever this is not empty.
+    /// The keys in `by_lock` of the channels with releases that some subscriber may not have heard of. The
+    /// catch-up's timer is set whenever this set is not empty.
     awaiting_catch_up: LinkedHashSet<Blob>,
 }
 
@@ -101,6 +104,7 @@ impl Channels {
         self.by_lock.is_empty()
     }
 
+    /// The channel of the lock at `key`, if that channel has subscribers.
     #[inline]
     pub fn of_lock(&mut self, key: &[u8]) -> Option<&mut Channel> {
         if self.is_empty() { None } else { self.by_lock.get_mut(without_braces(key)) }
@@ -129,6 +133,7 @@ impl Engine {
         let Some(keys) = locks_of(channel_name).filter(|_| topic != Topic::Pattern) else { return };
         let arrival = self.locks.arrivals.next();
         let channel = self.locks.channels.by_lock.entry(keys[0].into()).or_insert_with(Channel::default);
+        // A channel with no subscribers has just been created, so its `held_bits` are not filled in yet.
         if channel.subscribers.is_empty() {
             for (db, key) in (0..DATABASES).flat_map(|db| keys.map(|key| (db, key))) {
                 channel.update_held(&self.store, db, key);
@@ -183,8 +188,8 @@ impl Engine {
             channel.was_broadcast = true;
             return false;
         }
-        // The release is also counted when its vacancy begins. It is counted here because there will be no
-        // vacancy if this request takes the lock again.
+        // The withheld release must be counted, so that a catch-up reports it. The start of a vacancy counts
+        // a release too, but there will be no vacancy if this request takes the lock again.
         self.count_release(keys[0]);
         true
     }
@@ -194,6 +199,7 @@ impl Engine {
     pub(super) fn count_release(&mut self, key: &[u8]) {
         let Some(channel) = self.locks.channels.of_lock(key) else { return };
         channel.subscribers.releases += 1;
+        // If an earlier release is still unheard, a catch-up is already scheduled.
         let is_first_unheard = channel.subscribers.releases == channel.releases_heard_by_all + 1;
         if is_first_unheard {
             self.schedule_catch_up(without_braces(key).into());
@@ -217,9 +223,9 @@ impl Engine {
             }
             channel.releases_heard_by_all =
                 std::mem::replace(&mut channel.releases_at_last_catch_up, channel.subscribers.releases);
-            let has_more = channel.releases_heard_by_all < channel.releases_at_last_catch_up;
+            let has_unheard_releases = channel.releases_heard_by_all < channel.releases_at_last_catch_up;
             self.wake(&key, &overdue);
-            if has_more {
+            if has_unheard_releases {
                 self.schedule_catch_up(key);
             }
         }

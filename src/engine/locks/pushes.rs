@@ -17,10 +17,11 @@ impl Engine {
         // Once a holder is registered, each change to the key makes the engine check the lock. The changes
         // that granted the lock need no such check, so they are processed first.
         self.report_changes();
-        let earlier =
+        let previous_holder =
             self.locks.by_key.get_or_default(db, key).holder_to_notify.replace((owner.into(), session));
-        if let Some((earlier, session)) = earlier.filter(|(earlier, _)| **earlier != *owner) {
-            self.push_lock_event(session, "lost", key, &earlier, None);
+        // If a different owner was registered, it has lost the lock and has not been told yet.
+        if let Some((old_owner, old_session)) = previous_holder.filter(|(name, _)| **name != *owner) {
+            self.push_lock_event(old_session, "lost", key, &old_owner, None);
         }
     }
 
@@ -35,7 +36,7 @@ impl Engine {
         }
     }
 
-    /// Sends the push `lock <event> <key> <owner> <token or null>`.
+    /// Sends the push `lock <event> <key> <owner> <fencing token or null>`.
     pub(super) fn push_lock_event(
         &mut self,
         session: SessionId,
@@ -48,7 +49,7 @@ impl Engine {
         if self.interceptor_drops(Message::Notified { key, to: session }) {
             return;
         }
-        // After `RESET` or `HELLO 2`, the client would mistake a push for a reply.
+        // `RESET` or `HELLO 2` may have switched the client to RESP2, where a push looks like a reply.
         let Some(session) = self.sessions.get_mut(session).filter(|it| it.out.protocol == Protocol::Resp3)
         else {
             return;

@@ -66,14 +66,14 @@ impl Recording {
     /// Completes the record of a request or a timer that has finished, and keeps it if it involved any key.
     pub fn note_finished(&mut self, engine: &Engine, call: Option<Call>, events: Vec<ObservedEvent>) {
         let mut recorded = RecordedRequest { call, events, ..std::mem::take(&mut self.current) };
-        let names_keys = recorded.call.as_ref().is_some_and(|it| !it.keys.is_empty() || it.covers_all_keys());
-        if self.is_at_size_limit() || (!names_keys && recorded.events.is_empty()) {
+        let uses_keys = recorded.call.as_ref().is_some_and(|it| !it.keys.is_empty() || it.covers_all_keys());
+        if self.is_at_size_limit() || (!uses_keys && recorded.events.is_empty()) {
             return;
         }
         let (store, operation) = (engine.store(), recorded.call.as_ref().map(|call| call.operation));
         for ObservedEvent { kind, key, name, .. } in &recorded.events {
-            let stored = store.database(key.db).entries.get(&key.key);
-            if stored.is_some_and(|it| it.class() == Class::Lock)
+            let entry = store.database(key.db).entries.get(&key.key);
+            if entry.is_some_and(|it| it.class() == Class::Lock)
                 || store.classifier.families.contains(&key.key)
             {
                 self.lock_families.insert(name.family);
@@ -81,9 +81,9 @@ impl Recording {
             if *kind != EventKind::Acquired {
                 continue;
             }
-            let known = self.layouts.get(&(name.family, operation)).cloned();
-            if let Some(layout) = known.or_else(|| Layout::of(&key.key, stored?, engine.now()).map(Arc::new))
-            {
+            let known_layout = self.layouts.get(&(name.family, operation)).cloned();
+            let layout = known_layout.or_else(|| Layout::of(&key.key, entry?, engine.now()).map(Arc::new));
+            if let Some(layout) = layout {
                 self.layouts.insert((name.family, operation), Arc::clone(&layout));
                 recorded.layouts.push((name.family, layout));
             }
@@ -91,8 +91,8 @@ impl Recording {
         if !recorded.has_event(EventKind::Released) {
             recorded.wake_ups = Vec::new();
         }
-        // A forced release by leasehold's own client counts as a delete, although its script calls `DEL` only
-        // if the lock is held.
+        // leasehold's own client forces a release by passing the verb `force` to its script. That always
+        // counts as an attempt to delete, although the script calls `DEL` only if the lock is held.
         recorded.deletes |= matches!(operation, Some(Operation::Script { verb: Some("force"), .. }));
         self.requests.push(recorded);
     }

@@ -14,7 +14,8 @@ use crate::tracker::Finding;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Trial {
-    /// The trial's name, such as `overtaken-door-del`. It does not change unless the program changes.
+    /// The trial's name, which does not change unless the program changes. For example, `overtaken-door-del`
+    /// names the kind of fault (`overtaken`), the lock (`door`) and the request that gets the fault (`DEL`).
     pub id: String,
     /// A description of the trial's fault, in the past tense. Each [`TrialFinding::story`] begins with it.
     pub text: String,
@@ -101,7 +102,7 @@ impl fmt::Display for FindingGroup<'_> {
     }
 }
 
-/// The results so far. It displays as a report.
+/// An exploration's results so far, which display as a report.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Exploration {
@@ -126,6 +127,7 @@ impl Exploration {
         for TrialResult { trial, findings, .. } in &self.results {
             for found in findings {
                 match groups.get_mut(&mistake_id(&found.finding)) {
+                    // A trial is listed only once, even if it has several findings of the same mistake.
                     Some(group) if group.trials.last() == Some(&trial) => {}
                     Some(group) => group.trials.push(trial),
                     None => drop(groups.insert(
@@ -209,7 +211,7 @@ pub enum ExploreError {
     /// The first run took no lock.
     #[error("the program took no lock on the sandbox, so there is nothing to explore; {}", no_lock_advice(.candidate))]
     NoLock {
-        /// A key that the program created with a set-if-absent, but did not treat as a lock.
+        /// A key that the program created with a command such as `SET NX`, but did not treat as a lock.
         candidate: Option<String>,
     },
     /// No trial has this id.

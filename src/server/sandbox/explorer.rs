@@ -24,6 +24,7 @@ use crate::server::shared::Shared;
 const RELEASE_GRACE: Duration = Duration::from_secs(1);
 const RELEASE_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
+/// How often to check whether the program has stalled, which means that it has long been inactive.
 const STALL_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Sandbox {
@@ -143,7 +144,8 @@ impl Explorer {
         let deadline = shared.clock.read().real + self.with_runs(|runs, _| runs.time_limit());
         while shared.clock.read().real < deadline && !self.with_runs(|runs, engine| runs.has_stalled(engine))
         {
-            // The sleep runs on the server's thread, so that the caller needs no runtime.
+            // The sleep runs on the server's thread, so that the caller needs no runtime. It fails if the
+            // server has stopped.
             if shared.runtime.spawn(async { tokio::time::sleep(STALL_POLL_INTERVAL).await }).await.is_err() {
                 return;
             }
@@ -163,7 +165,8 @@ impl Explorer {
     async fn conclude(&self, ending: Ending) -> TrialResult {
         let shared = Arc::clone(&self.shared);
         let result = self.shared.runtime.spawn(async move { conclude(&shared, ending).await }).await;
-        // A server that has stopped has no more requests to wait for.
+        // The task fails if the server has stopped. No more requests can arrive then, so the run is
+        // concluded here without waiting.
         result.ok().flatten().unwrap_or_else(|| self.with_runs(|runs, engine| runs.conclude(engine, ending)))
     }
 
@@ -188,8 +191,8 @@ impl fmt::Debug for Explorer {
     }
 }
 
-/// Returns a run's result once the requests that are in flight have arrived. This must run on the server's
-/// thread.
+/// Returns a run's result once the requests that are in flight have arrived, or `None` if no exploration is
+/// under way. This must run on the server's thread.
 pub(super) async fn conclude(shared: &Shared, ending: Ending) -> Option<TrialResult> {
     shared.wait_until_idle().await;
     let deadline = shared.clock.read().real + RELEASE_GRACE;

@@ -62,7 +62,7 @@ kinds! {
     JammedQueue "jammed-queue",
     /// A semaphore has fewer permits than it began with. This is only ever a hint.
     LeakedPermit "leaked-permit",
-    /// A hold lasted for more than 80% of its fixed lease. This is only ever a hint.
+    /// A hold lasted for more than 80% of a lease that is not renewed. This is only ever a hint.
     NearExpiry "near-expiry",
 }
 
@@ -112,7 +112,8 @@ pub struct Finding {
     pub locks: Vec<String>,
     /// The owners involved.
     pub owners: Vec<String>,
-    /// The events that show the mistake. A `Deadlock` or `LockOrder` finding has two events for each thread.
+    /// The events that show the mistake. A `Deadlock` or `LockOrder` finding has two events for each thread:
+    /// its acquisition of one lock, and then its wait for the next lock or its acquisition of that lock.
     pub events: Vec<LockEvent>,
     /// An id that distinguishes this finding from others of its kind, and is the same each time that findings
     /// are listed.

@@ -32,6 +32,7 @@ fn entries_up_to(stream: &Stream, id: StreamId) -> Option<i64> {
     } else if has_gap_from(stream, first_id) {
         None
     } else if id < first_id {
+        // The stream has no gaps, so every removed entry came before its first entry.
         Some(removed)
     } else {
         (id == first_id).then_some(removed.wrapping_add(1))
@@ -42,6 +43,7 @@ fn entries_up_to(stream: &Stream, id: StreamId) -> Option<i64> {
 pub(super) fn advance(stream: &Stream, progress: Progress, id: StreamId) -> Progress {
     let Progress { last_delivered, entries_read } = progress;
     let entries_read = match entries_read {
+        // No entry has been trimmed or deleted between the last delivered entry and `id`.
         Some(count) if last_delivered >= first_id(stream) && !has_gap_from(stream, last_delivered) => {
             Some(count.wrapping_add(1))
         }
@@ -53,6 +55,7 @@ pub(super) fn advance(stream: &Stream, progress: Progress, id: StreamId) -> Prog
 /// How many entries the group has yet to read, or `None` if that cannot be determined.
 pub(super) fn lag(stream: &Stream, Progress { last_delivered, entries_read }: Progress) -> Option<i64> {
     let len = stream.entries.len() as i64;
+    // A group that has not reached the first entry of a stream with no gaps has every entry left to read.
     if len == 0 || (last_delivered < first_id(stream) && stream.counters.max_deleted_id < first_id(stream)) {
         return Some(len);
     }

@@ -24,16 +24,18 @@ struct Filter<'a> {
 
 impl<'a> Filter<'a> {
     fn parse(args: Args<'a>) -> Outcome<Filter<'a>> {
+        // `XPENDING key group` is followed by three to six arguments.
         if !(6..=9).contains(&args.len()) {
             return Err(Error::SYNTAX);
         }
-        let (min_idle_ms, at) = if args.is(3, "idle") { (args.integer(4)?, 5) } else { (0, 3) };
-        if at + 2 >= args.len() {
+        let (min_idle_ms, start_at) = if args.is(3, "idle") { (args.integer(4)?, 5) } else { (0, 3) };
+        let (end_at, count_at, consumer_at) = (start_at + 1, start_at + 2, start_at + 3);
+        if count_at >= args.len() {
             return Err(Error::SYNTAX);
         }
-        let count = args.integer(at + 2)?.try_into().unwrap_or(0);
-        let ids = ids::parse_range(args[at], args[at + 1])?;
-        Ok(Filter { min_idle_ms, ids, count, consumer: args.0.get(at + 3).copied() })
+        let count = args.integer(count_at)?.try_into().unwrap_or(0);
+        let ids = ids::parse_range(args[start_at], args[end_at])?;
+        Ok(Filter { min_idle_ms, ids, count, consumer: args.0.get(consumer_at).copied() })
     }
 
     /// Applies the filter to `pending`, which must already start at the first ID of the range.
@@ -67,6 +69,7 @@ pub(super) fn xpending(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -
         reply.array(4)?;
         reply_id(reply, id)?;
         reply.bulk(delivery.consumer.unwrap_or_default())?;
+        // The idle time of an entry with no consumer is reported as -1.
         reply.integer(delivery.consumer.map_or(-1, |_| (now_unix_ms - delivery.unix_ms).max(0)))?;
         reply.integer(delivery.count)
     })

@@ -13,6 +13,9 @@ use crate::resp::Args;
 
 const CHANNEL: &str = "redisson_lock__channel:{door}";
 
+/// The clock's time at the start of each test, in microseconds.
+const START_US: u64 = 1_024_000_000;
+
 /// Takes the lock, or returns its TTL. Its arguments are the lease and the owner.
 const ACQUIRE: &str = "
     if redis.call('exists', KEYS[1]) == 1 then return redis.call('pttl', KEYS[1]) end
@@ -39,7 +42,7 @@ struct Fixture {
 
 impl Fixture {
     fn new() -> Fixture {
-        let start = Moment(1_024_000_000);
+        let start = Moment(START_US);
         // `moment` is the clock's time, and `real` is what it would show had it never been frozen or moved.
         // These tests keep the two equal.
         let now = Now { moment: start, real: start, ..Now::default() };
@@ -70,6 +73,7 @@ impl Fixture {
         String::from_utf8(output).unwrap()
     }
 
+    /// Sends a command, and returns the reply as RESP. Panics if the reply is an error.
     fn send(&mut self, session: SessionId, words: &[&str]) -> String {
         self.engine.execute(session, Args(&words.iter().map(|word| word.as_bytes()).collect::<Vec<_>>()));
         let reply = self.output(session);
@@ -82,7 +86,7 @@ impl Fixture {
         self.send(self.session, &command.split(' ').collect::<Vec<_>>())
     }
 
-    /// Sends a command on a new connection, and discards the reply.
+    /// Opens a connection, sends a command on it and discards the reply. Returns the connection.
     fn connect(&mut self, command: &str) -> SessionId {
         let session = self.engine.open(Peer::in_process()).unwrap();
         self.send(session, &command.split(' ').collect::<Vec<_>>());
@@ -94,8 +98,9 @@ impl Fixture {
     }
 
     fn try_lock_as(&mut self, owner: &str) -> bool {
+        let lease_ms = "30000";
         // The script returns null, which is `_` in RESP3, if it took the lock.
-        self.send(self.session, &["EVAL", ACQUIRE, "1", "door", "30000", owner]) == "_"
+        self.send(self.session, &["EVAL", ACQUIRE, "1", "door", lease_ms, owner]) == "_"
     }
 
     fn try_lock(&mut self, thread: usize) -> bool {
@@ -121,6 +126,7 @@ impl Fixture {
 
     /// Returns the holder's owner name, or an empty string if the lock is free.
     fn holder(&mut self) -> String {
+        // The reply's first two lines are the array's length and the name's length.
         self.run("HKEYS door").lines().nth(2).unwrap_or_default().into()
     }
 

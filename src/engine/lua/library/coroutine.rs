@@ -40,14 +40,17 @@ fn wrap(lua: Lua) -> NativeResult {
 /// The function that `wrap` returns. Its upvalues are `resume` and the coroutine.
 fn resume_wrapped(lua: Lua) -> NativeResult {
     // Put both upvalues below the arguments, to form the call `resume(coroutine, ...)`.
-    for upvalue in [2, 1] {
+    let (resume_upvalue, coroutine_upvalue) = (1, 2);
+    for upvalue in [coroutine_upvalue, resume_upvalue] {
         lua.push_upvalue(upvalue);
         lua.insert(1);
     }
     lua.call_for_all_results(lua.top() - 1)?;
     // `resume` returns a success flag, and then the coroutine's results or its error.
-    if lua.is_true(1) {
+    let (success_index, error_index) = (1, 2);
+    if lua.is_true(success_index) {
         return Ok(Return::Values(lua.top() - 1));
     }
-    Err(lua.to_bytes(2).map_or(Raised::OnStack, |message| lua.fail(message)))
+    // `fail` puts the script's name and line before an error message. Any other value is raised unchanged.
+    Err(lua.to_bytes(error_index).map_or(Raised::OnStack, |message| lua.fail(message)))
 }

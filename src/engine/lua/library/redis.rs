@@ -11,6 +11,8 @@ use crate::resp::{Args, Error, Outcome, Protocol, number};
 /// work, in addition to those for its arguments and its reply.
 const COMMAND_WORK: usize = 256;
 
+/// Fills in the `redis` table, which is on top of the stack. `native` makes a Rust function callable from
+/// Lua. `breakpoint`, `debug` and `replicate_commands` do nothing, and exist so that scripts may call them.
 pub(super) fn install(lua: Lua) {
     lua.set_functions(&[
         ("call", native(|lua| call(lua, OnError::Raise))),
@@ -26,6 +28,7 @@ pub(super) fn install(lua: Lua) {
         ("sha1hex", native(sha1hex)),
         ("status_reply", native(status_reply)),
     ]);
+    // The version as a number has one byte for each part, so that 1.2.3 would be 0x010203.
     let version = REDIS_VERSION.split('.').fold(0, |sum, part| sum << 8 | part.parse::<u32>().unwrap_or(0));
     lua.set_text_field("REDIS_VERSION", REDIS_VERSION);
     for (name, value) in [
@@ -52,8 +55,8 @@ fn fail_with_error_table(lua: Lua, text: &str) -> Raised {
     Raised::OnStack
 }
 
-/// Converts the Lua function's arguments to a Redis command, and passes that to `run`. Strings are borrowed
-/// from Lua's stack, and numbers are formatted.
+/// Converts the Lua function's arguments to a Redis command, and passes the command to `run`. Strings are
+/// borrowed from Lua's stack, and numbers are formatted.
 #[inline]
 fn with_command<T>(lua: Lua, run: impl FnOnce(Args) -> T) -> Outcome<T> {
     const MAX_INLINE_ARGS: usize = 8;
@@ -69,6 +72,7 @@ fn with_command<T>(lua: Lua, run: impl FnOnce(Args) -> T) -> Outcome<T> {
             &mut allocated[..]
         }
     };
+    // `fill_with_strings` stops at a value that is not a string, and returns that value's position in `args`.
     let mut filled = lua.fill_with_strings(args, 0);
     while filled < args.len() {
         let index = filled as Index + 1;
@@ -110,7 +114,8 @@ enum OnError {
 /// `redis.call` and `redis.pcall`.
 #[inline]
 fn call(lua: Lua, on_error: OnError) -> NativeResult {
-    // The sink turns the command's reply into a value on Lua's stack.
+    // The *host*, which is the engine, runs the command. The sink turns the reply into a value on Lua's
+    // stack, and sets `failed` if that reply is an error.
     let mut sink = Sink::new(lua);
     let outcome = with_command(lua, |args| lua.with_host(|host| host.call(args, &mut sink)));
     lua.count_work(COMMAND_WORK)?;
@@ -139,6 +144,7 @@ fn acl_check_cmd(lua: Lua) -> NativeResult {
     }
 }
 
+/// The error of a function that needs exactly one argument, a string.
 const NOT_ONE_STRING: &[u8] = b"ERR wrong number or type of arguments";
 
 fn error_reply(lua: Lua) -> NativeResult {
@@ -194,6 +200,7 @@ fn setresp(lua: Lua) -> NativeResult {
 /// write.
 fn set_repl(lua: Lua) -> NativeResult {
     match sole_integer_argument(lua, "ERR redis.set_repl() requires one argument.")? {
+        // These are the values from `REPL_NONE` to `REPL_ALL`.
         0..=3 => Ok(Return::Values(0)),
         _ => Err(fail_with_error_table(
             lua,
@@ -216,6 +223,7 @@ fn log(lua: Lua) -> NativeResult {
         words.flat_map(|word| b" ".iter().chain(word)).skip(1).take(MAX_BYTES).copied().collect();
     let line = String::from_utf8_lossy(&line);
     match truncate(level) {
+        // These are the levels from `LOG_DEBUG` to `LOG_WARNING`.
         0 => tracing::trace!(script = ?line),
         1 => tracing::debug!(script = ?line),
         2 => tracing::info!(script = ?line),

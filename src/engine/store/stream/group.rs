@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::StreamId;
 
-/// An estimate of the memory that a pending entry takes in the three trees that index it.
+/// An estimate of the memory that a pending entry takes in `Group::pending`, `Group::oldest_first` and
+/// `Consumer::pending` together.
 const PENDING_BYTES: usize = 180;
 
 /// The name of a group or a consumer. It is reference-counted because each pending entry names its consumer.
@@ -54,7 +55,7 @@ pub(crate) struct Consumer {
     /// When the consumer last asked for entries, or `None` after a restart. This is not journalled, because
     /// every idle poll would then write to the disk.
     pub seen_unix_ms: Option<i64>,
-    /// When the consumer was last given an entry.
+    /// When the consumer was last given an entry, or `None` if it has never been given one.
     pub active_unix_ms: Option<i64>,
     pub pending: BTreeSet<StreamId>,
 }
@@ -176,6 +177,8 @@ impl Group {
     }
 }
 
+/// An estimate of the memory that one consumer takes. Its slot counts twice, because a B-tree's nodes may be
+/// half empty.
 fn consumer_bytes(name: &[u8]) -> usize {
     2 * size_of::<(Name, Consumer)>() + name.len()
 }
