@@ -70,12 +70,12 @@ fn matches_within(mut pattern: &[u8], mut text: &[u8], steps_left: &mut usize) -
         // any text without running its matcher.
         return Some(matches!(pattern, b"" | b"*"));
     }
-    // Where to resume after a mismatch: the pattern after the latest star, and the text after the bytes that
-    // the star will then match.
+    // After a mismatch, the latest star matches one more byte and the search resumes. This is the pattern
+    // after that star, and the text at which the search would resume.
     let mut retry: Option<(&[u8], &[u8])> = None;
     while let [byte, rest @ ..] = text {
-        let (is_item_match, after) = match_one(pattern, *byte);
-        *steps_left = steps_left.checked_sub((pattern.len() - after.len()).max(1))?;
+        let (is_item_match, after_item) = match_one(pattern, *byte);
+        *steps_left = steps_left.checked_sub((pattern.len() - after_item.len()).max(1))?;
         if let [b'*', after_star @ ..] = pattern {
             if after_star.is_empty() {
                 return Some(true);
@@ -83,7 +83,7 @@ fn matches_within(mut pattern: &[u8], mut text: &[u8], steps_left: &mut usize) -
             retry = Some((after_star, rest));
             pattern = after_star;
         } else if is_item_match {
-            (pattern, text) = (after, rest);
+            (pattern, text) = (after_item, rest);
         } else if let Some((after_star, from)) = retry {
             (pattern, text) = (after_star, from);
             retry = Some((after_star, from.get(1..).unwrap_or_default()));
@@ -91,6 +91,7 @@ fn matches_within(mut pattern: &[u8], mut text: &[u8], steps_left: &mut usize) -
             return Some(false);
         }
     }
+    // The text is used up, so the rest of the pattern matches only if it is all stars.
     let stars = pattern.iter().take_while(|&&byte| byte == b'*').count();
     *steps_left = steps_left.checked_sub(stars)?;
     Some(stars == pattern.len())
@@ -165,7 +166,7 @@ mod tests {
     }
 
     #[test]
-    fn hopeless_backtracking_ends() {
+    fn a_pattern_with_thousands_of_stars_fails_without_endless_backtracking() {
         assert!(!matches(format!("{}b", "a*".repeat(5000)).as_bytes(), &[b'a'; 10_000]));
     }
 }

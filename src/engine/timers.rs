@@ -21,7 +21,7 @@ pub(crate) enum Timer {
     Key { db: u8, position: u32, is_intended: bool },
     /// A blocked command, such as `BLPOP`, times out.
     Blocked { session_slot: u32 },
-    /// The deadline of a waiting `LOCK.ACQUIRE` has come.
+    /// The deadline of a waiting `LOCK.ACQUIRE` has come. `waiter` is the id of that request's waiter.
     LockWait { waiter: u32 },
 }
 
@@ -30,8 +30,8 @@ pub(crate) enum Timer {
 pub(super) enum RealTimer {
     /// The end of a `CLIENT PAUSE`.
     Pause,
-    /// A lock was left free for a waiting client to take, which is called a *vacancy*, and that client's time
-    /// is up. The number identifies the vacancy. See `locks::vacancy`.
+    /// A waiting client's time to take a lock is up. The period for which the lock is left free for such
+    /// clients is a *vacancy*. The number identifies the vacancy. See `locks::vacancy`.
     Vacancy(usize),
     /// It is time to send a release message to each subscriber of a lock's channel that has not yet been told
     /// of a release. See `locks::channels`.
@@ -72,7 +72,8 @@ impl Engine {
             self.fire(timer);
             timers_left -= 1;
             if timers_left == 0 {
-                // Locks with waiters must expire now, or a new request could take one before its waiters.
+                // The other due timers wait for the next tick. But locks that have waiters must expire now,
+                // or a new request could take such a lock ahead of its waiters.
                 self.expire_awaited_locks();
                 break;
             }
@@ -130,8 +131,8 @@ impl Engine {
 
     fn fire(&mut self, timer: Timer) {
         match timer {
-            Timer::Key { db, position, is_intended } => {
-                let db = self.store.db_from_origin(db);
+            Timer::Key { db: db_before_swaps, position, is_intended } => {
+                let db = self.store.db_from_origin(db_before_swaps);
                 self.store.db(db).timer_fired(position as usize, is_intended);
             }
             Timer::Blocked { session_slot } => self.block_timer_fired(self.sessions.in_slot(session_slot)),

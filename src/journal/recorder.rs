@@ -1,6 +1,7 @@
 //! Connects the store to the journal. The store reports each change, or *effect*, while the engine's mutex is
-//! held. The recorder encodes the effects into a buffer, and moves the buffer's contents to the writer's
-//! queue only between commands, so that a crash never leaves half of a command on disk.
+//! held. The recorder encodes the effects into a buffer. A *commit* moves the buffer's contents to the queue
+//! of the journal's writer. Commits happen only between commands, so that a crash never leaves half of a
+//! command on disk.
 
 use std::sync::Arc;
 
@@ -40,6 +41,7 @@ impl Recorder for JournalRecorder {
         if !effects.is_empty() || needs_sync {
             self.queue.push(effects, now, needs_sync);
             effects.clear();
+            // One huge command must not leave the buffer huge for ever.
             effects.shrink_to(LARGE_RECORD_BYTES);
         }
     }

@@ -14,16 +14,17 @@ const HELPER_PREFIXES: [&[u8]; 6] = [
 
 /// Whether the key is a helper key. Such a key is never a lock, regardless of the command that created it.
 pub(crate) fn is_helper_key(key: &[u8]) -> bool {
-    // These names contain another key's name as a hash tag, so they always have a `{`.
+    // A helper key that is named after another key has that key's name as a hash tag, so it contains a `{`.
     let is_named_after_other_key = || {
         HELPER_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
             || is_reader_lease_key(key)
             // This key holds the batch size of Redisson's id generator.
             || key.ends_with(b":allocation")
     };
+    // Redisson uses this prefix, with two underscores, for its own internal keys.
     key.starts_with(b"redisson__")
-        // sidekiq-unique-jobs keeps a key for each queued job. The key has no TTL, since a background task
-        // removes it.
+        // sidekiq-unique-jobs keeps a key for each queued job, and removes it with a background task. The key
+        // has no TTL, so it would be mistaken for a lock with no lease.
         || key.starts_with(b"uniquejobs:")
         || (key.contains(&b'{') && is_named_after_other_key())
 }
@@ -33,14 +34,16 @@ pub(crate) fn is_lease_helper_key(key: &[u8]) -> bool {
     (key.starts_with(b"leasehold_owner:") || is_reader_lease_key(key)) && key.contains(&b'{')
 }
 
-/// Whether the key has the form of one reader's lease on a read-write lock.
+/// Whether the key has the form of one reader's lease on a read-write lock, as
+/// `{lock}:owner:rwlock_timeout:1` does.
 fn is_reader_lease_key(key: &[u8]) -> bool {
     key.iter()
         .rposition(|byte| !byte.is_ascii_digit())
         .is_some_and(|at| key[..=at].ends_with(crate::layout::READER_LEASE_INFIX))
 }
 
-/// Whether the name has the word `lock` or `mutex`, as `order_lock:7` and `orderLock` do and `block` does not.
+/// Whether the name has the word `lock` or `mutex`, as `order_lock:7` and `orderLock` do and `block` does
+/// not.
 pub(crate) fn has_lock_word(key: &[u8]) -> bool {
     let are_in_same_word = |left: &u8, right: &u8| {
         left.is_ascii_alphabetic()

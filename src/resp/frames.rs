@@ -13,6 +13,8 @@ use crate::Frame;
 /// The limit on nesting. Dropping a frame is recursive, so a deeper one could overflow the caller's stack.
 const MAX_DEPTH: usize = 128;
 
+const CRLF_LEN: usize = 2;
+
 /// Decodes every frame in `output`. A frame that is nested too deeply is replaced by an error, which ends the
 /// iteration.
 #[inline]
@@ -28,9 +30,10 @@ pub(crate) fn frames(mut output: &[u8]) -> impl Iterator<Item = Frame> {
     })
 }
 
-/// Removes one frame from the front of `input`. Returns `None` if it is nested too deeply.
+/// Removes one frame from the front of `input`. Returns `None` if the frame is nested too deeply.
 #[inline]
 pub(crate) fn take_frame(input: &mut &[u8]) -> Option<Frame> {
+    // `OK` is so common that it is decoded without allocating.
     if let Some(rest) = input.strip_prefix(b"+OK\r\n") {
         *input = rest;
         return Some(Frame::SimpleString { data: Bytes::from_static(b"OK"), attributes: None });
@@ -40,16 +43,16 @@ pub(crate) fn take_frame(input: &mut &[u8]) -> Option<Frame> {
 
 /// As [`take_frame`], allowing `depth_left` more levels of nesting.
 fn take_nested(input: &mut &[u8], depth_left: usize) -> Option<Frame> {
-    let end = input.iter().position(|&byte| byte == b'\r')?;
-    let (kind, line, attributes) = (input[0], &input[1..end], None);
-    *input = &input[end + 2..];
+    let line_end = input.iter().position(|&byte| byte == b'\r')?;
+    let (type_byte, line, attributes) = (input[0], &input[1..line_end], None);
+    *input = &input[line_end + CRLF_LEN..];
     let len = || usize::try_from(number::parse_integer(line)?).ok();
     let mut blob = || {
         let (blob, rest) = input.split_at(len()?);
-        *input = &rest[2..];
+        *input = &rest[CRLF_LEN..];
         Some(Bytes::copy_from_slice(blob))
     };
-    Some(match kind {
+    Some(match type_byte {
         b':' => Frame::Number { data: number::parse_integer(line)?, attributes },
         b'_' => Frame::Null,
         b'+' => Frame::SimpleString { data: Bytes::copy_from_slice(line), attributes },
@@ -65,20 +68,27 @@ fn take_nested(input: &mut &[u8], depth_left: usize) -> Option<Frame> {
             Frame::VerbatimString { data: text.slice("txt:".len()..), format, attributes }
         }
         _ => {
-            let (count, depth_left) = (len()? * if kind == b'%' { 2 } else { 1 }, depth_left.checked_sub(1)?);
-            aggregate(kind, (0..count).map(|_| take_nested(input, depth_left)).collect::<Option<_>>()?)
+            let count = len()? * elements_per_entry(type_byte);
+            let depth_left = depth_left.checked_sub(1)?;
+            aggregate(type_byte, (0..count).map(|_| take_nested(input, depth_left)).collect::<Option<_>>()?)
         }
     })
 }
 
-/// Builds the array, set, map or push whose type byte is `kind`. [`Frame`] cannot hold a map or set whose
-/// keys are themselves collections, so those become arrays, as in RESP2.
-fn aggregate(kind: u8, data: Vec<Frame>) -> Frame {
+/// Each entry of a map (`%`) is two elements, a key and a value. In any other aggregate an entry is one
+/// element.
+#[inline]
+fn elements_per_entry(type_byte: u8) -> usize {
+    if type_byte == b'%' { 2 } else { 1 }
+}
+
+/// Builds the array, set, map or push that `type_byte` stands for. [`Frame`] cannot hold a map or set whose
+/// keys are themselves collections, so such a map or set becomes an array, as in RESP2.
+fn aggregate(type_byte: u8, data: Vec<Frame>) -> Frame {
     let attributes = None;
-    // Every element of a set is a key, and every second element of a map.
-    let step = if kind == b'%' { 2 } else { 1 };
-    let has_hashable_keys = || data.iter().step_by(step).all(|key| key.kind().can_hash());
-    match kind {
+    let keys = || data.iter().step_by(elements_per_entry(type_byte));
+    let has_hashable_keys = || keys().all(|key| key.kind().can_hash());
+    match type_byte {
         b'>' => Frame::Push { data, attributes },
         b'~' if has_hashable_keys() => Frame::Set { data: data.into_iter().collect(), attributes },
         b'%' if has_hashable_keys() => {
@@ -103,8 +113,9 @@ mod tests {
     }
 
     #[test]
-    fn every_type_that_is_written_reads_back_as_redis_protocol_reads_it() {
+    fn every_type_is_decoded_as_the_redis_protocol_crate_decodes_it() {
         let bytes = written(|out| {
+            // One push frame contains all the values below.
             out.push(12)?;
             out.ok()?;
             out.status(b"two\r\nlines")?;
@@ -127,7 +138,7 @@ mod tests {
     }
 
     #[test]
-    fn replies_that_only_a_script_can_make_do_no_harm() {
+    fn a_map_keyed_by_an_array_becomes_an_array_and_very_deep_nesting_is_refused() {
         let keyed_by_array = written(|out| out.map(1).and(out.array(0)).and(out.null()));
         assert!(
             matches!(take_frame(&mut &keyed_by_array[..]), Some(Frame::Array { data, .. }) if data.len() == 2)

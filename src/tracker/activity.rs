@@ -15,7 +15,8 @@ use crate::resp::Args;
 /// When one request has used this many keys, further keys are recorded only if they are known to be locks.
 const MAX_KEYS: usize = 50_000;
 
-/// The limit on owners kept for one key, since a script that loops may pass any number of them.
+/// The most explicit attempts, and the most hash fields, that are kept for one key. A script that loops may
+/// name any number of owners.
 const MAX_OWNERS: usize = 8;
 
 /// After a request that used more keys than this, the buffers are freed and not reused.
@@ -36,7 +37,8 @@ pub(super) struct KeyActivity {
     pub key: DbKey,
     pub changes: Changes,
     pub calls: Calls,
-    /// The intent and the owner of each command that states both, as `SET key owner NX` does.
+    /// The intent and the owner of each command that states both. `SET key owner NX`, for example, is an
+    /// explicit attempt by `owner` to acquire.
     pub explicit_attempts: SmallVec<[(Intent, NameBytes); 1]>,
     /// The hash fields that commands have read or written.
     pub fields: SmallVec<[NameBytes; 2]>,
@@ -49,7 +51,7 @@ pub(super) struct KeyActivity {
 pub(super) struct Changes {
     /// The key expired before any other change.
     pub expired: bool,
-    /// The key changed in any way, not counting an expiry that set `expired`.
+    /// The key changed in any way other than by the expiry that `expired` records.
     pub written: bool,
     /// The key's database was emptied.
     pub flushed: bool,
@@ -91,7 +93,7 @@ impl KeyActivity {
         // A very long owner is stored in a shortened form that is still unique.
         let owner = abridged(owner);
         if self.explicit_attempts.len() < MAX_OWNERS
-            && !self.explicit_attempts.iter().any(|it| it.0 == intent && *it.1 == *owner)
+            && !self.explicit_attempts.iter().any(|(tried, named)| *tried == intent && **named == *owner)
         {
             self.explicit_attempts.push((intent, (*owner).into()));
         }
@@ -101,25 +103,26 @@ impl KeyActivity {
     /// empty. For most lock commands, that argument is the owner.
     fn note_call(&mut self, command: &Command, args: Args, after_key: &[u8], in_script: bool) {
         let role = command.role;
-        // This returns the index of an option such as `NX`. Options follow the key and the value or owner.
-        let option = |name| (3..args.len()).find(|&at| args.is(at, name));
+        // Options such as `NX` start at index 3, after the command's name, the key, and the value or owner.
+        let find_option = |name| (3..args.len()).find(|&at| args.is(at, name));
         if in_script {
             self.calls.first_in_script.get_or_insert(role);
         }
         match role {
             Role::Acquire => {
                 self.calls.try_acquire =
-                    option("wait").is_none_or(|at| args.get(at + 1).is_some_and(|ms| **ms == *b"0"));
+                    find_option("wait").is_none_or(|at| args.get(at + 1).is_some_and(|ms| **ms == *b"0"));
                 self.add_explicit_attempt(Intent::Acquire, after_key)
             }
             Role::SetIfAbsent => self.add_explicit_attempt(Intent::Acquire, after_key),
             Role::Release => self.add_explicit_attempt(Intent::Release, after_key),
             Role::Renew => self.add_explicit_attempt(Intent::Renew, after_key),
-            Role::Set if option("nx").is_some() => self.add_explicit_attempt(Intent::Acquire, after_key),
-            Role::Set => match option("ifeq").and_then(|at| args.get(at + 1)) {
+            Role::Set if find_option("nx").is_some() => self.add_explicit_attempt(Intent::Acquire, after_key),
+            Role::Set => match find_option("ifeq").and_then(|at| args.get(at + 1)) {
                 Some(owner) => self.add_explicit_attempt(Intent::Renew, owner),
-                None => self.calls.set_if_present |= option("xx").is_some(),
+                None => self.calls.set_if_present |= find_option("xx").is_some(),
             },
+            // This is `DELEX key IFEQ owner`.
             Role::Deletes if args.len() == 4 && args.is(2, "ifeq") => {
                 self.add_explicit_attempt(Intent::Release, args[3])
             }
@@ -202,8 +205,8 @@ impl ActivityByKey {
     }
 
     pub fn note_call(&mut self, db: usize, command: &Command, args: Args, in_script: bool) {
-        // A command with several owners lists `key owner key owner ...`. The list starts at index 1, or at
-        // index 2 in `LOCK.RENEW`, which has its lease first.
+        // A command with several owners lists `key owner key owner ...`. So the first owner is at index 2,
+        // except in `LOCK.RENEW`, whose lease comes before the list.
         let first_owner_index = if command.role == Role::Renew { 3 } else { 2 };
         for (key, owner_index) in command.keys(args).zip((first_owner_index..).step_by(2)) {
             let must_record = || command.role == Role::Acquire;

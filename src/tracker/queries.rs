@@ -19,8 +19,8 @@ struct OpenProblem {
     is_lock: bool,
 }
 
-/// The limit on lease keys listed for one reader. A reader has one such key for each re-entry, and re-entries
-/// are unbounded.
+/// The most lease keys that [`Tracker::renewed_leases`] lists for one reader of a read-write lock. A reader
+/// has a key with its own TTL for each time that it has entered the lock, which may be any number of times.
 const MAX_LEASE_KEYS_PER_READER: i64 = 1000;
 
 impl Tracker {
@@ -59,9 +59,10 @@ impl Tracker {
     pub fn findings(&mut self, engine: &Engine) -> Vec<Finding> {
         self.shared.log.now = engine.now();
         let mut findings: Findings = self.shared.findings.clone();
-        let mut open = self.open_problems(engine);
-        open.sort_by_key(|problem| problem.cause.events().first().map(|event| event.serial));
-        for OpenProblem { cause, severity, is_lock } in open {
+        let mut problems = self.open_problems(engine);
+        // The problems are reported in the order of their first events.
+        problems.sort_by_key(|problem| problem.cause.events().first().map(|event| event.serial));
+        for OpenProblem { cause, severity, is_lock } in problems {
             let is_named_like_known_lock = |key: &[u8]| engine.store().classifier.families.contains(key);
             let is_lock =
                 is_lock || cause.events().iter().any(|event| is_named_like_known_lock(&event.lock.key));
@@ -71,9 +72,10 @@ impl Tracker {
     }
 
     fn open_problems(&self, engine: &Engine) -> Vec<OpenProblem> {
-        let mut open = Vec::new();
-        let mut add = |cause, severity, is_lock| open.push(OpenProblem { cause, severity, is_lock });
-        // Leaked permits and missed wake-ups are reported whether or not the key is a confirmed lock.
+        let mut problems = Vec::new();
+        let mut add = |cause, severity, is_lock| problems.push(OpenProblem { cause, severity, is_lock });
+        // A semaphore's leaked permits and a waiter's missed wake-up are reported whether or not the key is a
+        // confirmed lock.
         let is_lock = true;
         self.counters.leaks().for_each(|cause| add(cause, Severity::Hint, is_lock));
         for lock in self.locks.values() {
@@ -89,13 +91,14 @@ impl Tracker {
                         lock.is_confirmed_lock,
                     );
                 }
-                // A hold that has not ended is a finding only if the reason for that proves a mistake.
+                // A correct program may still hold a lock when its test ends. So an unfinished hold is only a
+                // hint, unless the reason why the lock is still held proves a mistake.
                 let why = hold.held_reason(engine, &self.shared);
                 let severity = Severity::finding_if(why.is_proven());
                 add(Cause::StillHeld { acquired, why, at_ms }, severity, lock.is_confirmed_lock);
             }
         }
-        open
+        problems
     }
 
     pub fn ignore(&mut self, rule: IgnoreRule) {
@@ -137,8 +140,9 @@ impl Tracker {
                 let is_renewing = hold.is_renewing() && hold.failure.is_none();
                 let Some(lease) = hold.lease.filter(|_| is_renewing) else { continue };
                 if self.shared.clients.is_connected(engine, &hold.actor.client) {
+                    let is_reader = lock.is_shared_by(owner);
                     let lease_key_count =
-                        if lock.is_shared_by(owner) { hold.count.min(MAX_LEASE_KEYS_PER_READER) } else { 0 };
+                        if is_reader { hold.count.min(MAX_LEASE_KEYS_PER_READER) } else { 0 };
                     let reader_keys = (1..=lease_key_count)
                         .map(|number| DbKey::new(key.db, &layout::reader_lease_key(&key.key, owner, number)));
                     leases.extend(reader_keys.chain([key.clone()]).map(|key| (key, lease.length_ms)));

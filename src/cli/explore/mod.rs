@@ -1,5 +1,6 @@
-//! `leasehold explore` runs a test once undisturbed, and then once for each *trial*. A trial injects one
-//! fault, or a rival client that competes for a lock.
+//! `leasehold explore` runs a test once undisturbed, which is the *first run*, and then once for each
+//! *trial*. A trial injects one fault, or a rival client that competes for a lock. A *replay* runs only one
+//! chosen trial after the first run.
 
 mod process;
 
@@ -71,9 +72,9 @@ impl Explore {
         let exit = self.explore(&sandbox, &explorer, &mut saved).await;
         // The timeline is written however the exploration ended, since it may show why a run failed.
         if let Some(timeline) = timeline {
-            timeline.write(
-                &saved.timeline.filter(|_| self.replay.is_none()).unwrap_or_else(|| explorer.timeline()),
-            )?;
+            // A replay always shows the latest run, which is the replayed trial.
+            let timeline_with_finding = saved.timeline.filter(|_| self.replay.is_none());
+            timeline.write(&timeline_with_finding.unwrap_or_else(|| explorer.timeline()))?;
         }
         exit
     }
@@ -97,6 +98,7 @@ impl Explore {
                     UsageError("the command outlasts --timeout with no rival and no fault".into()).into()
                 );
             }
+            // The command could not start, or a signal has interrupted this process.
             RunOutcome::Abandoned(exit) => return Ok(exit),
         };
         let has_findings = !explorer.finish().await.findings.is_empty();
@@ -111,7 +113,7 @@ impl Explore {
         }
         let exploration = explorer.report();
         self.print(&exploration, saved)?;
-        Ok(u8::from(exploration.has_findings()).into())
+        Ok(if exploration.has_findings() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
 
     fn options(&self) -> ExploreOptions {
@@ -131,8 +133,8 @@ impl Explore {
         }
     }
 
-    /// Runs each trial. Returns an exit status only if it stopped early, because of a signal or because the
-    /// command could not start.
+    /// Runs each trial. Returns an exit status only if the trials were cut short, because of a signal or
+    /// because the command could not start.
     async fn run_trials(
         &self,
         sandbox: &Sandbox,
@@ -177,8 +179,10 @@ impl Explore {
         for group in exploration.findings() {
             writeln!(out)?;
             print_all_lines(&group.to_string())?;
-            writeln!(out, "  Replay: {}", printable(self.replay_command(&group.trials[0].id)))?;
-            print_output_tail(&group.trials[0].id)?;
+            // Several trials may have had the same finding. The first of them serves as the example.
+            let example_id = &group.trials[0].id;
+            writeln!(out, "  Replay: {}", printable(self.replay_command(example_id)))?;
+            print_output_tail(example_id)?;
         }
         if let Some(hung) = exploration.results.iter().find(|result| result.outcome == TrialOutcome::TimedOut)
         {

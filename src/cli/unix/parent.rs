@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use rustix::process::{Pid, getpid, getppid};
 
-/// How often to check for the parent. Only Linux has a signal for a parent's end, and that signal also comes
-/// when only the thread that started us ends, as happens in a JVM.
+/// How often to check for the parent. Polling is needed because only Linux can signal a parent's end. Even
+/// there, the signal also comes when just the thread that started us ends, as happens in a JVM.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Completes once the process that started this one has ended.

@@ -29,25 +29,28 @@ pub(in crate::client) async fn acquire_all(locks: &[ClientLock], wait: Wait) -> 
     };
     let context = &first.client.context;
     let until = context.clock.now() + wait.0;
-    let (mut locks, mut backoff) = (sort_and_deduplicate(locks).await?, Backoff::for_reconnecting());
+    let mut locks = sort_and_deduplicate(locks).await?;
+    // The pauses between rounds are as long as those between attempts to reconnect.
+    let mut backoff = Backoff::for_reconnecting();
     loop {
         let mut holds = Holds::new();
         let Err(error) = run_round(&locks, &mut holds, until).await else { return Ok(holds) };
+        // This is the index of the lock that was not acquired, or `locks.len()` if the round failed later.
         let failed_index = holds.len();
         // `deadline` returns an error once the lock is lost.
-        let is_member_lost = holds.iter().any(|hold| hold.acquisition.deadline().is_err());
+        let is_any_lock_lost = holds.iter().any(|hold| hold.acquisition.deadline().is_err());
         join_all(holds.into_iter().map(ReleaseOnDrop::release)).await;
         let has_server_shut_down = locks.iter().any(|lock| lock.client.backend.has_shut_down());
         let is_temporary =
             matches!(error, Error::Busy { .. } | Error::Unavailable { .. } | Error::Unconfirmed { .. });
-        if context.clock.now() >= until || has_server_shut_down || !(is_member_lost || is_temporary) {
+        if context.clock.now() >= until || has_server_shut_down || !(is_any_lock_lost || is_temporary) {
             return Err(error);
         }
         if failed_index < locks.len() {
             let first_of_name = first_with_same_name(&locks, failed_index);
             locks.swap(first_of_name, failed_index);
         }
-        if !is_member_lost {
+        if !is_any_lock_lost {
             // A random pause keeps two processes from blocking each other in every round.
             backoff.pause(context, until).await;
         }
@@ -67,12 +70,13 @@ async fn run_round(locks: &[&ClientLock], holds: &mut Holds, until: Moment) -> R
         };
         holds.push(hold);
     }
-    // The holds were acquired as `Deferred`, so even a *fixed* lease (a lease that is normally not renewed)
-    // has been renewed so far. Now that every lock is held, each fixed lease starts with its full length,
-    // `initial_term`.
+    // A *fixed* lease is normally not renewed. But `HoldStart::Deferred` has kept every lease renewed, so
+    // that none ran out while the later locks were awaited. Now that every lock is held, each fixed lease
+    // starts again with its full length, `initial_term`.
     holds.iter().for_each(|hold| hold.acquisition.start_hold());
     let fixed = holds.iter().filter(|hold| !hold.acquisition.lock.lease.renewed);
     try_join_all(fixed.map(|hold| hold.extend(hold.acquisition.lock.initial_term()))).await?;
+    // The round fails if any lock has been lost meanwhile.
     holds.iter().try_for_each(|hold| hold.acquisition.deadline().map(drop))
 }
 

@@ -40,7 +40,7 @@ struct Conversion<'a> {
 }
 
 impl Conversion<'_> {
-    /// Replies with the top value, which is inside `depth` tables.
+    /// Replies with the value on top of Lua's stack. `depth` is how many tables enclose that value.
     fn value(&mut self, depth: usize) -> Outcome {
         match self.lua.value(-1) {
             Value::Number(number) => self.reply.integer(truncate(number)),
@@ -68,15 +68,15 @@ impl Conversion<'_> {
         Ok(())
     }
 
-    /// Adds `bytes` to the reply's size, which counts towards the script's memory limit. Also counts the work
-    /// of writing them, so that the script's limits are checked regularly during a long conversion.
+    /// Adds `bytes` to the reply's size, which counts towards the script's memory limit. The script's limits
+    /// are checked after every so many units of work, so the writing of the bytes is also counted as work.
     fn count_bytes(&mut self, bytes: usize) -> Outcome {
         self.bytes += bytes;
         self.lua.require_memory(self.bytes);
         Ok(self.lua.count_work(bytes / limits::BYTES_PER_WORK_UNIT + 1)?)
     }
 
-    /// Adds the string on top to the reply's size, and replies with it through `write`.
+    /// Calls `write` to reply with the string on top of the stack, after counting the string's bytes.
     fn string(&mut self, write: impl FnOnce(&mut dyn Reply, &[u8]) -> Outcome) -> Outcome {
         self.lua.with_string(-1, |text| self.count_bytes(text.len()).and_then(|()| write(self.reply, text)))
     }
@@ -117,12 +117,15 @@ impl Conversion<'_> {
         } else if let Value::Number(number) = lua.push_field(table, "double") {
             self.reply.double(number)
         } else if lua.push_field(table, "big_number") == Value::String {
-            let one_line = |&byte: &u8| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte };
-            self.string(|reply, digits| reply.big_number(&digits.iter().map(one_line).collect::<Vec<_>>()))
+            let line_break_to_space = |&byte: &u8| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte };
+            self.string(|reply, digits| {
+                reply.big_number(&digits.iter().map(line_break_to_space).collect::<Vec<_>>())
+            })
         } else if lua.push_field(table, "verbatim_string") == Value::Table
             && lua.push_field(-1, "format") == Value::String
             && lua.push_field(-2, "string") == Value::String
         {
+            // RESP3 needs a format of exactly three bytes, such as `txt`, so the format is cut or padded.
             let format = lua.with_string(-2, |format| {
                 let format = until_nul(&format[..format.len().min(3)]);
                 std::array::from_fn(|at| format.get(at).copied().unwrap_or(b' '))
@@ -152,6 +155,7 @@ impl Conversion<'_> {
                 lua.push_nil();
                 lua.push_nil();
             }
+            // The reply consumes a copy of the key, because `next` needs the key to find the next entry.
             lua.push_copy(-2);
             self.element(depth)?;
             if is_map { self.element(depth)? } else { lua.pop(1) }

@@ -71,9 +71,10 @@ impl Db<'_> {
 
     fn classify_by_rules(&self, key: &[u8], entry: &Entry, has_ttl: bool) -> Class {
         let by_layout = if has_ttl { entry.class_by_layout(key) } else { Class::Data };
+        // The remaining rules apply only to a key that has one holder and whose layout has not decided.
         let Some(holder) = entry.only_holder().filter(|_| by_layout == Class::Data) else { return by_layout };
-        // Having been absent is not enough, because scripts create counters in the same way. The value must
-        // also look like a lock's.
+        // Scripts also create counters after finding them absent. So a key that was absent becomes a
+        // candidate only if its value looks like a lock's too.
         let value_fits_lock = || match entry.value {
             Value::String(_) => has_ttl || model::looks_like_owner(holder),
             _ => has_ttl && model::resembles_lock(key, holder),
@@ -104,8 +105,8 @@ impl Entry {
     fn class_by_layout(&self, key: &[u8]) -> Class {
         match &self.value {
             Value::Hash(hash) => match hash.only_pair() {
-                // Most locks have one field. They skip the search for the `mode` field, which only a
-                // read-write lock has.
+                // Most locks have one field. The search for the `mode` field is skipped for them, since only
+                // a read-write lock has that field, in addition to its holders' fields.
                 Some(pair) => model::class_of_hash(None, std::iter::once(pair)),
                 None => model::class_of_hash(hash.get(layout::MODE_FIELD), hash.iter()),
             },
@@ -114,7 +115,8 @@ impl Entry {
         }
     }
 
-    /// Reads the entry as a lock, whatever its class, and returns the lock's kind and holders.
+    /// Reads the entry as a lock, whatever its class, and returns the lock's kind and its holders. Each
+    /// holder comes with the number of times that it holds the lock.
     pub fn holders(&self, key: &[u8]) -> Option<(LockKind, Holders<'_>)> {
         match &self.value {
             Value::String(holder) => Some((LockKind::String, vec![(holder, 1)])),
@@ -166,6 +168,7 @@ impl Db<'_> {
     /// Changes a key's class, and updates the counts of locks and candidates.
     #[inline]
     pub(super) fn set_class(&mut self, position: usize, class: Class) {
+        // An *acquisition* is the store's record of who took a lock and when.
         if class == Class::Data {
             self.forget_acquisition(position);
         }
@@ -200,12 +203,12 @@ impl Db<'_> {
         if (is_same_holder && old.has_ttl()) || moves_deadline {
             self.classify_by_treatment(key, position, Treatment::Renewed);
         }
-        let old = self.entry(position).class;
+        let old_class = self.entry(position).class;
         // A lock stays a lock when a plain write replaces its value with what looks like another owner.
-        let is_takeover = || old == Class::Lock && holder.is_some_and(model::looks_like_owner);
+        let is_takeover = || old_class == Class::Lock && holder.is_some_and(model::looks_like_owner);
         let is_string = matches!(new.value, Value::String(_));
         // Classes are ordered `Data < Candidate < Lock`.
-        if is_string && (is_same_holder || is_takeover()) { old.max(new.class) } else { new.class }
+        if is_string && (is_same_holder || is_takeover()) { old_class.max(new.class) } else { new.class }
     }
 
     /// Called before a request deletes a key or renews it. `treatment` says which. If the key is a candidate
@@ -279,8 +282,8 @@ impl Store {
         }
     }
 
-    /// Handles a candidate whose holder the request both read and had as an argument, and so probably
-    /// compared. What the request then did to the key decides whether the key is a lock.
+    /// Called when a request has read a candidate's holder and also had that holder as an argument, so it has
+    /// probably compared the two. What the request then did to the key decides whether the key is a lock.
     fn note_comparison(
         &mut self,
         CandidateRead { key: DbKey { db, key }, holder, deadline_ms }: CandidateRead,

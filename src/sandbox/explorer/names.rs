@@ -11,10 +11,12 @@ use hashbrown::HashMap;
 use crate::engine::DbKey;
 use crate::{model, tracker};
 
-/// If more than this many families differ in only one part, that part is assumed to be an id.
-const MAX_SIBLINGS: usize = 50;
+/// If a wider family covers more than this many families, the part in which they differ is assumed to be an
+/// id.
+const MAX_COVERED_FAMILIES: usize = 50;
 
-/// Only this many parts of a name are tried as a possible id.
+/// A name is split into *parts* at its colons, or at all punctuation if it has no colon. Only this many parts
+/// are tried as a possible id.
 const MAX_PARTS: usize = 8;
 
 /// A hash that identifies a family.
@@ -43,12 +45,14 @@ impl KeyName {
         let has_colon = self.text.contains(':');
         let is_separator = |it: char| if has_colon { it == ':' } else { it.is_ascii_punctuation() };
         let parts: Vec<_> = self.text.split(is_separator).collect();
-        let with_id_at = |at: usize| family(&[&parts[..at], &["0"], &parts[at + 1..]].concat().join(":"));
+        let any_id = "0";
+        let with_id_at = |at: usize| family(&[&parts[..at], &[any_id], &parts[at + 1..]].concat().join(":"));
         (0..parts.len().min(MAX_PARTS)).map(with_id_at).collect()
     }
 
-    /// Returns the word that stands for this key in a trial's id: the first part that is neither an id nor
-    /// `lock`. The last of several parts is skipped, since it may be an id of letters alone.
+    /// Returns the word that stands for this key in a trial's id, such as `invoice` for `lock:invoice:7`.
+    /// That is the name's first word other than `lock`, or `lock` if there is no other. The last of several
+    /// words is skipped, since it may be an id of letters alone. So is any word of hexadecimal digits alone.
     pub fn word_for_trial_id(&self) -> String {
         let parts: Vec<_> = self.text.split(|it: char| !it.is_ascii_alphanumeric()).collect();
         let is_word = |part: &&&str| {
@@ -60,7 +64,8 @@ impl KeyName {
     }
 }
 
-/// The family of a name. Unlike `model::family`, it puts all names that consist only of ids in one family.
+/// The family of a name. `model::family` gives each name that consists only of ids a family of its own. Here
+/// such names must share a family, so a word is put in front of every name.
 fn family(text: &str) -> FamilyId {
     model::family(&[b"key:", text.as_bytes()].concat())
 }
@@ -71,14 +76,14 @@ pub(super) struct RecordedNames {
     /// The wider families of each family.
     wider_families: HashMap<FamilyId, Vec<FamilyId>>,
     /// How many families each wider family covers.
-    siblings: HashMap<FamilyId, usize>,
+    covered_counts: HashMap<FamilyId, usize>,
 }
 
 impl RecordedNames {
     pub fn insert(&mut self, name: &KeyName) {
         if !self.is_known(name) {
             let wider = name.wider_families();
-            wider.iter().for_each(|family| *self.siblings.entry(*family).or_default() += 1);
+            wider.iter().for_each(|family| *self.covered_counts.entry(*family).or_default() += 1);
             self.wider_families.insert(name.family, wider);
         }
     }
@@ -87,16 +92,16 @@ impl RecordedNames {
         self.wider_families.contains_key(&name.family)
     }
 
-    /// Returns an id that is equal for recorded names which can share one set of trials. It is the name's
-    /// family, or a wider family if that covers more than [`MAX_SIBLINGS`] families.
+    /// Returns the id of a recorded name's *group*: the names that share one set of trials. The group is the
+    /// name's family, unless one of its wider families covers more than [`MAX_COVERED_FAMILIES`] families.
     pub fn group(&self, name: &KeyName) -> FamilyId {
         let mut wider = self.wider_families.get(&name.family).into_iter().flatten();
-        *wider.find(|&family| self.siblings[family] > MAX_SIBLINGS).unwrap_or(&name.family)
+        *wider.find(|&family| self.covered_counts[family] > MAX_COVERED_FAMILIES).unwrap_or(&name.family)
     }
 
     /// Whether the `live` key of a trial corresponds to the `recorded` key of the first run. Until its fault
-    /// is injected, a trial does what the first run did. So a name that the first run never used must have a
-    /// random part, and matches a recorded name that differs only in one part.
+    /// is injected, a trial does what the first run did. So if the first run never used the family of `live`,
+    /// that name must have a random part. It then matches any recorded name that differs only in one part.
     pub fn matches(&self, recorded: &KeyName, live: &KeyName) -> bool {
         let differs_in_one_part = || {
             let wider = recorded.wider_families();

@@ -40,8 +40,8 @@ impl Port {
         }
     }
 
-    /// Carries out an outage. Every connection is dropped except `kept_open`, which asked for the outage and
-    /// may later end it.
+    /// Takes the sandbox down, and brings it back up unless `outage` is `Stop`. Every connection is dropped
+    /// except `kept_open`, which asked for the outage and may later ask for a restart.
     pub async fn simulate_outage(
         &self,
         outage: Outage,
@@ -50,7 +50,7 @@ impl Port {
         let mut reservation = self.reservation.lock().await;
         self.shared.with_engine(|engine| {
             set_down(engine, true);
-            // Every kind of outage, even `Stop`, closes the connections and forgets the scripts at once.
+            // This closes the connections and empties the script cache, so `Stop` needs it too.
             sandbox::simulate_restart(engine, kept_open);
             // No key expires until `Engine::resume`.
             engine.suspend();

@@ -19,6 +19,8 @@ pub(super) fn xlen(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
 }
 
 /// `XRANGE key start end [COUNT count]`, `XREVRANGE key end start [COUNT count]`
+///
+/// `from` is `End::Left` for `XRANGE`, which starts at the oldest entry, and `End::Right` for `XREVRANGE`.
 pub(super) fn xrange(engine: &mut Engine, args: Args, from: End, reply: &mut dyn Reply) -> Outcome {
     let ids = match from {
         End::Left => ids::parse_range(args[2], args[3])?,
@@ -40,10 +42,11 @@ pub(super) fn xrange(engine: &mut Engine, args: Args, from: End, reply: &mut dyn
 }
 
 /// The positions of the keys of `XREAD` or `XREADGROUP`, which are the first half of the arguments after
-/// `STREAMS`.
+/// `STREAMS`. The range is empty if an option is unknown.
 pub(super) fn key_positions(args: Args) -> Range<usize> {
     let mut at = 1;
     while at < args.len() && !args.is(at, "streams") {
+        // Each option is skipped together with its values.
         at += if args.is(at, "noack") {
             1
         } else if ["count", "block", "claim"].iter().any(|option| args.is(at, option)) {
@@ -120,8 +123,8 @@ impl<'a> ReadOptions<'a> {
             }
             at += 1;
         }
-        let rest = args.len() - at - 1;
-        if !rest.is_multiple_of(2) {
+        let keys_and_ids = args.len() - at - 1;
+        if !keys_and_ids.is_multiple_of(2) {
             let (name, id) =
                 if is_group_read { ("xreadgroup", "ID or '>'") } else { ("xread", "ID, '+', or '$'") };
             return Err(format!(
@@ -137,7 +140,7 @@ impl<'a> ReadOptions<'a> {
             needs_ack,
             claim_idle_ms,
         });
-        Ok(ReadOptions { count, if_no_entries, group, keys: at + 1..at + 1 + rest / 2 })
+        Ok(ReadOptions { count, if_no_entries, group, keys: at + 1..at + 1 + keys_and_ids / 2 })
     }
 
     /// Checks a key, and resolves its ID argument to the ID after which to read. Returns `None` for `>`,
@@ -163,7 +166,10 @@ impl<'a> ReadOptions<'a> {
             .into()),
             // `$` asks for the entries that are added from now on, and `+` asks for the last entry.
             (b"$", None) => Ok(Some(stream.map_or(StreamId::ZERO, |stream| stream.counters.last_id))),
-            (b"+", None) => Ok(Some(stream.and_then(|stream| stream.entries.last_id()?.previous()).unwrap_or_default())),
+            (b"+", None) => {
+                let before_last = stream.and_then(|stream| stream.entries.last_id()?.previous());
+                Ok(Some(before_last.unwrap_or_default()))
+            }
             _ => ids::parse(id).map(Some),
         }
     }
@@ -250,8 +256,8 @@ fn read_without_group(
     })
 }
 
-/// Replies with each key and its entries, which `write` writes: as a map in RESP3, and as an array of pairs
-/// in RESP2. Returns false, without replying, if `streams` is empty.
+/// Replies with each key and its entries: as a map in RESP3, and as an array of pairs in RESP2. `write`
+/// writes one key's entries. Returns false, without replying, if `streams` is empty.
 pub(super) fn reply_by_stream<'a, T>(
     reply: &mut dyn Reply,
     streams: impl ExactSizeIterator<Item = (&'a [u8], T)>,

@@ -1,13 +1,22 @@
-//! Tests of the order in which waiters get a lock. The terms are defined in [`super::super::vacancy`].
+//! Tests of the order in which waiters get a lock.
+//!
+//! A *subscriber* waits by subscribing to the lock's channel. A released lock is left free for the
+//! subscribers for a moment, called a *vacancy*, in which each *round* of `ROUND_MS` wakes the next of them.
+//! A subscriber that does not take the lock in its round is *suspended*, that is, skipped for a while. A
+//! periodic *catch-up* wakes the subscribers that no round woke. A *newcomer* is a client that takes the lock
+//! without having waited. See [`super::super::vacancy`].
 //!
 //! The lock is named `door`, and `Fixture::held` starts with Redisson's thread 0 holding it. Threads 1000 to
 //! 1999 belong to one process, as do threads 2000 to 2999. Each lower number is a separate process.
 //! `Fixture::heard` returns the number of messages that each subscriber has received since the previous call.
-//! `Fixture::connect` opens a connection and sends a command on it.
+//! `Fixture::connect` opens a connection and sends a command on it. Replies are in RESP3, where `_` is null.
 
 use super::super::subscribers::{MAX_LOSSES, MAX_UNKNOWN_OUTCOMES};
 use super::super::vacancy::ROUND_MS;
 use super::{CHANNEL, Fixture, owner};
+
+/// The lease with which `Fixture` takes the lock.
+const LEASE_MS: u64 = 30_000;
 
 #[test]
 fn subscribers_and_native_waiters_are_served_in_order_of_arrival() {
@@ -39,7 +48,7 @@ fn however_the_lock_comes_free_only_the_first_subscriber_is_woken() {
         |fixture| drop(fixture.run(&format!("LOCK.RELEASE door {}", owner(0)))),
         |fixture| drop(fixture.run(&format!("HDEL door {}", owner(0)))),
         |fixture| drop(fixture.run("DEL door")),
-        |fixture| fixture.advance(30_001),
+        |fixture| fixture.advance(LEASE_MS + 1),
     ];
     for (number, free) in ways_to_free.into_iter().enumerate() {
         let mut fixture = Fixture::held();
@@ -50,7 +59,7 @@ fn however_the_lock_comes_free_only_the_first_subscriber_is_woken() {
 }
 
 #[test]
-fn while_the_lock_stays_free_the_next_is_woken_every_few_milliseconds() {
+fn while_the_lock_stays_free_each_round_wakes_the_next_subscriber() {
     let mut fixture = Fixture::held();
     let subscribers = [1, 2, 3].map(|thread| fixture.wait_as_redisson(thread));
     fixture.wait_natively("last");
@@ -69,7 +78,9 @@ fn a_vacancy_ends_in_real_time_on_a_frozen_clock() {
     fixture.subscribe();
     fixture.wait_natively("ann");
     fixture.unlock();
-    (fixture.now.frozen, fixture.now.real.0) = (true, fixture.now.real.0 + ROUND_MS * 1000);
+    let round_us = ROUND_MS * 1000;
+    fixture.now.frozen = true;
+    fixture.now.real.0 += round_us;
     fixture.engine.tick(fixture.now);
     assert_eq!(fixture.holder(), "ann");
 }
@@ -88,18 +99,20 @@ fn a_woken_subscriber_that_leaves_is_not_waited_for() {
 
 #[test]
 fn a_subscriber_that_leaves_another_locks_channel_is_still_waited_for() {
-    let (mut fixture, gate) = (Fixture::held(), "redisson_lock__channel:{gate}");
+    // `gate` is a second lock.
+    let (mut fixture, gate_channel) = (Fixture::held(), "redisson_lock__channel:{gate}");
     fixture.run("HSET gate ann 1");
-    let subscriber = fixture.connect(&format!("SUBSCRIBE {gate} {CHANNEL}"));
+    let subscriber = fixture.connect(&format!("SUBSCRIBE {gate_channel} {CHANNEL}"));
     fixture.run("DEL gate");
     fixture.run("HSET gate bob 1");
     fixture.unlock();
     assert_eq!(fixture.heard([subscriber]), [2]);
-    assert!(!fixture.send(subscriber, &["UNSUBSCRIBE", gate]).contains(CHANNEL), "it was woken twice");
+    let output = fixture.send(subscriber, &["UNSUBSCRIBE", gate_channel]);
+    assert!(!output.contains(CHANNEL), "it was woken twice");
 }
 
 #[test]
-fn a_process_that_stays_subscribed_wins_once_for_each_waiting_thread_and_then_goes_to_the_back() {
+fn a_subscribed_process_gets_the_lock_once_per_waiting_thread_and_then_goes_to_the_back_of_the_queue() {
     let mut fixture = Fixture::held();
     let processes = [1000, 2000].map(|thread| fixture.wait_as_redisson(thread));
     // A thread counts as waiting once it has been refused twice.
@@ -112,6 +125,7 @@ fn a_process_that_stays_subscribed_wins_once_for_each_waiting_thread_and_then_go
         assert_eq!(fixture.heard(processes), if thread < 2000 { [1, 0] } else { [0, 1] }, "{thread}");
         assert!(fixture.try_lock(thread));
         if let Some(previous) = previous_holder.replace(thread) {
+            // The previous holder starts to wait again.
             assert!(!fixture.try_lock(previous) && !fixture.try_lock(previous));
         }
     }
@@ -119,12 +133,15 @@ fn a_process_that_stays_subscribed_wins_once_for_each_waiting_thread_and_then_go
 
 #[test]
 fn a_subscriber_that_loses_to_a_newcomer_keeps_its_place_but_not_for_ever() {
-    // If the winner has already been refused once, the server cannot tell whether it is a newcomer.
+    // If the thread that takes the lock has already been refused once, the server cannot tell whether that
+    // thread is a newcomer, so a different limit applies.
     for (was_refused_once, limit) in [(false, MAX_LOSSES), (true, MAX_UNKNOWN_OUTCOMES)] {
         let mut fixture = Fixture::held();
         let subscribers = [1, 2].map(|thread| fixture.wait_as_redisson(thread));
         for newcomer in 100..100 + usize::from(limit) {
-            assert!(!was_refused_once || !fixture.try_lock(newcomer));
+            if was_refused_once {
+                assert!(!fixture.try_lock(newcomer));
+            }
             fixture.unlock();
             assert_eq!(fixture.heard(subscribers), [1, 0]);
             assert!(fixture.try_lock(newcomer) && !fixture.try_lock(1));
@@ -139,10 +156,12 @@ fn a_subscriber_keeps_its_place_if_it_loses_to_a_subscriber_woken_by_a_catch_up(
     let mut fixture = Fixture::held();
     let subscribers = [1, 2, 3].map(|thread| fixture.wait_as_redisson(thread));
     fixture.unlock();
-    assert!(fixture.try_lock(100));
+    let newcomer = 100;
+    assert!(fixture.try_lock(newcomer));
     let two_catch_up_periods_ms = 800;
     fixture.advance(two_catch_up_periods_ms);
     fixture.unlock();
+    // Each unlock has woken the first subscriber, and a catch-up has woken the other two.
     assert_eq!(fixture.heard(subscribers), [2, 1, 1]);
     assert!(fixture.try_lock(3));
     fixture.unlock();
@@ -157,7 +176,9 @@ fn a_native_holder_that_releases_and_acquires_again_at_once_waits_for_the_subscr
         fixture.wait_as_redisson(1);
         fixture.run("LOCK.RELEASE door ann");
         let ann = fixture.connect("LOCK.ACQUIRE door ann LEASE 30000");
-        assert!(!subscriber_takes_lock || fixture.try_lock(1));
+        if subscriber_takes_lock {
+            assert!(fixture.try_lock(1));
+        }
         fixture.advance(ROUND_MS);
         assert_eq!(fixture.output(ann), reply, "a free lock is not reported as busy");
     }
@@ -168,6 +189,7 @@ fn an_acquire_that_is_resent_during_a_vacancy_is_still_granted() {
     let mut fixture = Fixture::held();
     fixture.subscribe();
     fixture.unlock();
+    // The second connection resends the first connection's request, and gets the grant in its place.
     let sessions = [(); 2].map(|()| fixture.connect("LOCK.ACQUIRE door ann LEASE 30000"));
     fixture.advance(ROUND_MS);
     assert_eq!(sessions.map(|session| fixture.output(session)), ["_\r\n", "+OK\r\n"]);
@@ -182,12 +204,13 @@ fn an_acquire_in_a_script_takes_a_lock_that_is_left_free_for_a_subscriber() {
 }
 
 #[test]
-fn idle_subscribers_cost_an_uncontended_native_lock_next_to_nothing() {
+fn idle_subscribers_barely_slow_down_an_uncontended_native_lock() {
+    const MS_BETWEEN_SUBSCRIPTIONS: u64 = 70;
     for (idle_subscribers, min_cycles) in [(1, 4950), (3, 4850)] {
         let mut fixture = Fixture::new();
         for _ in 0..idle_subscribers {
             fixture.subscribe();
-            fixture.advance(70);
+            fixture.advance(MS_BETWEEN_SUBSCRIPTIONS);
         }
         let (ann, mut cycles) = (fixture.connect("PING"), 0);
         // Ann acquires and releases once a millisecond for five seconds, except while her acquire is blocked.
@@ -203,7 +226,7 @@ fn idle_subscribers_cost_an_uncontended_native_lock_next_to_nothing() {
 }
 
 #[test]
-fn a_dead_waiter_delays_one_hand_over_and_is_then_skipped() {
+fn an_unresponsive_subscriber_delays_one_hand_over_and_is_then_skipped() {
     let mut fixture = Fixture::held();
     let subscribers = [1, 2, 3].map(|thread| fixture.wait_as_redisson(thread));
     fixture.unlock();
@@ -230,26 +253,29 @@ fn a_waiter_that_was_slow_once_gets_its_place_back() {
 }
 
 #[test]
-fn a_subscriber_with_a_slow_connection_is_given_more_time_until_it_beats_the_native_waiters() {
+fn a_subscriber_with_a_slow_connection_is_given_more_time_until_it_gets_the_lock() {
     const ROUND_TRIP_MS: u64 = 30;
     let mut fixture = Fixture::held();
     let slow_subscriber = fixture.wait_as_redisson(1);
-    let natives = ["ann", "bob"].map(|name| (name, fixture.wait_natively(name)));
+    let native_waiters = ["ann", "bob"].map(|name| (name, fixture.wait_natively(name)));
     fixture.unlock();
     let mut try_times_ms = Vec::new();
     for ms in 0..500 {
-        try_times_ms.extend((fixture.heard([slow_subscriber]) != [0]).then_some(ms + ROUND_TRIP_MS));
+        // The subscriber's attempt reaches the server one round trip after each wake-up.
+        if fixture.heard([slow_subscriber]) != [0] {
+            try_times_ms.push(ms + ROUND_TRIP_MS);
+        }
         if try_times_ms.contains(&ms) && fixture.try_lock(1) {
             return;
         }
-        fixture.release_and_requeue(&natives);
+        fixture.release_and_requeue(&native_waiters);
         fixture.advance(1);
     }
     panic!("it never got the lock, though it tried at {try_times_ms:?}");
 }
 
 #[test]
-fn where_all_subscribers_are_slow_they_are_still_woken_one_at_a_time_until_they_speed_up() {
+fn the_first_round_grows_while_all_subscribers_are_slow_and_shrinks_when_they_speed_up() {
     let mut fixture = Fixture::held();
     let subscribers = [(); 20].map(|()| fixture.subscribe());
     // Releases the lock, takes it again after `response_ms`, and returns how many subscribers were woken.
@@ -259,9 +285,12 @@ fn where_all_subscribers_are_slow_they_are_still_woken_one_at_a_time_until_they_
         assert!(fixture.try_lock(1));
         fixture.heard(subscribers).iter().sum::<usize>()
     };
-    let woken = [12; 10].map(&mut count_woken);
+    // A slow response spans three rounds at first. After five such responses, the first round is long enough.
+    let (slow_response_ms, fast_response_ms) = (12, 0);
+    let woken = [slow_response_ms; 10].map(&mut count_woken);
     assert_eq!((woken[0], &woken[5..]), (3, &[1; 5][..]));
-    assert_eq!([0; 20].map(&mut count_woken), [1; 20]);
+    // Fast responses shorten the first round to `ROUND_MS` again.
+    assert_eq!([fast_response_ms; 20].map(&mut count_woken), [1; 20]);
     assert_eq!(count_woken(ROUND_MS), 2);
 }
 
@@ -288,7 +317,7 @@ fn a_waiter_in_another_database_delays_a_hand_over_by_one_round_and_is_woken_for
 }
 
 #[test]
-fn ten_thousand_dead_subscribers_delay_a_native_waiter_briefly_and_leave_nothing_behind() {
+fn ten_thousand_unresponsive_subscribers_delay_a_native_waiter_briefly_and_leave_nothing_behind() {
     let mut fixture = Fixture::held();
     let subscribers: Vec<_> = (0..10_000).map(|_| fixture.subscribe()).collect();
     fixture.wait_natively("ann");
@@ -299,10 +328,11 @@ fn ten_thousand_dead_subscribers_delay_a_native_waiter_briefly_and_leave_nothing
     assert!(subscribers.iter().all(|&subscriber| fixture.heard([subscriber]) == [1]));
 
     subscribers.into_iter().for_each(|subscriber| fixture.engine.close(subscriber));
-    fixture.advance(1000);
+    let time_for_all_timers_to_fire_ms = 1000;
+    fixture.advance(time_for_all_timers_to_fire_ms);
     let locks = &fixture.engine.locks;
     assert!(!locks.needs_key_changes() && locks.vacancies.is_empty());
-    assert_eq!(fixture.engine.alarm().real_ms, u64::MAX);
+    assert_eq!(fixture.engine.alarm().real_ms, u64::MAX, "a timer is still set");
 }
 
 #[test]
@@ -332,7 +362,7 @@ fn a_flush_ends_a_vacancy_and_does_not_count_as_a_release() {
 }
 
 #[test]
-fn a_server_that_broadcasts_still_leaves_the_lock_free_for_a_subscriber_that_is_first() {
+fn a_server_that_wakes_all_subscribers_at_once_still_keeps_their_places_in_the_queue() {
     for free in [|fixture: &mut Fixture| fixture.unlock(), |fixture: &mut Fixture| fixture.run("DEL door")] {
         let mut fixture = Fixture::new();
         fixture.engine.broadcast_releases();

@@ -49,7 +49,7 @@ fn pack(lua: Lua) -> NativeResult {
         argument_index,
         "Too many arguments for MessagePack pack.",
     )?;
-    let mut packer = Packer { lua, out: Buffer::new(lua), header: ByteBuf::new() };
+    let mut packer = Packer { lua, out: Buffer::new(lua), scratch: ByteBuf::new() };
     for index in 1..=lua.top() {
         lua.push_copy(index);
         let depth = 0;
@@ -61,23 +61,24 @@ fn pack(lua: Lua) -> NativeResult {
 struct Packer<'a> {
     lua: Lua<'a>,
     out: Buffer<'a>,
-    /// Scratch space for one number, or for the header of a string or table.
-    header: ByteBuf,
+    /// Room to encode one number, or the header of a string or table.
+    scratch: ByteBuf,
 }
 
 impl Packer<'_> {
     /// Appends the bytes that `write` encodes to the output. The result of `write` is ignored, since writing
     /// to memory cannot fail.
     fn add<T>(&mut self, write: impl FnOnce(&mut ByteBuf) -> T) -> LuaResult {
-        self.header.as_mut_vec().clear();
-        write(&mut self.header);
-        self.out.add(self.header.as_slice())
+        self.scratch.as_mut_vec().clear();
+        write(&mut self.scratch);
+        self.out.add(self.scratch.as_slice())
     }
 
     /// Packs the top value and pops it.
     fn value(&mut self, depth: usize) -> LuaResult {
         match self.lua.value(-1) {
             Value::Boolean(value) => self.add(|out| encode::write_bool(out, value)),
+            // A number is packed as the first of `i64`, `f32` and `f64` that holds it exactly.
             Value::Number(number) if number < i64::MAX as f64 && number as i64 as f64 == number => {
                 self.add(|out| encode::write_sint(out, number as i64))
             }
@@ -111,6 +112,7 @@ impl Packer<'_> {
         self.add(|out| encode::write_map_len(out, keys.count as u32))?;
         lua.push_nil();
         while lua.next(-2) {
+            // A copy of the key is packed and then the value. `next` needs the key itself to continue.
             lua.push_copy(-2);
             self.value(depth)?;
             self.value(depth)?;
@@ -119,9 +121,9 @@ impl Packer<'_> {
     }
 }
 
-/// Unpacks up to `limit` values, starting at byte `offset`. Returns the offset after them, or -1 at the end
-/// of the data, followed by the values. If `limit` and `offset` are both 0, returns all the values and no
-/// offset.
+/// Unpacks up to `limit` values, starting at byte `offset`. The first result is the offset of the remaining
+/// data, or -1 if none remains, and the values follow. If `limit` and `offset` are both 0, the results are
+/// all the values, with no offset.
 fn unpack(lua: Lua, limit: i32, offset: i32) -> NativeResult {
     let data = lua.bytes_argument(1)?;
     if limit < 0 || offset < 0 {
@@ -136,6 +138,7 @@ fn unpack(lua: Lua, limit: i32, offset: i32) -> NativeResult {
     };
     let unpacks_all = limit == 0 && offset == 0;
     let mut unpacker = Unpacker { lua, rest };
+    // Only the data stays on the stack, at index 1. Everything above it will be a result.
     lua.set_top(1);
     while !unpacker.rest.is_empty() && (unpacks_all || lua.top() <= limit) {
         unpacker.value()?;
@@ -177,30 +180,32 @@ impl<'a> Unpacker<'a> {
 
     /// Unpacks one value, with all that is nested in it, and pushes it.
     fn value(&mut self) -> LuaResult {
-        let (lua, mut open) = (self.lua, Vec::new());
+        let (lua, mut open_tables) = (self.lua, Vec::new());
         loop {
             lua.count_work(1)?;
-            if !lua.try_reserve(2) {
+            let room_for_key_and_value = 2;
+            if !lua.try_reserve(room_for_key_and_value) {
                 let problem = "too many return values at once; use unpack_one or unpack_limit instead.";
                 return Err(lua.fail(format!("stack overflow ({problem})")));
             }
             if let Some(table) = self.item()?.filter(|table| table.len > 0) {
-                open.push(table);
+                open_tables.push(table);
                 continue;
             }
             // The finished value goes into its table, which may finish that table in turn.
             loop {
-                let Some(table) = open.last_mut() else { return Ok(()) };
+                let Some(table) = open_tables.last_mut() else { return Ok(()) };
                 table.filled += 1;
                 if !table.is_map {
                     lua.set_element(-2, table.filled as i32);
                 } else if table.filled % 2 == 0 {
+                    // A key and its value are now above the table on the stack.
                     lua.try_raw_set(-3).map_err(|problem| lua.fail_without_location(problem.as_bytes()))?;
                 }
                 if table.filled < table.len {
                     break;
                 }
-                open.pop();
+                open_tables.pop();
             }
         }
     }
@@ -209,6 +214,7 @@ impl<'a> Unpacker<'a> {
     /// needed to fill it.
     fn item(&mut self) -> LuaResult<Option<OpenTable>> {
         let lua = self.lua;
+        let (reserved_elements, reserved_fields) = (0, 0);
         let marker = Marker::from_u8(self.unsigned(1)? as u8);
         // The operand is the item's numeric value, or the length of a string, array or map.
         let operand = match marker {
@@ -242,11 +248,11 @@ impl<'a> Unpacker<'a> {
                 lua.return_bytes(self.take(operand)?)?;
             }
             Marker::FixArray(_) | Marker::Array16 | Marker::Array32 => {
-                lua.push_table(0, 0);
+                lua.push_table(reserved_elements, reserved_fields);
                 return Ok(Some(OpenTable { is_map: false, len: operand, filled: 0 }));
             }
             Marker::FixMap(_) | Marker::Map16 | Marker::Map32 => {
-                lua.push_table(0, 0);
+                lua.push_table(reserved_elements, reserved_fields);
                 return Ok(Some(OpenTable { is_map: true, len: 2 * operand, filled: 0 }));
             }
             _ => return Err(lua.fail("Bad data format in input.")),

@@ -10,7 +10,7 @@ fn small_script(number: usize) -> String {
     format!("return {number}")
 }
 
-/// A different script of nearly the largest size for each number.
+/// A different script for each number, whose length is less than 100 bytes short of the limit.
 fn large_script(number: usize) -> String {
     format!("return {number} --{}", "x".repeat(limits::MAX_SOURCE_BYTES - 100))
 }
@@ -24,6 +24,7 @@ impl Fixture {
 #[test]
 fn eval_keeps_the_500_scripts_most_recently_used() {
     let mut lua = Fixture::default();
+    // Script 0 is used again, so script 1 is the least recently used when script 500 needs room.
     for number in (0..500).chain([0, 500]) {
         assert_eq!(lua.eval(&small_script(number)), format!(":{number}"));
     }
@@ -45,7 +46,8 @@ fn eval_never_evicts_a_loaded_script_even_if_eval_cached_it_first() {
     }
     (0..600).for_each(|number| drop(lua.eval(&small_script(number))));
     assert!(lua.is_cached("return 'loaded'") && lua.is_cached("return 'both'"));
-    assert_eq!(lua.scripts.len(), 502);
+    let loaded_scripts = 2;
+    assert_eq!(lua.scripts.len(), limits::MAX_EVAL_SCRIPTS + loaded_scripts);
 }
 
 #[test]
@@ -59,8 +61,9 @@ fn evicted_scripts_give_their_memory_back() {
 }
 
 #[test]
-fn a_full_cache_evicts_the_least_recently_used_script_that_was_cached_by_the_same_command() {
+fn script_load_and_eval_each_evict_only_their_own_least_recently_used_scripts() {
     let mut lua = Fixture::default();
+    // Each of the two commands has its own memory limit in the cache. Twenty of these scripts exceed it.
     let with_large_bytecode = |number| format!("return {number}, {{{}}}", "1,".repeat(200_000));
     let [in_use, idle, evaluated] = ["return 'in use'", "return 'idle'", "return 'evaluated'"];
     for body in [in_use, idle] {

@@ -1,7 +1,7 @@
 //! Tests that no script can change what a later script sees.
 //!
-//! Commands such as `ok` and `null` belong to [`FakeHost`](super::FakeHost), and are named after their
-//! replies. Expected replies are written in RESP, with spaces in place of line ends.
+//! The scripts call a [`FakeHost`](super::FakeHost), whose commands, such as `ok` and `null`, are named after
+//! their replies. Expected replies are written in RESP, with spaces in place of line ends.
 
 use super::Fixture;
 
@@ -46,6 +46,7 @@ fn functions_that_could_break_isolation_are_absent() {
 #[test]
 fn bytecode_is_parsed_as_source_and_so_rejected() {
     let mut lua = Fixture::default();
+    // Lua 5.1's bytecode starts with an escape character and `LuaQ`.
     assert!(lua.eval("\x1bLuaQ").contains("unexpected symbol"));
     assert!(lua.eval(r"return select(2, loadstring('\27LuaQ'))").contains("unexpected symbol"));
 }
@@ -55,8 +56,10 @@ fn keys_and_argv_keep_nothing_from_an_earlier_script() {
     let mut lua = Fixture::default();
     let mutators =
         ["KEYS.x = 1", "table.insert(ARGV, 'x')", "setmetatable(ARGV, {__index = type})", "error()"];
+    // This script returns the sizes of `KEYS` and `ARGV`. Anything left over fails it or lengthens its reply.
     let reader =
         "local n = 0 for i in pairs(KEYS) do n = n + 1 assert(i == n) end return {n, #ARGV, ARGV[#ARGV + 1]}";
+    // The two tables are reused only for up to 32 elements, so the lengths lie on both sides of that limit.
     for (len, mutator) in [3, 0, 32, 33, 1, 100, 2, 31].into_iter().zip(mutators.iter().cycle()) {
         let values = vec![&b"v"[..]; len];
         lua.eval_with(mutator, &values, &[b"a", b"b"]);
@@ -71,6 +74,7 @@ fn settings_that_a_script_changes_are_reset_afterwards() {
         "redis.setresp(3) collectgarbage('stop') cjson.encode_number_precision(2) return cjson.encode(1/8)";
     assert_eq!(lua.eval(changes), "$4 0.12");
     assert_eq!(lua.eval("return {cjson.encode(1/8), type(redis.call('null'))}"), "*2 $5 0.125 $7 boolean");
+    // The garbage collector must be running again, or these 12 MiB of strings would stay in memory.
     lua.eval("for i = 1, 200 do local garbage = ('x'):rep(2^16) .. i end");
     assert!(lua.scripts.bytes() < 1 << 20);
 }

@@ -10,6 +10,7 @@ use crate::resp::number::{Digits, format_integer};
 /// Parses the number at the start of `text` with `strtod`. Also returns the number's length, which is 0 if
 /// there is no number.
 pub(in crate::engine::lua) fn read_double(text: &[u8]) -> (f64, usize) {
+    // `strtod` needs a NUL-terminated copy. Only the leading bytes that could be part of a number are copied.
     let word = text.iter().copied().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte));
     let word: SmallVec<[u8; 32]> = word.chain([0]).collect();
     let mut end = ptr::null_mut();
@@ -20,11 +21,12 @@ pub(in crate::engine::lua) fn read_double(text: &[u8]) -> (f64, usize) {
 
 /// Formats a number as `printf("%.*g", precision, value)` does.
 pub(in crate::engine::lua) fn print_double(value: f64, precision: c_int) -> Digits {
-    // Most numbers are small integers, and `format_integer` gives the same text for them faster.
+    // Most numbers are small integers, and `format_integer` gives the same text for them faster. The integer
+    // must have at most `precision` digits, or `%g` would use an exponent.
     let integer = value as i64;
     if integer as f64 == value
         && integer.unsigned_abs().checked_ilog10().is_some_and(|log| (log as c_int) < precision)
-        && precision <= 15
+        && precision <= f64::DIGITS as c_int
     {
         return format_integer(integer);
     }
