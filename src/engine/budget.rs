@@ -22,7 +22,8 @@ const MAX_UNAUTHENTICATED_BYTES: usize = 256 << 10;
 /// the largest size would fill the pool.
 const MAX_COUNTED_SPARE_BYTES: usize = 32 << 20;
 
-/// How many bytes a buffer counts against the budget.
+/// How many bytes a buffer counts against the budget: its length, plus its unused capacity up to that length
+/// or [`MAX_COUNTED_SPARE_BYTES`], whichever is less.
 #[inline]
 pub(crate) fn buffer_bytes(buffer: &Vec<u8>) -> usize {
     buffer.capacity().min(buffer.len() + buffer.len().min(MAX_COUNTED_SPARE_BYTES))
@@ -122,7 +123,10 @@ mod tests {
     fn connections_without_the_password_share_a_small_pool_that_others_do_not_need() {
         let budget = Budget::new(2 << 30);
         let mut shares: Vec<_> = (0..1000).map(|_| budget.share()).collect();
-        assert_eq!(shares.iter_mut().position(|share| !share.update(UNAUTHENTICATED, 132 << 10)), Some(128));
+        // Each connection takes 1/128 of the pool, so the first 128 fit.
+        let held_bytes = UNAUTHENTICATED_ALLOWANCE_BYTES + UNAUTHENTICATED_POOL_BYTES / 128;
+        let first_refused = shares.iter_mut().position(|share| !share.update(UNAUTHENTICATED, held_bytes));
+        assert_eq!(first_refused, Some(128));
         assert!(budget.share().update(UNAUTHENTICATED, 200));
         assert!(budget.share().update(AUTHENTICATED, 1 << 30));
     }

@@ -223,6 +223,7 @@ impl Engine {
         match verdict {
             Verdict::Run => return self.dispatch(id, args),
             Verdict::Fail(error) => {
+                // Like any other reply, this error is dropped under `CLIENT REPLY OFF` or `SKIP`.
                 let ignores_reply_mode = false;
                 let is_exec = command.is_some_and(|command| command.has(flag::RUNS_QUEUED));
                 self.respond(id, ignores_reply_mode, |engine, _| {
@@ -235,6 +236,7 @@ impl Engine {
                 });
             }
             Verdict::Delay(ms) => {
+                // `block` acts on the current session.
                 self.current.session = id;
                 self.block(Wait::Delay, Some(self.now.ms().saturating_add(ms)));
                 return Execution::Postponed;

@@ -45,13 +45,14 @@ impl SystemDirectory {
 
         let lock_path = path.join("lock");
         if !lock_path.exists() {
-            // The directory and its parents may be new, so their entries are synced. A parent that cannot be
-            // opened was not created here, and needs no sync.
+            // Without a lock file, the directory and its parents may have just been created. Syncing each
+            // parent makes them survive a power cut. A parent that cannot be opened was not created here, and
+            // needs no sync.
             for parent in path.ancestors().skip(1) {
                 let _ = platform::sync_directory(parent);
             }
         }
-        let mut options = private_file();
+        let mut options = private_file_options();
         options.create(true);
         let locks = platform::open_for_locking(&path, &lock_path, options)
             .map_err(JournalError::io("write in", &path))?;
@@ -75,7 +76,7 @@ impl Drop for SystemDirectory {
     }
 }
 
-fn private_file() -> fs::OpenOptions {
+fn private_file_options() -> fs::OpenOptions {
     let mut options = fs::OpenOptions::new();
     platform::make_file_private(&mut options);
     options.read(true).write(true);
@@ -92,11 +93,11 @@ impl Directory for SystemDirectory {
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(private_file().open(self.path.join(name))?))
+        Ok(Box::new(private_file_options().open(self.path.join(name))?))
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(private_file().create(true).truncate(true).open(self.path.join(name))?))
+        Ok(Box::new(private_file_options().create(true).truncate(true).open(self.path.join(name))?))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {

@@ -15,6 +15,7 @@ use crate::resp::{Args, Error, Outcome, Reply, number};
 /// The flags of every `SANDBOX.*` command. `CONTROL` exempts a command from faults.
 pub(super) const SANDBOX_FLAGS: u32 = ADMIN | CONTROL | NO_SCRIPT | NO_MULTI;
 
+/// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
 pub(super) const COMMANDS: &[Command] = &[
     row("sandbox.await", -1, SANDBOX_FLAGS | BLOCKING, Keys::ONE, await_waiters),
     // A checkpoint is a copy of the current data, which the next failover restores.
@@ -100,6 +101,7 @@ fn expire(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `SANDBOX.AWAIT key WAITERS n TIMEOUT ms`
 fn await_waiters(engine: &mut Engine, args: Args, _: &mut dyn Reply) -> Outcome {
+    // The two options may come in either order, so each name is argument 2 or 4.
     let option = |name| {
         let at = [2, 4].into_iter().find(|&at| args.len() == 6 && args.is(at, name))?;
         u64::try_from(number::parse_integer(args[at + 1])?).ok()

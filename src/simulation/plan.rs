@@ -1,6 +1,6 @@
 //! The plan of one simulated run, derived from its seed: the locks, the client processes and the faults.
 //!
-//! Each run uses only a few kinds of lock, so that its tasks contend for them.
+//! Each run uses only a few kinds of lock, so that the tasks in its client processes contend for them.
 
 use std::time::Duration;
 
@@ -116,6 +116,7 @@ impl Plan {
         plan
     }
 
+    /// Adds one random event. A `Stop` comes with a `Replicate` before it and a `Start` after it.
     fn add_event(&mut self) {
         let random = &mut self.random;
         let (at, duration) = (
@@ -124,6 +125,7 @@ impl Plan {
         );
         let process = usize::from(random.u8(..));
         let node = if self.kinds.contains(&LockType::Redlock) { random.usize(..NODES) } else { 0 };
+        // With `FaultLevel::All`, a random number from 0 to 8 chooses the kind of event.
         let planned = match (self.fault_level, random.u8(..9)) {
             (FaultLevel::None, _) if one_in(random, 3) => PlannedEvent::ForceRelease,
             (FaultLevel::None | FaultLevel::Network, _) | (_, 0) => PlannedEvent::ForgetScripts(node),
@@ -132,8 +134,8 @@ impl Plan {
             // resumes, it has unread pushes and an overdue heartbeat, or the server has skipped its turn.
             (_, 3) => PlannedEvent::Pause(process, random.u32(3..=9) * SECOND + duration),
             (_, 4) => PlannedEvent::Partition(process, duration),
-            (_, 6) => PlannedEvent::Stall(node, duration),
             (_, 5) => PlannedEvent::Kill(process),
+            (_, 6) => PlannedEvent::Stall(node, duration),
             _ => {
                 self.events.push((at - SECOND / 4, PlannedEvent::Replicate(node)));
                 self.events.push((at + duration, PlannedEvent::Start(node)));

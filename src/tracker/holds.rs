@@ -3,6 +3,8 @@
 //!
 //! A *watchdog* is the background task with which Redisson, and leasehold's own client, renew a lease for as
 //! long as the process lives. A request *names* an owner if that owner is among its arguments.
+//!
+//! An *exit* is a release that undoes a re-entry, and leaves the lock held.
 
 use std::time::Duration;
 
@@ -34,8 +36,7 @@ pub(super) struct Hold {
     /// The re-entry count: how many times the holder has acquired the lock, less how many times it has
     /// released it.
     pub count: i64,
-    /// How many *exits* there have been. An exit is a release that undoes a re-entry, and leaves the lock
-    /// held.
+    /// How many exits there have been.
     exits: i64,
     /// `None` while the lock has no TTL.
     pub lease: Option<Lease>,
@@ -49,8 +50,8 @@ pub(super) struct Hold {
     pub failure: Option<Box<LoggedEvent>>,
     /// The holder's last renewal, re-entry or exit, each of which may set the lease again.
     pub last_renewal: Option<Box<LoggedEvent>>,
-    /// Whether an acquire has been refused although its owner value (its token) was the holder's. This
-    /// happens when a client resends its acquire.
+    /// Whether an acquire has been refused although it named the holder, which happens when a client resends
+    /// its acquire. *Token* here means the owner, and not a fencing token.
     pub was_own_token_refused: bool,
 }
 
@@ -78,7 +79,7 @@ pub(super) enum LeaseMode {
     LeftToExpire,
     /// The lease has the length that a watchdog uses, and has not been renewed yet.
     Watchdog,
-    /// The holder has renewed the lease, with a request that named the holder's owner.
+    /// The holder has renewed the lease, with a request that named the holder.
     Renewed,
 }
 
@@ -98,6 +99,7 @@ impl Hold {
             _ if self.exits > 0 => {
                 HeldReason::Unbalanced { entries: self.count + self.exits, exits: self.exits }
             }
+            // A watchdog would have renewed the lease by now, so the lease merely has a watchdog's length.
             (_, LeaseMode::Watchdog)
                 if is_renewal_overdue && shared.clients.is_connected(engine, &self.actor.client) =>
             {
@@ -111,8 +113,7 @@ impl Hold {
         }
     }
 
-    /// Logs a re-entry, an exit (the undoing of a re-entry) or a renewal by the holder, after which the hold
-    /// has `lease`.
+    /// Logs a re-entry, an exit or a renewal by the holder, after which the hold has `lease`.
     pub fn record(&mut self, ctx: &mut KeyContext, kind: EventKind, lease: Option<Lease>) {
         if let Some(request) = ctx.request_naming(&self.actor.owner.name) {
             self.actor.client = request.sender().clone();
@@ -138,7 +139,8 @@ impl Lock {
         replaces_hold: bool,
     ) {
         let (activity, lease) = (ctx.activity, self.lease_of(ctx, owner, count));
-        // A key is `restored` when a simulated failover brings it back, so no request acquired that lock.
+        // The current request took the lock only if it wrote the key. A `restored` key was instead brought
+        // back by a simulated failover.
         let request = ctx.request.filter(|_| activity.changes.written && !activity.changes.restored);
         let queued_client = self.waiters.note_acquired(ctx.shared, owner);
         let client = request.map(|request| request.sender().clone()).or(queued_client).unwrap_or_default();
@@ -186,7 +188,8 @@ impl Lock {
             ctx.shared.waits.end(&hold.thread);
             self.note_lock_order(ctx, &hold);
         }
-        // This call may report two holders, if an earlier hold was lost with the server's data.
+        // If an earlier hold was lost with the server's data, its owner may still be using the lock. This
+        // call then reports that the lock has two holders.
         self.note_successor(ctx, &hold.acquired);
         self.holds.insert(owner.clone(), hold);
     }

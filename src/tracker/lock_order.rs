@@ -4,6 +4,9 @@
 //! lock. A cycle of edges, such as A → B and B → A, is reported unless it cannot block: either two adjacent
 //! edges both take their common lock as readers, or a third lock keeps two of the edges from happening at
 //! once.
+//!
+//! A hold's thread is *known* if its owner, such as Redisson's `uuid:thread`, or an annotation identifies the
+//! application's thread. A hold is *shared* if the lock was taken as a reader.
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
@@ -22,8 +25,8 @@ const MAX_EDGES: usize = 50_000;
 /// The limit on [pending edges](ThreadHold::pending) for a hold whose thread is unknown. Many such holds are
 /// never released, so their edges would pile up.
 const MAX_PENDING_OF_UNKNOWN_THREAD: usize = 64;
-/// How many edges are kept between two locks. Such edges differ in which of the two locks were taken as a
-/// reader, or in which other locks were held.
+/// How many edges are kept between two locks. Such edges differ in which of the two holds were shared, or in
+/// which other locks were held.
 const MAX_PARALLEL_EDGES: usize = 4;
 const MAX_CYCLE_LENGTH: usize = 5;
 /// How many edges one search for a cycle examines.
@@ -38,7 +41,6 @@ struct OtherLock {
 
 struct Acquisition {
     event: LoggedEvent,
-    /// Whether the lock was taken as a reader.
     is_shared: bool,
 }
 
@@ -155,7 +157,7 @@ impl Graph {
         cause
     }
 
-    /// Extends `path` to a cycle of exactly `length` edges, if there is one.
+    /// Extends `path` to a cycle of exactly `length` edges that can deadlock, if there is one.
     fn complete_cycle<'a>(
         &'a self,
         path: Vec<&'a Edge>,

@@ -1,4 +1,4 @@
-//! `leasehold run`
+//! `leasehold run`, which runs a command while holding a lock.
 //!
 //! This process takes the lock and renews it. It cannot end the command if it is itself killed or suspended,
 //! so the command runs under a second process, the [`keeper`]. After each renewal, the keeper is told when
@@ -131,8 +131,8 @@ impl Run {
         let (guard, token) = tokio::select! {
             biased;
             CaughtSignal { signal, .. } = signals.next() => {
-                // The dropped acquire may have a release still to send, which gives up its place in the
-                // queue.
+                // Cancelling the acquire sends a release in the background, to leave the lock's queue.
+                // `flush` waits for that release.
                 servers.flush().await;
                 return Ok(Ended::new(ExitStatus::from_raw(signal.as_raw()), &mut signals).exit());
             }
@@ -218,12 +218,14 @@ impl Run {
         // free.
         let (mut hold_at_most_timer, mut time_is_up) =
             (pin!(tokio::time::sleep(self.hold_at_most.unwrap_or(Duration::MAX))), false);
-        let (mut end, mut is_lost, mut next_renewal) =
-            (EndReason::KeeperKilled, false, Box::pin(guard.renewed()));
+        // A keeper that exits without saying why the command ended must have been killed.
+        let mut end = EndReason::KeeperKilled;
+        let (mut is_lost, mut next_renewal) = (false, Box::pin(guard.renewed()));
         send_deadline(&mut channel, guard).await;
         loop {
             tokio::select! {
                 renewal = &mut next_renewal, if !is_lost => {
+                    // A lost lock has no time left, so the deadline sent below then ends the command.
                     is_lost = renewal.is_err();
                     next_renewal = Box::pin(guard.renewed());
                     send_deadline(&mut channel, guard).await;
@@ -245,6 +247,7 @@ impl Run {
                         Err(revoked @ Error::Lost { cause: Loss::Revoked, .. }) => EndReason::Revoked(revoked),
                         _ => EndReason::Overdue,
                     },
+                    // The channel has closed, because the keeper has exited.
                     _ => break,
                 },
             }

@@ -13,7 +13,7 @@ use leasehold::ServerBuilder;
 
 use super::status::UsageError;
 
-/// Windows has no `ulimit`.
+/// Windows has no `ulimit`, so these functions return `None`, which means that no limit applies.
 pub mod limits {
     pub fn raise_open_files(_clients: u32) -> Option<u64> {
         None

@@ -92,7 +92,7 @@ pub(in crate::client) async fn acquire_one(
         Box::pin(waiter.join_local_queue()).await;
         waiter.sent_at = waiter.now();
     }
-    // The rarer stages are boxed, which keeps the future of an uncontended acquire small.
+    // The futures of the rarer stages are boxed, which keeps the future of an uncontended acquire small.
     let mut stage = waiter.send_request().await;
     loop {
         stage = match stage {
@@ -109,6 +109,8 @@ pub(in crate::client) async fn acquire_one(
             Stage::Granted { token, since }
                 if waiter.pending_hold.acquisition.record_grant(since, token, start) =>
             {
+                // The client rechecks its held locks whenever a connection closes. If one closed during this
+                // request, that check may have missed this lock.
                 lock.client.router.schedule.recheck_locks_if_disconnected_since(waiter.disconnections);
                 return Ok(waiter.pending_hold);
             }
@@ -140,7 +142,8 @@ impl<'a> Waiter<'a> {
         self.client.context.clock.now()
     }
 
-    /// Sends an acquire request that the server may keep queued for `wait`.
+    /// Sends an acquire request that the server may keep queued for `wait`. `notify` asks a leasehold server
+    /// to push the outcome of a queued request, instead of blocking the connection.
     async fn acquire_on_server(&self, wait: Duration) -> Result<AcquireOutcome, Error> {
         let (lock, owner) = (&*self.lock.settings, &self.pending_hold.acquisition.owner[..]);
         let resend_window = self.client.context.options.resend_window();
@@ -215,6 +218,7 @@ impl<'a> Waiter<'a> {
     /// over.
     async fn wait_for_release(&mut self, retry_after: Option<Duration>) -> Result<Stage, Error> {
         let was_final_request = self.sent_at >= self.until;
+        // A fair lock keeps a refused owner queued on the server, unless the request had a wait of zero.
         let stays_in_fair_queue = self.lock.settings.kind.has_fair_queue && !was_final_request;
         if !stays_in_fair_queue && !self.has_unanswered_requests {
             self.pending_hold.mark_nothing_on_server();

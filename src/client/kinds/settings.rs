@@ -42,8 +42,8 @@ impl LockSettings {
             hold_at_least: Duration::ZERO,
             hold_at_most: Duration::MAX,
             fenced: false,
-            // The write lock is exclusive but has no fencing tokens. It is the only kind that appends a
-            // suffix (`:write`) to its owners.
+            // The write lock is exclusive but has no fencing tokens. The suffix test rules it out, because
+            // it is the only kind that appends a suffix (`:write`) to its owners.
             fenceable: kind.is_exclusive && kind.owner_suffix.is_empty(),
             permits: None,
         }

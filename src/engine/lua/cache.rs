@@ -47,8 +47,8 @@ enum CachedBy {
 #[derive(Default)]
 struct Pool {
     /// Each script's [`Entry::indexed_use`] and id, least recently used first. To keep runs quick, running a
-    /// script does not update this index. Instead, eviction moves any outdated entry that it finds at the
-    /// front.
+    /// script does not update this index. Instead, when eviction finds an outdated entry at the front, it
+    /// reinserts that entry under the script's [`Entry::last_use`].
     by_use: BTreeSet<(u64, usize)>,
     bytes: usize,
 }
@@ -142,12 +142,13 @@ impl Scripts {
         let interpreter = self.interpreter.as_mut().expect("the interpreter compiled this script");
         entry.runs += 1;
         if entry.runs == FIRST_OPTIMIZED_RUN {
-            interpreter.optimize(&mut entry.function, shebang::split(&entry.body)?.1);
+            let (_flags, source) = shebang::split(&entry.body)?;
+            interpreter.optimize(&mut entry.function, source);
         }
         interpreter.run(&entry.function, &entry.digest, [keys, arguments], host, reply)
     }
 
-    /// Whether the script with this body has been rewritten to take its inputs as parameters.
+    /// Whether the script with this body has been optimized to take its keys and arguments as Lua parameters.
     #[cfg(test)]
     pub(super) fn takes_parameters(&self, body: &[u8]) -> bool {
         self.by_body.get(body).is_some_and(|&id| self.entries[id].function.parameter_counts.is_some())

@@ -8,6 +8,8 @@ use std::ops::Range;
 use super::{Acquisition, End, Entry, StreamChange};
 use crate::clock::Now;
 
+/// Defines [`Event`] from groups of the form `letter: Variant "name", ...;`. The letter is the group's
+/// [`Event::class`], and each name is an [`Event::name`].
 macro_rules! events {
     ($($class:literal: $($event:ident $name:literal),+;)+) => {
         /// What happened to a key, as keyspace notifications name it.

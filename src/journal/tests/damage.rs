@@ -3,6 +3,7 @@
 //! synced.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 
 use super::disk::Disk;
@@ -10,9 +11,14 @@ use super::{Run, START_MS, clock_at};
 use crate::JournalError;
 use crate::journal::format::{FileHeader, RecordHeader, file_name};
 
+/// The contents of each file, by name.
 type Files = BTreeMap<String, Vec<u8>>;
 
-/// The files of two server runs that stopped cleanly, each after three `INCR count` commands.
+/// Where a file's header has the format's version, which is little-endian.
+const VERSION_BYTES: Range<usize> = 8..12;
+
+/// The files of two server runs that stopped cleanly, each after three `INCR count` commands. They are
+/// numbered 1 and 2, and each command has its own record.
 fn two_files() -> Files {
     let disk = Disk::default();
     for _ in 0..2 {
@@ -29,7 +35,7 @@ fn changed(files: &Files, number: u64, change: impl FnOnce(&mut Vec<u8>)) -> Fil
     files
 }
 
-/// Starts a server on `files`, and returns the value of `count`.
+/// Starts a server on `files`, and returns the value of `count` as a RESP integer, such as `:3`.
 fn count_in(files: Files) -> String {
     Run::start(&Disk::with_files(files), START_MS).call("incrby count 0")
 }
@@ -59,8 +65,7 @@ fn any_changed_byte_before_the_seal_prevents_startup_and_its_offset_is_reported(
                         "{at} is reported at {offset}"
                     );
                 }
-                // Bytes 8 to 11 of the file's header are the format's version.
-                JournalError::NewerFormat { .. } => assert!((8..12).contains(&at)),
+                JournalError::NewerFormat { .. } => assert!(VERSION_BYTES.contains(&at)),
                 other => panic!("{other}"),
             }
         }
@@ -88,7 +93,7 @@ fn an_earlier_file_that_is_cut_short_or_missing_prevents_startup() {
 
 #[test]
 fn the_error_for_a_newer_format_gives_its_version() {
-    let error = refusal(changed(&two_files(), 2, |bytes| bytes[8] = 99));
+    let error = refusal(changed(&two_files(), 2, |bytes| bytes[VERSION_BYTES.start] = 99));
     assert!(error.to_string().contains("journal-00000002 has format 99"), "{error}");
 }
 

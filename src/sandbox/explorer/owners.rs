@@ -17,7 +17,7 @@ fn words(value: &[u8]) -> impl Iterator<Item = Range<usize>> {
 }
 
 /// Returns a different owner of the same form, by changing the last character of the longest word. Timestamps
-/// and the names of JSON fields are never changed.
+/// and the names of JSON fields are never changed, so an owner that has only such words is returned as it is.
 pub(super) fn different_owner(owner: &[u8]) -> Vec<u8> {
     let can_change = |word: &Range<usize>| {
         !owner[word.end..].starts_with(b"\":") && model::parse_timestamp_ms(&owner[word.clone()]).is_none()
@@ -26,9 +26,11 @@ pub(super) fn different_owner(owner: &[u8]) -> Vec<u8> {
     match words(owner).filter(can_change).max_by_key(Range::len) {
         Some(word) => {
             let last = &mut other[word.end - 1];
-            // A digit stays a digit, and a hexadecimal digit stays hexadecimal.
-            *last = if b"9fFzZ".contains(last) { *last - 1 } else { *last + 1 };
+            // A digit must stay a digit, a hexadecimal digit hexadecimal, and a letter a letter.
+            let is_highest_of_its_kind = b"9fFzZ".contains(last);
+            *last = if is_highest_of_its_kind { *last - 1 } else { *last + 1 };
         }
+        // The owner has no words at all, so it is given one.
         None if words(owner).next().is_none() => other.push(b'1'),
         None => {}
     }

@@ -18,7 +18,8 @@ impl Sandbox {
     /// after `timeout` of real time. Queued, subscribed and polling waiters all count. Cancel safe.
     pub async fn await_waiters(&self, key: impl AsRef<[u8]>, count: usize, timeout: Duration) -> bool {
         let (shared, lock) = (Arc::clone(&self.shared), DbKey::new(0, key.as_ref()));
-        // A network client may disconnect during the wait, but this caller is assumed to stay.
+        // This check ends the wait early when a network client disconnects. A Rust caller has no connection
+        // to lose.
         let caller_is_waiting = |_: &Engine| true;
         // The wait runs on the server's thread, so that the caller needs no runtime.
         let wait =

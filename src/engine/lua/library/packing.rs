@@ -7,6 +7,10 @@ use crate::engine::lua::helpers::{Buffer, truncate, until_nul};
 use crate::engine::lua::vm::{Lua, LuaResult, NativeResult, Return, native};
 
 const MAX_INTEGER_BYTES: usize = 32;
+/// The size of an `i` or `I` field that is not followed by a number.
+const DEFAULT_INTEGER_BYTES: usize = 4;
+/// The alignment that `!` chooses if it is not followed by a number.
+const DEFAULT_ALIGNMENT: usize = 8;
 
 pub(super) fn install(lua: Lua) {
     lua.set_functions(&[("pack", native(pack)), ("size", native(size)), ("unpack", native(unpack))]);
@@ -100,7 +104,7 @@ impl<'a> Format<'a> {
             b' ' => {}
             _ if self.ignores_unknown_options && option.is_ascii_alphanumeric() => {}
             b'<' | b'>' => self.big_endian = option == b'>',
-            b'!' => self.alignment = self.number_or(8)?,
+            b'!' => self.alignment = self.number_or(DEFAULT_ALIGNMENT)?,
             _ => {
                 return Err(self.lua.bad_argument(1, &format!("invalid format option '{}'", option as char)));
             }
@@ -112,7 +116,7 @@ impl<'a> Format<'a> {
     }
 
     fn integer_size(&mut self) -> LuaResult<usize> {
-        match self.number_or(4)? {
+        match self.number_or(DEFAULT_INTEGER_BYTES)? {
             size @ ..=MAX_INTEGER_BYTES => Ok(size),
             size => Err(self
                 .lua
@@ -133,6 +137,7 @@ impl<'a> Format<'a> {
     }
 }
 
+/// `struct.pack(format, value...)`
 fn pack(lua: Lua) -> NativeResult {
     let (mut format, mut out) = (Format::new(lua)?, Buffer::new(lua));
     // As on Redis, a nil follows the arguments. If there are too few, the error says "got nil".
@@ -148,7 +153,7 @@ fn pack(lua: Lua) -> NativeResult {
             }
             FieldType::Chars => {
                 let text = lua.bytes_argument(argument_index)?;
-                // As on Redis, this error names the argument after the string.
+                // As on Redis, this error gives the number of the next argument, and not the string's.
                 lua.check_argument(text.len() >= field.size, argument_index + 1, "string too short")?;
                 out.add(if field.size == 0 { text } else { &text[..field.size] })?;
             }
@@ -156,7 +161,7 @@ fn pack(lua: Lua) -> NativeResult {
                 let bits = match lua.number_argument(argument_index)? {
                     number if kind == FieldType::Float && field.size == 4 => (number as f32).to_bits().into(),
                     number if kind == FieldType::Float => number.to_bits(),
-                    // Redis gets 0 here from C's cast on x86.
+                    // Redis converts with a C cast, which on x86 gives 0 for a number this large.
                     number if number >= u64::MAX as f64 => 0,
                     number if number >= 0.0 => number as u64,
                     number => truncate(number) as u64,
@@ -185,6 +190,8 @@ fn read_number(field: &Field, data: &[u8]) -> f64 {
     }
 }
 
+/// `struct.unpack(format, data, [start])`, which returns the values and then the position of the first unread
+/// byte. Positions count from 1.
 fn unpack(lua: Lua) -> NativeResult {
     let (mut format, data) = (Format::new(lua)?, lua.bytes_argument(2)?);
     let start = lua.optional_argument(3, Lua::i64_argument)?.unwrap_or(1);
@@ -199,10 +206,13 @@ fn unpack(lua: Lua) -> NativeResult {
         // Fail if the starting offset is past the end of the data.
         slice(offset, 0)?;
     }
-    lua.set_top(2);
+    // Only the format and the data stay on the stack. Everything above them is a result.
+    let argument_count = 2;
+    lua.set_top(argument_count);
     while let Some(field) = format.next_field(offset)? {
         offset = offset.saturating_add(field.padding);
         let mut bytes = slice(offset, field.size)?;
+        // The stack needs room for this field's value and for the final position.
         if !lua.try_reserve(2) {
             return Err(lua.fail("stack overflow (too many results)"));
         }
@@ -218,7 +228,8 @@ fn unpack(lua: Lua) -> NativeResult {
             }
             FieldType::Chars => {
                 if field.size == 0 {
-                    let size = lua.to_number(-1).filter(|_| lua.top() > 2);
+                    // `c0` consumes the previous result as its length.
+                    let size = lua.to_number(-1).filter(|_| lua.top() > argument_count);
                     let size = size.ok_or_else(|| lua.fail("format 'c0' needs a previous size"))?;
                     lua.pop(1);
                     bytes = slice(offset, truncate(size) as usize)?;
@@ -230,9 +241,10 @@ fn unpack(lua: Lua) -> NativeResult {
         offset += bytes.len();
     }
     lua.push_number(offset as i64 as f64 + 1.0);
-    Ok(Return::Values(lua.top() - 2))
+    Ok(Return::Values(lua.top() - argument_count))
 }
 
+/// `struct.size(format)`
 fn size(lua: Lua) -> NativeResult {
     let (mut format, mut total) = (Format { ignores_unknown_options: true, ..Format::new(lua)? }, 0);
     while let Some(field) = format.next_field(total)? {

@@ -84,12 +84,13 @@ unsafe extern "C-unwind" fn trampoline<F: Fn(Lua) -> NativeResult + Copy>(
     // SAFETY: Lua passes a thread of our VM. `F` has no size, so any address holds a copy of it.
     let (mut frame, shared, function) =
         unsafe { (Frame::of_native(state), shared_of(state), NonNull::<F>::dangling().as_ref()) };
+    // A failed allocation would raise a Lua error, so none may fail while Rust code runs.
     shared.heap.allocation_may_fail.set(false);
     let result = panic::catch_unwind(AssertUnwindSafe(|| match function(Lua { frame: &frame, shared }) {
         Ok(Return::Values(count)) if (0..=frame.top()).contains(&count) => Ok(Return::Values(count)),
         other => {
-            // A stack value cannot be moved or popped (is *pinned*) while Rust borrows it. The function's
-            // borrows have ended by now.
+            // While Rust borrows a stack value, the value is *pinned*: it cannot be moved or popped. The
+            // function's borrows have ended by now, and `prepare` needs to rearrange the stack.
             frame.unpin_all();
             prepare(Lua { frame: &frame, shared }, other)
         }
@@ -150,6 +151,7 @@ unsafe fn finish(state: *mut ffi::lua_State, result: NativeResult) -> c_int {
             Ok(Return::LessThan) => ffi::lua_pushboolean(state, ffi::lua_lessthan(state, 1, 2)),
             Ok(Return::IndexTable) => ffi::lua_gettable_(state, 1),
             Err(Raised::OnStack) => ffi::lua_error(state),
+            // Only a panic gets here, because `prepare` turns any other stop into an error on the stack.
             Err(Raised::Stopped(_)) => {
                 ffi::lua_settop(state, 0);
                 ffi::lua_pushnil(state);
@@ -157,6 +159,7 @@ unsafe fn finish(state: *mut ffi::lua_State, result: NativeResult) -> c_int {
             }
         }
     }
+    // Each operation that has not returned or raised an error above leaves one result.
     1
 }
 
