@@ -58,9 +58,11 @@ pub(crate) fn parse_channel(channel: &[u8]) -> Option<LockChannel<'_>> {
     let rest = [LOCK_CHANNEL, READ_WRITE_CHANNEL]
         .iter()
         .find_map(|prefix| channel.strip_prefix(prefix.as_bytes()))?;
-    // A fair lock's channel ends in `:uuid:number`, the waiter's owner id.
-    let owner = rest.rsplitn(3, |&byte| byte == b':').nth(2).map(|tag| (tag, &rest[tag.len() + 1..]));
-    let (tag, owner) = owner.filter(|(_, owner)| client_of_owner(owner).is_some()).unzip();
+    // For a fair lock, `rest` is `tag:owner`, and the owner is `uuid:number`. So the tag is the text before
+    // the last two colons. For any other lock, all of `rest` is the tag.
+    let before_last_two_colons = rest.rsplitn(3, |&byte| byte == b':').nth(2);
+    let tag_and_owner = before_last_two_colons.map(|tag| (tag, &rest[tag.len() + 1..]));
+    let (tag, owner) = tag_and_owner.filter(|(_, owner)| client_of_owner(owner).is_some()).unzip();
     Some(LockChannel { locks: names_of_tag(tag.unwrap_or(rest)), owner })
 }
 
@@ -70,8 +72,8 @@ pub(crate) fn client_of_owner(owner: &[u8]) -> Option<&[u8]> {
     const UUID_LENGTH: usize = 36;
     let (uuid, [b':', number @ ..]) = owner.split_at_checked(UUID_LENGTH)? else { return None };
     let number = number.strip_suffix(b":write").unwrap_or(number);
-    // This runs for every lock's owner. `fold` never stops early, unlike `all`, so the compiler vectorises
-    // it.
+    // This function runs for every lock's owner, so it must be fast. Unlike `all`, `fold` never stops early,
+    // which lets the compiler vectorise the loop.
     let is_uuid =
         uuid.iter().fold(true, |so_far, byte| so_far & (byte.is_ascii_hexdigit() | (*byte == b'-')));
     (is_uuid && number.iter().all(|byte| byte.is_ascii_digit() || *byte == b'-')).then_some(uuid)
@@ -114,7 +116,7 @@ pub(crate) fn read_write_channel(name: &[u8]) -> Name {
 }
 
 /// The key whose TTL is a reader's lease on a read lock. A reader has one such key for each time that it has
-/// entered the lock, and they are numbered from 1.
+/// entered the lock, and those keys are numbered from 1.
 pub(crate) fn reader_lease_key(name: &[u8], reader: &[u8], number: i64) -> Name {
     let mut key = with_hash_tag("", name, ":");
     for part in [reader, READER_LEASE_INFIX, itoa::Buffer::new().format(number).as_bytes()] {
@@ -181,7 +183,8 @@ pub(crate) fn helper_kind(word: &[u8]) -> Option<HelperKind> {
     prefixes.into_iter().find(|(prefix, _)| word.starts_with(prefix.as_bytes())).map(|(_, kind)| kind)
 }
 
-/// Wraps `name` in a hash tag, unless it has one, so that derived keys share its cluster slot.
+/// Joins `prefix`, `name` and `suffix`. `name` is wrapped in braces unless it already contains a `{`, so that
+/// the result is in the same cluster slot as `name`.
 fn with_hash_tag(prefix: &str, name: &[u8], suffix: &str) -> Name {
     let (open, close): (&[u8], &[u8]) = if name.contains(&b'{') { (b"", b"") } else { (b"{", b"}") };
     let mut derived = Name::new();

@@ -9,7 +9,7 @@ use super::store::KeyChange;
 
 /// Every letter of `notify-keyspace-events`, in the order that Redis prints them.
 const FLAG_LETTERS: &[u8] = b"g$lshzxetdanocKEmSTIV";
-/// The letters that `A` stands for. They are the first of [`FLAG_LETTERS`].
+/// The letters that `A` stands for. [`FLAG_LETTERS`] begins with them, so they have the lowest bits.
 const LETTERS_OF_A: &[u8] = b"g$lshzxetda";
 /// The letters that Redis leaves out when it prints `A`, although `A` does not include them.
 const LETTERS_HIDDEN_BY_A: &[u8] = b"noc";
@@ -26,7 +26,8 @@ fn bit(letter: u8) -> Option<u32> {
 impl NotificationFlags {
     /// Returns `None` if a letter is unknown.
     pub fn parse(letters: &[u8]) -> Option<NotificationFlags> {
-        let bits = |letter| if letter == b'A' { Some((1 << LETTERS_OF_A.len()) - 1) } else { bit(letter) };
+        const BITS_OF_A: u32 = (1 << LETTERS_OF_A.len()) - 1;
+        let bits = |letter| if letter == b'A' { Some(BITS_OF_A) } else { bit(letter) };
         letters.iter().try_fold(0, |all, &letter| Some(all | bits(letter)?)).map(NotificationFlags)
     }
 
@@ -62,7 +63,8 @@ impl Engine {
             return;
         }
         let event = event.name().as_bytes();
-        // A keyspace channel is named after the key and carries the event. A keyevent channel is the reverse.
+        // A keyspace channel is named after the key, and its message is the event. A keyevent channel is
+        // named after the event, and its message is the key.
         for (letter, prefix, subject, message) in
             [(b'K', "keyspace", key, event), (b'E', "keyevent", event, key)]
         {

@@ -89,6 +89,7 @@ impl JournalError {
     /// Whether the disk is full, or a quota or a limit on the size of files has been reached.
     pub(super) fn is_out_of_space(&self) -> bool {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
-        matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge))
+        let Self::Io { cause, .. } = self else { return false };
+        matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge)
     }
 }

@@ -1,5 +1,5 @@
-//! The server: an [`Engine`](crate::engine::Engine), which holds the data and runs commands, behind a mutex,
-//! and a thread that drives it.
+//! The server. It keeps an [`Engine`](crate::engine::Engine), which holds the data and runs commands, behind
+//! a mutex. A thread of the server's own drives the engine.
 //!
 //! The thread runs a task for each connection, and tasks that accept connections, fire timers and write the
 //! journal. Callers in the same process run their commands on their own thread, under the same mutex.
@@ -111,8 +111,8 @@ impl Server {
         Ok(())
     }
 
-    /// Stops the server's clock, which is used for TTLs, `TIME`, the timeouts of blocking commands and lock
-    /// waits, and by in-process clients.
+    /// Stops the server's clock. That clock governs TTLs, `TIME`, and the timeouts of blocking commands and
+    /// lock waits. In-process clients use it too.
     pub fn freeze(&self) {
         self.shared.clock.freeze();
     }
@@ -123,7 +123,7 @@ impl Server {
     }
 
     /// Moves the clock forward, whether it is frozen or running. This returns once every expiry, timeout and
-    /// in-process renewal in that span has happened, in order.
+    /// renewal by an in-process client in that span has happened, in order.
     pub fn advance(&self, span: Duration) {
         let shared = Arc::clone(&self.shared);
         // This fails only if the server has stopped, and then there is no clock to move.
@@ -143,6 +143,7 @@ impl Server {
             shared.with_engine(|engine| engine.drain());
             tokio::time::timeout(limit, shared.admission.all_closed()).await.is_ok()
         });
+        // The task fails only if the server has stopped, and then every socket is closed.
         block_on(draining).unwrap_or(true)
     }
 
@@ -164,10 +165,10 @@ impl Server {
     fn stop_and_close_journal(&mut self) -> Result<(), JournalError> {
         self.shared.stop();
         if let Some(thread) = self.thread.take() {
-            // A panic in the engine or in an essential task has been recorded, and is reported below.
+            // A panic in the engine or in a task that the server needs is reported by `take_panic` below.
             let _ = thread.join();
         }
-        // The history is the log of incidents.
+        // This writes the last incidents to the log and the history file.
         self.shared.write_history();
         let closed = self.shared.close_journal();
         self.shared.take_panic().map_or(closed, Err)

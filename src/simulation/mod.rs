@@ -34,10 +34,12 @@ const SECOND: Duration = Duration::from_secs(1);
 /// at every scale.
 fn random_duration(random: &mut fastrand::Rng, least: Duration, most: Duration) -> Duration {
     let (least, most) = (least.as_micros() as u64, most.as_micros() as u64);
-    let ceiling = most >> random.u32(0..=(most / least).ilog2());
+    let halvings = random.u32(0..=(most / least).ilog2());
+    let ceiling = most >> halvings;
     Duration::from_micros(random.u64(least.max(ceiling / 2)..=ceiling))
 }
 
-fn one_in(random: &mut fastrand::Rng, chances: u32) -> bool {
-    random.u32(..chances) == 0
+/// Returns true with a probability of one in `n`.
+fn one_in(random: &mut fastrand::Rng, n: u32) -> bool {
+    random.u32(..n) == 0
 }

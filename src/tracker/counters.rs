@@ -33,7 +33,8 @@ struct Counter {
 pub(super) struct Counters(HashMap<DbKey, Counter>);
 
 impl Counters {
-    /// Logs the change to a key if the key is a semaphore or a latch. `entry` is the key's new content.
+    /// Logs the change to a key if the key is a semaphore or a latch. `entry` is the key's new content, or
+    /// `None` if the key is gone. `request` is the request that made the change, if there was one.
     pub fn update(
         &mut self,
         shared: &mut SharedState,
@@ -54,6 +55,7 @@ impl Counters {
         });
         let has_room = self.0.len() < MAX_COUNTERS;
         let (counter, kind) = match (self.0.get_mut(&activity.key), count) {
+            // The last count-down deletes the latch's key, so `count` may be `None`.
             (Some(counter), _) if counter.is_latch && is_latch => (counter, EventKind::CountedDown),
             (Some(counter), Some(count)) if count < counter.count => (counter, EventKind::PermitsTaken),
             (Some(counter), Some(count)) if count > counter.count => (counter, EventKind::PermitsReturned),
@@ -69,6 +71,7 @@ impl Counters {
                 let kind = if is_latch { EventKind::LatchSet } else { EventKind::PermitsSet };
                 (self.0.entry(activity.key.clone()).or_insert(counter), kind)
             }
+            // Either the key is not tracked, or it no longer holds a count.
             _ => return drop(self.0.remove(&activity.key)),
         };
         let client = request.map(|request| request.sender().clone()).unwrap_or_default();

@@ -59,6 +59,8 @@ impl Check {
             Ok(first_connection) => {
                 Endpoint::open(dialer, first_connection, &self.key_prefix, self.connection.timeout).await
             }
+            // A bad local file is the user's mistake. Any other error becomes a `Failure`, which is reported
+            // below as a server that cannot be used.
             Err(error @ Error::InvalidFile { .. }) => return Err(error.into()),
             Err(error) => Err(error.into()),
         };
@@ -94,10 +96,10 @@ impl Report {
     async fn from_probing(endpoint: Endpoint, address: String, replicas: Option<usize>) -> Report {
         let info = endpoint.ask(&["INFO"]).await.unwrap_or_else(|| InfoDict::new(""));
         let waits_for_replicas = replicas.or(info.get("connected_slaves")).is_some_and(|count| count > 0);
+        let applies = |&probe: &Probe| probe != Probe::Replication || waits_for_replicas;
         let mut report =
             Report { address, probes: Vec::new(), advice: advice::gather(&endpoint, &info).await };
-        for probe in Probe::ALL.into_iter().filter(|&probe| probe != Probe::Replication || waits_for_replicas)
-        {
+        for probe in Probe::ALL.into_iter().filter(applies) {
             let verdict =
                 if probe.builds_on().is_none_or(|needed| matches!(report.verdict(needed), Verdict::Passed)) {
                     probe
@@ -114,7 +116,7 @@ impl Report {
     }
 
     /// The kinds of lock to report on. A kind is left out if it needs a probe that does not apply to this
-    /// server.
+    /// server, such as the replication probe when there are no replicas.
     fn kinds(&self) -> impl Iterator<Item = &'static Requirements> {
         let applies = |(needed, _): &(Probe, _)| self.probes.iter().any(|(probe, _)| probe == needed);
         KINDS.iter().filter(move |kind| kind.needs.iter().all(applies))

@@ -13,6 +13,7 @@ use crate::client::kinds::LockSettings;
 const NO_AMOUNT: i64 = 0;
 
 /// The number behind a semaphore or a latch: how many permits are free, or how many count-downs remain.
+/// It wraps a [`ClientLock`] because the client treats semaphores and latches as kinds of lock.
 #[derive(Clone)]
 pub(super) struct Counter(pub ClientLock);
 

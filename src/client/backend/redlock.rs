@@ -43,16 +43,17 @@ impl RedlockNodes {
             (node.address(), server_id.unwrap_or_else(|| Err(Error::no_reply(&node.address()))))
         }))
         .await;
-        for (index, (second, server_id)) in outcomes.iter().enumerate() {
-            let is_same_server = |(first, first_server_id): &&(String, _)| {
-                first == second || (server_id.is_ok() && first_server_id == server_id)
+        for (index, (address, server_id)) in outcomes.iter().enumerate() {
+            let is_same_server = |(earlier_address, earlier_server_id): &&(String, _)| {
+                earlier_address == address || (server_id.is_ok() && earlier_server_id == server_id)
             };
             if let Some((first, _)) = outcomes[..index].iter().find(is_same_server) {
-                return Err(Error::DuplicateServer { first: first.clone(), second: second.clone() });
+                return Err(Error::DuplicateServer { first: first.clone(), second: address.clone() });
             }
         }
         let failures: Vec<_> = outcomes.into_iter().filter_map(|(_, outcome)| outcome.err()).collect();
         let is_majority_up = self.0.len() - failures.len() >= self.majority();
+        // `merge` gives `Unavailable` if every failure is an outage, and also if there are no failures.
         match Error::merge(failures) {
             Error::Unavailable { outages, .. } if is_majority_up => {
                 outages.iter().for_each(|outage| tracing::warn!(%outage, "starting without a Redlock node"));
@@ -74,7 +75,8 @@ impl RedlockNodes {
         match votes.outcome(granted) {
             // A Redlock has no fencing token.
             Some(true) => AcquireOutcome::Granted { token: 0 },
-            _ => AcquireOutcome::NoMajority((!votes.majority_has_answered()).then(|| votes.error())),
+            _ if votes.majority_has_answered() => AcquireOutcome::NoMajority(None),
+            _ => AcquireOutcome::NoMajority(Some(votes.error())),
         }
     }
 
@@ -88,9 +90,10 @@ impl RedlockNodes {
         };
         let indexes = 0..request.holds.len();
         let decided = |votes: &Votes| indexes.clone().all(|index| held(votes, index).is_some());
-        // The nodes may take longer to answer a renewal than an acquire, but the limit leaves time to retry
-        // before the lease ends.
-        let limit = (2 * self.context().options.timeout).min(request.holds[0].0.renewal_period());
+        // The nodes are given more time for a renewal than for an acquire. The limit is at most one renewal
+        // period, which leaves time to retry before the lease ends.
+        let (first_lock, _owner) = request.holds[0];
+        let limit = (2 * self.context().options.timeout).min(first_lock.renewal_period());
         let votes = self.collect_votes(&request, limit, decided).await;
         indexes.clone().map(|index| held(&votes, index).ok_or_else(|| votes.error())).collect()
     }
@@ -104,7 +107,8 @@ impl RedlockNodes {
     ) -> Result<bool, Error> {
         let mut pending = Vec::new();
         for node in &self.0 {
-            // `start` writes the request if a connection is open, and `finish` does the rest.
+            // `start` writes the request if a connection is open. `finish` spawns a task that otherwise
+            // connects and writes the request, and then awaits the reply.
             let started = node.start(&request);
             let (was_connected, task) = (started.is_some(), background.finish(node, request, started));
             let answer = async { task.await.unwrap_or_else(|_| Err(Error::no_reply(&node.address()))) };
@@ -114,9 +118,9 @@ impl RedlockNodes {
         let votes = Votes::gather(self, limit, pending, |votes| votes.majority_has_answered()).await;
         match votes.outcome(Release::was_held) {
             Some(held) => Ok(held),
-            // The lock is now free on a majority. Whether the owner still had a majority depends on the nodes
-            // that did not answer. The caller has checked that its lease had not run out, so the lock counts
-            // as held.
+            // A majority has carried out the release, but only the nodes that did not answer could tell
+            // whether the owner still had a majority. The caller has checked that its lease had not run out,
+            // so the lock is assumed to have been held.
             None if votes.majority_has_answered() => Ok(true),
             None => Err(votes.error()),
         }
@@ -136,14 +140,14 @@ impl RedlockNodes {
             return Ok(Reply::Integer(1));
         }
         // `inspect` replies `[milliseconds left, holders]`. An owner counts as the holder if it has a
-        // majority, or could have one with the nodes that did not answer. The time left is its shortest
-        // lease.
-        let held = votes.answers().filter(|answer| {
+        // majority, or could reach a majority with the nodes that did not answer. Of the replies that name
+        // such an owner, the reply with the least time left is returned.
+        let naming_holder = votes.answers().filter(|answer| {
             let holder = answer.reply.items().get(1);
             holder.is_some() && votes.outcome(|other| other.reply.items().get(1) == holder) != Some(false)
         });
-        let soonest = held.min_by_key(|answer| answer.reply.items()[0].integer());
-        Ok(soonest.map_or(Reply::Nil, |answer| answer.reply.clone()))
+        let first_to_expire = naming_holder.min_by_key(|answer| answer.reply.items()[0].integer());
+        Ok(first_to_expire.map_or(Reply::Nil, |answer| answer.reply.clone()))
     }
 
     /// Sends a request to every node, and gathers the answers until `decided` is true or `limit` has passed.

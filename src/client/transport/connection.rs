@@ -25,8 +25,8 @@ pub(in crate::client) struct Capabilities {
     pub native_locks: bool,
     /// The server accepts `CLIENT SETINFO LABEL`, and `LOCK.INFO` says which client holds a lock.
     pub reports_holders: bool,
-    /// A queued waiter must repeat its request regularly, because the server is in another process and would
-    /// not otherwise know that this process has been suspended.
+    /// A waiter in the server's queue must repeat its request regularly. The server is in another process, so
+    /// only a missing request can tell it that this process has been suspended.
     pub needs_heartbeats: bool,
     /// The connection speaks RESP3, so the server can push messages on it.
     pub speaks_resp3: bool,
@@ -47,7 +47,7 @@ pub(in crate::client) struct Connection {
     pub state: Arc<ConnectionState>,
     pub capabilities: Capabilities,
     pub(super) pipe: Arc<Pipe>,
-    /// How many replies have been read. While this rises, the connection is alive.
+    /// How many replies have been read. A rising count shows that the connection is alive.
     pub(super) replies: AtomicU64,
     /// Set while a task finds out whether the connection is dead.
     pub(super) is_being_probed: AtomicBool,
@@ -58,7 +58,8 @@ pub(in crate::client) struct Connection {
 
 impl Connection {
     pub(super) fn new(context: &Arc<Context>, pipe: Pipe, state: Arc<ConnectionState>) -> Connection {
-        let (pipe, (capabilities, replies, is_being_probed)) = (Arc::new(pipe), Default::default());
+        let pipe = Arc::new(pipe);
+        let (capabilities, replies, is_being_probed) = Default::default();
         let batcher = Batcher::new(&pipe, &context.runtime);
         Connection { state, capabilities, pipe, replies, is_being_probed, context: context.clone(), batcher }
     }
@@ -89,14 +90,16 @@ impl Connection {
         }
     }
 
-    /// Adds a script call to a batch, if the connection is busy enough to gain from that.
+    /// Adds a script call to a batch, if the connection is busy enough to gain from batching. Returns `None`
+    /// if the call was not added, in which case the caller must send it.
     pub(super) fn batch(
         self: &Arc<Self>,
         script: &'static Script,
         keys: &[Name],
         args: &[&[u8]],
     ) -> Option<SentCommand> {
-        // Each request under way holds a reference to its connection.
+        // Each request under way holds a reference to its connection, so the reference count is roughly the
+        // number of those requests.
         let is_busy = self.capabilities.allows_batches && Arc::strong_count(self) > MAX_UNBATCHED_REQUESTS;
         if is_busy { self.batcher.add(script, keys, args) } else { None }
     }
@@ -106,8 +109,8 @@ impl Connection {
         if self.pipe.is_in_process() {
             Box::pin(self.context.with_timeout(limit, reply)).await
         } else {
-            // Tokio's timer is cheaper than the client's clock. It is enough here, because only a client of a
-            // server in this process can have a manual clock.
+            // Tokio's timer is cheaper than the client's own clock, but cannot follow a clock that a test
+            // moves. Only a client of a server in this process can have such a clock.
             tokio::time::timeout(limit, reply).await.ok()
         }
     }
@@ -142,8 +145,8 @@ impl Connection {
         let subscription = Subscription { connection: self.clone(), channel: channel.into() };
         let Some(reply) = self.with_timeout(self.context.options.reply_timeout(), self.receive(sent)).await
         else {
-            // The server may only be slow, but closing the connection does little harm: waiters without a
-            // subscription poll.
+            // The server may only be slow. Closing the connection still does little harm, because a waiter
+            // that has no subscription polls for its lock instead.
             self.state.close();
             return Err(Error::no_reply(self.server()));
         };

@@ -13,7 +13,7 @@ pub(in crate::client) enum Reply {
     Ok,
     Integer(i64),
     Bytes(Vec<u8>),
-    /// An array, or a map as its keys and values in turn.
+    /// An array, or a map that has been flattened to `[key, value, key, value, ...]`.
     List(Vec<Reply>),
     Error(String),
 }
@@ -46,7 +46,8 @@ impl Reply {
 
     /// The value under `name` in a map.
     pub fn get(&self, name: &str) -> Option<&Reply> {
-        Some(&self.items().chunks_exact(2).find(|pair| pair[0].bytes() == name.as_bytes())?[1])
+        let pair = self.items().chunks_exact(2).find(|pair| pair[0].bytes() == name.as_bytes())?;
+        Some(&pair[1])
     }
 
     /// The text under `name` in a map.

@@ -1,6 +1,7 @@
 //! Tracks the *retriers*: threads that wait for a lock by trying again, so that the server knows of them only
 //! from their refused requests. They are listed as waiters, are included in deadlock detection, and may get a
-//! place in the lock's queue as [pollers](super::pollers).
+//! place in the lock's queue as [pollers](super::pollers). A *thread* is one of the application's threads,
+//! which the server identifies by its owner or, if the owner is not known, by its connection.
 //!
 //! A thread counts as waiting once it has been refused twice. A thread that polls stops counting as waiting
 //! when it stops trying. A Redisson waiter does not poll: it is *asleep* until a release is published or the
@@ -26,8 +27,11 @@ const MAX_PAUSE_MS: i64 = 1500;
 /// The most retriers that are tracked at once, for all locks.
 const MAX_RETRIERS: usize = 20_000;
 
+/// The position of the first key in `EVAL script numkeys key ...`. A lock script's first key is the lock.
+const LOCK_KEY_INDEX: usize = 3;
+
 /// A thread that has been refused a lock. Times are Unix times on the server's clock, except for
-/// `last_try_real_ms`, which a test cannot freeze or move.
+/// `last_try_real_ms`. That field is in real time, which a test cannot freeze or move.
 struct Retrier {
     /// Empty if the owner is not known, as for a string lock.
     owner: Blob,
@@ -55,7 +59,7 @@ pub(super) struct Retriers {
     by_lock: PerKey<LockRetriers>,
     /// How many retriers there are, for all locks.
     count: usize,
-    /// When the retriers that had given up were last removed.
+    /// When [`Engine::forget_silent_retriers`] last ran.
     pruned_at_ms: i64,
 }
 
@@ -91,7 +95,7 @@ impl Retriers {
 }
 
 impl Retrier {
-    /// The UUID of its Redisson client. It is empty if the owner is not known.
+    /// The UUID of the retrier's Redisson client, or an empty slice if the owner is not known.
     fn client(&self) -> &[u8] {
         layout::client_of_owner(&self.owner).unwrap_or_default()
     }
@@ -122,8 +126,7 @@ impl Engine {
     #[inline]
     pub(in crate::engine) fn note_script(&mut self, args: Args) {
         let has_read_ttl = self.store.has_read_lock_ttl;
-        // The arguments are `EVAL script numkeys key ...`, and a lock script's first key is the lock.
-        let Some(&key) = args.get(3) else { return };
+        let Some(&key) = args.get(LOCK_KEY_INDEX) else { return };
         if has_read_ttl || self.locks.retriers.by_lock.get_mut(self.current.db, key).is_some() {
             self.note_contended_script(key, args, has_read_ttl);
         }
@@ -132,20 +135,22 @@ impl Engine {
     /// Works out whether the sender of a script now holds the lock `key`, or has been refused it.
     fn note_contended_script(&mut self, key: &[u8], args: Args, has_read_ttl: bool) {
         let db = self.current.db;
+        let after_key = LOCK_KEY_INDEX + 1;
         // Redisson's script for a read lock is given both `owner` and `owner:write`. `min` picks `owner`,
         // which sorts first.
-        let owner = args.rest(4).filter(|word| layout::client_of_owner(word).is_some()).min();
+        let owner = args.rest(after_key).filter(|word| layout::client_of_owner(word).is_some()).min();
         let value = self.store.database(db).entries.get(key).map(|entry| &entry.value);
         let Some(Value::Hash(hash)) = value else { return };
         let is_holder = match owner {
             Some(owner) => hash.get(owner).is_some(),
-            None => hash.only_field().is_some_and(|holder| args.rest(4).any(|word| word == holder)),
+            None => hash.only_field().is_some_and(|holder| args.rest(after_key).any(|word| word == holder)),
         };
         // Ports of Redisson to other languages may use another form of owner. Their acquire script is
         // recognised by having at least two arguments after its key, for the owner and the lease. That guess
-        // is made only if there are native waiters (clients queued by `LOCK.ACQUIRE`), who would otherwise
-        // starve the client.
-        let is_acquire = owner.is_some() || (args.len() >= 6 && self.locks.waiter_count_of(db, key) > 0);
+        // is made only if there are native waiters (clients queued by `LOCK.ACQUIRE`). They pass the lock
+        // among themselves, so the sender would never get it without a place in the queue.
+        let has_owner_and_lease = args.len() >= after_key + 2;
+        let is_acquire = owner.is_some() || (has_owner_and_lease && self.locks.waiter_count_of(db, key) > 0);
         if is_holder {
             self.note_holder(&DbKey::new(db, key), owner);
         } else if has_read_ttl && is_acquire {
@@ -162,8 +167,9 @@ impl Engine {
     fn note_holder(&mut self, lock: &DbKey, owner: Option<&[u8]>) {
         let Some(retriers) = self.locks.retriers.by_lock.get(lock) else { return };
         let Some(thread) = self.current_thread(owner) else { return };
-        // The *winner* is the thread that has taken the lock. `Woken` means that it belongs to the subscriber
-        // that was woken by the last release, and `Newcomer` that it never waited.
+        // The *winner* is the thread that has taken the lock. A release wakes one of the clients that
+        // subscribe to the lock's channel. `Woken` means that the winner is a thread of that client, and
+        // `threads` is how many of the client's threads were waiting. `Newcomer` means that it never waited.
         let winner = match retriers.by_thread.get(&thread) {
             Some(retrier) if retrier.has_retried => {
                 Winner::Woken { threads: retriers.waiting_by_client[retrier.client()] }
@@ -171,8 +177,8 @@ impl Engine {
             // No thread has been refused twice, so the subscribers must be clients that sleep after one
             // refusal. The winner is presumed to be the subscriber that was woken.
             _ if retriers.waiting_by_client.is_empty() => Winner::Woken { threads: 1 },
-            // The thread has been refused once. If it is Redisson's, it has not slept yet, since Redisson
-            // tries twice before it sleeps. But leasehold's client may sleep after its first try.
+            // The thread has been refused once, so the server cannot tell whether it was woken. Redisson
+            // tries twice before it sleeps, but leasehold's client may sleep after its first try.
             Some(_) => Winner::Unknown,
             None => Winner::Newcomer,
         };
@@ -227,9 +233,10 @@ impl Engine {
             let channel = layout::lock_channel(key);
             let has_subscribed_channel =
                 has_subscribers(&channel) || has_subscribers(&layout::read_write_channel(key));
-            // A fair lock has a channel for each waiter.
-            (has_subscribed_channel && now_ms - MAX_PAUSE_MS <= retrier.wakes_at_ms)
-                || has_subscribers(&[&channel, &b":"[..], &retrier.owner].concat())
+            let is_overdue = now_ms - MAX_PAUSE_MS > retrier.wakes_at_ms;
+            // A fair lock has a channel for each waiter, so its subscriber must be this retrier.
+            let fair_channel = || [&channel, &b":"[..], &retrier.owner].concat();
+            (has_subscribed_channel && !is_overdue) || has_subscribers(&fair_channel())
         };
         now_ms - retrier.last_try_ms <= MAX_PAUSE_MS || (retrier.has_retried && is_asleep())
     }
@@ -254,8 +261,8 @@ impl Engine {
         for (lock, retriers) in self.locks.retriers.by_lock.iter() {
             let silent = retriers.by_thread.iter().filter(|(_, it)| !self.is_still_trying(&lock.key, it));
             for (thread, retrier) in silent {
-                // If the previous pruning kept this retrier although it had already stopped trying, the
-                // retrier was asleep. So its wait lasted at least until that pruning.
+                // If the previous call kept this retrier although it had already stopped trying, the retrier
+                // was asleep. So its wait lasted at least until that call, at `pruned_at_ms`.
                 let was_asleep = pruned_at_ms - retrier.last_try_ms > MAX_PAUSE_MS;
                 let ended_ms = if was_asleep { pruned_at_ms } else { retrier.last_try_ms };
                 gone.push((lock.clone(), thread.clone(), ended_ms));
@@ -265,7 +272,7 @@ impl Engine {
         self.locks.retriers.pruned_at_ms = now_ms;
     }
 
-    /// Forgets a retrier, and records its wait in the history if that was long.
+    /// Forgets a retrier, and records its wait as an incident if the wait was long.
     fn end_retrying(&mut self, lock: &DbKey, thread: &Thread, ended_ms: i64) {
         if let Some(retrier) = self.locks.retriers.remove(lock, thread)
             && self.is_long_wait(ended_ms - retrier.since_ms)

@@ -21,8 +21,8 @@ pub(super) const MAX_EVAL_SCRIPTS: usize = 500;
 /// The memory for cached scripts from `EVAL`, and separately for those from `SCRIPT LOAD`.
 pub(super) const MAX_CACHE_BYTES: usize = 64 << 20;
 
-/// Library functions count their work in units, to decide when to check the limits. Processing this many bytes
-/// of a string is one unit, as is processing one element of a table.
+/// Library functions count their work in units, to decide when to check the limits. Processing this many
+/// bytes of a string is one unit, as is processing one element of a table.
 pub(super) const BYTES_PER_WORK_UNIT: usize = 8;
 
 /// Fails with a message for the user if a script's source is too long.

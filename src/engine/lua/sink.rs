@@ -17,7 +17,8 @@ const MAX_DISCARDED_BYTES: usize = 1 << 30;
 const ELEMENT_BYTES: usize = 16;
 /// How many nested arrays, sets or maps fit on Lua's stack before the stack has to grow.
 const DEPTH_WITHOUT_GROWING: usize = 6;
-/// The stack room that is reserved for each aggregate that nests deeper.
+/// How many stack slots are reserved for each array, set or map that nests deeper than
+/// [`DEPTH_WITHOUT_GROWING`].
 const STACK_VALUES_PER_AGGREGATE: i32 = 8;
 /// The most elements for which an array's table is allocated in advance.
 const MAX_PREALLOCATED: usize = 1024;
@@ -34,6 +35,7 @@ struct Aggregate {
     kind: AggregateType,
     /// How many elements the aggregate will have. A map's keys and values count one each.
     len: usize,
+    /// How many elements have arrived.
     filled: usize,
 }
 
@@ -59,7 +61,7 @@ pub(super) fn push_error(lua: Lua, text: &[u8]) {
     lua.wrap_in_table("err");
 }
 
-/// As [`push_error`], with the field that Redis adds to a command's errors.
+/// Like [`push_error`], but also sets the extra field that Redis puts in the error table of a failed command.
 pub(super) fn push_command_error(lua: Lua, text: &[u8]) {
     push_error(lua, text);
     lua.push_boolean(true);
@@ -76,7 +78,8 @@ impl<'a> Sink<'a> {
         self.protocol() == Protocol::Resp3
     }
 
-    /// Adds one value to the reply. `push` pushes the value, and `bytes` is its approximate size.
+    /// Adds one value to the reply. `push` pushes the value onto Lua's stack. `bytes` is the approximate size
+    /// of the value's text, which is 0 for a value that has no text of its own.
     #[inline]
     fn add(&mut self, bytes: usize, push: impl FnOnce(Lua)) -> Outcome {
         if self.lua.count_bytes(bytes).is_err() {
@@ -106,9 +109,11 @@ impl<'a> Sink<'a> {
             aggregate.filled += 1;
             match aggregate.kind {
                 AggregateType::Array => self.lua.set_element(-2, aggregate.filled as i32),
+                // A map's key stays on the stack until its value arrives.
                 AggregateType::Map if aggregate.filled % 2 == 1 => {}
                 // A pair is dropped if its key is nil or NaN, which Lua does not allow.
                 AggregateType::Map => _ = self.lua.try_raw_set(-3),
+                // A set is a table that maps each member to `true`.
                 AggregateType::Set => {
                     self.lua.push_boolean(true);
                     _ = self.lua.try_raw_set(-3);
@@ -127,19 +132,22 @@ impl<'a> Sink<'a> {
         let bytes = len.saturating_mul(ELEMENT_BYTES);
         if len == 0 {
             return self.add(0, |lua| {
-                lua.push_table(0, 0);
+                let (element_capacity, field_capacity) = (0, 0);
+                lua.push_table(element_capacity, field_capacity);
                 wrap_aggregate(lua, kind);
             });
         }
         let has_room =
             self.open.len() < DEPTH_WITHOUT_GROWING || self.lua.try_reserve(STACK_VALUES_PER_AGGREGATE);
-        // A full stack stops the script as if it had run out of memory.
+        // If the stack is full, asking for `usize::MAX` bytes stops the script as if it were out of memory.
         self.lua.require_memory(if has_room { bytes } else { usize::MAX });
+        // Counting work is what checks the script's limits.
         if self.lua.count_work(1).is_err() {
             return self.discard(bytes);
         }
         let elements = if matches!(kind, AggregateType::Array) { len.min(MAX_PREALLOCATED) } else { 0 };
-        self.lua.push_table(elements, 0);
+        let fields = 0;
+        self.lua.push_table(elements, fields);
         self.open.push(Aggregate { kind, len, filled: 0 });
         Ok(())
     }

@@ -41,7 +41,7 @@ pub(super) struct PlannedTrial {
     pub trial: Trial,
     pub kind: TrialKind,
     pub step: Step,
-    /// The name of the step's request in the trial's description.
+    /// What the trial's description calls the step's request.
     pub label: String,
     /// How the program stores the trial's [`lock`](Self::lock). The rival uses the same format.
     pub layout: Arc<Layout>,
@@ -91,7 +91,9 @@ impl LockEffect {
         effect.unwrap_or(LockEffect::Check)
     }
 
-    /// The name of a request with this effect in a trial's description. A plain command keeps its own name.
+    /// Returns the *label* of a request with this effect: what a trial's description calls the request. A
+    /// command is called by its name. A script or transaction is also named by its effect, as in
+    /// `release script`.
     fn label(self, operation: Operation) -> String {
         let word = match self {
             _ if matches!(operation, Operation::Command(_)) => return operation.label(),
@@ -111,10 +113,11 @@ struct LockState {
     /// How the program stored the lock when it last acquired it.
     layout: Option<Arc<Layout>>,
     has_lease: bool,
-    /// The label of the last request on the lock.
+    /// The [label](LockEffect::label) of the last request on the lock.
     last_label: String,
-    /// The step and label of the first request that read the free lock since it was last held or deleted.
-    /// A program that checks a lock before taking it gets a trial at that check.
+    /// The step and label of the first request that read the lock while it was free. This is cleared when
+    /// the lock is acquired or cleaned up. A program that checks a lock before taking it gets a `Busy` trial
+    /// at that check.
     first_read: Option<(Step, String)>,
 }
 
@@ -122,7 +125,9 @@ struct LockState {
 #[derive(PartialEq, Eq, Hash)]
 struct StepClass {
     operation: Operation,
+    /// Whether the program holds the step's own key.
     state: KeyState,
+    /// How many other locks the program holds.
     other_held_count: usize,
     key_group: FamilyId,
     /// The group of the lock that the program acquired most recently, among the other locks that it holds.
@@ -130,6 +135,7 @@ struct StepClass {
 }
 
 struct Planner<'a> {
+    /// A summary of what the program did in its first run.
     baseline: &'a Baseline,
     /// The locks that the program holds at the current point in the recording.
     holds: HeldLocks,
@@ -143,8 +149,8 @@ struct Planner<'a> {
     id_counts: HashMap<String, usize>,
 }
 
-/// Returns every trial, in the order to run them: each lock gets one trial of each kind before any lock gets
-/// a second.
+/// Returns every trial, in the order to run them: each group of locks gets one trial of each kind before any
+/// group gets a second trial of any kind.
 pub(super) fn plan(recording: &Recording, baseline: &Baseline) -> Vec<Arc<PlannedTrial>> {
     let (holds, locks, trials, planned, trial_counts, id_counts) = Default::default();
     let mut planner = Planner { baseline, holds, locks, trials, planned, trial_counts, id_counts };
@@ -201,14 +207,15 @@ impl Planner<'_> {
                         format!("a rival held {key:?} at your {label}"),
                     );
                 }
-                let (held, no_label) = (format!("a rival held {key:?}"), "");
+                let held = format!("a rival held {key:?}");
+                let no_label = "";
                 self.add(TrialKind::Busy, &step, no_label, format!("{held} when you asked for it"));
                 self.add(TrialKind::BrieflyBusy, &step, no_label, format!("{held} until you waited for it"));
                 self.add_failing(step.clone(), &label);
             }
             (KeyState::Free, _) | (_, LockEffect::Refusal) => return,
-            // These locks get no `Overtaken` trial. A lock with no lease cannot expire, and ShedLock requires
-            // its users to choose a lease that outlasts the work.
+            // These locks get no `Overtaken` trial. A lock with no lease cannot expire. The Java library
+            // ShedLock requires its users to choose a lease that outlasts the work.
             _ if !lock.has_lease || lock.layout.as_ref().is_some_and(|it| it.is_shedlock_lock()) => {}
             _ => {
                 let text = format!("the lease on {key:?} ended after your {previous_label}; a rival took it");
@@ -221,7 +228,7 @@ impl Planner<'_> {
         }
     }
 
-    /// Adds a `Failing` trial if the program holds a lock at this step.
+    /// Adds a `Failing` trial if, at this step, the program holds a lock other than the step's own key.
     fn add_failing(&mut self, step: Step, label: &str) {
         if let Some(held) = &step.latest_other_held {
             let text = format!("your {label} on {:?} failed while you held {:?}", step.key.text, held.text);
@@ -259,8 +266,8 @@ impl Planner<'_> {
         });
     }
 
-    /// Returns an id such as `overtaken-door-del`. Another exploration of the same program gives the same
-    /// ids.
+    /// Returns an id of the form `kind-lock-request`, such as `overtaken-door-del`. Another exploration of
+    /// the same program gives the same ids.
     fn new_id(&mut self, kind: TrialKind, lock: &KeyName, label: &str) -> String {
         let kind = match kind {
             TrialKind::Busy => "busy",

@@ -1,8 +1,8 @@
 //! The faults that a test has injected, and the matching of requests and messages against them.
 //!
-//! Faults are tried in the order that they were added. A fault ignores its first `SKIP` matches, and then
-//! acts on the next `TIMES` matches. Only the first fault that acts is applied, except that a delayed request
-//! is tried against the later faults when its delay ends.
+//! Faults are tried in the order that they were added. A fault's options `SKIP` and `TIMES` are counts: it
+//! ignores its first `SKIP` matches, and then acts on the next `TIMES` matches. Only the first fault that
+//! acts is applied, except that a delayed request is tried against the later faults when its delay ends.
 
 use hashbrown::HashMap;
 
@@ -74,7 +74,7 @@ pub(crate) struct Faults {
     last_id: u64,
     /// For each session whose next request has been delayed, the id of the fault that delayed it.
     delayed: HashMap<SessionId, u64>,
-    /// The request that is running.
+    /// The request that is running, kept so that filters can be applied to the messages that it causes.
     request: MatchTarget,
     /// Whether the next message comes from a `PUBLISH` command, and not from a lock's release or a keyspace
     /// event.
@@ -116,8 +116,8 @@ impl Faults {
 
     /// Decides what the faults do to a request that is about to run.
     pub fn intercept(&mut self, Request { session, command, args }: Request) -> Verdict {
-        // A request that comes back from a delay is tried only against the faults after the one that delayed
-        // it.
+        // When its delay ends, a request is tried only against the faults that follow the delaying fault. Ids
+        // start at 1, so any other request is tried against every fault.
         let last_tried_id = self.delayed.remove(&session.id).unwrap_or(0);
         if self.active.is_empty() {
             return Verdict::Run;
@@ -143,6 +143,7 @@ impl Faults {
                 continue;
             }
             match verdict {
+                // A delay of zero counts as a hit, but leaves the request to the later faults.
                 Verdict::Delay(0) => continue,
                 Verdict::Delay(_) => drop(self.delayed.insert(session.id, entry.id)),
                 Verdict::RunUnanswered => self.request = request,
@@ -154,7 +155,7 @@ impl Faults {
         Verdict::Run
     }
 
-    /// Whether a fault drops this published message or push.
+    /// Whether a fault drops this message, which is a pub/sub message or a `NOTIFY` push about a native lock.
     pub fn drops(&mut self, engine: &Engine, message: Message) -> bool {
         let is_from_publish = std::mem::take(&mut self.is_publishing);
         if self.active.is_empty() {
@@ -162,8 +163,8 @@ impl Faults {
         }
         let mut target = MatchTarget { command: self.request.command, ..MatchTarget::default() };
         let actions: &[Action] = match message {
-            // The server announces a lock's release on both a plain and a shard channel. The copy that has no
-            // subscribers must not count towards a fault's `TIMES`.
+            // The server announces a lock's release twice, on a plain channel and on a shard channel. An
+            // announcement that has no subscribers must not count towards a fault's `TIMES`.
             Message::Published { subscribers: 0, .. } if !is_from_publish => return false,
             Message::Published { channel, .. } => {
                 target.client = self.request.client.clone();

@@ -23,7 +23,7 @@ const MIN_CLAIM_RETRY_MS: i64 = 100;
 pub(super) struct GroupRead<'a> {
     pub group: &'a [u8],
     pub consumer: &'a [u8],
-    /// False with `NOACK`, which leaves nothing pending.
+    /// False with `NOACK`, under which new entries do not become pending.
     pub needs_ack: bool,
     /// `CLAIM`: pending entries that have been idle this long are reassigned to this consumer and
     /// delivered before any new entries.
@@ -37,7 +37,8 @@ struct DeliveredEntry {
     claim_details: Option<ClaimDetails>,
 }
 
-/// An entry's state before this delivery. Both numbers are 0 for a new entry.
+/// The two extra numbers that `CLAIM` adds to each entry in the reply. They give the entry's state before
+/// this delivery. Both numbers are 0 for a new entry.
 #[derive(Clone, Copy, Default)]
 struct ClaimDetails {
     idle_ms: i64,
@@ -57,7 +58,8 @@ pub(super) fn read(
     count: usize,
     reply: &mut dyn Reply,
 ) -> Outcome<bool> {
-    let (now_unix_ms, mut found) = (engine.now.unix_ms(), SmallVec::<[_; 2]>::new());
+    let now_unix_ms = engine.now.unix_ms();
+    let mut found = SmallVec::<[_; 2]>::new();
     for &(key, start) in starts {
         let mut stream = edit_groups(engine, key)?.ok_or(Error::NO_SUCH_KEY)?;
         touch_consumer(&mut stream, read.group, read.consumer, now_unix_ms);
@@ -134,18 +136,19 @@ impl GroupRead<'_> {
             delivered
                 .extend(claimed.map(|(id, details)| DeliveredEntry { id, claim_details: Some(details) }));
         }
-        let (claimed, mut progress) = (delivered.len(), group.progress);
-        for (id, _) in stream.entries.after(progress.last_delivered).take(count - claimed) {
+        let (claimed_count, mut progress) = (delivered.len(), group.progress);
+        for (id, _) in stream.entries.after(progress.last_delivered).take(count - claimed_count) {
             progress = lag::advance(stream, progress, id);
             delivered.push(DeliveredEntry {
                 id,
                 claim_details: self.claim_idle_ms.map(|_| ClaimDetails::default()),
             });
         }
-        if delivered.len() > claimed {
+        if delivered.len() > claimed_count {
             stream.apply(StreamChange::SetGroup { group: self.group, progress });
         }
-        let now_pending = if self.needs_ack { &delivered[..] } else { &delivered[..claimed] };
+        // With `NOACK`, new entries do not become pending, but claimed entries stay pending.
+        let now_pending = if self.needs_ack { &delivered[..] } else { &delivered[..claimed_count] };
         for &DeliveredEntry { id, claim_details } in now_pending {
             let earlier_deliveries = claim_details.map_or(0, |details| details.deliveries);
             self.deliver(stream, id, earlier_deliveries.saturating_add(1), now_unix_ms);

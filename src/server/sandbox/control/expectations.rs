@@ -1,4 +1,5 @@
 //! Compares a test's actual findings with its expected findings, and builds the test's failure message.
+//! The message points to the test's *timeline*, an HTML page that shows its lock events and findings.
 
 use std::path::{Path, PathBuf};
 
@@ -70,6 +71,7 @@ fn file_name(test_name: &str) -> String {
         .filter(|it| !it.is_empty())
         .collect();
     let name = words.join("-");
+    let end_of_name = &name[name.len().saturating_sub(MAX_NAME_CHARS)..];
     let [a, b, c, ..] = <[u8; 20]>::from(Sha1::digest(test_name));
-    format!("{}-{a:02x}{b:02x}{c:02x}.html", &name[name.len().saturating_sub(MAX_NAME_CHARS)..])
+    format!("{end_of_name}-{a:02x}{b:02x}{c:02x}.html")
 }
