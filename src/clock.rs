@@ -28,6 +28,9 @@ const WALL_CHECK_INTERVAL_US: u64 = 20_000;
 /// If the system clock differs from wall time by more than this, someone is assumed to have set it.
 const WALL_TOLERANCE_MS: u64 = 20;
 
+/// The longest that reading the system clock may take, for the reading to be trusted.
+const MAX_WALL_READ_US: u64 = 1000;
+
 /// Tokio's timers stand still while the machine is suspended, so sleepers read the clock at least this
 /// often.
 const MAX_READ_INTERVAL: Duration = Duration::from_millis(500);
@@ -174,9 +177,9 @@ impl Clock {
     fn follow_system_clock(&self, real_us: u64) {
         let offset_ms = (unix_us() as i64 - real_us as i64) / 1000 + self.0.resync_offset_ms.load(SeqCst);
         let real_after_reading_us = self.real_us();
-        // If the thread was descheduled between the two readings, their difference says nothing about the
-        // system clock, and is ignored.
-        if real_after_reading_us - real_us < 1000 {
+        // If the thread was descheduled between reading real time and reading the system clock, `offset_ms`
+        // includes that delay, so it is ignored.
+        if real_after_reading_us - real_us < MAX_WALL_READ_US {
             self.0.wall_checked_us.store(real_us, SeqCst);
             if offset_ms.abs_diff(self.0.wall_offset_ms.load(SeqCst)) > WALL_TOLERANCE_MS {
                 self.0.wall_offset_ms.store(offset_ms, SeqCst);
@@ -189,7 +192,9 @@ impl Clock {
     pub async fn sleep_until(&self, deadline: Moment) {
         let _sleeper = Sleeper::register(self, deadline);
         let mut timer = pin!(self.wait_until(|_| deadline, MAX_READ_INTERVAL));
-        // A task that wakes for another reason after a suspend must see the deadline before it does more work.
+        // After the machine was suspended, the deadline may have passed although the timer has not fired. So
+        // every poll reads the clock, and a task that wakes for another reason learns at once that its
+        // deadline has passed.
         poll_fn(
             |context| if self.now() >= deadline { Poll::Ready(()) } else { timer.as_mut().poll(context) },
         )
@@ -264,35 +269,38 @@ impl Clock {
 
     /// The earliest future moment at which a sleeping task is due to wake.
     pub fn next_sleeper_deadline(&self) -> Option<Moment> {
-        let after = Moment(self.now().0 + 1);
-        self.0.sleepers.lock().range(after..).next().map(|(&moment, _)| moment)
+        let just_after_now = Moment(self.now().0 + 1);
+        self.0.sleepers.lock().range(just_after_now..).next().map(|(&moment, _)| moment)
     }
 
     /// Applies a change to the clock, and wakes the sleepers so that they read it again.
     fn change(&self, change: impl FnOnce(Now)) {
-        let serialised = self.0.sleepers.lock();
+        let one_change_at_a_time = self.0.sleepers.lock();
         change(self.read());
-        drop(serialised);
+        drop(one_change_at_a_time);
         self.0.changed.notify_waiters();
     }
 }
 
 /// Keeps a deadline in the clock's table of sleepers for as long as a task sleeps until it.
-struct Sleeper<'a>(&'a Clock, Moment);
+struct Sleeper<'a> {
+    clock: &'a Clock,
+    deadline: Moment,
+}
 
 impl<'a> Sleeper<'a> {
     fn register(clock: &'a Clock, deadline: Moment) -> Self {
         *clock.0.sleepers.lock().entry(deadline).or_default() += 1;
-        Sleeper(clock, deadline)
+        Sleeper { clock, deadline }
     }
 }
 
 impl Drop for Sleeper<'_> {
     fn drop(&mut self) {
-        let mut sleepers = self.0.0.sleepers.lock();
-        match sleepers.get_mut(&self.1) {
+        let mut sleepers = self.clock.0.sleepers.lock();
+        match sleepers.get_mut(&self.deadline) {
             Some(count) if *count > 1 => *count -= 1,
-            _ => drop(sleepers.remove(&self.1)),
+            _ => drop(sleepers.remove(&self.deadline)),
         }
     }
 }

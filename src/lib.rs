@@ -17,10 +17,11 @@
 //! // Creating a lock does not acquire it. By default its lease is 30 s, renewed while the guard lives.
 //! let lock = client.lock("invoice:42").fenced();
 //! let guard = lock.acquire(Wait::up_to(Duration::from_secs(5))).await?;
-//! assert_eq!(guard.token(), 1);
+//! assert_eq!(guard.token(), 1); // the lock's first fencing token
 //!
-//! // Every acquisition is a new owner, even in the same task.
+//! // An hour later the guard still holds the lock, because the lease has been renewed.
 //! server.advance(Duration::from_secs(3600));
+//! // Every acquisition is a new owner, so even the task that holds the lock finds it busy.
 //! assert!(matches!(lock.acquire(Wait::NONE).await, Err(Error::Busy { .. })));
 //!
 //! guard.release().await?; // an error if the lock was lost meanwhile

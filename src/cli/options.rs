@@ -58,7 +58,8 @@ impl Password {
             .map_err(|why| UsageError(format!("cannot use {source}: {why}")))
     }
 
-    /// The options for a client. They hold the file's path, so the client rereads it whenever it reconnects.
+    /// The options for a client. If there is a password file, the options hold its path, so that the client
+    /// rereads the file whenever it reconnects.
     pub fn client_options(&self) -> Result<ClientOptions, UsageError> {
         Ok(match (self.read_all()?.first(), &self.password_file) {
             (None, _) => ClientOptions::new(),

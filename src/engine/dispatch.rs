@@ -13,7 +13,7 @@ use crate::resp::{Args, Error, Outcome, Protocol, Reply, Writer};
 #[derive(Default)]
 pub(super) struct Current {
     pub session: SessionId,
-    /// The selected database. A script may change this without changing its session's.
+    /// The selected database. A `SELECT` in a script changes this, but not the database of the session.
     pub db: usize,
     /// Whether the command is inside `EXEC` or a script, where nothing may block.
     pub in_exec_or_script: bool,
@@ -21,8 +21,8 @@ pub(super) struct Current {
     pub script: Option<Script>,
     /// What the whole request has used of the memory limits.
     pub usage: RequestUsage,
-    /// The output before this position is sent even if replies are now off. This matters when a transaction
-    /// runs `CLIENT REPLY OFF` partway through.
+    /// The session's output before this offset is sent even if replies are now off. This matters when a
+    /// transaction runs `CLIENT REPLY OFF` partway through.
     kept_output_end: usize,
 }
 
@@ -63,7 +63,8 @@ impl Engine {
             ReplyMode::SkipThis => ReplyMode::On,
             other => other,
         };
-        self.respond(id, command.is_some_and(Command::replies_with_pushes), |engine, reply| {
+        let ignores_reply_mode = command.is_some_and(Command::replies_with_pushes);
+        self.respond(id, ignores_reply_mode, |engine, reply| {
             let Some(command) = found else {
                 let error = engine.commands.unknown_command_error(args);
                 return Err(engine.reject_in_transaction(args, error));
@@ -77,8 +78,9 @@ impl Engine {
                 engine.call(command, args, reply)
             }
         });
-        // The store looks for lock holders' names among the arguments from `first_value` on. That skips the
-        // command's name and key. For a script, it skips the command's name, the script and `numkeys`.
+        // To tell whether a lock's holder sent the request, the store looks for the holder's owner id among
+        // the arguments from `first_value` on. That skips the command's name and key. For a script, it skips
+        // the command's name, the script and `numkeys`.
         let first_value = if command.is_some_and(|command| command.has(flag::SCRIPT)) { 3 } else { 2 };
         self.store.end_request(args.get(first_value..).unwrap_or_default());
         self.sessions[id].clear_caching_override(command);
@@ -158,6 +160,7 @@ impl Engine {
                 "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context";
             Err(format!("ERR Can't execute '{}': {allowed}", command.name).into())
         } else if session.monitor && command.has(flag::READ | flag::WRITE | flag::MAY_WRITE) {
+            // Redis treats a `MONITOR` connection as a replica, which explains the message.
             Err(Error::new("ERR Replica can't interact with the keyspace"))
         } else {
             self.check_memory(command, args, WriteContext::WholeRequest)
@@ -178,6 +181,7 @@ impl Engine {
         }
         let outcome = (command.handler)(self, args, reply);
         if command.has(flag::SCRIPT) {
+            // The script may have granted or refused a lock, which the lock's queue needs to know.
             self.note_script(args);
         }
         let calls = self.counters.statistics.calls_of(numbered);
@@ -213,12 +217,13 @@ impl Engine {
         allows_oom: bool,
         body: impl FnOnce(&mut Engine) -> T,
     ) -> T {
-        let caller = (self.current.db, std::mem::replace(&mut self.current.in_exec_or_script, true));
-        // This flag records that the script has read a lock's TTL, which is a sign of a failed acquire.
+        let callers_db = self.current.db;
+        let was_in_exec_or_script = std::mem::replace(&mut self.current.in_exec_or_script, true);
+        // The store sets this flag if the script reads a lock's TTL, which is a sign of a failed acquire.
         self.store.has_read_lock_ttl = false;
         self.current.script = Some(Script { read_only, may_exceed_limit: allows_oom });
         let result = body(self);
-        (self.current.db, self.current.in_exec_or_script) = caller;
+        (self.current.db, self.current.in_exec_or_script) = (callers_db, was_in_exec_or_script);
         self.current.script = None;
         result
     }

@@ -1,9 +1,10 @@
 //! Appends records to one journal file, and tracks how much of the file has been synced.
 //!
 //! Each record's header says how much of the file had been synced when the record was written. Recovery uses
-//! that to judge a bad record: if the record had been synced, the file is corrupt, and otherwise a crash
-//! interrupted the write and the record is dropped. The last record has no later record to confirm that it
-//! was synced, so an idle or stopping server appends an empty record for that purpose, called a *seal*.
+//! those figures to judge a bad record. If a later record says that the bad one had been synced, the file is
+//! corrupt. Otherwise a crash interrupted the write, and the bad record is dropped. The last record has no
+//! later record to confirm that it was synced, so an idle or stopping server appends an empty record for that
+//! purpose, called a *seal*.
 
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
@@ -16,11 +17,11 @@ use super::format::{FileHeader, RecordHeader, RecordLocation, Timestamp, UNFINIS
 use super::recovery::ScannedFile;
 use super::{JournalError, platform};
 
-/// This many zeros are written after the last record, so that most syncs need not change the file's size or
-/// allocate blocks.
+/// The *padding* is this many zeros written after the last record, so that most syncs need not change the
+/// file's size or allocate blocks.
 const PADDING_BYTES: usize = 256 << 10;
-/// A record larger than this gets no padding, because writing every block twice would cost more than it
-/// saves.
+/// A record larger than this gets no padding. Each padded block is written twice, as zeros and then as
+/// records, and with large records that would cost more than it saves.
 const MAX_PADDED_RECORD_BYTES: usize = PADDING_BYTES / 8;
 
 pub(super) struct FileAppender {
@@ -76,7 +77,7 @@ impl FileAppender {
         let mut header = vec![0; FileHeader::BYTES];
         match directory.open(&file_name(self.number())).and_then(|mut file| file.read_exact(&mut header)) {
             Ok(()) if header == self.header.encode() => Ok(()),
-            // Another error, such as a shortage of descriptors, says nothing about the file.
+            // Another error, such as a shortage of file descriptors, says nothing about the file.
             Err(error) if !platform::means_removed(&error) && error.kind() != ErrorKind::UnexpectedEof => {
                 Ok(())
             }
@@ -151,8 +152,7 @@ impl FileAppender {
 
     /// Whether every record is synced, not counting a final seal.
     pub fn is_synced(&self) -> bool {
-        // `None` compares less than any `Some`.
-        self.unsealed_end <= Some(self.synced_bytes.load(SeqCst))
+        self.unsealed_end.is_none_or(|end| end <= self.synced_bytes.load(SeqCst))
     }
 
     /// Appends a seal, if the last record is synced and has none yet.

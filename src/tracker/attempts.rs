@@ -61,12 +61,8 @@ pub(super) fn known_intent(request: &Request, key: &[u8], scripts: &Scripts) -> 
     let is_release = request.has_helper_argument(HelperKind::LockChannel)
         || request.has_helper_argument(HelperKind::UnlockLatch);
     let from_earlier_calls = || scripts.purpose(request).map(|purpose| purpose.intent);
-    request
-        .operations_on(key)
-        .next()
-        .map(|(intent, _)| intent)
-        .or(is_release.then_some(Intent::Release))
-        .or_else(from_earlier_calls)
+    let stated_by_own_client = request.operations_on(key).next().map(|(intent, _)| intent);
+    stated_by_own_client.or(is_release.then_some(Intent::Release)).or_else(from_earlier_calls)
 }
 
 /// Guesses what a script is for: a renewal if an argument equals the holder's lease in milliseconds or
@@ -109,15 +105,15 @@ impl Lock {
     /// read the lock and returned.
     fn implied_attempt(&self, ctx: &KeyContext, request: &Request) -> Option<(Intent, NameBytes)> {
         let (activity, scripts) = (ctx.activity, &ctx.shared.scripts);
-        // This finds a hash field that was read or written, and that is also among the request's arguments.
-        let field = activity.fields.iter().map(|field| &**field).find(|field| request.names(field));
+        // `activity.fields` are the hash fields that the request read or wrote.
+        let named_field = activity.fields.iter().map(|field| &**field).find(|field| request.names(field));
         let former_owner = || request.values().find(|value| self.former_holders.get(value).is_some());
         let Some(first_call) = activity.calls.first_in_script else {
             // Outside a script, `SET XX` with a former holder's owner id is a renewal, and reading a field is
             // a check.
             return match former_owner().filter(|_| activity.calls.set_if_present) {
                 Some(owner) => Some((Intent::Renew, owner.into())),
-                None => Some((Intent::Check, field?.into())),
+                None => Some((Intent::Check, named_field?.into())),
             };
         };
         let purpose = scripts.purpose(request);
@@ -130,14 +126,14 @@ impl Lock {
         let intent = known_intent(request, &activity.key.key, scripts)
             .or(looks_like_acquire.then_some(Intent::Acquire));
         let owner = match intent {
-            Some(Intent::Acquire) => request.redisson_owner().or(field).or_else(owner_by_position)?,
+            Some(Intent::Acquire) => request.redisson_owner().or(named_field).or_else(owner_by_position)?,
             _ => {
                 let last_refused_owner = self
                     .last_refusal
                     .as_ref()
                     .map(|actor| &*actor.owner.name)
                     .filter(|name| request.names(name));
-                field
+                named_field
                     .or_else(former_owner)
                     .or_else(|| request.redisson_owner())
                     .or(last_refused_owner)
@@ -148,8 +144,8 @@ impl Lock {
             Some(former) => Some(guessed_intent(request, former.lease_ms)),
             None if self.kind == LockKind::String => Some(Intent::Release),
             // In old versions of Redisson, a spin lock's release has the same two arguments as a watchdog's
-            // renewal. A renewal finds the lock held by someone else only if its own owner has just released
-            // the lock. So if no release has been seen at all, this script must be a release.
+            // renewal. A renewal finds the lock held by someone else only if the renewing owner has just
+            // released the lock. So if the tracker has seen no release at all, this script must be a release.
             None => (request.values().count() == 2 && !self.holds.is_empty() && !scripts.has_seen_release())
                 .then_some(Intent::Release),
         });
@@ -161,7 +157,8 @@ impl Lock {
         let activity = ctx.activity;
         let is_holder = self.holds.contains_key(owner);
         match intent {
-            // In the first two cases the holder has acquired or re-entered the lock, so nothing failed.
+            // In these two arms the request made `owner` the holder or re-entered the lock, so nothing
+            // failed.
             Intent::Acquire if is_holder && (activity.changes.set || self.kind != LockKind::String) => {}
             Intent::Acquire if is_holder && request.script.is_some() => {}
             Intent::Acquire if is_holder && model::looks_like_owner(owner) => {
@@ -169,8 +166,8 @@ impl Lock {
                 // deadline, though, the sender may be another client that computed the same deadline.
                 self.holds[owner].was_own_token_refused = model::parse_timestamp_ms(owner).is_none();
             }
-            // This case includes a request with the holder's own value, if that value does not look like an
-            // owner id. All clients may be using one value, such as `1`, so another client may have sent it.
+            // A request with the holder's value also comes here, if that value does not look like an owner
+            // id. All clients may be using one value, such as `1`, so the sender may not be the holder.
             Intent::Acquire => self.note_refusal(ctx, request, owner),
             _ if is_holder || activity.changes.written => {}
             _ if self.former_holders.get(owner).is_some() => {
@@ -188,10 +185,11 @@ impl Lock {
     fn note_refusal(&mut self, ctx: &mut KeyContext, request: &Request, owner: &[u8]) {
         let is_queued = ctx.engine.is_queued(&ctx.activity.key, owner);
         let is_fair = request.has_helper_argument(HelperKind::FairQueue);
+        // A lock that nobody holds can refuse an owner only by making that owner wait in a queue.
         if !is_queued && !is_fair && self.holds.is_empty() {
             return;
         } else if self.kind != LockKind::String {
-            // A thread that asks again knows that it does not hold the lock.
+            // An owner that asks for the lock again knows that it has lost its earlier hold.
             self.former_holders.forget(owner);
         }
         let actor = self.actor(ctx, owner, request);
@@ -211,7 +209,8 @@ impl Lock {
         };
         if let Some(event) = event {
             if is_fair && self.holds.is_empty() {
-                // The fair lock is free, so the first waiter in its queue may have gone away.
+                // The fair lock refused this owner although nobody holds it, so the first waiter in its queue
+                // may have gone away.
                 self.look_for_jammed_queue(ctx, &event);
             }
             ctx.shared.waits.note_try(actor.thread(self.kind), &ctx.activity.key, event, is_queued);

@@ -1,9 +1,10 @@
 //! Remembers the owners whose holds on one lock ended without a release that named them, for example by
-//! expiry or by a plain `DEL`. `late_requests` uses this to judge what those owners send afterwards.
+//! expiry or by a plain `DEL`. The module `late_requests` uses these records to judge what those owners send
+//! afterwards.
 //!
-//! A request *names* an owner if that owner is among its arguments. A plain `DEL` or `EXPIRE` names nobody and
-//! is called *anonymous*. The *unaware holder* is the latest owner that lost the lock and has not been seen to
-//! find out, which makes that owner a possible sender of any anonymous request.
+//! A request *names* an owner if that owner is among its arguments. A plain `DEL` or `EXPIRE` names nobody
+//! and is called *anonymous*. The *unaware holder* is the latest owner that lost the lock and has not been
+//! seen to find out, which makes that owner a possible sender of any anonymous request.
 
 use std::sync::Arc;
 
@@ -32,7 +33,8 @@ pub(super) struct FormerHold {
     pub lease_ms: Option<u64>,
     /// Whether the lease was being renewed, either automatically or by the holder's own code.
     pub was_renewing: bool,
-    /// The time until which the owner may believe that it holds the lock.
+    /// The time until which the owner may believe that it holds the lock. This is `u64::MAX` if the lock had
+    /// no lease or the lease was being renewed.
     pub believed_held_until_ms: u64,
     /// The next acquisition by another owner.
     pub successor: Option<LoggedEvent>,
@@ -69,11 +71,11 @@ pub(super) struct FormerHolders {
     by_owner: LinkedHashMap<NameBytes, FormerHold>,
     /// The unaware holder's key in `by_owner`.
     unaware_holder: Option<NameBytes>,
-    /// An earlier ambiguous delete. It is kept because a second delete for the same hold would prove that the
-    /// holder did not send one of the two deletes.
+    /// An earlier ambiguous delete. It is kept because a holder releases only once, so a second delete for
+    /// the same hold would prove that someone else sent one of the two.
     pub ambiguous_delete: Option<Box<AmbiguousDelete>>,
-    /// An anonymous renewal that was reported as a hint. It becomes a finding if a former holder proves to be
-    /// still using the lock.
+    /// The cause of a hint that was reported about an anonymous renewal. It is reported again as a finding if
+    /// a former holder proves to be still using the lock.
     pub ambiguous_renewal: Option<Box<Cause>>,
     /// How many holds have begun since `unaware_holder` or `ambiguous_delete` was set.
     later_holds: u8,
@@ -146,7 +148,7 @@ impl FormerHolders {
         self.unaware_holder.take_if(|unaware| **unaware == *owner);
     }
 
-    /// Stops attributing anonymous requests to a former holder.
+    /// Stops attributing anonymous requests to a former holder, and forgets the ambiguous ones already seen.
     pub fn forget_unaware_holder(&mut self) {
         (self.unaware_holder, self.ambiguous_delete, self.ambiguous_renewal) = (None, None, None);
     }
@@ -177,13 +179,13 @@ impl FormerHolders {
         if self.later_holds > MAX_LATER_HOLDS {
             self.forget_unaware_holder();
         }
-        let mut lost = None;
+        let mut vanished = None;
         for former in self.by_owner.values_mut().rev().take_while(|former| former.successor.is_none()) {
             former.successor = Some(acquired.clone());
-            if lost.is_none() && former.ended.kind == EventKind::Lost {
-                lost = Some(former.clone());
+            if vanished.is_none() && former.ended.kind == EventKind::Lost {
+                vanished = Some(former.clone());
             }
         }
-        lost
+        vanished
     }
 }

@@ -7,7 +7,7 @@ use redis::InfoDict;
 
 use super::endpoint::Endpoint;
 
-/// A topic, such as `eviction`, as it is named in the JSON output, and the advice about it.
+/// The name of a topic in the JSON output, such as `eviction`, and the text of the advice on that topic.
 pub type Advice = (&'static str, String);
 
 /// Reads the server's settings, and advises on them. `info` is empty if the server refuses `INFO`.
@@ -31,6 +31,7 @@ fn advise(info: &InfoDict, appendfsync: Option<&str>) -> Vec<Advice> {
     } else {
         "set appendonly yes and appendfsync always"
     };
+    // `cause` is the start of a sentence, and ends with the event that would lose the locks.
     let risk = |cause| format!("{cause} can free held locks and repeat fencing tokens; {remedy}");
     let persistence = match info.get::<bool>("aof_enabled") {
         None => unknown("whether writes are saved"),
@@ -57,6 +58,7 @@ fn advise(info: &InfoDict, appendfsync: Option<&str>) -> Vec<Advice> {
 mod tests {
     use super::*;
 
+    /// The topics that get advice. `info` is a reply to `INFO`, with spaces in place of line ends.
     fn topics(info: &str) -> Vec<&'static str> {
         advise(&InfoDict::new(&info.replace(' ', "\r\n")), Some("always"))
             .into_iter()

@@ -17,9 +17,9 @@ use super::system::signals::Signals;
 use super::system::{child, parent};
 use super::{Exit, options, tell_user};
 
-/// How long the command is given to exit after it is asked to, which happens when the process that started
-/// the sandbox ends.
-const ORPHAN_GRACE: Duration = Duration::from_secs(5);
+/// When the process that started the sandbox ends, the user's command is asked to exit and is given this long
+/// to do so.
+const COMMAND_EXIT_GRACE: Duration = Duration::from_secs(5);
 
 /// Run a server for tests, with a controllable clock, faults on demand and a history of locks
 #[derive(clap::Args)]
@@ -70,9 +70,9 @@ impl Options {
         self.port
             .checked_add(self.nodes - 1)
             .ok_or("the nodes' ports would pass 65535; choose a lower --port")?;
-        let orphaned = orphaned(self.outlive_parent);
+        let parent_ended = wait_for_parent_to_end(self.outlive_parent);
         let password = self.access.password()?;
-        let nodes = (0..self.nodes).map(|index| self.start(index, password.as_deref()));
+        let nodes = (0..self.nodes).map(|index| self.start_node(index, password.as_deref()));
         let nodes = nodes.collect::<Result<Vec<_>, _>>()?;
         let sentinels = self.access.start_sentinels(&nodes[0])?;
         if nodes.len() > 1 {
@@ -86,11 +86,11 @@ impl Options {
         if self.control {
             let ready_line = self.access.ready_line(&nodes, sentinels.as_ref(), password.as_deref());
             writeln!(std::io::stdout(), "{ready_line}")?;
-            serve_test_framework(nodes.into(), orphaned).await;
+            serve_test_framework(nodes.into(), parent_ended).await;
             return Ok(ExitCode::SUCCESS);
         }
-        let orphaned = async {
-            orphaned.await;
+        let parent_ended = async {
+            parent_ended.await;
             tell_user(
                 "stopping, since the process that started the sandbox has ended (see --outlive-parent)",
             );
@@ -98,11 +98,11 @@ impl Options {
         let timeline =
             self.timeline.as_deref().map(|path| OutputFile::create("timeline", path)).transpose()?;
         let report = self.report.as_deref().map(|path| OutputFile::create("report", path)).transpose()?;
-        let ended = if self.command.is_empty() {
-            serve(&nodes, sentinels.as_ref(), orphaned).await.map(|()| None)?
+        let command_status = if self.command.is_empty() {
+            serve(&nodes, sentinels.as_ref(), parent_ended).await.map(|()| None)?
         } else {
             let variables = self.access.variables(&nodes, sentinels.as_ref(), password.as_deref());
-            Some(run_command(&self.command, variables, orphaned).await?)
+            Some(run_command(&self.command, variables, parent_ended).await?)
         };
         let has_findings = print_findings(&nodes);
         let written = [
@@ -111,15 +111,15 @@ impl Options {
         ];
         let failures: Vec<_> = written.into_iter().filter_map(|written| written?.err()).collect();
         failures.iter().for_each(tell_user);
-        Ok(match ended {
+        Ok(match command_status {
             // Exit with the failed command's status.
-            Some(ended) if !ended.success() => ended.exit(),
+            Some(status) if !status.success() => status.exit(),
             _ if !failures.is_empty() || (has_findings && self.fail_on_findings) => ExitCode::FAILURE,
             _ => ExitCode::SUCCESS,
         })
     }
 
-    fn start(&self, index: u16, password: Option<&str>) -> Result<Sandbox, StartError> {
+    fn start_node(&self, index: u16, password: Option<&str>) -> Result<Sandbox, StartError> {
         let port = if self.port == 0 { 0 } else { self.port + index };
         let builder = Server::builder().port(port).passwords(password);
         let builder = self.lock.iter().fold(builder, |builder, glob| builder.lock_pattern(glob));
@@ -131,22 +131,22 @@ impl Options {
 async fn serve(
     nodes: &[Sandbox],
     sentinels: Option<&Sentinels>,
-    orphaned: impl Future,
+    parent_ended: impl Future,
 ) -> std::io::Result<()> {
     let mut signals = Signals::catch()?;
     let mut urls = nodes.iter().map(|node| node.url()).chain(sentinels.map(Sentinels::url));
     urls.try_for_each(|url| writeln!(std::io::stdout(), "{url}"))?;
     tokio::select! {
         _ = signals.next() => {}
-        _ = orphaned => {}
+        _ = parent_ended => {}
         _ = join_all(nodes.iter().map(|node| node.stopped())) => {}
     }
     Ok(())
 }
 
-/// Serves a test framework until our input closes or the framework ends. Both are watched, because a child that
-/// the framework has forked may keep the input open.
-async fn serve_test_framework(nodes: Arc<[Sandbox]>, orphaned: impl Future) {
+/// Serves a test framework until our input closes or the framework, which is our parent process, ends. Both
+/// events are watched, because a child that the framework has forked may keep the input open.
+async fn serve_test_framework(nodes: Arc<[Sandbox]>, parent_ended: impl Future) {
     // Nothing is sent on this channel. Dropping the sender wakes the receiver.
     let (sender, input_closed) = tokio::sync::oneshot::channel::<()>();
     std::thread::spawn(move || {
@@ -155,31 +155,31 @@ async fn serve_test_framework(nodes: Arc<[Sandbox]>, orphaned: impl Future) {
     });
     tokio::select! {
         _ = input_closed => {}
-        _ = orphaned => {}
+        _ = parent_ended => {}
     }
 }
 
-/// Runs the command, and ends it if `orphaned` completes first.
+/// Runs the command, and ends it if `parent_ended` completes first.
 async fn run_command(
     command: &[OsString],
     variables: Vec<(&str, String)>,
-    orphaned: impl Future,
+    parent_ended: impl Future,
 ) -> std::io::Result<child::Ended> {
-    let end_when_orphaned = async {
-        orphaned.await;
+    let end_with_parent = async {
+        parent_ended.await;
         child::ask_to_end()?;
-        tokio::time::sleep(ORPHAN_GRACE).await;
+        tokio::time::sleep(COMMAND_EXIT_GRACE).await;
         Err(std::io::Error::other("the process that started the sandbox has ended"))
     };
     tokio::select! {
         biased;
         ended = child::run(command, variables) => ended,
-        ended = end_when_orphaned => ended,
+        ended = end_with_parent => ended,
     }
 }
 
 /// Completes once the process that started this one has ended. Never completes if `outlive_parent` is true.
-fn orphaned(outlive_parent: bool) -> impl Future<Output = ()> {
+fn wait_for_parent_to_end(outlive_parent: bool) -> impl Future<Output = ()> {
     let parent_ended = parent::ended();
     async move { if outlive_parent { std::future::pending().await } else { parent_ended.await } }
 }

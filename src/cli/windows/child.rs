@@ -24,6 +24,7 @@ pub async fn run(words: &[OsString], variables: Vec<(&str, String)>) -> io::Resu
     let mut command = CommandWrap::from(tokio::process::Command::from(command));
     put_in_job(&mut command);
     match command.spawn() {
+        // `inner_mut` is the command's own process. Waiting on `job` would wait for its descendants too.
         Ok(mut job) => job.inner_mut().wait().await.map(Ended),
         Err(error) => Ok(Ended(report_start_failure(words, &error))),
     }

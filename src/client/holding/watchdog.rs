@@ -45,8 +45,8 @@ fn batches(due: Vec<Arc<Acquisition>>, backend: &Backend) -> Vec<Batch> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for acquisition in &due {
         let Some((term, deadline)) = acquisition.next_renewal() else { continue };
-        // On a cluster each lock name gets its own request. Even locks that share a hash slot are on two
-        // nodes while that slot migrates.
+        // On a cluster each lock name gets its own request, because even locks that share a hash slot may be
+        // on different nodes while that slot migrates.
         let name = is_sharded.then_some(&acquisition.lock.name);
         groups
             .entry((term, acquisition.lock.kind.display_name, name))
@@ -81,7 +81,7 @@ async fn renew(
         match outcome {
             // `record_renewal` fails if the lock has been lost. That error is ignored here, because the
             // holder learns of the loss from its guard.
-            Ok(held) => drop(acquisition.record_renewal(sent_at, term, *held)),
+            Ok(is_still_held) => drop(acquisition.record_renewal(sent_at, term, *is_still_held)),
             Err(_) => acquisition.retry_renewal(),
         }
     }

@@ -12,6 +12,7 @@ use crate::engine::blocking::Collection;
 use crate::engine::store::{Edit, End, Event, List};
 use crate::resp::{Args, Error, Outcome, Reply};
 
+/// The words with which a request names the two ends of a list.
 const END_NAMES: [&str; 2] = ["left", "right"];
 
 /// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
@@ -49,10 +50,13 @@ struct MoveEnds {
 
 const RIGHT_TO_LEFT: MoveEnds = MoveEnds { from: End::Right, to: End::Left };
 
+/// Parses `from` and `to` in `LMOVE source destination from to`, or in `BLMOVE`.
 fn parse_ends(args: Args) -> Outcome<MoveEnds> {
     Ok(MoveEnds { from: parse::end(args, 3, END_NAMES)?, to: parse::end(args, 4, END_NAMES)? })
 }
 
+/// Opens the list at `key`, if there is one, so that a change to it raises the keyspace event `lpop` or
+/// `rpop`.
 fn edit_for_pop<'a>(engine: &'a mut Engine, key: &'a [u8], end: End) -> Outcome<Option<Edit<'a, List>>> {
     engine.db().edit(key, if end == End::Left { Event::LPop } else { Event::RPop })
 }
@@ -133,8 +137,8 @@ fn blmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `LMOVE source destination from to`, `RPOPLPUSH source destination`
 fn lmove(engine: &mut Engine, args: Args, MoveEnds { from, to }: MoveEnds, reply: &mut dyn Reply) -> Outcome {
-    // As in Redis, a "write" look-up only reads the key, but counts as neither a hit nor a miss in the
-    // statistics.
+    // `lookup_write_as` only reads the key. Like Redis's `lookupKeyWrite`, it counts as neither a hit nor a
+    // miss in the statistics.
     let Some(item) = engine.db().lookup_write_as::<List>(args[1])?.and_then(|list| list.end(from)).cloned()
     else {
         return reply.null();

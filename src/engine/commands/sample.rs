@@ -10,13 +10,15 @@ use crate::resp::{Args, Error, Outcome};
 pub(super) fn positions(len: usize, count: i64) -> impl ExactSizeIterator<Item = usize> {
     let wanted = count.unsigned_abs() as usize;
     let picks = if count < 0 && len > 0 { wanted } else { wanted.min(len) };
-    // Distinct picks come from a Fisher-Yates shuffle of `0..len`. Only the elements that the shuffle has
-    // moved are stored, by their new index, so a few picks from a large collection cost little.
+    // Distinct picks come from a Fisher-Yates shuffle of `0..len`: each step swaps the element at index
+    // `pick` with the element at a random index, `other`, and yields the latter. `moved` maps an index to its
+    // element only where a swap has changed it, so a few picks from a large collection cost little.
     let mut moved = HashMap::new();
     (0..picks).map(move |pick| {
         if count < 0 {
             fastrand::usize(..len)
         } else if picks == len {
+            // Every position is wanted, so no shuffle is needed.
             pick
         } else {
             let (other, displaced) = (fastrand::usize(pick..len), moved.remove(&pick).unwrap_or(pick));
@@ -28,10 +30,12 @@ pub(super) fn positions(len: usize, count: i64) -> impl ExactSizeIterator<Item =
 /// Parses `count [option]` after the key, as in `HRANDFIELD key 3 WITHVALUES`. Returns the count, and whether
 /// the option was given.
 pub(super) fn count_and_option(args: Args, option: &str) -> Outcome<(i64, bool)> {
-    let count = parse::negatable_integer(args, 2)?;
+    let (count_at, option_at) = (2, 3);
+    let count = parse::negatable_integer(args, count_at)?;
     match args.len() {
         3 => Ok((count, false)),
-        4 if !args.is(3, option) => Err(Error::SYNTAX),
+        4 if !args.is(option_at, option) => Err(Error::SYNTAX),
+        // The option doubles the length of the reply, and that length must fit in an `i64`.
         4 if count.abs() > i64::MAX / 2 => Err(Error::new("ERR value is out of range")),
         4 => Ok((count, true)),
         _ => Err(Error::SYNTAX),

@@ -1,5 +1,5 @@
-//! How a native waiter joins and leaves a lock's queue. A native waiter is a `LOCK.ACQUIRE ... WAIT`, and its
-//! `id` is its index in [`Locks::waiters`].
+//! How a native waiter joins and leaves a lock's queue. A native waiter is a `LOCK.ACQUIRE ... WAIT` that is
+//! waiting, and its *id* is its index in [`Locks::waiters`].
 
 use super::{AcquireOptions, Arrival, Locks};
 use crate::engine::per_key::DbKey;
@@ -56,16 +56,18 @@ impl Locks {
         self.first_waiter(db, key).map(|first| self.waiters[first].arrival)
     }
 
+    /// The id of the lock's first native waiter.
     pub(super) fn first_waiter(&mut self, db: usize, key: &[u8]) -> Option<usize> {
         self.by_key.get_mut(db, key)?.first_waiter()
     }
 
+    /// The id of `owner`'s waiter in the lock's queue.
     #[inline]
     pub(super) fn find_waiter(&mut self, db: usize, key: &[u8], owner: &[u8]) -> Option<usize> {
         self.by_key.get_mut(db, key)?.native_queue.get(owner).copied()
     }
 
-    /// Queues a waiter, and returns its index. If the same owner is queued already, the new waiter takes the
+    /// Queues a waiter, and returns its id. If the same owner is queued already, the new waiter takes the
     /// old one's place, and the old one is returned too.
     pub(super) fn enqueue(
         &mut self,
@@ -87,12 +89,14 @@ impl Locks {
             None => {
                 let (key, id) = (&waiter.lock.key, self.waiters.vacant_key());
                 self.by_key.get_or_default(db, key).native_queue.insert(waiter.owner.clone(), id);
-                // The end of a lock's lease is tracked only while the lock has native waiters.
+                // The end of a lock's lease is tracked only while the lock has native waiters. This may be
+                // the first waiter, so `refresh` starts that tracking if need be.
                 self.refresh(store, db, key);
                 (self.waiters.insert(waiter), None)
             }
         };
         let waiter = &mut self.waiters[id];
+        // `u64::MAX` stands for `WAIT FOREVER`.
         if (1..u64::MAX).contains(&waiter.options.wait_ms) {
             let deadline_ms = requested_at_ms + waiter.options.wait_ms;
             waiter.timer = Some(store.timers.insert(deadline_ms, Timer::LockWait { waiter: id as u32 }));

@@ -1,4 +1,4 @@
-//! Builds the globals that scripts see, so that no script can change them.
+//! Builds the globals that scripts see, and protects them from being changed by a script.
 //!
 //! Lua has no read-only tables. The substitute is a *proxy*: an empty table whose metatable reads from the
 //! real table and refuses assignment. Proxies are slow, so there are two environments (tables of globals):
@@ -64,13 +64,14 @@ pub(super) fn push_environments(lua: Lua) {
     }
     hide_string_metatable(lua, backing);
     for table in [direct, backing] {
-        push_strict_metatable(lua);
+        push_unknown_global_metatable(lua);
         lua.set_metatable(table);
     }
 
+    // The guarded environment is a proxy of the backing table.
     lua.push_copy(backing);
     make_read_only(lua);
-    push_strict_metatable(lua);
+    push_unknown_global_metatable(lua);
     set_visible_metatable(lua);
     lua.push_copy(-1);
     lua.set_field(backing, "_G");
@@ -101,6 +102,7 @@ fn push_backing_table(lua: Lua, globals: Index) {
         if lua.value(-1) == Value::Table {
             make_read_only(lua);
         }
+        // backing[name] = value. The name is copied, because `lua.next` needs it to continue.
         lua.push_copy(-2);
         lua.insert(-2);
         lua.raw_set(backing);
@@ -127,7 +129,7 @@ fn hide_string_metatable(lua: Lua, backing: Index) {
 }
 
 /// Pushes a metatable that makes reading an unknown global an error.
-fn push_strict_metatable(lua: Lua) {
+fn push_unknown_global_metatable(lua: Lua) {
     lua.push_native(native(unknown_global), NO_UPVALUES);
     lua.wrap_in_table("__index");
 }
@@ -188,6 +190,7 @@ pub(super) fn check_writable_argument(lua: Lua) -> LuaResult {
 
 /// `getmetatable`. It hides the metatable of a library's proxy, since on Redis a library has no metatable.
 fn getmetatable(lua: Lua) -> NativeResult {
+    // A library's proxy is recognised by the `__metatable = false` that `make_read_only` gave it.
     if lua.value(1) == Value::Table
         && lua.push_metatable(1)
         && lua.push_field(-1, "__metatable") == Value::Boolean(false)
@@ -209,15 +212,16 @@ fn pairs(lua: Lua) -> NativeResult {
     lua.table_argument(1)?;
     lua.set_top(1);
     lua.push_copy(1);
-    let (standard_next, proxy_aware_next) = (1, 2);
-    // The results are the `next` that suits the table, the table as it was given, and nil.
-    lua.push_upvalue(if unwrap_proxy(lua, 1) { proxy_aware_next } else { standard_next });
+    let (standard_next_index, proxy_aware_next_index) = (1, 2);
+    // The three results are the `next` function that suits the table, the table as it was given, and nil.
+    lua.push_upvalue(if unwrap_proxy(lua, 1) { proxy_aware_next_index } else { standard_next_index });
     lua.insert(-2);
     lua.push_nil();
     Ok(Return::Values(3))
 }
 
-/// The `__index` function of both environments, which fails with Redis's message.
+/// The `__index` function of both environments, which fails with Redis's message. Its second argument is the
+/// name of the global.
 fn unknown_global(lua: Lua) -> NativeResult {
     Err(match lua.to_bytes(2) {
         Some(name) => {

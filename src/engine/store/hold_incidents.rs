@@ -19,6 +19,7 @@ impl Entry {
     /// Whether the entry is a hash in which every holder's count is 0. Redisson's release script brings the
     /// count to 0 before it deletes the key.
     fn has_only_zero_counts(&self) -> bool {
+        // A read-write lock's hash also has a field for its mode, which is not a holder.
         let is_zero_or_mode = |(field, count): (&[u8], &[u8])| count == b"0" || field == layout::MODE_FIELD;
         let Value::Hash(hash) = &self.value else { return false };
         hash.only_pair().map_or_else(|| hash.iter().all(is_zero_or_mode), is_zero_or_mode)
@@ -32,6 +33,7 @@ impl Store {
         Involvement {
             db,
             key: short_text(key),
+            // A string lock's owner is left out, since anyone who knows that value can release the lock.
             owner: if matches!(entry.value, Value::String(_)) { String::new() } else { short_text(owner) },
             identity: acquisition.map(|acquisition| acquisition.taker.clone()).unwrap_or_default(),
             since_ms: acquisition.map_or(self.acquisitions.now_ms, |acquisition| acquisition.since_ms),
@@ -52,16 +54,17 @@ impl Db<'_> {
         }
     }
 
-    /// Called before a command deletes or overwrites a key without checking who holds it. Unless this is
-    /// plainly the holder's own release, the incident is left pending until the request ends. The request's
-    /// arguments then show whether the holder sent it.
+    /// Called before a command deletes or overwrites a key without checking who holds it. Unless the change
+    /// is plainly the holder's own release, the incident is left pending until the request ends. If the
+    /// holder's owner id is among the request's arguments, the holder is then taken to be the sender.
     #[inline]
     pub(super) fn note_removal(&mut self, position: usize, kind: IncidentKind) {
         let (store, entry) = (&*self.store, self.entry(position));
         if entry.class == Class::Data || store.incidents.is_none() {
             return;
         }
-        // Many libraries release a string lock with a plain `DEL`, on any connection of their pool.
+        // Many libraries release a string lock with a plain `DEL`, on any connection of their pool. So any
+        // request that may come from the holder's process counts as the holder's own release.
         let is_by_holders_process = || {
             let identities = store.acquisition(entry).zip(store.acquisitions.sender());
             identities.is_some_and(|(acquisition, sender)| acquisition.taker.may_share_process(sender))
@@ -104,11 +107,13 @@ impl Db<'_> {
             return Vec::new();
         }
         let at_ms = store.acquisitions.now_ms;
-        // During a release, the holder's count is 0 or its field is already gone.
+        // `holders` finds nobody partway through a release, because the holder's count is 0 or its field is
+        // already gone. The owner is then the hash's only field, or is left empty.
         let (lock_kind, holders) = entry.holders(key).unwrap_or_else(|| {
             let field = if let Value::Hash(hash) = &entry.value { hash.only_field() } else { None };
             let owner = field.filter(|&field| field != layout::MODE_FIELD).unwrap_or_default();
-            (LockKind::Exclusive, vec![(owner, 0)])
+            let hold_count = 0;
+            (LockKind::Exclusive, vec![(owner, hold_count)])
         });
         let incident_for = |(owner, _): (&[u8], i64)| {
             // Some locks store their deadline as their value. Overwriting such a lock after that deadline

@@ -28,7 +28,8 @@ use crate::resp::Error;
 use crate::sandbox;
 use crate::tracker::EventKind;
 
-/// No client library retries this error, so the program has to deal with it.
+/// The error with which a `Failing` trial answers a request. No client library retries after this error, so
+/// the program has to deal with it.
 const FAILURE: Error = Error::new("ERR leasehold's explorer has made this request fail");
 
 /// The rival's lease is this much longer than the time for which it keeps the lock, so that the rival
@@ -45,8 +46,8 @@ pub(super) struct RunningTrial {
     pub acquisition_count: usize,
     /// `None` until the program reaches the step.
     pub fault: Option<TrialFault>,
-    /// The real time of the program's last activity: its last request on a key other than a renewal, or the
-    /// end of its last wait.
+    /// The real time of the program's last activity. Activity is a request that uses a key, subscribes or
+    /// unsubscribes, and also the removal of an obstacle that the program has met. A renewal does not count.
     last_active_at: Moment,
     /// The serial number of the first event that the tracker logs after `last_active_at`.
     pub first_serial_after_activity: u64,
@@ -56,7 +57,7 @@ pub(super) struct RunningTrial {
 pub(super) struct TrialFault {
     /// The key that the fault is aimed at.
     key: DbKey,
-    /// The same key, in the form that is compared between runs.
+    /// The same key, under the name by which the explorer recognises it in different runs of the program.
     pub lock: KeyName,
     /// All the keys of the step's request.
     pub keys: Vec<KeyName>,
@@ -121,6 +122,7 @@ impl RunningTrial {
             TrialKind::Busy | TrialKind::BrieflyBusy if stored.is_some() => return None,
             // `Failing` answers the request with an error. `Unanswered` runs it but withholds its reply.
             TrialKind::Failing => (Obstacle::None, Verdict::Fail(FAILURE)),
+            // An unanswered request for a free lock may acquire the lock without the program knowing.
             TrialKind::Unanswered if step.state == KeyState::Free => {
                 (Obstacle::UnconfirmedHold, Verdict::RunUnanswered)
             }
@@ -143,8 +145,8 @@ impl RunningTrial {
         Some(verdict)
     }
 
-    /// Updates the trial after a request or a timer has run. `is_blocked` is true if the request still waits
-    /// for its reply.
+    /// Updates the trial after a request (`call`) or a timer (no `call`) has run. `is_blocked` is true if the
+    /// request still waits for its reply.
     pub fn note_finished(
         &mut self,
         engine: &Engine,
@@ -160,6 +162,7 @@ impl RunningTrial {
                 usize::from(is_acquisition && baseline.names.matches(&planned.step.key, name));
         }
         let is_renewal = !events.is_empty() && events.iter().all(|event| event.kind == EventKind::Renewed);
+        // The commands that reply with pushes are those that subscribe or unsubscribe.
         if call.is_some_and(|it| !it.keys.is_empty() || it.command.replies_with_pushes()) && !is_renewal {
             (self.last_active_at, self.first_serial_after_activity) =
                 (engine.now().real, super::tracker(engine).next_serial());
@@ -190,13 +193,14 @@ impl RunningTrial {
     /// Whether it is time to add or remove the obstacle.
     pub fn is_obstacle_update_due(&self, now: Moment) -> bool {
         let Some(fault) = &self.fault else { return false };
-        let is_late = now >= fault.ends_at;
+        let is_past_limit = now >= fault.ends_at;
         match fault.obstacle {
             Obstacle::None => false,
             Obstacle::RivalPending => true,
             // In a `Busy` trial the rival stays until the time limit, even if the program waits.
-            Obstacle::Rival(_) => is_late || (fault.has_waited && self.planned.kind != TrialKind::Busy),
-            Obstacle::UnconfirmedHold => fault.has_waited || (is_late && fault.has_met_obstacle()),
+            Obstacle::Rival(_) => is_past_limit || (fault.has_waited && self.planned.kind != TrialKind::Busy),
+            // Even past the time limit, an unconfirmed hold stays until the program asks for the lock.
+            Obstacle::UnconfirmedHold => fault.has_waited || (is_past_limit && fault.has_met_obstacle()),
         }
     }
 

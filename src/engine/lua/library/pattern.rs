@@ -36,11 +36,11 @@ enum Item<'a> {
     Greedy { set: ByteSet<'a>, min: usize, max: usize },
     /// `-`: as few bytes of the set as possible.
     Lazy(ByteSet<'a>),
-    /// The start of the capture with this number.
+    /// The start of the capture with this index in [`Pattern::captures`].
     Open(usize),
-    /// The end of the capture with this number.
+    /// The end of the capture with this index.
     Close(usize),
-    /// `%1` to `%9`: the text of an earlier capture.
+    /// `%1` to `%9`: the text of the earlier capture with this index, which counts from 0.
     BackReference(usize),
     /// `%b`, with its opening and closing bytes.
     Balanced(u8, u8),
@@ -65,11 +65,11 @@ pub(super) enum Capture {
 /// A repetition that has matched, and that could also match a different number of bytes.
 struct BacktrackPoint {
     /// The repetition's index among the pattern's items.
-    item: usize,
+    item_index: usize,
     /// The earliest offset in the subject at which the repetition may end.
     shortest_end: usize,
     /// The offset at which the repetition ends in the present attempt.
-    at: usize,
+    end: usize,
 }
 
 pub(super) struct Pattern<'a> {
@@ -126,6 +126,8 @@ impl<'a> ByteSet<'a> {
             [b'%', class, rest @ ..] => Ok((ByteSet::Class(*class), rest)),
             [b'.', rest @ ..] => Ok((ByteSet::Any, rest)),
             [b'[', rest @ ..] => {
+                // The search for the closing `]` skips escaped bytes and the set's first member, which may
+                // itself be a `]`.
                 let mut end = usize::from(rest.starts_with(b"^"));
                 loop {
                     end += if rest.get(end) == Some(&b'%') { 2 } else { 1 };
@@ -177,15 +179,17 @@ impl<'a> Pattern<'a> {
         Ok(pattern)
     }
 
-    /// Parses the first item of `text`, and also returns the rest.
+    /// Parses the first item of `text`, and also returns the rest. Captures are added with offsets of 0,
+    /// which a match later fills in.
     fn parse(&mut self, text: &'a [u8]) -> Result<(Item<'a>, &'a [u8]), &'static str> {
         let is_open = |capture: &Capture| matches!(capture, Capture::Unfinished(_));
         Ok(match text {
             [b'(', ..] if self.captures.len() == MAX_CAPTURES => return Err("too many captures"),
             [b'(', rest @ ..] => {
-                let after_position = rest.strip_prefix(b")");
-                self.captures.push(after_position.map_or(Capture::Unfinished(0), |_| Capture::Position(0)));
-                (Item::Open(self.captures.len() - 1), after_position.unwrap_or(rest))
+                let after_empty_parens = rest.strip_prefix(b")");
+                self.captures
+                    .push(after_empty_parens.map_or(Capture::Unfinished(0), |_| Capture::Position(0)));
+                (Item::Open(self.captures.len() - 1), after_empty_parens.unwrap_or(rest))
             }
             [b')', rest @ ..] => {
                 let number = self.captures.iter().rposition(is_open).ok_or("invalid pattern capture")?;
@@ -230,11 +234,11 @@ impl<'a> Pattern<'a> {
     /// Where a match that starts at offset `at` ends, if there is one.
     fn match_at(&mut self, subject: &[u8], mut at: usize) -> LuaResult<Option<usize>> {
         self.backtrack_points.clear();
-        let mut item = 0;
-        while item < self.items.len() {
+        let mut item_index = 0;
+        while item_index < self.items.len() {
             self.lua.count_work(1)?;
-            (item, at) = match self.advance(item, subject, at)? {
-                Some(end) => (item + 1, end),
+            (item_index, at) = match self.advance(item_index, subject, at)? {
+                Some(end) => (item_index + 1, end),
                 None => match self.backtrack(subject)? {
                     Some(resumed) => resumed,
                     None => return Ok(None),
@@ -246,21 +250,25 @@ impl<'a> Pattern<'a> {
 
     /// Matches one item at offset `at`, and returns where the match ends. A greedy repetition first tries its
     /// longest length, and a lazy one its shortest.
-    fn advance(&mut self, item: usize, subject: &[u8], at: usize) -> LuaResult<Option<usize>> {
+    fn advance(&mut self, item_index: usize, subject: &[u8], at: usize) -> LuaResult<Option<usize>> {
         let (lua, rest) = (self.lua, &subject[at..]);
-        let len = match self.items[item] {
+        let len = match self.items[item_index] {
             Item::Greedy { set, min, max } => {
                 let mut len = 0;
                 while len < max.min(rest.len()) && set.contains(lua, rest[len])? {
                     len += 1;
                 }
                 if len > min {
-                    self.backtrack_points.push(BacktrackPoint { item, shortest_end: at + min, at: at + len });
+                    self.backtrack_points.push(BacktrackPoint {
+                        item_index,
+                        shortest_end: at + min,
+                        end: at + len,
+                    });
                 }
                 (len >= min).then_some(len)
             }
             Item::Lazy(_) => {
-                self.backtrack_points.push(BacktrackPoint { item, shortest_end: at, at });
+                self.backtrack_points.push(BacktrackPoint { item_index, shortest_end: at, end: at });
                 Some(0)
             }
             Item::Open(number) => {
@@ -293,10 +301,12 @@ impl<'a> Pattern<'a> {
                     depth == 0
                 });
                 lua.count_work(end.unwrap_or(rest.len()))?;
+                // The length includes the opening byte and the closing byte.
                 end.map(|end| end + 2)
             }
             Item::Balanced(..) => None,
             Item::Frontier(set) => {
+                // Lua treats the subject as having a zero byte beyond each of its ends.
                 let (before, after) = (subject[..at].last().unwrap_or(&0), rest.first().unwrap_or(&0));
                 (!set.contains(lua, *before)? && set.contains(lua, *after)?).then_some(0)
             }
@@ -311,14 +321,14 @@ impl<'a> Pattern<'a> {
     /// is left to try.
     fn backtrack(&mut self, subject: &[u8]) -> LuaResult<Option<(usize, usize)>> {
         while let Some(point) = self.backtrack_points.last_mut() {
-            let next = match (self.items[point.item], subject.get(point.at)) {
-                (Item::Lazy(set), Some(&byte)) => set.contains(self.lua, byte)?.then_some(point.at + 1),
+            let next = match (self.items[point.item_index], subject.get(point.end)) {
+                (Item::Lazy(set), Some(&byte)) => set.contains(self.lua, byte)?.then_some(point.end + 1),
                 (Item::Lazy(_), None) => None,
-                _ => (point.at > point.shortest_end).then(|| point.at - 1),
+                _ => (point.end > point.shortest_end).then(|| point.end - 1),
             };
             if let Some(at) = next {
-                point.at = at;
-                return Ok(Some((point.item + 1, at)));
+                point.end = at;
+                return Ok(Some((point.item_index + 1, at)));
             }
             self.backtrack_points.pop();
         }

@@ -1,6 +1,7 @@
-//! Tests of the commands that scripts call. The commands belong to [`FakeHost`](super::FakeHost): `halfway`
-//! fails after it has begun to reply, and `nested` replies with a map that contains a set and an array.
-//! Expected replies are written in RESP, with spaces in place of line ends.
+//! Tests of the commands that scripts call. The commands belong to [`FakeHost`](super::FakeHost): `echo`
+//! replies with its arguments, `ok` and `null` reply as their names say, `halfway` fails after it has begun
+//! to reply, and `nested` replies with the map `{"set": {1.5}, "empty": []}`, whose values are a set and an
+//! array. Expected replies are written in RESP, with spaces in place of line ends.
 
 use super::Fixture;
 use crate::resp::Protocol;
@@ -50,6 +51,7 @@ fn a_coroutine_can_call_commands() {
 
 #[test]
 fn a_command_can_have_thousands_of_arguments() {
+    // 7997 is just under Lua's limit of 8000 values on the stack of one C function, such as `unpack`.
     let script = "local t = {} for i = 1, 7997 do t[i] = i end return redis.call('echo', unpack(t))[7997]";
     assert_eq!(Fixture::default().eval(script), "$4 7997");
 }
@@ -64,6 +66,8 @@ fn line_breaks_in_an_error_cannot_forge_a_reply() {
 
 #[test]
 fn json_prints_an_integer_in_full_only_within_its_precision() {
+    // The precision is 3 significant digits. `-zero` is computed at run time, because Lua's compiler would
+    // treat the constants `0` and `-0` as one.
     let script = "local zero = 0 cjson.encode_number_precision(3) return cjson.encode({999, -999, 1000, 1, zero, -zero, 2^63})";
     assert_eq!(Fixture::default().eval(script), "$32 [999,-999,1e+03,1,0,-0,9.22e+18]");
 }

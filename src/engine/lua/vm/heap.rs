@@ -25,8 +25,9 @@ const MAX_FREE_LIST_BLOCK_BYTES: usize = 256;
 /// An allocation up to this size succeeds even past the memory limit, since Lua needs such blocks to report
 /// the error.
 const NEVER_REFUSED_BYTES: usize = 64 << 10;
-/// An upper bound on one block, far above a script's memory limit. A table with 2²⁶ keys, at which Lua raises
-/// "table overflow", would need a larger block. Setting a key therefore never raises an error.
+/// An upper bound on the size of one block, far above a script's memory limit. Lua raises "table overflow"
+/// when a table reaches 2²⁶ keys, but such a table would need a larger block than this. No table grows that
+/// large, so setting a key never raises that error.
 const MAX_BLOCK_BYTES: usize = 1 << 30;
 /// How much the free lists may hold. Debug builds keep little, so that memory checkers see most frees.
 const MAX_FREE_BYTES: usize = if cfg!(debug_assertions) { 1 << 10 } else { 1 << 20 };
@@ -36,7 +37,8 @@ const MIN_BYTES_BETWEEN_COLLECTIONS: usize = 256 << 10;
 
 #[derive(Default)]
 pub(in crate::engine::lua) struct Heap {
-    /// The bytes that Lua has allocated, and that native functions hold for the script.
+    /// The bytes that Lua has allocated, plus the bytes that library functions written in Rust hold for the
+    /// script.
     used: Cell<usize>,
     /// The value of `used` at which the running script is stopped.
     limit: Cell<usize>,
@@ -66,8 +68,8 @@ impl Heap {
         self.used.get()
     }
 
-    /// The units of work to count for iterating over a table of unknown capacity. This is proportional to the
-    /// heap's size, which bounds the table's.
+    /// How much work to count towards the script's time limit for iterating over a table of unknown capacity.
+    /// The amount is proportional to the heap's size, since no table is larger than the heap.
     pub fn table_walk_work(&self) -> usize {
         const HEAP_BYTES_PER_WORK_UNIT: usize = 4096;
         self.used() / HEAP_BYTES_PER_WORK_UNIT
@@ -83,7 +85,7 @@ impl Heap {
         self.used().saturating_add(bytes) <= self.limit.get()
     }
 
-    /// Counts a change in the memory that Lua, or a native function, holds for the script.
+    /// Counts a change in the memory that Lua, or a library function written in Rust, holds for the script.
     #[inline]
     pub fn count_resize(&self, old_bytes: usize, new_bytes: usize) {
         self.used.set(self.used() + new_bytes - old_bytes);
@@ -114,7 +116,7 @@ impl Heap {
                 // SAFETY: every block is large enough, and aligned, for an address.
                 unsafe { block.cast::<*mut u8>().write(list.replace(block)) }
             }
-            // SAFETY: this is the layout that it was allocated with.
+            // SAFETY: this is the layout that the block was allocated with.
             _ => unsafe { alloc::dealloc(block, layout(size)) },
         }
     }
@@ -184,11 +186,13 @@ impl Lua<'_> {
     /// collection therefore runs only inside a script that allocates a lot.
     pub fn collect(self) {
         let heap = &self.shared.heap;
-        // One cycle is not enough if the heap's size has changed much: the pause below is computed from the
-        // previous size, and Lua's buffers shrink only by half in each cycle.
+        // Cycles are repeated until the heap's size has settled. One cycle is not enough if the size has
+        // changed much: `pause_percent` is computed from the previous size, and Lua's buffers shrink only by
+        // half in each cycle.
         loop {
-            // Lua's *pause* is the heap size at which it next collects, as a percentage of the live size.
-            // This value means twice the live size, plus up to four times the minimum between collections.
+            // Lua's *pause* is the heap size at which Lua next collects, as a percentage of the live size.
+            // Lua reads it at the end of a cycle. This value means twice the live size, plus up to four times
+            // `MIN_BYTES_BETWEEN_COLLECTIONS`. The `max` keeps the percentage bounded for a tiny heap.
             let pause_percent = 200
                 + 400 * MIN_BYTES_BETWEEN_COLLECTIONS
                     / heap.live.get().max(MIN_BYTES_BETWEEN_COLLECTIONS / 16);
@@ -196,7 +200,8 @@ impl Lua<'_> {
             self.run_collector_cycle();
             self.control_collector(ffi::LUA_GCSETPAUSE, usual_pause);
             let previous = heap.live.replace(heap.used());
-            if heap.used().abs_diff(previous) <= MIN_BYTES_BETWEEN_COLLECTIONS + previous / 8 {
+            let has_settled = heap.used().abs_diff(previous) <= MIN_BYTES_BETWEEN_COLLECTIONS + previous / 8;
+            if has_settled {
                 break;
             }
         }
