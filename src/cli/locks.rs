@@ -54,6 +54,7 @@ impl Locks {
         check_pattern(&self.pattern)?;
         let mut databases = Databases::connect(&self.connection).await?;
         loop {
+            // The outer result comes from asking the server, and the inner result from printing.
             match self.list(&mut databases).await.map(|(locks, deadlocks)| self.print(&locks, &deadlocks)) {
                 Ok(Ok(())) if self.watch => {}
                 Ok(printed) => return exit_after(printed),
@@ -98,6 +99,7 @@ pub fn write_table(out: impl Write, locks: &[FoundLock]) -> io::Result<()> {
         let candidate = if lock.candidate { " (candidate)" } else { "" };
         let time_left = lock.time_left.map_or("no lease".into(), in_whole_seconds);
         let (name, kind) = (escaped(&lock.name), lock.kind.as_str());
+        // These cells are filled in only on the lock's first row.
         let mut lock_cells =
             Some(format!("{name}{database}\t{kind}{candidate}\t{time_left}\t{}", lock.waiters));
         for hold in &lock.holds {

@@ -27,6 +27,8 @@ const MAX_STEP_DIVISOR: u64 = 8;
 /// Clients' writes are stored twice during a compaction. So when space is low, the compaction hurries: it
 /// copies this many bytes for each byte that clients write, even if that delays them.
 const LOW_SPACE_COPY_RATIO: u64 = 16;
+/// When space is low, the growth that the files are allowed between compactions is divided by this.
+const LOW_SPACE_GROWTH_DIVISOR: u64 = 8;
 
 /// The number and size of the files that a restart would have to read, and the state of their disk.
 #[derive(Clone, Copy, Debug, Default)]
@@ -63,7 +65,7 @@ pub(crate) struct Compaction {
     /// the copying of that database begins.
     keys_left: usize,
     /// The compaction aims to copy one byte for each byte that clients write. The journal's `queued_bytes()`
-    /// is the running total of those writes, and this is how much of that total the compaction has matched.
+    /// is the running total of those writes. This field is how much of the total has been matched by copying.
     caught_up_to_bytes: u64,
     /// The disk was nearly full when the compaction began, so it runs at [`LOW_SPACE_COPY_RATIO`].
     is_space_low: bool,
@@ -71,8 +73,8 @@ pub(crate) struct Compaction {
 
 impl Compaction {
     /// Begins a compaction if the files have doubled in size since the last one, or the live data has shrunk
-    /// to less than half of their size. When space is low it begins sooner, while a copy still fits. The
-    /// previous compaction must be finished and on disk.
+    /// to less than half of the files' size. When disk space is low, a compaction begins sooner, while a copy
+    /// still fits. The previous compaction must be finished and on disk.
     pub fn begin_if_due(journal: &Journal, now: Now, store: &mut Store) -> Option<Compaction> {
         let (usage, slack_bytes) = (journal.queue.usage(), journal.options.slack_bytes);
         // `copy_bytes` estimates the size of the file that a compaction would write now. `live_bytes`
@@ -81,6 +83,7 @@ impl Compaction {
         let copy_bytes = usage.bytes.min(store.bytes() as u64);
         let live_bytes = usage.compacted_bytes.min(copy_bytes);
 
+        // Space is *low* if the disk lacks room for the slack and one and a half copies of the data.
         let wanted_free_bytes = slack_bytes + copy_bytes * 3 / 2;
         let low_free_bytes = usage.free_bytes.filter(|&free_bytes| free_bytes < wanted_free_bytes);
         if let Some(free_bytes) = low_free_bytes {
@@ -90,9 +93,9 @@ impl Compaction {
                  The server stops if the disk fills"
             );
         }
-        // This is the size that the files may reach before a compaction is due.
+        // `max_bytes` is the size that the files may reach before a compaction is due.
         let max_bytes = match low_free_bytes {
-            Some(_) => live_bytes + (slack_bytes + live_bytes) / 8,
+            Some(_) => live_bytes + (slack_bytes + live_bytes) / LOW_SPACE_GROWTH_DIVISOR,
             None => 2 * live_bytes + slack_bytes,
         };
         let is_paused = usage.no_compaction_before.is_some_and(|moment| Instant::now() < moment);
@@ -112,8 +115,8 @@ impl Compaction {
 
     /// Copies some keys, in proportion to what clients have written since the last step.
     pub fn step(&mut self, journal: &Journal, now: Now, store: &mut Store) -> NextStep {
-        // Pending changes are queued first. If a change were written after a copy of its key that already
-        // includes the change, replay would apply it twice.
+        // `commit` queues the pending changes, and must come first. If a change were written after a copy of
+        // its key that already includes the change, replay would apply the change twice.
         store.commit(now);
         let (queued_bytes, slack_bytes) = (journal.queue.queued_bytes(), journal.options.slack_bytes);
         let behind_bytes = queued_bytes - self.caught_up_to_bytes;
@@ -156,7 +159,8 @@ impl Compaction {
             }
         }
         if self.original_db == DATABASES {
-            self.encoder.effect(0, b"", Effect::TokenFloor { floor: store.token_floor });
+            let (any_db, no_key) = (0, b"");
+            self.encoder.effect(any_db, no_key, Effect::TokenFloor { floor: store.token_floor });
         }
     }
 }

@@ -61,8 +61,8 @@ pub(crate) fn hash_holders<'a>(fields: impl Iterator<Item = Field<'a>>) -> Optio
     if multi_lock_holders.is_empty() {
         return (!has_other_fields && !holders.is_empty()).then_some((kind, holders));
     }
-    // A `FasterMultiLock` is one hash that locks the values of a named group individually. An owner has a
-    // separate count for each value that it has locked.
+    // Redisson's `FasterMultiLock` locks several items, such as ids, and records them all in one hash. An
+    // owner has a separate count for each item that it has locked, so it may appear more than once.
     Some((LockKind::Group, deduplicate(multi_lock_holders)))
 }
 
@@ -75,14 +75,16 @@ fn deduplicate(mut holders: Holders) -> Holders {
 
 /// The kind of lock that a sorted set is, if its first two members match a library's layout.
 ///
-/// Only exact layouts count, because a rate limiter also keeps random members scored by time.
+/// Only exact layouts count, because a rate limiter's sorted set looks much like a lock's: both have random
+/// members whose scores are times.
 pub(crate) fn kind_of_sorted_set<'a>(
     key: &[u8],
     members: impl Iterator<Item = &'a [u8]>,
 ) -> Option<LockKind> {
     let mut members = members.take(2).peekable();
     let first = *members.peek()?;
-    // Symfony's owners are 32 random bytes in Base64.
+    // Symfony's owners are 32 random bytes in Base64, which makes 44 characters with the padding. Without
+    // `WRITE_MEMBER`, such owners are readers.
     let is_symfony_owner = first.len() == 44 && first.ends_with(b"=") && super::looks_like_owner(first);
     match () {
         () if members.any(|member| member == WRITE_MEMBER) => Some(LockKind::Exclusive),
@@ -95,7 +97,7 @@ pub(crate) fn kind_of_sorted_set<'a>(
 
 /// The holders among the members of a sorted set that is a lock.
 pub(crate) fn sorted_set_holders<'a>(members: impl Iterator<Item = &'a [u8]>) -> Holders<'a> {
-    // An owner with several permits has one member for each: `owner_0`, `owner_1` and so on.
+    // An owner with several of a semaphore's permits has one member for each: `owner_0`, `owner_1` and so on.
     let owner = |member: &'a [u8]| match member.iter().rposition(|byte| !byte.is_ascii_digit()) {
         Some(at) if member[at] == b'_' && at + 1 < member.len() => &member[..at],
         _ => member,
@@ -128,7 +130,7 @@ fn parse_count(value: &[u8]) -> Option<i64> {
 }
 
 /// Returns the owner in a field of Redisson's `FasterMultiLock`. Such a field is `digest:owner` followed by
-/// `suffix`.
+/// `suffix`, where `digest` identifies the locked item.
 fn multi_lock_owner<'a>(field: &'a [u8], suffix: &[u8]) -> Option<&'a [u8]> {
     let owner = field.strip_suffix(suffix)?.splitn(2, |&byte| byte == b':').nth(1)?;
     layout::client_of_owner(owner).map(|_| owner)

@@ -33,7 +33,7 @@ pub struct Node {
     journal: Option<Arc<Journal>>,
     /// The data that a lagging replica has, if the plan restarts the node from a replica.
     replica: Option<Checkpoint>,
-    /// The engine's session for each connection.
+    /// The engine's session for each connection, by the connection's number in the network.
     sessions: BTreeMap<usize, SessionId>,
     history: History,
 }
@@ -94,8 +94,8 @@ impl Node {
     /// The simulated time at which the engine's next timer fires.
     pub fn next_timer(&self) -> Option<Duration> {
         let alarm = self.engine.as_ref()?.alarm();
-        // The engine has deadlines on the server's clock and in real time. Here both are measured on this
-        // node's clock. A deadline of `n` in `clock_ms` has passed only when the clock shows `n + 1`.
+        // The alarm has one deadline on the server's clock and one in real time. In a simulation, both are
+        // measured on this node's clock. `clock_ms` has passed only when the clock shows `clock_ms + 1`.
         let moment_us = alarm.clock_ms.saturating_add(1).min(alarm.real_ms).checked_mul(1000)?;
         Some(Duration::from_micros((moment_us.saturating_sub(EPOCH_US) * 1000).div_ceil(self.clock_rate)))
     }
@@ -154,7 +154,7 @@ impl Node {
         barrier.hold(outputs);
         let mut answers = Vec::new();
         for (connection, output) in wait_for_barrier(&mut barrier, self.journal.as_deref()) {
-            let mut unanswered = request.filter(|request| request.0 == connection);
+            let mut unanswered = request.filter(|&(requester, _)| requester == connection);
             for frame in frames(&output) {
                 let packet = match frame {
                     Frame::Push { data, .. } => {
@@ -176,7 +176,8 @@ impl Node {
                 network.send(connection, Packet::Reply(Frame::Null));
             }
         }
-        // The answers that one command or timer causes are recorded in the order of `QueueReply`'s variants.
+        // The checker follows each queue through the history, so a refused waiter must leave the queue before
+        // the next waiter is granted the lock. Sorting puts the answers in that order (see `QueueReply`).
         answers.sort();
         for (AcquireAnswer { answer, lock, owner }, connection) in answers {
             self.history.record(
@@ -197,6 +198,7 @@ fn take_output(engine: &mut Engine, id: SessionId) -> Vec<u8> {
     output
 }
 
+/// The contents of a string frame. Any other frame gives an empty string.
 pub fn text(frame: &Frame) -> String {
     match frame {
         Frame::BlobString { data, .. } | Frame::SimpleString { data, .. } => {

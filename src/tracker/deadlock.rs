@@ -24,8 +24,8 @@ const MAX_WAITS: usize = 20_000;
 /// The most holders that one search for a cycle visits.
 const MAX_VISITS: usize = 256;
 
-/// A thread's tries (its attempts to acquire) for one lock. The tries of all threads are numbered in one
-/// sequence.
+/// One thread's tries for one lock. A *try* is an acquire that was refused or queued. The tries of all
+/// threads are numbered in one sequence.
 struct Wait {
     lock: DbKey,
     /// The event of the latest try.
@@ -92,7 +92,7 @@ struct Graph<'a> {
 }
 
 impl<'a> Graph<'a> {
-    /// The thread's wait, if it counts as waiting.
+    /// The thread's wait, if the thread is still queued or has been refused at least twice.
     fn wait_of(self, thread: &Thread) -> Option<&'a Wait> {
         self.waits.get(thread).filter(|wait| {
             if wait.is_queued { self.is_queued_or_subscribed(wait) } else { wait.first_try < wait.latest_try }
@@ -105,14 +105,14 @@ impl<'a> Graph<'a> {
             .is_some_and(|lock| lock.waiters.is_queued_or_subscribed(&wait.event.actor.owner.name))
     }
 
-    /// A cycle that leads from this thread's wait back to a lock that it holds.
+    /// A cycle that leads from the wait of `start` back to a lock that `start` holds.
     fn cycle_through(self, start: &'a Thread) -> Option<Vec<Edge<'a>>> {
         let visits = &Cell::new(0);
         let waiting_holders = |thread: &'a Thread| {
             let awaited = self.wait_of(thread).and_then(|wait| self.locks.get(&wait.lock));
             let holds = awaited.filter(|lock| lock.kind.can_deadlock()).into_iter().flat_map(move |lock| {
-                // The starting thread's own hold comes first, because a lock may have more readers than the
-                // search visits.
+                // The starting thread's own hold, which closes the cycle, is visited first. Otherwise the
+                // search could miss it on a lock with more than `MAX_VISITS` readers.
                 let own_hold = if let Thread::Known(owner) = start { lock.holds.get(owner) } else { None };
                 own_hold.into_iter().chain(lock.holds.values())
             });
@@ -130,13 +130,14 @@ pub(super) fn report_cycle(shared: &mut SharedState, locks: &HashMap<DbKey, Box<
     let graph = Graph { waits: &shared.waits.by_thread, locks };
     let wait = graph.wait_of(&start).filter(|wait| !wait.is_reported);
     let Some(cycle) = wait.and_then(|_| graph.cycle_through(&start)) else { return };
-    // A thread that polls may have given up silently, so it counts only if it has retried since the newest
-    // wait began.
+    // A thread that polls may have given up silently, so it counts as waiting only if it has tried since the
+    // cycle's newest wait began.
     let newest_wait_began = cycle.iter().map(|(_, wait)| wait.first_try).max();
     let are_all_waiting = cycle
         .iter()
         .all(|(_, wait)| Some(wait.latest_try) >= newest_wait_began || graph.is_queued_or_subscribed(wait));
-    // A thread that is not `Known` is only a guess, and may really be several threads.
+    // A thread that is not `Known` is guessed from its connection, which several threads may share. So a
+    // cycle of one such thread may be ordinary contention, and is not reported.
     let is_proven = cycle.iter().all(|(hold, _)| matches!(hold.thread, Thread::Known(_)));
     if !are_all_waiting || (cycle.len() == 1 && !is_proven) {
         return;

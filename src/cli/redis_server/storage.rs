@@ -12,16 +12,23 @@ use crate::cli::status::UsageError;
 /// If `dir` or `dbfilename` is given, the directory is named after Redis's snapshot file. Otherwise it is
 /// named after the server's port or socket, because test harnesses start several servers from one working
 /// directory.
+///
+/// If Redis has left data that would be ignored, this fails when `dir` or `dbfilename` is given, and
+/// otherwise warns.
 pub fn directory(settings: &Settings) -> Result<Option<PathBuf>, UsageError> {
     let is_location_given = settings.has_dir || settings.dbfilename.is_some();
+    // Port 0 means that the server does not use TCP.
     let mut name = match (network::port(settings), &settings.unixsocket) {
         _ if is_location_given => snapshot(settings).with_extension("").into_os_string(),
         (0, Some(socket)) => socket.into(),
         (port, _) => format!("dump-{port}").into(),
     };
     name.push(".leasehold");
-    let is_persistent = settings.appendonly || settings.save != Some(false);
+    // As in Redis, snapshots are on unless `save` is given with an empty schedule.
+    let has_snapshots = settings.save != Some(false);
+    let is_persistent = settings.appendonly || has_snapshots;
     let directory = Some(PathBuf::from(name)).filter(|_| is_persistent);
+    // Redis's files matter only until leasehold has data of its own.
     if let Some(file) =
         existing_redis_file(settings).filter(|_| !directory.as_deref().is_some_and(Path::exists))
     {

@@ -19,17 +19,18 @@ pub fn builder_for_this_machine() -> ServerBuilder {
     let installed = Some(system.total_memory()).filter(|&bytes| bytes > 0);
     let cgroup = installed.and_then(|_| system.cgroup_limits()).map(|cgroup| cgroup.total_memory);
     let known_limits = [installed, cgroup, limits::max_memory_bytes()];
-    let total = known_limits.into_iter().flatten().min().unwrap_or(u64::MAX);
+    let usable_bytes = known_limits.into_iter().flatten().min().unwrap_or(u64::MAX);
+    // The data may take half and the clients a quarter, which leaves a quarter for the rest of the process.
     Server::builder()
-        .max_memory(GIB.min(total / 2) as usize)
-        .max_client_memory((2 * GIB).min(total / 4) as usize)
+        .max_memory(GIB.min(usable_bytes / 2) as usize)
+        .max_client_memory((2 * GIB).min(usable_bytes / 4) as usize)
 }
 
 /// Periodically returns freed memory to the system. The allocator itself does so only while it is allocating,
 /// so a server that goes quiet after a burst would stay at its peak size.
 #[allow(unsafe_code, reason = "the allocator's crate does not expose this call")]
 pub async fn release_freed_pages() {
-    // SAFETY: this is mimalloc's signature for it, and any thread may call it at any time.
+    // SAFETY: the signature matches mimalloc's, and any thread may call this function at any time.
     unsafe extern "C" {
         safe fn mi_collect(force: bool);
     }

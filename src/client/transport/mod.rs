@@ -4,10 +4,11 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `url`, `address` | Read a URL into the address of a server, or those of a service's sentinels |
+//! | `url`, `address` | Parse a URL into a server's address, or the addresses of a service's sentinels |
 //! | `socket` | Opens a TCP, TLS or Unix socket, and finds the password |
 //! | `state` | Tracks whether a connection is open, and passes on the messages that its server pushes |
-//! | `pipe`, `batch` | Write commands to one server, and combine many script calls into one `EVAL` |
+//! | `pipe` | Writes commands to one server |
+//! | `batch` | Combines many script calls into one `EVAL` |
 //! | `connection` | Adds the server's capabilities, batching and subscriptions to a pipe |
 //! | `request`, `script`, `reply` | What is sent on a connection, and what comes back |
 //! | `handshake` | Signs in, and learns what the server can do |
@@ -15,7 +16,7 @@
 //! | `sentinel`, `cluster` | Say which server is the primary |
 //! | `deployment` | Finds the server and the connection for a key, with or without Sentinel or Cluster |
 //! | `sending` | Sends a [`Request`], follows redirects and resends |
-//! | `replicas`, `quorum`, `confirm` | Check that a grant or renewal would survive a failover |
+//! | `replicas`, `quorum`, `confirm` | Check that a lock's acquisition or renewal would survive a failover |
 //! | `dialer` | Opens plain connections for `leasehold check` |
 //!
 //! A *command* is written once to one connection. A *request* is an operation that may take several commands,

@@ -99,8 +99,9 @@ impl Engine {
 fn expire(engine: &mut Engine, args: Args, unit: TimeUnit, reply: &mut dyn Reply) -> Outcome {
     let (key, conditions) = (args[1], Conditions::parse(args)?);
     let unix_ms = unit.unix_ms(engine, args.integer(2)?).ok_or_else(|| invalid_time(args))?;
-    // With three arguments there are no conditions, so the key need not be looked up twice.
-    let allowed = args.len() == 3 || {
+    // Only a condition needs the current TTL, so the usual request saves a lookup of the key.
+    let is_unconditional = args.len() == 3;
+    let allowed = is_unconditional || {
         let old_unix_ms = engine.db().deadline_ms(key).map(|deadline_ms| engine.unix_ms_of(deadline_ms));
         conditions.allow(old_unix_ms, unix_ms)
     };
@@ -160,5 +161,6 @@ fn ttl(engine: &mut Engine, args: Args, unit: TimeUnit, reply: &mut dyn Reply) -
     }
     let Some(deadline_ms) = engine.db().deadline_ms(args[1]) else { return reply.integer(-1) };
     let ms = if unit.absolute { engine.unix_ms_of(deadline_ms) } else { engine.ms_until(deadline_ms) };
-    reply.integer(ms.saturating_add(unit.ms / 2) / unit.ms)
+    let rounded_to_nearest_unit = ms.saturating_add(unit.ms / 2) / unit.ms;
+    reply.integer(rounded_to_nearest_unit)
 }

@@ -67,7 +67,8 @@ fn current_class(engine: &mut Engine, key: &[u8]) -> Class {
 
 #[inline]
 fn store(engine: &mut Engine, key: &[u8], value: &[u8], class: Class) {
-    engine.db().put(key, string_entry(value, class), None, Event::Set);
+    let no_deadline = None;
+    engine.db().put(key, string_entry(value, class), no_deadline, Event::Set);
 }
 
 /// Stores `entry` to expire at `unix_ms`, and sends `events`. If that time has passed, deletes the key
@@ -107,6 +108,8 @@ fn store_with_options(
 }
 
 /// `SET key value [NX | XX | comparison] [GET] [EX s | PX ms | EXAT s | PXAT ms | KEEPTTL]`
+///
+/// A comparison, such as `IFEQ expected`, makes the write depend on the key's current value.
 fn set(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (key, value, options) = (args[1], args[2], Options::parse(args, 3, OptionsOf::Set)?);
     let expiry_unix_ms = options.expiry_unix_ms(engine, args)?;
@@ -120,6 +123,7 @@ fn set(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         engine.note_refused_string(key);
     }
     match (options.get, allowed) {
+        // `get` has already written the reply.
         (true, _) => Ok(()),
         (false, true) => reply.ok(),
         (false, false) => reply.null(),
@@ -178,7 +182,7 @@ fn getex(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     Ok(())
 }
 
-/// `DELEX key [comparison]`
+/// `DELEX key [IFEQ value | IFNE value | IFDEQ digest | IFDNE digest]`
 fn delex(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let key = args[1];
     if args.len() != 2 {
@@ -262,7 +266,8 @@ fn strlen(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 fn getrange(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (start, end) = (args.integer(2)?, args.integer(3)?);
     let value = engine.db().lookup_read_as::<Blob>(args[1])?.map_or(&[][..], Blob::as_ref);
-    // Both ends are negative and in the wrong order. Clamping them to the string could make them equal.
+    // If both ends are negative and in the wrong order, the range is empty. This is checked first, because
+    // clamping the ends to the string could make them equal, which would select one byte.
     if start < 0 && start > end {
         return reply.bulk(b"");
     }
@@ -289,6 +294,7 @@ fn setrange(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     reply.count(string.len())
 }
 
+/// Fails if writing `patch` at `offset` would make a string too long.
 fn check_length(offset: usize, patch: &[u8]) -> Outcome {
     if offset + patch.len() > MAX_BULK_BYTES {
         return Err(Error::new("ERR string exceeds maximum allowed size (proto-max-bulk-len)"));

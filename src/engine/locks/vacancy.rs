@@ -5,13 +5,16 @@
 //! lock is left free for a moment, and native acquires are held back. That period is a *vacancy*.
 //!
 //! A vacancy runs in *rounds*. The first round wakes the first subscriber. Each time that the lock stays free
-//! for [`ROUND_MS`], another round wakes the next. A subscriber that does not take the lock within its round
-//! has *missed* that wake-up, and is *suspended*: later vacancies skip it for a while. Subscribers that no
-//! round wakes are told of the release by a periodic message, the [*catch-up*](super::channels).
+//! for [`ROUND_MS`], another round wakes the next subscriber. A subscriber that does not take the lock within
+//! its round has *missed* that wake-up, and is *suspended*: later vacancies skip it for a while. Subscribers
+//! that no round wakes are told of the release by a periodic message, the [*catch-up*](super::channels).
 //!
 //! An acquire by a script, such as Redisson's, is not held back, so a client that has not waited (a
 //! *newcomer*) can take the lock during a vacancy, as on Redis. The subscriber that was woken then keeps its
 //! place.
+//!
+//! Waiters of every kind share one queue. A waiter's place in it is its [`Arrival`] number, and a lower
+//! number is further ahead.
 //!
 //! All times here are real time, so that nobody hangs when a test freezes the server's clock.
 
@@ -34,8 +37,8 @@ const SINGLE_SUBSCRIBER_ROUNDS: u32 = 4;
 /// The maximum number of rounds in a vacancy. That is enough to wake 131,074 subscribers.
 const MAX_ROUNDS: u32 = 20;
 
-/// The limit of a *reservation*, which is the time for which native acquires are held back so that a woken
-/// subscriber can take the lock.
+/// A *reservation* is the time for which native acquires are held back so that a woken subscriber can take
+/// the lock. It may be doubled up to this length.
 const MAX_RESERVATION_MS: u64 = 50;
 
 /// Keeps the doubling of a reservation from overflowing.
@@ -53,9 +56,9 @@ pub(super) struct Vacancy {
     rounds: u32,
     /// The subscribers that the latest round woke.
     woken: Vec<Subscription>,
-    /// Until when native acquires are held back for the woken subscribers, if they are.
+    /// The end of the reservation for the woken subscribers, or `None` if there is no reservation.
     reserved_until_ms: Option<u64>,
-    /// Until when native waiters are held back for a poller, if they are.
+    /// If the lock is being left free for a poller, native waiters are held back until this time.
     poller_deadline_ms: Option<u64>,
     /// Who is presumed to have taken the lock, once it is taken.
     winner: Winner,
@@ -64,6 +67,7 @@ pub(super) struct Vacancy {
 }
 
 impl Locks {
+    /// The id of the lock's vacancy, which is its index in `vacancies`.
     fn vacancy_of(&mut self, db: usize, key: &[u8]) -> Option<usize> {
         self.by_key.get_mut(db, key)?.vacancy
     }
@@ -86,7 +90,7 @@ impl Locks {
 
     /// Handles a subscriber that has left a channel. If vacancy `id` was waiting for that subscriber alone,
     /// its next round starts as soon as the running request ends. `keys` are the two locks that share the
-    /// channel, such as `door` and `{door}`.
+    /// channel, such as `door` and `{door}`: a channel's name has braces whether or not the lock's does.
     pub(super) fn stop_awaiting(&mut self, id: usize, subscription: Subscription, keys: [&[u8]; 2]) {
         // `id` may by now be the index of another lock's vacancy, which has woken the same connection.
         let is_waiting = |it: &&mut Vacancy| it.woken == [subscription] && keys.contains(&&*it.lock.key);
@@ -115,8 +119,8 @@ impl Engine {
         let has_subscribers = self.prepare_subscribers(db, key, first_native.is_some());
         let channel = self.locks.channels.of_lock(key).filter(|_| has_subscribers);
         let first_subscriber = channel.and_then(|channel| channel.subscribers.first_arrival());
-        // Only native waiters can starve a poller, since a hand-over to a subscriber leaves the lock free for
-        // a round trip anyway.
+        // The lock is reserved for a poller only if there are native waiters. Subscribers cannot starve a
+        // poller, since a hand-over to a subscriber leaves the lock free for a round trip anyway.
         let first_non_poller =
             first_native.map(|native| first_subscriber.map_or(native, |it| it.min(native)));
         let poller_deadline_ms =
@@ -134,6 +138,7 @@ impl Engine {
             woken: Vec::new(),
             reserved_until_ms: None,
             poller_deadline_ms,
+            // Unless `note_winner` says otherwise, a woken subscriber with one waiting thread takes the lock.
             winner: Winner::Woken { threads: 1 },
             timer: None,
         });
@@ -144,18 +149,20 @@ impl Engine {
     /// Gets the lock's subscribers ready for a vacancy. Returns false if no subscriber should be woken.
     fn prepare_subscribers(&mut self, db: usize, key: &[u8], has_native_waiters: bool) -> bool {
         let Some(channel) = self.locks.channels.of_lock(key) else { return false };
-        // This records that the lock is now free, and returns its previous state.
+        // `update_held` records that the lock is now free. It returns whether the lock was held as a plain
+        // exclusive lock, which is the only kind whose subscribers are woken in turn.
         let was_held = channel.update_held(&self.store, db, key);
         if !was_held {
             return false;
         }
         channel.subscribers.end_suspensions(self.now.real_ms());
+        // A server that *broadcasts* releases tells all subscribers at once, as Redis does.
         if !self.locks.broadcasts_releases {
             // The count is used to find the subscribers that have not yet been told of this release.
             self.count_release(key);
         } else if !channel.was_broadcast {
-            // Redis publishes nothing for an expiry or a `DEL`. But if there are native waiters, the
-            // subscribers need a message, or they would never find the lock free.
+            // Nothing was published, so the lock has expired or been deleted. Redis would stay silent. But
+            // native waiters would then take the lock before any subscriber could find it free.
             if !has_native_waiters {
                 return false;
             }
@@ -188,8 +195,8 @@ impl Engine {
         } else if first_native.is_some() && self.grant_to_first_waiter(db, &key) {
             None
         } else if now_ms < first_round_ends_ms {
-            // Wait for one round before waking the remaining subscribers, such as suspended ones. A busy lock
-            // will have been taken by then, so they need not be woken.
+            // Wait for one round before waking the subscribers that have not heard of the release, such as
+            // suspended ones. A busy lock will have been taken by then, so they need not be woken.
             Some(first_round_ends_ms)
         } else {
             self.wake_all_unaware(&key);
@@ -255,8 +262,8 @@ impl Engine {
                 channel.subscribers.note_taken(subscription, winner, self.locks.arrivals.next());
             }
         }
-        // An acquire that asked not to wait was queued only in case nobody took the lock during the vacancy.
-        // Somebody has, so the acquire is refused.
+        // A native acquire that asked not to wait is queued during a vacancy, so that it can still get the
+        // lock if nobody else comes for it. The lock has now been taken, so that acquire is refused.
         let first = self.locks.first_waiter(db, key);
         if let Some(waiter) = first.filter(|&first| self.locks.waiters[first].options.wait_ms == 0) {
             let error = None;
@@ -265,7 +272,7 @@ impl Engine {
     }
 
     /// Removes the lock's vacancy, if it has one. After a vacancy for a poller, pollers are ignored for as
-    /// long as it lasted.
+    /// long as the vacancy lasted, so that native waiters keep at least half of the lock's time.
     pub(super) fn end_vacancy(&mut self, db: usize, key: &[u8]) -> Option<Vacancy> {
         let lock = self.locks.by_key.get_mut(db, key)?;
         let vacancy = self.locks.vacancies.remove(lock.vacancy.take()?);

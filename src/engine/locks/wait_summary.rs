@@ -1,6 +1,6 @@
 //! Describes the waits for locks, whether the client is queued by `LOCK.ACQUIRE` or [keeps
-//! retrying](super::retriers). The descriptions are used by `LOCK.INFO`, `INFO`, the history of incidents and
-//! the search for deadlocks.
+//! retrying](super::retriers). A client that keeps retrying is a *retrier*. The descriptions are used by
+//! `LOCK.INFO`, `INFO`, the history of incidents and the search for deadlocks.
 
 use std::sync::Arc;
 
@@ -66,8 +66,9 @@ impl Engine {
         waits
     }
 
-    /// The waits for any lock that have lasted at least `min_ms`.
+    /// All waits, for any lock, that have lasted at least `min_ms`.
     pub(super) fn waits_of_at_least(&self, min_ms: u64) -> impl Iterator<Item = WaitSummary> {
+        // A `Waiter`'s `since_ms` is on the server's monotonic clock, whereas a summary's is a Unix time.
         let waiters = self.locks.waiters.iter().map(|(_, waiter)| waiter);
         let queued = waiters.filter(move |waiter| waiter.since_ms + min_ms <= self.now.ms());
         let retrying =

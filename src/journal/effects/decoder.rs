@@ -28,11 +28,12 @@ pub(in crate::journal) fn replay(
     store.grow_index_early();
     let mut decoder = Decoder { rest: body, to_store_time };
     while !decoder.rest.is_empty() {
-        // This number combines the effect's code with the number of its database.
-        let code = decoder.number()?;
-        let db = Some(code / code::PER_DATABASE).filter(|&db| db < DATABASES as u64)?;
+        // An effect begins with one number that holds both its database and its *code*, which says what kind
+        // of effect it is.
+        let db_and_code = decoder.number()?;
+        let db = Some(db_and_code / code::PER_DATABASE).filter(|&db| db < DATABASES as u64)?;
         let key = decoder.string()?;
-        match code % code::PER_DATABASE {
+        match db_and_code % code::PER_DATABASE {
             // The token floor is the number that every later fencing token must exceed.
             code::TOKEN_FLOOR => store.raise_token_floor(decoder.number()?.try_into().ok()?),
             code => decoder.replay(code, store.db(db as usize), key)?,
@@ -42,7 +43,8 @@ pub(in crate::journal) fn replay(
     Some(())
 }
 
-/// The result of reading a value, which is `None` if the record is malformed.
+/// The result of a read, which is `None` if the record is malformed. Every method of [`Decoder`] reports a
+/// malformed record in that way. This alias is used where the value that is read is itself an `Option`.
 pub(super) type Decoded<T> = Option<T>;
 
 pub(super) struct Decoder<'a, F> {
@@ -108,11 +110,13 @@ impl<'a, F: Fn(u64) -> u64> Decoder<'a, F> {
             let (item, from) = (self.string()?, if self.number()? == 0 { End::Left } else { End::Right });
             list.remove(item, from, self.count()?);
         } else if code == code::LIST_KEEP {
+            // The list is trimmed to this range, as by `LTRIM`.
             let range = self.count()?..self.count()?;
             if range.start <= range.end && range.end <= list.len() {
                 list.keep(range);
             }
         } else {
+            // The change either inserts an item or replaces one.
             match (self.count()?, self.string()?) {
                 (index, item) if code == code::LIST_INSERT && index <= list.len() => list.insert(index, item),
                 (index, item) if index < list.len() => list.set(index, item),
@@ -140,6 +144,7 @@ impl<'a, F: Fn(u64) -> u64> Decoder<'a, F> {
                 }
                 Value::SortedSet(set)
             }
+            // This is a hash or a set. A set is stored as a hash whose values are empty.
             _ => {
                 let (mut hash, has_values) = (Hash::default(), code == code::PUT_HASH);
                 for _ in elements {

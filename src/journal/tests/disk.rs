@@ -15,6 +15,11 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use crate::journal::directory::{Directory, File};
 
 const SECTOR_BYTES: usize = 512;
+/// The capacity of a disk with no limit. It is small enough that adding a file's length cannot overflow.
+const UNLIMITED_BYTES: usize = usize::MAX / 2;
+/// Each power cut picks one of these as the probability that an unsynced sector is kept whole. With 0, not
+/// even part of a sector is kept.
+const KEEP_PROBABILITIES: [f64; 3] = [0.0, 0.5, 0.9];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -101,11 +106,11 @@ impl DirectoryChange {
 impl State {
     fn free_bytes(&self) -> usize {
         let used_bytes = self.names.values().map(|&inode| self.inodes[inode].cached.len()).sum();
-        self.capacity_bytes.unwrap_or(usize::MAX / 2).saturating_sub(used_bytes)
+        self.capacity_bytes.unwrap_or(UNLIMITED_BYTES).saturating_sub(used_bytes)
     }
 
-    /// Counts down to the scheduled fault. Returns the fault once it has started, or an error if it is
-    /// `Halt`.
+    /// Counts down to the scheduled fault. Once the fault has started, returns it, except that `Halt` is
+    /// returned as an error.
     fn begin_operation(&mut self) -> io::Result<Option<Fault>> {
         match &mut self.fault {
             Some((Fault::Halt, 0)) => Err(io::Error::other("halted")),
@@ -160,7 +165,8 @@ impl Disk {
 
     /// Returns a new disk in one of the states that a power cut at this moment could leave, chosen at random.
     pub fn after_power_cut(&self, random: &mut fastrand::Rng) -> Disk {
-        let (state, keep_probability) = (self.state.lock(), [0.0, 0.5, 0.9][random.usize(..3)]);
+        let state = self.state.lock();
+        let keep_probability = KEEP_PROBABILITIES[random.usize(..KEEP_PROBABILITIES.len())];
         let mut names = state.synced_names.clone();
         state
             .unsynced_directory_changes
@@ -174,8 +180,8 @@ impl Disk {
                     Change::Write(offset, bytes) => {
                         for (sector, at) in bytes.chunks(SECTOR_BYTES).zip((*offset..).step_by(SECTOR_BYTES))
                         {
-                            // About half of the random lengths are longer than the sector. In that case the
-                            // sector is lost, and otherwise it is cut to that length.
+                            // A sector that is not kept whole gets a random length. If that length exceeds
+                            // the sector's, as about half do, the sector is lost. Otherwise it is cut short.
                             let kept_bytes = if random.f64() < keep_probability {
                                 sector.len()
                             } else {
@@ -257,6 +263,7 @@ struct Handle {
 }
 
 impl Handle {
+    /// Calls [`State::begin_operation`], and returns this file's inode with the fault that is in effect.
     fn begin_operation(&self) -> io::Result<(MappedMutexGuard<'_, Inode>, Option<Fault>)> {
         let mut state = self.disk.state.lock();
         let fault = state.begin_operation()?;
@@ -308,7 +315,8 @@ impl Seek for Handle {
 
 impl File for Handle {
     fn truncate(&mut self, len: u64) -> io::Result<()> {
-        self.begin_operation()?.0.change(Change::Truncate(len as usize));
+        let (mut inode, _fault) = self.begin_operation()?;
+        inode.change(Change::Truncate(len as usize));
         Ok(())
     }
 

@@ -3,8 +3,10 @@
 //!
 //! The tracker does not know about trials, so it also reports what the fault makes unavoidable: the lease
 //! that ran out, the unlock that then failed, the lock that a lost reply left behind. Only what a correct
-//! program would have avoided is kept. The *rival* is the simulated client that competes for the lock in some
-//! trials.
+//! program would have avoided is kept.
+//!
+//! The *baseline* is a run of the program with no fault. A trial's *step* is the request that its fault
+//! targets. The *rival* is the simulated client that competes for the lock in some trials.
 
 use super::baseline::lock_of;
 use super::names::KeyName;
@@ -44,8 +46,8 @@ pub(super) fn findings(
 
 struct FindingFilter<'a> {
     trial: &'a RunningTrial,
-    /// The injected fault. Its `lock` is the lock that it targets, and its `keys` are all the keys of the
-    /// targeted request. Its `held` lists the locks that the program held at the time and was going to
+    /// The injected fault. `fault.lock` is the targeted lock, and `fault.keys` are all the keys of the
+    /// targeted request. `fault.held` lists the locks that the program held at the time and was going to
     /// release, oldest first.
     fault: &'a TrialFault,
 }
@@ -55,8 +57,7 @@ impl FindingFilter<'_> {
     fn describe_mistake(&self, finding: &Finding) -> Option<String> {
         let lock = lock_of(finding)?;
         let is_rivals_hold = finding.events.first().is_some_and(|event| event.client == rival::CLIENT_NAME);
-        // This is the name of the program's first request that deleted, overwrote or renewed the rival's
-        // lock.
+        // The offending request is the program's first that deleted, overwrote or renewed the rival's lock.
         let offending_request = self.fault.offending_request.as_deref().unwrap_or("request");
         let key = &lock.text;
         match finding.kind {
@@ -88,8 +89,7 @@ impl FindingFilter<'_> {
         }
     }
 
-    /// Whether the program releases this lock, instead of letting it expire, in a run with no fault (the
-    /// *baseline*). A *step* is the request that a trial targets.
+    /// Whether the program releases this lock, instead of letting it expire, when there is no fault.
     fn is_usually_released(&self, lock: &KeyName) -> bool {
         let (baseline, fault) = (&self.trial.baseline, self.fault);
         baseline.always_releases(lock)
@@ -105,14 +105,15 @@ impl FindingFilter<'_> {
     }
 
     /// Whether `lock` may have been left held by Redisson's `MultiLock`, which releases its members in the
-    /// order that it took them and stops at the first that it has lost.
+    /// order that it took them and stops at the first that it has lost. So the only locks that are ruled out
+    /// are those acquired before the targeted lock.
     fn may_be_multi_lock_member(&self, lock: &KeyName) -> bool {
         let mut acquired_earlier = self.fault.held.iter().take_while(|&held| *held != self.fault.lock);
         self.trial.planned.kind == TrialKind::Overtaken && !acquired_earlier.any(|held| held == lock)
     }
 
-    /// Whether the targeted request comes from Redisson's `MultiLock` setting the leases of its members. It
-    /// does that while it holds other locks, with a script that does not check the owner.
+    /// Whether the targeted request comes from Redisson's `MultiLock` setting the leases of its members.
+    /// `MultiLock` sets each lease while it holds other locks, with a script that does not check the owner.
     fn is_multi_lock_renewal(&self) -> bool {
         let planned = &self.trial.planned;
         planned.layout.is_redisson_lock()

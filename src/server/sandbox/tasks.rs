@@ -39,6 +39,7 @@ async fn run(shared: Arc<Shared>, task: Task) {
             tokio::time::sleep(after).await;
             shared.with_engine(sandbox::explorer::update_obstacle);
         }
+        // A *run* is one execution of the program under test.
         Task::ConcludeRun { ending, reply } => {
             let result = super::explorer::conclude(&shared, ending).await;
             shared.with_engine(|engine| {
@@ -51,7 +52,7 @@ async fn run(shared: Arc<Shared>, task: Task) {
 
 /// Advances the clock, and keeps alive the leases that clients are renewing. The clock moves in several
 /// jumps, and before each jump those leases are extended past the end of `span`. Extending them once is not
-/// enough, since a client's own renewal between jumps shortens its lease again.
+/// enough, since a client's own renewal between jumps sets its lease back to the usual length.
 pub(super) async fn advance_renewing(shared: &Shared, span: Duration) {
     shared
         .advance_with(span, |Moment(end_us)| {
@@ -82,8 +83,9 @@ pub(super) async fn await_waiters(
         if waiting >= count || now >= deadline || !is_caller_waiting {
             return waiting >= count;
         }
-        // A subscriber starts to count as a waiter after `RETRY_AFTER_SUBSCRIBE` even if it sends nothing, so
-        // the count is checked that often.
+        // The count is checked after each request or timer, which is what `activity` signals. It is also
+        // checked every `RETRY_AFTER_SUBSCRIBE`, because a subscriber that has been silent for that long
+        // starts to count as a waiter.
         let _timed_out =
             tokio::time::timeout((deadline - now).min(RETRY_AFTER_SUBSCRIBE), next_activity).await;
     }

@@ -19,6 +19,7 @@ pub(in crate::engine::lua) fn thread_cpu_time() -> Duration {
     unsafe {
         GetThreadTimes(GetCurrentThread(), &raw mut created, &raw mut ended, &raw mut kernel, &raw mut user)
     };
+    // A `FILETIME` counts units of 100 ns.
     let nanos = |time: FILETIME| (u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime)) * 100;
     Duration::from_nanos(nanos(kernel) + nanos(user))
 }
