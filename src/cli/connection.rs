@@ -49,6 +49,7 @@ impl Connection {
         if urls.is_empty() { Err(UsageError("--url is empty".into())) } else { Ok(urls) }
     }
 
+    /// The URL, for a subcommand that works with a single server. Fails if several URLs were given.
     pub fn one_url(&self) -> Result<&str, UsageError> {
         match self.urls()?[..] {
             [url] => Ok(url),
@@ -98,7 +99,7 @@ fn split_urls(list: &str) -> Vec<&str> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn a_list_keeps_the_commas_of_a_password_or_of_sentinels() {
+    fn a_url_list_is_not_split_at_commas_in_a_password_or_between_sentinels() {
         let urls = ["redis://:a,b@one", "redis+sentinel://x,y:1/main", "rediss://two"];
         for separator in [" ", ",", ", ", "\r\n"] {
             assert_eq!(super::split_urls(&urls.join(separator)), urls);

@@ -81,8 +81,10 @@ impl Events {
         self.all.entry(id).or_insert(event).clone()
     }
 
-    /// Adds the incident's events. Returns a finding unless the incident is only a long hold or wait.
+    /// Adds the incident's events. Returns the finding or hint that the page lists for the incident, or
+    /// `None` if the incident is only a long hold or wait.
     fn add_incident(&mut self, incident: &Incident) -> Option<Finding> {
+        // The first involvement is the hold or wait that ended, unless the incident is a deadlock.
         let (first, mut events) = (&incident.involved[0], Vec::new());
         for (index, involvement) in incident.involved.iter().enumerate() {
             let kind = if incident.is_wait(index) { EventKind::Waiting } else { EventKind::Acquired };
@@ -90,7 +92,7 @@ impl Events {
         }
         let foreign_release =
             Some((FindingKind::ForeignRelease, "Unless this was on purpose, release only as the owner."));
-        let (ending_event, finding) = match incident.kind {
+        let (ending_event, kind_and_remedy) = match incident.kind {
             IncidentKind::Expired => {
                 let remedy = "Unless the holder had crashed, renew the lease or make it longer.";
                 (Some(EventKind::Expired), Some((FindingKind::ExpiredWhileHeld, remedy)))
@@ -105,7 +107,7 @@ impl Events {
         };
         let sender = incident.sender.as_deref().map(wording::client);
         events.extend(ending_event.map(|kind| self.add(kind, incident.at_ms, first, sender)));
-        let (kind, remedy) = finding?;
+        let (kind, remedy) = kind_and_remedy?;
         let is_proven = kind == FindingKind::Deadlock && wording::is_proven(incident);
         Some(Finding {
             at: self.since_origin(incident.at_ms),

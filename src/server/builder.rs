@@ -116,8 +116,9 @@ impl ServerBuilder {
     }
 
     /// Makes fencing tokens start above the current Unix time in microseconds, instead of at 1. Tokens then
-    /// keep increasing even after a flush or a restart that loses the data, and a free lock needs no counter
-    /// in memory. A [`Sandbox`](super::Sandbox) always counts from 1, as Redis does.
+    /// keep increasing even after a flush or a restart that loses the data, and the server need not keep a
+    /// token counter for a lock that is free. A [`Sandbox`](super::Sandbox) always counts from 1, as a
+    /// counter in Redis would.
     pub fn rising_tokens(mut self) -> Self {
         self.config.rising_tokens = true;
         self
@@ -160,8 +161,8 @@ impl ServerBuilder {
     }
 
     /// Limits the memory that all connections together use for requests that cannot run yet and output that
-    /// has not been read. The default is 2 GiB, and each connection may use 128 KiB besides. A connection
-    /// that needs more is closed.
+    /// has not been read. The default is 2 GiB, which does not count the first 128 KiB of each connection.
+    /// A connection that would exceed the limit is closed.
     pub fn max_client_memory(mut self, bytes: usize) -> Self {
         self.config.max_client_bytes = bytes;
         self

@@ -46,6 +46,8 @@ fn assert_stops_and_reports(server: Server) {
 
 #[test]
 fn a_panic_halfway_through_a_command_stops_the_server_and_journals_none_of_it() {
+    // Each command writes the key `half`, and then panics as it writes `bug`. The key `whole` is written by
+    // an earlier command that completes.
     let script = "redis.call('set', 'half', 1) redis.call('set', 'bug', 1)";
     for command in [&["MSET", "half", "1", "bug", "1"][..], &["EVAL", script, "0"]] {
         let dir = tempfile::tempdir().unwrap();
@@ -71,7 +73,8 @@ fn a_panic_in_a_tcp_request_closes_the_socket_unanswered_even_with_no_journal() 
     install_panicking_recorder(&server);
     let mut socket = std::net::TcpStream::connect(server.addr()).unwrap();
     socket.write_all(b"MSET half 1 bug 1\r\n").unwrap();
-    assert!(!matches!(socket.read(&mut [0]), Ok(1)));
+    let has_reply = matches!(socket.read(&mut [0]), Ok(1));
+    assert!(!has_reply);
     assert_stops_and_reports(server);
 }
 

@@ -22,8 +22,8 @@ use super::request::Request;
 use super::{EventKind, Severity};
 use crate::model::LockKind;
 
-/// A time in a lock's value counts as a deadline only if it is at least this far ahead. A nearer time may be
-/// the time of acquisition, from a clock that runs fast.
+/// A delete counts as the holder's late release only if the time in the lock's value was at least this far
+/// ahead when the lock was taken. A nearer time may be the time of acquisition, from a clock that runs fast.
 const MIN_TIME_TO_DEADLINE_MS: u64 = 1000;
 
 impl Lock {
@@ -43,7 +43,7 @@ impl Lock {
         let passed_deadline_ms =
             self.deadline_in_value_ms(ctx, &hold).filter(|&deadline_ms| deadline_ms < now_ms);
         // A time that had already passed when the lock was taken may be just a timestamp. It counts as a
-        // deadline only if the value has been replaced.
+        // deadline only if the value has been replaced, in which case the key still exists.
         let is_real_deadline = |&deadline_ms: &u64| deadline_ms > hold.acquired.at_ms || ctx.key_exists();
         let passed_deadline_ms = passed_deadline_ms.filter(is_real_deadline);
         // `ctx.entry` is `None` if the key is absent or is classified as plain data.
@@ -61,16 +61,17 @@ impl Lock {
                 ctx.shared.scripts.released_with_token.insert(&self.name.key);
             }
             self.release(ctx, request, &hold);
-            // From now on, anonymous requests are not attributed to a former holder.
+            // This lock's clients name their owner when they release it, so from now on anonymous requests
+            // are not attributed to a former holder.
             self.former_holders.forget_unaware_holder();
         } else if let Some(deadline_ms) = passed_deadline_ms {
             self.end_after_deadline_in_value(ctx, request, hold, deadline_ms);
         } else if is_sent_by_another_holder
             || (self.is_sorted_set && ctx.activity.calls.first_in_script.is_some())
         {
-            // Another holder's request removed the hold, or a script removed it from a sorted set. If a lock
-            // can have several holders, its scripts remove the holders whose leases have run out. So this
-            // removal counts as an expiry.
+            // Another holder's request removed the hold, or a script removed it from a sorted set. That is
+            // how a lock with several holders drops the holders whose leases have run out, so this removal
+            // counts as an expiry.
             self.expire(ctx, hold, now_ms, None);
         } else {
             self.end_by_anonymous_request(ctx, request, hold);
@@ -95,12 +96,13 @@ impl Lock {
         let stale_delete = (!ctx.key_exists() && !is_own_delete).then_some(EndDetail::StaleDelete);
         self.expire(ctx, hold, deadline_ms, stale_delete);
         if is_own_delete {
+            // The owner is now a former holder, so its delete is judged as a release after expiry.
             self.judge_if_from_former_holder(ctx, request, Intent::Release);
         }
     }
 
     /// Returns the deadline that the holder stored as the lock's value, on the engine's clock. If the key
-    /// also had a TTL, the deadline counts only when another owner has replaced the value.
+    /// also had a TTL, returns `None` unless another owner has replaced the value.
     fn deadline_in_value_ms(&self, ctx: &KeyContext, hold: &Hold) -> Option<u64> {
         let in_value = || time_in_value_ms(&hold.actor.owner.name, ctx.engine.now());
         hold.stored_deadline_ms.or_else(|| in_value().filter(|_| ctx.entry.is_some()))
@@ -109,10 +111,11 @@ impl Lock {
     /// Records a release by the holder. Reports a hint if the work used more than four fifths of a *fixed*
     /// lease, which is a lease that was never renewed.
     fn release(&mut self, ctx: &mut KeyContext, request: &Request, hold: &Hold) -> LoggedEvent {
-        // The hold ended in a release, so it now counts in the record of the order in which locks are
-        // acquired.
+        // The order in which locks are nested is tracked, to find possible deadlocks. If this hold's thread is
+        // unknown, the locks taken during the hold count as nested only now that it has been released.
         self.commit_lock_order(ctx, hold);
         let released = self.log_end(ctx, hold, EventKind::Released, Some(request));
+        // A thread that releases a lock cannot also be waiting for a lock.
         ctx.shared.waits.end(&hold.thread);
         if let Some(lease) = hold.lease.filter(|_| hold.lease_mode == LeaseMode::Fixed)
             && released.at_ms.saturating_sub(lease.since_ms) > lease.length_ms / 5 * 4
@@ -145,6 +148,7 @@ impl Lock {
         };
         let calls = &ctx.activity.calls;
         let is_bulk_delete = !is_replaced && (calls.delete_among_others || request.is_keyless_script);
+        // The key is gone although nothing deleted it, so the request set a TTL that expired at once.
         let is_zero_lease = !is_replaced && calls.set_ttl && !calls.delete && !calls.delete_among_others;
         // This is `None` if the holder itself sent the request.
         let other_sender = match attribution {
@@ -176,11 +180,12 @@ impl Lock {
                 Severity::Finding,
             );
         } else if !request.is_watching && (!is_replaced || self.is_confirmed_lock) {
+            // An overwritten candidate gets no hint, because the key may be ordinary data.
             self.report(ctx, Cause::UncheckedRelease { acquired, ended: ended.clone() }, Severity::Hint);
         }
         if !is_by_non_holder && !is_replaced && !request.is_watching {
-            // A refused owner that has read the key since its refusal knows that it is not the holder, so it
-            // is assumed not to have sent the delete.
+            // If the key was read just before the delete, the sender is assumed to have checked who held the
+            // lock, and so not to be the refused owner.
             self.former_holders.note_ambiguous_delete(
                 &hold,
                 &ended,
@@ -199,8 +204,8 @@ impl Lock {
     fn end_by_zero_lease(&mut self, ctx: &mut KeyContext, mut hold: Hold) {
         let (now, lease) = (ctx.engine.now(), hold.lease);
         hold.record(ctx, EventKind::Renewed, Some(Lease::starting(now, 0)));
-        // The old lease is kept, because a later script is recognised as a renewal if that lease is among its
-        // arguments.
+        // The old lease is restored, because a later script is recognised as a renewal if the length of that
+        // lease is among the script's arguments.
         (hold.lease, hold.lease_mode) = (lease, LeaseMode::LeftToExpire);
         self.expire(ctx, hold, now.ms(), Some(EndDetail::ZeroLease));
     }
@@ -215,6 +220,7 @@ impl Lock {
     ) {
         let at_ms = at_ms.max(hold.acquired.at_ms);
         let expired = LoggedEvent { at_ms, ..self.log_end(ctx, &hold, EventKind::Expired, None) };
+        // `log_end` logged the current time, so the event is replaced by one with the time of expiry.
         ctx.shared.log.amend(expired.serial, Some(expired.clone()));
         // `hold.failure` is the holder's release or renewal that got an error. `LeftToExpire` means that the
         // holder meant the lease to run out.
@@ -228,8 +234,8 @@ impl Lock {
                 severity,
             );
         }
-        // If the time in the value had already passed when it was written, no owner was relying on it: it is
-        // the time of acquisition, or a test deliberately wrote an expired lock.
+        // If the time in the lock's value had already passed when it was written, no owner relied on the
+        // hold. Either that time is the time of acquisition, or a test deliberately wrote an expired lock.
         let was_expired_from_start = at_ms == hold.acquired.at_ms && !ctx.activity.changes.expired;
         let may_be_unaware = hold.lease_mode != LeaseMode::LeftToExpire && !was_expired_from_start;
         self.former_holders.remember(hold, expired, end_detail, may_be_unaware);

@@ -10,8 +10,8 @@ use windows_sys::Win32::System::Threading::{OpenProcess, PROCESS_SYNCHRONIZE, Wa
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Completes once the process that started this one has ended. It never completes if there was none, or if
-/// we may not watch it, as when a service of another user has started us.
+/// Completes once the process that started this one has ended. Never completes if the parent is unknown, or
+/// if this process has no permission to watch it, as when the parent is another user's service.
 pub fn ended() -> impl Future<Output = ()> {
     let parent = parent_id().map(open);
     async move {
@@ -21,7 +21,7 @@ pub fn ended() -> impl Future<Output = ()> {
                     tokio::time::sleep(POLL_INTERVAL).await;
                 }
             }
-            // No process has that id any more.
+            // No process has the parent's id any more, so the parent has already ended.
             Some(Err(error)) if error.kind() == io::ErrorKind::InvalidInput => {}
             _ => std::future::pending().await,
         }
@@ -39,7 +39,7 @@ fn parent_id() -> Option<u32> {
     Some(system.process(me)?.parent()?.as_u32())
 }
 
-/// Opens a handle to a process. While it is open, Windows does not give the id to another process.
+/// Opens a handle to a process. While the handle is open, Windows does not give the id to another process.
 #[allow(unsafe_code)]
 fn open(id: u32) -> io::Result<OwnedHandle> {
     let inherit_handle = 0;

@@ -41,7 +41,7 @@ pub(super) struct LocalQueues {
 #[derive(Default)]
 struct Queue {
     waiters: usize,
-    /// Signalled when a release is published or a connection closes.
+    /// Wakes the queue's tasks when a release is published or a connection closes.
     wake: watch::Sender<()>,
     /// Readers and writers wait on separate mutexes, because a lock that refuses a writer may still admit
     /// readers. `shared_head` is for the readers, and `exclusive_head` is for the writers.
@@ -66,6 +66,7 @@ impl LocalQueues {
     }
 }
 
+/// The queue's key in [`LocalQueues`], which is also the channel that the queue's first task subscribes to.
 fn queue_name(Acquisition { lock, owner, .. }: &Acquisition) -> Name {
     let mut name = lock.channel().unwrap_or_else(|| lock.key().into());
     // Each waiter for a fair lock has its own channel and its own place in the server's list, so it gets a
@@ -83,6 +84,7 @@ pub(super) struct QueuedTask<'a> {
     backend: &'a Backend,
     context: &'a Context,
     name: Name,
+    /// The receiving end of the queue's `wake`.
     woken: watch::Receiver<()>,
     /// The guard of the queue's [`HeadMutex`], once this task is first.
     head: Option<OwnedMutexGuard<Option<Subscription>>>,
@@ -109,12 +111,14 @@ impl<'a> QueuedTask<'a> {
             let head = if kind.is_exclusive { &queue.exclusive_head } else { &queue.shared_head };
             (queue.wake.subscribe(), head.clone())
         };
-        let subscribe_at = if kind.channel.is_some() { Moment::default() } else { Moment::NEVER };
+        let at_once = Moment::default();
+        let subscribe_at = if kind.channel.is_some() { at_once } else { Moment::NEVER };
         let backoff = Backoff::new(SHORTEST_POLL, LONGEST_POLL);
         let mut task =
             Box::new(QueuedTask { queues, backend, context, name, woken, head: None, subscribe_at, backoff });
         task.head = context.with_deadline(until, head.lock_owned()).await;
         task.subscribe(until).await;
+        // The caller is about to send a request, so releases that were published until now need no retry.
         task.woken.mark_unchanged();
         task
     }

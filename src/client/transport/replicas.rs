@@ -15,8 +15,8 @@ use crate::clock::Moment;
 /// How often the server's status is read again, to learn of a new replica or a changed eviction policy.
 const STATUS_LIFETIME: Duration = Duration::from_secs(1);
 
-/// If some replicas confirm a write and another does not, later writes do not wait for that replica for this
-/// long.
+/// How long a replica is skipped after it has failed to confirm a write that other replicas confirmed. During
+/// that time, writes do not wait for it.
 const SKIP_HUNG_REPLICA_FOR: Duration = Duration::from_secs(10);
 
 /// How the replicas of a server can be counted.
@@ -104,7 +104,8 @@ pub(super) struct PrimaryRecord {
 pub(super) enum Confirmation {
     /// Every replica that should have the write has it.
     Complete,
-    /// Some replica lacks the write, which is accepted only if others vouch for the primary.
+    /// Some replica lacks the write. The write is accepted only if the server is shown to be still the
+    /// primary, as the module's documentation describes.
     Partial,
     /// Replicas are online, and none of them has the write.
     Failed,
@@ -115,6 +116,7 @@ impl PrimaryRecord {
     pub fn update(&mut self, status: ServerStatus, now: Moment) {
         (self.awaited, self.expected_replicas) =
             (status.replicas, self.expected_replicas.max(status.replicas));
+        // Replicas that were online in the previous status, and are not online now, become missing.
         self.missing.append(&mut self.status.replica_addresses);
         self.missing.retain(|address| !status.replica_addresses.contains(address));
         // A new replica takes the place of the one that has been missing longest.
@@ -142,6 +144,7 @@ impl PrimaryRecord {
             Confirmation::Failed
         } else {
             if confirmed < self.awaited {
+                // Reading the status resets `awaited`, so the next read is postponed.
                 (self.awaited, self.refresh_at) = (confirmed, now + SKIP_HUNG_REPLICA_FOR);
             }
             Confirmation::Partial

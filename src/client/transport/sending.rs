@@ -31,14 +31,14 @@ struct RetryState {
     asking: bool,
     /// Whether to send the script's text again, because the server replied `NOSCRIPT`.
     resend_script: bool,
-    /// Whether the server may have executed an earlier attempt, which makes the next attempt a resend.
-    resent: bool,
+    /// Whether the server may have executed an earlier attempt. The answer reports this as `resent`.
+    may_have_run: bool,
 }
 
 impl Deployment {
     /// Writes a request at once, without waiting for the reply. Returns `None` if a connection must first be
-    /// opened, or if the server's eviction policy must first be checked. This needs no async runtime, so
-    /// destructors may call it.
+    /// opened, or if the request takes a lock and the server was last seen to evict keys. This function needs
+    /// no async runtime, so destructors may call it.
     pub fn start(&self, request: &impl Request) -> Option<SentRequest> {
         let route = self.route_if_open(request.key())?;
         if request.takes_lock() && self.forbidden_eviction_policy(&route).is_some() {
@@ -114,21 +114,21 @@ impl Deployment {
             Some(started) => started,
             None => Box::pin(self.connect_and_write(request, state, deadline)).await?,
         };
-        // From here on this attempt may have run, so any later attempt is a resend.
-        let resent = std::mem::replace(&mut state.resent, true);
+        // This attempt has been written, so the server may execute it even if no reply arrives.
+        let earlier_attempt_may_have_run = std::mem::replace(&mut state.may_have_run, true);
         // Some requests keep waiting past the client's timeout, for as long as a late reply is still useful.
         let reply_by = deadline.max(request.useful_until());
         match self.receive(&route, sent, reply_by).await? {
             Reply::Error(message) => {
                 // The server refused this attempt, so the attempt has changed nothing.
-                state.resent = resent;
+                state.may_have_run = earlier_attempt_may_have_run;
                 Err(self.handle_error_reply(request, &route, message, state))
             }
             reply => {
                 if self.may_have_replicas(&route) && request.must_be_replicated(&reply) {
                     self.wait_for_replica_confirmation(&route, reply_by).await?;
                 }
-                Ok(Answer { reply, connection: route.connection, resent })
+                Ok(Answer { reply, connection: route.connection, resent: earlier_attempt_may_have_run })
             }
         }
     }
@@ -174,8 +174,8 @@ impl Deployment {
                 state.redirect = self.enter_cluster_mode().and_then(|cluster| cluster.target_of(&message));
                 state.asking = code == "ASK" && state.redirect.is_some();
             }
-            // The server has become a replica. The whole message is searched, because before Redis 7 a
-            // script's error does not start with the error code.
+            // The server has become a replica, so the next attempt must connect anew to find the primary. The
+            // whole message is searched, because before Redis 7 a script's error starts with other text.
             _ if message.contains("READONLY") => connection.state.close(),
             code if is_transient(code) => {}
             code => {
@@ -206,7 +206,7 @@ impl Deployment {
         }
     }
 
-    /// Keeps waiting for a reply that is overdue. Meanwhile it checks whether the connection is dead, and
+    /// Keeps waiting for a reply that is overdue. Meanwhile this checks whether the connection is dead, and
     /// asks the cluster whether the server has been replaced.
     async fn receive_late(
         &self,

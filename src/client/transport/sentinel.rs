@@ -11,7 +11,7 @@ use super::reply::Reply;
 use crate::client::base::Error;
 
 /// Sentinels ping the primary once a second. A sentinel that has had no reply for this long has lost contact
-/// with it.
+/// with the primary.
 const MAX_PING_SILENCE_MS: u64 = 3000;
 
 /// A parsed Sentinel URL.
@@ -83,7 +83,8 @@ impl Sentinels {
     }
 
     async fn read_report(&self, connector: &Connector, sentinel: &Address) -> Result<Report, Error> {
-        // A sentinel is not a proxy, so if it closes the connection instead of answering, that is an outage.
+        // A proxy may close the connection when it gets a command that it does not know. A sentinel is not a
+        // proxy, so a closed connection means an outage.
         let connection = connector.sign_in(sentinel, OnClose::Outage).await?;
         let (server, service) = (connection.server(), self.service.as_bytes());
         let ask = async |question: &[u8]| connection.call(&[b"SENTINEL", question, service]).await;
@@ -95,11 +96,12 @@ impl Sentinels {
         let [host, port] = address.items() else { return Err(Error::unexpected(server, &address)) };
         let (host, port) = (host.text(), port.text());
 
-        // Late in a failover the address is the new primary's, while the state still describes the old one.
+        // Late in a failover the address is the new primary's, while `state` still describes the old primary.
         let replica_is_promoted = host != state.field("ip") || port != state.field("port");
         let number = |name| state.field(name).parse::<u64>().unwrap_or(0);
         let has_flag = |flag| state.field("flags").contains(flag);
         let failing_over = !replica_is_promoted && has_flag("failover_in_progress");
+        // `_down` matches both of Sentinel's flags for an unreachable primary, `s_down` and `o_down`.
         let answers_pings = !has_flag("_down") && number("last-ok-ping-reply") < MAX_PING_SILENCE_MS;
         let is_isolated = matches!(&quorum, Reply::Error(message) if message.starts_with("NOQUORUM"));
         Ok(Report {

@@ -12,6 +12,7 @@ use crate::engine::blocking::Collection;
 use crate::engine::store::{End, Event, SortedSet};
 use crate::resp::{Args, Outcome, Protocol, Reply};
 
+/// The words with which a request selects `End::Left` and `End::Right`.
 const END_NAMES: [&str; 2] = ["min", "max"];
 
 /// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
@@ -106,8 +107,9 @@ fn zpop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Out
 
 /// `BZPOPMIN key... timeout`, `BZPOPMAX key... timeout`
 fn bzpop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Outcome {
-    let (keys, deadline_ms) = (&args[1..args.len() - 1], engine.deadline_from_seconds(args, args.len() - 1)?);
-    if pop_from_first_key(engine, keys, end, 1, Shape::KeyAndMember, reply)? {
+    let (timeout_index, count) = (args.len() - 1, 1);
+    let (keys, deadline_ms) = (&args[1..timeout_index], engine.deadline_from_seconds(args, timeout_index)?);
+    if pop_from_first_key(engine, keys, end, count, Shape::KeyAndMember, reply)? {
         return Ok(());
     }
     engine.block_to_pop(args, keys, Collection::SortedSet, deadline_ms, reply)
@@ -115,7 +117,8 @@ fn bzpop(engine: &mut Engine, args: Args, end: End, reply: &mut dyn Reply) -> Ou
 
 /// `ZMPOP numkeys key... MIN | MAX [COUNT count]`
 fn zmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let MultiPop { keys, end, count } = parse::multi_pop(args, 1, END_NAMES)?;
+    let numkeys_index = 1;
+    let MultiPop { keys, end, count } = parse::multi_pop(args, numkeys_index, END_NAMES)?;
     if pop_from_first_key(engine, keys, end, count, Shape::KeyAndPairs, reply)? {
         Ok(())
     } else {
@@ -125,8 +128,9 @@ fn zmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `BZMPOP timeout numkeys key... MIN | MAX [COUNT count]`
 fn bzmpop(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let MultiPop { keys, end, count } = parse::multi_pop(args, 2, END_NAMES)?;
-    let deadline_ms = engine.deadline_from_seconds(args, 1)?;
+    let (timeout_index, numkeys_index) = (1, 2);
+    let MultiPop { keys, end, count } = parse::multi_pop(args, numkeys_index, END_NAMES)?;
+    let deadline_ms = engine.deadline_from_seconds(args, timeout_index)?;
     if pop_from_first_key(engine, keys, end, count, Shape::KeyAndPairs, reply)? {
         return Ok(());
     }

@@ -164,7 +164,8 @@ impl Hash {
         match (found.clone(), lengths) {
             (Some(old), _) if old.len() == value.len() => packed[old].copy_from_slice(value),
             (Some(old), (_, Ok(len))) if fits => {
-                *packed = SmallBytes::concat([&packed[..old.start - 1], &[len], value, &packed[old.end..]]);
+                let length_at = old.start - 1;
+                *packed = SmallBytes::concat([&packed[..length_at], &[len], value, &packed[old.end..]]);
             }
             (None, (Ok(field_len), Ok(value_len))) if fits => {
                 *packed = SmallBytes::concat([packed, &[field_len], field, &[value_len], value]);
@@ -259,10 +260,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_hash_agrees_with_a_map_in_both_forms() {
+    fn packed_and_large_hashes_behave_like_a_btree_map() {
         for seed in 0..60 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (mut hash, mut oracle) = (Hash::default(), BTreeMap::new());
+            // Higher seeds use longer fields and values, so that their hashes outgrow the packed form.
             for _ in 0..300 {
                 let field = vec![random.u8(..3); random.usize(..=seed as usize)];
                 let value = vec![random.u8(..); random.usize(..=seed as usize * 5)];

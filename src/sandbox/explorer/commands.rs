@@ -28,7 +28,7 @@ fn explore(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     match args.len() {
         _ if args.is(1, "record") => super::start(engine, options(args)?),
         2 if args.is(1, "finish") || args.is(1, "abort") => {
-            // This fails at once if no exploration is in progress.
+            // The empty call only checks that an exploration is in progress, before a task is started.
             with_runs(engine, |_, _| Ok(()))?;
             let ending = if args.is(1, "finish") { Ending::Finished } else { Ending::Aborted };
             return reply_after_task(engine, |deferred| Task::ConcludeRun { ending, reply: deferred });
@@ -49,6 +49,7 @@ fn explore(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     reply.ok()
 }
 
+/// Parses the options of `RECORD`. Each is a name followed by a positive number.
 fn options(args: Args) -> Outcome<ExploreOptions> {
     (2..args.len()).step_by(2).try_fold(ExploreOptions::default(), |options, at| {
         let number =

@@ -93,7 +93,8 @@ impl Default for ExploreOptions {
 struct ObservedEvent {
     kind: EventKind,
     key: DbKey,
-    /// The same key as text, with the family by which it is recognised in other runs.
+    /// The same key as text, and its family. The ids in a key may differ between runs, so other runs
+    /// recognise the key by its family.
     name: KeyName,
     /// Whether the lock has a lease after the event.
     has_lease: bool,
@@ -138,6 +139,7 @@ pub(crate) fn with_state<T>(
         Some((hooks.explorer.take()?, std::mem::take(&mut hooks.faults)))
     })?;
     let result = work(&mut state, engine);
+    // The events that `work` has caused are skipped, because they are not the program's.
     state.next_serial = tracker(engine).next_serial();
     super::with_hooks(engine, |hooks, _| (hooks.explorer, hooks.faults) = (Some(state), faults));
     Some(result)
@@ -168,21 +170,23 @@ impl ExplorerState {
 }
 
 impl SandboxHooks {
-    /// Decides what the exploration does with a request. `None` leaves the decision to the injected faults.
+    /// Decides what the exploration does with a request. `None` leaves the decision to the sandbox's ordinary
+    /// faults, such as those added with `SANDBOX.FAULT`.
     pub(super) fn intercept_for_exploration(&mut self, engine: &Engine, request: Request) -> Option<Verdict> {
         let state = self.explorer.as_mut()?;
         state.next_serial = tracker(engine).next_serial();
         let call = Call::of(engine, request)?;
-        let (mut verdict, wait) = (None, state.runs.options.wait);
+        let (mut verdict, rival_hold_time) = (None, state.runs.options.wait);
         if let Run::Trial(trial) = &mut state.runs.current {
             // Once the fault has been injected, a clean-up request such as `FLUSHDB` marks the end of the
             // test. `CallFirst` calls the given function before the request is handled.
             if trial.fault.is_some() && trial.baseline.is_cleanup(&call) {
                 return Some(Verdict::CallFirst(end_test));
             }
-            verdict = trial.inject_if_at_step(engine, &call, wait);
+            verdict = trial.inject_if_at_step(engine, &call, rival_hold_time);
             if verdict.is_some() {
-                let _server_stopping = self.tasks.send(Task::UpdateObstacle { after: wait });
+                // Sending fails only if the server is stopping.
+                let _ = self.tasks.send(Task::UpdateObstacle { after: rival_hold_time });
             }
             if trial.is_obstacle_update_due(engine.now().real) {
                 return Some(Verdict::CallFirst(update_obstacle));
@@ -201,7 +205,7 @@ impl SandboxHooks {
         match (signal, &mut state.runs.current) {
             (Signal::Calling(command, args), Run::First(recording)) => recording.note_command(command, args),
             (Signal::Closed(connection), _) => drop(state.connections.remove(&connection)),
-            // Serving the waiters is the last thing that a request or a timer does.
+            // Serving the waiters is the last thing that a request or a timer does, so it has now finished.
             (Signal::WaitersServed, run) => {
                 let (call, connection) = state.call.take().unzip();
                 let events = read_events(engine, &mut state.next_serial);
@@ -209,12 +213,8 @@ impl SandboxHooks {
                     Run::First(recording) => recording.note_finished(engine, call, events),
                     Run::Trial(trial) => {
                         let connection = connection.and_then(|id| engine.live_session(id));
-                        trial.note_finished(
-                            engine,
-                            call.as_ref(),
-                            connection.is_some_and(|it| it.is_blocked()),
-                            &events,
-                        );
+                        let is_blocked = connection.is_some_and(|session| session.is_blocked());
+                        trial.note_finished(engine, call.as_ref(), is_blocked, &events);
                         if trial.is_obstacle_update_due(engine.now().real) {
                             self.start_task(Task::UpdateObstacle { after: Duration::ZERO });
                         }

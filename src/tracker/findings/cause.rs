@@ -14,7 +14,7 @@ use crate::tracker::text::hash_of;
 /// The evidence for one report. In each variant, `acquired` is the event that began the hold.
 #[derive(Clone)]
 pub(in crate::tracker) enum Cause {
-    /// A lease ran out. `failure` is the renewal that had failed before, if there was one.
+    /// A lease ran out. `failure` is the holder's earlier renewal that got an error, if there was one.
     LeaseExpired { acquired: LoggedEvent, failure: Option<LoggedEvent>, expired: LoggedEvent },
     /// A lease ran out, and its owner then made an `attempt` to release, renew or check the lock.
     UsedAfterExpiry {
@@ -35,15 +35,15 @@ pub(in crate::tracker) enum Cause {
     ForeignRelease {
         acquired: LoggedEvent,
         ended: LoggedEvent,
-        /// The holder's later attempt to use the lock. If the sender is unknown, this attempt proves that the
-        /// sender was not the holder.
+        /// The holder's later attempt to use the lock. It shows that the holder believed that it still held
+        /// the lock, and so cannot have sent the request that ended the hold.
         holder_attempt: Option<LoggedEvent>,
         /// Whether the request deleted many keys at once.
         is_bulk_delete: bool,
     },
     /// Two deletes with no check of the owner were sent for one hold, so one of them was not the holder's.
-    /// `deleted` is the first delete, and `second` is the second. `other` is the client, besides the holder,
-    /// that may have sent one of them.
+    /// The deletes are `deleted` and then `second`. `other` is the client, besides the holder, that may have
+    /// sent one of them.
     DeletedTwice { acquired: LoggedEvent, deleted: LoggedEvent, second: LoggedEvent, other: Option<Actor> },
     /// A request ended a hold without checking who the owner was. The sender was probably the holder.
     UncheckedRelease { acquired: LoggedEvent, ended: LoggedEvent },
@@ -51,16 +51,16 @@ pub(in crate::tracker) enum Cause {
     ForeignRenewal {
         acquired: LoggedEvent,
         renewal: LoggedEvent,
-        /// Whether the renewal was part of an attempt to acquire that was refused.
+        /// Whether the TTL was set by an attempt to acquire the lock, although that attempt was refused.
         was_refused: bool,
     },
     /// An owner tried to release a lock that it did not hold. `holder` is the actual holder's acquisition.
     ReleaseWithoutHold { holder: Option<LoggedEvent>, attempt: LoggedEvent },
-    /// Threads wait for each other in a cycle. `sides` has a pair of events for each thread: the acquisition
-    /// of the lock that it holds, and its wait for the next lock.
+    /// Threads wait for each other in a cycle. There is a pair of events for each thread: its acquisition of
+    /// the lock that it holds, and its wait for the next lock.
     Deadlock { sides: Vec<[LoggedEvent; 2]>, at_ms: u64 },
-    /// Locks were nested in conflicting orders. `sides` has a pair of events for each thread: its acquisition
-    /// of the outer lock, and its acquisition of the inner lock.
+    /// Locks were nested in conflicting orders. There is a pair of events for each thread: its acquisition of
+    /// the outer lock, and its acquisition of the inner lock.
     LockOrder { sides: Vec<[LoggedEvent; 2]> },
     /// A hold was `lost` because the server lost its data, and a `successor` took the lock while the first
     /// owner still relied on it.
@@ -73,9 +73,10 @@ pub(in crate::tracker) enum Cause {
         /// The first owner's later attempt to release, renew or check the lock.
         attempt: Option<LoggedEvent>,
     },
-    /// A free fair lock was refused, because the waiter at the `head` of its queue has gone.
+    /// An acquire of a fair lock was `refused` although the lock was free, because the `head` of the lock's
+    /// queue is a waiter that has gone away.
     JammedQueue { head: Actor, refused: LoggedEvent },
-    /// A semaphore has `left` of its `initial` permits. `taken` is the last event that took some.
+    /// A semaphore has `left` of its `initial` permits. `taken` is the last event that took permits.
     LeakedPermits { taken: LoggedEvent, initial: i64, left: i64 },
     /// A hold was released after most of its fixed lease had passed: `used_ms` of `lease_ms`.
     NearExpiry { acquired: LoggedEvent, released: LoggedEvent, used_ms: u64, lease_ms: u64 },
@@ -102,8 +103,8 @@ pub(in crate::tracker) enum HeldReason {
     NoLease,
     /// Nothing renews the lease, so it will run out.
     FixedLease,
-    /// The lease is fixed, and a second acquire with the holder's own owner id (its token) was refused, so
-    /// the holder may not know that it has the lock.
+    /// The lease is fixed, and a second acquire with the holder's own owner id (its token) was refused. That
+    /// happens if a client resends an acquire whose reply was lost, so it may not know that it has the lock.
     OwnTokenRefused,
 }
 
@@ -190,7 +191,8 @@ impl Cause {
         }
     }
 
-    /// An id that is the same for all reports of one mistake, each time that the findings are listed.
+    /// Identifies the mistake. All reports of one mistake have the same id, which does not change between
+    /// listings of the findings.
     pub fn id(&self) -> u64 {
         let events = self.events();
         match self {
@@ -198,6 +200,7 @@ impl Cause {
             // The same faulty code runs at each use of the lock, so one report for each lock is enough.
             Cause::NoLease { acquired, .. } => hash_of(&acquired.lock),
             Cause::Deadlock { sides, .. } | Cause::LockOrder { sides } => {
+                // A sum gives the same id whichever thread the cycle starts from.
                 sides.iter().map(|[held, _]| hash_of(&held.lock)).fold(0, u64::wrapping_add)
             }
             Cause::ReleaseWithoutHold { attempt, .. } => attempt.serial,

@@ -8,7 +8,7 @@ use crate::engine::lua::vm::{Lua, NativeResult, Return, Value, native};
 use crate::resp::number;
 
 pub(super) fn install(lua: Lua) {
-    // This refuses a read-only table, and otherwise calls the standard function.
+    // This wrapper fails if it is given a read-only table, and otherwise calls the standard function.
     let original_if_writable =
         native(|lua| globals::check_writable_argument(lua).map(|()| Return::CallOriginal));
     lua.set_functions(&[
@@ -43,7 +43,7 @@ fn collectgarbage(lua: Lua) -> NativeResult {
 fn loadstring(lua: Lua) -> NativeResult {
     let source = lua.bytes_argument(1)?;
     let name = lua.optional_argument(2, Lua::bytes_argument)?.unwrap_or(source);
-    // The name's length counts towards the script's limits.
+    // Compiling copies the name, so its length counts towards the script's limits.
     lua.count_bytes(name.len())?;
     if lua.compile(source, name).is_ok() {
         return Ok(Return::Values(1));
@@ -58,9 +58,12 @@ fn loadstring(lua: Lua) -> NativeResult {
 /// from before Redis 7 expect.
 fn pcall(lua: Lua) -> NativeResult {
     lua.check_argument(lua.top() > 0, 1, "value expected")?;
+    let argument_count = lua.top() - 1;
+    // Index 1 holds the first result, which says whether the call succeeded. An error is left at index 2.
     lua.push_boolean(true);
     lua.insert(1);
-    if lua.call_for_all_results(lua.top() - 2).is_err() {
+    if lua.call_for_all_results(argument_count).is_err() {
+        // Counting work fails if the script has exceeded a limit, so that `pcall` cannot catch that error.
         lua.count_work(1)?;
         lua.push_boolean(false);
         lua.replace(1);
@@ -100,7 +103,7 @@ fn tonumber(lua: Lua) -> NativeResult {
 }
 
 /// `tostring`, with a quick path for integers that avoids `sprintf`. Lua prints numbers from 10¹⁴ on with an
-/// exponent, so those are left to it.
+/// exponent, so such numbers are left to the standard function.
 fn tostring(lua: Lua) -> NativeResult {
     match lua.value(1) {
         Value::Number(value) if (1.0..1e14).contains(&value.abs()) && value == value as i64 as f64 => {

@@ -3,7 +3,8 @@
 //!
 //! The scripts call the fixture's fake commands. `many count size` replies with `count` strings of up to
 //! `size` bytes, `ok` replies `OK`, and `nested` replies with nested collections. `late` is a command that
-//! must never be reached. The tests use `redis.debug` as a native function that does nothing.
+//! must never be reached. The tests use `redis.debug` as a native function that does nothing. `eval` returns
+//! the reply in RESP, with spaces in place of line ends.
 
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ const OUT_OF_MEMORY: &str = "-ERR Script exceeded the limit of 256 MiB of memory
 /// Lua code that defines `t`, a table that has only 30 elements but whose length, `#t`, is 2²⁹.
 const SPARSE_TABLE: &str = "local t = '' for i = 0, 29 do t = t .. '[2^' .. i .. '] = 1,' end t = loadstring('return {' .. t .. '}')()";
 
+/// A fixture whose scripts start with all but 10 ms of their CPU time already used.
 fn fixture_with_10_ms_limit() -> Fixture {
     let mut lua = Fixture::default();
     // The first script creates the interpreter.
@@ -127,7 +129,7 @@ fn garbage_does_not_count_towards_the_memory_limit() {
 }
 
 #[test]
-fn a_large_script_neither_keeps_memory_nor_lets_the_next_one_pile_up_garbage() {
+fn memory_is_freed_after_a_large_script_and_the_next_scripts_garbage_is_still_collected() {
     let mut lua = Fixture::default();
     lua.eval("local s, t = ('x'):rep(2^24), {} s = s .. s for i = 1, 2e5 do t[i] = 'a' .. i end");
     assert!(lua.scripts.bytes() < 1 << 20, "{}", lua.scripts.bytes());
@@ -150,6 +152,7 @@ fn an_endless_result_is_cut_short() {
 fn the_deepest_scripts_fit_in_half_of_a_default_thread_stack() {
     let deepest = || {
         let mut lua = Fixture::default();
+        // These calls need the most native stack. In MessagePack, byte 145 begins an array of one element.
         let work = "string.find(('a'):rep(5000), ('a?'):rep(5000)) redis.call('nested')
             cjson.encode(cjson.decode(('['):rep(1000) .. (']'):rep(1000)))
             cmsgpack.pack(cmsgpack.unpack(('\\145'):rep(5000) .. '\\1'))";
@@ -162,12 +165,15 @@ fn the_deepest_scripts_fit_in_half_of_a_default_thread_stack() {
             "coroutine.wrap(f)()",
             "tostring(setmetatable({}, {__tostring = f}))",
         ] {
+            // Lua allows 200 nested C calls, and each level of recursion takes one or two of them. `work` is
+            // slow, so it runs only near the deepest possible levels, which are about 98 and 196.
             let script = format!(
                 "local n = 0 local function f() n = n + 1 if n % 98 < 2 then {work} end {recursion} end f()"
             );
             assert!(lua.eval(&script).contains("stack overflow"), "{recursion}");
         }
         assert!(lua.eval(&format!("return {}", "{".repeat(1000))).contains("too many syntax levels"));
+        // 190 nested functions are just within the parser's limit of 200 levels.
         assert_eq!(lua.eval(&format!("{} {}", "local function f() ".repeat(190), "end ".repeat(190))), "$-1");
         assert!(lua.eval("local t = {} t.map = {[t] = 1} return t").contains("stack limit"));
         assert!(lua.eval("cmsgpack.unpack(('\\145'):rep(10000))").contains("stack overflow"));
@@ -183,7 +189,7 @@ fn the_deepest_scripts_fit_in_half_of_a_default_thread_stack() {
 }
 
 #[test]
-fn a_pattern_past_the_size_limit_is_refused_and_plain_text_is_not() {
+fn a_pattern_over_the_size_limit_is_refused_unless_it_is_plain_text() {
     let mut lua = Fixture::default();
     assert!(
         lua.eval("string.match('a', ('a'):rep(2^14 + 1))")

@@ -24,7 +24,7 @@ fn assert_panics(message: &str, work: impl FnOnce(Lua)) {
     });
 }
 
-/// Runs `source` with `functions` as its arguments.
+/// Runs `source` with `functions` as its arguments. The source `(...)()` thus calls the first function.
 fn run(lua: Lua, source: &str, functions: &[Native]) -> Result<(), Raised> {
     lua.compile(source.as_bytes(), b"test")?;
     let upvalue_count = 0;
@@ -34,13 +34,18 @@ fn run(lua: Lua, source: &str, functions: &[Native]) -> Result<(), Raised> {
 
 #[test]
 fn a_borrowed_string_cannot_leave_the_stack() {
+    // The stack will hold a table, the borrowed string and a nil. Each of these operations would remove or
+    // move the string. Some pop the nil first, so that the string is the value that they consume.
     let removals: &[fn(Lua)] = &[
         |lua| lua.pop(2),
         |lua| lua.set_top(1),
         |lua| lua.replace(2),
         |lua| lua.insert(1),
         |lua| lua.raw_set(1),
-        |lua| lua.push_native(native(|_| Ok(Return::Values(0))), 2),
+        |lua| {
+            let upvalue_count = 2;
+            lua.push_native(native(|_| Ok(Return::Values(0))), upvalue_count);
+        },
         |lua| _ = lua.call(1),
         |lua| _ = (lua.pop(1), lua.raw_get(1)),
         |lua| _ = (lua.pop(1), lua.set_element(1, 1)),
@@ -127,8 +132,9 @@ fn an_index_must_be_within_the_stack() {
 
 #[test]
 fn the_stack_grows_up_to_its_limit() {
+    const MAX_STACK_VALUES: usize = 8_000;
     assert_panics("is full", |lua| {
-        (0..8_000).for_each(|_| lua.push_nil());
+        (0..MAX_STACK_VALUES).for_each(|_| lua.push_nil());
         assert!(!lua.try_reserve(1) && !lua.try_reserve(-1));
         lua.push_nil();
     });
@@ -161,6 +167,7 @@ fn a_native_function_cannot_return_values_that_are_not_on_the_stack() {
 fn a_panic_ends_the_script_and_resumes_outside_lua() {
     let functions = [native(|_| panic!("on purpose")), native(|lua| lua.return_number(1.0))];
     assert_panics("on purpose", |lua| {
+        // `pcall` catches the first error. The loop runs long enough for the script's limits to be checked.
         let source = "local fail, succeed = ... pcall(fail) for i = 1, 1000 do end return succeed()";
         assert!(run(lua, source, &functions).is_err());
     });
@@ -177,12 +184,14 @@ fn a_lua_error_runs_the_destructors_of_a_native_function() {
     }
     let function = native(|lua| {
         let _counted = Counted;
+        // In Lua's C API, a nil key and an unknown key raise errors that would skip the destructor.
         lua.push_table(0, 0);
         lua.push_nil();
         lua.push_nil();
         assert_eq!(lua.try_raw_set(-3), Err("table index is nil"));
         lua.push_bytes(b"an unknown key");
         assert!(!lua.next(-2));
+        // The first argument is Lua's `error` function.
         lua.push_copy(1);
         lua.call(0).map(|()| Return::Values(0))
     });
@@ -197,21 +206,24 @@ fn a_lua_error_runs_the_destructors_of_a_native_function() {
 fn iteration_continues_from_a_key_whose_value_was_collected() {
     Vm::new().enter(|lua| {
         lua.start_meter();
+        // `t` has weak values, which only the table `kept` keeps alive.
         let source = "kept = {} local t = setmetatable({}, {__mode = 'v'})
             for i = 1, 20 do kept['k' .. i] = {} t['k' .. i] = kept['k' .. i] end return t";
         run(lua, source, &[]).unwrap();
+        let (weak_table, globals, kept) = (1, 2, 3);
         lua.push_globals();
-        lua.push_field(2, "kept");
+        lua.push_field(globals, "kept");
         lua.push_nil();
         let mut seen = 0;
-        while lua.next(1) {
+        while lua.next(weak_table) {
             seen += 1;
+            // Remove the current key from `kept`, so that its value can be collected.
             lua.pop(1);
             lua.push_copy(-1);
             lua.push_nil();
-            lua.raw_set(3);
+            lua.raw_set(kept);
             lua.collect();
         }
-        assert_eq!((seen, lua.summarize_keys(1).count, lua.top()), (20, 0, 3));
+        assert_eq!((seen, lua.summarize_keys(weak_table).count, lua.top()), (20, 0, 3));
     });
 }

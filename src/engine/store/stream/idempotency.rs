@@ -51,7 +51,8 @@ pub(crate) struct Idempotency {
 impl Idempotency {
     /// The ID of the entry that was added for a message, if the message is remembered.
     pub fn find(&self, message: Message) -> Option<StreamId> {
-        Some(self.producers.get(message.producer)?.get(message.name)?.0)
+        let &(id, _serial) = self.producers.get(message.producer)?.get(message.name)?;
+        Some(id)
     }
 
     /// Every message and its entry's ID, in the order in which they were added.
@@ -93,10 +94,11 @@ impl Idempotency {
         let age_key = (id, self.next_serial);
         self.next_serial += 1;
         names.insert(message.name.into(), age_key);
-        let surplus = names.front().filter(|_| names.len() > self.limits.messages).map(|(_, &oldest)| oldest);
+        let has_too_many = names.len() > self.limits.messages;
+        let to_forget = names.front().filter(|_| has_too_many).map(|(_, &oldest)| oldest);
         self.oldest_first.insert(age_key, (message.producer.into(), message.name.into()));
         self.heap_bytes += message_bytes(message);
-        if let Some(oldest) = surplus {
+        if let Some(oldest) = to_forget {
             self.forget(oldest);
         }
     }
@@ -122,6 +124,7 @@ impl Idempotency {
     }
 }
 
+/// The memory that a remembered message takes. Its name is stored in both `producers` and `oldest_first`.
 fn message_bytes(message: Message) -> usize {
     MESSAGE_BYTES + message.producer.len() + 2 * message.name.len()
 }

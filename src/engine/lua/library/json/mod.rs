@@ -32,8 +32,8 @@ const ESCAPES: [(u8, u8); 8] = [
     (b't', b'\t'),
 ];
 
-/// A variant's discriminant is its key in the settings table. A setting that is on or off has the value 1
-/// or 0.
+/// A setting of the library. A variant's discriminant is its key in the settings table. A setting that is on
+/// or off has the value 1 or 0.
 #[derive(Clone, Copy)]
 enum Setting {
     /// Whether an array that is too sparse is encoded as an object. Otherwise it is an error.
@@ -110,6 +110,7 @@ impl Setting {
     }
 
     /// Like [`Self::configure_integer`], but reads the first argument, which is a boolean or one of `names`.
+    /// A name's position in `names` is the value that it gives the setting.
     fn configure_choice(self, lua: Lua, names: &[&str]) -> NativeResult {
         if let Value::Boolean(value) = lua.value(1) {
             self.set(lua, value.into());
@@ -124,7 +125,8 @@ impl Setting {
     }
 }
 
-/// Pads a function's arguments with nils to `count`, and fails if there are more.
+/// Pads a function's arguments with nils to `count`, and fails if there are more. Returns `lua`, so that
+/// the call can be nested in another.
 fn pad_arguments(lua: Lua, count: Index) -> LuaResult<Lua> {
     lua.check_argument(lua.top() <= count, count + 1, "found too many arguments")?;
     lua.set_top(count);
@@ -177,6 +179,7 @@ pub(super) fn install(lua: Lua) {
         lua.set_field(-3, name);
     }
     lua.pop(1);
+    // `cjson.null` is the value that stands for JSON's null, since a Lua table cannot hold nil.
     lua.push_null();
     lua.set_field(-2, "null");
     lua.set_text_field("_NAME", "cjson");
