@@ -111,8 +111,8 @@ impl Lock {
     /// Records a release by the holder. Reports a hint if the work used more than four fifths of a *fixed*
     /// lease, which is a lease that was never renewed.
     fn release(&mut self, ctx: &mut KeyContext, request: &Request, hold: &Hold) -> LoggedEvent {
-        // The order in which locks are nested is tracked, to find possible deadlocks. If this hold's thread is
-        // unknown, the locks taken during the hold count as nested only now that it has been released.
+        // The order in which locks are nested is tracked, to find possible deadlocks. The release shows that
+        // this hold guarded a critical section, so the locks taken during the hold now count as nested in it.
         self.commit_lock_order(ctx, hold);
         let released = self.log_end(ctx, hold, EventKind::Released, Some(request));
         // A thread that releases a lock cannot also be waiting for a lock.
