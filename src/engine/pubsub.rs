@@ -29,10 +29,10 @@ pub(super) enum Topic {
 
 #[derive(Default)]
 pub(super) struct PubSub {
-    /// For each [`Topic`], the subscribers of each channel or pattern.
+    /// The subscribers of each channel or pattern, in one map for each [`Topic`].
     subscribers: [HashMap<Blob, LinkedHashSet<SessionId>>; 3],
     /// The total of [`pattern_bytes`] over all subscribed patterns.
-    pattern_bytes: usize,
+    total_pattern_bytes: usize,
 }
 
 /// How many bytes a subscribed name counts against [`MAX_PATTERN_BYTES`].
@@ -70,9 +70,10 @@ impl PubSub {
         topic: Topic,
         names: impl Iterator<Item = &'a [u8]> + Clone,
     ) -> Outcome {
-        let new = names.clone().filter(|name| topic == Topic::Pattern && self.count(topic, name) == 0);
-        if self.pattern_bytes + new.map(|name| pattern_bytes(topic, name)).sum::<usize>() > MAX_PATTERN_BYTES
-        {
+        let new_patterns =
+            names.clone().filter(|name| topic == Topic::Pattern && self.count(topic, name) == 0);
+        let added_bytes: usize = new_patterns.map(|name| pattern_bytes(topic, name)).sum();
+        if self.total_pattern_bytes + added_bytes > MAX_PATTERN_BYTES {
             return Err(Error::new("ERR the server's subscribed patterns are at the limit of 256 KiB"));
         }
         session.check_quota(names)
@@ -87,7 +88,7 @@ impl PubSub {
         session.quota_bytes += quota::cost(name);
         let ids = self.subscribers[topic as usize].entry(name.into()).or_default();
         if ids.is_empty() {
-            self.pattern_bytes += pattern_bytes(topic, name);
+            self.total_pattern_bytes += pattern_bytes(topic, name);
         }
         ids.insert(session.id);
         true
@@ -104,7 +105,7 @@ impl PubSub {
         session.quota_bytes -= quota::cost(name);
         if ids.is_empty() {
             subscribers.remove(name);
-            self.pattern_bytes -= pattern_bytes(topic, name);
+            self.total_pattern_bytes -= pattern_bytes(topic, name);
         }
         true
     }
@@ -123,10 +124,11 @@ impl PubSub {
         let mut reached = 0;
         for (pattern, ids) in &self.subscribers[Topic::Pattern as usize] {
             let matcher = Matcher::new(pattern);
-            // In Redis, the pattern `*` matches an empty key in `KEYS`, but does not match an empty channel
-            // name.
+            // As in Redis, an empty channel name matches only the empty pattern. It does not even match `*`,
+            // although `KEYS *` lists an empty key.
             if matcher.matches(channel) && (!channel.is_empty() || pattern.is_empty()) {
-                ids.iter().for_each(|&id| send(&mut sessions[id], &[b"pmessage", pattern, channel, message]));
+                ids.iter()
+                    .for_each(|&id| send_push(&mut sessions[id], &[b"pmessage", pattern, channel, message]));
                 reached += ids.len();
             } else if matcher.finish().is_err() {
                 // The matcher gave up, because the pattern took too many steps. The publisher may be
@@ -140,9 +142,9 @@ impl PubSub {
     }
 }
 
-/// Subscribing and publishing are methods of the engine, because other parts of it must be told. A subscriber
-/// of a lock's channel gets a place in the lock's queue (`note_subscribed`), and the [hooks](super::hooks)
-/// get a [`Signal`].
+/// Subscribing and publishing are methods of the engine, because they affect more than [`PubSub`]. A
+/// subscriber of a lock's channel gets a place in the lock's queue (`note_subscribed`), and a sandbox's
+/// [hooks](super::hooks) get a [`Signal`].
 impl Engine {
     pub(super) fn subscribe(&mut self, id: SessionId, topic: Topic, name: &[u8]) {
         if self.pubsub.subscribe(&mut self.sessions[id], topic, name) {
@@ -181,20 +183,20 @@ impl Engine {
     }
 
     /// Publishes on a channel or a shard channel, and returns how many subscriptions the message reaches. A
-    /// message that announces a lock's release may be held back, so that the lock's waiters can be woken one
-    /// at a time. Its subscribers still count as reached.
+    /// message that announces a lock's release may be withheld, so that the lock's waiters can be woken one
+    /// at a time. The subscribers of a withheld message still count as reached.
     pub(super) fn publish(&mut self, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
-        let is_held_back = self.try_withhold(topic, channel, message);
+        let is_withheld = self.try_withhold(topic, channel, message);
         if self.hooks.are_installed() {
             let subscribers = self.pubsub.count(topic, channel);
-            // The interceptor is the hook through which a test server injects faults.
+            // The interceptor is the hook through which a sandbox injects faults.
             if self.interceptor_drops(Message::Published { channel, subscribers }) {
                 return 0;
             } else if subscribers > 0 {
                 self.signal(Signal::Published { channel });
             }
         }
-        let mut reached = match is_held_back {
+        let mut reached = match is_withheld {
             true => self.pubsub.count(topic, channel),
             false => self.pubsub.send_by_name(&mut self.sessions, topic, channel, message),
         };
@@ -208,10 +210,11 @@ impl Engine {
 /// Sends a message to one subscriber of a channel or a shard channel.
 pub(super) fn send_message(session: &mut Session, topic: Topic, channel: &[u8], message: &[u8]) {
     let kind = if topic == Topic::Shard { &b"smessage"[..] } else { b"message" };
-    send(session, &[kind, channel, message]);
+    send_push(session, &[kind, channel, message]);
 }
 
-fn send(session: &mut Session, parts: &[&[u8]]) {
+/// Sends a push message that consists of `parts`.
+fn send_push(session: &mut Session, parts: &[&[u8]]) {
     session.send(|out| {
         out.push(parts.len())?;
         parts.iter().try_for_each(|part| out.bulk(part))

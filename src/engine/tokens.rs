@@ -1,7 +1,7 @@
 //! Fencing tokens: increasing numbers that let a resource reject a client that has lost its lock.
 //!
 //! Each lock's last token is stored in a *counter*: a separate key, also called the lock's *token key*, with
-//! the name that Redisson uses. By default the next token is the counter plus one.
+//! the name that Redisson uses. The next token is at least the counter plus one.
 //!
 //! With the option *rising tokens*, the next token is also above the *floor*, which is the highest token that
 //! the server has issued for any lock. At start-up the floor is raised to the Unix time in microseconds.
@@ -20,7 +20,7 @@ use crate::resp::{Error, Outcome, number};
 /// The largest integer that Lua and JavaScript represent exactly.
 const MAX_TOKEN: i64 = (1 << 53) - 1;
 /// A counter that a client has set above this does not raise the floor and is not deleted. Otherwise one such
-/// counter could use up the tokens of every other lock.
+/// counter could use up the tokens of every other lock. The margin leaves 2^48 tokens to be issued.
 const MAX_FLOOR: i64 = MAX_TOKEN - (1 << 48);
 
 /// A sweep keeps a counter whose token is less than this far below the floor, unless memory is full.
@@ -66,7 +66,7 @@ impl Tokens {
     }
 
     /// Whether incrementing this key must go through [`advance`](Self::advance). Redisson gets a token by an
-    /// `INCR` of the lock's counter.
+    /// `INCR` of the lock's counter, and that token must be above the floor too.
     #[inline]
     pub fn is_counter(&self, key: &[u8]) -> bool {
         self.are_rising && layout::locks_of_token_key(key).is_some()
@@ -87,7 +87,8 @@ impl Tokens {
         let token = token.ok_or(EXHAUSTED)?;
         store.db(db).edit_or_create::<Blob>(counter, Event::IncrBy)?.assign(&number::format_integer(token));
         if self.are_rising {
-            // Beyond `MAX_FLOOR`, the floor still rises by one token at a time, but never jumps.
+            // A token above `MAX_FLOOR` raises the floor only if it directly follows the floor. A larger step
+            // would come from a value that a client chose.
             if token <= MAX_FLOOR || token == floor + 1 {
                 store.raise_token_floor(token);
             }
@@ -98,8 +99,8 @@ impl Tokens {
         Ok(token)
     }
 
-    /// Deletes some counters of free locks, even recent ones. A server whose memory is full calls this before
-    /// it refuses a write.
+    /// Deletes some counters of free locks, even counters that were used recently. A server whose memory is
+    /// full calls this before it refuses a write.
     pub fn make_room(&mut self, store: &mut Store) {
         if self.are_rising {
             let recent_tokens_kept = 0;
@@ -114,13 +115,13 @@ impl Tokens {
             let Some((db, position)) = self.advance_cursor(store) else { return };
             let entries = &store.database(db).entries;
             let (key, entry) = entries.at(position);
-            // The locks `name` and `{name}` share a counter, so both must be free.
             let (Some(locks), Value::String(digits)) = (layout::locks_of_token_key(key), &entry.value) else {
                 continue;
             };
             // A counter above the floor was set by a client, and is kept until the floor has passed it.
             let is_old = number::parse_integer(digits)
                 .is_some_and(|last| last <= store.token_floor - recent_tokens_kept);
+            // The locks `name` and `{name}` share a counter, so both must be free.
             if is_old && locks.iter().all(|lock| entries.find(lock).is_none()) {
                 let key = key.clone();
                 store.db(db).remove(&key, Event::Evicted);
@@ -129,8 +130,9 @@ impl Tokens {
     }
 
     /// Returns the database and position of the next key to sweep. Each table is walked from its end to its
-    /// start, because then a removal cannot move an unvisited key behind the cursor.
+    /// start. A removal moves the table's last key into the gap, so in this direction no key is missed.
     fn advance_cursor(&mut self, store: &Store) -> Option<(usize, usize)> {
+        // The search may have to wrap round to the database in which it began, so that one is tried twice.
         for _ in 0..=DATABASES {
             if let Some(position) =
                 self.sweep_position.min(store.database(self.sweep_db).entries.len()).checked_sub(1)

@@ -8,6 +8,15 @@ use smallvec::SmallVec;
 /// The number of digits in `i64::MAX`. Any number with this many digits fits in a `u64`.
 const MAX_INTEGER_DIGITS: usize = 19;
 
+/// Redis prints a whole double up to this size as an integer, and never with an exponent.
+const MAX_PRINTED_AS_INTEGER: f64 = (i64::MAX / 2) as f64;
+/// A larger whole double gets an exponent if more zeros than this would follow its significant digits.
+const MAX_PADDING_ZEROS: i32 = 7;
+/// A double with a fraction gets an exponent if it has at least this many digits after the point, and the
+/// exponent's magnitude would be at least [`MIN_EXPONENT_OF_LONG_FRACTION`].
+const LONG_FRACTION_DIGITS: i32 = 7;
+const MIN_EXPONENT_OF_LONG_FRACTION: i32 = 4;
+
 /// A printed number.
 pub(crate) type Digits = SmallVec<[u8; 32]>;
 
@@ -30,6 +39,8 @@ pub(crate) fn parse_integer(text: &[u8]) -> Option<i64> {
 
 /// Parses a double. Refuses NaN, and finite numbers that would overflow to infinity or underflow to zero.
 pub(crate) fn parse_double(text: &[u8]) -> Option<f64> {
+    // Rust's parser is fast, but it has no hexadecimal and does not report overflow or underflow. So its
+    // result is used only for an ordinary number.
     match str::from_utf8(text).ok()?.parse::<f64>() {
         Ok(value) if value.is_normal() || text == b"0" => Some(value),
         _ => parse_in_range(text).map(to_f64),
@@ -65,8 +76,8 @@ fn parse_c_float<F: Float>(text: &[u8]) -> Option<StatusAnd<F>> {
     if matches!(unsigned, "inf" | "infinity") {
         return Some(Status::OK.and(if text.starts_with('-') { -F::INFINITY } else { F::INFINITY }));
     }
-    // Unlike C, rustc_apfloat requires an exponent in a hexadecimal number and accepts an empty exponent in a
-    // decimal one. Both differences are removed here.
+    // Unlike C, rustc_apfloat requires an exponent in a hexadecimal number, so `p0` is added if there is
+    // none. It also accepts a decimal number with an empty exponent, such as `1e+`, which is refused here.
     if unsigned.starts_with("0x") {
         text += if text.contains('p') { "" } else { "p0" };
     } else if text.ends_with(['e', '+', '-']) {
@@ -84,7 +95,7 @@ pub(crate) fn format_integer(value: i64) -> Digits {
 pub(crate) fn format_double(value: f64) -> Digits {
     if value == 0.0 && value.is_sign_negative() {
         return Digits::from_slice(b"-0");
-    } else if value.abs() <= (i64::MAX / 2) as f64 && value.fract() == 0.0 {
+    } else if value.abs() <= MAX_PRINTED_AS_INTEGER && value.fract() == 0.0 {
         return format_integer(value as i64);
     } else if !value.is_finite() {
         return Digits::from_slice(value.to_string().to_lowercase().as_bytes());
@@ -92,14 +103,17 @@ pub(crate) fn format_double(value: f64) -> Digits {
     // The magnitude is `digits * 10^power_of_ten`.
     let (digits, power_of_ten) = super::grisu::decimal(value.abs());
     let digits = digits.to_string();
-    // `point` is how many digits come before the decimal point. It is negative if zeros follow the point.
+    // `point` is how many digits come before the decimal point. It is negative if zeros come between the
+    // point and the first digit, as in 0.005.
     let point = digits.len() as i32 + power_of_ten;
     // `exponent` is the number that follows the `e` in scientific notation.
     let (sign, len, exponent) = (if value < 0.0 { "-" } else { "" }, digits.len() as i32, point - 1);
     let zeros = |count: i32| "0".repeat(count as usize);
-    let text = if point >= len && exponent < len + 7 {
+    let is_whole = point >= len;
+    let is_long_fraction = len - point >= LONG_FRACTION_DIGITS;
+    let text = if is_whole && point - len <= MAX_PADDING_ZEROS {
         format!("{sign}{digits}{}", zeros(point - len))
-    } else if point >= len || (len - point >= 7 && exponent.abs() >= 4) {
+    } else if is_whole || (is_long_fraction && exponent.abs() >= MIN_EXPONENT_OF_LONG_FRACTION) {
         let (first, rest) = digits.split_at(1);
         format!("{sign}{first}{}{rest}e{exponent:+}", if rest.is_empty() { "" } else { "." })
     } else if point > 0 {

@@ -2,7 +2,7 @@
 //!
 //! The checker shares no code with the client or the server. A lock has a number of *units*, such as a
 //! semaphore's permits. The units that a holder takes are its *share*. An *attempt* is one call to acquire,
-//! and a guard is *valid* until the deadline that it last reported.
+//! and a guard is *valid* until the deadline that it last reported. A *node* is a simulated server.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -16,8 +16,8 @@ pub enum Violation {
     TwoHolders,
     /// A fencing token was not higher than the one before it.
     TokenDidNotRise,
-    /// A guard was lost before the deadline that it had reported, or its deadline was earlier than its lease
-    /// allows.
+    /// A guard was lost before the deadline that it had reported, or it reported a deadline that was too
+    /// early for its lease.
     EndedEarly,
     /// A guard passed its deadline, or its lock was deleted, and it did not report the loss.
     SilentLoss,
@@ -54,7 +54,8 @@ struct AttemptState {
     requested_at: Duration,
     /// The deadline that the guard last reported.
     valid_until: Duration,
-    /// An operator deleted the lock at some point, so any outcome is allowed except an unreported loss.
+    /// An operator has deleted the lock since the attempt began, so any outcome is allowed except an
+    /// unreported loss.
     was_force_released: bool,
     /// The lock is known to be lost, so its release must not report that it was held to the end.
     release_must_fail: bool,
@@ -66,7 +67,7 @@ struct Checker<'a> {
     /// Every attempt so far, by its number.
     attempts: BTreeMap<usize, AttemptState>,
     /// The numbers of the attempts that have a guard, valid or not.
-    guards: BTreeSet<usize>,
+    attempts_with_guard: BTreeSet<usize>,
     /// The last fencing token of each lock.
     tokens: BTreeMap<&'a str, u64>,
     /// For each lock, the last attempt that held all of its units.
@@ -82,7 +83,7 @@ struct Checker<'a> {
     /// Whether the run has reached its last phase, in which every lock must be free.
     is_final_check: bool,
     /// The violations that the current event has revealed.
-    found: Vec<Violation>,
+    new_violations: Vec<Violation>,
 }
 
 #[derive(Default)]
@@ -106,14 +107,14 @@ pub fn check(history: &[(Duration, HistoryEvent)], rules: Rules) -> Vec<(Violati
     for (index, (at, event)) in history.iter().enumerate() {
         checker.now = *at;
         checker.check_event(event, rules);
-        violations.extend(checker.found.drain(..).map(|violation| (violation, index)));
+        violations.extend(checker.new_violations.drain(..).map(|violation| (violation, index)));
     }
     violations
 }
 
 impl<'a> Checker<'a> {
     fn require(&mut self, condition: bool, otherwise: Violation) {
-        self.found.extend((!condition).then_some(otherwise));
+        self.new_violations.extend((!condition).then_some(otherwise));
     }
 
     fn check_event(&mut self, event: &'a HistoryEvent, rules: Rules) {
@@ -147,20 +148,21 @@ impl<'a> Checker<'a> {
                 self.require(self.count_downs_begun >= rules.latch_count, Violation::WrongWait);
             }
             HistoryEvent::Latch { requested_at, open: false } => {
-                let counted = self.count_downs_confirmed_at.iter().filter(|&at| at < requested_at).count();
-                self.require(counted < rules.latch_count, Violation::WrongWait);
+                let confirmed_before_wait =
+                    self.count_downs_confirmed_at.iter().filter(|&at| at < requested_at).count();
+                self.require(confirmed_before_wait < rules.latch_count, Violation::WrongWait);
             }
             HistoryEvent::ForceReleased(lock) => {
                 for (number, state) in &mut self.attempts {
                     if state.attempt.shares.iter().any(|share| share.lock == *lock) {
                         state.was_force_released = true;
-                        state.release_must_fail |= self.guards.contains(number);
+                        state.release_must_fail |= self.attempts_with_guard.contains(number);
                     }
                 }
             }
             HistoryEvent::Paused { process, until } => drop(self.paused_until.insert(*process, *until)),
             HistoryEvent::Killed { process } => {
-                self.guards.retain(|number| self.attempts[number].attempt.process != *process);
+                self.attempts_with_guard.retain(|number| self.attempts[number].attempt.process != *process);
             }
             HistoryEvent::Note(..) => {}
             HistoryEvent::FinalCheck => self.is_final_check = true,
@@ -188,8 +190,9 @@ impl<'a> Checker<'a> {
                 self.check_grant(number, state, token);
             }
             AttemptEvent::Downgraded { from } => {
-                let last = self.last_sole_holder.get(state.attempt.shares[0].lock);
-                self.require(last == Some(&from), Violation::TwoHolders);
+                // No other writer may have held the lock between the write lock and the read lock.
+                let last_writer = self.last_sole_holder.get(state.attempt.shares[0].lock);
+                self.require(last_writer == Some(&from), Violation::TwoHolders);
             }
             AttemptEvent::Renewed { until } => {
                 self.require(is_before_deadline, Violation::SilentLoss);
@@ -197,20 +200,22 @@ impl<'a> Checker<'a> {
                 state.valid_until = until;
             }
             AttemptEvent::Lost | AttemptEvent::Done { valid: false } => {
-                let resumed = self.paused_until.get(&state.attempt.process).copied().unwrap_or_default();
+                let resumed_at = self.paused_until.get(&state.attempt.process).copied().unwrap_or_default();
                 self.require(!is_before_deadline || was_force_released, Violation::EndedEarly);
+                // A loss must be reported by the guard's deadline, or as soon as its paused process resumes.
+                // This is not checked if an operator deleted the lock, or the loss was reported earlier.
                 self.require(
-                    state.release_must_fail || self.now <= state.valid_until.max(resumed),
+                    state.release_must_fail || self.now <= state.valid_until.max(resumed_at),
                     Violation::SilentLoss,
                 );
                 let should_survive = state.attempt.renewed && state.attempt.lease >= rules.safe_lease;
                 self.require(!should_survive || was_force_released, Violation::NeedlessFailure);
                 state.release_must_fail = true;
-                self.guards.remove(&number);
+                self.attempts_with_guard.remove(&number);
             }
             AttemptEvent::Done { valid: true } => {
                 self.require(is_before_deadline, Violation::SilentLoss);
-                self.guards.remove(&number);
+                self.attempts_with_guard.remove(&number);
             }
             AttemptEvent::Released { held: true } => {
                 self.require(!state.release_must_fail, Violation::SilentLoss)
@@ -248,26 +253,30 @@ impl<'a> Checker<'a> {
             state.valid_until >= earliest_deadline && state.valid_until > self.now,
             Violation::EndedEarly,
         );
-        self.guards.insert(number);
+        self.attempts_with_guard.insert(number);
         if state.was_force_released {
             return;
         }
         for share in &state.attempt.shares {
-            let others = self.guards.iter().filter_map(|other| self.attempts.get(other));
+            // This attempt is left out, because `check_event` has taken it out of `attempts` for now.
+            let others = self.attempts_with_guard.iter().filter_map(|other| self.attempts.get(other));
             let valid = others.filter(|other| other.valid_until > self.now && !other.was_force_released);
-            let held = valid.flat_map(|other| &other.attempt.shares).filter(|other| other.lock == share.lock);
-            let taken: u32 = held.map(|other| other.units).sum();
-            self.require(taken + share.units <= share.capacity, Violation::TwoHolders);
+            let held_shares =
+                valid.flat_map(|other| &other.attempt.shares).filter(|other| other.lock == share.lock);
+            let units_taken: u32 = held_shares.map(|other| other.units).sum();
+            self.require(units_taken + share.units <= share.capacity, Violation::TwoHolders);
             if share.units == share.capacity {
                 self.last_sole_holder.insert(share.lock, number);
             }
             if let Some(token) = token {
-                let last = self.tokens.insert(share.lock, token);
-                self.require(last < Some(token), Violation::TokenDidNotRise);
+                let previous_token = self.tokens.insert(share.lock, token);
+                self.require(previous_token < Some(token), Violation::TokenDidNotRise);
             }
         }
     }
 
+    /// Updates the checker's copy of a lock's queue with a server's answer to `waiter`, and checks that a
+    /// grant did not overtake an earlier waiter.
     fn check_queue_order(&mut self, answer: QueueReply, node: usize, lock: &'a str, waiter: Waiter<'a>) {
         let (queue, owner) = (self.queues.entry((node, lock)).or_default(), waiter.owner);
         let position = queue.waiters.iter().position(|queued| queued.owner == owner);

@@ -51,8 +51,8 @@ pub const LOCK_TYPES: [LockType; 10] = {
 };
 
 impl LockType {
-    /// The name of the run's only lock of this type. A name begins with `count:` if its key is a counter,
-    /// which is meant to remain after the run.
+    /// The name of the run's only lock of this type. A name begins with `count:` if its key holds a count.
+    /// The checker allows such keys to remain after the run.
     pub fn name(self) -> &'static str {
         match self {
             LockType::Exclusive => "exclusive",
@@ -83,15 +83,16 @@ impl LockType {
         Share { lock: self.name(), units: capacity, capacity }
     }
 
+    /// A share of one unit, two units or all units, as far as the lock's capacity allows.
     fn random_share(self, random: &mut Rng) -> Share {
-        let all = self.whole_share();
+        let whole = self.whole_share();
         Share {
             units: if random.bool() {
                 1
             } else {
-                random.choice([all.capacity.min(2), all.capacity]).unwrap()
+                random.choice([whole.capacity.min(2), whole.capacity]).unwrap()
             },
-            ..all
+            ..whole
         }
     }
 }
@@ -149,7 +150,7 @@ impl Worker {
         let random = &mut random;
         for _ in 0..ATTEMPTS_PER_TASK {
             self.sleep(random_duration(random, MILLISECOND, 2 * SECOND)).await;
-            let [lock_type, other] = [(); 2].map(|()| lock_types[random.usize(..lock_types.len())]);
+            let [lock_type, second_type] = [(); 2].map(|()| lock_types[random.usize(..lock_types.len())]);
             let mut settings = AttemptSettings::new(random);
             if !lock_type.is_leased() {
                 // A latch may never open and permits may never come back, so these waits must end.
@@ -163,8 +164,8 @@ impl Worker {
                 _ => {
                     // With a second member, the attempt is on a multi-lock, which needs both locks.
                     let mut members = vec![(lock_type, lock_type.random_share(random))];
-                    if other != lock_type && other.is_leased() && random.bool() {
-                        members.push((other, other.random_share(random)));
+                    if second_type != lock_type && second_type.is_leased() && random.bool() {
+                        members.push((second_type, second_type.random_share(random)));
                     }
                     self.use_lock(&members, settings, random).await;
                 }
@@ -191,7 +192,8 @@ impl Worker {
         }
     }
 
-    fn lock(&self, lock_type: LockType, Share { lock: name, units, .. }: Share) -> Lock {
+    /// Makes the client's lock that asks for this share.
+    fn lock_for(&self, lock_type: LockType, Share { lock: name, units, .. }: Share) -> Lock {
         match lock_type {
             LockType::Exclusive => self.client.lock(name),
             LockType::Fair => self.client.fair_lock(name),
@@ -208,14 +210,16 @@ impl Worker {
 
     /// Acquires one lock or a multi-lock, holds it for a while and releases it.
     async fn use_lock(&self, members: &[(LockType, Share)], settings: AttemptSettings, random: &mut Rng) {
-        let lock = Lock::all(members.iter().map(|&(lock_type, share)| self.lock(lock_type, share)))
+        let lock = Lock::all(members.iter().map(|&(lock_type, share)| self.lock_for(lock_type, share)))
             .lease(settings.lease());
-        let attempt = self.begin(members.iter().map(|member| member.1).collect(), settings);
+        let attempt = self.begin_attempt(members.iter().map(|member| member.1).collect(), settings);
         let wait = Wait::up_to(settings.wait);
         match *members {
+            // Half of the attempts on the write lock alone downgrade it later.
             [(LockType::ReadWrite, share)] if share.units == READ_WRITE_CAPACITY && random.bool() => {
                 self.write_then_read(attempt, share, settings, random).await;
             }
+            // Most attempts on a single exclusive lock ask for a fencing token. A Redlock cannot give one.
             [(lock_type, Share { capacity: 1, .. })]
                 if lock_type != LockType::Redlock && !one_in(random, 4) =>
             {
@@ -237,7 +241,8 @@ impl Worker {
         }
     }
 
-    /// Takes the write lock and downgrades it. `writer` is the number of the attempt.
+    /// Takes the write lock and downgrades it to a read lock, which counts as a second attempt. `writer` is
+    /// the number of the first attempt.
     async fn write_then_read(
         &self,
         writer: usize,
@@ -256,8 +261,10 @@ impl Worker {
         if guard.time_left() < 10 * MILLISECOND {
             return;
         }
-        let reader = self
-            .begin(vec![Share { units: 1, ..share }], AttemptSettings { wait: Duration::ZERO, ..settings });
+        let reader = self.begin_attempt(
+            vec![Share { units: 1, ..share }],
+            AttemptSettings { wait: Duration::ZERO, ..settings },
+        );
         let Some(guard) = self.await_grant(reader, settings, guard.downgrade()).await else { return };
         self.record_event(reader, AttemptEvent::Downgraded { from: writer });
         self.hold(reader, &guard, no_token, settings, random).await;
@@ -265,7 +272,8 @@ impl Worker {
     }
 
     async fn use_semaphore(&self, share: Share, settings: AttemptSettings, random: &mut Rng) {
-        let (semaphore, attempt) = (self.client.semaphore(share.lock), self.begin(vec![share], settings));
+        let (semaphore, attempt) =
+            (self.client.semaphore(share.lock), self.begin_attempt(vec![share], settings));
         let acquiring = semaphore.acquire(share.units, Wait::up_to(settings.wait));
         let Some(permits) = self.await_grant(attempt, settings, acquiring).await else { return };
         self.record_event(attempt, AttemptEvent::Granted { until: Duration::MAX, token: None });
@@ -274,6 +282,7 @@ impl Worker {
         self.release_or_drop(attempt, permits, crate::Permits::release, random).await;
     }
 
+    /// Either counts the latch down, or waits for it to open.
     async fn use_latch(&self, settings: AttemptSettings, random: &mut Rng) {
         let (latch, requested_at) = (self.client.latch(LockType::Latch.name()), self.now());
         if one_in(random, 3) {
@@ -289,7 +298,7 @@ impl Worker {
     }
 
     /// Records the start of an attempt, and returns the attempt's number.
-    fn begin(
+    fn begin_attempt(
         &self,
         shares: Vec<Share>,
         AttemptSettings { wait, lease, renewed, .. }: AttemptSettings,
@@ -320,8 +329,8 @@ impl Worker {
         None
     }
 
-    /// Holds a guard for a random time, perhaps past its lease, and records each renewal and any loss that it
-    /// reports.
+    /// Holds a guard for a random time, perhaps past its lease, and records each renewal and any loss that
+    /// the guard reports. Sometimes it also extends the lease or re-enters the lock.
     async fn hold<K>(
         &self,
         attempt: usize,
@@ -331,7 +340,7 @@ impl Worker {
         random: &mut Rng,
     ) {
         self.record_event(attempt, AttemptEvent::Granted { until: self.now() + guard.time_left(), token });
-        let watching = async {
+        let watching_lease = async {
             while let Ok(left) = guard.renewed().await {
                 if left.is_zero() {
                     break;
@@ -342,18 +351,18 @@ impl Worker {
             self.record_event(attempt, AttemptEvent::Lost);
         };
         let working = async {
-            let longest = (3 * settings.lease).min(12 * SECOND);
-            self.sleep(random_duration(random, longest / 128, longest)).await;
+            let longest_work = (3 * settings.lease).min(12 * SECOND);
+            self.sleep(random_duration(random, longest_work / 128, longest_work)).await;
             match random.u8(..8) {
                 0 => drop(guard.extend(random_duration(random, 30 * MILLISECOND, 4 * SECOND)).await),
                 1 => drop(guard.reenter()),
                 _ => return,
             }
-            self.sleep(random_duration(random, longest / 8, longest)).await;
+            self.sleep(random_duration(random, longest_work / 8, longest_work)).await;
         };
         tokio::select! {
             biased;
-            () = watching => {}
+            () = watching_lease => {}
             () = working => {}
         }
         self.record_event(attempt, AttemptEvent::Done { valid: guard.check().is_ok() });
@@ -363,16 +372,17 @@ impl Worker {
     async fn release_or_drop<T>(
         &self,
         attempt: usize,
-        held: T,
+        guard: T,
         release: impl AsyncFnOnce(T) -> Result<(), Error>,
         random: &mut Rng,
     ) {
         let cancel_after = match random.u8(..6) {
+            // Returning drops the guard.
             0 => return,
             1 => random_duration(random, MILLISECOND / 20, 4 * MILLISECOND),
             _ => Duration::MAX,
         };
-        let event = match self.with_timeout(cancel_after, release(held)).await {
+        let event = match self.with_timeout(cancel_after, release(guard)).await {
             Some(Ok(())) => AttemptEvent::Released { held: true },
             Some(Err(Error::Lost { .. })) => AttemptEvent::Released { held: false },
             Some(Err(error)) => failure_event(error),
@@ -385,6 +395,7 @@ impl Worker {
         self.history.record(self.now(), HistoryEvent::Attempt(attempt, event));
     }
 
+    /// The time since the start of the run.
     fn now(&self) -> Duration {
         self.clock.now() - self.origin
     }

@@ -17,8 +17,8 @@ pub(super) const UNKNOWN_OWNER: &[u8] = b"";
 pub(super) struct Owner {
     /// A hash's field or a string's value, or [`UNKNOWN_OWNER`].
     pub name: NameBytes,
-    /// The owner's thread and source line, from `SANDBOX.ANNOTATE`. Events share the `Owner`, so an
-    /// annotation also appears in the events that were logged before it arrived.
+    /// The owner's thread and source line, from `SANDBOX.ANNOTATE`. Logged events point to this `Owner` and
+    /// do not copy it, so an annotation also appears in the events that were logged before it arrived.
     pub annotation: OnceLock<Arc<Annotation>>,
 }
 
@@ -26,11 +26,12 @@ pub(super) struct Owner {
 #[derive(Clone)]
 pub(super) struct Actor {
     pub owner: Arc<Owner>,
-    /// The connection.
+    /// The connection that the owner used.
     pub client: Arc<Client>,
 }
 
-/// A thread of the application. While it waits for one lock, it cannot release another.
+/// A thread of the application. Threads matter for deadlocks, because a thread that waits for one lock cannot
+/// release another.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Thread {
     /// The owner's name or an annotation identifies the thread.
@@ -53,6 +54,7 @@ impl Actor {
             // A Redisson owner already identifies its thread, so its annotation is not needed.
             Some(thread) if !model::is_redisson_owner(name) => Thread::Known(thread.as_bytes().into()),
             // All threads of a process may use the same value for a string lock, as in Spring Integration.
+            // So the value identifies a thread only if it contains a thread's id.
             _ if kind == LockKind::String && model::thread_id(name).is_none() => {
                 Thread::Guessed(self.client.session)
             }
@@ -66,12 +68,13 @@ impl Actor {
         annotated.or_else(|| model::thread_id(&self.owner.name).map(to_text))
     }
 
+    /// The owner's source line, if an annotation gave it.
     pub fn location(&self) -> Option<String> {
         self.owner.annotation.get()?.location.clone()
     }
 
-    /// Returns a name for the actor's process. This is the UUID of its client library's instance if that is
-    /// known, and otherwise the name of its connection.
+    /// Returns a name for the actor's process. This is the UUID of its *instance*, the client object that a
+    /// library such as Redisson creates. If that UUID is unknown, the name of its connection is used.
     pub fn process(&self) -> String {
         let instance = layout::client_of_owner(&self.owner.name).or(self.client.instance.as_deref());
         instance.map_or_else(|| self.client.to_string(), to_text)

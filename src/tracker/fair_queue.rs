@@ -19,13 +19,15 @@ use crate::model;
 /// The most jams that are remembered. Beyond this, the oldest is forgotten.
 const MAX_JAMS: usize = 1000;
 
-/// The reported jams, by the owner at the head of the queue. They are kept so that a report can be withdrawn.
+/// The reported jams, by the owner at the head of the queue. Each [`Cause`] identifies a report, and is kept
+/// so that the report can be withdrawn.
 #[derive(Default)]
 pub(super) struct Jams(LinkedHashMap<NameBytes, Cause>);
 
 impl Jams {
-    /// Withdraws the report about a waiter if this request comes from that waiter and names the queue's key.
-    /// Such a request shows that the waiter was only reconnecting, or about to leave the queue properly.
+    /// Withdraws the report about a waiter if this request has both that waiter's owner and a fair lock's
+    /// queue among its arguments. Such a request shows that the waiter was only reconnecting, or was about to
+    /// leave the queue properly.
     pub fn note_request(&mut self, findings: &mut Findings, request: &Request) {
         if !self.0.is_empty() && request.has_helper_argument(HelperKind::FairQueue) {
             request
@@ -37,9 +39,9 @@ impl Jams {
 }
 
 impl Lock {
-    /// Reports a jam if an attempt to acquire this free lock was `refused` because the first waiter in the
-    /// lock's queue has gone.
-    pub(super) fn look_for_jammed_queue(&mut self, ctx: &mut KeyContext, refused: &LoggedEvent) {
+    /// Called when an attempt to acquire this lock was refused although the lock is free. Reports a jam if
+    /// the first waiter in the lock's queue has gone.
+    pub(super) fn look_for_jammed_queue(&mut self, ctx: &mut KeyContext, refusal: &LoggedEvent) {
         let key = &ctx.activity.key;
         let queue = find_entry(ctx.engine, key.db, &layout::fair_queue(&key.key)).map(|entry| &entry.value);
         let Some(Value::List(queue)) = queue else { return };
@@ -47,16 +49,17 @@ impl Lock {
         let Some(head) = queue.iter().next().map(|head| NameBytes::from(&*abridged(head))) else { return };
         let has_gone =
             self.waiters.has_given_up(&head) || !ctx.shared.clients.is_redisson_instance_connected(&head);
-        if !has_gone || self.waiters.is_queued_or_subscribed(&head) || ctx.shared.jams.0.contains_key(&head) {
+        let is_already_reported = || ctx.shared.jams.0.contains_key(&head);
+        if !has_gone || self.waiters.is_queued_or_subscribed(&head) || is_already_reported() {
             return;
         }
         let unknown_client = Default::default();
         let cause = Cause::JammedQueue {
             head: ctx.shared.clients.actor(&self.name.key, &head, unknown_client),
-            refused: refused.clone(),
+            refused: refusal.clone(),
         };
-        // A jam is a finding only if the waiter is Redisson's. A departed waiter of leasehold's own client is
-        // dropped from the queue within seconds, so its jam is only a hint.
+        // A jam is a finding only if the departed waiter used Redisson. A waiter that used leasehold's own
+        // client is dropped from the queue within seconds, so a jam that it causes is only a hint.
         let severity = Severity::finding_if(model::is_redisson_owner(&head));
         ctx.shared.findings.report(cause.clone(), severity);
         let jams = &mut ctx.shared.jams.0;

@@ -1,7 +1,8 @@
 //! Records the requests that an injected fault has hit, so that findings can take the fault into account.
 //!
-//! A release or a renewal that a fault kept from running explains why a lock stays held or expires. And an
-//! owner whose reply was lost may release a lock that it never got, which is then not reported as a mistake.
+//! If a fault keeps a release from running, that explains why the lock stays held. If it keeps a renewal from
+//! running, that explains why the lock expires. A fault can also leave an owner unsure whether its acquire
+//! succeeded. Such an owner is *excused*: releasing a lock that it never got is not reported as a mistake.
 
 use super::Tracker;
 use super::activity::Intent;
@@ -13,7 +14,7 @@ use crate::model::{self, LockKind};
 
 impl Tracker {
     /// Records a request that an injected fault has hit. If the fault kept a holder's release or renewal from
-    /// running (`still_runs` is false), the hold is marked with that failure.
+    /// running (`still_runs` is false), that failure is recorded on the hold.
     pub(super) fn note_faulted(&mut self, faulted: hooks::Request, still_runs: bool) {
         let hooks::Request { session, command, args } = faulted;
         let Some(command) = command.filter(|command| command.accepts(args.len())) else { return };
@@ -21,11 +22,11 @@ impl Tracker {
         request.start(shared.clients.identify(session, args), session);
         request.note_command(command, args, &mut shared.scripts);
         for key in command.keys(args).map(|key| DbKey::new(session.db(), key)) {
-            // The owner may not know whether it has the lock, so a later release by it is not reported.
+            // The owner may not know whether it has the lock, so it is excused.
             request.redisson_owner().into_iter().for_each(|owner| shared.excused.insert(&key, owner));
             let Some(lock) = self.locks.get_mut(&key).filter(|_| !still_runs) else { continue };
-            // A plain `DEL` or `EXPIRE` has no owner among its arguments. It is assumed to be the holder's
-            // unless it is known to come from another process.
+            // A plain `DEL` or `EXPIRE` has no owner among its arguments. Such a request is assumed to come
+            // from the holder, unless it is known to come from another process.
             let is_plain_delete_or_expire =
                 lock.kind == LockKind::String && matches!(command.role, Role::Deletes | Role::SetsTtl);
             // The holder whose owner is among the request's arguments, if there is one.
@@ -48,8 +49,8 @@ impl Tracker {
                 let actor = hold.actor.with_client(request.sender());
                 hold.failure =
                     Some(Box::new(shared.log.record(&lock.name, failure_kind(intent), actor).clone()));
-                // The request may show that the key is a lock. The store classifies keys only by the requests
-                // that run, so the tracker has to draw that conclusion itself.
+                // A release or renewal can prove that a candidate is a lock. The store normally draws that
+                // conclusion, but it never saw this request, so the tracker has to.
                 let treatment = if intent == Intent::Release {
                     model::Treatment::Released
                 } else {

@@ -1,7 +1,7 @@
 //! What the tracker keeps of the running request: who sent it, which script it runs, and its arguments.
 //!
 //! The arguments matter because an owner among them shows on whose behalf the request was sent. The request
-//! is then said to *name* that owner.
+//! is then said to *name* that owner. In this file, a *value* is an argument that is not a key.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,8 +15,7 @@ use crate::engine::commands::{Command, flag};
 use crate::layout::{self, HelperKind};
 use crate::resp::{Args, number};
 
-/// The most *values* that are kept for one request. A value is an argument that is not a key. No lock library
-/// sends more values than this in one request.
+/// The most values that are kept for one request. No lock library sends more than this in one request.
 const MAX_VALUES: usize = 4096;
 /// The index of the first key in `EVAL script numkeys key... value...`.
 const FIRST_SCRIPT_KEY: usize = 3;
@@ -33,13 +32,13 @@ pub(super) struct Request {
     pub script: Option<ScriptId>,
     /// Whether the script was given no keys, and so must build or search for the names of its keys.
     pub is_keyless_script: bool,
-    /// The kinds of Redisson helper keys and channels among the script's arguments, which show what the
-    /// script is for.
+    /// The kinds of *helper* among the script's arguments. A helper is a key or channel that Redisson uses
+    /// besides the lock itself, such as a fair lock's queue. Helpers show what the script is for.
     helper_kinds: Vec<HelperKind>,
-    /// The arguments that are not keys, concatenated.
-    bytes: Vec<u8>,
-    /// The position of each of those arguments in `bytes`.
-    values: Vec<Range<usize>>,
+    /// The request's values, concatenated. A very long value is shortened.
+    value_bytes: Vec<u8>,
+    /// The position of each value in `value_bytes`.
+    value_ranges: Vec<Range<usize>>,
     /// What the request does to each lock. This is empty unless it runs a script of leasehold's own client.
     operations: Vec<Operation>,
 }
@@ -60,8 +59,8 @@ impl Request {
     pub fn end(&mut self) {
         (self.client, self.script, self.is_keyless_script) = (None, None, false);
         self.helper_kinds.clear();
-        self.bytes.clear();
-        self.values.clear();
+        self.value_bytes.clear();
+        self.value_ranges.clear();
         self.operations.clear();
     }
 
@@ -95,15 +94,16 @@ impl Request {
             }
             keys_end
         } else if key_count + 1 < args.len() {
-            // A plain command's values follow its name and its first key.
+            // For any other command, everything after its name and its first key is treated as a value.
             2
         } else {
+            // The command has only its name and keys.
             return;
         };
-        for value in args.iter().skip(first_value).take(MAX_VALUES - self.values.len()) {
-            let start = self.bytes.len();
-            self.bytes.extend_from_slice(&abridged(value));
-            self.values.push(start..self.bytes.len());
+        for value in args.iter().skip(first_value).take(MAX_VALUES - self.value_ranges.len()) {
+            let start = self.value_bytes.len();
+            self.value_bytes.extend_from_slice(&abridged(value));
+            self.value_ranges.push(start..self.value_bytes.len());
         }
     }
 
@@ -114,7 +114,7 @@ impl Request {
 
     /// Returns the arguments that are not keys.
     pub fn values(&self) -> impl Iterator<Item = &[u8]> {
-        self.values.iter().map(|range| &self.bytes[range.clone()])
+        self.value_ranges.iter().map(|range| &self.value_bytes[range.clone()])
     }
 
     /// Whether an argument equals `owner`. Such a request is attributed to that owner, on any connection.
@@ -122,8 +122,8 @@ impl Request {
         self.values().any(|value| value == owner)
     }
 
-    /// Returns the Redisson owner among the arguments. A read lock's request also has the owner with
-    /// `:write` appended, and `min` picks the owner without that suffix.
+    /// Returns the argument that has the form of a Redisson owner, `uuid:thread`. A read lock's request also
+    /// has that owner with `:write` appended, and `min` picks the owner without the suffix.
     pub fn redisson_owner(&self) -> Option<&[u8]> {
         self.values().filter(|value| layout::client_of_owner(value).is_some()).min()
     }
@@ -139,10 +139,12 @@ impl Request {
     }
 
     /// Parses the arguments of a script of leasehold's own client: `acquire owner ...`, `release owner ...`
-    /// or `renew lease owner...`. A batch is several such calls, each with the same number of arguments,
-    /// followed by the number of calls.
+    /// or `renew lease owner...`. One request may carry a *batch* of such calls. Its values are then those of
+    /// each call in turn, equally many for each, followed by the number of calls.
     fn note_operations(&mut self, keys: &[&[u8]], values: &[&[u8]]) {
         let last_number = values.last().and_then(|last| usize::try_from(number::parse_integer(last)?).ok());
+        // A single call may also end in a number. The number is a batch's size only if the other values
+        // divide evenly by it, and a second call begins where that division predicts.
         let is_batch_size = |&count: &usize| {
             (2..=keys.len()).contains(&count)
                 && (values.len() - 1).is_multiple_of(count)
@@ -152,7 +154,7 @@ impl Request {
         let calls = keys.chunks(keys.len() / call_count).zip(values.chunks(values.len() / call_count));
         for (keys, values) in calls {
             let Some((intent, owners)) = parse_operation(values) else { continue };
-            // Each owner has an equal share of the keys, and the first key of each share is the lock.
+            // The call's keys form one equal group for each owner. A group's first key is that owner's lock.
             for (key, &owner) in keys.iter().step_by((keys.len() / owners.len()).max(1)).zip(owners) {
                 if layout::client_of_owner(owner).is_some() && self.operations.len() < MAX_VALUES {
                     self.operations.push(Operation {
@@ -171,8 +173,8 @@ fn parse_operation<'a>(values: &'a [&'a [u8]]) -> Option<(Intent, &'a [&'a [u8]]
     match values {
         [b"acquire", _, ..] => Some((Intent::Acquire, &values[1..2])),
         [b"release", _, ..] => Some((Intent::Release, &values[1..2])),
-        // The holder has finished, but the lock has a minimum holding time. The lease is shortened so that it
-        // ends when that time is up.
+        // `shorten lease owner` counts as a release. The holder has finished, but the lock has a minimum
+        // holding time, so the lease is shortened to end when that time is up.
         [b"shorten", _, _, ..] => Some((Intent::Release, &values[2..])),
         // A renewal with a lease of 0 only checks that the lock is still held.
         [b"renew", b"0", _, ..] => Some((Intent::Check, &values[2..])),

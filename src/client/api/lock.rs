@@ -26,7 +26,7 @@ const NO_OWNER: &[u8] = b"";
 /// extra methods the lock's guards have.
 #[must_use = "a lock does nothing until it is acquired"]
 pub struct Lock<K = Plain> {
-    /// The one lock, or those that make up a multi-lock.
+    /// The locks that make up a multi-lock (see [`Lock::all`]). Any other `Lock` has exactly one member.
     members: SmallVec<[ClientLock; 1]>,
     marker: PhantomData<K>,
 }
@@ -47,15 +47,15 @@ impl<K> Lock<K> {
         Lock { members: smallvec![ClientLock::new(client, settings)], marker: PhantomData }
     }
 
-    /// Applies `change` to the settings of every member.
-    fn change<L>(mut self, change: impl Fn(&mut LockSettings)) -> Lock<L> {
+    /// Applies `change` to the settings of every member. The result may have another marker type.
+    fn with_settings<L>(mut self, change: impl Fn(&mut LockSettings)) -> Lock<L> {
         self.members.iter_mut().for_each(|member| change(Arc::make_mut(&mut member.settings)));
         Lock { members: self.members, marker: PhantomData }
     }
 
-    /// Replaces the default lease, which is 30 seconds and renewed.
+    /// Replaces the default lease, which lasts 30 seconds and is renewed automatically.
     pub fn lease(self, lease: Lease) -> Lock<K> {
-        self.change(|settings| settings.lease = lease)
+        self.with_settings(|settings| settings.lease = lease)
     }
 
     /// Keeps the lock taken for this long after each grant, even if it is released sooner or its holder
@@ -64,18 +64,18 @@ impl<K> Lock<K> {
     /// Use this with [`Wait::NONE`] if several machines start the same short job at about the same time, and
     /// only one of them should run it.
     pub fn hold_at_least(self, span: Duration) -> Lock<K> {
-        self.change(|settings| settings.hold_at_least = span)
+        self.with_settings(|settings| settings.hold_at_least = span)
     }
 
     /// Ends the lease no later than this long after each grant, so that hung work cannot keep the lock for
     /// ever. The guard then reports [`Loss::HeldTooLong`](crate::Loss::HeldTooLong).
     pub fn hold_at_most(self, span: Duration) -> Lock<K> {
-        self.change(|settings| settings.hold_at_most = span)
+        self.with_settings(|settings| settings.hold_at_most = span)
     }
 
-    /// Takes the lock, or fails with [`Error::Busy`] once `wait` has run out. An outage does not end the
-    /// wait. The error is [`Error::Unavailable`] only if the server is still unreachable when `wait` runs
-    /// out.
+    /// Takes the lock, or fails with [`Error::Busy`] once `wait` has run out. An outage of the server does
+    /// not end the wait. The error is [`Error::Unavailable`] only if the server is still unreachable when
+    /// `wait` runs out.
     ///
     /// Cancel safe: dropping the future withdraws the request, and releases the lock if it was granted. The
     /// future does not borrow the lock, so it can be spawned.
@@ -119,15 +119,17 @@ impl<K> Lock<K> {
     /// Who holds the lock and for how long, or `None` if it is free. For a multi-lock, the holders of
     /// all its members.
     pub async fn info(&self) -> Result<Option<LockInfo>, Error> {
-        let mut all: Option<LockInfo> = None;
+        let mut combined: Option<LockInfo> = None;
         for member in &self.members {
             let reply = member.call("inspect", NO_OWNER, &[]).await?;
-            let [Reply::Integer(ms), holders] = reply.items() else { continue };
-            let all = all.get_or_insert(LockInfo { holders: Vec::new(), time_left: Some(Duration::ZERO) });
-            all.holders.extend(holders.items().iter().map(Reply::text));
-            all.time_left = all.time_left.zip(time_to_live(*ms)).map(|(one, other)| one.max(other));
+            // Any other reply means that this member is free.
+            let [Reply::Integer(ttl_ms), holders] = reply.items() else { continue };
+            let info =
+                combined.get_or_insert(LockInfo { holders: Vec::new(), time_left: Some(Duration::ZERO) });
+            info.holders.extend(holders.items().iter().map(Reply::text));
+            info.time_left = info.time_left.zip(time_to_live(*ttl_ms)).map(|(one, other)| one.max(other));
         }
-        Ok(all)
+        Ok(combined)
     }
 
     /// Whether anyone holds the lock. That may change before the answer arrives.
@@ -149,25 +151,27 @@ impl<K> Lock<K> {
 }
 
 impl Lock {
-    /// A multi-lock: all of `locks` or none, from any clients and of any kinds.
+    /// Makes a multi-lock, which takes either all of `locks` or none of them. The locks may come from
+    /// different clients and be of different kinds.
     ///
-    /// The locks are taken in order of name, which cannot deadlock, and each is renewed while the rest are
-    /// awaited. If any one of them is lost, the guard reports a loss.
+    /// The locks are taken in order of name, so two multi-locks cannot deadlock each other. Each lock that
+    /// has been taken is renewed during the wait for the rest. If any of them is lost, the guard reports a
+    /// loss.
     pub fn all(locks: impl IntoIterator<Item = Lock>) -> Lock {
         Lock { members: locks.into_iter().flat_map(|lock| lock.members).collect(), marker: PhantomData }
     }
 
-    /// Gives each guard a [`token`](Guard::token) that is higher than every earlier token. The tokens come
-    /// from a counter, whose key stays on the server after the release.
+    /// Gives each guard a fencing [`token`](Guard::token) that is higher than every earlier token. The tokens
+    /// come from a counter, whose key stays on the server after the release.
     ///
     /// Each member of a multi-lock gets its own token: see [`Guard::token_of`].
     ///
     /// A lock can be fenced only if it has one holder at a time and is stored on one server. Acquiring a
-    /// fenced read lock, leased semaphore permit or Redlock fails with [`Error::Misuse`]. That is not a
-    /// compile error, because those locks have the same type as all other locks, so that [`Lock::all`] can
-    /// take any mix of kinds.
+    /// fenced read lock, leased semaphore permit or Redlock fails with [`Error::Misuse`]. The compiler cannot
+    /// catch this mistake, because all kinds of lock share one type, which lets [`Lock::all`] take any mix of
+    /// them.
     pub fn fenced(self) -> Lock<Fenced> {
-        self.change(|settings| settings.fenced = true)
+        self.with_settings(|settings| settings.fenced = true)
     }
 }
 

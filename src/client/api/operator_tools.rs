@@ -1,7 +1,7 @@
 //! The client's methods for operators: inspect a lock, force its release, and read deadlocks and the history.
 //!
-//! They send their commands through a [`ServerInspector`], which reads the locks of one server. Its `call`
-//! returns an error reply as it is, while its `query` turns most error replies into an `Err`.
+//! They send their commands through a [`ServerInspector`], which reads the locks of one server. Its method
+//! `call` returns an error reply as a [`Reply`], while `query` turns most error replies into an `Err`.
 
 use super::client::Client;
 use super::listing::{HeldLock, KeysWithoutTtl, LockKind, ServerInspector};
@@ -25,10 +25,11 @@ impl Client {
             if !lock.candidate {
                 true
             } else if inspector.is_native() {
-                // The server has `LOCK.INFO`. That describes any string, but reports `held_for` only if a
+                // A leasehold server's `LOCK.INFO` describes any string, but it reports `held_for` only if a
                 // locking command, such as `SET NX PX`, set the string.
                 lock.held_for.is_some() && (has_owner_like_value || has_lock_word(key))
             } else {
+                // Redis does not record which command set the key, so only the TTL, value and name can tell.
                 (lock.time_left.is_some() && has_owner_like_value) || has_lock_word(key)
             }
         };
@@ -50,18 +51,21 @@ impl Client {
         }
         let key = lock.name.as_bytes();
         let Some(inspector) = self.inspector_with_key(key).await? else { return Ok(false) };
-        // The owner id is sent with the prefix `=`, which the script strips. If an argument were the exact
-        // id, a leasehold server's history would show the removal as the holder's own release.
-        let owner = [b"=", &*hold.raw_owner].concat();
+        // A leasehold server attributes a request to an owner whose exact id is among its arguments, and
+        // would record this removal as the holder's own release. So the id gets a prefix, which the script
+        // strips.
+        let prefixed_owner = [b"=", &*hold.raw_owner].concat();
         // This is when the lock was taken. The script compares it with the server's current record, and
         // removes nothing if the same owner has released the lock and taken it again.
         let since = lock.since_ms.map(|ms| ms.to_string()).unwrap_or_default();
-        let freed =
-            inspector.query(&[b"EVAL", UNLOCK.as_bytes(), b"1", key, &owner, since.as_bytes()]).await?;
-        if freed == Reply::Integer(1) {
+        let reply = inspector
+            .query(&[b"EVAL", UNLOCK.as_bytes(), b"1", key, &prefixed_owner, since.as_bytes()])
+            .await?;
+        let was_removed = reply == Reply::Integer(1);
+        if was_removed {
             inspector.wake_waiters(key).await?;
         }
-        Ok(freed == Reply::Integer(1))
+        Ok(was_removed)
     }
 
     /// The numbers of the databases that have keys, or `None` if the server does not report them.
@@ -69,8 +73,9 @@ impl Client {
         let Reply::Bytes(info) = self.call_first_primary(&[b"INFO", b"keyspace"]).await? else {
             return Ok(None);
         };
-        let number = |line: &str| line.strip_prefix("db")?.split_once(':')?.0.parse().ok();
-        Ok(Some(String::from_utf8_lossy(&info).lines().filter_map(number).collect()))
+        // Each database has a line such as `db0:keys=3,expires=1`.
+        let database_number = |line: &str| line.strip_prefix("db")?.split_once(':')?.0.parse().ok();
+        Ok(Some(String::from_utf8_lossy(&info).lines().filter_map(database_number).collect()))
     }
 
     /// Returns one sentence for each current deadlock, in any database. Only a leasehold server that keeps a
@@ -105,7 +110,8 @@ impl Client {
         Err(Error::refused(&self.state.backend.deployments()[0].address(), no_key, message))
     }
 
-    /// Runs a command on the first primary, and leaves any error reply to the caller.
+    /// Runs a command on the primary, or on the first primary of a Cluster. Any error reply is left to the
+    /// caller.
     async fn call_first_primary(&self, args: &[&[u8]]) -> Result<Reply, Error> {
         match self.inspectors().await?.first() {
             Some(inspector) => inspector.call(args).await,
@@ -135,10 +141,12 @@ impl ServerInspector<'_> {
         let channel = layout::lock_channel(key).to_vec();
         let first_waiter = self.query(&[b"LINDEX", &layout::fair_queue(key), b"0"]).await?;
         // Each waiter for a fair lock has a channel of its own, and only the first waiter is woken.
-        let fair = (first_waiter != Reply::Nil)
+        let fair_wake_up = (first_waiter != Reply::Nil)
             .then(|| ([&channel, &b":"[..], first_waiter.bytes()].concat(), layout::WAKE_ONE));
-        let read_write = (layout::read_write_channel(key).to_vec(), layout::WAKE_ALL);
-        for (channel, message) in [(channel, layout::WAKE_ONE), read_write].into_iter().chain(fair) {
+        let read_write_wake_up = (layout::read_write_channel(key).to_vec(), layout::WAKE_ALL);
+        for (channel, message) in
+            [(channel, layout::WAKE_ONE), read_write_wake_up].into_iter().chain(fair_wake_up)
+        {
             self.call(&[b"PUBLISH", &channel, message]).await?;
             if self.has_shard_channels() {
                 self.call(&[b"SPUBLISH", &channel, message]).await?;

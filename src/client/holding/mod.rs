@@ -4,14 +4,15 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `schedule` | Says which leases are due for renewal |
+//! | `schedule` | Records when each lease is next due for renewal |
 //! | `acquisition` | The state of one acquisition, with the deadline until which its lock can be relied on |
-//! | `local_queues` | Queues the tasks that wait for one lock, when the server does not queue their requests |
-//! | `push_router` | Routes the messages that servers push to the three modules above |
+//! | `local_queues` | Queues the tasks that wait for one lock, when the server does not queue them |
+//! | `push_router` | Passes each push from a server to `schedule`, `acquisition` or `local_queues` |
 //! | `watchdog` | Renews leases |
-//! | `state` | The state that a `Client` shares among its clones, which owns all of the above |
+//! | `state` | The state that the clones of a `Client` share. It owns everything listed above |
 //! | `release` | Releases an acquisition, at the latest when it is dropped |
-//! | `acquire`, `multi` | Wait for one lock, and for several |
+//! | `acquire` | Waits for one lock and takes it |
+//! | `multi` | Takes several locks as one multi-lock |
 
 mod acquire;
 mod acquisition;

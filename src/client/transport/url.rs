@@ -10,10 +10,11 @@ const SENTINEL_PORT: u16 = 26379;
 
 pub(in crate::client) fn parse(url: &str) -> Result<Location, Error> {
     let url = url.trim();
-    let sentinel = url.split_once("://").and_then(|(scheme, rest)| {
+    // For `redis+sentinel://rest`, this is `redis` and `rest`.
+    let sentinel_parts = url.split_once("://").and_then(|(scheme, rest)| {
         Some((scheme.to_ascii_lowercase().strip_suffix("+sentinel")?.to_owned(), rest))
     });
-    match sentinel {
+    match sentinel_parts {
         Some((scheme, rest)) => parse_sentinel_url(&scheme, rest).map(Location::Sentinels),
         None => Address::parse(url).map(Location::Address),
     }
@@ -36,14 +37,15 @@ fn parse_sentinel_url(scheme: &str, rest: &str) -> Result<Sentinels, Error> {
     let sentinels: Vec<_> =
         hosts.split(',').map(|host| parse_sentinel_address(scheme, host, query)).collect::<Result<_, _>>()?;
     // The primary's address is not known yet, so the first sentinel's address is used as a placeholder.
-    let first = hosts.split(',').next().unwrap_or_default().trim();
-    let primary = Address::parse(&format!("{scheme}://{credentials}@{first}/{database}"))?;
+    let first_host = hosts.split(',').next().unwrap_or_default().trim();
+    let primary = Address::parse(&format!("{scheme}://{credentials}@{first_host}/{database}"))?;
     Ok(Sentinels { sentinels, service: service.into(), primary })
 }
 
 /// Reads one sentinel's `host[:port]`, and its credentials from the URL's `query`.
 fn parse_sentinel_address(scheme: &str, host: &str, query: &str) -> Result<Address, Error> {
     let base_url = format!("{scheme}://{}", host.trim());
+    // A fragment is refused, because an unescaped `#` would otherwise cut a password short without an error.
     let url = redis::parse_redis_url(&format!("{base_url}?{query}")).filter(|url| url.fragment().is_none());
     let url = url.ok_or_else(|| invalid("a sentinel's address did not parse"))?;
     let mut address = Address::parse(&base_url)?;
@@ -67,7 +69,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sentinel_url_keeps_the_two_passwords_apart() {
+    fn a_sentinel_url_gives_the_sentinels_and_the_primary_their_own_passwords() {
         let url = "Redis+Sentinel://app:p%40ss@a,[::1]:5000/orders/2?sentinel_password=s%26t\n";
         let Ok(Location::Sentinels(parsed)) = parse(url) else { panic!("not Sentinel") };
         let addresses: Vec<_> = parsed.sentinels.iter().map(Address::to_string).collect();

@@ -32,7 +32,8 @@ struct Options<'a> {
     /// The bounds are kept as text until the type of the increment is known.
     lower: Option<&'a [u8]>,
     upper: Option<&'a [u8]>,
-    /// `SATURATE`: a total that is out of bounds is clamped. Without this, the counter does not change.
+    /// `SATURATE`: a total that is out of bounds is clamped. Without this option, such an increment leaves
+    /// the counter unchanged.
     saturate: bool,
     ttl: Option<TtlOption>,
     /// `ENX`: the TTL is set only if the key has none.
@@ -53,8 +54,8 @@ impl<'a> Options<'a> {
         Ok(options)
     }
 
-    /// Parses an option that has no value. Returns false if the argument is not such an option, or conflicts
-    /// with an earlier one.
+    /// Parses an option that has no value. Returns false if the argument is not such an option, or if it
+    /// repeats or conflicts with an earlier option.
     fn parse_flag(&mut self, args: Args, at: usize) -> bool {
         if args.is(at, "saturate") && !self.saturate {
             self.saturate = true;
@@ -97,12 +98,12 @@ fn apply_increment<N: Number>(
     reply: &mut dyn Reply,
 ) -> Outcome {
     let key = args[1];
-    let lower = options.lower.map_or(Ok(*N::range().start()), |text| parse_number("LBOUND", text))?;
-    let upper = options.upper.map_or(Ok(*N::range().end()), |text| parse_number("UBOUND", text))?;
+    let lower = options.lower.map_or(Ok(*N::finite_values().start()), |text| parse_number("LBOUND", text))?;
+    let upper = options.upper.map_or(Ok(*N::finite_values().end()), |text| parse_number("UBOUND", text))?;
     if lower > upper {
         return Err(Error::new("ERR LBOUND can't be greater than UBOUND"));
     }
-    let expiry = match options.ttl {
+    let expiry_unix_ms = match options.ttl {
         Some(TtlOption::Expire(unit, value_at)) => Some(unit.positive_unix_ms(engine, args, value_at)?),
         _ if options.ttl_only_if_none => return Err(Error::new("ERR ENX flag requires an expiration")),
         _ => None,
@@ -115,17 +116,20 @@ fn apply_increment<N: Number>(
         Some(sum) if lower <= sum && sum <= upper => sum,
         _ if !options.saturate => return reply_with(reply, old, N::ZERO),
         Some(sum) if sum < lower => lower,
+        // The sum is too low for the type to represent.
         None if increment < N::ZERO => lower,
         _ => upper,
     };
     reply_with(reply, total, total.minus(old).ok_or(N::INCREMENT_OVERFLOWS)?)?;
 
-    let expiry = expiry.filter(|_| !options.ttl_only_if_none || engine.db().deadline_ms(key).is_none());
+    let expiry_unix_ms =
+        expiry_unix_ms.filter(|_| !options.ttl_only_if_none || engine.db().deadline_ms(key).is_none());
     // If the expiry time has already passed, the key is deleted below, so the total is not stored.
-    if expiry.is_none_or(|unix_ms| engine.deadline_at(unix_ms).is_some()) {
+    let is_in_future = |unix_ms| engine.deadline_at(unix_ms).is_some();
+    if expiry_unix_ms.is_none_or(is_in_future) {
         engine.db().edit_or_create::<Blob>(key, N::EVENT)?.assign(&total.digits());
     }
-    if let Some(unix_ms) = expiry {
+    if let Some(unix_ms) = expiry_unix_ms {
         engine.expire_at_unix_ms(key, unix_ms);
     } else if options.ttl == Some(TtlOption::Persist) {
         engine.persist(key);
@@ -133,10 +137,10 @@ fn apply_increment<N: Number>(
     Ok(())
 }
 
-fn reply_with<N: Number>(reply: &mut dyn Reply, total: N, applied: N) -> Outcome {
+fn reply_with<N: Number>(reply: &mut dyn Reply, total: N, added: N) -> Outcome {
     reply.array(2)?;
     total.write(reply)?;
-    applied.write(reply)
+    added.write(reply)
 }
 
 /// `what` names the number in the error message.
@@ -145,7 +149,11 @@ fn parse_number<N: Number>(what: &str, text: &[u8]) -> Outcome<N> {
 }
 
 fn require_finite<N: Number>(what: &str, value: N) -> Outcome<N> {
-    if N::range().contains(&value) { Ok(value) } else { Err(format!("ERR {what} cannot be Infinity").into()) }
+    if N::finite_values().contains(&value) {
+        Ok(value)
+    } else {
+        Err(format!("ERR {what} cannot be Infinity").into())
+    }
 }
 
 /// The type of a counter: an integer or a float. `plus` and `minus` return `None` if the result is outside
@@ -156,11 +164,10 @@ trait Number: Copy + PartialOrd {
     const EVENT: Event;
     /// The end of the error message "ERR value is not ...".
     const DESCRIPTION: &str;
-    /// The error for a saturated total whose difference from the old value does not fit in the type.
+    /// The error for when `SATURATE` has clamped the total, and the amount added does not fit in the type.
     const INCREMENT_OVERFLOWS: Error;
 
-    /// The finite values of the type.
-    fn range() -> RangeInclusive<Self>;
+    fn finite_values() -> RangeInclusive<Self>;
     fn parse(text: &[u8]) -> Option<Self>;
     fn plus(self, other: Self) -> Option<Self>;
     fn minus(self, other: Self) -> Option<Self>;
@@ -175,7 +182,7 @@ impl Number for i64 {
     const DESCRIPTION: &str = "an integer or out of range";
     const INCREMENT_OVERFLOWS: Error = Error::new("ERR applied increment would overflow");
 
-    fn range() -> RangeInclusive<i64> {
+    fn finite_values() -> RangeInclusive<i64> {
         i64::MIN..=i64::MAX
     }
 
@@ -206,7 +213,7 @@ impl Number for LongDouble {
     const DESCRIPTION: &str = "a valid float";
     const INCREMENT_OVERFLOWS: Error = Error::new("ERR applied increment would be Infinity");
 
-    fn range() -> RangeInclusive<LongDouble> {
+    fn finite_values() -> RangeInclusive<LongDouble> {
         LongDouble::finite_range()
     }
 

@@ -33,10 +33,11 @@ pub(super) const COMMANDS: &[Command] = &[
 
 /// `PING [message]`
 fn ping(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let subscribed = engine.current.script.is_none() && engine.session().is_subscribed();
+    // A script's `PING` gets the ordinary reply, even if the connection is subscribed.
+    let is_subscribed = engine.current.script.is_none() && engine.session().is_subscribed();
     match args[1..] {
         [_, _, ..] => Err(Error::arity("ping")),
-        _ if subscribed && reply.protocol() == Protocol::Resp2 => {
+        _ if is_subscribed && reply.protocol() == Protocol::Resp2 => {
             reply.bulks([b"pong", args.get(1).copied().unwrap_or_default()].into_iter())
         }
         [message] => reply.bulk(message),
@@ -103,7 +104,9 @@ fn authenticate(engine: &mut Engine, user: &[u8], password: &[u8]) -> Outcome {
     // Comparing digests in constant time reveals nothing about the password, not even its length.
     let matches = |expected: &Vec<u8>| bool::from(Sha1::digest(expected).ct_eq(&Sha1::digest(password)));
     let passwords = &engine.config.passwords;
-    let is_right = passwords.iter().fold(passwords.is_empty(), |any, expected| any | matches(expected));
+    // If no password is configured, any password is right. `|` does not stop at the first match, so the time
+    // taken does not reveal which password matched.
+    let is_right = passwords.iter().fold(passwords.is_empty(), |found, expected| found | matches(expected));
     if user != b"default" || !is_right {
         warn_limited!(per_minute: 5, client = engine.session().peer.remote, "refused a wrong password");
         return Err(Error::new("WRONGPASS invalid username-password pair or user is disabled."));
@@ -112,7 +115,7 @@ fn authenticate(engine: &mut Engine, user: &[u8], password: &[u8]) -> Outcome {
     Ok(())
 }
 
-/// Whether the argument is the user or the password that follows `AUTH`.
+/// Whether the argument at `index` is the user or the password, which come one and two places after `AUTH`.
 fn is_hello_credential(args: Args, index: usize) -> bool {
     (1..=2).any(|distance| index > distance && args.is(index - distance, "auth"))
 }
@@ -155,6 +158,8 @@ fn hello(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         engine.update_identity(engine.current.session, KEEP_LABEL);
     }
     switch_protocol(engine, protocol, reply);
+    // The map's seven fields are `server`, `version`, `proto`, `id`, `mode`, `role` and `modules`. The lists
+    // below alternate between names and values.
     reply.map(7)?;
     ["server", "redis", "version", REDIS_VERSION, "proto"]
         .into_iter()

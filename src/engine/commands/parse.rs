@@ -6,13 +6,14 @@ use crate::engine::Engine;
 use crate::engine::store::End;
 use crate::resp::{Args, Error, Outcome, number};
 
-/// Parses a count of elements, which cannot be negative.
+/// Parses a count of elements, which cannot be negative. As in Redis, the error says "positive" although 0
+/// is allowed.
 pub(super) fn count(args: Args, index: usize) -> Outcome<usize> {
     Ok(args.integer_in(index, 0..=i64::MAX, Error::NOT_POSITIVE)? as usize)
 }
 
-/// Parses a limit on a number of elements. 0 means no limit, and gives `usize::MAX`. Returns `error` if the
-/// argument is not a count.
+/// Parses a limit on a number of elements. 0 means no limit, and gives `usize::MAX`. Fails with the message
+/// `error` if the argument is negative or not an integer.
 pub(super) fn limit(args: Args, index: usize, error: &'static str) -> Outcome<usize> {
     Ok(match args.integer_in(index, 0..=i64::MAX, Error::new(error))? {
         0 => usize::MAX,
@@ -51,6 +52,7 @@ pub(super) fn optional_count<T>(args: Args, parse: fn(Args, usize) -> Outcome<T>
 /// Parses any integer except `i64::MIN`, which cannot be negated.
 pub(super) fn negatable_integer(args: Args, index: usize) -> Outcome<i64> {
     match args.integer(index)? {
+        // "must between" is Redis's own wording.
         i64::MIN => {
             Err(format!("ERR value is out of range, value must between {} and {}", -i64::MAX, i64::MAX)
                 .into())
@@ -67,8 +69,8 @@ pub(super) fn positions(start: i64, stop: i64, len: usize) -> Range<usize> {
     if start > stop { 0..0 } else { start as usize..stop as usize + 1 }
 }
 
-/// As [`positions`], for a string. A `stop` before the beginning counts as 0, whereas in a list it makes the
-/// range empty.
+/// As [`positions`], for a string. A negative `stop` that points before the string's first byte counts as
+/// index 0, whereas in a list it makes the range empty.
 pub(super) fn string_positions(start: i64, stop: i64, len: usize) -> Range<usize> {
     positions(start, stop.max(-(len as i64)), len)
 }

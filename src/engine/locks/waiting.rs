@@ -1,4 +1,5 @@
-//! How a wait for a native lock begins and ends.
+//! How a wait for a native lock begins and ends. A waiter's `id` is its index in the engine's table of
+//! waiters.
 
 use super::AcquireOptions;
 use super::acquire::reply_granted;
@@ -16,8 +17,8 @@ enum Answer {
     Granted {
         token: Option<i64>,
     },
-    /// As `Granted`, but unless the waiter renews, its lease ends when its next heartbeat is due. A heartbeat
-    /// is a repeat of the request, by which a waiter shows that it is still running.
+    /// The waiter holds the lock, but with a shortened lease that it must renew before its next heartbeat is
+    /// due. A heartbeat is a repeat of the request, by which a waiter shows that it is still running.
     Offered {
         token: Option<i64>,
     },
@@ -36,9 +37,9 @@ impl Engine {
         reply: &mut dyn Reply,
     ) -> Outcome {
         let (db, session) = (self.current.db, self.current.session);
-        // The lock may be free, but reserved for a subscriber that has been woken. In that case even
-        // an acquire that asked not to wait is queued until the reservation ends. The subscriber may never
-        // take the lock, and a refusal would then have been wrong.
+        // The lock may be free, but reserved for a subscriber of its channel, which has been told to come and
+        // take it. In that case even an acquire that asked not to wait is queued until the reservation ends.
+        // The subscriber may never take the lock, and a refusal would then have been wrong.
         let mut no_native_waiter_is_ahead =
             || self.locks.first_waiter(db, key) == self.locks.find_waiter(db, key, owner);
         let waits = options.wait_ms > 0 || (is_free && no_native_waiter_is_ahead());
@@ -63,10 +64,12 @@ impl Engine {
             timer: None,
         };
         let (id, replaced) = self.locks.enqueue(&mut self.sessions, &mut self.store, waiter)?;
+        // The owner was already waiting on another connection. That older request is refused, because the new
+        // request has taken its place in the queue.
         if let Some(replaced) = replaced.filter(|replaced| replaced.session != session) {
             self.answer_waiter(&replaced, Answer::Refused);
         }
-        // With `notify`, the connection does not block. It gets a push when the wait ends.
+        // With the option `NOTIFY`, the connection does not block. It gets a push when the wait ends.
         if options.notify {
             return reply.status(b"QUEUED");
         }
@@ -76,7 +79,7 @@ impl Engine {
         Ok(())
     }
 
-    /// Grants a free lock to the first native waiter that can take it. Returns false if there is none.
+    /// Grants a free lock to the first native waiter that can take it. Returns false if no waiter can.
     pub(super) fn grant_to_first_waiter(&mut self, db: usize, key: &[u8]) -> bool {
         while let Some(first) = self.locks.first_waiter(db, key) {
             if self.hand_over(first) {
@@ -86,8 +89,8 @@ impl Engine {
         false
     }
 
-    /// Gives the free lock to a waiter. The waiter leaves the queue either way. Returns false if it could not
-    /// take the lock.
+    /// Gives the free lock to a waiter. Returns false if the waiter could not take the lock. The waiter
+    /// leaves the queue either way.
     fn hand_over(&mut self, id: usize) -> bool {
         let waiter = self.dequeue(id);
         if self.sessions[waiter.session].is_closing() {
@@ -106,11 +109,12 @@ impl Engine {
     }
 
     fn grant_to_waiter(&mut self, waiter: &Waiter) -> Answer {
-        let hand_over = self.locks.heartbeat_clock.hand_over_for(waiter, self.now);
-        // The store must record the waiter's session as the lock's taker, not the session that is running.
+        let decision = self.locks.heartbeat_clock.hand_over_for(waiter, self.now);
+        // The store must record the waiter's session as the one that took the lock, not the session whose
+        // command is running.
         self.store.acquisitions.current_slot = Some(waiter.session.slot);
         let mut grant = |options| self.grant(waiter.lock.db, &waiter.lock.key, &waiter.owner, options);
-        let outcome = match hand_over {
+        let outcome = match decision {
             HandOver::Grant => grant(waiter.options).map(|token| Answer::Granted { token }),
             HandOver::Offer { lease_ms } => {
                 grant(AcquireOptions { lease_ms, ..waiter.options }).map(|token| Answer::Offered { token })
@@ -144,7 +148,7 @@ impl Engine {
         self.refuse_waiter(id, None);
     }
 
-    /// Ends all of a session's waits, and tells it nothing.
+    /// Ends all of a session's waits, without sending the session any reply or push.
     pub(in crate::engine) fn leave_lock_queues(&mut self, session: SessionId) {
         for id in std::mem::take(&mut self.sessions[session].lock_waits) {
             self.dequeue(id);

@@ -1,6 +1,7 @@
 //! Records who took each lock, and when. Such a record is an *acquisition*.
 //!
-//! A key's entry has only three bytes to spare, so the record is split over two tables:
+//! A key's entry in the store has only three bytes to spare. So the entry holds only an id, and the record
+//! itself is split over two tables:
 //!
 //! ```text
 //! key's entry  ->  acquisition (the time)  ->  taker (the connection's `Identity`)
@@ -44,7 +45,8 @@ impl Identity {
         all.into_iter().filter(|(_, text)| !text.is_empty())
     }
 
-    /// Whether the two identities could belong to connections of the same client process.
+    /// Whether the two identities could belong to connections of the same client process. The libraries are
+    /// compared only if `self` has one, because an identity that was read from the journal has none.
     pub fn may_share_process(&self, other: &Identity) -> bool {
         let [host, other_host] =
             [self, other].map(|identity| identity.address.rsplit_once(':').map(|(host, _)| host));
@@ -54,7 +56,7 @@ impl Identity {
             && (self.library.is_empty() || self.library == other.library)
     }
 
-    fn bytes(&self) -> usize {
+    fn memory_bytes(&self) -> usize {
         let texts = [&self.address, &self.name, &self.label, &self.library];
         size_of::<Identity>() + texts.iter().map(|text| text.len()).sum::<usize>()
     }
@@ -65,7 +67,7 @@ pub(crate) fn short_text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_OWNER_BYTES)]).into()
 }
 
-/// The position of an acquisition in its table, plus one.
+/// The position of an acquisition in its table, plus one, so that 0 can stand for no acquisition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct AcquisitionId(NonZeroU32);
 
@@ -131,7 +133,8 @@ struct Taker {
 pub(crate) struct Acquisitions {
     stored: Slab<StoredAcquisition>,
     takers: Slab<Taker>,
-    /// Each open session's taker, indexed by the session's slot in the engine.
+    /// Each open session's taker, indexed by the session's *slot*, which is its position in the engine's
+    /// table of sessions.
     takers_by_slot: Vec<Option<u32>>,
     /// The slot of the session whose command is running. `None` while the journal is replayed.
     pub current_slot: Option<u32>,
@@ -174,8 +177,8 @@ impl Acquisitions {
             .min()
     }
 
-    /// The memory that counts towards the server's limit on data. Only the identities of closed connections
-    /// count.
+    /// The memory that counts towards the server's limit on data: that of the identities which are kept only
+    /// because keys still refer to them, after their connections have closed.
     #[inline]
     pub(super) fn bytes(&self) -> usize {
         self.disconnected_bytes
@@ -272,6 +275,7 @@ impl Acquisitions {
         Some(id)
     }
 
+    /// Notes that one more key has this acquisition, and returns `id` unchanged.
     #[inline]
     fn add_key(&mut self, id: AcquisitionId, class: Class) -> AcquisitionId {
         self.stored[id.index()].keys += 1;
@@ -281,7 +285,7 @@ impl Acquisitions {
 
     /// Notes that a taker no longer has a connection.
     fn disconnect(&mut self, taker: u32) {
-        self.disconnected_bytes += self.takers[taker as usize].identity.bytes();
+        self.disconnected_bytes += self.takers[taker as usize].identity.memory_bytes();
         self.drop_reference(taker);
     }
 
@@ -289,7 +293,8 @@ impl Acquisitions {
     fn drop_reference(&mut self, taker: u32) {
         self.takers[taker as usize].references -= 1;
         if self.takers[taker as usize].references == 0 {
-            self.disconnected_bytes -= self.takers.remove(taker as usize).identity.bytes();
+            // An open connection holds a reference, so `disconnect` has already counted this taker.
+            self.disconnected_bytes -= self.takers.remove(taker as usize).identity.memory_bytes();
         }
     }
 }
@@ -302,16 +307,18 @@ mod tests {
     fn many_locks_share_acquisitions_and_removing_the_last_lock_frees_their_taker() {
         let mut table = Acquisitions { current_slot: Some(0), ..Acquisitions::default() };
         table.set_identity(0, Some(Identity::default()));
-        let mut take_at = |now_ms| {
+        let mut take_lock_at = |now_ms| {
             table.now_ms = now_ms;
             table.record_acquisition(Class::Lock).unwrap()
         };
-        let ids: Vec<_> = (0..100_000).map(&mut take_at).collect();
+        // One lock is taken each millisecond for 100 seconds. Past the limit, each second adds only one
+        // acquisition.
+        let ids: Vec<_> = (0..100_000).map(&mut take_lock_at).collect();
         assert!(table.stored.len() < MAX_EXACT_ACQUISITIONS + 100);
         assert!(
             ids.iter()
                 .zip(0..)
-                .all(|(&id, ms)| (0..SHARING_WINDOW_MS).contains(&(ms - table.get(id).since_ms)))
+                .all(|(&id, taken_ms)| (0..SHARING_WINDOW_MS).contains(&(taken_ms - table.get(id).since_ms)))
         );
         table.set_identity(0, None);
         assert!(table.bytes() > 0 && table.oldest_lock_ms() == Some(0));

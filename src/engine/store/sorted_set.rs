@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use super::{Blob, Edit, Effect, Table};
 
+/// A chunk that reaches this length is split in half.
 const MAX_CHUNK_LEN: usize = 512;
 
 /// A score and its member, in the order in which they sort.
@@ -18,21 +19,22 @@ pub(crate) struct SortedSet {
     scores: Table<f64>,
     /// The members in order of score, and then of their bytes. No chunk is empty.
     chunks: Vec<Vec<ScoredMember>>,
-    /// The memory that the members have allocated. Each is stored twice, in `scores` and in `chunks`.
-    heap_bytes: usize,
+    /// The heap memory of the members' bytes. Each member counts twice: in `scores` and in `chunks`.
+    member_bytes: usize,
 }
 
 impl SortedSet {
     /// Builds a set from members that are all different and already in order. A score of -0 becomes 0.
     pub fn from_sorted(members: &[(&[u8], f64)]) -> SortedSet {
         let mut set = SortedSet { scores: Table::with_capacity(members.len()), ..SortedSet::default() };
+        // The chunks start half full, which leaves room for insertions.
         for batch in members.chunks(MAX_CHUNK_LEN / 2) {
             // Adding zero drops the sign of -0.
             let chunk: Vec<ScoredMember> =
                 batch.iter().map(|&(member, score)| (score + 0.0, member.into())).collect();
             for (score, member) in &chunk {
                 set.scores.push(member, *score);
-                set.heap_bytes += 2 * member.heap_bytes();
+                set.member_bytes += 2 * member.heap_bytes();
             }
             set.chunks.push(chunk);
         }
@@ -48,8 +50,8 @@ impl SortedSet {
     }
 
     pub fn rank(&self, member: &[u8]) -> Option<usize> {
-        let place = (self.score(member)?, member);
-        Some(self.count_while(|score, member| (score, member) < place))
+        let target = (self.score(member)?, member);
+        Some(self.count_while(|other_score, other| (other_score, other) < target))
     }
 
     /// Counts the members for which `is_before` is true. Those members must all sort before the others.
@@ -85,7 +87,7 @@ impl SortedSet {
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        self.heap_bytes + self.len() * (Table::<f64>::ENTRY_BYTES + size_of::<ScoredMember>())
+        self.member_bytes + self.len() * (Table::<f64>::ENTRY_BYTES + size_of::<ScoredMember>())
     }
 
     /// The chunk and offset of the first member for which `is_before` is false.
@@ -100,16 +102,18 @@ impl SortedSet {
 
     /// The chunk and offset of the member with this rank. The search starts at the nearer end of the set.
     fn locate(&self, rank: usize) -> (usize, usize) {
-        let (mut chunk, mut start) =
+        let (mut chunk, mut first_rank_in_chunk) =
             if rank <= self.len() / 2 { (0, 0) } else { (self.chunks.len(), self.len()) };
-        while start > rank {
+        while first_rank_in_chunk > rank {
             chunk -= 1;
-            start -= self.chunks[chunk].len();
+            first_rank_in_chunk -= self.chunks[chunk].len();
         }
-        while let Some(items) = self.chunks.get(chunk).filter(|items| start + items.len() <= rank) {
-            (chunk, start) = (chunk + 1, start + items.len());
+        while let Some(items) =
+            self.chunks.get(chunk).filter(|items| first_rank_in_chunk + items.len() <= rank)
+        {
+            (chunk, first_rank_in_chunk) = (chunk + 1, first_rank_in_chunk + items.len());
         }
-        (chunk, rank - start)
+        (chunk, rank - first_rank_in_chunk)
     }
 
     pub fn insert(&mut self, member: &[u8], score: f64) {
@@ -126,7 +130,7 @@ impl SortedSet {
         }
         let items = &mut self.chunks[chunk];
         items.insert(offset, (score, member.into()));
-        self.heap_bytes += 2 * items[offset].1.heap_bytes();
+        self.member_bytes += 2 * items[offset].1.heap_bytes();
         if items.len() == MAX_CHUNK_LEN {
             let upper = items.split_off(MAX_CHUNK_LEN / 2);
             items.shrink_to_fit();
@@ -134,16 +138,18 @@ impl SortedSet {
         }
     }
 
-    fn delete(&mut self, member: &[u8]) -> Option<()> {
-        let (_, score) = self.scores.swap_remove(self.scores.find(member)?);
+    /// Returns whether the set had the member.
+    fn delete(&mut self, member: &[u8]) -> bool {
+        let Some(position) = self.scores.find(member) else { return false };
+        let (_, score) = self.scores.swap_remove(position);
         self.remove_from_order(member, score);
-        Some(())
+        true
     }
 
     /// Removes the member from `chunks` only.
     fn remove_from_order(&mut self, member: &[u8], score: f64) {
         let (chunk, offset) = self.search(|other_score, other| (other_score, other) < (score, member));
-        self.heap_bytes -= 2 * self.chunks[chunk].remove(offset).1.heap_bytes();
+        self.member_bytes -= 2 * self.chunks[chunk].remove(offset).1.heap_bytes();
         // Merging small chunks keeps their number low, and so keeps ranks quick to compute.
         let len = self.chunks[chunk].len();
         if len == 0 {
@@ -163,8 +169,7 @@ impl Edit<'_, SortedSet> {
     }
 
     pub fn remove(&mut self, member: &[u8]) -> bool {
-        self.score(member).is_some()
-            && self.change(Effect::SortedSetRemove { member }).delete(member).is_some()
+        self.score(member).is_some() && self.change(Effect::SortedSetRemove { member }).delete(member)
     }
 
     pub fn remove_ranks(&mut self, ranks: Range<usize>) {
@@ -183,16 +188,18 @@ mod tests {
 
     #[test]
     fn order_and_ranks_agree_with_sorting_as_chunks_split_and_merge() {
+        const ROUNDS: u32 = 24;
         let mut random = fastrand::Rng::with_seed(7);
         let (mut set, mut oracle) = (SortedSet::default(), BTreeMap::new());
-        for round in 0..24 {
+        for round in 0..ROUNDS {
             for _ in 0..1000 {
                 let (member, score) = (random.u32(..4000).to_string().into_bytes(), random.i32(-50..50));
-                if random.u32(..24) >= round {
+                // Removals grow more likely with each round, so the set first grows and then shrinks.
+                if random.u32(..ROUNDS) >= round {
                     set.insert(&member, score.into());
                     oracle.insert(member, score);
                 } else {
-                    assert_eq!(set.delete(&member).is_some(), oracle.remove(&member).is_some());
+                    assert_eq!(set.delete(&member), oracle.remove(&member).is_some());
                 }
             }
             let mut sorted: Vec<_> =

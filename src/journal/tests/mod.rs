@@ -26,17 +26,23 @@ use crate::resp::Args;
 /// The Unix time at which most tests start.
 const START_MS: u64 = 1_800_000_000_000;
 /// Options with which a few dozen commands trigger a compaction, and the compaction takes many steps.
-/// `slack_bytes` is the allowance for outdated records.
+/// `slack_bytes` is how many bytes of outdated records the files may hold before they are compacted.
 const EAGER_COMPACTION: Options = Options { background_sync: false, slack_bytes: 2048 };
 
 /// A clock reading at the given Unix time. Its monotonic time is arbitrary, as after a real restart.
 fn clock_at(unix_ms: u64) -> Now {
-    let moment = Moment((7000 + unix_ms % 1000) * 1000);
-    Now { moment, real: moment, wall_offset_ms: (unix_ms - moment.0 / 1000) as i64, frozen: false }
+    let monotonic_ms = 7000 + unix_ms % 1000;
+    let moment = moment_after(Moment(0), monotonic_ms);
+    Now { moment, real: moment, wall_offset_ms: (unix_ms - monotonic_ms) as i64, frozen: false }
 }
 
-/// Blocks until the barrier releases the output that it holds. Meanwhile it polls `Journal::coordinate`,
-/// without which nothing is written to disk.
+fn moment_after(Moment(microseconds): Moment, ms: u64) -> Moment {
+    Moment(microseconds + ms * 1000)
+}
+
+/// Blocks until the barrier releases the output that it holds. Meanwhile this function polls
+/// `Journal::coordinate`, without which nothing is written to disk. `journal` may be `None` only if the
+/// barrier has nothing to wait for.
 pub(crate) fn wait_for_barrier<T>(barrier: &mut Barrier<T>, journal: Option<&Journal>) -> T {
     pollster::block_on(async {
         tokio::select! {
@@ -52,6 +58,7 @@ struct Run {
     engine: Engine,
     session: SessionId,
     journal: Journal,
+    /// The compaction that is in progress, if any.
     compaction: Option<Compaction>,
 }
 
@@ -77,7 +84,7 @@ impl Run {
         String::from_utf8_lossy(&output).trim().into()
     }
 
-    /// Runs a command and waits for the disk, so that the command's changes get a record of their own.
+    /// Runs a command and waits for the disk, so that its changes get a journal record of their own.
     fn call(&mut self, command: &str) -> String {
         let reply = self.send(command);
         self.wait_until_persisted();
@@ -99,7 +106,7 @@ impl Run {
     }
 
     fn advance_clock(&mut self, ms: u64) {
-        let moment = Moment(self.engine.now().moment.0 + ms * 1000);
+        let moment = moment_after(self.engine.now().moment, ms);
         self.engine.tick(Now { moment, real: moment, ..self.engine.now() });
         self.engine.commit();
     }
@@ -141,6 +148,7 @@ impl Run {
                         stream.for_each_change(|change| line += &format!("{change:?} "));
                         Ok(())
                     }
+                    // Hashes and sets have no fixed order, so a `BTreeMap` sorts them.
                     Value::Hash(hash) => {
                         write!(line, "{:?}", hash.iter().collect::<std::collections::BTreeMap<_, _>>())
                     }
@@ -149,7 +157,10 @@ impl Run {
                     }
                 }
                 .unwrap();
-                lines.extend((left_ms != Some(0)).then_some(line));
+                let has_expired = left_ms == Some(0);
+                if !has_expired {
+                    lines.push(line);
+                }
             }
         }
         lines.sort();

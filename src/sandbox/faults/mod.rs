@@ -17,7 +17,8 @@ const USAGE: &str = "SANDBOX.FAULT ADD (ERROR text | DELAY ms | DISCONNECT | DRO
 
 /// A failure to simulate, for [`Sandbox::inject`](crate::Sandbox::inject).
 ///
-/// A fault applies to every request or message until its filters narrow it down:
+/// By default a fault applies to every request, or to every message if it drops messages. Its methods narrow
+/// that down:
 ///
 /// ```
 /// let fault = leasehold::Fault::drop_reply().command("LOCK.ACQUIRE").key("invoice:*").times(1);
@@ -47,8 +48,8 @@ enum Action {
     DropNotify,
 }
 
-/// The actions that take no argument.
-const PLAIN_ACTIONS: [(&str, Action); 5] = [
+/// The actions that take no argument, each with its keyword.
+const ACTIONS_WITHOUT_ARGUMENT: [(&str, Action); 5] = [
     ("DISCONNECT", Action::Disconnect),
     ("DROP-REPLY", Action::DropReply),
     ("DROP-PUBLISH", Action::DropPublish),
@@ -128,21 +129,24 @@ impl Fault {
     /// Parses the arguments that follow `SANDBOX.FAULT ADD`.
     pub(super) fn parse(args: Args) -> Outcome<Fault> {
         let text = |at: usize| args.get(at).map(|word| String::from_utf8_lossy(word).into_owned());
-        let value = |at: usize| {
+        let text_after = |at: usize| {
             text(at + 1).ok_or_else(|| invalid_fault(format!("{} needs a value", quoted(args[at]))))
         };
-        let count = |at: usize| {
-            let count = number::parse_integer(value(at)?.as_bytes()).and_then(|it| u64::try_from(it).ok());
+        let count_after = |at: usize| {
+            let count =
+                number::parse_integer(text_after(at)?.as_bytes()).and_then(|it| u64::try_from(it).ok());
             count
                 .ok_or_else(|| invalid_fault(format!("{} needs a whole number, 0 or more", quoted(args[at]))))
         };
-        let (action, first_option) = match PLAIN_ACTIONS.into_iter().find(|(name, _)| args.is(0, name)) {
-            Some((_, action)) => (action, 1),
-            None if args.is(0, "error") => (Action::Error(value(0)?), 2),
-            None if args.is(0, "delay") => (Action::Delay { ms: count(0)? }, 2),
-            None if args.is_empty() => return Err(invalid_fault("a fault needs an action".into())),
-            None => return Err(invalid_fault(format!("{} is no kind of fault", quoted(args[0])))),
-        };
+        let (action, first_option) =
+            match ACTIONS_WITHOUT_ARGUMENT.into_iter().find(|(name, _)| args.is(0, name)) {
+                Some((_, action)) => (action, 1),
+                None if args.is(0, "error") => (Action::Error(text_after(0)?), 2),
+                None if args.is(0, "delay") => (Action::Delay { ms: count_after(0)? }, 2),
+                None if args.is_empty() => return Err(invalid_fault("a fault needs an action".into())),
+                None => return Err(invalid_fault(format!("{} is no kind of fault", quoted(args[0])))),
+            };
+        // Each option is a keyword followed by its value.
         (first_option..args.len()).step_by(2).try_fold(Fault::new(action), |fault, at| match () {
             () if (first_option..at)
                 .step_by(2)
@@ -150,11 +154,12 @@ impl Fault {
             {
                 Err(invalid_fault(format!("{} is given twice", quoted(args[at]))))
             }
-            () if args.is(at, "command") => Ok(fault.command(value(at)?)),
-            () if args.is(at, "key") => value(at).map(|_| fault.key(args[at + 1])),
-            () if args.is(at, "client") => Ok(fault.client(value(at)?)),
-            () if args.is(at, "skip") => Ok(fault.skip(count(at)?)),
-            () if args.is(at, "times") => Ok(fault.times(count(at)?)),
+            () if args.is(at, "command") => Ok(fault.command(text_after(at)?)),
+            // A glob need not be UTF-8, so `text_after` only checks that there is one.
+            () if args.is(at, "key") => text_after(at).map(|_| fault.key(args[at + 1])),
+            () if args.is(at, "client") => Ok(fault.client(text_after(at)?)),
+            () if args.is(at, "skip") => Ok(fault.skip(count_after(at)?)),
+            () if args.is(at, "times") => Ok(fault.times(count_after(at)?)),
             () => Err(invalid_fault(format!(
                 "{} is no option of a fault (quote a text that has spaces)",
                 quoted(args[at])
@@ -162,7 +167,8 @@ impl Fault {
         })
     }
 
-    /// Returns the command that the fault names, if any. Fails if the fault could never act as intended.
+    /// Fails if the fault could never act as intended. Otherwise returns the command to which the fault is
+    /// limited, if any.
     fn check(&self, engine: &Engine) -> Result<Option<&'static Command>, String> {
         if let Action::Error(text) = &self.action
             && (text.trim().is_empty() || text.contains(['\r', '\n']))
@@ -189,19 +195,22 @@ impl Fault {
 /// Prints the arguments of `SANDBOX.FAULT ADD` that create this fault, quoted for `redis-cli`.
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let word = |word: &[u8]| match word.escape_ascii().to_string() {
+        let quote_if_needed = |word: &[u8]| match word.escape_ascii().to_string() {
             plain if plain.len() == word.len() && !plain.is_empty() && !plain.contains(' ') => plain,
             escaped => format!("\"{escaped}\""),
         };
         match &self.action {
-            Action::Error(text) => write!(f, "ERROR {}", word(text.as_bytes()))?,
+            Action::Error(text) => write!(f, "ERROR {}", quote_if_needed(text.as_bytes()))?,
             Action::Delay { ms } => write!(f, "DELAY {ms}")?,
-            plain => PLAIN_ACTIONS.iter().filter(|it| it.1 == *plain).try_for_each(|it| f.write_str(it.0))?,
+            other => ACTIONS_WITHOUT_ARGUMENT
+                .iter()
+                .filter(|(_, action)| action == other)
+                .try_for_each(|(keyword, _)| f.write_str(keyword))?,
         }
         let options = [
-            ("COMMAND", self.command.as_ref().map(|name| word(name.as_bytes()))),
-            ("KEY", self.key.as_deref().map(word)),
-            ("CLIENT", self.client.as_ref().map(|name| word(name.as_bytes()))),
+            ("COMMAND", self.command.as_ref().map(|name| quote_if_needed(name.as_bytes()))),
+            ("KEY", self.key.as_deref().map(quote_if_needed)),
+            ("CLIENT", self.client.as_ref().map(|name| quote_if_needed(name.as_bytes()))),
             ("SKIP", (self.skip > 0).then(|| self.skip.to_string())),
             ("TIMES", self.times.map(|times| times.to_string())),
         ];
@@ -211,7 +220,8 @@ impl fmt::Display for Fault {
 
 /// Quotes an argument for an error message, and shortens it if it is long.
 fn quoted(word: &[u8]) -> String {
-    format!("'{}'", word[..word.len().min(64)].escape_ascii())
+    const MAX_BYTES: usize = 64;
+    format!("'{}'", word[..word.len().min(MAX_BYTES)].escape_ascii())
 }
 
 pub(super) fn invalid_fault(problem: String) -> Error {

@@ -4,16 +4,18 @@
 
 use super::{Histogram, REGISTERS};
 
-/// The low bits of an element's hash, which select its register.
+/// How many low bits of an element's hash select its register.
 const INDEX_BITS: u32 = REGISTERS.ilog2();
-/// The remaining bits of the hash, which give the register's value.
+/// How many bits of the hash remain. These *value bits* give the register's value.
 const VALUE_BITS: usize = 64 - INDEX_BITS as usize;
 
 /// Returns the index of the element's register, and the value to raise that register to. The value is 1 plus
 /// the number of trailing zeros in the hash's value bits.
 pub(super) fn register_for(element: &[u8]) -> (usize, u8) {
     let hash = murmur_hash_64a(element);
-    (hash as usize % REGISTERS, (hash >> INDEX_BITS | 1 << VALUE_BITS).trailing_zeros() as u8 + 1)
+    // The extra bit ends the count of zeros if all the value bits are zero.
+    let value_bits = hash >> INDEX_BITS | 1 << VALUE_BITS;
+    (hash as usize % REGISTERS, value_bits.trailing_zeros() as u8 + 1)
 }
 
 /// Austin Appleby's MurmurHash64A, with Redis's seed.
@@ -32,14 +34,20 @@ fn murmur_hash_64a(bytes: &[u8]) -> u64 {
 }
 
 /// Estimates the number of distinct elements with Otmar Ertl's improved estimator. Its functions [`sigma`]
-/// and [`tau`] correct for registers that have the lowest and the highest possible value.
+/// and [`tau`] correct for registers that have the lowest and the highest possible value. `histogram[n]` is
+/// the number of registers whose value is `n`.
 pub(super) fn estimate(histogram: &Histogram) -> i64 {
+    /// The estimator's correction for bias, which Ertl calls α∞.
+    const ALPHA: f64 = 0.5 / std::f64::consts::LN_2;
     let registers = REGISTERS as f64;
-    let saturated = registers * tau((registers - f64::from(histogram[VALUE_BITS + 1])) / registers);
-    let sum =
-        histogram[1..=VALUE_BITS].iter().rev().fold(saturated, |sum, &count| (sum + f64::from(count)) * 0.5);
+    let highest_value_term = registers * tau((registers - f64::from(histogram[VALUE_BITS + 1])) / registers);
+    // Repeated halving gives each register whose value is `n` a weight of 2^-n.
+    let sum = histogram[1..=VALUE_BITS]
+        .iter()
+        .rev()
+        .fold(highest_value_term, |sum, &count| (sum + f64::from(count)) * 0.5);
     let sum = sum + registers * sigma(f64::from(histogram[0]) / registers);
-    (0.5 / std::f64::consts::LN_2 * registers * registers / sum).round() as i64
+    (ALPHA * registers * registers / sum).round() as i64
 }
 
 /// Ertl's σ(x) = x + Σ x^(2^k) · 2^(k-1) for k ≥ 1, summed until the terms no longer change the result.

@@ -1,4 +1,4 @@
-//! Pushing strings, and borrowing their bytes.
+//! Pushes strings onto the Lua stack, and borrows the bytes of strings that are on the stack.
 //!
 //! Lua keeps a string alive while it is on the stack, and never moves or changes its bytes. So a borrow
 //! *pins* the string and the values below it: until the borrow ends, popping or replacing them panics.
@@ -13,7 +13,7 @@ impl<'a> Lua<'a> {
     #[inline]
     pub fn push_bytes(self, bytes: &[u8]) {
         let (pops, pushes) = (0, 1);
-        // SAFETY: `begin_operation` makes room, and Lua copies the bytes.
+        // SAFETY: `begin_operation` makes room on the stack, and Lua copies the bytes.
         unsafe {
             ffi::lua_pushlstring_(
                 self.frame.begin_operation(pops, pushes),
@@ -23,8 +23,8 @@ impl<'a> Lua<'a> {
         }
     }
 
-    /// Borrows a string for as long as this `Lua` lives, which suits a function's arguments. A number is
-    /// first converted to a string in place. Any other value gives `None`.
+    /// Borrows a string for as long as this `Lua` lives. That suits a function's arguments, which stay on
+    /// the stack. A number is first converted to a string in place. Any other value gives `None`.
     #[inline]
     pub fn to_bytes(self, index: Index) -> Option<&'a [u8]> {
         let index = self.frame.absolute_index(index)?;
@@ -50,11 +50,11 @@ impl<'a> Lua<'a> {
         position
     }
 
-    /// As [`Self::to_bytes`], for a string that will be popped: the borrow ends when `work` does.
+    /// As [`Self::to_bytes`], for a string that must be popped later. The borrow ends when `work` returns.
     #[inline]
     pub fn with_bytes<T>(self, index: Index, work: impl FnOnce(&[u8]) -> T) -> Option<T> {
         let index = self.frame.absolute_index(index)?;
-        // SAFETY: the value exists, and is pinned while `work` runs, which cannot keep the bytes.
+        // SAFETY: the value exists, and is pinned while `work` runs. `work` cannot keep the bytes afterwards.
         let bytes = unsafe { self.unpinned_bytes(index) }?;
         Some(self.frame.pin_during(index, || work(bytes)))
     }
@@ -65,8 +65,10 @@ impl<'a> Lua<'a> {
         self.with_bytes(index, work).expect("the Lua value is a string")
     }
 
+    /// As [`Self::to_bytes`], but does not pin the string.
+    ///
     /// # Safety
-    /// A value exists at `index`, and stays there while the bytes are in use.
+    /// A value must exist at `index`, and must stay there while the bytes are in use.
     #[inline]
     unsafe fn unpinned_bytes(self, index: Index) -> Option<&'a [u8]> {
         let mut len = 0;

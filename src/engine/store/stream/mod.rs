@@ -3,8 +3,8 @@
 //! A stream changes only through a [`StreamChange`]. Commands apply these changes and the journal records
 //! them, so a replay runs the same code.
 //!
-//! A *message* here is what a producer sends with `XADD IDMP`, which the stream remembers to detect
-//! duplicates.
+//! With `XADD IDMP`, a producer gives a name to the entry that it adds. The producer and that name together
+//! are called a *message* here. The stream remembers recent messages, so that it can skip a duplicate.
 
 mod entries;
 mod group;
@@ -37,7 +37,7 @@ pub(crate) struct StreamCounters {
     pub duplicate_messages: u64,
 }
 
-/// One change to a stream. A change to a group that the stream does not have does nothing.
+/// One change to a stream. Except for `SetGroup`, a change has no effect if its group does not exist.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum StreamChange<'a> {
     /// Adds an entry, and increments `entries_added`. `fields` alternates between names and values.
@@ -85,7 +85,7 @@ pub(crate) enum StreamChange<'a> {
         message: Message<'a>,
         id: StreamId,
     },
-    /// Forgets the messages whose entry IDs have this Unix time, in milliseconds, or an earlier time.
+    /// Forgets each message whose entry's ID has a time at or before this Unix time in milliseconds.
     ForgetMessages {
         through_ms: u64,
     },
@@ -164,11 +164,11 @@ impl Stream {
 
     /// Calls `visit` with changes that turn an empty stream into this one.
     pub fn for_each_change(&self, mut visit: impl FnMut(StreamChange)) {
-        let mut strings = Vec::new();
+        let mut field_buffer = Vec::new();
         for (id, fields) in self.entries.iter() {
-            strings.clear();
-            strings.extend(fields);
-            visit(StreamChange::Add { id, fields: &strings });
+            field_buffer.clear();
+            field_buffer.extend(fields);
+            visit(StreamChange::Add { id, fields: &field_buffer });
         }
         for (group, state) in &self.groups {
             visit(StreamChange::SetGroup { group, progress: state.progress });
@@ -183,10 +183,13 @@ impl Stream {
         self.idempotency
             .messages()
             .for_each(|(message, id)| visit(StreamChange::RememberMessage { message, id }));
+        // The counters come last, because `Add` and `RememberMessage` change them.
         visit(StreamChange::SetCounters(self.counters));
     }
 }
 
+/// An estimate of the memory that a new group takes. Its entry in the map counts twice, since the nodes of a
+/// B-tree may be half empty.
 fn empty_group_bytes(name: &[u8]) -> usize {
     2 * size_of::<(Name, Group)>() + name.len()
 }
