@@ -11,6 +11,7 @@ use super::status::UsageError;
 /// option overrides it. Such a variable may have lost its value by mistake, and the default could be the
 /// wrong server or directory.
 pub fn parse<P: Parser>(arguments: Vec<OsString>) -> Result<P, UsageError> {
+    // Empty variables are hidden from clap, so that the loop below refuses them all with the same message.
     let ignore_empty_variable = |arg: Arg| if empty_variable(&arg).is_some() { arg.env(None) } else { arg };
     let matches = P::command()
         .mut_subcommands(|command| command.mut_args(ignore_empty_variable))
@@ -28,7 +29,7 @@ pub fn parse<P: Parser>(arguments: Vec<OsString>) -> Result<P, UsageError> {
     Ok(P::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
 }
 
-/// The name of the option's variable, if that is set but empty.
+/// The name of the option's environment variable, if the variable is set but empty.
 fn empty_variable(arg: &Arg) -> Option<&str> {
     let name = arg.get_env()?.to_str()?;
     std::env::var(name).is_ok_and(|value| value.trim().is_empty()).then_some(name)

@@ -69,6 +69,7 @@ impl Engine {
         self.counters.connections += 1;
         let authenticated = self.config.trusts(&peer);
         let id = self.sessions.open(peer, authenticated, self.now.ms());
+        // The identity (address, name and label) is shown beside the locks that the session takes.
         let new_label = None;
         self.update_identity(id, new_label);
         if !authenticated {
@@ -77,14 +78,14 @@ impl Engine {
         Ok(id)
     }
 
-    /// Counts a connection that is refused because of the limit on clients, and returns the error to send it.
+    /// Counts a connection that is refused because of the limit on clients, and returns the error reply.
     pub fn reject_connection(&mut self) -> Error {
         warn_limited!("refusing connections: {} clients are the most that it takes", self.sessions.len());
         self.counters.rejected_connections += 1;
         Error::new("ERR max number of clients reached")
     }
 
-    /// Runs one request, which is not empty, if the session is ready for it.
+    /// Runs one request, if the session is ready for it. `args` must not be empty.
     #[inline]
     pub fn execute(&mut self, id: SessionId, args: Args) -> Execution {
         if self.sessions[id].state() != SessionState::Ready {
@@ -157,7 +158,8 @@ impl Engine {
         if self.phase != Phase::Halted {
             self.end_session(id);
             self.sessions.remove(id);
-            // Locks that the session still holds keep its identity, such as its address and name.
+            // A later session may reuse the slot, so the slot's identity is cleared. Locks that this session
+            // still holds keep the old identity.
             self.store.acquisitions.set_identity(id.slot, None);
             // Ending the session may have let waiting clients proceed, so serve them now.
             self.propagate_changes();

@@ -92,7 +92,8 @@ impl Default for Config {
     }
 }
 
-/// The kind of server that `INFO` and `HELLO` report. Only a sandbox (a server for tests) is not standalone.
+/// The kind of server that `INFO` and `HELLO` report. Only a sandbox (a server for tests) can be a cluster or
+/// a sentinel.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
     Standalone,
@@ -167,6 +168,7 @@ pub(crate) struct Engine {
     is_shutdown_requested: bool,
 }
 
+/// Returns 40 random hexadecimal digits, which is the format of Redis's `run_id`.
 pub(crate) fn new_run_id() -> String {
     (0..40).map(|_| fastrand::digit(16)).collect()
 }

@@ -61,7 +61,8 @@ mod windows {
         fs::File::options().write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)?.sync_all()
     }
 
-    /// Opens the lock file so that nobody can remove or rename it. Windows cannot lock a directory.
+    /// Opens only the lock file, because Windows cannot lock a directory. The share mode leaves out
+    /// `FILE_SHARE_DELETE`, so nobody can remove or rename the file while it is open.
     pub fn open_for_locking(
         _directory: &Path,
         file: &Path,

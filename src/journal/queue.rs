@@ -2,7 +2,9 @@
 //! batch is written.
 //!
 //! The engine adds *commits*: the effects, or encoded changes, of whole commands. The writer takes the batch,
-//! writes it, and marks it *persisted*, which lets the replies to those commands be sent.
+//! writes it as one *record*, and marks it *persisted*, which lets the replies to those commands be sent.
+//! Commits are numbered in order, and a commit's number is its *position*. A *compaction* copies the current
+//! keys to a new file, which then replaces the current file.
 //!
 //! Clients that wait for each reply send their next requests at about the same time. If the writer began at
 //! the first commit, the clients would split into two groups, each waiting for the other's sync. So after a
@@ -119,7 +121,8 @@ impl Queue {
         self.state.lock().usage
     }
 
-    /// Adds the effects of whole commands to the next batch.
+    /// Adds the effects of whole commands to the next batch. With `needs_sync`, the batch is synced before
+    /// its clients are answered, even on a server that syncs in the background.
     #[inline]
     pub fn push(&self, effects: &[u8], now: Now, needs_sync: bool) {
         self.commit(now, |state| {
@@ -216,8 +219,8 @@ impl Queue {
         }
         state.expected_commits = usize::MAX;
         std::mem::swap(batch, &mut state.batch);
-        // Once a compaction completes, its file becomes the current file, so later effects are written only
-        // once.
+        // Once a compaction completes, its file becomes the current file, so later effects no longer need to
+        // be written to two files.
         state.is_compacting &= !batch.completes_compaction;
         self.wake_engine.notify_all();
         Next::Write
@@ -227,9 +230,11 @@ impl Queue {
     pub fn release_replies(&self, batch: &Batch, usage: DiskUsage) {
         let mut state = self.state.lock();
         (state.persisted, state.usage) = (batch.position, usage);
+        // Each commit stands for one client, which has just been answered or is already in the next batch.
+        let clients = batch.commits + state.batch.commits;
         // The writer waits for seven eighths of the clients to commit rather than all of them, so that the
         // engine can run the remaining clients' requests during the next sync.
-        state.expected_commits = ((batch.commits + state.batch.commits) * 7).div_ceil(8);
+        state.expected_commits = (clients * 7).div_ceil(8);
         drop(state);
         self.wake_coordinator.notify_one();
     }

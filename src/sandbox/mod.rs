@@ -46,7 +46,8 @@ pub(crate) enum Task {
     Advance { span: Duration, is_renewing: bool, reply: DeferredReply },
     /// `SANDBOX.AWAIT`, which waits until the lock has `count` waiters.
     Await { lock: DbKey, count: usize, timeout: Duration, reply: DeferredReply },
-    /// Calls [`wake_waiters`] for a lock that has expired.
+    /// Calls [`wake_waiters`] for a lock that has expired on a frozen or moved clock. The waiters' own timers
+    /// run on real time, and so would not wake them at the expiry.
     WakeWaiters(DbKey),
     /// After a delay in real time, adds or removes the *obstacle* of the explorer's trial. An obstacle keeps
     /// the program under test from getting its lock. One example is a hold by the *rival*, a simulated
@@ -159,6 +160,7 @@ pub(crate) fn reset(engine: &mut Engine) {
         hooks.checkpoint = Arc::default();
     });
     outages::end_waits(engine);
+    // Restoring an empty checkpoint removes all keys and scripts.
     Checkpoint::default().restore(engine);
     // Forget what has been learned about which families of key names are locks.
     engine.store_mut().classifier.families = Default::default();
@@ -197,6 +199,8 @@ impl Interceptor for SandboxHooks {
         if command.is_some_and(|command| command.has(flag::CONTROL)) {
             return Verdict::Run;
         }
+        // A cluster refuses some requests. That check is skipped if the engine will itself refuse the
+        // request, for lack of authentication or for its number of arguments.
         let command_to_check =
             command.filter(|it| self.cluster.is_some() && session.authenticated && it.accepts(args.len()));
         match command_to_check.and_then(|command| cluster::refusal(session, command, args)) {
@@ -235,7 +239,7 @@ impl Observer for SandboxHooks {
 
 impl SandboxHooks {
     fn start_task(&self, task: Task) {
-        let _server_stopping = self.tasks.send(task);
+        let _ignored_if_server_is_stopping = self.tasks.send(task);
     }
 
     /// Whether the clock is frozen or has been moved, so that leases no longer end when the clients' own

@@ -4,7 +4,7 @@
 //!
 //! * A *stall* delays a packet and those behind it, so a request can arrive long after its client gave up.
 //! * A *cut* loses a packet and all later packets. Each end finds out after a separate random delay.
-//! * A push may be lost without affecting its connection.
+//! * A push (a message that the server sends unasked) may be lost without affecting its connection.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -24,6 +24,10 @@ use crate::local::{Call, LocalConnection, LocalServer, PushHandler};
 
 /// The longest that a stall lasts, or a cut goes unnoticed.
 const LONGEST_FAULT: Duration = Duration::from_secs(3);
+
+/// On average, one push in this many gets a fault. Pushes are rare and each one matters, so they get faults
+/// more often than other packets do.
+const PUSHES_PER_FAULT: u32 = 3;
 
 pub type SharedNetwork = Arc<Mutex<Network>>;
 
@@ -126,12 +130,14 @@ impl Network {
             return self.faults.push(("lost push", connection));
         }
         let mut delay = random_duration(&mut self.random, self.latency / 4, self.latency);
-        if self.has_fault(process, &packet) {
+        if self.draw_fault(process, &packet) {
+            // For a push, the three kinds of fault are equally likely. Any other packet cannot be lost on its
+            // own, so it gets a stall in two cases out of three.
             match (self.random.u8(..3), &packet) {
                 (0, Packet::Push(_)) => return self.faults.push(("lost push", connection)),
                 (0 | 1, _) => self.faults.push(("stall", connection)),
-                (_, lost) => {
-                    let is_reply = matches!(lost, Packet::Reply(_));
+                (_, lost_packet) => {
+                    let is_reply = matches!(lost_packet, Packet::Reply(_));
                     self.faults.push((if is_reply { "lost reply" } else { "disconnect" }, connection));
                     return self.cut(connection);
                 }
@@ -141,10 +147,10 @@ impl Network {
         self.schedule_arrival(connection, packet, delay);
     }
 
-    /// Decides at random whether to inject a fault into this packet.
-    fn has_fault(&mut self, process: usize, packet: &Packet) -> bool {
-        // Pushes are rare and each one matters, so they get faults more often.
-        let packets_per_fault = if matches!(packet, Packet::Push(_)) { 3 } else { self.packets_per_fault };
+    /// Decides at random whether to inject a fault into this packet, and returns true if so.
+    fn draw_fault(&mut self, process: usize, packet: &Packet) -> bool {
+        let packets_per_fault =
+            if matches!(packet, Packet::Push(_)) { PUSHES_PER_FAULT } else { self.packets_per_fault };
         let fault_free_until = self.fault_free_until.entry(process).or_default();
         let has_fault = self.fault_level != FaultLevel::None
             && self.now >= *fault_free_until
@@ -210,6 +216,7 @@ pub fn deliver(network: &SharedNetwork, connection: usize, packet: Packet) {
             drop(network);
             handler.push(message);
         }
+        // The only other packet that a client receives is `ClosedByServer`.
         _ => {
             connection.handler = None;
             connection.unanswered.clear();
@@ -269,6 +276,7 @@ struct Socket {
 impl LocalConnection for Socket {
     fn call(&self, args: &[&[u8]]) -> Call {
         let (mut network, (sender, receiver)) = (self.network.lock(), oneshot::channel());
+        // If the connection is closed, `sender` is dropped, which makes the call fail.
         if network.connections[self.connection].handler.is_some() {
             network.connections[self.connection].unanswered.push_back(sender);
             network.send(self.connection, Packet::Request(args.iter().map(|arg| arg.to_vec()).collect()));

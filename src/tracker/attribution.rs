@@ -33,6 +33,7 @@ impl Lock {
             // A request under `WATCH` is assumed to have compared the value with its own owner id first.
             return Attribution::Holder;
         }
+        // `is_same_process` and `is_other_process` are both false if there is no evidence either way.
         match unaware_holder {
             Some(unaware) if unaware.client.is_same_process(sender) && !holder.is_same_process(sender) => {
                 Attribution::Other(unaware.with_client(sender))
@@ -40,6 +41,7 @@ impl Lock {
             _ if sender.is_other_process(holder) => {
                 Attribution::Other(self.actor(ctx, UNKNOWN_OWNER, request))
             }
+            // The connection does not single out the holder, so the unaware holder may have sent the request.
             Some(unaware) if !holder.is_same_process(sender) || unaware.client.is_same_process(sender) => {
                 Attribution::Ambiguous
             }
@@ -73,12 +75,13 @@ impl Lock {
             return Attribution::Holder;
         }
         match ctx.entry.filter(|entry| entry.class() == Class::Lock).map(|entry| &entry.value) {
-            // If the value is a deadline, the holder may have rewritten it to renew the lock. A holder has no
-            // reason to change any other value, since that value is its owner id.
+            // The key was overwritten. If the value is a deadline, the holder may have rewritten it to renew
+            // the lock. A holder has no reason to change any other value, since that value is its owner id.
             Some(Value::String(value))
                 if may_be_other_process && model::parse_timestamp_ms(value).is_none() =>
             {
-                attribute_to(&abridged(value))
+                let new_owner = abridged(value);
+                attribute_to(&new_owner)
             }
             _ => Attribution::Ambiguous,
         }

@@ -37,7 +37,8 @@ impl Lock {
             self.former_holders.forget(owner);
         }
         if let Some(former) = self.former_holders.set_successor(acquired) {
-            self.report_two_holders(ctx, &former, None);
+            let late_attempt = None;
+            self.report_two_holders(ctx, &former, late_attempt);
         }
     }
 
@@ -53,12 +54,14 @@ impl Lock {
         let attempt = self.record_failure(ctx, former.ended.actor.with_client(request.sender()), intent);
         // `SET XX` carries the token but does not compare it with the key's value.
         let compares_token = !ctx.activity.calls.set_if_present;
-        // The rule for renewals is applied to every late request, including releases and checks.
+        // The request may prove that the key is a lock. `proves_lock` has a rule for each kind of request,
+        // but a late release or check is judged by the same rule as a renewal.
         if model::proves_lock(&self.name.key, owner, Treatment::Renewed, compares_token) {
             self.confirm_as_lock(ctx);
         }
-        // When Redisson's watchdog finds a lock gone it does not tell the holder, so that holder may send
-        // more late requests.
+        // An owner is forgotten once it has released, or has learned that the server lost its lock. A
+        // Redisson owner may not have learned of the loss, because its watchdog (the thread that renews) does
+        // not tell it. Such an owner is remembered, since it may send more late requests.
         if intent == Intent::Release
             || (former.ended.kind == EventKind::Lost && !model::is_redisson_owner(owner))
         {
@@ -84,8 +87,9 @@ impl Lock {
         attempt: LoggedEvent,
         intent: Intent,
     ) {
-        // An owner that deleted its own lock may still check it, or have a renewal in flight. So only some
-        // requests prove that someone else ended the hold.
+        // An owner that still assumes that it holds the lock cannot have ended the hold itself. A check does
+        // not show that assumption. Nor does a string lock's renewal, which may have been in flight when the
+        // owner deleted its own lock.
         let assumes_still_held =
             intent == Intent::Release || (intent == Intent::Renew && self.kind != LockKind::String);
         // An owner that was refused just before the hold ended may have deleted the lock in order to take it.
@@ -136,7 +140,7 @@ impl Lock {
         }
         // An actor may be the sender unless it is known to be in another process.
         let may_be_sender = |actor: &Actor| !request.sender().is_other_process(&actor.client);
-        let ambiguous = self
+        let ambiguous_delete = self
             .former_holders
             .ambiguous_delete
             .take_if(|delete| intent == Intent::Release && may_be_sender(&delete.acquired.actor));
@@ -152,7 +156,7 @@ impl Lock {
         let unaware_holder = unaware_holder.filter(|former| {
             is_token || former.successor.is_some() || self.is_lock_without_timestamp(former)
         });
-        match (ambiguous, unaware_holder) {
+        match (ambiguous_delete, unaware_holder) {
             (Some(first), unaware_holder) => self.report_second_delete(ctx, request, *first, unaware_holder),
             (None, Some(former)) => self.report_anonymous_late_request(ctx, request, former, intent),
             (None, None) => {}
@@ -167,8 +171,9 @@ impl Lock {
         first: AmbiguousDelete,
         unaware_holder: Option<FormerHold>,
     ) {
-        // If the deadline in the lock's value had passed, two competitors may both have deleted the lock.
-        // That would explain the extra delete, so the unaware holder is not blamed.
+        // Some locks store a deadline as their value, and any client that wants the lock deletes the key once
+        // that deadline has passed. Two such clients would explain the extra delete, so the unaware holder is
+        // not blamed.
         let unaware_holder =
             unaware_holder.filter(|former| !matches!(former.end_detail, Some(EndDetail::StaleDelete)));
         let AmbiguousDelete { acquired, deleted, refused: refused_owner } = first;
@@ -252,21 +257,22 @@ impl Lock {
     }
 
     /// Reports that the lock had two holders, if another owner took it while the owner of `former` still
-    /// believed that it held the lock. `former` is a hold that was lost with the server's data.
+    /// believed that it held the lock. `former` is a hold that was lost with the server's data, and `attempt`
+    /// is its owner's late request, if there has been one.
     fn report_two_holders(&self, ctx: &mut KeyContext, former: &FormerHold, attempt: Option<LoggedEvent>) {
         let FormerHold { acquired, ended: lost, successor: Some(successor), .. } = former.clone() else {
             return;
         };
-        let (first, second) = (&acquired.actor.owner.name, &successor.actor.owner.name);
-        let are_readers = self.is_shared_by(first) && self.is_shared_by(second);
+        let (first_owner, second_owner) = (&acquired.actor.owner.name, &successor.actor.owner.name);
+        let can_share = self.is_shared_by(first_owner) && self.is_shared_by(second_owner);
         if successor.kind == EventKind::Acquired
             && successor.at_ms < former.believed_held_until_ms
-            && !are_readers
+            && !can_share
         {
             // A grant from one node of a Redlock proves nothing, since the other nodes may have refused the
             // second owner.
             let has_acquired =
-                ctx.shared.quorum.as_ref().is_none_or(|quorum| quorum.has_acquired(&self.name, second));
+                ctx.shared.quorum.as_ref().is_none_or(|quorum| quorum.has_acquired(&self.name, second_owner));
             let severity = Severity::finding_if(attempt.is_some() && has_acquired);
             let flushed_by = match &former.end_detail {
                 Some(EndDetail::Flush(client)) => Some(client.clone()),
@@ -288,6 +294,7 @@ impl Lock {
 /// Rewrites an event that was logged as the holder's own release, so that it shows a removal by an unknown
 /// sender.
 fn attribute_to_unknown_sender(ctx: &mut KeyContext, mut ended: LoggedEvent) -> LoggedEvent {
+    // An event has no `sender` if it was attributed to the holder.
     if ended.sender.is_none() {
         (ended.kind, ended.sender) = (EventKind::Removed, Some(Sender::Unknown(ended.actor.client.clone())));
         ctx.shared.log.amend(ended.serial, Some(ended.clone()));

@@ -109,10 +109,11 @@ impl Serve {
             .rising_tokens();
         builder = self.lock.iter().fold(builder, ServerBuilder::lock_pattern);
         if let Some(size) = self.max_memory {
-            builder = builder.max_memory(size.as_u64().try_into().unwrap_or(0));
+            let no_limit = 0;
+            builder = builder.max_memory(size.as_u64().try_into().unwrap_or(no_limit));
         }
-        // This conflict is not left to clap, which would report it even if an environment variable such as
-        // `LEASEHOLD_MEMORY` is set to `false`.
+        // The conflict between `--memory` and the disk options is not left to clap, which would report it
+        // even if an environment variable such as `LEASEHOLD_MEMORY` is set to `false`.
         if self.memory && (self.dir.is_some() || self.background_sync) {
             let conflict = "--memory keeps nothing on disk, so it cannot go with --dir or --background-sync";
             return Err(UsageError(format!(
@@ -156,10 +157,10 @@ pub async fn until_stopped(
 ) -> Exit {
     // Signals are caught before the server starts, so that it stops cleanly even during a long recovery.
     let mut signals = ServerSignals::catch()?;
-    let low_file_limit = limits::raise_open_files(max_clients);
+    let insufficient_file_limit = limits::raise_open_files(max_clients);
     let server = start()?;
     // A limit that still allows half of `max_clients` is not worth a warning.
-    if let Some(files) = low_file_limit.filter(|&files| files < u64::from(max_clients) / 2) {
+    if let Some(files) = insufficient_file_limit.filter(|&files| files < u64::from(max_clients) / 2) {
         tracing::warn!(
             "only {files} files may be open, too few for {max_clients} clients; raise `ulimit -n`"
         );
@@ -215,7 +216,8 @@ fn parse_port(text: &str) -> Result<u16, &'static str> {
 
 fn parse_size(text: &str) -> Result<ByteSize, &'static str> {
     let (text, hint) = (text.trim(), "expected a size with its unit, such as 512MiB or 2GB");
-    if text != "0" && text.parse::<f64>().is_ok() { Err(hint) } else { text.parse().map_err(|_| hint) }
+    let lacks_unit = text != "0" && text.parse::<f64>().is_ok();
+    if lacks_unit { Err(hint) } else { text.parse().map_err(|_| hint) }
 }
 
 /// Each port has its own directory, so that a restart finds its own data and no other server's.

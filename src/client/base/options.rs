@@ -122,7 +122,7 @@ impl ClientOptions {
     /// 30 seconds by default, as in Redisson.
     ///
     /// When a Redisson reader renews, it sets the TTL of the whole lock to that timeout, even if the TTL was
-    /// longer. This client's readers therefore never rely on a longer lease.
+    /// longer. This client's readers therefore never rely on a lease longer than that timeout.
     pub fn redisson_watchdog(mut self, timeout: Duration) -> Self {
         self.redisson_watchdog = timeout;
         self
@@ -142,8 +142,9 @@ impl ClientOptions {
     }
 
     pub(in crate::client) fn check(&self) -> Result<(), Error> {
-        let sensible = (Duration::from_millis(1)..=Duration::from_secs(86_400)).contains(&self.timeout);
-        if sensible { Ok(()) } else { Err(Error::Misuse("a client's timeout must be from 1 ms to a day")) }
+        let one_day = Duration::from_secs(86_400);
+        let is_valid = (Duration::from_millis(1)..=one_day).contains(&self.timeout);
+        if is_valid { Ok(()) } else { Err(Error::Misuse("a client's timeout must be from 1 ms to a day")) }
     }
 
     pub(in crate::client) fn label_or_default(&self) -> String {
@@ -168,6 +169,7 @@ impl ClientOptions {
     }
 
     /// How long a server must remember a request's result, to recognise every resent copy of the request.
+    /// A copy can be delayed on its way, so the window is four timeouts long, and at least 20 seconds.
     pub(in crate::client) fn resend_window(&self) -> Duration {
         self.timeout.max(Duration::from_secs(5)).saturating_mul(4)
     }

@@ -13,8 +13,8 @@ use crate::client::kinds::{Grant, Release};
 /// One guard's reference to an acquisition. Re-entering a lock makes further references. The last reference
 /// to go releases the lock, in the background if it is dropped without a call to [`release`](Self::release).
 ///
-/// It is created before any request is sent, so dropping an acquire at any point releases whatever the server
-/// may have granted.
+/// The first reference is created before any request is sent. So a caller that drops the acquiring future at
+/// any point releases whatever the server may have granted.
 pub(in crate::client) struct ReleaseOnDrop {
     pub acquisition: Arc<Acquisition>,
     pub client: Arc<ClientState>,
@@ -77,12 +77,13 @@ impl ReleaseOnDrop {
     /// Makes the lease last at least `term` from now, as far as the lock's `hold_at_most` option allows.
     pub async fn extend(&self, term: Duration) -> Result<(), Error> {
         let (acquisition, schedule) = (&self.acquisition, &self.client.router.schedule);
-        let (sent_at, disconnections) = (self.client.context.clock.now(), schedule.disconnections());
+        let (sent_at, disconnections_before) = (self.client.context.clock.now(), schedule.disconnections());
         let term = term.min(acquisition.longest_term()?);
         let is_held = self.client.renew(acquisition, term).await?;
         acquisition.record_renewal(sent_at, term, is_held)?;
-        // If a connection closed during this request, every held lock must be checked again.
-        schedule.recheck_locks_if_disconnected_since(disconnections);
+        // A closed connection makes the client check every held lock with the server. If one closed during
+        // this request, that check may have run before the renewal was recorded, so it is repeated.
+        schedule.recheck_locks_if_disconnected_since(disconnections_before);
         Ok(())
     }
 
@@ -100,6 +101,7 @@ impl ReleaseOnDrop {
     /// Stops counting this reference as a guard, and records in `state` whether a release must be sent. Call
     /// this only in the state `NothingOnServer` or `MaybeOnServer`. Returns an error if the lock was lost.
     fn give_up_reference(&mut self) -> Result<(), Error> {
+        // `pending` is `Some` only if this was the last reference.
         let (error_if_lost, pending) = self.acquisition.remove_guard();
         self.state = match pending {
             Some(pending) if self.may_be_on_server() => State::Releasing(pending),

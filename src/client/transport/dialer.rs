@@ -46,8 +46,9 @@ impl Dialer {
         let config =
             AsyncConnectionConfig::new().set_response_timeout(Some(self.connector.context.options.timeout));
         self.open(async |login, stream| {
-            let (connection, driver) = MultiplexedConnection::new_with_config(&login, stream, config).await?;
-            tokio::spawn(driver);
+            let (connection, io_task) =
+                MultiplexedConnection::new_with_config(&login, stream, config).await?;
+            tokio::spawn(io_task);
             Ok(connection)
         })
         .await
@@ -63,6 +64,7 @@ impl Dialer {
         explain(error)
     }
 
+    /// Opens a socket, and passes it to `sign_in` with the credentials. The two steps share one timeout.
     async fn open<T>(
         &self,
         sign_in: impl AsyncFnOnce(RedisConnectionInfo, Box<dyn Stream>) -> Result<T, RedisError>,

@@ -116,9 +116,11 @@ fn description(session: &Session, now_ms: u64) -> String {
 /// `CLIENT KILL address`, `CLIENT KILL filter value...`
 pub(super) fn kill(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let own_id = engine.current.session;
-    let victims = match args.len() {
-        3 => sessions_where(engine, |session| session.peer.remote.as_bytes() == args[2]),
-        _ => sessions_matching_filters(engine, args)?,
+    let is_address_form = args.len() == 3;
+    let victims = if is_address_form {
+        sessions_where(engine, |session| session.peer.remote.as_bytes() == args[2])
+    } else {
+        sessions_matching_filters(engine, args)?
     };
     for &id in &victims {
         engine.end_session(id);
@@ -127,10 +129,10 @@ pub(super) fn kill(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
             engine.sessions[id].abort();
         }
     }
-    match (args.len(), victims.len()) {
-        (3, 0) => Err(Error::new("ERR No such client")),
-        (3, _) => reply.ok(),
-        (_, killed) => reply.count(killed),
+    match victims.len() {
+        0 if is_address_form => Err(Error::new("ERR No such client")),
+        _ if is_address_form => reply.ok(),
+        killed => reply.count(killed),
     }
 }
 
@@ -153,6 +155,7 @@ fn sessions_matching_filters(engine: &Engine, args: Args) -> Outcome<Vec<Session
                 .map_err(|_| Error::new("ERR maxage is not an integer or out of range"))?;
             let seconds = u64::try_from(seconds).ok().filter(|&seconds| seconds > 0);
             let seconds = seconds.ok_or(Error::new("ERR maxage should be greater than 0"))?;
+            // `MAXAGE` selects the sessions that are at least this old.
             latest_opened_ms = engine.now.ms().saturating_sub(seconds.saturating_mul(1000));
         } else if args.is(at, "type") {
             client_type = Some(ClientType::parse(args, at + 1)?);

@@ -9,6 +9,7 @@ use crate::engine::{Engine, glob};
 use crate::resp::{Args, Error, Outcome, Reply};
 
 /// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
+/// `grows` says how the command can add data, for enforcing the memory limit.
 pub(super) const COMMANDS: &[Command] = &[
     row("copy", -3, WRITE | DENY_OOM, Keys::TWO, copy).grows(Growth::Unbounded).refused_in_cluster(|args| {
         let is_to_other_database =
@@ -44,7 +45,8 @@ pub(super) const COMMANDS: &[Command] = &[
     row("unlink", -2, WRITE | FAST, Keys::ALL, del).with_role(Role::Deletes),
 ];
 
-/// Whether the argument at `at` is present and is a database number other than 0.
+/// Whether the argument at `at` is present and is a database number other than 0. A cluster has only
+/// database 0.
 pub(super) fn is_other_database(args: Args, at: usize) -> bool {
     at < args.len() && args.integer(at).is_ok_and(|db| db != 0)
 }
@@ -134,18 +136,22 @@ fn keys(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `SCAN cursor [MATCH pattern] [COUNT count] [TYPE type]`
 fn scan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let scan = Scan::starting_at(args[1])?.with_options(args, 2, Target::Keys)?;
+    let first_option = 2;
+    let scan = Scan::starting_at(args[1])?.with_options(args, first_option, Target::Keys)?;
     let has_type = |entry: &Entry| {
         scan.type_name.is_none_or(|name| name.eq_ignore_ascii_case(entry.value.type_name().as_bytes()))
     };
     let page = scan.page(engine.key_count());
     let found = engine.live_keys(page.clone()).filter(|(key, entry)| has_type(entry) && scan.matches(key));
-    scan.reply(reply, page.start, &found.map(|(key, _)| key).collect::<Vec<_>>())
+    // A scan runs from the last position to the first, so the next page ends where this one starts.
+    let next_cursor = page.start;
+    scan.reply(reply, next_cursor, &found.map(|(key, _)| key).collect::<Vec<_>>())
 }
 
 /// `RANDOMKEY`
 fn randomkey(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     let len = engine.key_count();
+    // The search for an unexpired key starts at a random position, and wraps around.
     let first = fastrand::usize(..len.max(1));
     reply.optional(
         engine.live_keys(first..len).chain(engine.live_keys(0..first)).next().map(|(key, _)| &**key),
@@ -160,7 +166,7 @@ fn rename(engine: &mut Engine, args: Args, replace: bool) -> Outcome<bool> {
     if from == to || (!replace && engine.db().lookup_write(to).is_some()) {
         return Ok(false);
     }
-    // Redis sends the `new` event first, even if the destination already exists.
+    // Redis sends the keyspace event `new` first, even if the destination already exists.
     engine.db().note_change(to, Event::New);
     let mut entry = engine.db().remove(from, Event::RenameFrom).ok_or(Error::NO_SUCH_KEY)?;
     // Fencing tokens are counted for each lock name, so a renamed lock no longer has a token.

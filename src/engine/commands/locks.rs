@@ -27,17 +27,20 @@ pub(super) const COMMANDS: &[Command] = &[
 
 const MAX_LEASE_MS: i64 = layout::MAX_LEASE.as_millis() as i64;
 
+/// The shortest interval that `HEARTBEAT` accepts. It is two ticks of the clock that measures heartbeats.
+const MIN_HEARTBEAT_MS: i64 = 2000;
+
 const USAGE: Error = Error::new(
     "ERR syntax error, expected LOCK.ACQUIRE key owner LEASE ms [WAIT ms|FOREVER] [FENCED] [NOTIFY [HEARTBEAT ms]]",
 );
 
 #[inline]
-fn lease_ms(args: Args, index: usize) -> Outcome<u64> {
+fn parse_lease_ms(args: Args, index: usize) -> Outcome<u64> {
     let error = Error::new("ERR a lease is a whole number of milliseconds, from 1 to 31622400000 (a year)");
     Ok(args.integer_in(index, 1..=MAX_LEASE_MS, error)? as u64)
 }
 
-fn wait_ms(args: Args, index: usize) -> Outcome<u64> {
+fn parse_wait_ms(args: Args, index: usize) -> Outcome<u64> {
     if args.is(index, "forever") {
         return Ok(u64::MAX);
     }
@@ -55,17 +58,17 @@ fn acquire(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         match () {
             () if has_value && lease.is_none() && args.is(at, "lease") => {
                 at += 1;
-                lease = Some(lease_ms(args, at)?);
+                lease = Some(parse_lease_ms(args, at)?);
             }
             () if has_value && wait.is_none() && args.is(at, "wait") => {
                 at += 1;
-                wait = Some(wait_ms(args, at)?);
+                wait = Some(parse_wait_ms(args, at)?);
             }
             () if has_value && heartbeat_ms.is_none() && args.is(at, "heartbeat") => {
                 at += 1;
                 let error =
                     Error::new("ERR a heartbeat is a whole number of milliseconds, from 2000 to a year");
-                heartbeat_ms = Some(args.integer_in(at, 2000..=MAX_LEASE_MS, error)? as u64);
+                heartbeat_ms = Some(args.integer_in(at, MIN_HEARTBEAT_MS..=MAX_LEASE_MS, error)? as u64);
             }
             () if args.is(at, "fenced") => fenced = true,
             () if args.is(at, "notify") => notify = true,
@@ -99,7 +102,7 @@ fn release(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let was_held = match args.len() {
         3 => engine.release(args[1], args[2])?,
         // The delay becomes the lock's remaining lease, so it has the same limits as a lease.
-        5 if args.is(3, "after") => engine.release_after(args[1], args[2], lease_ms(args, 4)?)?,
+        5 if args.is(3, "after") => engine.release_after(args[1], args[2], parse_lease_ms(args, 4)?)?,
         _ => return Err(Error::new("ERR syntax error, expected LOCK.RELEASE key owner [AFTER ms]")),
     };
     reply.flag(was_held)
@@ -114,13 +117,14 @@ fn require_resp3(engine: &mut Engine) -> Outcome {
 
 /// `LOCK.RENEW ms key owner [key owner ...] [NOTIFY]`
 fn renew(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
+    // Without `NOTIFY`, the command's name, `ms` and the pairs make an even number of arguments.
     let notify = !args.len().is_multiple_of(2);
     if notify && !args.is(args.len() - 1, "notify") {
         return Err(Error::arity("lock.renew"));
     } else if notify {
         require_resp3(engine)?;
     }
-    let (lease_ms, holds) = (lease_ms(args, 1)?, args[2..].chunks_exact(2));
+    let (lease_ms, holds) = (parse_lease_ms(args, 1)?, args[2..].chunks_exact(2));
     // Every lock is renewed before the reply begins, so that no push message is written inside the reply.
     let renew_one = |hold: &[&[u8]]| {
         let (key, owner) = (hold[0], hold[1]);
@@ -131,9 +135,9 @@ fn renew(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         }
         held
     };
-    let held: SmallVec<[bool; 16]> = holds.map(renew_one).collect();
-    reply.array(held.len())?;
-    held.into_iter().try_for_each(|held| reply.flag(held))
+    let results: SmallVec<[bool; 16]> = holds.map(renew_one).collect();
+    reply.array(results.len())?;
+    results.into_iter().try_for_each(|held| reply.flag(held))
 }
 
 /// `LOCK.LIST cursor [MATCH pattern] [COUNT count]`

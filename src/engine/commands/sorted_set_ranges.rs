@@ -13,6 +13,7 @@ use crate::engine::store::{Event, SortedSet, Value};
 use crate::resp::{Args, Error, Outcome, Reply, number};
 
 /// Each row gives a command's name, arity, flags, key positions and handler. See [`Command`].
+/// `grows` says how the command can add data, for enforcing the memory limit.
 pub(super) const COMMANDS: &[Command] = &[
     row("zcount", 4, READ | FAST, Keys::ONE, |engine, args, reply| {
         count(engine, args, RangeBy::Score, reply)
@@ -159,6 +160,8 @@ impl<'a> Bounds<'a> {
         let (start, end) = match self {
             Bounds::Ranks(start, stop) => return parse::positions(start, stop, set.len()),
             Bounds::Scores(min, max) => {
+                // Members equal to an exclusive minimum lie before the range's start, and members equal to an
+                // inclusive maximum lie before its end.
                 (min.count_below(set, min.exclusive), max.count_below(set, !max.exclusive))
             }
             Bounds::Members(min, max) => (min.start_rank(set), max.end_rank(set)),
@@ -166,6 +169,9 @@ impl<'a> Bounds<'a> {
         start..end.max(start)
     }
 }
+
+/// The value of [`Query::count`] if there is no `LIMIT` option.
+const NO_LIMIT: i64 = -1;
 
 /// What `ZRANGE` and its relatives ask for.
 struct Query<'a> {
@@ -186,27 +192,27 @@ impl<'a> Query<'a> {
             Variant::Ascending(by) => (by, false, true),
             Variant::Descending(by) => (by, true, true),
         };
-        let (mut with_scores, mut offset, mut count, mut option) = (false, 0, -1, at + 2);
-        while option < args.len() {
-            if variant != Variant::RangeStore && args.is(option, "withscores") {
+        let (mut with_scores, mut offset, mut count, mut option_at) = (false, 0, NO_LIMIT, at + 2);
+        while option_at < args.len() {
+            if variant != Variant::RangeStore && args.is(option_at, "withscores") {
                 with_scores = true;
-            } else if args.is(option, "limit") && option + 2 < args.len() {
-                (offset, count) = (args.integer(option + 1)?, args.integer(option + 2)?);
-                option += 2;
+            } else if args.is(option_at, "limit") && option_at + 2 < args.len() {
+                (offset, count) = (args.integer(option_at + 1)?, args.integer(option_at + 2)?);
+                option_at += 2;
             } else if name_implies_options {
                 return Err(Error::SYNTAX);
-            } else if !reversed && args.is(option, "rev") {
+            } else if !reversed && args.is(option_at, "rev") {
                 reversed = true;
-            } else if by == RangeBy::Rank && args.is(option, "byscore") {
+            } else if by == RangeBy::Rank && args.is(option_at, "byscore") {
                 by = RangeBy::Score;
-            } else if by == RangeBy::Rank && args.is(option, "bylex") {
+            } else if by == RangeBy::Rank && args.is(option_at, "bylex") {
                 by = RangeBy::Lex;
             } else {
                 return Err(Error::SYNTAX);
             }
-            option += 1;
+            option_at += 1;
         }
-        if by == RangeBy::Rank && count != -1 {
+        if by == RangeBy::Rank && count != NO_LIMIT {
             return Err(Error::new(
                 "ERR syntax error, LIMIT is only supported in combination with either BYSCORE or BYLEX",
             ));
@@ -222,6 +228,7 @@ impl<'a> Query<'a> {
     fn ranks(&self, set: &SortedSet) -> Range<usize> {
         let ranks = self.bounds.ranks(set);
         if let Bounds::Ranks(..) = self.bounds {
+            // With `REV`, the bounds count from the highest score, so they are mirrored.
             return if self.reversed { set.len() - ranks.end..set.len() - ranks.start } else { ranks };
         }
         let clamped = |amount: i64, max: usize| usize::try_from(amount).map_or(max, |amount| amount.min(max));

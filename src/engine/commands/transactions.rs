@@ -36,17 +36,19 @@ fn exec(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
         return reply.null_array();
     }
     engine.current.in_exec_or_script = true;
+    // A request may rewrite only so much data. The size of the queued commands is added to that limit.
     engine.current.usage.queued_bytes = transaction.bytes;
     // Every command runs even if the reply has grown too large, because losing the reply does less harm than
     // running half of a transaction.
     let (start, mut write_result) = (reply.position(), reply.array(transaction.queued.len()));
-    // `finish_reply_part` drops what was just written if `CLIENT REPLY` has turned replies off.
+    // `finish_reply_part` drops what was just written if `CLIENT REPLY` has turned replies off. It is
+    // called for each part of the reply, because a queued command may be `CLIENT REPLY` itself.
     let ignores_reply_mode = false;
     engine.finish_reply_part(reply, start, ignores_reply_mode);
-    for (command, args) in &transaction.queued {
-        let (start, arguments) = (reply.position(), args.borrow());
-        let allowed = engine.check_memory(command, Args(&arguments), WriteContext::MidRequest);
-        if let Err(error) = allowed.and_then(|()| engine.call(*command, Args(&arguments), reply)) {
+    for (command, owned_args) in &transaction.queued {
+        let (start, arguments) = (reply.position(), owned_args.borrow());
+        let memory_check = engine.check_memory(command, Args(&arguments), WriteContext::MidRequest);
+        if let Err(error) = memory_check.and_then(|()| engine.call(*command, Args(&arguments), reply)) {
             reply.rewind(start);
             engine.counters.statistics.count_error(&error);
             write_result = write_result.and(reply.error(error.text()));

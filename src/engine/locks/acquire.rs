@@ -44,7 +44,7 @@ impl Engine {
         reply_granted(token, reply)
     }
 
-    /// `LOCK.RELEASE`
+    /// `LOCK.RELEASE`. Returns whether `owner` held the lock.
     #[inline]
     pub(in crate::engine) fn release(&mut self, key: &[u8], owner: &[u8]) -> Outcome<bool> {
         let db = self.current.db;
@@ -58,6 +58,7 @@ impl Engine {
     }
 
     /// `LOCK.RELEASE ... AFTER`: the holder has finished, and the lock stays taken for `delay_ms` more.
+    /// Returns whether `owner` held the lock.
     pub(in crate::engine) fn release_after(
         &mut self,
         key: &[u8],
@@ -75,7 +76,8 @@ impl Engine {
         Ok(held)
     }
 
-    /// `LOCK.RENEW`, for one lock. A key of another type counts as a lost lock, not as an error.
+    /// `LOCK.RENEW`, for one lock. It never shortens the lease. Returns whether `owner` holds the lock: a key
+    /// of another type counts as a lost lock, not as an error.
     pub(in crate::engine) fn renew(&mut self, key: &[u8], owner: &[u8], lease_ms: u64) -> bool {
         let held = self.holds(self.current.db, key, owner);
         let deadline_ms = self.now.ms() + lease_ms;
@@ -94,7 +96,8 @@ impl Engine {
         matches!(self.store.db(db).lookup_write_as::<Hash>(key), Ok(Some(hash)) if is_held_by(hash, owner))
     }
 
-    /// Gives a free lock to `owner`. The token is issued first, so that a failure changes nothing.
+    /// Gives a free lock to `owner`, and returns its fencing token if `options` asks for one. The token is
+    /// issued first, so that a failure changes nothing.
     #[inline]
     pub(super) fn grant(
         &mut self,
@@ -116,14 +119,17 @@ impl Engine {
     /// issued a token while this owner held the lock.
     fn grant_again(&mut self, key: &[u8], owner: &[u8], options: AcquireOptions) -> Outcome<Option<i64>> {
         let db = self.current.db;
-        let token = match options.fenced.then(|| self.last_token(db, key)).transpose()? {
-            // `mark_as_fenced` returns true if the holder had no token before. In that case the last token
-            // belongs to an earlier holder, so a new token is issued.
-            Some(last) => match (self.db().mark_as_fenced(key), last) {
-                (false, Some(own_token)) => Some(own_token),
+        let token = if options.fenced {
+            let last_token = self.last_token(db, key)?;
+            let had_no_token = self.db().mark_as_fenced(key);
+            // If this holder had no token, the last token belongs to an earlier holder, so a new one is
+            // issued.
+            match last_token {
+                Some(own_token) if !had_no_token => Some(own_token),
                 _ => Some(self.tokens.issue(&mut self.store, db, key)?),
-            },
-            None => None,
+            }
+        } else {
+            None
         };
         self.renew(key, owner, options.lease_ms);
         Ok(token)

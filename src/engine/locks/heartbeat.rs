@@ -14,8 +14,8 @@ use crate::engine::timers::RealTimer;
 /// The interval at which the [`HeartbeatClock`] advances.
 const TICK_MS: u64 = 1000;
 
-/// A waiter that has queued for less than this is granted its whole lease, so that a busy lock does not need
-/// an extra renewal at each hand-over.
+/// A waiter that has queued for less than this is granted its whole lease instead of an offer. The waiter
+/// must renew an offer, which on a busy lock would cost an extra request at each hand-over.
 const JUST_QUEUED_MS: u64 = 100;
 
 /// Measures the real time for which the server has been running and so able to receive heartbeats.
@@ -83,10 +83,15 @@ mod tests {
     const BOB_ACQUIRES: &str = "LOCK.ACQUIRE door bob LEASE 30000 WAIT FOREVER HEARTBEAT 9000 NOTIFY";
 
     /// Ann holds a lock, for which Bob waits with a heartbeat and then Cat without one.
-    struct Queue(Engine, SessionId);
+    struct Queue {
+        engine: Engine,
+        session: SessionId,
+    }
 
+    /// The time this many seconds after the start of the test.
     fn at(seconds: u64) -> Now {
-        let moment = Moment((1000 + seconds) * 1_000_000);
+        let (start_seconds, micros_per_second) = (1000, 1_000_000);
+        let moment = Moment((start_seconds + seconds) * micros_per_second);
         Now { moment, real: moment, ..Now::default() }
     }
 
@@ -94,7 +99,7 @@ mod tests {
         fn new() -> Queue {
             let mut engine = Engine::new(Config::default(), at(0));
             let session = engine.open(Peer::in_process()).unwrap();
-            let mut queue = Queue(engine, session);
+            let mut queue = Queue { engine, session };
             queue.run("LOCK.ACQUIRE door ann LEASE 600000");
             queue.run(BOB_ACQUIRES);
             queue.run("LOCK.ACQUIRE door cat LEASE 600000 WAIT FOREVER NOTIFY");
@@ -102,16 +107,22 @@ mod tests {
         }
 
         fn run(&mut self, command: &str) {
-            self.0.execute(self.1, Args(&command.split(' ').map(str::as_bytes).collect::<Vec<_>>()));
+            self.engine
+                .execute(self.session, Args(&command.split(' ').map(str::as_bytes).collect::<Vec<_>>()));
         }
 
         /// Moves the engine's clock to each of these times in turn.
         fn tick(&mut self, seconds: impl IntoIterator<Item = u64>) {
-            seconds.into_iter().for_each(|second| self.0.tick(at(second)));
+            seconds.into_iter().for_each(|second| self.engine.tick(at(second)));
         }
 
         fn is_held_by(&mut self, owner: &str) -> bool {
-            self.0.holds(0, b"door", owner.as_bytes())
+            let db = 0;
+            self.engine.holds(db, b"door", owner.as_bytes())
+        }
+
+        fn locks_expired(&self) -> u64 {
+            self.engine.store.counters.locks_expired
         }
     }
 
@@ -125,25 +136,28 @@ mod tests {
 
     #[test]
     fn an_offer_ends_when_the_heartbeat_is_due_unless_it_is_renewed() {
-        for (answer, holder) in [("PING", "cat"), ("LOCK.RENEW 30000 door bob", "bob"), (BOB_ACQUIRES, "bob")]
-        {
+        // Each case is what Bob sends during the offer, and who holds the lock after his heartbeat was due.
+        let cases = [("PING", "cat"), ("LOCK.RENEW 30000 door bob", "bob"), (BOB_ACQUIRES, "bob")];
+        for (request, holder) in cases {
             let mut queue = Queue::new();
             queue.tick(1..=2);
             queue.run("LOCK.RELEASE door ann");
             queue.tick(3..=8);
             assert!(queue.is_held_by("bob"));
-            queue.run(answer);
+            queue.run(request);
             queue.tick(9..=10);
-            assert!(queue.is_held_by(holder), "{answer}");
-            assert_eq!(queue.0.store.counters.locks_expired, 0, "an unused offer does not count as expired");
+            assert!(queue.is_held_by(holder), "{request}");
+            assert_eq!(queue.locks_expired(), 0, "an unused offer does not count as expired");
+            // If Bob renewed, his 30-second lease has run out by now, and does count as expired.
             queue.tick([40]);
-            assert_eq!(queue.0.store.counters.locks_expired, u64::from(holder == "bob"), "{answer}");
+            assert_eq!(queue.locks_expired(), u64::from(holder == "bob"), "{request}");
         }
     }
 
     #[test]
     fn a_server_stall_does_not_make_a_waiter_miss_its_heartbeat() {
         let mut queue = Queue::new();
+        // One jump of the clock, with no ticks in between, is a stall.
         queue.tick([60]);
         queue.run("LOCK.RELEASE door ann");
         assert!(queue.is_held_by("bob"));

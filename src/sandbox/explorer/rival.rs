@@ -54,7 +54,11 @@ impl Layout {
             // The rival takes a read-write lock as a writer, which excludes both readers and writers.
             Value::Hash(_) if matches!(kind, LockKind::Read | LockKind::Write) => {
                 owner = [model::without_write_suffix(&owner), b":write"].concat();
-                Shape::Hash(vec![[layout::MODE_FIELD.into(), b"write".into()], [owner.clone(), b"1".into()]])
+                let reentry_count = b"1";
+                Shape::Hash(vec![
+                    [layout::MODE_FIELD.into(), b"write".into()],
+                    [owner.clone(), reentry_count.into()],
+                ])
             }
             Value::Hash(hash) => {
                 Shape::Hash(hash.iter().map(|(field, value)| [field.into(), value.into()]).collect())
@@ -82,8 +86,8 @@ pub(super) struct WakeUp {
 }
 
 impl WakeUp {
-    /// Adds the command to `wake_ups` if it may wake waiters. Redisson's channels are skipped, because
-    /// [`sandbox::wake_waiters`] handles them.
+    /// Adds the command to `wake_ups` if it may wake waiters. A message on one of Redisson's channels is
+    /// skipped, because [`sandbox::wake_waiters`] publishes those messages itself.
     pub fn add(wake_ups: &mut Vec<WakeUp>, command: &Command, args: Args) {
         let is_list_push = matches!(command.name, "lpush" | "rpush");
         let is_message = command.role == Role::Publishes && layout::parse_channel(args[1]).is_none();
@@ -134,7 +138,7 @@ impl Rival {
             |value: &[u8]| super::owners::shift_times(value, deadline_ms - layout.taken_at_unix_ms);
         let (owner, deadline) =
             (shift_times(&super::owners::different_owner(&layout.owner)), deadline_ms.to_string());
-        let (write, release) = match &layout.shape {
+        let (create, release) = match &layout.shape {
             Shape::String => (words([b"SET", name, &owner, b"NX"]), words([b"DELEX", name, b"IFEQ", &owner])),
             Shape::SortedSet => (
                 words([b"ZADD", name, deadline.as_bytes(), &owner, deadline.as_bytes(), model::WRITE_MEMBER]),
@@ -143,16 +147,16 @@ impl Rival {
             Shape::Hash(fields) => {
                 let with_rival_owner =
                     |word: &Vec<u8>| shift_times(&replace_last(word, &layout.owner, &owner));
-                let (mut write, mut release) = (words([b"HSET", name]), words([b"HDEL", name, &owner]));
-                write.extend(fields.iter().flatten().map(with_rival_owner));
+                let (mut create, mut release) = (words([b"HSET", name]), words([b"HDEL", name, &owner]));
+                create.extend(fields.iter().flatten().map(with_rival_owner));
                 release.extend(fields.iter().map(|[field, _]| with_rival_owner(field)));
-                (write, release)
+                (create, release)
             }
         };
         // `EXISTS` is sent so that the store classifies the key as a lock. The store looks for a request that
         // finds a key absent and then creates it.
         let (exists, expire) = (words([b"EXISTS", name]), words([b"PEXPIREAT", name, deadline.as_bytes()]));
-        send(engine, key.db, [words([b"MULTI"]), exists, write, expire, words([b"EXEC"])]);
+        send(engine, key.db, [words([b"MULTI"]), exists, create, expire, words([b"EXEC"])]);
         Some(Rival { key: key.clone(), owner, release })
     }
 
@@ -178,11 +182,11 @@ pub(super) fn wake(engine: &mut Engine, key: &DbKey, wake_ups: &[WakeUp]) {
     send(engine, key.db, to_send.map(|wake_up| wake_up.words.clone()));
 }
 
-/// Runs the requests on a new connection, and closes it.
+/// Runs the requests on a new connection, and then closes the connection.
 fn send(engine: &mut Engine, db: usize, requests: impl IntoIterator<Item = CommandWords>) {
     let Ok(session) = engine.open(Peer::in_process()) else { return };
-    let name = words([b"CLIENT", b"SETNAME", CLIENT_NAME.as_bytes()]);
-    for request in [name, words([b"SELECT", db.to_string().as_bytes()])].into_iter().chain(requests) {
+    let set_name = words([b"CLIENT", b"SETNAME", CLIENT_NAME.as_bytes()]);
+    for request in [set_name, words([b"SELECT", db.to_string().as_bytes()])].into_iter().chain(requests) {
         engine.execute(session, Args(&request.iter().map(Vec::as_slice).collect::<Vec<_>>()));
     }
     engine.close(session);

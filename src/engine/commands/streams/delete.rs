@@ -78,14 +78,17 @@ fn delete(stream: &mut Edit<Stream>, id: StreamId, policy: PendingPolicy) -> Del
     Deletion::Deleted
 }
 
-/// Reads `[KEEPREF | DELREF | ACKED] IDS count id...` from `at` on, and returns the positions of the IDs.
+/// Reads `[KEEPREF | DELREF | ACKED] IDS count id...` from `at` on. Returns the policy, and the positions
+/// of the IDs in `args`.
 fn parse_options(args: Args, mut at: usize) -> Outcome<(PendingPolicy, Range<usize>)> {
-    let (mut policy, mut ids) = (None, None);
+    let (mut policy, mut id_positions) = (None, None);
     while at < args.len() {
         if args.is(at, "ids") && at + 1 < args.len() {
             let not_positive = Error::new("ERR Number of IDs must be a positive integer");
             let count = args.integer_in(at + 1, 1..=i64::MAX, not_positive)? as usize;
-            at = ids.insert(at + 2..at + 2 + count).end;
+            let first_id_at = at + 2;
+            at = first_id_at + count;
+            id_positions = Some(first_id_at..at);
             if at > args.len() {
                 return Err(Error::new("ERR The `numids` parameter must match the number of arguments"));
             }
@@ -94,7 +97,7 @@ fn parse_options(args: Args, mut at: usize) -> Outcome<(PendingPolicy, Range<usi
             at += 1;
         }
     }
-    Ok((policy.unwrap_or_default(), ids.ok_or(Error::new("ERR IDS option is required"))?))
+    Ok((policy.unwrap_or_default(), id_positions.ok_or(Error::new("ERR IDS option is required"))?))
 }
 
 fn reply_deletions(reply: &mut dyn Reply, mut deletions: impl ExactSizeIterator<Item = Deletion>) -> Outcome {
@@ -113,17 +116,24 @@ pub(super) fn xdel(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Ou
 pub(super) fn xdelex(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     // `Event::Unannounced` sends no keyspace event. `delete` sets the event if it removes an entry.
     let stream = engine.db().edit::<Stream>(args[1], Event::Unannounced)?;
-    let (policy, ids) = parse_options(args, 2)?;
-    let Some(mut stream) = stream else { return reply_deletions(reply, ids.map(|_| Deletion::NotFound)) };
-    reply_deletions(reply, ids::parse_list(args, ids)?.into_iter().map(|id| delete(&mut stream, id, policy)))
+    let (policy, id_positions) = parse_options(args, 2)?;
+    let Some(mut stream) = stream else {
+        return reply_deletions(reply, id_positions.map(|_| Deletion::NotFound));
+    };
+    reply_deletions(
+        reply,
+        ids::parse_list(args, id_positions)?.into_iter().map(|id| delete(&mut stream, id, policy)),
+    )
 }
 
 /// `XACKDEL key group [KEEPREF | DELREF | ACKED] IDS count id...`
 pub(super) fn xackdel(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let stream = edit_groups(engine, args[1])?.filter(|stream| stream.groups.contains_key(args[2]));
-    let (policy, ids) = parse_options(args, 3)?;
-    let Some(mut stream) = stream else { return reply_deletions(reply, ids.map(|_| Deletion::NotFound)) };
-    let deletions = ids::parse_list(args, ids)?.into_iter().map(|id| {
+    let (policy, id_positions) = parse_options(args, 3)?;
+    let Some(mut stream) = stream else {
+        return reply_deletions(reply, id_positions.map(|_| Deletion::NotFound));
+    };
+    let deletions = ids::parse_list(args, id_positions)?.into_iter().map(|id| {
         if !acknowledge(&mut stream, args[2], id) {
             return Deletion::NotFound;
         }

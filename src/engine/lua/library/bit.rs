@@ -6,6 +6,9 @@ use crate::engine::lua::vm::{Index, Lua, LuaResult, NativeResult, native};
 /// value, modulo 2³², in the low bits of the sum's representation.
 const BIAS: f64 = (3_u64 << 51) as f64;
 
+/// The number of hexadecimal digits in 32 bits.
+const HEX_DIGITS: usize = 8;
+
 pub(super) fn install(lua: Lua) {
     lua.set_functions(&[
         ("arshift", native(|lua| shift(lua, |bits, by| (bits as i32 >> by) as u32))),
@@ -37,6 +40,8 @@ fn shift(lua: Lua, operation: fn(u32, u32) -> u32) -> NativeResult {
 
 /// Combines all the arguments with `operation`.
 fn fold(lua: Lua, operation: fn(u32, u32) -> u32) -> NativeResult {
+    // As in Redis, the other arguments are read from last to first. The order decides which invalid argument
+    // an error names.
     let mut others = (2..=lua.top()).rev();
     return_bits(
         lua,
@@ -49,7 +54,8 @@ fn fold(lua: Lua, operation: fn(u32, u32) -> u32) -> NativeResult {
 /// `bit.tohex(value, digits)`. A negative number of digits asks for upper case.
 fn tohex(lua: Lua) -> NativeResult {
     let value = bits_argument(lua, 1)?;
-    let count = if lua.top() < 2 { 8 } else { bits_argument(lua, 2)? as i32 };
-    let digits = if count < 0 { format!("{value:08X}") } else { format!("{value:08x}") };
-    lua.return_bytes(&digits.as_bytes()[8 - count.unsigned_abs().min(8) as usize..])
+    let digits = if lua.top() < 2 { HEX_DIGITS as i32 } else { bits_argument(lua, 2)? as i32 };
+    let text = if digits < 0 { format!("{value:08X}") } else { format!("{value:08x}") };
+    let length = (digits.unsigned_abs() as usize).min(HEX_DIGITS);
+    lua.return_bytes(&text.as_bytes()[HEX_DIGITS - length..])
 }
