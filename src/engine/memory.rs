@@ -19,11 +19,13 @@
 //! A receipt                                             2 * limit + 3 * reserve
 //! ```
 //!
+//! "In the middle of a request" means in a transaction, or in a script after its first write.
+//!
 //! Above `2 * limit + 2 * reserve`, a script is refused at its first write unless that write renews a lock.
 //! An unlock script that has begun therefore always has room for its receipts.
 //!
-//! A second limit bounds how much data one script or transaction may *rewrite*, which means to overwrite it
-//! without making it larger: see [`Engine::check_rewritten`].
+//! A second limit bounds how much data one script or transaction may *rewrite*, which means to overwrite data
+//! without making the data larger: see [`Engine::check_rewritten`].
 
 use super::Engine;
 use super::commands::{Command, Growth, Role, SMALL_VALUE_BYTES};
@@ -35,9 +37,10 @@ const OUT_OF_MEMORY: Error = Error::new("OOM command not allowed when used memor
 const TOO_MUCH_REWRITTEN: Error =
     Error::new("OOM this script or transaction has rewritten more data than can wait for the journal.");
 
-/// The reserve is an eighth of the memory limit, and at least this.
+/// The reserve is an eighth of the memory limit, or this many bytes if that is more.
 const MIN_RESERVE_BYTES: usize = 4 << 20;
-/// How many new small keys count as receipts after each write that removes or decrements something.
+/// A write that removes or decrements something may be a lock's release. After each such write, this many new
+/// small keys count as receipts.
 const RECEIPTS_PER_RELEASE: usize = 2;
 
 /// The amount of data that a script or transaction may rewrite is an eighth of the memory limit, clamped to
@@ -64,7 +67,7 @@ pub(super) enum WriteContext {
 pub(super) struct RequestUsage {
     /// The data's size when the request began.
     start_bytes: usize,
-    /// The size of the transaction's queued commands, which is added to its limit on rewritten data.
+    /// The size of the transaction's queued commands. The transaction may rewrite this much extra data.
     pub queued_bytes: usize,
     /// How many more receipts the request may write. Each write that may be a lock's release raises this.
     receipts_left: usize,
@@ -83,6 +86,7 @@ impl Engine {
     /// Fails if the command must be refused for lack of memory.
     #[inline]
     pub(super) fn check_memory(&mut self, command: &Command, args: Args, context: WriteContext) -> Outcome {
+        // A limit of 0 means that there is no limit.
         let limit = self.config.max_memory_bytes;
         if self.store.bytes() > limit
             && limit != 0
@@ -120,6 +124,7 @@ impl Engine {
         }
 
         let creates_key = command.keys(args).any(|key| self.db().lookup_write(key).is_none());
+        // How far past the limit the data may be for this write to be allowed.
         let allowed_excess = match context {
             _ if command.growth == Growth::DeliversStreamEntries => reserve,
             WriteContext::MidRequest if creates_key && is_small(command, args) => {
@@ -132,7 +137,8 @@ impl Engine {
             WriteContext::MidRequest => reserve,
             WriteContext::FirstOfScript if !creates_key => reserve,
             WriteContext::FirstOfScript | WriteContext::WholeRequest => {
-                // Deleting the fencing token counters of free locks may bring the data under the limit.
+                // `make_room` deletes the keys in which free locks keep their last fencing token. That may
+                // bring the data under the limit.
                 self.tokens.make_room(&mut self.store);
                 self.report_changes();
                 0

@@ -25,7 +25,8 @@ pub(super) struct Transaction {
 }
 
 impl Transaction {
-    /// Queues a command, unless the transaction has failed already. Fails if it would be too large.
+    /// Queues a command, unless the transaction has failed already. Fails if the transaction would become too
+    /// large.
     fn push(&mut self, command: NumberedCommand, args: Args) -> Outcome {
         if !self.has_failed {
             self.bytes += args.iter().map(|argument| argument.len() + ARGUMENT_OVERHEAD_BYTES).sum::<usize>();
@@ -53,14 +54,14 @@ impl Watchers {
     /// Breaks the watches on a key that has changed.
     #[inline]
     pub fn break_watches_on_change(&mut self, KeyChange { db, key, .. }: KeyChange, sessions: &mut Sessions) {
-        // The key's entry is removed, since a broken watch cannot break again. `get_mut` comes first because
-        // it skips hashing when nothing is watched.
+        // The key's watchers are removed, since a broken watch cannot break again. `get_mut` is tried before
+        // `remove` because `get_mut` does not hash the key when nothing is watched.
         if self.0.get_mut(db, key).is_some() {
             self.0.remove(db, key).into_iter().flatten().for_each(|id| sessions[id].watch_broken = true);
         }
     }
 
-    /// Breaks the watches on all keys that exist in the database, for a flush or a swap.
+    /// Breaks the watches on all keys that exist in the database, for a flush or a `SWAPDB`.
     pub fn break_watches_on_existing_keys(&self, db: usize, store: &Store, sessions: &mut Sessions) {
         let exists = |key: &DbKey| key.db == db && store.database(db).entries.find(&key.key).is_some();
         for &id in self.0.iter().filter(|(key, _)| exists(key)).flat_map(|(_, ids)| ids) {
@@ -97,8 +98,8 @@ impl Engine {
     }
 
     pub(super) fn watch(&mut self, key: &[u8]) {
-        // A key that is already past its deadline is removed first, so that its expiry does not break the new
-        // watch.
+        // The look-up removes the key if it is already past its deadline, so that its expiry does not break
+        // the new watch.
         self.db().lookup_write(key);
         self.report_changes();
         let (db, id) = (self.current.db, self.current.session);
@@ -113,7 +114,8 @@ impl Engine {
         for DbKey { db, key } in std::mem::take(&mut self.sessions[id].watched) {
             self.sessions[id].quota_bytes -= quota::cost(&key);
             // Watching an absent key and then creating it is a set-if-absent, which is one way to take a
-            // lock. The store is told, so that it can recognise the lock.
+            // lock. The store is told, so that it can recognise the lock. This look-up also removes a key
+            // that has expired, and reporting that change breaks the watch.
             self.store.db(db).note_if_absent(&key);
             self.report_changes();
             self.watchers.0.remove_if(db, &key, |ids| ids.remove(&id) && ids.is_empty());

@@ -2,8 +2,8 @@
 //!
 //! The store hands each change, called an *effect*, to the [`recorder`], which [encodes](effects) it.
 //! Whenever the engine's mutex is released, the effects of the commands that have finished are added to a
-//! [`queue`]. That is a *commit*. The [`writer`] thread appends all the queued commits to a file as one
-//! checksummed [record](format), and syncs the file.
+//! [`queue`]. That is a *commit*. The [`writer`] thread takes all the queued commits as one *batch*, appends
+//! them to a file as one checksummed [record](format), and syncs the file.
 //!
 //! A commit is *persisted* once it has been synced or, with [`Options::background_sync`], once it has been
 //! written. Only then may clients learn of it, so each connection's output waits at a [`Barrier`] until all
@@ -77,13 +77,13 @@ pub(crate) struct Journal {
     /// Publishes the latest persisted position to async tasks. It holds `None` once the journal has failed or
     /// closed.
     persisted: watch::Sender<Option<Position>>,
-    /// The writer thread, until the journal is closed. The thread owns the directory's file lock, so that
-    /// lock is released when the thread ends.
+    /// The writer thread, until the journal is closed. The thread owns the directory's file lock, and
+    /// releases it on ending.
     writer: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Journal {
-    /// Recovers the store that the directory holds. From then on, the store records its changes here.
+    /// Recovers the store that the directory holds. The store then records its changes in the journal.
     pub fn open(
         directory: Box<dyn Directory>,
         options: Options,
@@ -94,7 +94,8 @@ impl Journal {
         let queue = Arc::new(Queue::new(now, files.usage()));
         let writer = Writer::start(directory, Arc::clone(&queue), options, &files, now)?;
         store.recorder = Some(Box::new(JournalRecorder::new(Arc::clone(&queue))));
-        let (persisted, writer) = (watch::Sender::new(Some(0)), Mutex::new(Some(writer)));
+        let first_position: Position = 0;
+        let (persisted, writer) = (watch::Sender::new(Some(first_position)), Mutex::new(Some(writer)));
         Ok((Journal { queue, options, persisted, writer }, store))
     }
 
@@ -106,23 +107,22 @@ impl Journal {
 
     /// Completes once `position` is persisted, or fails if it never will be. Cancel safe.
     pub fn wait_until_persisted(&self, position: Position) -> impl Future<Output = io::Result<()>> + use<> {
-        let mut persisted = self.persisted.subscribe();
+        let mut receiver = self.persisted.subscribe();
         async move {
-            match persisted
-                .wait_for(|persisted| persisted.is_none_or(|persisted| persisted >= position))
-                .await
-            {
-                Ok(persisted) if persisted.is_some() => Ok(()),
+            match receiver.wait_for(|latest| latest.is_none_or(|persisted| persisted >= position)).await {
+                Ok(latest) if latest.is_some() => Ok(()),
                 _ => Err(io::Error::other("the journal has stopped")),
             }
         }
     }
 
-    /// Wakes the writer when a batch is ready to write, and wakes the waiting tasks when a batch is persisted.
-    /// Nothing is persisted unless this future is being polled. It returns only if the journal fails.
+    /// Wakes the writer when a batch is ready to write, and wakes the waiting tasks when a batch is
+    /// persisted. Nothing is persisted unless this future is being polled. The future completes only if the
+    /// journal fails.
     ///
-    /// It runs as a task on the connections' thread. So the writer is woken only after every ready connection
-    /// has added its commits to the batch, and one cross-thread wake-up releases all the connections.
+    /// The future runs as a task on the connections' thread, so it gets its turn only after every ready
+    /// connection has added its commits to the batch. Also, the writer needs to wake only this one task
+    /// across threads, and this task then wakes all the connections.
     pub async fn coordinate(&self) {
         loop {
             let persisted = self.queue.next_event().await;

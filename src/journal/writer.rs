@@ -25,8 +25,8 @@ use crate::log_limit::warn_limited;
 const MAINTENANCE_PERIOD: Duration = Duration::from_secs(1);
 /// The free space is measured again once this much has been written.
 const BYTES_BETWEEN_SPACE_CHECKS: u64 = 256 << 10;
-/// After a compaction runs out of space, the next one is delayed by this multiple of the time that it ran, so
-/// that failing attempts take little of the disk's time.
+/// After a compaction runs out of space, the next compaction is delayed by this multiple of the failed one's
+/// running time, so that failing attempts take little of the disk's time.
 const RETRY_PAUSE_FACTOR: u32 = 10;
 
 pub(super) struct Writer {
@@ -37,7 +37,7 @@ pub(super) struct Writer {
     background_sync: bool,
     /// The file that records are appended to.
     current: FileAppender,
-    /// The file that a compaction is filling, and when it was begun.
+    /// The file that a compaction is filling, and when that compaction began.
     compacted: Option<(FileAppender, Instant)>,
     /// The number of the oldest file that a restart would read.
     first_needed_file: u64,
@@ -61,14 +61,12 @@ impl Writer {
             // Clients are about to see the recovered changes, so the last records must really be on disk.
             appender::resync_tail(&*directory, last)?;
         }
-        let header = FileHeader::new(
-            last.map_or(1, |last| last.header.number + 1),
-            last.map_or(0, |last| last.end()),
-            Some(recovered.downtime_ms(now)),
-            Timestamp::at(now, now.ms()),
-        );
-        // This reuses the temporary name, and so empties the file of any compaction that a crash left
-        // unfinished. `publish` then renames the file to its numbered name.
+        let number = last.map_or(1, |last| last.header.number + 1);
+        let previous_end = last.map_or(0, |last| last.end());
+        let (downtime_ms, started_ms) = (Some(recovered.downtime_ms(now)), now.ms());
+        let header = FileHeader::new(number, previous_end, downtime_ms, Timestamp::at(now, started_ms));
+        // `create` uses the same temporary name as a compaction does, so it empties any compacted file that a
+        // crash left unfinished. `publish` then renames the file to its numbered name.
         let mut current = FileAppender::create(&*directory, header)?;
         current.publish(&*directory)?;
 
@@ -92,8 +90,9 @@ impl Writer {
         if let Err(failure) = JournalError::catching_panics(|| self.write_until_closed()) {
             self.queue.fail(failure);
         }
-        // Remove the file of an unfinished compaction, unless the directory was replaced: then the file may
-        // be another server's. A failure is harmless, because the next start empties the file.
+        // Remove the file of an unfinished compaction, unless the current file has gone: then the directory
+        // may have been replaced, and belong to another server. A failure to remove the file is harmless,
+        // because the next start empties it.
         if self.compacted.take().is_some() && self.current.check_exists(&*self.directory).is_ok() {
             let _ = self.directory.remove(UNFINISHED_FILE_NAME);
         }
@@ -115,7 +114,8 @@ impl Writer {
                     let began = Instant::now();
                     self.write(&mut batch)?;
                     let ended = Instant::now();
-                    // Wait briefly for these clients' next commands, so that they share the next sync too.
+                    // Wait briefly for this batch's clients to send more commands, so that those commands
+                    // can share the next sync.
                     linger_until = ended + batch.linger_time(ended - began);
                     if ended < next_maintenance {
                         continue;
@@ -132,7 +132,7 @@ impl Writer {
         }
     }
 
-    /// Writes a batch to both files, and then lets its clients be answered.
+    /// Writes a batch to the current file and to any compacted file, and then lets its clients be answered.
     fn write(&mut self, batch: &mut Batch) -> Result<(), JournalError> {
         let previous_end = self.current.end();
         if batch.has_record {
@@ -222,7 +222,7 @@ impl Writer {
     }
 
     /// Measures the disk's free space, counting an unfinished compacted file as free. A failure is ignored,
-    /// because the measurement only makes compactions begin sooner.
+    /// because the measurement is used only to compact sooner when space is low.
     fn measure_free_space(&mut self) {
         let compacted_bytes = self.compacted.as_ref().map_or(0, |(compacted, _)| compacted.end());
         self.earlier_usage.free_bytes = self.directory.free_bytes().ok().map(|free| free + compacted_bytes);

@@ -49,8 +49,9 @@ impl LongDouble {
 
     /// Prints a finite number, rounded to 17 decimal places, with no exponent and no trailing zeros.
     pub fn format(self) -> Vec<u8> {
-        // The low 64 bits are the significand, with 63 bits after its point, and the next 15 are the biased
-        // exponent. With the adjustments below, the magnitude is exactly `significand * 2^exponent`.
+        // The low 64 bits are the significand, with 63 bits after its point, and the next 15 are the exponent
+        // plus a bias of `MAX_EXP`. Once the bias and the 63 are subtracted from the exponent, the magnitude
+        // is exactly `significand * 2^exponent`.
         let bits = self.0.to_bits();
         let significand = bits as u64;
         let exponent = i32::from((bits >> 64) as u16 & 0x7fff) - X87DoubleExtended::MAX_EXP - 63;
@@ -122,7 +123,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_not_a_number_in_range_is_refused() {
+    fn malformed_and_out_of_range_numbers_are_refused() {
         for text in ["", " 1", "1 ", "1e", "1e+", "0x", "nan", "snan", "--1", "1e5000", "1e-5000", "1\0"] {
             assert_eq!(LongDouble::parse(text.as_bytes()), None, "{text:?}");
         }

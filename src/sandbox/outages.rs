@@ -19,7 +19,6 @@ pub(super) const COMMANDS: &[Command] = &[
     }),
 ];
 
-/// The kinds of outage.
 #[derive(Clone, Copy)]
 pub(crate) enum Outage {
     /// The sandbox goes down and stays down.
@@ -41,7 +40,8 @@ pub(crate) struct OutageRequest {
 fn request_outage(engine: &mut Engine, outage: Outage) -> Outcome {
     let sender = engine.current_session();
     let request = OutageRequest { outage, sender, reply: engine.defer_reply() };
-    let _server_stopping = super::with_hooks(engine, |hooks, _| hooks.outages.send(request));
+    // Sending fails only if the server is stopping.
+    let _ = super::with_hooks(engine, |hooks, _| hooks.outages.send(request));
     Ok(())
 }
 
@@ -106,8 +106,8 @@ pub(crate) fn expire(engine: &mut Engine, db: usize, key: &[u8]) -> bool {
     let existed = engine.store_mut().db(db).expire_now(key);
     engine.propagate_changes();
     let is_clock_moved = super::with_hooks(engine, |hooks, engine| hooks.is_clock_moved(engine));
-    // If a test has frozen or advanced the clock, the sandbox's observer already wakes the waiters at every
-    // expiry.
+    // Waiters sleep until the lease's original end, so they must be woken. If a test has frozen or advanced
+    // the clock, the sandbox already wakes them at every expiry.
     if existed && !is_clock_moved {
         super::wake_waiters(engine, &DbKey::new(db, key));
     }
@@ -125,8 +125,8 @@ pub(crate) fn simulate_restart(engine: &mut Engine, kept_open: Option<SessionId>
     engine.propagate_changes();
 }
 
-/// Ends any `CLIENT PAUSE` and every blocked request. A request that a fault has delayed would run if it were
-/// woken, so its connection is closed instead.
+/// Ends any `CLIENT PAUSE`, and fails every blocked request, for a reset of the sandbox. Interrupting a
+/// request that a fault has delayed would make that request run, so its connection is closed instead.
 pub(super) fn end_waits(engine: &mut Engine) {
     engine.end_pause();
     let blocked = engine.live_sessions().filter(|session| session.is_blocked()).map(|session| session.id);

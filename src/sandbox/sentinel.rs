@@ -16,11 +16,15 @@ use crate::engine::commands::{Command, Keys, container, help, row};
 use crate::engine::hooks::{Interceptor, Message, Observer, Request, Signal, Verdict};
 use crate::resp::{Args, Error, Outcome, Reply};
 
+/// An error quotes at most this much of an unknown command's name, as Redis's error does.
+const MAX_QUOTED_NAME_BYTES: usize = 128;
+
 /// The commands that a sentinel accepts. `AUTH`, `ROLE` and `SENTINEL` are defined in this file.
 const ALLOWED: &str =
     "client command hello info ping psubscribe punsubscribe quit reset subscribe unsubscribe
     auth role sentinel";
 
+/// Each row gives a command's name, arity, flags (0 for none), key positions and handler. See [`Command`].
 const COMMANDS: &[Command] = &[
     // Applications differ in whether they give their sentinels a password, so every password is accepted.
     row("auth", -2, NO_AUTH | FAST, Keys::None, |_, _, reply| reply.ok()),
@@ -61,6 +65,7 @@ pub(crate) struct Service {
     pub sentinels: Mutex<Vec<(String, SocketAddr)>>,
 }
 
+/// One sentinel's state. It is installed as the engine's interceptor, which can refuse any request.
 #[derive(Clone)]
 struct Sentinel {
     id: String,
@@ -81,6 +86,7 @@ pub(crate) fn announce_failover(engine: &mut Engine, epoch: u64) {
     let (name, address) = (&service.name, format!("{} {}", service.primary.ip(), service.primary.port()));
     engine.publish_from_server("+new-epoch", &epoch.to_string());
     engine.publish_from_server("+failover-end", &format!("master {name} {address}"));
+    // This message gives the primary's old address and then its new address, which here are the same.
     engine.publish_from_server("+switch-master", &format!("{name} {address} {address}"));
 }
 
@@ -106,7 +112,8 @@ impl Interceptor for Sentinel {
             return Verdict::Run;
         }
         let hint = format!("', since this is a sentinel; the sandbox is at {}", self.service.primary);
-        Verdict::Fail(Error::quoting("ERR unknown command '", &args[0][..args[0].len().min(128)], &hint))
+        let name = &args[0][..args[0].len().min(MAX_QUOTED_NAME_BYTES)];
+        Verdict::Fail(Error::quoting("ERR unknown command '", name, &hint))
     }
 
     fn delivers(&mut self, _: &Engine, _: Message) -> bool {
@@ -118,6 +125,7 @@ impl Interceptor for Sentinel {
     }
 }
 
+/// Every interceptor must also be an observer, but a sentinel has nothing to observe.
 impl Observer for Sentinel {
     fn observe(&mut self, _: &Engine, _: Signal) {}
 }

@@ -27,9 +27,11 @@ impl Server {
 
     /// Like [`client`](Server::client), with these settings. The client needs no password.
     pub fn client_with(&self, options: ClientOptions) -> Client {
-        let (server, name) = (Arc::new(Arc::clone(&self.shared)), format!("{} in this process", self.addr));
-        // The ordinal gives different UUIDs to clients whose options have the same random seed.
+        // The client takes an `Arc<dyn LocalServer>`, and the type that has that trait is itself an `Arc`.
+        let server = Arc::new(Arc::clone(&self.shared));
+        let server_name = format!("{} in this process", self.addr);
+        // Without this number, clients whose options have the same random seed would get the same UUID.
         let ordinal = self.clients_made.fetch_add(1, Relaxed);
-        Client::in_process(server, name, options, ordinal)
+        Client::in_process(server, server_name, options, ordinal)
     }
 }

@@ -14,7 +14,15 @@ use super::{MILLISECOND, SECOND};
 use crate::resp::take_frame;
 use crate::{ClientOptions, Error, Frame, Lease, Wait};
 
+// Replies, as RESP text without the final line ending.
 const QUEUED: &str = "+QUEUED";
+/// The replies to a `LOCK.RENEW` of one lock.
+const RENEWED: &str = "*1\r\n:1";
+const NOT_RENEWED: &str = "*1\r\n:0";
+/// The reply of the semaphore's script when too few permits are free.
+const NO_PERMITS: &str = "*1\r\n:-1";
+/// A null, which a grant has in place of a fencing token if the request asked for no token.
+const NO_TOKEN: &str = "_";
 
 /// One client process with one task. The test stands in for the servers.
 struct Scenario<T> {
@@ -70,7 +78,7 @@ impl<T: 'static> Scenario<T> {
         }
     }
 
-    /// Returns the next request, which must have `word` among its arguments.
+    /// Returns the next request, which must have `word` as its command's name or as an argument.
     #[track_caller]
     fn expect(&mut self, word: &str) -> Request {
         let request = self.request();
@@ -96,10 +104,11 @@ impl<T: 'static> Scenario<T> {
         request
     }
 
-    /// Pushes the grant of a queued `LOCK.ACQUIRE`. `token` is the fencing token as RESP text, or `_` (null)
-    /// for none.
+    /// Pushes the grant of a queued `LOCK.ACQUIRE`. `token` is the fencing token as RESP text, or
+    /// [`NO_TOKEN`].
     fn push_grant(&mut self, Request { connection, words }: &Request, token: &str) {
-        let names = ["lock", "granted", &words[1], &words[2]].map(|name| frame(&format!("+{name}")));
+        let (key, owner) = (words[1].as_str(), words[2].as_str());
+        let names = ["lock", "granted", key, owner].map(|name| frame(&format!("+{name}")));
         self.deliver(*connection, Packet::Push(names.into_iter().chain([frame(token)]).collect()));
     }
 
@@ -109,17 +118,19 @@ impl<T: 'static> Scenario<T> {
 }
 
 #[test]
-fn a_grant_that_arrives_after_a_repeated_request_does_not_count_its_lease_from_that_request() {
+fn the_lease_of_a_late_grant_is_not_counted_from_a_later_repeat_of_the_request() {
     let mut scenario = Scenario::new(async |worker| {
         worker.client.lock("a").lease(Lease::fixed(SECOND)).acquire(Wait::FOREVER).await.map(drop)
     });
     let first = scenario.answer("LOCK.ACQUIRE", QUEUED);
+    // A queued waiter repeats its request regularly, as a heartbeat.
     let second = scenario.expect("LOCK.ACQUIRE");
     // The first request's grant arrives late: its lease has already ended, and the push that says so is lost.
-    scenario.push_grant(&first, "_");
+    scenario.push_grant(&first, NO_TOKEN);
     scenario.reply(&second, QUEUED);
     assert!(scenario.outcome.try_recv().is_err(), "there is a guard for a lease that is over");
-    scenario.answer("LOCK.RENEW", "*1\r\n:0");
+    // The client checks the doubtful grant, finds that it has no hold, and acquires the lock afresh.
+    scenario.answer("LOCK.RENEW", NOT_RENEWED);
     scenario.answer("LOCK.RELEASE", ":0");
     scenario.answer("LOCK.ACQUIRE", "+OK");
     assert_eq!(scenario.outcome.try_recv(), Ok(Ok(())));
@@ -136,8 +147,10 @@ fn a_late_grant_takes_its_token_from_the_hold_that_is_confirmed() {
     // delayed duplicate of the request is granted token 7.
     scenario.advance(2 * SECOND);
     scenario.reply(&request, ":5");
+    // The client must confirm the late grant. A renewal would succeed but leave it with the stale token 5,
+    // whereas a repeated `LOCK.ACQUIRE` returns the current token.
     let confirmation = scenario.request();
-    scenario.reply(&confirmation, if confirmation.words[0] == "LOCK.RENEW" { "*1\r\n:1" } else { ":7" });
+    scenario.reply(&confirmation, if confirmation.words[0] == "LOCK.RENEW" { RENEWED } else { ":7" });
     assert_eq!(scenario.outcome.try_recv(), Ok(Ok(7)));
 }
 
@@ -145,10 +158,11 @@ fn a_late_grant_takes_its_token_from_the_hold_that_is_confirmed() {
 fn a_refused_request_is_withdrawn_if_a_copy_of_it_may_still_arrive() {
     let mut scenario =
         Scenario::new(async |worker| worker.client.semaphore("a").acquire(1, Wait::NONE).await.map(drop));
-    // The first request gets no reply, so the client sends it again on a new connection.
+    // "acquire" and "release" are arguments that choose the operation of the semaphore's script. The first
+    // request gets no reply, so the client sends it again on a new connection.
     let unanswered = scenario.expect("acquire");
     scenario.answer("PING", "+PONG");
-    let resent = scenario.answer("acquire", "*1\r\n:-1");
+    let resent = scenario.answer("acquire", NO_PERMITS);
     assert_ne!(unanswered.connection, resent.connection);
     assert_eq!(scenario.outcome.try_recv(), Ok(Err(Error::Busy { name: "a".into(), holders: Vec::new() })));
     scenario.expect("release");
@@ -161,11 +175,12 @@ fn a_redlock_holder_replaces_connections_that_have_gone_silent() {
         // Waits for the next successful renewal.
         guard.renewed().await.map(drop)
     });
+    // Each of the Redlock's three servers grants the lock, and never replies on that connection again.
     let dead_connections = [(); 3].map(|()| scenario.answer("LOCK.ACQUIRE", "+OK").connection);
     let outcome = loop {
         let request = scenario.request();
         if !dead_connections.contains(&request.connection) {
-            scenario.reply(&request, "*1\r\n:1");
+            scenario.reply(&request, RENEWED);
         }
         if let Ok(outcome) = scenario.outcome.try_recv() {
             break outcome;
@@ -190,7 +205,7 @@ fn a_multi_lock_waits_through_an_outage_that_begins_once_all_its_members_are_gra
             // Once both locks are granted, the client restarts their leases. Those requests fail until it
             // gives up and acquires both locks again, which makes four grants in all.
             _ if grants == 2 => "-LOADING the server is starting",
-            _ => "*1\r\n:1",
+            _ => RENEWED,
         };
         scenario.reply(&request, reply);
         if let Ok(outcome) = scenario.outcome.try_recv() {

@@ -1,10 +1,11 @@
 //! Tracks the locks in a sandbox's engine: who did what to each lock, and which of those actions are
 //! mistakes.
 //!
-//! While a request runs, the [`Tracker`] records the request's arguments (`request`) and what it does to each
-//! key (`activity`). When the request is complete, and before any waiter is served, each of those keys that
-//! may be a lock is compared with its previous state (`lock`). A script is therefore judged by its net
-//! effect, not by its source code. Each difference becomes an event in the `event_log`.
+//! While a request runs, the [`Tracker`] records the request's arguments (module `request`) and what the
+//! request does to each key (module `activity`). When the request is complete, and before any waiter is
+//! served, each of those keys that may be a lock is compared with its previous state (module `lock`). A
+//! script is therefore judged by its net effect, not by its source code. Each difference becomes an event in
+//! the `event_log`.
 //!
 //! An *owner* is the value that identifies who holds or wants a lock, such as a hash's field or a string's
 //! value. A *hold* is one owner's possession of a lock. A request *names* an owner if that owner is among its
@@ -78,7 +79,7 @@ use crate::model::Class;
 use crate::resp::Args;
 
 /// The tracker occasionally *prunes* (forgets) the locks that nobody holds or waits for. The number of
-/// tracked locks must grow by at least this much before it does so again.
+/// tracked locks must grow by at least this much before the next pruning.
 const MIN_GROWTH_BETWEEN_PRUNINGS: usize = 10_000;
 
 /// Commands that clients send only to learn whether the server supports them. The senders tolerate an error,
@@ -91,10 +92,11 @@ pub(crate) struct Tracker {
     locks: HashMap<DbKey, Box<Lock>>,
     /// The size of `locks` above which it is next pruned.
     prune_threshold: usize,
+    /// The state of semaphores and latches.
     counters: counters::Counters,
     /// For each lock's channel, the subscribed connections and the lock that each connection waits for.
     channels: HashMap<NameBytes, HashMap<SessionId, DbKey>>,
-    /// The request that is running, if there is one.
+    /// The record of the running request. Between requests, its `is_running` returns false.
     request: Request,
     /// What the running request or timer has done to each key so far.
     activities: ActivityByKey,
@@ -111,7 +113,8 @@ struct SharedState {
     waits: deadlock::Waits,
     /// The orders in which threads have taken one lock while holding another.
     order: lock_order::LockOrder,
-    /// The owners that are not reported if they release a lock which they do not hold.
+    /// The owners that are not reported if they release a lock which they do not hold, because a reset or an
+    /// injected fault misled them.
     excused: attempts::ExcusedOwners,
     /// The reported *jams*. A fair lock is jammed when the first waiter in its queue has gone away.
     jams: fair_queue::Jams,
@@ -164,7 +167,8 @@ impl Tracker {
     /// Reports a command or subcommand that leasehold does not have, unless it is in [`PROBE_COMMANDS`].
     fn note_unsupported(&mut self, engine: &Engine, args: Args) {
         // Arguments may be secrets, so the report has only the names of the command and its subcommand.
-        let word_count = if engine.find_command(Args(&args[..1])).is_some() { 2 } else { 1 };
+        let is_unknown_subcommand = engine.find_command(Args(&args[..1])).is_some();
+        let word_count = if is_unknown_subcommand { 2 } else { 1 };
         let name = text::to_text(&args[..word_count].join(&b' ')).to_uppercase();
         if let Some(client) = self.request.client().filter(|_| !PROBE_COMMANDS.contains(&&*name)) {
             let at_ms = self.shared.log.now.ms();
@@ -217,6 +221,7 @@ impl Tracker {
         for activity in self.activities.iter() {
             let entry = find_entry(engine, activity.key.db, &activity.key.key);
             self.counters.update(&mut self.shared, request, activity, entry);
+            // From here on, `entry` is `None` unless the key is a lock or may be a lock.
             let entry = entry.filter(|entry| entry.class() != Class::Data);
             let lock = match self.locks.get_mut(&activity.key) {
                 Some(lock) => lock,

@@ -32,7 +32,7 @@ const NAME: &str = "redis-server";
 /// The start of the line that says that the server is ready.
 const READY: &str = "* Ready to accept connections";
 
-/// Redis's default.
+/// Redis's default for the `maxclients` setting.
 const DEFAULT_MAX_CLIENTS: u32 = 10_000;
 
 /// Stand in for redis-server, with its options and configuration files
@@ -69,6 +69,7 @@ impl RedisServer {
             writeln!(io::stdout(), "{}", version_line())?;
             return Ok(ExitCode::SUCCESS);
         }
+        // Applying the `dir` setting changes the working directory, but a daemon must start in the original.
         let starting_dir = std::env::current_dir()?;
         let command_line = CommandLine::parse(&self.arguments)?;
         let mut stdin = Vec::new();
@@ -83,6 +84,7 @@ impl RedisServer {
             return daemon::start(&self.arguments, &starting_dir, &stdin);
         }
         start_logging(&settings)?;
+        // Declared outside `start`, so that the file is not removed until the server has stopped.
         let mut pidfile = None;
         let start = || {
             let server = builder(&settings)?.start().map_err(with_remedy)?;
@@ -91,8 +93,9 @@ impl RedisServer {
             announce(&server, &settings);
             Ok(server)
         };
-        // The last argument handles SIGHUP, which Redis ignores.
-        serve::until_stopped(settings.maxclients.unwrap_or(DEFAULT_MAX_CLIENTS), start, |_| {}).await
+        // Redis ignores SIGHUP, so this server does too.
+        let on_sighup = |_: &Server| {};
+        serve::until_stopped(settings.maxclients.unwrap_or(DEFAULT_MAX_CLIENTS), start, on_sighup).await
     }
 }
 
@@ -161,20 +164,22 @@ fn open_log(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).open(path)
 }
 
-/// Prints the line that harnesses wait for, with the wording of both current and old versions of Redis. It
-/// goes to standard output and the log file regardless of the log level.
+/// Prints the line that harnesses wait for, with the wording of both current and old versions of Redis.
+/// The line goes to standard output and the log file regardless of the log level.
 fn announce(server: &Server, settings: &Settings) {
-    let (kind, place) = match (server.addr().port(), &settings.unixsocket) {
+    // The port is 0 if the server does not listen on TCP.
+    let (transport, place) = match (server.addr().port(), &settings.unixsocket) {
         (0, Some(socket)) => ("unix", format!("at {}", super::printable(socket.display()))),
         (port, _) => (if settings.tls_port.is_some() { "tls" } else { "tcp" }, format!("on port {port}")),
     };
-    let line = format!("{READY} {kind}. The server is now ready to accept connections {place}\n");
+    let line = format!("{READY} {transport}. The server is now ready to accept connections {place}\n");
     // A failure to write the line does not stop the server.
     let _ = settings.logfile.as_deref().map(|path| open_log(path)?.write_all(line.as_bytes()));
     let _ = io::stdout().write_all(line.as_bytes());
 }
 
-/// A file with the process's id, which is removed when this is dropped.
+/// The path of a file that holds the process's id, or `None` if the file could not be written. Dropping this
+/// value removes the file.
 struct PidFile(Option<PathBuf>);
 
 impl PidFile {
@@ -193,6 +198,7 @@ impl PidFile {
 
 impl Drop for PidFile {
     fn drop(&mut self) {
-        let _already_gone = self.0.as_ref().map(std::fs::remove_file);
+        // A failure is ignored, since the file may already have been removed.
+        let _ = self.0.as_ref().map(std::fs::remove_file);
     }
 }

@@ -1,5 +1,6 @@
 //! The messages between `leasehold run`, which holds the lock, and the *keeper*, its child process that
-//! supervises the command. Each message is one line on a socket pair.
+//! supervises the command. Each message is one line on a socket pair: a word, a space and a number. The
+//! number is 0 in a message that carries no value.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -13,7 +14,8 @@ use tokio::net::UnixStream;
 use crate::cli::system::signals::CaughtSignal;
 use crate::uptime::uptime_us;
 
-/// The time on a clock that both processes share, so that a deadline means the same however late it arrives.
+/// The time on a clock that both processes share. A deadline on this clock stays correct however late its
+/// message arrives.
 pub fn now() -> Duration {
     Duration::from_micros(uptime_us())
 }
@@ -24,7 +26,7 @@ pub enum Message {
     HeldUntil(Duration),
     /// To the keeper: pass this signal on to the command.
     Signal(CaughtSignal),
-    /// To the keeper: the command has reached `--hold-at-most`, so end it.
+    /// To the keeper: the command has run for as long as `--hold-at-most` allows, so end it.
     TimeIsUp,
     /// From the keeper: the command has ended, and the processes that it left running are being ended too.
     Leftovers,
@@ -58,10 +60,10 @@ impl Channel {
             Message::Leftovers => "leftovers 0\n".into(),
             Message::Overdue => "overdue 0\n".into(),
         };
-        let _gone = self.0.get_mut().write_all(line.as_bytes()).await;
+        let _ = self.0.get_mut().write_all(line.as_bytes()).await;
     }
 
-    /// `None` once the other side has gone. Cancel safe.
+    /// Returns `None` once the other side has gone. Cancel safe.
     pub async fn receive(&mut self) -> Option<Message> {
         match self.0.next_line().await.ok()??.split_once(' ')? {
             ("until", micros) => Some(Message::HeldUntil(Duration::from_micros(micros.parse().ok()?))),

@@ -20,7 +20,8 @@ use crate::model::{self, Class, Holders};
 /// The `COUNT` argument of each `SCAN` or `LOCK.LIST`.
 const KEYS_PER_PAGE: &[u8] = b"500";
 
-/// A hash with more fields than this is assumed not to be a lock.
+/// A hash with more fields than this is assumed not to be a lock. About this many members of a sorted set are
+/// read as its holders.
 const MAX_HOLDERS: i64 = 10_000;
 
 /// Only the first hundred of a fair lock's waiters are listed.
@@ -81,6 +82,7 @@ impl Client {
 
     /// Returns an inspector for each primary: one for a single server, and several for a Cluster.
     pub(super) async fn inspectors(&self) -> Result<Vec<ServerInspector<'_>>, Error> {
+        // Only a `Redlock` has several deployments. A `Client` has one.
         let deployment = &self.state.backend.deployments()[0];
         Ok(deployment
             .primaries()
@@ -122,13 +124,13 @@ impl ServerInspector<'_> {
             let page = self
                 .query(&[command, &cursor, b"MATCH", pattern.as_bytes(), b"COUNT", KEYS_PER_PAGE])
                 .await?;
-            let [next, keys] = page.items() else {
+            let [next_cursor, keys] = page.items() else {
                 return Err(Error::unexpected(&self.route.connection.state.server, &page));
             };
             let keys: Vec<_> = keys.items().iter().map(Reply::bytes).collect();
             let locks = try_join_all(keys.iter().map(|key| self.describe(key, KeysWithoutTtl::Skip))).await?;
             found.extend(keys.into_iter().zip(locks).filter_map(|(key, lock)| Some((key.to_vec(), lock?))));
-            cursor = next.bytes().into();
+            cursor = next_cursor.bytes().into();
             if cursor == b"0" {
                 return Ok(());
             }
@@ -155,7 +157,8 @@ impl ServerInspector<'_> {
 
     /// Describes the lock at `key`, or returns `None` if the key is not a lock.
     pub async fn describe(&self, key: &[u8], without_ttl: KeysWithoutTtl) -> Result<Option<HeldLock>, Error> {
-        // A helper key, such as a fair lock's queue, is part of a lock whose main key is listed instead.
+        // A helper key is one that a lock library keeps beside a lock's own key, such as a fair lock's queue.
+        // Only the lock's own key is listed.
         let lock = if model::is_helper_key(key) {
             None
         } else if self.is_native() {
@@ -198,6 +201,7 @@ impl ServerInspector<'_> {
         // Some proxies and ACL users cannot run `PUBSUB`. The error counts as zero, so that the lock is still
         // listed.
         let counts = self.call(&[b"PUBSUB", command, channel]).await?;
+        // The reply is the channel's name followed by its count.
         Ok(counts.items().get(1).and_then(Reply::integer).unwrap_or(0) as usize)
     }
 
@@ -241,10 +245,12 @@ impl ServerInspector<'_> {
                 Some(lock(kind, holders, Class::Lock))
             }
             b"string" => {
+                // The range is inclusive, so a value too long to be an owner is still too long when read.
                 let last_byte = model::MAX_OWNER_BYTES.to_string();
                 let value = self.query(&[b"GETRANGE", key, b"0", last_byte.as_bytes()]).await?;
+                let reentry_count = 1;
                 model::resembles_lock(key, value.bytes())
-                    .then(|| lock(LockKind::String, vec![(value.bytes(), 1)], Class::Candidate))
+                    .then(|| lock(LockKind::String, vec![(value.bytes(), reentry_count)], Class::Candidate))
             }
             _ => None,
         })

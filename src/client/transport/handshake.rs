@@ -64,7 +64,8 @@ impl Connector {
         let state = ConnectionState::new(server.into(), self.observer.clone());
         let pipe = local.connect(state.clone()).map_err(|error| Error::unavailable(server, error))?;
         let mut connection = Connection::new(&self.context, Pipe::local(pipe), state);
-        // Over the simulation's network, the client sends heartbeats and batches as it does over a socket.
+        // The simulation tests connect in this way too, but over a simulated network. There the client must
+        // behave as it does over a socket: send heartbeats, and combine script calls into batches.
         connection.capabilities = Capabilities {
             native_locks: !self.context.options.scripts_only,
             reports_holders: !local.simulates_network(),
@@ -125,9 +126,10 @@ impl Connector {
         if is_resp3_refused {
             return self.sign_in_with_resp2(address).await;
         } else if error.is_connection_dropped() && on_close == OnClose::MayBeProxy {
-            // Signing in with RESP3 sends `HELLO`, so `HELLO` is tried once more. A proxy closes the
-            // connection again, and needs RESP2. A server that was only restarting answers, and the caller
-            // retries after the error below.
+            // Signing in with RESP3 sent `HELLO`, which may be why the connection closed. To find out, send
+            // `HELLO` on a connection that has just answered `PING`. A proxy closes this connection too, and
+            // so needs RESP2. A server that was only restarting answers: then the first error is returned,
+            // and the caller retries.
             let connection = self.sign_in_with_resp2(address).await?;
             connection.call(&[b"PING"]).await?;
             if connection.call(&[b"HELLO"]).await.is_err() {
@@ -163,6 +165,7 @@ impl Connector {
             });
         }
         Ok(MultiplexedConnection::new_with_config(&login, stream, config).await.map(|(socket, driver)| {
+            // `driver` is the `redis` crate's future that does the connection's I/O, until the socket closes.
             let state_to_close = state.clone();
             let driver = self.context.runtime.spawn(async move {
                 driver.await;
@@ -265,7 +268,8 @@ impl Handshake<'_> {
         if let Some(run_id) = info_field(info, "run_id") {
             capabilities.server_id = run_id.into();
         }
-        // A leasehold server has no replicas and evicts nothing, so only other servers need to be checked.
+        // A leasehold server has no replicas and evicts nothing, so the client reads the replicas and the
+        // eviction policy from `INFO` only on other servers.
         let is_leasehold = !field("leasehold_version").is_empty();
         if !is_leasehold {
             capabilities.replica_counting = ReplicaCounting::ByInfo;
@@ -289,6 +293,7 @@ impl Handshake<'_> {
         let mut capabilities = self.capabilities(hello.field("mode") == "cluster", &version);
         let is_replica = hello.field("role") == "replica";
         let mut status = ServerStatus::default();
+        // The replicas need not be counted if the user has said how many must confirm each grant.
         if self.connector.context.options.replicas.is_none() && !is_replica {
             // Before Redis 7.2, `WAIT` has to block for a moment to count all replicas.
             let counting = ReplicaCounting::ByWait { blocking: major_and_minor(&version) < (7, 2) };

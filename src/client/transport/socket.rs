@@ -60,13 +60,14 @@ impl Sockets {
     /// The user, password and database to sign in with.
     pub fn login(&self, address: &Address) -> Result<RedisConnectionInfo, Error> {
         let login = address.info.redis_settings().clone().set_skip_set_lib_name();
-        // A password in the URL takes priority. `uses_password_option` is false for a sentinel, which has its
-        // own password.
+        // A password in the URL takes priority over the password in the client's options. The latter is never
+        // sent to a sentinel, which has its own password: for a sentinel, `uses_password_option` is false.
         let password = match self.options.password.as_ref().filter(|_| address.uses_password_option) {
             _ if login.password().is_some() => return Ok(login),
             Some(Password::Given(password)) => password.clone(),
             Some(Password::File(path)) => self.password.update(read_password(path))?,
-            // Without a password the user's name would not be sent, and the client would act as `default`.
+            // Without a password, the `redis` crate would not send the user's name, and the client would act
+            // as the user `default`. So an empty password is sent.
             None if login.username().is_some_and(|user| user != "default") => String::new(),
             None => return Ok(login),
         };
@@ -80,7 +81,8 @@ impl Sockets {
             }
             ConnectionAddr::TcpTls { host, port, .. } => {
                 let config = self.tls_config().await?;
-                match (self.connect_tls(&config, host, *port, host).await, &address.given_host) {
+                let expected_name = host;
+                match (self.connect_tls(&config, host, *port, expected_name).await, &address.given_host) {
                     // Clusters and sentinels announce IP addresses, while certificates usually carry names.
                     // So try again with `given_host`, the host name that the user gave.
                     (Err(error), Some(name)) if is_certificate_name_mismatch(&error) => {
@@ -142,12 +144,14 @@ impl Sockets {
     }
 }
 
+/// Returns the first password in the file, which may list several.
 fn read_password(path: &Path) -> Result<String, Error> {
     let invalid = |cause| Error::invalid_file("password file", path, cause);
     let text = std::fs::read_to_string(path).map_err(|error| invalid(Cause::new(error)))?;
     Ok(password_file::passwords(&text).map_err(|reason| invalid(Cause::new(reason)))?.swap_remove(0))
 }
 
+/// `certificate` has the paths of the client's certificate chain and of its private key.
 fn read_tls_config(certificate: Option<(PathBuf, PathBuf)>) -> Result<Arc<ClientConfig>, Error> {
     let (mut roots, found) = (RootCertStore::empty(), rustls_native_certs::load_native_certs());
     roots.add_parsable_certificates(found.certs);

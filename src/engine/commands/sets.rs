@@ -1,4 +1,7 @@
 //! Commands on a single set, and `SMOVE`. Unions, intersections and differences are in `set_algebra`.
+//!
+//! A set is stored as a hash whose values are empty. So `nth` and `range` give pairs, in which the first
+//! element is the member.
 
 use super::flag::{DENY_OOM, FAST, READ, WRITE};
 use super::scan::{self, Scan, Target};
@@ -109,10 +112,12 @@ fn srandmember(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcom
 fn sscan(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let scan = Scan::starting_at(args[2])?;
     let Some(set) = engine.db().lookup_read_as::<Set>(args[1])? else { return scan::reply_empty_page(reply) };
-    let first_option = 3;
+    let first_option_index = 3;
     // `Target::Other` allows only the options `MATCH` and `COUNT`.
-    let scan = scan.with_options(args, first_option, Target::Other)?;
+    let scan = scan.with_options(args, first_option_index, Target::Other)?;
     let page = scan.collection_page(set.len());
     let members = set.range(page.clone()).map(|(member, _)| member);
-    scan.reply(reply, page.start, &members.filter(|member| scan.matches(member)).collect::<Vec<_>>())
+    // A scan moves from the last position to the first.
+    let next_cursor = page.start;
+    scan.reply(reply, next_cursor, &members.filter(|member| scan.matches(member)).collect::<Vec<_>>())
 }

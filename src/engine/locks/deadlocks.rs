@@ -1,7 +1,8 @@
 //! Finds deadlocks, which are cycles among the current holds and waits.
 //!
-//! The search runs over locks: there is an edge from lock A to lock B if a holder of A waits for B. So a
-//! lock's holders are read once, however many threads wait for that lock.
+//! The search runs over a graph whose nodes are locks: there is an edge from lock A to lock B if a holder of
+//! A waits for B. So a lock's holders are read once, however many threads wait for that lock. A *thread* here
+//! is a thread of a client application.
 
 use hashbrown::HashMap;
 
@@ -32,12 +33,13 @@ impl Engine {
         let by_thread: HashMap<_, _> = waits.iter().map(|wait| (&wait.thread, wait)).collect();
         let edges_from = |lock| self.waiting_holders(lock, &by_thread).into_iter();
         let awaited_locks = waits.iter().map(|wait| &wait.lock);
+        // `find_cycles` can leave out cycles by the lock at which they start, but here every cycle counts.
         let may_start_cycle = |_lock| true;
         let cycles = model::find_cycles(awaited_locks, edges_from, may_start_cycle);
         cycles.into_iter().map(|cycle| self.describe_deadlock(cycle)).collect()
     }
 
-    /// The holders of a lock that are themselves waiting, each with the lock that it waits for.
+    /// Returns an edge for each holder of `lock` that is itself waiting, paired with the awaited lock.
     fn waiting_holders<'a>(
         &self,
         lock: &DbKey,
@@ -47,7 +49,7 @@ impl Engine {
         let Some((kind, holders)) = entry.holders(&lock.key).filter(|(kind, _)| kind.can_deadlock()) else {
             return Vec::new();
         };
-        let edge = |(owner, _): (&[u8], i64)| {
+        let edge = |(owner, _reentry_count): (&[u8], i64)| {
             let thread = match kind {
                 // A string lock's thread is identified by its `taker`, the connection that acquired it.
                 LockKind::String => Thread::of_connection(self.store.acquisition(entry)?.taker),
@@ -65,7 +67,10 @@ impl Engine {
     /// Describes a cycle as an incident. The description starts at the longest wait, so that one cycle always
     /// gives the same text.
     fn describe_deadlock(&self, mut cycle: Vec<Edge>) -> Incident {
-        let first = (0..cycle.len()).min_by_key(|&at| (cycle[at].1.since_ms, &cycle[at].0.key));
+        let first = (0..cycle.len()).min_by_key(|&at| {
+            let (hold, wait) = &cycle[at];
+            (wait.since_ms, &hold.key)
+        });
         cycle.rotate_left(first.unwrap_or(0));
         let described = cycle.into_iter().take(MAX_THREADS_DESCRIBED);
         let involved = described.flat_map(|(hold, wait)| [hold, wait.involvement()]).collect();

@@ -7,8 +7,8 @@
 //! - Any other script runs in the *guarded* environment, whose globals are read-only proxies, and gets new
 //!   `KEYS` and `ARGV` tables.
 //!
-//! A simple script in the direct environment needs neither table, once it has been rewritten to take its inputs
-//! as [`parameters`](super::parameters).
+//! The elements of `KEYS` and `ARGV` are a script's *inputs*. A simple script in the direct environment needs
+//! neither table, once it has been rewritten to take its inputs as [`parameters`](super::parameters).
 //!
 //! The values that every run needs stay at the bottom of Lua's stack, where they are reached without a
 //! look-up.
@@ -21,8 +21,8 @@ use super::vm::{Index, Lua, NativeResult, RegistryKey, Return, Shared, Value, Vm
 use super::{Host, globals, result};
 use crate::resp::{Error, Outcome, Protocol, Reply};
 
-// The indexes of the permanent values on the stack. Index 3 is the guarded environment, which needs no name
-// because newly compiled functions get it by default.
+// The indexes of the permanent values on the stack. Index 3 is the guarded environment. That index has no
+// constant, because newly compiled functions get the guarded environment by default.
 const DIRECT_ENVIRONMENT: Index = 1;
 /// The real table behind the guarded environment's proxy.
 const GUARDED_BACKING: Index = 2;
@@ -49,12 +49,14 @@ type Inputs<'a> = [&'a [&'a [u8]]; 2];
 
 /// A compiled script.
 pub(super) struct Function {
+    /// Where Lua's registry keeps the function.
     registered: RegistryKey,
     /// Whether the script provably changes no table, and so runs in the direct environment.
     is_direct: bool,
     /// The globals that can be copied into locals with no visible difference.
     localizable_globals: Vec<&'static str>,
-    /// How many elements of `KEYS` and of `ARGV` the function takes as parameters. `None` if it reads the tables.
+    /// How many elements of `KEYS` and of `ARGV` the function takes as parameters. `None` if the function
+    /// reads the two tables instead.
     pub parameter_counts: Option<[usize; 2]>,
     /// An estimate of the compiled script's memory.
     pub bytes: usize,
@@ -70,12 +72,12 @@ impl Function {
             || globals::GUARDED_ONLY.iter().any(|name| usage.reads(name));
         let localizable_globals =
             COMMON_GLOBALS.into_iter().filter(|name| !usage.sets_global && usage.only_indexes(name));
-        // In memory, constants and prototypes take up to about three times their dumped size.
         Function {
             registered: register(lua, !can_write),
             is_direct: !can_write,
             localizable_globals: localizable_globals.collect(),
             parameter_counts: None,
+            // In memory, a function takes up to about three times the size of its bytecode.
             bytes: 3 * bytecode.len(),
         }
     }
@@ -94,9 +96,9 @@ impl Function {
         succeeded
     }
 
-    /// Recompiles the script with a prefix such as `local redis,KEYS=redis,KEYS;`, which saves a look-up at each
-    /// use of those globals. The prefix goes on the first line, so line numbers do not change. If the script
-    /// would then have too many locals, it stays as it was.
+    /// Recompiles the script with a prefix such as `local redis,KEYS=redis,KEYS;`, which saves a look-up at
+    /// each use of those globals. The prefix goes on the first line, so line numbers do not change. If the
+    /// script would then have too many locals, it stays as it was.
     fn copy_globals_to_locals(&mut self, lua: Lua, source: &[u8]) {
         let names = self.localizable_globals.join(",");
         let prefix = format!("local {names}={names};");
@@ -136,7 +138,8 @@ impl Interpreter {
         let ok_table = vm.enter(|lua| {
             lua.start_meter();
             globals::push_environments(lua);
-            lua.push_native(native(record_error_location), 0);
+            let upvalue_count = 0;
+            lua.push_native(native(record_error_location), upvalue_count);
             for environment in [DIRECT_ENVIRONMENT, GUARDED_BACKING] {
                 lua.push_copy(ERROR_HANDLER);
                 lua.set_field(environment, "__redis__err__handler");
@@ -148,6 +151,7 @@ impl Interpreter {
             }
             lua.push_field(DIRECT_ENVIRONMENT, "redis");
             lua.push_field(-1, "call");
+            // The function takes the place of the `redis` table, which was pushed at index `REDIS_CALL`.
             lua.replace(REDIS_CALL);
             debug_assert_eq!(lua.top(), PERMANENT_VALUES);
             lua.push_bytes(b"OK");
@@ -175,7 +179,7 @@ impl Interpreter {
         })
     }
 
-    /// Compiles a script again in a quicker form, if it has one that behaves the same.
+    /// Compiles a script again in a quicker form, if there is such a form that behaves the same.
     #[cold]
     pub fn optimize(&mut self, function: &mut Function, source: &[u8]) {
         self.vm.enter(|lua| {
@@ -193,7 +197,8 @@ impl Interpreter {
         self.vm.enter(|lua| lua.unregister(function.registered));
     }
 
-    /// Runs a script, and replies with its result. `digest` names the script in error messages.
+    /// Runs a script, and replies with its result. `digest` names the script in error messages, and `host`
+    /// runs the commands that the script calls.
     #[inline]
     pub fn run(
         &mut self,
@@ -241,6 +246,7 @@ impl Interpreter {
 fn clean_up(lua: Lua, reused_lens: &mut [i32; 2]) {
     lua.set_top(PERMANENT_VALUES);
     if lua.collection_is_due() {
+        // Empty the reused `KEYS` and `ARGV`, so that the last inputs can be collected too.
         refill_reused_tables(lua, reused_lens, [&[], &[]]);
         lua.collect();
     }
@@ -254,8 +260,8 @@ fn count_inputs(lua: Lua, inputs: Inputs) -> Result<(), Stop> {
     lua.count_bytes(bytes_of(inputs[0]) + bytes_of(inputs[1]))
 }
 
-/// Pushes `redis.call`, and then the given numbers of elements of `KEYS` and `ARGV`. An element that the request
-/// lacks is nil. Returns how many values were pushed.
+/// Pushes `redis.call`, and then the given numbers of elements of `KEYS` and `ARGV`. An element that the
+/// request lacks is nil. Returns how many values were pushed.
 #[inline]
 fn push_parameters(lua: Lua, counts: [usize; 2], inputs: Inputs) -> i32 {
     lua.push_copy(REDIS_CALL);
@@ -305,14 +311,15 @@ fn remove_new_tables(lua: Lua, function: &Function) {
 /// The scripts' error handler. It records the script's line while the failed function is still on the call
 /// stack.
 fn record_error_location(lua: Lua) -> NativeResult {
-    /// The most native functions that can be on the call stack above the script: a library function, its
-    /// wrapper of a callback, and that callback.
+    /// The most native (Rust or C) functions that can be on the call stack above the script: a library
+    /// function that takes a callback, a wrapper around the callback, and the callback itself.
     const MAX_NATIVE_FRAMES: u8 = 3;
     let mut callers = (1..=MAX_NATIVE_FRAMES + 1).map_while(|level| lua.function_at(level));
     let script = callers.find(|caller| !caller.is_native);
     lua.shared
         .failed_at
         .set(script.map(|script| [script.source, format!(":{}", script.line).into()].concat()));
+    // Return the handler's one argument, which is the error value, unchanged.
     lua.set_top(1);
     Ok(Return::Values(1))
 }

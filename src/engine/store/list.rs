@@ -15,8 +15,8 @@ pub(crate) enum End {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct List {
     items: VecDeque<Blob>,
-    /// The bytes that the items have allocated on the heap.
-    heap_bytes: usize,
+    /// The bytes that the items have allocated on the heap, not counting the queue's own buffer.
+    item_bytes: usize,
 }
 
 impl Deref for List {
@@ -30,13 +30,13 @@ impl Deref for List {
 impl<'a> FromIterator<&'a [u8]> for List {
     fn from_iter<I: IntoIterator<Item = &'a [u8]>>(items: I) -> List {
         let items: VecDeque<_> = items.into_iter().map(Blob::from).collect();
-        List { heap_bytes: items.iter().map(Blob::heap_bytes).sum(), items }
+        List { item_bytes: items.iter().map(Blob::heap_bytes).sum(), items }
     }
 }
 
 impl List {
     pub(super) fn heap_bytes(&self) -> usize {
-        self.heap_bytes + self.items.capacity() * size_of::<Blob>()
+        self.item_bytes + self.items.capacity() * size_of::<Blob>()
     }
 
     /// The item at one end.
@@ -63,7 +63,7 @@ impl Edit<'_, List> {
     pub fn insert(&mut self, index: usize, item: &[u8]) {
         let list = self.change(Effect::ListInsert { index, item });
         let item = Blob::from(item);
-        list.heap_bytes += item.heap_bytes();
+        list.item_bytes += item.heap_bytes();
         match index {
             0 => list.items.push_front(item),
             _ if index == list.len() => list.items.push_back(item),
@@ -74,7 +74,7 @@ impl Edit<'_, List> {
     pub fn set(&mut self, index: usize, item: &[u8]) {
         let list = self.change(Effect::ListSet { index, item });
         let old = std::mem::replace(&mut list.items[index], item.into());
-        list.heap_bytes = list.heap_bytes + list.items[index].heap_bytes() - old.heap_bytes();
+        list.item_bytes = list.item_bytes + list.items[index].heap_bytes() - old.heap_bytes();
     }
 
     /// Drops `count` items, which the list must have, from one end.
@@ -86,8 +86,9 @@ impl Edit<'_, List> {
     /// Drops every item outside `range`.
     pub fn keep(&mut self, range: Range<usize>) {
         let list = self.change(Effect::ListKeep { range: range.clone() });
+        // The back is dropped first, so that the indexes in `range` stay valid.
         for dropped in [range.end..list.len(), 0..range.start] {
-            list.heap_bytes -= list.items.drain(dropped).map(|item| item.heap_bytes()).sum::<usize>();
+            list.item_bytes -= list.items.drain(dropped).map(|item| item.heap_bytes()).sum::<usize>();
         }
         list.shrink_if_mostly_empty();
     }
@@ -95,13 +96,13 @@ impl Edit<'_, List> {
     /// Removes up to `limit` copies of `item`, starting at the end `from`, and returns how many were removed.
     pub fn remove(&mut self, item: &[u8], from: End, limit: usize) -> usize {
         let found = self.iter().enumerate().filter(|(_, other)| ***other == *item).map(|(index, _)| index);
-        let mut removed: Vec<_> = match from {
+        let mut indexes: Vec<_> = match from {
             End::Left => found.take(limit).collect(),
             End::Right => found.rev().take(limit).collect(),
         };
-        removed.sort_unstable();
-        let (Some(&first), Some(&last)) = (removed.first(), removed.last()) else { return 0 };
-        let list = self.change(Effect::ListRemove { item, from, max_count: removed.len() });
+        indexes.sort_unstable();
+        let (Some(&first), Some(&last)) = (indexes.first(), indexes.last()) else { return 0 };
+        let list = self.change(Effect::ListRemove { item, from, max_count: indexes.len() });
         // Within `first..=last`, swap the items to keep to the front. That leaves the copies of `item` next
         // to each other, so that one `drain` removes them all.
         let mut kept_end = first;
@@ -111,8 +112,8 @@ impl Edit<'_, List> {
                 kept_end += 1;
             }
         }
-        list.heap_bytes -= list.items.drain(kept_end..=last).map(|item| item.heap_bytes()).sum::<usize>();
+        list.item_bytes -= list.items.drain(kept_end..=last).map(|item| item.heap_bytes()).sum::<usize>();
         list.shrink_if_mostly_empty();
-        removed.len()
+        indexes.len()
     }
 }

@@ -3,6 +3,9 @@
 use super::disk::Disk;
 use super::{Run, START_MS};
 
+/// Enough for one change, but far less than the whole stream.
+const MAX_CHANGE_BYTES: u64 = 200;
+
 #[test]
 fn a_change_to_a_long_stream_journals_few_bytes_and_an_empty_read_journals_nothing() {
     // A `Run` is an engine with its journal. `call` waits for the disk, and `send` does not.
@@ -17,6 +20,7 @@ fn a_change_to_a_long_stream_journals_few_bytes_and_an_empty_read_journals_nothi
         run.call(command);
         run.journal.queue.queued_bytes() - before
     };
+    // The group has already read every entry, so this read returns nothing.
     assert_eq!(bytes_journalled_by("xreadgroup group workers ann streams jobs >"), 0);
     for command in [
         "xadd jobs * n 1",
@@ -26,6 +30,6 @@ fn a_change_to_a_long_stream_journals_few_bytes_and_an_empty_read_journals_nothi
         "xdel jobs 9",
         "xtrim jobs maxlen 500",
     ] {
-        assert!((1..200).contains(&bytes_journalled_by(command)), "{command}");
+        assert!((1..MAX_CHANGE_BYTES).contains(&bytes_journalled_by(command)), "{command}");
     }
 }

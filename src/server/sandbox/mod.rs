@@ -21,8 +21,8 @@ use super::{Server, ServerBuilder, StartError, block_on};
 use crate::engine::Engine;
 use crate::sandbox::{self, Fault, Outage, SandboxHooks};
 
-/// A [`Server`] for tests, with faults on demand and a record of who held what. It has all of a server's
-/// methods. Clients in other languages control the sandbox through the `SANDBOX.*` commands.
+/// A [`Server`] for tests, with faults on demand and a record of who held each lock. A sandbox has all of a
+/// server's methods. Clients in other languages control the sandbox through the `SANDBOX.*` commands.
 ///
 /// ```
 /// use leasehold::{Frame, Sandbox};
@@ -35,6 +35,7 @@ use crate::sandbox::{self, Fault, Outage, SandboxHooks};
 /// ```
 pub struct Sandbox {
     server: Server,
+    /// Closes and reopens the listening socket, to simulate outages.
     port: Arc<Port>,
 }
 
@@ -44,7 +45,8 @@ impl ServerBuilder {
         self.start_sandbox_with(|_, _| {})
     }
 
-    /// Starts a sandbox, and calls `setup` with the engine and its address once the sandbox is installed.
+    /// Starts a sandbox. `setup` is called with the engine and the server's address, after the sandbox's
+    /// features have been added to the engine and before any client can connect.
     fn start_sandbox_with(mut self, setup: fn(&mut Engine, SocketAddr)) -> Result<Sandbox, StartError> {
         // In a sandbox, each lock's fencing tokens count from 1, as they do on Redis.
         self.config.rising_tokens = false;
@@ -112,11 +114,12 @@ impl Sandbox {
         self.with_hooks(|hooks, _| hooks.faults.clear());
     }
 
-    /// As [`advance`](Server::advance), but connected holders that renew their leases keep them meanwhile.
-    /// This simulates slow work, whereas `advance` simulates a paused process.
+    /// As [`advance`](Server::advance), but connected holders that renew their leases keep their locks while
+    /// the clock moves. This simulates slow work, whereas `advance` simulates a paused process.
     pub fn advance_renewing(&self, span: Duration) {
         let shared = Arc::clone(&self.shared);
-        let _server_stopped =
+        // An error is ignored, since the task is cancelled if the server stops.
+        let _ =
             block_on(self.shared.runtime.spawn(async move { tasks::advance_renewing(&shared, span).await }));
     }
 
@@ -138,8 +141,9 @@ impl Sandbox {
         self.shared.with_engine(|engine| sandbox::expire(engine, database, key.as_ref()))
     }
 
-    /// Forgets data, scripts, faults, the checkpoint, the history and its findings. The clock returns to the
-    /// machine's time, and is frozen only if the sandbox started with a frozen clock. Connections stay open.
+    /// Forgets data, scripts, faults, the checkpoint, the history of locks and the findings. The clock
+    /// returns to the machine's time, and is frozen only if the sandbox started with a frozen clock.
+    /// Connections stay open.
     pub fn reset(&self) {
         self.shared.with_engine(sandbox::reset);
     }

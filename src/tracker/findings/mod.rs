@@ -44,8 +44,8 @@ impl IgnoreRule {
 #[derive(Clone)]
 struct Report {
     cause: Cause,
-    /// The severity that applies if the key is a lock. Until the key is known to be one, the report is listed
-    /// as a hint.
+    /// The severity that applies if the reported key is a lock. Until that key is known to be a lock, the
+    /// report is listed as a hint.
     severity: Severity,
     /// Whether the key was known to be a lock when the report was made.
     is_lock: bool,
@@ -55,18 +55,19 @@ struct Report {
 
 /// The identity of a report. Of several reports with the same identity, only the first is kept.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct ReportKey {
+struct ReportId {
     kind: FindingKind,
     severity: Severity,
-    /// Whether `id` identifies a family of names. Otherwise `id` is the [`Cause::id`].
     is_family: bool,
-    id: u64,
+    /// A hash of the family's name if `is_family`, and otherwise the [`Cause::id`].
+    number: u64,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Findings {
-    reports: LinkedHashMap<ReportKey, Report>,
-    /// How many reports of each kind and severity there have been, kept or not.
+    reports: LinkedHashMap<ReportId, Report>,
+    /// How many reports of each kind and severity there have been, including those dropped for exceeding
+    /// [`MAX_REPORTS_PER_KIND`].
     counts: BTreeMap<(FindingKind, Severity), usize>,
     ignored: Vec<IgnoreRule>,
     /// The families that only the tracker knows to be locks. The store does not know, because the request
@@ -110,39 +111,39 @@ impl Findings {
             return;
         }
         let (kind, is_finding) = (cause.kind(), severity == Severity::Finding && is_lock);
-        let key =
-            if is_finding { ReportKey::of_finding(&cause) } else { ReportKey::of_family(&cause, severity) };
+        let id =
+            if is_finding { ReportId::of_finding(&cause) } else { ReportId::of_family(&cause, severity) };
         if is_finding {
             // The finding replaces any hint about the same mistake. Such a hint is stored with
             // `Severity::Finding` if it was a hint only because its key was not known to be a lock.
-            self.remove(ReportKey::of_family(&cause, Severity::Hint), &cause);
-            self.remove(ReportKey::of_family(&cause, Severity::Finding), &cause);
+            self.remove(ReportId::of_family(&cause, Severity::Hint), &cause);
+            self.remove(ReportId::of_family(&cause, Severity::Finding), &cause);
         }
-        if let Some(report) = self.reports.get_mut(&key) {
-            report.repeats += u64::from(key.is_family && report.cause.id() != cause.id());
+        if let Some(report) = self.reports.get_mut(&id) {
+            report.repeats += u64::from(id.is_family && report.cause.id() != cause.id());
             return;
         }
         let count = self.counts.entry((kind, Severity::finding_if(is_finding))).or_default();
         *count += 1;
         if *count <= MAX_REPORTS_PER_KIND {
-            self.reports.insert(key, Report { cause, severity, is_lock, repeats: 0 });
+            self.reports.insert(id, Report { cause, severity, is_lock, repeats: 0 });
         }
     }
 
     /// Takes back a report that has turned out to be wrong.
     pub fn withdraw(&mut self, cause: &Cause) {
-        self.remove(ReportKey::of_finding(cause), cause);
-        self.remove(ReportKey::of_family(cause, Severity::Hint), cause);
+        self.remove(ReportId::of_finding(cause), cause);
+        self.remove(ReportId::of_family(cause, Severity::Hint), cause);
     }
 
-    /// Removes the report under `key` if that report is about `cause`, and not about another lock of the
+    /// Removes the report under `id` if that report is about `cause`, and not about another lock of the
     /// family.
-    fn remove(&mut self, key: ReportKey, cause: &Cause) {
-        if self.reports.get(&key).is_some_and(|report| report.cause.id() == cause.id()) {
-            self.reports.remove(&key);
-            self.counts
-                .entry((key.kind, Severity::finding_if(!key.is_family)))
-                .and_modify(|count| *count -= 1);
+    fn remove(&mut self, id: ReportId, cause: &Cause) {
+        if self.reports.get(&id).is_some_and(|report| report.cause.id() == cause.id()) {
+            self.reports.remove(&id);
+            // Only hints are stored by family.
+            let counted_severity = Severity::finding_if(!id.is_family);
+            self.counts.entry((id.kind, counted_severity)).and_modify(|count| *count -= 1);
         }
     }
 
@@ -163,13 +164,13 @@ impl Findings {
     }
 }
 
-impl ReportKey {
-    fn of_finding(cause: &Cause) -> ReportKey {
-        ReportKey { kind: cause.kind(), severity: Severity::Finding, is_family: false, id: cause.id() }
+impl ReportId {
+    fn of_finding(cause: &Cause) -> ReportId {
+        ReportId { kind: cause.kind(), severity: Severity::Finding, is_family: false, number: cause.id() }
     }
 
-    fn of_family(cause: &Cause, severity: Severity) -> ReportKey {
-        let id = hash_of(cause.subjects().first().map(|name| model::family(name)));
-        ReportKey { kind: cause.kind(), severity, is_family: true, id }
+    fn of_family(cause: &Cause, severity: Severity) -> ReportId {
+        let number = hash_of(cause.subjects().first().map(|name| model::family(name)));
+        ReportId { kind: cause.kind(), severity, is_family: true, number }
     }
 }

@@ -31,7 +31,7 @@ const REGISTERS: usize = 1 << 14;
 /// The value of each register, in order.
 type Registers = [u8; REGISTERS];
 
-/// How many registers have each value.
+/// How many registers have each value. A register has 6 bits, so there are 64 values.
 type Histogram = [u32; 64];
 
 /// The header holds `MAGIC`, the encoding, three unused bytes, and the cached estimate in little-endian
@@ -40,7 +40,7 @@ const HEADER_BYTES: usize = 16;
 const MAGIC: &[u8] = b"HYLL";
 const ENCODING_OFFSET: usize = 4;
 const ESTIMATE_OFFSET: usize = 8;
-/// The bit of the header's last byte that says that the estimate is out of date.
+/// This bit is set in the header's last byte when the cached estimate is out of date.
 const STALE_FLAG: u8 = 0x80;
 
 const CORRUPTED: Error = Error::new("INVALIDOBJ Corrupted HLL object detected");
@@ -79,7 +79,9 @@ fn replace_body(string: &mut Edit<Blob>, encoding: Encoding, body: &[u8]) {
 /// `PFADD key [element...]`
 fn pfadd(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let mut string = engine.db().edit_or_create::<Blob>(args[1], Event::PfAdd)?;
-    let (mut updates, mut changed) = (args.rest(2).map(register_for).peekable(), string.is_new());
+    // Each update is a register's index, and the value to raise that register to.
+    let mut updates = args.rest(2).map(register_for).peekable();
+    let mut changed = string.is_new();
     if string.is_new() {
         replace_body(&mut string, Encoding::Sparse, &sparse::EMPTY);
     }
@@ -119,10 +121,11 @@ fn pfadd(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `PFCOUNT key...`. The estimate of a single key is cached in its header, so this command may write.
 fn pfcount(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    if args.len() > 2 {
-        let mut registers = [0; REGISTERS];
-        let dense = merge_keys(engine, args, &mut registers)?;
-        let values = dense.as_ref().map_or(&registers[..], dense::Unpacked::values);
+    let has_several_keys = args.len() > 2;
+    if has_several_keys {
+        let mut sparse_union = [0; REGISTERS];
+        let dense_union = merge_keys(engine, args, &mut sparse_union)?;
+        let values = dense_union.as_ref().map_or(&sparse_union[..], dense::Unpacked::values);
         return reply.integer(estimate(&histogram(values)));
     }
     let Some(string) = engine.db().lookup_read_as::<Blob>(args[1])? else { return reply.integer(0) };
@@ -147,22 +150,23 @@ fn pfcount(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 /// `PFMERGE destination [source...]`. The destination's existing value is included in the union.
 fn pfmerge(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let mut registers = [0; REGISTERS];
-    let dense = merge_keys(engine, args, &mut registers)?;
+    let mut sparse_union = [0; REGISTERS];
+    let dense_union = merge_keys(engine, args, &mut sparse_union)?;
     let mut string = engine.db().edit_or_create::<Blob>(args[1], Event::PfAdd)?;
-    if dense.is_none()
-        && let Some(body) = sparse::encode(&registers)
+    if dense_union.is_none()
+        && let Some(body) = sparse::encode(&sparse_union)
     {
         replace_body(&mut string, Encoding::Sparse, &body);
     } else {
-        let dense = dense.unwrap_or_else(|| dense::Unpacked::from(&registers));
+        let dense = dense_union.unwrap_or_else(|| dense::Unpacked::from(&sparse_union));
         replace_body(&mut string, Encoding::Dense, &dense.encode());
     }
     reply.ok()
 }
 
 /// Computes the union of the request's keys, in which each register has its highest value among them. If any
-/// key is dense, the union is returned. Otherwise it is left in `sparse_union`, which must start as zeros.
+/// key is dense, the union is returned. Otherwise the result is `None`, and the union is left in
+/// `sparse_union`, which must start as zeros.
 fn merge_keys(
     engine: &mut Engine,
     args: Args,

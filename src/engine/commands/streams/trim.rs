@@ -23,8 +23,8 @@ pub(super) struct TrimOptions {
 }
 
 impl TrimOptions {
-    /// If the argument at `at` begins a trim option, parses that option and returns how many arguments it
-    /// consumed.
+    /// If the argument at index `at` begins a trim option, parses that option and returns how many arguments
+    /// the option takes up. Otherwise returns `None`.
     pub fn parse_option(&mut self, args: Args, at: usize) -> Outcome<Option<usize>> {
         let parse_non_negative = |at, option| {
             let negative = || Error::from(format!("ERR The {option} argument must be >= 0."));
@@ -82,8 +82,9 @@ impl TrimOptions {
         let policy = self.policy.unwrap_or_default();
         // Entries are stored in blocks called nodes, and dropping a whole node is cheaper than editing one.
         let whole_nodes_only = self.approximate && policy == PendingPolicy::Keep;
-        let is_kept = |id| policy.forbids_deleting(stream, id);
-        let is_kept = (policy == PendingPolicy::MustBeAcknowledged).then_some(&is_kept as _);
+        let is_protected = |id| policy.forbids_deleting(stream, id);
+        // Only `ACKED` protects entries. With `None`, the trim need not ask about each entry.
+        let is_kept = (policy == PendingPolicy::MustBeAcknowledged).then_some(&is_protected as _);
         let (ranges, removed) = stream.entries.plan_trim(threshold, limit, whole_nodes_only, is_kept);
         for ids in ranges {
             if policy == PendingPolicy::Delete {
@@ -98,7 +99,8 @@ impl TrimOptions {
 
 /// `XTRIM key MAXLEN | MINID [= | ~] threshold [LIMIT count] [KEEPREF | DELREF | ACKED]`
 pub(super) fn xtrim(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (mut options, mut at) = (TrimOptions::default(), 2);
+    let first_option_index = 2;
+    let (mut options, mut at) = (TrimOptions::default(), first_option_index);
     while at < args.len() {
         at += options.parse_option(args, at)?.ok_or(Error::SYNTAX)?;
     }

@@ -22,11 +22,12 @@ use crate::engine::lua::limits::{self, BYTES_PER_WORK_UNIT, Stop};
 
 /// How many Lua instructions run between two checks.
 const HOOK_INSTRUCTIONS: c_int = 200;
-/// One instruction can read a whole string or table, so with a heap this large the hook runs more often.
+/// One instruction can read a whole string or table, which may be slow if the heap is large. So above this
+/// heap size, the hook runs every [`LARGE_HEAP_HOOK_INSTRUCTIONS`] instructions instead.
 const LARGE_HEAP_BYTES: usize = 16 << 20;
 const LARGE_HEAP_HOOK_INSTRUCTIONS: c_int = 16;
 /// How much work library functions may do between two checks. One unit of work is about one table element, or
-/// [`BYTES_PER_WORK_UNIT`] of a string.
+/// [`BYTES_PER_WORK_UNIT`] bytes of a string.
 const WORK_BETWEEN_CHECKS: usize = 4096;
 const CPU_READING_INTERVAL: Duration = Duration::from_millis(5);
 
@@ -38,7 +39,7 @@ pub(in crate::engine::lua) struct Meter {
     work_until_check: Cell<usize>,
     /// When the CPU time is next read. It is `None` until the script's first check.
     next_cpu_reading: Cell<Option<Instant>>,
-    /// The CPU time from which the script's time is counted.
+    /// The CPU time from which the script's time is counted, or `None` until the CPU time is first read.
     first_cpu_reading: Cell<Option<Duration>>,
     /// Extra time that is counted against each script, so that tests need not wait for the whole limit.
     #[cfg(test)]
@@ -71,12 +72,16 @@ impl Meter {
                     self.stop(Stop::OutOfTime);
                 }
             }
+            // The first check only schedules a reading, so that a short script never reads the CPU time.
             None => {}
         }
         self.next_cpu_reading.set(Some(now + CPU_READING_INTERVAL));
     }
 }
 
+/// Lua's count hook, which raises a Lua error if the script must stop. The error's value is nil, because the
+/// reason is kept in the [`Meter`].
+///
 /// # Safety
 /// Only Lua calls this.
 unsafe extern "C-unwind" fn hook(state: *mut ffi::lua_State, _: *mut ffi::lua_Debug) {
@@ -95,13 +100,14 @@ unsafe extern "C-unwind" fn hook(state: *mut ffi::lua_State, _: *mut ffi::lua_De
 #[cold]
 unsafe fn check_limits(state: *mut ffi::lua_State, Shared { meter, heap, .. }: &Shared) -> Result<(), Stop> {
     // SAFETY: a hook may be set at any time.
-    let hook_after = |count| unsafe { ffi::lua_sethook(state, Some(hook), ffi::LUA_MASKCOUNT, count) };
+    let run_hook_every = |count| unsafe { ffi::lua_sethook(state, Some(hook), ffi::LUA_MASKCOUNT, count) };
     meter.check_time();
     if let Some(reason) = meter.stopped() {
-        hook_after(1);
+        // If the script catches the error, the hook raises it again at the next instruction.
+        run_hook_every(1);
         return Err(reason);
     } else if heap.used() > LARGE_HEAP_BYTES {
-        hook_after(LARGE_HEAP_HOOK_INSTRUCTIONS);
+        run_hook_every(LARGE_HEAP_HOOK_INSTRUCTIONS);
     }
     meter.work_until_check.set(WORK_BETWEEN_CHECKS);
     Ok(())
@@ -124,7 +130,7 @@ impl Lua<'_> {
     /// Fails if the script must end.
     #[inline]
     pub fn check_limits(self) -> Result<(), Stop> {
-        // SAFETY: the handle's state and `Shared` belong together.
+        // SAFETY: `self.frame.state` is a live thread of the VM that `self.shared` belongs to.
         unsafe { check_limits(self.frame.state, self.shared) }
     }
 

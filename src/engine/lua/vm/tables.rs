@@ -2,8 +2,8 @@
 //!
 //! A `table` parameter is the table's index on the stack. All access is *raw*, which in Lua means that no
 //! metamethod runs, so no operation can raise a Lua error. Each operation first checks the stack through the
-//! [`Frame`](super::Frame), and panics on a mistake. Its `begin_operation(pops, pushes)` checks that the
-//! values to pop exist, and makes room for those to push.
+//! [`Frame`](super::Frame), and panics on a mistake. The frame's `begin_operation(pops, pushes)` checks that
+//! the stack has `pops` values to pop, and makes room to push `pushes` values.
 
 use std::ffi::c_int;
 use std::ops::Range;
@@ -96,7 +96,8 @@ impl Lua<'_> {
     pub fn push_field(self, table: Index, name: &str) -> Value {
         let table = self.table_index(table);
         self.push_bytes(name.as_bytes());
-        // SAFETY: the value is a table, and the key that this replaces was just pushed.
+        // SAFETY: the value is a table, and the key was just pushed. The call replaces the key with the
+        // field's value, so the stack's height does not change.
         unsafe { ffi::lua_rawget_(self.frame.state, table) };
         self.value(-1)
     }
@@ -106,16 +107,17 @@ impl Lua<'_> {
     pub fn set_field(self, table: Index, name: &str) {
         let table = self.table_index(table);
         self.push_bytes(name.as_bytes());
+        // `lua_rawset` needs the value above the key, so push a copy. The original is popped afterwards.
         self.push_copy(-2);
         // SAFETY: the value is a table, the key is a string, and `begin_operation` checks the pops.
         unsafe { ffi::lua_rawset(self.frame.begin_operation(2, 0), table) };
         self.pop(1);
     }
 
-    /// Sets `table[1]`, `table[2]` and so on to `strings`, and then sets the elements at the positions
-    /// `cleared` to nil.
+    /// Sets `table[1]`, `table[2]` and so on to `strings`, and then sets the elements at
+    /// `positions_to_clear` to nil.
     #[inline]
-    pub fn set_strings(self, table: Index, strings: &[&[u8]], cleared: Range<c_int>) {
+    pub fn set_strings(self, table: Index, strings: &[&[u8]], positions_to_clear: Range<c_int>) {
         let (state, table) = (self.frame.state, self.table_index(table));
         self.frame.reserve(1);
         // SAFETY: the value is a table, and there is room for the one value that is pushed and popped.
@@ -124,7 +126,7 @@ impl Lua<'_> {
                 ffi::lua_pushlstring_(state, string.as_ptr().cast(), string.len());
                 ffi::lua_rawseti_(state, table, position);
             }
-            for position in cleared {
+            for position in positions_to_clear {
                 ffi::lua_pushnil(state);
                 ffi::lua_rawseti_(state, table, position);
             }
@@ -137,6 +139,7 @@ impl Lua<'_> {
         self.frame.reserve(1);
         // SAFETY: the value exists, and there is room.
         let has_metatable = unsafe { ffi::lua_getmetatable(self.frame.state, index) } != 0;
+        // Lua may or may not have pushed a value, so the frame reads the stack's height again.
         self.frame.reload_top();
         has_metatable
     }
