@@ -36,7 +36,7 @@ pub(crate) trait LocalServer: Send + Sync {
 /// One connection. Commands run in the order of the calls. Dropping it closes the connection.
 pub(crate) trait LocalConnection: Send + Sync {
     /// Sends a command. A command that is answered only by pushes, such as `SUBSCRIBE`, yields a null.
-    fn call(&self, args: &[&[u8]]) -> Call;
+    fn call(&self, args: &[&[u8]]) -> CallReply;
 }
 
 /// Receives a connection's pushes, and the news that it has closed. The methods may be called from any
@@ -48,7 +48,7 @@ pub(crate) trait PushHandler: Send + Sync {
 }
 
 /// A command's reply. Most replies are ready at once, because the command runs on the caller's thread.
-pub(crate) enum Call {
+pub(crate) enum CallReply {
     Ready(Frame),
     /// The sender is dropped if the connection closes first.
     Pending(oneshot::Receiver<Frame>),

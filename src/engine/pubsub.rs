@@ -85,7 +85,7 @@ impl PubSub {
             return false;
         }
         session.subscriptions[topic as usize].insert(name.into());
-        session.quota_bytes += quota::cost(name);
+        session.used_quota_bytes += quota::cost(name);
         let ids = self.subscribers[topic as usize].entry(name.into()).or_default();
         if ids.is_empty() {
             self.total_pattern_bytes += pattern_bytes(topic, name);
@@ -102,7 +102,7 @@ impl PubSub {
             return false;
         };
         ids.remove(&session.id);
-        session.quota_bytes -= quota::cost(name);
+        session.used_quota_bytes -= quota::cost(name);
         if ids.is_empty() {
             subscribers.remove(name);
             self.total_pattern_bytes -= pattern_bytes(topic, name);

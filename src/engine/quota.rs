@@ -19,7 +19,7 @@ pub(super) fn cost(name: &[u8]) -> usize {
 impl Session {
     /// Fails unless the session's quota has room for all of `names`.
     pub(super) fn check_quota<'a>(&self, names: impl Iterator<Item = &'a [u8]>) -> Outcome {
-        if self.quota_bytes + names.map(cost).sum::<usize>() > MAX_QUOTA_BYTES {
+        if self.used_quota_bytes + names.map(cost).sum::<usize>() > MAX_QUOTA_BYTES {
             return Err(Error::new(
                 "ERR this connection's subscriptions, watched keys and waits are at the limit of 256 MiB",
             ));

@@ -118,7 +118,7 @@ pub(crate) struct Session {
     pub(super) tracking: Option<TrackingOptions>,
     /// The memory used by the session's subscriptions, watched keys and waits. The session's
     /// [quota](super::quota) limits this amount.
-    pub(super) quota_bytes: usize,
+    pub(super) used_quota_bytes: usize,
     /// The size of the driver's own buffers for this connection.
     pub(super) buffered_bytes: usize,
     /// The session's part of the [memory budget](super::budget) that all connections share.
@@ -132,7 +132,7 @@ impl Session {
     }
 
     /// Whether the session has ended, either as `Closing` or as `Aborted`.
-    pub fn is_closing(&self) -> bool {
+    pub fn has_ended(&self) -> bool {
         self.ended.is_some()
     }
 
@@ -185,7 +185,7 @@ impl Session {
     /// Sends a push, such as a published message. Aborts the session if its client has left too much output
     /// unread.
     pub(super) fn send(&mut self, write: impl FnOnce(&mut dyn Reply) -> Outcome) {
-        if self.is_closing() {
+        if self.has_ended() {
             return;
         }
         if self.out.bytes.len() > MAX_UNREAD_PUSH_BYTES || write(&mut self.out).is_err() {
@@ -204,7 +204,7 @@ impl Session {
         let queued_bytes = self.transaction.as_ref().map_or(0, |transaction| transaction.bytes);
         let held_bytes = buffer_bytes(&self.out.bytes)
             + self.buffered_bytes
-            + self.quota_bytes
+            + self.used_quota_bytes
             + queued_bytes
             + name_bytes;
         if !self.budget_share.update(self.authenticated, held_bytes) {
@@ -267,7 +267,7 @@ impl Sessions {
             watch_broken: false,
             subscriptions: Default::default(),
             tracking: None,
-            quota_bytes: 0,
+            used_quota_bytes: 0,
             buffered_bytes: 0,
             budget_share: self.budget.share(),
         });
@@ -281,11 +281,11 @@ impl Sessions {
 
     /// The session, unless it has ended.
     pub fn get(&self, id: SessionId) -> Option<&Session> {
-        self.slots.get(id.slot as usize).filter(|session| session.id == id && !session.is_closing())
+        self.slots.get(id.slot as usize).filter(|session| session.id == id && !session.has_ended())
     }
 
     pub fn get_mut(&mut self, id: SessionId) -> Option<&mut Session> {
-        self.slots.get_mut(id.slot as usize).filter(|session| session.id == id && !session.is_closing())
+        self.slots.get_mut(id.slot as usize).filter(|session| session.id == id && !session.has_ended())
     }
 
     /// The id of the session that is in the slot now.
@@ -305,7 +305,7 @@ impl Sessions {
 
     /// The sessions that have not ended.
     pub fn iter(&self) -> impl Iterator<Item = &Session> {
-        self.slots.iter().map(|(_, session)| session).filter(|session| !session.is_closing())
+        self.slots.iter().map(|(_, session)| session).filter(|session| !session.has_ended())
     }
 }
 

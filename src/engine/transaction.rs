@@ -105,18 +105,18 @@ impl Engine {
         let (db, id) = (self.current.db, self.current.session);
         if !self.session().watch_broken && self.watchers.0.get_or_default(db, key).insert(id) {
             self.session().watched.push(DbKey::new(db, key));
-            self.session().quota_bytes += quota::cost(key);
+            self.session().used_quota_bytes += quota::cost(key);
         }
     }
 
     /// Stops watching, and returns whether any watched key changed or expired.
     pub(super) fn unwatch(&mut self, id: SessionId) -> bool {
         for DbKey { db, key } in std::mem::take(&mut self.sessions[id].watched) {
-            self.sessions[id].quota_bytes -= quota::cost(&key);
+            self.sessions[id].used_quota_bytes -= quota::cost(&key);
             // Watching an absent key and then creating it is a set-if-absent, which is one way to take a
             // lock. The store is told, so that it can recognise the lock. This look-up also removes a key
             // that has expired, and reporting that change breaks the watch.
-            self.store.db(db).note_if_absent(&key);
+            self.store.db(db).remember_if_absent(&key);
             self.report_changes();
             self.watchers.0.remove_if(db, &key, |ids| ids.remove(&id) && ids.is_empty());
         }

@@ -26,14 +26,14 @@ pub(super) struct Admission {
     /// handshake.
     socket_permits: Arc<Semaphore>,
     /// Becomes true when the server stops admitting connections. Each listener and socket holds a receiver,
-    /// so that [`all_closed`](Self::all_closed) can wait until the last receiver is dropped.
+    /// so that [`Self::wait_until_drained`] can wait until the last receiver is dropped.
     is_closed: watch::Sender<bool>,
 }
 
 /// A socket's permission to be open. The socket's task keeps the permit until the socket closes.
 pub(super) struct AdmissionPermit {
     _socket_permit: OwnedSemaphorePermit,
-    /// Keeps [`Admission::all_closed`] waiting.
+    /// Keeps [`Admission::wait_until_drained`] waiting.
     _receiver: watch::Receiver<bool>,
 }
 
@@ -65,7 +65,7 @@ impl Admission {
     }
 
     /// Completes once no listener or socket is left.
-    pub async fn all_closed(&self) {
+    pub async fn wait_until_drained(&self) {
         // `Sender::closed` waits for every receiver to be dropped. It does not look at the channel's value.
         self.is_closed.closed().await;
     }

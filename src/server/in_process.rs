@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::block_on;
 use super::shared::Shared;
 use crate::Frame;
-use crate::local::{Call, LocalConnection, LocalServer, PushHandler};
+use crate::local::{CallReply, LocalConnection, LocalServer, PushHandler};
 
 /// A RESP3 connection to a [`Server`](super::Server) in this process. Dropping it closes it.
 ///
@@ -52,9 +52,9 @@ impl Connection {
         let words: Vec<_> = command.into_iter().collect();
         let args: Vec<_> = words.iter().map(AsRef::as_ref).collect();
         PendingReply(match &self.inner {
-            Ok(_) if args.is_empty() => Call::Ready(error("a command needs a name")),
+            Ok(_) if args.is_empty() => CallReply::Ready(error("a command needs a name")),
             Ok(inner) => inner.call(&args),
-            Err(refusal) => Call::Ready(error(refusal)),
+            Err(refusal) => CallReply::Ready(error(refusal)),
         })
     }
 
@@ -65,7 +65,7 @@ impl Connection {
 }
 
 /// The reply to a command that has been sent.
-pub struct PendingReply(Call);
+pub struct PendingReply(CallReply);
 
 impl PendingReply {
     /// Blocks the thread until the reply comes.
@@ -76,8 +76,10 @@ impl PendingReply {
     /// Completes when the reply comes. Dropping the future does not withdraw the command.
     pub async fn received(self) -> Frame {
         match self.0 {
-            Call::Ready(frame) => frame,
-            Call::Pending(receiver) => receiver.await.unwrap_or_else(|_| error("the connection is closed")),
+            CallReply::Ready(frame) => frame,
+            CallReply::Pending(receiver) => {
+                receiver.await.unwrap_or_else(|_| error("the connection is closed"))
+            }
         }
     }
 }

@@ -22,7 +22,7 @@ use crate::Frame;
 use crate::clock::Clock;
 use crate::engine::{Engine, Execution, Peer, SessionId, SessionState};
 use crate::journal::Barrier;
-use crate::local::{Call, LocalConnection, LocalServer, PushHandler};
+use crate::local::{CallReply, LocalConnection, LocalServer, PushHandler};
 use crate::resp::{Args, OwnedArgs, frames};
 
 /// An output buffer that has grown past this is shrunk once it is empty.
@@ -68,7 +68,7 @@ impl LocalServer for Arc<Shared> {
 struct CallerEnd(Arc<Mutex<Connection>>);
 
 impl LocalConnection for CallerEnd {
-    fn call(&self, args: &[&[u8]]) -> Call {
+    fn call(&self, args: &[&[u8]]) -> CallReply {
         self.0.lock().call(Args(args))
     }
 }
@@ -138,10 +138,10 @@ enum Attempt {
 
 impl Connection {
     #[inline]
-    fn call(&mut self, args: Args) -> Call {
+    fn call(&mut self, args: Args) -> CallReply {
         let can_run_now = self.is_open && self.blocked.is_none() && self.queued.is_empty();
         match if can_run_now { self.run(args) } else { Attempt::NotRun } {
-            Attempt::Answered(frame) if !self.barrier.is_active() => Call::Ready(frame),
+            Attempt::Answered(frame) if !self.barrier.is_active() => CallReply::Ready(frame),
             attempt => {
                 let (caller, reply) = oneshot::channel();
                 match attempt {
@@ -151,7 +151,7 @@ impl Connection {
                     // Dropping the sender tells the caller that the connection has closed.
                     Attempt::NotRun => drop(caller),
                 }
-                Call::Pending(reply)
+                CallReply::Pending(reply)
             }
         }
     }

@@ -141,7 +141,7 @@ impl Server {
             // last time.
             tokio::task::yield_now().await;
             shared.with_engine(|engine| engine.drain());
-            tokio::time::timeout(limit, shared.admission.all_closed()).await.is_ok()
+            tokio::time::timeout(limit, shared.admission.wait_until_drained()).await.is_ok()
         });
         // The task fails only if the server has stopped, and then every socket is closed.
         block_on(draining).unwrap_or(true)

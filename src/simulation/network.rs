@@ -20,7 +20,7 @@ use super::plan::{FaultLevel, NODES, Plan};
 use super::{MILLISECOND, SECOND, one_in, random_duration};
 use crate::Frame;
 use crate::clock::Clock;
-use crate::local::{Call, LocalConnection, LocalServer, PushHandler};
+use crate::local::{CallReply, LocalConnection, LocalServer, PushHandler};
 
 /// The longest that a stall lasts, or a cut goes unnoticed.
 const LONGEST_FAULT: Duration = Duration::from_secs(3);
@@ -274,14 +274,14 @@ struct Socket {
 }
 
 impl LocalConnection for Socket {
-    fn call(&self, args: &[&[u8]]) -> Call {
+    fn call(&self, args: &[&[u8]]) -> CallReply {
         let (mut network, (sender, receiver)) = (self.network.lock(), oneshot::channel());
         // If the connection is closed, `sender` is dropped, which makes the call fail.
         if network.connections[self.connection].handler.is_some() {
             network.connections[self.connection].unanswered.push_back(sender);
             network.send(self.connection, Packet::Request(args.iter().map(|arg| arg.to_vec()).collect()));
         }
-        Call::Pending(receiver)
+        CallReply::Pending(receiver)
     }
 }
 

@@ -143,11 +143,11 @@ pub(super) fn report_cycle(shared: &mut SharedState, locks: &HashMap<DbKey, Box<
         return;
     }
     // A thread's side of the deadlock is two events: taking the lock that it holds, and asking for the next.
-    let sides = cycle.iter().map(|(hold, wait)| [hold.acquired.clone(), wait.event.clone()]).collect();
+    let event_pairs = cycle.iter().map(|(hold, wait)| [hold.acquired.clone(), wait.event.clone()]).collect();
     let threads: Vec<_> = cycle.iter().map(|(hold, _)| hold.thread.clone()).collect();
     shared
         .findings
-        .report(Cause::Deadlock { sides, at_ms: shared.log.now.ms() }, Severity::finding_if(is_proven));
+        .report(Cause::Deadlock { event_pairs, at_ms: shared.log.now.ms() }, Severity::finding_if(is_proven));
     for thread in threads {
         shared.waits.by_thread.entry(thread).and_modify(|wait| wait.is_reported = true);
     }

@@ -149,7 +149,7 @@ impl Graph {
             .find_map(|length| self.complete_cycle(vec![&edge], length, &mut edges_examined));
         let event_pair = |edge: &Edge| [edge.outer.event.clone(), edge.inner.event.clone()];
         let cause =
-            cycle.map(|cycle| Cause::LockOrder { sides: cycle.into_iter().map(event_pair).collect() });
+            cycle.map(|cycle| Cause::LockOrder { event_pairs: cycle.into_iter().map(event_pair).collect() });
         if self.edge_count < MAX_EDGES {
             self.edge_count += 1;
             self.edges.entry(outer).or_default().entry(inner).or_default().push(edge);

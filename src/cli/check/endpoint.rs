@@ -40,7 +40,7 @@ pub struct Endpoint {
     pub key_prefix: String,
     /// What the probes' keys begin with: `key_prefix`, and then a part that is unique to this check.
     unique_prefix: String,
-    /// The names that [`Endpoint::name`] has returned. [`Endpoint::clean_up`] deletes those keys.
+    /// The names that [`Endpoint::unique_name`] has returned. [`Endpoint::clean_up`] deletes those keys.
     keys: RefCell<Vec<String>>,
 }
 
@@ -102,7 +102,7 @@ impl Endpoint {
     }
 
     /// Returns a key or channel name that nobody else uses, and records it for [`Endpoint::clean_up`].
-    pub fn name(&self, suffix: &str) -> String {
+    pub fn unique_name(&self, suffix: &str) -> String {
         let name = format!("{}{suffix}", self.unique_prefix);
         self.keys.borrow_mut().push(name.clone());
         name

@@ -87,8 +87,8 @@ impl Probe {
 
     pub async fn run(self, endpoint: &Endpoint) -> Outcome {
         let (probe_name, _title) = self.describe();
-        // `Endpoint::name` returns a unique key name, and records it for the clean-up.
-        let key = endpoint.name(probe_name);
+        // `Endpoint::unique_name` returns a unique key name, and records it for the clean-up.
+        let key = endpoint.unique_name(probe_name);
         let connection = &mut endpoint.connect().await?;
         match self {
             Probe::Exclusion => exclusion(connection, &mut endpoint.connect().await?, &key).await,
@@ -96,7 +96,7 @@ impl Probe {
             Probe::Scripts => scripts(connection, &key).await,
             Probe::ScriptCache => script_cache(connection, &mut endpoint.connect().await?, &key).await,
             Probe::UndeclaredKeys => {
-                undeclared_keys(connection, &key, &endpoint.name("undeclared-keys:hold")).await
+                undeclared_keys(connection, &key, &endpoint.unique_name("undeclared-keys:hold")).await
             }
             Probe::DerivedNames => derived_names(connection, &endpoint.key_prefix).await,
             Probe::TimeInScripts => time_in_scripts(connection, &key).await,

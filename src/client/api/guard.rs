@@ -12,7 +12,7 @@ use futures_util::stream::FuturesUnordered;
 use smallvec::smallvec;
 
 use super::markers::{Fenced, Plain, Writer};
-use crate::client::base::{Error, Loss, check_term, millis_rounded_up};
+use crate::client::base::{Error, Loss, check_lease_length, millis_rounded_up};
 use crate::client::holding::{Acquisition, ClientLock, HoldStart, Holds, ReleaseOnDrop, first_loss};
 use crate::client::kinds::{self, LockSettings, ScriptCall};
 use crate::client::transport::Reply;
@@ -90,7 +90,7 @@ impl<K> Guard<K> {
     /// goes beyond [`hold_at_most`](crate::Lock::hold_at_most).
     pub async fn extend(&self, term: Duration) -> Result<(), Error> {
         // A *term* is the length of a lease. This refuses a term that is too short or too long.
-        check_term(term)?;
+        check_lease_length(term)?;
         try_join_all(self.holds.iter().map(|hold| hold.extend(term))).await.map(drop)
     }
 

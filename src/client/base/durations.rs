@@ -61,7 +61,7 @@ impl Default for Lease {
 }
 
 /// Refuses a lease that is too short to outlast clock drift, or so long that it must be a mistake.
-pub(in crate::client) fn check_term(term: Duration) -> Result<(), Error> {
+pub(in crate::client) fn check_lease_length(term: Duration) -> Result<(), Error> {
     if (Duration::from_millis(10)..=MAX_LEASE).contains(&term) {
         Ok(())
     } else {

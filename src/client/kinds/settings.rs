@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::definitions::{Grant, KindDefinition};
-use crate::client::base::{Error, Lease, Loss, check_term};
+use crate::client::base::{Error, Lease, Loss, check_lease_length};
 use crate::layout::Name;
 
 /// The most permits that one acquisition may take from a semaphore whose permits have leases. Each such
@@ -84,7 +84,8 @@ impl LockSettings {
             Some(count) if count > MAX_PERMITS && self.kind.grant == Grant::Lease => {
                 Err(Error::Misuse("take at most 10,000 leased permits at once"))
             }
-            _ => check_term(self.lease.term).and(check_term(self.initial_term().min(self.max_trusted_term))),
+            _ => check_lease_length(self.lease.term)
+                .and(check_lease_length(self.initial_term().min(self.max_trusted_term))),
         }
     }
 

@@ -14,7 +14,7 @@ use tokio::task::AbortHandle;
 
 use super::reply::Reply;
 use crate::client::base::Cause;
-use crate::local::{Call, LocalConnection};
+use crate::local::{CallReply, LocalConnection};
 
 /// A reply, or the reason why no reply will come.
 pub(super) type Received = Result<Reply, Cause>;
@@ -67,8 +67,8 @@ impl Pipe {
     pub fn write(&self, args: &[&[u8]]) -> SentCommand {
         match &self.endpoint {
             Endpoint::Local(connection) => match connection.call(args) {
-                Call::Ready(frame) => SentCommand::Ready(Ok(frame.into())),
-                Call::Pending(reply) => SentCommand::Pending(
+                CallReply::Ready(frame) => SentCommand::Ready(Ok(frame.into())),
+                CallReply::Pending(reply) => SentCommand::Pending(
                     reply.map(|frame| frame.map(Reply::from).map_err(|_| connection_closed())).boxed(),
                 ),
             },

@@ -127,7 +127,7 @@ impl Blocking {
         deadline_ms: Option<u64>,
     ) {
         for (DbKey { db, key }, collection) in wait.queues() {
-            session.quota_bytes += quota::cost(key);
+            session.used_quota_bytes += quota::cost(key);
             self.queues.get_or_default(*db, key)[collection as usize].insert(session.id);
         }
         let timer = Timer::Blocked { session_slot: session.id.slot };
@@ -142,7 +142,7 @@ impl Blocking {
             timers.cancel(timer);
         }
         for (DbKey { db, key }, collection) in wait.queues() {
-            session.quota_bytes -= quota::cost(key);
+            session.used_quota_bytes -= quota::cost(key);
             self.queues.remove_if(*db, key, |queues| {
                 queues[collection as usize].remove(&session.id);
                 queues.iter().all(LinkedHashSet::is_empty)

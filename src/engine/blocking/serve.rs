@@ -157,7 +157,7 @@ impl Engine {
 
     fn resume_stream_reader(&mut self, id: SessionId) {
         let Some(Wait::Stream { wait, .. }) = self.end_block(id) else { return };
-        if self.sessions[id].is_closing() {
+        if self.sessions[id].has_ended() {
             return;
         }
         self.answer(id, |engine, reply| {
@@ -186,7 +186,7 @@ impl Engine {
         };
         loop {
             let id = self.blocking.waiters(db, key, collection).next()?;
-            if !self.sessions[id].is_closing() {
+            if !self.sessions[id].has_ended() {
                 return Some(id);
             }
             self.end_block(id);

@@ -140,7 +140,7 @@ impl Engine {
             }
         }
         channel.subscribers.add(subscription, arrival);
-        self.sessions[session].quota_bytes += SUBSCRIBER_BYTES;
+        self.sessions[session].used_quota_bytes += SUBSCRIBER_BYTES;
     }
 
     pub(in crate::engine) fn note_unsubscribed(&mut self, subscription: Subscription, channel_name: &[u8]) {
@@ -148,7 +148,7 @@ impl Engine {
         let Some(keys @ [key, _]) = locks_of(channel_name).filter(|_| topic != Topic::Pattern) else {
             return;
         };
-        self.sessions[session].quota_bytes -= SUBSCRIBER_BYTES;
+        self.sessions[session].used_quota_bytes -= SUBSCRIBER_BYTES;
         let Some(channel) = self.locks.channels.of_lock(key) else { return };
         let woken_for_vacancy = channel.subscribers.remove(subscription);
         if channel.subscribers.is_empty() {

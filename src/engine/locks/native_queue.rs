@@ -103,7 +103,7 @@ impl Locks {
         }
         let session = &mut sessions[waiter.session];
         session.lock_waits.insert(id);
-        session.quota_bytes += waiter.cost();
+        session.used_quota_bytes += waiter.cost();
         Ok((id, replaced))
     }
 
@@ -121,7 +121,7 @@ impl Locks {
         let waiter = &mut self.waiters[id];
         let session = &mut sessions[waiter.session];
         session.lock_waits.remove(&id);
-        session.quota_bytes -= waiter.cost();
+        session.used_quota_bytes -= waiter.cost();
         if let Some(timer) = waiter.timer.take() {
             store.timers.cancel(timer);
         }

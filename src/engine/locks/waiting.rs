@@ -93,7 +93,7 @@ impl Engine {
     /// leaves the queue either way.
     fn hand_over(&mut self, id: usize) -> bool {
         let waiter = self.dequeue(id);
-        if self.sessions[waiter.session].is_closing() {
+        if self.sessions[waiter.session].has_ended() {
             return false;
         }
         let answer = self.grant_to_waiter(&waiter);

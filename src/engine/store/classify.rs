@@ -49,7 +49,7 @@ impl Classifier {
     /// Notes that the running request found the key absent. If the request then creates the key, that is a
     /// set-if-absent.
     #[inline]
-    pub(super) fn note_absent(&mut self, KeyHash(hash): KeyHash) {
+    pub(super) fn remember_absent(&mut self, KeyHash(hash): KeyHash) {
         self.absent.entry(hash, |&other| other == hash, |&other| other).or_insert(hash);
     }
 }
@@ -229,7 +229,7 @@ impl Db<'_> {
     /// Remembers that the running request has read a candidate's value, so that [`Store::end_request`] can
     /// tell whether the request compared the value with an argument.
     #[cold]
-    pub(super) fn note_read(&mut self, key: &[u8], position: usize) {
+    pub(super) fn remember_candidate_read(&mut self, key: &[u8], position: usize) {
         let entry = self.entry(position);
         if let Some(holder) = entry.only_holder().filter(|holder| holder.len() <= model::MAX_OWNER_BYTES)
             && self.store.classifier.reads.len() < MAX_CANDIDATE_READS

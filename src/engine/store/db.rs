@@ -66,7 +66,7 @@ impl<'a> Db<'a> {
             Ok(_) => self.store.counters.hits += 1,
             Err(hash) => {
                 self.store.counters.misses += 1;
-                self.store.classifier.note_absent(hash);
+                self.store.classifier.remember_absent(hash);
                 self.note_change(key, Event::KeyMiss);
             }
         }
@@ -75,9 +75,9 @@ impl<'a> Db<'a> {
 
     /// If the key is absent, remembers that the running request found it absent. A request that then creates
     /// the key may be taking a lock.
-    pub fn note_if_absent(mut self, key: &[u8]) {
+    pub fn remember_if_absent(mut self, key: &[u8]) {
         if let Err(hash) = self.search(key) {
-            self.store.classifier.note_absent(hash);
+            self.store.classifier.remember_absent(hash);
         }
     }
 
@@ -85,7 +85,7 @@ impl<'a> Db<'a> {
     fn value_at<T: ValueType>(mut self, key: &[u8], position: Option<usize>) -> Outcome<Option<&'a T>> {
         let Some(position) = position else { return Ok(None) };
         if self.entry(position).class == Class::Candidate {
-            self.note_read(key, position);
+            self.remember_candidate_read(key, position);
         }
         value_as(Some(self.store.databases[self.index].entries.at(position).1))
     }
@@ -150,7 +150,7 @@ impl<'a> Db<'a> {
     #[inline]
     pub fn remove(mut self, key: &[u8], event: Event) -> Option<Entry> {
         let position = self.find(key)?;
-        self.note_removal(position, IncidentKind::Removed);
+        self.record_unchecked_removal(position, IncidentKind::Removed);
         Some(self.delete_at(key, position, event))
     }
 
@@ -165,7 +165,7 @@ impl<'a> Db<'a> {
         let Some(position) = self.find(key) else { return Ok(false) };
         let deletes = value_as(Some(self.entry(position)))?.is_some_and(should_delete);
         if deletes {
-            self.note_release(position);
+            self.record_if_long_hold(position);
             self.delete_at(key, position, Event::Del);
         }
         Ok(deletes)
@@ -209,7 +209,7 @@ impl<'a> Db<'a> {
 
     /// Empties the database without noting a change for each key.
     pub fn flush(mut self) {
-        self.note_flush();
+        self.record_flushed_locks();
         self.journal(b"", Effect::Flush);
         let database = std::mem::take(&mut self.store.databases[self.index]);
         for (key, entry) in database.entries.iter() {

@@ -41,7 +41,7 @@ impl<'a, T: ValueType> Edit<'a, T> {
     }
 
     /// Returns the value for a change that is not journalled. The change must not alter the value's size.
-    pub(super) fn unrecorded(&mut self) -> &mut T {
+    pub(super) fn change_without_journal(&mut self) -> &mut T {
         T::of_mut(&mut self.db.entry_mut(self.position).value).expect("the type was checked on opening")
     }
 
@@ -82,7 +82,7 @@ impl<T: ValueType> Drop for Edit<'_, T> {
         // other change may show that it is not a lock after all.
         if self.db.entry(self.position).class != Class::Data {
             if is_emptied {
-                self.db.note_release(self.position);
+                self.db.record_if_long_hold(self.position);
             }
             let entry = self.db.entry(self.position);
             let class = entry.class_after_edit(self.key);

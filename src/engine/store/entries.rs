@@ -59,7 +59,7 @@ impl Db<'_> {
             self.journal_acquisition(key, position);
         } else {
             // Overwriting another client's lock is an incident.
-            self.note_removal(position, IncidentKind::Overwritten);
+            self.record_unchecked_removal(position, IncidentKind::Overwritten);
             self.forget_acquisition(position);
         }
         let (bytes, type_name) = (entry.value.heap_bytes(), entry.value.type_name());

@@ -44,7 +44,7 @@ impl Store {
 impl Db<'_> {
     /// Called before a holder releases a key. Records an incident if the hold was long.
     #[inline]
-    pub(super) fn note_release(&mut self, position: usize) {
+    pub(super) fn record_if_long_hold(&mut self, position: usize) {
         let (store, entry) = (&*self.store, self.entry(position));
         if let Some(incidents) = &store.incidents
             && let Some(acquisition) = store.acquisition(entry)
@@ -58,7 +58,7 @@ impl Db<'_> {
     /// is plainly the holder's own release, the incident is left pending until the request ends. If the
     /// holder's owner id is among the request's arguments, the holder is then taken to be the sender.
     #[inline]
-    pub(super) fn note_removal(&mut self, position: usize, kind: IncidentKind) {
+    pub(super) fn record_unchecked_removal(&mut self, position: usize, kind: IncidentKind) {
         let (store, entry) = (&*self.store, self.entry(position));
         if entry.class == Class::Data || store.incidents.is_none() {
             return;
@@ -72,7 +72,7 @@ impl Db<'_> {
         if entry.has_only_zero_counts()
             || (matches!(entry.value, Value::String(_)) && is_by_holders_process())
         {
-            return self.note_release(position);
+            return self.record_if_long_hold(position);
         }
         let pending = self.incidents_for_holders(position, kind);
         if let Some(incidents) = &mut self.store.incidents {
@@ -82,7 +82,7 @@ impl Db<'_> {
     }
 
     /// Called before the database is flushed.
-    pub(super) fn note_flush(&mut self) {
+    pub(super) fn record_flushed_locks(&mut self) {
         let entries = &self.store.databases[self.index].entries;
         let locks = (0..entries.len()).filter(|&position| entries.at(position).1.class == Class::Lock);
         for position in locks.take(MAX_LOCKS_RECORDED_PER_FLUSH).collect::<Vec<_>>() {

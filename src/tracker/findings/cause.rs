@@ -58,10 +58,10 @@ pub(in crate::tracker) enum Cause {
     ReleaseWithoutHold { holder: Option<LoggedEvent>, attempt: LoggedEvent },
     /// Threads wait for each other in a cycle. There is a pair of events for each thread: its acquisition of
     /// the lock that it holds, and its wait for the next lock.
-    Deadlock { sides: Vec<[LoggedEvent; 2]>, at_ms: u64 },
+    Deadlock { event_pairs: Vec<[LoggedEvent; 2]>, at_ms: u64 },
     /// Locks were nested in conflicting orders. There is a pair of events for each thread: its acquisition of
     /// the outer lock, and its acquisition of the inner lock.
-    LockOrder { sides: Vec<[LoggedEvent; 2]> },
+    LockOrder { event_pairs: Vec<[LoggedEvent; 2]> },
     /// A hold was `lost` because the server lost its data, and a `successor` took the lock while the first
     /// owner still relied on it.
     TwoHolders {
@@ -140,8 +140,8 @@ impl Cause {
     /// The events behind this cause, in the order in which its text mentions them.
     pub fn events(&self) -> SmallVec<[&LoggedEvent; 4]> {
         let events = match self {
-            Cause::Deadlock { sides, .. } | Cause::LockOrder { sides } => {
-                return sides.iter().flatten().collect();
+            Cause::Deadlock { event_pairs, .. } | Cause::LockOrder { event_pairs } => {
+                return event_pairs.iter().flatten().collect();
             }
             Cause::LeaseExpired { acquired, failure, expired } => {
                 [Some(acquired), failure.as_ref(), Some(expired), None]
@@ -199,9 +199,9 @@ impl Cause {
             Cause::Unsupported { name, .. } => hash_of(name),
             // The same faulty code runs at each use of the lock, so one report for each lock is enough.
             Cause::NoLease { acquired, .. } => hash_of(&acquired.lock),
-            Cause::Deadlock { sides, .. } | Cause::LockOrder { sides } => {
+            Cause::Deadlock { event_pairs, .. } | Cause::LockOrder { event_pairs } => {
                 // A sum gives the same id whichever thread the cycle starts from.
-                sides.iter().map(|[held, _]| hash_of(&held.lock)).fold(0, u64::wrapping_add)
+                event_pairs.iter().map(|[held, _]| hash_of(&held.lock)).fold(0, u64::wrapping_add)
             }
             Cause::ReleaseWithoutHold { attempt, .. } => attempt.serial,
             _ => events[0].serial,

@@ -78,8 +78,8 @@ pub(super) fn remedy(cause: &Cause, severity: Severity) -> &'static str {
         Cause::ReleaseWithoutHold { .. } => {
             "Unlock only after the acquire has succeeded, once, and on the same thread."
         }
-        // `sides` has one item for each thread in the cycle, so this thread waits for itself.
-        Cause::Deadlock { sides, .. } if sides.len() == 1 => {
+        // `event_pairs` has one item for each thread in the cycle, so this thread waits for itself.
+        Cause::Deadlock { event_pairs, .. } if event_pairs.len() == 1 => {
             "Release the lock before asking for it again or in another mode."
         }
         Cause::Deadlock { .. } | Cause::LockOrder { .. } => "Take these locks in one fixed order everywhere.",

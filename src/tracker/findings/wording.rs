@@ -132,8 +132,8 @@ impl Wording<'_> {
                 );
                 format!("At {}, {} tried to release {target}.", self.time_of(attempt), attempt.actor)
             }
-            // `sides` has a pair of events for each thread, here and in `LockOrder`.
-            Cause::Deadlock { sides, at_ms } => {
+            // `event_pairs` has a pair of events for each thread, here and in `LockOrder`.
+            Cause::Deadlock { event_pairs, at_ms } => {
                 let describe_thread = |[held, wanted]: &[LoggedEvent; 2]| match held.lock == wanted.lock {
                     true => format!("{} held {} and waited for it too", held.actor, quoted_key(held)),
                     false => format!(
@@ -146,12 +146,12 @@ impl Wording<'_> {
                 format!(
                     "At {}, {}.",
                     self.time(*at_ms),
-                    sides.iter().map(describe_thread).collect::<Vec<_>>().join(", while ")
+                    event_pairs.iter().map(describe_thread).collect::<Vec<_>>().join(", while ")
                 )
             }
-            Cause::LockOrder { sides } => {
-                let mut sides: Vec<_> = sides.iter().collect();
-                sides.sort_by_key(|[_, taken]| taken.serial);
+            Cause::LockOrder { event_pairs } => {
+                let mut event_pairs: Vec<_> = event_pairs.iter().collect();
+                event_pairs.sort_by_key(|[_, taken]| taken.serial);
                 let describe_thread = |[held, taken]: &[LoggedEvent; 2]| {
                     format!(
                         "At {}, {} took {} while it held {}.",
@@ -161,7 +161,7 @@ impl Wording<'_> {
                         quoted_key(held)
                     )
                 };
-                sides.into_iter().map(describe_thread).collect::<Vec<_>>().join(" ")
+                event_pairs.into_iter().map(describe_thread).collect::<Vec<_>>().join(" ")
                     + " If these overlap, they deadlock."
             }
             Cause::TwoHolders { acquired, lost, flushed_by, successor, attempt } => {

@@ -85,11 +85,12 @@ fn a_place_in_the_queue_counts_against_the_sessions_memory_quota_until_it_unsubs
     // A pattern subscriber gets no place in the queue.
     let [not_queued, subscriber] = [fixture.connect(&format!("PSUBSCRIBE {CHANNEL}")), fixture.subscribe()];
     assert!(
-        fixture.engine.sessions[subscriber].quota_bytes > fixture.engine.sessions[not_queued].quota_bytes
+        fixture.engine.sessions[subscriber].used_quota_bytes
+            > fixture.engine.sessions[not_queued].used_quota_bytes
     );
     for (session, command) in [(not_queued, "PUNSUBSCRIBE"), (subscriber, "UNSUBSCRIBE")] {
         fixture.send(session, &[command]);
-        assert_eq!(fixture.engine.sessions[session].quota_bytes, 0);
+        assert_eq!(fixture.engine.sessions[session].used_quota_bytes, 0);
     }
 }
 

@@ -202,7 +202,7 @@ impl Edit<'_, Stream> {
 
     /// Sets [`Consumer::seen_unix_ms`], which is not journalled.
     pub fn mark_seen(&mut self, group: &[u8], consumer: &[u8], now_unix_ms: i64) {
-        let group = self.unrecorded().groups.get_mut(group);
+        let group = self.change_without_journal().groups.get_mut(group);
         if let Some(consumer) = group.and_then(|group| group.consumer_mut(consumer)) {
             consumer.seen_unix_ms = Some(now_unix_ms);
         }
