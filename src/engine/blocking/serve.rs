@@ -71,7 +71,7 @@ impl Engine {
         if let Some(blocked) = &mut self.sessions[id].blocked {
             blocked.timer = None;
         }
-        // `due_ms` is the store's current time.
+        // Deadlines at or before `due_ms` have passed.
         let has_time_left = |wait: &StreamWait| wait.deadline_ms.is_none_or(|ms| ms > self.store.due_ms);
         if self.stream_wait(id).is_some_and(has_time_left) {
             self.resume_stream_reader(id);
@@ -106,11 +106,13 @@ impl Engine {
         write: impl FnOnce(&mut Engine, &mut dyn Reply) -> Outcome,
     ) {
         self.end_block(id);
-        let outer_command = std::mem::take(&mut self.current);
+        let (outer_command, outer_slot) =
+            (std::mem::take(&mut self.current), self.store.acquisitions.current_slot);
         // The reply mode is the session's `CLIENT REPLY` setting.
         let ignores_reply_mode = false;
         self.respond(id, ignores_reply_mode, write);
-        self.current = outer_command;
+        // A lock that the outer command goes on to take must be recorded as taken by its own session.
+        (self.current, self.store.acquisitions.current_slot) = (outer_command, outer_slot);
     }
 
     /// Serves the waiters of the next key that has changed. Returns false if no awaited key has changed.

@@ -112,7 +112,7 @@ impl Engine {
         let decision = self.locks.heartbeat_clock.hand_over_for(waiter, self.now);
         // The store must record the waiter's session as the one that took the lock, not the session whose
         // command is running.
-        self.store.acquisitions.current_slot = Some(waiter.session.slot);
+        let running_slot = self.store.acquisitions.current_slot.replace(waiter.session.slot);
         let mut grant = |options| self.grant(waiter.lock.db, &waiter.lock.key, &waiter.owner, options);
         let outcome = match decision {
             HandOver::Grant => grant(waiter.options).map(|token| Answer::Granted { token }),
@@ -121,6 +121,7 @@ impl Engine {
             }
             HandOver::Refuse => Ok(Answer::Refused),
         };
+        self.store.acquisitions.current_slot = running_slot;
         if let Ok(Answer::Offered { .. }) = outcome {
             // A waiter that lets an offer run out has never used the lock, so that expiry is not an incident.
             self.store.db(waiter.lock.db).mark_expiry_as_intended(&waiter.lock.key);

@@ -4,6 +4,7 @@ mod messages;
 mod order;
 mod pollers;
 mod random;
+mod takers;
 
 use std::time::Duration;
 

@@ -221,7 +221,7 @@ fn idle_subscribers_barely_slow_down_an_uncontended_native_lock() {
             );
             fixture.advance(1);
         }
-        assert!(cycles >= min_cycles, "{cycles} cycles beside {idle_subscribers} observers");
+        assert!(cycles >= min_cycles, "{cycles} cycles beside {idle_subscribers} idle subscribers");
     }
 }
 
