@@ -150,11 +150,11 @@ impl Findings {
     /// Lists the reports, oldest first. `families` are the families that the store now knows to be locks.
     pub fn list(&self, log: &EventLog, families: &Families) -> Vec<Finding> {
         let kept = self.reports.values().filter(|report| !self.is_ignored(&report.cause));
-        let findings = kept.map(|Report { cause, severity, is_lock, repeats }| {
+        let findings = kept.map(|report| {
             let is_named_like_known_lock =
                 |name: &&[u8]| families.contains(name) || self.families.contains(name);
-            let is_lock = *is_lock || cause.subjects().iter().any(is_named_like_known_lock);
-            summary::finding(log, cause, if is_lock { *severity } else { Severity::Hint }, *repeats)
+            let is_lock = report.is_lock || report.cause.subjects().iter().any(is_named_like_known_lock);
+            summary::finding(log, report, is_lock)
         });
         let overflowing = self.counts.iter().filter(|&(_, &count)| count > MAX_REPORTS_PER_KIND);
         let dropped = overflowing.map(|(&(kind, severity), count)| {

@@ -4,15 +4,17 @@ use hashlink::LinkedHashSet;
 
 use super::remedy::remedy;
 use super::wording::Wording;
-use super::{Cause, Finding, FindingKind, Severity};
+use super::{Cause, Finding, FindingKind, Report, Severity};
 use crate::tracker::event_log::{EventLog, Sender};
 use crate::tracker::text::to_text;
 
 /// The id of the placeholder that [`dropped`] returns, which has no cause to take an id from.
 const PLACEHOLDER_ID: u64 = u64::MAX;
 
-/// Builds the finding for `cause`. `repeats` is how many similar mistakes were merged into this finding.
-pub(super) fn finding(log: &EventLog, cause: &Cause, severity: Severity, repeats: u64) -> Finding {
+/// Builds the finding for `report`. It is only a hint unless the reported key is now known to be a lock.
+pub(super) fn finding(log: &EventLog, report: &Report, is_lock: bool) -> Finding {
+    let (cause, repeats) = (&report.cause, report.repeats);
+    let severity = if is_lock { report.severity } else { Severity::Hint };
     let events: Vec<_> = cause.events().into_iter().map(|event| log.to_public(event)).collect();
     let locks: LinkedHashSet<_> = events.iter().map(|event| event.key.clone()).collect();
     let mut owners: Vec<_> = events.iter().map(|event| event.owner.clone()).collect();
@@ -34,7 +36,7 @@ pub(super) fn finding(log: &EventLog, cause: &Cause, severity: Severity, repeats
         severity,
         db: events.first().map_or(0, |event| event.db),
         key: locks.front().cloned(),
-        text: Wording(log).text(cause, severity) + &repeats_note,
+        text: Wording(log).text(report) + &repeats_note,
         remedy: remedy(cause, severity),
         locks: locks.into_iter().collect(),
         owners: owners.into_iter().collect(),

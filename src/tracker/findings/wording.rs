@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Cause, HeldReason, Severity};
+use super::{Cause, HeldReason, Report, Severity};
 use crate::tracker::EventKind;
 use crate::tracker::event_log::{EventLog, LoggedEvent, Sender};
 use crate::tracker::text::{Seconds, to_text};
@@ -30,11 +30,11 @@ impl Wording<'_> {
         )
     }
 
-    pub fn text(&self, cause: &Cause, severity: Severity) -> String {
-        // If one of these two causes is a hint, the reason is that the tracker had to assume that each
-        // connection is one thread.
+    pub fn text(&self, Report { cause, severity, .. }: &Report) -> String {
+        // These two causes are reported as hints only if the tracker had to assume that each connection is
+        // one thread.
         let is_guess =
-            severity == Severity::Hint && matches!(cause, Cause::Deadlock { .. } | Cause::LockOrder { .. });
+            *severity == Severity::Hint && matches!(cause, Cause::Deadlock { .. } | Cause::LockOrder { .. });
         let caveat =
             if is_guess { " The threads are unknown, so each connection was taken for one." } else { "" };
         self.describe_cause(cause) + caveat

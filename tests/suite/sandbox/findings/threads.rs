@@ -110,6 +110,20 @@ fn a_fair_queue_is_jammed_only_by_a_waiter_that_has_gone() {
 }
 
 #[test]
+fn a_hint_about_lock_order_says_that_the_threads_are_unknown_only_if_they_are() {
+    let unknown = "take x A; take y B; give y B; give x A; take y C; take x A; give x A; give y C";
+    // Here the threads are known. The result is only a hint because nothing shows that the keys are locks.
+    let known = "SANDBOX.ANNOTATE * OWNER ann THREAD one; SANDBOX.ANNOTATE * OWNER bob THREAD two; \
+        SET x ann NX PX 9000; SET y ann NX PX 9000; DEL y; DEL x; \
+        SET y bob NX PX 9000; SET x bob NX PX 9000; DEL x; DEL y";
+    for (steps, has_caveat) in [(unknown, true), (known, false)] {
+        let hints = Scenario::run(steps).sandbox.hints();
+        let hint = hints.iter().find(|hint| hint.kind.name() == "lock-order").expect(steps);
+        assert_eq!(hint.to_string().contains("threads are unknown"), has_caveat, "{hint}");
+    }
+}
+
+#[test]
 fn opposite_orders_on_one_connection_are_a_hint_where_the_threads_are_unknown() {
     let orders = "take x A; take y B; give y B; give x A; take y C; take x A; give x A; give y C";
     assert_only_hinted("lock-order", &[orders]);
