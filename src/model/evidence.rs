@@ -77,8 +77,8 @@ pub(crate) fn family(key: &[u8]) -> u64 {
         // A part such as `job7` is a word and a number. The whole part counts as an id if it is empty,
         // starts with a digit, is hexadecimal, or has letters after its digits.
         let (word, number) = part.split_at(part.iter().position(u8::is_ascii_digit).unwrap_or(part.len()));
-        let is_hex = part.len() >= MIN_HEX_ID_CHARS && part.iter().all(u8::is_ascii_hexdigit);
-        let is_id = word.is_empty() || is_hex || !number.iter().all(u8::is_ascii_digit);
+        let is_hex = || part.len() >= MIN_HEX_ID_CHARS && part.iter().all(u8::is_ascii_hexdigit);
+        let is_id = word.is_empty() || is_hex() || !number.iter().all(u8::is_ascii_digit);
         if !is_id {
             hasher.write(word);
             has_words = true;

@@ -91,7 +91,7 @@ impl Checkpoint {
         let store = engine.store_mut();
         for SavedKey { key: DbKey { db, key }, entry, deadline_ms } in &self.0 {
             let deadline_ms = deadline_ms.map(|deadline_ms| deadline_ms + delay_ms);
-            // `due_ms` is the store's current time.
+            // Deadlines at or before `due_ms` have passed.
             if deadline_ms.is_none_or(|deadline_ms| deadline_ms > store.due_ms) {
                 // The write is reported in the same way as the destination of a `COPY`.
                 store.db(*db).put(key, entry.duplicate(), deadline_ms, Event::CopyTo);

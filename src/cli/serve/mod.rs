@@ -209,7 +209,7 @@ fn parse_address(text: &str) -> Result<IpAddr, &'static str> {
 fn parse_port(text: &str) -> Result<u16, &'static str> {
     // If a Kubernetes service is named `leasehold`, its namespace's pods get `LEASEHOLD_PORT=tcp://IP:PORT`.
     text.trim().parse().map_err(|_| match text.starts_with("tcp://") {
-        true => "Kubernetes sets LEASEHOLD_PORT so for a service named leasehold; give --port to override it",
+        true => "Kubernetes puts a URL in LEASEHOLD_PORT if a service is named leasehold; give --port",
         false => "expected a number from 0 to 65535",
     })
 }

@@ -48,6 +48,10 @@ impl Identity {
     /// Whether the two identities could belong to connections of the same client process. The libraries are
     /// compared only if `self` has one, because an identity that was read from the journal has none.
     pub fn may_share_process(&self, other: &Identity) -> bool {
+        // Most releases come from the connection that took the lock, which needs no comparison of texts.
+        if std::ptr::eq(self, other) {
+            return true;
+        }
         let [host, other_host] =
             [self, other].map(|identity| identity.address.rsplit_once(':').map(|(host, _)| host));
         host == other_host
