@@ -1,4 +1,4 @@
-//! Many clients after one lock.
+//! Many clients that contend for one lock.
 
 use std::cell::{Cell, RefCell};
 use std::io::{Read, Write};
@@ -29,7 +29,8 @@ pub fn run(report: &mut Report) {
         servers::all,
         |servers| servers.iter().map(|server| contender(server.name, || contend(server, 64))).collect(),
     );
-    // Each release on Redis would wake all ten thousand, so the comparison is with a short queue.
+    // On Redis each release would wake all ten thousand clients, so leasehold is compared with itself, with a
+    // short queue. The first contender of a row needs no name, because the report does not print it.
     report.compare(
         Workload::new("10,000 clients on one lock, beside 2", Unit::PerSecond).goal(None).rounds(3),
         || Product::Leasehold.start(None),
@@ -44,9 +45,9 @@ pub fn run(report: &mut Report) {
     );
 }
 
-/// One client takes and releases a native lock, whose subscribers never try for it.
-fn cycle_one_lock<'a>(name: &'a str, server: &'a Server, subscribers: usize) -> Contender<'a> {
-    let acquisition = Acquisition::new(format!("observed-by-{subscribers}"));
+/// One client takes and releases a native lock. The subscribers of the lock's channel never try to take it.
+fn cycle_one_lock<'a>(name: &'a str, server: &'a Server, subscriber_count: usize) -> Contender<'a> {
+    let acquisition = Acquisition::new(format!("observed-by-{subscriber_count}"));
     let subscribe = |_| {
         let mut socket = TcpStream::connect(server.addr).unwrap();
         socket.write_all(&wire::encode(&["SUBSCRIBE", &acquisition.channel()])).unwrap();
@@ -55,7 +56,7 @@ fn cycle_one_lock<'a>(name: &'a str, server: &'a Server, subscribers: usize) -> 
         assert_eq!(&confirmation, b"*3\r\n$9\r\nsubscribe");
         socket
     };
-    let sockets: Vec<_> = (0..subscribers).map(subscribe).collect();
+    let sockets: Vec<_> = (0..subscriber_count).map(subscribe).collect();
     let [mut lock, mut unlock] = Default::default();
     Style::Native.lock(&mut lock, &acquisition, "30000");
     Style::Native.unlock(&mut unlock, &acquisition);
@@ -91,7 +92,7 @@ impl Client {
         Client { acquisition, commands: Wire::connect(server).await, subscriber, lock, unlock }
     }
 
-    /// With scripts it does as Redisson does: tries, subscribes, and tries again after every message.
+    /// A client that uses scripts acts like Redisson: it tries, subscribes, and retries after every message.
     async fn acquire(&mut self) {
         let Some(subscriber) = &mut self.subscriber else { return self.commands.exchange(&self.lock).await };
         let mut attempt = async || {
@@ -102,7 +103,7 @@ impl Client {
             return;
         }
         let channel = self.acquisition.channel();
-        await_push(subscriber, &["SUBSCRIBE", &channel], b"subscribe").await;
+        send_and_await_push(subscriber, &["SUBSCRIBE", &channel], b"subscribe").await;
         while !attempt().await {
             subscriber.receive().await;
             subscriber.discard_arrived();
@@ -111,7 +112,7 @@ impl Client {
     }
 }
 
-async fn await_push(subscriber: &mut Wire, command: &[&str], kind: &[u8]) {
+async fn send_and_await_push(subscriber: &mut Wire, command: &[&str], kind: &[u8]) {
     subscriber.send(&wire::encode(command)).await;
     while !matches!(subscriber.receive().await.0, Frame::Array(parts) if parts[0] == Frame::BulkString(kind.into()))
     {
@@ -136,7 +137,7 @@ async fn connect_and_warm_up(server: &Server, count: usize) -> Vec<Client> {
     tasks.join_all().await
 }
 
-/// What the clients of one measurement have seen. Each is known by its number.
+/// What the clients of one measurement have seen. A holder is identified by its index among the clients.
 #[derive(Default)]
 struct Tally {
     holder: Cell<Option<usize>>,
@@ -145,7 +146,8 @@ struct Tally {
     waits: RefCell<Vec<Duration>>,
 }
 
-/// Counts the grants that go to another client than the last holder. The p99 is of their waits.
+/// Measures hand-overs: grants that go to a client other than the last holder. The p99 is of the time that
+/// those clients waited.
 fn contend(server: &Server, count: usize) -> Sample {
     wire::block_on(LocalSet::new().run_until(async {
         cycles::load_scripts(server).await;

@@ -1,5 +1,5 @@
-//! The load generator. Requests and their expected replies are bytes made in advance, so that it stays
-//! cheaper than the fastest server.
+//! The load generator. Requests and their expected replies are bytes made in advance, so that the
+//! generator costs less than the fastest server.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use crate::report::{Sample, p99};
 use crate::servers::Server;
 
-/// How long one contender runs in one round.
+/// How long each side of a comparison runs before the next side has its turn.
 pub const ROUND: Duration = Duration::from_millis(500);
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
@@ -38,6 +38,7 @@ pub fn encode(command: &[&str]) -> Vec<u8> {
     redis::pack_command(&command.iter().map(|word| word.as_bytes().to_vec()).collect::<Vec<_>>())
 }
 
+/// A connection to a server.
 pub struct Wire {
     stream: TcpStream,
     input: Vec<u8>,
@@ -103,7 +104,7 @@ impl Wire {
         std::mem::take(&mut self.input)
     }
 
-    /// Drops the whole replies that have been read, as a client merges wake-ups that it slept through.
+    /// Drops the complete replies in the input buffer, so that wake-ups that arrived together count as one.
     pub fn discard_arrived(&mut self) {
         while let Some((_, len)) = decode(&self.input).unwrap() {
             self.input.drain(..len);
@@ -125,10 +126,10 @@ impl Wire {
     }
 }
 
-/// What one connection does over and over: laps, each of some exchanges that are timed together.
+/// The laps that one connection repeats in turn. A *lap* is a series of exchanges that are timed together.
 pub type Laps = Arc<Vec<Vec<Exchange>>>;
 
-/// Runs each connection's laps for `time`. A lap counts as `per_lap` of whatever is being counted.
+/// Runs each connection's laps for `time`, and measures operations a second. A lap is `per_lap` operations.
 pub fn drive(server: &Server, connections: &[Laps], per_lap: usize, time: Duration) -> Sample {
     block_on(async {
         let mut wires = Vec::new();
@@ -155,7 +156,7 @@ pub fn drive(server: &Server, connections: &[Laps], per_lap: usize, time: Durati
     })
 }
 
-/// Measures a rate, and the server's CPU time for each thing counted.
+/// Measures a rate, and the server's CPU time for each operation.
 pub struct Meter<'a> {
     server: &'a Server,
     cpu: Duration,

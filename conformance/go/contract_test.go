@@ -59,7 +59,7 @@ func eventually(t *testing.T, what string, condition func() bool) {
 	}
 }
 
-// promise runs a subtest beside the others, with a lock name of its own.
+// promise runs a parallel subtest, with a lock name of its own.
 func promise(t *testing.T, title string, test func(t *testing.T, name string)) {
 	t.Run(title, func(t *testing.T) {
 		t.Parallel()

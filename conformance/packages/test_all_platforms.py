@@ -1,4 +1,4 @@
-"""The packages in $DIST, which carry every platform's binary. Windows's run under Wine."""
+"""The packages in $DIST, which carry every platform's binary. The Windows packages are run under Wine."""
 
 import json
 import os
@@ -15,8 +15,8 @@ import pytest
 from platforms import WINDOWS, is_listening, running, wait_until, windows_tool
 from projects import VERSION, Project
 
-#: For each platform, tags that pip has on its machines.
-MACHINES = {
+#: For each platform, wheel tags that pip accepts there.
+WHEEL_TAGS = {
     "linux-x64": ["manylinux2014_x86_64", "musllinux_1_1_x86_64"],
     "linux-arm64": ["manylinux2014_aarch64", "musllinux_1_1_aarch64"],
     "darwin-x64": ["macosx_14_0_x86_64"],
@@ -31,7 +31,7 @@ def dist():
     return Path(os.environ["DIST"])
 
 
-@pytest.mark.parametrize("platform", MACHINES)
+@pytest.mark.parametrize("platform", WHEEL_TAGS)
 def test_each_package_has_the_platforms_binary(dist, platform, tmp_path):
     (binary,) = (dist / "bin" / platform).glob("leasehold*")
     content = binary.read_bytes()
@@ -42,7 +42,7 @@ def test_each_package_has_the_platforms_binary(dist, platform, tmp_path):
         assert manifest["os"] + manifest["cpu"] == platform.split("-")
         assert tarball.extractfile(f"package/{binary.name}").read() == content
 
-    for tag in MACHINES[platform]:
+    for tag in WHEEL_TAGS[platform]:
         options = ["--no-index", f"--find-links={dist}", f"--platform={tag}", "--only-binary=:all:"]
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
         subprocess.run([*pip, *options, f"--target={tmp_path / tag}", "leasehold"], check=True)

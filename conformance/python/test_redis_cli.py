@@ -75,7 +75,7 @@ def test_traffic_can_be_watched(cli_command, server, watch, seen):
     server.ping()
     with subprocess.Popen([*cli_command, output, *watch], stdout=subprocess.PIPE, text=True) as watcher:
         try:
-            watcher.stdout.readline()
+            watcher.stdout.readline()  # The confirmation that watching has begun.
             server.publish("news", "hello")
             assert watcher.stdout.readline().endswith(seen)
         finally:

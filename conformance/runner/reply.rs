@@ -63,7 +63,7 @@ impl Reply {
     }
 }
 
-/// Printable ASCII that the step notation reads back as `bytes`.
+/// Writes `bytes` as printable ASCII, with the escapes that a line of a test case uses (see `step.rs`).
 pub fn escape(bytes: &[u8]) -> String {
     bytes.escape_ascii().to_string().replace("\\'", "'")
 }
@@ -86,6 +86,7 @@ impl Display for Reply {
                 }
             }
             Reply::Drifting { value, per_second } => {
+                // Rounds to the nearest 100 seconds.
                 let unit = 100 * per_second;
                 write!(f, "about :{}", value.saturating_add(unit / 2) / unit * unit)
             }

@@ -38,7 +38,7 @@ def pause(seconds):
 def bug(*findings, hint=None, raises=None):
     """Makes two tests of `program(client, fixed)`: the bug, and with `fixed` its correct twin.
 
-    The bug gets exactly these findings and the hint, and raises that error. The twin does none of this.
+    The bug must get exactly `findings`, get `hint`, and raise `raises`. The twin must do none of these.
     """
 
     def decorate(program):

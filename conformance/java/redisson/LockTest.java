@@ -13,12 +13,13 @@ class LockTest extends ExclusiveLockContract {
 
     @Test
     void theLockOfAClientThatStoppedEndsWithItsLease() throws Exception {
-        RedissonClient doomed = connect(URLS.get(0), 2 * SHORT_MS);
+        long watchdogMs = 2 * SHORT_MS;
+        RedissonClient doomed = connect(URLS.get(0), watchdogMs);
         long start = System.nanoTime();
         lock(doomed).lock();
         doomed.shutdown();
 
         assertTrue(lock(BOB).tryLock(PATIENCE_MS, MILLISECONDS));
-        assertTookAtLeast(2 * SHORT_MS, start);
+        assertTookAtLeast(watchdogMs, start);
     }
 }

@@ -50,11 +50,12 @@ fn a_user_without_info_still_waits_for_replicas_even_for_one_that_comes_later() 
     let is_unconfirmed =
         |lock: Lock| matches!(lock.acquire_blocking(Wait::NONE), Err(Error::Unconfirmed { .. }));
     assert!(is_unconfirmed(late.lock("a")));
+    // The early client found no replica when it connected, and has to count the replicas again.
     eventually("the earlier client counts again", || is_unconfirmed(early.lock("b")));
 }
 
 #[test]
-fn a_refused_wait_is_named_by_the_client_and_by_check() {
+fn the_client_and_leasehold_check_report_that_the_wait_command_is_denied() {
     let (primary, _replica) = replicated("user app on >secret ~* &* +@all -wait");
     let url = url_of("app", &primary);
     let error =
@@ -76,7 +77,7 @@ fn a_server_that_evicts_is_refused_unless_that_is_allowed() {
     leasehold(&["run", "--url", &url, "--allow-eviction", "a", "--", "true"]).expect(0, "");
     leasehold(&["locks", "--url", &url]).expect(0, "NAME");
 
-    // A client that is running follows the setting both ways.
+    // A connected client notices when eviction is turned off, and when it is turned on again.
     call::<()>(&url, "CONFIG SET maxmemory-policy noeviction");
     take(&lock).release_blocking().unwrap();
     call::<()>(&url, "CONFIG SET maxmemory-policy allkeys-lfu");
@@ -115,7 +116,7 @@ fn on_a_full_server_every_kind_is_renewed_and_released() {
 }
 
 #[test]
-fn a_count_that_cannot_be_raised_is_refused_before_anything_changes() {
+fn a_permit_count_that_cannot_be_incremented_is_refused_before_anything_changes() {
     let server = RealServer::redis();
     let semaphore = options().connect_blocking(server.url()).unwrap().leased_semaphore("a");
     call::<()>(&server.url(), "ZADD {a}:timeout 1 expired");
@@ -142,7 +143,7 @@ fn a_reader_that_knows_redissons_watchdog_never_overlaps_a_writer() {
 }
 
 #[test]
-fn a_user_with_some_keys_can_list_locks_and_check_under_a_prefix() {
+fn a_user_limited_to_a_key_prefix_can_list_locks_and_run_leasehold_check() {
     let server = redis(
         "user app on >secret ~app:* &app:* +@all\nuser locker on >secret ~app:* &app:* ~redisson_* &redisson_* +@all",
     );
@@ -157,7 +158,7 @@ fn a_user_with_some_keys_can_list_locks_and_check_under_a_prefix() {
 }
 
 #[test]
-fn check_doubts_appendfsync_when_config_is_disabled() {
+fn leasehold_check_says_that_appendfsync_is_unknown_when_config_is_disabled() {
     let server = redis("appendonly yes\nappendfsync no\nrename-command CONFIG \"\"");
     leasehold(&["check", &server.url()]).expect(0, "CONFIG does not tell appendfsync");
 }
@@ -167,6 +168,7 @@ fn locks_and_check_work_through_twemproxy() {
     let shards = [(); 2].map(|()| RealServer::redis());
     let proxy = Twemproxy::start(&shards);
     let [mine, theirs] = [(); 2].map(|()| options().name("worker").connect_blocking(proxy.url()).unwrap());
+    // This proxy ignores hash tags, so these names spread over both shards although they share a tag.
     let names: Vec<_> = (0..16).map(|number| format!("{{same}}:{number}:job")).collect();
     let hold =
         |name| mine.lock(name).lease(Lease::renewed(crate::support::BRISK)).acquire_blocking(Wait::NONE);
@@ -207,7 +209,8 @@ fn a_tls_cluster_takes_a_client_certificate_and_may_announce_its_ip() {
             )
         };
         with(&["--client-cert", &pem, "--client-key", &pem]).expect(0, "");
-        // The server's alert, which names the cause, can be lost to the reset that follows it.
+        // Without a certificate the connection fails. Only the host is looked for in the message, because the
+        // TLS alert that names the cause can be lost in the connection reset that follows it.
         with(&["--timeout", "1s"]).expect(69, "localhost");
     }
 }

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use super::{Site, Topology, connect_java};
 use crate::support::{BRISK, LONG, PAST_A_LEASE, PATIENCE, assert_busy, eventually, options, take};
 
-/// A holder's kind and a contender's that it keeps out, by the peer's names for them.
+/// Pairs of lock kinds: a holder of the first keeps out a contender for the second. The names are those in
+/// the commands that a Java thread takes, `KIND NAME ACTION [WAIT_MS]`, which `crate::redisson` lists.
 const CONFLICTS: [(&str, &str); 8] = [
     ("lock", "lock"),
     ("fenced", "fenced"),
@@ -75,14 +76,15 @@ pub fn each_kind_held_in_java_keeps_rust_out_and_wakes_it(site: &Site) {
 }
 
 pub fn each_sides_renewals_keep_the_other_out(site: &Site) {
-    let brisk = connect_java(site.topology, &site.urls[0], BRISK);
-    let java = brisk.thread();
+    let short_lease_client = connect_java(site.topology, &site.urls[0], BRISK);
+    let java = short_lease_client.thread();
     let guards = CONFLICTS.map(|(holder, contender)| {
         java.expect(&format!("{holder} java:{holder}:{contender} acquire 0"), "true");
         let lock = lock_of(&site.rust, holder, &format!("rust:{holder}:{contender}"));
         lock.lease(Lease::renewed(BRISK)).acquire_blocking(Wait::NONE).unwrap()
     });
 
+    // This wait outlasts a lease, so any lock that is still held after it has been renewed.
     assert_busy(&site.rust.lock("java:lock:lock"), PAST_A_LEASE);
     for ((holder, contender), guard) in CONFLICTS.into_iter().zip(guards) {
         assert_busy(&lock_of(&site.rust, contender, &format!("java:{holder}:{contender}")), Wait::NONE);
@@ -91,8 +93,8 @@ pub fn each_sides_renewals_keep_the_other_out(site: &Site) {
     }
 }
 
-/// On leasehold, each side also contends without a pause until the other has had its share, so neither can
-/// starve. Redis promises no such thing.
+/// Each side must get `SHARE` grants. On leasehold, a side also keeps contending until the other has had its
+/// share, which shows that neither can starve the other. Redis makes no such promise.
 pub fn contenders_never_overlap_and_share_one_rising_token_sequence(site: &Site) {
     const SHARE: usize = 40;
     const RUST: usize = 0;
@@ -175,10 +177,11 @@ pub fn a_fair_lock_serves_both_sides_in_order_of_arrival(site: &Site) {
 
 /// Redisson would keep a silent waiter's place for five minutes.
 pub fn a_dead_rust_waiter_does_not_jam_a_fair_lock(site: &Site) {
-    let brisk = connect_java(site.topology, &site.urls[0], BRISK);
-    let (holder, waiter) = (brisk.thread(), brisk.thread());
+    let short_lease_client = connect_java(site.topology, &site.urls[0], BRISK);
+    let (holder, waiter) = (short_lease_client.thread(), short_lease_client.thread());
     holder.expect("fair job acquire 0", "true");
 
+    // This runtime stands for another process, which dies when the runtime is dropped.
     let process = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let lock = process.block_on(options().connect(&site.urls[0])).unwrap().fair_lock("job");
     // Leaked, because dropping the attempt would withdraw it.

@@ -11,6 +11,7 @@ const shopPage = await record(shop);
 const RED = "207,31,40";
 
 const choose = (reader, kind) => reader.page.getByRole("button", { name: new RegExp(`^${kind}`) }).click();
+// A lane is one lock's row in the chart. Its name is in the left margin.
 const laneNames = async (reader) => (await reader.labels()).filter(({ x }) => x < 100).map(({ text }) => text);
 
 /** The lease runs out, and the owner then comes back for the lock. */
@@ -37,10 +38,12 @@ it("marks a finding's holds and zooms to them, until Escape", async (test) => {
 it("joins the two sides of a deadlock", async (test) => {
   const reader = await open(test, shopPage, { viewport: { width: 1200, height: 680 } });
   const [first, second] = [await reader.label("account:1"), await reader.label("account:2")];
-  // Only an arrow crosses the space at the bottom of a lane.
+  // This row of pixels is at the bottom of the first lane, where nothing is drawn but the deadlock's two arrows.
   const between = await reader.colours({ x: 200, y: second.y - 27, width: 1000 });
+  // An arrow's edges blend with the background, so any colour with little green counts as red.
   const isRed = (colour) => colour?.split(",")[1] < 128;
-  assert.equal(between.filter((colour, x) => isRed(colour) && !isRed(between[x - 1])).length, 2);
+  const arrowLeftEdges = between.filter((colour, x) => isRed(colour) && !isRed(between[x - 1]));
+  assert.equal(arrowLeftEdges.length, 2);
   assert.ok((await reader.colours({ x: 200, y: first.y, width: 1000 })).includes(RED));
 
   if (env.TIMELINE_SCREENSHOT) await reader.page.screenshot({ path: env.TIMELINE_SCREENSHOT });

@@ -20,7 +20,7 @@ export async function checkTest(control: Control, name: string): Promise<string 
 /** A sandbox that its caller owns. Tests that share a client can take turns in it. */
 export class Sandbox extends Leasehold {
   readonly #control: Control;
-  /** The id of the data that was there before the first test. */
+  /** The id of a saved copy of the data that was written before the first test. */
   #setUp?: number;
 
   /** @internal */

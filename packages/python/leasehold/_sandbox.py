@@ -90,11 +90,11 @@ class Leasehold:
         self._call("SANDBOX.FAULT", "CLEAR")
 
     def checkpoint(self) -> None:
-        """Notes the data as the last that a replica has heard."""
+        """Saves the current data as a replica's copy, which `failover` goes back to."""
         self._call("SANDBOX.CHECKPOINT")
 
     def failover(self) -> None:
-        """Goes back to the checkpoint's data, or to none, and drops every connection."""
+        """Goes back to the checkpoint's data (no data without a checkpoint), and drops every connection."""
         self._call("SANDBOX.FAILOVER")
 
     def take_down(self) -> None:
@@ -121,7 +121,7 @@ class Leasehold:
         return [finding for finding in everything if finding.severity == "hint"]
 
     def expect(self, kind: str, key: str | None = None) -> None:
-        """Has the test pass with findings of a kind, such as `expired-while-held`, and fail with none."""
+        """Requires a finding of this kind, such as `expired-while-held`. The test fails if there is none."""
         self._call("TEST.EXPECT", kind, *([] if key is None else [key]))
 
     def ignore(self, glob: str, kind: str | None = None) -> None:
@@ -140,6 +140,6 @@ class Leasehold:
         return self._control.call(*command, node=self._node)
 
 
-def _require_waiters(came: int, key: str, count: int) -> None:
-    if not came:
+def _require_waiters(enough_waited: int, key: str, count: int) -> None:
+    if not enough_waited:
         raise AssertionError(f"fewer than {count} waited for {key} when the time was up")

@@ -22,12 +22,13 @@ fn it_shows_kind_holder_time_left_and_waiters() {
 
     let mut listed: Value = serde_json::from_str(&locks(&server, &["--json"])).unwrap();
     assert!((5_400_000..=5_459_000).contains(&listed[0]["time_left_ms"].take().as_u64().unwrap()));
+    // The time left varies, so `take` replaces it with null for the comparison below.
     listed[2]["time_left_ms"].take();
     assert_eq!(listed[0]["queue"][0]["owner"], "dee");
     assert_eq!(listed[2]["holds"][1]["count"], 2);
     for lock in listed.as_array_mut().unwrap() {
-        let added = ["db", "held_for_ms", "holds", "queue"];
-        lock.as_object_mut().unwrap().retain(|field, _| !added.contains(&&**field));
+        let not_compared = ["db", "held_for_ms", "holds", "queue"];
+        lock.as_object_mut().unwrap().retain(|field, _| !not_compared.contains(&&**field));
     }
     let lock = |name, kind, holders: &[&str], waiters| json!({"name": name, "kind": kind, "holders": holders, "time_left_ms": null, "waiters": waiters, "candidate": kind != "exclusive"});
     let expected = [
@@ -47,7 +48,7 @@ fn it_shows_kind_holder_time_left_and_waiters() {
 }
 
 #[test]
-fn names_and_holders_cannot_command_the_terminal() {
+fn names_and_holders_cannot_send_control_characters_to_the_terminal() {
     let server = Served::plain();
     let name = "é\x1b[2J\n\t\x7f\u{9b}\u{202e}";
     assert_eq!(server.talk().call(&["LOCK.ACQUIRE", name, name, "LEASE", "600000"]), "OK");

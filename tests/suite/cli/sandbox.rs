@@ -1,3 +1,5 @@
+//! `leasehold sandbox`
+
 mod control;
 
 use std::net::TcpStream;
@@ -7,6 +9,7 @@ use rustix::process::Signal;
 use super::support::*;
 
 /// Takes a lock as Redisson's `lock()` does, with the lease that its watchdog renews.
+/// No test releases it.
 const LEAK: &str = "LOCK.ACQUIRE job 63c8af9e-51b2-4c07-9d1e-7f3a20b6c4d8:7 LEASE 30000";
 
 /// A shell command that sends a request to the first node and waits for the reply.
@@ -14,12 +17,13 @@ fn sending(request: &str) -> String {
     format!(r#"exec 3<>/dev/tcp/127.0.0.1/${{REDIS_URL##*:}}; printf '{request}\r\n' >&3; read -r _ <&3"#)
 }
 
+/// The command `leasehold sandbox OPTIONS -- bash -c SCRIPT`.
 fn wrapping(options: &[&str], script: &str) -> std::process::Command {
     leasehold([&["sandbox"], options, &["--", "bash", "-c", script]].concat())
 }
 
 #[test]
-fn alone_it_prints_a_url_for_each_node_and_reports_when_stopped() {
+fn without_a_command_it_prints_a_url_for_each_node_and_reports_when_stopped() {
     let first = Served::start(&mut leasehold(["sandbox", "--nodes", "2", "--cluster"]));
     let mut talk = first.talk();
     let second = Served { url: first.process.line(), process: first.process };
@@ -33,7 +37,7 @@ fn alone_it_prints_a_url_for_each_node_and_reports_when_stopped() {
 }
 
 #[test]
-fn a_command_gets_the_urls_and_the_output_and_gives_the_status() {
+fn a_command_gets_the_urls_and_its_output_and_exit_status_are_passed_on() {
     let finished = finish(&mut wrapping(&["--nodes", "3"], "echo $REDIS_URL $REDIS_URLS; exit 7"));
     assert_eq!((finished.status.code(), &*finished.errors), (Some(7), ""));
     let (url, urls) = finished.output.trim_end().split_once(' ').unwrap();
@@ -89,7 +93,7 @@ fn mistakes_are_reported_before_the_command_runs() {
 }
 
 #[test]
-fn a_signal_goes_to_the_command_and_the_sandbox_serves_until_that_ends() {
+fn a_signal_goes_to_the_command_and_the_sandbox_serves_until_the_command_ends() {
     let script = format!(
         "trap 'told=1' TERM; echo ready; until [ $told ]; do sleep 0.05; done; {} && exit 9",
         sending("PING")
@@ -117,19 +121,20 @@ fn it_ends_with_the_process_that_started_it_and_so_does_its_command() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn it_ends_at_once_if_that_process_has_ended_already() {
-    // The new session keeps whatever adopts it from passing for its parent.
+fn it_ends_at_once_if_its_parent_has_ended_already() {
+    // The sandbox knows that it has been adopted when its parent is in another session. `setsid` ensures that
+    // the adopting process is in another session.
     let script = format!("(while [ -e /proc/$$/cwd ]; do sleep 0.01; done; exec '{BINARY}' sandbox) &");
     let finished = finish(program("setsid").args(["sh", "-c", &script]));
     assert!(finished.errors.contains("the process that started the sandbox has ended"), "{finished:?}");
 }
 
 #[test]
-fn it_outlives_that_process_if_asked_to() {
+fn it_outlives_its_parent_if_asked_to() {
     let served = under_a_shell("--outlive-parent");
     served.process.signal(Signal::KILL);
     let mut talk = served.talk();
-    // Several times as long as it would take to notice.
+    // This waits several times as long as the sandbox would take to notice that its parent has ended.
     talk.expect("SANDBOX.AWAIT job WAITERS 1 TIMEOUT 500", "0").expect("SHUTDOWN", "closed");
     assert_eq!(served.process.finish().errors, "");
 }

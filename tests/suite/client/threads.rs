@@ -11,7 +11,7 @@ use super::behaviour::site::LONG;
 use super::number;
 
 /// Starts tasks that take `lock`, and aborts about half of them wherever they happen to be.
-async fn harass(lock: Lock, inside: Arc<AtomicBool>, seed: u64) {
+async fn take_and_abort(lock: Lock, inside: Arc<AtomicBool>, seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     for _ in 0..150 {
         let (lock, inside) = (lock.clone(), inside.clone());
@@ -33,7 +33,7 @@ async fn harass(lock: Lock, inside: Arc<AtomicBool>, seed: u64) {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
-async fn tasks_aborted_at_random_on_every_route_leave_nothing() {
+async fn tasks_aborted_at_random_leave_nothing_with_any_kind_of_client() {
     let server = Server::builder().start().unwrap();
     let scripted = ClientOptions::new().scripts_only();
     let clients = [
@@ -47,7 +47,7 @@ async fn tasks_aborted_at_random_on_every_route_leave_nothing() {
         let inside = Arc::default();
         for (client, seed) in clients.iter().cycle().zip(0..12) {
             let lock = kind(client).lease(Lease::renewed(LONG));
-            tasks.spawn(harass(lock, Arc::clone(&inside), seed));
+            tasks.spawn(take_and_abort(lock, Arc::clone(&inside), seed));
         }
     }
     tokio::time::timeout(LONG / 3, tasks.join_all()).await.expect("an orphan holds the lock");

@@ -1,4 +1,5 @@
-//! Durability, with real files and real processes. The library's own tests have a disk that loses power.
+//! Durability, with real files and real processes. Power loss is tested in `src/journal`, on a
+//! simulated disk.
 
 mod embedded;
 mod fixture;

@@ -1,4 +1,4 @@
-//! The server by itself: what no recording of Redis can show.
+//! Tests of the server that cannot be made by comparing its replies with those recorded from Redis.
 
 mod clock;
 mod data;
@@ -60,7 +60,7 @@ impl Talk {
         self
     }
 
-    /// Every push so far. The ping is answered after them.
+    /// Every push so far. The `PING` ensures that they have arrived, because its reply comes after them.
     fn pushes(&self) -> Vec<String> {
         self.expect("PING", "PONG");
         let pushes = std::iter::from_fn(|| self.0.next_push(Duration::ZERO));

@@ -50,7 +50,7 @@ abstract class RedissonApplication extends Support {
         });
     }
 
-    /** Has the application's other thread do some work, and throws what that throws. */
+    /** Has the application's other thread do some work, waits for it, and rethrows its exception. */
     final void onOtherThread(Work work) throws Exception {
         try {
             resultOf(startOnOtherThread(work));
@@ -59,7 +59,7 @@ abstract class RedissonApplication extends Support {
         }
     }
 
-    /** A watchdog that ran on would renew its locks during the next test. */
+    /** A watchdog that was left running would renew its locks during the next test. */
     @AfterEach
     void stop() {
         otherThread.shutdownNow();

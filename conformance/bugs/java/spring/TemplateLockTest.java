@@ -43,7 +43,7 @@ class TemplateLockTest extends SharedConnection {
         unlock();
     }
 
-    /** On the wire this is also a cache entry that is read after it has expired, so it is only a hint. */
+    /** A cache entry that is read after it has expired makes the same traffic, so this bug gets only a hint. */
     @Bug(hints = "expired-while-held")
     void secondsAreGivenAsMilliseconds(boolean fixed) {
         assertTrue(redis.opsForValue().setIfAbsent(LOCK, token, fixed ? LEASE : Duration.ofMillis(30)));

@@ -51,11 +51,13 @@ pub async fn a_long_wait_yields_a_whole_lease(site: Site) {
 pub async fn contenders_never_overlap(site: Site) {
     site.each_kind(async |it| {
         let (inside, entries) = (Cell::new(false), Cell::new(0));
+        // Readers may overlap, so for a read lock all contenders but one are writers (`it.rival`).
         let other = if it.kind == Kind::Read { &it.rival } else { &it.lock };
         let contenders = [&it.rival, other, &it.rival, other, &it.rival, &it.lock].map(async |lock| {
             for _ in 0..10 {
                 let guard = lock.acquire(Wait::FOREVER).await.unwrap();
                 assert!(!inside.replace(true), "two holders");
+                // Lets the other contenders run while this one is inside.
                 it.site.call::<()>("PING").await;
                 entries.set(entries.get() + 1);
                 inside.set(false);

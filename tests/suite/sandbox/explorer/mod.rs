@@ -22,7 +22,7 @@ impl App {
         if reply.starts_with('-') { Err(reply) } else { Ok(reply) }
     }
 
-    /// Gives the token.
+    /// Takes the lock, and returns the random value that identifies its owner.
     fn take(&mut self, lock: &str) -> Outcome<String> {
         let token = format!("a1b2c3{:016x}", fastrand::u64(..));
         match &*self.call(&format!("SET {lock} {token} NX PX 60000"))? {
@@ -46,12 +46,12 @@ impl App {
     }
 }
 
-/// A rival that stays however slow the machine is.
+/// Options under which the rival keeps the lock for the whole trial, however slow the machine is.
 fn patient() -> ExploreOptions {
     ExploreOptions::default().wait(LONG)
 }
 
-/// For a program that waits for ever.
+/// Options under which the rival soon releases the lock, for a program that would wait for it for ever.
 fn brief() -> ExploreOptions {
     ExploreOptions::default().wait(Duration::from_millis(200))
 }
@@ -68,10 +68,12 @@ fn explore(program: impl FnMut(&mut App) -> Outcome) -> Exploration {
     explore_on(&frozen(), patient(), program)
 }
 
+/// The trials' ids. The first result is skipped, because it is the run without a fault.
 fn ids(exploration: &Exploration) -> Vec<&str> {
     exploration.results[1..].iter().map(|result| &*result.trial.id).collect()
 }
 
+/// For each distinct finding, the sentence that describes the fault and what the program then did.
 fn stories(exploration: &Exploration) -> Vec<&str> {
     exploration.findings().iter().map(|group| &*group.first.story).collect()
 }

@@ -1,6 +1,11 @@
-//! Mistakes of one kind that have different causes, and so need different words.
+//! Mistakes of one kind that have different causes, and so need different texts and remedies.
+//!
+//! The scenarios are in the notation that `mod.rs` describes. `l` and `m` are keys, `A` and `B` are owners,
+//! `give` releases a lock if that owner holds it, and `name:` sends a step as the client of that name.
 
 use super::*;
+
+const NO_FINDINGS: &str = "";
 
 #[test]
 fn a_finding_names_the_request_that_caused_it_and_a_remedy_for_that() {
@@ -22,7 +27,10 @@ fn a_finding_names_the_request_that_caused_it_and_a_remedy_for_that() {
 
 #[test]
 fn a_lease_of_zero_may_be_a_release() {
-    assert_found("", &["SET l A NX PX 800; EXPIRE l 0; extend l A 800; SET l B NX PX 800; give l B"]);
+    assert_found(
+        NO_FINDINGS,
+        &["SET l A NX PX 800; EXPIRE l 0; extend l A 800; SET l B NX PX 800; give l B"],
+    );
 }
 
 #[test]
@@ -31,7 +39,7 @@ fn a_hint_has_a_remedy_that_fits_it() {
         ("SET l A NX EX 300; SET l A NX EX 300", "your own token"),
         ("SET l A NX EX 9; SET l B NX EX 9; give l B; give l A", "did no harm"),
     ] {
-        assert_found("", &[steps]);
+        assert_found(NO_FINDINGS, &[steps]);
         let hints = Scenario::run(steps).sandbox.hints();
         assert!(hints.iter().any(|hint| hint.remedy.contains(remedy)), "{steps}\n{hints:#?}");
     }

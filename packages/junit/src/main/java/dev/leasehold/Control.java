@@ -17,7 +17,7 @@ import java.util.concurrent.atomic.AtomicLong;
 
 /**
  * A {@code leasehold sandbox --control} process, and the lines of JSON that pass through its standard streams. The
- * process ends when its input closes, so it ends with this JVM, however that ends.
+ * process ends when its input closes, so it never outlives this JVM.
  */
 final class Control {
     private static final Fields ENDED = Json.parse(Json.object("error", "the sandbox's process has ended"));
@@ -49,6 +49,7 @@ final class Control {
         Thread reader = new Thread(this::readOutput, "leasehold-control");
         reader.setDaemon(true);
         reader.start();
+        // From now on the sandbox asks which thread and line of code made each request for a lock.
         call("TEST.LOCATE");
     }
 
@@ -91,6 +92,7 @@ final class Control {
         }
     }
 
+    /** A message is either the answer to a command, or a question about which code is taking a lock. */
     private void receive(Fields message) {
         if (message.get("locate") == null) {
             unanswered.get(message.number("id")).complete(message);

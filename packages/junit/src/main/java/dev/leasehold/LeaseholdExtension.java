@@ -15,10 +15,10 @@ import org.junit.jupiter.api.extension.ReflectiveInvocationContext;
 /** What {@link LeaseholdTest} does around each test and class. */
 final class LeaseholdExtension
         implements BeforeEachCallback, AfterEachCallback, AfterAllCallback, InvocationInterceptor, ParameterResolver {
-    /** Holds the sandbox that a test has entered. */
+    /** Holds the sandbox that a test has entered, which means that no other test can use it until this one leaves. */
     private static final Namespace ENTERED = Namespace.create(LeaseholdExtension.class, "entered");
 
-    /** Holds, by sandbox, the id of the data that the {@code @BeforeAll} methods of a class have left. */
+    /** Holds, for each sandbox, the id of a saved copy of the data that a class's {@code @BeforeAll} methods wrote. */
     private static final Namespace SET_UP = Namespace.create(LeaseholdExtension.class, "set-up");
 
     @Override
@@ -74,19 +74,24 @@ final class LeaseholdExtension
         Sandboxes.giveBack(context);
     }
 
-    /** Runs a method that can reach the sandbox while no test uses it, and keeps its data for the class's tests. */
+    /**
+     * Runs a {@code @BeforeAll} or {@code @AfterAll} method. If the method can reach the sandbox, it runs while no
+     * test uses the sandbox, and the data that it writes is saved for the class's tests.
+     */
     private static void runClassMethod(
             Invocation<Void> method, ReflectiveInvocationContext<Method> call, ExtensionContext context)
             throws Throwable {
         // A static method with no parameters sees no bean, and may have to run before Spring starts the application.
         boolean seesBeans = call.getTarget().isPresent() || !call.getArguments().isEmpty();
-        if (!(Sandboxes.usesSpring(context) ? seesBeans : Sandboxes.hasBorrowed(context))) {
+        boolean canReachSandbox = Sandboxes.usesSpring(context) ? seesBeans : Sandboxes.hasBorrowed(context);
+        if (!canReachSandbox) {
             method.proceed();
             return;
         }
         Sandbox sandbox = Sandboxes.of(context);
         sandbox.enter();
         try {
+            // With no test name and no explorer run, the sandbox is reset but the method is not checked.
             sandbox.begin(null, classSetUp(context, sandbox), null);
             method.proceed();
             context.getStore(SET_UP).put(sandbox, sandbox.saveSetUp());

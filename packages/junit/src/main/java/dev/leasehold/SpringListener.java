@@ -8,14 +8,14 @@ import org.springframework.test.context.TestContext;
 import org.springframework.test.context.junit.jupiter.SpringExtension;
 import org.springframework.test.context.support.AbstractTestExecutionListener;
 
-/** Keeps the sandbox for a test while Spring's other listeners run, such as the one that ends its transaction. */
+/** Reserves the sandbox for a test while Spring's other listeners run, such as the one that ends a transaction. */
 final class SpringListener extends AbstractTestExecutionListener {
     /** After the listener that replaces a dirty context (1500), and before all that use the context. */
     private static final int ORDER = 1600;
 
     private static final String ENTERED = SpringListener.class.getName();
 
-    /** The sandbox of the test's application context, which this starts if it has not started. */
+    /** The sandbox of the test's application context. Starts the context if it is not running yet. */
     static Sandbox sandboxOf(ExtensionContext test) {
         ApplicationContext context = SpringExtension.getApplicationContext(test);
         if (!context.containsBean(SpringContexts.SANDBOX_BEAN)) {
