@@ -11,8 +11,8 @@ use crate::report::{Report, Unit, Workload, contender};
 use crate::servers::{self, Product, Server};
 use crate::wire::ROUND;
 
-/// The three servers, and leasehold's directory.
-fn as_they_come() -> ([Server; 3], TempDir) {
+/// leasehold, Redis and Valkey, each with its default durability, and leasehold's data directory.
+fn default_servers() -> ([Server; 3], TempDir) {
     let dir = servers::data_dir();
     (Product::ALL.map(|product| product.start((product == Product::Leasehold).then(|| dir.path()))), dir)
 }
@@ -31,7 +31,7 @@ pub fn run(report: &mut Report) {
         ),
         ("Native, 50 connections, 16 commands pipelined", Style::Native, 50, Pace::COMMANDS),
     ] {
-        report.compare(rate(name), as_they_come, |(servers, _)| {
+        report.compare(rate(name), default_servers, |(servers, _)| {
             cycles::contenders(servers, style, connections, pace)
         });
     }
@@ -42,7 +42,7 @@ pub fn run(report: &mut Report) {
     );
     report.compare(
         rate("Redisson-shaped scripts, 1 connection, beside two bare syncs"),
-        as_they_come,
+        default_servers,
         |(servers, _)| {
             let mut all = cycles::contenders(&servers[..1], Style::RedissonBySha, 1, Pace::ONE);
             all.push(contender("the disk", bare_cycles_a_second));
@@ -51,7 +51,8 @@ pub fn run(report: &mut Report) {
     );
 }
 
-/// The disk's floor. A cycle writes a short record and syncs it, twice, in a file whose blocks exist.
+/// The most lock-and-unlock cycles a second that the disk allows, with no server involved. A cycle writes a
+/// short record and syncs it, twice, in a file whose blocks are already allocated.
 fn bare_cycles_a_second() -> f64 {
     const RECORD: [u8; 256] = [1; 256];
     const RECORDS: usize = 4096;

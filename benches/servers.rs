@@ -18,13 +18,14 @@ use crate::real::{Flavor, RealServer};
 pub const LEASEHOLD: &str = env!("CARGO_BIN_EXE_leasehold");
 pub const ECHO_FLAG: &str = "--echo";
 
-/// Read before anything is pinned.
+/// The cores that this process may use, read before pinning narrows them to one.
 static CORES: LazyLock<Vec<CoreId>> = LazyLock::new(|| core_affinity::get_core_ids().unwrap_or_default());
 
 fn pin(core: usize) {
     assert!(core_affinity::set_for_current(*CORES.get(core).expect("the benchmarks need two cores")));
 }
 
+/// Pins the calling thread, which generates the load, to the second core.
 pub fn pin_load() {
     pin(1);
 }
@@ -37,7 +38,8 @@ fn on_server_core<T>(start: impl FnOnce() -> T) -> T {
     started
 }
 
-/// Installs the other servers and clients as the conformance run does, and starts again with their paths.
+/// Installs the other servers and clients as the conformance run does, and then replaces this process with a
+/// new run of the benchmarks that has their paths in its environment.
 pub fn rerun_with_tools(args: &[String]) {
     let script = r#"set -e; source conformance/tools.sh; need_bench; BENCH_TOOLS=1 exec "$@""#;
     let error =
@@ -64,7 +66,7 @@ impl Product {
         ["leasehold", "Redis", "Valkey"][self as usize]
     }
 
-    /// With a directory, it syncs every write before it answers.
+    /// Given a directory, the server syncs every write there before it answers. Otherwise it runs in memory.
     pub fn start(self, dir: Option<&Path>) -> Server {
         let flavor = match (self, dir) {
             (Product::Leasehold, None) => return Server::spawn(self.name(), serve().arg("--memory")),
@@ -160,7 +162,7 @@ impl Server {
     }
 }
 
-/// The kernel's floor: a server that only sends back what it reads.
+/// A server that only sends back what it reads, which shows what the kernel alone costs.
 #[tokio::main(flavor = "current_thread")]
 pub async fn echo() {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -41,6 +41,7 @@ func TestRueidislock(t *testing.T) {
 		_, release, err := locker.WithContext(ctx, name)
 		return release, err
 	}
+	// By default the library keeps each lock in three keys.
 	keys := func(name string) (keys []string) {
 		for index := range 3 {
 			keys = append(keys, fmt.Sprintf("rueidislock:%d:%s", index, name))
@@ -48,7 +49,8 @@ func TestRueidislock(t *testing.T) {
 		return keys
 	}
 
-	// A waiter whose first request timed out before its script was loaded would track no key.
+	// Load the scripts first. A waiter whose first request timed out before its script was loaded would
+	// track no key, so nothing would wake it.
 	_, release := take(t, "load the scripts")
 	release()
 

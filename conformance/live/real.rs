@@ -14,7 +14,7 @@ use tempfile::TempDir;
 /// Another process can take a free port before the server binds it.
 const PORT_ATTEMPTS: usize = 5;
 
-/// What a server, and a sentinel, log once they listen.
+/// What a server logs once it listens, and what a sentinel logs.
 const READY: [&str; 2] = ["Ready to accept connections", "Sentinel ID is"];
 
 /// Which program to run.

@@ -4,7 +4,7 @@ import { connectAll, lockContract } from "./contract.js";
 
 const redlock = new Redlock(connectAll());
 
-// A server's error would otherwise pass for a lost vote.
+// A server's error would otherwise look like that server refusing the lock.
 redlock.on("clientError", (error) => {
   throw error;
 });

@@ -1,7 +1,7 @@
 """The recipes of docs/native-queue.md, in a sandbox.
 
 QUEUE_WORKER is a command that runs one language's recipe, and QUEUE_RECIPE is the recipe's file. The worker's
-tasks share a client with one connection, and its read timeout for a wait would be 1 s.
+tasks share a client that has one connection and a read timeout of 1 s, which a wait for a lock must outlast.
 
 The input line `TASK LOCK WAIT_MS LEASE_MS` starts a task, and `TASK` alone ends its work, with an error if
 the task is named `failing`. The worker prints `TASK held TOKEN` when the work starts, and at the end `TASK`
@@ -127,7 +127,7 @@ def test_a_lost_request_or_reply_changes_nothing(worker, send, name, action, com
     assert send("SANDBOX.FAULT", "LIST") == [], "the fault never acted"
 
 
-def test_a_grant_that_is_never_heard_of_is_released(worker, send, name):
+def test_a_grant_whose_reply_never_arrives_is_released(worker, send, name):
     fault(send, name, "DROP-REPLY", "LOCK.ACQUIRE")
     worker.start("task", name, wait=300)
     assert worker.next("task").startswith("error")

@@ -13,7 +13,7 @@ function sandbox(string $command, string|int ...$arguments): mixed
     return $failed ? throw new Error($reply) : $reply;
 }
 
-/** Lets time pass on the sandbox's clock. */
+/** Simulates slow work: the sandbox's clock advances, and leases renewed in the background are kept up. */
 function work(int $seconds): void
 {
     sandbox('CLOCK', 'ADVANCE', $seconds * 1000, 'RENEWING');
@@ -30,8 +30,8 @@ function expect(bool $condition, string $complaint): void
 final class Bug
 {
     /**
-     * The bug gets exactly the findings, in alphabetical order, and the hint, and it throws that exception.
-     * The twin does none of this.
+     * The bug must get exactly `$findings`, which are in alphabetical order, and the hint `$hint`, and must
+     * throw an exception of the class `$throws`. The twin must do none of this.
      */
     public function __construct(
         public string $title,

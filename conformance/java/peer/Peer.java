@@ -34,7 +34,7 @@ final class Peer {
     /** One client for each independent server. Only RedLock looks past the first. */
     private final List<RedissonClient> nodes = new ArrayList<>();
 
-    /** A lock object remembers its lease, which an inner unlock restores. */
+    /** Locks are reused, because each remembers the lease that unlocking a re-entered lock restores. */
     private final Map<String, RLock> locks = new ConcurrentHashMap<>();
 
     public static void main(String[] args) {
@@ -146,9 +146,9 @@ final class Peer {
         };
     }
 
-    private static boolean isAsleep(String name) {
+    private static boolean isAsleep(String threadName) {
         return Thread.getAllStackTraces().keySet().stream()
-                .anyMatch(thread -> thread.getName().equals(name) && Sleep.isAsleep(thread));
+                .anyMatch(thread -> thread.getName().equals(threadName) && Sleep.isAsleep(thread));
     }
 
     private RedissonClient client() {

@@ -3,6 +3,9 @@
 //! Besides the client that sends most commands, a sequence has bystanders: clients that block, one that
 //! watches keys, one that tracks them and one that hears keyspace notifications. So a command is compared
 //! in what it does to others as well as in what it answers.
+//!
+//! Steps are written `[connection:] [@action] arguments... [~relaxation]`, where a *relaxation* names what
+//! may differ between the two replies. `conformance/cases/README.md` lists the actions and relaxations.
 
 use std::fmt::{self, Display};
 
@@ -11,7 +14,8 @@ use crate::runner::{Action, Protocol, Reply, Step, Target};
 
 const COMMANDS_PER_SEQUENCE: usize = 200;
 
-/// How far apart two servers' TTLs may be on a slow machine. Different TTLs are 100 s apart or more.
+/// How far apart two servers' TTLs may be on a slow machine. TTLs that are meant to differ do so by 100 s or
+/// more.
 const DRIFT_SECONDS: i64 = 30;
 
 /// Scripts that run their arguments as a command. The last one speaks RESP3.
@@ -35,7 +39,8 @@ const INSPECT: &str = "local reads = {string = {'GET'}, hash = {'HGETALL'}, list
     table.insert(value, cjson.encode({group, pending})) end end \
     seen[i] = {value, redis.call('TTL', key)} end return seen";
 
-/// An episode is a few steps that make sense only together. Any selection of episodes can run, so shrinking is free to choose.
+/// An episode is a few steps that make sense only together. Any selection of episodes can run, so shrinking
+/// may drop any episode.
 type Episode = Vec<Step>;
 
 pub struct Sequence {
@@ -48,7 +53,7 @@ pub struct Sequence {
 /// The first step of a sequence that two servers answered differently.
 pub struct Difference {
     protocol: Protocol,
-    /// Up to and including that step.
+    /// The sequence's steps, up to and including the one that was answered differently.
     pub steps: Vec<Step>,
     /// Redis's reply, and then the other server's.
     replies: [Reply; 2],
@@ -63,7 +68,8 @@ fn drained(connection: &str) -> Step {
     Step::parse(&format!("{connection}: @drain")).unwrap().0
 }
 
-/// The same for a connection that blocks, whose reply may have the idle times of claimed entries.
+/// Like [`drained`], for a connection that blocks. Its reply may have the idle times of claimed stream
+/// entries, which differ between servers.
 fn drained_waiter(connection: &str) -> Step {
     Step::parse(&format!("{connection}: @drain ~stream-times")).unwrap().0
 }
@@ -105,11 +111,12 @@ impl Sequence {
         sequence
     }
 
-    /// A client that subscribes, opens transactions and changes modes in any order, and then resets.
+    /// Adds a client that subscribes, opens transactions and changes modes in any order, and then resets.
     fn add_session(&mut self, grammar: &mut Grammar) {
         let mut commands: Vec<_> =
             (0..12).map(|_| prefixed("session: @send", grammar.session_command())).collect();
-        // `CLIENT REPLY` in a transaction cuts the array of `EXEC` short, so the runner could not find its end.
+        // `CLIENT REPLY` in a transaction cuts the array of `EXEC` short, so the runner could not find its
+        // end. A session therefore has only one of `MULTI` and `CLIENT REPLY`.
         let left_out = if grammar.rng.u8(..4) == 0 { "MULTI" } else { "REPLY" };
         commands.retain(|step| !step.args.iter().any(|word| word.eq_ignore_ascii_case(left_out.as_bytes())));
         self.commands += commands.len();
@@ -124,6 +131,7 @@ impl Sequence {
         let mut inspection = Step::parse(&format!("EVAL \"{INSPECT}\" 0 ~drift")).unwrap().0;
         inspection.args.extend(command.args.iter().skip(1).take(2).cloned());
         let name = String::from_utf8_lossy(&command.args[0]).to_uppercase();
+        // These commands also write to keys that are not among their first two arguments.
         match &*name {
             "SORT" => inspection.args.push("STORED".into()),
             "XREADGROUP" => inspection.args.extend(["x1".into(), "x2".into()]),
@@ -141,7 +149,8 @@ impl Sequence {
                 [steps(&["MULTI"]), queued, steps(&[end])].concat()
             }
             2..=5 => {
-                // Only one relaxation applies to a step, so one that has its own cannot also lose its order.
+                // The RESP3 script reorders maps, so it needs `~any-order`. A step has only one
+                // relaxation, so a command that may need its own is not given that script.
                 let keeps_order = name == "XINFO" || (name == "XREADGROUP" && command.relaxation.is_some());
                 let script = grammar.rng.choice(&SCRIPTS[..if keeps_order { 2 } else { 3 }]).unwrap();
                 // A map that passes through a Lua table loses its order.
@@ -165,7 +174,7 @@ impl Sequence {
             }
             _ => vec![command],
         };
-        // After a swap, each server visits the awaited keys in its own order, so only one waiter may be left.
+        // After `SWAPDB`, each server serves the waiters in its own order, so only one is left waiting.
         let swaps =
             episode.iter().flat_map(|step| &step.args).any(|word| word.eq_ignore_ascii_case(b"SWAPDB"));
         let released =
@@ -228,8 +237,8 @@ impl Sequence {
         for episode in 0..self.episodes.len() {
             for index in (0..self.episodes[episode].len()).rev() {
                 let step = self.episodes[episode].remove(index);
-                // Without these, a later step could wait for ever or read another's reply.
                 let is = |name: &str| step.args[0] == name.as_bytes();
+                // Without a needed step, a later step could wait for ever or read the wrong reply.
                 let needed = match step.action {
                     Action::Call => is("MULTI") || is("EXEC") || is("DISCARD"),
                     Action::Send => is("RESET") && index + 1 == self.episodes[episode].len(),

@@ -8,6 +8,7 @@ import (
 	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
 )
 
+// work holds a lock with a one-minute lease while the sandbox's clock advances by duration.
 func work(t *testing.T, duration time.Duration) {
 	t.Parallel()
 	client := sandbox(t)

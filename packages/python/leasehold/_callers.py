@@ -40,6 +40,7 @@ def _reporting(do_acquire: Any, control: Control) -> Any:
 
     # The asynchronous lock awaits what this returns, so one wrapper serves both.
     def wrapper(lock: Any, token: str | bytes) -> Any:
+        # A forked child inherits its parent's control streams, and must not use them.
         if not control.is_inherited:
             task = asyncio.current_task() if is_async else None
             thread = task.get_name() if task else threading.current_thread().name

@@ -17,7 +17,7 @@ const view = {
   finding: null,
   /** The holds, waits and markers that the chosen finding is about. */
   marked: new Set(),
-  /** The item that the keyboard is on, or null. */
+  /** The hold, wait or marker that is selected with the keyboard, or null. */
   cursor: null,
   /** The latest pointer event, while the pointer is over the chart. */
   pointer: null,

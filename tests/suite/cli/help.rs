@@ -31,6 +31,7 @@ fn help_does_not_show_a_password_from_the_environment() {
 fn bash_completes_subcommands_and_options() {
     let script = finish(&mut leasehold(["completions", "bash"])).success();
     let complete = |line: &str| {
+        // Calls the completion function as bash does, with the program, the last word and the word before it.
         let ask = "COMP_CWORD=$(($# - 1)) COMP_WORDS=(\"$@\"); _leasehold $1 ${@: -1} ${@: -2:1}; echo ${COMPREPLY[@]}";
         finish(program("bash").args(["-c", &format!("{script}\n{ask}"), "bash"]).args(line.split(' ')))
             .success()

@@ -42,7 +42,7 @@ pub fn run(url: &str, options: &[&str], script: &str) -> Command {
     leasehold([&["run", "--url", url], options, &["job", "--", "sh", "-c", script]].concat())
 }
 
-/// For what another process does without announcing it.
+/// Polls until `has_happened`, for an event that another process does not announce.
 #[track_caller]
 pub fn until(what: &str, mut has_happened: impl FnMut() -> bool) {
     let start = Instant::now();
@@ -62,7 +62,7 @@ pub struct Running {
 #[derive(Debug)]
 pub struct Finished {
     pub status: ExitStatus,
-    /// What had not been read yet.
+    /// The standard output that [`Running::line`] had not already returned.
     pub output: String,
     pub errors: String,
 }
@@ -84,6 +84,7 @@ impl Running {
         self.lines.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("no line came: {}", self.errors()))
     }
 
+    /// Writes a line to the process's standard input.
     pub fn say(&mut self, line: &str) {
         writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
     }
@@ -100,7 +101,7 @@ impl Running {
         std::fs::read_to_string(&self.errors).unwrap()
     }
 
-    /// Waits for its end, and for that of everything that shares its output.
+    /// Waits until the process has exited, and so has every process that shares its standard output.
     #[track_caller]
     pub fn finish(mut self) -> Finished {
         until("it exits", || self.child.try_wait().unwrap().is_some());
@@ -134,7 +135,7 @@ impl Finished {
         self.output
     }
 
-    /// Checks that it printed nothing but one line that names the cause.
+    /// Checks the exit code, and that the process printed nothing but one line of error that has `cause`.
     #[track_caller]
     pub fn failure(self, code: i32, cause: &str) -> String {
         assert_eq!((self.status.code(), &*self.output), (Some(code), ""), "{self:?}");
@@ -182,7 +183,7 @@ fn connect(address: &str) -> TcpStream {
     socket
 }
 
-/// A RESP2 connection that sends nothing unasked.
+/// A RESP2 connection that sends only what the test tells it to, with no handshake.
 pub struct Talk(pub BufReader<TcpStream>, redis::Parser);
 
 impl Talk {
@@ -196,7 +197,7 @@ impl Talk {
         self.0.get_mut().write_all(&command.get_packed_command()).unwrap();
     }
 
-    /// The next reply on one line, or `closed`.
+    /// Reads the next reply as text, or returns `closed` if the connection has closed.
     pub fn hear(&mut self) -> String {
         match self.1.parse_value(&mut self.0) {
             Ok(value) => show(&value),

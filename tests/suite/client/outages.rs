@@ -16,7 +16,7 @@ fn frozen() -> Sandbox {
 }
 
 #[tokio::test]
-async fn a_wait_lasts_through_an_outage_and_reports_one_only_at_its_own_end() {
+async fn a_wait_lasts_through_an_outage_and_reports_it_only_when_the_wait_runs_out() {
     for options in [ClientOptions::new(), ClientOptions::new().scripts_only()] {
         let sandbox = frozen();
         let client = sandbox.client_with(options);
@@ -72,7 +72,8 @@ async fn a_native_queue_keeps_its_order_while_the_server_is_slow() {
     proxy.hold_replies(true);
     let mut first = tokio::spawn(slowed.lock("a").acquire(Wait::FOREVER));
     proxy.seen("lock.acquire", 1).await;
-    // Each greeting is a test of the silent connection, which by now has outlasted the client's timeout.
+    // The client probes a silent connection by opening another, which sends `HELLO`. After several probes,
+    // the silence has outlasted the client's timeout.
     while_pending(&mut first, proxy.seen("hello", 5)).await;
     let mut second = pin!(server.client().lock("a").acquire(Wait::FOREVER));
     assert!(second.as_mut().now_or_never().is_none());
@@ -92,7 +93,7 @@ async fn the_password_file_is_read_again_for_each_connection() {
 
     std::fs::write(&file, "\u{feff}old\r\nolder\r\n").unwrap();
     let guard = connect(old.url()).await.unwrap().lock("a").acquire(Wait::NONE).await.unwrap();
-    // In the middle of a rotation, the last good password stands in.
+    // While the file is empty, as in the middle of a rotation, the client uses the last good password.
     std::fs::write(&file, "").unwrap();
     old.call(["CLIENT", "KILL", "TYPE", "normal"]);
     assert_eq!(guard.extend(LONG).await, Ok(()));
@@ -101,6 +102,7 @@ async fn the_password_file_is_read_again_for_each_connection() {
     let address = old.addr();
     drop(old);
     let _new = Server::builder().port(address.port()).password("new").start().unwrap();
+    // Only a client that has logged in with the new password can learn that this server lacks the lock.
     assert_lost(guard.extend(LONG).await);
 }
 

@@ -8,7 +8,11 @@ use super::load::Workload;
 use super::serve::serve_from;
 use crate::cli::support::Served;
 
-/// Locks that are held throughout, and whose size makes a compaction take many steps.
+const CLIENTS: usize = 8;
+/// How much extra data a client writes in each cycle of its work, so that the journal needs compacting.
+const FILLER_BYTES: usize = 32 << 10;
+
+/// The number of *ballast* locks, which are held throughout so that a compaction takes many steps.
 const BALLAST: usize = 3000;
 const COUNT_BALLAST: &str = "local held = 0 \
     for n = 1, ARGV[1] do held = held + redis.call('hexists', 'ballast:' .. n, ARGV[2]) end return held";
@@ -33,13 +37,14 @@ fn kill_again_and_again(options: &[&str]) {
 
     for round in 0..rounds {
         let url = server.url.clone();
-        workload.run(&url, 8, 32 << 10, || {
+        workload.run(&url, CLIENTS, FILLER_BYTES, || {
             let (began, waits_for_compaction) = (Instant::now(), round % 2 == 1);
             while waits_for_compaction && !is_compacting(dir) {
                 assert!(began.elapsed() < Duration::from_secs(120), "no compaction began");
                 sleep(Duration::from_millis(1));
             }
             sleep(Duration::from_millis(random.u64(..if waits_for_compaction { 20 } else { 300 })));
+            // Dropping the server kills it.
             drop(server);
         });
         amid_compaction += usize::from(is_compacting(dir));
@@ -58,6 +63,6 @@ fn a_kill_loses_no_acknowledged_lock_and_repeats_no_token() {
 }
 
 #[test]
-fn nor_does_it_when_syncs_are_in_the_background() {
+fn with_background_syncs_a_kill_still_loses_no_lock_and_repeats_no_token() {
     kill_again_and_again(&["--background-sync"]);
 }

@@ -1,4 +1,4 @@
-//! The sandbox, through its commands and through its typed twin.
+//! The sandbox, through its `SANDBOX.*` commands and through the methods of [`Sandbox`].
 
 mod clock;
 mod cluster;
@@ -36,7 +36,7 @@ enum Peer {
     InProcess(Connection, Vec<PendingReply>),
 }
 
-/// The two ways to connect, for the promises that hold on both.
+/// The two ways to connect, for tests that must pass with both.
 const ROUTES: [fn(&Server) -> Peer; 2] = [Peer::socket, Peer::in_process];
 
 impl Peer {
@@ -58,7 +58,7 @@ impl Peer {
         peer
     }
 
-    /// Single quotes keep words together.
+    /// Sends a command without waiting for its reply. Text in single quotes is one argument.
     fn send(&mut self, command: &str) {
         match self {
             // A failure shows in the reply.
@@ -140,7 +140,7 @@ mod java {
     pub const SUBSCRIBE: &str = "SUBSCRIBE redisson_lock__channel:{job}";
     pub const UNSUBSCRIBE: &str = "UNSUBSCRIBE redisson_lock__channel:{job}";
 
-    /// Replies nil, or else the lock's TTL.
+    /// The command replies nil if it takes the lock, and otherwise the lock's TTL.
     pub fn lock(owner: &str) -> String {
         let script = r#"local key, owner = KEYS[1], ARGV[1]
             if redis.call("exists", key) > redis.call("hexists", key, owner) then return redis.call("pttl", key) end
@@ -149,7 +149,7 @@ mod java {
         format!("EVAL '{}' 1 job {owner}", script.replace('\n', " "))
     }
 
-    /// Replies how many entries are left, or nil if the owner had none.
+    /// The command replies how many more times the owner must unlock, or nil if it does not hold the lock.
     pub fn unlock(owner: &str) -> String {
         let script = r#"if not redis.call("hget", KEYS[1], ARGV[1]) then return end
             local left = redis.call("hincrby", KEYS[1], ARGV[1], -1)
@@ -159,6 +159,7 @@ mod java {
     }
 }
 
+/// The kinds of the sandbox's findings.
 fn found(sandbox: &Sandbox) -> Vec<&'static str> {
     sandbox.findings().iter().map(|finding| finding.kind.name()).collect()
 }

@@ -18,7 +18,7 @@ fn many_run_side_by_side_and_share_nothing() {
 async fn every_method_works_inside_an_async_test() {
     let server = frozen();
     let talk = Talk::to(&server);
-    // More waits than a task's cooperative budget allows without yielding.
+    // This is more waits than Tokio's cooperative budget allows a task without yielding.
     for _ in 0..300 {
         let timeout = talk.begin("BLPOP queue 1");
         server.advance(ms(1000));
@@ -34,7 +34,8 @@ fn dropping_a_server_frees_its_port_and_ends_every_wait() {
     assert!(matches!(Server::builder().port(addr.port()).start(), Err(StartError::Listen { .. })));
     drop(server);
     assert_eq!([answer(wait), talk.ask("PING")], ["ERR the connection is closed"; 2]);
-    // Another test may be handed the port, or be holding a copy of the socket between fork and exec.
+    // A freed port can still be busy: another test may be handed it, or hold a copy of the socket between
+    // fork and exec. So it is enough that the port of one dropped server in fifty can be bound again.
     let rebound = (0..50).any(|_| {
         let addr = frozen().addr();
         TcpListener::bind(addr).is_ok()
@@ -74,6 +75,7 @@ fn a_scan_misses_no_key_that_stays_while_others_come_and_go() {
     for number in 0..600 {
         talk.expect(&format!("SET {number} x"), "OK");
     }
+    // During the scan, odd-numbered keys are deleted and new keys are added. The even-numbered keys stay.
     let (mut cursor, mut seen) = ("0".to_owned(), Vec::new());
     loop {
         let page = talk.ask(&format!("SCAN {cursor} COUNT 7")).replace(['[', ']'], "");

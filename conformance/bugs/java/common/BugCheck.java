@@ -7,7 +7,7 @@ import org.junit.jupiter.api.extension.ExtensionContext;
 import org.junit.jupiter.api.extension.InvocationInterceptor;
 import org.junit.jupiter.api.extension.ReflectiveInvocationContext;
 
-/** Runs a {@link Bug} or its twin on a reset sandbox, and checks what the sandbox reports. */
+/** Runs a {@link Bug} or its fixed version on a reset sandbox, and checks what the sandbox reports. */
 final class BugCheck implements InvocationInterceptor {
     @Override
     public void interceptTestTemplateMethod(

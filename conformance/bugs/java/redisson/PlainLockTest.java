@@ -42,13 +42,13 @@ class PlainLockTest extends ExclusiveLockBugs {
     void onlyOneOfTwoOrdersIsUnderTheOuterLock(boolean fixed) throws Exception {
         RLock ledger = lock("ledger");
         ledger.lock();
-        transfer("account:1", "account:2", false);
+        transfer("account:1", "account:2", /* inOrderOfName= */ false);
         ledger.unlock();
         onOtherThread(() -> {
             if (fixed) {
                 ledger.lock();
             }
-            transfer("account:2", "account:1", false);
+            transfer("account:2", "account:1", /* inOrderOfName= */ false);
             if (fixed) {
                 ledger.unlock();
             }
@@ -131,6 +131,7 @@ class PlainLockTest extends ExclusiveLockBugs {
     @Bug(findings = "expired-while-held", mayThrow = IllegalMonitorStateException.class)
     void aPauseOutlastsTheWatchdogsLease(boolean fixed) {
         RLock lock = lock("invoice:42");
+        // A lease of -1 leaves the lease to the watchdog.
         lock.lock(fixed ? 120 : -1, SECONDS);
         Sandbox.pause(40);
         lock.unlock();

@@ -40,7 +40,7 @@ class LettuceSentinelTest extends SentinelSupport {
 
         failOver();
 
-        // The first command may meet the old connection's reset.
+        // The first command may fail, because the failover resets the old connection.
         eventually("it has reconnected", () -> connection.async().ping().handle((pong, e) -> e == null)
                 .toCompletableFuture().get());
         assertEquals("OK", commands.set(name, "bob", lease));

@@ -22,6 +22,7 @@ class StockTest extends StockContract {
     @Autowired
     Leasehold bean;
 
+    /** Checks that every test gets the same context, which Spring caches. */
     static void assertIsCached(ApplicationContext context) {
         FIRST_CONTEXT.compareAndSet(null, context);
         assertSame(FIRST_CONTEXT.get(), context);

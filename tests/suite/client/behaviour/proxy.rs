@@ -19,14 +19,15 @@ struct State {
     /// All requests so far, in lower case.
     requests: String,
     connections: usize,
-    /// Connections numbered below these are closed, or left open and ignored.
+    /// Connections are numbered in order of arrival. Those below this number are closed.
     cut_below: usize,
-    deaf_below: usize,
+    /// Connections below this number stay open, but nothing is relayed on them.
+    ignored_below: usize,
     refusing: bool,
     holding_replies: bool,
     reply_delay: Duration,
     /// The next request with this word is delivered, and its connection closed instead of a reply.
-    trap: Option<String>,
+    lose_reply_to: Option<String>,
 }
 
 impl Proxy {
@@ -60,16 +61,19 @@ impl Proxy {
         self.state.borrow().count(word)
     }
 
+    /// Waits until [`Self::count`] of `word` reaches `times`.
     pub async fn seen(&self, word: &str, times: usize) {
         self.state.subscribe().wait_for(|state| state.count(word) >= times).await.unwrap();
     }
 
+    /// Closes the connections that are open now. New connections still work.
     pub fn cut(&self) {
         self.state.send_modify(|state| state.cut_below = state.connections);
     }
 
+    /// Stops relaying on the connections that are open now, without closing them.
     pub fn go_deaf(&self) {
-        self.state.send_modify(|state| state.deaf_below = state.connections);
+        self.state.send_modify(|state| state.ignored_below = state.connections);
     }
 
     pub fn refuse(&self, refusing: bool) {
@@ -85,11 +89,11 @@ impl Proxy {
     }
 
     pub fn lose_reply_to(&self, word: &str) {
-        self.state.send_modify(|state| state.trap = Some(format!("{word}\r\n")));
+        self.state.send_modify(|state| state.lose_reply_to = Some(format!("{word}\r\n")));
     }
 
     pub fn assert_a_reply_was_lost(&self) {
-        assert_eq!(self.state.borrow().trap, None);
+        assert_eq!(self.state.borrow().lose_reply_to, None);
     }
 }
 
@@ -114,11 +118,11 @@ async fn relay(
     let mut server = TcpStream::connect(server).await.ok()?;
     client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
     let (mut request, mut reply) = (vec![0; 1 << 16], vec![0; 1 << 16]);
-    let (mut changes, mut trapped) = (state.subscribe(), false);
+    let (mut changes, mut loses_reply) = (state.subscribe(), false);
     loop {
-        let (closed, deaf, holding) = {
+        let (closed, ignored, holding) = {
             let now = changes.borrow_and_update();
-            (now.refusing || number < now.cut_below, number < now.deaf_below, now.holding_replies)
+            (now.refusing || number < now.cut_below, number < now.ignored_below, now.holding_replies)
         };
         if closed {
             return None;
@@ -126,21 +130,21 @@ async fn relay(
         tokio::select! {
             biased;
             _ = changes.changed() => {}
-            read = client.read(&mut request), if !deaf => {
+            read = client.read(&mut request), if !ignored => {
                 let bytes = &request[..read.ok().filter(|&len| len > 0)?];
                 server.write_all(bytes).await.ok()?;
                 let text = String::from_utf8_lossy(bytes).to_lowercase();
                 state.send_modify(|state| {
-                    trapped |= state.trap.take_if(|word| text.contains(&*word)).is_some();
+                    loses_reply |= state.lose_reply_to.take_if(|word| text.contains(&*word)).is_some();
                     state.requests += &text;
                 });
             }
-            read = server.read(&mut reply), if !deaf && !holding => {
+            read = server.read(&mut reply), if !ignored && !holding => {
                 let delay = state.borrow().reply_delay;
                 if !delay.is_zero() {
                     tokio::time::sleep(delay).await;
                 }
-                client.write_all(&reply[..read.ok().filter(|&len| len > 0 && !trapped)?]).await.ok()?;
+                client.write_all(&reply[..read.ok().filter(|&len| len > 0 && !loses_reply)?]).await.ok()?;
             }
         }
     }

@@ -17,6 +17,7 @@ async fn explore(
     sandbox.explore(options, test).await.unwrap()
 }
 
+/// Native locks, and scripts.
 fn modes() -> [ClientOptions; 2] {
     [ClientOptions::new(), ClientOptions::new().scripts_only()]
 }
@@ -47,6 +48,7 @@ async fn every_kind_of_lock_passes() {
 async fn a_dropped_guard_releases_the_first_lock_when_the_second_is_refused() {
     for mode in modes() {
         let program = async |client: &Client, _: &mut App| {
+            // In the trial where a rival holds the second lock, `?` returns early and drops this guard.
             let source = client.lock("account:1").acquire(Wait::NONE).await?;
             client.lock("account:2").fenced().acquire(Wait::NONE).await?.release().await?;
             source.release().await

@@ -1,3 +1,9 @@
+//! Locks and permits that are never given back, and locks without a lease.
+//!
+//! A scenario is steps between semicolons, and `name:` sends a step on the connection of that name. `l` is a
+//! lock, `A` and `B` are tokens, and `T1` and `T2` are Redisson's threads. `lock`, `read` and `unlock` stand
+//! for scripts like Redisson's, and `extend` and `give` for those that renew and release a string lock.
+
 use super::*;
 
 #[test]
@@ -51,6 +57,8 @@ fn a_lock_without_a_lease_at_any_moment_is_a_finding_once_for_its_key() {
 
 #[test]
 fn a_deadline_in_the_value_is_a_lease() {
+    // The values are Unix times, in milliseconds or seconds: 4… is in the future, and 16… in the past.
+    // None of these scenarios gets a finding.
     assert_found(
         "",
         &[
@@ -68,6 +76,7 @@ fn semaphores_and_latches_have_a_history_and_missing_permits_are_a_hint() {
     use EventKind::*;
     let script =
         |command, key, channel| format!(r#"EVAL 'redis.call("{command}",KEYS[1],2)' 2 {key} {channel}"#);
+    // The name of the channel, in a script's second key, tells the sandbox what the first key is.
     let (semaphore, latch) = ("redisson_sc:{s}", "redisson_countdownlatch__channel__{c}");
     let (set, take, give) = (script("set", "s", semaphore), "DECRBY s 2", script("incrby", "s", semaphore));
     let count_down = format!(r#"EVAL 'redis.call("del",KEYS[1])' 2 c {latch}"#);

@@ -14,8 +14,9 @@ import org.junit.jupiter.api.extension.ExtensionContext.Store;
 import org.junit.platform.commons.support.AnnotationSupport;
 
 /**
- * Decides which sandbox a test uses. A Spring test uses that of its application context. Any other borrows an idle
- * one, unless its class has borrowed one already, for {@code @BeforeAll} or a constructor.
+ * Decides which sandbox a test uses. A Spring test uses its application context's sandbox. Any other
+ * test borrows an idle sandbox, unless its class has borrowed one already, for {@code @BeforeAll} or a
+ * constructor.
  */
 final class Sandboxes {
     private static final String SPRING = "org.springframework.test.context.junit.jupiter.SpringExtension";
