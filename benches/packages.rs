@@ -1,4 +1,5 @@
-//! What the packages cost a test run, beside the stand-ins that each language has.
+//! How much time the JUnit and Python packages add to a test run, compared with the other *stand-ins*: the
+//! servers and mocks that a test in that language can use in place of its production Redis.
 
 use std::process::Command;
 
@@ -18,7 +19,8 @@ const LANGUAGES: [Language; 2] = [
 
 pub fn run(report: &mut Report) {
     for (language, stand_ins, program) in LANGUAGES {
-        // The others are only flushed between tests, which is less than a reset and a check.
+        // A row is a name and a goal. Further tests have no goal, because the work is unequal: between tests
+        // leasehold is reset and checked for findings, while the other stand-ins are only flushed.
         let rows = [("start and first test", Some(2.0)), ("each further test", None)];
         for (column, (row, goal)) in rows.into_iter().enumerate() {
             report.compare(

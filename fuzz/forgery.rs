@@ -33,13 +33,9 @@ pub(crate) fn recover(mut input: &[u8], now: Now) -> Option<Store> {
         match (letter, files.last_mut()) {
             (b'r' | b'c', Some(file)) => {
                 let mut record = [&[0; RecordHeader::BYTES], bytes].concat();
-                RecordHeader::write(
-                    &mut record,
-                    RecordLocation { salt: 0, offset: end as u64 },
-                    end as u64,
-                    timestamp,
-                    *letter == b'c',
-                );
+                let location = RecordLocation { salt: 0, offset: end as u64 };
+                let (synced_bytes, completes_compaction) = (end as u64, *letter == b'c');
+                RecordHeader::write(&mut record, location, synced_bytes, timestamp, completes_compaction);
                 file.extend(record);
             }
             (b'j', Some(file)) => file.extend(bytes),

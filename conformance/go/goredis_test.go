@@ -26,7 +26,7 @@ func TestRedsync(t *testing.T) {
 	}
 	lockContract(t, func(t *testing.T, name string, lease time.Duration) *hold {
 		mutex := locks.NewMutex(name, redsync.WithExpiry(lease))
-		// A split vote and a slow node are errors too, and equally a reason to try again.
+		// Any error counts as a busy lock, because a split vote or a slow node is also a reason to try again.
 		if err := mutex.TryLock(); err != nil {
 			return nil
 		}

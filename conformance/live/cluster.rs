@@ -1,4 +1,5 @@
-//! The client on a real Redis Cluster of three primaries. `interop` shares each kind with Redisson on one.
+//! The client on a real Redis Cluster of three primaries. The tests that share each kind of lock with
+//! Redisson on a cluster are in `interop`.
 
 use std::collections::HashMap;
 use std::thread;
@@ -9,6 +10,7 @@ use crate::real::{Flavor, RealServer};
 use crate::redisson::Redisson;
 use crate::support::{BRISK, LONG, PAST_A_LEASE, PATIENCE, assert_busy, call, eventually, options, take};
 
+/// The first and last slot of each node. The keys `b`, `c` and `a` hash to nodes 0, 1 and 2 respectively.
 const SLOTS: [(u16, u16); 3] = [(0, 5460), (5461, 10922), (10923, 16383)];
 
 /// Returns once every node serves its third of the slots and knows the others'.
@@ -133,6 +135,7 @@ fn locks_of_every_kind_are_renewed_while_their_slot_is_moving() {
     let renew_all = || guards.iter().for_each(|it| assert_eq!(it.extend_blocking(BRISK), Ok(()), "{it:?}"));
     renew_all();
     let keys = call::<Vec<String>>(&from, &format!("CLUSTER GETKEYSINSLOT {slot} 100")).join(" ");
+    // The two spaces enclose an empty argument, which takes the place of the key when `KEYS` is used.
     call::<()>(&from, &format!("MIGRATE 127.0.0.1 {}  0 30000 KEYS {keys}", nodes[1].addr().port()));
     renew_all();
 }
@@ -162,7 +165,8 @@ fn a_release_wakes_the_oldest_redisson() {
     let java = Redisson::oldest_on_cluster(&nodes[0].url());
     for (kind, lock) in [("lock", mine.lock("lock")), ("read", mine.write_lock("read").into())] {
         let (guard, waiter) = (take(&lock), java.thread());
-        // A waiter that hears nothing sleeps until the lease or its wait ends, which outlasts the test.
+        // The lease and the wait both outlast the test, so only the release's message can wake the waiter.
+        // Each lock is named after the kind that Redisson asks for.
         waiter.begin_waiting(&format!("{kind} {kind} acquire {}", LONG.as_millis()));
         guard.release_blocking().unwrap();
         assert_eq!(waiter.finish(), "true");
@@ -170,7 +174,7 @@ fn a_release_wakes_the_oldest_redisson() {
 }
 
 #[test]
-fn a_user_without_info_sees_the_locks_of_every_primary() {
+fn a_user_who_may_not_run_info_sees_the_locks_of_every_primary() {
     let nodes = start();
     nodes.iter().for_each(|node| call(&node.url(), "ACL SETUSER app on >secret ~* &* +@all -@dangerous"));
     let [mine, _] = clients(&nodes);

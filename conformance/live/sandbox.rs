@@ -1,7 +1,9 @@
-//! The sandbox with real Redisson and redis-py: its stories, its findings, and its cluster.
+//! The sandbox with real Redisson and redis-py: its histories, its findings, and its cluster mode.
 //!
-//! The sandbox's clock is frozen throughout, so no lease runs out because the machine is busy. The other
-//! process's timers still run on real time.
+//! The sandbox's clock is frozen throughout, so no lease runs out because the machine is busy. The timers of
+//! the Java and Python processes still run on real time.
+//!
+//! `redisson.rs` lists the commands that Java threads take, such as `KIND NAME acquire WAIT_MS [LEASE_MS]`.
 
 use std::process::Command;
 use std::thread;
@@ -29,7 +31,7 @@ fn await_waiters(sandbox: &Sandbox, key: &str, count: usize) {
 #[test]
 fn a_lost_wake_up_costs_redisson_the_whole_lease_but_not_its_spin_lock_or_our_client() {
     let sandbox = frozen();
-    let proxy = sandbox.inject(Fault::drop_script_publish());
+    let lost_messages = sandbox.inject(Fault::drop_script_publish());
     let java = Redisson::connect(&sandbox.url());
     let (holder, waiter) = (java.thread(), java.thread());
 
@@ -42,9 +44,9 @@ fn a_lost_wake_up_costs_redisson_the_whole_lease_but_not_its_spin_lock_or_our_cl
     assert_eq!(waiter.finish(), "true");
     assert!(start.elapsed() >= lease);
     waiter.expect("lock job release", "ok");
-    assert_eq!((proxy.hits(), found(&sandbox)), (2, vec![FindingKind::SleptPastRelease]));
+    assert_eq!((lost_messages.hits(), found(&sandbox)), (2, vec![FindingKind::SleptPastRelease]));
 
-    // These leases are longer than the waits, so a waiter that slept one out would fail.
+    // These leases are longer than the waits, so a waiter that slept until a lease ended would fail.
     holder.expect("spin job acquire 0 600000", "true");
     waiter.begin("spin job acquire 80000");
     await_waiters(&sandbox, "job", 1);
@@ -75,7 +77,7 @@ fn a_failover_gives_redisson_two_holders_while_redlock_admits_one() {
     bob.expect("lock job acquire 0 600000", "false");
 
     nodes[0].failover();
-    // Its first requests may go down with the connections that it had.
+    // The failover closes Redisson's connections, so Redisson's first requests after it may fail.
     eventually("Redisson has reconnected", || bob.call("lock job locked") == "false");
     bob.expect("lock job acquire 0 600000", "true");
     bob.expect("redlock safe acquire 0 600000", "false");
@@ -111,8 +113,8 @@ fn use_correctly(sandbox: &Sandbox, processes: &[Redisson; 2]) {
 
         let mut history = sandbox.history_of(&key);
         history.events.retain(|event| event.kind != Renewed);
-        let story = [Acquired, Reentered, Refused, Waiting, Exited, Released, Acquired, Released];
-        assert_eq!(history.kinds(), story, "{history}");
+        let expected = [Acquired, Reentered, Refused, Waiting, Exited, Released, Acquired, Released];
+        assert_eq!(history.kinds(), expected, "{history}");
     }
     for (command, reply) in [
         ("multi a,b,c acquire 0", "true"),
@@ -168,5 +170,6 @@ fn correct_use_of_redis_py_through_a_pool_has_no_finding() {
     assert_eq!(sandbox.findings(), []);
     let kinds = sandbox.history().kinds();
     let count = |wanted| kinds.iter().filter(|&&kind| kind == wanted).count();
+    // The script takes the lock 80 times, and renews each hold twice.
     assert_eq!([Acquired, Renewed, Released].map(count), [80, 160, 80]);
 }

@@ -15,6 +15,7 @@ PARALLEL = {
 }
 #: How many tests in each folder of sources have a bug, and how many are correct.
 PLAIN, SPRING, STARTER = (3, 11), (1, 1), (1, 4)
+#: The same for OtherShapesTest.java, which the counts above leave out.
 OTHER_SHAPES = (0, 3)
 
 release = pytest.mark.release
@@ -54,12 +55,12 @@ def test_maven_with_spring_boot(repository, new_project, boot, redisson, paralle
     project = new_project("junit")
     lay_out(project, ["spring", "starter", "plain"] if redisson else ["spring"], parallel)
     counts = [SPRING, STARTER, PLAIN] if redisson else [SPRING]
-    # Spring cannot replace a dirty context while other tests run.
+    # OtherShapesTest dirties its Spring context, which Spring cannot replace while other tests run.
     if parallel:
         (project.folder / "src/test/java/shop/OtherShapesTest.java").unlink()
     else:
         counts.append(OTHER_SHAPES)
-    # Maven never fetches a release twice, so the last build's jar must go from this repository of ours.
+    # Maven never fetches a release twice, so the last build's jar must be removed from its cache.
     downloads = Path(os.environ["MAVEN_DOWNLOADS"])
     shutil.rmtree(downloads / "dev/leasehold", ignore_errors=True)
     properties = {

@@ -1,7 +1,7 @@
 //! Runs steps on one server, over as many connections as they name.
 //!
 //! Nothing here depends on timing. Where a step must wait for the server to block a client or to notice
-//! that one has left, a connection of the runner's own asks `CLIENT LIST` until it has.
+//! that one has left, a connection of the runner's own polls `CLIENT LIST` until that shows the change.
 
 use std::collections::HashMap;
 use std::io::{BufReader, ErrorKind, Write};
@@ -18,6 +18,9 @@ const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 /// Sent with `PING` to find the end of what a connection has been sent.
 const MARKER: &str = "end of messages";
+
+/// Where a command's entry in the reply to `COMMAND` has its subcommands.
+const SUBCOMMANDS_INDEX: usize = 9;
 
 /// What each connection speaks until a step sends `HELLO`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,8 +57,8 @@ impl Target {
         self.connections.clear();
         let mut replies = Vec::new();
         for step in steps {
-            let silent = replies.last() == Some(&Some(Reply::SILENT));
-            replies.push(if silent { Some(Reply::SILENT) } else { self.step(step, protocol) });
+            let timed_out = replies.last() == Some(&Some(Reply::SILENT));
+            replies.push(if timed_out { Some(Reply::SILENT) } else { self.step(step, protocol) });
         }
         replies
     }
@@ -63,8 +66,10 @@ impl Target {
     /// The name and `COMMAND INFO` entry of each command and subcommand that has a counterpart in Redis.
     pub fn commands(&mut self) -> Vec<(String, Reply)> {
         let table = self.call(&["COMMAND"]);
-        let entries =
-            table.items().iter().flat_map(|entry| [entry].into_iter().chain(entry.items()[9].items()));
+        let entries = table
+            .items()
+            .iter()
+            .flat_map(|entry| [entry].into_iter().chain(entry.items()[SUBCOMMANDS_INDEX].items()));
         let named = entries.map(|entry| (entry.items()[0].text(), entry.clone()));
         named.filter(|(name, _)| !name.starts_with("lock.") && !name.starts_with("sandbox.")).collect()
     }
@@ -208,7 +213,8 @@ impl Connection {
         line.split(' ').find_map(|field| field.strip_prefix("flags=")).map(str::to_owned)
     }
 
-    /// Applies the step's relaxation to its reply, and those of the queued steps to the reply of `EXEC`.
+    /// Applies the step's relaxation, which erases what may differ between servers, to its reply. The reply
+    /// of `EXEC` gets the relaxations of the queued steps.
     fn relax(&mut self, step: &Step, reply: Reply) -> Reply {
         let relaxed = |relaxation: &Option<Relaxation>, reply| match relaxation {
             Some(relaxation) => relaxation.apply(reply),

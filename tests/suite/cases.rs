@@ -6,7 +6,7 @@ use leasehold::Server;
 
 use crate::runner::{CaseFile, Target};
 
-/// The ACL category that `COMMAND` gives first, and its heading in the reference.
+/// A command's first ACL category in `COMMAND`, and the heading under which docs/commands.md lists it.
 const FAMILIES: [(&str, &str); 14] = [
     ("@bitmap", "Bitmaps"),
     ("@connection", "Connection"),
@@ -32,7 +32,7 @@ fn every_reply_is_the_one_that_redis_gave() {
     assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
 
-/// Commands that cannot succeed in a case, each with the start of the error that shows that it has run.
+/// Commands that cannot succeed in any test case. Each has the start of the error that shows that it ran.
 const ALWAYS_FAILING: [(&str, &str); 2] =
     [("cluster", "-ERR This instance has cluster support disabled"), ("script|kill", "-NOTBUSY")];
 
@@ -55,7 +55,7 @@ fn commands_that_ran(files: &[CaseFile]) -> HashSet<Vec<u8>> {
 }
 
 #[test]
-fn a_command_that_is_only_refused_or_queued_has_no_case() {
+fn a_command_that_is_only_refused_or_queued_does_not_count_as_having_run() {
     let text = "GET => -ERR wrong number of arguments for 'get' command\nINCR n => +QUEUED\nPING => +PONG";
     let ran = commands_that_ran(&[CaseFile { path: "example.txt".into(), text: text.into() }]);
     assert_eq!(ran, HashSet::from([b"ping".to_vec()]));
@@ -72,7 +72,7 @@ fn every_command_has_a_case() {
 }
 
 #[test]
-fn the_reference_lists_what_the_table_has() {
+fn the_docs_list_the_commands_that_the_server_has() {
     let server = Server::builder().start().unwrap();
     let mut families: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for entry in Target::connect(server.addr()).call(&["COMMAND"]).items() {

@@ -9,15 +9,16 @@ import (
 	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
 )
 
-// mutex has redsync's default lease of 8 seconds. Its requests may take all of that on a busy machine.
+// mutex has redsync's default lease of 8 seconds. A timeout factor of 1 lets a request take as long as the
+// lease, so that none times out on a busy machine.
 func (app application) mutex() *redsync.Mutex {
 	return redsync.New(goredis.NewPool(app.client)).NewMutex("settlement", redsync.WithTimeoutFactor(1))
 }
 
-// unlock fails the test unless the release has the outcome that the program should have.
-func (app application) unlock(ctx context.Context, mutex *redsync.Mutex, succeeds bool) {
+// unlock releases the mutex, and fails the test unless the outcome is the expected one.
+func (app application) unlock(ctx context.Context, mutex *redsync.Mutex, shouldSucceed bool) {
 	app.Helper()
-	if released, err := mutex.UnlockContext(ctx); released != succeeds {
+	if released, err := mutex.UnlockContext(ctx); released != shouldSucceed {
 		app.Fatalf("released: %v, error: %v", released, err)
 	}
 }

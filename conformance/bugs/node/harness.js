@@ -32,7 +32,8 @@ const field = (entry, name) => entry[entry.indexOf(name) + 1];
 
 /**
  * Makes two tests of `program(client, fixed, test)`: the bug, and with `fixed` its correct twin.
- * The bug gets exactly the `findings` and the `hint`, and rejects as `rejects` says. The twin does none of this.
+ * The bug must get exactly the `findings`, and the `hint` if one is given. If `rejects` is given, the bug must
+ * reject with an error that matches it. The twin must resolve, with no finding and without that hint.
  */
 export function bug(title, { findings = [], hint, rejects }, program) {
   for (const fixed of [false, true]) {

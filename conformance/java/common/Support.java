@@ -31,14 +31,14 @@ abstract class Support {
     /** A key that no other test uses. JUnit makes a new instance for each test. */
     final String name = UUID.randomUUID().toString();
 
-    /** Runs the work on a new thread, which is also a new owner for locks that go by thread. */
+    /** Runs the work on a new thread, which is a new owner for locks that are owned by a thread. */
     static <T> Future<T> inBackground(Callable<T> work) {
         var task = new FutureTask<>(work);
         start(task);
         return task;
     }
 
-    /** As {@link #inBackground}, for a Redisson call that must wait. Returns once it sleeps. */
+    /** As {@link #inBackground}, for a Redisson call that must wait. Returns once its thread sleeps. */
     static <T> Future<T> waiting(Callable<T> work) throws Exception {
         var task = new FutureTask<>(work);
         Thread thread = start(task);
@@ -86,7 +86,8 @@ abstract class Support {
         for (Lock lock : locks) {
             workers.add(inBackground(() -> {
                 for (int round = 0; round < 10; round++) {
-                    // Redisson can sleep through a release that comes just as it lies down, on any server.
+                    // On any server, Redisson can miss a release that comes just as it begins to wait.
+                    // So the waits are short, and are repeated.
                     eventually("the lock is taken", () -> lock.tryLock(4 * SHORT_MS, TimeUnit.MILLISECONDS));
                     most.accumulateAndGet(inside.incrementAndGet(), Math::max);
                     Thread.sleep(2);

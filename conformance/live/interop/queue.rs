@@ -1,4 +1,4 @@
-//! Real Redisson in leasehold's queue.
+//! Real Redisson as a waiter in leasehold's queue. `redisson.rs` lists the commands that Java threads take.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
@@ -8,7 +8,7 @@ use leasehold::Wait;
 use super::{Site, connect_java};
 use crate::support::{LONG, PATIENCE, call, eventually, take};
 
-/// On Redis the waiters would sleep out the lease, since `DEL` publishes nothing.
+/// On Redis the waiters would sleep until the lease ran out, since `DEL` publishes nothing.
 pub fn java_waiters_are_woken_when_the_lock_is_deleted(site: &Site) {
     let _guard = take(&site.rust.lock("door"));
     let other_process = connect_java(site.topology, &site.urls[0], LONG);
@@ -30,7 +30,7 @@ pub fn busy_native_waiters_starve_neither_a_java_lock_nor_a_spin_lock(site: &Sit
             scope.spawn(|| {
                 while !is_over.load(SeqCst) {
                     let guard = lock.acquire_blocking(Wait::up_to(PATIENCE)).unwrap();
-                    // The lock is held until another waits, so that it is never free by chance.
+                    // Holding on until someone else is queued means that the lock is never free by chance.
                     eventually("another waits", || site.queued("door") != Some(0) || is_over.load(SeqCst));
                     guard.release_blocking().unwrap();
                 }

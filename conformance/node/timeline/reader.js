@@ -1,4 +1,4 @@
-// Has a sandbox write its timeline, and works that page in headless Chromium as its reader would.
+// Has a sandbox write its timeline, and operates that page in headless Chromium as a person would.
 /* global CanvasRenderingContext2D, DOMPoint, document, requestAnimationFrame, window */
 
 import assert from "node:assert/strict";

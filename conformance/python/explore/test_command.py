@@ -25,7 +25,8 @@ def cases():
 
 @pytest.mark.parametrize(("arguments", "findings"), list(cases()))
 def test_case(arguments, findings):
-    # Some correct programs wait for ever. With a bug, the rival must stay however slow the machine is.
+    # --wait is how long the rival keeps the lock. A bug must still meet the rival on a slow machine, so it
+    # gets a long time. Some correct programs wait until the rival leaves, so they get a short time.
     wait = "60s" if findings else "1s"
     command = [os.environ["LEASEHOLD_SERVER"], "explore", "--wait", wait, "--", *PROGRAM, *arguments]
     for _ in range(REPEATS):

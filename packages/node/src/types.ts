@@ -4,7 +4,7 @@ export interface SandboxOptions {
   nodes?: number;
   /** Whether the server poses as a Redis Cluster. */
   cluster?: boolean;
-  /** Whether a Sentinel stands before the server. */
+  /** Whether to start sentinels through which clients find the server. */
   sentinel?: boolean;
   /** The password that clients must give. */
   password?: string;
@@ -16,7 +16,7 @@ export interface TestOptions extends SandboxOptions {
 }
 
 type FaultAction =
-  /** Answers with this error, code first, and does not run the request. */
+  /** Answers with this error, which starts with a code such as `ERR`, and does not run the request. */
   | { action: "error"; text: string }
   /** Holds back the request, and those behind it on its connection. */
   | { action: "delay"; ms: number }
@@ -42,7 +42,7 @@ export interface LockEvent {
   /** What happened, such as `acquired`, `refused` or `expired`. */
   event: string;
   key: string;
-  /** The value by which the lock knows the one who held it or asked for it. */
+  /** The value that identifies who held the lock or asked for it. */
   owner: string;
   /** The name of the connection. */
   client: string;

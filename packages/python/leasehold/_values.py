@@ -23,7 +23,7 @@ class Fault:
 
     @staticmethod
     def error(text: str) -> Fault:
-        """Answers with this error, code first, and does not run the request."""
+        """Answers with this error, which starts with a code such as `ERR`, and does not run the request."""
         return Fault(("ERROR", text))
 
     @staticmethod

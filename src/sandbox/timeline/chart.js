@@ -33,6 +33,7 @@ class Chart {
     const style = getComputedStyle(canvas);
     const names = ["paper", "band", "line", "ink", "faint", "finding", "hint", "clients"];
     this.#theme = Object.fromEntries(names.map((name) => [name, style.getPropertyValue(`--${name}`)]));
+    // `clients` is the palette: a list of colours, one for each process.
     this.#theme.clients = this.#theme.clients.trim().split(/\s+/);
 
     const ticks = viewport.ticks();
@@ -73,7 +74,9 @@ class Chart {
     });
   }
 
+  /** `marked` has the items that the chosen finding is about, and `cursor` is the item that the keyboard is on. */
   #drawItems(lane, { viewport, marked, cursor }, isInView) {
+    // For each row, keyed by its top, the right edge of the last item that was drawn.
     const drawnUpTo = new Map();
     for (const item of lane.items) {
       const top = lane.topOf(item);
@@ -159,7 +162,10 @@ class Chart {
     Object.assign(this.#context, { fillStyle: colour }).fillRect(x, y, width, height);
   }
 
-  /** Writes text, shortened to fit `room` pixels, and returns its width. `keep` is passed to `shorten`. */
+  /**
+   * Writes text, shortened to fit `room` pixels, and returns its width. Shortening keeps the character at
+   * index `keep`.
+   */
   #write(text, x, y, { room = Infinity, keep, colour = this.#theme.ink, font = FONT, align = "left" }) {
     const context = Object.assign(this.#context, { fillStyle: colour, font, textAlign: align });
     let [shown, { width }] = [text, context.measureText(text)];

@@ -72,8 +72,9 @@ fn the_sandbox_requires_its_password_and_its_sentinels_take_any_or_none() {
 }
 
 #[test]
-fn a_command_gets_urls_that_work_whatever_the_password_holds() {
+fn a_command_gets_urls_that_work_whatever_the_password_contains() {
     let password = "a b+c@d/e,f%20:é";
+    // `$0` is `BINARY`, the last argument below.
     let script = r#"for url in "$REDIS_URL" "$REDIS_SENTINEL_URL"; do "$0" run --url "$url" job -- true || exit; done
         echo "$REDIS_SENTINEL_MASTER $REDIS_PASSWORD"; echo "$REDIS_SENTINELS""#;
     let sandbox = Running::start(&mut leasehold([

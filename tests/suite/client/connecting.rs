@@ -9,8 +9,9 @@ use leasehold::{ClientOptions, Error, Frame, Redlock, Server, Wait};
 use super::behaviour::proxy::Proxy;
 
 #[tokio::test]
-async fn native_locks_are_found_and_cost_one_request_each_way() {
+async fn native_locks_are_detected_and_an_acquire_and_a_release_cost_one_request_each() {
     let server = Server::builder().start().unwrap();
+    // `expected` counts `LOCK.ACQUIRE` and `EVALSHA`. The first of the ten script calls is an `EVAL`.
     for (options, expected) in [(ClientOptions::new(), (5, 0)), (ClientOptions::new().scripts_only(), (0, 9))]
     {
         let proxy = Proxy::start(&server.url()).await;
@@ -28,12 +29,12 @@ async fn native_locks_are_found_and_cost_one_request_each_way() {
 async fn a_url_selects_a_database_and_a_name_labels_the_connection() {
     let server = Server::builder().password("p@ss").start().unwrap();
     let options = ClientOptions::new().name("night shift");
-    let typed = options.connect(format!(" REDIS://:p%40ss@{}/2\r\n", server.addr())).await.unwrap();
-    let given = ClientOptions::new().password("p@ss").connect(server.url()).await.unwrap();
+    let by_url = options.connect(format!(" REDIS://:p%40ss@{}/2\r\n", server.addr())).await.unwrap();
+    let by_option = ClientOptions::new().password("p@ss").connect(server.url()).await.unwrap();
     let local = server.client_with(ClientOptions::new().name("local"));
     let _guards =
-        (typed.lock("a").acquire(Wait::NONE).await, given.lock("a").acquire(Wait::NONE).await.unwrap());
-    assert_eq!(typed.lock("a").is_locked().await, local.lock("a").is_locked().await);
+        (by_url.lock("a").acquire(Wait::NONE).await, by_option.lock("a").acquire(Wait::NONE).await.unwrap());
+    assert_eq!(by_url.lock("a").is_locked().await, local.lock("a").is_locked().await);
 
     let (Frame::BlobString { data, .. } | Frame::VerbatimString { data, .. }) =
         server.call(["CLIENT", "LIST"])
@@ -49,10 +50,11 @@ async fn a_url_selects_a_database_and_a_name_labels_the_connection() {
 }
 
 #[tokio::test]
-async fn each_bad_start_has_its_own_error_and_none_shows_the_password() {
+async fn each_failure_to_connect_has_its_own_error_and_none_shows_the_password() {
     let log = Arc::new(tempfile::tempfile().unwrap());
     let logger = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_writer(log.clone());
-    // While there is only one logger, `tracing` lets another test's thread decide what gets logged.
+    // While there is only one logger, `tracing` lets another test's thread decide what gets logged. This
+    // second logger prevents that.
     let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let _logging = tracing::subscriber::set_default(logger.finish());
 

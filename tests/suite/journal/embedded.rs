@@ -16,8 +16,8 @@ fn frozen(dir: &Path) -> ServerBuilder {
 fn locks_tokens_and_the_time_left_survive_a_restart_on_the_same_port() {
     let dir = tempfile::tempdir().unwrap();
     let server = frozen(dir.path()).start().unwrap();
-    let (port, outlives_it) = (server.addr().port(), Talk::to(&server));
-    let token: u64 = outlives_it.ask("LOCK.ACQUIRE job ann LEASE 60000 FENCED").parse().unwrap();
+    let (port, open_during_restart) = (server.addr().port(), Talk::to(&server));
+    let token: u64 = open_during_restart.ask("LOCK.ACQUIRE job ann LEASE 60000 FENCED").parse().unwrap();
     server.advance(Duration::from_secs(45));
     drop(server);
 
@@ -54,25 +54,28 @@ fn many_restarts_leave_few_files() {
     for run in 1..=30 {
         let server = frozen(dir.path()).background_sync().start().unwrap();
         Talk::to(&server).expect("INCR runs", &run.to_string());
+        // Advancing the clock, even by nothing, waits for the journal's pending writes.
         server.advance(Duration::ZERO);
     }
     assert!(dir.path().read_dir().unwrap().count() <= 10);
 }
 
+/// Downtime does not shorten a lease of 30 seconds or less. So a server must record that it is running even
+/// when it has no changes to write, or each restart would give the lock its whole lease again.
 #[test]
-fn a_quiet_server_that_crashes_again_does_not_give_the_same_grace_twice() {
+fn the_time_that_an_idle_server_ran_before_a_crash_counts_against_a_lease() {
     let dir = tempfile::tempdir().unwrap();
     let server = frozen(dir.path()).start().unwrap();
     Talk::to(&server).expect("LOCK.ACQUIRE job ann LEASE 30000", "OK");
     drop(server);
 
-    let _quiet = Server::builder().dir(dir.path()).start().unwrap();
+    let _idle = Server::builder().dir(dir.path()).start().unwrap();
     let left_after_a_crash = || {
         let copy = tempfile::tempdir().unwrap();
         super::fixture::copy(dir.path(), copy.path());
         Talk::to(&frozen(copy.path()).start().unwrap()).ask("PTTL job")
     };
-    until("the quiet time counts", || left_after_a_crash() != "30000");
+    until("the idle time counts", || left_after_a_crash() != "30000");
 }
 
 #[test]

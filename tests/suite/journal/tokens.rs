@@ -1,4 +1,8 @@
 //! Fencing tokens on a production server: they always rise, and their counters do not pile up.
+//!
+//! A token is above its lock's counter and above the server's *floor*: the highest token issued so far, which
+//! each start raises to the wall clock in microseconds. The wall clock is between 2^50 and 2^52. Tokens stay
+//! below 2^53, so that Lua holds them exactly.
 
 use std::io::{BufRead, Write};
 use std::path::Path;
@@ -12,7 +16,8 @@ use crate::cli::support::{Served, Talk, serve};
 /// What Redisson's fenced lock does to its counter.
 const REDISSON_TOKEN: &str = "return redis.call('incr', 'redisson_lock_token:{job}')";
 
-/// Takes a token natively and one as Redisson does, and checks that both are above `last`.
+/// Takes a token natively and then one as Redisson does, checks that they rise from `last`, and returns the
+/// second.
 #[track_caller]
 fn next_tokens(server: &Served, last: u64) -> u64 {
     let mut talk = server.talk();
@@ -51,6 +56,7 @@ fn a_floor_above_the_wall_clock_survives_a_flush_a_compaction_and_a_restart() {
     let server = Served::start(&mut serve_from(dir.path()));
     server.talk().expect(&format!("SET redisson_lock_token:{{job}} {high}"), "OK");
     let last = next_tokens(&server, high);
+    // Writing 18 MB and then flushing it makes a compaction due.
     server.talk().expect("SETRANGE filler 9000000 x", "9000001").expect("COPY filler twin", "1");
     server.talk().expect("FLUSHALL", "OK");
     crate::cli::support::until("it has compacted", || !dir.path().join("journal-00000001").exists());
@@ -87,8 +93,8 @@ async fn the_clients_scripts_keep_large_tokens_exact() {
     assert!(guard.token() > 1 << 50);
 }
 
-/// Takes and releases a fenced lock of each of these names, in a pipeline.
-fn pass_names(talk: &mut Talk, names: std::ops::Range<usize>) {
+/// Takes and releases the fenced lock `invoice:N` for each number `N` in `names`, in a pipeline.
+fn lock_and_release_each(talk: &mut Talk, names: std::ops::Range<usize>) {
     let cycle = |n| format!("LOCK.ACQUIRE invoice:{n} a LEASE 60000 FENCED\nLOCK.RELEASE invoice:{n} a\n");
     let (count, requests) = (names.len(), names.map(cycle).collect::<String>());
     talk.0.get_mut().write_all(requests.as_bytes()).unwrap();
@@ -98,12 +104,13 @@ fn pass_names(talk: &mut Talk, names: std::ops::Range<usize>) {
 }
 
 #[test]
-fn the_counters_of_free_locks_are_forgotten_oldest_first_and_a_held_locks_stays() {
+fn the_counters_of_free_locks_are_forgotten_oldest_first_and_the_counter_of_a_held_lock_stays() {
     let server = Served::plain();
     let mut talk = server.talk();
     let held = talk.ask("LOCK.ACQUIRE held ann LEASE 600000 FENCED");
     let first = next_tokens(&server, 0);
-    pass_names(&mut talk, 0..30_000);
+    lock_and_release_each(&mut talk, 0..30_000);
+    // A free lock's counter is forgotten once 10,000 later tokens have been issued.
     assert!((10_000..13_000).contains(&talk.ask("DBSIZE").parse().unwrap()));
     talk.expect("EXISTS redisson_lock_token:{job} redisson_lock_token:{invoice:0}", "0");
     talk.expect("EXISTS redisson_lock_token:{invoice:21000}", "1");
@@ -114,7 +121,7 @@ fn the_counters_of_free_locks_are_forgotten_oldest_first_and_a_held_locks_stays(
 #[test]
 fn counters_never_fill_a_small_server() {
     let server = Served::start(&mut serve(&["--max-memory", "256KiB"]));
-    pass_names(&mut server.talk(), 0..10_000);
+    lock_and_release_each(&mut server.talk(), 0..10_000);
 }
 
 /// `cargo test --profile quick --test suite ten_million -- --ignored --nocapture`
@@ -128,11 +135,12 @@ fn ten_million_names_leave_memory_and_the_journal_flat() {
     let [_, middle, last] = [0..1_000_000, 1_000_000..5_000_000, 5_000_000..10_000_000].map(|names| {
         let mut peaks = [0; 2];
         for first in names.clone().step_by(10_000) {
-            pass_names(&mut talk, first..first + 10_000);
+            lock_and_release_each(&mut talk, first..first + 10_000);
             peaks = [peaks[0].max(server.resident_kib()), peaks[1].max(super::serve::size_kib(dir.path()))];
         }
         println!("{names:?}: peaks of {} KiB resident and {} KiB on disk", peaks[0], peaks[1]);
         peaks
     });
-    assert!(last[0] < middle[0] + 8192 && last[1] < middle[1] + 4096);
+    let ([middle_memory_kib, middle_disk_kib], [last_memory_kib, last_disk_kib]) = (middle, last);
+    assert!(last_memory_kib < middle_memory_kib + 8192 && last_disk_kib < middle_disk_kib + 4096);
 }

@@ -1,13 +1,18 @@
+//! Who counts as waiting for a lock, for `SANDBOX.AWAIT` and `Sandbox::await_waiters`.
+//!
+//! `redisson(process, thread)` is an owner as Redisson spells it.
+
 use leasehold::{Client, ClientOptions, Lock, Wait};
 
 use super::*;
 
+/// How many clients wait for the lock `job` now.
 fn waiting(sandbox: &Sandbox) -> usize {
     (1..).take_while(|&count| sandbox.await_waiters_blocking("job", count, Duration::ZERO)).count()
 }
 
 #[test]
-fn await_answers_once_enough_clients_wait_or_in_real_time_under_a_frozen_clock() {
+fn await_answers_once_enough_clients_wait_and_times_out_even_under_a_frozen_clock() {
     for connect in ROUTES {
         let sandbox = frozen();
         let [mut test, mut bob, mut cy] = [(); 3].map(|()| connect(&sandbox));
@@ -23,7 +28,7 @@ fn await_answers_once_enough_clients_wait_or_in_real_time_under_a_frozen_clock()
 }
 
 #[test]
-fn a_subscriber_counts_once_it_has_tried_again_and_until_it_unsubscribes() {
+fn a_subscriber_counts_as_soon_as_it_retries_the_lock_and_until_it_unsubscribes() {
     let sandbox = frozen();
     let [mut commands, mut subscriptions] = [(); 2].map(|()| Peer::in_process(&sandbox));
     commands.expect(&java::lock(&redisson(1, 1)), "nil");
@@ -41,7 +46,7 @@ fn a_subscriber_counts_once_it_has_tried_again_and_until_it_unsubscribes() {
 }
 
 #[test]
-fn a_subscriber_counts_even_if_it_never_tries_again_or_never_tried() {
+fn a_subscriber_counts_eventually_even_if_it_never_retries_or_never_tried_the_lock() {
     let sandbox = frozen();
     let mut peers = [(); 3].map(|()| Peer::in_process(&sandbox));
     peers[0].expect(&java::lock(&redisson(1, 1)), "nil");
@@ -53,7 +58,7 @@ fn a_subscriber_counts_even_if_it_never_tries_again_or_never_tried() {
 }
 
 #[tokio::test]
-async fn our_client_s_waiters_count_whatever_the_kind_of_lock() {
+async fn waiters_of_our_client_count_whatever_the_kind_of_lock() {
     let kinds: [fn(&Client) -> Lock; 6] = [
         |client| client.lock("job"),
         |client| client.spin_lock("job"),
@@ -75,7 +80,7 @@ async fn our_client_s_waiters_count_whatever_the_kind_of_lock() {
 }
 
 #[tokio::test]
-async fn each_call_of_a_batch_is_put_down_to_its_own_owner() {
+async fn each_call_of_a_batch_is_attributed_to_its_own_owner() {
     let sandbox = frozen();
     let client = ClientOptions::new().scripts_only().connect(sandbox.url()).await.unwrap();
     let take = async |name| client.token_lock(name).acquire(Wait::NONE).await;

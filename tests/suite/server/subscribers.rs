@@ -31,14 +31,15 @@ fn the_embedded_server_merges_releases_and_the_sandbox_broadcasts_each() {
     for (server, messages) in [(&frozen(), 1), (&broadcasting, 2), (&*sandbox, 2)] {
         let [talk, subscriber] = [(); 2].map(|()| Talk::to(server));
         subscriber.ask(&format!("SUBSCRIBE {CHANNEL}"));
-        subscriber.pushes();
+        let _confirmation = subscriber.pushes();
         let next_message = || super::show(&subscriber.0.next_push(PATIENCE).unwrap()[2]);
         assert_eq!(messages_for_two_releases(|command| drop(talk.ask(command)), next_message), messages);
     }
 }
 
-/// The second subscriber is woken 5 ms of real time after the first. A loaded machine can sleep through that,
-/// so the test has several attempts. If both were always woken, the later client would win every one.
+/// The second subscriber is woken 5 ms of real time after the first. A loaded machine can let those 5 ms
+/// pass before the test looks, so it makes several attempts. The later client is polled first, so if both
+/// were always woken together, it would win every attempt.
 #[tokio::test]
 async fn our_clients_that_wait_by_subscription_are_woken_in_order() {
     for _ in 0..50 {

@@ -28,7 +28,7 @@ import org.redisson.config.Config;
 class SharedClientTest {
     static RedissonClient redisson;
 
-    /** The name has what JSON must escape. */
+    /** The name has characters that JSON must escape. */
     final RLock lock = redisson.getLock("invoice \"42\" \\ é");
 
     @BeforeAll
@@ -89,6 +89,7 @@ class SharedClientTest {
         assertTrue(redisson.getBucket("stock").isExists());
     }
 
+    /** The comment in this test marks the line that the finding must name. See projects.py. */
     @ExploreLocks
     void bugReleaseWithoutHold() {
         try {

@@ -1,4 +1,7 @@
 //! Holding, renewing, losing and releasing.
+//!
+//! `each_kind` runs its closure for every kind of lock. There, `it.lock` and `it.rival` are the same lock as
+//! two clients see it, and `it.with(lease)` is `it.lock` with another lease.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -31,7 +34,7 @@ pub async fn two_tasks_on_one_thread_exclude_each_other(site: Site) {
 pub async fn a_dropped_guard_releases(site: Site) {
     site.each_kind(async |it| {
         drop(it.rival.acquire(Wait::NONE).await.unwrap());
-        // No flush: the release is already ahead of this request.
+        // No flush is needed, because the drop has already queued its release ahead of this request.
         let guard = it.rival.acquire(Wait::NONE).await.unwrap();
         std::thread::spawn(move || drop(guard)).join().unwrap();
         it.assert_free().await;
@@ -193,7 +196,8 @@ pub async fn tokens_rise_across_clients_and_kinds(site: Site) {
 
 pub async fn bad_terms_are_refused_and_change_nothing(site: Site) {
     let client = site.client().await;
-    for term in [Duration::ZERO, Duration::from_millis(9), Duration::from_secs(367 * 86_400), Duration::MAX] {
+    let (too_short, too_long) = (Duration::from_millis(9), Duration::from_secs(367 * 86_400));
+    for term in [Duration::ZERO, too_short, too_long, Duration::MAX] {
         let lock = client.lock("a").lease(Lease::renewed(term));
         assert_eq!(lock.acquire(Wait::NONE).await.unwrap_err(), Error::InvalidLease(term));
     }

@@ -1,4 +1,5 @@
-//! What is a finding in a trial, and what the trial has only forced.
+//! Which events in a trial are findings, and which are not because the trial's own fault made them
+//! unavoidable. A *story* is the sentence in which the explorer says what went wrong.
 
 use leasehold::{Exploration, TrialOutcome};
 
@@ -89,7 +90,8 @@ fn nested_locks_pass_though_a_lost_reply_leaves_no_connection_to_release_them_on
     assert_all_passed(&explore(|app| app.holding("account:1", |app| app.holding("account:2", App::work))));
 }
 
-/// Takes two locks and releases them in this order, stopping at one that it has lost.
+/// Explores a program that takes `door` (0) and then `safe` (1), and releases them in this order. The program
+/// stops at the first lock that it finds it has lost.
 fn releasing_in_order(order: [usize; 2]) -> Exploration {
     const LOCKS: [&str; 2] = ["door", "safe"];
     explore(|app| {
@@ -150,8 +152,9 @@ fn a_finding_of_the_first_run_is_reported_once() {
     assert_eq!(exploration.results[0].outcome, TrialOutcome::Failed);
 }
 
-/// Takes a lock that counts entries, and reconnects when a reply is lost.
-fn counted_lock(resends: bool) -> Vec<String> {
+/// The stories of a program that takes a re-entrant lock, and reconnects when a reply is lost. It always
+/// resends a release, and resends an acquire if `resends_acquire` is set.
+fn reentrant_lock_stories(resends_acquire: bool) -> Vec<String> {
     let sandbox = frozen();
     let exploration = explore_on(&sandbox, patient(), |app| {
         let mut call = |command: String, resends| -> Outcome<String> {
@@ -160,10 +163,11 @@ fn counted_lock(resends: bool) -> Vec<String> {
                 if resends { app.call(&command) } else { Err(error) }
             })
         };
-        // Our own client's kind of owner, since the resend of an old Redisson is excused.
+        // A UUID of version 8 marks the owner as our own client's. With version 4 it would pass for an old
+        // Redisson, whose resends are not reported because its users cannot prevent them.
         let owner = redisson(1, 1).replace("4bbb", "8bbb");
         for _ in 0..2 {
-            if call(java::lock(&owner), resends).is_ok_and(|reply| reply == "nil") {
+            if call(java::lock(&owner), resends_acquire).is_ok_and(|reply| reply == "nil") {
                 call(java::unlock(&owner), true)?;
             }
         }
@@ -174,9 +178,9 @@ fn counted_lock(resends: bool) -> Vec<String> {
 
 #[test]
 fn a_resent_acquire_that_counts_twice_is_a_finding_and_one_that_is_given_up_is_not() {
-    let [story] = &counted_lock(true)[..] else { panic!("there should be one finding") };
+    let [story] = &reentrant_lock_stories(true)[..] else { panic!("there should be one finding") };
     assert!(story.ends_with(r#"you sent it again, it counted twice, and "job" stayed held"#), "{story}");
-    assert_eq!(counted_lock(false), [""; 0]);
+    assert_eq!(reentrant_lock_stories(false), [""; 0]);
 }
 
 #[test]
@@ -207,7 +211,7 @@ fn a_program_that_waits_for_its_own_unanswered_acquire_gets_the_lock() {
 }
 
 #[test]
-fn what_a_trial_forces_does_not_fail_the_sandboxs_own_run() {
+fn what_a_trials_fault_causes_is_not_among_the_findings_of_the_whole_run() {
     let sandbox = frozen();
     assert_all_passed(&explore_on(&sandbox, patient(), |app| app.holding("door", App::work)));
     assert_eq!(sandbox.findings_of_run(), []);

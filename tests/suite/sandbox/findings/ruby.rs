@@ -1,6 +1,9 @@
 //! Correct use of Ruby's lock libraries, as the commands that their source shows them to send.
 //!
 //! The libraries are not run, and the scripts are not theirs.
+//!
+//! The parent module describes the notation of scenarios. Here `l` is the lock's key, `A` and `B` are tokens,
+//! `give` is a release that checks the token, and `assert_found("", ..)` expects no finding.
 
 use super::*;
 
@@ -20,6 +23,7 @@ fn redlock_rb_acquires_and_extends_with_one_script_and_unlocks_after_a_refusal()
 
 #[test]
 fn redis_mutex_and_redis_objects_keep_a_deadline_with_a_fraction() {
+    // These are deadlines in Unix seconds. `first` and `second` are far in the future.
     let (past, first, second) = ("1600000000.25", "4000000000.25", "4000000001.5");
     let refused = format!("SETNX l {second}; GET l");
     let take_over = format!("SETNX l {past}; close; SETNX l {first}; GET l; GETSET l {first}");

@@ -16,10 +16,11 @@ import org.junit.jupiter.api.extension.TestWatcher;
 /** What {@link ExploreLocks} does: it gives JUnit one invocation of the test for each of the explorer's runs. */
 final class Explorer implements TestTemplateInvocationContextProvider {
     private static final Namespace CURRENT_RUN = Namespace.create(Explorer.class);
+    private static final String ID_KEY = "id";
 
     /** The id of the run that this invocation makes, or null if the test is not being explored. */
     static String currentRun(ExtensionContext context) {
-        return context.getStore(CURRENT_RUN).get(String.class, String.class);
+        return context.getStore(CURRENT_RUN).get(ID_KEY, String.class);
     }
 
     @Override
@@ -30,7 +31,7 @@ final class Explorer implements TestTemplateInvocationContextProvider {
     @Override
     public Stream<TestTemplateInvocationContext> provideTestTemplateInvocationContexts(ExtensionContext context) {
         Sandbox sandbox = Sandboxes.of(context);
-        // The plan is in the sandbox, so no other test may come between the runs.
+        // The sandbox keeps the plan of the trials, so no other test may use the sandbox between the runs.
         sandbox.turn.lock();
         String test = context.getRequiredTestMethod().getName();
         FirstRun first = new FirstRun(test);
@@ -40,7 +41,7 @@ final class Explorer implements TestTemplateInvocationContextProvider {
         return Stream.<Supplier<Stream<Run>>>of(() -> Stream.of(first), trials)
                 .flatMap(Supplier::get)
                 .<TestTemplateInvocationContext>map(run -> {
-                    context.getStore(CURRENT_RUN).put(String.class, run.id);
+                    context.getStore(CURRENT_RUN).put(ID_KEY, run.id);
                     return run;
                 })
                 .onClose(() -> {

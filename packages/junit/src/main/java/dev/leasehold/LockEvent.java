@@ -19,7 +19,7 @@ public final class LockEvent {
         return fields.text("key");
     }
 
-    /** The value by which the lock knows the one who held it or asked for it. */
+    /** The value that identifies who held the lock or asked for it. */
     public String owner() {
         return fields.text("owner");
     }
