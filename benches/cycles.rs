@@ -28,6 +28,7 @@ pub enum Style {
 /// How much a connection sends before it waits.
 #[derive(Clone, Copy)]
 pub struct Pace {
+    /// How many locks are pipelined together.
     depth: usize,
     /// Whether the locks are answered before their unlocks are sent.
     awaits_locks: bool,
@@ -43,6 +44,7 @@ impl Pace {
 pub struct Acquisition {
     pub key: String,
     owner: String,
+    /// The key in which Redisson's unlock script saves its result, in case the request is sent again.
     latch: String,
 }
 
@@ -79,7 +81,7 @@ pub async fn load_scripts(server: &Server) -> Wire {
 }
 
 impl Style {
-    /// The best that a server has to offer.
+    /// The fastest way to take a reentrant lock on this server.
     pub fn best_for(server: &Server) -> Style {
         if server.is_leasehold() { Style::Native } else { Style::RedissonBySha }
     }
@@ -108,6 +110,7 @@ impl Style {
             Style::Native => exchange.add(&["LOCK.RELEASE", key, owner], ":1\r\n"),
             Style::SetNx => self.eval(exchange, DELETE_OWN, &["1", key, owner], ":1\r\n"),
             _ => {
+                // scripts/unlock.lua names these keys and arguments.
                 let rest = ["3", key, &acquisition.channel(), latch, "0", "30000", owner, "PUBLISH", "18000"];
                 self.eval(exchange, UNLOCK, &rest, ":1\r\n");
                 // Redisson does not wait for this, so it costs no round trip.
@@ -116,7 +119,7 @@ impl Style {
         }
     }
 
-    /// For each connection, laps of some locks and then their unlocks.
+    /// The requests that each connection repeats. A lap takes `depth` locks and then releases them.
     pub fn laps(self, connections: usize, Pace { depth, awaits_locks }: Pace) -> Vec<Laps> {
         let lap = || {
             let [mut locks, mut unlocks] = <[Exchange; 2]>::default();
@@ -136,18 +139,21 @@ impl Style {
     }
 }
 
-/// leasehold locks in `ours`. The others do too, if they can.
-pub fn contenders(servers: &[Server], ours: Style, connections: usize, pace: Pace) -> Vec<Contender<'_>> {
+/// A contender for each server, which locks in `style`. A server without native locks runs Redisson-shaped
+/// scripts in their place.
+pub fn contenders(servers: &[Server], style: Style, connections: usize, pace: Pace) -> Vec<Contender<'_>> {
     let for_server = |server| {
         wire::block_on(load_scripts(server));
-        let laps = if ours == Style::Native { Style::best_for(server) } else { ours }.laps(connections, pace);
+        let style = if style == Style::Native { Style::best_for(server) } else { style };
+        let laps = style.laps(connections, pace);
         contender(server.name, move || wire::drive(server, &laps, pace.depth, ROUND))
     };
     servers.iter().map(for_server).collect()
 }
 
 pub fn run(report: &mut Report) {
-    // Single rounds differ by more than the margin over some of these goals.
+    // A goal is the least ratio to the other servers' rate that is good enough. Some are met by less than
+    // the noise between rounds, so these rows take more rounds than usual.
     let rate = |name| Workload::new(name, Unit::PerSecond).rounds(15);
     for (name, style, pace, goal) in [
         ("Redisson-shaped scripts, EVALSHA, 16 cycles pipelined", Style::RedissonBySha, Pace::CYCLES, 2.5),

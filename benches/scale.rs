@@ -1,4 +1,4 @@
-//! A million locks and ten thousand connections: what they cost, and whom they hold up.
+//! A million locks and ten thousand connections: what they cost, and how long they delay other clients.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use crate::wire::{self, Exchange, Frame, ROUND, Wire, block_on};
 
 const MILLION: usize = 1_000_000;
 
-/// Takes a million locks. `lease_ms` is given each one's number.
+/// Takes a million locks. `lease_ms` maps each lock's number to its lease.
 async fn hold_a_million(server: &Server, lease_ms: impl Fn(usize) -> usize) -> Wire {
     let (mut wire, style) = (cycles::load_scripts(server).await, Style::best_for(server));
     let lock = |exchange: &mut Exchange, number| {
@@ -92,17 +92,18 @@ fn dir_with_a_million_locks(product: Product) -> tempfile::TempDir {
         let mut wire = hold_a_million(&server, |_| 3_600_000).await;
         // Redis gets its best case: a freshly compacted file.
         if product != Product::Leasehold {
-            for compact in [true, false] {
-                while info(&mut wire).await.contains("aof_rewrite_in_progress:1") {
-                    tokio::time::sleep(Duration::from_millis(50)).await;
-                }
-                if compact {
-                    wire.call(&["BGREWRITEAOF"]).await;
-                }
-            }
+            wait_for_any_aof_rewrite(&mut wire).await;
+            wire.call(&["BGREWRITEAOF"]).await;
+            wait_for_any_aof_rewrite(&mut wire).await;
         }
     });
     dir
+}
+
+async fn wait_for_any_aof_rewrite(wire: &mut Wire) {
+    while info(wire).await.contains("aof_rewrite_in_progress:1") {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
 }
 
 async fn info(wire: &mut Wire) -> String {
@@ -163,9 +164,10 @@ pub fn stalls(report: &mut Report) {
     );
 }
 
-/// Counted from the holder's request, so the figure includes a round trip.
+/// The p99 of the time from a lease's end to its waiter's grant. The lease is counted from when the holder
+/// sends its request, so the figure includes a round trip.
 async fn lateness_of_grants(server: &Server) -> Duration {
-    // The other keys are expiring all the while.
+    // These leases end one after another throughout the measurement.
     let mut holder = hold_a_million(server, |number| 2000 + number % 60_000).await;
     let (mut waiter, mut lateness) = (Wire::connect(server).await, Vec::new());
     for number in 0..500 {
@@ -201,7 +203,8 @@ fn longest_ping_during(server: &Server, work: impl Future<Output = ()>) -> Durat
     })
 }
 
-/// Queues for 100,000 locks in another database, which a backlog of expiries must not have to look at.
+/// Queues a waiter on each of 100,000 locks in another database. Such waiters must not slow the expiry of
+/// unrelated keys.
 async fn await_other_locks(server: &Server) -> Wire {
     let mut wire = Wire::connect(server).await;
     wire.send(b"CLIENT REPLY SKIP\r\nHELLO 3\r\n").await;
@@ -218,6 +221,7 @@ async fn await_other_locks(server: &Server) -> Wire {
 
 /// The longest wait of another client, and the time until the last key has gone.
 fn expire_together(product: Product) -> (Duration, Duration) {
+    /// The time allowed for setting the keys, after which they all expire.
     const LEAD: Duration = Duration::from_secs(8);
     let (server, runtime) = (product.start(None), tokio::runtime::Runtime::new().unwrap());
     let _waiters = server.is_leasehold().then(|| runtime.block_on(await_other_locks(&server)));
@@ -227,6 +231,7 @@ fn expire_together(product: Product) -> (Duration, Duration) {
         exchange.add(&["SET", &number.to_string(), "x", "PXAT", &due_unix], "+OK\r\n")
     };
     block_on(async { Wire::connect(&server).await.fill(MILLION, set).await });
+    // The pings begin just before the keys expire.
     let spare = (due - LEAD / 100).checked_duration_since(Instant::now());
     std::thread::sleep(spare.expect("the keys were due before all had been set"));
     let longest = longest_ping_during(&server, async {

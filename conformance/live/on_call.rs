@@ -1,4 +1,7 @@
-//! An incident made by real Redisson, redis-py and `run`, and met with the `leasehold` command alone.
+//! Real Redisson, redis-py and `leasehold run` cause incidents, and an operator diagnoses and ends them with
+//! the `leasehold` command alone.
+//!
+//! redis-py is sent `acquire WAIT_MS LEASE_MS`, and Redisson `KIND NAME acquire WAIT_MS [LEASE_MS]`.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
@@ -10,6 +13,12 @@ use crate::redisson::Redisson;
 use crate::support::{call, eventually, leasehold};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_leasehold");
+
+/// A Redisson owner is its client's UUID, followed by the thread's id.
+const UUID_LEN: usize = 36;
+
+/// The exit status for a key that holds something other than a lock.
+const WRONG_TYPE_STATUS: i32 = 65;
 
 /// A process that is killed when this is dropped.
 struct Process(Child);
@@ -56,7 +65,7 @@ fn our_commands_name_each_culprit_and_free_the_lock() {
     let url = &server.line();
     let unlock = |name| leasehold(&["unlock", "--yes", "--url", url, name]).expect(0, "Freed");
 
-    // A lease runs out under redis-py, which then keeps the lock from another that polls for it.
+    // A redis-py client's lease runs out. It then takes the lock again, while a second client polls for it.
     let mut mailer = Process::redis_py(&format!("{url}?client_name=mailer"), "mail");
     assert_eq!(mailer.say("acquire 0 50").line(), "true");
     eventually("the lease ends", || listed(url, "history", "mail")[0]["event"] == "expired");
@@ -92,8 +101,8 @@ fn our_commands_name_each_culprit_and_free_the_lock() {
         eventually("it is found", || listed(url, "history", &a).as_array().unwrap().iter().any(is_deadlock));
         let locks = listed(url, "locks", &format!("{kind}:*"));
         assert_eq!(
-            locks[0]["queue"][0]["owner"].as_str().unwrap()[..36],
-            locks[1]["holders"][0].as_str().unwrap()[..36]
+            locks[0]["queue"][0]["owner"].as_str().unwrap()[..UUID_LEN],
+            locks[1]["holders"][0].as_str().unwrap()[..UUID_LEN]
         );
         leasehold(&["locks", "--url", url]).expect(0, &format!("holds {a:?} and waits for {b:?}"));
         leasehold(&["unlock", "--yes", "--url", url, &a]).expect(0, "Freed");
@@ -133,5 +142,5 @@ fn unlock_works_on_redis() {
     unlock("mail-lock").expect(0, "mail-lock (db 2)");
     assert_eq!(mailer.say("release").line(), "false");
     call::<()>(url, "SET api-key 9f3b1c7e5a2d4f6081b3c5d7e9f0a1b2");
-    unlock("api-key").expect(65, "does not look like a lock");
+    unlock("api-key").expect(WRONG_TYPE_STATUS, "does not look like a lock");
 }

@@ -13,7 +13,7 @@ pub struct Twemproxy {
 }
 
 impl Twemproxy {
-    /// `NUTCRACKER` names the program. `conformance/run` installs it and sets that.
+    /// The variable `NUTCRACKER` names the program. `conformance/run` installs it and sets the variable.
     pub fn start(shards: &[RealServer]) -> Twemproxy {
         let ([addr, stats], dir) = (free_addrs(), tempfile::tempdir().unwrap());
         let servers: String = shards.iter().map(|shard| format!("    - {}:1\n", shard.addr())).collect();

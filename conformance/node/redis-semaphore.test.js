@@ -9,6 +9,7 @@ import { LONG_MS, SHORT_MS, connectAll, lockContract } from "./contract.js";
 const clients = connectAll();
 const [client] = clients;
 
+// Each admits one holder: a semaphore has 1 permit, and a multi-semaphore's holder takes 2 of its 3.
 const primitives = {
   Mutex: (name, options) => new library.Mutex(client, name, options),
   Semaphore: (name, options) => new library.Semaphore(client, name, 1, options),

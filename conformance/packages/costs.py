@@ -1,6 +1,6 @@
-"""For the benchmarks: prints the milliseconds that a stand-in takes to start and run one test, and then those
-of each further test. A test takes a lock and releases it. leasehold resets and checks it, as its pytest
-plugin does, and the others get FLUSHALL."""
+"""For the benchmarks: prints the milliseconds that a test server takes to start and run one test, and then
+the mean milliseconds of a further test. A test takes a lock and releases it. leasehold is reset before each
+test and checked for findings after it, as its pytest plugin does. The other servers get FLUSHALL."""
 
 import os
 import socket
@@ -14,6 +14,7 @@ import pytest
 import redis
 
 TESTS = 200
+EMPTY_SET_UP = 0
 
 
 def take_a_lock(client: redis.Redis) -> None:
@@ -38,7 +39,7 @@ def with_leasehold() -> Iterator[Callable[[], None]]:
     client = redis.Redis.from_url(control.ready["nodes"][0]["url"])
 
     def test() -> None:
-        control.call("TEST.BEGIN", 0)
+        control.call("TEST.BEGIN", EMPTY_SET_UP)
         with pytest.MonkeyPatch.context() as patches:
             report_callers(control, patches)
             take_a_lock(client)
@@ -73,10 +74,10 @@ def main() -> None:
         sys.argv[1]
     ]() as test:
         test()
-        started = time.perf_counter()
+        first_test_end = time.perf_counter()
         for _ in range(TESTS):
             test()
-        print((started - start) * 1000, (time.perf_counter() - started) * 1000 / TESTS)
+        print((first_test_end - start) * 1000, (time.perf_counter() - first_test_end) * 1000 / TESTS)
 
 
 if __name__ == "__main__":

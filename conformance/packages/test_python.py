@@ -6,7 +6,7 @@ import pytest
 
 @pytest.fixture(scope="module")
 def project(build, new_project):
-    """A new environment, which has the wheel and borrows pytest and redis-py from the present one."""
+    """A new environment, which has the wheel and borrows pytest and redis-py from the current one."""
     project = new_project("python")
     project.run(sys.executable, "-m", "venv", "--without-pip", ".venv")
     (site,) = project.folder.glob(".venv/lib/*/site-packages")

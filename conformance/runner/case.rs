@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Protocol, Reply, Step, Target};
 
-/// Begins a case, which gets an empty server.
+/// A line that starts with this begins a case. Each case runs on an empty server.
 const HEADING: &str = "== ";
 
 pub struct CaseFile {

@@ -1,4 +1,7 @@
-"""Bugs that people have reported in other projects, each rewritten as a small program."""
+"""Bugs that people have reported in other projects, each rewritten as a small program.
+
+Each test runs as the bug, which must get the findings or the hint that `@bug` names, and again with `fixed`.
+"""
 
 import contextlib
 import uuid
@@ -59,7 +62,7 @@ def test_every_refused_attempt_restarts_the_lease(client, fixed):
 
 # https://github.com/nateware/redis-objects/issues/234
 @bug("expired-while-held", "foreign-release")
-def test_the_check_before_a_release_takes_milliseconds_for_seconds(client, fixed):
+def test_the_check_before_a_release_mistakes_milliseconds_for_seconds(client, fixed):
     key, lease_ms = "team:7:roster", 5000
 
     @contextlib.contextmanager

@@ -51,6 +51,7 @@ func main() {
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
 		var task, name string
 		var wait, lease time.Duration
+		// A line is "TASK LOCK WAIT_MS LEASE_MS", which starts a task, or "TASK" alone, which ends its work.
 		if words, _ := fmt.Sscan(lines.Text(), &task, &name, &wait, &lease); words == 1 {
 			close(running[task])
 			continue

@@ -69,7 +69,8 @@ abstract class ExclusiveLockContract extends TwoClients {
         RLock expiring = lock(ALICE);
         long start = System.nanoTime();
         expiring.lock(SHORT_MS, MILLISECONDS);
-        // An old release's fair waiter that wakes in the lease's last millisecond sleeps out its whole wait.
+        // In Redisson 3.17, a fair lock's waiter that wakes in the lease's last millisecond misses the expiry
+        // and sleeps until its wait ends. So Bob makes short attempts, and repeats them.
         eventually("the lock is taken", () -> lock(BOB).tryLock(4 * SHORT_MS, LONG_MS, MILLISECONDS));
         assertTookAtLeast(SHORT_MS, start);
 

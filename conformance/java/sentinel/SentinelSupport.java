@@ -6,7 +6,7 @@ import java.net.Socket;
 import java.net.URI;
 import java.util.List;
 
-/** What {@code leasehold sandbox --sentinel --password} tells its command. */
+/** The base of tests that run under {@code leasehold sandbox --sentinel --password}, which sets these variables. */
 abstract class SentinelSupport extends Support {
     static final String SERVICE = System.getenv("REDIS_SENTINEL_MASTER");
     static final String PASSWORD = System.getenv("REDIS_PASSWORD");

@@ -11,8 +11,9 @@ import java.nio.charset.StandardCharsets;
 import java.util.List;
 
 /**
- * For the benchmarks: prints the milliseconds that a stand-in takes to start and run one test, and then those of each
- * further test. A test takes a lock and releases it. leasehold resets and checks it, and the others get FLUSHALL.
+ * For the benchmarks: prints the milliseconds that a test server takes to start and run one test, and then the mean
+ * milliseconds of a further test. A test takes a lock and releases it. leasehold is reset before each test and checked
+ * for findings after it. The other servers get FLUSHALL.
  */
 public final class TestCosts {
     private static final int TESTS = 200;
@@ -29,11 +30,11 @@ public final class TestCosts {
         socket = new Socket(InetAddress.getLoopbackAddress(), start(arguments[0]));
         replies = new BufferedReader(new InputStreamReader(socket.getInputStream(), StandardCharsets.UTF_8));
         test();
-        long started = System.nanoTime();
+        long firstTestEnd = System.nanoTime();
         for (int i = 0; i < TESTS; i++) {
             test();
         }
-        System.out.println((started - start) / 1e6 + " " + (System.nanoTime() - started) / 1e6 / TESTS);
+        System.out.println((firstTestEnd - start) / 1e6 + " " + (System.nanoTime() - firstTestEnd) / 1e6 / TESTS);
         server.close();
         System.exit(0);
     }

@@ -32,7 +32,8 @@ fn play_on(flavor: Flavor, file: &CaseFile) -> String {
     })
 }
 
-/// Sends random sequences until `commands` have gone, or `limit` differences have been found and shrunk.
+/// Sends random sequences until `commands` commands have been sent, or `limit` differences have been found.
+/// Each difference is shrunk to a shorter sequence that still shows it.
 fn search(servers: [SocketAddr; 2], commands: u64, limit: usize) -> Vec<Difference> {
     let mut servers = servers.map(Target::connect);
     let (mut differences, mut sent) = (Vec::new(), 0);
@@ -70,7 +71,8 @@ fn redis_and_leasehold_both_answer_the_cases_as_recorded() {
     }
 }
 
-/// Valkey is not what we copy. It shows how far apart two real servers are, and that a replay can fail.
+/// leasehold copies Redis, not Valkey. Playing the cases on Valkey shows how far apart two real servers are,
+/// and that a replay can fail.
 #[test]
 fn the_cases_tell_valkey_from_redis() {
     let (mut steps, mut differences) = (0, Vec::new());
@@ -95,6 +97,8 @@ fn random_commands_get_the_replies_that_redis_gives() {
 
 #[test]
 fn a_wrong_handler_is_caught_and_shrunk_to_a_few_steps() {
+    // The broken server runs ZRANK when it is sent ZREVRANK. That takes the name ZRANK away from it, so the
+    // correct server gives up that name too.
     let broken =
         RealServer::start(Flavor::Redis, "rename-command ZREVRANK \"\"\nrename-command ZRANK ZREVRANK");
     let redis = RealServer::start(Flavor::Redis, "rename-command ZRANK \"\"");
@@ -107,10 +111,12 @@ fn a_wrong_handler_is_caught_and_shrunk_to_a_few_steps() {
 #[test]
 fn every_command_that_takes_a_key_has_a_template() {
     let ours = Server::builder().start().unwrap();
+    // A leading `!` only tells the generator not to corrupt that command's arguments.
     let templates: Vec<_> = grammar::TEMPLATES.lines().map(|line| line.trim_start_matches('!')).collect();
     let mut commands = Target::connect(ours.addr()).commands();
     commands.retain(|(_, info)| {
-        info.items()[2].items().iter().any(|flag| ["write", "readonly"].contains(&&*flag.text()))
+        let flags = info.items()[2].items();
+        flags.iter().any(|flag| ["write", "readonly"].contains(&&*flag.text()))
     });
     commands.retain(|(name, _)| !name.starts_with("eval") && !name.starts_with("flush"));
     let names = commands.into_iter().map(|(name, _)| name.to_uppercase().replace('|', " ") + " ");

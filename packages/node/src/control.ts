@@ -20,10 +20,10 @@ interface Waiter {
   reject(error: Error): void;
 }
 
-/** The ready line counts as the answer to this request. */
+/** The `Ready` line has no id, so it is treated as the answer to a request with this id. */
 const READY_ID = 0;
 
-/** The options for the command line. Tests with equal ones can use the same process. */
+/** The options for the command line. Tests whose options are equal can use the same process. */
 export function toArguments({ nodes = 1, cluster, sentinel, password }: SandboxOptions): string[] {
   const flags = [
     nodes !== 1 && `--nodes=${nodes}`,
@@ -36,7 +36,7 @@ export function toArguments({ nodes = 1, cluster, sentinel, password }: SandboxO
 
 /**
  * A `leasehold sandbox --control` process, and the lines of JSON that pass through its standard streams.
- * The process ends when its input closes, so it ends with this one, however that ends.
+ * The sandbox exits when its input closes, so it never outlives this Node process, even one that is killed.
  */
 export class Control {
   ready!: Ready;
@@ -45,7 +45,7 @@ export class Control {
   readonly #output: Socket;
   readonly #unanswered = new Map<number, Waiter>();
   #lastId = READY_ID;
-  /** Why no more calls can be made, once that is so. */
+  /** Why no more calls can be made. It is undefined while the sandbox runs. */
   #ended?: Error;
 
   static async start(options: SandboxOptions): Promise<Control> {

@@ -1,4 +1,7 @@
 //! `leasehold explore`, on shell scripts that speak to the sandbox through bash's `/dev/tcp`.
+//!
+//! A trial's id names its fault and its lock. In `busy-door` a rival already holds `door:lock`, and in
+//! `overtaken-door-del` the lease ends and a rival takes the lock just before the script's `DEL`.
 
 use std::process::Command;
 
@@ -14,6 +17,9 @@ const PRELUDE: &str = r#"exec 3<>/dev/tcp/127.0.0.1/${REDIS_URL##*:}
 
 const BLIND_DEL: &str = "take || exit 1; send DEL door:lock; echo deleted $reply";
 const CORRECT: &str = "echo chatter; take && send DELEX door:lock IFEQ ann";
+
+/// The exit status by which a shell reports signal 15.
+const ENDED_BY_SIGTERM: i32 = 128 + 15;
 
 fn command(options: &[&str], script: &str) -> Command {
     leasehold([&["explore"], options, &["--", "bash", "-c", &format!("{PRELUDE}{script}")]].concat())
@@ -77,7 +83,8 @@ fn bad_input_gets_a_message_and_a_status() {
     }
 }
 
-/// A script that hangs once it is refused, with a child in its group and one in another. It writes their ids.
+/// A script that hangs if it is refused the lock. It then has one child in its own process group and one in
+/// another group, and has written their process ids to `pids`.
 fn hanging(pids: &std::path::Path) -> String {
     format!("{CORRECT} && exit; sleep 600 & echo $! >>{pids:?}; set -m; sleep 600 & echo $! >>{pids:?}; wait")
 }
@@ -102,6 +109,6 @@ fn a_signal_ends_the_exploration_and_the_command() {
     let running = Running::start(&mut command(&[], &hanging(pids.path())));
     until("the command hangs", || processes(pids.path()).len() == 2);
     running.signal(Signal::TERM);
-    assert_eq!(running.finish().status.code(), Some(143));
+    assert_eq!(running.finish().status.code(), Some(ENDED_BY_SIGTERM));
     assert!(processes(pids.path()).iter().all(|&pid| test_kill_process(pid).is_err()));
 }

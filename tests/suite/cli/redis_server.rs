@@ -13,7 +13,7 @@ use tempfile::{TempDir, tempdir};
 use super::support::{BINARY, Running, Served, finish, leasehold, program, until};
 use crate::server::subscribers::{CHANNEL, messages_for_two_releases};
 
-/// Runs in `dir`, with the arguments split at spaces. `''` stands for an empty one.
+/// Runs in `dir`, with the arguments split at spaces. `''` stands for an empty argument.
 fn redis_server(dir: &TempDir, arguments: &str) -> Command {
     let mut command = leasehold(["redis-server"]);
     command.args(arguments.split_whitespace().map(|word| word.replace("''", ""))).current_dir(dir);
@@ -31,7 +31,7 @@ fn ready(command: &mut Command) -> Running {
     process
 }
 
-/// Starts it with a free port after the other arguments.
+/// Starts the server, with `--port` and a free port added after the other arguments.
 fn served(dir: &TempDir, arguments: &str) -> Served {
     let port = free_port();
     let process = ready(&mut redis_server(dir, &format!("{arguments} --port {port}")));
@@ -52,7 +52,7 @@ fn names_in(dir: &TempDir) -> Vec<String> {
 }
 
 #[test]
-fn under_its_name_it_gives_the_version_that_info_gives() {
+fn a_link_named_redis_server_prints_the_version_that_info_gives() {
     let dir = tempdir().unwrap();
     let link = dir.path().join("redis-server");
     std::os::unix::fs::symlink(BINARY, &link).unwrap();
@@ -87,6 +87,7 @@ fn settings_come_from_standard_input_and_port_zero_opens_no_port() {
 fn a_file_works_as_people_write_it_and_options_override_it() {
     let dir = tempdir().unwrap();
     std::fs::write(dir.path().join("limits.conf"), "maxclients 77\rMaxMemory 2GB").unwrap();
+    // The file has a byte-order mark, Latin-1 text, CRLF line ends, mixed case and an escape in quotes.
     let text: &[u8] = b"\xef\xbb\xbf# Caf\xe9's server\r\n\r\n  PORT 1\r\nBind 127.0.0.1 -::1\r\n\
         requirepass \"open \\x73esame#1\"\r\n\tinclude 'limits.conf'\r\nsave 900 1\r\nsave \"\"\r\nAppendOnly No\r\n\
         notify-keyspace-events Ex\r\nclient-output-buffer-limit pubsub 32mb 8mb 60\r\nreplicaof NO ONE\r\nhz 10";
@@ -208,11 +209,12 @@ fn a_daemon_is_ready_when_its_starter_exits_and_keeps_its_files_in_dir() {
 }
 
 #[test]
-fn it_broadcasts_each_release_of_a_lock_where_serve_merges_them() {
+fn it_broadcasts_each_release_of_a_lock_whereas_serve_merges_them() {
     let dir = tempdir().unwrap();
     for (server, messages) in [(served(&dir, "--save ''"), 2), (Served::plain(), 1)] {
         let (mut talk, mut subscriber) = (server.talk(), server.talk());
         subscriber.ask(&format!("SUBSCRIBE {CHANNEL}"));
+        // The payload is the last word of `[message CHANNEL PAYLOAD]`.
         let next_message = || subscriber.hear().rsplit([' ', ']']).nth(1).unwrap().into();
         assert_eq!(messages_for_two_releases(|command| drop(talk.ask(command)), next_message), messages);
     }

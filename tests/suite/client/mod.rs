@@ -19,25 +19,29 @@ enum Route {
     Scripted,
 }
 
-struct Embedded(Route, [Server; 3]);
+/// Three independent servers, as a Redlock needs, and how the client reaches them.
+struct Embedded {
+    route: Route,
+    servers: [Server; 3],
+}
 
 impl Embedded {
     fn start(route: Route) -> Embedded {
-        Embedded(route, [(); 3].map(|()| Server::builder().start().unwrap()))
+        Embedded { route, servers: [(); 3].map(|()| Server::builder().start().unwrap()) }
     }
 }
 
 impl behaviour::Servers for Embedded {
     fn urls(&self) -> [String; 3] {
-        self.1.each_ref().map(Server::url)
+        self.servers.each_ref().map(Server::url)
     }
 
     fn options(&self) -> ClientOptions {
-        if self.0 == Route::Scripted { ClientOptions::new().scripts_only() } else { ClientOptions::new() }
+        if self.route == Route::Scripted { ClientOptions::new().scripts_only() } else { ClientOptions::new() }
     }
 
     fn local_client(&self) -> Option<Client> {
-        (self.0 == Route::InProcess).then(|| self.1[0].client())
+        (self.route == Route::InProcess).then(|| self.servers[0].client())
     }
 }
 

@@ -1,5 +1,5 @@
-//! A directory in format 2 that records who took each lock, and when (effect 26). Every later version must open
-//! it. Never write it again: add another.
+//! A data directory in journal format 2 that records who took each lock, and when (the `ACQUIRED` effect).
+//! Every later version must open it. Never regenerate this fixture: add a new one instead.
 //!
 //! The lock `whole` is in a file that a compaction wrote. The other two were taken in a later run.
 

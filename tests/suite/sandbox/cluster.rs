@@ -59,14 +59,15 @@ fn our_client_keeps_locks_in_many_slots_on_it() {
     let sandbox = frozen().into_cluster();
     let in_process =
         [ClientOptions::new(), ClientOptions::new().scripts_only()].map(|it| sandbox.client_with(it));
-    for (client, hold) in in_process
+    // `advance` waits for the renewals of in-process clients only, so the TCP client's hold is kept short.
+    for (client, hold_time) in in_process
         .into_iter()
         .zip([LONG; 2])
         .chain([(Client::connect_blocking(sandbox.url()).unwrap(), SECOND)])
     {
         let guards =
             ["a", "b", "c"].map(|name| client.lock(name).fenced().acquire_blocking(Wait::NONE).unwrap());
-        sandbox.advance(hold);
+        sandbox.advance(hold_time);
         guards.into_iter().for_each(|guard| guard.release_blocking().unwrap());
     }
     assert_eq!(sandbox.findings(), []);

@@ -148,7 +148,7 @@ fn ordinary_data_has_no_history() {
 }
 
 #[tokio::test]
-async fn info_the_list_the_client_and_the_history_agree_on_what_is_a_lock() {
+async fn info_and_lock_list_agree_with_the_client_and_the_history_on_what_is_a_lock() {
     let sandbox = frozen();
     let mut peer = Peer::socket(&sandbox);
     let script = |test, write| format!(r#"EVAL 'if {test} then {write} end' 0"#);
@@ -182,10 +182,9 @@ async fn info_the_list_the_client_and_the_history_agree_on_what_is_a_lock() {
     assert_eq!(followed, held);
     let listed = sandbox.client().locks("*").await.unwrap();
     let listed: Vec<_> = listed.iter().map(|lock| (&*lock.name, lock.candidate)).collect();
-    assert_eq!(
-        listed,
-        [(held[0], false), (held[4], false), (held[1], false), (held[3], true), (held[2], true)]
-    );
+    let locks = ["job", "order:2", "redisson_lock:order:1"].map(|name| (name, false));
+    let candidates = ["seen:7", "spring"].map(|name| (name, true));
+    assert_eq!(listed, [&locks[..], &candidates[..]].concat());
 }
 
 #[test]
@@ -208,7 +207,7 @@ fn a_failover_shows_which_holds_were_lost_and_which_came_back() {
 }
 
 #[test]
-fn the_commands_answer_with_maps_until_a_reset() {
+fn the_history_and_findings_commands_reply_with_maps_and_a_reset_empties_both() {
     let sandbox = frozen();
     let mut peer = Peer::socket(&sandbox);
     for command in [
@@ -252,7 +251,7 @@ fn the_history_is_bounded_and_says_what_it_has_dropped() {
 }
 
 #[test]
-fn names_stay_text_in_sentences_and_on_the_page() {
+fn odd_names_are_escaped_and_long_ones_shortened_in_the_history_and_the_timeline() {
     let sandbox = frozen();
     sandbox.call([&b"SET"[..], b"</script>\x1b[2J\n", b"\xff\x00", b"NX", b"PX", b"1000"]);
     sandbox.call(["SET", &"é".repeat(100_000), "ann", "NX", "PX", "1000"]);
@@ -264,5 +263,6 @@ fn names_stay_text_in_sentences_and_on_the_page() {
     );
     let (long, end) = (&history.events[1].key, "é".repeat(56));
     assert!(long.starts_with(&format!("{end}…")) && long.ends_with(&format!("…{end}")) && long.len() < 256);
+    // Only the page's own two scripts are closed.
     assert_eq!(sandbox.timeline().matches("</script>").count(), 2);
 }

@@ -8,7 +8,7 @@ fn used_memory(talk: &Talk) -> usize {
 }
 
 #[test]
-fn a_streams_ids_and_idle_times_follow_the_clock() {
+fn stream_ids_and_idle_times_follow_the_clock() {
     let server = frozen();
     let talk = Talk::to(&server);
     let first = talk.ask("XADD jobs * n 1");
@@ -24,7 +24,7 @@ fn a_streams_ids_and_idle_times_follow_the_clock() {
 }
 
 #[test]
-fn a_reader_that_wakes_for_nothing_keeps_its_deadline() {
+fn a_blocked_reader_keeps_its_deadline_when_an_entry_is_too_old_for_it() {
     let server = frozen();
     let [talk, reader] = [(); 2].map(|()| Talk::to(&server));
     let read = reader.begin("XREAD BLOCK 1000 STREAMS jobs 9");
@@ -99,6 +99,7 @@ fn a_full_server_takes_no_entries_but_lets_consumers_finish_theirs() {
 
 #[test]
 fn consumers_cannot_take_a_full_server_beyond_its_reserve() {
+    /// How far past `maxmemory` consumers may take the data, so that they can finish their work.
     const RESERVE: usize = 4 << 20;
     for command in [
         "XREADGROUP GROUP workers NAME STREAMS jobs >",
@@ -119,7 +120,7 @@ fn consumers_cannot_take_a_full_server_beyond_its_reserve() {
 }
 
 #[test]
-fn giving_back_entries_cannot_take_a_full_server_beyond_its_reserve() {
+fn xnack_cannot_take_a_full_server_beyond_its_reserve() {
     let server = frozen();
     let talk = Talk::to(&server);
     talk.expect("XGROUP CREATE jobs workers 0 MKSTREAM", "OK").expect("XADD jobs 1 n 1", "1-0");
@@ -150,7 +151,7 @@ fn sort_refuses_to_store_more_than_a_gibibyte() {
 }
 
 #[test]
-fn a_swap_takes_a_lock_from_its_holder_and_fails_its_waiters_as_a_flush_does() {
+fn swapdb_takes_a_lock_from_its_holder_and_fails_its_waiters_as_a_flush_does() {
     let server = frozen();
     let [ann, bob] = [(); 2].map(|()| Talk::to(&server));
     ann.expect("LOCK.ACQUIRE door ann LEASE 9000 NOTIFY", "OK");

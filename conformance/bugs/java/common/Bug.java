@@ -6,7 +6,10 @@ import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** A planted bug. The method runs twice: with {@code fixed} false as the bug, and with it true as the correct twin. */
+/**
+ * A planted bug. The method runs twice: as the bug, with {@code fixed} false, and as its corrected version, called
+ * the twin, with {@code fixed} true.
+ */
 @Target(ElementType.METHOD)
 @Retention(RetentionPolicy.RUNTIME)
 @ParameterizedTest(name = "fixed={0}")

@@ -6,7 +6,7 @@ import org.junit.jupiter.api.RepeatedTest;
 import org.springframework.beans.factory.annotation.Autowired;
 import org.springframework.data.redis.core.StringRedisTemplate;
 
-/** What must hold however the application is connected. */
+/** What must hold however the application is connected. The application sets "stock" to 10 when it starts. */
 abstract class StockContract {
     @Autowired
     StringRedisTemplate redis;

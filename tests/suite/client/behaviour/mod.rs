@@ -1,8 +1,9 @@
 //! What the client promises, written once for every kind of lock and every back end.
 //!
-//! A back end implements [`Servers`] and calls `behaviour!`, which makes a test of each promise. Most
-//! run on all kinds at once. Real Redis has no clock to move, so a lease that must run out is short,
-//! one that must not is long, and every test waits for events.
+//! A back end implements [`Servers`] and calls `promises!` and, if it has a network, `network_promises!`.
+//! These macros make a test of each promise, and most tests cover all kinds of lock at once. Real Redis has
+//! no clock to move, so a lease that must run out is short, a lease that must not is long, and every test
+//! waits for events.
 
 pub mod cancelling;
 pub mod faults;
@@ -15,6 +16,7 @@ pub mod waiting;
 
 pub use site::{Servers, Site};
 
+/// For each name, defines a test that runs the function of that name in its module.
 macro_rules! tests {
     ($servers:expr; $($module:ident: [$($name:ident,)+])+) => {$($(
         #[tokio::test]

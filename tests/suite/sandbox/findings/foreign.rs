@@ -1,3 +1,10 @@
+//! Releases and renewals of a lock by someone who does not hold it.
+//!
+//! The parent module describes the scenarios' notation. In short, `l` is the lock, `A` to `C` are random
+//! tokens, and `T1`, `T2` and `U1` are Redisson's owners. `give` and `extend` are scripts that check the
+//! token first, and `lock`, `unlock` and `force` act as Redisson's scripts do. `name:` picks a connection,
+//! which has that client name unless it begins with `pool`.
+
 use super::*;
 
 #[test]
@@ -17,7 +24,7 @@ fn a_late_delete_is_a_foreign_release_on_any_connections() {
 }
 
 #[test]
-fn the_history_does_not_put_a_doubtful_delete_down_to_the_holder() {
+fn the_history_does_not_attribute_an_ambiguous_delete_to_the_holder() {
     let mut scenario = Scenario::run("SET l A NX PX 1000; wait 2000; SET l B NX PX 9000; DEL l");
     let last = scenario.sandbox.history().events.pop().unwrap();
     assert_eq!((last.kind, last.sender.as_deref()), (EventKind::Removed, Some("unknown")));
@@ -30,7 +37,7 @@ fn the_history_does_not_put_a_doubtful_delete_down_to_the_holder() {
 }
 
 #[test]
-fn ending_another_s_hold_is_proven_by_the_sender_or_by_the_holder() {
+fn a_foreign_release_is_proven_by_who_sent_it_or_by_what_the_holder_does_next() {
     assert_found(
         "foreign-release",
         &[
@@ -70,7 +77,7 @@ fn a_release_with_no_check_that_did_no_harm_is_a_hint() {
 }
 
 #[test]
-fn whoever_names_the_holder_or_watches_it_acts_for_it() {
+fn a_client_that_names_the_holder_or_watches_the_key_acts_for_the_holder() {
     assert_found(
         "",
         &[
@@ -144,9 +151,10 @@ fn a_clean_up_delete_is_no_release_where_the_traffic_tells_them_apart() {
 }
 
 #[test]
-fn rivals_that_both_delete_a_stale_lock_do_not_put_it_down_to_its_owner() {
+fn when_two_workers_both_delete_a_stale_lock_the_finding_does_not_name_its_crashed_owner() {
     for [crashed, ann, bob] in [["pool1", "pool2", "pool3"], ["pool"; 3]] {
         let mut scenario = Scenario::run("PING");
+        // A lock's value here is its deadline in Unix seconds. `TIME` replies `[SECONDS MICROSECONDS]`.
         let now = Peer::in_process(&scenario.sandbox).call("TIME")[1..11].parse::<u64>().unwrap();
         let take_over = |worker| format!("{worker}: DEL l; {worker}: SETNX l {}", now + 1200);
         scenario.then(&format!("{crashed}: SETNX l {}; wait 601000; {ann}: GET l; {bob}: GET l", now + 600));

@@ -10,9 +10,11 @@ import org.junit.jupiter.api.Assumptions;
  * <p>A test is between {@link #enter} and {@link #leave}. Those calls nest, because both JUnit's extension and
  * Spring's listener make them, in an order that depends on the order of the annotations. The outermost
  * {@code leave} checks the test, so that a lock which is released when a transaction ends counts as released.
+ *
+ * <p>A <i>set-up</i> is a saved copy of the sandbox's data that tests can start from. It is known by its id.
  */
 final class Sandbox {
-    /** The set-up that has no data. */
+    /** The id of the set-up that has no data. */
     private static final long EMPTY = 0;
 
     final List<String> options;
@@ -21,7 +23,7 @@ final class Sandbox {
     final ReentrantLock turn = new ReentrantLock(true);
 
     private final Control control;
-    /** How many calls of {@link #enter} have not been left. */
+    /** How many calls of {@link #enter} have had no matching {@link #leave} yet. */
     private int depth;
     /** The name of the test that has begun and has not been checked, or null. */
     private String test;
@@ -46,14 +48,14 @@ final class Sandbox {
         depth++;
     }
 
-    /** Notes the data of an application that has just started. */
+    /** If an application has just started, saves its data as the set-up that tests start from. */
     void applicationStarted() {
         if (applicationSetUp == null) {
             applicationSetUp = saveSetUp();
         }
     }
 
-    /** Notes the data, and returns the id by which tests can start from it. */
+    /** Saves the present data as a set-up, and returns its id. */
     long saveSetUp() {
         return (Long) control.call("TEST.SAVE");
     }
@@ -63,7 +65,7 @@ final class Sandbox {
      *
      * @param name the test to check on leaving, or null for code that is not checked
      * @param classSetUp the set-up to start from, or null for the application's
-     * @param run the explorer's run to make, or null
+     * @param run "first-run" or a trial's id, or null if the test is not being explored
      */
     void begin(String name, Long classSetUp, String run) {
         applicationStarted();
@@ -72,7 +74,7 @@ final class Sandbox {
         test = name;
     }
 
-    /** The ids of the trials that follow from the explorer's first run. */
+    /** The ids of the trials that the explorer has planned from the test's first run. */
     List<?> trials() {
         return (List<?>) control.call("TEST.TRIALS");
     }
