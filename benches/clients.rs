@@ -1,4 +1,5 @@
-//! Lock clients, as people call them: ours by every route, rslock, and real Redisson.
+//! Measures lock clients through their public APIs: ours (in-process, over TCP, blocking and as a command),
+//! rslock and real Redisson. A *cycle* is one acquire and its release.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use crate::report::{Contender, Report, Sample, Unit, Workload, contender};
 use crate::servers::{self, LEASEHOLD, Product, Server};
 use crate::wire::{ROUND, block_on};
 
+/// Makes a lock of one kind, with the given name.
 type Kind = fn(&Client, String) -> Lock;
 
 const EXCLUSIVE: Kind = |client, name| client.lock(name);
@@ -27,6 +29,9 @@ const KINDS: &[(&str, Kind)] = &[
     ("multi", |client, name| Lock::all([client.lock(format!("{name}a")), client.lock(name)])),
 ];
 
+/// The name of a row's first contender, which the report does not show.
+const UNNAMED: &str = "";
+
 pub fn run(report: &mut Report) {
     let rate = |name: String| Workload::new(name, Unit::PerSecond);
     report.compare(
@@ -38,7 +43,7 @@ pub fn run(report: &mut Report) {
             )
         },
         |(embedded, others)| {
-            let mut all = vec![contender("", || block_on(cycle(embedded.client(), EXCLUSIVE, 1)))];
+            let mut all = vec![contender(UNNAMED, || block_on(cycle(embedded.client(), EXCLUSIVE, 1)))];
             all.extend(on_each(others, |server| ours(server, EXCLUSIVE, 1)));
             all
         },
@@ -48,7 +53,7 @@ pub fn run(report: &mut Report) {
             rate(format!("Rust client on Redis, beside other clients, {tasks} at once")),
             || Product::Redis.start(None),
             |redis| {
-                let us = contender("", move || ours(redis, EXCLUSIVE, tasks));
+                let us = contender(UNNAMED, move || ours(redis, EXCLUSIVE, tasks));
                 vec![
                     us,
                     contender("rslock", move || rslock(redis, tasks)),
@@ -91,7 +96,8 @@ fn on_each<'a>(servers: &'a [Server], measure: impl Fn(&Server) -> Sample + Copy
     servers.iter().map(|server| contender(server.name, move || measure(server))).collect()
 }
 
-/// Cycles a second, over tasks that each repeat what `task` makes from a lock name of their own.
+/// Runs `tasks` tasks for one round, and returns their total cycles a second. `task` is given a lock name of
+/// its own and the time at which to stop, and returns how many cycles it made.
 async fn in_tasks<F: Future<Output = usize> + Send + 'static>(
     tasks: usize,
     task: impl Fn(String, Instant) -> F,
@@ -101,8 +107,8 @@ async fn in_tasks<F: Future<Output = usize> + Send + 'static>(
     (tasks.join_all().await.iter().sum::<usize>() as f64 / start.elapsed().as_secs_f64()).into()
 }
 
-/// The clock is read only now and then, since an in-process cycle costs little more than that.
-fn goes_on(cycles: usize, end: Instant) -> bool {
+/// Reads the clock only now and then, since a reading costs almost as much as an in-process cycle.
+fn has_time_left(cycles: usize, end: Instant) -> bool {
     !cycles.is_multiple_of(16) || Instant::now() < end
 }
 
@@ -111,7 +117,7 @@ async fn cycle(client: Client, kind: Kind, tasks: usize) -> Sample {
     in_tasks(tasks, |name, end| {
         let (lock, mut cycles) = (kind(&client, name), 0);
         async move {
-            while goes_on(cycles, end) {
+            while has_time_left(cycles, end) {
                 lock.acquire(Wait::NONE).await.unwrap().release().await.unwrap();
                 cycles += 1;
             }
@@ -128,7 +134,7 @@ fn ours(server: &Server, kind: Kind, tasks: usize) -> Sample {
 fn blocking(server: &Server) -> Sample {
     let client = Client::connect_blocking(server.url()).unwrap();
     let (lock, start, mut cycles) = (client.lock("job"), Instant::now(), 0);
-    while goes_on(cycles, start + ROUND) {
+    while has_time_left(cycles, start + ROUND) {
         lock.acquire_blocking(Wait::NONE).unwrap().release_blocking().unwrap();
         cycles += 1;
     }
@@ -140,7 +146,7 @@ fn rslock(server: &Server, tasks: usize) -> Sample {
     block_on(in_tasks(tasks, |name, end| {
         let (manager, mut cycles) = (manager.clone(), 0);
         async move {
-            while goes_on(cycles, end) {
+            while has_time_left(cycles, end) {
                 manager.unlock(&manager.lock(name.as_bytes(), Duration::from_secs(30)).await.unwrap()).await;
                 cycles += 1;
             }

@@ -1,5 +1,5 @@
-//! Real Redisson, in a JVM that stays between rounds, since on one core it takes long to compile its hot
-//! paths.
+//! Measures real Redisson. Its JVM keeps running between rounds, since on one core a JVM takes a long time
+//! to compile its hot paths.
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
@@ -11,13 +11,13 @@ use crate::report::{Contender, Sample, contender};
 use crate::servers::{Server, tool};
 
 /// A program of conformance/java/bench, which answers each line of its input with a line of numbers.
-struct Driver(Child);
+struct JavaProgram(Child);
 
-impl Driver {
-    fn start(class: &str, classpath_variable: &str, args: impl IntoIterator<Item = String>) -> Driver {
+impl JavaProgram {
+    fn start(class: &str, classpath_variable: &str, args: impl IntoIterator<Item = String>) -> JavaProgram {
         let mut java = Command::new("java");
         java.args(["-cp", &tool(classpath_variable), class]).args(args);
-        Driver(java.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+        JavaProgram(java.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
     }
 
     fn ask(&mut self, request: String) -> Vec<f64> {
@@ -27,9 +27,10 @@ impl Driver {
     }
 }
 
-impl Drop for Driver {
+impl Drop for JavaProgram {
     fn drop(&mut self) {
-        let _ends_with_its_input = self.0.wait();
+        // `wait` first closes the program's input, which makes the program end.
+        let _ = self.0.wait();
     }
 }
 
@@ -37,23 +38,25 @@ impl Drop for Driver {
 pub fn cycles<'a>(name: &'a str, server: &Server, threads: usize) -> Contender<'a> {
     const WARM_UP_MS: u64 = 20_000;
     const ROUND_MS: u64 = 1000;
-    let mut driver = Driver::start("Cycles", "REDISSON_BENCH_CLASSPATH", [server.url(), threads.to_string()]);
-    driver.ask(WARM_UP_MS.to_string());
-    contender(name, move || driver.ask(ROUND_MS.to_string())[0])
+    let mut program =
+        JavaProgram::start("Cycles", "REDISSON_BENCH_CLASSPATH", [server.url(), threads.to_string()]);
+    program.ask(WARM_UP_MS.to_string());
+    contender(name, move || program.ask(ROUND_MS.to_string())[0])
 }
 
-/// On each server, this many clients after one lock. They share one JVM, so that it is warmed up only once.
+/// On each server, `clients` clients compete for one lock. One JVM serves all the servers, so that it is
+/// warmed up only once.
 pub fn contention(servers: &[Server], clients: usize) -> Vec<Contender<'_>> {
-    // The JVM compiles mostly while its core has time to spare, which it has only on the first server. On
-    // one core that takes it about 50 s.
+    // The JVM compiles mostly while its core has time to spare, which happens only with the first server.
+    // On one core, compiling takes about 50 s.
     const FIRST_WARM_UP_MS: u64 = 60_000;
     const WARM_UP_MS: u64 = 2000;
     // A round must be well over the longest waits, which are seconds on Redis.
     const ROUND_MS: u64 = 10_000;
     let args = std::iter::once(clients.to_string()).chain(servers.iter().map(Server::url));
-    let driver = Rc::new(RefCell::new(Driver::start("Contention", "REDISSON_3_BENCH_CLASSPATH", args)));
+    let program = Rc::new(RefCell::new(JavaProgram::start("Contention", "REDISSON_3_BENCH_CLASSPATH", args)));
     let measure = move |index: usize, ms: u64| {
-        let numbers = driver.borrow_mut().ask(format!("{index} {ms}"));
+        let numbers = program.borrow_mut().ask(format!("{index} {ms}"));
         Sample { value: numbers[0], p99: Some(Duration::from_nanos(numbers[1] as u64)), cpu: None }
     };
     measure(0, FIRST_WARM_UP_MS);

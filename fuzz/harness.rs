@@ -40,16 +40,17 @@ impl Harness {
         self.engine.tick(self.now);
     }
 
-    /// Keeps the old connection if the server takes no more.
-    pub fn reconnect(&mut self, who: usize) {
+    /// Replaces a connection with a new one, unless the server refuses further connections.
+    pub fn reconnect(&mut self, connection: usize) {
         if let Ok(session) = self.engine.open(socket()) {
-            self.engine.close(std::mem::replace(&mut self.sessions[who], session));
+            self.engine.close(std::mem::replace(&mut self.sessions[connection], session));
         }
     }
 
-    /// Runs a command if the connection can, and takes its output, which must be whole replies.
-    pub fn call(&mut self, who: usize, args: &[&[u8]]) -> Vec<u8> {
-        let id = self.sessions[who];
+    /// Runs a command, and returns the connection's output, which must be whole replies. Returns nothing if
+    /// the engine postpones the command.
+    pub fn call(&mut self, connection: usize, args: &[&[u8]]) -> Vec<u8> {
+        let id = self.sessions[connection];
         self.may_cut_replies |= Args(args).is(0, "client") && Args(args).is(1, "reply");
         if self.engine.execute(id, Args(args)) == Execution::Postponed {
             return Vec::new();
@@ -61,25 +62,26 @@ impl Harness {
     }
 }
 
-/// Whether every header has all that it announces, and no line holds a stray break.
+/// Whether `output` is complete RESP: each string and aggregate is as long as its header says, and no line
+/// holds a stray CR or LF.
 fn is_whole(mut output: &[u8]) -> bool {
-    let mut missing = 0_usize;
+    let mut missing_items = 0_usize;
     while let Some(end) = output.iter().position(|byte| b"\r\n".contains(byte)) {
         let Some((&kind, text)) = output[..end].split_first() else { return false };
         let len = number::parse_integer(text).and_then(|len| usize::try_from(len).ok());
-        missing = missing.saturating_sub(1);
+        missing_items = missing_items.saturating_sub(1);
         let mut rest = &output[end..];
         match (kind, len) {
             (b'$' | b'=', Some(len)) => rest = rest.get(2 + len..).unwrap_or_default(),
-            (b'*' | b'~' | b'>', Some(len)) => missing += len,
-            (b'%', Some(len)) => missing += 2 * len,
+            (b'*' | b'~' | b'>', Some(len)) => missing_items += len,
+            (b'%', Some(len)) => missing_items += 2 * len,
             _ if b"+-:,(#_$*".contains(&kind) => {}
             _ => return false,
         }
         let Some(rest) = rest.strip_prefix(b"\r\n") else { return false };
         output = rest;
     }
-    output.is_empty() && missing == 0
+    output.is_empty() && missing_items == 0
 }
 
 #[test]

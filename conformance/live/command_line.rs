@@ -17,7 +17,8 @@ fn output(url: &str, args: &[&str]) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// Each lock's name and kind, how many hold it and how many wait.
+/// Reduces the output of `locks --json` to one `[name, kind, holders, waiters]` for each lock. The last two
+/// are counts.
 fn summary(json: &str) -> Value {
     let locks: Vec<Value> = serde_json::from_str(json).unwrap();
     assert!(locks.iter().all(|lock| lock["time_left_ms"].as_u64() > Some(0)));
@@ -29,6 +30,7 @@ fn summary(json: &str) -> Value {
 fn locks_finds_redissons_locks_and_waiters_among_other_data() {
     let server = RealServer::redis();
     let (url, java) = (server.url(), Redisson::connect(&server.url()));
+    // A Java thread's commands are `KIND NAME acquire WAIT_MS [LEASE_MS]` and `KIND NAME release`.
     let [first, second, third] = [(); 3].map(|()| java.thread());
     for lock in ["lock a", "fair b", "read c", "write d", "lock gone"] {
         first.expect(&format!("{lock} acquire 0 600000"), "true");
@@ -54,7 +56,8 @@ fn locks_finds_redissons_locks_and_waiters_among_other_data() {
         ["e", "string", 1, 0]
     ]);
     let listed = || summary(&output(&url, &["locks", "--json"]));
-    eventually("both wait", || listed()[0][3] == 1 && listed()[1][3] == 1);
+    let has_waiter = |lock: usize| listed()[lock][3] == 1;
+    eventually("both wait", || has_waiter(0) && has_waiter(1));
     assert_eq!(listed(), expected);
     first.expect("lock a release", "ok");
     first.expect("fair b release", "ok");

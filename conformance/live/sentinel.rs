@@ -8,6 +8,9 @@ use leasehold::{Client, Error, Fenced, Guard, Lease, Loss, Wait};
 use crate::real::{Flavor, RealServer};
 use crate::support::{BRISK, LONG, PATIENCE, assert_busy, call, eventually, leasehold, options, take};
 
+/// The exit status of `leasehold` when the server denies it permission.
+const DENIED: i32 = 77;
+
 struct Service {
     primary: RealServer,
     replica: RealServer,
@@ -46,10 +49,11 @@ impl Service {
         options().connect_blocking(format!("redis+sentinel://{}/locks", self.sentinel.addr())).unwrap()
     }
 
-    /// Makes the sentinel impatient only now, so that a busy machine causes no failover of its own.
+    /// Waits until the replica is promoted. The sentinel's timeouts are shortened only now, so that a busy
+    /// machine cannot cause a failover earlier in the test.
     fn await_promotion(&self) {
-        let impatient = "SENTINEL SET locks down-after-milliseconds 2000 failover-timeout 5000";
-        call::<()>(&self.sentinel.url(), impatient);
+        let shorten_timeouts = "SENTINEL SET locks down-after-milliseconds 2000 failover-timeout 5000";
+        call::<()>(&self.sentinel.url(), shorten_timeouts);
         eventually("the replica is promoted", || {
             let (_, port): (String, u16) =
                 call(&self.sentinel.url(), "SENTINEL GET-MASTER-ADDR-BY-NAME locks");
@@ -62,13 +66,14 @@ fn hold(client: &Client, lease: Lease) -> Guard<Fenced> {
     client.lock("job").fenced().lease(lease).acquire_blocking(Wait::NONE).unwrap()
 }
 
-/// A rival gets in at the first moment that it can, and by then the holder must know.
+/// The rival takes the lock as soon as it can. By then `guard` must report that it has lost the lock.
 fn assert_told_before_a_rival_gets_in(guard: &Guard<Fenced>, rival: &Client) {
     let successor = rival.lock("job").fenced().acquire_blocking(Wait::up_to(PATIENCE)).unwrap();
     assert!(matches!(guard.check(), Err(Error::Lost { .. })), "two holders");
     assert!(successor.token() > guard.token());
 }
 
+/// Asserts that a holder keeps its lock through the failover that follows `fail`'s damage to the primary.
 fn assert_kept_through(fail: impl FnOnce(&mut RealServer)) {
     let mut service = Service::start();
     let (holder, rival) = (service.client(), service.client());
@@ -117,7 +122,8 @@ fn a_holder_in_the_midst_of_a_failover_keeps_its_lock_or_is_told() {
 
     match rival.lock("job").acquire_blocking(Wait::up_to(BRISK + Duration::from_secs(1))) {
         Ok(_successor) => assert!(matches!(guard.check(), Err(Error::Lost { .. })), "two holders"),
-        // A renewal may have landed just after the holder gave up on it.
+        // A renewal may have reached the server just after the holder gave the lock up as lost. The key then
+        // stays for one more lease.
         Err(Error::Busy { .. }) if guard.check().is_err() => {
             assert_told_before_a_rival_gets_in(&guard, &rival)
         }
@@ -199,7 +205,7 @@ fn a_user_who_can_neither_count_replicas_nor_wait_for_them_is_refused() {
     let service = Service::start();
     call::<()>(&service.primary.url(), "ACL SETUSER app on >secret ~* &* +@all -info -wait");
     let url = format!("redis+sentinel://app:secret@{}/locks", service.sentinel.addr());
-    leasehold(&["run", "--url", &url, "job", "--", "true"]).expect(77, "allow WAIT");
+    leasehold(&["run", "--url", &url, "job", "--", "true"]).expect(DENIED, "allow WAIT");
     leasehold(&["run", "--url", &url, "--replicas", "0", "job", "--", "true"]).expect(0, "");
 }
 

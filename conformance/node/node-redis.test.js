@@ -1,4 +1,4 @@
-// node-redis has no lock of its own, so this is the one that its users write.
+// node-redis has no lock of its own, so this tests the lock that its users write themselves.
 
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";

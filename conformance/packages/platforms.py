@@ -59,7 +59,7 @@ class Platform:
         return [*EMULATORS[self.name], f"{os.environ['DIST']}/bin/{self.name}/{program}{suffix}"]
 
     def run(self, *arguments: str | Path, status: int = 0, program: str = "leasehold") -> str:
-        """Returns what it printed on both streams."""
+        """Runs the program, checks its exit status, and returns what it printed on both streams."""
         command, pipe = [*self.command(program), *arguments], subprocess.PIPE
         done = subprocess.run(command, cwd=self.folder, input=b"", stdout=pipe, stderr=subprocess.STDOUT)
         output = done.stdout.decode(errors="replace")

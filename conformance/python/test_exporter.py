@@ -21,18 +21,18 @@ def free_address():
 
 @pytest.fixture
 def scrape(urls, server, tmp_path):
-    """Scrapes once, and returns the samples and the exporter's log."""
+    """A function that scrapes once, and returns the samples and the exporter's log."""
     server.flushall()
     script, address = tmp_path / "locks.lua", free_address()
     script.write_text(PAGE.read_text().split("```lua\n")[1].split("```")[0])
     options = ["-redis.addr", urls[0], "-web.listen-address", address, "-script", script]
     exporter = subprocess.Popen([os.environ["REDIS_EXPORTER"], *options], stderr=subprocess.PIPE, text=True)
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def run():
         while exporter.poll() is None:
             try:
-                lines = direct.open(f"http://{address}/metrics").read().decode().splitlines()
+                lines = without_proxy.open(f"http://{address}/metrics").read().decode().splitlines()
             except urllib.error.URLError:
                 time.sleep(0.05)
                 continue

@@ -4,8 +4,8 @@ usage: leasehold sandbox -- python watch.py MISTAKES COMMAND...
 
 While the suite runs and at its end, INFO, LOCK.LIST, `leasehold locks` and the history must agree on which
 locks are held. Afterwards the findings must be just the mistakes that the suite makes on purpose. MISTAKES
-says on how many locks it makes each kind, as in "expired-while-held=2 foreign-release=1". The suites do not
-clean up, so `still-held` is left out.
+lists their kinds in alphabetical order, each with the number of locks that it affects, as in
+"expired-while-held=2 foreign-release=1". The suites do not clean up, so `still-held` is left out.
 """
 
 import collections
@@ -45,13 +45,11 @@ def compare() -> int:
     holders: collections.Counter[str] = collections.Counter()
     for event in changes(history):
         holders[event["key"]] += 1 if event["event"] in BEGINNINGS else -1
-    followed = dict(+holders)
+    held = {key: count for key, count in holders.items() if count > 0}
     shown = {lock["name"]: len(lock["holders"]) for lock in printed}
-    if (counted, sorted(listed), shown) != (len(followed), sorted(followed), followed):
-        sys.exit(
-            f"The views differ.\nINFO: {counted}\nLOCK.LIST: {listed}\nlocks: {shown}\nhistory: {followed}"
-        )
-    return len(followed)
+    if (counted, sorted(listed), shown) != (len(held), sorted(held), held):
+        sys.exit(f"The views differ.\nINFO: {counted}\nLOCK.LIST: {listed}\nlocks: {shown}\nhistory: {held}")
+    return len(held)
 
 
 def changes(history: list[dict[str, str]]) -> list[dict[str, str]]:
@@ -67,7 +65,8 @@ def main(mistakes: str, *command: str) -> None:
             try:
                 suite.wait(0.3)
             except subprocess.TimeoutExpired:
-                samples += samples < SAMPLES and compare() > 0
+                if samples < SAMPLES and compare() > 0:
+                    samples += 1
     if suite.returncode != 0:
         sys.exit(suite.returncode)
     if compare() + samples == 0:
@@ -80,6 +79,7 @@ def main(mistakes: str, *command: str) -> None:
     )
     if found != mistakes:
         sys.exit(f"The suite makes the mistakes '{mistakes}', and the findings are '{found}'.")
+    # conformance/run counts passes by this wording.
     print("1 passed")
 
 

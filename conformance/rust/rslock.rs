@@ -15,7 +15,7 @@ fn manager() -> LockManager {
 
 async fn wait_for(manager: &LockManager, name: &str, lease: Duration) -> Lock {
     let waiting = tokio::time::timeout(PATIENCE, async {
-        // A slow round, on a busy machine, is an error too.
+        // Every error is retried, since on a busy machine an attempt can also fail for being too slow.
         loop {
             if let Ok(lock) = manager.lock(name, lease).await {
                 return lock;
@@ -49,7 +49,7 @@ async fn extending_replaces_the_lease() {
 }
 
 #[tokio::test]
-async fn an_expired_lock_goes_to_another_and_a_late_release_leaves_that_alone() {
+async fn an_expired_lock_goes_to_another_and_a_late_release_does_not_free_it() {
     let (mine, start) = (manager(), Instant::now());
     let expired = wait_for(&mine, "expired", SHORT).await;
     wait_for(&manager(), "expired", LONG).await;

@@ -9,6 +9,9 @@ use serde_json::Value;
 
 use crate::runner::Target;
 
+/// The exit status when the server cannot be reached.
+const UNAVAILABLE: i32 = 69;
+
 fn check(args: &[&str]) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_leasehold"));
     command.env_remove("LEASEHOLD_PASSWORD").env_remove("LEASEHOLD_PASSWORD_FILE");
@@ -23,13 +26,15 @@ fn report(server: &Server) -> Value {
     report
 }
 
+/// The names of the entries in `report[list]` whose `field` equals `value`.
 fn names<'a>(report: &'a Value, list: &str, field: &str, value: impl Into<Value>) -> Vec<&'a str> {
     let value = value.into();
     let entries = report[list].as_array().unwrap().iter().filter(|entry| entry[field] == value);
     entries.map(|entry| entry["name"].as_str().unwrap()).collect()
 }
 
-/// Checks a sandbox with one fault: exactly this probe must fail, and exactly these kinds of lock.
+/// Checks a sandbox that has one fault. Only `probe` must fail, and `broken` must list, between spaces,
+/// exactly the kinds of lock that are reported not to work.
 #[track_caller]
 fn assert_finds(fault: Fault, probe: &str, broken: &str) -> Value {
     let sandbox = Sandbox::start().unwrap();
@@ -40,6 +45,7 @@ fn assert_finds(fault: Fault, probe: &str, broken: &str) -> Value {
     report
 }
 
+/// Every kind of lock in the report, except the deadline lock.
 const ALL_BUT_DEADLINE: &str = "set-nx signal-list server-clock spin lock read-write semaphore rate-limiter";
 
 #[test]
@@ -60,7 +66,7 @@ fn a_server_that_syncs_in_the_background_gets_advice_and_a_durable_one_gets_none
 }
 
 #[test]
-fn it_raises_no_alarm_of_its_own() {
+fn the_check_itself_causes_no_finding_and_no_expired_lock() {
     let sandbox = Sandbox::start().unwrap();
     report(&sandbox);
     assert_eq!(sandbox.findings(), []);
@@ -69,7 +75,7 @@ fn it_raises_no_alarm_of_its_own() {
 }
 
 #[test]
-fn a_proxy_that_drops_publish_in_scripts_leaves_the_spin_lock() {
+fn a_proxy_that_drops_publish_in_scripts_leaves_the_spin_lock_working() {
     assert_finds(Fault::drop_script_publish(), "publish-in-scripts", "lock read-write semaphore");
 }
 
@@ -132,7 +138,7 @@ fn a_hidden_configuration_is_advice_and_no_failure() {
 }
 
 #[test]
-fn it_leaves_the_data_as_it_found_it() {
+fn the_check_leaves_the_data_as_it_found_it() {
     let server = Server::builder().start().unwrap();
     let mut target = Target::connect(server.addr());
     target.call(&["SET", "precious", "1"]);
@@ -141,7 +147,7 @@ fn it_leaves_the_data_as_it_found_it() {
 }
 
 #[test]
-fn keys_that_it_cannot_remove_are_prefixed_and_expire() {
+fn keys_that_the_check_cannot_remove_are_prefixed_and_expire() {
     let sandbox = Sandbox::start().unwrap();
     let _fault = sandbox.inject(Fault::disconnect().command("DEL"));
     report(&sandbox);
@@ -159,7 +165,7 @@ fn a_server_that_never_answers_is_unavailable_and_the_password_stays_secret() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let output = check(&[&format!("redis://:hunter2@{}", silent.local_addr().unwrap())]);
     let complaint = String::from_utf8(output.stderr).unwrap();
-    assert_eq!(output.status.code(), Some(69), "{complaint}");
+    assert_eq!(output.status.code(), Some(UNAVAILABLE), "{complaint}");
     assert!(complaint.contains("127.0.0.1") && !complaint.contains("hunter2"), "{complaint}");
 }
 

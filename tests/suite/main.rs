@@ -5,7 +5,7 @@ mod check;
 mod cli;
 mod client;
 mod journal;
-#[allow(dead_code, reason = "the live comparison uses the rest")]
+#[allow(dead_code, reason = "the comparison with real servers uses the rest of this module")]
 #[path = "../../conformance/runner/mod.rs"]
 mod runner;
 mod sandbox;

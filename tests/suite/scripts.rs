@@ -1,4 +1,5 @@
-//! Scripts on the embedded server. What they answer is in conformance/cases; this is what Redis cannot show.
+//! Lua scripts on the embedded server. Their replies are compared with Redis's in conformance/cases, so this
+//! file has only the behaviour that cannot be compared, such as leasehold's own limits.
 
 use leasehold::{Frame, Server};
 
@@ -44,7 +45,7 @@ fn the_deepest_result_reaches_an_in_process_caller_with_a_small_stack() {
 }
 
 #[test]
-fn a_full_server_lets_a_script_release_but_not_acquire_unless_it_allows_that() {
+fn a_full_server_lets_a_script_release_but_not_acquire_without_the_allow_oom_flag() {
     let server = start();
     server.call(["HSET", "lock", "owner", "1"]);
     server.call(["SET", "ballast", "x"]);

@@ -20,17 +20,18 @@ class ExploreTest {
     /** A lost reply costs Redisson three seconds, so the programs run side by side, each on a sandbox of its own. */
     private static final BlockingQueue<String> IDLE_SANDBOXES = new LinkedBlockingQueue<>(Support.URLS);
 
+    /** Makes a test of each program's correct form, and another of its bug if it has one. */
     @TestFactory
     Stream<DynamicTest> programs() {
         return Programs.ALL.stream().flatMap(program -> {
-            var twin = dynamicTest(program.name() + " (correct)", () -> check(program, true, Set.of()));
+            var correct = dynamicTest(program.name() + " (correct)", () -> check(program, true, Set.of()));
             // An old Redisson resends an acquire by itself, and that hides the program's own retry.
-            boolean isHidden = Boolean.getBoolean("resends") && program.name().equals("lock-is-retried");
-            if (program.finding().equals("none") || isHidden) {
-                return Stream.of(twin);
+            boolean isBugHidden = Boolean.getBoolean("resends") && program.name().equals("lock-is-retried");
+            if (program.finding().equals("none") || isBugHidden) {
+                return Stream.of(correct);
             }
             Set<Object> findings = Set.of(program.finding());
-            return Stream.of(twin, dynamicTest(program.name() + " (bug)", () -> check(program, false, findings)));
+            return Stream.of(correct, dynamicTest(program.name() + " (bug)", () -> check(program, false, findings)));
         });
     }
 
@@ -54,7 +55,8 @@ class ExploreTest {
     private static List<List<?>> explore(Programs.Program program, boolean fixed, URI sandbox) throws Exception {
         var results = new ArrayList<List<?>>();
         Sandbox.send(sandbox, "RESET");
-        // Some correct programs wait for ever. With a bug, the rival must stay however slow the machine is.
+        // WAIT is how long the rival keeps the lock. Some correct programs wait until it leaves, so their WAIT is
+        // short. To bring out a bug, the rival must still be there however slow the machine is.
         Sandbox.send(sandbox, "EXPLORE RECORD WAIT " + (fixed ? 1500 : Support.PATIENCE_MS));
         program.run(sandbox.toString(), fixed);
         results.add((List<?>) Sandbox.send(sandbox, "EXPLORE FINISH"));
@@ -72,6 +74,7 @@ class ExploreTest {
         return results;
     }
 
+    /** Reads a map that has arrived as a flat list of names and values. */
     private static Object field(Object map, String name) {
         List<?> entries = (List<?>) map;
         return entries.get(entries.indexOf(name) + 1);

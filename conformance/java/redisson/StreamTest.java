@@ -14,7 +14,7 @@ import org.redisson.api.stream.StreamReadArgs;
 import org.redisson.api.stream.StreamReadGroupArgs;
 import org.redisson.api.stream.StreamTrimArgs;
 
-/** RStream. Redisson 4 moved its types to another package, so this runs on that release only. */
+/** RStream. Redisson 4 moved the stream types to another package, so this test runs only on Redisson 4. */
 class StreamTest extends TwoClients {
     private final RStream<String, String> mine = ALICE.getStream(name);
     private final RStream<String, String> theirs = BOB.getStream(name);

@@ -42,7 +42,8 @@ class ShedLockTest extends Support {
 
     @Test
     void anAbandonedLockExpires() throws Exception {
-        // ShedLock counts the lease from before it connects, and a lease that is already over is an error.
+        // This check also opens the connection. ShedLock counts a lease from before it connects, and fails if a
+        // slow connect has used the lease up.
         assertFalse(Driver.REDIS.hasKey(key));
         long start = System.nanoTime();
         assertTrue(lock(3_000, 0).isPresent());

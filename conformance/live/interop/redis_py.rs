@@ -16,6 +16,7 @@ pub fn the_token_lock_is_shared_with_redis_py(site: &Site) {
         .spawn()
         .unwrap();
     let mut replies = BufReader::new(process.stdout.take().unwrap()).lines();
+    // A command is `acquire WAIT_MS LEASE_MS` or `release`, and the result is whether it succeeded.
     let mut python = |command: &str| -> bool {
         writeln!(process.stdin.as_ref().unwrap(), "{command}").unwrap();
         replies.next().expect("Python has exited").unwrap().parse().unwrap()
@@ -23,6 +24,7 @@ pub fn the_token_lock_is_shared_with_redis_py(site: &Site) {
     let lock = site.rust.token_lock("job").lease(Lease::renewed(BRISK));
 
     let guard = lock.acquire_blocking(Wait::NONE).unwrap();
+    // Python waits for longer than one lease, so the lock stays taken only if Rust renews it.
     assert!(!python(&format!("acquire {} 600000", BRISK.as_millis() + 1000)));
     guard.release_blocking().unwrap();
 
@@ -30,7 +32,7 @@ pub fn the_token_lock_is_shared_with_redis_py(site: &Site) {
     assert_busy(&lock, Wait::NONE);
     assert!(python("release"));
 
-    // Once its lease has run out, Python cannot release its successor.
+    // Once its lease has run out, Python cannot release the next holder's lock.
     assert!(python("acquire 0 500"));
     let guard = lock.acquire_blocking(Wait::up_to(PATIENCE)).unwrap();
     assert!(!python("release"));

@@ -1,4 +1,4 @@
-// The story that most of the tests read, and that docs/timeline.png shows.
+// The traffic whose timeline most of the tests open, and that docs/timeline.png shows.
 
 const DELETE_IF_OWNED = "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DEL', KEYS[1]) or 0";
 
@@ -7,6 +7,7 @@ const DELETE_IF_OWNED = "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.
  * deletes the next report's lock.
  */
 export async function shop(send, wait) {
+  // Each step is [seconds from the start, client name, command].
   const steps = [
     [3, "web-2", "LOCK.ACQUIRE account:1 transfer-8 LEASE 60000"],
     [5, "web-3", "LOCK.ACQUIRE account:2 transfer-9 LEASE 60000"],

@@ -18,6 +18,6 @@ def test_the_page_has_the_program_and_its_report(program, status):
     command = [os.environ["LEASEHOLD_SERVER"], "explore", "--", sys.executable, HERE / program]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == status, run.stderr
-    # The detail has times and tokens, and the replay has paths.
+    # Two lines differ from run to run: Detail has times and tokens, and Replay has paths.
     lines = [line for line in run.stdout.splitlines() if not re.match("  (Detail|Replay):", line)]
     assert [line for line in lines if line not in PAGE] == []

@@ -1,4 +1,4 @@
-// A test's fake timers replace the global functions, and not these.
+// These are imported because a test's fake timers replace only the global functions.
 import { clearTimeout, setTimeout } from "node:timers";
 import { Control, toArguments } from "./control";
 import { Leasehold } from "./leasehold";
@@ -9,10 +9,10 @@ import type { SandboxOptions, TestOptions } from "./types";
 type Body<Args extends unknown[]> = (server: Leasehold, ...args: Args) => unknown;
 type Test<Args extends unknown[]> = (...args: Args) => Promise<void>;
 
-/** The id of the set-up that has no data. */
-const EMPTY = 0;
+/** A set-up is saved data that a test starts from. This is the id of the one that has no data. */
+const EMPTY_SET_UP = 0;
 
-/** Jest loads this module anew for each file, so sandboxes that stayed for ever would pile up. */
+/** How long an unused sandbox is kept. Jest reloads this module for each file, so sandboxes could pile up. */
 const IDLE_LIMIT_MS = 1000;
 
 /** The sandboxes that no test is using, with their options and the timers that end them. */
@@ -31,8 +31,9 @@ export function withSandbox<Args extends unknown[]>(
   return async (...args) => {
     const name = testName(args[0]);
     const control = await borrow(options);
-    const run = async (id?: string) => {
-      await control.call(["TEST.BEGIN", EMPTY, id]);
+    // `runId` is given only when exploring, and is "first-run" or a trial's id.
+    const run = async (runId?: string) => {
+      await control.call(["TEST.BEGIN", EMPTY_SET_UP, runId]);
       const [outcome] = await Promise.allSettled([(async () => body(new Leasehold(control), ...args))()]);
       return { outcome, failure: await checkTest(control, name) };
     };

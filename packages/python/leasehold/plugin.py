@@ -13,9 +13,10 @@ from ._sandbox import Leasehold
 from ._sandboxes import Options, Sandboxes, export
 
 SANDBOXES = pytest.StashKey[Sandboxes]()
-#: The id of the explorer's run that a test is making.
+#: Which run of an explored test is under way: "first-run" or a trial's id.
 RUN = pytest.StashKey[str]()
-#: The findings of a test's latest run: None if it has none, and absent if it was not checked.
+#: The message about the findings of a test's latest run. It is None if the run had no findings, and absent if
+#: the run was not checked.
 FAILURE = pytest.StashKey["str | None"]()
 
 
@@ -113,6 +114,7 @@ def _run(item: pytest.Item, nextitem: pytest.Item | None) -> list[pytest.TestRep
     if FAILURE in item.stash:
         del item.stash[FAILURE]
     reports = runtestprotocol(item, log=False, nextitem=nextitem)
+    # The reports are of the set-up, the call and the teardown. There is no call unless the set-up passed.
     failure, test, teardown = item.stash.get(FAILURE, None), reports[-2], reports[-1]
     if failure and teardown.longreprtext.strip() == failure.strip():
         if test.passed:
@@ -128,15 +130,16 @@ def _run(item: pytest.Item, nextitem: pytest.Item | None) -> list[pytest.TestRep
 
 def _explore(item: pytest.Item, nextitem: pytest.Item | None) -> list[pytest.TestReport]:
     """Runs the test as written and then for each trial. A trial counts only if it has a finding."""
-    # pytest keeps the fixtures that the next item shares, so this keeps all that are wider than the test.
-    stay = cast(pytest.Item, item.parent)
+    # After a run, pytest tears down the fixtures that the next item does not share. Passing the test's parent
+    # as the next item keeps the fixtures of wider scopes between runs. They are torn down at the end.
+    parent = cast(pytest.Item, item.parent)
     item.stash[RUN] = "first-run"
-    reports = _run(item, stay)
+    reports = _run(item, parent)
     if all(report.passed for report in reports):
         failures = []
         for trial in _sandboxes(item.config).get(Options.of(item)).call("TEST.TRIALS"):
             item.stash[RUN] = trial
-            set_up = _run(item, stay)[0]
+            set_up = _run(item, parent)[0]
             failures.append(item.stash.get(FAILURE, f"The trial {trial} did not run: {set_up.longreprtext}"))
         if any(failures):
             reports[-2].outcome, reports[-2].longrepr = "failed", "\n\n".join(filter(None, failures))

@@ -4,6 +4,9 @@
 /** How many of several items in one place are described. */
 const MAX_DESCRIBED = 4;
 
+/** Distances in pixels: from the point to the tooltip, and the least from the tooltip to a side of the window. */
+const TOOLTIP_GAP = { below: 18, above: 14, right: 12, side: 8 };
+
 /** Describes one item. `isNear` selects the renewals and re-entries that get a line of their own. */
 function describe(item, isNear = () => false) {
   if (item.type === "finding") {
@@ -56,7 +59,8 @@ function showDetails(box, lines, x, y) {
   const text = lines.join("\n");
   // A screen reader reads the box aloud whenever its text is set.
   if (box.textContent !== text) box.textContent = text;
-  const fitsBelow = y + 18 + box.offsetHeight <= innerHeight;
-  box.style.left = `${Math.max(8, Math.min(x + 12, innerWidth - box.offsetWidth - 8))}px`;
-  box.style.top = `${Math.max(0, fitsBelow ? y + 18 : y - 14 - box.offsetHeight)}px`;
+  const { below, above, right, side } = TOOLTIP_GAP;
+  const fitsBelow = y + below + box.offsetHeight <= innerHeight;
+  box.style.left = `${Math.max(side, Math.min(x + right, innerWidth - box.offsetWidth - side))}px`;
+  box.style.top = `${Math.max(0, fitsBelow ? y + below : y - above - box.offsetHeight)}px`;
 }

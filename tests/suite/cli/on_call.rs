@@ -5,6 +5,11 @@ use serde_json::{Value, json};
 
 use super::support::{Finished, Running, Served, Talk, finish, leasehold, run, serve, until};
 
+// Exit statuses of `leasehold`.
+const WRONG_TYPE: i32 = 65;
+const UNAVAILABLE: i32 = 69;
+const BUSY: i32 = 75;
+
 const TOKEN: &str = "9f3b1c7e5a2d4f6081b3c5d7e9f0a1b2";
 const READERS: [&str; 2] =
     ["63c8af9e-51b2-4c07-9d1e-7f3a20b6c4d8:1", "63c8af9e-51b2-4c07-9d1e-7f3a20b6c4d8:2"];
@@ -17,7 +22,7 @@ fn listed(server: &Served, subcommand: &str) -> Value {
     serde_json::from_str(&command(server, &[subcommand, "--json"]).success()).unwrap()
 }
 
-/// Each event's kind, its lock, and the names of the client that it befell and of the one that caused it.
+/// The history, with each event as `[kind, lock, the affected client, the client that caused it or null]`.
 fn events(server: &Served) -> Value {
     let brief = |it: &Value| {
         let first = &it["involved"][0];
@@ -51,6 +56,7 @@ fn holders_and_the_history_survive_a_restart() {
     bob.expect("SELECT 3", "OK").expect(&format!("SET job {TOKEN} NX PX 600000"), "OK");
     bob.expect("CLIENT SETNAME renamed", "OK").expect(&format!("SET job {TOKEN} XX PX 700000"), "OK");
     until("the lease ends", || ann.ask("EXISTS brief") == "0");
+    // This is when the hold began, as the 13 digits of a Unix time in milliseconds.
     let since = |talk: &mut Talk| talk.ask("LOCK.INFO door").split("since ").nth(1).unwrap()[..13].to_owned();
     let (before, address) = (since(&mut ann), ann.0.get_ref().local_addr().unwrap().to_string());
     server.process.signal(Signal::TERM);
@@ -119,8 +125,10 @@ fn a_flood_of_expiries_is_bounded_and_hides_nothing_else() {
     ann.call(&["EVAL", "for i = 1, 3000 do redis.call('lock.acquire', i, 'ann', 'lease', 1) end", "0"]);
     until("they expire", || ann.info("locks_held") == 0);
     let events = events(&server);
+    // The history keeps 1,000 events of each kind.
     assert_eq!((events.as_array().unwrap().len(), &events[0][0]), (1001, &json!("removed")));
     server.process.signal(Signal::TERM);
+    // The log takes 10 expiries a minute, and the test may reach into a second minute.
     assert!(server.process.finish().errors.matches("ran out").count() <= 20);
 }
 
@@ -171,7 +179,7 @@ fn unlock_frees_one_reader_and_leaves_data_alone() {
     talk.expect(&format!("SET session {TOKEN} PX 600000"), "OK").expect("RPUSH list a", "1");
     talk.expect("HSET counts a 1", "1").expect("SET seen 1 NX", "OK");
     for key in ["session", "list", "counts", "seen"] {
-        command(&server, &["unlock", "--yes", key]).failure(65, "does not look like a lock");
+        command(&server, &["unlock", "--yes", key]).failure(WRONG_TYPE, "does not look like a lock");
     }
     READERS.into_iter().for_each(|reader| read(&mut talk, reader));
     assert!(command(&server, &["unlock", "--yes", "report"]).errors.contains("--owner"));
@@ -185,12 +193,12 @@ fn a_busy_run_names_the_holder_without_its_arguments() {
     let holder = Running::start(&mut run(&server.url, &[], "echo started; read sesame"));
     assert_eq!(holder.line(), "started");
     let label = format!(":{}:sh\" at 127.0.0.1:", holder.pid().as_raw_nonzero());
-    let message = finish(&mut run(&server.url, &["--wait", "0"], "true")).failure(75, &label);
+    let message = finish(&mut run(&server.url, &["--wait", "0"], "true")).failure(BUSY, &label);
     assert!(!message.contains("sesame"));
 }
 
 #[test]
-fn names_and_labels_stay_text() {
+fn control_characters_and_markup_in_names_and_labels_are_made_harmless() {
     let (server, directory) = (Served::plain(), tempfile::tempdir().unwrap());
     let (mut talk, text) = (server.talk(), "\x1b[2J\n\u{9b}\u{202e}</script>");
     assert_eq!(talk.call(&["CLIENT", "SETINFO", "LABEL", text]), "OK");
@@ -215,5 +223,5 @@ fn health_fails_for_a_server_that_does_not_answer() {
     let server = Served::plain();
     assert_eq!(command(&server, &["health"]).success(), "");
     server.process.signal(Signal::STOP);
-    command(&server, &["health", "--timeout", "200ms"]).failure(69, "cannot reach");
+    command(&server, &["health", "--timeout", "200ms"]).failure(UNAVAILABLE, "cannot reach");
 }

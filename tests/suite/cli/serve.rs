@@ -34,7 +34,7 @@ fn a_stop_keeps_the_locks_and_the_restart_counts_them() {
 }
 
 #[test]
-fn an_empty_variable_is_named_unless_an_option_overrides_it() {
+fn an_empty_variable_is_an_error_unless_an_option_overrides_it() {
     for (command, name) in [
         ("serve --port 0", "LEASEHOLD_DIR"),
         ("serve --port 0", "LEASEHOLD_MEMORY"),
@@ -79,7 +79,8 @@ fn sigterm_answers_what_has_arrived_sends_waiters_away_and_exits_0() {
     talk.expect("LOCK.ACQUIRE job ann LEASE 600000", "OK").expect("SETRANGE big 999999 x", "1000000");
     waiter.send(&["LOCK.ACQUIRE", "job", "bob", "LEASE", "1000", "WAIT", "FOREVER"]);
     until("it queues", || talk.info("locks_waiting") == 1);
-    // Far more output than may be unsent, so that most of these have not run when the signal comes.
+    // These replies far exceed the limit on a connection's unsent output, so most of the commands have not
+    // run when the signal comes.
     talk.0.get_mut().write_all(("GET big\r\nINCR n\r\n".repeat(60)).as_bytes()).unwrap();
     talk.0.fill_buf().unwrap();
     server.process.signal(Signal::TERM);

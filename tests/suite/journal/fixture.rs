@@ -1,7 +1,8 @@
-//! A directory in format 1, which every later version must open. Never write it again: add another.
+//! Opens tests/fixtures/format-1, a data directory that every later version must be able to read. Never
+//! regenerate that directory: add another beside it.
 //!
-//! Its first file is a compaction's, with a whole value of each type. Its second is a later run's, with every
-//! kind of effect.
+//! Its first file was written by a compaction, and has a whole value of each type. Its second was written by
+//! a later run of the server, and has every kind of effect.
 
 use std::fs;
 use std::path::Path;
@@ -30,6 +31,7 @@ pub fn open_fixture(name: &str) -> (TempDir, Server) {
 fn a_directory_in_format_1_opens() {
     let (_dir, server) = open_fixture("format-1");
     let talk = Talk::to(&server);
+    // On a manual clock no downtime is counted, so each TTL is what was left when the fixture was written.
     for (command, reply) in [
         ("DBSIZE", "12"),
         ("HGETALL fenced", "{ann 1}"),
@@ -49,7 +51,7 @@ fn a_directory_in_format_1_opens() {
     ] {
         talk.expect(command, reply);
     }
-    // This holder was given no token, so the counter's is not its own.
+    // cy took this lock without a fencing token. The counter's 1 is not cy's, so cy must get a new token.
     assert!(talk.ask("LOCK.ACQUIRE plain cy LEASE 1 FENCED").parse::<u64>().unwrap() > 1);
     talk.expect("SELECT 15", "OK").expect("KEYS *", "[kept]");
 }

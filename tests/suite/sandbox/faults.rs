@@ -1,3 +1,5 @@
+//! The faults that a sandbox injects, and the filters that choose their requests.
+
 use std::pin::pin;
 
 use futures_util::FutureExt;
@@ -5,6 +7,7 @@ use leasehold::{ClientOptions, Fault, Wait};
 
 use super::*;
 
+/// Publishes on `news` from a script whose key is `job`. The message must be appended.
 const PUBLISHING: &str = "EVAL 'return redis.call(\"publish\", ARGV[1], ARGV[2])' 1 job news";
 
 #[test]
@@ -27,7 +30,7 @@ fn an_error_replaces_the_command_and_is_counted_by_skip_and_times() {
 }
 
 #[test]
-fn a_fault_takes_only_what_all_its_filters_match() {
+fn a_fault_acts_only_on_requests_that_match_all_its_filters() {
     let sandbox = frozen();
     let (mut ann, mut bob) = (Peer::named(&sandbox, "ann"), Peer::named(&sandbox, "bob"));
     let fault = sandbox.inject(Fault::error("ERR no").key("job:*").client("ann"));
@@ -41,7 +44,7 @@ fn a_fault_takes_only_what_all_its_filters_match() {
     drop(fault);
     ann.expect("GET job:1", "nil");
     let _subcommand = sandbox.inject(Fault::error("ERR one").command("client getname"));
-    let _family = sandbox.inject(Fault::error("ERR all").command("CLIENT"));
+    let _whole_command = sandbox.inject(Fault::error("ERR all").command("CLIENT"));
     ann.expect("CLIENT GETNAME", "-ERR one");
     ann.expect("CLIENT ID", "-ERR all");
     assert_eq!(sandbox.faults().len(), 2);
@@ -123,7 +126,7 @@ fn drop_script_publish_spares_a_plain_publish_and_drop_publish_spares_none() {
     let sandbox = frozen();
     let (mut publisher, mut listener) = (Peer::socket(&sandbox), Peer::socket(&sandbox));
     listener.call("SUBSCRIBE news");
-    for (fault, plain) in [
+    for (fault, receivers_of_plain) in [
         ("DROP-SCRIPT-PUBLISH", "1"),
         ("DROP-SCRIPT-PUBLISH KEY job", "1"),
         ("DROP-SCRIPT-PUBLISH COMMAND EVAL", "1"),
@@ -132,7 +135,7 @@ fn drop_script_publish_spares_a_plain_publish_and_drop_publish_spares_none() {
     ] {
         publisher.expect(&format!("SANDBOX.FAULT ADD {fault}"), "OK");
         publisher.expect(&format!("{PUBLISHING} scripted"), "0");
-        publisher.expect("PUBLISH news plain", plain);
+        publisher.expect("PUBLISH news plain", receivers_of_plain);
         publisher.expect("SANDBOX.FAULT CLEAR", "OK");
     }
     publisher.expect(&format!("{PUBLISHING} last"), "1");
@@ -150,6 +153,7 @@ fn drop_publish_loses_a_native_release_on_either_kind_of_channel() {
         let _fault = sandbox.inject(Fault::drop_publish().key("job").times(1));
         holder.expect("LOCK.ACQUIRE job ann LEASE 1000", "OK");
         holder.expect("LOCK.RELEASE job ann", "1");
+        // A message about the release would have arrived before this reply.
         listener.expect("PING", "[pong ]");
     }
 }
@@ -171,7 +175,7 @@ async fn a_waiter_whose_grant_is_lost_finds_out_by_asking_again() {
 }
 
 #[test]
-fn a_bad_fault_is_told_what_is_wrong_and_shown_the_right_form() {
+fn the_error_for_a_bad_fault_says_what_is_wrong_and_shows_the_syntax() {
     let sandbox = frozen();
     let mut peer = Peer::socket(&sandbox);
     for (bad, problem) in [
@@ -198,7 +202,7 @@ fn a_bad_fault_is_told_what_is_wrong_and_shown_the_right_form() {
 
 #[test]
 #[should_panic = "'LOCK.AQUIRE' is no command of this server"]
-fn a_typed_fault_that_could_never_act_fails_its_test() {
+fn inject_panics_for_a_fault_that_could_never_act() {
     let _fault = frozen().inject(Fault::disconnect().command("LOCK.AQUIRE"));
 }
 
@@ -206,7 +210,8 @@ fn a_typed_fault_that_could_never_act_fails_its_test() {
 fn a_failed_renewal_is_tried_again_for_every_lock_that_shared_it() {
     let sandbox = frozen();
     let client = sandbox.client();
-    // The second is renewed early with the first, and its retry falls just when it was due anyway.
+    // `b` is due a second after `a`, so it is renewed early, in the same request. That request fails, and the
+    // retry a second later falls at exactly the time for which `b` was already scheduled.
     let guards = ["a", "b"].map(|name| {
         sandbox.advance(SECOND);
         client.lock(name).acquire_blocking(leasehold::Wait::NONE).unwrap()

@@ -112,7 +112,7 @@ class Shop {
             this.redis = redis;
         }
 
-        /** The idempotency key is claimed, and then holds the receipt. A declined payment gives it up. */
+        /** The idempotency key is claimed, and then holds the receipt. A declined payment deletes the key. */
         @PostMapping("/payments/{id}/{card}")
         public String pay(@PathVariable("id") String id, @PathVariable("card") String card) {
             String key = "payment:" + id;

@@ -6,7 +6,10 @@ import org.springframework.boot.test.context.SpringBootTest;
 import org.springframework.test.annotation.DirtiesContext;
 import org.springframework.test.annotation.DirtiesContext.ClassMode;
 
-/** Each of these starts an application of its own, so they run only before a release. */
+/**
+ * Other ways to configure an application's connection. Each nested class starts an application of its own, so these
+ * tests run only before a release.
+ */
 class OtherShapesTest {
     @Nested
     @LeaseholdTest

@@ -1,4 +1,4 @@
-//! What is particular to each kind, and the layouts that other libraries rely on.
+//! What is particular to each kind of lock, and the key layouts that other libraries rely on.
 
 use std::cell::RefCell;
 use std::pin::pin;
@@ -34,17 +34,19 @@ pub async fn a_fair_lock_goes_in_order_of_arrival(site: Site) {
 }
 
 pub async fn a_fair_waiter_keeps_its_place_behind_redisson(site: Site) {
-    let (java, allowance) = ("5f0c6f0e-8a53-4c0e-9d55-0a5d1f0e7c11:1", 300_000);
-    let deadline = server_time_ms(&site).await + allowance;
+    let (java, redisson_timeout_ms) = ("5f0c6f0e-8a53-4c0e-9d55-0a5d1f0e7c11:1", 300_000);
+    let deadline = server_time_ms(&site).await + redisson_timeout_ms;
     site.call::<()>(&format!("RPUSH redisson_lock_queue:{{a}} {java}")).await;
     site.call::<()>(&format!("ZADD redisson_lock_timeout:{{a}} {deadline} {java}")).await;
     let lock = site.client().await.fair_lock("a");
     let mut waiter = pin!(lock.acquire(Wait::FOREVER));
     while_pending(&mut waiter, site.until("LLEN redisson_lock_queue:{a}", 2)).await;
 
-    // When Redisson's waiter takes its allowance off ours, seconds are left: not minutes, and not none.
+    // A Redisson waiter that leaves subtracts its timeout from the deadlines behind it. Our deadline is later
+    // than Redisson's by fair.lua's `WAITER_TIMEOUT_MS`, so that our waiter would still have that much left.
     let (_, ours): (String, i64) = site.call("ZRANGE redisson_lock_timeout:{a} -1 -1 WITHSCORES").await;
     assert_eq!(ours - deadline, 8000);
+    // A deadline in the past times Redisson's waiter out.
     site.call::<()>(&format!("ZADD redisson_lock_timeout:{{a}} 1 {java}")).await;
     waiter.await.unwrap().release().await.unwrap();
     assert_eq!(site.call::<i64>("DBSIZE").await, 0);
@@ -83,6 +85,7 @@ pub async fn a_reader_refuses_an_exclusive_lock(site: Site) {
 pub async fn a_reader_keeps_its_hold_key_and_trusts_thirty_seconds(site: Site) {
     let guard =
         site.client().await.read_lock("a").lease(Lease::fixed(LONG)).acquire(Wait::NONE).await.unwrap();
+    // A Redisson reader's renewal could cut the lock's TTL to 30 seconds, so ours relies on no more.
     assert!(guard.time_left() < Duration::from_secs(30));
     let hold_key = format!("{{a}}:{}:rwlock_timeout:1", guard.owner());
     guard.extend(LONG * 2).await.unwrap();
@@ -141,7 +144,8 @@ pub async fn a_semaphore_counts_permits_out_and_back(site: Site) {
     let mut waiter = pin!(semaphore.acquire(3, Wait::FOREVER));
     let meanwhile = async {
         site.until_subscribed("redisson_sc:{a}").await;
-        // As if it had been held for longer than the record of its request lasts.
+        // The server briefly keeps a record of each request, to recognise a resent one. Deleting the records
+        // simulates a permit that is held until after they have expired.
         for record in site.call::<Vec<String>>("KEYS leasehold_request:*").await {
             assert!(site.call::<i64>(&format!("PTTL {record}")).await > 0);
             site.call::<()>(&format!("DEL {record}")).await;
@@ -246,7 +250,7 @@ pub async fn a_multi_lock_renews_what_it_has_while_it_waits(site: Site) {
     while_pending(&mut waiter, meanwhile).await;
     blocker.release().await.unwrap();
     let _guard = waiter.await.unwrap();
-    // Held in full, its leases are fixed after all.
+    // Once all its members are held, the multi-lock stops renewing them, and their fixed leases run out.
     site.until("EXISTS a b", 0).await;
 }
 

@@ -1,3 +1,9 @@
+//! Findings that depend on which thread did what: deadlocks, lock order and jammed fair queues.
+//!
+//! A scenario is steps between semicolons, and `name:` sends a step on that connection. `lock`, `read`,
+//! `write`, `fair` and `unlock` act as Redisson does, for threads such as `T1` and `U1`. `take` and `give`
+//! acquire and release a string lock, with the random tokens `A`, `B` and `C`. `mod.rs` has the details.
+
 use super::*;
 
 #[test]
@@ -31,12 +37,12 @@ fn owners_that_wait_for_each_other_are_a_deadlock_even_after_they_give_up() {
 #[test]
 fn string_locks_have_threads_only_by_annotation() {
     let polls = "pool1: SET b C NX PX 9000; pool2: SET a ann NX PX 9000";
-    let circle = format!("pool1: SET a A NX PX 9000; pool2: SET b B NX PX 9000; {polls}; {polls}");
-    assert_only_hinted("deadlock", &[&circle]);
+    let cycle = format!("pool1: SET a A NX PX 9000; pool2: SET b B NX PX 9000; {polls}; {polls}");
+    assert_only_hinted("deadlock", &[&cycle]);
     let names = "SANDBOX.ANNOTATE a OWNER A THREAD one AT pay.py:7; SANDBOX.ANNOTATE b OWNER C THREAD one; \
         SANDBOX.ANNOTATE * OWNER B THREAD two; SANDBOX.ANNOTATE * OWNER ann THREAD two";
     assert_eq!(
-        Scenario::run(&format!("{names}; {circle}")).message(),
+        Scenario::run(&format!("{names}; {cycle}")).message(),
         "deadlock: At 0.000s, \"A\" (thread one, connection 2, at pay.py:7) held \"a\" and waited for \"b\", while \"B\" \
          (thread two, connection 3) held \"b\" and waited for \"a\". Take these locks in one fixed order everywhere."
     );
@@ -130,7 +136,7 @@ fn opposite_orders_on_one_connection_are_a_hint_where_the_threads_are_unknown() 
 }
 
 #[test]
-fn a_native_try_cannot_deadlock() {
+fn a_native_acquire_that_does_not_wait_causes_no_lock_order_finding() {
     for (wait, expected) in [("", ""), (" wait 0", ""), (" wait 5", "lock-order")] {
         let nested = |outer, inner| {
             format!(
