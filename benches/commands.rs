@@ -1,4 +1,8 @@
-//! Every command family, small and large, directly and through Lua.
+//! Times each group of commands on small and large collections, directly and through Lua.
+//!
+//! In the tables, `;` separates commands, `#` stands for the number of a random member, and `~` for a space
+//! inside an argument. [`add_member`] and [`OPTIONAL_KEYS`] fill the keys. A *lap* is one pipeline that holds
+//! a row's commands one or more times.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +15,7 @@ const CONNECTIONS: usize = 4;
 const LARGE: usize = 100_000;
 const TIME: Duration = Duration::from_millis(150);
 
-/// Commands, separated by `;`, that leave the data as they found it. `#` is a random one of the members.
+/// Each row's name and commands. The commands leave the data as they found it, so they can be repeated.
 const FAMILIES: &[(&str, &str)] = &[
     ("Strings", "SET s:# value-#; GET s:#; SETRANGE s:# 2 x; STRLEN s:#; MGET s:# s:0; SET s:# value-#"),
     (
@@ -46,7 +50,7 @@ const FAMILIES: &[(&str, &str)] = &[
     ("HyperLogLog", "PFADD visitors m#; PFCOUNT visitors; PFADD new m#; PFCOUNT new; DEL new"),
 ];
 
-/// The same, for commands that work through whole collections.
+/// Rows whose commands work through whole collections.
 const WHOLE_COLLECTIONS: &[(&str, &str)] = &[
     ("SUNION, SINTER and SDIFF", "SUNION t half; SINTER t half; SDIFF t half"),
     ("Storing combined sets", "SUNIONSTORE out t half; SINTERSTORE out t half; SDIFFSTORE out t half"),
@@ -75,7 +79,7 @@ const OPTIONAL_KEYS: &[(&str, &str)] = &[
     ("visitors", "redis.call('PFADD', KEYS[1], 'm' .. i)"),
 ];
 
-/// The same, for what is timed at one size and only directly.
+/// Rows that are timed at one size only, which follows the name, and are not repeated through Lua.
 const OTHERS: &[(&str, usize, &str)] = &[
     ("Counters", 1, "SET n 0; INCR n; INCRBY n 7; DECR n; INCRBYFLOAT n 0.5; DEL n"),
     ("Transactions", 1, "WATCH s:0; MULTI; SET s:0 value-0; GET s:0; EXEC"),
@@ -108,6 +112,7 @@ const OTHERS: &[(&str, usize, &str)] = &[
     ("Lua: a reply of 100,000", LARGE, "EVAL return~redis.call('lrange','l',0,-1) 0"),
 ];
 
+/// A script that runs its arguments as a command.
 const CALL: &str = "return redis.call(unpack(ARGV))";
 
 pub fn run(report: &mut Report) {
@@ -132,6 +137,7 @@ pub fn run(report: &mut Report) {
     }
 }
 
+/// Measures one row, on collections of `size` members. `prefix` is sent in front of each command.
 fn compare(report: &mut Report, name: String, size: usize, commands: &str, prefix: &[&str]) {
     // Work on a whole large collection is not worth pipelining.
     let is_family = FAMILIES.iter().any(|&(_, family_commands)| family_commands == commands);
@@ -156,7 +162,7 @@ fn compare(report: &mut Report, name: String, size: usize, commands: &str, prefi
     });
 }
 
-/// Fills a database for each connection, and records the replies that its laps must go on getting.
+/// Fills a database for each connection, and records the replies that its laps must get when timed.
 async fn rehearse(
     server: &Server,
     size: usize,
@@ -166,7 +172,8 @@ async fn rehearse(
     seed: u64,
 ) -> Vec<Laps> {
     let (mut random, mut connections) = (fastrand::Rng::with_seed(seed), Vec::new());
-    for db in 0..if repeats == 1 { 1 } else { CONNECTIONS } {
+    let (connection_count, lap_count) = if repeats == 1 { (1, 4) } else { (CONNECTIONS, 200) };
+    for db in 0..connection_count {
         let (mut wire, db) = (Wire::connect(server).await, db.to_string());
         wire.call(&["SELECT", &db]).await;
         wire.fill(size, add_member).await;
@@ -177,7 +184,7 @@ async fn rehearse(
             wire.call(&["EVAL", &script, "1", key, &size.to_string()]).await;
         }
         let mut laps = Vec::new();
-        for _ in 0..if repeats == 1 { 4 } else { 200 } {
+        for _ in 0..lap_count {
             let mut lap = Exchange::default();
             lap.add(&["SELECT", &db], "");
             let texts: Vec<_> =
@@ -198,6 +205,7 @@ async fn rehearse(
     connections
 }
 
+/// Adds a string, and one member each to the hash `h`, the list `l`, the set `t` and the sorted set `z`.
 fn add_member(exchange: &mut Exchange, number: usize) {
     let member = format!("m{number}");
     exchange.add(&["SET", &format!("s:{number}"), &format!("value-{number}")], "+OK\r\n");

@@ -1,4 +1,4 @@
-//! Taking turns, taking medians, and printing them.
+//! Measures the contenders of each workload in turn, and prints their medians as a row of a Markdown table.
 
 use std::fmt::Write;
 use std::time::Duration;
@@ -9,10 +9,12 @@ const PAGE: &str = "docs/performance.md";
 const CHART: &str = "docs/performance.svg";
 const MARKERS: [&str; 2] = ["<!-- results -->\n", "<!-- end of results -->\n"];
 const HEADER: &str = "| Workload | leasehold | Others | Ratio | Goal |\n|---|---|---|---|---|\n";
+/// The chart leaves out rows with a lower goal, such as those that need only match the other contenders.
+const LOWEST_CHARTED_GOAL: f64 = 1.1;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
-    /// More is better. Of the others, less is.
+    /// More is better. In the other units, less is better.
     PerSecond,
     Milliseconds,
     Bytes,
@@ -23,7 +25,7 @@ pub enum Unit {
 pub struct Sample {
     pub value: f64,
     pub p99: Option<Duration>,
-    /// The server's CPU time for each thing counted.
+    /// The server's CPU time for each operation that `value` counts.
     pub cpu: Option<Duration>,
 }
 
@@ -44,7 +46,7 @@ pub fn p99(mut times: Vec<Duration>) -> Option<Duration> {
     times.get(times.len() * 99 / 100).copied()
 }
 
-/// A name, and how to measure it once. leasehold comes first.
+/// The name of something to compare, and a function that measures it once. In a list, leasehold comes first.
 pub type Contender<'a> = (&'a str, Box<dyn FnMut() -> Sample + 'a>);
 
 pub fn contender<'a, S: Into<Sample>>(name: &'a str, mut measure: impl FnMut() -> S + 'a) -> Contender<'a> {
@@ -56,7 +58,7 @@ pub struct Workload {
     pub name: String,
     pub unit: Unit,
     pub rounds: usize,
-    /// The least ratio that is good enough.
+    /// How many times better than the best other contender leasehold should be.
     pub goal: Option<f64>,
     /// If set, the p99 has a row of its own, with this goal.
     pub p99_goal: Option<f64>,
@@ -83,18 +85,18 @@ impl Workload {
 pub struct Report {
     filters: Vec<String>,
     section: &'static str,
-    headed: bool,
+    has_heading: bool,
     markdown: String,
     bars: Vec<chart::Bar>,
 }
 
 impl Report {
     pub fn new(filters: Vec<String>) -> Report {
-        Report { filters, section: "", headed: false, markdown: String::new(), bars: Vec::new() }
+        Report { filters, section: "", has_heading: false, markdown: String::new(), bars: Vec::new() }
     }
 
     pub fn section(&mut self, name: &'static str) {
-        (self.section, self.headed) = (name, false);
+        (self.section, self.has_heading) = (name, false);
     }
 
     /// Measures a row, if it was asked for. `set_up` runs only then, and its result outlives the contenders.
@@ -114,7 +116,7 @@ impl Report {
         let mut contenders = contenders(&fixture);
         let mut samples = vec![Vec::new(); contenders.len()];
         for round in 0..workload.rounds {
-            // A different one starts each round, so that none always follows the same other.
+            // A different contender starts each round, so that none is always measured first.
             for turn in 0..contenders.len() {
                 let index = (round + turn) % contenders.len();
                 samples[index].push(contenders[index].1());
@@ -146,7 +148,7 @@ impl Report {
             .zip(workload.goal)
             .map(|(ratio, goal)| format!("{goal}×{}", if ratio < goal { ", missed" } else { "" }));
         let mut text = String::new();
-        if !std::mem::replace(&mut self.headed, true) {
+        if !std::mem::replace(&mut self.has_heading, true) {
             write!(text, "\n### {}\n\n{HEADER}", self.section).unwrap();
         }
         let shown_ratio = ratio.map(|ratio| format!("**{}×**", significant(ratio))).unwrap_or_default();
@@ -160,7 +162,7 @@ impl Report {
         writeln!(text, "| {} |", cells.map(String::as_str).join(" | ")).unwrap();
         print!("{text}");
         self.markdown += &text;
-        if let (Some(ratio), Some(goal @ 1.1..)) = (ratio, workload.goal) {
+        if let (Some(ratio), Some(goal @ LOWEST_CHARTED_GOAL..)) = (ratio, workload.goal) {
             self.bars.push(chart::Bar { name: workload.name.clone(), ratio, goal });
         }
     }
@@ -201,7 +203,7 @@ fn describe(sample: &Sample, unit: Unit) -> String {
     value + &p99.unwrap_or_default() + &cpu.unwrap_or_default()
 }
 
-/// About three digits.
+/// Formats a number with about three significant digits.
 pub fn significant(value: f64) -> String {
     let decimals = (2.0 - value.log10().floor()).clamp(0.0, 3.0) as usize;
     format!("{value:.decimals$}")

@@ -4,14 +4,14 @@
 # Each need_* function installs one tool set under the cache directory, unless it is already there, and sets
 # the variables that name it. A set's directory is named after a digest of its inputs, so changing a pin or a
 # Java source gives a fresh one. The machine supplies Rust, a JDK (17 or later), Maven, Python, Node and Go,
-# and micromamba unless the programs that it installs are named in the environment.
+# and also micromamba, unless variables such as REDIS_SERVER name the programs that it would install.
 
 conformance=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 cache=${LEASEHOLD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/leasehold}
 
 redisson_releases=(3.17.7 3.52.0 4.8.0)
 
-# The JVMs are short-lived and mostly idle, so compiling and collecting cheaply beats doing either well.
+# The JVMs are short-lived and mostly idle, so they use the cheapest JIT compiler and garbage collector.
 export JAVA_FLAGS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmx512m"
 export PYTHONDONTWRITEBYTECODE=1
 
@@ -36,7 +36,8 @@ pinned() {
     grep -m1 -A1 -E "$2" "$conformance/$1" | grep -oE '[0-9]+\.[0-9]+\.[0-9]+' | sed -n 1p
 }
 
-# once DIRECTORY COMMAND...: fills the directory, which is passed as the last argument, if no run has done so.
+# once DIRECTORY COMMAND...: runs the command to fill the directory, unless an earlier run has done so. The
+# command gets the directory as its last argument.
 once() {
     local directory=$1
     shift
@@ -51,7 +52,8 @@ once() {
     ) 9>"$directory.lock" >&2
 }
 
-# from_conda VARIABLE PACKAGE VERSION [PROGRAM]: exports the path of the package's program, unless the caller has.
+# from_conda VARIABLE PACKAGE VERSION [PROGRAM]: installs the package and exports the path of its program as
+# VARIABLE, unless VARIABLE is already set.
 from_conda() {
     local prefix=$cache/$2-$3
     if [[ -z ${!1:-} ]]; then
@@ -69,7 +71,7 @@ need_servers() {
 }
 
 # unpack_debian VARIABLE PACKAGE... DIRECTORY: unpacks rather than installs, which needs no root and starts no
-# service. On other systems, VARIABLE says where the packages' contents are.
+# service. On a system without apt, it tells the user to set VARIABLE instead.
 unpack_debian() (
     packages=("${@:2:$#-2}")
     command -v apt-get >/dev/null || die "set $1 to the path of ${packages[*]}"
@@ -92,14 +94,16 @@ need_twemproxy() {
     export NUTCRACKER=${NUTCRACKER:-$cache/twemproxy/nutcracker}
 }
 
-# The program comes with its one library, which the machine may lack, and a wrapper that finds that.
+# twemproxy's program, nutcracker, needs libyaml, which the machine may lack. So libyaml is unpacked too, and
+# a wrapper script puts it on the library path.
 install_twemproxy() {
     unpack_debian NUTCRACKER nutcracker libyaml-0-2 "$1"
     printf '#!/bin/sh\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$(echo "$1"/usr/lib/*-linux-*)" "$1/usr/sbin/nutcracker" >"$1/nutcracker"
     chmod +x "$1/nutcracker"
 }
 
-# Sets `php` to a command that finds the libraries. They are older than PHP, which calls parts of them deprecated.
+# Sets `php` to a command that runs PHP with the lock libraries on its path. The libraries are older than this
+# PHP, so its deprecation warnings are turned off.
 need_php() {
     from_conda PHP php 8.5.9
     [[ -n ${PHP_LIBRARIES:-} ]] || once "$cache/php-libraries" unpack_debian PHP_LIBRARIES \
@@ -126,7 +130,7 @@ install_python() {
     "${pip[@]}" download --no-deps --no-binary redis --dest "$1" "redis==$(pinned python/requirements.txt ^redis=)"
     mkdir "$1/redis-py"
     tar --extract --file "$1"/redis-*.tar.gz --directory "$1/redis-py" --strip-components 1
-    # Without its copy of the library, the tests import the installed one.
+    # Once the source package's copy of the library is gone, the tests import the installed one.
     rm -r "$1/redis-py/redis"
 }
 
@@ -178,7 +182,8 @@ need_jars() {
 
 # compile_java SOURCE... DIRECTORY
 compile_java() {
-    # Deprecated calls are the ones that old releases have too. The other two are about the libraries' jars.
+    # The tests use deprecated calls because old releases have no others. The warnings `classfile` and `path`
+    # are about the libraries' jars.
     javac -J-XX:TieredStopAtLevel=1 -proc:none -Werror -Xlint:all,-deprecation,-classfile,-path \
         -cp "$jars" -d "${!#}" "${@:1:$#-1}"
     cp "$conformance"/java/common/*.properties "${!#}"
@@ -193,6 +198,7 @@ need_classes() {
     once "$classes" compile_java "${sources[@]}"
 }
 
+# The Redisson program that the Rust tests in conformance/live drive, on the newest release and the oldest.
 need_peer() {
     need_jars redisson "${redisson_releases[-1]}"
     need_classes java/peer
@@ -237,8 +243,8 @@ need_cross_compiler() {
     export CARGO_TARGET_{X86_64,AARCH64}_UNKNOWN_LINUX_MUSL_RUSTFLAGS="-C link-self-contained=no"
 }
 
-# Windows's Python, Node and Java, with what the projects in conformance/packages import. Wine 8 crashes on a call
-# that Python 3.12 makes.
+# Windows's Python, Node and Java, with what the projects in conformance/packages import. Python is 3.11
+# because Wine 8 crashes on a call that 3.12 makes.
 install_windows_tools() {
     local libraries
     mapfile -t libraries < <(grep -E '^(pytest|pytest-asyncio|redis)==' "$conformance/python/requirements.txt")
@@ -258,7 +264,8 @@ install_wine_prefix() {
         "-out:$1/drive_c/windows/system32/bcryptprimitives.dll"
 }
 
-# QEMU for arm64, and Wine with Windows's tools. The first two are too large to keep private copies of.
+# QEMU for arm64, and Wine with Windows's tools. QEMU and Wine are too large for the cache directory, so they
+# are installed on the machine.
 need_emulators() {
     require micromamba
     if ! command -v wine >/dev/null || ! command -v qemu-aarch64 >/dev/null; then
@@ -272,6 +279,7 @@ need_emulators() {
     once "$WINDOWS_TOOLS" install_windows_tools
 }
 
+# The Java programs in java/standins, with which the benchmarks compare test servers such as jedis-mock.
 need_stand_ins() {
     local junit=$conformance/../packages/junit/src/main/java sources=("$conformance"/java/standins/*.java)
     need_jars stand-ins

@@ -10,10 +10,11 @@ use leasehold::{ClientOptions, Error, Guard, Lease, Lock, Wait};
 use redis::FromRedisValue;
 
 pub const BRISK: Duration = Duration::from_secs(6);
+/// How long a test waits for something that must happen.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const LONG: Duration = Duration::from_secs(600);
 
-/// Gives replicas, sentinels and Redlock nodes two seconds to answer.
+/// Replicas, sentinels and Redlock nodes get a fifth of the timeout to answer, which is two seconds here.
 pub fn options() -> ClientOptions {
     ClientOptions::new().timeout(Duration::from_secs(10))
 }
@@ -29,7 +30,7 @@ pub fn call<T: FromRedisValue>(url: &str, command: &str) -> T {
     }
 }
 
-/// For a state that no event announces.
+/// Polls until `condition` holds. `what` describes the condition if the wait fails.
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
@@ -56,7 +57,10 @@ pub fn assert_busy<K>(lock: &Lock<K>, wait: Wait) {
 pub const PAST_A_LEASE: Wait = Wait::up_to(BRISK.saturating_add(Duration::from_secs(1)));
 
 /// How a run of the `leasehold` binary ended, and all that it printed.
-pub struct Finished(Option<i32>, String);
+pub struct Finished {
+    status: Option<i32>,
+    printed: String,
+}
 
 pub fn leasehold(args: &[&str]) -> Finished {
     leasehold_with(args, &[])
@@ -65,12 +69,18 @@ pub fn leasehold(args: &[&str]) -> Finished {
 pub fn leasehold_with(args: &[&str], variables: &[(&str, &str)]) -> Finished {
     let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_leasehold"));
     let output = command.args(args).envs(variables.iter().copied()).output().unwrap();
-    Finished(output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    let status = output.status.code();
+    Finished { status, printed: String::from_utf8([output.stdout, output.stderr].concat()).unwrap() }
 }
 
 impl Finished {
     #[track_caller]
     pub fn expect(&self, status: i32, text: &str) {
-        assert!(self.0 == Some(status) && self.1.contains(text), "status {:?}:\n{}", self.0, self.1);
+        assert!(
+            self.status == Some(status) && self.printed.contains(text),
+            "status {:?}:\n{}",
+            self.status,
+            self.printed
+        );
     }
 }

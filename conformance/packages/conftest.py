@@ -42,7 +42,7 @@ def build(binary, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def new_project(tmp_path_factory):
-    """Copies a folder from here to a new project outside the checkout."""
+    """Copies one of the folders beside this file to a new project outside the checkout."""
 
     def new_project(kind):
         folder = tmp_path_factory.mktemp(kind) / "my shop"

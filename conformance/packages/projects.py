@@ -41,7 +41,11 @@ class Project:
         assert done.returncode == status, self.output
 
     def check_report(self, pattern: str, *, bugs: int, correct: int, timelines: str = "build") -> None:
-        """Reads reports in JUnit's XML, in which the runs of a repeated test count as one test."""
+        """Checks the reports in JUnit's XML that match `pattern`, and deletes them.
+
+        `bugs` and `correct` are how many tests must fail and pass. The runs of a repeated test count as one
+        test. `timelines` is the folder under which the failed tests must have written their timelines.
+        """
         failures: dict[tuple[str, str], str] = defaultdict(str)
         for report in self.folder.glob(pattern):
             for case in ElementTree.parse(report).iter("testcase"):
@@ -71,7 +75,7 @@ class Project:
             assert any("takes the lock" in line for line in lines), f"{name} names no such line: {texts[0]}"
 
     def check_killed_runner(self, *command: str | Path) -> None:
-        """The command runs a test that prints "running" and hangs. Its sandbox must end when it is killed."""
+        """Kills the command once its test prints "running", and checks that the test's sandbox ends too."""
         with subprocess.Popen(
             command, cwd=self.folder, env=self.environment, stdout=subprocess.PIPE
         ) as runner:
@@ -81,7 +85,7 @@ class Project:
             assert (sandbox / "comm").read_text() == "leasehold\n"
             runner.kill()
         give_up = time.monotonic() + 30
-        # A process that has ended has no program, even before its parent has collected it.
+        # A process's `exe` link goes as soon as it ends, while its folder stays until it is reaped.
         while (sandbox / "exe").exists():
             assert time.monotonic() < give_up, "the sandbox has outlived its runner"
             time.sleep(0.01)

@@ -1,4 +1,4 @@
-"""Each platform's binary. `.ci/check-release PLATFORM` builds it and selects its tests."""
+"""Tests each platform's binary. `.ci/check-release PLATFORM` builds one and selects the tests for it."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from projects import ROOT
 ACQUIRE = ["LOCK.ACQUIRE", "job", "ann", "LEASE", 600_000, "FENCED"]
 DURABLE = ["serve", "--port=0", "--dir=my data"]
 
-#: Takes a lock, and releases it without checking that it is still the holder.
+#: Takes a lock, sends its arguments as commands, and deletes the lock without checking who holds it.
 CARELESS = """
 import os, socket, sys
 server = socket.create_connection(("127.0.0.1", int(os.environ["REDIS_URL"].split(":")[-1]))).makefile("rw")
@@ -30,7 +30,7 @@ if call("SET lock:job 5c1d0e7a-93b4-4f6e-8a21-7d3f9b0c6e45 NX PX 10000") == "+OK
         call(command)
 """
 
-#: Starts a process that listens on the port in its argument, prints a line, and hangs.
+#: Starts a process that listens on the port in its argument, and hangs.
 HANGS = """
 import subprocess, sys, time
 listen = f"import socket, time; s = socket.create_server(('127.0.0.1', {sys.argv[1]})); time.sleep(300)"
@@ -68,7 +68,7 @@ def test_a_linux_binary_is_static(name, machine):
 def test_a_macos_binary_is_a_program_for_its_processor(name, processor):
     content = binary(name).read_bytes()
     magic, found, _, file_type, commands = struct.unpack_from("<5I", content)
-    assert (magic, found, file_type) == (0xFEEDFACF, processor, 2)
+    assert (magic, found, file_type) == (0xFEEDFACF, processor, 2)  # MH_MAGIC_64 and MH_EXECUTE
     offset, libraries, is_signed = 32, [], False
     for _ in range(commands):
         kind, size, name_offset = struct.unpack_from("<3I", content, offset)
@@ -102,6 +102,7 @@ def recorded_scripts():
     """The steps of conformance/cases that run a script and need none of the case runner's features."""
     lines = [it for path in ROOT.glob("conformance/cases/lua_*.txt") for it in path.read_bytes().splitlines()]
     steps = [line.rpartition(b" => ")[0] for line in lines if line.startswith(b"EVAL ")]
+    # Those features are a repeated argument, as in `"x"*100`, and a relaxed comparison, as in `~any-order`.
     return [step for step in steps if not re.search(rb'"\*\d|~[a-z-]+$', step)]
 
 
@@ -119,7 +120,7 @@ C_LIBRARY_SCRIPTS = [
 
 
 def replies(port, steps):
-    """Each step's reply as it was sent, read up to the answer to an ECHO."""
+    """Yields the raw bytes of each step's reply. An ECHO after each step marks where the reply ends."""
     with socket.create_connection(("127.0.0.1", port), timeout=120) as connection:
         for step in steps:
             connection.sendall(step + b"\r\nECHO end-of-step\r\n")
@@ -210,7 +211,7 @@ def test_run_holds_the_lock_while_its_command_runs(platform):
 
 @only("linux-x64", "linux-arm64")
 def test_run_gives_up_on_a_busy_lock(platform):
-    """QEMU can show no more of `run`, since it cannot start the arm64 keeper from an arm64 process."""
+    """The only test of `run` on arm64: under QEMU, `run` cannot start its second process, the keeper."""
     with platform.serving("serve", "--port=0", "--memory") as (url, _):
         assert redis.from_url(url).execute_command(*ACQUIRE)
         platform.run("run", "--url", url, "--wait=0", "job", "--", "touch", "ran", status=75)
@@ -219,6 +220,7 @@ def test_run_gives_up_on_a_busy_lock(platform):
 
 @only("linux-x64")
 def test_it_serves_from_an_empty_root_as_the_dockerfile_has_it(platform):
+    """65532 is the Dockerfile's user and group."""
     shutil.copy(binary(platform.name), platform.folder)
     (platform.folder / "data").mkdir()
     os.chown(platform.folder / "data", 65532, 65532)

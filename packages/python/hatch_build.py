@@ -1,7 +1,7 @@
 """Puts the `leasehold` binary in the wheel.
 
-packages/build names a binary and its platform's tag in the environment. Under `pip install .` nothing does,
-so this has packages/build compile one for this machine.
+packages/build names a binary and its platform's tag in the environment. Under `pip install .` those variables
+are not set, so this hook runs packages/build to compile a binary for this machine.
 """
 
 import os

@@ -12,7 +12,10 @@ import org.redisson.client.RedisException;
 import org.redisson.client.codec.StringCodec;
 import org.redisson.config.Config;
 
-/** Single-threaded programs on Redisson. Each has a bug unless it is {@code fixed}, or is correct as it is. */
+/**
+ * Single-threaded programs on Redisson, for the explorer. A program that names a finding has a bug, which
+ * {@code fixed} removes. The others are correct, and ignore {@code fixed}.
+ */
 final class Programs {
     private static final Duration LEASE = Duration.ofMinutes(10);
 
@@ -22,7 +25,7 @@ final class Programs {
         void run(RedissonClient redisson, boolean fixed) throws Exception;
     }
 
-    /** {@code finding} is the kind that the bug gets, or {@code none}. */
+    /** {@code finding} is the kind of finding that the bug gets, or {@code none}. */
     record Program(String name, String finding, Body body) {
         void run(String url, boolean fixed) throws Exception {
             var config = new Config().setCodec(StringCodec.INSTANCE).setNettyThreads(1).setThreads(1);
@@ -56,7 +59,11 @@ final class Programs {
             new Program("multi-lock", "none", Programs::multiLock),
             new Program("test-that-tidies-up", "none", Programs::tidyUp));
 
-    /** With no argument, lists the one program that python/explore/test_command.py runs, since a JVM is slow. */
+    /**
+     * For python/explore/test_command.py, which gets only the first program because a JVM is slow to start.
+     * With no argument, prints that program's name and finding. Otherwise runs it, fixed if there is a second
+     * argument.
+     */
     public static void main(String[] arguments) throws Exception {
         Program program = ALL.get(0);
         if (arguments.length == 0) {
@@ -190,6 +197,7 @@ final class Programs {
         RLock of(RedissonClient redisson);
     }
 
+    /** A correct program, which locks and then unlocks in a {@code finally} block. */
     private static Program documented(String name, LockSource source) {
         return new Program(name, "none", (redisson, fixed) -> {
             RLock lock = source.of(redisson);

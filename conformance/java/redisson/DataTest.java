@@ -92,7 +92,7 @@ class DataTest extends TwoClients {
         assertTrue(theirs.remainTimeToLive("lasting") > SHORT_MS);
     }
 
-    /** The event is packed by Lua's struct library, and Java picks its word size from the server's INFO. */
+    /** Lua's struct library packs the event, and Redisson takes the word size from the server's INFO. */
     @Test
     void aMapCacheListenerHearsOfNewEntries() throws Exception {
         var heard = new CompletableFuture<String>();

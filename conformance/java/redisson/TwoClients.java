@@ -6,14 +6,17 @@ import org.redisson.config.Protocol;
 /**
  * The base of the Redisson tests: two clients, which stand for two processes.
  *
- * <p>The suite is compiled against the newest release and run against each, so it keeps to calls that all of
- * them have, deprecated or not.
+ * <p>The suite is compiled against the newest release of Redisson and run against older ones too, so it keeps
+ * to calls that all of them have, deprecated or not.
  */
 abstract class TwoClients extends Support {
     static final RedissonClient ALICE = connect(URLS.get(0), LONG_MS);
     static final RedissonClient BOB = connect(URLS.get(0), LONG_MS);
 
-    /** A watchdog of {@link #LONG_MS} means that only a message can wake a waiter in time. */
+    /**
+     * {@code watchdogMs} is the lease of a lock that is taken without one. A lease of {@link #LONG_MS}
+     * outlasts any test, so a waiter that gets such a lock was woken by the release's message.
+     */
     static RedissonClient connect(String url, long watchdogMs) {
         var config = new Config();
         config.setLockWatchdogTimeout(watchdogMs);
@@ -24,6 +27,7 @@ abstract class TwoClients extends Support {
         return Redisson.create(config);
     }
 
+    /** A further key for this test, with the test's own key as its hash tag. */
     String tagged(String prefix) {
         return prefix + ":{" + name + "}";
     }

@@ -1,7 +1,9 @@
-//! Random commands, from the templates in `commands.txt`.
+//! Random commands, from the templates in `commands.txt`, whose first lines explain the notation.
 //!
 //! Arguments come from small pools, so that commands meet each other's keys and members, and each pool has
-//! some unusual or invalid values. No pool has a time that could pass during a run, so a sequence always has one outcome.
+//! some unusual or invalid values, which are called *odd*. A pool is a string with `|` between its values. A
+//! value may be empty, and one that is repeated is drawn more often. No pool has a time that could pass
+//! during a run, so a sequence always has one outcome.
 
 use fastrand::Rng;
 
@@ -33,8 +35,9 @@ const ADD_ELEMENTS: &str = "for i = 1, COUNT do redis.pcall('PFADD', KEYS[1], AR
 const START_READING: &str = "redis.pcall('XGROUP', 'CREATE', KEYS[1], ARGV[1], 0) \
     redis.pcall('XREADGROUP', 'GROUP', ARGV[1], ARGV[2], 'COUNT', 3, 'STREAMS', KEYS[1], '>')";
 
+/// Keys for strings (`s`), hashes (`h`), lists (`l`), sets (`t`), sorted sets (`z`) and streams (`x`).
 const KEYS: &str = "s1|s2|h1|h2|l1|l2|t1|t2|z1|z2|x1|x2|";
-/// The keys that templates name.
+/// The keys that templates spell out. No pool has them.
 const RESERVED_KEYS: [&str; 8] = ["STORED", "LEX", "NUMBERS", "WORDS", "FUTURE", "HLL1", "HLL2", "HLL3"];
 const MEMBERS: &str = "a|b|c|ab|B|1|2|10|-1|01||a b\r\n|\0é";
 const VALUES: &str = "a|b|0|1|-7|10|1.5|1e3|007| 1||9223372036854775807|-9223372036854775808|inf|\0é\r\n";
@@ -54,8 +57,7 @@ pub struct Grammar {
     /// Whether collections grow to hundreds of elements, past Redis's compact encodings.
     large: bool,
     templates: Vec<&'static str>,
-    /// How many TTLs have been drawn.
-    times_drawn: u64,
+    ttls_drawn: u64,
     /// The time of the newest ID that a stream has been given.
     stream_ms: u64,
 }
@@ -64,24 +66,25 @@ impl Grammar {
     pub fn new(seed: u64) -> Grammar {
         let mut rng = Rng::with_seed(seed);
         let large = rng.u8(..8) == 0;
-        // A sequence that leaves most commands out gets deeper into the states that the rest can reach. Half
-        // of the sequences also keep the whole of one family, chosen in proportion to its size.
+        // A sequence that leaves most commands out gets deeper into the states that the rest can reach. So
+        // each template is kept with the probability `share`. Half of the sequences also keep the whole
+        // section of `commands.txt` that has the template `focus`. ECHO is always kept, so that one remains.
         let (share, focus) = match rng.bool() {
             true => (0.05, rng.choice(templates(TEMPLATES))),
             false => (*rng.choice(&[0.15, 0.4, 1.0]).unwrap(), None),
         };
         let mut kept = Vec::new();
-        for family in TEMPLATES.split("\n\n").map(templates) {
-            let is_focus = focus.is_some_and(|template| family.contains(&template));
+        for section in TEMPLATES.split("\n\n").map(templates) {
+            let is_focus = focus.is_some_and(|template| section.contains(&template));
             kept.extend(
-                family
+                section
                     .into_iter()
                     .filter(|template| is_focus || rng.f64() < share || template.starts_with("ECHO")),
             );
         }
         // Each server pages through a large collection in its own way.
         kept.retain(|template| !(large && template.contains("SCAN")));
-        Grammar { rng, large, templates: kept, times_drawn: 0, stream_ms: 1 }
+        Grammar { rng, large, templates: kept, ttls_drawn: 0, stream_ms: 1 }
     }
 
     pub fn command(&mut self) -> Step {
@@ -96,6 +99,7 @@ impl Grammar {
 
     /// Makes a command from a template, and sometimes damages it.
     pub fn fill(&mut self, template: &str) -> Step {
+        // A relaxation, such as `~any-order`, says how the servers' replies may differ.
         let (form, relaxation) = template.split_at(template.find('~').unwrap_or(template.len()));
         let mut step = Step::parse(relaxation).unwrap().0;
         self.expand(form.trim_start_matches('!'), &mut step.args);
@@ -148,12 +152,14 @@ impl Grammar {
         match word {
             "key" => self.pick(KEYS),
             "string" | "hash" | "list" | "set" | "zset" | "scored" | "stream" if odd => self.pick(KEYS),
+            // A key for a command that takes sorted sets and plain sets alike.
             "scored" => self.pick("z1|z2|z1|z2|t1|t2"),
             "stream" => self.pick("x1|x1|x2"),
             "set" => self.pick("t1|t2"),
             "string" | "hash" | "list" | "zset" => format!("{}{}", &word[..1], self.rng.u8(1..=2)),
             "member" if self.large => self.rng.u16(..400).to_string(),
-            // Redis keeps a hash in order only while its fields are few and its values short.
+            // Redis keeps a hash in order only while its values are short and its fields few, so the next two
+            // pools are limited.
             "short-float" if odd => self.pick("inf|nan|1e21|0x10|1e-20| 1||x"),
             "field" if self.large => self.rng.u16(..100).to_string(),
             "member" | "field" => self.pick(if odd { MEMBERS } else { "a|b|c|1" }),
@@ -250,10 +256,11 @@ impl Grammar {
         }
     }
 
-    /// A TTL that differs from every other. Otherwise `GT` and `LT` would depend on how many milliseconds lay between two commands.
+    /// A TTL that differs from every other. Otherwise `GT` and `LT` would depend on how many milliseconds lay
+    /// between two commands.
     fn distinct_seconds(&mut self) -> u64 {
-        self.times_drawn += 1;
-        (self.rng.u64(1..10) * 100_000 + self.times_drawn) * 100
+        self.ttls_drawn += 1;
+        (self.rng.u64(1..10) * 100_000 + self.ttls_drawn) * 100
     }
 
     fn pick(&mut self, pool: &str) -> String {
@@ -266,7 +273,7 @@ fn templates(file: &str) -> Vec<&str> {
     file.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect()
 }
 
-/// The choices of the group that `form` begins with, and what follows it.
+/// The choices of the group that `form` begins with, and the text after the group.
 fn split_group(form: &str) -> (Vec<&str>, &str) {
     let (mut choices, mut start, mut depth) = (Vec::new(), 1, 0);
     for (index, character) in form.char_indices() {

@@ -20,15 +20,18 @@ COMPARE_AND_EXPIRE = "return redis.call('get', KEYS[1]) == ARGV[1] and redis.cal
 
 
 def explore(program, wait_ms):
-    """Gives the kinds of finding, and the report. Every trial must come to its step."""
+    """Runs the program once as it is and once for each trial, and returns the kinds found and the report.
+
+    `wait_ms` is how long a rival keeps the lock. Every trial must reach the request that its fault is for.
+    """
     with redis.Redis.from_url(URL, protocol=3, decode_responses=True) as control:
 
         def command(*arguments):
             return control.execute_command("SANDBOX.EXPLORE", *arguments)
 
-        def run(*allowed):
+        def run(*allowed_errors):
             control.execute_command("SANDBOX.RESET")
-            with redis.Redis.from_url(URL) as client, contextlib.suppress(*allowed):
+            with redis.Redis.from_url(URL) as client, contextlib.suppress(*allowed_errors):
                 program(client)
             return command("FINISH")
 
@@ -64,7 +67,7 @@ def bug(*findings):
 
 
 def correct(program):
-    """Makes a test of a program that gets no finding. It may wait for a lock for ever."""
+    """Makes a test of a program that gets no finding. It may wait for ever, so the rival leaves soon."""
     return lambda: check(program, set(), 400)
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-// `npx leasehold` runs the program for this machine, and ends as it does.
+// `npx leasehold` runs the binary for this machine, and exits with the binary's status.
 import { spawn } from "node:child_process";
 import { constants } from "node:os";
 import { binary } from "./binary";

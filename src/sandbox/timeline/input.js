@@ -14,6 +14,7 @@ function pointOf({ clientX, clientY }) {
 function click(x, y) {
   const { lane, items } = itemsAt(view, x, y);
   if (items[0]?.finding) toggleFinding(items[0].finding);
+  // The lanes' names are to the left of the viewport.
   else if (lane && (x < view.viewport.left || items.some((item) => lane.isFolded(item)))) toggleRows(lane);
 }
 
@@ -50,8 +51,9 @@ function moveCursor(item) {
   Object.assign(view, { cursor: item, pointer: null });
   view.viewport.reveal(item);
   const top = item.lane.topOf(item);
-  const [highest, lowest] = [top - AXIS_HEIGHT - ROW_HEIGHT.finding, top + ROW_HEIGHT.hold - scroller.clientHeight];
-  scroller.scrollTop = Math.min(Math.max(scroller.scrollTop, lowest), highest);
+  const minScroll = top + ROW_HEIGHT.hold - scroller.clientHeight;
+  const maxScroll = top - AXIS_HEIGHT - ROW_HEIGHT.finding;
+  scroller.scrollTop = Math.min(Math.max(scroller.scrollTop, minScroll), maxScroll);
 }
 
 /** Moves the cursor to the lane above (-1) or below (1), onto the last item that starts no later than the current one. */

@@ -43,7 +43,7 @@ fn a_password_file_may_be_saved_by_any_editor() {
 }
 
 #[test]
-fn a_doubtful_password_stops_the_start_and_is_not_shown() {
+fn a_malformed_password_prevents_the_start_and_is_not_shown() {
     let dir = TempDir::new().unwrap();
     let start = || serve(&[]);
     for (bytes, cause) in [
@@ -83,9 +83,9 @@ fn each_mistake_about_tls_gets_its_remedy() {
         let pem = file(&dir, name, params.self_signed(&key).unwrap().pem() + &key.serialize_pem());
         (Served::start(&mut serve(&["--tls-cert", &pem, "--tls-key", &pem])), pem)
     };
-    let (sound, sound_pem) = start("sound.pem", IsCa::NoCa);
+    let (valid, valid_pem) = start("valid.pem", IsCa::NoCa);
     let (authority, authority_pem) = start("authority.pem", IsCa::Ca(BasicConstraints::Unconstrained));
-    // It answers a handshake at once, where a real server may wait for the end of a line.
+    // A fake server without TLS. It answers a handshake at once, while a real one may wait for a line's end.
     let plain = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let plain_url = format!("rediss://{}", plain.local_addr().unwrap());
     let refuser = std::thread::spawn(move || {
@@ -95,9 +95,9 @@ fn each_mistake_about_tls_gets_its_remedy() {
         }
     });
     for (url, roots, remedy) in [
-        (&sound.url.replace("rediss:", "redis:"), &sound_pem, "use rediss://"),
-        (&plain_url, &sound_pem, "use redis://"),
-        (&sound.url, &authority_pem, "SSL_CERT_FILE"),
+        (&valid.url.replace("rediss:", "redis:"), &valid_pem, "use rediss://"),
+        (&plain_url, &valid_pem, "use redis://"),
+        (&valid.url, &authority_pem, "SSL_CERT_FILE"),
         (&authority.url, &authority_pem, "CA:FALSE"),
     ] {
         for mut client in clients(url) {
@@ -105,8 +105,8 @@ fn each_mistake_about_tls_gets_its_remedy() {
         }
     }
     refuser.join().unwrap();
-    for mut client in clients(&sound.url) {
-        finish(client.env("SSL_CERT_FILE", &sound_pem)).success();
+    for mut client in clients(&valid.url) {
+        finish(client.env("SSL_CERT_FILE", &valid_pem)).success();
     }
 }
 
@@ -134,7 +134,7 @@ fn before_the_password_only_small_requests_are_read() {
         socket.write_all(request.as_bytes()).unwrap();
         assert_eq!(read_until_closed(socket), format!("-ERR Protocol error: unauthenticated {error}\r\n"));
     }
-    // A pipeline that starts with the password is as good as any.
+    // A pipeline that starts with the password may be of any length.
     let mut talk = server.talk();
     talk.0
         .get_mut()
@@ -144,10 +144,10 @@ fn before_the_password_only_small_requests_are_read() {
 }
 
 #[test]
-fn a_stranger_that_sends_without_reading_is_closed_early() {
+fn an_unauthenticated_client_that_sends_without_reading_is_closed_early() {
     let server = Served::start(serve(&[]).env("LEASEHOLD_PASSWORD", "sesame"));
     let (mut socket, megabyte) = (server.socket(), "PING\r\n".repeat(175_000));
-    // The kernel's buffers take the first few.
+    // The kernel's buffers take the first few megabytes.
     assert!((0..40).any(|_| socket.write_all(megabyte.as_bytes()).is_err()));
     server.talk().expect("AUTH sesame", "OK");
 }
@@ -167,7 +167,8 @@ fn an_http_request_runs_nothing() {
 fn over_tls_a_client_that_trusts_the_certificate_waits_for_a_lock_and_gets_it() {
     let (dir, (certificate, key)) = (TempDir::new().unwrap(), identity());
     let trusted = file(&dir, "trusted.pem", &certificate);
-    // One file for both, as Windows would save it after a copy from YAML.
+    // One file for the certificate and the key, as Windows would save it after a copy from YAML: with a byte
+    // order mark, CRLF and indentation.
     let both = file(&dir, "both.pem", format!("\u{feff}{certificate}{key}").replace('\n', "\r\n  "));
     let server =
         Served::start(serve(&["--tls-cert", &both, "--tls-key", &both]).env("LEASEHOLD_PASSWORD", "sesame"));
@@ -175,7 +176,7 @@ fn over_tls_a_client_that_trusts_the_certificate_waits_for_a_lock_and_gets_it() 
     let trusting =
         |roots: &str| [("SSL_CERT_FILE", roots.to_owned()), ("LEASEHOLD_PASSWORD", "sesame".into())];
 
-    // A handshake that never ends holds up nobody, and is given up.
+    // A handshake that never ends holds up nobody, and the server closes its connection in the end.
     let silent = server.socket();
     let mut holder = Running::start(run(&server.url, &[], "echo in; read x").envs(trusting(&trusted)));
     assert_eq!(holder.line(), "in");
@@ -210,7 +211,7 @@ fn a_bad_certificate_or_key_gets_a_one_line_cause() {
 }
 
 #[test]
-fn a_unix_socket_needs_the_password_survives_a_crash_and_goes_with_a_stop() {
+fn a_unix_socket_needs_the_password_is_reused_after_a_crash_and_is_removed_by_a_stop() {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("my locks.sock").to_str().unwrap().to_owned();
     let command = || serve(&["--unix-socket", &path]);
@@ -223,6 +224,7 @@ fn a_unix_socket_needs_the_password_survives_a_crash_and_goes_with_a_stop() {
     finish(&mut run(&url, &[], "echo ran")).failure(77, "denied");
     let mut job = run(&format!("{url}?db=2&pass=sesame"), &["--fenced"], "echo $LEASEHOLD_TOKEN");
     assert!(finish(&mut job).success().trim().parse::<u64>().unwrap() > 0);
+    // The one key is the lock's counter of fencing tokens.
     server.talk().expect("AUTH sesame", "OK").expect("SELECT 2", "OK").expect("DBSIZE", "1");
     server.process.signal(Signal::TERM);
     server.process.finish().success();

@@ -21,13 +21,13 @@ fn a_waiting_run_and_a_new_one_both_outlast_a_restart() {
     until("it queues", || talk.info("locks_waiting") == 1);
     let mut start_again = stop(server);
 
-    let by_timeout = Running::start(&mut run(&url, &["--timeout", "1m"], "echo ran"));
-    let by_wait = Running::start(&mut run(&url, &["--timeout", "1s", "--wait", "5m"], "echo ran"));
+    let long_timeout = Running::start(&mut run(&url, &["--timeout", "1m"], "echo ran"));
+    let long_wait = Running::start(&mut run(&url, &["--timeout", "1s", "--wait", "5m"], "echo ran"));
     until("they say why they wait", || {
-        [&waiting, &by_wait].iter().all(|it| it.errors().contains("an outage"))
+        [&waiting, &long_wait].iter().all(|it| it.errors().contains("an outage"))
     });
     let _server = Served::start(&mut start_again);
-    for job in [waiting, by_timeout, by_wait] {
+    for job in [waiting, long_timeout, long_wait] {
         assert_eq!(job.finish().success(), "ran\n");
     }
 }
@@ -43,7 +43,8 @@ fn a_stopped_waiter_does_not_block_the_queue_for_its_lease() {
         waiter
     });
     stopped.signal(Signal::STOP);
-    // Only a waiter that has just queued is granted its whole lease unasked.
+    // A waiter that queued under 100 ms ago would be granted its whole lease, so BLPOP lets 200 ms pass.
+    // After that, a waiter keeps the lock only if it renews, which a stopped one cannot do.
     talk.expect("BLPOP nothing 0.2", "null").expect("LOCK.RELEASE job ann", "1");
     assert_eq!(next.finish().success(), "ran\n");
     stopped.signal(Signal::CONT);

@@ -16,9 +16,10 @@ use super::support::{Served, leasehold};
 use crate::journal::serve::size_kib;
 
 const ROUND: Duration = Duration::from_millis(100);
-/// Enough for the counters of fencing tokens to reach their full number during the warm-up.
+/// The server keeps a free lock's token counter until 10,000 later tokens have been issued. This many names
+/// reach that limit during the warm-up.
 const NAMES_PER_ROUND: usize = 25;
-/// Enough to have the journal compacted every half minute.
+/// The size of a value that each round writes: enough to have the journal compacted every half minute.
 const BALLAST_BYTES: usize = 24 << 10;
 
 /// What is measured, and by how much its peak may rise.
@@ -29,7 +30,7 @@ fn measure(server: &Served, data: &Path) -> [u64; 3] {
     [server.resident_kib(), fs::read_dir(process.join("fd")).unwrap().count() as u64, size_kib(data)]
 }
 
-/// Connections that go away in the middle of everything.
+/// Opens two connections, and closes them amid holds, waits, subscriptions and a transaction.
 fn abandon(server: &Served, round: usize) {
     let (mut busy, mut blocked) = (server.talk(), server.talk());
     let script =

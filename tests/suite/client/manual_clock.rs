@@ -17,6 +17,7 @@ fn frozen() -> Server {
     Server::builder().manual_clock().start().unwrap()
 }
 
+/// A client that locks with Lua scripts, as it would on Redis, and not with native locks.
 fn scripted(server: &Server) -> Client {
     server.client_with(ClientOptions::new().scripts_only())
 }
@@ -40,7 +41,7 @@ async fn the_default_lease_is_thirty_seconds_renewed_every_ten() {
 async fn the_deadline_allows_one_percent_and_two_milliseconds_of_drift() {
     let server = frozen();
     let guard = server.client().lock("a").lease(Lease::fixed(10 * SECOND)).acquire(Wait::NONE).await.unwrap();
-    assert_eq!(guard.time_left(), Duration::from_millis(9898));
+    assert_eq!(guard.time_left(), Duration::from_millis(10_000 - 100 - 2));
     let mut lost = pin!(guard.lost());
     server.advance(Duration::from_millis(9897));
     assert_eq!(lost.as_mut().now_or_never(), None);
@@ -119,7 +120,7 @@ async fn a_native_queue_keeps_its_order_through_a_long_wait() {
     let mut waiters: Vec<_> = locks.iter().map(|lock| Box::pin(lock.acquire(Wait::FOREVER))).collect();
     assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
     server.advance(60 * SECOND);
-    // Each asks again, the last first.
+    // Each waiter repeats its request when it is polled. Here they do so in reverse order.
     assert!(waiters.iter_mut().rev().all(|waiter| waiter.now_or_never().is_none()));
     for (waiter, token) in waiters.into_iter().zip(2..) {
         guard.release().await.unwrap();
@@ -139,6 +140,7 @@ async fn a_grant_that_lay_unread_is_renewed_or_asked_for_again() {
         guard.release().await.unwrap();
         server.advance(unread);
         let guard = waiter.await.unwrap();
+        // The client allows for 32 ms of drift: one percent, and two milliseconds.
         assert_eq!((number(&server, "PTTL a"), guard.time_left()), (3000, Duration::from_millis(2968)));
     }
 }
@@ -248,7 +250,7 @@ async fn the_limits_on_a_hold_are_counted_from_the_grant() {
 }
 
 #[tokio::test]
-async fn a_least_hold_is_no_lease_that_ran_out_and_can_be_cancelled() {
+async fn hold_at_least_does_not_count_as_an_expiry_and_can_be_cancelled() {
     let sandbox = Server::builder().manual_clock().start_sandbox().unwrap();
     let lock = sandbox.client().lock("a").hold_at_least(60 * SECOND);
     lock.run(Wait::NONE, async |_| ()).await.unwrap();

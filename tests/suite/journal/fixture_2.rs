@@ -1,7 +1,7 @@
-//! A directory in format 2, which every later version must open. Never write it again: add another.
+//! A directory in format 2, which every later version must open. Never regenerate it: add a new fixture.
 //!
-//! It has what format 1 lacks: a whole stream, every kind of change to one, a swap of two databases and the
-//! floor of fencing tokens.
+//! It has the records that format 1 lacks: a whole stream, every kind of change to a stream, a swap of two
+//! databases, and the floor that all new fencing tokens must exceed.
 
 use super::fixture::open_fixture;
 use crate::server::Talk;
@@ -11,7 +11,7 @@ fn a_directory_in_format_2_opens() {
     let (_dir, server) = open_fixture("format-2");
     let talk = Talk::to(&server);
     talk.expect("DBSIZE", "0").expect("SELECT 3", "OK");
-    // `changed` was built by changes, and `whole` is a copy of it.
+    // The journal has the stream `changed` as a series of changes, and its copy `whole` as a whole stream.
     for key in ["changed", "whole"] {
         talk.expect(&format!("XRANGE {key} - 4"), "[[2-0 [n 2]] [4-0 [n 4 m 5]]]")
             .expect(&format!("XPENDING {key} workers"), "[2 2-0 4-0 [[ann 1]]]")

@@ -1,3 +1,5 @@
+//! The sandbox's commands for its clock, for ending a lease and for a reset.
+
 use leasehold::{Error, Fault, Wait};
 
 use super::*;
@@ -106,8 +108,10 @@ fn reset_leaves_a_clean_slate() {
 
     peer.expect("SANDBOX.RESET", "OK");
     peer.expect("DBSIZE", "0");
+    // This times out only if the clock is running again.
     peer.expect("BLPOP queue 0.05", "nil");
     assert!(unix_seconds(&mut peer).abs_diff(start) < 3600);
+    // A failover would bring `k` back if the checkpoint had survived the reset.
     peer.expect("SANDBOX.FAILOVER", "OK");
     peer.expect("DBSIZE", "0");
 }

@@ -25,7 +25,7 @@ fn advancing_does_what_falls_due_in_order_and_at_its_own_time() {
     listener.ask("SUBSCRIBE __keyevent@0__:expired");
     talk.expect("SET late x PX 9000", "OK").expect("SET early x PX 1000", "OK");
     let timeout = blocked.begin("BLPOP queue 2");
-    let _behind_it = blocked.begin("SET middle x PX 3000");
+    let _runs_after_the_timeout = blocked.begin("SET middle x PX 3000");
     server.advance(Duration::from_secs(3600));
     assert_eq!(answer(timeout), "null");
     let expired = ["early", "middle", "late"].map(|key| format!("message __keyevent@0__:expired {key}"));

@@ -37,7 +37,7 @@ class ShopTest {
         return response.statusCode() == 200 ? response.body() : "status " + response.statusCode();
     }
 
-    /** There is no reset, so that the findings cover the application's start too. */
+    /** The sandbox is never reset, so that the findings cover the application's start too. */
     @BeforeEach
     void freezeTheClock() {
         Sandbox.send("CLOCK FREEZE");
@@ -109,6 +109,7 @@ class ShopTest {
         assertEquals("new", post("/webhooks/7"));
     }
 
+    /** The reminders' lock is held for at least five minutes, so their run at minute 3 is skipped. */
     @Test
     void aJobIsSkippedUntilItsLeastTimeHasPassed() {
         var jobs = SHOP.getBean(Shop.Jobs.class);

@@ -1,3 +1,9 @@
+//! Leases that run out, and holds that are lost with the data.
+//!
+//! The parent module explains the scenarios' notation. In short, `take`, `give` and `extend` acquire, release
+//! and renew a string lock, and `lock` and `unlock` act as Redisson does. `l` is a key, `A` and `T1` are
+//! owners, and `web:` names a connection. An expected kind of `""` means no finding.
+
 use super::*;
 
 #[test]
@@ -28,9 +34,10 @@ fn an_owner_that_comes_back_after_its_lease_is_a_finding() {
 }
 
 #[test]
-fn a_delete_after_the_deadline_in_the_value_is_the_owner_s_unless_someone_has_looked_first() {
+fn a_late_delete_of_a_deadline_lock_is_a_finding_unless_it_follows_a_get_or_uses_another_connection() {
     for (steps, expected) in [("DEL l", "expired-while-held"), ("GET l; DEL l", ""), ("pool2: DEL l", "")] {
         let mut scenario = Scenario::run("PING");
+        // The lock's value is its deadline. The slice is the ten digits of the Unix time in seconds.
         let deadline = Peer::in_process(&scenario.sandbox).call("TIME")[1..11].parse::<u64>().unwrap() + 600;
         scenario.then(&format!("SETNX l {deadline}; wait 601000; {steps}"));
         assert_eq!(kinds(&scenario.sandbox.findings()), expected, "{steps}");
@@ -38,7 +45,7 @@ fn a_delete_after_the_deadline_in_the_value_is_the_owner_s_unless_someone_has_lo
 }
 
 #[test]
-fn a_semaphore_in_a_sorted_set_is_followed_and_a_rate_limiter_is_not() {
+fn a_semaphore_in_a_sorted_set_is_tracked_and_a_rate_limiter_is_not() {
     let add = |key, member| format!("MULTI; ZADD {key} 1 {member}; PEXPIRE {key} 5000; EXEC");
     assert_found(
         "expired-while-held",
@@ -48,7 +55,7 @@ fn a_semaphore_in_a_sorted_set_is_followed_and_a_rate_limiter_is_not() {
 }
 
 #[test]
-fn its_message_names_both_holders_and_the_remedy() {
+fn the_message_of_an_expiry_names_both_holders_and_the_remedy() {
     let scenario = Scenario::run("web: lock l T1 5000; wait 6000; cron: lock l U1 5000; web: unlock l T1");
     assert_eq!(
         scenario.message(),
