@@ -87,7 +87,7 @@ fn numbered(number: usize) -> Acquisition {
 }
 
 /// Takes `count` locks as Redisson does, each for a minute.
-async fn hold(server: &Server, count: usize) -> Wire {
+async fn take_locks(server: &Server, count: usize) -> Wire {
     let mut wire = Wire::connect(server).await;
     wire.fill(count, |exchange, number| Style::RedissonByBody.lock(exchange, &numbered(number), "60000"))
         .await;
@@ -121,7 +121,8 @@ fn assert_mentions(output: &[u8], text: &str, count: usize) {
 }
 
 fn take_new_fenced_names(names: usize) -> Duration {
-    // Each token is new, so the replies are turned off rather than compared. The last token shows the work.
+    // The replies are tokens that are not known in advance, so they are turned off rather than compared.
+    // Instead, the last name's token counter shows that the requests ran.
     let (server, mut requests) = (Product::Leasehold.start(None), Exchange::default());
     requests.add(&["CLIENT", "REPLY", "OFF"], "");
     for key in (0..names).map(|number| format!("order:{number}")) {
@@ -141,7 +142,7 @@ fn take_new_fenced_names(names: usize) -> Duration {
 
 fn list_locks(locks: usize) -> Duration {
     let server = Product::Leasehold.start(None);
-    block_on(hold(&server, locks));
+    block_on(take_locks(&server, locks));
     time_command(&server, &["locks"], "order:", locks)
 }
 
@@ -149,7 +150,7 @@ fn read_history(events: usize, option: &str, text: &str) -> Duration {
     let server = Product::Leasehold.start(None);
     let remove = |exchange: &mut Exchange, number| exchange.add(&["DEL", &numbered(number).key], ":1\r\n");
     block_on(async {
-        hold(&server, events).await;
+        take_locks(&server, events).await;
         Wire::connect(&server).await.fill(events, remove).await;
     });
     time_command(&server, &["history", option], text, events)
@@ -172,25 +173,27 @@ fn find_deadlocks(deadlocks: usize) -> Duration {
     };
     block_on(async {
         let mut wire = Wire::connect(&server).await;
+        // NOTIFY needs RESP3.
         wire.send(b"CLIENT REPLY SKIP\r\nHELLO 3\r\n").await;
         wire.fill(deadlocks, deadlock).await;
-        // A shorter wait is not reported.
+        // The server reports a deadlock only once its waits have lasted a second.
         tokio::time::sleep(Duration::from_millis(1100)).await;
         time_request(&mut wire, "LOCK.DEADLOCKS", "order:a", deadlocks).await
     })
 }
 
-/// From the move of the clock that ends the leases to the reply with the findings.
+/// Times an advance of the clock that ends every lease, and then the request for the findings.
 fn find_expiries(locks: usize) -> Duration {
     let server = Server::sandbox();
     block_on(async {
-        let (mut wire, start) = (hold(&server, locks).await, Instant::now());
+        let (mut wire, start) = (take_locks(&server, locks).await, Instant::now());
         wire.call(&["SANDBOX.CLOCK", "ADVANCE", "61000"]).await;
         start.elapsed() + time_request(&mut wire, "SANDBOX.FINDINGS ALL", "order:", 1).await
     })
 }
 
-/// One thread takes each lock inside the one before it, which makes one long chain for the search for a circle.
+/// One thread takes lock 1 while it holds lock 0, then lock 2 while it holds lock 1, and so on. That makes
+/// one long chain, which the sandbox must search for a cycle in the order of the locks.
 fn nest_locks(pairs: usize) -> Duration {
     let (server, thread) = (Server::sandbox(), numbered(0));
     let nest = |exchange: &mut Exchange, number| {
@@ -223,10 +226,12 @@ fn ask_after_cycles(cycles: usize, request: &str) -> Duration {
     })
 }
 
-/// Bash needs next to no time for the test, so this is the explorer's own cost, start-up and first run included.
+/// The explored script takes almost no time, so this measures the explorer itself, including its start-up
+/// and its first run of the script.
 fn explore(trials: usize) -> Duration {
     const TRIALS_FOR_EACH_LOCK: usize = 6;
-    // The names have no digits, so that the explorer does not take the locks for one family.
+    // The names have no digits, so that the explorer does not treat the locks as one family.
+    // `$0` is the number of locks to take.
     const TEST: &str = r#"exec 3<>/dev/tcp/127.0.0.1/${REDIS_URL##*:}
         send() { echo "$*" >&3; read -r reply <&3; }
         doors=(front back side cellar attic garage garden kitchen office porch)

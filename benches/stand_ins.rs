@@ -29,9 +29,9 @@ pub fn command(program: &str, args: &[&str]) -> Command {
 }
 
 pub fn run(report: &mut Report) {
-    let start_and_lock = |name, command: Launcher| {
+    let start_and_lock = |name, launcher: Launcher| {
         let (start, mut lock) = (Instant::now(), Exchange::default());
-        let server = Server::spawn(name, &mut command());
+        let server = Server::spawn(name, &mut launcher());
         Style::RedissonByBody.lock(&mut lock, &Acquisition::new("first".into()), "30000");
         block_on(async { Wire::connect(&server).await.exchange(&lock).await });
         start.elapsed()
@@ -39,20 +39,22 @@ pub fn run(report: &mut Report) {
     report.compare(
         Workload::new("Sandbox process: start and first lock", Unit::Milliseconds).rounds(9),
         || (),
-        |()| STAND_INS.map(|(name, command)| contender(name, move || start_and_lock(name, command))).into(),
+        |()| STAND_INS.map(|(name, launcher)| contender(name, move || start_and_lock(name, launcher))).into(),
     );
     report.compare(
         Workload::new("Sandbox process: Redisson-shaped scripts, 8 connections", Unit::PerSecond).rounds(3),
         || {
             (
-                STAND_INS.map(|(name, command)| Server::spawn(name, &mut command())),
+                STAND_INS.map(|(name, launcher)| Server::spawn(name, &mut launcher())),
                 Style::RedissonByBody.laps(8, Pace::ONE),
             )
         },
         |(servers, laps)| {
+            // A lap is one lock and its unlock.
+            let cycles_per_lap = 1;
             servers
                 .iter()
-                .map(|server| contender(server.name, || wire::drive(server, laps, 1, ROUND)))
+                .map(|server| contender(server.name, || wire::drive(server, laps, cycles_per_lap, ROUND)))
                 .collect()
         },
     );

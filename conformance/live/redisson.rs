@@ -1,6 +1,6 @@
 //! Real Redisson, commanded from Rust.
 //!
-//! One JVM for each release, started on first use, serves the whole test binary and exits with it. A
+//! Each tested version of Redisson has one JVM, which starts on first use and exits with the test binary. A
 //! [`Redisson`] is a client in such a JVM and stands for one Java process; a [`JavaThread`] is one of its
 //! threads, and so one owner.
 //! Every call blocks. Times are milliseconds, and a missing `LEASE` means that the watchdog renews.
@@ -33,14 +33,15 @@ use parking_lot::Mutex;
 /// Longer than any wait that a test expects to end.
 const REPLY_LIMIT: Duration = Duration::from_secs(90);
 
-/// Redisson's own default.
+/// Redisson's default for the lease that its watchdog renews.
 const WATCHDOG: Duration = Duration::from_secs(30);
 
 type Jvm = Mutex<Child>;
 
 static NEWEST: LazyLock<Jvm> = LazyLock::new(|| start_jvm("REDISSON_PEER_CLASSPATH"));
 static OLDEST: LazyLock<Jvm> = LazyLock::new(|| start_jvm("OLDEST_REDISSON_PEER_CLASSPATH"));
-static THREADS: LazyLock<Mutex<HashMap<u64, Sender<String>>>> = LazyLock::new(Mutex::default);
+/// Where to send the replies of each [`JavaThread`], by its id.
+static REPLY_SENDERS: LazyLock<Mutex<HashMap<u64, Sender<String>>>> = LazyLock::new(Mutex::default);
 static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
 fn start_jvm(classpath_variable: &str) -> Jvm {
@@ -57,9 +58,9 @@ fn start_jvm(classpath_variable: &str) -> Jvm {
         for line in replies.lines().map(Result::unwrap) {
             let (thread, reply) = line.split_once(' ').unwrap();
             // A test may end without waiting for its last reply.
-            let _ = THREADS.lock()[&thread.parse().unwrap()].send(reply.into());
+            let _ = REPLY_SENDERS.lock()[&thread.parse().unwrap()].send(reply.into());
         }
-        THREADS.lock().clear();
+        REPLY_SENDERS.lock().clear();
     });
     Mutex::new(jvm)
 }
@@ -87,7 +88,7 @@ impl Redisson {
         Self::start(&NEWEST, "cluster", url, watchdog)
     }
 
-    /// As [`Self::cluster`], with the oldest release that is tested and the default watchdog.
+    /// As [`Self::cluster`], with the oldest tested version of Redisson and the default watchdog.
     pub fn oldest_on_cluster(url: &str) -> Self {
         Self::start(&OLDEST, "cluster", url, WATCHDOG)
     }
@@ -102,14 +103,14 @@ impl Redisson {
     pub fn thread(&self) -> JavaThread<'_> {
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let (sender, replies) = mpsc::channel();
-        THREADS.lock().insert(id, sender);
+        REPLY_SENDERS.lock().insert(id, sender);
         JavaThread { client: self, id, replies }
     }
 }
 
 impl Drop for Redisson {
     fn drop(&mut self) {
-        // A second panic, should the JVM be what failed, would abort every test.
+        // If the test failed because the JVM did, this would panic again and abort every test.
         if !thread::panicking() {
             self.thread().expect("shutdown", "ok");
         }
@@ -150,8 +151,8 @@ impl JavaThread<'_> {
             .expect("the JVM has exited");
     }
 
-    /// As [`Self::begin`], and returns once the thread sleeps in its wait. Not for `token`, which waits on
-    /// no thread.
+    /// As [`Self::begin`], and returns once the Java thread is asleep in its wait. Do not use it for the
+    /// `token` command, whose wait cannot be detected in that way.
     #[track_caller]
     pub fn begin_waiting(&self, command: &str) {
         self.begin(command);

@@ -38,8 +38,8 @@ export async function eventually(attempt) {
 const [server] = connectAll();
 
 /**
- * `acquire(name, leaseMs)` makes the library's brief attempt. It gives null if the lock is busy, and
- * otherwise `{ extend(ms), release() }`.
+ * `acquire(name, leaseMs)` tries to take the lock with the library, and soon gives up. It returns null if the
+ * lock is busy, and otherwise `{ extend(ms), release() }`.
  */
 export function lockContract(title, acquire) {
   describe(title, { concurrency: true, timeout: 4 * PATIENCE_MS }, () => {
@@ -59,7 +59,7 @@ export function lockContract(title, acquire) {
       await eventually(async () => (await server.pttl(key)) > PATIENCE_MS);
     });
 
-    it("an expired lock goes to another, and a late release leaves that alone", async () => {
+    it("an expired lock goes to a new holder, which keeps it despite the old holder's release", async () => {
       const name = randomUUID();
       const start = Date.now();
       const expired = await eventually(() => acquire(name, SHORT_MS));

@@ -30,6 +30,7 @@ for (const [title, options] of [
 
     assert.equal((await announced)[1].split(" ")[0], REDIS_SENTINEL_MASTER);
     await reconnected;
+    // The failover has lost ann's lock, since there was no checkpoint.
     await take("bob");
     assert.equal(await client.get(title), "bob");
   });

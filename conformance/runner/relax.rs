@@ -1,4 +1,7 @@
-//! The named ways in which a step lets two replies differ. A step that names none must match exactly.
+//! The named ways in which two servers' replies to one step of a test case may differ. If the step names no
+//! relaxation, the replies must match exactly.
+//!
+//! A reply's `kind` is its RESP type: `-` is an error, `:` an integer, `,` a double and `=` verbatim text.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -9,8 +12,9 @@ use super::Reply;
 pub enum Relaxation {
     /// Elements come in the order of a hash table.
     AnyOrder,
-    /// A positive time in seconds, or in milliseconds, that depends on when it was asked for.
+    /// A positive time in seconds that depends on when it was asked for.
     Drift,
+    /// The same in milliseconds.
     DriftMs,
     /// Random or machine-specific content: types and lengths still count.
     Shape,
@@ -20,7 +24,7 @@ pub enum Relaxation {
     Digits,
     /// The times in a reply about a stream's groups, and the shape of Redis's radix tree.
     StreamTimes,
-    /// Only these fields count, of a map or of text such as `INFO` and `CLIENT LIST` give.
+    /// Only these fields are compared, in a map or in text such as the reply to `INFO` or `CLIENT LIST`.
     Fields(Vec<String>),
 }
 
@@ -80,7 +84,9 @@ impl Relaxation {
     }
 }
 
-/// A time is the value of certain fields, and the last but one element of a pending or claimed entry.
+/// Returns `items[at]`, relaxed if it is a time or a count of radix tree nodes. A time is either the value of
+/// a field such as `idle`, or the last but one element of a pending or claimed entry. Such an entry starts
+/// with its id.
 fn relax_stream_item(items: &[Reply], at: usize) -> Reply {
     let field = at.checked_sub(1).map(|before| items[before].text()).unwrap_or_default();
     let is_entry = items[0].text().split_once('-').is_some_and(|(ms, _)| ms.parse::<u64>().is_ok());

@@ -1,6 +1,7 @@
 <?php
 
-// Ends while it holds one lock of each PHP library's kinds, so that conformance/python/watch.py can compare them.
+// Exits while it holds each kind of lock that the PHP libraries have. conformance/python/watch.py then checks
+// that leasehold's ways of listing held locks agree about them.
 
 declare(strict_types=1);
 

@@ -1,6 +1,6 @@
-//! Planted bugs with leasehold's own client, each with its correct twin.
+//! Deliberate bugs in the use of leasehold's own client, each with a corrected version.
 //!
-//! Each runs with native locks, and again with the scripts that the client would send to Redis.
+//! Each test runs with native locks, and again with the scripts that the client would send to Redis.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -11,23 +11,24 @@ use leasehold::{Client, ClientOptions, Error, Fault, Lease, Lock, Sandbox, Serve
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// Checks that `program(sandbox, client, fixed)` gets exactly these findings, and none when it is fixed.
+/// Checks that `program(sandbox, client, corrected)` gets exactly these findings when `corrected` is false,
+/// and none when it is true.
 async fn check(findings: &[&str], program: impl AsyncFn(&Sandbox, &Client, bool) -> Result<(), Error>) {
     for (mode, options) in
         [("native", ClientOptions::new()), ("scripts", ClientOptions::new().scripts_only())]
     {
-        for fixed in [false, true] {
+        for corrected in [false, true] {
             let sandbox = Server::builder().manual_clock().start_sandbox().unwrap();
             let client = sandbox.client_with(options.clone().name("app"));
-            match program(&sandbox, &client, fixed).await {
-                Err(Error::Lost { .. }) if !fixed => {}
+            match program(&sandbox, &client, corrected).await {
+                Err(Error::Lost { .. }) if !corrected => {}
                 outcome => outcome.unwrap(),
             }
 
             let report = sandbox.findings();
             let found: BTreeSet<_> = report.iter().map(|finding| finding.kind.name()).collect();
-            let expected = if fixed { BTreeSet::new() } else { findings.iter().copied().collect() };
-            assert_eq!(found, expected, "{mode}, fixed: {fixed}\n{report:#?}\n{}", sandbox.history());
+            let expected = if corrected { BTreeSet::new() } else { findings.iter().copied().collect() };
+            assert_eq!(found, expected, "{mode}, fixed: {corrected}\n{report:#?}\n{}", sandbox.history());
         }
     }
 }
@@ -42,8 +43,8 @@ async fn run_unless_busy(lock: &Lock) -> Result<(), Error> {
 
 #[tokio::test]
 async fn work_outlasts_a_fixed_lease() {
-    check(&["expired-while-held"], async |sandbox, client, fixed| {
-        let lease = if fixed { Lease::renewed(MINUTE) } else { Lease::fixed(MINUTE) };
+    check(&["expired-while-held"], async |sandbox, client, corrected| {
+        let lease = if corrected { Lease::renewed(MINUTE) } else { Lease::fixed(MINUTE) };
         let guard = client.lock("invoice:42").lease(lease).acquire(Wait::NONE).await?;
         sandbox.advance(2 * MINUTE);
         guard.release().await
@@ -53,10 +54,10 @@ async fn work_outlasts_a_fixed_lease() {
 
 #[tokio::test]
 async fn a_guard_is_leaked_and_renews_for_ever() {
-    check(&["still-held"], async |sandbox, client, fixed| {
+    check(&["still-held"], async |sandbox, client, corrected| {
         let guard = client.lock("invoice:42").acquire(Wait::NONE).await?;
         sandbox.advance(MINUTE);
-        if fixed {
+        if corrected {
             return guard.release().await;
         }
         mem::forget(guard);
@@ -67,10 +68,10 @@ async fn a_guard_is_leaked_and_renews_for_ever() {
 
 #[tokio::test]
 async fn an_impatient_task_forces_the_lock_open() {
-    check(&["foreign-release"], async |_, client, fixed| {
+    check(&["foreign-release"], async |_, client, corrected| {
         let lock = client.lock("invoice:42");
         let guard = lock.acquire(Wait::NONE).await?;
-        if !fixed {
+        if !corrected {
             lock.force_release().await?;
         }
         run_unless_busy(&lock).await?;
@@ -81,12 +82,13 @@ async fn an_impatient_task_forces_the_lock_open() {
 
 #[tokio::test]
 async fn a_failover_comes_before_the_replica_has_the_lock() {
-    check(&["two-holders"], async |sandbox, client, fixed| {
+    check(&["two-holders"], async |sandbox, client, corrected| {
         let guard = client.lock("invoice:42").acquire(Wait::NONE).await?;
-        if fixed {
+        if corrected {
             sandbox.checkpoint();
         }
-        // The client checks its locks as soon as it has reconnected, so the second owner must be quicker.
+        // The client checks its locks as soon as it has reconnected. The delay lets the second owner take
+        // the lock before that check.
         let slow_network = sandbox.inject(Fault::delay(SECOND).client("app"));
         sandbox.failover();
         run_unless_busy(&sandbox.client().lock("invoice:42")).await?;

@@ -40,7 +40,7 @@ final class Contention {
         System.exit(0);
     }
 
-    /** By default a client opens 24 connections and up to 32 threads, which so many clients cannot have on one core. */
+    /** By default a client has 24 connections and up to 32 threads. That is too much for many clients on one core. */
     private static RLock connect(String url) {
         var config = new Config().setNettyThreads(1).setThreads(1);
         config.useSingleServer().setAddress(url).setConnectionMinimumIdleSize(2);

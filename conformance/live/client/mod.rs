@@ -1,4 +1,6 @@
 //! The client's behavioural suite on real Redis and Valkey.
+//!
+//! `promises!` and `network_promises!` define the suite's tests, which run on the servers given to them.
 
 #[path = "../../../tests/suite/client/behaviour/mod.rs"]
 mod behaviour;

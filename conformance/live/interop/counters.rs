@@ -1,4 +1,7 @@
 //! The semaphores and the latch that Rust shares with Redisson.
+//!
+//! A Java thread takes commands such as `permits NAME acquire WAIT_MS [LEASE_MS]`, in which `permits` is
+//! Redisson's semaphore with leases. `conformance/live/redisson.rs` lists them all.
 
 use std::time::Duration;
 

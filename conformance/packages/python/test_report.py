@@ -1,4 +1,4 @@
-"""The example of docs/pytest.md, and the rest of the fixture's calls."""
+"""The example of docs/pytest.md, and the fixture's other calls. Tests with "bug" in their names must fail."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ def test_bug_expired_while_held(leasehold: Leasehold):
 
 
 async def test_bug_expired_while_held_in_a_task(leasehold):
-    # This one also fails by itself, with LockNotOwnedError.
+    # Besides getting a finding, this test raises LockNotOwnedError.
     async with redis.asyncio.from_url(leasehold.url) as client:
         lock = client.lock("report", timeout=10)
         await lock.acquire()  # takes the lock

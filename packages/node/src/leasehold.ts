@@ -47,7 +47,10 @@ export class Leasehold {
     await this.#call("SANDBOX.CLOCK", "RESUME");
   }
 
-  /** Moves the clock as if the application were paused, or with `renewing` as if its work were slow. */
+  /**
+   * Moves the clock as if the application were paused: no lease is renewed meanwhile. With `renewing`, it is as if
+   * the work were slow: a lease that a watchdog renews does not expire.
+   */
   async advance(ms: number, { renewing = false } = {}): Promise<void> {
     await this.#call("SANDBOX.CLOCK", "ADVANCE", ms, renewing ? "RENEWING" : undefined);
   }
@@ -75,12 +78,12 @@ export class Leasehold {
     await this.#call("SANDBOX.FAULT", "CLEAR");
   }
 
-  /** Notes the data as the last that a replica has heard. */
+  /** Saves the current data as the last that reached a replica. A failover goes back to it. */
   async checkpoint(): Promise<void> {
     await this.#call("SANDBOX.CHECKPOINT");
   }
 
-  /** Goes back to the checkpoint's data, or to none, and drops every connection. */
+  /** Restores the checkpoint's data, or empties the server if there is no checkpoint, and drops every connection. */
   async failover(): Promise<void> {
     await this.#call("SANDBOX.FAILOVER");
   }
@@ -90,7 +93,7 @@ export class Leasehold {
     await this.#call("SANDBOX.STOP");
   }
 
-  /** Goes down, unless it is down, and comes back on the same port, with its data or empty. */
+  /** Stops the server if it is running, and starts it again on the same port, with its data or empty. */
   async restart({ empty = false } = {}): Promise<void> {
     await this.#call("SANDBOX.RESTART", empty ? "EMPTY" : undefined);
   }
@@ -111,7 +114,7 @@ export class Leasehold {
     return everything.filter(({ severity }) => severity === "hint");
   }
 
-  /** Has the test pass with findings of a kind, such as `expired-while-held`, and fail with none. */
+  /** Requires a finding of this kind, such as `expired-while-held`. Such findings no longer fail the test. */
   async expect(kind: string, key?: string): Promise<void> {
     await this.#call("TEST.EXPECT", kind, key);
   }

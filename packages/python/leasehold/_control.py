@@ -27,7 +27,7 @@ def installed_binary() -> str:
 
 
 class Control:
-    """The process ends when its input closes, so it ends with this one, however that ends."""
+    """The sandbox exits when its input closes, so it does not outlive Python, even if Python is killed."""
 
     def __init__(self, options: Sequence[str]) -> None:
         command = [os.environ.get("LEASEHOLD_BINARY") or installed_binary(), "sandbox", "--control", *options]

@@ -25,7 +25,7 @@ class Period {
     this.#sortLanes();
   }
 
-  /** Adds one record. Its node started `delay` ms after the earliest node. `node` is its label, or false. */
+  /** Adds one record. Its node started `delay` ms after the earliest node. `node` is the node's label, or false. */
   #read(record, delay, node) {
     const lanes = new Map();
     const laneOf = ({ db, key }) => {
@@ -74,6 +74,7 @@ class Period {
     const { compare } = new Intl.Collator("en", { numeric: true });
     this.lanes.sort((a, b) => compare(a.name, b.name) || compare(a.place, b.place));
     const names = [...new Set(this.lanes.map((lane) => lane.name))];
+    // A shortened name must keep the first character in which it differs from the names above and below it.
     const shared = (index, other) => sharedLength(names[index], names[other] ?? "");
     const distinctAt = new Map(names.map((name, at) => [name, Math.max(shared(at, at - 1), shared(at, at + 1))]));
     for (const lane of this.lanes) {
@@ -85,6 +86,7 @@ class Period {
   /** Prefers "time", but gives "step" if over a third of the holds would be too thin to see, as under a frozen clock. */
   get bestScale() {
     const holds = this.lanes.flatMap((lane) => lane.items.filter((item) => item.type === "hold" && item.startKnown));
+    // A hold is too thin if it spans at most 1/200 of the period.
     const thin = (this.moments.at(-1)?.at - this.moments[0]?.at) / 200;
     const thinHolds = holds.filter((hold) => (hold.last?.at ?? hold.lane.end) - hold.first.at <= thin);
     return thinHolds.length * 3 > holds.length ? "step" : "time";
@@ -96,7 +98,7 @@ function pairsOf(events) {
   return events.flatMap((from, index) => (index % 2 === 0 && from && events[index + 1] ? [[from, events[index + 1]]] : []));
 }
 
-/** Makes one period for each reset. The last period has every node's latest record, even if their resets differ. */
+/** Makes one period for each reset. The last period has every node's latest record, however often each was reset. */
 function periodsOf(records) {
   const latest = new Map();
   for (const record of records.toSorted((a, b) => a.reset - b.reset)) latest.set(record.node, record);

@@ -1,4 +1,4 @@
-//! What one client can ask of a server. Scripts' limits are tested beside the interpreter.
+//! The limits on what one client can ask of a server. Scripts' limits are tested beside the interpreter.
 
 use std::io::Write;
 
@@ -6,13 +6,14 @@ use super::support::{BINARY, Served, Talk, program, read_until_closed, serve, un
 
 const NO_ROOM: &str = "ERR max number of clients reached";
 
-/// `serve`, after the shell's `ulimit` with these arguments.
+/// Starts `leasehold serve` under the shell's `ulimit` with these arguments.
 fn with_ulimit(limit: &str) -> Served {
     let script = format!("ulimit {limit} && exec \"$0\" serve --memory --port 0");
     Served::start(program("sh").args(["-c", &script, BINARY]))
 }
 
-/// A refusal comes unasked, and asking could turn it into a reset.
+/// Opens the `admitted` connections that the server has room for, and checks that 100 more are refused. Those
+/// send nothing: the server sends its refusal at once, and a request could turn that into a TCP reset.
 fn connect_until_refused(server: &Served, admitted: usize) -> Vec<Talk> {
     let mut talks: Vec<_> = (0..admitted).map(|_| server.talk()).collect();
     talks.iter_mut().for_each(|talk| _ = talk.expect("PING", "PONG"));
@@ -50,6 +51,7 @@ fn a_low_limit_on_open_files_is_raised() {
 fn a_limit_on_open_files_that_cannot_be_raised_is_respected() {
     let server = with_ulimit("-n 64");
     assert!(server.process.errors().contains("only 64 files"));
+    // The server keeps some of the 64 files for itself, and lowers `maxclients` to fit the rest.
     let mut talks = connect_until_refused(&server, 32);
     assert_eq!(talks[0].info("maxclients"), 32);
     talks[0].expect("CONFIG SET maxclients 1000", "OK");
@@ -64,8 +66,8 @@ fn running_out_of_descriptors_only_delays_new_connections() {
     let server = Served::plain();
     let mut earlier = server.talk();
     earlier.expect("PING", "PONG");
-    let none = Rlimit { current: Some(3), ..getrlimit(Resource::Nofile) };
-    let before = prlimit(Some(server.process.pid()), Resource::Nofile, none).unwrap();
+    let only_standard_streams = Rlimit { current: Some(3), ..getrlimit(Resource::Nofile) };
+    let before = prlimit(Some(server.process.pid()), Resource::Nofile, only_standard_streams).unwrap();
     let mut later = server.talk();
     until("it notices", || server.process.errors().contains("cannot accept"));
     earlier.expect("PING", "PONG");
@@ -77,6 +79,7 @@ fn running_out_of_descriptors_only_delays_new_connections() {
 fn an_oversized_request_is_refused_by_its_header() {
     let server = Served::plain();
     for (request, error) in [
+        // Each is one byte over its limit: 512 MiB for an argument, and 64 KiB for an inline request.
         ("*2\r\n$536870913\r\n".into(), "invalid bulk length"),
         ("x".repeat(65_537), "too big inline request"),
     ] {
@@ -130,7 +133,7 @@ fn a_client_that_does_not_read_its_replies_has_its_requests_held_back() {
 fn a_heavy_pipeline_lets_other_clients_in() {
     let server = Served::plain();
     let (mut heavy, mut light) = (server.talk(), server.talk());
-    // Each of these is slow until the other client has had its turn.
+    // Until the light client sets the key `in`, each run of this script is slow and is counted in `ahead`.
     let script = "if not redis.call('get', 'in') then redis.call('incr', 'ahead') for i = 1, 3e6 do end end";
     heavy.0.get_mut().write_all(format!("EVAL \"{script}\" 0\n").repeat(400).as_bytes()).unwrap();
     until("it starts", || light.ask("GET ahead") != "null");
@@ -139,14 +142,18 @@ fn a_heavy_pipeline_lets_other_clients_in() {
 }
 
 #[test]
-fn subscriptions_watches_and_waits_share_a_quota_that_comes_back() {
+fn subscriptions_watches_and_waits_share_a_quota_which_unwatch_frees() {
     let server = Served::plain();
     let (mut talk, mut other) = (server.talk(), server.talk());
-    let (most, rest) = ("x".repeat(127 << 20), "y".repeat(2 << 20));
-    assert_eq!(other.call(&["LOCK.ACQUIRE", &rest, "ann", "LEASE", "600000"]), "OK");
-    assert_eq!(talk.call(&["WATCH", &most]), "OK");
-    let wait = ["LOCK.ACQUIRE", &rest, "bob", "LEASE", "1", "WAIT", "1"];
-    for command in [&["WATCH", &rest][..], &["SUBSCRIBE", &rest], &["BLPOP", &rest[1..], "0"], &wait] {
+    // A name counts twice against the quota of 256 MiB, so each of these fits alone, but not both.
+    let (large_name, small_name) = ("x".repeat(127 << 20), "y".repeat(2 << 20));
+    assert_eq!(other.call(&["LOCK.ACQUIRE", &small_name, "ann", "LEASE", "600000"]), "OK");
+    assert_eq!(talk.call(&["WATCH", &large_name]), "OK");
+    let wait = ["LOCK.ACQUIRE", &small_name, "bob", "LEASE", "1", "WAIT", "1"];
+    // BLPOP gets a slightly different name, because the key `small_name` is a lock and not a list.
+    for command in
+        [&["WATCH", &small_name][..], &["SUBSCRIBE", &small_name], &["BLPOP", &small_name[1..], "0"], &wait]
+    {
         assert!(talk.call(command).contains("limit of 256 MiB"), "{}", command[0]);
     }
     talk.expect("UNWATCH", "OK");
@@ -198,7 +205,7 @@ fn waiters_beyond_a_million_are_refused() {
     let server = Served::plain();
     server.talk().expect("LOCK.ACQUIRE j ann LEASE 6000000", "OK");
     let wait = |owner| format!("LOCK.ACQUIRE j {owner} LEASE 1 WAIT FOREVER NOTIFY\n");
-    // One connection's quota is less than that.
+    // One connection's quota has no room for a million waits, so two connections share them.
     let mut talks = [0, 500_000].map(|first| {
         let mut talk = server.talk();
         talk.ask("HELLO 3");

@@ -1,11 +1,14 @@
 //! `leasehold run`: taking the lock, and what it reports.
+//!
+//! The helper `run(url, options, script)` runs a shell script under the lock named `job`. A process that a
+//! signal ends has the status 128 plus the signal's number, so 143 means SIGTERM.
 
 use rustix::process::Signal;
 
 use super::support::{BINARY, Running, Served, finish, leasehold, program, run, serve, until};
 
 #[test]
-fn the_command_has_the_lock_its_streams_and_the_last_word() {
+fn the_command_runs_under_the_lock_and_its_streams_and_exit_code_pass_through() {
     let server = Served::plain();
     let mut job = Running::start(&mut run(&server.url, &[], "echo in; read x; echo $x; echo $x >&2; exit 7"));
     assert_eq!(job.line(), "in");
@@ -36,7 +39,7 @@ fn the_command_inherits_our_limits_and_no_stray_descriptor() {
 }
 
 #[test]
-fn a_busy_lock_gives_75_or_is_waited_for() {
+fn a_busy_lock_gives_exit_code_75_or_is_waited_for() {
     let server = Served::plain();
     let mut talk = server.talk();
     talk.expect("LOCK.ACQUIRE job ann LEASE 600000", "OK");
@@ -138,7 +141,8 @@ fn several_urls_need_a_majority() {
         finish(by_variable.env("LEASEHOLD_URL", urls.join(separator))).failure(75, "busy");
     }
     third.talk().expect("DBSIZE", "0");
-    // Hung, they keep their ports, so no other test's server can answer in their place.
+    // The two servers are suspended rather than killed. They keep their ports, so no other test's server can
+    // answer in their place.
     first.process.signal(Signal::STOP);
     second.process.signal(Signal::STOP);
     finish(&mut redlock(&[], "echo ran")).failure(69, "cannot reach");
@@ -147,19 +151,19 @@ fn several_urls_need_a_majority() {
 #[test]
 fn bad_input_names_its_cause_shows_no_password_and_changes_nothing() {
     let server = Served::start(serve(&[]).env("LEASEHOLD_PASSWORD", "sesame"));
-    let with = |password: &str| server.url.replace("://", &format!("://:{password}@"));
+    let url_with = |password: &str| server.url.replace("://", &format!("://:{password}@"));
     let mut talk = server.talk();
     talk.expect("AUTH sesame", "OK").expect("RPUSH list x", "1");
     let dir = tempfile::tempdir().unwrap();
     let nowhere = format!("unix://{}/absent?pass=sesame", dir.path().display());
     for (url, lease, name, code, cause) in [
-        (with("sesame"), "0", "job", 2, "a lease must be"),
-        (with("sesame"), "400d", "job", 2, "a lease must be"),
-        (with("sesame"), "30s", "", 2, "must not be empty"),
-        (with("sesame"), "30s", "list", 65, "holds something other"),
-        (with("sesame-ish"), "30s", "job", 77, "denied access"),
+        (url_with("sesame"), "0", "job", 2, "a lease must be"),
+        (url_with("sesame"), "400d", "job", 2, "a lease must be"),
+        (url_with("sesame"), "30s", "", 2, "must not be empty"),
+        (url_with("sesame"), "30s", "list", 65, "holds something other"),
+        (url_with("sesame-ish"), "30s", "job", 77, "denied access"),
         (server.url.clone(), "30s", "job", 77, "denied access"),
-        (with("sesame").replace("redis:", "http:"), "30s", "job", 2, "invalid URL"),
+        (url_with("sesame").replace("redis:", "http:"), "30s", "job", 2, "invalid URL"),
         (nowhere, "30s", "job", 69, "cannot reach"),
     ] {
         let mut command = leasehold(["run", "--url", &url, "--lease", lease, name, "--", "echo", "ran"]);
@@ -205,7 +209,7 @@ fn a_nested_run_on_an_enclosing_lock_says_so() {
 }
 
 #[test]
-fn with_a_least_hold_a_short_job_runs_once() {
+fn with_hold_at_least_a_short_job_runs_once() {
     let server = Served::plain();
     let job = || finish(&mut run(&server.url, &["--hold-at-least", "10m", "--lease", "1h"], "echo ran"));
     assert_eq!(job().success(), "ran\n");
@@ -214,7 +218,7 @@ fn with_a_least_hold_a_short_job_runs_once() {
 }
 
 #[test]
-fn a_least_hold_is_not_kept_for_a_command_that_never_started() {
+fn hold_at_least_does_not_apply_to_a_command_that_never_started() {
     let server = Served::plain();
     let args = ["run", "--url", &server.url, "--hold-at-least", "10m", "job", "--", "no-such-program"];
     finish(&mut leasehold(args)).failure(127, "no-such-program");
@@ -227,7 +231,7 @@ fn a_least_hold_is_not_kept_for_a_command_that_never_started() {
 }
 
 #[test]
-fn a_longest_hold_ends_a_hung_job_before_it_frees_the_lock() {
+fn hold_at_most_ends_a_hung_job_before_it_frees_the_lock() {
     let server = Served::plain();
     let script = "trap 'echo ending; read x; exit' TERM; while :; do sleep 0.05; done 2>/dev/null";
     let mut job = Running::start(&mut run(&server.url, &["--hold-at-most", "2s"], script));

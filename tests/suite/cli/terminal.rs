@@ -11,6 +11,9 @@ use rustix::pty::{OpenptFlags, grantpt, ioctl_tiocgptpeer, openpt, unlockpt};
 use super::supervision::state;
 use super::support::{BINARY, PATIENCE, Served, program, until};
 
+const CTRL_C: &str = "\x03";
+const CTRL_Z: &str = "\x1a";
+
 struct Terminal {
     keyboard: File,
     screen: Receiver<u8>,
@@ -18,7 +21,8 @@ struct Terminal {
 }
 
 impl Terminal {
-    /// In the shell, `$L` runs a command under the lock.
+    /// Starts a shell in which `$L COMMAND` runs a command under the lock `job`. The prompt shows the last
+    /// exit status: `prompt:0>` after success, `prompt:130>` after Ctrl-C and `prompt:148>` after Ctrl-Z.
     fn open(server: &Served) -> Terminal {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let keyboard = File::from(openpt(flags).unwrap());
@@ -82,7 +86,7 @@ fn ctrl_c_reaches_the_command_once() {
     let mut terminal = Terminal::open(&server);
     let script = "trap \"echo caught\" INT; echo in; until read x; do :; done; sleep 0.3; echo out";
     terminal.press(&format!("$L sh -c '{script}'\n")).see("in");
-    terminal.press("\x03").see("caught");
+    terminal.press(CTRL_C).see("caught");
     assert!(!terminal.press("\n").see("prompt:0>").contains("caught"));
 }
 
@@ -91,7 +95,7 @@ fn ctrl_c_reaches_a_command_that_has_made_a_group_of_its_own() {
     let server = Served::plain();
     let mut terminal = Terminal::open(&server);
     terminal.press("$L timeout 120 sh -c 'echo in; exec sleep 120'\n").see("in");
-    terminal.press("\x03").see("prompt:130>");
+    terminal.press(CTRL_C).see("prompt:130>");
 }
 
 #[test]
@@ -99,7 +103,7 @@ fn ctrl_c_releases_the_lock_and_ends_the_script_that_ran_the_command() {
     let server = Served::plain();
     let mut terminal = Terminal::open(&server);
     terminal.press("bash -c '$L sh -c \"echo in; read x\"; echo carried on'\n").see("in");
-    assert!(!terminal.press("\x03").see("prompt:130>").contains("carried on"));
+    assert!(!terminal.press(CTRL_C).see("prompt:130>").contains("carried on"));
     server.talk().expect("EXISTS job", "0");
 }
 
@@ -107,11 +111,13 @@ fn ctrl_c_releases_the_lock_and_ends_the_script_that_ran_the_command() {
 fn ctrl_z_stops_even_a_command_that_ignores_it_and_fg_brings_it_back() {
     let server = Served::plain();
     let mut terminal = Terminal::open(&server);
+    // The command will wait on a pipe, descriptor 3, and read the terminal only after `fg`.
     terminal.press("mkfifo ${P:=$(mktemp -u)}; exec 3<>$P; rm $P\n").see("prompt:0>");
     terminal.press("$L sh -c 'trap \"\" TSTP; echo $$.; read x <&3; read y; echo got $y'\n");
     let command = Pid::from_raw(terminal.see(".").trim().parse().unwrap()).unwrap();
-    terminal.press("\x1a").see("prompt:148>");
+    terminal.press(CTRL_Z).see("prompt:148>");
     until("the command stops", || state(command) == Some('T'));
+    // `fg` prints the command line that it resumes.
     terminal.press("echo >&3; fg\n").see("got $y'");
     terminal.press("back\n").see("got back");
     terminal.see("prompt:0>");

@@ -16,7 +16,7 @@ fn frozen() -> Sandbox {
 }
 
 #[tokio::test]
-async fn lost_replies_in_process_count_nothing_twice() {
+async fn an_in_process_request_whose_reply_is_lost_takes_effect_once() {
     let sandbox = frozen();
     let lock = sandbox.client().lock("a").fenced();
     let faults = ["LOCK.ACQUIRE", "LOCK.RELEASE"]
@@ -45,11 +45,13 @@ async fn a_grant_that_nobody_wants_is_released() {
     let guard = lock.acquire(Wait::NONE).await.unwrap();
     let other = sandbox.client();
     let refusal = sandbox.inject(Fault::error("ERR not now").command("LOCK.RELEASE").times(1));
+    // This waiter queues and is dropped at once. The fault refuses the release that would withdraw it.
     assert!(other.lock("a").acquire(Wait::FOREVER).now_or_never().is_none());
     other.flush().await;
     assert_eq!(refusal.hits(), 1);
 
-    // The cancelled waiter is still queued, so it gets the lock, and no time passes for its lease to end.
+    // The cancelled waiter is still queued, so it gets the lock. The clock stands still, so its lease cannot
+    // end, and the lock becomes free only if the client releases that grant.
     guard.release().await.unwrap();
     assert!(tokio::time::timeout(LONG / 10, lock.acquire(Wait::FOREVER)).await.unwrap().is_ok());
 }
@@ -78,7 +80,8 @@ async fn a_fair_waiter_whose_grant_has_gone_is_woken_by_the_next_release() {
     assert!(waiter.as_mut().now_or_never().is_none());
     guard.release().await.unwrap();
 
-    // The waiter's grant comes so late that it must be renewed before use, and by then it has gone.
+    // The reply that grants the lock is so late that the waiter must renew the lease before using it. The
+    // key is deleted before that renewal, so the waiter has to queue again.
     let slow = sandbox.inject(Fault::delay(SECOND / 2).command("EVALSHA").times(1));
     while_pending(&mut waiter, eventually(async || slow.hits() == 1)).await;
     sandbox.advance(SECOND / 2);
@@ -98,6 +101,7 @@ async fn a_renewal_that_fails_is_tried_again_until_the_deadline() {
     let guard = sandbox.client().lock("a").acquire(Wait::NONE).await.unwrap();
     let fault = sandbox.inject(Fault::error("ERR not now").command("LOCK.RENEW"));
     sandbox.advance(28 * SECOND);
+    // The first renewal is due after 10 of the lease's 30 seconds, and a failed one is retried every second.
     assert_eq!(fault.hits(), 19);
     drop(fault);
     sandbox.advance(SECOND);
@@ -132,7 +136,7 @@ async fn work_that_was_done_under_the_lock_is_not_lost_to_a_failed_release() {
 }
 
 #[tokio::test]
-async fn a_flush_sends_waiters_round_again() {
+async fn after_flushall_a_waiter_asks_again_and_gets_the_lock() {
     let sandbox = frozen();
     let lock = sandbox.client().lock("a");
     let guard = lock.acquire(Wait::NONE).await.unwrap();
@@ -181,7 +185,7 @@ async fn correct_use_of_any_kind_gives_the_sandbox_nothing_to_report() {
 }
 
 #[tokio::test]
-async fn a_crowd_has_its_calls_batched_on_a_sandbox_and_gives_it_nothing_to_report() {
+async fn many_concurrent_calls_are_batched_and_give_the_sandbox_nothing_to_report() {
     let sandbox = Sandbox::start().unwrap();
     let proxy = super::behaviour::proxy::Proxy::start(&sandbox.url()).await;
     let client = Client::connect(&proxy.url).await.unwrap();
@@ -192,6 +196,7 @@ async fn a_crowd_has_its_calls_batched_on_a_sandbox_and_gives_it_nothing_to_repo
         let guards = futures_util::future::join_all(locks.map(|lock| lock.acquire(Wait::NONE))).await;
         drop(guards);
         client.flush().await;
+        // Without batches, the 80 acquires and their releases would take at least 120 scripts.
         assert!(proxy.count("eval") + proxy.count("evalsha") - before < 60);
     }
     assert_eq!(sandbox.findings(), []);

@@ -1,4 +1,4 @@
-//! Clients that lock until the server goes, and a record of all that it told them.
+//! Clients that take locks until the server dies, and a record of what the server acknowledged to them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::AtomicU64;
@@ -8,23 +8,28 @@ use std::thread;
 use parking_lot::Mutex;
 use redis::{Connection, RedisResult, cmd, pipe};
 
+/// Ten hours, so that no lock expires during a test.
 const LEASE: [&str; 2] = ["LEASE", "36000000"];
+/// The fenced locks that all clients compete for.
 const CONTESTED: [&str; 2] = ["contested:0", "contested:1"];
 /// How many locks are kept held, and how many releases are remembered.
 const REMEMBERED: usize = 60;
 
 #[derive(Default)]
 pub struct Workload {
-    serial: AtomicU64,
+    next_owner: AtomicU64,
     acknowledged: Mutex<Acknowledged>,
 }
 
 #[derive(Default)]
 struct Acknowledged {
+    /// The owners that hold a lock of their own. Such a lock's key is its owner's number.
     held: VecDeque<u64>,
+    /// The owners that have released their own lock.
     released: VecDeque<u64>,
+    /// The fencing tokens that each contested lock has given out.
     tokens: BTreeMap<&'static str, BTreeSet<i64>>,
-    /// The highest that anyone has seen of two counters that only move together.
+    /// The highest value seen of the keys `left` and `right`, which each transaction increments together.
     count: i64,
 }
 
@@ -33,11 +38,13 @@ fn connect(url: &str) -> RedisResult<Connection> {
 }
 
 impl Workload {
+    /// How many fencing tokens have been given out.
     pub fn tokens(&self) -> usize {
         self.acknowledged.lock().tokens.values().map(BTreeSet::len).sum()
     }
 
-    /// Runs the clients, and `meanwhile`, until the server goes. Each round also writes some filler.
+    /// Runs the clients, and `meanwhile`, until the server dies. Each round also writes `filler_bytes` of
+    /// data, to make the journal grow.
     pub fn run(&self, url: &str, clients: usize, filler_bytes: usize, meanwhile: impl FnOnce()) {
         let client = || -> RedisResult<()> {
             let (mut connection, filler) = (connect(url)?, vec![b'x'; filler_bytes]);
@@ -54,7 +61,7 @@ impl Workload {
     }
 
     fn run_round(&self, connection: &mut Connection, filler: &[u8]) -> RedisResult<()> {
-        let owner = self.serial.fetch_add(1, Relaxed);
+        let owner = self.next_owner.fetch_add(1, Relaxed);
         let key = CONTESTED[owner as usize % CONTESTED.len()];
         let mut acquire = cmd("LOCK.ACQUIRE");
         let token = acquire.arg((key, owner, &LEASE, "WAIT", "FOREVER", "FENCED")).query(connection)?;
@@ -88,7 +95,7 @@ impl Workload {
         *count = left.max(*count);
     }
 
-    /// Panics if a restarted server has forgotten anything. Fails if the server goes meanwhile.
+    /// Panics if a restarted server has forgotten anything. Returns an error if it dies meanwhile.
     pub fn audit(&self, url: &str) -> RedisResult<()> {
         let (mut connection, acknowledged) = (connect(url)?, self.acknowledged.lock());
         for (owners, is_held) in [(&acknowledged.held, true), (&acknowledged.released, false)] {
@@ -111,7 +118,7 @@ impl Workload {
         drop(acknowledged);
         self.note_counts(counts.into());
 
-        // Their holders went with the server.
+        // The contested locks may still be held by clients that stopped when the server died.
         cmd("DEL").arg(&CONTESTED).exec(&mut connection)?;
         for key in CONTESTED {
             self.note_token(
@@ -124,7 +131,8 @@ impl Workload {
 }
 
 impl Acknowledged {
-    /// Adds to a list, and returns what no longer fits.
+    /// Adds `owner` to the list that `list` selects. If that list is then too long, removes and returns its
+    /// oldest owner.
     fn remember(
         &mut self,
         list: impl FnOnce(&mut Acknowledged) -> &mut VecDeque<u64>,

@@ -1,3 +1,5 @@
+//! A sandbox's simulated failovers, stops and restarts.
+
 use leasehold::{Client, Error, Loss, Wait};
 
 use super::*;
@@ -71,6 +73,7 @@ fn only_locks_outlast_a_long_stop() {
     sandbox.advance(60 * SECOND);
     sandbox.restart().unwrap();
     let mut peer = Peer::in_process(&sandbox);
+    // Nobody can renew while the server is down, so a lock keeps up to 30 seconds of the lease it had left.
     for (key, left_ms) in [("code", "-2"), ("short", "5000"), ("long", "30000")] {
         peer.expect(&format!("PTTL {key}"), left_ms);
     }
@@ -107,13 +110,14 @@ fn locks_that_are_restored_or_copied_are_counted_once() {
 
 #[test]
 fn a_sandbox_on_a_fixed_port_is_ready_for_the_first_client_that_reaches_it() {
+    // The client races with the sandbox's start, so one attempt would prove little.
     for _ in 0..20 {
         let addr = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let (has_failed, mut reply) = (std::sync::OnceLock::new(), String::new());
+        let (start_failed, mut reply) = (std::sync::OnceLock::new(), String::new());
         std::thread::scope(|scope| {
             let client = scope.spawn(|| {
                 let mut attempts =
-                    std::iter::from_fn(|| has_failed.get().is_none().then(|| TcpStream::connect(addr)));
+                    std::iter::from_fn(|| start_failed.get().is_none().then(|| TcpStream::connect(addr)));
                 // A socket can be given the very port that it dials, and so reach itself.
                 let stream = attempts
                     .find_map(|stream| stream.ok().filter(|it| it.local_addr().ok() != Some(addr)))?;
@@ -123,10 +127,10 @@ fn a_sandbox_on_a_fixed_port_is_ready_for_the_first_client_that_reaches_it() {
             match Server::builder().port(addr.port()).start_sandbox() {
                 Ok(_sandbox) => reply = client.join().unwrap().unwrap(),
                 // Something else has taken the port meanwhile.
-                Err(_) => has_failed.set(()).unwrap(),
+                Err(_) => start_failed.set(()).unwrap(),
             }
         });
-        assert!(reply == "[]" || has_failed.get().is_some(), "{reply}");
+        assert!(reply == "[]" || start_failed.get().is_some(), "{reply}");
     }
 }
 

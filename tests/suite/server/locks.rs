@@ -2,6 +2,7 @@
 
 use super::{Talk, answer, frozen, ms};
 
+/// The options with which `LOCK.ACQUIRE` joins the queue and stays there.
 const WAIT: &str = "LEASE 1000 WAIT FOREVER";
 
 #[test]
@@ -41,7 +42,7 @@ fn a_holder_that_asks_again_gets_the_same_answer_and_never_a_shorter_lease() {
 }
 
 #[test]
-fn a_holder_that_asks_for_a_token_late_does_not_get_its_predecessors() {
+fn a_holder_that_asks_for_a_token_late_does_not_get_the_previous_holders_token() {
     let server = frozen();
     Talk::to(&server)
         .expect("LOCK.ACQUIRE door ann LEASE 1000 FENCED", "1")
@@ -65,7 +66,7 @@ fn renewal_neither_recreates_nor_shortens() {
 }
 
 #[test]
-fn however_the_key_goes_the_first_waiter_has_it_before_the_next_command() {
+fn however_the_key_is_removed_the_first_waiter_has_the_lock_before_the_next_command() {
     let java_unlock = "EVAL return(redis.call('del',KEYS[1])) 1 door";
     for way in [
         "LOCK.RELEASE door ann",
@@ -87,7 +88,7 @@ fn however_the_key_goes_the_first_waiter_has_it_before_the_next_command() {
 }
 
 #[test]
-fn an_expired_lease_goes_to_the_first_waiter_whose_own_starts_then() {
+fn an_expired_lock_goes_to_the_first_waiter_whose_lease_starts_at_the_expiry() {
     let server = frozen();
     let [ann, bob, cat] = [(); 3].map(|()| Talk::to(&server));
     ann.expect("LOCK.ACQUIRE door ann LEASE 1000", "OK");
@@ -95,6 +96,7 @@ fn an_expired_lease_goes_to_the_first_waiter_whose_own_starts_then() {
         .map(|(talk, name)| talk.begin(&format!("LOCK.ACQUIRE door {name} {WAIT}")));
     server.advance(ms(999));
     ann.expect("HKEYS door", "[ann]");
+    // This reaches 2300 ms. Bob's lease ran from 1000 to 2000, and Cat's runs from 2000 to 3000.
     server.advance(ms(1301));
     ann.expect("HKEYS door", "[cat]").expect("PTTL door", "700");
     assert_eq!(waits.map(answer), ["OK", "OK"]);
@@ -104,6 +106,7 @@ fn an_expired_lease_goes_to_the_first_waiter_whose_own_starts_then() {
 fn a_backlog_of_other_expiries_lets_nobody_jump_the_queue() {
     let server = frozen();
     let [ann, bob] = [(); 2].map(|()| Talk::to(&server));
+    // The script has tabs because `Talk` splits a command at spaces.
     ann.expect("EVAL for\ti=1,20000\tdo\tredis.call('set',i,1,'px',1000)end 0", "null");
     ann.expect("LOCK.ACQUIRE door ann LEASE 1000", "OK");
     let wait = bob.begin(&format!("LOCK.ACQUIRE door bob {WAIT}"));
@@ -119,6 +122,7 @@ fn a_backlog_of_other_expiries_lets_nobody_jump_the_queue() {
 #[test]
 fn a_wait_ends_by_timeout_withdrawal_unblocking_or_flush_and_leaves_nothing() {
     let flushed = "ERR the wait for the lock ended because of a flush";
+    // The empty `way` lets the wait time out. Client 2 is Bob.
     for (way, outcome) in
         [("", "null"), ("LOCK.RELEASE door bob", "null"), ("CLIENT UNBLOCK 2", "null"), ("FLUSHDB", flushed)]
     {
@@ -251,11 +255,13 @@ fn bad_input_names_its_cause_and_changes_nothing() {
     talk.expect("SET string x", "OK").expect("SET redisson_lock_token:{door} x", "OK");
     for (command, cause) in [
         ("LOCK.ACQUIRE door ann LEASE 0", "a lease is"),
+        // One millisecond more than 366 days.
         ("LOCK.ACQUIRE door ann LEASE 31622400001", "a lease is"),
         ("LOCK.ACQUIRE door ann LEASE 1.5", "a lease is"),
         ("LOCK.ACQUIRE door ann LEASE 9 WAIT -1", "a wait is"),
         ("LOCK.ACQUIRE door ann WAIT 9", "expected LOCK.ACQUIRE key owner LEASE"),
         ("LOCK.ACQUIRE door ann LEASE 9 LEASE 9", "syntax error"),
+        // The two spaces make an empty key.
         ("LOCK.ACQUIRE  ann LEASE 9", "cannot be empty"),
         ("LOCK.ACQUIRE string ann LEASE 9", "WRONGTYPE"),
         ("LOCK.ACQUIRE door ann LEASE 9 FENCED", "token key"),
@@ -292,16 +298,17 @@ fn a_renewal_with_notify_moves_the_news_of_a_loss_to_its_connection() {
 }
 
 #[test]
-fn an_owner_that_the_hash_cannot_hold_is_refused() {
+fn an_owner_named_mode_is_refused() {
     let server = frozen();
     let talk = Talk::to(&server);
+    // In Redisson's layout, the field `mode` marks a read-write lock.
     assert!(talk.ask("LOCK.ACQUIRE door mode LEASE 1000").contains("owner cannot be 'mode'"));
     talk.expect("EXISTS door", "0").expect("LOCK.ACQUIRE door MODE LEASE 1000", "OK");
     assert!(talk.ask("LOCK.INFO door").contains("MODE"));
 }
 
 #[test]
-fn a_delayed_release_sets_the_lease_and_its_end_is_no_expiry_while_held() {
+fn a_delayed_release_sets_a_lease_whose_end_is_not_counted_as_an_expiry_while_held() {
     let server = frozen();
     let talk = Talk::to(&server);
     for key in ["other", "renewed", "door"] {

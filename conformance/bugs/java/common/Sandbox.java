@@ -25,12 +25,12 @@ final class Sandbox {
         send("CLOCK FREEZE");
     }
 
-    /** Slow work: time passes, and a watchdog keeps its leases up. */
+    /** Simulates slow work: time passes, and the leases that a watchdog renews do not expire. */
     static void work(int seconds) {
         send("CLOCK ADVANCE " + seconds * 1000 + " RENEWING");
     }
 
-    /** A paused process: time passes, and nothing is renewed. */
+    /** Simulates a paused process: time passes, and nothing is renewed. */
     static void pause(int seconds) {
         send("CLOCK ADVANCE " + seconds * 1000);
     }

@@ -39,7 +39,7 @@ class ShedLockTest extends SharedConnection {
         run.extend(Duration.ofMinutes(5), Duration.ZERO).ifPresent(SimpleLock::unlock);
     }
 
-    /** The twin's release only shortens the lease, to lockAtLeastFor, and the key then expires. */
+    /** In the fixed version, unlocking only shortens the lease to lockAtLeastFor, and the key then expires. */
     @Bug(hints = "near-expiry")
     void aJobNearlyOutlastsLockAtMostFor(boolean fixed) {
         SimpleLock run = (fixed ? startJob(60, 10) : startJob(5, 0)).orElseThrow();

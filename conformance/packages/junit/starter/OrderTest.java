@@ -16,7 +16,7 @@ import org.springframework.test.context.TestExecutionListener;
 import org.springframework.test.context.TestExecutionListeners;
 import org.springframework.test.context.TestExecutionListeners.MergeMode;
 
-/** Its annotations are in the other order than those of {@link StockTest}, whose context it shares. */
+/** Must share the cached context of {@link StockTest}, which has the first two annotations in the opposite order. */
 @SpringBootTest
 @LeaseholdTest
 @TestExecutionListeners(listeners = OrderTest.EndOfTransaction.class, mergeMode = MergeMode.MERGE_WITH_DEFAULTS)

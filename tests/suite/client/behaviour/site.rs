@@ -18,7 +18,7 @@ pub const SHORT: Duration = Duration::from_millis(600);
 /// A lease that a test can wait out, and that a loaded machine still renews in time.
 pub const BRISK: Duration = Duration::from_millis(1800);
 
-/// A back end: three fresh servers, of which all but Redlock use the first.
+/// Three fresh servers of one type. A Redlock uses all three, and every other kind of lock uses the first.
 pub trait Servers: Send + Sync + 'static {
     fn urls(&self) -> [String; 3];
 
@@ -26,7 +26,7 @@ pub trait Servers: Send + Sync + 'static {
         ClientOptions::new()
     }
 
-    /// A client that needs no URL, if the back end has such a thing.
+    /// An in-process client, for tests to use in place of one that connects by URL.
     fn local_client(&self) -> Option<Client> {
         None
     }
@@ -52,9 +52,11 @@ use Kind::*;
 const KINDS: [Kind; 11] =
     [Exclusive, Fenced, Spin, Fair, Write, Read, Token, Deadline, Permit, Multi, Redlock];
 
+/// The servers that one test runs on.
 #[derive(Clone)]
 pub struct Site {
     servers: Arc<dyn Servers>,
+    /// A plain connection to each server, for commands that bypass the lock client.
     raw: Vec<MultiplexedConnection>,
 }
 
@@ -141,41 +143,44 @@ impl Site {
     }
 }
 
-enum Party {
-    One(Client),
-    Several(Redlock),
+enum LockClient {
+    OneServer(Client),
+    SeveralServers(Redlock),
 }
 
-/// One kind of lock, as two clients that exclude each other see it. Both have long fixed leases.
+/// One kind of lock under test. `lock` and `rival` are two clients' handles to it, which exclude each other.
+/// Both have long fixed leases.
 pub struct Subject {
     pub site: Site,
     pub kind: Kind,
     pub name: String,
     pub lock: Lock,
     pub rival: Lock,
-    parties: [Party; 2],
+    /// The clients of `lock` and `rival`.
+    clients: [LockClient; 2],
 }
 
 impl Subject {
     async fn new(site: &Site, kind: Kind) -> Subject {
         let name = format!("{kind:?}");
-        let join = async |kind: Kind| {
+        let connect = async |kind: Kind| {
             if kind == Redlock {
                 let servers = site.options().connect_redlock(site.urls()).await.unwrap();
-                return (servers.lock(&name), Party::Several(servers));
+                return (servers.lock(&name), LockClient::SeveralServers(servers));
             }
             let client = site.client().await;
-            (lock_of(kind, &client, &name), Party::One(client))
+            (lock_of(kind, &client, &name), LockClient::OneServer(client))
         };
-        let (lock, one) = join(kind).await;
-        let (rival, other) = join(if kind == Read { Write } else { kind }).await;
-        if let (Permit, Party::One(client)) = (kind, &one) {
+        let (lock, lock_client) = connect(kind).await;
+        let (rival, rival_client) = connect(if kind == Read { Write } else { kind }).await;
+        if let (Permit, LockClient::OneServer(client)) = (kind, &lock_client) {
             assert_eq!(client.leased_semaphore(&name).init(1).await, Ok(true));
         }
         let [lock, rival] = [lock, rival].map(|lock| lock.lease(Lease::fixed(LONG)));
-        Subject { site: site.clone(), kind, name, lock, rival, parties: [one, other] }
+        Subject { site: site.clone(), kind, name, lock, rival, clients: [lock_client, rival_client] }
     }
 
+    /// Returns `lock` with another lease.
     pub fn with(&self, lease: Lease) -> Lock {
         self.lock.clone().lease(lease)
     }
@@ -187,10 +192,10 @@ impl Subject {
     }
 
     pub async fn flush(&self) {
-        for party in &self.parties {
-            match party {
-                Party::One(client) => client.flush().await,
-                Party::Several(servers) => servers.flush().await,
+        for lock_client in &self.clients {
+            match lock_client {
+                LockClient::OneServer(client) => client.flush().await,
+                LockClient::SeveralServers(servers) => servers.flush().await,
             }
         }
     }
@@ -199,7 +204,7 @@ impl Subject {
         assert_busy(self.rival.acquire(Wait::NONE).await);
     }
 
-    /// Nobody holds the lock, is first in line for it, or is handed it next.
+    /// Asserts that nobody holds the lock, and that no leftover waiter blocks it or gets it after a release.
     pub async fn assert_free(&self) {
         self.flush().await;
         assert_eq!(self.lock.info().await, Ok(None));
@@ -207,6 +212,7 @@ impl Subject {
         self.flush().await;
         assert_eq!(self.rival.info().await, Ok(None));
         if self.kind == Permit {
+            // The semaphore's key, which is named after its kind, counts the free permits.
             assert_eq!(self.site.call::<i64>("GET Permit").await, 1);
         }
     }
@@ -237,14 +243,14 @@ pub fn assert_lost<T: std::fmt::Debug>(outcome: Result<T, Error>) {
     assert!(matches!(outcome, Err(Error::Lost { .. })), "not lost: {outcome:?}");
 }
 
-/// For a state of the server that no event announces.
+/// Polls until `condition` holds. It is for a state of the server that no event announces.
 pub async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
     while !condition().await {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
 }
 
-/// Drives `waiter`, which must not finish, until `meanwhile` has.
+/// Polls `waiter` until `meanwhile` has finished, and panics if `waiter` finishes first.
 pub async fn while_pending<T>(
     waiter: impl Future<Output: std::fmt::Debug>,
     meanwhile: impl Future<Output = T>,

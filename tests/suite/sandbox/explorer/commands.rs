@@ -5,11 +5,12 @@ use crate::sandbox::{Peer, ROUTES, frozen};
 
 #[test]
 fn a_test_framework_can_drive_an_exploration() {
-    for route in ROUTES {
+    for connect in ROUTES {
         let sandbox = frozen();
-        let mut control = route(&sandbox);
+        let mut control = connect(&sandbox);
+        // The test being explored. Its bug is to release with DEL, which does not check the owner.
         let run = || {
-            let mut app = App(route(&sandbox));
+            let mut app = App(connect(&sandbox));
             app.take("door").and_then(|_| app.call("DEL door"))
         };
         control.expect("SANDBOX.EXPLORE RECORD TRIALS 1 WAIT 60000", "OK");
@@ -20,6 +21,7 @@ fn a_test_framework_can_drive_an_exploration() {
             r#"[[id busy-door text a rival held "door" when you asked for it]]"#,
         );
 
+        // In this trial the lease ends and a rival takes the lock just before the DEL.
         control.expect("SANDBOX.EXPLORE BEGIN overtaken-door-del", "OK");
         control.expect("SANDBOX.RESET", "OK");
         run().unwrap();
@@ -38,7 +40,7 @@ fn a_test_framework_can_drive_an_exploration() {
 }
 
 #[test]
-fn mistakes_are_answered_with_the_way_out() {
+fn an_error_says_how_to_use_the_command() {
     let sandbox = frozen();
     let mut control = Peer::socket(&sandbox);
     for words in ["FINISH", "ABORT", "TRIALS", "BEGIN busy-door", "REPORT"] {

@@ -12,8 +12,9 @@ import java.util.stream.Collectors;
 /**
  * The thread that is asking for a lock, and the application's line that asked.
  *
- * <p>The sandbox holds back its reply to the request until it has been told, so that thread is still inside the
- * client's call, and its stack shows the line. No agent or wrapper around the client is needed.
+ * <p>The sandbox asks this process who sent a lock request, and holds back its reply until it has the answer. The
+ * thread is therefore still inside the client's call, and its stack shows the line. No agent or wrapper around the
+ * client is needed.
  */
 final class Caller {
     private static final Caller UNKNOWN = new Caller(null, null);
@@ -40,8 +41,8 @@ final class Caller {
     }
 
     /**
-     * Finds the caller. Redisson's requests have the thread's id. With no id, the caller is known only if exactly one
-     * thread is in such a call.
+     * Finds the caller. Redisson's requests have the thread's id. For other libraries {@code threadId} is null, and
+     * the caller is known only if exactly one thread is in a call that matches {@link #SET_OR_SCRIPT}.
      */
     static Caller find(Long threadId) {
         ThreadMXBean threads = ManagementFactory.getThreadMXBean();

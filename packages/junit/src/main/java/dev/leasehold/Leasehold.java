@@ -109,12 +109,12 @@ public final class Leasehold {
         call("SANDBOX.FAULT", "CLEAR");
     }
 
-    /** Notes the data as the last that a replica has heard. */
+    /** Saves the current data as the last that reached a replica. A failover goes back to it. */
     public void checkpoint() {
         call("SANDBOX.CHECKPOINT");
     }
 
-    /** Goes back to the checkpoint's data, or to none, and drops every connection. */
+    /** Restores the checkpoint's data, or empties the server if there is no checkpoint, and drops every connection. */
     public void failover() {
         call("SANDBOX.FAILOVER");
     }
@@ -124,12 +124,12 @@ public final class Leasehold {
         call("SANDBOX.STOP");
     }
 
-    /** Goes down, unless it is down, and comes back on the same port with its data. */
+    /** Stops the server if it is running, and starts it again on the same port with its data. */
     public void restart() {
         call("SANDBOX.RESTART");
     }
 
-    /** Goes down, unless it is down, and comes back on the same port with no data. */
+    /** Stops the server if it is running, and starts it again on the same port with no data. */
     public void restartEmpty() {
         call("SANDBOX.RESTART", "EMPTY");
     }
@@ -155,7 +155,7 @@ public final class Leasehold {
         return all.stream().filter(Finding::isHint).collect(Collectors.toList());
     }
 
-    /** Has the test pass with findings of a kind, such as {@code expired-while-held}, and fail with none. */
+    /** Requires a finding of this kind, such as {@code expired-while-held}. Such findings no longer fail the test. */
     public void expect(String kind) {
         call("TEST.EXPECT", kind);
     }
