@@ -15,7 +15,7 @@ use super::store::{Blob, Event, KeyChange};
 use super::{Session, SessionId};
 use crate::resp::{Args, Protocol};
 
-/// Past either of these limits, the key that has been tracked longest is invalidated.
+/// Past either of these limits, the key that was read least recently is invalidated.
 const MAX_TRACKED_KEYS: usize = 1_000_000;
 const MAX_TRACKED_BYTES: usize = 256 << 20;
 
@@ -44,7 +44,8 @@ pub(super) struct Tracking {
     /// The sessions that have tracking on.
     clients: HashSet<SessionId>,
     broadcast_clients: LinkedHashSet<SessionId>,
-    /// The sessions that have read each key, with the oldest key first. As in Redis, the database is ignored.
+    /// The sessions that have read each key. The key that was read least recently is first, because
+    /// `or_insert_with` moves an existing key to the back. As in Redis, the database is ignored.
     readers: LinkedHashMap<Blob, HashSet<SessionId>>,
     /// The total length of the keys in `readers`.
     key_bytes: usize,
@@ -92,6 +93,7 @@ impl Tracking {
                     !(options.opt_out && options.has_caching_override)
                 }
         };
+        // A command that runs a script is skipped, because the script's own reads are noted one by one.
         if !command.has(flag::READ)
             || command.has(flag::SCRIPT)
             || !sessions[reader].tracking.as_ref().is_some_and(tracks_this_read)

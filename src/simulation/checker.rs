@@ -3,6 +3,9 @@
 //! The checker shares no code with the client or the server. A lock has a number of *units*, such as a
 //! semaphore's permits. The units that a holder takes are its *share*. An *attempt* is one call to acquire,
 //! and a guard is *valid* until the deadline that it last reported. A *node* is a simulated server.
+//!
+//! A holder checks its guard when its work is `Done`, and then the lock is `Released`. Besides its locks, a
+//! run has one countdown *latch*, which opens when its count reaches zero.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -189,10 +192,10 @@ impl<'a> Checker<'a> {
                 state.valid_until = until;
                 self.check_grant(number, state, token);
             }
-            AttemptEvent::Downgraded { from } => {
+            AttemptEvent::Downgraded { from: write_attempt } => {
                 // No other writer may have held the lock between the write lock and the read lock.
                 let last_writer = self.last_sole_holder.get(state.attempt.shares[0].lock);
-                self.require(last_writer == Some(&from), Violation::TwoHolders);
+                self.require(last_writer == Some(&write_attempt), Violation::TwoHolders);
             }
             AttemptEvent::Renewed { until } => {
                 self.require(is_before_deadline, Violation::SilentLoss);

@@ -231,6 +231,7 @@ impl<'a> Waiter<'a> {
         Ok(Stage::SendRequest)
     }
 
+    /// Joins the client's own queue for the lock, and returns once this task is first or the wait is over.
     async fn join_local_queue(&mut self) {
         let ClientState { router, backend, context, .. } = self.client;
         self.queue_entry = Some(

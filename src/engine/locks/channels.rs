@@ -1,7 +1,7 @@
 //! The channels on which Redisson's waiters hear that a lock has been released.
 //!
 //! Redis sends each release to every subscriber. They all try for the lock, and all but one fail. leasehold
-//! holds the message back if the lock is *plain exclusive*, which means a hash whose one field is its owner.
+//! withholds the message if the lock is *plain exclusive*, which means a hash whose one field is its owner.
 //! The subscribers are instead woken in order, while the lock is left free for them (a
 //! [vacancy](super::vacancy)).
 //!
@@ -24,7 +24,8 @@ use crate::layout;
 /// subscriber's turn comes sooner than that, so no catch-up wakes it out of order.
 const CATCH_UP_MS: u64 = 400;
 
-/// For this long after a catch-up has woken subscribers, any of them may be the one that takes the lock.
+/// How long the subscribers that a catch-up has woken are assumed to be trying for the lock. If the lock is
+/// taken in that time, the server cannot tell whether the subscriber whose turn it was has taken it.
 const CATCH_UP_RESPONSE_MS: u64 = 100;
 
 /// Roughly the memory used by a subscriber's place in the queue, if it is its channel's only subscriber.
@@ -160,7 +161,7 @@ impl Engine {
         }
     }
 
-    /// Whether to hold a published message back from its channel's subscribers. That is done if the message
+    /// Whether to withhold a published message from its channel's subscribers. That is done if the message
     /// announces that the running request has freed a plain exclusive lock. Pattern subscribers always get
     /// the message. (`WAKE_ONE` is the message that Redisson publishes when it releases a lock.)
     #[inline]

@@ -149,7 +149,8 @@ pub(super) struct Locks {
     vacancies: Slab<Vacancy>,
     /// The locks whose keys have changed, and which have yet to be reviewed.
     to_review: VecDeque<DbKey>,
-    /// For each lock that has native waiters, the end of its lease and the index of its first waiter.
+    /// For each lock that has native waiters, the end of its lease and the index of its first waiter. The
+    /// waiter is there to identify the lock.
     expiries: BTreeSet<(u64, usize)>,
     /// The clock against which the waiters' heartbeats are timed.
     heartbeat_clock: HeartbeatClock,

@@ -183,7 +183,8 @@ pub(super) fn xautoclaim(engine: &mut Engine, args: Args, reply: &mut dyn Reply)
         next = id.next().and_then(|from| first_pending(&stream, from));
     }
     reply.array(3)?;
-    reply_id(reply, next.unwrap_or_default())?;
+    // The ID 0-0 tells the client that no pending entries are left to examine.
+    reply_id(reply, next.unwrap_or(StreamId::ZERO))?;
     claim.finish(&mut stream, &claimed, reply)?;
     reply.bulks(deleted.into_iter().map(StreamId::format))
 }

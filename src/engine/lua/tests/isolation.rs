@@ -56,7 +56,8 @@ fn keys_and_argv_keep_nothing_from_an_earlier_script() {
     let mut lua = Fixture::default();
     let mutators =
         ["KEYS.x = 1", "table.insert(ARGV, 'x')", "setmetatable(ARGV, {__index = type})", "error()"];
-    // This script returns the sizes of `KEYS` and `ARGV`. Anything left over fails it or lengthens its reply.
+    // This script returns the sizes of `KEYS` and `ARGV`. If a mutator's change has survived, the script
+    // fails or returns something else.
     let reader =
         "local n = 0 for i in pairs(KEYS) do n = n + 1 assert(i == n) end return {n, #ARGV, ARGV[#ARGV + 1]}";
     // The two tables are reused only for up to 32 elements, so the lengths lie on both sides of that limit.

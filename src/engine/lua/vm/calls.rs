@@ -79,7 +79,8 @@ impl Lua<'_> {
     /// is not a coroutine.
     ///
     /// Call this before resuming the coroutine. Lua's `resume` would grow the stack itself, but the allocator
-    /// may refuse memory while Lua's code runs, whereas it never does while Rust code runs.
+    /// may refuse memory while Lua's code runs. The error would be raised in the coroutine, which is not yet
+    /// running, so nothing could catch it. The allocator never refuses memory while Rust code runs.
     pub fn reserve_in_coroutine(self, coroutine: Index, values: c_int) {
         let Some(coroutine) = self.frame.absolute_index(coroutine).filter(|_| values > 0) else { return };
         // SAFETY: the value exists, and anything but a coroutine gives null.
