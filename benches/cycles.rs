@@ -100,7 +100,7 @@ impl Style {
         }
     }
 
-    pub fn lock_forever(exchange: &mut Exchange, Acquisition { key, owner, .. }: &Acquisition) {
+    pub fn lock_waiting_forever(exchange: &mut Exchange, Acquisition { key, owner, .. }: &Acquisition) {
         exchange.add(&["LOCK.ACQUIRE", key, owner, "LEASE", "30000", "WAIT", "FOREVER"], "+OK\r\n");
     }
 

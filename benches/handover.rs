@@ -83,7 +83,7 @@ impl Client {
         let [mut lock, mut unlock] = Default::default();
         style.unlock(&mut unlock, &acquisition);
         let subscriber = if style == Style::Native {
-            Style::lock_forever(&mut lock, &acquisition);
+            Style::lock_waiting_forever(&mut lock, &acquisition);
             None
         } else {
             style.lock(&mut lock, &acquisition, "30000");

@@ -173,7 +173,7 @@ async fn lateness_of_grants(server: &Server) -> Duration {
     for number in 0..500 {
         let ([mut hold, mut wait], lease_ms) = (<[Exchange; 2]>::default(), fastrand::u64(5..20));
         Style::Native.lock(&mut hold, &Acquisition::new(format!("expiring:{number}")), &lease_ms.to_string());
-        Style::lock_forever(&mut wait, &Acquisition::new(format!("expiring:{number}")));
+        Style::lock_waiting_forever(&mut wait, &Acquisition::new(format!("expiring:{number}")));
         let asked = Instant::now();
         holder.exchange(&hold).await;
         waiter.exchange(&wait).await;

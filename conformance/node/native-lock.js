@@ -68,7 +68,7 @@ async function acquire(client, name, owner, wait, lease) {
       connection.disconnect();
     }
     if (token === null) throw new LockBusyError(name);
-    // After a longer wait, asking again restarts the lease.
+    // The lease began at some point since `sent`. If that may be long ago, acquire again to restart it.
     if (performance.now() - sent < lease / 3) return { token, sent };
   }
 }

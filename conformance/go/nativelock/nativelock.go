@@ -58,6 +58,7 @@ func With(ctx context.Context, client *redis.Client, name string, wait, lease ti
 func acquire(ctx context.Context, options redis.Options, name, owner string,
 	wait, lease time.Duration) (int64, time.Time, error) {
 	deadline := time.Now().Add(wait)
+	// Each attempt gets a new client, with no retries (-1), no idle connections and its own push processor.
 	options.MaxRetries, options.MinIdleConns, options.PushNotificationProcessor = -1, 0, nil
 	for {
 		sent := time.Now()

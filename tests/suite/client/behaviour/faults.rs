@@ -129,7 +129,7 @@ pub async fn a_cancelled_acquire_is_released_behind_its_request(site: Site) {
     .await;
 }
 
-pub async fn an_orphan_lasts_one_lease_at_most(site: Site) {
+pub async fn a_hold_whose_release_cannot_be_sent_lasts_one_lease_at_most(site: Site) {
     site.each_kind_on_one_server(async |it| {
         let (lock, _, proxy) = it.proxied(IMPATIENT).await;
         let lock = lock.lease(Lease::renewed(BRISK));
@@ -198,7 +198,7 @@ pub async fn every_hold_is_checked_once_the_connection_is_back(site: Site) {
     .await;
 }
 
-pub async fn a_slow_server_costs_no_lease(site: Site) {
+pub async fn a_lease_is_renewed_even_if_replies_outlast_the_timeout(site: Site) {
     let (client, proxy) = site.proxied(site.options().timeout(SHORT)).await;
     let guard = client.lock("a").lease(Lease::renewed(BRISK * 5)).acquire(Wait::NONE).await.unwrap();
     // From now on, every reply on any connection takes longer than the client's timeout.
@@ -232,7 +232,7 @@ pub async fn a_half_open_connection_cannot_hang_a_waiter(site: Site) {
         let guard = it.rival.acquire(Wait::NONE).await.unwrap();
         let mut waiter = pin!(lock.acquire(Wait::FOREVER));
         assert_busy(while_pending(&mut waiter, lock.acquire(Wait::up_to(SHORT))).await);
-        proxy.go_deaf();
+        proxy.ignore_open_connections();
         guard.release().await.unwrap();
         waiter.await.unwrap().release().await.unwrap();
     })
@@ -317,7 +317,7 @@ async fn proxies(site: &Site) -> Vec<Proxy> {
     join_all(site.urls().iter().map(|url| Proxy::start(url))).await
 }
 
-pub async fn redlock_works_with_a_minority_down_and_names_a_majority(site: Site) {
+pub async fn redlock_survives_a_minority_outage_and_reports_a_majority_outage(site: Site) {
     let nodes = proxies(&site).await;
     let connect = || site.options().connect_redlock(nodes.iter().map(|node| &node.url));
     nodes[0].refuse(true);

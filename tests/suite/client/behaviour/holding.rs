@@ -194,7 +194,7 @@ pub async fn tokens_rise_across_clients_and_kinds(site: Site) {
     assert_eq!(site.call::<u64>("GET redisson_lock_token:{a}").await, 5);
 }
 
-pub async fn bad_terms_are_refused_and_change_nothing(site: Site) {
+pub async fn bad_settings_are_refused_and_change_nothing(site: Site) {
     let client = site.client().await;
     let (too_short, too_long) = (Duration::from_millis(9), Duration::from_secs(367 * 86_400));
     for term in [Duration::ZERO, too_short, too_long, Duration::MAX] {

@@ -82,7 +82,7 @@ pub async fn a_reader_refuses_an_exclusive_lock(site: Site) {
     assert_eq!(site.call::<i64>("HLEN a").await, 1);
 }
 
-pub async fn a_reader_keeps_its_hold_key_and_trusts_thirty_seconds(site: Site) {
+pub async fn a_reader_renews_its_hold_key_and_relies_on_at_most_thirty_seconds(site: Site) {
     let guard =
         site.client().await.read_lock("a").lease(Lease::fixed(LONG)).acquire(Wait::NONE).await.unwrap();
     // A Redisson reader's renewal could cut the lock's TTL to 30 seconds, so ours relies on no more.
@@ -94,7 +94,7 @@ pub async fn a_reader_keeps_its_hold_key_and_trusts_thirty_seconds(site: Site) {
     assert_lost(guard.extend(LONG).await);
 }
 
-pub async fn a_departing_reader_takes_its_long_lease_along(site: Site) {
+pub async fn releasing_the_longest_read_lease_shortens_the_ttl(site: Site) {
     let client = site.client().await;
     let long = client.read_lock("a").lease(Lease::fixed(LONG)).acquire(Wait::NONE).await.unwrap();
     let _abandoned = client.read_lock("a").lease(Lease::fixed(SHORT)).acquire(Wait::NONE).await.unwrap();

@@ -4,7 +4,7 @@ use leasehold::{Error, Lease, Loss, Wait};
 
 use super::site::{BRISK, LONG, SHORT, Site};
 
-pub async fn an_early_release_leaves_the_lock_taken_for_the_least_hold(site: Site) {
+pub async fn an_early_release_leaves_the_lock_taken_for_the_minimum_hold_time(site: Site) {
     site.each_kind(async |it| {
         let least = LONG / 10;
         it.lock.clone().hold_at_least(least).run(Wait::NONE, async |_| ()).await.unwrap();
@@ -20,7 +20,7 @@ pub async fn an_early_release_leaves_the_lock_taken_for_the_least_hold(site: Sit
     .await;
 }
 
-pub async fn a_renewed_lease_ends_at_the_longest_hold(site: Site) {
+pub async fn a_renewed_lease_ends_at_the_maximum_hold_time(site: Site) {
     site.each_kind(async |it| {
         let lock = it.with(Lease::renewed(BRISK * 2)).hold_at_most(BRISK * 2 + SHORT);
         let guard = lock.acquire(Wait::NONE).await.unwrap();

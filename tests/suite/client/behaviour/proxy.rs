@@ -72,7 +72,7 @@ impl Proxy {
     }
 
     /// Stops relaying on the connections that are open now, without closing them.
-    pub fn go_deaf(&self) {
+    pub fn ignore_open_connections(&self) {
         self.state.send_modify(|state| state.ignored_below = state.connections);
     }
 

@@ -2,7 +2,7 @@
 
 use leasehold::{Client, ClientOptions, Error, Exploration, ExploreOptions, Lock, Sandbox, Wait};
 
-use super::{App, assert_all_passed, brief, patient, stories};
+use super::{App, assert_all_passed, lasting_rival, short_lived_rival, stories};
 use crate::sandbox::Peer;
 
 async fn explore(
@@ -39,7 +39,7 @@ async fn every_kind_of_lock_passes() {
                 app.work().unwrap();
                 guard.release().await
             };
-            assert_all_passed(&explore(mode.clone(), brief(), program).await);
+            assert_all_passed(&explore(mode.clone(), short_lived_rival(), program).await);
         }
     }
 }
@@ -53,7 +53,7 @@ async fn a_dropped_guard_releases_the_first_lock_when_the_second_is_refused() {
             client.lock("account:2").fenced().acquire(Wait::NONE).await?.release().await?;
             source.release().await
         };
-        assert_all_passed(&explore(mode, patient(), program).await);
+        assert_all_passed(&explore(mode, lasting_rival(), program).await);
     }
 }
 
@@ -65,7 +65,7 @@ async fn forcing_a_busy_lock_open_is_a_finding() {
             Err(Error::Busy { .. }) => client.lock("door").force_release().await.map(drop),
             granted => granted?.release().await,
         };
-        let exploration = explore(mode, patient(), program).await;
+        let exploration = explore(mode, lasting_rival(), program).await;
         let story = "a rival held \"door\" when you asked for it; your script removed the rival's lock";
         assert_eq!(stories(&exploration), [story]);
     }

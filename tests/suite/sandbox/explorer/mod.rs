@@ -47,12 +47,12 @@ impl App {
 }
 
 /// Options under which the rival keeps the lock for the whole trial, however slow the machine is.
-fn patient() -> ExploreOptions {
+fn lasting_rival() -> ExploreOptions {
     ExploreOptions::default().wait(LONG)
 }
 
 /// Options under which the rival soon releases the lock, for a program that would wait for it for ever.
-fn brief() -> ExploreOptions {
+fn short_lived_rival() -> ExploreOptions {
     ExploreOptions::default().wait(Duration::from_millis(200))
 }
 
@@ -65,7 +65,7 @@ fn explore_on(
 }
 
 fn explore(program: impl FnMut(&mut App) -> Outcome) -> Exploration {
-    explore_on(&frozen(), patient(), program)
+    explore_on(&frozen(), lasting_rival(), program)
 }
 
 /// The trials' ids. The first result is skipped, because it is the run without a fault.

@@ -2,7 +2,7 @@
 
 use leasehold::{ExploreError, TrialOutcome};
 
-use super::{App, assert_all_passed, explore, explore_on, ids, patient};
+use super::{App, assert_all_passed, explore, explore_on, ids, lasting_rival};
 use crate::sandbox::{Peer, frozen};
 
 const TRIALS_OF_DOOR: [&str; 6] = [
@@ -96,7 +96,8 @@ fn a_step_that_never_comes_is_not_passed() {
 
 #[test]
 fn the_budget_says_what_it_left_out() {
-    let exploration = explore_on(&frozen(), patient().max_trials(4), |app| app.holding("door", App::work));
+    let exploration =
+        explore_on(&frozen(), lasting_rival().max_trials(4), |app| app.holding("door", App::work));
     assert_eq!(ids(&exploration), TRIALS_OF_DOOR[..4]);
     let summary = "Left out, since the budget of trials was spent: overtaken-door-delex, unanswered-door-delex\n\
         0 findings in 4 trials.";
@@ -109,12 +110,12 @@ fn an_ignored_lock_gets_no_trial() {
     sandbox.always_ignore("safe", None).unwrap();
     let program =
         |app: &mut App| app.holding("safe", |_| Ok(())).and_then(|()| app.holding("door", App::work));
-    assert_eq!(ids(&explore_on(&sandbox, patient(), program)), TRIALS_OF_DOOR);
+    assert_eq!(ids(&explore_on(&sandbox, lasting_rival(), program)), TRIALS_OF_DOOR);
 }
 
 #[test]
 fn a_replay_makes_one_trial() {
-    let options = patient().replay("failing-door-incr");
+    let options = lasting_rival().replay("failing-door-incr");
     assert_eq!(
         ids(&explore_on(&frozen(), options, |app| app.holding("door", App::work))),
         ["failing-door-incr"]
@@ -128,13 +129,13 @@ fn a_program_that_cannot_be_explored_gets_a_reason() {
         let program = || App(Peer::in_process(&sandbox)).call(command).map(drop);
         sandbox.explore_blocking(options, program).unwrap_err()
     };
-    assert_eq!(error(patient(), "INCR"), ExploreError::FirstRunFailed);
-    assert_eq!(error(patient(), "INCR visits"), ExploreError::NoLock { candidate: None });
+    assert_eq!(error(lasting_rival(), "INCR"), ExploreError::FirstRunFailed);
+    assert_eq!(error(lasting_rival(), "INCR visits"), ExploreError::NoLock { candidate: None });
     assert!(
-        error(patient(), "SET door 1 NX EX 9")
+        error(lasting_rival(), "SET door 1 NX EX 9")
             .to_string()
             .ends_with(r#"if "door" is a lock, name it with --lock GLOB"#)
     );
-    let unknown = error(patient().replay("busy-gate"), "LOCK.ACQUIRE door ann LEASE 9").to_string();
+    let unknown = error(lasting_rival().replay("busy-gate"), "LOCK.ACQUIRE door ann LEASE 9").to_string();
     assert!(unknown.starts_with(r#"no trial is named "busy-gate"; the trials are busy-door, "#), "{unknown}");
 }

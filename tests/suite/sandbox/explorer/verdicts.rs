@@ -3,7 +3,9 @@
 
 use leasehold::{Exploration, TrialOutcome};
 
-use super::{App, Outcome, assert_all_passed, brief, explore, explore_on, patient, stories};
+use super::{
+    App, Outcome, assert_all_passed, explore, explore_on, lasting_rival, short_lived_rival, stories,
+};
 use crate::sandbox::{Peer, frozen, java, redisson};
 
 #[test]
@@ -48,7 +50,7 @@ fn a_fixed_lease_that_is_usually_released_must_be_released_after_an_error() {
 #[test]
 fn a_leaked_lock_counts_though_its_lease_runs_out_before_the_run_ends() {
     let sandbox = frozen();
-    let exploration = explore_on(&sandbox, patient(), |app| {
+    let exploration = explore_on(&sandbox, lasting_rival(), |app| {
         let token = app.take("door")?;
         let outcome = app.work().and_then(|()| app.release("door", &token));
         sandbox.expire("door");
@@ -156,7 +158,7 @@ fn a_finding_of_the_first_run_is_reported_once() {
 /// resends a release, and resends an acquire if `resends_acquire` is set.
 fn reentrant_lock_stories(resends_acquire: bool) -> Vec<String> {
     let sandbox = frozen();
-    let exploration = explore_on(&sandbox, patient(), |app| {
+    let exploration = explore_on(&sandbox, lasting_rival(), |app| {
         let mut call = |command: String, resends| -> Outcome<String> {
             app.call(&command).or_else(|error| {
                 *app = App(Peer::in_process(&sandbox));
@@ -186,7 +188,7 @@ fn a_resent_acquire_that_counts_twice_is_a_finding_and_one_that_is_given_up_is_n
 #[test]
 fn a_waiter_that_blocks_on_a_list_is_woken_as_its_library_would_wake_it() {
     const RELEASE: &str = r#"EVAL 'if redis.call("get", KEYS[1]) == ARGV[1] then redis.call("del", KEYS[1]) redis.call("lpush", KEYS[2], 1) end' 2"#;
-    let exploration = explore_on(&frozen(), brief(), |app| {
+    let exploration = explore_on(&frozen(), short_lived_rival(), |app| {
         let id = fastrand::u32(..);
         let token = loop {
             match app.take(&format!("lock:{id}")) {
@@ -202,7 +204,7 @@ fn a_waiter_that_blocks_on_a_list_is_woken_as_its_library_would_wake_it() {
 #[test]
 fn a_program_that_waits_for_its_own_unanswered_acquire_gets_the_lock() {
     let sandbox = frozen();
-    assert_all_passed(&explore_on(&sandbox, brief(), |app| {
+    assert_all_passed(&explore_on(&sandbox, short_lived_rival(), |app| {
         while app.holding("door", |_| Ok(())).is_err() {
             *app = App(Peer::in_process(&sandbox));
         }
@@ -213,6 +215,6 @@ fn a_program_that_waits_for_its_own_unanswered_acquire_gets_the_lock() {
 #[test]
 fn what_a_trials_fault_causes_is_not_among_the_findings_of_the_whole_run() {
     let sandbox = frozen();
-    assert_all_passed(&explore_on(&sandbox, patient(), |app| app.holding("door", App::work)));
+    assert_all_passed(&explore_on(&sandbox, lasting_rival(), |app| app.holding("door", App::work)));
     assert_eq!(sandbox.findings_of_run(), []);
 }
