@@ -5,8 +5,6 @@
 //! It allocates only for bytes that have arrived, whatever lengths the request declares. Arguments are
 //! borrowed from its buffer without copying.
 
-use std::ops::Range;
-
 use bytes::{Buf, BytesMut};
 
 use super::{Args, Error, Outcome, inline, number};
@@ -98,12 +96,20 @@ impl Reader {
             (None, Some(_)) => return self.scan_inline(),
         };
         let (buffer, mut scanned) = (&self.buffer[..], self.scanned_bytes);
-        while remaining > 0
-            && let Some(bulk) = bulk_string(&buffer[scanned..], authenticated)?
-        {
-            self.spans.push(((scanned + bulk.start) as u32, (scanned + bulk.end) as u32));
-            scanned += bulk.end + CRLF_BYTES;
-            remaining -= 1;
+        while remaining > 0 {
+            let input = &buffer[scanned..];
+            // A string with a short header is within every limit, so it needs no other check.
+            let header = match short_header(input, b'$') {
+                None => bulk_header(input, authenticated)?,
+                short => short,
+            };
+            let Some(Header { count, line_len }) = header else { break };
+            let (start, end) = (scanned + line_len, scanned + line_len + count);
+            if end + CRLF_BYTES > buffer.len() {
+                break;
+            }
+            self.spans.push((start as u32, end as u32));
+            (scanned, remaining) = (end + CRLF_BYTES, remaining - 1);
         }
         (self.scanned_bytes, self.remaining_arguments) = (scanned, Some(remaining));
         Ok(remaining == 0)
@@ -111,17 +117,13 @@ impl Reader {
 
     /// Parses the `*count` line that begins a request, or returns `None` if the line is incomplete.
     fn scan_argument_count(&mut self, authenticated: bool) -> Outcome<Option<usize>> {
-        let Some(Header { number: count, line_len }) = header(&self.buffer, "too big mbulk count string")?
-        else {
-            return Ok(None);
+        let header = match short_header(&self.buffer, b'*') {
+            Some(short) if authenticated => Some(short),
+            _ => array_header(&self.buffer, authenticated)?,
         };
-        let count = count.filter(|&count| count <= i32::MAX.into());
-        let count = count.ok_or_else(|| protocol_error("invalid multibulk length"))?;
-        if !authenticated && count > MAX_UNAUTHENTICATED_ARGUMENTS {
-            return Err(protocol_error("unauthenticated multibulk length"));
-        }
+        let Some(Header { count, line_len }) = header else { return Ok(None) };
         self.scanned_bytes = line_len;
-        Ok(Some(count.max(0) as usize))
+        Ok(Some(count))
     }
 
     /// As [`Self::scan`], for an inline request.
@@ -151,56 +153,61 @@ impl Reader {
     }
 }
 
-/// The position of the contents of the bulk string at the start of `input`, or `None` if the string is
-/// incomplete.
-#[inline]
-fn bulk_string(input: &[u8], authenticated: bool) -> Outcome<Option<Range<usize>>> {
-    let Some(Header { number: len, line_len }) = header(input, "too big bulk count string")? else {
-        return Ok(None);
-    };
-    if input[0] != b'$' {
-        return Err(Error::quoting("ERR Protocol error: expected '$', got '", &input[..1], "'"));
-    }
-    let len = len.filter(|len| (0..=MAX_BULK_BYTES as i64).contains(len));
-    let len = len.ok_or_else(|| protocol_error("invalid bulk length"))?;
-    if !authenticated && len > MAX_UNAUTHENTICATED_BULK_BYTES {
-        return Err(protocol_error("unauthenticated bulk length"));
-    }
-    let end = line_len + len as usize;
-    Ok((end + CRLF_BYTES <= input.len()).then_some(line_len..end))
-}
-
 /// A line such as `*3` or `$5`, which begins an array or a bulk string.
 struct Header {
-    /// The number after the type character, or `None` if the text there is not a number.
-    number: Option<i64>,
+    /// The number of arguments in the array, or of bytes in the string.
+    count: usize,
     /// The length of the line, including its CRLF.
     line_len: usize,
 }
 
-/// Parses the header at the start of `input`, or returns `None` if its line is incomplete. Fails with
-/// `too_long_error` if the line exceeds the limit. Numbers of one or two digits take a fast path.
-#[inline]
-fn header(input: &[u8], too_long_error: &str) -> Outcome<Option<Header>> {
-    let value = |digit: u8| i64::from(digit - b'0');
-    match *input {
-        [b'$' | b'*', ones @ b'0'..=b'9', b'\r', _, ..] => {
-            Ok(Some(Header { number: Some(value(ones)), line_len: 4 }))
+/// Parses the header at the start of `input` if it is `marker` and one or two digits, as nearly every header
+/// is.
+#[inline(always)]
+fn short_header(input: &[u8], marker: u8) -> Option<Header> {
+    let value = |digit: u8| usize::from(digit - b'0');
+    match *input.first_chunk::<5>()? {
+        [first, ..] if first != marker => None,
+        [_, ones @ b'0'..=b'9', b'\r', _, _] => Some(Header { count: value(ones), line_len: 4 }),
+        [_, tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', _] => {
+            Some(Header { count: value(tens) * 10 + value(ones), line_len: 5 })
         }
-        [b'$' | b'*', tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', _, ..] => {
-            Ok(Some(Header { number: Some(value(tens) * 10 + value(ones)), line_len: 5 }))
-        }
-        _ => header_slow_path(input, too_long_error),
+        _ => None,
     }
 }
 
+/// Parses the header of the array at the start of `input`, or returns `None` if its line is incomplete.
 #[inline(never)]
-fn header_slow_path(input: &[u8], too_long_error: &str) -> Outcome<Option<Header>> {
+fn array_header(input: &[u8], authenticated: bool) -> Outcome<Option<Header>> {
+    let Some(line) = header_line(input, "too big mbulk count string")? else { return Ok(None) };
+    let count = number::parse_integer(&line[1..]).filter(|&count| count <= i32::MAX.into());
+    let count = count.ok_or_else(|| protocol_error("invalid multibulk length"))?;
+    if !authenticated && count > MAX_UNAUTHENTICATED_ARGUMENTS {
+        return Err(protocol_error("unauthenticated multibulk length"));
+    }
+    Ok(Some(Header { count: count.max(0) as usize, line_len: line.len() + CRLF_BYTES }))
+}
+
+/// Parses the header of the bulk string at the start of `input`, or returns `None` if its line is incomplete.
+#[inline(never)]
+fn bulk_header(input: &[u8], authenticated: bool) -> Outcome<Option<Header>> {
+    let Some(line) = header_line(input, "too big bulk count string")? else { return Ok(None) };
+    let Some(digits) = line.strip_prefix(b"$") else {
+        return Err(Error::quoting("ERR Protocol error: expected '$', got '", &input[..1], "'"));
+    };
+    let len = number::parse_integer(digits).filter(|len| (0..=MAX_BULK_BYTES as i64).contains(len));
+    let len = len.ok_or_else(|| protocol_error("invalid bulk length"))?;
+    if !authenticated && len > MAX_UNAUTHENTICATED_BULK_BYTES {
+        return Err(protocol_error("unauthenticated bulk length"));
+    }
+    Ok(Some(Header { count: len as usize, line_len: line.len() + CRLF_BYTES }))
+}
+
+/// The first line of `input` without its CRLF, or `None` if the line is incomplete. Fails with
+/// `too_long_error` if the line exceeds the limit.
+fn header_line<'a>(input: &'a [u8], too_long_error: &str) -> Outcome<Option<&'a [u8]>> {
     match input.iter().take(MAX_LINE_BYTES + 1).position(|&byte| byte == b'\r') {
-        Some(end) if end + CRLF_BYTES <= input.len() => {
-            let number = input.get(1..end).and_then(number::parse_integer);
-            Ok(Some(Header { number, line_len: end + CRLF_BYTES }))
-        }
+        Some(end) if end + CRLF_BYTES <= input.len() => Ok(Some(&input[..end])),
         None if input.len() > MAX_LINE_BYTES => Err(protocol_error(too_long_error)),
         _ => Ok(None),
     }

@@ -37,6 +37,9 @@ impl Hash {
     /// A hash with a single field.
     #[inline]
     pub fn of_one(field: &[u8], value: &[u8]) -> Hash {
+        if let (Ok(field_len), Ok(value_len)) = (u8::try_from(field.len()), u8::try_from(value.len())) {
+            return Hash::Packed(SmallBytes::concat([&[field_len], field, &[value_len], value]));
+        }
         let mut hash = Hash::default();
         hash.insert(field, value);
         hash
@@ -72,7 +75,7 @@ impl Hash {
     }
 
     /// The hash's field and its value, if it has just one field.
-    #[inline]
+    #[inline(always)]
     pub fn only_pair(&self) -> Option<(&[u8], &[u8])> {
         match self {
             Hash::Packed(packed) => packed_pair(packed, 0)
