@@ -74,6 +74,20 @@ class Project:
             lines = [next(self.folder.rglob(file)).read_text().splitlines()[int(n) - 1] for file, n in places]
             assert any("takes the lock" in line for line in lines), f"{name} names no such line: {texts[0]}"
 
+    def dying_binary(self, real_binary: str) -> str:
+        """Writes a stand-in for leasehold that gets ready, and then ends partway through its first reply."""
+        path = self.folder / "dying-leasehold"
+        path.write_text(
+            f"""#!/bin/sh
+            unset LEASEHOLD_BINARY
+            {real_binary} "$@" </dev/null | head -n 1
+            read -r request
+            printf '{{"id":'
+            """
+        )
+        path.chmod(0o755)
+        return str(path)
+
     def check_killed_runner(self, *command: str | Path) -> None:
         """Kills the command once its test prints "running", and checks that the test's sandbox ends too."""
         with subprocess.Popen(

@@ -30,6 +30,12 @@ def test_the_sandbox_ends_with_a_killed_runner(project):
     project.check_killed_runner("node", "-e", script)
 
 
+def test_a_sandbox_that_dies_during_a_reply_fails_the_call(project):
+    script = "require('leasehold').sandbox().then((it) => it.findings()).catch((it) => console.log(it.message))"
+    project.run("node", "-e", script, LEASEHOLD_BINARY=project.dying_binary("node_modules/.bin/leasehold"))
+    assert project.output.startswith("the sandbox has ended")
+
+
 def test_a_sandbox_that_is_not_stopped_lets_node_end(project):
     project.run("node", "-e", "require('leasehold').sandbox().then((it) => it.findings()).then(console.log)")
     assert project.output == "[]\n"

@@ -38,6 +38,13 @@ def test_the_sandbox_ends_with_a_killed_runner(project):
     project.check_killed_runner(*PYTEST, "-s", "hangs.py")
 
 
+def test_a_sandbox_that_dies_during_a_reply_fails_the_test(project):
+    (project.folder / "dies.py").write_text("def test(leasehold):\n    pass\n")
+    binary = project.dying_binary(".venv/bin/leasehold")
+    project.run(*PYTEST, "--timeout=60", "dies.py", status=1, LEASEHOLD_BINARY=binary)
+    assert "the sandbox's process has ended" in project.output
+
+
 def test_the_wheel_has_the_command_and_the_types(project):
     project.run(".venv/bin/leasehold", "--version")
     assert list(project.folder.glob(".venv/lib/*/site-packages/leasehold/py.typed"))

@@ -1,5 +1,4 @@
 import { type ChildProcess, spawn } from "node:child_process";
-import { once } from "node:events";
 import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { binary } from "./binary";
@@ -22,6 +21,7 @@ interface Waiter {
 
 /** The `Ready` line has no id, so it is treated as the answer to a request with this id. */
 const READY_ID = 0;
+const ENDED = "the sandbox has ended; any message of its own is on standard error";
 
 /** The options for the command line. Tests whose options are equal can use the same process. */
 export function toArguments({ nodes = 1, cluster, sentinel, password }: SandboxOptions): string[] {
@@ -44,6 +44,7 @@ export class Control {
   readonly #input: Socket;
   readonly #output: Socket;
   readonly #unanswered = new Map<number, Waiter>();
+  readonly #exited: Promise<unknown>;
   #lastId = READY_ID;
   /** Why no more calls can be made. It is undefined while the sandbox runs. */
   #ended?: Error;
@@ -61,11 +62,12 @@ export class Control {
     });
     this.#input = this.#child.stdin as Socket;
     this.#output = this.#child.stdout as Socket;
+    this.#exited = new Promise((resolve) => this.#child.on("exit", resolve));
     this.#child.on("error", (error) => this.#end(error));
     this.#input.on("error", (error) => this.#end(error));
-    createInterface({ input: this.#output })
-      .on("line", (line) => this.#receive(line))
-      .on("close", () => this.#end(new Error("the sandbox has ended; any message of its own is on standard error")));
+    // This listener runs before readline's, which would pass on a last line that a dying sandbox cut short.
+    this.#output.on("end", () => this.#end(new Error(ENDED)));
+    createInterface({ input: this.#output }).on("line", (line) => this.#receive(line));
     // Only a call that waits for its answer keeps Node running.
     this.#child.unref();
     this.#input.unref();
@@ -86,7 +88,7 @@ export class Control {
     this.#end(new Error("the sandbox has been stopped"));
     this.#child.ref();
     this.#input.end();
-    await once(this.#child, "exit");
+    await this.#exited;
   }
 
   #answer<T>(id: number): Promise<T> {
@@ -95,6 +97,7 @@ export class Control {
   }
 
   #receive(line: string): void {
+    if (this.#ended) return;
     const reply = JSON.parse(line) as { id?: number; result?: unknown; error?: string };
     const id = reply.id ?? READY_ID;
     const waiter = this.#unanswered.get(id);

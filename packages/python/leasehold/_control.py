@@ -81,7 +81,8 @@ class Control:
 
     def _read_output(self) -> None:
         with self._output:
-            for reply in map(json.loads, self._output):
+            # A sandbox that dies may leave its last line unfinished.
+            for reply in (json.loads(line) for line in self._output if line.endswith(b"\n")):
                 answer = self._unanswered.pop(reply["id"])
                 if "error" in reply:
                     answer.set_exception(SandboxError(reply["error"]))
