@@ -16,7 +16,9 @@ pub struct Bar {
 }
 
 pub fn draw(bars: &[Bar]) -> String {
-    let x = |ratio: f64| LABELS_WIDTH + ratio.max(1.0).log10() * DECADE_WIDTH;
+    // Bars start at 1×, so a ratio below 1 extends to the left.
+    let lowest = bars.iter().map(|bar| bar.ratio).fold(1.0, f64::min);
+    let x = |ratio: f64| LABELS_WIDTH + (ratio / lowest).log10() * DECADE_WIDTH;
     let widest = bars.iter().map(|bar| bar.ratio.max(bar.goal)).fold(1.0, f64::max);
     let (width, bottom) = (x(widest) + 60.0, TOP + bars.len() * ROW_HEIGHT);
     let mut svg = format!(
@@ -34,12 +36,13 @@ pub fn draw(bars: &[Bar]) -> String {
     }
     for (index, Bar { name, ratio, goal }) in bars.iter().enumerate() {
         let (y, colour) = (TOP + index * ROW_HEIGHT, if ratio < goal { "#d9822b" } else { "#2b7bba" });
-        let (text_y, label_x, length) = (y + 14, LABELS_WIDTH - 10.0, x(*ratio) - LABELS_WIDTH);
+        let (text_y, label_x) = (y + 14, LABELS_WIDTH - 10.0);
+        let (left, length) = (x(ratio.min(1.0)), (x(*ratio) - x(1.0)).abs());
         let (goal_x, value_x, value) = (x(*goal), x(ratio.max(*goal)) + 6.0, significant(*ratio));
         writeln!(svg, r#"<text x="{label_x}" y="{text_y}" text-anchor="end">{name}</text>"#).unwrap();
         writeln!(
             svg,
-            r#"<rect x="{LABELS_WIDTH}" y="{y}" width="{length:.0}" height="18" fill="{colour}"/>"#
+            r#"<rect x="{left:.0}" y="{y}" width="{length:.0}" height="18" fill="{colour}"/>"#
         )
         .unwrap();
         writeln!(svg, r##"<path d="M{goal_x:.0} {y}v18" stroke="#000" stroke-width="2"/>"##).unwrap();

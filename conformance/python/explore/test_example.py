@@ -20,4 +20,5 @@ def test_the_page_has_the_program_and_its_report(program, status):
     assert run.returncode == status, run.stderr
     # Two lines differ from run to run: Detail has times and tokens, and Replay has paths.
     lines = [line for line in run.stdout.splitlines() if not re.match("  (Detail|Replay):", line)]
+    assert any(lines)
     assert [line for line in lines if line not in PAGE] == []

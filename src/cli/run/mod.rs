@@ -52,7 +52,7 @@ Exit status: the command's, or 75 if the lock was busy, 69 if the servers could 
 124 if --hold-at-most ended the command.")]
 pub struct Run {
     /// Give up if the lock is busy or the server is unreachable for this long; 0 fails at once
-    /// [default: forever, or 0 with --hold-at-least]
+    /// [default: forever once connected, or 0 with --hold-at-least]
     #[arg(long, value_name = "DURATION", env = "LEASEHOLD_WAIT", value_parser = parse_wait)]
     wait: Option<Duration>,
     /// How long the lock outlives a crash. It is renewed for as long as the command runs

@@ -28,8 +28,11 @@ pub(super) fn finding(log: &EventLog, report: &Report, is_lock: bool) -> Finding
         owners.push(to_text(&actor.owner.name));
     }
     let owners: LinkedHashSet<_> = owners.into_iter().filter(|owner| !owner.is_empty()).collect();
-    let repeats_note =
-        if repeats > 0 { format!(" There were {repeats} more like it.") } else { String::new() };
+    let repeats_note = match repeats {
+        0 => String::new(),
+        1 => " There was 1 more like it.".into(),
+        _ => format!(" There were {repeats} more like it."),
+    };
     Finding {
         at: log.since_origin(time_of(cause)),
         kind: cause.kind(),

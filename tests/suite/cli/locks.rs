@@ -62,8 +62,10 @@ fn names_and_holders_cannot_send_control_characters_to_the_terminal() {
 #[test]
 fn looking_at_a_sandbox_is_no_finding() {
     let sandbox = leasehold::Sandbox::start().unwrap();
-    finish(&mut leasehold(["locks", "--url", &sandbox.url()])).success();
+    let guard = sandbox.client().lock("door").acquire_blocking(leasehold::Wait::NONE).unwrap();
+    assert!(finish(&mut leasehold(["locks", "--url", &sandbox.url()])).success().contains("door"));
     assert!(finish(&mut leasehold(["history", "--url", &sandbox.url()])).errors.contains("keeps no history"));
+    guard.release_blocking().unwrap();
     assert_eq!(sandbox.findings(), []);
 }
 

@@ -32,9 +32,10 @@ async fn a_url_selects_a_database_and_a_name_labels_the_connection() {
     let by_url = options.connect(format!(" REDIS://:p%40ss@{}/2\r\n", server.addr())).await.unwrap();
     let by_option = ClientOptions::new().password("p@ss").connect(server.url()).await.unwrap();
     let local = server.client_with(ClientOptions::new().name("local"));
-    let _guards =
-        (by_url.lock("a").acquire(Wait::NONE).await, by_option.lock("a").acquire(Wait::NONE).await.unwrap());
-    assert_eq!(by_url.lock("a").is_locked().await, local.lock("a").is_locked().await);
+    let _in_database_2 = by_url.lock("a").acquire(Wait::NONE).await.unwrap();
+    assert_eq!(local.lock("a").is_locked().await, Ok(false));
+    let _in_database_0 = by_option.lock("a").acquire(Wait::NONE).await.unwrap();
+    assert_eq!(local.lock("a").is_locked().await, Ok(true));
 
     let (Frame::BlobString { data, .. } | Frame::VerbatimString { data, .. }) =
         server.call(["CLIENT", "LIST"])

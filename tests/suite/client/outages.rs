@@ -79,7 +79,7 @@ async fn a_native_queue_keeps_its_order_while_the_server_is_slow() {
     assert!(second.as_mut().now_or_never().is_none());
     guard.release().await.unwrap();
     proxy.hold_replies(false);
-    first.await.unwrap().unwrap().release().await.unwrap();
+    while_pending(&mut second, first).await.unwrap().unwrap().release().await.unwrap();
     assert!(second.await.is_ok());
 }
 

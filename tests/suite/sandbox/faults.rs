@@ -150,11 +150,12 @@ fn drop_publish_loses_a_native_release_on_either_kind_of_channel() {
         let sandbox = frozen();
         let (mut holder, mut listener) = (Peer::in_process(&sandbox), Peer::socket(&sandbox));
         listener.call(&format!("{verb} redisson_lock__channel:{{job}}"));
-        let _fault = sandbox.inject(Fault::drop_publish().key("job").times(1));
+        let fault = sandbox.inject(Fault::drop_publish().key("job").times(1));
         holder.expect("LOCK.ACQUIRE job ann LEASE 1000", "OK");
         holder.expect("LOCK.RELEASE job ann", "1");
         // A message about the release would have arrived before this reply.
         listener.expect("PING", "[pong ]");
+        assert_eq!(fault.hits(), 1, "{verb}");
     }
 }
 

@@ -114,7 +114,7 @@ impl Scenario {
                 _ if step.contains(" WAIT ") => peer.send(&command(step)),
                 _ => {
                     let reply = peer.call(&command(step));
-                    assert!(!reply.starts_with("-ERR"), "`{step}` got {reply}");
+                    assert!(!reply.starts_with('-'), "`{step}` got {reply}");
                 }
             }
         }
