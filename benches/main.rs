@@ -1,8 +1,8 @@
-//! leasehold beside Redis and Valkey, in one run.
+//! Benchmarks that compare leasehold with Redis and Valkey, in one run.
 //!
 //! `cargo bench [-- WORD...]` runs the rows whose section or name contains a WORD. `-- --publish` runs
 //! them all and rewrites the figures and the chart in docs/. Servers are pinned to one core and the load
-//! to another, contenders take turns, and every reply is checked. It needs Linux and two cores.
+//! to another, the servers are measured in turn, and every reply is checked. It needs Linux and two cores.
 
 mod chart;
 mod clients;
@@ -28,10 +28,12 @@ fn main() {
     let args: Vec<_> = std::env::args().skip(1).collect();
     let has = |flag: &str| args.iter().any(|arg| arg == flag);
     if has(servers::ECHO_FLAG) {
+        // The benchmarks start this same program as their echo server.
         return servers::echo();
     } else if !has("--bench") {
         return println!("The benchmarks run under `cargo bench`.");
     } else if std::env::var_os("BENCH_TOOLS").is_none() {
+        // This installs the other servers and clients, and runs this program again with `BENCH_TOOLS` set.
         return servers::rerun_with_tools(&args);
     }
     servers::pin_load();

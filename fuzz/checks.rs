@@ -1,5 +1,7 @@
-//! What each fuzz target checks. This is a module of the library, which it needs the insides of, and is
+//! What each fuzz target checks. This file is a module of the library, because it needs private items. It is
 //! built only for fuzzing and for the tests, which replay the inputs in `fuzz/seeds`.
+//!
+//! Each target's comment says what its input is, and what must be true for any input.
 
 mod harness;
 
@@ -10,7 +12,10 @@ use crate::journal::forgery;
 use crate::resp::{Outcome, Reader, inline, take_frame};
 use crate::{history, sandbox};
 
-/// Requests read the same however the bytes are split. The first byte is the size of a piece.
+/// About 35 years. Advancing the clock this far fires the timers that an input has left behind.
+const DECADES_MS: u64 = 1 << 40;
+
+/// A byte that sets the size of a piece, then a client's requests. They parse the same whole and in pieces.
 pub fn requests(input: &[u8]) {
     fn read<'a>(
         mut pieces: impl Iterator<Item = &'a [u8]>,
@@ -37,7 +42,8 @@ pub fn requests(input: &[u8]) {
 
 /// A pattern, then a line break, then a text. Stars, escapes and prefixes keep their meaning.
 pub fn globs(input: &[u8]) {
-    // Longer ones could run out of steps. An empty text has rules of its own, as in Redis.
+    // A longer input could exceed the matcher's limit on steps. An empty text is skipped, because it has
+    // rules of its own, as in Redis.
     let (pattern, text @ [_, ..]) = split_line(&input[..input.len().min(512)]) else { return };
     let escaped: Vec<u8> = text.iter().flat_map(|&byte| [b'\\', byte]).collect();
     assert!(glob::matches(&escaped, text));
@@ -49,8 +55,8 @@ pub fn globs(input: &[u8]) {
     assert_eq!(glob::matches(&[b"*", pattern].concat(), text), matches_a_suffix);
 }
 
-/// A pattern or format, then a line break, then data, for every parser in the Lua libraries. What one
-/// of them reads, it writes in a form that it can read again.
+/// A pattern or format, then a line break, then data, for every parser in the Lua libraries. Whatever a
+/// library can decode, it can encode and then decode again.
 pub fn libraries(input: &[u8]) {
     const SCRIPT: &str = "
         local form, data = ARGV[1], ARGV[2]
@@ -73,13 +79,14 @@ pub fn libraries(input: &[u8]) {
     assert!(reply == b":1\r\n" || reply.starts_with(b"-ERR Script exceeded"), "{}", reply.escape_ascii());
 }
 
-/// Lua source. Whatever it does, it gets a reply, and the next script finds the sandbox as it was.
+/// Lua source. Whatever it does, it gets a reply, and the next script finds Lua's environment unchanged.
 pub fn scripts(input: &[u8]) {
     const NEXT: &[u8] = b"return {#KEYS, ('a'):rep(2), cjson.encode({1/8}), redis.call('ping'), redis.pcall('get').err ~= nil}";
     let mut harness = Harness::new();
     let eval = [b"EVAL", input, b"1", b"key", b"1"];
     assert!(!harness.call(0, &eval).is_empty());
-    // The second run is the optimized one, and its reply is read as an in-process caller's is.
+    // The server optimizes a script before its second run. That run's reply must also parse as RESP3, which
+    // is how an in-process caller reads it.
     harness.call(0, &[b"HELLO", b"3"]);
     assert!(take_frame(&mut &harness.call(0, &eval)[..]).is_some());
     assert_eq!(
@@ -88,9 +95,14 @@ pub fn scripts(input: &[u8]) {
     );
 }
 
-/// Lines that each start with a character: `0` to `2` send the inline command that follows on that
-/// connection, `x` reconnects one, `s` makes the server a sandbox, and any other moves the clock by its code
-/// in milliseconds. At the end, every report on the locks is asked for.
+/// Lines, each of which does what its first byte says:
+///
+/// - `0` to `2` send the rest of the line, as an inline command, on the connection with that number.
+/// - `x` reopens the connection that the next byte selects.
+/// - `s` makes the server a sandbox.
+/// - Any other byte advances the clock by the byte's value in milliseconds.
+///
+/// At the end, every report on the locks is requested. Nothing may panic.
 pub fn commands(input: &[u8]) {
     let mut harness = Harness::new();
     let (tasks, _never_done) = tokio::sync::mpsc::unbounded_channel();
@@ -114,7 +126,7 @@ pub fn commands(input: &[u8]) {
     for report in REPORTS {
         harness.call(0, &report.split(' ').map(str::as_bytes).collect::<Vec<_>>());
     }
-    harness.advance(1 << 40);
+    harness.advance(DECADES_MS);
     (0..CONNECTIONS).for_each(|who| harness.reconnect(who));
 }
 
@@ -127,7 +139,7 @@ const REPORTS: [&str; 6] = [
     "SANDBOX.TIMELINE",
 ];
 
-/// A line of the history's file. If it is read, it can be written, read again and drawn.
+/// A line of the history's file. If it can be read, it can be written, read again and drawn.
 pub fn history(input: &[u8]) {
     let Some(incident) = history::json::read(input) else { return };
     let line = history::json::write(&incident);
@@ -154,7 +166,7 @@ pub fn hyperloglogs(input: &[u8]) {
 /// A URL, which is only parsed. No error quotes its password, for which `PW` stands in the input.
 #[cfg(feature = "client")]
 pub fn urls(input: &[u8]) {
-    // The fuzzer cannot put this in another part of the URL by chance.
+    // The password is random, so that the fuzzer cannot also put it in another part of the URL.
     let password = format!("{:x}", fastrand::u128(1 << 120..));
     let url = String::from_utf8_lossy(input).replace(":PW@", &format!(":{password}@"));
     if let Err(error) = crate::client::check_url(&url) {
@@ -162,7 +174,8 @@ pub fn urls(input: &[u8]) {
     }
 }
 
-/// Steps that [`forgery::recover`] makes files from. They are refused, or give a store that works.
+/// Instructions from which [`forgery::recover`] builds journal files. Recovery either refuses the files, or
+/// gives a store whose keys can all be used.
 pub fn journal(input: &[u8]) {
     const USE_EVERY_KEY: &[u8] = b"
         for db = 0, 15 do
@@ -179,7 +192,7 @@ pub fn journal(input: &[u8]) {
     *harness.engine.store_mut() = store;
     let reply = harness.call(0, &[b"EVAL", USE_EVERY_KEY, b"0"]);
     assert!(reply == b"$-1\r\n" || reply.starts_with(b"-ERR Script exceeded"), "{}", reply.escape_ascii());
-    harness.advance(1 << 40);
+    harness.advance(DECADES_MS);
 }
 
 fn split_line(input: &[u8]) -> (&[u8], &[u8]) {
@@ -187,7 +200,7 @@ fn split_line(input: &[u8]) -> (&[u8], &[u8]) {
 }
 
 #[test]
-fn every_seed_and_past_finding_passes_its_target() {
+fn every_saved_input_passes_its_target() {
     let targets = [
         ("commands", commands as fn(&[u8])),
         ("globs", globs),

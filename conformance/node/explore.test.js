@@ -68,25 +68,27 @@ const cases = {
   }],
 };
 
+/** Reads a field of a map, which RESP2 sends as a flat array of names and values. */
 const field = (map, name) => map[map.indexOf(name) + 1];
 
-/** Gives the kinds of finding, and the report. Every trial must come to its step. */
+/** Returns the kinds of finding, and the report. Every trial must reach the request at which its fault is due. */
 async function explore(program, fixed) {
   const control = new Redis(process.env.REDIS_URL, { protocol: 2 });
   const command = (...words) => control.call("SANDBOX.EXPLORE", ...words);
-  const run = async (mayFail) => {
+  const run = async ({ mayFail }) => {
     await control.call("SANDBOX.RESET");
     const client = new Redis(process.env.REDIS_URL);
     await program(client, fixed).catch((error) => assert.ok(mayFail, error)).finally(() => client.disconnect());
     return command("FINISH");
   };
   try {
-    // Some correct programs wait for long. With a bug, the rival must stay however slow the machine is.
+    // WAIT is how many milliseconds the rival keeps the lock. Some correct programs wait until it leaves, so theirs
+    // is short. To expose a bug, the rival must stay until the program ends, however slow the machine is.
     await command("RECORD", "WAIT", fixed ? 1000 : 60_000);
-    const results = [await run(false)];
+    const results = [await run({ mayFail: false })];
     for (const trial of await command("TRIALS")) {
       await command("BEGIN", field(trial, "id"));
-      results.push(await run(true));
+      results.push(await run({ mayFail: true }));
     }
     const report = await command("REPORT");
     assert.ok(results.every((result) => field(result, "outcome") !== "not-reached"), report);

@@ -1,11 +1,13 @@
 //! One line of a case: `[connection:] [@action] arguments... [~relaxation] [=> recorded reply]`.
+//!
+//! A relaxation names a way in which the reply may differ from the expected one, such as in its order.
 
 use std::fmt::{self, Display};
 
 use super::relax::Relaxation;
 use super::reply::escape;
 
-/// The connection of a step that names none.
+/// The connection that a step uses if it names no connection.
 const FIRST_CONNECTION: &str = "a";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,8 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// A bug gets exactly its findings, in alphabetical order, and its hint. Its twin, which is the same program
-// with fixed set, gets no finding and not that hint.
+// A bug is a program for which the sandbox must report exactly these findings, listed in alphabetical order,
+// and the hint if there is one. Its twin is the same program with fixed set to true, and must get neither.
 type bug struct {
 	name     string
 	findings []string
@@ -51,7 +51,7 @@ func (app application) sandbox(command ...any) any {
 	return reply
 }
 
-// work lets time pass on the sandbox's clock.
+// work stands for slow work: the sandbox's clock advances, and background renewals keep their leases alive.
 func (app application) work(duration time.Duration) {
 	app.sandbox("SANDBOX.CLOCK", "ADVANCE", duration.Milliseconds(), "RENEWING")
 }

@@ -1,4 +1,7 @@
-"""Correct applications, much of whose traffic looks like locking. Everything must work, with no finding."""
+"""Correct applications, much of whose traffic looks like locking. Everything must work, with no finding.
+
+`pause` and `work` advance the sandbox's clock by so many seconds. Only `work` lets background renewals go on.
+"""
 
 from uuid import uuid4
 

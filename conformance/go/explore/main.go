@@ -1,5 +1,8 @@
 // Command explore has single-threaded programs on redsync, redislock and go-redis, for
 // python/explore/test_command.py.
+//
+// With no argument, it lists each case and the finding that its bug should get. With a case's name, it runs
+// that case. A second argument, whatever its value, selects the fixed version.
 package main
 
 import (

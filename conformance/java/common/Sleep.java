@@ -3,16 +3,21 @@ import java.util.regex.Pattern;
 
 /**
  * Tells when a Redisson waiter has gone to sleep. A test that releases a lock sooner proves nothing about
- * wake-ups, and a write lock's release wakes only those who already sleep, on any server.
+ * wake-ups. Also, on any server, a write lock's release wakes only the waiters that are already asleep.
  */
 final class Sleep {
-    /** Waiters sleep on a semaphore or a latch, or spin with naps. A reply is awaited in none of these. */
-    private static final Pattern BED = Pattern.compile("concurrent\\.Semaphore|ReclosableLatch|Thread\\.sleep");
+    /**
+     * A waiter sleeps on a semaphore, on a latch or, for a spin lock, in Thread.sleep. A thread that is only
+     * waiting for the server's reply has none of these frames on its stack.
+     */
+    private static final Pattern SLEEP_FRAME =
+            Pattern.compile("concurrent\\.Semaphore|ReclosableLatch|Thread\\.sleep");
 
     private Sleep() {}
 
     static boolean isAsleep(Thread thread) {
-        return Arrays.stream(thread.getStackTrace()).anyMatch(frame -> BED.matcher(frame.toString()).find())
+        return Arrays.stream(thread.getStackTrace())
+                        .anyMatch(frame -> SLEEP_FRAME.matcher(frame.toString()).find())
                 && thread.getState() == Thread.State.TIMED_WAITING;
     }
 }

@@ -65,6 +65,7 @@ class CollectionsTest extends TwoClients {
     void aLexicalSetHasRanges() {
         var words = ALICE.getLexSortedSet(name);
         words.addAll(List.of("pear", "apple", "fig", "date"));
+        // Each boolean says whether the bound before it is included.
         assertEquals(List.of("date", "fig"), new ArrayList<>(words.range("apple", false, "fig", true)));
         assertEquals(2, words.removeRangeHead("date", true));
     }
@@ -93,8 +94,10 @@ class CollectionsTest extends TwoClients {
         mask.set(20);
         resultOf(bits.xorAsync(mask.getName()));
         assertEquals("{3, 5, 6, 7, 20}", bits.asBitSet().toString());
-        assertEquals(0, bits.setSigned(12, 100, -5));
-        assertEquals(-2, bits.incrementAndGetSigned(12, 100, 3));
+        int width = 12;
+        int offset = 100;
+        assertEquals(0, bits.setSigned(width, offset, -5));
+        assertEquals(-2, bits.incrementAndGetSigned(width, offset, 3));
     }
 
     @Test

@@ -34,10 +34,10 @@ class ReadWriteLockTest extends ExclusiveLockContract {
     @Test
     void aWritersReleaseWakesTheReaders() throws Exception {
         lock(ALICE).lock();
-        var first = waiting(() -> reader(BOB).tryLock(LONG_MS, MILLISECONDS));
+        var waitingReader = waiting(() -> reader(BOB).tryLock(LONG_MS, MILLISECONDS));
 
         lock(ALICE).unlock();
-        assertTrue(resultOf(first));
+        assertTrue(resultOf(waitingReader));
         assertTrue(reader(ALICE).tryLock());
     }
 

@@ -16,8 +16,8 @@ import org.springframework.integration.redis.util.RedisLockRegistry.RedisLockTyp
 /**
  * Spring Integration's RedisLockRegistry, spinning and with pub/sub. Two registries stand for two processes.
  *
- * <p>Each has connections of its own, because a subscriber keeps one of the eight in Jedis's pool, and on
- * stopping can give it back with replies unread.
+ * <p>Each registry has connections of its own. Jedis's pool has only eight, and a registry's subscriber keeps
+ * one of them. When the subscriber stops, it can also return that connection to the pool with replies unread.
  */
 @ParameterizedClass
 @EnumSource(RedisLockType.class)

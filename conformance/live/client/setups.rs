@@ -1,4 +1,4 @@
-//! The client on real servers that are locked down, cut back or replicated.
+//! The client on real servers that restrict access, lack some commands or have replicas.
 
 use std::pin::pin;
 
@@ -15,12 +15,14 @@ fn call<T: redis::FromRedisValue>(url: &str, command: &str) -> T {
     redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
 }
 
-/// Hands a long lease from one task to another, which only a waiter that is woken or looks again gets.
+/// Releases a lock while another task waits for it, and checks that the waiter gets it long before the lease
+/// would have ended. Returns the proxy, which has recorded the requests.
 async fn hand_over(url: &str) -> Proxy {
     let proxy = Proxy::start(url).await;
     let lock = Client::connect(&proxy.url).await.unwrap().lock("a").lease(Lease::fixed(LONG));
     let guard = lock.acquire(Wait::NONE).await.unwrap();
     let mut waiter = pin!(lock.acquire(Wait::FOREVER));
+    // One acquire is the holder's, so the waiter has tried three times.
     while_pending(&mut waiter, proxy.seen("acquire", 4)).await;
     guard.release().await.unwrap();
     tokio::time::timeout(LONG / 10, waiter).await.unwrap().unwrap().release().await.unwrap();
@@ -70,7 +72,7 @@ async fn a_server_without_resp3_is_polled() {
 }
 
 #[tokio::test]
-async fn a_server_that_quotes_the_password_is_not_repeated() {
+async fn an_error_hides_the_password_even_if_the_server_quotes_it() {
     let server = RealServer::start(Flavor::Redis, "rename-command HELLO \"\"\nrename-command AUTH \"\"");
     let error = Client::connect(format!("redis://:sesame@{}", server.addr())).await.unwrap_err();
     assert!(!format!("{error} {error:?}").contains("sesame"), "{error}");
@@ -89,9 +91,9 @@ async fn a_full_server_still_renews_and_releases() {
 }
 
 #[tokio::test]
-async fn only_what_the_replica_has_counts() {
+async fn a_grant_or_renewal_counts_only_once_the_replica_has_it() {
     let primary = RealServer::start(Flavor::Redis, "repl-diskless-sync-delay 0");
-    // Connected before there is a replica, it has to notice one.
+    // The client connects before there is a replica. It sends `WAIT` once it has noticed the replica.
     let client = Client::connect(primary.url()).await.unwrap();
     let mut replica =
         RealServer::start(Flavor::Redis, &format!("replicaof 127.0.0.1 {}", primary.addr().port()));
@@ -167,11 +169,12 @@ async fn a_url_that_now_leads_to_the_promoted_replica_needs_no_replica() {
     let client = Client::connect(primary.url()).await.unwrap();
     let guard = client.lock("held").lease(Lease::fixed(LONG)).acquire(Wait::NONE).await.unwrap();
 
-    // The replica takes over the primary's address. Its former port stays open, so it does not look stopped.
+    // The replica takes over the primary's address. A listener keeps the replica's former port open, so that
+    // the client cannot conclude that the replica has stopped.
     call::<()>(&replica.url(), "REPLICAOF NO ONE");
     let port = primary.addr().port();
     drop(primary);
     call::<()>(&replica.url(), &format!("CONFIG SET port {port}"));
-    let _own_port = std::net::TcpListener::bind(replica.addr()).unwrap();
+    let _former_port = std::net::TcpListener::bind(replica.addr()).unwrap();
     assert_eq!(guard.extend(2 * LONG).await, Ok(()));
 }

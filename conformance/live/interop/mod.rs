@@ -1,7 +1,7 @@
 //! Rust and another language on the same keys: each side holds while the other contends.
 //!
-//! Most tests run on leasehold, on Redis and on a Redis Cluster. Leases are long and Redisson's watchdog is
-//! too, so a Java waiter gets in only if Rust's release wakes it.
+//! Most tests run on leasehold, on Redis and on a Redis Cluster. Leases are long, including those that
+//! Redisson's watchdog renews, so a Java waiter gets the lock in time only if Rust's release wakes it.
 
 mod counters;
 mod locks;
@@ -21,7 +21,7 @@ use crate::real::RealServer;
 use crate::redisson::Redisson;
 use crate::support::{LONG, call, eventually, options};
 
-/// Less than the least time after which a Rust waiter looks again by itself.
+/// A Rust waiter that gets no message waits longer than this before it tries again.
 const BEFORE_ANY_POLL: Duration = Duration::from_millis(450);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,7 +57,7 @@ impl Site {
         Site { topology, rust, java: connect_java(topology, &urls[0], LONG), urls, _servers }
     }
 
-    /// Starts a Rust call that must wait for `name`, and returns once the server knows that it does.
+    /// Starts a Rust call that must wait for `name`, and returns once the server shows the new waiter.
     fn waiting<T: Debug + Send + 'static>(
         &self,
         name: &str,
@@ -70,7 +70,7 @@ impl Site {
         waiter
     }
 
-    /// Subscribed channels that mention the name, and places in its native queue.
+    /// Counts the subscribed channels that contain `name`, plus the waiters in the native lock's queue.
     fn waiters(&self, name: &str) -> usize {
         let channels = |url, list| call::<Vec<String>>(url, &format!("PUBSUB {list} *{name}*")).len();
         let subscribed =
@@ -86,8 +86,8 @@ impl Site {
 
     /// Shows that `release`, in Java, wakes Rust's `wait` on a name that Java has taken with `hold`.
     ///
-    /// A Rust waiter that hears nothing looks again by itself, so only a hand-over sooner than that shows a
-    /// wake-up. A busy machine can make any one hand-over slow, so there are as many as it takes.
+    /// A Rust waiter also polls, so only a hand-over within [`BEFORE_ANY_POLL`] proves a wake-up. A busy
+    /// machine can make any one hand-over slow, so this repeats until one is fast enough.
     fn assert_java_wakes_rust<H, T: Debug + Send + 'static>(
         &self,
         hold: impl Fn(&str) -> H,
@@ -116,10 +116,12 @@ fn connect_java(topology: Topology, url: &str, watchdog: Duration) -> Redisson {
     }
 }
 
-macro_rules! on {
+/// Takes `[name = Topology, ...];` and a list of functions. Makes a test, `function::name`, of each function
+/// on each topology.
+macro_rules! test_on {
     ($topologies:tt; $($module:ident::$test:ident,)+) => {$(
         mod $test {
-            on!(@each $topologies $module::$test);
+            test_on!(@each $topologies $module::$test);
         }
     )+};
     (@each [$($name:ident = $topology:ident),+] $module:ident::$test:ident) => {$(
@@ -130,7 +132,7 @@ macro_rules! on {
     )+};
 }
 
-on! { [leasehold = Leasehold, redis = Redis, cluster = Cluster];
+test_on! { [leasehold = Leasehold, redis = Redis, cluster = Cluster];
     locks::each_kind_held_in_rust_keeps_java_out_and_wakes_it,
     locks::each_kind_held_in_java_keeps_rust_out_and_wakes_it,
     locks::each_sides_renewals_keep_the_other_out,
@@ -147,11 +149,11 @@ on! { [leasehold = Leasehold, redis = Redis, cluster = Cluster];
     counters::a_latch_is_shared,
 }
 
-on! { [leasehold = Leasehold];
+test_on! { [leasehold = Leasehold];
     queue::java_waiters_are_woken_when_the_lock_is_deleted,
     queue::busy_native_waiters_starve_neither_a_java_lock_nor_a_spin_lock,
 }
 
-on! { [leasehold = Leasehold, redis = Redis];
+test_on! { [leasehold = Leasehold, redis = Redis];
     redis_py::the_token_lock_is_shared_with_redis_py,
 }

@@ -1,4 +1,4 @@
-// What the timeline draws of holds and waits, and how it is read.
+// How the timeline draws holds and waits, and how a reader explores them. Coordinates are the chart's pixels.
 /* global document */
 
 import assert from "node:assert/strict";
@@ -11,6 +11,11 @@ import { shop } from "./shop.js";
 
 const shopPage = await record(shop);
 const range = (length) => [...Array(length).keys()];
+
+/** The key presses that move the focus from the top of the page, past the controls, to the chart. */
+const TABS_TO_CHART = Array(6).fill("Tab");
+/** The names of the locks are in the chart's left column. */
+const isLockName = ({ x }) => x < 100;
 
 /** 100 locks, each held by 50 owners in turn. */
 const busyPage = await record(async (send, wait) => {
@@ -31,7 +36,7 @@ it("explains holds, waits and refusals on hover, and filters lanes", async (test
   assert.match(await reader.hover(wait), /^Waited for 11s\n.*"order-3"/);
 
   await reader.page.fill("#filter", " CRON-2");
-  const names = (await reader.labels()).filter(({ x }) => x < 100).map(({ text }) => text);
+  const names = (await reader.labels()).filter(isLockName).map(({ text }) => text);
   assert.deepEqual(names, ["nightly-report"]);
 });
 
@@ -39,6 +44,7 @@ it("gives each client one colour for all its holds", async (test) => {
   const reader = await open(test, shopPage);
   const colourOf = async (text) => {
     const { x, y } = (await reader.labels()).findLast((label) => label.text === text);
+    // Just left of its label, the pixel has the colour of the hold's bar.
     return (await reader.colours({ x: x - 3, y }))[0];
   };
   assert.equal(await colourOf("web-1 · order-1"), await colourOf("web-1 · order-4"));
@@ -72,7 +78,7 @@ it("keeps the part of a long name that tells it from the others", async (test) =
     }
   });
   const reader = await open(test, page);
-  const names = (await reader.labels()).filter(({ x }) => x < 100);
+  const names = (await reader.labels()).filter(isLockName);
   assert.deepEqual(
     names.map(({ text }) => text.match(/^(ord|ten).*….*(north|south|east|west)/)?.[2]),
     ["north", "south", "east", "west"],
@@ -80,7 +86,7 @@ it("keeps the part of a long name that tells it from the others", async (test) =
   assert.equal(await reader.hover(names[3]), `${long}west`);
 });
 
-it("shows holds that last no time, by step at once and by time once zoomed in", async (test) => {
+it("shows instantaneous holds on the step scale, and on the time scale after zooming in", async (test) => {
   const page = await record(async (send, wait) => {
     for (const owner of ["ann", "bob", "eve", "late"]) {
       if (owner === "late") await wait(3_600_000);
@@ -131,7 +137,7 @@ it("zooms where it is clicked twice, and pans when it is dragged", async (test) 
 
 it("can be read by keyboard alone", async (test) => {
   const reader = await open(test, shopPage);
-  assert.match(await reader.press(...range(6).map(() => "Tab")), /^Held for 21s\n.*"account:1"/);
+  assert.match(await reader.press(...TABS_TO_CHART), /^Held for 21s\n.*"account:1"/);
   assert.match(await reader.press("ArrowDown", "ArrowDown", "Home"), /^Held for 18s/);
   assert.equal(await reader.page.getByRole("status").getAttribute("id"), "details");
   assert.match(await reader.press("ArrowRight"), /^refused\n.*"request-17"/);
@@ -139,7 +145,7 @@ it("can be read by keyboard alone", async (test) => {
   assert.match(await reader.press("ArrowDown", "End"), /^Held for 7s\n.*"order-4"/);
 
   const busy = await open(test, busyPage);
-  await busy.press(...range(6).map(() => "Tab"), ...range(30).map(() => "ArrowDown"));
+  await busy.press(...TABS_TO_CHART, ...range(30).map(() => "ArrowDown"));
   assert.match(await busy.text("#details"), /acquired "job:30"/);
   await busy.label("job:30");
 });
@@ -185,8 +191,9 @@ it("does not invent the start of a hold that the history lacks", async (test) =>
 });
 
 it("makes a page of an empty history too", async (test) => {
-  const reader = await open(test, await record(() => {}, 2));
+  const nodes = 2;
+  const reader = await open(test, await record(() => {}, nodes));
   assert.equal(await reader.text("#summary"), "0 locks · 0 events · 0 findings");
   await reader.label("No lock was used.");
-  assert.equal(await reader.press(...range(6).map(() => "Tab"), "ArrowDown", "+"), "");
+  assert.equal(await reader.press(...TABS_TO_CHART, "ArrowDown", "+"), "");
 });

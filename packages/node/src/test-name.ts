@@ -2,8 +2,9 @@ import { basename } from "node:path";
 
 /** What the frameworks say about the running test. */
 interface Context {
-  /** node:test's name of the test, with its suites from Node 20.16 on. */
+  /** node:test's name of the test. */
   name?: string;
+  /** The same with the names of its suites, from Node 20.16 on. */
   fullName?: string;
   /** Vitest's description of the test. */
   task?: { name: string; file: { name: string } };

@@ -1,4 +1,8 @@
-"""The sandboxes of one pytest process. Each xdist worker is such a process, and runs one test at a time."""
+"""The sandboxes of one pytest process. Each xdist worker is such a process, and runs one test at a time.
+
+A wider fixture is one whose scope is wider than a function, such as a module. A set-up is a saved copy of a
+sandbox's data, from which tests can start.
+"""
 
 from __future__ import annotations
 
@@ -46,7 +50,7 @@ class Options:
 class Sandboxes:
     def __init__(self) -> None:
         self._running: dict[tuple[str, ...], Control] = {}
-        #: The ids of the data that the live fixtures of wider scopes have left in the shared sandbox.
+        #: The ids of the shared sandbox's set-ups, oldest first: one for each wider fixture that is active.
         self._set_ups = [EMPTY]
         self.is_in_test = False
 
@@ -62,12 +66,12 @@ class Sandboxes:
         return self._running.get(Options().arguments())
 
     def set_up_of(self, control: Control) -> int:
-        """The id of the data that a test in this sandbox starts from."""
+        """The id of the set-up that a test in this sandbox starts from."""
         return self._set_ups[-1] if control is self.shared else EMPTY
 
     @contextmanager
     def keeping_data(self, request: pytest.FixtureRequest) -> Iterator[None]:
-        """Has tests start from what a fixture of a wider scope writes, for as long as that fixture lives."""
+        """Makes tests start from the data that a wider fixture writes, until that fixture is torn down."""
         shared = self.shared
         if shared is None or self.is_in_test:
             yield

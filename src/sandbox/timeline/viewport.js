@@ -15,6 +15,7 @@ class Viewport {
     const [first, last] = [period.moments[0]?.[scale] ?? 0, period.moments.at(-1)?.[scale] ?? 0];
     // At the greatest zoom, the two closest moments are a quarter of the plot apart.
     const shortest = 4 * (scale === "time" ? period.finestTime : 1);
+    // `whole` is the widest view: every moment, with a small margin on each side.
     const length = Math.max((last - first) * 1.05, shortest);
     Object.assign(this, { period, scale, shortest, whole: { from: first - length / 100, length } });
     this.fit();
@@ -61,7 +62,7 @@ class Viewport {
     this.#show((to - from) * 1.25, (from + to) / 2, 0.5);
   }
 
-  /** Pans, if the start of the item is not in view. */
+  /** Pans to an item, such as a hold or a wait, if its start is out of view or very near the right edge. */
   reveal(item) {
     const x = this.xOf(item.first);
     if (x < this.left || x > this.right - 20) this.#show(this.length, item.first[this.scale], 0.3);

@@ -8,9 +8,11 @@ use super::support::{BINARY, Served, Talk, program, serve};
 
 const FULL: &str = "OOM command not allowed when used memory > 'maxmemory'.";
 const LIMIT: u64 = 1 << 20;
+/// A script that has begun may write anything up to this far past the limit, and small keys up to twice as
+/// far.
 const RESERVE: u64 = 4 << 20;
 
-/// Releases as Redisson does, leaving a receipt.
+/// Releases as Redisson does: it also writes a receipt, a small short-lived key that records the release.
 const UNLOCK: &str = "if redis.call('hincrby', KEYS[1], ARGV[1], -1) == 0 then redis.call('del', KEYS[1]) end
     return redis.call('set', 'receipt:' .. KEYS[1], 1, 'px', 10000)";
 
@@ -20,6 +22,7 @@ fn small_server() -> (Served, Talk) {
     (server, talk)
 }
 
+/// Takes the data past [`LIMIT`], and checks that the server then refuses a new key.
 fn fill(talk: &mut Talk) {
     talk.expect("SETRANGE filler 1100000 x", "1100001").expect("SET new x", FULL);
 }
@@ -104,14 +107,9 @@ fn a_runaway_script_is_stopped_and_unlock_scripts_still_work() {
 fn every_release_on_a_full_server_succeeds_or_changes_nothing() {
     const CYCLES: usize = 12_000;
     let (_server, mut talk) = small_server();
-    let (key, digest) = (
-        "k".repeat(900),
-        talk.call(&[
-            "SCRIPT",
-            "LOAD",
-            &UNLOCK.replace("10000", "600000").replace("KEYS[1], 1, 'px'", "KEYS[1] .. ARGV[2], 1, 'px'"),
-        ]),
-    );
+    // Each release leaves a receipt of its own, which has a long name and outlasts the test.
+    let unlock = UNLOCK.replace("10000", "600000").replace("KEYS[1], 1, 'px'", "KEYS[1] .. ARGV[2], 1, 'px'");
+    let (key, digest) = ("k".repeat(900), talk.call(&["SCRIPT", "LOAD", &unlock]));
     talk.expect(&format!("HSET {key} ann {CYCLES}"), "1").expect(&format!("PEXPIRE {key} 600000"), "1");
     fill(&mut talk);
     let unlocks: String = (0..CYCLES).map(|n| format!("EVALSHA {digest} 1 {key} ann {n}\n")).collect();
@@ -148,8 +146,9 @@ fn a_reply_a_request_or_a_transaction_too_large_for_the_memory_ends_only_itself(
     let mut talk = server.talk();
     assert_eq!(talk.call(&["SET", "big", &mebibyte]), "OK");
     assert!(talk.ask(&format!("MGET{}", " big".repeat(1000))).contains("reply is larger than the limit"));
-    let queued = format!("*2\r\n$4\r\nECHO\r\n${}\r\n{mebibyte}\r\n", mebibyte.len());
-    for (start, piece) in [("*1001\r\n$4\r\nMGET\r\n", &queued[14..]), ("MULTI\r\n", &queued)] {
+    let argument = format!("${}\r\n{mebibyte}\r\n", mebibyte.len());
+    let echo = format!("*2\r\n$4\r\nECHO\r\n{argument}");
+    for (start, piece) in [("*1001\r\n$4\r\nMGET\r\n", &argument), ("MULTI\r\n", &echo)] {
         let mut socket = server.socket();
         socket.write_all(start.as_bytes()).unwrap();
         assert!((0..1000).any(|_| socket.write_all(piece.as_bytes()).is_err()));

@@ -1,4 +1,5 @@
-//! Cluster redirects and Sentinel failovers. Real servers hold the locks, and stand-ins point to them.
+//! Cluster redirects and Sentinel failovers. Embedded leasehold servers hold the locks, and fake cluster
+//! nodes and sentinels direct the client to them.
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
@@ -13,8 +14,8 @@ use parking_lot::Mutex;
 use super::behaviour::site::{LONG, assert_busy};
 use super::number;
 
-/// Starts a server that answers `HELLO` itself, and any other command, given as its words in one string,
-/// with what `answer` makes of that and of the server's own address.
+/// Starts a fake server that answers `HELLO` itself. For any other command it sends the RESP text that
+/// `answer` returns. `answer` gets the command's words, joined by spaces, and the fake server's address.
 fn stand_in(answer: impl Fn(&str, SocketAddr) -> String + Send + Sync + 'static) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, answer) = (listener.local_addr().unwrap(), Arc::new(answer));
@@ -46,7 +47,8 @@ fn redirecting_node(code: &'static str, target: SocketAddr) -> SocketAddr {
         }
         _ => {
             has_moved.store(code == "MOVED", SeqCst);
-            format!("-{code} 15495 {target}")
+            let slot_of_key_a = 15495;
+            format!("-{code} {slot_of_key_a} {target}")
         }
     })
 }
@@ -71,6 +73,7 @@ struct View {
     flags: &'static str,
 }
 
+/// Starts a fake sentinel. Returns its address, and its view for the test to change.
 fn sentinel(view: View) -> (SocketAddr, Arc<Mutex<View>>) {
     let view = Arc::new(Mutex::new(view));
     let shared = view.clone();

@@ -8,14 +8,14 @@ use std::process::Command;
 
 use crate::cli::support::{BINARY, Served, finish, leasehold, program};
 
-/// With so few clients, no limit on open files earns a warning.
+/// `--max-clients` is low so that the server never warns about the machine's limit on open files.
 pub fn serve_from(dir: &Path) -> Command {
     let mut command = leasehold(["serve", "--port", "0", "--max-clients", "100", "--dir"]);
     command.arg(dir);
     command
 }
 
-/// The size of a directory's files. A compaction may remove one meanwhile.
+/// The total size of a directory's files. A file that a compaction removes meanwhile is skipped.
 pub fn size_kib(dir: &Path) -> u64 {
     dir.read_dir().unwrap().filter_map(|file| file.ok()?.metadata().ok()).map(|file| file.len()).sum::<u64>()
         / 1024
@@ -41,7 +41,7 @@ fn with_no_options_it_keeps_locks_and_tokens_in_a_private_directory_for_its_port
 }
 
 #[test]
-fn a_free_port_needs_a_directory_or_memory() {
+fn port_0_needs_the_option_dir_or_memory() {
     finish(&mut leasehold(["serve", "--port", "0", "--max-clients", "100"]))
         .failure(2, "--dir DIR, or --memory");
 }
@@ -57,6 +57,7 @@ fn a_directory_that_cannot_be_used_is_refused_in_one_line() {
     drop(first);
     let file = dir.path().join("journal-00000001");
     let mut bytes = fs::read(&file).unwrap();
+    // The first record starts at offset 60, after the file's header. This byte is in that record's body.
     bytes[105] ^= 1;
     fs::write(&file, &bytes).unwrap();
     finish(&mut serve_from(dir.path())).failure(1, "journal-00000001 is damaged at offset 60");
@@ -102,7 +103,7 @@ fn a_server_whose_files_are_removed_or_replaced_exits_with_the_cause() {
 }
 
 #[test]
-fn a_lock_that_was_given_by_name_keeps_its_class_across_a_restart() {
+fn a_key_that_matched_a_lock_pattern_is_still_a_lock_after_a_restart_without_the_pattern() {
     let dir = tempfile::tempdir().unwrap();
     let server = Served::start(serve_from(dir.path()).args(["--lock", "job:*", "--lock", "task:*"]));
     server.talk().expect("MSET job:1 a task:1 b other c", "OK");

@@ -1,6 +1,8 @@
 //! Five ways in which locks go wrong in production. Each test shows the failure, and then the remedy.
 //!
-//! conformance/live/sandbox.rs tells the last two again with real Redisson.
+//! `java::lock` and `java::unlock` imitate Redisson's scripts. `lock` replies "nil" if it acquires, and
+//! otherwise with the holder's TTL. conformance/live/sandbox.rs repeats the last two tests with real
+//! Redisson.
 
 use std::pin::pin;
 
@@ -57,11 +59,13 @@ async fn wait_or_lease() {
     assert_eq!(sandbox.findings(), []);
 }
 
-/// Two clients see one stale deadline. The loser's `GETSET` replaces the winner's, and the key stays.
+/// The lock's value is the time at which its lease ends. Two clients see that this deadline has passed, and
+/// both send `GETSET`. The loser overwrites the winner's new deadline, so the key is never deleted.
 #[tokio::test]
 async fn deadline_lock() {
     let sandbox = frozen();
     let (mut winner, mut loser) = (Peer::named(&sandbox, "winner"), Peer::named(&sandbox, "loser"));
+    // The reply is `[seconds microseconds]`, and the seconds have ten digits.
     let now_ms = winner.call("TIME")[1..11].parse::<u64>().unwrap() * 1000;
     let [stale, winning, losing] = [5000, 70_000, 70_001].map(|ms| (now_ms + ms).to_string());
     Peer::in_process(&sandbox).expect(&format!("SETNX pay {stale}"), "1");
@@ -70,11 +74,11 @@ async fn deadline_lock() {
     loser.expect("GET pay", &stale);
     winner.expect(&format!("GETSET pay {winning}"), &stale);
     loser.expect(&format!("GETSET pay {losing}"), &winning);
-    // That is not the winner's deadline, so its unlock deletes nothing.
+    // The winner's unlock finds a deadline that is not its own, and so deletes nothing.
     winner.expect("GET pay", &losing);
     assert_eq!(found(&sandbox), ["foreign-release"]);
 
-    // The same layout, taken over in one step, and with a TTL.
+    // Our deadline lock stores the same kind of value, but takes over a stale lock atomically and sets a TTL.
     sandbox.reset();
     Peer::in_process(&sandbox).expect(&format!("SET pay {stale} NX EX 3600"), "OK");
     sandbox.advance(LONG);
@@ -87,7 +91,7 @@ async fn deadline_lock() {
     assert_eq!(sandbox.findings(), []);
 }
 
-/// A proxy drops what scripts publish, so a waiter that trusts the message sleeps out the lease.
+/// A proxy drops what scripts publish, so a waiter that relies on the message sleeps until the lease ends.
 #[tokio::test]
 async fn lost_wake_up() {
     let sandbox = frozen();
@@ -102,7 +106,7 @@ async fn lost_wake_up() {
     subscriptions.call(java::UNSUBSCRIBE);
     assert_eq!(found(&sandbox), ["slept-past-release"]);
 
-    // Our client looks again within a second, even where it has only scripts.
+    // Our client tries again within a second, even when it uses scripts instead of the native commands.
     pool.expect(&java::lock(&holder), "nil");
     let lock = sandbox.client_with(ClientOptions::new().scripts_only()).lock("job");
     let mut waiter = pin!(lock.acquire(Wait::FOREVER));

@@ -64,5 +64,6 @@ fn a_connection_that_goes_back_to_resp2_leaves_its_queues_and_gets_no_pushes() {
     let mut stream = connect(&server);
     let waits = "LOCK.ACQUIRE door ann LEASE 9 NOTIFY\nLOCK.ACQUIRE door bob LEASE 9 WAIT 9 NOTIFY";
     stream.write_all(format!("HELLO 3\n{waits}\nHELLO 2\nDEL door\nEXISTS door\nQUIT\n").as_bytes()).unwrap();
+    // `*0` ends the reply to `HELLO 2`. The replies to the last three commands follow, with no push between.
     assert!(read_to_end(stream).ends_with(b"*0\r\n:1\r\n:0\r\n+OK\r\n"));
 }

@@ -27,9 +27,10 @@ class ReportedTest extends RedissonApplication {
     @Bug(findings = {"release-without-hold", "still-held"}, mayThrow = CompletionException.class)
     void anAsynchronousTaskEndsOnAnotherThread(boolean fixed) throws Exception {
         var lock = redisson.getLock("{upload}:3");
-        long task = -7001;
-        (fixed ? lock.lockAsync(task) : lock.lockAsync()).toCompletableFuture().join();
-        onOtherThread(() -> (fixed ? lock.unlockAsync(task) : lock.unlockAsync()).toCompletableFuture().join());
+        // The fix passes an id in place of the current thread's. Any number that no thread has will do.
+        long taskId = -7001;
+        (fixed ? lock.lockAsync(taskId) : lock.lockAsync()).toCompletableFuture().join();
+        onOtherThread(() -> (fixed ? lock.unlockAsync(taskId) : lock.unlockAsync()).toCompletableFuture().join());
     }
 
     // https://github.com/redisson/redisson/issues/4796

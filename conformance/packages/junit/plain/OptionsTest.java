@@ -36,6 +36,7 @@ class OptionsTest {
         second.checkpoint();
         second.restartEmpty();
         assertEquals(":0", ask(second.port(), "DBSIZE"));
+        // A failover goes back to the data of the checkpoint.
         second.failover();
         assertEquals(":1", ask(second.port(), "DBSIZE"));
     }

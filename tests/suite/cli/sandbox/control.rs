@@ -1,4 +1,8 @@
-//! `leasehold sandbox --control`, as the packages use it, and outages over the wire.
+//! `leasehold sandbox --control`, as the packages for pytest, JUnit and Node use it, and the commands that
+//! stop and restart a sandbox.
+//!
+//! `TEST.BEGIN` takes the id of a set-up, which is the saved data that the test starts from. The id 0 has no
+//! data. A second argument names one of the explorer's trials.
 
 use std::io::{BufRead, BufReader};
 use std::net::TcpStream;
@@ -10,9 +14,10 @@ use crate::cli::support::{Running, Served, Talk, leasehold, until};
 
 const REDISSON_OWNER: &str = "0a6c515e-1111-4222-8333-444455556666:42";
 
-/// Stands in for a package.
+/// Stands in for a test framework's package, which controls the sandbox through its standard streams.
 struct Framework {
     process: Running,
+    /// The first line that the sandbox prints, which says how to connect.
     ready: Value,
     timelines: tempfile::TempDir,
 }

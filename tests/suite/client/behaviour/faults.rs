@@ -1,4 +1,8 @@
 //! Lost replies, broken and silent connections, and what the client costs a server.
+//!
+//! A test gets a `Site`, which is three fresh servers. In `each_kind_on_one_server`, `it` has one kind of
+//! lock: `it.lock`, and `it.rival`, which competes with it from another client. `it.proxied(timeout)` gives
+//! `it.lock` again, from a client that has this timeout and connects through a [`Proxy`].
 
 use std::collections::HashSet;
 use std::pin::pin;
@@ -82,7 +86,7 @@ pub async fn the_deadline_fires_while_a_renewal_hangs(site: Site) {
 
 pub async fn a_lost_guard_still_releases(site: Site) {
     let guard = site.client().await.lock("a").lease(Lease::fixed(BRISK)).acquire(Wait::NONE).await.unwrap();
-    // As a renewal does whose reply never came.
+    // The server's lease now outlasts the guard's, as it would after a renewal whose reply was lost.
     site.call::<()>("PEXPIRE a 600000").await;
     guard.lost().await;
     assert_eq!(site.call::<i64>("EXISTS a").await, 1);
@@ -90,7 +94,7 @@ pub async fn a_lost_guard_still_releases(site: Site) {
     assert_eq!(site.call::<i64>("EXISTS a").await, 0);
 }
 
-/// Acquires `a` with a fixed lease, and lets the grant through only when it has `left` to run.
+/// Acquires `a` with a fixed lease, and holds back the reply until less than `left` of the lease remains.
 async fn delayed_grant(site: &Site, term: Duration, left: Duration) -> (leasehold::Guard, Proxy) {
     let (client, proxy) = site.proxied(site.options().timeout(LONG)).await;
     let lock = client.lock("a").lease(Lease::fixed(term));
@@ -112,7 +116,8 @@ pub async fn a_lease_is_timed_from_the_request(site: Site) {
     let term = Duration::from_secs(30);
     let (guard, proxy) = delayed_grant(&site, term, term - SHORT).await;
     assert_eq!(proxy.count("renew"), 0);
-    assert!(guard.time_left() < term - SHORT - term / 100);
+    let clock_drift_allowance = term / 100;
+    assert!(guard.time_left() < term - SHORT - clock_drift_allowance);
 }
 
 pub async fn a_cancelled_acquire_is_released_behind_its_request(site: Site) {
@@ -129,6 +134,7 @@ pub async fn a_cancelled_acquire_is_released_behind_its_request(site: Site) {
     .await;
 }
 
+/// An orphan is a hold that the server has granted, but that the client can neither learn of nor release.
 pub async fn an_orphan_lasts_one_lease_at_most(site: Site) {
     site.each_kind_on_one_server(async |it| {
         let (lock, _, proxy) = it.proxied(IMPATIENT).await;
@@ -207,7 +213,8 @@ pub async fn a_slow_server_costs_no_lease(site: Site) {
     assert_eq!(proxy.count("renew"), 1);
 }
 
-/// If one were, a process that put the servers in the other order could deadlock with this one.
+/// If the waiter held one lock while it waited for the other, it could deadlock with a process that takes the
+/// servers in the opposite order.
 pub async fn locks_of_one_name_on_two_servers_are_never_held_while_waiting(site: Site) {
     let nodes = proxies(&site).await;
     let clients = join_all(nodes[..2].iter().map(|node| site.options().connect(&node.url))).await;
@@ -257,12 +264,14 @@ pub async fn connections_and_requests_do_not_grow_with_waiters(site: Site) {
             .await;
     let locks: Vec<_> = (0..20).map(|name| client.write_lock(name.to_string())).collect();
     let began = Instant::now();
+    // The first waiter for each lock asks once before it subscribes and once after, and then it polls.
     let mut firsts = pin!(join_all(locks.iter().map(|lock| lock.acquire(Wait::FOREVER))));
     while_pending(&mut firsts, proxy.seen("acquire", 40)).await;
 
     let crowd = join_all(locks.iter().cycle().take(1000).map(|lock| lock.acquire(Wait::FOREVER)));
     while_pending(join(firsts, crowd), proxy.seen("acquire", 60)).await;
     assert!(proxy.count("acquire") as u64 <= 20 * (3 + began.elapsed().as_secs()));
+    // The line break keeps `unsubscribe` out of the count.
     assert_eq!((proxy.connections(), proxy.count("\nsubscribe")), (2, 20));
 }
 
@@ -282,7 +291,7 @@ pub async fn busy_tasks_share_script_runs_but_not_errors(site: Site) {
         assert!(join_all(guards.into_iter().map(|guard| guard.release())).await.iter().all(Result::is_ok));
     }
 
-    // Each request is still behind those made before it.
+    // Batching keeps requests in order, so these cancelled acquires are undone before the one after them.
     for lock in &locks[..40] {
         assert!(lock.acquire(Wait::NONE).now_or_never().is_none());
     }
@@ -354,6 +363,7 @@ pub async fn redlock_releases_a_failed_round_and_takes_a_new_owner(site: Site) {
     assert_eq!(site.call_on::<i64>(2, "EXISTS a").await, 0);
 
     let requests = nodes[0].requests();
+    // An owner is `uuid:number`, and a UUID has 36 characters.
     let is_owner = |line: &&str| line.find(':') == Some(36) && !line.contains(' ');
     let owners: HashSet<_> = requests.lines().filter(is_owner).collect();
     assert!(owners.len() > 1);
@@ -368,7 +378,7 @@ pub async fn redlock_refuses_one_server_under_two_addresses(site: Site) {
         assert!(matches!(outcome, Err(Error::DuplicateServer { .. })), "{outcome:?}");
     }
 
-    // Down at the start, it is found out when it first votes.
+    // If the alias is down when the client connects, the duplicate is detected when the alias first answers.
     alias.refuse(true);
     let lock = site.options().connect_redlock([&first, &second, &alias.url]).await.unwrap().lock("a");
     site.call_on::<()>(1, "HSET a someone 1").await;

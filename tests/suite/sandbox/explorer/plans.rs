@@ -1,4 +1,5 @@
-//! Which trials are made, and how their steps are found again.
+//! Which trials the explorer plans. A trial's step is the request at which its fault is due. The explorer
+//! picks the step from the program's first run, and has to recognise it when the program runs again.
 
 use leasehold::{ExploreError, TrialOutcome};
 
@@ -14,14 +15,15 @@ const TRIALS_OF_DOOR: [&str; 6] = [
     "unanswered-door-delex",
 ];
 
+/// A random id that looks like neither a decimal nor a hexadecimal number.
 fn letters() -> String {
     std::iter::repeat_with(|| fastrand::char('g'..='z')).take(12).collect()
 }
 
 #[test]
-fn a_thousand_invoices_cost_what_one_does() {
-    let ids_of_invoices: [fn() -> String; 2] = [|| fastrand::u32(..).to_string(), letters];
-    for id in ids_of_invoices {
+fn a_thousand_locks_of_one_family_get_the_same_trials_as_one() {
+    let id_generators: [fn() -> String; 2] = [|| fastrand::u32(..).to_string(), letters];
+    for id in id_generators {
         for count in [1, 1000] {
             let exploration =
                 explore(|app| (0..count).try_for_each(|_| app.holding(&format!("door:{}", id()), App::work)));
@@ -32,12 +34,13 @@ fn a_thousand_invoices_cost_what_one_does() {
 }
 
 #[test]
-fn other_traffic_moves_no_step() {
+fn a_step_is_recognised_despite_unrelated_traffic() {
     let mut run = 0;
     let exploration = explore(|app| {
         run += 1;
         (0..run).try_for_each(|_| app.call("INCR visits").map(drop))?;
         app.holding("door", |app| {
+            // The last imitates a script that Redisson sends when it connects.
             for handshake in
                 ["HELLO 3", "CLIENT SETNAME web", "SELECT 0", "PING", "EVAL 'return 1' 2 test1 test2"]
             {
@@ -59,7 +62,7 @@ fn a_request_on_a_cache_entry_is_found_again() {
 }
 
 #[test]
-fn clearing_up_is_recognised_under_a_random_name() {
+fn a_final_del_is_recognised_as_clean_up_even_if_the_lock_has_a_random_name() {
     assert_all_passed(&explore(|app| {
         let name = format!("door:{}", letters());
         let outcome = app.holding(&name, App::work);
@@ -76,11 +79,12 @@ fn no_rival_takes_a_key_that_holds_data() {
         }
         app.holding("door", App::work)
     });
+    // Result 0 is the first run, and result 1 is the trial `busy-door`.
     assert_eq!(exploration.results[1].outcome, TrialOutcome::NotReached);
 }
 
 #[test]
-fn a_step_that_never_comes_is_not_passed() {
+fn a_trial_whose_step_never_comes_does_not_count_as_passed() {
     let mut is_first = true;
     let exploration = explore(|app| {
         let works = std::mem::take(&mut is_first);

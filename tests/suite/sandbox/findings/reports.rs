@@ -1,3 +1,8 @@
+//! How findings and hints are ignored, kept, limited and worded.
+//!
+//! In a scenario, `lock job T1` takes a lock as Redisson's thread `T1` would, and `give job A` releases a
+//! string lock whose token is `A`. The parent module describes the whole notation.
+
 use leasehold::{ClientOptions, Fault, Lease, Wait};
 
 use super::*;
@@ -43,6 +48,7 @@ fn bad_input_is_shown_the_right_form() {
 
 #[test]
 fn only_findings_that_nobody_has_read_outlive_a_reset() {
+    // The key `promoted` is only a candidate when the findings are read. Its release then proves it a lock.
     let Scenario { sandbox, .. } = Scenario::run(
         "lock read T1; SANDBOX.FINDINGS; lock unread T1; SET hinted 1 NX EX 9; SANDBOX.RESET; \
          SETNX promoted A; SANDBOX.FINDINGS ALL; give promoted A; SANDBOX.RESET; SET last 1 NX EX 9",
@@ -63,7 +69,7 @@ fn only_findings_that_nobody_has_read_outlive_a_reset() {
 }
 
 #[test]
-fn a_name_that_is_said_to_be_a_lock_is_one_however_it_is_written() {
+fn a_key_that_matches_a_lock_pattern_is_a_lock_even_after_a_plain_set() {
     let sandbox = Server::builder().manual_clock().lock_pattern("job:*").start_sandbox().unwrap();
     ["job:1", "other"].iter().for_each(|key| drop(sandbox.call(["SET", key, "1"])));
     assert_eq!(kinds(&sandbox.findings()), "no-ttl");
@@ -78,7 +84,7 @@ fn one_hint_stands_for_a_family_of_names() {
 
 #[test]
 fn a_waiter_sleeps_past_a_release_only_if_it_was_not_told() {
-    for (fault, findings) in
+    for (fault, finding_count) in
         [(Fault::drop_script_publish(), 1), (Fault::drop_script_publish().key("other"), 0)]
     {
         let sandbox = frozen();
@@ -93,19 +99,19 @@ fn a_waiter_sleeps_past_a_release_only_if_it_was_not_told() {
         assert_eq!(sandbox.findings(), []);
 
         sandbox.advance(29 * SECOND);
-        assert_eq!(sandbox.findings().len(), findings);
+        assert_eq!(sandbox.findings().len(), finding_count);
         commands.expect(&java::lock(&waiter), "nil");
         subscriptions.call(java::UNSUBSCRIBE);
         commands.expect(&java::unlock(&waiter), "0");
-        let told = format!(
+        let text = format!(
             r#"At 0.000s, "job" was released, but no message reached "{waiter}" (thread 1, connection 1), who slept on for 30s."#
         );
-        assert_texts(&sandbox, &[&*told][..findings]);
+        assert_texts(&sandbox, &[&*text][..finding_count]);
     }
 }
 
 #[test]
-fn an_unsupported_command_is_told_once_and_without_its_arguments() {
+fn an_unsupported_command_is_reported_once_and_without_its_arguments() {
     let sandbox = frozen();
     let mut peer = Peer::named(&sandbox, "web");
     for command in [
@@ -119,9 +125,9 @@ fn an_unsupported_command_is_told_once_and_without_its_arguments() {
         assert!(peer.call(command).starts_with("-ERR"));
     }
     peer.call(r#"EVAL 'redis.pcall("geopos", "k")' 0"#);
-    let told = ["GEOADD", "CLIENT FLY", "GEOPOS"]
+    let texts = ["GEOADD", "CLIENT FLY", "GEOPOS"]
         .map(|name| format!(r#"At 0.000s, web sent "{name}", a command that leasehold does not serve."#));
-    assert_texts(&sandbox, &told.each_ref().map(String::as_str));
+    assert_texts(&sandbox, &texts.each_ref().map(String::as_str));
 }
 
 #[test]

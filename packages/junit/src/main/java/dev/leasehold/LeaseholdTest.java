@@ -26,10 +26,10 @@ public @interface LeaseholdTest {
     /** Whether the server poses as a Redis Cluster. */
     boolean cluster() default false;
 
-    /** Whether a Sentinel stands before the server. */
+    /** Whether to also start a Sentinel, through which clients can find the server. */
     boolean sentinel() default false;
 
-    /** The password that clients must give, if it is not empty. */
+    /** The password that clients must give. If it is empty, they need none. */
     String password() default "";
 
     /** Globs of the keys about which nothing is reported. */

@@ -52,7 +52,8 @@ final class SpringProperties {
         Map<String, Object> properties = new HashMap<>();
         properties.put("host", server.host());
         properties.put("port", server.port());
-        // A URL takes precedence over other properties, such as the database, so it is set only in place of one.
+        // A URL takes precedence over other properties, such as the database. So it is set only if the application
+        // has a URL that must be overridden.
         if (has("url")) {
             properties.put("url", server.url());
         }
@@ -74,7 +75,7 @@ final class SpringProperties {
 
     private boolean has(String name) {
         for (String prefix : PREFIXES) {
-            // A placeholder that only production defines must not fail here.
+            // Unlike getProperty, resolvePlaceholders does not throw on a placeholder that only production defines.
             if (application.containsProperty(prefix + name)
                     && !application.resolvePlaceholders("${" + prefix + name + "}").isEmpty()) {
                 return true;
