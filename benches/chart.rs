@@ -40,11 +40,8 @@ pub fn draw(bars: &[Bar]) -> String {
         let (left, length) = (x(ratio.min(1.0)), (x(*ratio) - x(1.0)).abs());
         let (goal_x, value_x, value) = (x(*goal), x(ratio.max(*goal)) + 6.0, significant(*ratio));
         writeln!(svg, r#"<text x="{label_x}" y="{text_y}" text-anchor="end">{name}</text>"#).unwrap();
-        writeln!(
-            svg,
-            r#"<rect x="{left:.0}" y="{y}" width="{length:.0}" height="18" fill="{colour}"/>"#
-        )
-        .unwrap();
+        writeln!(svg, r#"<rect x="{left:.0}" y="{y}" width="{length:.0}" height="18" fill="{colour}"/>"#)
+            .unwrap();
         writeln!(svg, r##"<path d="M{goal_x:.0} {y}v18" stroke="#000" stroke-width="2"/>"##).unwrap();
         writeln!(svg, r#"<text x="{value_x:.0}" y="{text_y}">{value}×</text>"#).unwrap();
     }

@@ -54,7 +54,9 @@ pub fn run(report: &mut Report) {
             let cycles_per_lap = 1;
             servers
                 .iter()
-                .map(|server| contender(server.name, || wire::drive(server, laps, cycles_per_lap, ROUND)))
+                .map(|server| {
+                    contender(server.name, move || wire::drive(server, laps, cycles_per_lap, ROUND))
+                })
                 .collect()
         },
     );

@@ -32,6 +32,11 @@ def test_the_option_checks_an_existing_suite(project, workers):
     project.check_report("report.xml", bugs=1, correct=1)
 
 
+def test_a_modules_data_ends_with_it_even_if_a_session_fixture_began_meanwhile(project):
+    project.run(*PYTEST, "overlapping/first_module.py", "overlapping/second_module.py")
+    assert " 3 passed" in project.output
+
+
 def test_the_sandbox_ends_with_a_killed_runner(project):
     test = "import time\ndef test(leasehold):\n    print('running', flush=True)\n    time.sleep(60)\n"
     (project.folder / "hangs.py").write_text(test)

@@ -11,6 +11,7 @@ mod streams;
 
 pub(super) use self::decoder::replay;
 pub(super) use self::encoder::Encoder;
+pub(crate) use self::encoder::encode_entry;
 use crate::engine::store::Value;
 use crate::model::Class;
 

@@ -44,6 +44,7 @@ use tokio::sync::watch;
 pub(crate) use barrier::Barrier;
 pub(crate) use compaction::{Compaction, NextStep};
 pub(crate) use directory::{Directory, SystemDirectory};
+pub(crate) use effects::encode_entry;
 pub use error::JournalError;
 
 use self::queue::Queue;

@@ -28,7 +28,7 @@ use tokio::sync::{Notify, watch};
 pub use self::faults::Fault;
 use self::faults::Faults;
 pub(crate) use self::leases::{extend_renewed_leases, wake_waiters};
-pub(crate) use self::outages::{Checkpoint, Outage, OutageRequest, expire, simulate_restart};
+pub(crate) use self::outages::{Checkpoint, Outage, OutageRequest, SavedKey, expire, simulate_restart};
 use crate::clock::Clock;
 use crate::engine::commands::flag;
 use crate::engine::hooks::{Interceptor, Message, Observer, Request, Signal, Verdict};

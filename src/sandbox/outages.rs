@@ -45,16 +45,24 @@ fn request_outage(engine: &mut Engine, outage: Outage) -> Outcome {
     Ok(())
 }
 
-struct SavedKey {
-    key: DbKey,
-    entry: Entry,
+pub(crate) struct SavedKey {
+    pub key: DbKey,
+    pub entry: Entry,
     /// When the key expires, on the engine's clock.
-    deadline_ms: Option<u64>,
+    pub deadline_ms: Option<u64>,
+}
+
+impl SavedKey {
+    pub fn duplicate(&self) -> SavedKey {
+        SavedKey { key: self.key.clone(), entry: self.entry.duplicate(), deadline_ms: self.deadline_ms }
+    }
 }
 
 /// A copy of every key, which acts as a replica's data in a simulated failover. The default has no keys.
 #[derive(Default)]
-pub(crate) struct Checkpoint(Vec<SavedKey>);
+pub(crate) struct Checkpoint {
+    pub keys: Vec<SavedKey>,
+}
 
 impl Checkpoint {
     pub fn of(engine: &Engine) -> Checkpoint {
@@ -73,7 +81,7 @@ impl Checkpoint {
                 deadline_ms: store.deadline_ms(entry),
             })
         });
-        Checkpoint(entries.collect())
+        Checkpoint { keys: entries.collect() }
     }
 
     /// Replaces all data with the checkpoint's keys that have not expired since, and forgets all scripts.
@@ -89,7 +97,7 @@ impl Checkpoint {
     /// Writes the keys with their deadlines postponed by `delay_ms`, leaving out those that have expired.
     pub fn write_keys(&self, engine: &mut Engine, delay_ms: u64) {
         let store = engine.store_mut();
-        for SavedKey { key: DbKey { db, key }, entry, deadline_ms } in &self.0 {
+        for SavedKey { key: DbKey { db, key }, entry, deadline_ms } in &self.keys {
             let deadline_ms = deadline_ms.map(|deadline_ms| deadline_ms + delay_ms);
             // Deadlines at or before `due_ms` have passed.
             if deadline_ms.is_none_or(|deadline_ms| deadline_ms > store.due_ms) {

@@ -32,7 +32,7 @@ class ReadWriteLockTest extends ExclusiveLockContract {
     }
 
     @Test
-    void aWritersReleaseWakesTheReaders() throws Exception {
+    void aWritersReleaseWakesAWaitingReader() throws Exception {
         lock(ALICE).lock();
         var waitingReader = waiting(() -> reader(BOB).tryLock(LONG_MS, MILLISECONDS));
 

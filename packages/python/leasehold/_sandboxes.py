@@ -51,7 +51,8 @@ class Sandboxes:
     def __init__(self) -> None:
         self._running: dict[tuple[str, ...], Control] = {}
         #: The ids of the shared sandbox's set-ups, oldest first: one for each wider fixture that is active.
-        self._set_ups = [EMPTY]
+        #: Each includes the data of those before it.
+        self._set_ups: dict[pytest.FixtureRequest, int] = {}
         self.is_in_test = False
 
     def get(self, options: Options) -> Control:
@@ -67,7 +68,7 @@ class Sandboxes:
 
     def set_up_of(self, control: Control) -> int:
         """The id of the set-up that a test in this sandbox starts from."""
-        return self._set_ups[-1] if control is self.shared else EMPTY
+        return [EMPTY, *self._set_ups.values()][-1] if control is self.shared else EMPTY
 
     @contextmanager
     def keeping_data(self, request: pytest.FixtureRequest) -> Iterator[None]:
@@ -78,9 +79,20 @@ class Sandboxes:
             return
         shared.call("TEST.BEGIN", self.set_up_of(shared))
         yield
-        set_up = shared.call("TEST.SAVE")
-        self._set_ups.append(set_up)
-        request.addfinalizer(lambda: self._set_ups.remove(set_up))
+        self._set_ups[request] = shared.call("TEST.SAVE")
+        request.addfinalizer(lambda: self._drop_data(shared, request))
+
+    def _drop_data(self, shared: Control, ended: pytest.FixtureRequest) -> None:
+        """Removes a fixture's set-up, and takes its data out of the later ones.
+
+        There are later ones if, say, a session's fixture was first needed partway through a module.
+        """
+        requests = list(self._set_ups)
+        position = requests.index(ended)
+        new_base = [EMPTY, *self._set_ups.values()][position]
+        old_base = self._set_ups.pop(ended)
+        for later in requests[position + 1 :]:
+            self._set_ups[later] = shared.call("TEST.REBASE", self._set_ups[later], old_base, new_base)
 
     def close(self) -> None:
         for control in self._running.values():

@@ -166,10 +166,9 @@ impl Lock {
     ///
     /// Each member of a multi-lock gets its own token: see [`Guard::token_of`].
     ///
-    /// A lock can be fenced only if it has one holder at a time and is stored on one server. Acquiring a
-    /// fenced read lock, leased semaphore permit or Redlock fails with [`Error::Misuse`]. The compiler cannot
-    /// catch this mistake, because all kinds of lock share one type, which lets [`Lock::all`] take any mix of
-    /// them.
+    /// Either side of a read-write lock, a leased semaphore permit and a Redlock cannot be fenced, and
+    /// acquiring them so fails with [`Error::Misuse`]. The compiler cannot catch this mistake, because all
+    /// kinds of lock share one type, which lets [`Lock::all`] take any mix of them.
     pub fn fenced(self) -> Lock<Fenced> {
         self.with_settings(|settings| settings.fenced = true)
     }

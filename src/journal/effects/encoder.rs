@@ -13,6 +13,13 @@ pub(in crate::journal) struct Encoder {
     pub origin_ms: u64,
 }
 
+/// Encodes an entry's type and value, without its key or deadline.
+pub(crate) fn encode_entry(entry: &Entry) -> Vec<u8> {
+    let mut encoder = Encoder { bytes: Vec::new(), origin_ms: 0 };
+    encoder.effect(0, b"", Effect::Put { entry, deadline_ms: None });
+    encoder.bytes
+}
+
 impl Encoder {
     /// Appends one effect on `key` in database `db`.
     #[inline]

@@ -109,19 +109,11 @@ fn info_counts_locks_of_every_kind() {
     let counts = |talk: &mut super::support::Talk| {
         ["held", "waiting", "granted", "expired_while_held"].map(|name| talk.info(&format!("locks_{name}")))
     };
-    for command in [
-        "LOCK.ACQUIRE native ann LEASE 600000",
-        "LOCK.RENEW 700000 native ann",
-        "SET string token NX PX 600000",
-        "SET string token XX PX 700000",
-        "HSET shared mode read ann 1 bob 2",
-        "PEXPIRE shared 600000",
-        "SET cached page PX 600000",
-        "HSET session user ann",
-        "PEXPIRE session 600000",
-    ] {
-        assert!(!talk.ask(command).starts_with("ERR"));
-    }
+    talk.expect("LOCK.ACQUIRE native ann LEASE 600000", "OK").expect("LOCK.RENEW 700000 native ann", "[1]");
+    talk.expect("SET string token NX PX 600000", "OK").expect("SET string token XX PX 700000", "OK");
+    talk.expect("HSET shared mode read ann 1 bob 2", "3").expect("PEXPIRE shared 600000", "1");
+    talk.expect("SET cached page PX 600000", "OK");
+    talk.expect("HSET session user ann", "1").expect("PEXPIRE session 600000", "1");
     waiter.send(&["LOCK.ACQUIRE", "native", "bob", "LEASE", "600000", "WAIT", "FOREVER"]);
     until("it queues", || talk.info("locks_waiting") == 1);
     assert_eq!(counts(&mut talk), [3, 1, 3, 0]);

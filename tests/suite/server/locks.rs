@@ -103,23 +103,6 @@ fn an_expired_lock_goes_to_the_first_waiter_whose_lease_starts_at_the_expiry() {
 }
 
 #[test]
-fn a_backlog_of_other_expiries_lets_nobody_jump_the_queue() {
-    let server = frozen();
-    let [ann, bob] = [(); 2].map(|()| Talk::to(&server));
-    // The script has tabs because `Talk` splits a command at spaces.
-    ann.expect("EVAL for\ti=1,20000\tdo\tredis.call('set',i,1,'px',1000)end 0", "null");
-    ann.expect("LOCK.ACQUIRE door ann LEASE 1000", "OK");
-    let wait = bob.begin(&format!("LOCK.ACQUIRE door bob {WAIT}"));
-    std::thread::scope(|scope| {
-        let advance = scope.spawn(|| server.advance(ms(1000)));
-        while !advance.is_finished() {
-            ann.expect("SET door ann NX", "null");
-        }
-    });
-    assert_eq!(answer(wait), "OK");
-}
-
-#[test]
 fn a_wait_ends_by_timeout_withdrawal_unblocking_or_flush_and_leaves_nothing() {
     let flushed = "ERR the wait for the lock ended because of a flush";
     // The empty `way` lets the wait time out. Client 2 is Bob.

@@ -377,3 +377,15 @@ fn a_server_that_wakes_all_subscribers_at_once_still_keeps_their_places_in_the_q
         assert_eq!(fixture.holder(), "second");
     }
 }
+
+#[test]
+fn a_backlog_of_other_expiries_lets_nobody_jump_the_queue() {
+    let mut fixture = Fixture::new();
+    // These keys expire together with the lock, and are more than one tick removes.
+    fixture.send(fixture.session, &["EVAL", "for i = 1, 2000 do redis.call('set', i, 1, 'px', 10) end", "0"]);
+    fixture.run("LOCK.ACQUIRE door ann LEASE 10");
+    fixture.wait_natively("bob");
+    fixture.advance(11);
+    assert_eq!(fixture.run("SET door newcomer NX"), "_");
+    assert_eq!(fixture.holder(), "bob");
+}

@@ -51,6 +51,7 @@ impl Tests {
     pub fn run(&mut self, command: &[&str]) -> Answer {
         match *command {
             ["TEST.SAVE"] => Ok(self.save().into()),
+            ["TEST.REBASE", set_up, old_base, new_base] => self.rebase(set_up, old_base, new_base),
             ["TEST.BEGIN", set_up] => self.begin(set_up, None).map(Value::from),
             ["TEST.BEGIN", set_up, run_id] => self.begin(set_up, Some(run_id)).map(Value::from),
             ["TEST.TRIALS"] => Ok(self.trials()?.into_iter().map(|trial| trial.id).collect()),
@@ -67,6 +68,21 @@ impl Tests {
         let data = self.nodes.iter().map(|node| node.shared.with_engine(|engine| SetUp::of(engine)));
         self.set_ups.push(data.collect());
         self.set_ups.len() - 1
+    }
+
+    /// Saves a new set-up that has the changes from `old_base` to `set_up`, applied to `new_base`. Answers
+    /// with its id. pytest needs this when a fixture ends before another fixture that was set up after it.
+    fn rebase(&mut self, set_up: &str, old_base: &str, new_base: &str) -> Answer {
+        let (data, old, new) = (self.set_up(set_up)?, self.set_up(old_base)?, self.set_up(new_base)?);
+        let rebased = (0..self.nodes.len()).map(|node| data[node].rebased(&old[node], &new[node])).collect();
+        self.set_ups.push(rebased);
+        Ok((self.set_ups.len() - 1).into())
+    }
+
+    /// Each node's data in the set-up with this id.
+    fn set_up(&self, id: &str) -> Result<&[SetUp], String> {
+        let data = id.parse().ok().and_then(|id: usize| self.set_ups.get(id));
+        Ok(data.ok_or_else(|| format!("no set-up has the id {id}"))?)
     }
 
     /// Begins a test from the set-up with this id. If the test is explored, `run_id` is `first-run` or a
@@ -102,10 +118,8 @@ impl Tests {
     }
 
     fn reset(&mut self, set_up: &str) -> Result<(), String> {
-        let data = set_up.parse().ok().and_then(|id: usize| self.set_ups.get(id));
-        let data = data.ok_or_else(|| format!("no set-up has the id {set_up}"))?;
         self.expectations.clear();
-        for (node, data) in self.nodes.iter().zip(data) {
+        for (node, data) in self.nodes.iter().zip(self.set_up(set_up)?) {
             if node.with_hooks(|hooks, _| hooks.is_down) {
                 node.restart().map_err(|error| error.to_string())?;
             }

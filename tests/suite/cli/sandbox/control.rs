@@ -139,6 +139,24 @@ fn each_test_starts_from_the_set_up_without_its_locks() {
 }
 
 #[test]
+fn a_rebased_set_up_has_only_the_changes_since_its_old_base() {
+    let mut framework = Framework::start(&[]);
+    let mut client = framework.talk();
+    client.expect("MSET kept 1 overwritten 1 restored 1 deleted 1", "OK").expect("EXPIRE kept 600", "1");
+    let first = framework.call("TEST.SAVE");
+    client.expect("SET overwritten 2", "OK").expect("DEL restored", "1").expect("SADD dropped a b", "2");
+    let second = framework.call("TEST.SAVE");
+    client.expect("SET added 3", "OK").expect("DEL deleted", "1");
+    let third = framework.call("TEST.SAVE");
+
+    let without_second = framework.call(&format!("TEST.REBASE {third} {second} {first}"));
+    framework.call(&format!("TEST.BEGIN {without_second}"));
+    client.expect("MGET kept overwritten restored added", "[1 1 1 3]").expect("DBSIZE", "4");
+    framework.call("SANDBOX.CLOCK ADVANCE 601000");
+    client.expect("EXISTS kept", "0");
+}
+
+#[test]
 fn a_node_that_is_down_still_answers_and_is_up_for_the_next_test() {
     let mut framework = Framework::start(&["--nodes", "2"]);
     Talk::to(&framework.address(2)).ask("LOCK.ACQUIRE door ann LEASE 60000");
