@@ -148,10 +148,10 @@ impl Scripts {
         interpreter.run(&entry.function, &entry.digest, [keys, arguments], host, reply)
     }
 
-    /// Whether the script with this body has been optimized to take its keys and arguments as Lua parameters.
+    /// The parameters of the script with this body, if it has been optimized to take its inputs that way.
     #[cfg(test)]
-    pub(super) fn takes_parameters(&self, body: &[u8]) -> bool {
-        self.by_body.get(body).is_some_and(|&id| self.entries[id].function.parameter_counts.is_some())
+    pub(super) fn parameters(&self, body: &[u8]) -> Option<&[super::parameters::Parameter]> {
+        self.entries[*self.by_body.get(body)?].function.parameters.as_deref()
     }
 
     fn script(&self, id: usize) -> Script {

@@ -16,8 +16,8 @@
 use super::bytecode::Usage;
 use super::helpers::until_nul;
 use super::limits::Stop;
-use super::parameters::{INPUT_NAMES, Rewritten};
-use super::vm::{Index, Lua, NativeResult, RegistryKey, Return, Shared, Value, Vm, native};
+use super::parameters::{Element, INPUT_NAMES, Parameter, Rewritten};
+use super::vm::{Index, Inputs, Lua, NativeResult, RegistryKey, Return, Shared, Value, Vm, native};
 use super::{Host, globals, result};
 use crate::resp::{Error, Outcome, Protocol, Reply};
 
@@ -47,18 +47,15 @@ const REUSED_TABLE_CAPACITY: usize = 32;
 /// An estimate of the memory that one element of `KEYS` or `ARGV` takes besides its text.
 const INPUT_OVERHEAD_BYTES: usize = 48;
 
-/// `KEYS` and `ARGV`.
-type Inputs<'a> = [&'a [&'a [u8]]; 2];
-
 /// A compiled script.
 pub(super) struct Function {
     /// Where Lua's registry keeps the function.
     registered: RegistryKey,
     /// Whether the script provably changes no table, and so runs in the direct environment.
     is_direct: bool,
-    /// How many elements of `KEYS` and of `ARGV` the function takes as parameters. `None` if the function
-    /// reads the two tables instead.
-    pub parameter_counts: Option<[usize; 2]>,
+    /// The elements of `KEYS` and `ARGV` that the function takes as parameters. `None` if the function reads
+    /// the two tables instead.
+    pub parameters: Option<Vec<Parameter>>,
     /// An estimate of the compiled script's memory.
     pub bytes: usize,
 }
@@ -74,7 +71,7 @@ impl Function {
         Function {
             registered: register(lua, !can_write),
             is_direct: !can_write,
-            parameter_counts: None,
+            parameters: None,
             // In memory, a function takes up to about three times the size of its bytecode.
             bytes: 3 * bytecode.len(),
         }
@@ -101,7 +98,7 @@ impl Function {
             && rewritten.is_equivalent(usage, &Usage::of(&lua.bytecode()));
         if succeeded {
             self.replace_from_stack(lua);
-            self.parameter_counts = Some(rewritten.input_counts);
+            self.parameters = Some(rewritten.parameters);
         }
         succeeded
     }
@@ -227,19 +224,19 @@ impl Interpreter {
                 || function.is_direct && inputs.iter().all(|input| input.len() <= REUSED_TABLE_CAPACITY);
             let (mut argument_count, mut has_new_tables) = (0, false);
             lua.push_registered(function.registered);
-            match function.parameter_counts {
-                Some(counts) => argument_count = push_parameters(lua, counts, inputs),
+            match &function.parameters {
+                Some(parameters) => argument_count = push_parameters(lua, parameters, inputs),
                 None if can_reuse_tables() => refill_reused_tables(lua, &mut self.reused_lens, inputs),
                 None => {
                     set_new_tables(lua, function, inputs);
                     has_new_tables = true;
                 }
             }
-            let outcome =
-                match lua.provide_host(host, || lua.call_with_handler(argument_count, ERROR_HANDLER)) {
-                    Ok(()) if lua.shared.meter.stopped().is_none() => result::reply_with(lua, reply),
-                    _ => Err(error_reply(lua, digest)),
-                };
+            let call = || lua.call_with_handler(argument_count, ERROR_HANDLER);
+            let outcome = match lua.provide_host(host, || lua.provide_inputs(&inputs, call)) {
+                Ok(()) if lua.shared.meter.stopped().is_none() => result::reply_with(lua, reply),
+                _ => Err(error_reply(lua, digest)),
+            };
             if has_new_tables {
                 remove_new_tables(lua, function);
             }
@@ -268,20 +265,19 @@ fn count_inputs(lua: Lua, inputs: Inputs) -> Result<(), Stop> {
     lua.count_bytes(bytes_of(inputs[0]) + bytes_of(inputs[1]))
 }
 
-/// Pushes `redis.call`, and then the given numbers of elements of `KEYS` and `ARGV`. An element that the
+/// Pushes `redis.call`, and then the elements of `KEYS` and `ARGV` that are parameters. An element that the
 /// request lacks is nil. Returns how many values were pushed.
 #[inline]
-fn push_parameters(lua: Lua, counts: [usize; 2], inputs: Inputs) -> i32 {
+fn push_parameters(lua: Lua, parameters: &[Parameter], inputs: Inputs) -> i32 {
     lua.push_copy(REDIS_CALL);
-    for (count, values) in counts.into_iter().zip(inputs) {
-        for index in 0..count {
-            match values.get(index) {
-                Some(value) => lua.push_bytes(value),
-                None => lua.push_nil(),
-            }
+    for &Parameter { element: Element { table, position }, is_only_passed_to_commands } in parameters {
+        match inputs[table].get(position) {
+            Some(_) if is_only_passed_to_commands => lua.push_reference(table, position),
+            Some(value) => lua.push_bytes(value),
+            None => lua.push_nil(),
         }
     }
-    (1 + counts[0] + counts[1]) as i32
+    1 + parameters.len() as i32
 }
 
 #[inline]

@@ -11,6 +11,8 @@
 //! local redis_call,KEYS_1,ARGV_1=...;return redis_call('hexists', KEYS_1 , ARGV_1 )
 //! ```
 //!
+//! Neither input is used here except by the command, so neither is even made into a Lua string.
+//!
 //! The rewrite matches text and does not parse Lua, so it may also change a string or a local variable named
 //! `KEYS`. The caller detects that from the bytecode: see [`Rewritten::is_equivalent`].
 
@@ -30,10 +32,17 @@ const RESERVED_TEXTS: [&str; 4] = ["...", "redis_call", "KEYS_", "ARGV_"];
 /// A rewritten script, which has yet to be compiled and checked.
 pub(super) struct Rewritten {
     pub source: String,
-    /// How many elements of `KEYS`, and then of `ARGV`, follow `redis.call` in the parameters.
-    pub input_counts: [usize; 2],
+    /// The parameters that follow `redis_call`.
+    pub parameters: Vec<Parameter>,
     /// How many pieces of text were replaced.
     replacements: usize,
+}
+
+pub(super) struct Parameter {
+    pub element: Element,
+    /// Whether every use of the element is a whole argument of `redis.call`. The script then never looks at the
+    /// value, so a reference to the request's bytes can stand in for a Lua string.
+    pub is_only_passed_to_commands: bool,
 }
 
 impl Rewritten {
@@ -43,17 +52,21 @@ impl Rewritten {
         if rest.len() > MAX_SOURCE_BYTES || RESERVED_TEXTS.iter().any(|text| rest.contains(text)) {
             return None;
         }
-        let (mut body, mut input_counts, mut replacements) = (String::new(), [0; 2], 0);
+        let (mut body, mut parameters, mut replacements) = (String::new(), Vec::<Parameter>::new(), 0);
         while let Some(first) = rest.chars().next() {
             if let Some(after) = rest.strip_prefix("redis.call(") {
                 body += "redis_call(";
                 (rest, replacements) = (after, replacements + 1);
-            } else if let Some((Element { table, index }, after)) = parse_element(rest)
+            } else if let Some((element, after)) = parse_element(rest)
                 && is_never_named_in_errors(&body, after)
             {
+                let is_passed = is_command_argument(&body, after);
+                match parameters.iter_mut().find(|known| known.element == element) {
+                    Some(known) => known.is_only_passed_to_commands &= is_passed,
+                    None => parameters.push(Parameter { element, is_only_passed_to_commands: is_passed }),
+                }
                 // The space keeps the name apart from a keyword that follows, as in `KEYS[1]then`.
-                body += &format!("{}_{index} ", INPUT_NAMES[table]);
-                input_counts[table] = input_counts[table].max(index);
+                body += &format!("{} ", element.parameter_name());
                 (rest, replacements) = (after, replacements + 1);
             } else {
                 // A comment is copied whole, because comments often mention `KEYS[1]`.
@@ -63,11 +76,9 @@ impl Rewritten {
                 rest = &rest[len..];
             }
         }
-        let inputs: String = (INPUT_NAMES.into_iter().zip(input_counts))
-            .flat_map(|(name, count)| (1..=count).map(move |index| format!(",{name}_{index}")))
-            .collect();
+        let names: String = parameters.iter().map(|it| format!(",{}", it.element.parameter_name())).collect();
         // The declaration shares the script's first line, so that line numbers do not change.
-        Some(Rewritten { source: format!("local redis_call{inputs}=...;{body}"), input_counts, replacements })
+        Some(Rewritten { source: format!("local redis_call{names}=...;{body}"), parameters, replacements })
     }
 
     /// Whether the rewritten script behaves as the original does, even when it is given no `KEYS` or `ARGV`
@@ -83,18 +94,37 @@ impl Rewritten {
 }
 
 /// An expression such as `KEYS[1]`.
-struct Element {
-    /// The table's position in [`INPUT_NAMES`].
-    table: usize,
-    index: usize,
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Element {
+    /// 0 for `KEYS`, and 1 for `ARGV`.
+    pub table: usize,
+    /// Counts from 0, where Lua's index counts from 1.
+    pub position: usize,
+}
+
+impl Element {
+    fn parameter_name(self) -> String {
+        format!("{}_{}", INPUT_NAMES[self.table], self.position + 1)
+    }
 }
 
 /// Parses the [`Element`] at the start of `text`, and also returns the text after it.
 fn parse_element(text: &str) -> Option<(Element, &str)> {
     let table = INPUT_NAMES.iter().position(|name| text.starts_with(name))?;
     let (digits, after) = text[INPUT_NAMES[table].len()..].strip_prefix('[')?.split_once(']')?;
-    let index = digits.parse().ok().filter(|index| (1..=MAX_INDEX).contains(index))?;
-    Some((Element { table, index }, after))
+    let index: usize = digits.parse().ok().filter(|index| (1..=MAX_INDEX).contains(index))?;
+    Some((Element { table, position: index - 1 }, after))
+}
+
+/// Whether the expression between these two texts is a whole argument of `redis.call`. To be sure that the
+/// expression is not nested in another, this gives up at any bracket among the earlier arguments.
+fn is_command_argument(before: &str, after: &str) -> bool {
+    let Some(bracket) = before.rfind(['(', ')', '{', '}', '[', ']']) else { return false };
+    let (call, earlier_arguments) = before.split_at(bracket + 1);
+    let earlier_arguments = earlier_arguments.trim_end_matches([' ', '\t']);
+    call.ends_with("redis_call(")
+        && (earlier_arguments.is_empty() || earlier_arguments.ends_with(','))
+        && after.trim_ascii_start().starts_with([',', ')'])
 }
 
 /// Whether the expression between these two texts is only passed on, assigned or compared.

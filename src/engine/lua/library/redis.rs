@@ -4,7 +4,7 @@ use crate::engine::REDIS_VERSION;
 use crate::engine::lua::cache::digest;
 use crate::engine::lua::helpers::truncate;
 use crate::engine::lua::sink::{Sink, push_command_error, push_error};
-use crate::engine::lua::vm::{Index, Lua, NativeResult, Raised, Return, Value, native};
+use crate::engine::lua::vm::{Index, Inputs, Lua, NativeResult, Raised, Return, Value, native};
 use crate::resp::{Args, Error, Outcome, Protocol, number};
 
 /// A script's limits are checked after a certain amount of work. Each command counts as this many units of
@@ -56,9 +56,9 @@ fn fail_with_error_table(lua: Lua, text: &str) -> Raised {
 }
 
 /// Converts the Lua function's arguments to a Redis command, and passes the command to `run`. Strings are
-/// borrowed from Lua's stack, and numbers are formatted.
+/// borrowed from Lua's stack or from the script's `inputs`, and numbers are formatted.
 #[inline]
-fn with_command<T>(lua: Lua, run: impl FnOnce(Args) -> T) -> Outcome<T> {
+fn with_command<T>(lua: Lua, inputs: Inputs, run: impl FnOnce(Args) -> T) -> Outcome<T> {
     const MAX_INLINE_ARGS: usize = 8;
     let (mut inline, mut allocated);
     let args = match lua.top() as usize {
@@ -73,14 +73,14 @@ fn with_command<T>(lua: Lua, run: impl FnOnce(Args) -> T) -> Outcome<T> {
         }
     };
     // `fill_with_strings` stops at a value that is not a string, and returns that value's position in `args`.
-    let mut filled = lua.fill_with_strings(args, 0);
+    let mut filled = lua.fill_with_strings(args, 0, inputs);
     while filled < args.len() {
         let index = filled as Index + 1;
         let Value::Number(number) = lua.value(index) else {
             return Err(Error::new("ERR Lua redis lib command arguments must be strings or integers"));
         };
         args[filled] = format_number_argument(lua, index, number);
-        filled = lua.fill_with_strings(args, filled + 1);
+        filled = lua.fill_with_strings(args, filled + 1, inputs);
     }
     let bytes = args.iter().fold(0, |sum: usize, arg| sum.saturating_add(arg.len()));
     // The arguments count as memory, because a script could pass one large string thousands of times, and the
@@ -117,7 +117,9 @@ fn call(lua: Lua, on_error: OnError) -> NativeResult {
     // The *host*, which is the engine, runs the command. The sink turns the reply into a value on Lua's
     // stack, and sets `failed` if that reply is an error.
     let mut sink = Sink::new(lua);
-    let outcome = with_command(lua, |args| lua.with_host(|host| host.call(args, &mut sink)));
+    let outcome = lua.with_inputs(|inputs| {
+        with_command(lua, inputs, |args| lua.with_host(|host| host.call(args, &mut sink)))
+    });
     lua.count_work(COMMAND_WORK)?;
     match outcome {
         // The outer result says whether the arguments were valid, and the inner result is the command's.
@@ -134,7 +136,8 @@ fn call(lua: Lua, on_error: OnError) -> NativeResult {
 
 /// `redis.acl_check_cmd`. The server has one user, who may run every command.
 fn acl_check_cmd(lua: Lua) -> NativeResult {
-    match with_command(lua, |args| lua.with_host(|host| host.has_command(args))) {
+    // Only `redis.call` is ever given references to the inputs.
+    match with_command(lua, Inputs::default(), |args| lua.with_host(|host| host.has_command(args))) {
         Ok(true) => lua.return_boolean(true),
         Ok(false) => Err(fail_with_error_table(lua, "ERR Invalid command passed to redis.acl_check_cmd()")),
         Err(error) => {

@@ -12,7 +12,7 @@ use super::Fixture;
 fn compare_runs(lua: &mut Fixture, script: &str) -> bool {
     let replies = [(); 3].map(|()| lua.eval_with(script, &[b"key"], &[b"7", b"text"]));
     assert!(replies.iter().all(|reply| *reply == replies[0]), "{script}\n{replies:?}");
-    lua.scripts.takes_parameters(script.as_bytes())
+    lua.scripts.parameters(script.as_bytes()).is_some()
 }
 
 #[test]
@@ -26,6 +26,26 @@ fn a_script_that_only_passes_on_and_compares_its_inputs_takes_them_as_parameters
         "#!lua\nreturn redis.call('echo', 'é', ARGV[1])",
     ] {
         assert!(compare_runs(&mut Fixture::default(), script), "{script}");
+    }
+}
+
+#[test]
+fn only_an_input_that_goes_straight_to_commands_is_passed_by_reference() {
+    for (script, expected) in [
+        ("return redis.call('echo', KEYS[1], -1, ARGV[2])", &[true, true][..]),
+        ("return redis.call(ARGV[2], KEYS[2])", &[true, true]),
+        ("return pcall(function() return redis.call('echo', KEYS[1], cjson.null) end)", &[true]),
+        ("return {redis.call('echo', KEYS[1], ARGV[1]), ARGV[1]}", &[true, false]),
+        ("return redis.call('echo', type(1, KEYS[1]), {1, ARGV[1], 2})", &[false, false]),
+        ("return redis.call('echo', 'key' == KEYS[1], ARGV[1] and 1)", &[false, false]),
+        ("redis.call('ok') return 1, KEYS[1], 2", &[false]),
+        ("return {redis.call('echo', ')'), -- redis.call(\n1, KEYS[1], 2}", &[false]),
+    ] {
+        let mut lua = Fixture::default();
+        assert!(compare_runs(&mut lua, script), "{script}");
+        let parameters = lua.scripts.parameters(script.as_bytes()).unwrap();
+        let by_reference: Vec<_> = parameters.iter().map(|it| it.is_only_passed_to_commands).collect();
+        assert_eq!(by_reference, expected, "{script}");
     }
 }
 

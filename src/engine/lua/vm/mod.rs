@@ -23,6 +23,7 @@ mod compile;
 mod cpu_time;
 mod frame;
 mod heap;
+mod inputs;
 mod iteration;
 mod meter;
 mod native;
@@ -43,6 +44,7 @@ use mlua::ffi;
 pub(super) use cpu_time::thread_cpu_time;
 use frame::Frame;
 pub(super) use frame::{Index, Lua};
+pub(super) use inputs::Inputs;
 pub(super) use iteration::KeySummary;
 pub(super) use native::{LuaResult, Native, NativeResult, Raised, Return, native};
 pub(super) use registry::RegistryKey;
@@ -68,6 +70,8 @@ pub(super) struct Shared {
     pub meter: meter::Meter,
     /// Runs the script's commands. It is set only during [`Lua::provide_host`].
     host: Cell<Option<NonNull<dyn Host>>>,
+    /// The running script's `KEYS` and `ARGV`, whose real lifetime is that of [`Lua::provide_inputs`].
+    inputs: Cell<Option<NonNull<Inputs<'static>>>>,
     /// A panic that was caught in a native function, to be resumed once Lua has returned.
     panic: Cell<Option<Box<dyn Any + Send>>>,
     /// The protocol in which the running script sees replies.
@@ -90,7 +94,7 @@ pub(super) struct Vm {
 }
 
 // SAFETY: the state and `Shared` are reachable only through this owner and handles that borrow it, and
-// neither is tied to a thread. The host is set only while such a borrow lasts.
+// neither is tied to a thread. The host and the inputs are set only while such a borrow lasts.
 unsafe impl Send for Vm {}
 
 impl Vm {

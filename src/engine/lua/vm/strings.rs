@@ -7,6 +7,7 @@ use std::slice;
 
 use mlua::ffi;
 
+use super::inputs::{Inputs, resolve};
 use super::{Index, Lua};
 
 impl<'a> Lua<'a> {
@@ -33,18 +34,28 @@ impl<'a> Lua<'a> {
     }
 
     /// Borrows many arguments at once, as [`Self::to_bytes`] does: `strings[n]` gets the value at stack index
-    /// `n + 1`, from `n = start` on. Stops at the end of `strings` or at a value that is not a string, and
-    /// returns the `n` at which it stopped.
+    /// `n + 1`, from `n = start` on. A reference to one of `inputs` gives that input. Stops at the end of
+    /// `strings` or at a value of any other type, and returns the `n` at which it stopped.
     #[inline]
-    pub fn fill_with_strings(self, strings: &mut [&'a [u8]], start: usize) -> usize {
+    pub fn fill_with_strings<'b>(self, strings: &mut [&'b [u8]], start: usize, inputs: Inputs<'b>) -> usize
+    where
+        'a: 'b,
+    {
         let (end, mut position) = (strings.len().min(self.top() as usize), start);
-        // SAFETY: the values up to `end` exist, and the borrowed strings are pinned for `'a` after the loop.
-        unsafe {
-            while position < end && ffi::lua_type(self.frame.state, position as Index + 1) == ffi::LUA_TSTRING
-            {
-                strings[position] = self.unpinned_bytes(position as Index + 1).unwrap_unchecked();
-                position += 1;
-            }
+        while position < end {
+            let (state, index) = (self.frame.state, position as Index + 1);
+            // SAFETY: the values up to `end` exist, and the borrowed strings are pinned for `'a` after the
+            // loop.
+            let bytes = unsafe {
+                match ffi::lua_type(state, index) {
+                    ffi::LUA_TSTRING => self.unpinned_bytes(index),
+                    ffi::LUA_TLIGHTUSERDATA => resolve(ffi::lua_touserdata(state, index), inputs),
+                    _ => None,
+                }
+            };
+            let Some(bytes) = bytes else { break };
+            strings[position] = bytes;
+            position += 1;
         }
         self.frame.pin(position.min(end) as Index);
         position

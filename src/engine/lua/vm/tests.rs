@@ -68,7 +68,7 @@ fn a_borrowed_string_cannot_leave_the_stack() {
             push_table_string_and_nil(lua);
             // This skips the table, borrows the string, and stops at the nil, whose 0-based position is 2.
             let start = 1;
-            assert_eq!(lua.fill_with_strings(&mut [&[][..]; 5], start), 2);
+            assert_eq!(lua.fill_with_strings(&mut [&[][..]; 5], start, Default::default()), 2);
             remove(lua);
         });
         assert_panics("borrowed", |lua| {
