@@ -88,6 +88,8 @@ pub(crate) struct Session {
     /// The name from `CLIENT SETNAME`.
     pub name: Blob,
     pub authenticated: bool,
+    /// Whether the client has ever given the password. Unlike `authenticated`, this outlasts `RESET`.
+    pub has_given_password: bool,
     /// Replies and pushes that the driver has yet to take.
     pub(super) out: Writer,
     /// Wakes the driver when there is output or the session's state changes.
@@ -249,6 +251,7 @@ impl Sessions {
             peer,
             name: Blob::default(),
             authenticated,
+            has_given_password: false,
             out: Writer::new(protocol, self.budget.max_held_bytes()),
             waker: None,
             ended: None,

@@ -73,9 +73,10 @@ async fn renew(
     let (sent_at, disconnections_before) = (schedule.context.clock.now(), schedule.disconnections());
     // `notify` asks a leasehold server to send a push if one of these locks is lost later.
     let outcomes = backend.renew(Renew { holds: &holds, term, until, notify: true }).await;
-    let failure = outcomes.iter().find_map(|outcome| outcome.as_ref().err());
-    if let Some(error) = failure {
-        tracing::warn!(lock = acquisitions[0].lock.name, locks = holds.len(), %error, "renewal failed");
+    // On a Redlock, some of a batch's renewals can fail while the others succeed.
+    let failure = acquisitions.iter().zip(&outcomes).find(|(_, outcome)| outcome.is_err());
+    if let Some((acquisition, Err(error))) = failure {
+        tracing::warn!(lock = acquisition.lock.name, locks = holds.len(), %error, "renewal failed");
     }
     for (acquisition, outcome) in acquisitions.iter().zip(&outcomes) {
         match outcome {
@@ -85,7 +86,7 @@ async fn renew(
             Err(_) => acquisition.retry_renewal(),
         }
     }
-    if failure.is_none() {
+    if outcomes.iter().any(Result::is_ok) {
         // If a connection closed during this request, every held lock must be checked again.
         schedule.recheck_locks_if_disconnected_since(disconnections_before);
     }

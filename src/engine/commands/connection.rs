@@ -111,7 +111,8 @@ fn authenticate(engine: &mut Engine, user: &[u8], password: &[u8]) -> Outcome {
         warn_limited!(per_minute: 5, client = engine.session().peer.remote, "refused a wrong password");
         return Err(Error::new("WRONGPASS invalid username-password pair or user is disabled."));
     }
-    engine.session().authenticated = true;
+    let session = engine.session();
+    (session.authenticated, session.has_given_password) = (true, true);
     Ok(())
 }
 
