@@ -27,6 +27,7 @@ impl Lock {
     pub(super) fn attribute(&self, ctx: &KeyContext, request: &Request, hold: &Hold) -> Attribution {
         let (sender, holder) = (request.sender(), &hold.actor.client);
         let unaware_holder = self.former_holders.unaware_holder().map(|former| &former.ended.actor);
+        // A request with a former holder's owner id among its arguments comes from that former holder.
         if let Some(former) = request.values().find_map(|value| self.former_holders.get(value)) {
             return Attribution::Other(former.ended.actor.with_client(sender));
         } else if request.is_watching {
@@ -63,7 +64,7 @@ impl Lock {
         if self.kind != LockKind::String {
             // A lock in a hash or a sorted set is released with a script, so a plain command from another
             // connection is not the holder's. The exception is a Redisson lock that nobody renews: the
-            // holder's own test may be deleting it as a cleanup.
+            // test that took the lock may be deleting it to clean up.
             let cannot_be_cleanup = hold.is_renewing() || !model::is_redisson_owner(owner);
             return if request.script.is_none() && may_be_other_process && cannot_be_cleanup {
                 attribute_to(UNKNOWN_OWNER)

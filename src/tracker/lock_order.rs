@@ -29,7 +29,7 @@ const MAX_PENDING_OF_UNKNOWN_THREAD: usize = 64;
 /// which other locks were held.
 const MAX_PARALLEL_EDGES: usize = 4;
 const MAX_CYCLE_LENGTH: usize = 5;
-/// How many edges one search for a cycle examines.
+/// The most edges that one search for a cycle examines.
 const MAX_EDGES_PER_SEARCH: usize = 512;
 
 /// A lock that a thread held while it took another.
@@ -85,7 +85,8 @@ struct ThreadHold {
     /// lock that is left to expire, such as a debouncer's, guards no critical section, so the locks that the
     /// thread takes next are not nested in it.
     pending: Vec<Edge>,
-    /// Whether the lease is being renewed. The edges from such a hold enter the graph at once.
+    /// Whether the lease was known to be renewed, as a watchdog's is, when the lock was taken. Such a lock is
+    /// not left to expire, so its edges enter the graph at once.
     is_renewing: bool,
 }
 

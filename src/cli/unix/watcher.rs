@@ -48,6 +48,7 @@ impl ProcessWatcher {
     pub async fn kill(&mut self, command: &mut dyn ChildWrapper, was_cut_short: bool) -> io::Result<()> {
         // This fails if the group has no processes left.
         let _ = command.start_kill();
+        // Through `inner_mut`, this waits only for the command's own process, and not for its whole group.
         command.inner_mut().wait().await?;
         if was_cut_short {
             self.descendants.kill_all().await;

@@ -85,8 +85,9 @@ async fn renew(
             Err(_) => acquisition.retry_renewal(),
         }
     }
+    // If a connection closed during this request, every held lock must be checked again. A renewal that
+    // failed is about to be retried anyway.
     if failure.is_none() {
-        // If a connection closed during this request, every held lock must be checked again.
         schedule.recheck_locks_if_disconnected_since(disconnections_before);
     }
 }

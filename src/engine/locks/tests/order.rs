@@ -9,7 +9,8 @@
 //! The lock is named `door`, and `Fixture::held` starts with Redisson's thread 0 holding it. Threads 1000 to
 //! 1999 belong to one process, as do threads 2000 to 2999. Each lower number is a separate process.
 //! `Fixture::heard` returns the number of messages that each subscriber has received since the previous call.
-//! `Fixture::connect` opens a connection and sends a command on it. Replies are in RESP3, where `_` is null.
+//! `Fixture::connect` opens a connection and sends a command on it. `Fixture::unlock` frees the lock, whoever
+//! holds it, and publishes the release. Replies are in RESP3, where `_` is null.
 
 use super::super::subscribers::{MAX_LOSSES, MAX_UNKNOWN_OUTCOMES};
 use super::super::vacancy::ROUND_MS;
@@ -99,7 +100,7 @@ fn a_woken_subscriber_that_leaves_is_not_waited_for() {
 
 #[test]
 fn a_subscriber_that_leaves_another_locks_channel_is_still_waited_for() {
-    // `gate` is a second lock.
+    // `gate` is a second lock. The subscriber is woken once for `gate`, and then once for `door`.
     let (mut fixture, gate_channel) = (Fixture::held(), "redisson_lock__channel:{gate}");
     fixture.run("HSET gate ann 1");
     let subscriber = fixture.connect(&format!("SUBSCRIBE {gate_channel} {CHANNEL}"));
@@ -107,6 +108,7 @@ fn a_subscriber_that_leaves_another_locks_channel_is_still_waited_for() {
     fixture.run("HSET gate bob 1");
     fixture.unlock();
     assert_eq!(fixture.heard([subscriber]), [2]);
+    // If leaving `gate`'s channel ended `door`'s round, the subscriber would be woken for `door` again.
     let output = fixture.send(subscriber, &["UNSUBSCRIBE", gate_channel]);
     assert!(!output.contains(CHANNEL), "it was woken twice");
 }
@@ -170,6 +172,8 @@ fn a_subscriber_keeps_its_place_if_it_loses_to_a_subscriber_woken_by_a_catch_up(
 
 #[test]
 fn a_native_holder_that_releases_and_acquires_again_at_once_waits_for_the_subscriber() {
+    // Ann's second acquire has no `WAIT`, but its reply is delayed while the lock is left free. The acquire
+    // is refused if the subscriber takes the lock, and granted otherwise.
     for (subscriber_takes_lock, reply) in [(true, "_\r\n"), (false, "+OK\r\n")] {
         let mut fixture = Fixture::new();
         fixture.run("LOCK.ACQUIRE door ann LEASE 30000");
@@ -268,6 +272,7 @@ fn a_subscriber_with_a_slow_connection_is_given_more_time_until_it_gets_the_lock
         if try_times_ms.contains(&ms) && fixture.try_lock(1) {
             return;
         }
+        // If a native waiter holds the lock, that waiter releases it and joins the queue again.
         fixture.release_and_requeue(&native_waiters);
         fixture.advance(1);
     }
@@ -303,6 +308,7 @@ fn a_waiter_in_another_database_delays_a_hand_over_by_one_round_and_is_woken_for
     fixture.run("SELECT 0");
     let here = fixture.wait_as_redisson(1);
     fixture.unlock();
+    // All databases share the channel, so the first round wakes the other database's waiter.
     assert_eq!(fixture.heard([elsewhere, here]), [1, 0]);
     fixture.advance(ROUND_MS);
     assert_eq!(fixture.heard([here]), [1]);
@@ -357,6 +363,8 @@ fn a_flush_ends_a_vacancy_and_does_not_count_as_a_release() {
     assert_eq!(fixture.run("LOCK.ACQUIRE door ann LEASE 30000"), "+OK");
     fixture.run("FLUSHALL");
     fixture.heard(subscribers);
+    // This is Redisson's release message. If the flush counted as a release, the message would be taken to
+    // announce that release, and would not be sent to every subscriber.
     fixture.run(&format!("PUBLISH {CHANNEL} 0"));
     assert_eq!(fixture.heard(subscribers), [1, 1]);
 }
