@@ -41,7 +41,8 @@ fn is_silent(mode: ReplyMode) -> bool {
 }
 
 impl Engine {
-    /// Runs a session's request and writes the reply, unless `CLIENT PAUSE` postpones the request.
+    /// Runs a session's request and writes the reply, unless `CLIENT PAUSE` postpones the request. The result
+    /// also says whether the request may have been slow, in which case the driver reads the clock again.
     pub(super) fn dispatch(&mut self, id: SessionId, args: Args) -> Execution {
         let found = self.commands.get_numbered(args);
         let command = found.map(|found| found.command);
@@ -84,6 +85,7 @@ impl Engine {
         let first_value = if command.is_some_and(|command| command.has(flag::SCRIPT)) { 3 } else { 2 };
         self.store.end_request(args.get(first_value..).unwrap_or_default());
         self.sessions[id].clear_caching_override(command);
+        // Waiters on the changed keys are served now, before any other request can run.
         self.propagate_changes();
         if command.is_some_and(|command| command.has(flag::FAST)) { Execution::Fast } else { Execution::Slow }
     }
@@ -98,6 +100,7 @@ impl Engine {
         work: impl FnOnce(&mut Engine, &mut dyn Reply) -> Outcome,
     ) {
         let session = &mut self.sessions[id];
+        // The store records which session takes each lock. A `slot` is an index in the table of sessions.
         self.store.acquisitions.current_slot = Some(id.slot);
         let usage = RequestUsage::starting_at(self.store.bytes());
         self.current = Current {
@@ -219,7 +222,8 @@ impl Engine {
     ) -> T {
         let callers_db = self.current.db;
         let was_in_exec_or_script = std::mem::replace(&mut self.current.in_exec_or_script, true);
-        // The store sets this flag if the script reads a lock's TTL, which is a sign of a failed acquire.
+        // The store sets this flag if the script reads a lock's TTL, as Redisson's acquire scripts do when
+        // they refuse the lock.
         self.store.has_read_lock_ttl = false;
         self.current.script = Some(Script { read_only, may_exceed_limit: allows_oom });
         let result = body(self);

@@ -52,6 +52,7 @@ fn escape(bytes: &[u8], line: &mut String) {
         match byte {
             b'\x07' => line.push_str("\\a"),
             b'\x08' => line.push_str("\\b"),
+            // `escape_ascii` would put a backslash before a single quote.
             b'\'' => line.push('\''),
             _ => line.extend(byte.escape_ascii().map(char::from)),
         }

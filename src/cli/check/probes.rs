@@ -134,7 +134,8 @@ async fn exclusion(first: &mut Connection, second: &mut Connection, key: &str) -
 
 async fn expiry(connection: &mut Connection, key: &str) -> Outcome {
     let sent_at = Instant::now();
-    // Monitoring takes a key that is set with NX for a lock, and would report its expiry. So NX is not used.
+    // `NX` is not used. A leasehold server would treat the key as a possible lock, and could report its
+    // expiry as an incident.
     cmd("SET").arg(key).arg(1).arg("PX").arg(SHORT_LEASE.as_millis() as u64).exec_async(connection).await?;
     let answered_at = Instant::now();
     loop {

@@ -245,7 +245,8 @@ impl ServerInspector<'_> {
                 Some(lock(kind, holders, Class::Lock))
             }
             b"string" => {
-                // The range is inclusive, so a value too long to be an owner is still too long when read.
+                // The range is inclusive, so this reads one byte more than an owner may have. A longer value
+                // is therefore not mistaken for an owner.
                 let last_byte = model::MAX_OWNER_BYTES.to_string();
                 let value = self.query(&[b"GETRANGE", key, b"0", last_byte.as_bytes()]).await?;
                 let reentry_count = 1;

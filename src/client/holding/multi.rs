@@ -28,7 +28,8 @@ pub(in crate::client) async fn acquire_all(locks: &[ClientLock], wait: Wait) -> 
         return Err(Error::Misuse("a multi-lock needs at least one lock"));
     };
     let context = &first.client.context;
-    let until = context.clock.now() + wait.0;
+    let Wait(max_wait) = wait;
+    let until = context.clock.now() + max_wait;
     let mut locks = sort_and_deduplicate(locks).await?;
     // The pauses between rounds are as long as those between attempts to reconnect.
     let mut backoff = Backoff::for_reconnecting();

@@ -105,6 +105,7 @@ impl<'a> RequestWriter<'a> {
         {
             return sent;
         }
+        // `single` is the form of the script that handles one call and not a batch.
         script.single.call(&self.connection.pipe, self.resend_script, keys, args.iter().copied(), |call| {
             self.command(call)
         })

@@ -34,7 +34,7 @@ impl Keys {
 
     /// Returns the keys among a request's arguments. There are none if its `numkeys` argument is invalid.
     pub fn among<'a>(self, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        // The keys are the `leading_keys` first arguments, and then every `step`th argument in `range`.
+        // The keys are the first `leading_keys` arguments, and then every `step`th argument in `range`.
         let (leading_keys, range, step) = match self {
             Keys::None => (0, 0..0, 1),
             Keys::Range { first, last, step } => {

@@ -25,7 +25,8 @@ pub(super) struct Waiter {
     /// The time on the [`HeartbeatClock`](super::heartbeat::HeartbeatClock) by which the client must repeat
     /// its request, to show that it is alive. `None` if the request had no `HEARTBEAT` option.
     pub heartbeat_due_ms: Option<u64>,
-    /// The timer that ends the wait at its deadline. `None` if `WAIT` is 0 or `FOREVER`.
+    /// The timer that ends the wait at its deadline. `None` if `WAIT` is `FOREVER` or 0. An acquire that
+    /// asked not to wait is still queued while a free lock is briefly reserved for another client.
     pub timer: Option<TimerId>,
 }
 

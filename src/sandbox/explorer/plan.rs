@@ -214,8 +214,8 @@ impl Planner<'_> {
                 self.add_failing(step.clone(), &label);
             }
             (KeyState::Free, _) | (_, LockEffect::Refusal) => return,
-            // These locks get no `Overtaken` trial. A lock with no lease cannot expire. The Java library
-            // ShedLock requires its users to choose a lease that outlasts the work.
+            // A lock gets no `Overtaken` trial if it has no lease, and so cannot expire. Nor does a lock of
+            // the Java library ShedLock, whose users must choose a lease that outlasts the work.
             _ if !lock.has_lease || lock.layout.as_ref().is_some_and(|it| it.is_shedlock_lock()) => {}
             _ => {
                 let text = format!("the lease on {key:?} ended after your {previous_label}; a rival took it");
@@ -266,8 +266,8 @@ impl Planner<'_> {
         });
     }
 
-    /// Returns an id of the form `kind-lock-request`, such as `overtaken-door-del`. Another exploration of
-    /// the same program gives the same ids.
+    /// Returns an id of the form `kind-lock-request`, such as `overtaken-invoice-del` for a `DEL` of
+    /// `invoice:7`. Another exploration of the same program gives the same ids.
     fn new_id(&mut self, kind: TrialKind, lock: &KeyName, label: &str) -> String {
         let kind = match kind {
             TrialKind::Busy => "busy",

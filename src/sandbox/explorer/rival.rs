@@ -153,8 +153,8 @@ impl Rival {
                 (create, release)
             }
         };
-        // `EXISTS` is sent so that the store classifies the key as a lock. The store looks for a request that
-        // finds a key absent and then creates it.
+        // `EXISTS` is sent so that the store classifies the key as a lock. The store does that when one
+        // request finds a key absent and then creates it.
         let (exists, expire) = (words([b"EXISTS", name]), words([b"PEXPIREAT", name, deadline.as_bytes()]));
         send(engine, key.db, [words([b"MULTI"]), exists, create, expire, words([b"EXEC"])]);
         Some(Rival { key: key.clone(), owner, release })

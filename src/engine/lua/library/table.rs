@@ -71,7 +71,8 @@ fn move_element(lua: Lua, from: i32, to: i32) -> LuaResult {
 fn insert(lua: Lua) -> NativeResult {
     globals::check_writable_argument(lua)?;
     let end = lua.length(TABLE).saturating_add(1);
-    let position = match lua.top() {
+    let argument_count = lua.top();
+    let position = match argument_count {
         2 => end,
         3 => lua.i32_argument(POSITION)?,
         _ => return Err(lua.fail("wrong number of arguments to 'insert'")),
