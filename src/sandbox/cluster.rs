@@ -53,6 +53,7 @@ impl Node {
 
     /// Returns the node, with the address through which the caller connected.
     fn of(engine: &mut Engine) -> Node {
+        // `hooks` is the state that a sandbox adds to the engine.
         with_hooks(engine, |hooks, engine| {
             let node = hooks.cluster.clone().expect("only a cluster sandbox has the cluster commands");
             let caller = engine.current_session();
@@ -140,6 +141,7 @@ fn slots(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
 fn shards(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
     let Node { id, addr } = Node::of(engine);
     let ip = addr.ip().to_string();
+    // The reply is `[{slots: [first slot, last slot], nodes: [{id, port, ...}]}]`.
     reply.array(1)?;
     reply.map(2)?;
     reply.text("slots")?;

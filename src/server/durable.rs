@@ -90,7 +90,8 @@ impl Shared {
             tokio::time::sleep(IDLE_CHECK_PERIOD).await;
             self.with_engine(|engine| {
                 let has_locks = (0..DATABASES).any(|db| engine.store().database(db).locks > 0);
-                if has_locks && journal.position() == position && !engine.now().frozen {
+                let is_clock_running = !engine.now().frozen;
+                if has_locks && journal.position() == position && is_clock_running {
                     journal.record_heartbeat(engine.now());
                 }
             });

@@ -2,9 +2,9 @@
 //! succeed.
 //!
 //! A failed attempt leaves the key unchanged, so its owner and its [`Intent`] must be read from the request.
-//! Commands such as `SET NX` and `LOCK.RELEASE` state both, and so do the scripts of leasehold's own client.
-//! For any other script, both are inferred from its arguments and its earlier calls. A request *names* an
-//! owner if that owner is among its arguments.
+//! Commands such as `SET NX` and `LOCK.RELEASE` state both, and are called *explicit attempts*. The scripts
+//! of leasehold's own client state both too. For any other script, both are inferred from its arguments and
+//! its earlier calls. A request *names* an owner if that owner is among its arguments.
 
 use hashlink::LinkedHashSet;
 
@@ -119,8 +119,8 @@ impl Lock {
         let purpose = scripts.purpose(request);
         // Earlier calls of the same script have shown which argument is the owner.
         let owner_by_position = || request.values().nth(purpose?.owner_index);
-        // An acquire script either starts with `EXISTS`, or reads the TTL to tell its caller how long to
-        // wait.
+        // A script that acquires a hash lock uses a field. It also either starts with `EXISTS`, or reads the
+        // TTL to tell its caller how long to wait.
         let looks_like_acquire =
             !activity.fields.is_empty() && (first_call == Role::Exists || activity.calls.read_ttl);
         let intent = known_intent(request, &activity.key.key, scripts)
@@ -143,9 +143,10 @@ impl Lock {
         let intent = intent.or_else(|| match self.former_holders.get(owner) {
             Some(former) => Some(guessed_intent(request, former.lease_ms)),
             None if self.kind == LockKind::String => Some(Intent::Release),
-            // In old versions of Redisson, a spin lock's release has the same two arguments as a watchdog's
-            // renewal. A renewal finds the lock held by someone else only if the renewing owner has just
-            // released the lock. So if the tracker has seen no release at all, this script must be a release.
+            // In old versions of Redisson, a spin lock's release and a background renewal take the same two
+            // arguments. This owner is not a former holder, so it would be renewing someone else's lock only
+            // if the renewal had been in flight when the owner released. So if the tracker has seen no
+            // release at all, this script must be a release.
             None => (request.values().count() == 2 && !self.holds.is_empty() && !scripts.has_seen_release())
                 .then_some(Intent::Release),
         });
@@ -158,7 +159,7 @@ impl Lock {
         let is_holder = self.holds.contains_key(owner);
         match intent {
             // In these two arms the request made `owner` the holder or re-entered the lock, so nothing
-            // failed.
+            // failed. `changes.set` means that the key was given a new string value.
             Intent::Acquire if is_holder && (activity.changes.set || self.kind != LockKind::String) => {}
             Intent::Acquire if is_holder && request.script.is_some() => {}
             Intent::Acquire if is_holder && model::looks_like_owner(owner) => {

@@ -1,4 +1,6 @@
-//! Reports a deadlock: threads that wait for each other in a cycle.
+//! Reports a deadlock: threads of the application that wait for each other in a cycle. A [`Thread`] is
+//! `Known` if its owner's name or a client's annotation identifies it, and is otherwise guessed from its
+//! connection.
 //!
 //! A thread waits for a lock once `LOCK.ACQUIRE` has queued it, or once it has been refused twice with no
 //! acquisition or release in between. One refusal is not enough, since the thread may then give up, which
@@ -99,6 +101,8 @@ impl<'a> Graph<'a> {
         })
     }
 
+    /// Whether the thread is in the lock's queue or subscribed to the lock's channel, and so waits without
+    /// sending anything.
     fn is_queued_or_subscribed(self, wait: &Wait) -> bool {
         self.locks
             .get(&wait.lock)
@@ -108,6 +112,7 @@ impl<'a> Graph<'a> {
     /// A cycle that leads from the wait of `start` back to a lock that `start` holds.
     fn cycle_through(self, start: &'a Thread) -> Option<Vec<Edge<'a>>> {
         let visits = &Cell::new(0);
+        // The holders of the lock that `thread` waits for, if those holders are waiting too.
         let waiting_holders = |thread: &'a Thread| {
             let awaited = self.wait_of(thread).and_then(|wait| self.locks.get(&wait.lock));
             let holds = awaited.filter(|lock| lock.kind.can_deadlock()).into_iter().flat_map(move |lock| {
@@ -136,8 +141,8 @@ pub(super) fn report_cycle(shared: &mut SharedState, locks: &HashMap<DbKey, Box<
     let are_all_waiting = cycle
         .iter()
         .all(|(_, wait)| Some(wait.latest_try) >= newest_wait_began || graph.is_queued_or_subscribed(wait));
-    // A thread that is not `Known` is guessed from its connection, which several threads may share. So a
-    // cycle of one such thread may be ordinary contention, and is not reported.
+    // A guessed thread may really be several threads that share a connection. So a cycle with such a thread
+    // is only a hint. If that thread is the whole cycle, it may be ordinary contention, and is not reported.
     let is_proven = cycle.iter().all(|(hold, _)| matches!(hold.thread, Thread::Known(_)));
     if !are_all_waiting || (cycle.len() == 1 && !is_proven) {
         return;

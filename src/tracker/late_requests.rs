@@ -54,8 +54,8 @@ impl Lock {
         let attempt = self.record_failure(ctx, former.ended.actor.with_client(request.sender()), intent);
         // `SET XX` carries the token but does not compare it with the key's value.
         let compares_token = !ctx.activity.calls.set_if_present;
-        // The request may prove that the key is a lock. `proves_lock` has a rule for each kind of request,
-        // but a late release or check is judged by the same rule as a renewal.
+        // The request may prove that the key is a lock. Whatever its intent, it is judged by the rule for a
+        // renewal: it compared a token that is not a plain number, or the key resembles a lock.
         if model::proves_lock(&self.name.key, owner, Treatment::Renewed, compares_token) {
             self.confirm_as_lock(ctx);
         }
@@ -94,7 +94,9 @@ impl Lock {
             intent == Intent::Release || (intent == Intent::Renew && self.kind != LockKind::String);
         // An owner that was refused just before the hold ended may have deleted the lock in order to take it.
         let follows_refusal = matches!(former.end_detail, Some(EndDetail::AfterRefusal));
-        if assumes_still_held || follows_refusal || self.former_holders.unaware_holder().is_some() {
+        // An unaware holder may have sent the delete as its own late release.
+        let has_unaware_holder = self.former_holders.unaware_holder().is_some();
+        if assumes_still_held || follows_refusal || has_unaware_holder {
             let is_bulk_delete = matches!(former.end_detail, Some(EndDetail::BulkDelete));
             let ended = attribute_to_unknown_sender(ctx, former.ended);
             // A foreign release is a release by someone other than the holder.
@@ -147,8 +149,8 @@ impl Lock {
         let unaware_holder =
             self.former_holders.unaware_holder().filter(|former| may_be_sender(&former.ended.actor)).cloned();
         let owner = unaware_holder.as_ref().map_or(UNKNOWN_OWNER, |former| &former.ended.actor.owner.name);
-        // Caches also delete expired keys, so the request counts only if the value was a token, another owner
-        // took the lock, or the key is already known to be a lock.
+        // Code that uses the key as a cache may also delete it after it has expired. So the unaware holder is
+        // blamed only if the value was a token, another owner took the lock, or the key is a known lock.
         let is_token = model::looks_like_owner(owner) && model::parse_timestamp_ms(owner).is_none();
         if is_token {
             self.confirm_as_lock(ctx);
@@ -207,7 +209,8 @@ impl Lock {
                 deleted.sender.as_ref().map_or(&deleted.actor.client, Sender::client),
             ]);
             possible_senders.extend(refused_owner.iter().map(|actor| &actor.client));
-            // The first delete may have ended a hold early, so the second may come from the latest holder.
+            // The first delete may have freed the lock too early, so that each later delete ended the next
+            // owner's hold. The delete that finds no key then comes from the latest holder.
             possible_senders.extend(self.former_holders.latest().map(|last| &last.acquired.actor.client));
         }
         self.was_just_read
@@ -282,9 +285,9 @@ impl Lock {
         }
     }
 
-    /// Marks the key, and the keys whose names differ from it only in ids, as locks. This is called when a
-    /// late request proves that the key was a lock. The store's classifier cannot draw that conclusion,
-    /// because the key was already gone.
+    /// Marks the key and its family as locks, because a late request has proved that the key was a lock. The
+    /// store, which normally decides what is a lock, cannot draw that conclusion, because the key was already
+    /// gone.
     fn confirm_as_lock(&mut self, ctx: &mut KeyContext) {
         self.is_confirmed_lock = true;
         ctx.shared.findings.families.insert(&self.name.key);

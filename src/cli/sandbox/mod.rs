@@ -112,7 +112,6 @@ impl Options {
         let failures: Vec<_> = written.into_iter().filter_map(|written| written?.err()).collect();
         failures.iter().for_each(tell_user);
         Ok(match command_status {
-            // Exit with the failed command's status.
             Some(status) if !status.success() => status.exit(),
             _ if !failures.is_empty() || (has_findings && self.fail_on_findings) => ExitCode::FAILURE,
             _ => ExitCode::SUCCESS,

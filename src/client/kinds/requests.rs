@@ -240,8 +240,8 @@ impl Request for Release<'_> {
 }
 
 impl Release<'_> {
-    /// Whether the owner still held the lock when it was released. The answer is assumed to be yes if the
-    /// request was resent, because an earlier copy may have freed the lock.
+    /// Whether the owner still held the lock when it was released. This is assumed to be true if the request
+    /// was resent, because an earlier copy may have freed the lock.
     pub fn was_held(answer: &Answer) -> bool {
         // The reply is a list if the release ran the script's operation `shorten`, because of `keep_for`.
         answer.reply == Reply::Integer(1) || answer.reply.items() == [Reply::Integer(1)] || answer.resent
@@ -311,8 +311,8 @@ impl Renew<'_> {
     }
 }
 
-/// Calls an operation of a kind's script, such as `inspect` or `force`, with the arguments `op owner
-/// publish_command channel`, followed by `args`.
+/// Calls an operation of a kind's script, such as `inspect` or `force`. The script's arguments are `op`,
+/// `owner`, the name of the command that publishes, the lock's channel, and then `args`.
 pub(in crate::client) struct ScriptCall<'a> {
     pub lock: &'a LockSettings,
     pub op: &'static str,

@@ -10,8 +10,7 @@ use crate::layout;
 use crate::model::{self, Class};
 
 impl Entry {
-    /// Whether the key's holder has a fencing token. This is true only if `LOCK.ACQUIRE` gave the holder the
-    /// lock's latest token.
+    /// Whether `LOCK.ACQUIRE` gave the key's holder the lock's latest fencing token.
     #[inline]
     pub fn is_fenced(&self) -> bool {
         self.lock_bits.is_fenced()

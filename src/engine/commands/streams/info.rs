@@ -215,6 +215,7 @@ fn describe_pending(
     reply.text("pending")?;
     reply.array(pending.len())?;
     pending.into_iter().try_for_each(|(id, delivery)| {
+        // Each item is `[id, consumer, time of delivery, count of deliveries]`, with or without the consumer.
         reply.array(3 + usize::from(with_consumer))?;
         reply_id(reply, id)?;
         if with_consumer {
