@@ -87,8 +87,8 @@ impl Tokens {
         let token = token.ok_or(EXHAUSTED)?;
         store.db(db).edit_or_create::<Blob>(counter, Event::IncrBy)?.assign(&number::format_integer(token));
         if self.are_rising {
-            // A token above `MAX_FLOOR` raises the floor only if it directly follows the floor. A larger step
-            // would come from a value that a client chose.
+            // Ordinary use may take the floor past `MAX_FLOOR`, one token at a time. Any other token above
+            // `MAX_FLOOR` comes from a value that a client chose, and must not raise the floor.
             if token <= MAX_FLOOR || token == floor + 1 {
                 store.raise_token_floor(token);
             }

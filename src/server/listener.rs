@@ -30,7 +30,8 @@ fn new_socket(addr: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-/// Binds the port without listening, so that connections to it are refused but no other program can take it.
+/// Binds the port without listening, so that connections to it are refused but the port stays in use. On
+/// Linux, another program can still take the port if it asks for that port and sets `SO_REUSEADDR`.
 pub(super) fn reserve(addr: SocketAddr) -> io::Result<Socket> {
     let socket = new_socket(addr)?;
     socket.bind(&addr.into())?;

@@ -52,7 +52,7 @@ impl Lock {
         // The event is `Extended` whenever anyone but the holder sets the TTL, even to a shorter length.
         let event = ctx.shared.log.record(&self.name, EventKind::Extended, hold.actor.clone());
         (event.sender, event.lease_ms) = (Some(sender), lease.map(|lease| lease.length_ms));
-        // Whether the renewal was part of an attempt to acquire the lock that was refused.
+        // Whether the sender set the TTL as part of a failed attempt to acquire the lock.
         let was_refused = failed_acquire_by_other.is_some()
             || self.last_refusal.as_ref().is_some_and(|it| it.client.is_same_process(request.sender()));
         let cause =
@@ -98,13 +98,14 @@ impl Lock {
         let hold = self.holds.get_mut(owner).expect("the caller found this owner among the holds");
         if let Some((old, new)) = hold.lease.zip(lease) {
             let is_shorter = new.length_ms < old.length_ms && Some(new.length_ms) < hold.acquired.lease_ms;
+            let is_first_renewal = hold.lease_mode == LeaseMode::Fixed;
             // Setting the lease does not always show that the holder is keeping it alive. Java's ShedLock
-            // sets it as part of each release. Symfony sets it a second time as part of each acquisition,
-            // when the mode is still `Fixed`, which means that the lease has not been renewed.
+            // sets the lease as part of each release. Symfony sets the lease twice in each acquisition, so
+            // what looks like its first renewal is still part of the acquisition.
             if is_shorter
                 || is_release
                 || model::is_shedlock_owner(owner)
-                || (is_symfony_lock && hold.lease_mode == LeaseMode::Fixed)
+                || (is_symfony_lock && is_first_renewal)
             {
                 hold.lease_mode = LeaseMode::LeftToExpire;
             } else if request_names_holder {

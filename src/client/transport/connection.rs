@@ -145,7 +145,7 @@ impl Connection {
         let subscription = Subscription { connection: self.clone(), channel: channel.into() };
         let Some(reply) = self.with_timeout(self.context.options.reply_timeout(), self.receive(sent)).await
         else {
-            // The server may only be slow. Closing the connection still does little harm, because a waiter
+            // The server may just be slow. Even so, closing the connection does little harm, because a waiter
             // that has no subscription polls for its lock instead.
             self.state.close();
             return Err(Error::no_reply(self.server()));

@@ -129,6 +129,7 @@ impl Engine {
         if timeout_ms < 0 {
             return Err(Error::new("ERR timeout is negative"));
         }
+        // `deadline_at` returns `None` for a time that is not in the future, which covers a timeout of 0.
         Ok(self.deadline_at(
             self.now.unix_ms().checked_add(timeout_ms).ok_or(Error::new("ERR timeout is out of range"))?,
         ))

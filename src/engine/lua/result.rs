@@ -16,7 +16,7 @@ const ELEMENT_BYTES: usize = 64;
 /// The maximum number of values that are pushed on Lua's stack to convert one table.
 const STACK_VALUES_PER_TABLE: i32 = 12;
 
-/// Replies with the value on top of the stack. Other values may be left above it.
+/// Replies with the value on top of the stack. The conversion may leave temporary values on the stack.
 #[inline]
 pub(super) fn reply_with(lua: Lua, reply: &mut dyn Reply) -> Outcome {
     let depth = 0;

@@ -57,7 +57,7 @@ impl FindingFilter<'_> {
     fn describe_mistake(&self, finding: &Finding) -> Option<String> {
         let lock = lock_of(finding)?;
         let is_rivals_hold = finding.events.first().is_some_and(|event| event.client == rival::CLIENT_NAME);
-        // The offending request is the program's first that deleted, overwrote or renewed the rival's lock.
+        // The offending request is the first request that deleted, overwrote or renewed the rival's lock.
         let offending_request = self.fault.offending_request.as_deref().unwrap_or("request");
         let key = &lock.text;
         match finding.kind {
@@ -104,9 +104,9 @@ impl FindingFilter<'_> {
             && self.fault.keys.contains(lock)
     }
 
-    /// Whether `lock` may have been left held by Redisson's `MultiLock`, which releases its members in the
-    /// order that it took them and stops at the first that it has lost. So the only locks that are ruled out
-    /// are those acquired before the targeted lock.
+    /// Whether Redisson's `MultiLock` may be what left `lock` held. A `MultiLock` releases its members in the
+    /// order that it took them, and stops at the first member that it has lost. In an `Overtaken` trial the
+    /// targeted lock is lost, so only the locks acquired before the targeted lock are sure to be released.
     fn may_be_multi_lock_member(&self, lock: &KeyName) -> bool {
         let mut acquired_earlier = self.fault.held.iter().take_while(|&held| *held != self.fault.lock);
         self.trial.planned.kind == TrialKind::Overtaken && !acquired_earlier.any(|held| held == lock)

@@ -52,7 +52,7 @@ impl KeyName {
 
     /// Returns the word that stands for this key in a trial's id, such as `invoice` for `lock:invoice:7`.
     /// That is the name's first word other than `lock`, or `lock` if there is no other. The last of several
-    /// words is skipped, since it may be an id of letters alone. So is any word of hexadecimal digits alone.
+    /// words is skipped, since it may be an id of letters alone. Words of hexadecimal digits are skipped too.
     pub fn word_for_trial_id(&self) -> String {
         let parts: Vec<_> = self.text.split(|it: char| !it.is_ascii_alphanumeric()).collect();
         let is_word = |part: &&&str| {

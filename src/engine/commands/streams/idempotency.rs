@@ -91,8 +91,8 @@ pub(super) fn xcfgset(engine: &mut Engine, args: Args, reply: &mut dyn Reply) ->
         seconds: seconds.map_or(old.seconds, i64::cast_unsigned),
         messages: messages.map_or(old.messages, |count| count as usize),
     };
-    // Setting the limits forgets every message. Several producers may each ask for the same limits, so limits
-    // that do not change are not set again.
+    // Setting the limits makes the stream forget every message. That must not happen when several producers
+    // each ask for the same limits.
     if limits != old {
         stream.apply(StreamChange::SetIdempotencyLimits(limits));
     }
