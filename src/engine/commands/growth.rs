@@ -1,6 +1,7 @@
 //! Predicts whether a command will add data. A server that has reached its memory limit refuses commands that
 //! could add data, but must still let clients renew and release the locks that they hold.
 
+use super::set_options::{Options, OptionsOf};
 use crate::engine::store::Value;
 use crate::resp::Args;
 
@@ -47,10 +48,11 @@ impl Growth {
             (Growth::ReplacesString { value_index }, Some(Value::String(old))) => {
                 fits(args[value_index], old)
             }
-            // With one of these options, `SET` never creates the key. Allowing it lets a holder learn that it
-            // has lost its lock, instead of being told that memory is full.
-            (Growth::ReplacesString { value_index }, None) => (value_index + 1..args.len())
-                .any(|at| ["xx", "ifeq", "ifdeq"].iter().any(|option| args.is(at, option))),
+            // Allowing a `SET` that cannot create the key lets a holder learn that it has lost its lock,
+            // instead of being told that memory is full.
+            (Growth::ReplacesString { value_index }, None) => {
+                Options::parse(args, value_index + 1, OptionsOf::Set).is_ok_and(|it| it.needs_existing_key())
+            }
             (Growth::SetsFields | Growth::IncrementsField, Some(Value::Hash(hash))) => {
                 args.pairs(2).all(|(field, new)| hash.get(field).is_some_and(|old| fits(new, old)))
             }

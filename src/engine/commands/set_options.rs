@@ -107,6 +107,12 @@ impl<'a> Options<'a> {
         }
     }
 
+    /// Whether the options rule out writing an absent key, as `XX`, `IFEQ` and `IFDEQ` do.
+    pub fn needs_existing_key(&self) -> bool {
+        self.existence == Some(Existence::MustExist)
+            || self.comparison.is_some_and(|comparison| matches!(comparison.kind, ValueEquals | DigestEquals))
+    }
+
     /// Whether `NX`, `XX` and the comparison, where given, let `key` be written.
     #[inline]
     pub fn conditions_hold(&self, engine: &mut Engine, key: &[u8]) -> Outcome<bool> {

@@ -44,6 +44,7 @@ fn nothing_can_be_added_even_to_existing_keys_and_nothing_is_evicted() {
     for command in [
         "LOCK.ACQUIRE job ann LEASE 1000",
         &format!("SET string {long} XX"),
+        "SET absent value IFNE xx",
         &format!("HSET hash a {long}"),
         &format!("RENAME string {long}"),
         "APPEND string x",
