@@ -27,10 +27,10 @@ struct DbKeyRef<'a> {
     key: &'a [u8],
 }
 
-/// The database is not hashed, since few keys exist in more than one database.
 impl Hash for DbKeyRef<'_> {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_usize(self.db);
         state.write(self.key);
     }
 }

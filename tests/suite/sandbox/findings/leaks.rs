@@ -52,6 +52,7 @@ fn a_lock_without_a_lease_at_any_moment_is_a_finding_once_for_its_key() {
             "LOCK.ACQUIRE l ann LEASE 1000; PERSIST l",
         ],
     );
+    assert_found("no-ttl no-ttl", &["SETNX l A; DEL l; SELECT 1; SETNX l B; DEL l"]);
     assert_only_hinted("no-ttl", &["SETNX config v", "SETNX seen:1 A; EXPIRE seen:1 60", "SETNX n 1; DEL n"]);
 }
 
