@@ -31,7 +31,9 @@ def test_the_sandbox_ends_with_a_killed_runner(project):
 
 
 def test_a_sandbox_that_dies_during_a_reply_fails_the_call(project):
-    script = "require('leasehold').sandbox().then((it) => it.findings()).catch((it) => console.log(it.message))"
+    script = (
+        "require('leasehold').sandbox().then((it) => it.findings()).catch((it) => console.log(it.message))"
+    )
     project.run("node", "-e", script, LEASEHOLD_BINARY=project.dying_binary("node_modules/.bin/leasehold"))
     assert project.output.startswith("the sandbox has ended")
 

@@ -148,10 +148,14 @@ impl Conversion<'_> {
             self.reply.set(len)?
         }
         lua.push_nil();
+        let mut has_ended = false;
         for _ in 0..len {
             // A weak table can lose entries after they were counted. The reply's length is already written,
             // so nils take their place.
-            if !lua.next(table) {
+            if has_ended {
+                lua.push_nil();
+            } else if !lua.next(table) {
+                has_ended = true;
                 lua.push_nil();
                 lua.push_nil();
             }

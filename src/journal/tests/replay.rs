@@ -63,11 +63,13 @@ fn random_command(random: &mut fastrand::Rng) -> String {
         "%s" | "%h" | "%l" | "%t" | "%x" | "%z" => format!("{}{}", &word[1..], random.u8(..3)),
         "%v" if random.u8(..20) == 0 => "long".repeat(70),
         "%v" | "%n" => random.u8(..4).to_string(),
+        "%n-*" => format!("{}-*", random.u8(..4)),
         "%i" => random.i8(-3..4).to_string(),
         "%p" => random.u32(1..3000).to_string(),
         "%u" => (START_MS + random.u64(..9000)).to_string(),
         "%d" => format!("3-{}", random.u8(..3)),
         "%e" => random.choice(["left", "right"]).unwrap().into(),
+        unknown if unknown.contains('%') => panic!("{unknown} is not a placeholder"),
         word => word.into(),
     });
     words.collect::<Vec<_>>().join(" ")

@@ -136,8 +136,8 @@ impl Rival {
         // forward.
         let shift_times =
             |value: &[u8]| super::owners::shift_times(value, deadline_ms - layout.taken_at_unix_ms);
-        let (owner, deadline) =
-            (shift_times(&super::owners::different_owner(&layout.owner)), deadline_ms.to_string());
+        let unshifted_owner = super::owners::different_owner(&layout.owner);
+        let (owner, deadline) = (shift_times(&unshifted_owner), deadline_ms.to_string());
         let (create, release) = match &layout.shape {
             Shape::String => (words([b"SET", name, &owner, b"NX"]), words([b"DELEX", name, b"IFEQ", &owner])),
             Shape::SortedSet => (
@@ -146,7 +146,7 @@ impl Rival {
             ),
             Shape::Hash(fields) => {
                 let with_rival_owner =
-                    |word: &Vec<u8>| shift_times(&replace_last(word, &layout.owner, &owner));
+                    |word: &Vec<u8>| shift_times(&replace_last(word, &layout.owner, &unshifted_owner));
                 let (mut create, mut release) = (words([b"HSET", name]), words([b"HDEL", name, &owner]));
                 create.extend(fields.iter().flatten().map(with_rival_owner));
                 release.extend(fields.iter().map(|[field, _]| with_rival_owner(field)));
@@ -190,4 +190,23 @@ fn send(engine: &mut Engine, db: usize, requests: impl IntoIterator<Item = Comma
         engine.execute(session, Args(&request.iter().map(Vec::as_slice).collect::<Vec<_>>()));
     }
     engine.close(session);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::Clock;
+    use crate::engine::Config;
+
+    #[test]
+    fn a_rival_holds_a_hash_lock_under_its_own_name_even_if_owners_contain_a_time() {
+        let (now, key) = (Clock::new().read(), DbKey::new(0, b"job"));
+        let mut engine = Engine::new(Config::default(), now);
+        let owner = format!("web:{}", now.unix_ms()).into_bytes();
+        let shape = Shape::Hash(vec![[owner.clone(), b"1".into()]]);
+        let layout = Layout { shape, owner, taken_at_unix_ms: now.unix_ms() };
+        let rival = Rival::take(&mut engine, &key, &layout, Duration::from_secs(60)).unwrap();
+        let entry = engine.store().database(0).entries.get(b"job").unwrap();
+        assert_eq!(entry.holders(b"job").unwrap().1, [(&rival.owner[..], 1)]);
+    }
 }
