@@ -54,7 +54,7 @@ impl ScannedFile {
 
     /// Whether the file holds only changes to the data in the file before it.
     fn needs_previous_file(&self) -> bool {
-        // `previous_end` is 0 only in the directory's first file.
+        // `previous_end` is where the previous file's records end. It is 0 if there was no such file.
         self.compaction_end.is_none() && self.header.previous_end != 0
     }
 }

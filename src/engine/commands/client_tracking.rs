@@ -119,6 +119,7 @@ pub(super) fn caching(engine: &mut Engine, args: Args, reply: &mut dyn Reply) ->
         )
         .into());
     }
+    // The mode already says whether the override means "yes" or "no", so the word need not be stored.
     options.has_caching_override = true;
     reply.ok()
 }

@@ -1,8 +1,8 @@
 //! Decides which keys are locks, by applying the rules of [`model`] as keys change.
 //!
-//! Each key has a [`Class`]. A key with the layout of a known lock library is a *lock* at once. A key that
-//! was created because it was absent, as by `SET NX`, is a *candidate*: it may be a lock or a cache entry.
-//! Any other key is *data*.
+//! Each key has a [`Class`]. A key with the layout of a known lock library is a *lock* as soon as it has a
+//! TTL. A key that was created because it was absent, as by `SET NX`, is a *candidate*: it may be a lock or a
+//! cache entry. Any other key is *data*.
 //!
 //! A candidate becomes a lock when a request treats it as one, for example by comparing its value with an
 //! argument and then deleting it. From then on, new candidates of the same *family* are locks from the start.
@@ -71,7 +71,7 @@ impl Db<'_> {
 
     fn classify_by_rules(&self, key: &[u8], entry: &Entry, has_ttl: bool) -> Class {
         let by_layout = if has_ttl { entry.class_by_layout(key) } else { Class::Data };
-        // The remaining rules apply only to a key that has one holder and whose layout has not decided.
+        // The remaining rules apply only to a key that has one holder, and that is data judging by layout.
         let Some(holder) = entry.only_holder().filter(|_| by_layout == Class::Data) else { return by_layout };
         // Scripts also create counters after finding them absent. So a key that was absent becomes a
         // candidate only if its value looks like a lock's too.

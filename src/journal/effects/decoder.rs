@@ -71,12 +71,13 @@ impl<'a, F: Fn(u64) -> u64> Decoder<'a, F> {
             code::REMOVE => drop(db.remove(key, REPLAY_EVENT)),
             code::EXPIRE => drop(db.expire_at(key, self.deadline()?)),
             code::ACQUIRED => {
-                let since_ms = self.number()?.try_into().ok()?;
+                // This effect records when a lock was taken, and by which client.
+                let since_unix_ms = self.number()?.try_into().ok()?;
                 let [address, name, label] = [self.string()?, self.string()?, self.string()?].map(short_text);
                 db.replay_acquisition(
                     key,
                     Identity { address, name, label, ..Identity::default() },
-                    since_ms,
+                    since_unix_ms,
                 );
             }
             code::FENCE => drop(db.mark_as_fenced(key)),

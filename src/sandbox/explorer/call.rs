@@ -17,8 +17,8 @@ use crate::resp::Args;
 /// The limit on keys kept for one request. No lock library sends more.
 const MAX_KEYS: usize = 64;
 
-/// Leasehold's own client has one script for each kind of lock. The script's first argument is one of these
-/// verbs, which selects what the script does.
+/// Leasehold's own client has one script for each kind of lock. The script's first argument is a *verb*,
+/// which selects what the script does. These are the verbs that the explorer tells apart.
 const CLIENT_VERBS: [&str; 6] = ["acquire", "release", "renew", "shorten", "inspect", "force"];
 
 /// The keys that Redisson and StackExchange.Redis read when they connect.
@@ -31,7 +31,7 @@ pub(super) enum Operation {
     /// A script, identified by a hash of its SHA-1 digest so that `EVAL` and `EVALSHA` match.
     Script {
         digest_hash: u64,
-        /// One of [`CLIENT_VERBS`], if the script belongs to leasehold's own client.
+        /// The script's first argument, if that is one of [`CLIENT_VERBS`].
         verb: Option<&'static str>,
     },
     /// A transaction, identified by a hash of the names of its commands.
@@ -42,6 +42,7 @@ impl Operation {
     /// The operation's name in a trial's description.
     pub fn label(self) -> String {
         match self {
+            // A subcommand's name has the form `client|list`.
             Operation::Command(name) => name.to_uppercase().replace('|', " "),
             Operation::Script { .. } => "script".into(),
             Operation::Transaction(_) => "transaction".into(),

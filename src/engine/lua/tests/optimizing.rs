@@ -31,6 +31,7 @@ fn a_script_that_only_passes_on_and_compares_its_inputs_takes_them_as_parameters
 
 #[test]
 fn any_other_script_still_reads_its_inputs_from_tables() {
+    // Lua allows a function 200 locals, so this script has no room for the parameters.
     let with_200_locals = format!("local {} return {{KEYS[1]}}", ["a"; 200].join(","));
     for script in [
         "return {KEYS[1], #ARGV, redis.call('echo', ARGV[1])}",
@@ -42,6 +43,7 @@ fn any_other_script_still_reads_its_inputs_from_tables() {
         "local KEYS = {'mine'} return {KEYS[1]}",
         "local own = {redis = {call = type}} return own.redis.call(1)",
         "local KEYS_1 = 1 return {KEYS[1]}",
+        // The highest index that can become a parameter is 32.
         "return {KEYS[33]}",
         "redis.call('ok') redis = 1",
         "KEYS[2] = ARGV[1] return loadstring('return KEYS')()",
@@ -60,10 +62,12 @@ fn misusing_the_redis_library_gives_the_same_error() {
     }
 }
 
-/// An error message names an operand after the instruction that last wrote its register. In these scripts,
-/// optimizing would change which instruction that is.
+/// Lua's error messages name the bad operand, as in "global 'x'". Lua takes that name from the instruction
+/// that last wrote the operand's register. Optimizing these scripts would change the name.
 #[test]
 fn an_error_names_the_same_operand() {
+    // Lua names a field only if the name is among the function's first 256 constants. These 255 numbers make
+    // `x` the 256th, so one more constant before it would change the message.
     let numbers: String = (2..=256).map(|number| format!("{number},")).collect();
     for script in [
         "for k in {1, 1, ARGV[1]} do end",
@@ -104,5 +108,6 @@ fn random_scripts_give_the_same_replies_and_errors() {
         let script = format!("local x = {first}\nreturn {{{number}, {second}}}");
         rewritten += usize::from(compare_runs(&mut lua, &script));
     }
+    // The scripts that were rewritten, and those that were not, must each be at least a tenth of the total.
     assert!((300..2700).contains(&rewritten), "{rewritten}");
 }
