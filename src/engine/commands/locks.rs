@@ -27,7 +27,8 @@ pub(super) const COMMANDS: &[Command] = &[
 
 const MAX_LEASE_MS: i64 = layout::MAX_LEASE.as_millis() as i64;
 
-/// The shortest interval that `HEARTBEAT` accepts. It is two ticks of the clock that measures heartbeats.
+/// The shortest interval that `HEARTBEAT` accepts. The clock that measures heartbeats advances in steps of a
+/// second, so it cannot measure much shorter intervals.
 const MIN_HEARTBEAT_MS: i64 = 2000;
 
 const USAGE: Error = Error::new(
@@ -51,8 +52,10 @@ fn parse_wait_ms(args: Args, index: usize) -> Outcome<u64> {
 /// `LOCK.ACQUIRE key owner LEASE ms [WAIT ms | FOREVER] [FENCED] [NOTIFY [HEARTBEAT ms]]`
 fn acquire(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (key, owner) = (args[1], args[2]);
-    let (mut lease, mut wait, mut fenced, mut notify, mut at) = (None, None, false, false, 3);
-    let mut heartbeat_ms = None;
+    let (mut lease, mut wait, mut heartbeat_ms) = (None, None, None);
+    let (mut fenced, mut notify) = (false, false);
+    let first_option = 3;
+    let mut at = first_option;
     while at < args.len() {
         let has_value = at + 1 < args.len();
         match () {

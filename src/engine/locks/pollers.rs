@@ -17,7 +17,7 @@ use super::wait_summary::Thread;
 use super::{Arrival, Locks};
 
 /// The longest pause between two tries of Redisson's spin lock. A lock is left free only for a try that is
-/// expected within this time. It is also the most that a deadline is extended in case a poller backs off.
+/// expected within this time. It also limits the extra time that a poller is allowed in case it backs off.
 const MAX_PAUSE_MS: u64 = 128;
 
 /// How many vacancies a poller gets before it loses its place. It needs several, since another client may

@@ -27,7 +27,8 @@ enum Answer {
 }
 
 impl Engine {
-    /// Queues an acquire that cannot be granted now, or refuses it.
+    /// Queues an acquire that cannot be granted now, or refuses it. `is_free` is true if nobody holds the
+    /// lock, but it is reserved for a client that is ahead of this request.
     pub(super) fn queue_or_refuse(
         &mut self,
         key: &[u8],
@@ -37,11 +38,12 @@ impl Engine {
         reply: &mut dyn Reply,
     ) -> Outcome {
         let (db, session) = (self.current.db, self.current.session);
-        // The lock may be free, but reserved for a subscriber of its channel, which has been told to come and
-        // take it. In that case even an acquire that asked not to wait is queued until the reservation ends.
-        // The subscriber may never take the lock, and a refusal would then have been wrong.
+        // The two sides are equal if this owner is first in the queue, or if the queue is empty.
         let mut no_native_waiter_is_ahead =
             || self.locks.first_waiter(db, key) == self.locks.find_waiter(db, key, owner);
+        // A free lock may be reserved for a client that waits by pub/sub, as Redisson does, and has just been
+        // woken. That client may never take the lock, and a refusal would then have been wrong. So even an
+        // acquire that asked not to wait is queued until the reservation ends.
         let waits = options.wait_ms > 0 || (is_free && no_native_waiter_is_ahead());
         if !waits || self.current.in_exec_or_script {
             self.cancel_wait(key, owner);
@@ -112,7 +114,7 @@ impl Engine {
         let decision = self.locks.heartbeat_clock.hand_over_for(waiter, self.now);
         // The store must record the waiter's session as the one that took the lock, not the session whose
         // command is running.
-        let running_slot = self.store.acquisitions.current_slot.replace(waiter.session.slot);
+        let running_session_slot = self.store.acquisitions.current_slot.replace(waiter.session.slot);
         let mut grant = |options| self.grant(waiter.lock.db, &waiter.lock.key, &waiter.owner, options);
         let outcome = match decision {
             HandOver::Grant => grant(waiter.options).map(|token| Answer::Granted { token }),
@@ -121,7 +123,7 @@ impl Engine {
             }
             HandOver::Refuse => Ok(Answer::Refused),
         };
-        self.store.acquisitions.current_slot = running_slot;
+        self.store.acquisitions.current_slot = running_session_slot;
         if let Ok(Answer::Offered { .. }) = outcome {
             // A waiter that lets an offer run out has never used the lock, so that expiry is not an incident.
             self.store.db(waiter.lock.db).mark_expiry_as_intended(&waiter.lock.key);

@@ -127,9 +127,11 @@ impl Baseline {
             return false;
         }
         match call.command.role {
-            // A command such as `DEL` deletes every key that it names, so one key that is not held is enough.
+            // A command such as `DEL` deletes every key that it names, so it is a clean-up if any of those
+            // keys is not a held lock.
             Role::Deletes => !call.key_names().all(is_held),
-            // A script may name keys that it does not delete, so it counts only if none of its locks is held.
+            // A script may name keys that it does not delete, so it is a clean-up only if none of the locks
+            // that it names is held.
             _ => !locks.any(is_held),
         }
     }
@@ -188,7 +190,8 @@ impl Baseline {
     }
 
     /// Whether the `live` step of a trial is the same place in the program as the `recorded` step of the
-    /// first run.
+    /// first run. A *step* consists of a request's operation, its key, whether that key is held, and the
+    /// other locks that the program holds at the time.
     pub fn matches(&self, recorded: &Step, live: &Step) -> bool {
         // Some programs put a random token in a script's text. So a script that the first run never sent is
         // assumed to be the recorded script with a new token.

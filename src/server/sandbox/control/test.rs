@@ -71,9 +71,9 @@ impl Tests {
 
     /// Begins a test from the set-up with this id. If the test is explored, `run_id` is `first-run` or a
     /// trial's id.
-    fn begin(&mut self, set_up: &str, run_id: Option<&str>) -> Result<(), String> {
+    fn begin(&mut self, set_up_id: &str, run_id: Option<&str>) -> Result<(), String> {
         let previous = std::mem::replace(&mut self.run_kind, RunKind::Plain);
-        self.reset(set_up)?;
+        self.reset(set_up_id)?;
         self.run_kind = match (run_id, previous) {
             (None, _) => RunKind::Plain,
             (Some(_), _) if self.nodes.len() > 1 => return Err("the explorer needs a single node".into()),
@@ -101,9 +101,9 @@ impl Tests {
         }
     }
 
-    fn reset(&mut self, set_up: &str) -> Result<(), String> {
-        let data = set_up.parse().ok().and_then(|id: usize| self.set_ups.get(id));
-        let data = data.ok_or_else(|| format!("no set-up has the id {set_up}"))?;
+    fn reset(&mut self, set_up_id: &str) -> Result<(), String> {
+        let data = set_up_id.parse().ok().and_then(|id: usize| self.set_ups.get(id));
+        let data = data.ok_or_else(|| format!("no set-up has the id {set_up_id}"))?;
         self.expectations.clear();
         for (node, data) in self.nodes.iter().zip(data) {
             if node.with_hooks(|hooks, _| hooks.is_down) {
