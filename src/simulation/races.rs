@@ -159,12 +159,14 @@ fn a_refused_request_is_withdrawn_if_a_copy_of_it_may_still_arrive() {
     let mut scenario =
         Scenario::new(async |worker| worker.client.semaphore("a").acquire(1, Wait::NONE).await.map(drop));
     // "acquire" and "release" are arguments that choose the operation of the semaphore's script. The first
-    // request gets no reply, so the client sends it again on a new connection.
+    // request gets no reply, so the client sends it again on a new connection, which it first tests with
+    // `PING`.
     let unanswered = scenario.expect("acquire");
     scenario.answer("PING", "+PONG");
     let resent = scenario.answer("acquire", NO_PERMITS);
     assert_ne!(unanswered.connection, resent.connection);
     assert_eq!(scenario.outcome.try_recv(), Ok(Err(Error::Busy { name: "a".into(), holders: Vec::new() })));
+    // The first request could still arrive and take a permit, so the client must release that permit.
     scenario.expect("release");
 }
 

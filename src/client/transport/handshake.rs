@@ -41,7 +41,7 @@ pub(super) struct NewConnection {
     pub status: ServerStatus,
     /// Whether the server says that it is a replica.
     pub is_replica: bool,
-    /// Whether the server refuses both `INFO` and `WAIT`, so that its replicas cannot be counted.
+    /// Whether the replicas were not counted: the server refused `INFO`, and `WAIT` was refused or not tried.
     pub is_replica_count_unknown: bool,
 }
 
@@ -268,8 +268,8 @@ impl Handshake<'_> {
         if let Some(run_id) = info_field(info, "run_id") {
             capabilities.server_id = run_id.into();
         }
-        // A leasehold server has no replicas and evicts nothing, so the client reads the replicas and the
-        // eviction policy from `INFO` only on other servers.
+        // `ByInfo` makes the client keep checking the replicas and the eviction policy in `INFO`. A leasehold
+        // server needs no such checks, because it has no replicas and evicts nothing.
         let is_leasehold = !field("leasehold_version").is_empty();
         if !is_leasehold {
             capabilities.replica_counting = ReplicaCounting::ByInfo;

@@ -93,6 +93,7 @@ impl Blocking {
     #[inline]
     pub fn note_change(&mut self, KeyChange { db, key, event }: KeyChange) {
         // These events cannot satisfy a waiter, and would make every reader of a stream run again needlessly.
+        // `Event::Expire` means that a TTL was set, not that the key has expired.
         if !matches!(event, Event::Expire | Event::Persist | Event::XDel | Event::XTrim) {
             self.mark_ready(db, key);
         }

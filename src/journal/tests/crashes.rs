@@ -56,6 +56,8 @@ fn two_starts_in_a_row_that_each_crash_at_any_step_lose_nothing() {
         let disk = Disk::with_files(disk.files());
         for operations_before_crash in crash_points {
             disk.fail(Fault::Halt, operations_before_crash);
+            // A start that is allowed all of its operations must succeed. This shows that the crash points
+            // cover the whole start.
             assert!(
                 Run::try_start(&disk, clock_at(START_MS)).is_ok()
                     || operations_before_crash < DISK_OPERATIONS_IN_A_START

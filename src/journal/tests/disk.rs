@@ -46,7 +46,7 @@ struct State {
     /// The directory as of its last sync.
     synced_names: Names,
     unsynced_directory_changes: Vec<DirectoryChange>,
-    /// The scheduled fault, and how many more writes, syncs and other changes succeed before it starts.
+    /// The scheduled fault, and how many more operations succeed before it starts.
     fault: Option<(Fault, usize)>,
     /// The most that the files can hold together, if there is a limit.
     capacity_bytes: Option<usize>,
@@ -115,8 +115,8 @@ impl State {
         match &mut self.fault {
             Some((Fault::Halt, 0)) => Err(io::Error::other("halted")),
             Some((fault, 0)) => Ok(Some(*fault)),
-            Some((_, changes_until_fault)) => {
-                *changes_until_fault -= 1;
+            Some((_, operations_until_fault)) => {
+                *operations_until_fault -= 1;
                 Ok(None)
             }
             None => Ok(None),
@@ -134,9 +134,10 @@ impl State {
 }
 
 impl Disk {
-    /// Schedules `fault` to start after `after_changes` more changes to the disk.
-    pub fn fail(&self, fault: Fault, after_changes: usize) {
-        self.state.lock().fault = Some((fault, after_changes));
+    /// Schedules `fault` to start after this many more operations. Writes, truncations, syncs and changes to
+    /// the directory count as operations, and reads do not.
+    pub fn fail(&self, fault: Fault, after_operations: usize) {
+        self.state.lock().fault = Some((fault, after_operations));
     }
 
     pub fn set_capacity(&self, bytes: usize) {
@@ -257,8 +258,8 @@ struct Handle {
     disk: Disk,
     inode: usize,
     offset: usize,
-    /// The inode's `failed_syncs` when this handle last synced. As on Linux, each handle reports a failure
-    /// once.
+    /// The inode's `failed_syncs` when this handle was opened or last synced. As on Linux, each handle
+    /// reports a failure once.
     failures_seen: usize,
 }
 

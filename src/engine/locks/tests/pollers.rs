@@ -34,10 +34,12 @@ fn count_grants(poller: &str, pause: impl Fn(u32) -> u64) -> (usize, usize) {
     let (mut poller_grants, mut native_grants, mut refusals, mut next_try_ms) = (0, 0, 0, 0);
     for ms in 0..RUN_MS as u64 {
         if ms == next_try_ms {
-            refusals += 1;
             if fixture.try_lock_as(poller) {
+                // The poller releases the lock at once.
                 fixture.run("DEL door");
                 (poller_grants, refusals) = (poller_grants + 1, 0);
+            } else {
+                refusals += 1;
             }
             next_try_ms = ms + pause(refusals);
         }
@@ -62,7 +64,7 @@ fn a_spinning_poller_gets_the_lock_about_as_often_as_a_native_waiter() {
 }
 
 #[test]
-fn a_slow_poller_wins_every_third_try_and_leaves_native_waiters_half_the_time() {
+fn a_slow_poller_wins_a_third_of_its_tries_and_native_waiters_keep_half_of_their_grants() {
     for pause_ms in [10, 100, 500] {
         let (poller_grants, native_grants) = count_grants(&owner(1), |_| pause_ms);
         let tries = RUN_MS as u64 / pause_ms;
@@ -76,6 +78,7 @@ fn a_slow_poller_wins_every_third_try_and_leaves_native_waiters_half_the_time() 
 #[test]
 fn a_single_try_does_not_delay_native_waiters_and_a_poller_that_gives_up_delays_them_briefly() {
     assert_eq!(count_grants(&owner(1), |_| GIVE_UP_MS), (0, RUN_MS));
+    // This poller tries twice, 10 ms apart, and then gives up. That costs the native waiters at most 50 ms.
     let (_, native_grants) = count_grants(&owner(1), |refusals| if refusals == 1 { 10 } else { GIVE_UP_MS });
     assert!((RUN_MS - 50..RUN_MS).contains(&native_grants), "{native_grants}");
 }
