@@ -30,14 +30,14 @@ pub(crate) enum Timer {
 pub(super) enum RealTimer {
     /// The end of a `CLIENT PAUSE`.
     Pause,
-    /// A waiting client's time to take a lock is up. The period for which the lock is left free for such
-    /// clients is a *vacancy*. The number identifies the vacancy. See `locks::vacancy`.
+    /// A waiting client has run out of time to take a lock that was left free for it. The period for which
+    /// the lock is left free is a *vacancy*, and the number is that vacancy's id. See `locks::vacancy`.
     Vacancy(usize),
     /// It is time to send a release message to each subscriber of a lock's channel that has not yet been told
     /// of a release. See `locks::channels`.
     CatchUp,
-    /// It is time to advance the counter that measures how long lock waiters have sent no heartbeat. See
-    /// `locks::heartbeat`.
+    /// It is time to advance the clock that measures how long each lock waiter has gone without repeating its
+    /// request. See `locks::heartbeat`.
     Heartbeat,
     /// The time by which this session must have given the password.
     Authentication(SessionId),

@@ -77,7 +77,8 @@ impl Reader {
         // One huge request must not keep its memory allocated for the life of the connection.
         if self.scanned_bytes > LARGE_REQUEST_BYTES {
             self.spans = Vec::new();
-            // The remaining input is copied to a new buffer only if it is smaller than the request was.
+            // Freeing the buffer means copying the remaining input, which is worthwhile only if that input is
+            // smaller than the request was.
             if self.buffer.len() < self.scanned_bytes {
                 self.buffer = BytesMut::from(&self.buffer[..]);
             }

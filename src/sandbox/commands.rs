@@ -99,7 +99,7 @@ fn expire(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
     if super::expire(engine, db, args[1]) { reply.ok() } else { Err(Error::NO_SUCH_KEY) }
 }
 
-/// `SANDBOX.AWAIT key WAITERS n TIMEOUT ms`
+/// `SANDBOX.AWAIT key WAITERS n TIMEOUT ms`, which blocks until the lock has at least `n` waiters.
 fn await_waiters(engine: &mut Engine, args: Args, _: &mut dyn Reply) -> Outcome {
     // The two options may come in either order, so each name is argument 2 or 4.
     let option = |name| {

@@ -50,7 +50,7 @@ impl Tracker {
                 hold.failure =
                     Some(Box::new(shared.log.record(&lock.name, failure_kind(intent), actor).clone()));
                 // A release or renewal can prove that a candidate is a lock. The store normally draws that
-                // conclusion, but it never saw this request, so the tracker has to.
+                // conclusion, but this request never reached the store, so the tracker draws it instead.
                 let treatment = if intent == Intent::Release {
                     model::Treatment::Released
                 } else {

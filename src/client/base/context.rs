@@ -34,8 +34,8 @@ impl Context {
         // could draw the same bits from it.
         let [high, low] = uuid_bits.unwrap_or_else(|| [0, 1].map(|half| RandomState::new().hash_one(half)));
         let hex = format!("{high:016x}{low:016x}");
-        // The first 8 is the UUID's version, which distinguishes this client's ids from Redisson's, whose
-        // version is 4. The second 8 marks the standard variant of UUID.
+        // The UUID's third group begins with its version, 8, which distinguishes this client's ids from
+        // Redisson's, whose version is 4. The 8 that begins the fourth group marks the standard UUID variant.
         let uuid =
             format!("{}-{}-8{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..]);
         let jitter = Mutex::new(fastrand::Rng::with_seed(high ^ low));

@@ -8,6 +8,7 @@ use crate::Frame;
 /// A reply. Each accessor returns `None` or an empty value if the reply is of another type.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::client) enum Reply {
+    /// A null, or a reply of a type that has no variant here.
     Nil,
     /// The status `OK`. Any other status is `Bytes`.
     Ok,

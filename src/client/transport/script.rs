@@ -26,7 +26,8 @@ pub(super) struct ScriptText {
 struct ScriptId {
     /// The text's SHA-1, in hex.
     digest: String,
-    /// The script's bit in [`Pipe::loaded_scripts`], which is set once the text has been sent on that pipe.
+    /// The script's bit in each connection's [`Pipe::loaded_scripts`]. The bit is set once the text has been
+    /// sent on that connection. So there can be at most 64 script texts.
     bit: u64,
 }
 

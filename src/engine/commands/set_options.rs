@@ -56,6 +56,7 @@ impl<'a> Options<'a> {
     pub fn parse(args: Args<'a>, mut at: usize, command: OptionsOf) -> Outcome<Options<'a>> {
         let mut options = Options::default();
         while at < args.len() {
+            // The order matters: `GETEX` and `MSETEX` accept only the options above their syntax error's arm.
             match (TimeUnit::named(args[at]), command) {
                 (Some(unit), _) if at + 1 < args.len() => {
                     at += 1;

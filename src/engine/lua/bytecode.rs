@@ -46,7 +46,7 @@ pub(super) struct Usage<'a> {
 struct GlobalRead<'a> {
     name: &'a [u8],
     /// Whether the next instruction replaces the value with one of its elements or with its length, and no
-    /// jump leads to that instruction. No error message can then name the global.
+    /// jump leads to that instruction. The value then has no other use. See [`Usage::only_indexes`].
     is_indexed: bool,
 }
 
@@ -86,7 +86,7 @@ impl<'a> Usage<'a> {
         self.max_constants = self.max_constants.max(constants.len());
         let jump_destinations: HashSet<usize> =
             code.iter().enumerate().filter_map(|(position, jump)| jump.destination(position)).collect();
-        // The last instruction is always a return.
+        // The loop skips the last instruction, which has no `next`. That instruction is always a return.
         for (position, (this, next)) in code.iter().zip(&code[1..]).enumerate() {
             match this.opcode() {
                 SET_GLOBAL => self.sets_global = true,

@@ -52,7 +52,7 @@ pub(super) fn install(lua: Lua) {
 
 /// Replaces the function at `index` with a wrapper that checks the script's limits before each call. This is
 /// needed where the instruction hook, which normally checks the limits, may not fire: in an `xpcall` error
-/// handler, and in a callback that is written in C or Rust.
+/// handler, and in a callback that is written in C or Rust. `index` must count from the bottom of the stack.
 fn wrap_with_limit_check(lua: Lua, index: Index) {
     let wrapper = native(|lua| {
         lua.check_limits()?;

@@ -22,7 +22,8 @@ pub(in crate::engine::lua) fn read_double(text: &[u8]) -> (f64, usize) {
 /// Formats a number as `printf("%.*g", precision, value)` does.
 pub(in crate::engine::lua) fn print_double(value: f64, precision: c_int) -> Digits {
     // Most numbers are small integers, and `format_integer` gives the same text for them faster. The integer
-    // must have at most `precision` digits, or `%g` would use an exponent.
+    // must have at most `precision` digits, or `%g` would use an exponent. Zero has no logarithm, so it is
+    // left to `snprintf`, which keeps the sign of -0.
     let integer = value as i64;
     if integer as f64 == value
         && integer.unsigned_abs().checked_ilog10().is_some_and(|log| (log as c_int) < precision)
