@@ -87,9 +87,9 @@ impl Tests {
 
     /// Begins a test from the set-up with this id. If the test is explored, `run_id` is `first-run` or a
     /// trial's id.
-    fn begin(&mut self, set_up: &str, run_id: Option<&str>) -> Result<(), String> {
+    fn begin(&mut self, set_up_id: &str, run_id: Option<&str>) -> Result<(), String> {
         let previous = std::mem::replace(&mut self.run_kind, RunKind::Plain);
-        self.reset(set_up)?;
+        self.reset(set_up_id)?;
         self.run_kind = match (run_id, previous) {
             (None, _) => RunKind::Plain,
             (Some(_), _) if self.nodes.len() > 1 => return Err("the explorer needs a single node".into()),
@@ -117,9 +117,9 @@ impl Tests {
         }
     }
 
-    fn reset(&mut self, set_up: &str) -> Result<(), String> {
+    fn reset(&mut self, set_up_id: &str) -> Result<(), String> {
         self.expectations.clear();
-        for (node, data) in self.nodes.iter().zip(self.set_up(set_up)?) {
+        for (node, data) in self.nodes.iter().zip(self.set_up(set_up_id)?) {
             if node.with_hooks(|hooks, _| hooks.is_down) {
                 node.restart().map_err(|error| error.to_string())?;
             }
