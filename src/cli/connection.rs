@@ -93,6 +93,8 @@ fn split_urls(list: &str) -> Vec<&str> {
         }
         urls.push(word.trim_end_matches(','));
     }
+    // A comma with a space before it leaves an empty piece.
+    urls.retain(|url| !url.is_empty());
     urls
 }
 
@@ -101,7 +103,7 @@ mod tests {
     #[test]
     fn a_url_list_is_not_split_at_commas_in_a_password_or_between_sentinels() {
         let urls = ["redis://:a,b@one", "redis+sentinel://x,y:1/main", "rediss://two"];
-        for separator in [" ", ",", ", ", "\r\n"] {
+        for separator in [" ", ",", ", ", " , ", " ,", "\r\n"] {
             assert_eq!(super::split_urls(&urls.join(separator)), urls);
         }
     }

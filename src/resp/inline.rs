@@ -44,7 +44,7 @@ fn read_quoted<'a>(mut line: &'a [u8], quote: u8, word: &mut Vec<u8>) -> Option<
             (b'"', &[b'\\', b'x', high, low, ..]) if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() => {
                 (hex(high) << 4 | hex(low), 4)
             }
-            (b'"', &[b'\\', escaped, ..]) => (unescape(escaped), 2),
+            (b'"', &[b'\\', escaped @ 1..=u8::MAX, ..]) => (unescape(escaped), 2),
             (b'\'', [b'\\', b'\'', ..]) => (b'\'', 2),
             (_, [byte, rest @ ..]) if *byte == quote => {
                 return matches!(rest, [] | [0 | b' ' | b'\t'..=b'\r', ..]).then_some(rest);

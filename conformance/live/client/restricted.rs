@@ -158,6 +158,15 @@ fn a_user_limited_to_a_key_prefix_can_list_locks_and_run_leasehold_check() {
 }
 
 #[test]
+fn a_user_that_may_not_free_a_lock_is_told_so_and_not_that_the_lock_is_free() {
+    let server = redis("user outsider on >secret ~app:* +@all\nuser reader on >secret %R~* +@all");
+    let _guard = take(&options().connect_blocking(server.url()).unwrap().lock("job"));
+    for user in ["outsider", "reader"] {
+        leasehold(&["unlock", "--yes", "--url", &url_of(user, &server), "job"]).expect(77, "NOPERM");
+    }
+}
+
+#[test]
 fn leasehold_check_says_that_appendfsync_is_unknown_when_config_is_disabled() {
     let server = redis("appendonly yes\nappendfsync no\nrename-command CONFIG \"\"");
     leasehold(&["check", &server.url()]).expect(0, "CONFIG does not tell appendfsync");

@@ -64,7 +64,9 @@ pub fn detach(_: &mut Command) -> Result<(), UsageError> {
 pub fn command_line(words: &[String]) -> String {
     let quoted = |word: &String| {
         let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || r"-_./\:".contains(c));
-        if is_plain { word.clone() } else { format!("\"{}\"", word.replace('"', "\"\"")) }
+        // Backslashes at the end are doubled, or the last would escape the closing quote.
+        let last_backslashes = &word[word.trim_end_matches('\\').len()..];
+        if is_plain { word.clone() } else { format!("\"{}{last_backslashes}\"", word.replace('"', "\"\"")) }
     };
     words.iter().map(quoted).collect::<Vec<_>>().join(" ")
 }

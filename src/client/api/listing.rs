@@ -141,12 +141,27 @@ impl ServerInspector<'_> {
     /// gives `Nil` instead: the key may have changed type or moved to another node since the scan, and `SCAN`
     /// also lists keys that this user may not read.
     pub async fn query(&self, args: &[&[u8]]) -> Result<Reply, Error> {
+        self.check_reply(self.call(args).await?)
+    }
+
+    /// As [`Self::query`], for a key that the user has asked about by name. It is an error if that key is
+    /// denied to the user or is partway through a move to another node, since `Nil` would pass for a free lock.
+    pub async fn query_named_key(&self, args: &[&[u8]]) -> Result<Reply, Error> {
+        match self.call(args).await? {
+            Reply::Error(message) if message.starts_with("NOPERM") || message.starts_with("ASK") => {
+                Err(Error::refused(&self.route.connection.state.server, NO_KEY, message))
+            }
+            reply => self.check_reply(reply),
+        }
+    }
+
+    fn check_reply(&self, reply: Reply) -> Result<Reply, Error> {
         // A `NOPERM` error that says "to run the" forbids the command itself, not the key.
         let is_about_the_key = |error: &str| {
             ["WRONGTYPE", "MOVED", "ASK"].iter().any(|code| error.starts_with(code))
                 || (error.starts_with("NOPERM") && !error.contains("to run the"))
         };
-        match self.call(args).await? {
+        match reply {
             Reply::Error(message) if is_about_the_key(&message) => Ok(Reply::Nil),
             Reply::Error(message) => {
                 Err(Error::refused(&self.route.connection.state.server, NO_KEY, message))

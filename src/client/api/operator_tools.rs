@@ -59,7 +59,7 @@ impl Client {
         // removes nothing if the same owner has released the lock and taken it again.
         let since = lock.since_ms.map(|ms| ms.to_string()).unwrap_or_default();
         let reply = inspector
-            .query(&[b"EVAL", UNLOCK.as_bytes(), b"1", key, &prefixed_owner, since.as_bytes()])
+            .query_named_key(&[b"EVAL", UNLOCK.as_bytes(), b"1", key, &prefixed_owner, since.as_bytes()])
             .await?;
         let was_removed = reply == Reply::Integer(1);
         if was_removed {
@@ -132,7 +132,7 @@ impl Client {
 
 impl ServerInspector<'_> {
     async fn has_key(&self, key: &[u8]) -> Result<bool, Error> {
-        Ok(self.query(&[b"EXISTS", key]).await? == Reply::Integer(1))
+        Ok(self.query_named_key(&[b"EXISTS", key]).await? == Reply::Integer(1))
     }
 
     /// Publishes the messages that wake Redisson's waiters, for every kind of lock that the key could be. A

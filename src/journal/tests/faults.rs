@@ -35,8 +35,8 @@ fn run_until_fault(
 ) {
     // How many changes to the disk succeed before the fault. One run in four picks a small number, so that
     // the fault is likely to happen during start-up.
-    let after_changes = if random.u8(..4) == 0 { random.usize(..14) } else { random.usize(..120) };
-    disk.fail(fault, after_changes);
+    let after_operations = if random.u8(..4) == 0 { random.usize(..14) } else { random.usize(..120) };
+    disk.fail(fault, after_operations);
     match start(disk, background_sync) {
         Ok(server) => {
             // `audit` panics if an acknowledged change was lost, and returns an error if the server stops.
@@ -164,8 +164,8 @@ fn commands_that_wait_together_share_a_sync() {
     let replies: Vec<_> = (0..100).map(|_| connection.send(["INCR", "count"])).collect();
     // The disk fails after two writes and two syncs, which must be enough. The first write and its sync may
     // have begun already, and the second write and sync must cover all the remaining commands.
-    let after_changes = 4;
-    disk.fail(Fault::Halt, after_changes);
+    let after_operations = 4;
+    disk.fail(Fault::Halt, after_operations);
     drop(sync_blocker);
     assert!(replies.into_iter().all(|reply| matches!(reply.wait(), Frame::Number { .. })));
 }

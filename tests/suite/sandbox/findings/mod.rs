@@ -114,7 +114,8 @@ impl Scenario {
                 _ if step.contains(" WAIT ") => peer.send(&command(step)),
                 _ => {
                     let reply = peer.call(&command(step));
-                    assert!(!reply.starts_with('-'), "`{step}` got {reply}");
+                    // Some scenarios inject `LOADING` as a fault.
+                    assert!(!reply.starts_with('-') || reply == "-LOADING", "`{step}` got {reply}");
                 }
             }
         }
