@@ -110,6 +110,8 @@ mod tests {
     fn a_used_up_pool_stops_only_connections_that_grow_past_their_allowance() {
         let budget = Budget::new(2 << 30);
         let [mut first, mut second, mut third, mut unauthenticated] = [(); 4].map(|()| budget.share());
+        // The first two connections all but fill the pool. 100 KiB is within the third one's allowance, and
+        // 1 MiB is not.
         assert!(first.update(AUTHENTICATED, 1 << 30) && second.update(AUTHENTICATED, 1 << 30));
         assert!(third.update(AUTHENTICATED, 100 << 10));
         assert!(unauthenticated.update(UNAUTHENTICATED, 100 << 10));

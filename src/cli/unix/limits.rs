@@ -10,6 +10,7 @@ const RESERVED_DESCRIPTORS: u64 = 64;
 pub fn raise_open_files(clients: u32) -> Option<u64> {
     let (wanted, limit) = (u64::from(clients) + RESERVED_DESCRIPTORS, getrlimit(Resource::Nofile));
     if limit.current.is_some_and(|current| current < wanted) {
+        // If the system refuses a soft limit as high as the hard limit, this asks for only what is needed.
         let _ignored_error = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
             .or_else(|_| setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }));
     }

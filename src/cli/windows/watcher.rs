@@ -36,7 +36,8 @@ impl ProcessWatcher {
     }
 
     /// Kills the command's job, and waits until it is empty. No process can leave a job, so even a daemon
-    /// that a build tool started is killed. `_was_cut_short` matters only on Unix.
+    /// that a build tool started is killed. `_was_cut_short` says that the run timed out or was interrupted,
+    /// which matters only on Unix.
     pub async fn kill(&mut self, command: &mut dyn ChildWrapper, _was_cut_short: bool) -> io::Result<()> {
         command.start_kill()?;
         command.wait().await.map(drop)

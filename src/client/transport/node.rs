@@ -132,7 +132,8 @@ impl Node {
         opening.await.map_err(runtime_stopped)?
     }
 
-    /// Checks in the background a connection that has stopped replying, and replaces it if it is dead.
+    /// `silent` is the connection for commands, and has stopped replying. This starts a task that replaces
+    /// the connection if it is dead.
     ///
     /// Silence does not prove that a connection is dead, because a slow server is silent too, and closing a
     /// working connection would cost its waiters their places in the server's queues. So a connection counts

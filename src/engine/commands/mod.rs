@@ -219,6 +219,7 @@ impl Command {
         self.keys.among(args)
     }
 
+    /// Finds a subcommand by the part of its name that follows `parent|`.
     fn subcommand_index(&self, name: &[u8]) -> Option<usize> {
         self.subcommands
             .iter()

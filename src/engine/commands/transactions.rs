@@ -36,7 +36,8 @@ fn exec(engine: &mut Engine, _: Args, reply: &mut dyn Reply) -> Outcome {
         return reply.null_array();
     }
     engine.current.in_exec_or_script = true;
-    // A request may rewrite only so much data. The size of the queued commands is added to that limit.
+    // A request's changes wait in memory for the journal until the request ends, so their size is limited.
+    // The size of the queued commands is added to that limit.
     engine.current.usage.queued_bytes = transaction.bytes;
     // Every command runs even if the reply has grown too large, because losing the reply does less harm than
     // running half of a transaction.

@@ -8,7 +8,7 @@
 //! ```
 //!
 //! The locks that one connection takes in the same millisecond share an acquisition, and all acquisitions of
-//! a connection share one *taker*, which is the record of that connection. The entries of both tables are
+//! a connection share one *taker*, which is the record of that connection. Acquisitions and takers are
 //! reference-counted, so taking a lock needs no allocation or hashing.
 //!
 //! *Candidates*, the keys that may turn out to be locks, get an acquisition too.
@@ -250,6 +250,7 @@ impl Acquisitions {
     /// key.
     #[inline]
     pub(super) fn remove_key(&mut self, id: AcquisitionId, class: Class) {
+        // `Class::Data` is not counted in `locks`, so here and in `add_key` it stands for no key.
         self.reclassify(id, class, Class::Data);
         let acquisition = &mut self.stored[id.index()];
         acquisition.keys -= 1;

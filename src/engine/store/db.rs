@@ -94,7 +94,8 @@ impl<'a> Db<'a> {
     #[inline]
     pub fn expiry(mut self, key: &[u8]) -> Option<KeyExpiry> {
         let position = self.find(key)?;
-        // A script that reads a lock's TTL has probably failed to take the lock.
+        // A script that fails to take a lock reads the TTL to tell its client how long to wait. So this read
+        // is a sign of a failed attempt.
         self.store.has_read_lock_ttl |= self.entry(position).class == Class::Lock;
         Some(KeyExpiry { deadline_ms: self.store.deadline_ms(self.entry(position)) })
     }
@@ -146,7 +147,8 @@ impl<'a> Db<'a> {
         }
     }
 
-    /// Removes the key, and returns its entry.
+    /// Removes the key, and returns its entry. If the key is a lock, nothing here checks who holds it, so the
+    /// removal may be recorded as an incident.
     #[inline]
     pub fn remove(mut self, key: &[u8], event: Event) -> Option<Entry> {
         let position = self.find(key)?;

@@ -33,7 +33,7 @@ pub(super) struct GroupRead<'a> {
 /// An entry to reply with.
 struct DeliveredEntry {
     id: StreamId,
-    /// Present if the request has `CLAIM`.
+    /// Present if the request has `CLAIM` and reads this stream with the ID `>`.
     claim_details: Option<ClaimDetails>,
 }
 
@@ -53,7 +53,7 @@ type DeliveredEntries = SmallVec<[DeliveredEntry; 1]>;
 /// replying, if only new entries were wanted and there are none.
 pub(super) fn read(
     engine: &mut Engine,
-    read: GroupRead,
+    request: GroupRead,
     starts: &[(&[u8], Option<StreamId>)],
     count: usize,
     reply: &mut dyn Reply,
@@ -62,10 +62,10 @@ pub(super) fn read(
     let mut found = SmallVec::<[_; 2]>::new();
     for &(key, start) in starts {
         let mut stream = edit_groups(engine, key)?.ok_or(Error::NO_SUCH_KEY)?;
-        touch_consumer(&mut stream, read.group, read.consumer, now_unix_ms);
+        touch_consumer(&mut stream, request.group, request.consumer, now_unix_ms);
         let delivered = match start {
-            Some(start) => read.redeliver_pending(&mut stream, start, count, now_unix_ms),
-            None => read.claim_and_read_new(&mut stream, count, now_unix_ms),
+            Some(start) => request.redeliver_pending(&mut stream, start, count, now_unix_ms),
+            None => request.claim_and_read_new(&mut stream, count, now_unix_ms),
         };
         if start.is_some() || !delivered.is_empty() {
             found.push((key, delivered));
@@ -161,13 +161,13 @@ impl GroupRead<'_> {
     }
 }
 
-/// The time at which a consumer that is blocked with `CLAIM` should try again, which is when the oldest
-/// pending entry will have been idle for long enough.
-pub(super) fn next_claim_ms(engine: &mut Engine, read: GroupRead, keys: &[&[u8]]) -> Option<u64> {
-    let (min_idle_ms, now_unix_ms) = (read.claim_idle_ms?, engine.now.unix_ms());
+/// The time on the server's clock at which a consumer that is blocked with `CLAIM` should try again, which is
+/// when the oldest pending entry will have been idle for long enough.
+pub(super) fn next_claim_ms(engine: &mut Engine, request: GroupRead, keys: &[&[u8]]) -> Option<u64> {
+    let (min_idle_ms, now_unix_ms) = (request.claim_idle_ms?, engine.now.unix_ms());
     let oldest_deliveries = keys.iter().filter_map(|key| {
         let stream = engine.db().lookup_write_as::<Stream>(key).ok()??;
-        let mut pending = stream.groups.get(read.group)?.oldest_first();
+        let mut pending = stream.groups.get(request.group)?.oldest_first();
         pending.find(|&(id, _)| stream.entries.contains(id)).map(|(_, delivery)| delivery.unix_ms)
     });
     let unix_ms = match oldest_deliveries.min() {

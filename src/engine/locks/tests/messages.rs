@@ -134,6 +134,7 @@ fn assert_broadcast(fields: &str, channel: &str, commands: &[&str]) {
 #[test]
 fn messages_on_other_channels_and_messages_that_free_no_lock_are_broadcast() {
     assert_broadcast("ann 1", "news", &["DEL door", "PUBLISH CHANNEL 0"]);
+    // The lock's own channel has braces around the name, so this is another channel.
     assert_broadcast("ann 1", "redisson_lock__channel:door", &["DEL door", "PUBLISH CHANNEL 0"]);
     assert_broadcast("ann 1", "redisson_lock__channel:{gate}", &["DEL door", "PUBLISH CHANNEL 0"]);
     assert_broadcast("ann 1", CHANNEL, &["PUBLISH CHANNEL 0"]);

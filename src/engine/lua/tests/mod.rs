@@ -47,6 +47,7 @@ impl Host for FakeHost {
         }
     }
 
+    /// Only `redis.acl_check_cmd` calls this, and one known command is enough to test it.
     fn has_command(&self, args: Args) -> bool {
         args[0] == b"echo"
     }
