@@ -1,5 +1,5 @@
 //! The Unix-specific code of the subcommands. The `windows` module has the same items, except for the items
-//! that only `leasehold run` uses.
+//! that only `leasehold run` uses. Some functions here return a `Result` only because they fail on Windows.
 
 pub mod child;
 pub mod descendants;

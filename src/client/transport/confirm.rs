@@ -5,7 +5,7 @@
 //! is then accepted only if most sentinels, or most of the cluster's primaries, *vouch* for the server, which
 //! means that they say it is still the primary. `replicas.rs` has the rules for counting.
 //!
-//! A [`Route`] is a server together with the connection to it that a request uses. The `record` of its node
+//! A [`Route`] is a server (`node`) together with the connection to it that a request uses. `node.record`
 //! holds what the client knows about that server's replicas and eviction policy.
 
 use std::time::Duration;
@@ -165,7 +165,8 @@ impl Deployment {
         }
         let (context, missing) = (self.context(), node.record.lock().missing.clone());
         let probes = missing.iter().map(|address| async move {
-            let probe = self.connector.sockets.is_port_closed(&address.0, address.1);
+            let (host, port) = address;
+            let probe = self.connector.sockets.is_port_closed(host, *port);
             if context.with_timeout(context.options.peer_timeout(), probe).await == Some(true) {
                 node.record.lock().forget_replica(address);
             }

@@ -116,7 +116,7 @@ fn command(args: &[&[u8]]) -> redis::Cmd {
 }
 
 /// Polls a command's future once. The first poll puts the command in the socket's queue, and never has to
-/// wait, because that queue is never full.
+/// wait, because that queue has room for far more commands than a process can have in flight.
 fn enqueue(sending: impl Future<Output = redis::RedisResult<redis::Value>> + Send + 'static) -> SentCommand {
     let mut reply = sending.map(|reply| reply.map(Reply::from).map_err(Cause::new)).boxed();
     match tokio::task::unconstrained(&mut reply).now_or_never() {

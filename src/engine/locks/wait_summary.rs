@@ -1,5 +1,5 @@
-//! Describes the waits for locks, whether the client is queued by `LOCK.ACQUIRE` or [keeps
-//! retrying](super::retriers). A client that keeps retrying is a *retrier*. The descriptions are used by
+//! Describes the waits for locks, whether the client is queued by `LOCK.ACQUIRE` or is a
+//! [*retrier*](super::retriers), which keeps trying to take the lock. The descriptions are used by
 //! `LOCK.INFO`, `INFO`, the history of incidents and the search for deadlocks.
 
 use std::sync::Arc;

@@ -49,7 +49,8 @@ pub(super) struct RunningTrial {
     /// The real time of the program's last activity. Activity is a request that uses a key, subscribes or
     /// unsubscribes, and also the removal of an obstacle that the program has met. A renewal does not count.
     last_active_at: Moment,
-    /// The serial number of the first event that the tracker logs after `last_active_at`.
+    /// The serial number of the first event that the tracker logs after the last request that counted as
+    /// activity.
     pub first_serial_after_activity: u64,
 }
 
@@ -61,7 +62,8 @@ pub(super) struct TrialFault {
     pub lock: KeyName,
     /// All the keys of the step's request.
     pub keys: Vec<KeyName>,
-    /// The locks that the program held at the fault and was going to release, oldest first.
+    /// The locks that the program held at the fault, oldest first. Locks that it normally leaves to expire
+    /// are not included.
     pub held: Vec<KeyName>,
     /// Whether the request was `EVAL`, as opposed to `EVALSHA` or a plain command.
     pub was_sent_with_eval: bool,
@@ -71,7 +73,8 @@ pub(super) struct TrialFault {
     /// a trial's description uses.
     pub offending_request: Option<String>,
     obstacle: Obstacle,
-    /// How often the program has sent each operation to the lock while the obstacle was there.
+    /// How often the program has sent each command, script or transaction that uses the lock while the
+    /// obstacle was there.
     operation_counts: HashMap<Operation, usize>,
     /// Whether the program has waited for the lock since it met the obstacle, by polling, subscribing or
     /// blocking.

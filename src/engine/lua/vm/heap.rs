@@ -25,9 +25,9 @@ const MAX_FREE_LIST_BLOCK_BYTES: usize = 256;
 /// An allocation up to this size succeeds even past the memory limit, since Lua needs such blocks to report
 /// the error.
 const NEVER_REFUSED_BYTES: usize = 64 << 10;
-/// An upper bound on the size of one block, far above a script's memory limit. Lua raises "table overflow"
-/// when a table reaches 2²⁶ keys, but such a table would need a larger block than this. No table grows that
-/// large, so setting a key never raises that error.
+/// An upper bound on the size of one block, far above a script's memory limit. The bound also keeps every
+/// table below the 2²⁶ keys at which Lua raises "table overflow". So Rust code can set a table's key without
+/// the risk that this error jumps over its destructors.
 const MAX_BLOCK_BYTES: usize = 1 << 30;
 /// How much the free lists may hold. Debug builds keep little, so that memory checkers see most frees.
 const MAX_FREE_BYTES: usize = if cfg!(debug_assertions) { 1 << 10 } else { 1 << 20 };
@@ -191,8 +191,8 @@ impl Lua<'_> {
         // half in each cycle.
         loop {
             // Lua's *pause* is the heap size at which Lua next collects, as a percentage of the live size.
-            // Lua reads it at the end of a cycle. This value means twice the live size, plus up to four times
-            // `MIN_BYTES_BETWEEN_COLLECTIONS`. The `max` keeps the percentage bounded for a tiny heap.
+            // Lua reads it at the end of a cycle. `pause_percent` means twice the live size, plus up to four
+            // times `MIN_BYTES_BETWEEN_COLLECTIONS`. The `max` keeps the percentage bounded for a tiny heap.
             let pause_percent = 200
                 + 400 * MIN_BYTES_BETWEEN_COLLECTIONS
                     / heap.live.get().max(MIN_BYTES_BETWEEN_COLLECTIONS / 16);
