@@ -116,7 +116,8 @@ impl Node {
         if let Packet::Request(words) = packet {
             let id = *self.sessions.entry(connection).or_insert_with(|| new_session(engine));
             let args: Vec<_> = words.iter().map(Vec::as_slice).collect();
-            // `batch.lua` runs several of a client's script calls in one request.
+            // `batch.lua` runs several of a client's script calls in one request. Its use is noted so that a
+            // test can check that the simulation exercises batching.
             if args[0] == b"EVAL" && args[1].ends_with(include_bytes!("../client/kinds/batch.lua")) {
                 self.history.record(network.now, HistoryEvent::Note("batch script", connection));
             }

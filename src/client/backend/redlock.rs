@@ -75,6 +75,7 @@ impl RedlockNodes {
         match votes.outcome(granted) {
             // A Redlock has no fencing token.
             Some(true) => AcquireOutcome::Granted { token: 0 },
+            // A majority answered, so the lock is busy and there is no error to report.
             _ if votes.majority_has_answered() => AcquireOutcome::NoMajority(None),
             _ => AcquireOutcome::NoMajority(Some(votes.error())),
         }
@@ -107,8 +108,8 @@ impl RedlockNodes {
     ) -> Result<bool, Error> {
         let mut pending = Vec::new();
         for node in &self.0 {
-            // `start` writes the request if a connection is open. `finish` spawns a task that otherwise
-            // connects and writes the request, and then awaits the reply.
+            // `start` writes the request if a connection is open. `finish` spawns a task that awaits the
+            // reply. If no connection was open, that task first connects and writes the request.
             let started = node.start(&request);
             let (was_connected, task) = (started.is_some(), background.finish(node, request, started));
             let answer = async { task.await.unwrap_or_else(|_| Err(Error::no_reply(&node.address()))) };
@@ -142,11 +143,11 @@ impl RedlockNodes {
         // `inspect` replies `[milliseconds left, holders]`. An owner counts as the holder if it has a
         // majority, or could reach a majority with the nodes that did not answer. Of the replies that name
         // such an owner, the reply with the least time left is returned.
-        let naming_holder = votes.answers().filter(|answer| {
+        let answers_with_holder = votes.answers().filter(|answer| {
             let holder = answer.reply.items().get(1);
             holder.is_some() && votes.outcome(|other| other.reply.items().get(1) == holder) != Some(false)
         });
-        let first_to_expire = naming_holder.min_by_key(|answer| answer.reply.items()[0].integer());
+        let first_to_expire = answers_with_holder.min_by_key(|answer| answer.reply.items()[0].integer());
         Ok(first_to_expire.map_or(Reply::Nil, |answer| answer.reply.clone()))
     }
 

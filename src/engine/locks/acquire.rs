@@ -115,8 +115,8 @@ impl Engine {
         Ok(token)
     }
 
-    /// Renews the lease of a holder that acquires again, and returns its token. Nobody else can have been
-    /// issued a token while this owner held the lock.
+    /// Renews the lease of a holder that acquires again, and returns its token. If the holder already has a
+    /// token, that is still the lock's last token, since nobody else is issued one while the lock is held.
     fn grant_again(&mut self, key: &[u8], owner: &[u8], options: AcquireOptions) -> Outcome<Option<i64>> {
         let db = self.current.db;
         let token = if options.fenced {

@@ -38,7 +38,7 @@ const SINGLE_SUBSCRIBER_ROUNDS: u32 = 4;
 const MAX_ROUNDS: u32 = 20;
 
 /// A *reservation* is the time for which native acquires are held back so that a woken subscriber can take
-/// the lock. It may be doubled up to this length.
+/// the lock. For a slow subscriber the reservation is doubled, but not beyond this length.
 const MAX_RESERVATION_MS: u64 = 50;
 
 /// Keeps the doubling of a reservation from overflowing.
@@ -129,10 +129,10 @@ impl Engine {
             self.grant_to_first_waiter(db, key);
             return;
         }
-        // No subscriber arrived before `Arrival::FIRST`, so with that cutoff the rounds wake nobody.
         let id = self.locks.vacancies.insert(Vacancy {
             lock: DbKey::new(db, key),
             since_ms: now_ms,
+            // No subscriber arrived before `Arrival::FIRST`, so with that cutoff the rounds wake nobody.
             arrival_cutoff: if has_subscribers { self.locks.arrivals.next() } else { Arrival::FIRST },
             rounds: 0,
             woken: Vec::new(),
@@ -161,8 +161,9 @@ impl Engine {
             // The count is used to find the subscribers that have not yet been told of this release.
             self.count_release(key);
         } else if !channel.was_broadcast {
-            // Nothing was published, so the lock has expired or been deleted. Redis would stay silent. But
-            // native waiters would then take the lock before any subscriber could find it free.
+            // Nothing was published, so the lock has expired or been deleted, and Redis would stay silent.
+            // A release is published only if there are native waiters, because they would otherwise take the
+            // lock before any subscriber could find it free.
             if !has_native_waiters {
                 return false;
             }
@@ -226,9 +227,9 @@ impl Engine {
         let first = *woken.first()?;
         let round_ms =
             if vacancy.rounds == 0 { subscribers.slow_response_ms().max(ROUND_MS) } else { ROUND_MS };
-        // A retrier is a client that was recently refused this lock and may still want it. If there is one, a
-        // subscriber that missed a wake-up may just have a slow connection. So the reservation doubles with
-        // each wake-up that the subscriber has missed.
+        // A retrier is a client that was recently refused this lock and may still want it. If the lock has a
+        // retrier, a subscriber that missed a wake-up may be that client on a slow connection, and not a mere
+        // listener. So the reservation doubles with each wake-up that the subscriber has missed.
         let doublings = if retriers.has_retriers(&vacancy.lock) {
             subscribers.misses(first).min(MAX_DOUBLINGS)
         } else {

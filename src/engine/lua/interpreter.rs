@@ -10,6 +10,8 @@
 //! The elements of `KEYS` and `ARGV` are a script's *inputs*. A simple script in the direct environment needs
 //! neither table, once it has been rewritten to take its inputs as [`parameters`](super::parameters).
 //!
+//! The *meter* enforces the limits on time and memory, and is restarted for each run or compilation.
+//!
 //! The values that every run needs stay at the bottom of Lua's stack, where they are reached without a
 //! look-up.
 
@@ -40,9 +42,9 @@ const COMMON_GLOBALS: [&str; 3] = ["redis", "KEYS", "ARGV"];
 /// Lua's errors name a field only if its name is among the function's first 256 constants. Optimizing reorders
 /// the constants and can add those of [`COMMON_GLOBALS`], so it could change the errors of a larger function.
 const MAX_OPTIMIZED_CONSTANTS: usize = 256 - COMMON_GLOBALS.len();
-/// The size of the array parts of the reused `KEYS` and `ARGV`. Longer inputs get new tables. In a reused
-/// table the extra elements could land in the hash part, and `pairs` would then visit them in a different
-/// order than on Redis.
+/// The size of the array parts of the reused `KEYS` and `ARGV`. A run with more keys or arguments than this
+/// gets new tables. In a reused table the extra elements could land in the hash part, and `pairs` would then
+/// visit them in a different order than on Redis.
 const REUSED_TABLE_CAPACITY: usize = 32;
 /// An estimate of the memory that one element of `KEYS` or `ARGV` takes besides its text.
 const INPUT_OVERHEAD_BYTES: usize = 48;
@@ -224,7 +226,7 @@ impl Interpreter {
             lua.shared.failed_at.take();
             count_inputs(lua, inputs)?;
             let can_reuse_tables =
-                || function.is_direct && inputs.iter().all(|input| input.len() <= REUSED_TABLE_CAPACITY);
+                || function.is_direct && inputs.iter().all(|values| values.len() <= REUSED_TABLE_CAPACITY);
             let (mut argument_count, mut has_new_tables) = (0, false);
             lua.push_registered(function.registered);
             match function.parameter_counts {

@@ -83,7 +83,7 @@ impl TrimOptions {
         // Entries are stored in blocks called nodes, and dropping a whole node is cheaper than editing one.
         let whole_nodes_only = self.approximate && policy == PendingPolicy::Keep;
         let is_protected = |id| policy.forbids_deleting(stream, id);
-        // Only `ACKED` protects entries. With `None`, the trim need not ask about each entry.
+        // Only `ACKED` protects entries. Otherwise `is_kept` is `None`, which saves a check per entry.
         let is_kept = (policy == PendingPolicy::MustBeAcknowledged).then_some(&is_protected as _);
         let (ranges, removed) = stream.entries.plan_trim(threshold, limit, whole_nodes_only, is_kept);
         for ids in ranges {

@@ -14,8 +14,8 @@ use super::Output;
 use crate::tracker::{Annotation, Tracker};
 use crate::{Sandbox, model};
 
-/// How long to wait for an answer. A process that a debugger has suspended cannot answer. This is well below
-/// a client's usual timeout.
+/// How long to wait for an answer, which never comes if a debugger has suspended the test's process. The
+/// request is held up meanwhile, so this limit is well below a client's usual timeout.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Looks up the thread and source line that sent a request. All the sandboxes (the *nodes*) that serve one
