@@ -39,8 +39,9 @@ const PERMANENT_VALUES: Index = 7;
 const SOURCE_NAME: &[u8] = b"@user_script";
 /// The globals that scripts read so often that they are worth copying into locals.
 const COMMON_GLOBALS: [&str; 3] = ["redis", "KEYS", "ARGV"];
-/// Lua's errors name a field only if its name is among the function's first 256 constants. Optimizing reorders
-/// the constants and can add those of [`COMMON_GLOBALS`], so it could change the errors of a larger function.
+/// Lua's errors name a field only if its name is among the function's first 256 constants. Optimizing
+/// reorders the constants and can add those of [`COMMON_GLOBALS`], so it could change the errors of a larger
+/// function.
 const MAX_OPTIMIZED_CONSTANTS: usize = 256 - COMMON_GLOBALS.len();
 /// The size of the array parts of the reused `KEYS` and `ARGV`. A run with more keys or arguments than this
 /// gets new tables. In a reused table the extra elements could land in the hash part, and `pairs` would then
