@@ -120,14 +120,16 @@ impl Engine {
     fn grant_again(&mut self, key: &[u8], owner: &[u8], options: AcquireOptions) -> Outcome<Option<i64>> {
         let db = self.current.db;
         let token = if options.fenced {
-            let last_token = self.last_token(db, key)?;
-            let had_no_token = self.db().mark_as_fenced(key);
-            // If this holder had no token, the last token belongs to an earlier holder, so a new one is
+            // If this holder has no token, the last token belongs to an earlier holder, so a new one is
             // issued.
-            match last_token {
-                Some(own_token) if !had_no_token => Some(own_token),
-                _ => Some(self.tokens.issue(&mut self.store, db, key)?),
-            }
+            let has_token = self.db().lookup_write(key).is_some_and(Entry::is_fenced);
+            let token = match self.last_token(db, key)? {
+                Some(own_token) if has_token => own_token,
+                _ => self.tokens.issue(&mut self.store, db, key)?,
+            };
+            // This comes last, so that a holder whose token could not be issued still has none.
+            self.db().mark_as_fenced(key);
+            Some(token)
         } else {
             None
         };

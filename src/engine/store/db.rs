@@ -199,14 +199,12 @@ impl<'a> Db<'a> {
         true
     }
 
-    /// Marks the lock's holder as having a fencing token. Returns true if the holder had no token before.
-    pub fn mark_as_fenced(mut self, key: &[u8]) -> bool {
-        let Some(position) = self.find(key).filter(|&position| !self.entry(position).is_fenced()) else {
-            return false;
-        };
-        self.entry_mut(position).set_fenced(true);
-        self.journal(key, Effect::Fence);
-        true
+    /// Marks the lock's holder as having a fencing token.
+    pub fn mark_as_fenced(mut self, key: &[u8]) {
+        if let Some(position) = self.find(key).filter(|&position| !self.entry(position).is_fenced()) {
+            self.entry_mut(position).set_fenced(true);
+            self.journal(key, Effect::Fence);
+        }
     }
 
     /// Empties the database without noting a change for each key.

@@ -80,7 +80,7 @@ impl<'a, F: Fn(u64) -> u64> Decoder<'a, F> {
                     since_unix_ms,
                 );
             }
-            code::FENCE => drop(db.mark_as_fenced(key)),
+            code::FENCE => db.mark_as_fenced(key),
             // `ASSIGN` replaces a string's contents, and `SPLICE` overwrites part of them.
             code::ASSIGN => edit::<Blob>(db, key)?.assign(self.string()?),
             code::SPLICE => {

@@ -312,3 +312,17 @@ fn a_delayed_release_sets_a_lease_whose_end_is_not_counted_as_an_expiry_while_he
     server.advance(ms(100));
     assert!(talk.ask("INFO locks").contains("locks_expired_while_held:1"));
 }
+
+#[test]
+fn a_holder_that_could_not_be_given_a_token_never_gets_the_previous_holders() {
+    let server = frozen();
+    let talk = Talk::to(&server);
+    // The next token is the highest that there can be.
+    talk.expect("SET redisson_lock_token:{door} 9223372036854775806", "OK");
+    talk.expect("LOCK.ACQUIRE door ann LEASE 1000 FENCED", "9223372036854775807");
+    talk.expect("LOCK.RELEASE door ann", "1").expect("LOCK.ACQUIRE door bob LEASE 1000", "OK");
+    for _ in 0..2 {
+        let reply = talk.ask("LOCK.ACQUIRE door bob LEASE 1000 FENCED");
+        assert!(reply.starts_with("ERR"), "{reply}");
+    }
+}
