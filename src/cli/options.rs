@@ -19,7 +19,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         Ok(number) if number.is_finite() && number > 0.0 => {
             Err(format!("it needs a unit, as in {text}ms, {text}s or {text}m"))
         }
-        _ if text.starts_with('.') => duration(&format!("0{text}")),
+        _ if matches!(text.as_bytes(), [b'.', b'0'..=b'9', ..]) => duration(&format!("0{text}")),
         // The text is lower-cased because humantime reads `5M` as five months, not five minutes.
         _ => humantime::parse_duration(&text.to_lowercase())
             .map_err(|error| format!("{error}; a duration reads like 500ms, 5s or 2m")),
@@ -73,4 +73,15 @@ impl Password {
 pub fn read_text(path: &std::path::Path) -> Result<String, String> {
     let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
     Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_may_begin_with_a_point_but_needs_a_digit() {
+        assert_eq!(duration(".5s"), Ok(Duration::from_millis(500)));
+        assert!(duration(".").is_err());
+    }
 }

@@ -42,7 +42,9 @@ pub(crate) fn looks_like_owner(value: &[u8]) -> bool {
 /// to 2099 are accepted.
 pub(crate) fn parse_timestamp_ms(value: &[u8]) -> Option<i64> {
     let text = as_text(value).filter(|text| text.starts_with(|first: char| first.is_ascii_digit()))?;
-    let number: f64 = text.parse().ok()?;
+    // Java writes a large double as `1.8E12`. Without a point, as in `17e8`, the text is more likely
+    // hexadecimal.
+    let number: f64 = text.parse().ok().filter(|_| text.contains('.') || !text.contains(['e', 'E']))?;
     [number, number * 1000.0].into_iter().find(|ms| PLAUSIBLE_UNIX_MS.contains(ms)).map(|ms| ms as i64)
 }
 

@@ -17,10 +17,13 @@ fn words(value: &[u8]) -> impl Iterator<Item = Range<usize>> {
 }
 
 /// Returns a different owner of the same form, by changing the last character of the longest word. Timestamps
-/// and the names of JSON fields are never changed, so an owner that has only such words is returned as it is.
+/// and JSON's field names and literals are never changed, so an owner that has only such words is returned as
+/// it is.
 pub(super) fn different_owner(owner: &[u8]) -> Vec<u8> {
     let can_change = |word: &Range<usize>| {
-        !owner[word.end..].starts_with(b"\":") && model::parse_timestamp_ms(&owner[word.clone()]).is_none()
+        let (text, is_field_name) = (&owner[word.clone()], owner[word.end..].starts_with(b"\":"));
+        let is_json_literal = owner.starts_with(b"{") && matches!(text, b"true" | b"false" | b"null");
+        !is_field_name && !is_json_literal && model::parse_timestamp_ms(text).is_none()
     };
     let mut other = owner.to_vec();
     match words(owner).filter(can_change).max_by_key(Range::len) {
@@ -61,6 +64,8 @@ mod tests {
             ("63c8af9e-51b2-4c07-9d1e-7f3a20b6c4df:7:write", "63c8af9e-51b2-4c07-9d1e-7f3a20b6c4de:7:write"),
             (r#"{"hostname":"web","until":1800000000000}"#, r#"{"hostname":"wec","until":1800000000000}"#),
             ("1800000000000", "1800000000000"),
+            (r#"{"id":7,"ok":false}"#, r#"{"id":8,"ok":false}"#),
+            ("true", "truf"),
             ("1", "2"),
             ("", "1"),
         ] {
@@ -72,5 +77,6 @@ mod tests {
     fn times_move_in_their_own_unit() {
         assert_eq!(shift_times(b"ann:1800000000000:42", 5000), b"ann:1800000005000:42");
         assert_eq!(shift_times(b"1800000000.25", 5000), b"1800000005.25");
+        assert_eq!(shift_times(b"63c8af9e-17e8-4c07", 5000), b"63c8af9e-17e8-4c07");
     }
 }

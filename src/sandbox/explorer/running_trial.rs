@@ -228,7 +228,7 @@ impl RunningTrial {
             sandbox::expire(engine, key.db, &key.key);
             rival::wake(engine, key, &wake_ups(&self.baseline, &self.planned, key));
         }
-        self.remove_rival(engine);
+        self.remove_obstacle(engine);
     }
 
     fn add_rival(&mut self, engine: &mut Engine) {
@@ -247,7 +247,7 @@ impl RunningTrial {
     }
 
     /// Clears the obstacle. If the obstacle is the rival, the rival releases the lock.
-    pub fn remove_rival(&mut self, engine: &mut Engine) {
+    pub fn remove_obstacle(&mut self, engine: &mut Engine) {
         let Some(fault) = &mut self.fault else { return };
         if let Obstacle::Rival(rival) = std::mem::replace(&mut fault.obstacle, Obstacle::None) {
             rival.release(engine, &wake_ups(&self.baseline, &self.planned, &fault.key));

@@ -77,7 +77,7 @@ impl Runs {
             Run::First(recording) => self.conclude_first(engine, &recording),
             Run::Trial(mut trial) => {
                 self.conclude_trial(engine, &trial, ending);
-                trial.remove_rival(engine);
+                trial.remove_obstacle(engine);
             }
             Run::Over => {}
         }

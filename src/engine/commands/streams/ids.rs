@@ -83,6 +83,7 @@ pub(super) enum NewId {
 impl NewId {
     pub fn parse(text: &[u8]) -> Outcome<NewId> {
         match text.strip_suffix(b"-*") {
+            _ if text.len() > MAX_ID_BYTES => Err(INVALID_ID),
             Some(ms) => Ok(NewId::AutomaticSequence { ms: parse_part(ms).ok_or(INVALID_ID)? }),
             None if text == b"*" => Ok(NewId::Automatic),
             None => parse(text).map(NewId::Exactly),
