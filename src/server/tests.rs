@@ -8,7 +8,7 @@ use crate::clock::Now;
 use crate::engine::store::{Effect, Recorder};
 use crate::{Frame, JournalError};
 
-/// Passes everything on to the journal's recorder, if there is one, but panics when the key `bug` changes.
+/// Passes effects and commits on to the journal's recorder, if any, but panics when the key `bug` changes.
 struct PanickingRecorder(Option<Box<dyn Recorder>>);
 
 impl Recorder for PanickingRecorder {

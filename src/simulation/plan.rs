@@ -15,7 +15,8 @@ pub const NODES: usize = 3;
 /// How much goes wrong in a run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FaultLevel {
-    /// There are no faults, so no operation may fail. An operator may still delete a lock.
+    /// There are no faults, so no operation may fail. An operator may still delete a lock or flush the script
+    /// cache.
     None,
     /// There are network faults, far enough apart for every request to get through in the end.
     Network,
@@ -75,7 +76,7 @@ pub struct Plan {
     pub latency: Duration,
     /// On average, one packet in this many gets a fault.
     pub packets_per_fault: u32,
-    /// Whether half of all pushes are lost, in addition to the other faults.
+    /// Whether half of all the servers' push messages are lost, in addition to the other faults.
     pub loses_pushes: bool,
     /// How many microseconds pass on each node's clock in each simulated millisecond.
     pub clock_rates: [u64; NODES],

@@ -160,6 +160,7 @@ impl Tracker {
         let shared = &mut self.shared;
         (shared.clients, shared.excused, shared.quorum) = (old.clients, old.excused, old.quorum);
         shared.clients.forget_annotations();
+        // Emptying the databases has turned every holder into a former holder.
         for lock in locks.values() {
             lock.former_holders.owners().for_each(|owner| shared.excused.insert(&lock.name, owner));
         }

@@ -67,7 +67,8 @@ impl Endpoint {
             };
             match error.code() {
                 Some("MOVED") => {}
-                // An ACL denies either the command or the key. Only the first error contains "command".
+                // An ACL has denied either the command or the key. The error's text contains "command" only
+                // if the command was denied.
                 Some("NOPERM") if !error.to_string().contains("command") => {
                     return Err(Failure(format!(
                         "this user may not use keys that begin with \"{key_prefix}leasehold-check:\"; \

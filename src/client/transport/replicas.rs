@@ -119,7 +119,8 @@ impl PrimaryRecord {
         // Replicas that were online in the previous status, and are not online now, become missing.
         self.missing.append(&mut self.status.replica_addresses);
         self.missing.retain(|address| !status.replica_addresses.contains(address));
-        // A new replica takes the place of the one that has been missing longest.
+        // No more replicas can be missing than the expected number minus the number online. Any excess means
+        // that new replicas have joined, and they are taken to replace those that have been missing longest.
         self.missing.drain(..self.missing.len().saturating_sub(self.expected_replicas - status.replicas));
         (self.status, self.refresh_at) = (status, now + STATUS_LIFETIME);
     }

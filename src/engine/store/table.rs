@@ -15,6 +15,7 @@ use hashbrown::HashTable;
 use super::Blob;
 use crate::engine::pages::Pages;
 
+/// A table that grows beyond this many entries splits its index into [`SHARDS`] shards.
 const MAX_UNSHARDED_LEN: usize = 7000;
 const SHARDS: usize = 256;
 /// A shard with no more capacity than this is never shrunk.

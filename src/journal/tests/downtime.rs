@@ -123,7 +123,8 @@ fn a_renewed_lock_does_not_expire_partway_through_replay() {
 fn a_crash_loop_subtracts_each_downtime_once_and_never_adds_to_a_lease() {
     let (disk, mut unix_ms) = (Disk::default(), START_MS);
     Run::start(&disk, unix_ms).call("lock.acquire job ann lease 60000");
-    // Each round is 11 s of downtime and 1 s of running. From 30 s down, only the running time counts.
+    // Each round is 11 s of downtime and 1 s of running. Once the lease has fallen to 30 s, only the running
+    // time shortens it.
     for left_ms in [49_000, 37_000, 30_000, 29_000, 28_000] {
         unix_ms += 11_000;
         let mut run = Run::start(&disk, unix_ms);

@@ -1,5 +1,8 @@
 //! Tests of a whole server, with clients, on a simulated disk that fails. [`Fault::Halt`] simulates killing
 //! the process.
+//!
+//! A [`Workload`] runs clients that take locks, and remembers what the server has acknowledged. Its `audit`
+//! checks that a restarted server still has all of that.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
@@ -70,10 +73,12 @@ fn assert_nothing_is_lost(faults: &[Fault], background_sync: bool) {
             );
             let after_power_cut = disk.after_power_cut(&mut random);
             if background_sync {
-                // A power cut may lose acknowledged changes in this mode, so only the start is checked.
+                // A power cut may lose acknowledged changes in this mode, so this checks only that the server
+                // can start.
                 start(&after_power_cut, SYNC_IN_BACKGROUND)
                     .expect("what was not synced is a torn tail, not damage");
             } else if random.bool() {
+                // Half of the faults are followed by a power cut, which may lose writes that were not synced.
                 disk = after_power_cut;
             }
         }

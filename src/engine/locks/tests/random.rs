@@ -26,12 +26,14 @@ fn every_subscriber_is_notified_in_time_and_no_lock_stays_free_while_it_has_nati
         let (mut fixture, mut random) = (Fixture::new(), fastrand::Rng::with_seed(seed));
         let mut subscribers: Vec<Subscriber> = Vec::new();
         for step in 0..300 {
+            // A random number chooses the action. If that action's guard fails, the clock advances instead.
             match random.u8(..12) {
                 0 => subscribers.push(Subscriber { session: fixture.subscribe(), unaware_since_ms: None }),
                 1 if subscribers.len() > 2 => {
                     fixture.engine.close(subscribers.swap_remove(random.usize(..subscribers.len())).session)
                 }
                 2 => drop(fixture.run(&format!("SELECT {}", random.u8(..2)))),
+                // The step's number serves as a new owner.
                 3 => drop(fixture.run(&format!("LOCK.ACQUIRE door {step} LEASE 900 WAIT 700 NOTIFY"))),
                 4..=6 => drop(fixture.try_lock(random.usize(..THREADS))),
                 7..=9 if !fixture.holder().is_empty() => {

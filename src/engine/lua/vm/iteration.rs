@@ -15,8 +15,8 @@ pub(in crate::engine::lua) struct KeySummary {
 
 impl Lua<'_> {
     /// Pops a key, pushes the table's next key and its value, and returns true. Start with nil as the key.
-    /// After the last key, or a key that the table does not have, this pushes nothing and returns false. It
-    /// panics if the stack cannot grow by two values.
+    /// If the popped key is the table's last, or is not in the table, this pushes nothing and returns false.
+    /// It panics if the stack cannot grow by two values.
     pub fn next(self, table: Index) -> bool {
         /// Returns the number of its results: 2 for the next key and its value, or 0 after the last key.
         ///
