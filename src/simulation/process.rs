@@ -76,6 +76,7 @@ impl Process {
             let (network, clock, runtime) = (Arc::clone(network), clock.clone(), runtime.handle().clone());
             Arc::new(NodeEndpoint { network, process: number, node, clock, runtime })
         }));
+        // The ordinary client uses only node 0, and the Redlock uses every node.
         let worker = Worker {
             process: number,
             client: Client::simulated(&endpoints[..1], options.clone(), random.u64(..)),

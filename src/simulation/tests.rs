@@ -117,8 +117,8 @@ fn a_seed_replays_the_same_way() {
     }
 }
 
-/// Picks plans that stop and restart node 0, applies `make_unsafe` to each, and runs them until the checker
-/// has reported all of `expected`.
+/// Picks plans that stop and restart node 0, which serves every lock. Applies `make_unsafe` to each plan, and
+/// runs the plans until the checker has reported all of `expected`.
 #[track_caller]
 fn assert_caught(make_unsafe: impl Fn(&mut Plan), expected: &[Violation]) {
     let mut missed = BTreeSet::from_iter(expected);

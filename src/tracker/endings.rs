@@ -49,8 +49,8 @@ impl Lock {
         // `ctx.entry` is `None` if the key is absent or is classified as plain data.
         let is_plain_data = ctx.entry.is_none() && ctx.key_exists();
         if is_plain_data && !changes.set && !changes.deleted {
-            // The string was changed in place and is now classified as data, so it is a counter and not a
-            // lock. Its acquisition is erased from the log.
+            // The string was changed in place, as by `INCR`, and is now classified as data. So the key is a
+            // counter and not a lock, and its acquisition is erased from the log.
             ctx.shared.log.amend(hold.acquired.serial, None);
             // `order` records the order in which locks are acquired, to find possible deadlocks.
             ctx.shared.order.forget(&hold);
@@ -72,7 +72,8 @@ impl Lock {
             // Another holder's request removed the hold, or a script removed it from a sorted set. That is
             // how a lock with several holders drops the holders whose leases have run out, so this removal
             // counts as an expiry.
-            self.expire(ctx, hold, now_ms, None);
+            let end_detail = None;
+            self.expire(ctx, hold, now_ms, end_detail);
         } else {
             self.end_by_anonymous_request(ctx, request, hold);
         }
@@ -196,6 +197,7 @@ impl Lock {
             Some(_) => Some(EndDetail::AfterRefusal),
             None => is_bulk_delete.then_some(EndDetail::BulkDelete),
         };
+        // Either the holder may have sent this request itself, or the removal has been reported above.
         let may_be_unaware = false;
         self.former_holders.remember(hold, ended, end_detail, may_be_unaware);
     }

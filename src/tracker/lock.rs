@@ -153,7 +153,7 @@ impl Lock {
         let ended: SmallVec<[&NameBytes; 1]> =
             counts.iter().filter(has_ended).map(|(owner, _)| owner).collect();
         // If the request ended several holds and has one of their owners among its arguments, that owner is
-        // taken to be the sender. The other holds were then ended by a holder other than their own.
+        // taken to be the sender. The sender released its own hold and removed the others.
         let is_sent_by_another_holder =
             ended.len() > 1 && ended.iter().any(|owner| ctx.request_naming(owner).is_some());
         for &owner in &ended {

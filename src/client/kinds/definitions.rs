@@ -121,7 +121,7 @@ pub(in crate::client) static READ: KindDefinition = KindDefinition {
 };
 
 /// The plain `SET NX PX` lock: a string whose value is its owner, a random id that other libraries
-/// call a *token*. That is not a fencing token, which this kind does not have.
+/// call a *token*. That id is unrelated to a fencing token.
 pub(in crate::client) static TOKEN: KindDefinition = KindDefinition::new("token lock", script!("token.lua"));
 
 /// A string lock whose value is the Unix time at which its lease ends. A second key stores its owner.

@@ -17,6 +17,7 @@ pub(super) fn install(lua: Lua) {
         (
             "unpack",
             native(|lua| {
+                // With both at 0, `unpack` returns every value.
                 let (limit, offset) = (0, 0);
                 unpack(lua, limit, offset)
             }),
@@ -140,7 +141,8 @@ fn unpack(lua: Lua, limit: i32, offset: i32) -> NativeResult {
     let mut unpacker = Unpacker { lua, rest };
     // Only the data stays on the stack, at index 1. Everything above it will be a result.
     lua.set_top(1);
-    while !unpacker.rest.is_empty() && (unpacks_all || lua.top() <= limit) {
+    let unpacked_count = || lua.top() - 1;
+    while !unpacker.rest.is_empty() && (unpacks_all || unpacked_count() < limit) {
         unpacker.value()?;
     }
     if !unpacks_all {
@@ -240,6 +242,7 @@ impl<'a> Unpacker<'a> {
             Marker::I8 => lua.push_number((operand as i8).into()),
             Marker::I16 => lua.push_number((operand as i16).into()),
             Marker::I32 => lua.push_number((operand as i32).into()),
+            // As on Redis, a `U64` is read as signed, so its highest value unpacks as -1.
             Marker::I64 | Marker::U64 => lua.push_number(operand as i64 as f64),
             Marker::F32 => lua.push_number(f32::from_bits(operand as u32).into()),
             Marker::F64 => lua.push_number(f64::from_bits(operand)),

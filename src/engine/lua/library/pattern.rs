@@ -192,9 +192,9 @@ impl<'a> Pattern<'a> {
                 (Item::Open(self.captures.len() - 1), after_empty_parens.unwrap_or(rest))
             }
             [b')', rest @ ..] => {
-                let number = self.captures.iter().rposition(is_open).ok_or("invalid pattern capture")?;
-                self.captures[number] = Capture::Text(0..0);
-                (Item::Close(number), rest)
+                let index = self.captures.iter().rposition(is_open).ok_or("invalid pattern capture")?;
+                self.captures[index] = Capture::Text(0..0);
+                (Item::Close(index), rest)
             }
             [b'$'] => (Item::End, &[]),
             [b'%', b'b', open, close, rest @ ..] => (Item::Balanced(*open, *close), rest),
@@ -204,12 +204,12 @@ impl<'a> Pattern<'a> {
             }
             [b'%', b'f', ..] => return Err("missing '[' after '%f' in pattern"),
             [b'%', digit @ b'0'..=b'9', rest @ ..] => {
-                let number = usize::from(digit.wrapping_sub(b'1'));
+                let index = usize::from(digit.wrapping_sub(b'1'));
                 self.captures
-                    .get(number)
+                    .get(index)
                     .filter(|capture| !is_open(capture))
                     .ok_or("invalid capture index")?;
-                (Item::BackReference(number), rest)
+                (Item::BackReference(index), rest)
             }
             _ => match ByteSet::parse(text)? {
                 (set, [b'?', rest @ ..]) => (Item::Greedy { set, min: 0, max: 1 }, rest),
@@ -271,8 +271,8 @@ impl<'a> Pattern<'a> {
                 self.backtrack_points.push(BacktrackPoint { item_index, shortest_end: at, end: at });
                 Some(0)
             }
-            Item::Open(number) => {
-                match &mut self.captures[number] {
+            Item::Open(index) => {
+                match &mut self.captures[index] {
                     Capture::Unfinished(start)
                     | Capture::Position(start)
                     | Capture::Text(Range { start, .. }) => {
@@ -281,13 +281,13 @@ impl<'a> Pattern<'a> {
                 }
                 Some(0)
             }
-            Item::Close(number) => {
-                if let Capture::Text(range) = &mut self.captures[number] {
+            Item::Close(index) => {
+                if let Capture::Text(range) = &mut self.captures[index] {
                     range.end = at;
                 }
                 Some(0)
             }
-            Item::BackReference(number) => match self.captures[number].clone() {
+            Item::BackReference(index) => match self.captures[index].clone() {
                 Capture::Text(range) => {
                     lua.count_work(range.len() / limits::BYTES_PER_WORK_UNIT)?;
                     rest.starts_with(&subject[range.clone()]).then_some(range.len())

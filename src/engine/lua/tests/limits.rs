@@ -2,9 +2,9 @@
 //! within the limits is stopped.
 //!
 //! The scripts call the fixture's fake commands. `many count size` replies with `count` strings of up to
-//! `size` bytes, `ok` replies `OK`, and `nested` replies with nested collections. `late` is a command that
-//! must never be reached. The tests use `redis.debug` as a native function that does nothing. `eval` returns
-//! the reply in RESP, with spaces in place of line ends.
+//! `size` bytes, and then adds `finished` to the list of calls. `ok` replies `OK`, and `nested` replies with
+//! nested collections. `late` is a command that must never be reached. The tests use `redis.debug` as a
+//! native function that does nothing. `eval` returns the reply in RESP, with spaces in place of line ends.
 
 use std::time::Duration;
 
@@ -133,6 +133,9 @@ fn memory_is_freed_after_a_large_script_and_the_next_scripts_garbage_is_still_co
     let mut lua = Fixture::default();
     lua.eval("local s, t = ('x'):rep(2^24), {} s = s .. s for i = 1, 2e5 do t[i] = 'a' .. i end");
     assert!(lua.scripts.bytes() < 1 << 20, "{}", lua.scripts.bytes());
+
+    // A large script is loaded first. The next script then makes 400 MiB of garbage, which would exceed the
+    // memory limit if it were not collected.
     let mut lua = Fixture::default();
     lua.scripts.load(format!("return {{{}}}", "function() end,".repeat(60_000)).as_bytes()).unwrap();
     assert_eq!(lua.eval("local s = ('x'):rep(2^22) for i = 1, 100 do local garbage = s .. i end"), "$-1");
@@ -166,7 +169,7 @@ fn the_deepest_scripts_fit_in_half_of_a_default_thread_stack() {
             "tostring(setmetatable({}, {__tostring = f}))",
         ] {
             // Lua allows 200 nested C calls, and each level of recursion takes one or two of them. `work` is
-            // slow, so it runs only near the deepest possible levels, which are about 98 and 196.
+            // slow, so it runs only at level 1 and near the deepest possible levels, about 98 and 196.
             let script = format!(
                 "local n = 0 local function f() n = n + 1 if n % 98 < 2 then {work} end {recursion} end f()"
             );
