@@ -24,17 +24,23 @@ pub(crate) struct HistoryFile {
 }
 
 impl HistoryFile {
-    /// Opens the history in `directory`, and returns it with the incidents that earlier runs stored.
-    pub fn open(directory: &Path) -> (HistoryFile, Vec<Incident>) {
+    /// Opens the history in `directory`, and returns it with the incidents that earlier runs stored. Returns
+    /// `None` if the file exists but cannot be read, since the first write would replace its incidents.
+    pub fn open(directory: &Path) -> Option<(HistoryFile, Vec<Incident>)> {
         let path = directory.join(FILE_NAME);
-        let bytes = fs::read(&path).unwrap_or_else(|error| {
-            if error.kind() != io::ErrorKind::NotFound {
-                tracing::warn!("cannot read the history in {}: {error}", path.display());
+        let bytes = match fs::read(&path) {
+            Ok(bytes) => bytes,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            Err(error) => {
+                tracing::warn!(
+                    "cannot read {}, so this run's history stays in memory: {error}",
+                    path.display()
+                );
+                return None;
             }
-            Vec::new()
-        });
+        };
         let incidents = bytes.split(|&byte| byte == b'\n').filter_map(json::read).collect();
-        (HistoryFile { path, appended_bytes: None }, incidents)
+        Some((HistoryFile { path, appended_bytes: None }, incidents))
     }
 
     /// Whether the next [`write`](Self::write) replaces the file, and so must be given every incident and not
@@ -73,4 +79,18 @@ fn append(path: &Path, lines: &str) -> io::Result<()> {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options.create(true).append(true).open(path)?.write_all(lines.as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_history_that_cannot_be_read_is_not_opened_for_writing() {
+        let directory = tempfile::tempdir().unwrap();
+        assert!(HistoryFile::open(directory.path()).is_some());
+        // Not even root can read a directory as a file.
+        fs::create_dir(directory.path().join(FILE_NAME)).unwrap();
+        assert!(HistoryFile::open(directory.path()).is_none());
+    }
 }

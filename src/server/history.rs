@@ -42,7 +42,7 @@ impl ServerBuilder {
 
 /// Writes incidents to the log and to the history file.
 pub(super) struct HistoryWriter {
-    /// The history file, if the server has a data directory.
+    /// The history file, if the server has a data directory and could read the file.
     file: Option<HistoryFile>,
     /// How many incidents have been written so far, including those of earlier runs.
     written_count: u64,
@@ -53,7 +53,7 @@ impl HistoryWriter {
     pub fn install(engine: &mut Engine, thresholds: Thresholds, directory: Option<PathBuf>) -> HistoryWriter {
         let ms = |span: Duration| span.as_millis().try_into().unwrap_or(i64::MAX);
         let mut incidents = Incidents::new(ms(thresholds.hold), ms(thresholds.wait));
-        let (file, earlier) = directory.as_deref().map(HistoryFile::open).unzip();
+        let (file, earlier) = directory.as_deref().and_then(HistoryFile::open).unzip();
         earlier.into_iter().flatten().for_each(|incident| incidents.record(incident));
         let writer = HistoryWriter { file, written_count: incidents.count() };
         engine.store_mut().incidents = Some(Box::new(incidents));

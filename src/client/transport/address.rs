@@ -147,7 +147,7 @@ pub(super) fn mistake_in(url: &str) -> Option<&'static str> {
             let (credentials, _) = rest.strip_prefix('/')?.rsplit_once('@')?;
             // A third slash, as in `unix:///run/a@b.sock`, begins a path, so that URL has no credentials.
             (!credentials.starts_with('/') && credentials.contains(['/', '?', '#']))
-                .then_some("in a password, write / as %2F, ? as %3F and # as %23")
+                .then_some("in a password, write / as %2F, ? as %3F, # as %23 and @ as %40")
         }
     }
 }
@@ -172,6 +172,7 @@ mod tests {
             ("redis://localhost#2", "after a #"),
             ("unix://ann@localhost/run/locks.sock", "?user="),
             ("redis://:se/same@localhost", "%2F"),
+            ("redis://localhost?password=se@same", "%40"),
             ("redis://ann:1234#5@localhost", "%23"),
         ] {
             let error = Address::parse(url).err().map(|error| error.to_string());

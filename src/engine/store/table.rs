@@ -183,8 +183,13 @@ mod tests {
 
     #[test]
     fn keys_stay_findable_through_splitting_and_shrinking() {
+        // The smaller table keeps one shard, which is large enough to shrink. The larger table is split.
+        [MAX_UNSHARDED_LEN, 2 * MAX_UNSHARDED_LEN].into_iter().for_each(fill_and_empty);
+    }
+
+    fn fill_and_empty(len: usize) {
         let (mut table, mut random) = (Table::default(), fastrand::Rng::with_seed(1));
-        for number in 0..2 * MAX_UNSHARDED_LEN {
+        for number in 0..len {
             table.push(number.to_string().as_bytes(), number);
             table.grow_index_early();
         }
@@ -194,5 +199,6 @@ mod tests {
             let (key, _) = table.swap_remove(position);
             assert_eq!(table.find(&key), None);
         }
+        assert!(table.index.iter().all(|shard| shard.capacity() <= MAX_UNSHRUNK_CAPACITY));
     }
 }

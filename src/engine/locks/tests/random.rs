@@ -49,7 +49,9 @@ fn every_subscriber_is_notified_in_time_and_no_lock_stays_free_while_it_has_nati
             for Subscriber { session, unaware_since_ms } in &mut subscribers {
                 let waited_ms = unaware_since_ms.map_or(0, |since_ms| fixture.now.real_ms() - since_ms);
                 assert!(waited_ms < MAX_NOTIFICATION_DELAY_MS, "seed {seed}, step {step}");
-                unaware_since_ms.take_if(|_| fixture.output(*session).contains(CHANNEL));
+                if fixture.output(*session).contains(CHANNEL) {
+                    *unaware_since_ms = None;
+                }
             }
             // A lock with waiters may be free only during a vacancy.
             for (lock, state) in fixture.engine.locks.by_key.iter() {
