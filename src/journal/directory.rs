@@ -31,7 +31,7 @@ pub(crate) trait File: Read + Write + Seek + Send {
 /// A directory on the real file system, locked against other servers until it is dropped.
 pub(crate) struct SystemDirectory {
     path: PathBuf,
-    /// The handles whose locks keep other servers out.
+    /// Handles to the lock file and, on Unix, to the directory itself. Their locks keep other servers out.
     locks: Vec<fs::File>,
 }
 
@@ -39,6 +39,7 @@ impl SystemDirectory {
     /// Creates the directory if need be, private to this user, and locks it.
     pub fn lock(path: &Path) -> Result<SystemDirectory, JournalError> {
         let path = std::path::absolute(path).map_err(JournalError::io("find", path))?;
+        let missing_levels = path.ancestors().take_while(|directory| !directory.exists()).count();
         let mut builder = fs::DirBuilder::new();
         platform::make_directory_private(&mut builder);
         builder.recursive(true).create(&path).map_err(JournalError::io("create", &path))?;
@@ -46,10 +47,16 @@ impl SystemDirectory {
         let lock_path = path.join("lock");
         if !lock_path.exists() {
             // Without a lock file, the directory and its parents may have just been created. Syncing each
-            // parent makes them survive a power cut. A parent that cannot be opened was not created here, and
-            // needs no sync.
-            for parent in path.ancestors().skip(1) {
-                let _ = platform::sync_directory(parent);
+            // parent makes them survive a power cut.
+            for (level, parent) in path.ancestors().skip(1).enumerate() {
+                // A failure counts only in a parent that gained a directory and that this user may open. The
+                // higher ones may be on a file system that cannot sync.
+                if let Err(cause) = platform::sync_directory(parent)
+                    && level < missing_levels
+                    && cause.kind() != io::ErrorKind::PermissionDenied
+                {
+                    return Err(JournalError::io("sync", parent)(cause));
+                }
             }
         }
         let mut options = private_file_options();
