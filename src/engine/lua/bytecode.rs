@@ -3,7 +3,7 @@
 //! Scripts must not change the library tables that they share, so those are normally behind read-only
 //! proxies. But Lua code can change an existing table only with two instructions, or through a few globals
 //! such as `rawset`. Most lock scripts use none of these, so the interpreter runs them without proxies. The
-//! optimizations that rest on this scan save a quarter of the CPU instructions of a Redisson-style lock and
+//! optimizations that rest on this scan save two fifths of the CPU instructions of a Redisson-style lock and
 //! unlock (docs/performance.md has the method).
 //!
 //! The bytecode comes straight from the compiler in this process, so it is well formed and has this machine's

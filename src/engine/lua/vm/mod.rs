@@ -13,6 +13,7 @@
 //! | A Lua error, whose `longjmp` skips a Rust destructor | Each operation either calls no metamethod or runs inside `lua_pcall`. No allocation fails while Rust code runs (`heap`). A native function returns its error, which is raised afterwards (`native`) |
 //! | A Rust panic that unwinds through Lua | The panic is caught, ends the script, and resumes once Lua has returned |
 //! | A handle that is used while another Lua function runs | A handle cannot escape the closure or native function that it was given to |
+//! | A request's arguments that are read after the request has ended | Lua holds only their positions, and Rust reaches them only while the script runs (`inputs`) |
 //! | Lua's own functions that corrupt memory on bad input | Those functions are removed when the VM is created |
 
 #![allow(unsafe_code)]
