@@ -18,7 +18,7 @@ pub(super) enum Attribution {
     Holder,
     /// The sender is known not to be the holder.
     Other(Actor),
-    /// The sender may be the holder, or a former holder that does not know that it lost the lock.
+    /// The evidence does not show whether the holder sent the request.
     Ambiguous,
 }
 
@@ -62,9 +62,9 @@ impl Lock {
         let may_be_other_process = !sender.is_same_process(&hold.actor.client);
         let attribute_to = |owner| Attribution::Other(self.actor(ctx, owner, request));
         if self.kind != LockKind::String {
-            // A lock in a hash or a sorted set is released with a script, so a plain command from another
-            // connection is not the holder's. The exception is a Redisson lock that nobody renews: the
-            // test that took the lock may be deleting it to clean up.
+            // A lock in a hash or a sorted set is released with a script, so a plain command that may come
+            // from another process is not the holder's. The exception is a Redisson lock that nobody renews:
+            // the test that took the lock may be deleting it to clean up.
             let cannot_be_cleanup = hold.is_renewing() || !model::is_redisson_owner(owner);
             return if request.script.is_none() && may_be_other_process && cannot_be_cleanup {
                 attribute_to(UNKNOWN_OWNER)
@@ -77,7 +77,7 @@ impl Lock {
         }
         match ctx.entry.filter(|entry| entry.class() == Class::Lock).map(|entry| &entry.value) {
             // The key was overwritten. If the value is a deadline, the holder may have rewritten it to renew
-            // the lock. A holder has no reason to change any other value, since that value is its owner id.
+            // the lock. Otherwise the value is an owner id, which a holder has no reason to change.
             Some(Value::String(value))
                 if may_be_other_process && model::parse_timestamp_ms(value).is_none() =>
             {

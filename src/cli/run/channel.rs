@@ -27,7 +27,7 @@ pub enum Message {
     /// To the keeper: pass this signal on to the command.
     Signal(CaughtSignal),
     /// To the keeper: the command has run for as long as `--hold-at-most` allows, so end it.
-    TimeIsUp,
+    TimeLimitReached,
     /// From the keeper: the command has ended, and the processes that it left running are being ended too.
     Leftovers,
     /// From the keeper: the command was never started. The keeper's next message says why.
@@ -35,7 +35,7 @@ pub enum Message {
     /// From the keeper: the command ended with this status, and nothing that it started is left.
     Exited(ExitStatus),
     /// From the keeper: the lock was not renewed in time, so the command was ended or never started.
-    Overdue,
+    RenewalOverdue,
 }
 
 /// One end of the socket pair.
@@ -55,10 +55,10 @@ impl Channel {
                 format!("{} {}\n", if from_terminal { "terminal" } else { "sent" }, signal.as_raw())
             }
             Message::Exited(status) => format!("exited {}\n", status.into_raw()),
-            Message::TimeIsUp => "end 0\n".into(),
+            Message::TimeLimitReached => "end 0\n".into(),
             Message::NotStarted => "not-started 0\n".into(),
             Message::Leftovers => "leftovers 0\n".into(),
-            Message::Overdue => "overdue 0\n".into(),
+            Message::RenewalOverdue => "overdue 0\n".into(),
         };
         let _ = self.0.get_mut().write_all(line.as_bytes()).await;
     }
@@ -72,10 +72,10 @@ impl Channel {
                 Some(Message::Signal(CaughtSignal { signal, from_terminal: how == "terminal" }))
             }
             ("exited", status) => Some(Message::Exited(ExitStatus::from_raw(status.parse().ok()?))),
-            ("end", _) => Some(Message::TimeIsUp),
+            ("end", _) => Some(Message::TimeLimitReached),
             ("not-started", _) => Some(Message::NotStarted),
             ("leftovers", _) => Some(Message::Leftovers),
-            ("overdue", _) => Some(Message::Overdue),
+            ("overdue", _) => Some(Message::RenewalOverdue),
             _ => None,
         }
     }

@@ -36,9 +36,10 @@ use crate::cli::{Exit, options};
 const NAME: &std::ffi::CStr = c"lease-keeper";
 
 /// The first argument of a keeper. It is not a subcommand, so that help and completions never offer it.
-const FLAG: &str = "--keep";
+const KEEPER_FLAG: &str = "--keep";
 
-/// How often the keeper checks whether the holder has been stopped, since no system notifies a child of that.
+/// How often the keeper checks whether the holder has been stopped. The OS does not tell a child when its
+/// parent stops.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How long after the command's end the processes that it left running get SIGTERM.
@@ -65,7 +66,7 @@ pub fn start(
     let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     let keeper = Command::new(program)
         .arg0(&*NAME.to_string_lossy())
-        .args([FLAG, &theirs.as_raw_fd().to_string(), &format!("{}ms", lease.as_millis()), "--"])
+        .args([KEEPER_FLAG, &theirs.as_raw_fd().to_string(), &format!("{}ms", lease.as_millis()), "--"])
         .args(command)
         .envs(variables.iter().cloned())
         .spawn()?;
@@ -74,7 +75,7 @@ pub fn start(
 
 /// Does the keeper's work if this process was started as one, and otherwise returns `None`.
 pub fn run_if_keeper() -> Option<Exit> {
-    std::env::args_os().nth(1).is_some_and(|first| first == FLAG).then(main)
+    std::env::args_os().nth(1).is_some_and(|first| first == KEEPER_FLAG).then(main)
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -143,7 +144,7 @@ impl Keeper {
         if now() >= lease_countdown.terminate {
             // The lock is too close to its deadline for the command to start.
             channel.send(Message::NotStarted).await;
-            return Ok(Message::Overdue);
+            return Ok(Message::RenewalOverdue);
         }
         let command = match child::command(&self.command).spawn() {
             Ok(command) => Pid::from_child(&command),
@@ -162,7 +163,7 @@ impl Keeper {
             exit: None,
             time_limit_countdown: None,
             phase: Phase::Running,
-            overdue: false,
+            is_renewal_overdue: false,
         };
         while processes.reap() {
             let was_terminating = processes.phase == Phase::Terminating;
@@ -171,7 +172,7 @@ impl Keeper {
             // has ended and left processes running.
             if processes.phase == Phase::Terminating
                 && !was_terminating
-                && !processes.overdue
+                && !processes.is_renewal_overdue
                 && processes.time_limit_countdown.is_none()
             {
                 channel.send(Message::Leftovers).await;
@@ -183,11 +184,11 @@ impl Keeper {
                         processes.set_lease_countdown(Countdown::before(deadline, self.lease));
                     }
                     Some(Message::Signal(caught)) => processes.forward(caught),
-                    Some(Message::TimeIsUp) => {
+                    Some(Message::TimeLimitReached) => {
                         processes.time_limit_countdown =
                             Some(Countdown { terminate: now(), kill: now() + TIME_LIMIT_GRACE });
                     }
-                    // The socket has closed, which means that the holder has died.
+                    // The holder sends no other message, so the socket has closed: the holder has died.
                     _ => processes.descendants.kill_all().await,
                 },
                 _ = child_ended.recv() => {}
@@ -196,8 +197,8 @@ impl Keeper {
         }
         Ok(processes
             .exit
-            .filter(|_| !processes.overdue)
-            .map_or(Message::Overdue, |(status, _)| Message::Exited(status)))
+            .filter(|_| !processes.is_renewal_overdue)
+            .map_or(Message::RenewalOverdue, |(status, _)| Message::Exited(status)))
     }
 }
 
@@ -215,7 +216,7 @@ struct ProcessTree {
     exit: Option<(ExitStatus, Duration)>,
     phase: Phase,
     /// Set once the processes are being ended because the lock was not renewed in time.
-    overdue: bool,
+    is_renewal_overdue: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -238,9 +239,9 @@ impl ProcessTree {
         })
     }
 
-    /// Restarts the lease's countdown. A renewal that comes after SIGTERM does not postpone SIGKILL.
+    /// Restarts the lease's countdown. Once a renewal is overdue, its late arrival does not postpone SIGKILL.
     fn set_lease_countdown(&mut self, countdown: Countdown) {
-        if !self.overdue || countdown.kill < self.lease_countdown.kill {
+        if !self.is_renewal_overdue || countdown.kill < self.lease_countdown.kill {
             self.lease_countdown = countdown;
         }
     }
@@ -256,7 +257,7 @@ impl ProcessTree {
     /// Sends the signals that are due, and returns how soon to call this again.
     fn send_due_signals(&mut self) -> Duration {
         let (now, mut due) = (now(), self.lease_countdown);
-        self.overdue |= now >= due.terminate;
+        self.is_renewal_overdue |= now >= due.terminate;
         let leftovers = self.exit.map(|(_, ended)| Countdown {
             terminate: ended + LEFTOVER_TERMINATE_DELAY,
             kill: ended + LEFTOVER_KILL_DELAY,

@@ -96,7 +96,7 @@ enum EndReason {
     /// The keeper ended it, because it had run for as long as `--hold-at-most` allows.
     TimeWasUp,
     /// The keeper ended it, because the lock was not renewed in time.
-    Overdue,
+    RenewalOverdue,
     /// The keeper ended it, because the server reported that this process no longer holds the lock.
     Revoked(Error),
     /// The keeper was killed, and so this process killed the command.
@@ -161,7 +161,7 @@ impl Run {
     /// command's status into this process's own.
     fn report(&self, end: EndReason, released: Result<(), Error>, mut signals: Signals) -> Exit {
         match (end, released) {
-            (EndReason::Overdue, _) => {
+            (EndReason::RenewalOverdue, _) => {
                 tell_user(format_args!(
                     "the lock {:?} was lost: it was not renewed in time, so the command was ended",
                     self.name
@@ -235,7 +235,7 @@ impl Run {
                 }
                 () = &mut hold_at_most_timer, if !time_is_up => {
                     time_is_up = true;
-                    channel.send(Message::TimeIsUp).await;
+                    channel.send(Message::TimeLimitReached).await;
                 }
                 caught = signals.next() => channel.send(Message::Signal(caught)).await,
                 message = channel.receive() => match message {
@@ -243,9 +243,9 @@ impl Run {
                     Some(Message::Exited(status)) => end = EndReason::Exited(status),
                     Some(Message::NotStarted) => guard.cancel_hold_at_least(),
                     Some(Message::Leftovers) => tell_user("ending what the command left running"),
-                    Some(Message::Overdue) => end = match guard.check() {
+                    Some(Message::RenewalOverdue) => end = match guard.check() {
                         Err(revoked @ Error::Lost { cause: Loss::Revoked, .. }) => EndReason::Revoked(revoked),
-                        _ => EndReason::Overdue,
+                        _ => EndReason::RenewalOverdue,
                     },
                     // The channel has closed, because the keeper has exited.
                     _ => break,

@@ -10,7 +10,8 @@ use crate::client::transport::parse_url;
 
 /// A client of several independent servers, whose locks survive the loss of any minority of them.
 ///
-/// A server that restarts without its data must stay down for as long as the longest lease in use.
+/// If a server loses its data, keep it down for as long as the longest lease in use. Otherwise it can grant a
+/// lock that is still held.
 ///
 /// ```no_run
 /// # use leasehold::{Redlock, Wait};
@@ -36,7 +37,7 @@ impl Redlock {
         Lock::new(&self.0.state, settings)
     }
 
-    /// Waits for the releases that are running in the background. See [`Client::flush`].
+    /// Waits for background releases, such as those of dropped guards. See [`Client::flush`].
     pub async fn flush(&self) {
         self.0.flush().await;
     }

@@ -95,7 +95,7 @@ impl Frame {
     #[inline]
     pub fn movable_index(&self, index: Index) -> Index {
         let index = self.existing_index(index);
-        assert!(index > self.pinned(), "a borrowed Lua string must stay on the stack");
+        assert!(index > self.pinned_count(), "a borrowed Lua string must stay on the stack");
         index
     }
 
@@ -106,7 +106,10 @@ impl Frame {
     pub fn begin_operation(&self, pops: c_int, pushes: c_int) -> *mut ffi::lua_State {
         let top = self.top();
         if pops != 0 {
-            assert!(pops > 0 && pops <= top - self.pinned(), "a popped Lua value is missing or borrowed");
+            assert!(
+                pops > 0 && pops <= top - self.pinned_count(),
+                "a popped Lua value is missing or borrowed"
+            );
         }
         if pushes > pops {
             self.reserve(pushes - pops);
@@ -148,7 +151,7 @@ impl Frame {
     }
 
     #[inline]
-    pub fn pinned(&self) -> Index {
+    pub fn pinned_count(&self) -> Index {
         self.pinned.get()
     }
 
@@ -156,13 +159,13 @@ impl Frame {
     #[inline]
     pub fn pin(&self, index: Index) {
         self.pinned_until_end.set(self.pinned_until_end.get().max(index));
-        self.pinned.set(self.pinned().max(index));
+        self.pinned.set(self.pinned_count().max(index));
     }
 
     /// Pins the values up to the positive `index` while `work` runs.
     #[inline]
     pub fn pin_during<T>(&self, index: Index, work: impl FnOnce() -> T) -> T {
-        let before = self.pinned.replace(self.pinned().max(index));
+        let before = self.pinned.replace(self.pinned_count().max(index));
         let result = work();
         self.pinned.set(before.max(self.pinned_until_end.get()));
         result

@@ -56,7 +56,7 @@ impl Lua<'_> {
 
     /// Pops every value above the highest borrowed string.
     pub fn pop_unborrowed(self) {
-        self.set_top(self.frame.pinned());
+        self.set_top(self.frame.pinned_count());
     }
 
     /// Makes room for `count` more values. Returns false if that would exceed Lua's limit of 8,000 values for
