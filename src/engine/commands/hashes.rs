@@ -1,5 +1,7 @@
 //! Commands on hashes.
 
+use hashbrown::HashSet;
+
 use super::flag::{DENY_OOM, FAST, READ, WRITE};
 use super::scan::{self, Scan, Target};
 use super::{Command, Growth, Keys, Role, row, sample};
@@ -90,13 +92,18 @@ fn hgetdel(engine: &mut Engine, args: Args, reply: &mut dyn Reply) -> Outcome {
         return Err(Error::new("ERR The `numfields` parameter must match the number of arguments"));
     }
     reply.array(field_count)?;
-    args.rest(4).try_for_each(|field| {
-        reply.optional(hash.as_ref().and_then(|hash| hash.get(field)))?;
-        if let Some(hash) = &mut hash {
+    // The reply is written first, so that no field is lost if the reply is too large. A field that is named
+    // twice has a value only the first time.
+    let mut named = HashSet::new();
+    for field in args.rest(4) {
+        reply.optional(hash.as_ref().and_then(|hash| hash.get(field)).filter(|_| named.insert(field)))?;
+    }
+    if let Some(hash) = &mut hash {
+        for field in args.rest(4) {
             hash.remove(field);
         }
-        Ok(())
-    })
+    }
+    Ok(())
 }
 
 /// `HINCRBY key field increment`

@@ -142,6 +142,20 @@ fn a_script_that_rewrites_one_key_for_ever_does_not_exhaust_a_durable_server() {
 
 #[cfg(target_os = "linux")]
 #[test]
+fn hgetdel_removes_nothing_if_its_reply_is_too_large() {
+    // One reply may take a quarter of the memory.
+    let (server, mebibyte) = (capped(1024, &["--memory", "--max-memory", "0"]), "x".repeat(1 << 20));
+    let (mut talk, fields) = (server.talk(), (0..260).map(|n| n.to_string()).collect::<Vec<_>>());
+    for field in &fields {
+        assert_eq!(talk.call(&["HSET", "big", field, &mebibyte]), "1");
+    }
+    let reply = talk.ask(&format!("HGETDEL big FIELDS 260 {}", fields.join(" ")));
+    assert!(reply.contains("reply is larger than the limit"), "{reply:.100}");
+    talk.expect("HLEN big", "260");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
 fn a_reply_a_request_or_a_transaction_too_large_for_the_memory_ends_only_itself() {
     let (server, mebibyte) = (capped(1024, &["--memory"]), "x".repeat(1 << 20));
     let mut talk = server.talk();
