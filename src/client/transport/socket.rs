@@ -80,7 +80,7 @@ impl Sockets {
                 self.connect_tcp(host, *port).await.map(|tcp| Box::new(tcp) as _)
             }
             ConnectionAddr::TcpTls { host, port, .. } => {
-                let config = self.tls_config().await?;
+                let config = self.tls_config(address).await?;
                 let expected_name = host;
                 match (self.connect_tls(&config, host, *port, expected_name).await, &address.given_host) {
                     // Clusters and sentinels announce IP addresses, while certificates usually carry names.
@@ -136,10 +136,10 @@ impl Sockets {
         Ok(Box::new(TlsConnector::from(config.clone()).connect(name, tcp).await?))
     }
 
-    async fn tls_config(&self) -> Result<Arc<ClientConfig>, Error> {
-        let certificate = self.options.certificate.clone();
+    async fn tls_config(&self, address: &Address) -> Result<Arc<ClientConfig>, Error> {
+        let (server, certificate) = (address.to_string(), self.options.certificate.clone());
         // Parsing the system's roots takes long enough to delay the runtime's other tasks.
-        let read = tokio::task::spawn_blocking(move || read_tls_config(certificate)).await;
+        let read = tokio::task::spawn_blocking(move || read_tls_config(&server, certificate)).await;
         self.tls.update(read.unwrap_or(Err(Error::Misuse("the client's runtime has shut down"))))
     }
 }
@@ -151,12 +151,18 @@ fn read_password(path: &Path) -> Result<String, Error> {
     Ok(password_file::passwords(&text).map_err(|reason| invalid(Cause::new(reason)))?.swap_remove(0))
 }
 
-/// `certificate` has the paths of the client's certificate chain and of its private key.
-fn read_tls_config(certificate: Option<(PathBuf, PathBuf)>) -> Result<Arc<ClientConfig>, Error> {
+/// `certificate` has the paths of the client's certificate chain and of its private key. `server` is only for
+/// error messages.
+fn read_tls_config(
+    server: &str,
+    certificate: Option<(PathBuf, PathBuf)>,
+) -> Result<Arc<ClientConfig>, Error> {
     let (mut roots, found) = (RootCertStore::empty(), rustls_native_certs::load_native_certs());
     roots.add_parsable_certificates(found.certs);
-    for error in found.errors.iter().filter(|_| roots.is_empty()) {
-        tracing::warn!(%error, "no trusted root could be read");
+    if roots.is_empty() {
+        let cause = found.errors.first().map(|error| format!(" ({error})")).unwrap_or_default();
+        let message = format!("no trusted root could be read{cause}; name their file in SSL_CERT_FILE");
+        return Err(Error::unavailable(server, message));
     }
     #[allow(deprecated, reason = "aws-lc-rs, the recommended provider, is far slower to build than ring")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());

@@ -51,17 +51,31 @@ fn a_stopped_waiter_does_not_block_the_queue_for_its_lease() {
     assert_eq!(stopped.finish().success(), "ran\n");
 }
 
+/// Writes a new certificate and key for the server, and makes that certificate the only trusted root.
+fn rotate_certificate(dir: &tempfile::TempDir) -> (String, String) {
+    let (certificate, key) = identity();
+    (file(dir, "server.pem", certificate.clone() + &key), file(dir, "roots.pem", certificate))
+}
+
 #[test]
 fn a_waiting_run_reads_its_trusted_roots_again() {
+    run_outlasts_a_tls_restart(|dir| drop(rotate_certificate(dir)));
+}
+
+#[test]
+fn a_waiting_run_keeps_its_trusted_roots_while_their_file_is_empty() {
+    run_outlasts_a_tls_restart(|dir| drop(file(dir, "roots.pem", "")));
+}
+
+/// Restarts a TLS server while a `run` waits, and calls `change_files` while the server is down.
+fn run_outlasts_a_tls_restart(change_files: impl FnOnce(&tempfile::TempDir)) {
     let dir = tempfile::tempdir().unwrap();
-    let rotate = || {
-        let (certificate, key) = identity();
-        file(&dir, "server.pem", certificate + &key)
-    };
-    let pem = rotate();
+    let (pem, roots) = rotate_certificate(&dir);
     let tls = ["--tls-cert", &pem, "--tls-key", &pem];
     let server = Served::start(super::support::serve(&[]).args(tls));
-    let start = |args: &[&str]| Running::start(leasehold(args).env("SSL_CERT_FILE", &pem));
+    let start = |args: &[&str]| {
+        Running::start(leasehold(args).env("SSL_CERT_FILE", &roots).env_remove("SSL_CERT_DIR"))
+    };
     let url = server.url.clone();
     start(&["run", "--url", &url, "--hold-at-least", "1h", "job", "--", "true"]).finish().success();
     let waiter = start(&["run", "--url", &url, "job", "--", "echo", "ran"]);
@@ -70,7 +84,7 @@ fn a_waiting_run_reads_its_trusted_roots_again() {
     });
 
     let mut start_again = stop(server);
-    rotate();
+    change_files(&dir);
     let _server = Served::start(start_again.args(tls));
     assert_eq!(waiter.finish().success(), "ran\n");
 }
