@@ -50,7 +50,7 @@ fn a_low_limit_on_open_files_is_raised() {
 #[test]
 fn a_limit_on_open_files_that_cannot_be_raised_is_respected() {
     let server = with_ulimit("-n 64");
-    assert!(server.process.errors().contains("only 64 files"));
+    until("it warns", || server.process.errors().contains("only 64 files"));
     // The server keeps some of the 64 files for itself, and lowers `maxclients` to fit the rest.
     let mut talks = connect_until_refused(&server, 32);
     assert_eq!(talks[0].info("maxclients"), 32);
@@ -116,7 +116,7 @@ fn a_subscriber_that_does_not_read_is_closed_and_the_publisher_is_not_held_up() 
     subscriber.expect("SUBSCRIBE news", "[subscribe news 1]");
     let delivered = (0..200).take_while(|_| publisher.call(&["PUBLISH", "news", &mebibyte]) == "1").count();
     assert!((32..100).contains(&delivered), "{delivered}");
-    assert!(server.process.errors().contains("not reading"));
+    until("it logs the cause", || server.process.errors().contains("not reading"));
 }
 
 #[test]

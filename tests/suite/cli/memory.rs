@@ -4,7 +4,7 @@ use std::io::{BufRead, Write};
 
 use leasehold::{ClientOptions, Error, Wait};
 
-use super::support::{BINARY, Served, Talk, program, serve};
+use super::support::{BINARY, Served, Talk, program, serve, until};
 
 const FULL: &str = "OOM command not allowed when used memory > 'maxmemory'.";
 const LIMIT: u64 = 1 << 20;
@@ -191,7 +191,7 @@ fn a_burst_to_subscribers_that_do_not_read_stays_in_bounds_and_the_memory_comes_
     let (mut talk, idle_kib) = (server.talk(), server.resident_kib());
     let burst = "for i = 1, 1000 do redis.call('publish', 'news', ARGV[1]) end return 1";
     assert_eq!(talk.call(&["EVAL", burst, "0", &"x".repeat(8192)]), "1");
-    assert!(server.process.errors().contains("clients hold all that they may"));
+    until("it logs the cause", || server.process.errors().contains("clients hold all that they may"));
     drop(subscribers);
     super::support::until("the memory is returned", || server.resident_kib() < idle_kib + (32 << 10));
 }

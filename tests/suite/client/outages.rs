@@ -26,6 +26,8 @@ async fn a_wait_lasts_through_an_outage_and_reports_it_only_when_the_wait_runs_o
         for _ in 0..60 {
             assert!(patient.as_mut().now_or_never().is_none() && brief.as_mut().now_or_never().is_none());
             sandbox.advance(SECOND);
+            // Tokio stops a task's futures from making progress if the task never yields.
+            tokio::task::yield_now().await;
         }
         assert!(matches!(brief.await, Err(Error::Unavailable { .. })));
         sandbox.restart().unwrap();
