@@ -193,7 +193,7 @@ fn a_burst_to_subscribers_that_do_not_read_stays_in_bounds_and_the_memory_comes_
     assert_eq!(talk.call(&["EVAL", burst, "0", &"x".repeat(8192)]), "1");
     until("it logs the cause", || server.process.errors().contains("clients hold all that they may"));
     drop(subscribers);
-    super::support::until("the memory is returned", || server.resident_kib() < idle_kib + (32 << 10));
+    until("the memory is returned", || server.resident_kib() < idle_kib + (32 << 10));
 }
 
 #[test]

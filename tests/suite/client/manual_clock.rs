@@ -101,14 +101,16 @@ async fn a_release_wakes_a_waiter_with_no_time_passing() {
 
 #[tokio::test]
 async fn a_lost_wake_up_costs_a_second() {
-    let server = frozen();
+    // Like Redis, a server that broadcasts releases wakes nobody when a lock is deleted.
+    let server = Server::builder().manual_clock().broadcast_releases().start().unwrap();
     let lock = scripted(&server).lock("a").lease(Lease::fixed(LONG));
     let _guard = lock.acquire(Wait::NONE).await.unwrap();
     let mut waiter = pin!(lock.acquire(Wait::FOREVER));
     assert!(waiter.as_mut().now_or_never().is_none());
     server.call(["DEL", "a"]);
+    server.advance(SECOND - MILLISECOND);
     assert!(waiter.as_mut().now_or_never().is_none());
-    server.advance(SECOND);
+    server.advance(MILLISECOND);
     assert!(waiter.now_or_never().unwrap().is_ok());
 }
 
