@@ -82,6 +82,23 @@ fn prefixed(prefix: &str, command: Step) -> Step {
     step
 }
 
+/// Whether a read has a malformed count of keys, or streams and IDs that do not pair up. Both servers refuse
+/// it, but they differ on purpose in which keys they then track, so the tracking client does not send it.
+fn is_read_with_malformed_keys(name: &str, command: &Step) -> bool {
+    let args = &command.args;
+    match name {
+        // No template has more than nine keys.
+        "SINTERCARD" | "ZDIFF" | "ZINTER" | "ZINTERCARD" | "ZUNION" => {
+            args.get(1).is_some_and(|count| !matches!(count[..], [b'0'..=b'9']))
+        }
+        "XREAD" => args
+            .iter()
+            .position(|word| word.eq_ignore_ascii_case(b"STREAMS"))
+            .is_some_and(|at| !args[at + 1..].len().is_multiple_of(2)),
+        _ => false,
+    }
+}
+
 impl Sequence {
     pub fn generate(seed: u64) -> Sequence {
         let mut grammar = Grammar::new(seed);
@@ -164,7 +181,7 @@ impl Sequence {
                 vec![drained_waiter(&waiter), prefixed(&format!("{waiter}: @block"), command)]
             }
             // Redis finishes a flush in the background, so its reply and its invalidation swap places.
-            6 | 7 if !name.starts_with("FLUSH") => {
+            6 | 7 if !name.starts_with("FLUSH") && !is_read_with_malformed_keys(&name, &command) => {
                 vec![drained("tracker"), prefixed("tracker:", command), drained("tracker")]
             }
             8 | 9 => {
