@@ -9,7 +9,7 @@ use std::ptr::{self, NonNull};
 
 use mlua::ffi;
 
-use super::{Lua, Shared};
+use super::{Lua, set_during};
 
 /// `KEYS` and `ARGV`.
 pub(in crate::engine::lua) type Inputs<'a> = [&'a [&'a [u8]]; 2];
@@ -18,15 +18,7 @@ impl Lua<'_> {
     /// Lets native functions reach `inputs` while `work` runs.
     #[inline]
     pub fn provide_inputs<T>(self, inputs: &Inputs, work: impl FnOnce() -> T) -> T {
-        struct ClearOnDrop<'a>(&'a Shared);
-        impl Drop for ClearOnDrop<'_> {
-            fn drop(&mut self) {
-                self.0.inputs.set(None);
-            }
-        }
-        self.shared.inputs.set(Some(NonNull::from(inputs).cast()));
-        let _clear = ClearOnDrop(self.shared);
-        work()
+        set_during(&self.shared.inputs, NonNull::from(inputs).cast(), work)
     }
 
     /// Calls `work` with the inputs that [`Self::provide_inputs`] has set.

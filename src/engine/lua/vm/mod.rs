@@ -165,15 +165,7 @@ impl Lua<'_> {
     /// contain this handle, which native functions must not use.
     #[inline]
     pub fn provide_host<T>(self, host: &mut (dyn Host + 'static), work: impl FnOnce() -> T) -> T {
-        struct ClearOnDrop<'a>(&'a Shared);
-        impl Drop for ClearOnDrop<'_> {
-            fn drop(&mut self) {
-                self.0.host.set(None);
-            }
-        }
-        self.shared.host.set(Some(host.into()));
-        let _clear = ClearOnDrop(self.shared);
-        work()
+        set_during(&self.shared.host, host.into(), work)
     }
 
     /// Calls `work` with the host that [`Self::provide_host`] has set.
@@ -186,4 +178,19 @@ impl Lua<'_> {
         self.shared.host.set(Some(host));
         result
     }
+}
+
+/// Keeps `pointer` in `cell` while `work` runs. The cell is emptied even if `work` panics, so the pointer
+/// never outlives the caller's borrow.
+#[inline]
+fn set_during<P, T>(cell: &Cell<Option<P>>, pointer: P, work: impl FnOnce() -> T) -> T {
+    struct ClearOnDrop<'a, P>(&'a Cell<Option<P>>);
+    impl<P> Drop for ClearOnDrop<'_, P> {
+        fn drop(&mut self) {
+            self.0.set(None);
+        }
+    }
+    cell.set(Some(pointer));
+    let _clear = ClearOnDrop(cell);
+    work()
 }
